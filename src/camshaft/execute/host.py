@@ -1,0 +1,51 @@
+"""Running one node on this machine, without generated code."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from camshaft.errors import ToolError
+from camshaft.ir import Array, Node, Rounding, integer, ops
+
+
+def run_node(node: Node, inputs: list[Array], rounding: Rounding) -> Array:
+    op = node.op
+    if not isinstance(op, ops.Opaque):
+        return integer.evaluate(node, inputs, rounding)
+    try:
+        result = _runner(op.format, op.model)(inputs)[op.output]
+    except Exception as error:  # the runtimes' errors share no narrower base
+        raise ToolError(f"Node '{node.name}' ({op.op_type}) cannot run here: {error}") from error
+    if result.shape != node.shape:
+        raise ToolError(
+            f"Node '{node.name}' ({op.op_type}) gave the shape {result.shape}, not {node.shape}: "
+            "its size depends on the data. Export the model without it, and run it afterwards."
+        )
+    return np.asarray(result, node.element.dtype)
+
+
+def onnx_session(model: bytes | str, *, optimize: bool = True, threads: int = 0) -> Any:
+    """A quiet CPU session. Quantized models must not be optimized: the fused kernels saturate."""
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = threads
+    # Idle threads would otherwise spin, and starve the NumPy work between two runs.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if not optimize:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+@lru_cache(maxsize=64)
+def _runner(model_format: str, model: bytes) -> Callable[[list[Array]], list[Array]]:
+    if model_format == "tflite":
+        from camshaft.execute.litert import LiteRt
+
+        return LiteRt(model).run_in_order
+    session = onnx_session(model, optimize=False, threads=1)
+    names = [entry.name for entry in session.get_inputs()]
+    return lambda inputs: session.run(None, dict(zip(names, map(np.asarray, inputs), strict=True)))

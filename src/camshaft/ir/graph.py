@@ -1,0 +1,134 @@
+"""Nodes and graphs. Both are immutable, so copies share everything and dead code cannot exist."""
+
+import re
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from math import prod
+
+from camshaft.ir.ops import Constant, Input, Op
+from camshaft.ir.types import Array, Element, Rounding, Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """An operator applied to other nodes; the node also stands for its one output.
+
+    `sources` are the names of the source model's nodes that it came from.
+    """
+
+    op: Op
+    inputs: tuple["Node", ...] = field(repr=False)
+    element: Element
+    sources: tuple[str, ...] = ()
+    shape: Shape = field(init=False)
+
+    def __post_init__(self) -> None:
+        shape = self.op.shape(*(node.shape for node in self.inputs))
+        if any(size < 0 for size in shape):
+            raise ValueError(f"{self.op.label} would give the shape {shape}")
+        object.__setattr__(self, "shape", tuple(int(size) for size in shape))
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.element.dtype.itemsize
+
+    @property
+    def macs(self) -> int:
+        return self.op.macs(*(node.shape for node in self.inputs))
+
+    @property
+    def constant(self) -> bool:
+        return isinstance(self.op, Constant)
+
+    @property
+    def value(self) -> Array:
+        """A constant's stored values."""
+        assert isinstance(self.op, Constant), self
+        return self.op.value
+
+    @property
+    def name(self) -> str:
+        """An input's name, or the first source node's. It need not be unique: see Graph.names."""
+        if isinstance(self.op, Input):
+            return self.op.name
+        return self.sources[0] if self.sources else self.op.label
+
+    def on(self, *inputs: "Node") -> "Node":
+        """The same operator on other inputs."""
+        return self if inputs == self.inputs else replace(self, inputs=inputs)
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """`rounding` is the rule under which the quantized nodes are meant to run."""
+
+    inputs: tuple[Node, ...]
+    outputs: Mapping[str, Node]
+    rounding: Rounding = Rounding.FLOAT
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        """Every node after those that it reads: the inputs first, even if unused."""
+        return tuple(walk([*self.inputs, *self.outputs.values()]))
+
+    @cached_property
+    def operations(self) -> tuple[Node, ...]:
+        """The nodes that do work: neither inputs nor constants."""
+        return tuple(node for node in self.nodes if not isinstance(node.op, Input | Constant))
+
+    @cached_property
+    def readers(self) -> Mapping[Node, tuple[Node, ...]]:
+        """The distinct nodes that read each node."""
+        found: dict[Node, dict[Node, None]] = {node: {} for node in self.nodes}
+        for node in self.nodes:
+            for operand in node.inputs:
+                found[operand][node] = None
+        return {node: tuple(readers) for node, readers in found.items()}
+
+    @cached_property
+    def names(self) -> Mapping[Node, str]:
+        """A unique, plain name for each node, for files. Inputs keep theirs; none is an output's."""
+        names = {node: node.name for node in self.inputs}
+        taken = {*names.values(), *self.outputs}
+        counts: Counter[str] = Counter()
+        for node in self.nodes[len(self.inputs) :]:
+            name = stem = re.sub(r"[^\w./-]", "_", node.name, flags=re.ASCII)[-96:]
+            while name in taken:
+                counts[stem] += 1
+                name = f"{stem}.{counts[stem]}"
+            taken.add(name)
+            names[node] = name
+        return names
+
+    @property
+    def macs(self) -> int:
+        return sum(node.macs for node in self.nodes)
+
+    @property
+    def quantized(self) -> bool:
+        """Whether any activation is."""
+        return any(node.element.quantized for node in self.operations)
+
+
+def walk(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
+    """All that `roots` depend on, short of the `known` nodes, each after those that it reads."""
+    order: dict[Node, None] = {}
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, ready = stack.pop()
+        if ready:
+            order[node] = None
+        elif node not in order and node not in known:
+            stack.append((node, True))
+            stack.extend((operand, False) for operand in reversed(node.inputs))
+    return list(order)

@@ -1,0 +1,48 @@
+"""Applying a rule to every node of a graph."""
+
+from collections import Counter
+from collections.abc import Callable, Container, Iterable
+from dataclasses import replace
+from typing import TypeAlias
+
+from camshaft.ir.graph import Graph, Node, walk
+
+Uses: TypeAlias = Counter[Node]
+"""How many nodes and outputs read each node. It guides what pays, never what is correct."""
+
+Rule: TypeAlias = Callable[[Node, Uses], Node | None]
+"""Gives a node of the same shape, element type and value, or None where it does not apply."""
+
+
+def rewrite(graph: Graph, rule: Rule) -> Graph:
+    """One sweep from the inputs on. The same graph object comes back if nothing changed."""
+    outputs = Counter(graph.outputs.values())
+    became: dict[Node, Node] = {}
+    uses: Uses = Counter()
+    for old in graph.nodes:
+        node = old.on(*(became[operand] for operand in old.inputs))
+        readers = len(graph.readers[old]) + outputs[old]
+        new = rule(node, uses) if old not in graph.inputs else None
+        if new is not None and new is not node:
+            assert (new.shape, new.element) == (node.shape, node.element), (rule, node, new)
+            new = credit(new, node.sources, uses)
+            fresh = walk([new], uses)
+            uses.subtract(set(node.inputs))
+            uses.update(operand for made in fresh for operand in set(made.inputs))
+            node = new
+        uses[node] += readers
+        became[old] = node
+    if all(became[node] is node for node in outputs):
+        return graph
+    return replace(graph, outputs={name: became[node] for name, node in graph.outputs.items()})
+
+
+def credit(root: Node, sources: Iterable[str], known: Container[Node]) -> Node:
+    """`root`, with `sources` named on it and on those of its new nodes that name none."""
+    sources = tuple(sources)
+    named: dict[Node, Node] = {}
+    for node in walk([root], known):
+        names = (*node.sources, *sources) if node is root else node.sources or sources
+        inputs = tuple(named.get(operand, operand) for operand in node.inputs)
+        named[node] = replace(node, inputs=inputs, sources=tuple(dict.fromkeys(names)))
+    return named.get(root, root)

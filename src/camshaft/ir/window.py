@@ -1,0 +1,43 @@
+"""The geometry of an operator that slides over height and width."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from camshaft.ir.types import Array, Shape
+
+Pair: TypeAlias = tuple[int, int]  # height, width
+Pads: TypeAlias = tuple[int, int, int, int]  # top, left, bottom, right
+
+
+@dataclass(frozen=True)
+class Window:
+    kernel: Pair = (1, 1)
+    stride: Pair = (1, 1)
+    dilation: Pair = (1, 1)
+    pads: Pads = (0, 0, 0, 0)
+
+    @property
+    def extent(self) -> Pair:
+        """The rows and columns that one placing of the kernel spans."""
+        (kh, kw), (dh, dw) = self.kernel, self.dilation
+        return (kh - 1) * dh + 1, (kw - 1) * dw + 1
+
+    def output(self, shape: Shape) -> Pair:
+        """The output's height and width, for an NHWC input."""
+        top, left, bottom, right = self.pads
+        return (
+            (shape[1] + top + bottom - self.extent[0]) // self.stride[0] + 1,
+            (shape[2] + left + right - self.extent[1]) // self.stride[1] + 1,
+        )
+
+    def taps(self, x: Array, fill: float) -> Iterator[tuple[int, int, Array]]:
+        """For each kernel row and column, the input that it meets at every output position."""
+        top, left, bottom, right = self.pads
+        padded = np.pad(x, [(0, 0), (top, bottom), (left, right), (0, 0)], constant_values=fill)
+        height, width = self.output(x.shape)
+        (sh, sw), (dh, dw) = self.stride, self.dilation
+        for i, j in np.ndindex(self.kernel):
+            yield i, j, padded[:, i * dh :: sh, j * dw :: sw][:, :height, :width]
