@@ -97,7 +97,7 @@ class Graph:
 
     @cached_property
     def names(self) -> Mapping[Node, str]:
-        """A unique, plain name for each node, for files. Inputs keep theirs; none is an output's."""
+        """A unique, plain name for each node. Inputs keep theirs; none is an output's."""
         names = {node: node.name for node in self.inputs}
         taken = {*names.values(), *self.outputs}
         counts: Counter[str] = Counter()

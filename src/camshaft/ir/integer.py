@@ -109,7 +109,7 @@ def softmax_powers(x: Element, rounding: Rounding) -> Array:
     """The table of e^-d, indexed by the steps d below the row's maximum."""
     below = np.arange(1 << x.width)
     if rounding is Rounding.FLOAT or x.width > 8:
-        return np.rint(np.exp(-below * x.step) * SOFTMAX_ONE).astype(np.int64)
+        return np.asarray(np.rint(np.exp(-below * x.step) * SOFTMAX_ONE), np.int64)
     multiplier, shift = fixed_point.split(min(x.step * (1 << 26), fixed_point.ONE - 1))
     reach = (31 << 26) >> shift
     powers = fixed_point.exp_of_negative(fixed_point.high_product(-below << shift, multiplier))

@@ -1,0 +1,162 @@
+"""The edges of an NPU artifact: what its caller does to each input and output, and no more.
+
+That is a change of element type, one transpose, and joining the parts of an output. Anything else
+stays in the graph, where it runs on the target or is a costed fallback.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from camshaft.backends.protocol import Tensors
+from camshaft.ir import Array, Element, Graph, Node, build, ops, plain, quantized
+from camshaft.results import Io, Port
+
+
+def peel(graph: Graph) -> tuple[Graph, Io]:
+    """The graph that an NPU is given, whose inputs and outputs are the ports, by name."""
+    taken: set[str] = set()
+
+    def unique(name: str) -> str:
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        return name
+
+    inputs: list[Port] = []
+    became: dict[Node, Node] = {}
+    for source in graph.inputs:
+        for node, perm in _entries(graph, source, None):
+            inputs.append(_port(unique(source.name), node, source.name, source.element, perm))
+            became[node] = build.placeholder(inputs[-1].name, node.shape, node.element)
+    core_inputs = tuple(became.values())
+    for node in graph.nodes:
+        if node not in became:
+            became[node] = node.on(*(became[operand] for operand in node.inputs))
+
+    outputs: list[Port] = []
+    core_outputs: dict[str, Node] = {}
+    for name, whole in graph.outputs.items():
+        for index, (part, span) in enumerate(_parts(became[whole])):
+            node, perm = _exit(part)
+            port_name = unique(f"{name}_{index}" if span else name)
+            port = _port(port_name, node, name, whole.element, perm)
+            outputs.append(port.model_copy(update={"slice": span}))
+            core_outputs[port_name] = node
+    core = replace(graph, inputs=core_inputs, outputs=core_outputs)
+    return core, Io(inputs=tuple(inputs), outputs=tuple(outputs))
+
+
+def encode(ports: Iterable[Port], feeds: Tensors, graph: Graph) -> dict[str, Array]:
+    """The artifact's inputs from the source's."""
+    stored = {}
+    for port in ports:
+        value = feeds[port.source].transpose(port.transpose or range(len(port.shape)))
+        stored[port.name] = np.asarray(_element(port).store(value, graph.rounding), order="C")
+    return stored
+
+
+def decode(ports: Iterable[Port], stored: Tensors, graph: Graph) -> dict[str, Array]:
+    """The source's outputs from the artifact's."""
+    parts: dict[str, list[tuple[tuple[int, int, int], Array]]] = defaultdict(list)
+    for port in ports:
+        value = _element(port).real(stored[port.name].reshape(port.shape))
+        value = value.transpose(build.inverse(port.transpose or range(value.ndim)))
+        parts[port.source].append((port.slice or (0, 0, 0), value))
+    outputs = {}
+    for name, node in graph.outputs.items():
+        spans, values = zip(*sorted(parts[name], key=lambda part: part[0]), strict=True)
+        whole = np.concatenate(values, spans[0][0]) if len(values) > 1 else values[0]
+        outputs[name] = whole.astype(node.element.dtype)
+    return outputs
+
+
+def _element(port: Port) -> Element:
+    if port.dtype in ("int8", "uint8", "int16", "uint16"):
+        return quantized(port.dtype, port.scale, port.zero_point)
+    return plain(port.dtype)
+
+
+def _is_edge_convert(node: Node) -> bool:
+    """A cast, a quantize or a dequantize; or the shift between uint8 and int8."""
+    if not isinstance(node.op, ops.Convert):
+        return False
+    before, after = node.inputs[0].element, node.element
+    if before.quantized and after.quantized:
+        return _offset(before, after) is not None
+    return before.dtype.kind == "f" or after.dtype.kind == "f" or after.dtype.itemsize >= 4
+
+
+def _offset(source: Element, stored: Element) -> int | None:
+    """What to add to one type's integers to get the other's, if that is all there is to do."""
+    shift = stored.limits[0] - source.limits[0]
+    same = (source.scale, source.width, source.zero + shift) == (
+        stored.scale,
+        stored.width,
+        stored.zero,
+    )
+    return shift if same else None
+
+
+def _entries(
+    graph: Graph, node: Node, perm: tuple[int, ...] | None
+) -> Iterator[tuple[Node, tuple[int, ...] | None]]:
+    """The nodes at which the target takes over from the caller, each with its transpose."""
+    stays = not graph.readers[node] or node in graph.outputs.values()
+    for reader in graph.readers[node]:
+        if isinstance(reader.op, ops.Transpose) and perm is None:
+            yield from _entries(graph, reader, reader.op.perm)
+        elif _is_edge_convert(reader) and (
+            not node.element.quantized or node.element.dtype == "u1"
+        ):
+            yield from _entries(graph, reader, perm)
+        else:
+            stays = True
+    if stays:
+        yield node, perm
+
+
+def _parts(node: Node) -> Iterator[tuple[Node, tuple[int, int, int] | None]]:
+    joined = node
+    while _is_edge_convert(joined) and not joined.inputs[0].element.quantized:
+        joined = joined.inputs[0]
+    if not isinstance(joined.op, ops.Concat) or joined.element.quantized:
+        yield node, None
+        return
+    axis, start = joined.op.axis, 0
+    for part in joined.inputs:
+        yield part, (axis, start, start + part.shape[axis])
+        start += part.shape[axis]
+
+
+def _exit(node: Node) -> tuple[Node, tuple[int, ...] | None]:
+    """The node at which the caller takes over from the target, and its transpose."""
+    perm = None
+    while True:
+        if isinstance(node.op, ops.Transpose) and perm is None:
+            perm = build.inverse(node.op.perm)
+        elif not _is_edge_convert(node) or (node.element.quantized and node.element.dtype != "u1"):
+            return node, perm
+        node = node.inputs[0]
+
+
+def _port(
+    name: str, node: Node, source: str, source_element: Element, perm: tuple[int, ...] | None
+) -> Port:
+    """A source tensor that is itself quantized counts by its integers, as `run` takes it."""
+    scale, zero_point = 1.0, 0
+    if source_element.quantized:
+        zero_point = _offset(source_element, node.element) or 0
+    elif node.element.quantized:
+        scale, zero_point = node.element.step, node.element.zero
+    return Port(
+        name=name,
+        dtype=node.element.dtype.name,
+        shape=node.shape,
+        source=source,
+        transpose=perm,
+        scale=scale,
+        zero_point=zero_point,
+    )

@@ -1,0 +1,48 @@
+"""What a back end is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import ClassVar, TypeAlias
+
+from camshaft.ir import Array, Graph, Node, Rule
+from camshaft.results import Build
+from camshaft.targets import Target
+
+Tensors: TypeAlias = Mapping[str, Array]
+
+
+class Backend(ABC):
+    """Drives one compiler. Its quantization rules are data, in `target.rules`."""
+
+    executor: ClassVar[str]
+    """What `run_artifact` runs, in words."""
+
+    exact: ClassVar[bool]
+    """Whether `run_artifact` gives the reference interpreter's bits."""
+
+    lowerings: ClassVar[Sequence[Rule]] = ()
+    """Rewrites of its own for refused nodes, tried before the common ones."""
+
+    def __init__(self, target: Target) -> None:
+        """Checks `target.options`. It must work without the vendor's tools."""
+        self.target = target
+
+    def require_tools(self) -> None:  # noqa: B027 (most back ends need no extra)
+        """Raises an InputError that says how to install what is missing."""
+
+    @abstractmethod
+    def refusal(self, node: Node) -> str | None:
+        """Why the target cannot run this node, or None. A float node is judged as if quantized."""
+
+    @abstractmethod
+    def compile(self, graph: Graph, folder: Path, sram_bytes: int | None) -> Build:
+        """Writes the artifact and the compiler's input into `folder`, and says what they cost.
+
+        `graph` is quantized, and has the source's inputs and outputs. `sram_bytes` is a request:
+        the result tells what was really used.
+        """
+
+    @abstractmethod
+    def run_artifact(self, folder: Path, build: Build, samples: Sequence[Tensors]) -> list[Tensors]:
+        """Runs the nearest thing to the artifact that runs here, on the ports of `build.io`."""

@@ -1,0 +1,54 @@
+"""Hardware and its rules, as TOML files. A file can extend another target."""
+
+import re
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from camshaft.config import read_toml, validate
+from camshaft.errors import InputError, suggest
+from camshaft.targets.model import Engine, Rules, Target
+
+__all__ = ["Engine", "Rules", "Target", "builtin_names", "load_target"]
+
+BUILTIN = Path(__file__).parent / "builtin"
+
+
+def builtin_names() -> list[str]:
+    """In natural order. Files that start with an underscore hold what a family shares."""
+    names = [path.stem for path in BUILTIN.glob("[!_]*.toml")]
+    return sorted(names, key=lambda name: re.sub(r"\d+", lambda run: run[0].zfill(8), name))
+
+
+def load_target(name: str | PathLike[str]) -> Target:
+    """A built-in target, or the one in a TOML file."""
+    path = _locate(str(name), Path())
+    return validate(Target, _read(path, ()), str(path))
+
+
+def _locate(name: str, folder: Path) -> Path:
+    if name.lower().endswith(".toml"):
+        return folder / Path(name).expanduser()
+    if name.lower() not in {path.stem for path in BUILTIN.iterdir()}:
+        raise InputError(f"There is no target '{name}'. {suggest(name, builtin_names())}")
+    return BUILTIN / f"{name.lower()}.toml"
+
+
+def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
+    if path.resolve() in extended_by:
+        raise InputError(f"{path}: 'extends' leads back to this file. Extend a built-in target.")
+    own = {"name": path.stem, **read_toml(path)}
+    base: dict[str, Any] = {}
+    if "extends" in own:
+        base = _read(_locate(str(own.pop("extends")), path.parent), (*extended_by, path.resolve()))
+    if "options" in own or not base:
+        own["folder"] = path.resolve().parent
+    return _merge(base, own)
+
+
+def _merge(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in own.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merge(base[key], value) if both_tables else value
+    return merged

@@ -1,0 +1,49 @@
+"""What a target file holds."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, PositiveFloat
+
+from camshaft.config import Settings
+from camshaft.units import parse_size_bytes
+
+
+class Engine(Settings):
+    """A processor as the roofline sees it."""
+
+    name: str
+    clock_mhz: PositiveFloat
+    macs_per_cycle: PositiveFloat  # at 8 bits
+    elements_per_cycle: PositiveFloat  # for work that is not a product
+    bandwidth_gb_s: PositiveFloat
+    call_ms: float = 0.0  # the fixed cost of handing it work
+
+
+class Rules(Settings):
+    """What the quantizer may do."""
+
+    rounding: Literal["float", "tflite"] = "float"
+    activation_bits: tuple[int, ...] = (8, 16)
+    weight_bits: tuple[int, ...] = (8,)  # the widths that the target gains from
+    symmetric_16_bit: bool = False
+    # The widths at which Sigmoid, Tanh or Softmax must span exactly the function's range.
+    fixed_outputs: dict[Literal["Sigmoid", "Tanh", "Softmax"], tuple[int, ...]] = {}  # noqa: RUF012
+    fp16: bool = False
+    sparsity: bool = False  # whether 2:4 sparse weights run faster
+
+
+class Target(Settings):
+    """`options` belong to the back end, which checks them; paths in them start from `folder`."""
+
+    version: Literal[1] = 1
+    name: str
+    description: str = ""
+    backend: str
+    sram: Annotated[int, BeforeValidator(parse_size_bytes)] | None = None
+    engine: Engine
+    host: Engine
+    rules: Rules = Rules()
+    options: dict[str, Any] = {}  # noqa: RUF012
+    sources: tuple[str, ...] = ()
+    folder: Path
