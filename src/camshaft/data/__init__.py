@@ -1,0 +1,24 @@
+"""Samples as a model takes them, and metrics that score its outputs against labels."""
+
+from camshaft.data.feeds import InputSpec, as_feeds
+from camshaft.data.metric import Metric, MetricSettings, drop_interval
+from camshaft.data.preprocess import Placement, Preprocess
+from camshaft.data.samples import Sample, Samples, open_samples, sample_shapes
+from camshaft.data.scoring import open_metric
+from camshaft.data.sources import hold
+
+__all__ = [
+    "InputSpec",
+    "Metric",
+    "MetricSettings",
+    "Placement",
+    "Preprocess",
+    "Sample",
+    "Samples",
+    "as_feeds",
+    "drop_interval",
+    "hold",
+    "open_metric",
+    "open_samples",
+    "sample_shapes",
+]

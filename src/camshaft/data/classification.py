@@ -1,0 +1,94 @@
+"""Top-1 accuracy."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from camshaft.data.feeds import as_array
+from camshaft.data.labels import read_class_names, whole_number
+from camshaft.data.metric import Metric, MetricSettings, Outputs
+from camshaft.data.samples import Sample, Samples
+from camshaft.errors import InputError, suggest
+from camshaft.units import format_shape
+
+
+class Top1(Metric):
+    name = "top1"
+
+    def __init__(
+        self,
+        settings: MetricSettings,
+        samples: Samples,
+        folder: Path,
+        labels: Mapping[int, str],
+        where: str,
+    ) -> None:
+        super().__init__(settings, samples, folder)
+        self.where = where
+        self.alphabet: list[str] = []  # the names, if their order is all that numbers them
+        classes = self._number(sorted(set(labels.values())), read_class_names(settings, folder))
+        self.classes = {index: classes[label] for index, label in labels.items()}
+
+    def _number(self, labels: list[str], names: Sequence[str] | None) -> dict[str, int]:
+        settings = self.settings
+        # A line of a synset file starts with the folder's name and goes on to describe it.
+        known = {name.partition(" ")[0]: index for index, name in enumerate(names or ())}
+        known |= {name: index for index, name in enumerate(names or ())} | settings.label_map
+        numbers = {label: whole_number(label) for label in labels}
+        unnumbered = [label for label in labels if numbers[label] is None]
+        if len(unnumbered) == len(labels) and not known:
+            self.alphabet = labels
+            return {label: index + settings.label_offset for index, label in enumerate(labels)}
+
+        classes = {}
+        for label, number in numbers.items():
+            found = known.get(label, known.get(str(number), settings.other_labels))
+            if found is None and number is None:
+                mend = suggest(label, known) if known else "Make every label a whole number."
+                raise InputError(f"{self.where}: '{label}' is not a known class. {mend[:200]}")
+            classes[label] = (number or 0 if found is None else found) + settings.label_offset
+        return classes
+
+    def misfit(self, shape: tuple[int, ...]) -> str | None:
+        """Why an output of this shape cannot be the scores of these classes."""
+        batch = self.samples.inputs[0].shape[:1]
+        sizes = shape[1:] if shape[:1] == batch and shape[1:] else shape
+        if sum(size > 1 for size in sizes) > 1:
+            return (
+                f"top1 needs one score for each class, but the output is {format_shape(shape)}. "
+                'Under [metric], set output, decode or another name ("agreement" needs no labels).'
+            )
+        count = max([2, *sizes])
+        if self.alphabet and len(self.alphabet) + self.settings.label_offset != count:
+            return (
+                f"there are {len(self.alphabet)} class names ('{self.alphabet[0]}', ...), but the "
+                f"model has {count} classes. List all of them in order with class_names under "
+                '[metric], or set name = "agreement" if these are not classes.'
+            )
+        low, high = min(self.classes.values()), max(self.classes.values())
+        if low < 0 or high >= count:
+            return (
+                f"the classes run from {low} to {high}, but the model's run from 0 to {count - 1}. "
+                "If labels count from 1, set label_offset = -1 under [metric]."
+            )
+        return None
+
+    def record(self, sample: Sample, outputs: Outputs) -> bool:
+        scores = as_array(self.prediction(sample, outputs), "What the decode hook returns")
+        truth = self.classes[sample.index]
+        if scores.size == 1 and (scores.dtype.kind == "i" and scores.itemsize >= 4):
+            return bool(scores.item() == truth)  # the model ends in ArgMax
+        if scores.size == 1:
+            raise InputError(
+                "top1 needs a score for each class, but the output is one number. Give a decode "
+                "hook under [metric] that returns the class."
+            )
+        if sample.index == self.samples.entries[0].index and (why := self.misfit(scores.shape)):
+            raise InputError(f"{self.where}: {why}")
+        count = next(size for size in reversed(scores.shape) if size > 1)
+        row = scores.reshape(-1, count)[0]
+        return bool(row.argmax() == truth and not np.isnan(row).any())
+
+    def weighted_scores(self, records: Sequence[bool], counts: np.ndarray) -> np.ndarray:
+        return np.asarray(100 * (counts @ np.array(records, np.int64)) / counts.sum(axis=1))

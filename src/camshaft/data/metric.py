@@ -1,0 +1,103 @@
+"""What every metric offers, its settings, and the confidence interval of a drop."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import Field, field_validator
+
+from camshaft.config import Settings
+from camshaft.data.hooks import open_hook
+from camshaft.data.samples import Sample, Samples
+from camshaft.errors import InputError, suggest
+
+Outputs = Mapping[str, np.ndarray]
+METRIC_NAMES = ("top1", "miou", "map", "agreement")
+
+
+class MetricSettings(Settings):
+    """A recipe's [metric] table."""
+
+    name: str | None = None
+    output: str | None = None
+    decode: str | None = None
+    reduce: str | None = None
+    label_column: str | None = None
+    label_offset: int = 0
+    label_map: dict[str, int] = Field(default_factory=dict)
+    other_labels: int | None = None
+    class_names: tuple[str, ...] | Path | None = None
+    ignore: tuple[int, ...] | None = None
+    classes_are_ids: bool = False
+    nms_iou: float = Field(0.65, gt=0, le=1)
+    score_threshold: float = Field(0.01, ge=0, lt=1)
+    max_boxes: int = Field(100, gt=0)
+
+    @field_validator("name")
+    @classmethod
+    def _respell(cls, name: str | None) -> str | None:
+        if name is None or ":" in name:
+            return name
+        plain = "".join(filter(str.isalnum, name.lower()))
+        if plain not in METRIC_NAMES:
+            raise ValueError(
+                f"there is no metric '{name}'. {suggest(name, METRIC_NAMES)} A metric of your own "
+                'is written "module:function"'
+            )
+        return plain
+
+    @field_validator("ignore", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        return (value,) if isinstance(value, int) else value
+
+
+class Metric(ABC):
+    """Keeps a small record of each sample, and scores records in points from 0 to 100."""
+
+    name: str
+
+    def __init__(self, settings: MetricSettings, samples: Samples, folder: Path) -> None:
+        self.settings, self.samples = settings, samples
+        self.decode = open_hook(settings.decode, folder) if settings.decode else None
+
+    @abstractmethod
+    def record(self, sample: Sample, outputs: Outputs) -> Any: ...
+
+    @abstractmethod
+    def weighted_scores(self, records: Sequence[Any], counts: np.ndarray) -> np.ndarray:
+        """A score for each row of `counts`, which says how many times each record is drawn."""
+
+    def score(self, records: Sequence[Any]) -> float:
+        return float(self.weighted_scores(records, np.ones((1, len(records)), np.int32))[0])
+
+    def prediction(self, sample: Sample, outputs: Outputs) -> Any:
+        """What the decode hook makes of the outputs, or else the chosen output."""
+        if self.decode:
+            # Copies, as decoders tend to work in place and others still need the outputs.
+            copies = {name: np.array(value) for name, value in outputs.items()}
+            return self.decode(sample.name, copies, self.samples.input_size)
+        name = self.settings.output or next(iter(outputs))
+        if name not in outputs:
+            raise InputError(
+                f"[metric]: the model has no output '{name}'. {suggest(name, outputs)}"
+            )
+        return outputs[name]
+
+
+def drop_interval(
+    metric: Metric, reference_records: Sequence[Any], records: Sequence[Any]
+) -> tuple[float, float]:
+    """The 95% interval of (reference's score - the other's), by a seeded, paired bootstrap."""
+    count = len(records)
+    if count != len(reference_records):
+        raise ValueError("a paired bootstrap needs records of the same samples")
+    resamples = int(np.clip(250_000 // count, 200, 1000))
+    counts = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), resamples)
+    counts = counts.astype(np.int32)
+    drops = metric.weighted_scores(reference_records, counts)
+    drops = drops - metric.weighted_scores(records, counts)
+    low, high = np.percentile(drops, [2.5, 97.5])
+    return float(low), float(high)

@@ -1,0 +1,208 @@
+"""From a picture to a model's input, and from the input's pixels back to the picture."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+from PIL import Image
+from pydantic import Field, field_validator, model_validator
+
+from camshaft.config import Settings
+from camshaft.data.feeds import InputSpec
+from camshaft.errors import InputError
+from camshaft.units import format_shape
+
+Size = tuple[int, int]  # height, width
+
+_SPELLINGS = {"centre": "center", "gray": "grey", "_": "-", " ": "-"}
+_ONLY_WITH = {"short_side": "center-crop", "pad_value": "letterbox", "align": "letterbox"}
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where the resized picture lies in the network's input. A crop makes it overhang."""
+
+    picture_size: Size
+    input_size: Size
+    top: int
+    left: int
+    height: int
+    width: int
+
+    def boxes_to_picture(self, boxes: np.ndarray) -> np.ndarray:
+        """Rows of (x1, y1, x2, y2) in the input's pixels, in the picture's and clipped to it."""
+        shares = (boxes - [self.left, self.top] * 2) / ([self.width, self.height] * 2)
+        return np.asarray(shares.clip(0, 1) * (self.picture_size[::-1] * 2))
+
+
+class Preprocess(Settings):
+    """A recipe's [preprocess] table. Each value is (pixel / divide - mean) / std."""
+
+    resize: Literal["stretch", "center-crop", "letterbox"] = "stretch"
+    short_side: int | None = Field(None, gt=0)
+    pad_value: int = Field(114, ge=0, le=255)
+    align: Literal["top-left", "center"] = "center"
+    interpolation: Literal["nearest", "bilinear", "bicubic", "box", "lanczos"] = "bilinear"
+    antialias: bool = True
+    channels: Literal["rgb", "bgr", "grey"] | None = None
+    divide: float | None = Field(None, gt=0, allow_inf_nan=False)
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    layout: Literal["nchw", "nhwc"] | None = None
+    input: str | None = None
+    fill: dict[str, float] = Field(default_factory=dict)
+
+    @field_validator("resize", "align", "interpolation", "channels", "layout", mode="before")
+    @classmethod
+    def _respell(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            value = value.strip().lower()
+            for spelling, ours in _SPELLINGS.items():
+                value = value.replace(spelling, ours)
+        return value
+
+    @field_validator("mean", "std", mode="before")
+    @classmethod
+    def _one_for_all_channels(cls, value: Any) -> Any:
+        return (value,) if isinstance(value, int | float) else value
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for key, resize in _ONLY_WITH.items():
+            if self.resize != resize and getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(f"'{key}' has no effect without resize = \"{resize}\"")
+        for key, values in (("mean", self.mean), ("std", self.std)):
+            if values is not None and not (len(values) in (1, 3) and np.isfinite(values).all()):
+                raise ValueError(f"'{key}' takes one number or three, not {list(values)}")
+        if self.std and 0 in self.std:
+            raise ValueError("'std' cannot be 0, as values are divided by it")
+        if self.divide is None and self.mean and max(self.mean) > 1:
+            raise ValueError(
+                "'mean' is above 1, but pixels are divided by 255 first unless 'divide' says "
+                "otherwise. Add divide = 1 if it is in pixel values"
+            )
+        if not self.antialias and self.interpolation in ("box", "lanczos"):
+            raise ValueError(f"{self.interpolation} interpolation needs antialias = true")
+        return self
+
+    @property
+    def changes_pixels(self) -> bool:
+        """Whether the recipe says anything about pictures, beyond which input they go to."""
+        return self != Preprocess(layout=self.layout, input=self.input, fill=self.fill)
+
+    def channel_axis(self, name: str, shape: Sequence[int | None]) -> int | None:
+        """Counted from the end: -3 or -1. None if the input cannot take a picture."""
+        if len(shape) not in (3, 4):
+            return None
+        axes = {"nchw": [-3], "nhwc": [-1], None: [-3, -1]}[self.layout]
+        fitting = [axis for axis in axes if shape[axis] in (1, 3)]
+        if len(fitting) > 1:
+            raise InputError(
+                f"Input '{name}' ({format_shape(tuple(shape))}) could have its channels first or "
+                'last. Set layout = "nchw" or "nhwc" under [preprocess].'
+            )
+        return fitting[0] if fitting else None
+
+    def place(self, picture_size: Size, input_size: Size) -> Placement:
+        picture, target = np.array(picture_size), np.array(input_size)
+        size, corner = target, np.zeros(2)
+        if self.resize != "stretch":
+            ratios = target / picture
+            scale = ratios.min() if self.resize == "letterbox" else ratios.max()
+            scale = self.short_side / picture.min() if self.short_side else scale
+            # Sizes round down and the crop's corner to even, as in torchvision.
+            size = np.maximum(1, np.floor(picture * scale + 1e-6))
+            if self.resize == "center-crop":
+                corner = np.rint((target - size) / 2)
+            elif self.align == "center":
+                corner = (target - size) // 2
+        return Placement(picture_size, input_size, *map(int, corner), *map(int, size))
+
+    def apply(self, picture: Image.Image, spec: InputSpec) -> tuple[np.ndarray, Placement]:
+        """An RGB picture as the input `spec`, and where in it the picture lies."""
+        axis = self.channel_axis(spec.name, spec.shape)
+        if axis is None:
+            raise InputError(
+                f"Input '{spec.name}' ({format_shape(spec.shape)}) is not a picture with 1 or 3 "
+                f"channels{f' in layout {self.layout}' if self.layout else ''}, so images cannot "
+                "feed it. Give the samples as .npy or .npz arrays."
+            )
+        if spec.shape[axis] == 1 and (
+            self.channels in ("rgb", "bgr") or 3 in (len(self.mean or ()), len(self.std or ()))
+        ):
+            raise InputError(
+                f"Input '{spec.name}' has one channel, but [preprocess] describes three. Use "
+                'channels = "grey", with one mean and one std.'
+            )
+        placement = self.place((picture.height, picture.width), size_of(spec.shape, axis))
+        grey = spec.shape[axis] == 1 or self.channels == "grey"
+        pixels = np.atleast_3d(self._fit(picture.convert("L") if grey else picture, placement))
+        values = self._normalise(pixels[..., ::-1] if self.channels == "bgr" else pixels, spec)
+        return np.broadcast_to(np.moveaxis(values, -1, axis), spec.shape).copy(), placement
+
+    def _fit(self, picture: Image.Image, place: Placement) -> np.ndarray:
+        size, method = (place.width, place.height), Image.Resampling[self.interpolation.upper()]
+        if self.antialias:
+            resized = picture.resize(size, method)
+        else:  # a transform samples at points, as OpenCV's resize does
+            resized = picture.transform(size, Image.Transform.EXTENT, (0, 0, *picture.size), method)
+        padding = self.pad_value if self.resize == "letterbox" else 0
+        canvas = Image.new(picture.mode, place.input_size[::-1], (padding,) * len(picture.mode))
+        canvas.paste(resized, (place.left, place.top))
+        return np.asarray(canvas)
+
+    def _formula(self, dtype: np.dtype[Any]) -> tuple[float, Sequence[float], Sequence[float]]:
+        if self.divide or self.mean or self.std or dtype.kind == "f":
+            default = 255 if dtype.kind == "f" else 1
+            return self.divide or default, self.mean or (0,), self.std or (1,)
+        return 1, (128 if dtype == np.int8 else 0,), (1,)
+
+    def _normalise(self, pixels: np.ndarray, spec: InputSpec) -> np.ndarray:
+        dtype = np.dtype(spec.dtype)
+        divide, mean, std = (np.asarray(term, np.float32) for term in self._formula(dtype))
+        values: np.ndarray = (pixels / divide - mean) / std
+        if dtype.kind in "iu":
+            ends = (np.array([[0], [255]]) / divide - mean) / std
+            limits = np.iinfo(dtype)
+            if np.ptp(ends) < 16 or ends.min() < limits.min - 1 or ends.max() > limits.max + 1:
+                raise InputError(
+                    f"[preprocess] gives values from {ends.min():g} to {ends.max():g}, which input "
+                    f"'{spec.name}' of type {dtype} cannot tell apart or hold. Remove divide, "
+                    "mean and std to feed it raw pixels."
+                )
+            values = np.rint(values).clip(limits.min, limits.max)
+        return values.astype(dtype, copy=False)
+
+    def describe(self, spec: InputSpec | None = None) -> str:
+        """One sentence for the summary; without `spec`, as for a float input in colour."""
+        axis = self.channel_axis(spec.name, spec.shape) if spec else None
+        target = format_shape(size_of(spec.shape, axis)) if spec and axis else "the input's size"
+        fitting = {
+            "stretch": f"stretched to {target}",
+            "center-crop": f"resized to {self.short_side} on the short side, "
+            * bool(self.short_side)
+            + f"centre-cropped to {target}",
+            "letterbox": f"letterboxed to {target} ({self.align}, padded with {self.pad_value})",
+        }[self.resize]
+        channels = self.channels or ("grey" if spec and axis and spec.shape[axis] == 1 else "rgb")
+        divide, mean, std = self._formula(np.dtype(spec.dtype if spec else np.float32))
+        formula = "pixel" if divide == 1 else f"pixel / {divide:g}"
+        if any(mean):
+            formula += f" - {_listed(mean)}"
+        if set(std) != {1}:
+            formula = f"({formula}) / {_listed(std)}"
+        return (
+            f"Images are {fitting} with {self.interpolation} interpolation and fed as "
+            f"{channels if channels == 'grey' else channels.upper()}, value = {formula}."
+        )
+
+
+def size_of(shape: Sequence[int], channel_axis: int) -> Size:
+    height, width = shape[-2:] if channel_axis == -3 else shape[-3:-1]
+    return height, width
+
+
+def _listed(values: Sequence[float]) -> str:
+    text = ", ".join(f"{value:g}" for value in values)
+    return f"[{text}]" if len(values) > 1 else text

@@ -1,0 +1,109 @@
+"""Choosing the metric that the settings or the labels call for."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from camshaft.data.classification import Top1
+from camshaft.data.detection import MeanAveragePrecision
+from camshaft.data.files import ARRAY_SUFFIXES
+from camshaft.data.hooks import Hook, open_hook
+from camshaft.data.labels import folder_labels, open_label_array, read_json, read_labels
+from camshaft.data.metric import Metric, MetricSettings, Outputs
+from camshaft.data.samples import Sample, Samples
+from camshaft.data.segmentation import MeanIou
+from camshaft.data.sources import require_path
+from camshaft.errors import InputError
+
+
+class OwnMetric(Metric):
+    """A user's function scores each sample; the mean, or their `reduce` hook, gives the total."""
+
+    def __init__(
+        self, settings: MetricSettings, samples: Samples, folder: Path, labels: Path | None
+    ) -> None:
+        super().__init__(settings, samples, folder)
+        self.name, self.labels = str(settings.name), labels
+        self.measure = open_hook(self.name, folder)
+        self.reduce = open_hook(settings.reduce, folder) if settings.reduce else None
+
+    def record(self, sample: Sample, outputs: Outputs) -> Any:
+        copies = {name: np.array(value) for name, value in outputs.items()}
+        prediction = self.prediction(sample, outputs) if self.decode else copies
+        result = self.measure(sample.name, prediction, sample, self.labels)
+        return result if self.reduce else _points(self.measure, result)
+
+    def weighted_scores(self, records: Sequence[Any], counts: np.ndarray) -> np.ndarray:
+        if not self.reduce:
+            return np.asarray(counts @ np.array(records) / counts.sum(axis=1))
+        draws = ([records[i] for i in np.repeat(np.arange(len(records)), row)] for row in counts)
+        return np.array([_points(self.reduce, self.reduce("the records", draw)) for draw in draws])
+
+
+def _points(hook: Hook, result: Any) -> float:
+    try:
+        points = float(np.asarray(result).item())
+    except (TypeError, ValueError):
+        points = math.nan
+    if not math.isfinite(points):
+        raise InputError(f"Hook '{hook.name}' returned {result!r:.60}. It should return a number.")
+    return points
+
+
+def open_metric(
+    settings: MetricSettings,
+    labels: str | Path | None,
+    samples: Samples,
+    folder: Path | None = None,
+    output_shapes: Mapping[str, tuple[int, ...]] | None = None,
+) -> Metric | None:
+    """The metric for these samples, or None if they have no labels.
+
+    With `output_shapes`, subfolders that cannot be the model's classes (day/, night/) are no labels.
+    """
+    folder = folder or Path.cwd()
+    path = None if labels is None else Path(labels).expanduser()
+    if path:
+        require_path(path)
+    if settings.name == "agreement":
+        return None
+    if settings.name and ":" in settings.name:
+        return OwnMetric(settings, samples, folder, path)
+
+    if path is None or path.resolve() == Path(samples.source_name).resolve():
+        classes = folder_labels(samples) if settings.name in (None, "top1") else None
+        if classes:
+            metric = Top1(settings, samples, folder, classes, samples.source_name)
+            guessed = path is None and settings == MetricSettings()
+            shape = next(iter((output_shapes or {}).values()), None)
+            return None if guessed and shape and metric.misfit(shape) else metric
+        if path is None:
+            return None
+
+    name = settings.name or _infer(path, settings)
+    if name == "miou":
+        return MeanIou(settings, samples, folder, path)
+    if name == "map":
+        return MeanAveragePrecision(settings, samples, folder, path)
+    if path.is_dir():
+        raise InputError(
+            f"{path} is a folder, but top1 takes a table of labels. Give one, or keep the samples "
+            "in a subfolder for each class."
+        )
+    classes = read_labels(path, samples, settings.label_column)
+    return Top1(settings, samples, folder, classes, str(path))
+
+
+def _infer(path: Path, settings: MetricSettings) -> str:
+    if path.is_dir():
+        return "miou"
+    if path.suffix.lower() in ARRAY_SUFFIXES:
+        return "miou" if len(open_label_array(path, settings.label_column).shape) > 2 else "top1"
+    if path.suffix.lower() == ".json":
+        content = read_json(path)
+        is_coco = isinstance(content, dict) and {"images", "annotations"} & content.keys()
+        return "map" if is_coco else "top1"
+    return "top1"

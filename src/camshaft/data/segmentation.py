@@ -1,0 +1,182 @@
+"""Mean intersection over union, at the masks' own resolution."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from camshaft.data.feeds import as_array
+from camshaft.data.files import ARRAY_SUFFIXES, IMAGE_SUFFIXES, having, list_files, read_mask
+from camshaft.data.labels import open_label_array, whole_number
+from camshaft.data.matching import match_in_order, match_one_each, require_plain_order
+from camshaft.data.metric import Metric, MetricSettings, Outputs
+from camshaft.data.preprocess import Placement, Size
+from camshaft.data.samples import Sample, Samples
+from camshaft.errors import InputError
+from camshaft.units import format_shape
+
+_VOID = 255
+_IGNORED = -1
+_MASK_TAG = re.compile(r"[-_.](masks?|labels?|seg|gt|l|train_?ids?)$", re.IGNORECASE)
+
+
+class Masks:
+    """The mask of each sample: files named as the samples are, or the rows of one array."""
+
+    def __init__(self, path: Path, samples: Samples, column: str | None) -> None:
+        self.path, self.files, self.stack = path, [], None
+        if not path.is_dir():
+            if path.suffix.lower() not in ARRAY_SUFFIXES:
+                raise InputError(f"{path} holds no masks. miou needs a folder of them, or a .npy.")
+            self.stack = open_label_array(path, column)
+            self.positions = match_in_order(samples, (*self.stack.shape, 0)[0], path, "mask")
+            return
+
+        self.files = having((*IMAGE_SUFFIXES, ".npy"), list_files(path))
+        own = {file.resolve() for file in self.files}
+        if any(entry.path and entry.path.resolve() in own for entry in samples.entries):
+            raise InputError(
+                f"The masks in {path} are among the samples in {samples.source_name}. Keep them "
+                "in folders apart."
+            )
+        stems = {entry.path.stem.casefold() for entry in samples.entries if entry.path}
+        names = [
+            (file if file.stem.casefold() in stems else _untagged(file))
+            .relative_to(path)
+            .as_posix()
+            for file in self.files
+        ]
+        if not stems:
+            require_plain_order(names, path)
+        self.positions = match_one_each(samples, names, path, "mask")
+
+    def name(self, index: int) -> str:
+        position = self.positions[index]
+        return f"{self.path}[{position}]" if self.stack else str(self.files[position])
+
+    def read(self, index: int) -> np.ndarray:
+        position = self.positions[index]
+        if self.stack:
+            mask = self.stack[position]
+        elif self.files[position].suffix.lower() == ".npy":
+            mask = open_label_array(self.files[position], None)[...]
+        else:
+            mask = read_mask(self.files[position])
+        mask = mask.squeeze() if mask.ndim > 2 else mask
+        if mask.ndim != 2 or (mask.dtype.kind == "f" and (mask != np.rint(mask)).any()):
+            raise InputError(
+                f"{self.name(index)} ({format_shape(mask.shape)}, {mask.dtype}) is not a mask. "
+                "Give a whole class number for each row and column."
+            )
+        return mask.astype(np.int32)
+
+
+def _untagged(file: Path) -> Path:
+    return file.with_name(_MASK_TAG.sub("", file.stem) + file.suffix)
+
+
+class MeanIou(Metric):
+    name = "miou"
+
+    def __init__(
+        self, settings: MetricSettings, samples: Samples, folder: Path, path: Path
+    ) -> None:
+        super().__init__(settings, samples, folder)
+        self.masks = Masks(path, samples, settings.label_column)
+        self.ignored = (_VOID,) if settings.ignore is None else settings.ignore
+        self.label_map = {whole_number(label): value for label, value in settings.label_map.items()}
+        if None in self.label_map:
+            raise InputError("[metric]: for masks, the keys of label_map are numbers: { 3 = 1 }.")
+        if _VOID in self.label_map and settings.ignore is None:
+            self.ignored = ()
+        # In black-and-white masks, white is the object and not void.
+        masks = map(self.masks.read, self.masks.positions)
+        plain = settings.ignore is None and not self.label_map
+        if plain and all(np.isin(mask, (0, _VOID)).all() for mask in masks):
+            self.ignored, self.label_map = (), {_VOID: 1}
+
+    def _class_of(self, label: int) -> int:
+        other = label if self.settings.other_labels is None else self.settings.other_labels
+        return self.label_map.get(label, other) + self.settings.label_offset
+
+    def _truth(self, index: int, class_count: int | None) -> np.ndarray:
+        mask = self.masks.read(index)
+        truth = np.full_like(mask, _IGNORED)
+        for label in set(np.unique(mask).tolist()) - set(self.ignored):
+            if not 0 <= self._class_of(label) < (class_count or 2**16):
+                classes = f"its classes are 0 to {class_count - 1}" if class_count else "no class"
+                raise InputError(
+                    f"{self.masks.name(index)} holds label {label}, which the model does not "
+                    f"predict ({classes}). Under [metric], list it in ignore or in label_map."
+                )
+            truth[mask == label] = self._class_of(label)
+        return truth
+
+    def record(self, sample: Sample, outputs: Outputs) -> np.ndarray:
+        """Two rows, with each class's intersection and union in pixels."""
+        output = as_array(self.prediction(sample, outputs), "What the decode hook returns")
+        predicted, class_count = _classes(output, self.samples.input_size)
+        truth = self._truth(sample.index, class_count)
+        size = truth.shape[0], truth.shape[1]
+        place = sample.placement
+        if place and size[0] != size[1] and size == place.picture_size[::-1]:
+            raise InputError(
+                f"{self.masks.name(sample.index)} is {format_shape(size)}, but '{sample.name}' is "
+                f"{format_shape(place.picture_size)} once upright. Rotate the mask to match."
+            )
+        input_size = self.samples.input_size or size
+        predicted = _resample(
+            predicted, size, place or self.samples.preprocess.place(size, input_size)
+        )
+
+        counted = (truth != _IGNORED) & (predicted != _IGNORED)
+        truth, predicted = truth[counted], predicted[counted]
+        length = max(truth.max(initial=0), predicted.max(initial=0)) + 1
+        both = np.bincount(truth[truth == predicted], minlength=length)
+        either = np.bincount(truth, minlength=length) + np.bincount(predicted, minlength=length)
+        if not self.label_map:  # predicting void is a miss, but void has no score of its own
+            voids = [label + self.settings.label_offset for label in self.ignored]
+            either[[void for void in voids if 0 <= void < length]] = 0
+        return np.stack([both, either - both])
+
+    def weighted_scores(self, records: Sequence[np.ndarray], counts: np.ndarray) -> np.ndarray:
+        table = np.zeros((2, len(records), max(record.shape[1] for record in records)))
+        for position, record in enumerate(records):
+            table[:, position, : record.shape[1]] = record
+        both, either = counts @ table
+        ious = both / np.maximum(either, 1)
+        return np.asarray(100 * ious.sum(axis=1) / np.maximum((either > 0).sum(axis=1), 1))
+
+
+def _classes(output: np.ndarray, input_size: Size | None) -> tuple[np.ndarray, int | None]:
+    """The class of each pixel, and the number of classes where the output shows it."""
+    scores = output[0] if output.ndim == 4 else output[None] if output.ndim == 2 else output
+    if scores.ndim != 3:
+        raise InputError(
+            f"miou needs class scores for each pixel, but the output is {format_shape(output.shape)}."
+            " Under [metric], choose another output or give a decode hook."
+        )
+    # Rows and columns are the two axes that have the input's proportions.
+    aspect = np.log(input_size[0] / input_size[1]) if input_size else 0
+    first, last = (abs(np.log(h / w) - aspect) for h, w in (scores.shape[1:], scores.shape[:2]))
+    if scores.shape[0] > 1 and (last < first or scores.shape[2] == 1):
+        scores = np.moveaxis(scores, 2, 0)
+    if len(scores) > 1:
+        return scores.argmax(axis=0), len(scores)
+    plane = scores[0]
+    if plane.min() >= 0 and (plane == np.rint(plane)).all():
+        return plane.astype(np.int64), None
+    is_probability = plane.min() >= 0 and plane.max() <= 1
+    return (plane > (0.5 if is_probability else 0)).astype(np.int64), 2
+
+
+def _resample(predicted: np.ndarray, size: Size, place: Placement) -> np.ndarray:
+    """The prediction under each of the mask's pixels; those that a crop cut off are ignored."""
+    for axis, (start, length) in enumerate([(place.top, place.height), (place.left, place.width)]):
+        centres = start + (np.arange(size[axis]) + 0.5) * length / size[axis]
+        cells = np.floor(centres * predicted.shape[axis] / place.input_size[axis]).astype(int)
+        outside = (cells < 0) | (cells >= predicted.shape[axis])
+        predicted = predicted.take(cells, axis, mode="clip")
+        predicted.swapaxes(0, axis)[outside] = _IGNORED
+    return predicted
