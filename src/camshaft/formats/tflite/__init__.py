@@ -1,0 +1,1 @@
+"""TFLite flatbuffers, in and out."""

@@ -1,0 +1,60 @@
+"""LiteRT's interpreter. It lives beside the reader, which asks it about unknown operators."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from camshaft.ir import Array, Shape
+
+
+class LiteRt:
+    """A loaded model. Raises ValueError or RuntimeError where LiteRT refuses it.
+
+    It runs on the reference kernels, whose integer results are TFLite's definition. `fast` picks
+    the optimized kernels, which round differently and so suit float models only.
+    """
+
+    def __init__(
+        self, model: bytes, input_shapes: Mapping[str, Shape] | None = None, *, fast: bool = False
+    ) -> None:
+        from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+        # The default delegate announces itself on stderr, and cannot be told not to.
+        optimized = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        self._interpreter = interpreter = Interpreter(
+            model_content=model,
+            experimental_op_resolver_type=optimized if fast else OpResolverType.BUILTIN_REF,
+        )
+        inputs, outputs = interpreter.get_input_details(), interpreter.get_output_details()
+        self._inputs = dict(
+            zip(edge_names((x["name"] for x in inputs), "input"), inputs, strict=True)
+        )
+        self._outputs = dict(
+            zip(edge_names((x["name"] for x in outputs), "output"), outputs, strict=True)
+        )
+        for name, shape in (input_shapes or {}).items():
+            interpreter.resize_tensor_input(self._inputs[name]["index"], shape)
+        interpreter.allocate_tensors()
+
+    def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        results = self.run_in_order([feeds[name] for name in self._inputs])
+        return dict(zip(self._outputs, results, strict=True))
+
+    def run_in_order(self, inputs: Sequence[Array]) -> list[Array]:
+        # A recurrent layer would otherwise carry its state from one sample into the next.
+        self._interpreter.reset_all_variables()
+        for tensor, value in zip(self._inputs.values(), inputs, strict=True):
+            self._interpreter.set_tensor(tensor["index"], np.asarray(value, order="C"))
+        self._interpreter.invoke()
+        return [self._interpreter.get_tensor(tensor["index"]) for tensor in self._outputs.values()]
+
+
+def edge_names(tensor_names: Iterable[str], stem: str) -> list[str]:
+    """The names of a model's inputs or outputs. TFLite lets them be missing or repeated."""
+    names: list[str] = []
+    for position, given in enumerate(tensor_names):
+        name = given or f"{stem}_{position}"
+        while name in names:
+            name += f"_{position}"
+        names.append(name)
+    return names
