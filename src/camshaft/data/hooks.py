@@ -49,7 +49,7 @@ class Hook:
             return function(*arguments)
         except (Exception, SystemExit) as error:
             raise InputError(
-                f"Hook '{self.name}' failed on {subject}: {_describe(error)}."
+                f"Hook '{self.name}' failed on {subject}: {_describe(error)}.",
             ) from error
 
 

@@ -5,7 +5,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Sequence
-from os.path import commonprefix
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +73,8 @@ def folder_labels(samples: Samples) -> dict[int, str] | None:
     if not all(entry.path for entry in samples.entries):
         return None
     folders = {entry.index: entry.name.split("/")[:-1] for entry in samples.entries}
-    depth = len(commonprefix(list(folders.values())))
+    levels = zip(*folders.values(), strict=False)
+    depth = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
     if any(len(parts) <= depth for parts in folders.values()):
         return None
     return {index: parts[depth] for index, parts in folders.items()}

@@ -31,9 +31,9 @@ class MetricSettings(Settings):
     class_names: tuple[str, ...] | Path | None = None
     ignore: tuple[int, ...] | None = None
     classes_are_ids: bool = False
-    nms_iou: float = Field(0.65, gt=0, le=1)
-    score_threshold: float = Field(0.01, ge=0, lt=1)
-    max_boxes: int = Field(100, gt=0)
+    nms_iou: float = Field(default=0.65, gt=0, le=1)
+    score_threshold: float = Field(default=0.01, ge=0, lt=1)
+    max_boxes: int = Field(default=100, gt=0)
 
     @field_validator("name")
     @classmethod

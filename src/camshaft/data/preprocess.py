@@ -40,13 +40,13 @@ class Preprocess(Settings):
     """A recipe's [preprocess] table. Each value is (pixel / divide - mean) / std."""
 
     resize: Literal["stretch", "center-crop", "letterbox"] = "stretch"
-    short_side: int | None = Field(None, gt=0)
-    pad_value: int = Field(114, ge=0, le=255)
+    short_side: int | None = Field(default=None, gt=0)
+    pad_value: int = Field(default=114, ge=0, le=255)
     align: Literal["top-left", "center"] = "center"
     interpolation: Literal["nearest", "bilinear", "bicubic", "box", "lanczos"] = "bilinear"
     antialias: bool = True
     channels: Literal["rgb", "bgr", "grey"] | None = None
-    divide: float | None = Field(None, gt=0, allow_inf_nan=False)
+    divide: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
     layout: Literal["nchw", "nhwc"] | None = None

@@ -89,7 +89,9 @@ class Samples:
                 array = np.asarray(entry.arrays[spec.name][... if entry.row is None else entry.row])
                 if _is_raw_picture(array.shape, array.dtype, spec, self.preprocess):
                     feed, placement = self.preprocess.apply(_as_picture(array), spec)
-                elif (feed := arrange(array, spec.shape)) is None:
+                elif (view := arrange(array, spec.shape)) is not None:
+                    feed = view
+                else:
                     raise wrong_shape(label, array.shape, spec.name, spec.shape)
             elif spec.name in self.preprocess.fill:
                 feed = np.full(spec.shape, self.preprocess.fill[spec.name])

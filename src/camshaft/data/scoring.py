@@ -39,7 +39,7 @@ class OwnMetric(Metric):
     def weighted_scores(self, records: Sequence[Any], counts: np.ndarray) -> np.ndarray:
         if not self.reduce:
             return np.asarray(counts @ np.array(records) / counts.sum(axis=1))
-        draws = ([records[i] for i in np.repeat(np.arange(len(records)), row)] for row in counts)
+        draws = ([records[i] for i in np.arange(len(row)).repeat(row).tolist()] for row in counts)
         return np.array([_points(self.reduce, self.reduce("the records", draw)) for draw in draws])
 
 
@@ -62,7 +62,7 @@ def open_metric(
 ) -> Metric | None:
     """The metric for these samples, or None if they have no labels.
 
-    With `output_shapes`, subfolders that cannot be the model's classes (day/, night/) are no labels.
+    Subfolders that cannot be the classes of the first of `output_shapes` (day/, night/) are none.
     """
     folder = folder or Path.cwd()
     path = None if labels is None else Path(labels).expanduser()

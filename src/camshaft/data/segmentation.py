@@ -154,8 +154,8 @@ def _classes(output: np.ndarray, input_size: Size | None) -> tuple[np.ndarray, i
     scores = output[0] if output.ndim == 4 else output[None] if output.ndim == 2 else output
     if scores.ndim != 3:
         raise InputError(
-            f"miou needs class scores for each pixel, but the output is {format_shape(output.shape)}."
-            " Under [metric], choose another output or give a decode hook."
+            f"miou needs class scores for each pixel, but the output is "
+            f"{format_shape(output.shape)}. Under [metric], choose another output or give a decode hook."
         )
     # Rows and columns are the two axes that have the input's proportions.
     aspect = np.log(input_size[0] / input_size[1]) if input_size else 0

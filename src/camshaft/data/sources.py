@@ -24,7 +24,7 @@ class Picture:
 
 @dataclass(frozen=True)
 class Arrays:
-    """One sample or a stack of them, by input name; an array that came with no name is under None."""
+    """One sample or a stack of them, by input name. An array with no name is under None."""
 
     name: str
     arrays: Mapping[str | None, Array]

@@ -101,7 +101,8 @@ def _open_archive(path: Path, file: IO[bytes], spool: Spool) -> dict[str | None,
                     skipped = sum(_ZIP_ENTRY.unpack(file.read(_ZIP_ENTRY.size)))
                     arrays[name] = StoredArray(path, file.tell() + skipped + member.tell(), *header)
                 else:
-                    arrays[name] = StoredArray(*spool.append(member), *header, spool)
+                    copy, offset = spool.append(member)
+                    arrays[name] = StoredArray(copy, offset, *header, spool)
     if not arrays:
         raise ValueError("the archive holds none")
     return arrays
