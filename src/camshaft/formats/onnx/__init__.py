@@ -1,0 +1,5 @@
+"""Reading and writing ONNX."""
+
+from camshaft.formats.onnx.writer import write
+
+__all__ = ["write"]

@@ -1,0 +1,201 @@
+"""How each operator is spelled in ONNX, on real values. The reader knows the same spellings."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from camshaft.formats.onnx.writer_draft import Draft
+from camshaft.ir import Node, Window, build, integer, ops, quantized
+
+T = TypeVar("T")
+
+SPATIAL = (ops.Conv, ops.ConvTranspose, ops.MaxPool, ops.AveragePool, ops.Upsample, ops.Bilinear)
+"""ONNX has these only as NCHW."""
+
+FIXED_AXES = (ops.MatMul, ops.LayerNorm, ops.Reshape, ops.Opaque)
+"""These need the axes in the node's own order. All others take any order."""
+
+# Each function's ONNX operator, and the attributes that hold its parameters.
+_FUNCTIONS = {
+    "elu": ("Elu", "alpha"),
+    "hardsigmoid": ("HardSigmoid", "alpha", "beta"),
+    "hardswish": ("HardSwish",),
+    "leaky_relu": ("LeakyRelu", "alpha"),
+    "prelu": ("PRelu",),
+}
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a node is written. Axis i of its operands in the file is their axis `order[i]`."""
+
+    draft: Draft
+    node: Node
+    order: tuple[int, ...]
+
+    def axis(self, axis: int) -> int:
+        return self.order.index(axis)
+
+    def ordered(self, by_axis: Sequence[T]) -> list[T]:
+        return [by_axis[axis] for axis in self.order]
+
+    def number(self, value: Any) -> str:
+        """A constant of the type that the node computes in."""
+        element = self.node.element
+        return self.draft.constant(value, np.float32 if element.quantized else element.dtype)
+
+
+def spell(site: Site, *operands: str) -> str:
+    """The node's real value, from its operands'."""
+    return _SPELLINGS[type(site.node.op)](site, site.node.op, *operands)
+
+
+def clip(site: Site, x: str, low: float, high: float) -> str:
+    if (low, high) == (0, np.inf):
+        return site.draft.add("Relu", x)
+    bounds = [site.number(bound) if np.isfinite(bound) else "" for bound in (low, high)]
+    return site.draft.add("Clip", x, *bounds)
+
+
+def _window(window: Window) -> dict[str, Any]:
+    return {"kernel_shape": window.kernel, "strides": window.stride, "pads": window.pads}
+
+
+def _weights(site: Site, perm: tuple[int, ...]) -> tuple[str, str]:
+    _, weights, bias = site.node.inputs
+    return (
+        site.draft.weights(weights.value.transpose(perm), weights.element, perm.index(0)),
+        site.draft.weights(bias.value, bias.element),
+    )
+
+
+def _conv(site: Site, op: ops.Conv, x: str) -> str:
+    attributes = {**_window(op.window), "dilations": op.window.dilation, "group": op.groups}
+    return site.draft.add("Conv", x, *_weights(site, build.TO_NCHW), **attributes)
+
+
+def _conv_transpose(site: Site, op: ops.ConvTranspose, x: str) -> str:
+    attributes = {**_window(op.window), "pads": [max(pad, 0) for pad in op.window.pads]}
+    if min(op.window.pads) < 0:
+        attributes["output_padding"] = [max(-pad, 0) for pad in op.window.pads[2:]]
+    return site.draft.add("ConvTranspose", x, *_weights(site, (3, 0, 1, 2)), **attributes)
+
+
+def _max_pool(site: Site, op: ops.MaxPool, x: str) -> str:
+    return site.draft.add("MaxPool", x, dilations=op.window.dilation, **_window(op.window))
+
+
+def _unary(site: Site, op: ops.Unary, x: str) -> str:
+    add = site.draft.add
+    match op.function:
+        case "clip":
+            return clip(site, x, *op.parameters)
+        case "gelu_tanh":
+            return add("Gelu", x, approximate="tanh")
+        case "power":
+            return add("Pow", x, site.number(op.parameters[0]))
+        case "rsqrt":
+            return add("Reciprocal", add("Sqrt", x))
+        case "silu":
+            return add("Mul", x, add("Sigmoid", x))
+    op_type, *names = _FUNCTIONS.get(op.function, (op.function.title(),))
+    return add(op_type, x, **dict(zip(names, map(float, op.parameters), strict=True)))
+
+
+def _binary(site: Site, op: ops.Binary, a: str, b: str) -> str:
+    return site.draft.add(_FUNCTIONS.get(op.function, (op.function.title(),))[0], a, b)
+
+
+def _select(site: Site, op: ops.Select, condition: str, *choices: str) -> str:
+    return site.draft.add("Where", site.draft.cast(condition, bool), *choices)
+
+
+def _reduce(site: Site, op: ops.Reduce, x: str) -> str:
+    axes = site.draft.constant(sorted(map(site.axis, op.axes)))
+    return site.draft.add(op.label, x, axes, noop_with_empty_axes=None if op.axes else 1)
+
+
+def _arg_max(site: Site, op: ops.ArgMax, x: str) -> str:
+    indices = site.draft.add("ArgMax", x, axis=site.axis(site.node.rank), keepdims=0)
+    return site.draft.cast(indices, site.node.element.dtype)
+
+
+def _softmax(site: Site, op: ops.Softmax, x: str) -> str:
+    return site.draft.add("Softmax", x, axis=site.axis(site.node.rank - 1))
+
+
+def _layer_norm(site: Site, op: ops.LayerNorm, x: str) -> str:
+    """ONNX demands a gain, and an integer node needs it quantized: 128 steps of 1/128 are 1."""
+    ones = np.ones(site.node.shape[-1])
+    if integer.is_integer(site.node):
+        element = quantized(np.uint8, 1 / 128)
+        gain = site.draft.weights(ones * 128, element)
+    else:
+        gain = site.number(ones)
+    return site.draft.add("LayerNormalization", x, gain, axis=-1, epsilon=float(op.epsilon))
+
+
+def _reshape(site: Site, op: ops.Reshape, x: str) -> str:
+    dims = site.draft.constant(op.dims)
+    return site.draft.add("Reshape", x, dims, allowzero=1 if 0 in op.dims else None)
+
+
+def _slice(site: Site, op: ops.Slice, x: str) -> str:
+    sizes = site.ordered(site.node.inputs[0].shape)
+    cuts = [
+        (kept[0], kept[-1] + 1, axis, kept.step)
+        for axis, kept in enumerate(site.ordered(op.ranges))
+        if len(kept) < sizes[axis]
+    ]
+    if not cuts:
+        return site.draft.add("Identity", x)
+    return site.draft.add("Slice", x, *map(site.draft.constant, zip(*cuts, strict=True)))
+
+
+def _gather(site: Site, op: ops.Gather, x: str) -> str:
+    return site.draft.add("Gather", x, site.draft.constant(op.indices), axis=site.axis(op.axis))
+
+
+def _pad(site: Site, op: ops.Pad, x: str) -> str:
+    widths = site.draft.constant(np.transpose(site.ordered(op.widths)).ravel())
+    return site.draft.add("Pad", x, widths, *([site.number(op.value)] if op.value else []))
+
+
+def _resize(site: Site, x: str, **attributes: str) -> str:
+    sizes = site.draft.constant(site.ordered(site.node.shape))
+    return site.draft.add("Resize", x, "", "", sizes, **attributes)
+
+
+def _upsample(site: Site, op: ops.Upsample, x: str) -> str:
+    return _resize(
+        site, x, mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor"
+    )
+
+
+def _bilinear(site: Site, op: ops.Bilinear, x: str) -> str:
+    return _resize(site, x, mode="linear", coordinate_transformation_mode=op.coordinates)
+
+
+_SPELLINGS: dict[type[ops.Op], Callable[..., str]] = {
+    ops.ArgMax: _arg_max,
+    ops.AveragePool: lambda site, op, x: site.draft.add("AveragePool", x, **_window(op.window)),
+    ops.Bilinear: _bilinear,
+    ops.Binary: _binary,
+    ops.Concat: lambda site, op, *parts: site.draft.add("Concat", *parts, axis=site.axis(op.axis)),
+    ops.Conv: _conv,
+    ops.ConvTranspose: _conv_transpose,
+    ops.Gather: _gather,
+    ops.LayerNorm: _layer_norm,
+    ops.MatMul: lambda site, op, a, b: site.draft.add("MatMul", a, b),
+    ops.MaxPool: _max_pool,
+    ops.Pad: _pad,
+    ops.Reduce: _reduce,
+    ops.Reshape: _reshape,
+    ops.Select: _select,
+    ops.Slice: _slice,
+    ops.Softmax: _softmax,
+    ops.Unary: _unary,
+    ops.Upsample: _upsample,
+}
