@@ -192,6 +192,7 @@ def _explicit_padding(node: Node, uses: Uses) -> Node | None:
         return None
     if not extra.any():
         return None
-    x = build.pad(node.inputs[0], [(0, 0), extra[::2], extra[1::2], (0, 0)], value)
+    top, left, bottom, right = extra
+    x = build.pad(node.inputs[0], [(0, 0), (top, bottom), (left, right), (0, 0)], value)
     window = replace(op.window, pads=tuple(pads.tolist()))
     return replace(node, op=replace(op, window=window), inputs=(x, *node.inputs[1:]))
