@@ -1,1 +1,13 @@
 """TFLite flatbuffers, in and out."""
+
+# Importing these fills OPERATORS.
+from camshaft.formats.tflite import (  # noqa: F401
+    lower_layers,
+    lower_math,
+    lower_movement,
+    lower_recurrent,
+)
+from camshaft.formats.tflite.call import OPERATORS
+from camshaft.formats.tflite.reader import declared_inputs, read
+
+__all__ = ["OPERATORS", "declared_inputs", "read"]

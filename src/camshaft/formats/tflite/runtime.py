@@ -49,6 +49,17 @@ class LiteRt:
         return [self._interpreter.get_tensor(tensor["index"]) for tensor in self._outputs.values()]
 
 
+def is_flatbuffer(model: bytes) -> bool:
+    """Whether LiteRT's verifier finds every table and vector within the bytes."""
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    try:
+        Interpreter(model_content=model, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    except ValueError as error:  # it also refuses sound files whose operators it does not know
+        return "valid Flatbuffer" not in str(error)
+    return True
+
+
 def edge_names(tensor_names: Iterable[str], stem: str) -> list[str]:
     """The names of a model's inputs or outputs. TFLite lets them be missing or repeated."""
     names: list[str] = []

@@ -1,0 +1,219 @@
+"""Elementwise operators, reductions and normalisations."""
+
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+
+from camshaft.formats.tflite.call import CLAMPS, Call, clipped, lowers, require, scaled
+from camshaft.formats.tflite.flatbuffer import dtype_of
+from camshaft.ir import Node, build, ops, quantized
+from camshaft.ir.build import binary, unary
+
+UNARY = {
+    "ABS": ops.Unary("abs"),
+    "CEIL": ops.Unary("ceil"),
+    "COS": ops.Unary("cos"),
+    "ELU": ops.Unary("elu", (1.0,)),
+    "EXP": ops.Unary("exp"),
+    "FLOOR": ops.Unary("floor"),
+    "HARD_SWISH": ops.Unary("hardswish"),
+    "LOG": ops.Unary("log"),
+    "LOGISTIC": ops.Unary("sigmoid"),
+    "ROUND": ops.Unary("round"),
+    "RSQRT": ops.Unary("rsqrt"),
+    "SIGN": ops.Unary("sign"),
+    "SIN": ops.Unary("sin"),
+    "SQRT": ops.Unary("sqrt"),
+    "TANH": ops.Unary("tanh"),
+}
+ARITHMETIC = {"ADD": "add", "SUB": "sub", "MUL": "mul", "PRELU": "prelu"}
+PICKS = {"MAXIMUM": "max", "MINIMUM": "min", "LOGICAL_OR": "max", "LOGICAL_AND": "min"}
+REDUCTIONS = {
+    "MEAN": "mean",
+    "SUM": "sum",
+    "REDUCE_MAX": "max",
+    "REDUCE_MIN": "min",
+    "REDUCE_ANY": "max",
+    "REDUCE_ALL": "min",
+}
+
+
+def _greater(a: Node, b: Node) -> Node:
+    return unary("clip", unary("sign", binary("sub", a, b)), 0, 1)
+
+
+def _differs(a: Node, b: Node) -> Node:
+    return unary("abs", unary("sign", binary("sub", a, b)))
+
+
+def _truncate(x: Node) -> Node:
+    return binary("mul", unary("sign", x), unary("floor", unary("abs", x)))
+
+
+def _floor_div(a: Node, b: Node) -> Node:
+    return unary("floor", binary("div", a, b))
+
+
+# Operators that are read in float only, in terms of their inputs.
+FORMULAS: dict[str, Callable[..., Node]] = {
+    "ADD_N": lambda *terms: reduce(lambda a, b: binary("add", a, b), terms),
+    "EQUAL": lambda a, b: binary("sub", 1, _differs(a, b)),
+    "FLOOR_DIV": _floor_div,
+    "FLOOR_MOD": lambda a, b: binary("sub", a, binary("mul", _floor_div(a, b), b)),
+    "GREATER": _greater,
+    "GREATER_EQUAL": lambda a, b: binary("sub", 1, _greater(b, a)),
+    "LESS": lambda a, b: _greater(b, a),
+    "LESS_EQUAL": lambda a, b: binary("sub", 1, _greater(a, b)),
+    "LOGICAL_NOT": lambda x: binary("sub", 1, x),
+    "NEG": lambda x: binary("mul", x, -1),
+    "NOT_EQUAL": _differs,
+    "SQUARE": lambda x: binary("mul", x, x),
+}
+
+
+@lowers(*FORMULAS)
+def _formula(call: Call) -> Node:
+    return FORMULAS[call.op_type](*map(call.real, range(len(call.inputs))))
+
+
+@lowers(*UNARY)
+def _unary(call: Call) -> Node:
+    return call.apply(UNARY[call.op_type], call.x())
+
+
+@lowers("LEAKY_RELU")
+def _leaky_relu(call: Call) -> Node:
+    return call.apply(ops.Unary("leaky_relu", (call.option("alpha"),)), call.x())
+
+
+@lowers("GELU")
+def _gelu(call: Call) -> Node:
+    return call.apply(ops.Unary("gelu_tanh" if call.option("approximate") else "gelu"), call.x())
+
+
+@lowers(*(name for name in CLAMPS if name != "NONE"))
+def _relu(call: Call) -> Node:
+    return clipped(call.like_output(), CLAMPS[call.op_type])
+
+
+@lowers("QUANTIZE", "DEQUANTIZE")
+def _convert(call: Call) -> Node:
+    return call.like_output()
+
+
+@lowers("CAST")
+def _cast(call: Call) -> Node:
+    source, target = call.declared(0).dtype, dtype_of(call.outputs[0])
+    require(not call.element.quantized, "it gives quantized values")
+    x = call.real()
+    if target.kind == "b":
+        return unary("abs", unary("sign", x))
+    return _truncate(x) if source.kind == "f" and target.kind != "f" else x
+
+
+def _same_rank(*nodes: Node) -> list[Node]:
+    return [build.with_rank(x, max(node.rank for node in nodes)) for x in nodes]
+
+
+@lowers(*ARITHMETIC)
+def _arithmetic(call: Call) -> Node:
+    op = ops.Binary(ARITHMETIC[call.op_type], clamp=call.clamp)
+    return call.apply(op, *_same_rank(call.x(0), call.x(1)))
+
+
+@lowers(*PICKS)
+def _pick(call: Call) -> Node:
+    return binary(PICKS[call.op_type], call.like_output(0), call.like_output(1))
+
+
+@lowers("DIV")
+def _div(call: Call) -> Node:
+    quotient = binary("div", call.real(0), call.real(1))
+    whole = call.declared(0).dtype.kind != "f"
+    return clipped(_truncate(quotient) if whole else quotient, call.clamp)
+
+
+@lowers("POW")
+def _pow(call: Call) -> Node:
+    x, exponent = _same_rank(call.real(0), call.real(1))
+    if exponent.constant and exponent.size == 1:
+        return unary("power", x, exponent.value.item())
+    return binary("pow", x, exponent)
+
+
+@lowers("SQUARED_DIFFERENCE")
+def _squared_difference(call: Call) -> Node:
+    a, b = call.x(0), call.x(1)
+    if not call.element.quantized:
+        difference = binary("sub", a, b)
+        return binary("mul", difference, difference)
+    require(call.element.width == 8, "it has no 16-bit form")
+    # LiteRT's own steps, all of which fit int16: raise by 7 bits, bring to one scale, subtract.
+    common = quantized(np.int16, 2 * max(a.element.step, b.element.step) / 128)
+    raised = (build.convert(x, quantized(np.int16, x.element.step / 128)) for x in (a, b))
+    difference = binary("sub", *(build.convert(x, common) for x in raised))
+    wide = quantized(np.int16, call.element.step)
+    square = build.apply(ops.Binary("mul"), difference, difference, element=wide)
+    return build.convert(square, call.element)
+
+
+@lowers("SELECT", "SELECT_V2")
+def _select(call: Call) -> Node:
+    condition, x, y = call.x(0), call.x(1), call.x(2)
+    if call.op_type == "SELECT" and condition.rank == 1:  # picks whole rows
+        condition = build.reshape(condition, (-1, *[1] * (x.rank - 1)))
+    reals = (call.convert(node, condition.element) for node in (x, y))
+    picked = build.apply(ops.Select(), *_same_rank(condition, *reals))
+    return build.convert(picked, call.element)
+
+
+@lowers(*REDUCTIONS)
+def _reduce(call: Call) -> Node:
+    function, x = REDUCTIONS[call.op_type], call.x()
+    require(
+        function != "mean" or x.element.quantized or call.declared(0).dtype.kind == "f",
+        "it is a mean of integers",
+    )
+    axes = {axis % x.rank for axis in call.ints(1)}
+    wide = tuple(sorted(axis for axis in axes if x.shape[axis] > 1))
+    if function in ("max", "min") or not wide:
+        reduced = build.reduce(function, call.like_output(), wide)
+    else:
+        reduced = call.apply(ops.Reduce(function, wide), x)
+    kept = [size for axis, size in enumerate(x.shape) if axis not in axes]
+    return reduced if call.option("keepDims") else build.reshape(reduced, kept)
+
+
+@lowers("ARG_MAX", "ARG_MIN")
+def _arg_max(call: Call) -> Node:
+    x = scaled(call.x(), 1 if call.op_type == "ARG_MAX" else -1)
+    return build.apply(ops.ArgMax(), build.move_axis(x, call.ints(1)[0], -1))
+
+
+@lowers("SOFTMAX")
+def _softmax(call: Call) -> Node:
+    return call.apply(ops.Softmax(), scaled(call.x(), call.option("beta")))
+
+
+@lowers("LOG_SOFTMAX")
+def _log_softmax(call: Call) -> Node:
+    x = binary("sub", call.real(), build.reduce("max", call.x(), [-1]))
+    return binary("sub", x, unary("log", build.reduce("sum", unary("exp", x), [-1])))
+
+
+@lowers("L2_NORMALIZATION")
+def _l2_normalization(call: Call) -> Node:
+    x = call.real()
+    squares = build.reduce("sum", binary("mul", x, x), [-1])
+    least = 1e-6**2  # LiteRT's floor under the norm, squared
+    return binary("mul", x, unary("rsqrt", unary("clip", squares, least, np.inf)))
+
+
+@lowers("LOCAL_RESPONSE_NORMALIZATION")
+def _local_response_normalization(call: Call) -> Node:
+    x = call.real()
+    channels = np.arange(x.shape[-1])
+    band = (abs(channels[:, None] - channels) <= call.option("radius")) * call.option("alpha")
+    total = build.dense(binary("mul", x, x), band, np.full(len(band), call.option("bias")))
+    return binary("mul", x, unary("power", total, -call.option("beta")))
