@@ -1,5 +1,11 @@
 """Reading and writing ONNX."""
 
+from camshaft.formats.onnx.call import LOWERINGS
+from camshaft.formats.onnx.reader import read
+from camshaft.formats.onnx.source import declared_inputs
 from camshaft.formats.onnx.writer import write
 
-__all__ = ["write"]
+OPERATORS = tuple(sorted({*LOWERINGS, "If"}))
+"""The operators that the reader lowers itself. It also expands the standard's functions."""
+
+__all__ = ["OPERATORS", "declared_inputs", "read", "write"]

@@ -1,0 +1,225 @@
+"""Activations, arithmetic, comparisons and casts."""
+
+from collections.abc import Callable
+from functools import reduce
+from math import inf
+
+import numpy as np
+from onnx import helper
+
+from camshaft.formats.onnx.call import Call, NoFormError, Result, lowers
+from camshaft.formats.onnx.source import is_plain
+from camshaft.formats.onnx.values import BOOL, DType, Known, Tensor
+from camshaft.ir import Node, build, ops
+from camshaft.ir.build import binary, unary
+
+EXACT_IN_FLOAT32 = 1 << 24
+
+# The function, and its attributes with their defaults.
+UNARY: dict[str, tuple[str, dict[str, float]]] = {
+    **{
+        name: (name.lower(), {})
+        for name in (
+            *("Abs", "Atan", "Ceil", "Cos", "Erf", "Exp", "Floor", "HardSwish", "Log", "Mish"),
+            *("Reciprocal", "Round", "Sigmoid", "Sign", "Sin", "Softplus", "Sqrt", "Tanh"),
+        )
+    },
+    "Elu": ("elu", {"alpha": 1.0}),
+    "HardSigmoid": ("hardsigmoid", {"alpha": 0.2, "beta": 0.5}),
+    "LeakyRelu": ("leaky_relu", {"alpha": 0.01}),
+}
+
+COMPOSED: dict[str, Callable[[Node], Node]] = {
+    "Relu": lambda x: unary("clip", x, 0, inf),
+    "Neg": lambda x: binary("mul", x, -1),
+    "Softsign": lambda x: binary("div", x, binary("add", unary("abs", x), 1)),
+    "Tan": lambda x: binary("div", unary("sin", x), unary("cos", x)),
+    "Cosh": lambda x: binary("mul", binary("add", unary("exp", x), _exp_of_minus(x)), 0.5),
+    "Sinh": lambda x: binary("mul", binary("sub", unary("exp", x), _exp_of_minus(x)), 0.5),
+    "Not": lambda x: negate(x),
+}
+
+LOGIC: dict[str, Callable[[Node, Node], Node]] = {
+    "Greater": lambda a, b: above(a, b),
+    "Less": lambda a, b: above(b, a),
+    "GreaterOrEqual": lambda a, b: negate(above(b, a)),
+    "LessOrEqual": lambda a, b: negate(above(a, b)),
+    "Equal": lambda a, b: negate(nonzero(binary("sub", a, b))),
+    "And": lambda a, b: binary("mul", a, b),
+    "Or": lambda a, b: binary("max", a, b),
+    "Xor": lambda a, b: unary("abs", binary("sub", a, b)),
+}
+
+
+def above(a: Node, b: Node | float) -> Node:
+    return unary("clip", unary("sign", binary("sub", a, b)), 0, 1)
+
+
+def negate(truth: Node) -> Node:
+    return binary("sub", 1, truth)
+
+
+def nonzero(x: Node) -> Node:
+    return unary("abs", unary("sign", x))
+
+
+def truncate(x: Node) -> Node:
+    return binary("mul", unary("sign", x), unary("floor", unary("abs", x)))
+
+
+def whole(x: Node, dtype: DType) -> Node:
+    """Without its fraction, if the type has none."""
+    return truncate(x) if dtype.kind in "iu" else x
+
+
+def _exp_of_minus(x: Node) -> Node:
+    return unary("exp", binary("mul", x, -1))
+
+
+def _operands(call: Call) -> list[Node]:
+    """At one rank. Constants take it as arrays, so that quantized ones stay so."""
+    rank = max(len(value.shape) for value in call.values)
+    nodes = []
+    for value in call.values:
+        if 0 in value.shape:
+            raise NoFormError("one of its inputs is empty")
+        if isinstance(value, Known):
+            if value.dtype.kind in "iu" and np.abs(value.array).max() > EXACT_IN_FLOAT32:
+                raise NoFormError("its integers are too large for float32")
+            value = value.moved(lambda part: part.reshape((1,) * (rank - part.ndim) + part.shape))
+        nodes.append(build.with_rank(value.node, rank))
+    return nodes
+
+
+@lowers(*UNARY)
+def _unary(call: Call) -> Node:
+    function, defaults = UNARY[call.op_type]
+    return unary(function, call.node(), *(call.get(*entry) for entry in defaults.items()))
+
+
+@lowers(*COMPOSED)
+def _composed(call: Call) -> Node:
+    return COMPOSED[call.op_type](call.node())
+
+
+@lowers("Clip")
+def _clip(call: Call) -> Node:
+    if any(isinstance(bound, Tensor) for bound in call.inputs[1:]):
+        raised = binary("max", call.node(), call.node(1)) if call.has(1) else call.node()
+        return binary("min", raised, call.node(2)) if call.has(2) else raised
+    low, high = call.number(1, "min", -inf), call.number(2, "max", inf)
+    largest = np.finfo(np.float32).max.item()  # how exporters say "no bound"
+    low, high = -inf if low <= -largest else low, inf if high >= largest else high
+    return unary("clip", call.node(), min(low, high), high)
+
+
+@lowers("Gelu")
+def _gelu(call: Call) -> Node:
+    return unary("gelu_tanh" if call.get("approximate", "") == "tanh" else "gelu", call.node())
+
+
+@lowers("Swish")
+def _swish(call: Call) -> Node:
+    x, alpha = call.node(), call.get("alpha", 1.0)
+    if alpha == 1:
+        return unary("silu", x)
+    return binary("mul", x, unary("sigmoid", binary("mul", x, alpha)))
+
+
+@lowers("Selu")
+def _selu(call: Call) -> Node:
+    alpha, gamma = call.get("alpha", 1.6732631921768188), call.get("gamma", 1.0507010221481323)
+    return binary("mul", unary("elu", call.node(), alpha), gamma)
+
+
+@lowers("Celu")
+def _celu(call: Call) -> Node:
+    alpha = call.get("alpha", 1.0)
+    return binary("mul", unary("elu", binary("mul", call.node(), 1 / alpha), 1), alpha)
+
+
+@lowers("ThresholdedRelu")
+def _thresholded_relu(call: Call) -> Node:
+    x = call.node()
+    return binary("mul", x, above(x, call.get("alpha", 1.0)))
+
+
+@lowers("Add", "Sub", "Mul", "Max", "Min", "PRelu", "Sum")
+def _arithmetic(call: Call) -> Node:
+    function = "add" if call.op_type == "Sum" else call.op_type.lower()
+    return reduce(lambda a, b: binary(function, a, b), _operands(call))
+
+
+@lowers("Mean")
+def _mean(call: Call) -> Node:
+    return binary("mul", call.lower("Sum", *call.values), 1 / len(call.inputs))
+
+
+@lowers("Div")
+def _div(call: Call) -> Node:
+    return whole(binary("div", *_operands(call)), call.value().dtype)
+
+
+@lowers("Mod")
+def _mod(call: Call) -> Node:
+    if call.value().dtype.kind not in "iu":
+        raise NoFormError("a remainder of floats cannot be had exactly from a quotient")
+    a, b = _operands(call)
+    ratio = binary("div", a, b)
+    quotient = truncate(ratio) if call.get("fmod", 0) else unary("floor", ratio)
+    return binary("sub", a, binary("mul", quotient, b))
+
+
+@lowers("Pow")
+def _pow(call: Call) -> Node:
+    (base, exponent), given = _operands(call), call.value(1)
+    if isinstance(given, Known) and given.stored.size == 1:
+        return whole(unary("power", base, given.array.item()), call.value().dtype)
+    return whole(binary("pow", base, exponent), call.value().dtype)
+
+
+@lowers(*LOGIC)
+def _logic(call: Call) -> Tensor:
+    a, b = _operands(call)
+    if any(x.constant and not np.isfinite(x.value).all() for x in (a, b)):
+        raise NoFormError("it compares with infinity")
+    return Tensor(LOGIC[call.op_type](a, b), BOOL)
+
+
+@lowers("Where")
+def _where(call: Call) -> Tensor:
+    condition, chosen, other = _operands(call)
+    return Tensor(build.apply(ops.Select(), condition, chosen, other), call.value(1).dtype)
+
+
+@lowers("Cast", "CastLike")
+def _cast(call: Call) -> Result:
+    value = call.value()
+    if call.op_type == "Cast":
+        dtype = np.dtype(helper.tensor_dtype_to_np_dtype(call.get("to")))
+    else:
+        dtype = call.value(1).dtype
+    if dtype == value.dtype:
+        return value
+    if not is_plain(dtype) and dtype.name != "bfloat16":
+        raise NoFormError(f"it casts to {dtype.name}")
+    if isinstance(value, Known):
+        return Known(value.array.astype(dtype))
+    if dtype == BOOL:
+        return Tensor(nonzero(value.node), dtype)
+    if value.dtype.kind not in "biu":
+        return Tensor(whole(value.node, dtype), dtype)
+    indices = dtype.kind in "iu" and dtype.itemsize >= 4 and not value.held.element.quantized
+    return Tensor(value.held if indices else value.node, dtype)
+
+
+@lowers("Identity")
+def _identity(call: Call) -> Result:
+    return call.inputs[0] if isinstance(call.inputs[0], tuple) else call.value()
+
+
+@lowers("Dropout")
+def _dropout(call: Call) -> list[Result]:
+    if call.number(2, "training_mode", 0) and call.number(1, "ratio", 0.5):
+        raise NoFormError("it is in training mode")
+    return [call.value(), Known(np.broadcast_to(True, call.value().shape))]

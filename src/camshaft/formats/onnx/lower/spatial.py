@@ -1,0 +1,156 @@
+"""Convolutions and pools. One-dimensional ones become images of height 1."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from camshaft.formats.onnx.call import Call, NoFormError, lowers
+from camshaft.formats.onnx.values import Known
+from camshaft.ir import Array, Node, Window, build, ops
+from camshaft.ir.window import Pair
+
+
+def to_image(x: Node) -> Node:
+    if x.rank not in (3, 4):
+        raise NoFormError(f"it slides over {x.rank - 2} dimensions")
+    if x.rank == 3:
+        x = build.reshape(x, (*x.shape[:2], 1, x.shape[2]))
+    return build.transpose(x, build.TO_NHWC)
+
+
+def from_image(image: Node, call: Call) -> Node:
+    x = build.transpose(image, build.TO_NCHW)
+    return x if len(call.value().shape) == 4 else build.reshape(x, (*x.shape[:2], -1))
+
+
+def _pair(values: Sequence[int], fill: int) -> Pair:
+    height, width = (fill, fill, *values)[-2:]
+    return height, width
+
+
+def _window(call: Call, image: Node, kernel: Sequence[int]) -> Window:
+    """With the pads that the node states or that `auto_pad` implies."""
+    stride, dilation = (_pair(call.get(name, ()), 1) for name in ("strides", "dilations"))
+    window = Window(_pair(kernel, 1), stride, dilation)
+    mode, pads = call.get("auto_pad", "NOTSET"), call.get("pads", ())
+    before, after = _pair(pads[: len(pads) // 2], 0), _pair(pads[len(pads) // 2 :], 0)
+    if mode == "VALID":
+        before = after = (0, 0)
+    elif mode.startswith("SAME"):
+        sizes = np.array(image.shape[1:3])
+        total = np.maximum((-(-sizes // stride) - 1) * stride + window.extent - sizes, 0)
+        first = total // 2 if mode == "SAME_UPPER" else total - total // 2
+        before, after = _pair(first.tolist(), 0), _pair((total - first).tolist(), 0)
+    return replace(window, pads=(*before, *after))
+
+
+def _rounded_up(call: Call, image: Node, window: Window) -> Window:
+    """With more padding at the end for `ceil_mode`, unless its last window would start there."""
+    if not call.get("ceil_mode", 0):
+        return window
+    sizes, stride = np.array(image.shape[1:3]), np.array(window.stride)
+    before, after = np.array(window.pads[:2]), np.array(window.pads[2:])
+    room = sizes + before + after - window.extent
+    last = -(-room // stride) * stride
+    extra = np.where(last < sizes + before, last - room, 0)
+    return replace(window, pads=(*window.pads[:2], *_pair((after + extra).tolist(), 0)))
+
+
+def _kernel(weights: Known) -> Known:
+    """As [first, height, width, second] from ONNX's [first, second, (height,) width]."""
+    shape = (*weights.shape[:2], *_pair(weights.shape[2:], 1))
+    return weights.moved(lambda part: part.reshape(shape).transpose(build.TO_NHWC))
+
+
+def _convolve(call: Call, op: ops.Op, image: Node, weights: Known) -> Node:
+    bias = call.value(2) if call.has(2) else None
+    built_in = bias if isinstance(bias, Known) else Known(np.zeros(weights.shape[0]))
+    result = build.apply(op, image, weights.node, built_in.node)
+    if bias is not None and bias is not built_in:
+        result = build.binary("add", result, bias.node)
+    return from_image(result, call)
+
+
+@lowers("Conv")
+def _conv(call: Call) -> Node:
+    image = to_image(call.node())
+    weights = _kernel(call.known(1, "weights"))
+    op = ops.Conv(_window(call, image, weights.shape[1:3]), call.get("group", 1))
+    return _convolve(call, op, image, weights)
+
+
+@lowers("ConvTranspose")
+def _conv_transpose(call: Call) -> Node:
+    image = to_image(call.node())
+    weights, groups = _kernel(call.known(1, "weights")), call.get("group", 1)
+    window = _window(call, image, weights.shape[1:3])
+
+    def spread(part: Array) -> Array:
+        """One group and no dilation: the groups on a diagonal, and zeros between the taps."""
+        inputs, outputs = len(part) // groups, part.shape[3]
+        full = np.zeros((groups, outputs, *window.extent, groups, inputs), part.dtype)
+        rows, columns = window.dilation
+        for group, block in enumerate(np.split(part, groups)):
+            full[group, :, ::rows, ::columns, group] = block.swapaxes(0, 3)
+        return full.reshape(groups * outputs, *window.extent, -1)
+
+    sizes, mode = np.array(image.shape[1:3]), call.get("auto_pad", "NOTSET")
+    reach = (sizes - 1) * window.stride + window.extent
+    padded = reach + _pair(call.get("output_padding", ()), 0)
+    if "output_shape" in call.attributes or mode.startswith("SAME"):
+        stated = call.get("output_shape", (sizes * window.stride).tolist())
+        wanted = np.array(_pair(stated[2 - len(call.value().shape) :], 1))
+        total = np.maximum(padded - wanted, 0)
+        before = total // 2 if mode == "SAME_UPPER" else total - total // 2
+    else:
+        before = np.array(window.pads[:2])
+        wanted = padded - before - window.pads[2:]
+    pads = (*_pair(before.tolist(), 0), *_pair((reach - before - wanted).tolist(), 0))
+    op = ops.ConvTranspose(Window(window.extent, window.stride, pads=pads))
+    return _convolve(call, op, image, weights.moved(spread))
+
+
+@lowers("MaxPool")
+def _max_pool(call: Call) -> Node:
+    image = to_image(call.held())
+    window = _rounded_up(call, image, _window(call, image, call.get("kernel_shape")))
+    return from_image(build.apply(ops.MaxPool(window), image), call)
+
+
+def _window_sums(image: Node, window: Window) -> Node:
+    return build.conv(image, np.ones((image.shape[3], *window.kernel, 1)), window=window)
+
+
+@lowers("AveragePool")
+def _average_pool(call: Call) -> Node:
+    image = to_image(call.node())
+    stated = _window(call, image, call.get("kernel_shape"))
+    window = _rounded_up(call, image, stated)
+    if call.get("count_include_pad", 0):
+        top, left, bottom, right = stated.pads
+        image = build.pad(image, [(0, 0), (top, bottom), (left, right), (0, 0)])
+        window = replace(window, pads=(0, 0, window.pads[2] - bottom, window.pads[3] - right))
+    if window.dilation == (1, 1):
+        return from_image(build.apply(ops.AveragePool(window), image), call)
+    counts = sum(tap for _, _, tap in window.taps(np.ones((1, *image.shape[1:3], 1)), 0))
+    return from_image(build.binary("mul", _window_sums(image, window), 1 / counts), call)
+
+
+@lowers("LpPool")
+def _lp_pool(call: Call) -> Node:
+    image, p = to_image(call.node()), call.get("p", 2)
+    window = _rounded_up(call, image, _window(call, image, call.get("kernel_shape")))
+    sums = _window_sums(build.unary("power", build.unary("abs", image), p), window)
+    return from_image(build.unary("power", sums, 1 / p), call)
+
+
+@lowers("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
+def _global_pool(call: Call) -> Node:
+    x = call.node()
+    axes = range(2, x.rank)
+    if call.op_type != "GlobalLpPool":
+        return build.reduce("max" if call.op_type == "GlobalMaxPool" else "mean", x, axes)
+    p = call.get("p", 2)
+    sums = build.reduce("sum", build.unary("power", build.unary("abs", x), p), axes)
+    return build.unary("power", sums, 1 / p)

@@ -1,0 +1,282 @@
+"""From an ONNX model to a graph: each node is folded, lowered, expanded or left opaque."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from camshaft.errors import InputError
+from camshaft.formats import qdq
+from camshaft.formats.onnx import runtime, source
+from camshaft.formats.onnx.call import LOWERINGS, Call, NoFormError, Result
+from camshaft.formats.onnx.lower import KEEP_CONSTANTS, MOVE_ONLY, input_element
+from camshaft.formats.onnx.runtime import name_of, title
+from camshaft.formats.onnx.values import Known, Tensor, Value, Values, enter, leave
+from camshaft.ir import Graph, Node, Rounding, Shape, build, walk
+
+Scope: TypeAlias = dict[str, Value | Values]
+
+ROUNDING_KEY = "camshaft.rounding"
+RANDOM = ("Random", "Bernoulli", "Multinomial")
+# What NumPy and the IR raise when a lowering meets operands that make no sense.
+MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError)
+
+
+def read(
+    model: Path | str | onnx.ModelProto, input_shapes: Mapping[str, Shape] = MappingProxyType({})
+) -> Graph:
+    if isinstance(model, onnx.ModelProto):
+        return _read(model, input_shapes)
+    loaded = source.load(Path(model))
+    try:
+        return _read(loaded, input_shapes)
+    except InputError as error:
+        raise InputError(f"{model}: {error}") from error
+
+
+def _read(model: onnx.ModelProto, input_shapes: Mapping[str, Shape]) -> Graph:
+    model = source.inline_functions(model)
+    reader = _Reader(source.opsets(model))
+    dtypes = {entry.name: source.edge_dtype(entry) for entry in source.fed_inputs(model)}
+    inputs = tuple(
+        build.placeholder(name, shape, input_element(model.graph, name, dtypes[name]))
+        for name, shape in source.static_shapes(model, input_shapes).items()
+    )
+    scope: Scope = {node.name: enter(node) for node in inputs}
+    reader.credited.update(walk(value.held for value in scope.values() if type(value) is Tensor))
+    outputs = {}
+    for entry, value in zip(model.graph.output, reader.graph(model.graph, scope), strict=True):
+        if isinstance(value, tuple) or 0 in value.shape:
+            raise InputError(f"Output '{entry.name}' is a sequence or empty. Export without it.")
+        if not entry.type.tensor_type.elem_type:
+            entry = helper.make_value_info(entry.name, runtime.type_of(value))
+        (outputs[entry.name],) = reader.credit([leave(value, source.edge_dtype(entry))], entry.name)
+    return qdq.absorb(Graph(inputs, outputs, _rounding(model)))
+
+
+@dataclass
+class _Reader:
+    """`within` names the node whose function body is being read."""
+
+    opsets: Mapping[str, int]
+    credited: set[Node] = field(default_factory=set)
+    within: str | None = None
+
+    def graph(self, graph: onnx.GraphProto, outer: Scope) -> list[Value | Values]:
+        weights = {tensor.name: Known(_array(tensor)) for tensor in graph.initializer}
+        weights |= {x.values.name: Known(_array(x)) for x in graph.sparse_initializer}
+        return self.body(graph.node, [entry.name for entry in graph.output], {**outer, **weights})
+
+    def body(
+        self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], scope: Scope
+    ) -> list[Value | Values]:
+        ordered = _in_order(nodes, outputs, scope)
+        wanted = {*outputs, *(name for node in ordered for name in _reads(node))}
+        for node in ordered:
+            results = self.node(node, scope, tuple(name in wanted for name in node.output))
+            if missing := wanted.intersection(node.output) - results.keys():
+                raise InputError(f"{title(node)} cannot give its output '{missing.pop()}'.")
+            computed = {name: x for name, x in results.items() if isinstance(x, Tensor)}
+            named = self.credit([x.held for x in computed.values()], self.within or name_of(node))
+            scope |= results
+            for (name, tensor), held in zip(computed.items(), named, strict=True):
+                scope[name] = replace(tensor, held=held)
+        return [scope[name] for name in outputs]
+
+    def credit(self, roots: Sequence[Node], name: str) -> list[Node]:
+        """Names the source on all that is new. The roots go together, as they may share nodes."""
+        named: dict[Node, Node] = {}
+        for node in walk(roots, self.credited):
+            inputs = tuple(named.get(operand, operand) for operand in node.inputs)
+            named[node] = replace(node, inputs=inputs, sources=(name,))
+        self.credited.update(named.values())
+        return [named.get(root, root) for root in roots]
+
+    def node(self, node: onnx.NodeProto, scope: Scope, wanted: tuple[bool, ...]) -> Scope:
+        if node.domain == "com.microsoft.nchwc":
+            raise InputError(
+                f"{title(node)} is laid out for the CPU on which ONNX Runtime optimized the model. "
+                "Give the original model, or save it at the level ORT_ENABLE_EXTENDED."
+            )
+        operands = {name: scope[name] for name in _reads(node)}
+        tensors = {name: x for name, x in operands.items() if not isinstance(x, tuple)}
+        only_tensors = len(tensors) == len(operands)
+        key = ".".join(filter(None, (node.domain, node.op_type)))
+        foldable = only_tensors and key not in KEEP_CONSTANTS and not key.startswith(RANDOM)
+        if foldable and all(isinstance(x, Known) for x in operands.values()):
+            return self.fold(node, tensors)
+        try:
+            return self.lower(node, key, scope, wanted)
+        except NoFormError as refusal:
+            reason = str(refusal)
+        except MALFORMED as error:
+            reason = f"its operands are not understood: {error}"
+        if not only_tensors:
+            raise InputError(f"{title(node)} reads a sequence, and {reason}. Export without it.")
+        if all(isinstance(x, Known) for x in operands.values()) and not key.startswith(RANDOM):
+            return self.fold(node, tensors)
+        if self.within:
+            raise NoFormError(f"it needs a {node.op_type}, and {reason}")
+        return {**runtime.opaque(node, tensors, self.opsets, reason)}
+
+    def fold(self, node: onnx.NodeProto, operands: Mapping[str, Value]) -> Scope:
+        first = operands.get(node.input[0]) if node.input else None
+        if node.op_type not in MOVE_ONLY or not isinstance(first, Known) or first.scale is None:
+            return runtime.fold(node, operands, self.opsets)
+        # Dequantized weights keep their integers: see where each of their positions goes.
+        positions = Known(np.arange(first.stored.size).reshape(first.shape))
+        moved = runtime.fold(node, {**operands, node.input[0]: positions}, self.opsets)
+        return {name: first.picked(x.stored) for name, x in moved.items() if type(x) is Known}
+
+    def lower(
+        self, node: onnx.NodeProto, key: str, scope: Scope, wanted: tuple[bool, ...]
+    ) -> Scope:
+        inputs = [scope[name] if name else None for name in node.input]
+        attributes = {entry.name: _attribute(entry) for entry in node.attribute}
+        call = Call(node.op_type, self.opsets[""], inputs, attributes, wanted)
+        results: Sequence[Result]
+        if key == "If":
+            branch = "then_branch" if call.known(0, "cond").array.item() else "else_branch"
+            results = self.graph(call.get(branch), scope)
+        elif key in LOWERINGS:
+            result = LOWERINGS[key](call)
+            results = result if isinstance(result, list) else [result]
+        else:
+            return self.expand(node, call)
+        if any(wanted[len(results) :]):
+            raise NoFormError("one of its optional outputs is used")
+        return {
+            name: Tensor(x, call.value().dtype) if isinstance(x, Node) else x
+            for name, x, used in zip(node.output, results, wanted, strict=False)
+            if used
+        }
+
+    def expand(self, node: onnx.NodeProto, call: Call) -> Scope:
+        """Reads the function by which the standard defines an operator."""
+        schema = runtime.schema_of(node, self.opsets)
+        function = _function(schema, node, call) if schema else None
+        if schema is None or function is None:
+            raise NoFormError("no accelerator operator does this")
+        given = {k: v.default_value for k, v in schema.attributes.items() if v.default_value.name}
+        given |= {entry.name: entry for entry in node.attribute}
+        bound = zip(function.input, call.inputs, strict=False)
+        scope = {name: value for name, value in bound if value is not None}
+        absent = set(function.input) - scope.keys()
+        nodes = [_bind(inner, given, absent) for inner in function.node]
+        names = zip(node.output, function.output, call.wanted, strict=False)
+        outputs = {outer: inner for outer, inner, used in names if used}
+        opsets = {**self.opsets, **{x.domain: x.version for x in function.opset_import}}
+        inner = replace(self, opsets=opsets, within=self.within or name_of(node))
+        return dict(zip(outputs, inner.body(nodes, list(outputs.values()), scope), strict=True))
+
+
+def _function(schema: Any, node: onnx.NodeProto, call: Call) -> onnx.FunctionProto | None:
+    if schema.has_context_dependent_function:
+        types = [
+            runtime.type_of(x) if isinstance(x, Known | Tensor) else onnx.TypeProto()
+            for x in call.inputs
+        ]
+        body = schema.get_context_dependent_function_with_opset_version(
+            min(schema.context_dependent_function_opset_versions),
+            node.SerializeToString(),
+            [entry.SerializeToString() for entry in types],
+        )
+    elif schema.has_function:
+        body = schema.get_function_with_opset_version(min(schema.function_opset_versions))
+    else:
+        return None
+    return onnx.FunctionProto.FromString(body) if body else None
+
+
+def _bind(
+    template: onnx.NodeProto, given: Mapping[str, onnx.AttributeProto], absent: set[str]
+) -> onnx.NodeProto:
+    """A function's node, with the caller's attributes and without the inputs that it left out."""
+    inputs = ["" if name in absent else name for name in template.input]
+    node = helper.make_node(template.op_type, inputs, template.output, domain=template.domain)
+    for entry in template.attribute:
+        if not entry.ref_attr_name or entry.ref_attr_name in given:
+            node.attribute.append(given.get(entry.ref_attr_name, entry))
+            node.attribute[-1].name = entry.name
+    return node
+
+
+def _reads(node: onnx.NodeProto) -> list[str]:
+    """Its inputs, and what its subgraphs take from outside."""
+    names = list(node.input)
+    for graph in runtime.subgraphs(node):
+        own = {entry.name for entry in graph.input} | {x.name for x in graph.initializer}
+        own.update(name for inner in graph.node for name in inner.output)
+        used = [name for inner in graph.node for name in _reads(inner)]
+        names += [name for name in (*used, *(x.name for x in graph.output)) if name not in own]
+    return list(dict.fromkeys(filter(None, names)))
+
+
+def _in_order(
+    nodes: Sequence[onnx.NodeProto], outputs: Iterable[str], scope: Scope
+) -> list[onnx.NodeProto]:
+    """The nodes that the outputs need, each after those that it reads, however they were saved."""
+    makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    needs: dict[int, list[int]] = {}
+    waiting = [(name, "The model's output list") for name in outputs]
+    while waiting:
+        name, reader = waiting.pop()
+        if name not in makers and name not in scope:
+            raise InputError(f"{reader} reads '{name}', which nothing gives. Export it again.")
+        if name in makers and makers[name] not in needs:
+            node = nodes[makers[name]]
+            needs[makers[name]] = [makers[x] for x in _reads(node) if x in makers]
+            waiting += [(x, title(node)) for x in _reads(node)]
+    try:
+        return [_standard(nodes[index]) for index in TopologicalSorter(needs).static_order()]
+    except CycleError as error:
+        node = nodes[error.args[1][0]]
+        raise InputError(f"{title(node)} depends on its own output. Export it again.") from error
+
+
+def _standard(node: onnx.NodeProto) -> onnx.NodeProto:
+    """With the standard domain's usual name."""
+    if node.domain != "ai.onnx":
+        return node
+    renamed = onnx.NodeProto()
+    renamed.CopyFrom(node)
+    renamed.domain = ""
+    return renamed
+
+
+def _attribute(entry: onnx.AttributeProto) -> Any:
+    value = helper.get_attribute_value(entry)
+    if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
+        return _array(value)
+    if entry.type == onnx.AttributeProto.STRINGS:
+        return [text.decode() for text in value]
+    is_text = isinstance(value, bytes)
+    return value.decode(errors="surrogateescape") if is_text else value
+
+
+def _array(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Any:
+    if isinstance(tensor, onnx.SparseTensorProto):
+        values, indices = _array(tensor.values), _array(tensor.indices)
+        dense = np.zeros(tuple(tensor.dims), values.dtype)
+        flat = indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape)
+        dense.flat[flat] = values
+        return dense
+    try:
+        return numpy_helper.to_array(tensor)
+    except (*MALFORMED, OSError, onnx.checker.ValidationError) as error:
+        raise InputError(
+            f"The weights '{tensor.name}' are damaged or missing ({error}). Export them again."
+        ) from error
+
+
+def _rounding(model: onnx.ModelProto) -> Rounding:
+    rule = {entry.key: entry.value for entry in model.metadata_props}.get(ROUNDING_KEY, "float")
+    if rule not in list(Rounding):
+        raise InputError(f"The model asks for the unknown rounding '{rule}'. Build it again.")
+    return Rounding(rule)

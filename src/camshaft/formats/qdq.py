@@ -1,0 +1,222 @@
+"""Turning dequantize, float operator, quantize into integer nodes.
+
+Quantizing commutes with moving values and with clipping them. So an operator becomes an integer
+one when each input is a moved dequantized value, and all of its readers lead through such steps to
+one quantized type. Whatever else the model computes in float stays in float.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from camshaft.ir import FLOAT, Array, Element, Graph, Node, Uses, build, integer, ops, quantized
+from camshaft.ir.rewrite import rewrite
+
+INT32_ROOM = 2**31 - 1
+
+
+def absorb(graph: Graph) -> Graph:
+    if not any(node.element.quantized for node in graph.nodes):
+        return graph
+    graph = rewrite(graph, _fuse_tail)
+    wanted = _wanted(graph)
+    became: dict[Node, Node] = {}
+    exact: dict[Node, Node] = {}  # the quantized node with a float node's very values
+    rounded: dict[Node, Node] = {}  # a float node, computed straight into its wanted type
+    for node in graph.nodes:
+        became[node] = node.on(*(became[x] for x in node.inputs))
+        sources = [exact.get(x) for x in node.inputs]
+        nearest = [exact.get(x) or rounded.get(x) for x in node.inputs]
+        if _dequantizes(node):
+            exact[node] = became[node.inputs[0]]
+        elif _quantizes(node) and nearest[0]:
+            became[node] = _converted(nearest[0], node.element, node, graph)
+        elif isinstance(node.op, ops.ArgMax) and sources[0] and not sources[0].constant:
+            became[node] = node.on(sources[0])
+        elif node.element != FLOAT or not any(nearest):
+            continue
+        elif moved := _moved(node, sources):
+            exact[node] = moved
+        elif node not in wanted:
+            continue
+        elif _commutes(node) and not (_is_clip(node) and sources[0]):
+            operands = [near or became[x] for near, x in zip(nearest, node.inputs, strict=True)]
+            inputs = tuple(_converted(x, wanted[node], node, graph) for x in operands)
+            rounded[node] = replace(node, inputs=inputs, element=wanted[node])
+        elif computed := _computed(node, sources, wanted[node], graph):
+            rounded[node] = computed
+    return replace(graph, outputs={name: became[node] for name, node in graph.outputs.items()})
+
+
+def _dequantizes(node: Node) -> bool:
+    converts = isinstance(node.op, ops.Convert) and node.element == FLOAT
+    return converts and node.inputs[0].element.quantized
+
+
+def _quantizes(node: Node) -> bool:
+    converts = isinstance(node.op, ops.Convert) and node.element.quantized
+    return converts and node.inputs[0].element == FLOAT
+
+
+def _is_clip(node: Node) -> bool:
+    return isinstance(node.op, ops.Unary) and node.op.function == "clip"
+
+
+def _commutes(node: Node) -> bool:
+    return integer.only_picks(node.op) or _is_clip(node)
+
+
+def _wanted(graph: Graph) -> dict[Node, Element]:
+    """The float nodes that are only ever quantized, and to one type."""
+    wanted: dict[Node, Element] = {}
+    outputs = set(graph.outputs.values())
+    for node in reversed(graph.nodes):
+        asked = {
+            x.element if _quantizes(x) else wanted.get(x) if _commutes(x) else None
+            for x in graph.readers[node]
+        }
+        if node.element == FLOAT and node not in outputs and len(asked) == 1:
+            (element,) = asked
+            if element:
+                wanted[node] = element
+    return wanted
+
+
+def _converted(x: Node, element: Element, reader: Node, graph: Graph) -> Node:
+    if x.element == element:
+        return x
+    node = Node(ops.Convert(), (x,), element, reader.sources)
+    if not x.constant:
+        return node
+    if x.element.width > 16 or not isinstance(x.element.scale, float):
+        stored = element.store(x.element.real(x.value), graph.rounding)
+    else:
+        stored = integer.evaluate(node, [x.value], graph.rounding)
+    return replace(build.constant(stored, element), sources=x.sources)
+
+
+def _like_activation(x: Node | None) -> bool:
+    return x is not None and isinstance(x.element.scale, float) and x.element.width <= 16
+
+
+def _moved(node: Node, sources: list[Node | None]) -> Node | None:
+    """The same on the integers, if it only picks among values of one type."""
+    op, inputs = node.op, tuple(x for x in sources if x and _like_activation(x))
+    if not integer.only_picks(op) or len(inputs) < len(sources):
+        return None
+    element = inputs[0].element
+    if any(x.element != element for x in inputs):
+        return None
+    if isinstance(op, ops.Clamped) and op.clamp != ops.UNCLAMPED:
+        return None
+    if isinstance(op, ops.Pad) and element.real(element.store(np.array(op.value))) != op.value:
+        return None
+    if all(x.constant for x in inputs) and not isinstance(op, ops.Pad):
+        return build.constant(op.evaluate(*(x.value for x in inputs)), element)
+    return replace(node, inputs=inputs, element=element)
+
+
+def _computed(
+    node: Node, sources: list[Node | None], element: Element, graph: Graph
+) -> Node | None:
+    """The integer form of an operator. Where widths differ it works at the wider, losing nothing."""
+    convolves = isinstance(node.op, ops.Conv | ops.ConvTranspose)
+    given = sources[:1] if convolves else sources
+    activations = [x for x in given if x and _like_activation(x)]
+    if len(activations) < len(given) or not integer.has_integer_form(node.op):
+        return None
+    dtype = np.result_type(element.dtype, *(x.element.dtype for x in activations))
+    inputs = [_converted(x, _widened(x.element, dtype), node, graph) for x in activations]
+    if convolves:
+        weights = sources[1]
+        if weights is None or not weights.constant or weights.element.dtype != np.int8:
+            return None
+        bias = _integer_bias(node.inputs[2], inputs[0].element, weights)
+        if bias is None:
+            return None
+        inputs += [weights, bias]
+    result = replace(node, inputs=tuple(inputs), element=_widened(element, dtype))
+    return _converted(result, element, node, graph)
+
+
+def _widened(element: Element, dtype: np.dtype[np.generic]) -> Element:
+    if element.dtype == dtype:
+        return replace(element, bits=None)
+    return quantized(dtype, element.scale)
+
+
+def _real(node: Node) -> Array | None:
+    """The values of a constant, or of a dequantized one, in float64."""
+    source = node.inputs[0] if _dequantizes(node) else node
+    if not source.constant:
+        return None
+    values, element = source.value.astype(np.float64), source.element
+    if not element.quantized:
+        return values
+    return np.asarray((values - element.zeros(source.rank)) * element.scales(source.rank))
+
+
+def _integer_bias(bias: Node, x: Element, weights: Node) -> Node | None:
+    """At the input's scale times the weights', if it fits in int32 there."""
+    real, scale = _real(bias), x.scales() * weights.element.scales()
+    if real is None or not np.all(scale > 0):
+        return None
+    steps = np.rint(real / scale)
+    if _dequantizes(bias):
+        given = bias.inputs[0]
+        # Its scale is that product already, up to the rounding of whoever multiplied.
+        if np.allclose(given.element.scales(), scale, rtol=1e-6, atol=0):
+            steps = given.value - given.element.zeros()
+    if not np.abs(steps).max() <= INT32_ROOM:
+        return None
+    return replace(build.constant(steps, quantized(np.int32, scale)), sources=bias.sources)
+
+
+def _fuse_tail(node: Node, uses: Uses) -> Node | None:
+    """Moves a clip, or the addition of a bias, into the operator on dequantized values before it."""
+    is_sum = node.op == ops.Binary("add")
+    if node.element != FLOAT or not (is_sum or _is_clip(node)):
+        return None
+    for index, operand in enumerate(node.inputs):
+        path = [operand]
+        while isinstance(path[-1].op, ops.Reshape | ops.Transpose):
+            path.append(path[-1].inputs[0])
+        head = path.pop()
+        if not isinstance(head.op, ops.Clamped) or head.op.clamp != ops.UNCLAMPED:
+            continue
+        if any(uses[x] > 1 for x in (head, *path)) or not any(map(_from_integers, head.inputs)):
+            continue
+        if isinstance(node.op, ops.Unary):
+            low, high = node.op.parameters
+            fused: Node | None = replace(head, op=replace(head.op, clamp=(low, high)))
+        else:
+            fused = _with_bias(head, path, node.inputs[1 - index])
+        if fused and operand.shape == node.shape:
+            fused = replace(fused, sources=tuple(dict.fromkeys(head.sources + node.sources)))
+            for step in reversed(path):
+                fused = step.on(fused)
+            return fused
+    return None
+
+
+def _from_integers(node: Node) -> bool:
+    while isinstance(node.op, ops.Movement):
+        node = node.inputs[0]
+    return _dequantizes(node)
+
+
+def _with_bias(conv: Node, path: list[Node], addend: Node) -> Node | None:
+    """`path` leads from the sum back to `conv`; the addend must vary by channel alone."""
+    if not isinstance(conv.op, ops.Conv | ops.ConvTranspose):
+        return None
+    values, bias, shape = _real(addend), _real(conv.inputs[2]), (path or [conv])[0].shape
+    if values is None or bias is None or np.broadcast_shapes(values.shape, shape) != shape:
+        return None
+    values = np.broadcast_to(values, shape)
+    for step in path:
+        if isinstance(step.op, ops.Transpose):
+            values = values.transpose(build.inverse(step.op.perm))
+        values = values.reshape(step.inputs[0].shape)
+    if np.any(values != values[0, 0, 0]):
+        return None
+    return conv.on(*conv.inputs[:2], build.constant(bias + values[0, 0, 0]))
