@@ -19,9 +19,19 @@ class Settings(pydantic.BaseModel):
 
     model_config = pydantic.ConfigDict(frozen=True, extra="forbid")
 
+    @pydantic.field_validator("*", mode="wrap")
+    @classmethod
+    def _locate(cls, value: Any, check: pydantic.ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return check(value)
+        except InputError as error:  # from a parser of units; pydantic adds the key to a ValueError
+            raise ValueError(str(error)) from error
+
 
 Model = TypeVar("Model", bound=pydantic.BaseModel)
 
+_MISTAKES_SHOWN = 5
+_MISTYPED = ("extra_forbidden", "literal_error")
 _EXPECTED = {
     "model_type": "should be a table",
     "dict_type": "should be a table",
@@ -55,16 +65,19 @@ def read_toml(path: str | Path) -> dict[str, Any]:
 
 
 def validate(model_type: type[Model], values: Mapping[str, Any], where: str) -> Model:
-    """`values` as a `model_type`, or one InputError that lists every mistake in `where`."""
+    """`values` as a `model_type`, or one InputError that lists the mistakes in `where`."""
     try:
         return model_type.model_validate(values)
     except pydantic.ValidationError as error:
-        # A mistyped key comes first, as it is the likely cause of a missing one.
-        details = sorted(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
+        # A mistyped word comes first, as it is the likely cause of the other complaints.
+        details = sorted(error.errors(), key=lambda detail: detail["type"] not in _MISTYPED)
         by_key: dict[str, str] = {}
         for detail in details:
             by_key.setdefault(*_explain(model_type, detail))  # a union fails once for each member
-        raise InputError(f"{where}: {' '.join(by_key.values())}") from error
+        mistakes = list(by_key.values())
+        if len(mistakes) > _MISTAKES_SHOWN:
+            mistakes[_MISTAKES_SHOWN:] = [f"There are {len(mistakes) - _MISTAKES_SHOWN} more."]
+        raise InputError(f"{where}: {' '.join(mistakes)}") from error
     except InputError as error:
         raise InputError(f"{where}: {error}") from error
 
@@ -119,7 +132,8 @@ def _explain(model_type: Any, detail: ErrorDetails) -> tuple[str, str]:
         return key, f"'{key}' is missing."
     if kind == "value_error":
         reason = str(detail["ctx"]["error"]).removesuffix(".")
-        return key, f"'{key}': {reason}." if key else f"{reason}."
+        reason += "" if reason.endswith("?") else "."
+        return key, f"'{key}': {reason}" if key else reason
     given = json.dumps(detail["input"], default=str, ensure_ascii=False)
     choices = [str(choice) for t in types if get_origin(t) is Literal for choice in get_args(t)]
     if kind == "literal_error" and choices:

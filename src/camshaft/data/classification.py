@@ -77,7 +77,7 @@ class Top1(Metric):
     def record(self, sample: Sample, outputs: Outputs) -> bool:
         scores = as_array(self.prediction(sample, outputs), "What the decode hook returns")
         truth = self.classes[sample.index]
-        if scores.size == 1 and (scores.dtype.kind == "i" and scores.itemsize >= 4):
+        if scores.size == 1 and (self.decode or scores.dtype in (np.int32, np.int64)):
             return bool(scores.item() == truth)  # the model ends in ArgMax
         if scores.size == 1:
             raise InputError(

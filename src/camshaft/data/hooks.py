@@ -49,7 +49,7 @@ class Hook:
             return function(*arguments)
         except (Exception, SystemExit) as error:
             raise InputError(
-                f"Hook '{self.name}' failed on {subject}: {_describe(error)}.",
+                f"Hook '{self.name}' failed on {subject}: {_describe(error)}"
             ) from error
 
 
@@ -67,7 +67,7 @@ def _describe(error: BaseException) -> str:
 
 
 def _import(name: str, folder: Path) -> ModuleType:
-    """Imports from a local folder without a trace, as another recipe may reuse the module's name."""
+    """Imports from a local folder without a trace, as another recipe may use the same name."""
     importlib.invalidate_caches()
     top = name.partition(".")[0]
     homes = [str(home) for home in (folder, Path.cwd()) if PathFinder.find_spec(top, [str(home)])]

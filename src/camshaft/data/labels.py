@@ -35,7 +35,7 @@ def _plain(header: str) -> str:
 
 def whole_number(text: str) -> int | None:
     """Also "3.0", "3,00" and "3.0e+00", as spreadsheets and numpy.savetxt write whole numbers."""
-    if not re.fullmatch(r"[-+]?\d+([.,]0{1,2}|\.0+|\.\d+[eE]\+?\d{1,2})?", text):
+    if not re.fullmatch(r"[-+]?\d+([.,]0{1,2}|\.0+|(\.\d+)?[eE]\+?\d{1,2})?", text):
         return None
     value = float(text.replace(",", "."))
     return int(value) if value.is_integer() else None

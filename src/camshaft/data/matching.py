@@ -14,7 +14,7 @@ from camshaft.errors import InputError
 
 def _split(name: str) -> tuple[tuple[str, ...], str]:
     """A path's parts from the stem upwards, and its extension. Either slash, any case."""
-    path = PureWindowsPath(unicodedata.normalize("NFC", name).strip().casefold())
+    path = PureWindowsPath(unicodedata.normalize("NFKC", name).strip().casefold())
     suffix = path.suffix if path.suffix in IMAGE_SUFFIXES + ARRAY_SUFFIXES else ""
     return (path.name.removesuffix(suffix), *reversed(path.parts[:-1])), suffix
 

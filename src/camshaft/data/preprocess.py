@@ -96,7 +96,7 @@ class Preprocess(Settings):
         if len(shape) not in (3, 4):
             return None
         axes = {"nchw": [-3], "nhwc": [-1], None: [-3, -1]}[self.layout]
-        fitting = [axis for axis in axes if shape[axis] in (1, 3)]
+        fitting = [axis for axis in axes if shape[axis] in (1, 3) and 1 not in size_of(shape, axis)]
         if len(fitting) > 1:
             raise InputError(
                 f"Input '{name}' ({format_shape(tuple(shape))}) could have its channels first or "
@@ -111,12 +111,10 @@ class Preprocess(Settings):
             ratios = target / picture
             scale = ratios.min() if self.resize == "letterbox" else ratios.max()
             scale = self.short_side / picture.min() if self.short_side else scale
-            # Sizes round down and the crop's corner to even, as in torchvision.
-            size = np.maximum(1, np.floor(picture * scale + 1e-6))
-            if self.resize == "center-crop":
-                corner = np.rint((target - size) / 2)
-            elif self.align == "center":
-                corner = (target - size) // 2
+            rounding = 1e-6 if self.resize == "letterbox" else 0.5  # a letterbox rounds down
+            size = np.maximum(1, np.floor(picture * scale + rounding))
+            if self.align == "center":
+                corner = np.trunc((target - size) / 2)
         return Placement(picture_size, input_size, *map(int, corner), *map(int, size))
 
     def apply(self, picture: Image.Image, spec: InputSpec) -> tuple[np.ndarray, Placement]:
@@ -198,7 +196,7 @@ class Preprocess(Settings):
         )
 
 
-def size_of(shape: Sequence[int], channel_axis: int) -> Size:
+def size_of(shape: Sequence[Any], channel_axis: int) -> Size:
     height, width = shape[-2:] if channel_axis == -3 else shape[-3:-1]
     return height, width
 

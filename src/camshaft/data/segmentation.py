@@ -155,7 +155,7 @@ def _classes(output: np.ndarray, input_size: Size | None) -> tuple[np.ndarray, i
     if scores.ndim != 3:
         raise InputError(
             f"miou needs class scores for each pixel, but the output is "
-            f"{format_shape(output.shape)}. Under [metric], choose another output or give a decode hook."
+            f"{format_shape(output.shape)}. Under [metric], set output or decode."
         )
     # Rows and columns are the two axes that have the input's proportions.
     aspect = np.log(input_size[0] / input_size[1]) if input_size else 0

@@ -67,7 +67,8 @@ def draw_scene(random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         window = (x - 0.7 * half, top + 0.2 * half, x + 0.7 * half, top + 0.6 * half)
         canvas.box(window, (25, 30, 45), VEHICLE)
 
-    light = random.uniform(0.7, 1.1) * np.linspace(*random.uniform(0.88, 1.12, 2), WIDTH)[:, None]
+    brightness, sides = random.uniform(0.7, 1.1), random.uniform(0.88, 1.12, 2)
+    light = brightness * np.linspace(sides[0], sides[1], WIDTH)[:, None]
     pixels = np.asarray(canvas.picture) * light + random.normal(0, 9, (HEIGHT, WIDTH, 3))
     return pixels.clip(0, 255).astype(np.uint8), np.asarray(canvas.mask)
 

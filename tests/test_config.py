@@ -1,0 +1,69 @@
+from typing import Annotated, Literal
+
+import pytest
+from pydantic import BeforeValidator
+
+from camshaft.config import Settings, read_toml, validate
+from camshaft.errors import InputError
+from camshaft.units import parse_duration_ms
+
+
+class Stage(Settings):
+    engine: Literal["npu", "cpu"]
+    time: Annotated[float, BeforeValidator(parse_duration_ms)] = 0
+
+
+class Task(Settings):
+    stages: list[Stage] = []  # noqa: RUF012
+    spares: dict[str, Stage] | None = None
+    priority: int | Literal["auto"] = "auto"
+
+
+class File(Settings):
+    task: Task | None = None
+
+
+@pytest.mark.parametrize(
+    ("task", "message"),
+    [
+        ({"stage": []}, "'task.stage' is not a known key. Did you mean 'stages'?"),
+        (
+            {"stages": [{"engine": "npu"}, {"engin": "npu"}]},
+            "'task.stages[1].engin' is not a known key. Did you mean 'engine'? "
+            "'task.stages[1].engine' is missing.",
+        ),
+        (
+            {"spares": {"a": {"engine": "npus"}}},
+            "'task.spares.a.engine' cannot be \"npus\". Did you mean 'npu'?",
+        ),
+        ({"stages": [{"engine": "npu", "time": 4}]}, "'task.stages[0].time': '4' is not a dur"),
+        ({"priority": "atuo"}, "'task.priority' cannot be \"atuo\". Did you mean 'auto'?"),
+        (3, "'task' should be a table, but is 3."),
+    ],
+)
+def test_mistakes_are_named_at_any_depth(task, message):
+    with pytest.raises(InputError) as error:
+        validate(File, {"task": task}, "ecu.toml")
+    assert str(error.value).startswith(f"ecu.toml: {message}")
+
+
+def test_toml_from_windows(tmp_path):
+    path = tmp_path / "a.toml"
+    path.write_bytes(b'\xef\xbb\xbf[[task.stages]]\r\nengine = "npu"\r\ntime = "2s"\r\n')
+    assert validate(File, read_toml(path), "a").task.stages[0].time == 2000
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (None, "No such file"),
+        ("a = 1".encode("utf-16"), "UTF-8"),
+        (b"a = 10ms", "line 1.*needs quotes"),
+        (b'a = "C:\\data"', "Windows path"),
+    ],
+)
+def test_unreadable_toml(tmp_path, content, message):
+    if content:
+        (tmp_path / "a.toml").write_bytes(content)
+    with pytest.raises(InputError, match=f"a.toml.*{message}"):
+        read_toml(tmp_path / "a.toml")
