@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from camshaft.ir import fixed_point, ops
-from camshaft.ir.graph import Node
+from camshaft.ir import fixed_point, litert_unary, ops
+from camshaft.ir.graph import Node, walk
 from camshaft.ir.types import Array, Element, Rounding
 
 F32 = np.float32
@@ -156,7 +156,7 @@ def _binary(node: Node, rounding: Rounding, a: Array, b: Array) -> Array:
     assert isinstance(node.op, ops.Binary)
     first, second = (operand.element for operand in node.inputs)
     if node.op.function in ("mul", "prelu"):
-        product = rescale(a * b, product_factor(first, second, node.element, F32), rounding)
+        product = rescale(a * b, product_factor(first, second, node.element), rounding)
         if node.op.function == "mul":
             return product
         return np.where(
@@ -172,9 +172,26 @@ def _binary(node: Node, rounding: Rounding, a: Array, b: Array) -> Array:
 
 
 def _unary(node: Node, rounding: Rounding, x: Array) -> Array:
-    """In float64, so that the table does not depend on the host's float32 library."""
-    real = node.op.evaluate(x * node.inputs[0].element.step)
+    assert isinstance(node.op, ops.Unary)
+    source = node.inputs[0].element
+    if rounding is Rounding.TFLITE:
+        if form := litert_unary.form(node):
+            return form(x, source, node.element, *node.op.parameters)
+        if composed := litert_unary.composed(node):
+            return _in_parts(composed, node.inputs[0], x)
+        if node.op.function == "clip":
+            bounds = node.element.store(np.array(node.op.parameters), rounding).astype(np.int64)
+            return np.asarray(_convert(node, rounding, x).clip(*bounds - node.element.zero))
+    # In float64, so that the table does not depend on the host's float32 library.
+    real = node.op.evaluate(x * source.step)
     return node.element.store(real, rounding).astype(np.int64) - node.element.zero
+
+
+def _in_parts(root: Node, source: Node, x: Array) -> Array:
+    values = {source: x + source.element.zero}
+    for part in walk([root], values):
+        values[part] = evaluate(part, [values[y] for y in part.inputs], Rounding.TFLITE)
+    return values[root].astype(np.int64) - root.element.zero
 
 
 def _convert(node: Node, rounding: Rounding, x: Array) -> Array:

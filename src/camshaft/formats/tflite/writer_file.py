@@ -1,0 +1,127 @@
+"""A TFLite flatbuffer in the making: tensors, buffers and operators."""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from camshaft.ir import INDEX, Array, Element, Shape
+
+_OPTIONS = {  # where the name does not follow from the operator's
+    "AVERAGE_POOL_2D": "Pool2DOptions",
+    "BATCH_MATMUL": "BatchMatMulOptions",
+    "MAX_POOL_2D": "Pool2DOptions",
+    "MEAN": "ReducerOptions",
+    "REDUCE_MAX": "ReducerOptions",
+    "REDUCE_MIN": "ReducerOptions",
+    "SUM": "ReducerOptions",
+}
+
+
+@dataclass(frozen=True)
+class Tensor:
+    index: int
+    shape: Shape
+    element: Element
+
+
+class _AlignedBuffer(schema.BufferT):  # type: ignore[misc]
+    def Pack(self, builder: Any) -> Any:  # noqa: N802
+        # Kernels read constants in place, and the generated code aligns them to 4 bytes only.
+        builder.Prep(16, len(self.data))
+        return super().Pack(builder)
+
+
+class File:
+    """New tensors are named after `stem`, the node being written."""
+
+    def __init__(self) -> None:
+        self.stem = ""
+        self.tensors: list[Any] = []
+        self._buffers: list[Any] = [schema.BufferT()]
+        self._operators: list[Any] = []
+        self._codes: dict[tuple[int, bytes | None], Any] = {}
+
+    def tensor(self, shape: Shape, element: Element, scale_axis: int = 0) -> Tensor:
+        entry = schema.TensorT()
+        entry.shape = list(shape)
+        entry.type = getattr(schema.TensorType, element.dtype.name.upper())
+        if element.quantized:
+            scales = element.scales().ravel()
+            entry.quantization = schema.QuantizationParametersT()
+            entry.quantization.scale = scales
+            entry.quantization.zeroPoint = np.resize(element.zeros(), scales.shape)
+            entry.quantization.quantizedDimension = scale_axis
+        return Tensor(self._add(entry), tuple(shape), element)
+
+    def constant(self, stored: Any, element: Element = INDEX, scale_axis: int = 0) -> Tensor:
+        value = np.asarray(stored, element.dtype)
+        tensor = self.tensor(value.shape, element, scale_axis)
+        self.tensors[tensor.index].buffer = self._buffer(np.frombuffer(value.tobytes(), np.uint8))
+        return tensor
+
+    def operator(
+        self, name: str, inputs: Sequence[Tensor], shape: Shape, element: Element, **options: Any
+    ) -> Tensor:
+        """Appends a builtin operator, with options named as in the schema, and gives its output."""
+        output = self.tensor(shape, element)
+        entry, code = schema.OperatorT(), schema.OperatorCodeT()
+        code.builtinCode = getattr(schema.BuiltinOperator, name)
+        code.deprecatedBuiltinCode = min(code.builtinCode, 127)
+        entry.opcodeIndex = self._code(code)
+        entry.inputs, entry.outputs = [tensor.index for tensor in inputs], [output.index]
+        if options:
+            table = _OPTIONS.get(name, f"{name.title().replace('_', '')}Options")
+            entry.builtinOptionsType = getattr(schema.BuiltinOptions, table)
+            entry.builtinOptions = getattr(schema, f"{table}T")(**options)
+        self._operators.append(entry)
+        return output
+
+    def inline(self, content: bytes, inputs: Sequence[Tensor]) -> list[int]:
+        """Appends the operators of another model, and gives the indices of its outputs."""
+        model = schema.ModelT.InitFromPackedBuf(content)
+        if len(model.subgraphs) > 1:
+            raise NotImplementedError("it holds a loop or a branch")
+        (graph,) = model.subgraphs
+        moved = {-1: -1} | {int(i): x.index for i, x in zip(graph.inputs, inputs, strict=True)}
+        for index, entry in enumerate(graph.tensors):
+            if index not in moved:
+                data = model.buffers[entry.buffer].data
+                entry.buffer = 0 if data is None else self._buffer(data)
+                moved[index] = self._add(entry)
+        for original in graph.operators:
+            entry = copy(original)
+            entry.opcodeIndex = self._code(model.operatorCodes[original.opcodeIndex])
+            for role in ("inputs", "outputs", "intermediates"):
+                if (indices := getattr(original, role)) is not None:
+                    setattr(entry, role, [moved[index] for index in indices])
+            self._operators.append(entry)
+        return [moved[index] for index in graph.outputs]
+
+    def finish(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bytes:
+        graph, model = schema.SubGraphT(), schema.ModelT()
+        graph.name, graph.tensors, graph.operators = "main", self.tensors, self._operators
+        graph.inputs, graph.outputs = [x.index for x in inputs], [x.index for x in outputs]
+        model.version, model.description, model.subgraphs = 3, "Camshaft", [graph]
+        model.buffers, model.operatorCodes = self._buffers, list(self._codes.values())
+        builder = flatbuffers.Builder(1 << 16)
+        builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+        return bytes(builder.Output())
+
+    def _add(self, entry: Any) -> int:
+        entry.name = f"{self.stem}#{len(self.tensors)}"
+        self.tensors.append(entry)
+        return len(self.tensors) - 1
+
+    def _buffer(self, data: Array) -> int:
+        self._buffers.append(_AlignedBuffer(data))
+        return len(self._buffers) - 1
+
+    def _code(self, code: Any) -> int:
+        key = max(code.builtinCode, code.deprecatedBuiltinCode), code.customCode
+        self._codes.setdefault(key, code)
+        return list(self._codes).index(key)

@@ -1,0 +1,105 @@
+"""The nodes that no single TFLite operator computes, as nodes that one does."""
+
+from dataclasses import replace
+from math import inf
+
+from camshaft.ir import FLOAT, Node, Shape, Window, build, formulas, integer, litert_unary, ops
+
+_NATIVE_FLOAT = ("gelu", "gelu_tanh", "hardswish")
+
+
+def is_legacy(node: Node) -> bool:
+    """Whether it has weights with a zero point."""
+    weighted = isinstance(node.op, ops.Conv | ops.ConvTranspose)
+    return weighted and node.inputs[1].element.zero_point != 0
+
+
+def is_same(window: Window, shape: Shape) -> bool:
+    """Whether TFLite's SAME padding places the kernel exactly as this window does."""
+    for axis, size in enumerate(window.output(shape)):
+        length, stride = shape[axis + 1], window.stride[axis]
+        total = max((size - 1) * stride + window.extent[axis] - length, 0)
+        if size != -(-length // stride) or window.pads[axis] != total // 2:
+            return False
+    return True
+
+
+def float_reason(node: Node) -> str | None:
+    """Why LiteRT has no integer operators for a quantized node, or None where it has."""
+    op, elements = node.op, [x.element for x in (node, *node.inputs)]
+    if isinstance(op, ops.LayerNorm) or not integer.has_integer_form(op):
+        return f"TFLite has no integer {op.label}"
+    if any(element.dtype == "i2" and element.zero_point for element in elements):
+        exempt = isinstance(op, ops.Convert | ops.Unary | ops.Movement)
+        return None if exempt else "TFLite's 16-bit tensors have no zero point"
+    if is_legacy(node) and (node.element.width > 8 or isinstance(elements[2].scale, tuple)):
+        return "TFLite's weights have a zero point only with one scale, and at 8 bits"
+    if op.label in ("Add", "Sub") and integer.add_factors(node)[3] >= 1:
+        return "its output's scale is too fine beside its inputs' for TFLite"
+    return None
+
+
+def spelled_out(node: Node) -> Node | None:
+    op, x = node.op, node.inputs[0]
+    if isinstance(op, ops.Convert | ops.ArgMax):
+        return None
+    if any(part.element.quantized for part in (node, *node.inputs)):
+        if not integer.is_integer(node) or float_reason(node):
+            return _in_float(node)
+        if isinstance(op, ops.Unary | ops.Softmax):
+            return litert_unary.composed(node)
+        if isinstance(op, ops.AveragePool | ops.Bilinear) and x.element != node.element:
+            return build.convert(replace(node, element=x.element), node.element)
+        if op.label == "Prelu" and (node.element.width > 8 or x.shape != node.shape):
+            return _prelu(node)
+    elif isinstance(op, ops.LayerNorm):
+        return formulas.layer_norm(x, op.epsilon)
+    elif isinstance(op, ops.Unary):
+        return _float_function(x, op)
+    if isinstance(op, ops.MaxPool) and op.window.dilation != (1, 1):
+        return _dilated_pool(node, op.window)
+    if isinstance(op, ops.AveragePool) and any(op.window.pads) and not is_same(op.window, x.shape):
+        return formulas.unpadded_pool(node)
+    return None
+
+
+def _in_float(node: Node) -> Node:
+    inputs = tuple(
+        build.constant(x.element.real(x.value)) if x.constant else build.convert(x, FLOAT)
+        for x in node.inputs
+    )
+    return build.convert(replace(node, inputs=inputs, element=FLOAT), node.element)
+
+
+def _float_function(x: Node, op: ops.Unary) -> Node | None:
+    if op.function == "reciprocal":
+        return build.binary("div", 1.0, x)
+    if op.function == "power":
+        return build.binary("pow", x, op.parameters[0])
+    native = op.function in _NATIVE_FLOAT or op == ops.Unary("elu", (1.0,))
+    if op.function in formulas.FUNCTIONS and not native:
+        return formulas.FUNCTIONS[op.function](x, *op.parameters)
+    return None
+
+
+def _prelu(node: Node) -> Node:
+    """One of the two terms is always zero, so their sum rounds nothing."""
+    assert isinstance(node.op, ops.Binary)
+    x, slope = node.inputs
+    above = build.apply(ops.Unary("clip", (0.0, inf)), x, element=node.element)
+    below = build.apply(
+        ops.Binary("mul"), build.unary("clip", x, -inf, 0), slope, element=node.element
+    )
+    return build.apply(replace(node.op, function="add"), above, below)
+
+
+def _dilated_pool(node: Node, window: Window) -> Node:
+    top, left, bottom, right = window.pads
+    x = build.pad(node.inputs[0], [(0, 0), (top, bottom), (left, right), (0, 0)], -inf)
+    for axis in (0, 1):
+        step, size = window.stride[axis], node.shape[axis + 1]
+        starts = range(0, window.extent[axis], window.dilation[axis])
+        x, *others = (build.take(x, axis + 1, range(s, s + size * step, step)) for s in starts)
+        for other in others:
+            x = build.binary("max", x, other)
+    return x
