@@ -27,7 +27,8 @@ def fastestdet(outputs, input_size):
     centres = (cells(*grid.shape[1:]) + np.tanh(rows[:, 1:3])) / grid.shape[:0:-1]
     sizes = 1 / (1 + np.exp(-rows[:, 3:5]))
     scores = rows[:, 0].clip(0) ** 0.6 * rows[:, 5:].max(axis=1).clip(0) ** 0.4
-    return corners(centres, sizes) * (input_size[::-1] * 2), scores, rows[:, 5:].argmax(axis=1)
+    boxes = corners(centres, sizes).clip(0, 1) * (input_size[::-1] * 2)
+    return boxes, scores, rows[:, 5:].argmax(axis=1)
 
 
 def cells(height, width):

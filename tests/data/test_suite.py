@@ -34,7 +34,7 @@ def test_float_scores(corpus, name, expected):
     keys = ("model", "validation", "labels")
     paths = [recipe[key].replace("${CAMSHAFT_CORPUS}", str(corpus)) for key in keys]
     score = float_score(*paths, recipe["preprocess"], recipe["metric"])
-    assert score == pytest.approx(expected, abs=0.15)
+    assert score == pytest.approx(expected, abs=0.1)
 
 
 def test_the_demos_model_segments_the_demos_scenes(tmp_path):

@@ -120,11 +120,10 @@ class MeanAveragePrecision(Metric):
                 "label_offset, or classes_are_ids = true."
             )
         usable &= np.isin(classes, list(self.category_of))
-        boxes = self._to_picture(sample, boxes[usable])
-        scores, classes = scores[usable], classes[usable]
+        boxes, scores, classes = boxes[usable], scores[usable], classes[usable]
         kept = suppress(boxes, scores, classes, self.settings.nms_iou, self.settings.max_boxes)
 
-        boxes = boxes[kept]
+        boxes = self._to_picture(sample, boxes[kept])
         boxes[:, 2:] -= boxes[:, :2]
         image_id = self.images[sample.index].id
         return [

@@ -111,8 +111,8 @@ class Preprocess(Settings):
             ratios = target / picture
             scale = ratios.min() if self.resize == "letterbox" else ratios.max()
             scale = self.short_side / picture.min() if self.short_side else scale
-            rounding = 1e-6 if self.resize == "letterbox" else 0.5  # a letterbox rounds down
-            size = np.maximum(1, np.floor(picture * scale + rounding))
+            exact = np.round(picture * scale, 6)
+            size = np.maximum(1, np.floor(exact) if self.resize == "letterbox" else np.rint(exact))
             if self.align == "center":
                 corner = np.trunc((target - size) / 2)
         return Placement(picture_size, input_size, *map(int, corner), *map(int, size))
