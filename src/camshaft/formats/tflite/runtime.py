@@ -1,6 +1,8 @@
 """LiteRT's interpreter. It lives beside the reader, which asks it about unknown operators."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 
@@ -11,7 +13,7 @@ class LiteRt:
     """A loaded model. Raises ValueError or RuntimeError where LiteRT refuses it.
 
     It runs on the reference kernels, whose integer results are TFLite's definition. `fast` picks
-    the optimized kernels, which round differently and so suit float models only.
+    the default kernels, which round differently and so suit float models only.
     """
 
     def __init__(
@@ -19,11 +21,11 @@ class LiteRt:
     ) -> None:
         from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-        # The default delegate announces itself on stderr, and cannot be told not to.
-        optimized = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         self._interpreter = interpreter = Interpreter(
             model_content=model,
-            experimental_op_resolver_type=optimized if fast else OpResolverType.BUILTIN_REF,
+            experimental_op_resolver_type=OpResolverType.AUTO
+            if fast
+            else OpResolverType.BUILTIN_REF,
         )
         inputs, outputs = interpreter.get_input_details(), interpreter.get_output_details()
         self._inputs = dict(
@@ -34,7 +36,8 @@ class LiteRt:
         )
         for name, shape in (input_shapes or {}).items():
             interpreter.resize_tensor_input(self._inputs[name]["index"], shape)
-        interpreter.allocate_tensors()
+        with _without_stderr() if fast else nullcontext():
+            interpreter.allocate_tensors()
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         results = self.run_in_order([feeds[name] for name in self._inputs])
@@ -69,3 +72,16 @@ def edge_names(tensor_names: Iterable[str], stem: str) -> list[str]:
             name += f"_{position}"
         names.append(name)
     return names
+
+
+@contextmanager
+def _without_stderr() -> Iterator[None]:
+    """The default kernels announce themselves there, and cannot be told not to."""
+    saved, sink = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+    os.dup2(sink, 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+        os.close(sink)
