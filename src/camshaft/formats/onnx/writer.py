@@ -18,6 +18,7 @@ from camshaft.ir import Element, Graph, Node, Uses, build, integer, ops, rewrite
 
 OPSET = 21
 ROUNDING_KEY = "camshaft.rounding"
+FLOAT_KEY = "camshaft.after_float"  # on a Q that does not end an integer node
 
 Order: TypeAlias = tuple[int, ...]  # the file holds the node's value transposed by this
 
@@ -65,23 +66,19 @@ class _Writer:
         op = node.op
         if isinstance(op, ops.Transpose):
             return self._transpose(node, op.perm)
+        if isinstance(op, ops.Opaque):
+            return {_own(node): Tensor(self._opaque(node, op), node.element)}
         # A convolution's spelling lays out its own weights.
         operands = node.inputs[:1] if isinstance(op, writer_ops.SPATIAL) else node.inputs
         order = self._order(node)
-        tensors = [
-            self._view(x, _own(x) if isinstance(op, ops.Opaque) else order) for x in operands
-        ]
+        tensors = [self._view(x, order) for x in operands]
         if isinstance(op, ops.Convert):
             return {order: self._convert(node, *tensors)}
-        reals = [self.draft.real(tensor) for tensor in tensors]
         site = writer_ops.Site(self.draft, node, order)
-        if isinstance(op, ops.Opaque):
-            result = self._opaque(node, op, reals)
-        else:
-            result = writer_ops.spell(site, *reals)
+        result = writer_ops.spell(site, *map(self.draft.real, tensors))
         if isinstance(op, ops.Clamped) and self._clamp_matters(node, op):
             result = writer_ops.clip(site, result, *op.clamp)
-        kept = order if len(order) == node.rank and not isinstance(op, ops.Opaque) else _own(node)
+        kept = order if len(order) == node.rank else _own(node)
         return {kept: self.draft.store(result, self._stored_as(node))}
 
     def _order(self, node: Node) -> Order:
@@ -89,7 +86,7 @@ class _Writer:
         if isinstance(node.op, writer_ops.SPATIAL):
             return build.TO_NCHW
         if isinstance(node.op, writer_ops.FIXED_AXES):
-            return _own(node.inputs[0]) if node.inputs else ()
+            return _own(node.inputs[0])
         votes: Counter[Order] = Counter()
         for x in node.inputs:
             votes.update({} if x.constant else dict.fromkeys(self.views[x], x.size))
@@ -103,6 +100,15 @@ class _Writer:
             held, tensor = next(iter(views.items()))
             views[order] = self._transposed(tensor, [held.index(axis) for axis in order])
         return views[order]
+
+    def _exactly(self, node: Node) -> Tensor:
+        """In the node's own order and type."""
+        if node.constant:
+            return Tensor(self.draft.constant(node.value, node.element.dtype), node.element)
+        tensor = self._view(node, _own(node))
+        if tensor.element == node.element:
+            return tensor
+        return self.draft.store(self.draft.real(tensor), node.element)
 
     def _transposed(self, tensor: Tensor, perm: list[int]) -> Tensor:
         if perm == sorted(perm):
@@ -128,13 +134,19 @@ class _Writer:
             return x
         real = self.draft.real(x)
         before, after = (np.float32 if e.quantized else e.dtype for e in (x.element, element))
-        return self.draft.store(real if before == after else self.draft.cast(real, after), element)
+        real = real if before == after else self.draft.cast(real, after)
+        result = self.draft.store(real, element)
+        if element.quantized and not x.element.quantized:
+            self.draft.graph.node[-1].metadata_props.add(key=FLOAT_KEY, value="1")
+        return result
 
-    def _opaque(self, node: Node, op: ops.Opaque, reals: list[str]) -> str:
+    def _opaque(self, node: Node, op: ops.Opaque) -> str:
+        """It takes and gives stored values, quantized or not."""
+        operands = [self._exactly(x).name for x in node.inputs]
         if op.format == "tflite":
-            return writer_opaque.litert_node(self.draft, node, reals)
+            return writer_opaque.litert_node(self.draft, node, operands)
         if (op.model, node.inputs) not in self.inlined:
-            self.inlined[op.model, node.inputs] = writer_opaque.inline(self.draft, node, reals)
+            self.inlined[op.model, node.inputs] = writer_opaque.inline(self.draft, node, operands)
         result = self.inlined[op.model, node.inputs][op.output]
         wanted = declaration(result.name, node.element.dtype, node.shape)
         if result.type.tensor_type.elem_type != wanted.type.tensor_type.elem_type:
@@ -156,9 +168,7 @@ class _Writer:
         renamed: dict[str, str] = {}
         for name, node in self.graph.outputs.items():
             draft.stem = self.graph.names[node]
-            tensor = self._view(node, _own(node))
-            if tensor.element != node.element:
-                tensor = draft.store(draft.real(tensor), node.element)
+            tensor = self._exactly(node)
             if tensor.name == name:
                 continue
             shared = tensor.name in self.edges or tensor.name in renamed

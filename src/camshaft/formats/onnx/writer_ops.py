@@ -14,7 +14,7 @@ T = TypeVar("T")
 SPATIAL = (ops.Conv, ops.ConvTranspose, ops.MaxPool, ops.AveragePool, ops.Upsample, ops.Bilinear)
 """ONNX has these only as NCHW."""
 
-FIXED_AXES = (ops.MatMul, ops.LayerNorm, ops.Reshape, ops.Opaque)
+FIXED_AXES = (ops.MatMul, ops.LayerNorm, ops.Reshape)
 """These need the axes in the node's own order. All others take any order."""
 
 # Each function's ONNX operator, and the attributes that hold its parameters.
