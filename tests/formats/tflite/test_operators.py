@@ -166,6 +166,7 @@ for name in ("REDUCE_ANY", "REDUCE_ALL"):
     case(name, FLOAT, lambda m, op: m.op(op, [m.input(30, 2, **TRUTH), [1]], "Reducer", out=TRUTH))
 case("LOGICAL_NOT", FLOAT, lambda m, name: m.op(name, [m.input(9, **TRUTH)], out=TRUTH))
 case("DIV", FLOAT, lambda m, name: m.op(name, [m.input(30, **WHOLE), [4]], "Div", out=WHOLE))
+case("MEAN", FLOAT, lambda m, op: m.op(op, [m.input(9, 4, **WHOLE), [1]], "Reducer", out=WHOLE))
 add("CAST", FLOAT, computes, out=WHOLE)
 case("CAST", FLOAT, lambda m, name: m.op(name, [m.input(40, **WHOLE)], out=TRUTH))
 case("CAST", FLOAT, lambda m, name: m.op(name, [m.input(40, dtype="uint8")]))
@@ -220,6 +221,7 @@ add("LOCAL_RESPONSE_NORMALIZATION", FLOAT, computes, (), "LocalResponseNormaliza
 for axes, keep in [([1, 2], True), ([-1, 0, 3], False)]:
     add("MEAN", EVERY, computes, [axes], "Reducer", keepDims=keep)
     add("SUM", BYTES, computes, [axes], "Reducer", keepDims=keep)
+    add("REDUCE_PROD", FLOAT, computes, [axes], "Reducer", keepDims=keep)
     add("REDUCE_MAX", EVERY, moves, [axes], "Reducer", keepDims=keep)
     add("REDUCE_MIN", EVERY, moves, [axes], "Reducer", keepDims=keep)
 add("ARG_MAX", BYTES, computes, [[-1]], "ArgMax", outputType=4, out={"dtype": "int64"})

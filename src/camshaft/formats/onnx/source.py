@@ -8,7 +8,8 @@ import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError
 
-from camshaft.errors import InputError, suggest
+from camshaft.errors import InputError
+from camshaft.formats import inputs
 from camshaft.formats.onnx.values import DType
 from camshaft.ir import Shape
 
@@ -83,9 +84,7 @@ def declared_inputs(path: Path) -> dict[str, tuple[int | None, ...]]:
 
 def static_shapes(model: onnx.ModelProto, given: Mapping[str, Shape]) -> dict[str, Shape]:
     entries = {entry.name: entry for entry in fed_inputs(model)}
-    for name in given:
-        if name not in entries:
-            raise InputError(f"The model has no input '{name}'. {suggest(name, entries)}")
+    inputs.check_names(given, entries)
     # A size that is given for one input holds wherever else its name appears.
     named = {
         dim.dim_param: size
@@ -132,16 +131,9 @@ def _describe(entry: onnx.ValueInfoProto) -> str:
 
 
 def _checked(entry: onnx.ValueInfoProto, shape: Shape) -> Shape:
-    declared = _declared_shape(entry)
-    fits = len(shape) == len(declared) and all(
-        size in (None, chosen) for size, chosen in zip(declared, shape, strict=True)
-    )
-    if min(shape, default=1) < 1 or (entry.type.tensor_type.HasField("shape") and not fits):
-        raise InputError(
-            f"Input '{entry.name}' has the shape {_describe(entry)}, which {list(shape)} does not "
-            "fit. Only dynamic sizes can be chosen, and each must be at least 1."
-        )
-    return shape
+    ranked = entry.type.tensor_type.HasField("shape")
+    declared = _declared_shape(entry) if ranked else shape
+    return inputs.check_fit(entry.name, declared, _describe(entry), shape)
 
 
 def _completed(entry: onnx.ValueInfoProto, named: Mapping[str, int]) -> Shape:
@@ -153,9 +145,5 @@ def _completed(entry: onnx.ValueInfoProto, named: Mapping[str, int]) -> Shape:
     ranked = entry.type.tensor_type.HasField("shape")
     if ranked and all(sizes):
         return tuple(sizes)
-    example = "x".join(str(size or 224) for size in sizes) or "1x3x224x224"
     state = f"the dynamic shape {_describe(entry)}" if ranked else "no declared shape"
-    raise InputError(
-        f"Input '{entry.name}' has {state}. Give the size that it will run at, "
-        f"such as --input-shape {entry.name}={example}."
-    )
+    raise inputs.needs_a_shape(entry.name, state, sizes)

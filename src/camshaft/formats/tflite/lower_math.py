@@ -5,6 +5,7 @@ from functools import reduce
 
 import numpy as np
 
+from camshaft.formats.formulas import above, log_softmax, negate, nonzero, product, truncate
 from camshaft.formats.tflite.call import CLAMPS, Call, clipped, lowers, require, scaled
 from camshaft.formats.tflite.flatbuffer import dtype_of
 from camshaft.ir import Node, build, ops, quantized
@@ -34,47 +35,44 @@ REDUCTIONS = {
     "SUM": "sum",
     "REDUCE_MAX": "max",
     "REDUCE_MIN": "min",
+    "REDUCE_PROD": "product",
     "REDUCE_ANY": "max",
     "REDUCE_ALL": "min",
 }
-
-
-def _greater(a: Node, b: Node) -> Node:
-    return unary("clip", unary("sign", binary("sub", a, b)), 0, 1)
-
-
-def _differs(a: Node, b: Node) -> Node:
-    return unary("abs", unary("sign", binary("sub", a, b)))
-
-
-def _truncate(x: Node) -> Node:
-    return binary("mul", unary("sign", x), unary("floor", unary("abs", x)))
 
 
 def _floor_div(a: Node, b: Node) -> Node:
     return unary("floor", binary("div", a, b))
 
 
-# Operators that are read in float only, in terms of their inputs.
-FORMULAS: dict[str, Callable[..., Node]] = {
-    "ADD_N": lambda *terms: reduce(lambda a, b: binary("add", a, b), terms),
-    "EQUAL": lambda a, b: binary("sub", 1, _differs(a, b)),
+# These two tables are read in float only.
+OF_ONE: dict[str, Callable[[Node], Node]] = {
+    "LOGICAL_NOT": negate,
+    "LOG_SOFTMAX": log_softmax,
+    "NEG": lambda x: binary("mul", x, -1),
+    "SQUARE": lambda x: binary("mul", x, x),
+}
+OF_TWO: dict[str, Callable[[Node, Node], Node]] = {
+    "ADD_N": lambda a, b: binary("add", a, b),
+    "EQUAL": lambda a, b: negate(nonzero(binary("sub", a, b))),
     "FLOOR_DIV": _floor_div,
     "FLOOR_MOD": lambda a, b: binary("sub", a, binary("mul", _floor_div(a, b), b)),
-    "GREATER": _greater,
-    "GREATER_EQUAL": lambda a, b: binary("sub", 1, _greater(b, a)),
-    "LESS": lambda a, b: _greater(b, a),
-    "LESS_EQUAL": lambda a, b: binary("sub", 1, _greater(a, b)),
-    "LOGICAL_NOT": lambda x: binary("sub", 1, x),
-    "NEG": lambda x: binary("mul", x, -1),
-    "NOT_EQUAL": _differs,
-    "SQUARE": lambda x: binary("mul", x, x),
+    "GREATER": above,
+    "GREATER_EQUAL": lambda a, b: negate(above(b, a)),
+    "LESS": lambda a, b: above(b, a),
+    "LESS_EQUAL": lambda a, b: negate(above(a, b)),
+    "NOT_EQUAL": lambda a, b: nonzero(binary("sub", a, b)),
 }
 
 
-@lowers(*FORMULAS)
-def _formula(call: Call) -> Node:
-    return FORMULAS[call.op_type](*map(call.real, range(len(call.inputs))))
+@lowers(*OF_ONE)
+def _of_one(call: Call) -> Node:
+    return OF_ONE[call.op_type](call.real())
+
+
+@lowers(*OF_TWO)
+def _of_two(call: Call) -> Node:
+    return reduce(OF_TWO[call.op_type], map(call.real, range(len(call.inputs))))
 
 
 @lowers(*UNARY)
@@ -108,8 +106,8 @@ def _cast(call: Call) -> Node:
     require(not call.element.quantized, "it gives quantized values")
     x = call.real()
     if target.kind == "b":
-        return unary("abs", unary("sign", x))
-    return _truncate(x) if source.kind == "f" and target.kind != "f" else x
+        return nonzero(x)
+    return truncate(x) if source.kind == "f" and target.kind != "f" else x
 
 
 def _same_rank(*nodes: Node) -> list[Node]:
@@ -127,11 +125,16 @@ def _pick(call: Call) -> Node:
     return binary(PICKS[call.op_type], call.like_output(0), call.like_output(1))
 
 
+def _whole(call: Call, x: Node) -> Node:
+    """Without its fraction, if the operator works on plain integers."""
+    source = call.declared(0)
+    return x if source.quantized or source.dtype.kind == "f" else truncate(x)
+
+
 @lowers("DIV")
 def _div(call: Call) -> Node:
     quotient = binary("div", call.real(0), call.real(1))
-    whole = call.declared(0).dtype.kind != "f"
-    return clipped(_truncate(quotient) if whole else quotient, call.clamp)
+    return clipped(_whole(call, quotient), call.clamp)
 
 
 @lowers("POW")
@@ -171,16 +174,16 @@ def _select(call: Call) -> Node:
 @lowers(*REDUCTIONS)
 def _reduce(call: Call) -> Node:
     function, x = REDUCTIONS[call.op_type], call.x()
-    require(
-        function != "mean" or x.element.quantized or call.declared(0).dtype.kind == "f",
-        "it is a mean of integers",
-    )
     axes = {axis % x.rank for axis in call.ints(1)}
     wide = tuple(sorted(axis for axis in axes if x.shape[axis] > 1))
     if function in ("max", "min") or not wide:
         reduced = build.reduce(function, call.like_output(), wide)
+    elif function == "product":
+        reduced = product(call.real(), wide)
     else:
         reduced = call.apply(ops.Reduce(function, wide), x)
+    if function == "mean":
+        reduced = _whole(call, reduced)
     kept = [size for axis, size in enumerate(x.shape) if axis not in axes]
     return reduced if call.option("keepDims") else build.reshape(reduced, kept)
 
@@ -194,12 +197,6 @@ def _arg_max(call: Call) -> Node:
 @lowers("SOFTMAX")
 def _softmax(call: Call) -> Node:
     return call.apply(ops.Softmax(), scaled(call.x(), call.option("beta")))
-
-
-@lowers("LOG_SOFTMAX")
-def _log_softmax(call: Call) -> Node:
-    x = binary("sub", call.real(), build.reduce("max", call.x(), [-1]))
-    return binary("sub", x, unary("log", build.reduce("sum", unary("exp", x), [-1])))
 
 
 @lowers("L2_NORMALIZATION")

@@ -6,6 +6,7 @@ from math import prod
 
 import numpy as np
 
+from camshaft.formats.formulas import tiled
 from camshaft.formats.tflite.call import Call, clipped, lowers, require
 from camshaft.formats.tflite.flatbuffer import dtype_of, listed
 from camshaft.ir import Array, Node, build
@@ -158,7 +159,7 @@ def _gather_nd(call: Call) -> Node:
     indices, x = call.stored(1), call.like_output()
     depth = indices.shape[-1]
     rows = np.ravel_multi_index(tuple(indices.reshape(-1, depth).T), x.shape[:depth])
-    picked = build.take(build.reshape(x, (-1, *x.shape[depth:])), 0, rows)
+    picked = build.take(build.reshape(x, (-1, *x.shape[depth:])), 0, np.asarray(rows))
     return build.reshape(picked, indices.shape[:-1] + x.shape[depth:])
 
 
@@ -170,20 +171,16 @@ def _reverse(call: Call) -> Node:
     return x
 
 
-def _tiled(x: Node, counts: Sequence[int]) -> Node:
-    return _take_each(x, [[*range(size)] * n for size, n in zip(x.shape, counts, strict=True)])
-
-
 @lowers("TILE")
 def _tile(call: Call) -> Node:
-    return _tiled(call.like_output(), call.ints(1))
+    return tiled(call.like_output(), call.ints(1))
 
 
 @lowers("BROADCAST_TO")
 def _broadcast_to(call: Call) -> Node:
     shape = call.ints(1)
     x = build.with_rank(call.like_output(), len(shape))
-    return _tiled(x, [full // size for full, size in zip(shape, x.shape, strict=True)])
+    return tiled(x, [full // size for full, size in zip(shape, x.shape, strict=True)])
 
 
 @lowers("PAD", "PADV2")

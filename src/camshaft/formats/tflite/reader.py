@@ -11,7 +11,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from camshaft.errors import InputError, suggest
+from camshaft.errors import InputError
+from camshaft.formats.inputs import check_fit, check_names, needs_a_shape
 from camshaft.formats.tflite import flatbuffer
 from camshaft.formats.tflite.call import OPERATORS, Call
 from camshaft.formats.tflite.flatbuffer import (
@@ -89,17 +90,15 @@ def _declared(subgraph: Subgraph) -> dict[str, tuple[int | None, ...]]:
 def _fix_shapes(
     declared: Mapping[str, tuple[int | None, ...]], given: Mapping[str, Shape]
 ) -> dict[str, Shape]:
-    for name in given.keys() - declared.keys():
-        raise InputError(f"The model has no input '{name}'. {suggest(name, declared)}")
+    check_names(given, declared)
     shapes = {}
     for name, sizes in declared.items():
-        pattern = "x".join("?" if size is None else str(size) for size in sizes)
-        if name not in given and None in sizes[1:]:
-            raise InputError(f"Input '{name}' has the dynamic shape {pattern}. Give --input-shape.")
-        shape = tuple(given.get(name, [size or 1 for size in sizes]))
-        if len(shape) != len(sizes) or any(a not in (None, b) for a, b in zip(sizes, shape)):
-            raise InputError(f"Input '{name}' has the shape {pattern}, which {shape} does not fit.")
-        shapes[name] = shape
+        described = str(list(sizes)).replace("None", "?")
+        batched = [1 if size is None and axis == 0 else size for axis, size in enumerate(sizes)]
+        if name not in given and None in batched:
+            raise needs_a_shape(name, f"the dynamic shape {described}", batched)
+        shape = tuple(given.get(name, [size or 0 for size in batched]))
+        shapes[name] = check_fit(name, sizes, described, shape)
     return shapes
 
 

@@ -7,6 +7,7 @@ from math import inf
 import numpy as np
 from onnx import helper
 
+from camshaft.formats.formulas import above, negate, nonzero, truncate
 from camshaft.formats.onnx.call import Call, NoFormError, Result, lowers
 from camshaft.formats.onnx.source import is_plain
 from camshaft.formats.onnx.values import BOOL, DType, Known, Tensor
@@ -49,22 +50,6 @@ LOGIC: dict[str, Callable[[Node, Node], Node]] = {
     "Or": lambda a, b: binary("max", a, b),
     "Xor": lambda a, b: unary("abs", binary("sub", a, b)),
 }
-
-
-def above(a: Node, b: Node | float) -> Node:
-    return unary("clip", unary("sign", binary("sub", a, b)), 0, 1)
-
-
-def negate(truth: Node) -> Node:
-    return binary("sub", 1, truth)
-
-
-def nonzero(x: Node) -> Node:
-    return unary("abs", unary("sign", x))
-
-
-def truncate(x: Node) -> Node:
-    return binary("mul", unary("sign", x), unary("floor", unary("abs", x)))
 
 
 def whole(x: Node, dtype: DType) -> Node:

@@ -6,6 +6,7 @@ from math import prod
 
 import numpy as np
 
+from camshaft.formats.formulas import tiled
 from camshaft.formats.onnx.call import Call, NoFormError, Result, axis_of, lowers
 from camshaft.formats.onnx.values import INT64, Known, Tensor, Value, Values, offset
 from camshaft.ir import Array, Node, build
@@ -179,22 +180,16 @@ def _from_front(indices: Array, size: int | Array) -> Array:
     return np.where(indices < 0, indices + size, indices)
 
 
-def _tiled(x: Node, repeats: Sequence[int]) -> Node:
-    for axis, (size, count) in enumerate(zip(x.shape, repeats, strict=True)):
-        x = build.take(x, axis, np.tile(np.arange(size), count))
-    return x
-
-
 @lowers("Tile")
 def _tile(call: Call) -> Node:
-    return _tiled(call.held(), call.ints(1, "repeats"))
+    return tiled(call.held(), call.ints(1, "repeats"))
 
 
 @lowers("Expand")
 def _expand(call: Call) -> Node:
     shape = np.broadcast_shapes(call.value().shape, tuple(call.ints(1, "shape", [])))
     x = build.with_rank(call.held(), len(shape))
-    return _tiled(x, [after // before for after, before in zip(shape, x.shape, strict=True)])
+    return tiled(x, [after // before for after, before in zip(shape, x.shape, strict=True)])
 
 
 @lowers("Pad")

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from camshaft.formats.formulas import log_softmax, product
 from camshaft.formats.onnx.call import Call, NoFormError, Result, axis_of, lowers
 from camshaft.formats.onnx.lower.elementwise import whole
 from camshaft.formats.onnx.lower.movement import reshaped
@@ -23,16 +24,6 @@ def _log_sum_exp(x: Node, axes: Sequence[int]) -> Node:
     )
 
 
-def _product(x: Node, axes: Sequence[int]) -> Node:
-    """By multiplying halves, so that the depth is logarithmic."""
-    for axis in axes:
-        while (size := x.shape[axis]) > 1:
-            x = build.pad(x, [(0, size % 2 * (i == axis)) for i in range(x.rank)], 1.0)
-            half = x.shape[axis] // 2
-            x = binary("mul", *(build.take(x, axis, range(at, at + half)) for at in (0, half)))
-    return x
-
-
 REDUCTIONS: dict[str, Callable[[Node, Sequence[int]], Node]] = {
     "ReduceMax": lambda x, axes: reduce("max", x, axes),
     "ReduceMin": lambda x, axes: reduce("min", x, axes),
@@ -43,7 +34,7 @@ REDUCTIONS: dict[str, Callable[[Node, Sequence[int]], Node]] = {
     "ReduceL2": lambda x, axes: unary("sqrt", reduce("sum", _square(x), axes)),
     "ReduceLogSum": lambda x, axes: unary("log", reduce("sum", x, axes)),
     "ReduceLogSumExp": _log_sum_exp,
-    "ReduceProd": _product,
+    "ReduceProd": product,
 }
 
 
@@ -78,11 +69,6 @@ def _arg_max(call: Call) -> Tensor:
     return Tensor(index, INT64)
 
 
-def _log_softmax(x: Node) -> Node:
-    shifted = binary("sub", x, reduce("max", x, [-1]))
-    return binary("sub", shifted, unary("log", reduce("sum", unary("exp", shifted), [-1])))
-
-
 def _hardmax(x: Node) -> Node:
     index = build.reshape(Tensor(build.apply(ops.ArgMax(), x), INT64).node, (*x.shape[:-1], 1))
     distance = unary("abs", binary("sub", index, np.arange(x.shape[-1])))
@@ -91,7 +77,7 @@ def _hardmax(x: Node) -> Node:
 
 ALONG_ROWS: dict[str, Callable[[Node], Node]] = {
     "Softmax": lambda x: build.apply(ops.Softmax(), x),
-    "LogSoftmax": _log_softmax,
+    "LogSoftmax": log_softmax,
     "Hardmax": _hardmax,
 }
 
@@ -157,7 +143,7 @@ def _layer_norm(call: Call) -> list[Result]:
     normal = _standardized(x, x.shape[:axis], epsilon)
     mean = reduce("mean", x, range(axis, x.rank))
     variance = reduce("mean", _square(binary("sub", x, mean)), range(axis, x.rank))
-    result = _affine(normal, call.value(1), call.value(2) if call.has(2) else None)
+    result = _affine(normal, call.value(1), call.optional(2))
     return [result, mean, unary("rsqrt", binary("add", variance, epsilon))]
 
 

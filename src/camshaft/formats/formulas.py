@@ -1,0 +1,45 @@
+"""Operators that both readers spell with the IR's own. Truth values are 0 and 1."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from camshaft.ir import Node, build
+from camshaft.ir.build import binary, reduce, unary
+
+
+def above(a: Node, b: Node | float) -> Node:
+    return unary("clip", unary("sign", binary("sub", a, b)), 0, 1)
+
+
+def negate(truth: Node) -> Node:
+    return binary("sub", 1, truth)
+
+
+def nonzero(x: Node) -> Node:
+    return unary("abs", unary("sign", x))
+
+
+def truncate(x: Node) -> Node:
+    return binary("mul", unary("sign", x), unary("floor", unary("abs", x)))
+
+
+def product(x: Node, axes: Sequence[int]) -> Node:
+    """By multiplying halves, so that the depth is logarithmic."""
+    for axis in axes:
+        while (size := x.shape[axis]) > 1:
+            x = build.pad(x, [(0, size % 2 * (i == axis)) for i in range(x.rank)], 1.0)
+            half = x.shape[axis] // 2
+            x = binary("mul", *(build.take(x, axis, range(at, at + half)) for at in (0, half)))
+    return x
+
+
+def log_softmax(x: Node) -> Node:
+    shifted = binary("sub", x, reduce("max", x, [-1]))
+    return binary("sub", shifted, unary("log", reduce("sum", unary("exp", shifted), [-1])))
+
+
+def tiled(x: Node, repeats: Sequence[int]) -> Node:
+    for axis, (size, count) in enumerate(zip(x.shape, repeats, strict=True)):
+        x = build.take(x, axis, np.tile(np.arange(size), count))
+    return x

@@ -1,0 +1,33 @@
+"""Fixing the dynamic sizes of a model's inputs."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from camshaft.errors import InputError, suggest
+from camshaft.ir import Shape
+
+
+def check_names(given: Iterable[str], inputs: Collection[str]) -> None:
+    for name in given:
+        if name not in inputs:
+            raise InputError(f"The model has no input '{name}'. {suggest(name, inputs)}")
+
+
+def check_fit(name: str, declared: Sequence[int | None], described: str, shape: Shape) -> Shape:
+    """`declared` has None for a dynamic size, and `described` is how a message shows it."""
+    fits = len(shape) == len(declared) and all(
+        size in (None, chosen) for size, chosen in zip(declared, shape, strict=True)
+    )
+    if min(shape, default=1) < 1 or not fits:
+        raise InputError(
+            f"Input '{name}' has the shape {described}, which {list(shape)} does not fit. "
+            "Only dynamic sizes can be chosen, and each must be at least 1."
+        )
+    return shape
+
+
+def needs_a_shape(name: str, state: str, sizes: Sequence[int | None]) -> InputError:
+    example = "x".join(str(size or 224) for size in sizes) or "1x3x224x224"
+    return InputError(
+        f"Input '{name}' has {state}. Give the size that it will run at, "
+        f"such as --input-shape {name}={example}."
+    )
