@@ -15,10 +15,15 @@ from camshaft.ir.rewrite import rewrite
 INT32_ROOM = 2**31 - 1
 
 
+def barrier(x: Node) -> Node:
+    """Before a quantizing Convert, this keeps the work before it in float. `absorb` drops it."""
+    return build.apply(ops.Convert(), x)
+
+
 def absorb(graph: Graph) -> Graph:
     if not any(node.element.quantized for node in graph.nodes):
         return graph
-    graph = rewrite(graph, _fuse_tail)
+    graph = rewrite(graph, lambda node, uses: _fuse_tail(node, uses) or _fuse_function(node, uses))
     wanted = _wanted(graph)
     became: dict[Node, Node] = {}
     exact: dict[Node, Node] = {}  # the quantized node with a float node's very values
@@ -27,7 +32,9 @@ def absorb(graph: Graph) -> Graph:
         became[node] = node.on(*(became[x] for x in node.inputs))
         sources = [exact.get(x) for x in node.inputs]
         nearest = [exact.get(x) or rounded.get(x) for x in node.inputs]
-        if _dequantizes(node):
+        if isinstance(node.op, ops.Convert) and node.element == node.inputs[0].element:
+            became[node] = became[node.inputs[0]]
+        elif _dequantizes(node):
             exact[node] = became[node.inputs[0]]
         elif _quantizes(node) and nearest[0]:
             became[node] = _converted(nearest[0], node.element, node, graph)
@@ -119,7 +126,7 @@ def _moved(node: Node, sources: list[Node | None]) -> Node | None:
 def _computed(
     node: Node, sources: list[Node | None], element: Element, graph: Graph
 ) -> Node | None:
-    """The integer form of an operator. Where widths differ it works at the wider, losing nothing."""
+    """The integer form of an operator. Where widths differ, it works at the wider."""
     convolves = isinstance(node.op, ops.Conv | ops.ConvTranspose)
     given = sources[:1] if convolves else sources
     activations = [x for x in given if x and _like_activation(x)]
@@ -173,7 +180,7 @@ def _integer_bias(bias: Node, x: Element, weights: Node) -> Node | None:
 
 
 def _fuse_tail(node: Node, uses: Uses) -> Node | None:
-    """Moves a clip, or the addition of a bias, into the operator on dequantized values before it."""
+    """Moves a clip or an added bias into the operator on dequantized values before it."""
     is_sum = node.op == ops.Binary("add")
     if node.element != FLOAT or not (is_sum or _is_clip(node)):
         return None
@@ -196,6 +203,21 @@ def _fuse_tail(node: Node, uses: Uses) -> Node | None:
             for step in reversed(path):
                 fused = step.on(fused)
             return fused
+    return None
+
+
+def _fuse_function(node: Node, uses: Uses) -> Node | None:
+    """The functions that ONNX spells as two operators, where they read dequantized values."""
+    for index, inner in enumerate(node.inputs):
+        x = inner.inputs[0] if isinstance(inner.op, ops.Unary) else None
+        if x is None or uses[inner] > 1 or not _dequantizes(x):
+            continue
+        if (node.op, inner.op) == (ops.Unary("reciprocal"), ops.Unary("sqrt")):
+            return replace(inner, op=ops.Unary("rsqrt"))
+        if (node.op, inner.op) == (ops.Binary("mul"), ops.Unary("sigmoid")):
+            other = node.inputs[1 - index]
+            if (other.op, other.inputs) == (x.op, x.inputs):
+                return replace(inner, op=ops.Unary("silu"))
     return None
 
 

@@ -54,6 +54,9 @@ class Call:
             raise ValueError(f"input {index} must be a tensor")
         return value
 
+    def optional(self, index: int) -> Value | None:
+        return self.value(index) if self.has(index) else None
+
     @property
     def values(self) -> list[Value]:
         return [self.value(index) for index in range(len(self.inputs))]

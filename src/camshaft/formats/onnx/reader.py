@@ -17,12 +17,12 @@ from camshaft.formats.onnx import runtime, source
 from camshaft.formats.onnx.call import LOWERINGS, Call, NoFormError, Result
 from camshaft.formats.onnx.lower import KEEP_CONSTANTS, MOVE_ONLY, input_element
 from camshaft.formats.onnx.runtime import name_of, title
-from camshaft.formats.onnx.values import Known, Tensor, Value, Values, enter, leave
+from camshaft.formats.onnx.values import Known, Tensor, Value, Values, as_output, enter
+from camshaft.formats.onnx.writer import FLOAT_KEY, ROUNDING_KEY
 from camshaft.ir import Graph, Node, Rounding, Shape, build, walk
 
 Scope: TypeAlias = dict[str, Value | Values]
 
-ROUNDING_KEY = "camshaft.rounding"
 RANDOM = ("Random", "Bernoulli", "Multinomial")
 # What NumPy and the IR raise when a lowering meets operands that make no sense.
 MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError)
@@ -56,7 +56,9 @@ def _read(model: onnx.ModelProto, input_shapes: Mapping[str, Shape]) -> Graph:
             raise InputError(f"Output '{entry.name}' is a sequence or empty. Export without it.")
         if not entry.type.tensor_type.elem_type:
             entry = helper.make_value_info(entry.name, runtime.type_of(value))
-        (outputs[entry.name],) = reader.credit([leave(value, source.edge_dtype(entry))], entry.name)
+        (outputs[entry.name],) = reader.credit(
+            [as_output(value, source.edge_dtype(entry))], entry.name
+        )
     return qdq.absorb(Graph(inputs, outputs, _rounding(model)))
 
 
@@ -138,6 +140,8 @@ class _Reader:
         self, node: onnx.NodeProto, key: str, scope: Scope, wanted: tuple[bool, ...]
     ) -> Scope:
         inputs = [scope[name] if name else None for name in node.input]
+        if any(entry.key == FLOAT_KEY for entry in node.metadata_props):
+            inputs[0] = _kept_in_float(inputs[0])
         attributes = {entry.name: _attribute(entry) for entry in node.attribute}
         call = Call(node.op_type, self.opsets[""], inputs, attributes, wanted)
         results: Sequence[Result]
@@ -174,6 +178,10 @@ class _Reader:
         opsets = {**self.opsets, **{x.domain: x.version for x in function.opset_import}}
         inner = replace(self, opsets=opsets, within=self.within or name_of(node))
         return dict(zip(outputs, inner.body(nodes, list(outputs.values()), scope), strict=True))
+
+
+def _kept_in_float(value: Value | Values | None) -> Value | Values | None:
+    return Tensor(qdq.barrier(value.node), value.dtype) if isinstance(value, Tensor) else value
 
 
 def _function(schema: Any, node: onnx.NodeProto, call: Call) -> onnx.FunctionProto | None:

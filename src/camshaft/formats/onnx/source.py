@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx.inliner
-from google.protobuf.message import DecodeError
 
 from camshaft.errors import InputError
 from camshaft.formats import inputs
@@ -31,7 +30,7 @@ def load(path: Path, *, weights: bool = True) -> onnx.ModelProto:
     )
     try:
         model = onnx.load_model_from_string(data)
-    except DecodeError as error:
+    except Exception as error:  # protobuf, which has no type hints, raises its own
         raise damaged from error
     if not model.graph.output or not model.opset_import:
         raise damaged

@@ -136,11 +136,15 @@ def leave(value: Value, dtype: DType) -> Node:
         if dtype == FLOAT.dtype:
             return value.node
         return build.constant(value.array, plain(dtype))
-    node, element = value.held, value.held.element
-    if element.quantized:
-        if dtype != value.dtype:
-            return build.convert(value.node, plain(dtype))
-        return build.convert(node, quantized(dtype, element.scale, element.zero + offset(dtype)))
+    node = value.node if value.held.element.quantized else value.held
     if isinstance(node.op, ops.Convert) and node.inputs[0].element == plain(dtype):
         return node.inputs[0]
     return build.convert(node, plain(dtype))
+
+
+def as_output(value: Value, dtype: DType) -> Node:
+    """As `leave`, but quantized values go on saying what they stand for."""
+    if isinstance(value, Known) or not value.held.element.quantized or dtype != value.dtype:
+        return leave(value, dtype)
+    inner = value.held.element
+    return build.convert(value.held, quantized(dtype, inner.scale, inner.zero + offset(dtype)))

@@ -2,8 +2,10 @@
 
 from camshaft.formats.onnx.lower import (
     elementwise,
+    fused,
     linear,
     movement,
+    own,
     quantized,
     recurrent,
     reductions,
@@ -15,7 +17,9 @@ from camshaft.formats.onnx.lower.quantized import input_element
 
 KEEP_CONSTANTS = frozenset(
     {
+        "Cast",
         "Constant",
+        "ai.camshaft.LiteRT",
         "Identity",
         "If",
         "Shape",
@@ -30,9 +34,11 @@ __all__ = [
     "KEEP_CONSTANTS",
     "MOVE_ONLY",
     "elementwise",
+    "fused",
     "input_element",
     "linear",
     "movement",
+    "own",
     "quantized",
     "recurrent",
     "reductions",

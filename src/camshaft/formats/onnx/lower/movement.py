@@ -144,7 +144,7 @@ def _gather(call: Call) -> Value:
 def _gather_elements(call: Call) -> Value:
     value, indices = call.value(), call.known(1, "indices").array
     axis = axis_of(call.get("axis", 0), indices.ndim)
-    places = list(np.indices(indices.shape))
+    places: list[Array] = [*np.indices(indices.shape)]
     places[axis] = _from_front(indices, value.shape[axis])
     flat = np.ravel_multi_index(places, value.shape).ravel()
     return reshaped(pick(reshaped(value, [-1]), 0, flat), indices.shape)

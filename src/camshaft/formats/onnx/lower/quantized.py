@@ -33,7 +33,7 @@ def input_element(graph: onnx.GraphProto, name: str, dtype: DType) -> Element:
             if operands and all(x is not None and set(x.dims) <= {1} for x in operands):
                 scale, *zero = (numpy_helper.to_array(x) for x in operands if x is not None)
                 if scale > 0:
-                    return quantized(dtype, scale, *zero)
+                    return quantized(dtype, scale, zero[0] if zero else 0)
     return plain(dtype)
 
 

@@ -1,5 +1,6 @@
 """Resize and Upsample: work out each axis's weights, then find the cheapest operator with them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -15,7 +16,7 @@ BILINEAR: tuple[Literal["half_pixel", "align_corners", "asymmetric"], ...] = (
     "align_corners",
     "asymmetric",
 )
-NEAREST = {
+NEAREST: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda position: np.ceil(position - 0.5),
     "round_prefer_ceil": lambda position: np.floor(position + 0.5),
     "floor": np.floor,

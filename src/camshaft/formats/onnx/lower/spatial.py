@@ -64,7 +64,7 @@ def _kernel(weights: Known) -> Known:
 
 
 def _convolve(call: Call, op: ops.Op, image: Node, weights: Known) -> Node:
-    bias = call.value(2) if call.has(2) else None
+    bias = call.optional(2)
     built_in = bias if isinstance(bias, Known) else Known(np.zeros(weights.shape[0]))
     result = build.apply(op, image, weights.node, built_in.node)
     if bias is not None and bias is not built_in:

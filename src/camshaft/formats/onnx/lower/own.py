@@ -1,0 +1,16 @@
+"""What only Camshaft's writer puts in a file."""
+
+from onnx import helper
+
+from camshaft.formats.onnx.call import Call, lowers
+from camshaft.formats.onnx.values import Tensor, enter, leave
+from camshaft.ir import Node, ops, plain
+
+
+@lowers("ai.camshaft.LiteRT")
+def _litert(call: Call) -> Tensor:
+    model = call.get("model").encode(errors="surrogateescape")
+    dims, reason = tuple(call.get("dims")), call.get("reason")
+    op = ops.Opaque("tflite", call.get("op_type"), model, call.get("output"), dims, reason)
+    element = plain(helper.tensor_dtype_to_np_dtype(call.get("dtype")))
+    return enter(Node(op, tuple(leave(x, x.dtype) for x in call.values), element))
