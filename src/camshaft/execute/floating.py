@@ -1,0 +1,35 @@
+"""Float graphs run on ONNX Runtime."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from camshaft.execute import reference
+from camshaft.execute.host import onnx_session
+from camshaft.formats import onnx
+from camshaft.ir import Array, Graph, Node, ops
+
+
+class Floating:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._session = None
+        if not any(isinstance(x.op, ops.Opaque) and x.op.format != "onnx" for x in graph.nodes):
+            model = onnx.write(graph).SerializeToString()
+            self._session = onnx_session(model, optimize=not graph.quantized)
+
+    def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        if self._session is None:
+            return reference.run(self._graph, feeds)
+        return dict(zip(self._graph.outputs, self._session.run(None, dict(feeds)), strict=True))
+
+
+class Observer:
+    """Gives the values of any nodes that depend on the graph's inputs."""
+
+    def __init__(self, graph: Graph, nodes: Iterable[Node]) -> None:
+        self._nodes = list(nodes)
+        outputs = {f"camshaft.observed.{i}": node for i, node in enumerate(self._nodes)}
+        self._runner = Floating(replace(graph, outputs=outputs or graph.outputs))
+
+    def run(self, feeds: Mapping[str, Array]) -> dict[Node, Array]:
+        return dict(zip(self._nodes, self._runner.run(feeds).values(), strict=False))

@@ -1,0 +1,143 @@
+"""Constants, identities, and one spelling for each piece of arithmetic."""
+
+from dataclasses import replace
+from itertools import accumulate
+
+import numpy as np
+
+from camshaft.ir import FLOAT, Node, Rounding, Rule, Uses, build, integer, ops
+from camshaft.passes.driver import by_constant, is_float, remake
+
+COMMUTATIVE = ("add", "mul", "max", "min")
+
+
+def fold_constants(node: Node, _: Uses) -> Node | None:
+    """Quantized constants stay as they are, so that their numbers can be kept."""
+    if not node.inputs or isinstance(node.op, ops.Opaque):
+        return None
+    if not all(x.constant and not x.element.quantized for x in node.inputs):
+        return None
+    value = integer.evaluate(node, [x.value for x in node.inputs], Rounding.FLOAT)
+    return build.constant(value, node.element)
+
+
+def drop_identity(node: Node, _: Uses) -> Node | None:
+    for function, neutral in (("add", 0), ("mul", 1)):
+        if (found := by_constant(node, function)) and np.all(found[1] == neutral):
+            return found[0]
+    if len(node.inputs) != 1 or node.inputs[0].element != node.element:
+        return None
+    keeps_all = isinstance(node.op, ops.Reshape | ops.Slice | ops.Concat | ops.Pad | ops.Upsample)
+    if node.inputs[0].shape == node.shape and (keeps_all or isinstance(node.op, ops.Convert)):
+        return node.inputs[0]
+    return node.inputs[0] if node.op == ops.Unary("clip", ops.UNCLAMPED) else None
+
+
+def respell(node: Node, _: Uses) -> Node | None:
+    """The constant goes second; x - c, c - x, x / c and bounds become add, mul and clip."""
+    op = node.op
+    if not isinstance(op, ops.Binary) or not is_float(node):
+        return None
+    a, b = node.inputs
+    if a.constant and op.function in COMMUTATIVE:
+        return node.on(b, a)
+    if a.constant and op.function == "sub":
+        return remake(node, replace(op, function="add"), build.binary("mul", b, -1), a)
+    if not b.constant:
+        return None
+    if op.function == "sub":
+        return remake(node, replace(op, function="add"), a, build.constant(-b.value))
+    if op.function == "div" and np.all(np.abs(b.value) > 1e-30):
+        return remake(node, replace(op, function="mul"), a, build.constant(1 / b.value))
+    if op.clamp != ops.UNCLAMPED or a.shape != node.shape or np.any(b.value != b.value.flat[0]):
+        return None
+    scalar = float(b.value.flat[0])
+    spellings = {
+        "max": ops.Unary("clip", (scalar, np.inf)),
+        "min": ops.Unary("clip", (-np.inf, scalar)),
+        "pow": ops.Unary("power", (scalar,)),
+        "prelu": ops.Unary("leaky_relu", (scalar,)),
+    }
+    return remake(node, spellings[op.function], a) if op.function in spellings else None
+
+
+def shrink_constant(node: Node, _: Uses) -> Node | None:
+    """A constant that repeats along an axis is left to broadcast."""
+    if not isinstance(node.op, ops.Binary) or not node.inputs[1].constant:
+        return None
+    x, operand = node.inputs
+    value = operand.value
+    for axis in range(node.rank):
+        first = value.take([0], axis)
+        if x.shape[axis] == value.shape[axis] > 1 and np.all(value == first):
+            value = first
+    return node.on(x, build.constant(value, operand.element)) if value.size < operand.size else None
+
+
+def drop_expansion(node: Node, _: Uses) -> Node | None:
+    """An elementwise operator broadcasts by itself."""
+    if not isinstance(node.op, ops.Binary | ops.Select):
+        return None
+    for index, x in enumerate(node.inputs):
+        if isinstance(x.op, ops.Gather) and x.inputs[0].shape[x.op.axis] == 1:
+            slim = node.on(*node.inputs[:index], x.inputs[0], *node.inputs[index + 1 :])
+            if slim.shape == node.shape:
+                return slim
+    return None
+
+
+def merge_casts(node: Node, _: Uses) -> Node | None:
+    """A detour through float32 changes nothing for a narrower type."""
+    if isinstance(node.op, ops.Convert) and isinstance(node.inputs[0].op, ops.Convert):
+        (middle,), (x,) = node.inputs, node.inputs[0].inputs
+        lossless = x.element.quantized or x.element.dtype.itemsize < 4
+        if middle.element == FLOAT and x.element == node.element and lossless:
+            return x
+    return None
+
+
+def merge_slices(node: Node, _: Uses) -> Node | None:
+    if not isinstance(node.op, ops.Slice) or not isinstance(node.inputs[0].op, ops.Slice):
+        return None
+    pairs = zip(node.inputs[0].op.ranges, node.op.ranges, strict=True)
+    ranges = tuple(first[second.start : second.stop : second.step] for first, second in pairs)
+    return remake(node, ops.Slice(ranges), *node.inputs[0].inputs)
+
+
+def merge_concats(node: Node, uses: Uses) -> Node | None:
+    if not isinstance(node.op, ops.Concat):
+        return None
+    parts = [
+        part
+        for x in node.inputs
+        for part in (x.inputs if x.op == node.op and uses[x] == 1 else [x])
+    ]
+    return node.on(*parts) if len(parts) > len(node.inputs) else None
+
+
+def slice_one_part(node: Node, _: Uses) -> Node | None:
+    """A slice that lies within one part of a Concat reads that part."""
+    if not isinstance(node.op, ops.Slice) or not isinstance(node.inputs[0].op, ops.Concat):
+        return None
+    axis, parts, ranges = node.inputs[0].op.axis, node.inputs[0].inputs, list(node.op.ranges)
+    kept = ranges[axis]
+    for part, start in zip(
+        parts, accumulate((x.shape[axis] for x in parts), initial=0), strict=False
+    ):
+        if start <= kept[0] and kept[-1] < start + part.shape[axis]:
+            ranges[axis] = range(kept[0] - start, kept[-1] - start + 1, kept.step)
+            return remake(node, ops.Slice(tuple(ranges)), part)
+    return None
+
+
+RULES: tuple[Rule, ...] = (
+    fold_constants,
+    drop_identity,
+    respell,
+    shrink_constant,
+    drop_expansion,
+    merge_casts,
+    merge_slices,
+    merge_concats,
+    slice_one_part,
+)

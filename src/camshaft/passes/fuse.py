@@ -1,0 +1,188 @@
+"""Folding a convolution's neighbours into it. With y = W x + b and per-channel s and t:
+
+    s y + t = (s W) x + (s b + t)          W (s x + t) + b = (W s) x + (W t + b)
+
+The second needs a convolution with no padding, which would be zero and not t.
+"""
+
+from dataclasses import replace
+from itertools import accumulate
+
+import numpy as np
+
+from camshaft.ir import Array, Node, Rule, Uses, Window, build, ops
+from camshaft.passes.driver import by_constant, is_float, remake
+from camshaft.passes.weights import is_float_conv, per_input, reweighted
+
+LARGEST_FILTER = 49  # taps; a larger average is quicker as a pool
+
+
+def into_producer(node: Node, uses: Uses) -> Node | None:
+    for function in ("mul", "add"):
+        found = _per_channel(node, function)
+        if not found or not _is_open_conv(found[0]) or uses[found[0]] > 1:
+            continue
+        conv, factor = found
+        weights, bias = conv.inputs[1].value, conv.inputs[2].value
+        if function == "add":
+            return reweighted(conv, weights, bias + factor)
+        return reweighted(conv, weights * factor[:, None, None, None], bias * factor)
+    return None
+
+
+def into_reader(node: Node, uses: Uses) -> Node | None:
+    if not is_float_conv(node) or not isinstance(node.op, ops.Conv) or uses[node.inputs[0]] > 1:
+        return None
+    weights, bias = node.inputs[1].value, node.inputs[2].value
+    if found := _per_channel(node.inputs[0], "mul"):
+        return reweighted(node, weights * per_input(node, found[1]), bias, found[0])
+    if (found := _per_channel(node.inputs[0], "add")) and not any(node.op.window.pads):
+        shift = (weights * per_input(node, found[1])).sum(axis=(1, 2, 3))
+        return reweighted(node, weights, bias + shift, found[0])
+    return None
+
+
+def merge_affine(node: Node, uses: Uses) -> Node | None:
+    """Any run of per-channel products and sums becomes one product, then one sum."""
+    for outer, inner in (("mul", "mul"), ("add", "add"), ("mul", "add")):
+        last = _per_channel(node, outer)
+        first = last and uses[last[0]] == 1 and _per_channel(last[0], inner)
+        if last and first:
+            x = first[0] if outer == inner else build.binary("mul", first[0], last[1])
+            merged = first[1] * last[1] if outer == "mul" else first[1] + last[1]
+            return replace(build.binary(inner, x, merged), sources=last[0].sources)
+    return None
+
+
+def fuse_clip(node: Node, uses: Uses) -> Node | None:
+    """Clipping a clipped value clips its bounds: [0, 1] then [2, 3] is [2, 2]."""
+    if not isinstance(node.op, ops.Unary) or node.op.function != "clip" or not is_float(node):
+        return None
+    (x,), clip = node.inputs, node.op
+    if isinstance(x.op, ops.Unary) and x.op.function == "clip":
+        bounds = clip.evaluate(np.array(x.op.parameters)).tolist()
+        return replace(x, op=ops.Unary("clip", tuple(bounds)))
+    fusable = isinstance(x.op, ops.Conv | ops.ConvTranspose) or x.op.label in ("Add", "Sub", "Mul")
+    if isinstance(x.op, ops.Clamped) and fusable and uses[x] == 1:
+        low, high = clip.evaluate(np.array(x.op.clamp)).tolist()
+        return replace(x, op=replace(x.op, clamp=(low, high)))
+    return None
+
+
+def fuse_pad(node: Node, _: Uses) -> Node | None:
+    """Exact on quantized nodes too, where padding is the zero point either way."""
+    op = node.op
+    if not isinstance(op, ops.Conv | ops.MaxPool | ops.AveragePool):
+        return None
+    padding = node.inputs[0].op
+    if not isinstance(padding, ops.Pad) or any(padding.widths[0] + padding.widths[3]):
+        return None
+    (x,), ((top, bottom), (left, right)) = node.inputs[0].inputs, padding.widths[1:3]
+    sums = np.add(op.window.pads, (top, left, bottom, right)).tolist()
+    window = replace(op.window, pads=tuple(sums))
+    if isinstance(op, ops.MaxPool):
+        floor = x.op.clamp[0] if isinstance(x.op, ops.Clamped) else np.finfo(np.float32).min
+        meets_input = max(sums[::2]) < window.kernel[0] and max(sums[1::2]) < window.kernel[1]
+        loses = padding.value <= floor and meets_input and window.dilation == (1, 1)
+        return remake(node, replace(op, window=window), x) if loses else None
+    if padding.value != 0:
+        return None
+    if isinstance(op, ops.Conv):
+        return remake(node, replace(op, window=window), x, *node.inputs[1:])
+    taps = window.kernel[0] * window.kernel[1]
+    if any(op.window.pads) or not is_float(node) or taps > LARGEST_FILTER:
+        return None
+    return build.conv(x, np.full((x.shape[3], *window.kernel, 1), 1 / taps), window=window)
+
+
+def fuse_space_to_depth(node: Node, uses: Uses) -> Node | None:
+    """Strided slices stacked on the channels, then a convolution, are one strided convolution."""
+    if not is_float_conv(node) or not isinstance(node.op, ops.Conv) or node.op.groups > 1:
+        return None
+    stack, window = node.inputs[0], node.op.window
+    if stack.op != ops.Concat(3) or uses[stack] > 1 or window.dilation != (1, 1):
+        return None
+    slices = [part.op.ranges for part in stack.inputs if isinstance(part.op, ops.Slice)]
+    if len(slices) < len(stack.inputs) or len({part.inputs for part in stack.inputs}) > 1:
+        return None
+    (x,), sh, sw = stack.inputs[0].inputs, slices[0][1].step, slices[0][2].step
+    batch, height, width, channels = x.shape
+    if sh * sw != len(slices) or height % sh or width % sw:
+        return None
+    old = node.inputs[1].value
+    weights = np.zeros((len(old), old.shape[1] * sh, old.shape[2] * sw, channels), np.float32)
+    for ranges, start in zip(slices, accumulate([0] + [channels] * len(slices)), strict=False):
+        i, j = ranges[1].start, ranges[2].start
+        phase = (range(batch), range(i, height, sh), range(j, width, sw), range(channels))
+        if ranges != phase or i >= sh or j >= sw:
+            return None
+        weights[:, i::sh, j::sw] += old[..., start : start + channels]
+    top, left, bottom, right = window.pads
+    wide = Window(
+        kernel=(weights.shape[1], weights.shape[2]),
+        stride=(window.stride[0] * sh, window.stride[1] * sw),
+        pads=(top * sh, left * sw, bottom * sh, right * sw),
+    )
+    return remake(node, replace(node.op, window=wide), x, build.constant(weights), node.inputs[2])
+
+
+def fuse_channel_order(node: Node, uses: Uses) -> Node | None:
+    """A reordering of channels goes into the weights of the convolution after or before it."""
+    if is_float_conv(node) and isinstance(gather := node.inputs[0].op, ops.Gather):
+        (x,), (weights, bias) = node.inputs[0].inputs, (w.value for w in node.inputs[1:])
+        whole = gather.axis == 3 and sorted(gather.indices) == list(range(x.shape[3]))
+        if whole and weights.shape[3] == x.shape[3]:
+            return reweighted(node, weights[..., np.argsort(gather.indices)], bias, x)
+    if isinstance(node.op, ops.Gather) and node.op.axis == 3 and is_float_conv(node.inputs[0]):
+        (conv,), kept = node.inputs, list(node.op.indices)
+        x, weights, bias = conv.inputs
+        if uses[conv] == 1 and weights.shape[3] == x.shape[3] and node.size <= conv.size:
+            return reweighted(conv, weights.value[kept], bias.value[kept])
+    return None
+
+
+def affine_as_depthwise(node: Node, uses: Uses) -> Node | None:
+    """What no convolution could take in becomes one: a single rounding, and exact factors."""
+    op = node.op
+    if not isinstance(op, ops.Binary) or op.function not in ("mul", "add") or not node.rank:
+        return None
+    found = _per_channel(replace(node, op=ops.Binary(op.function)), op.function)
+    if not found:
+        return None
+    x, values = found
+    scaled = op.function == "add" and uses[x] == 1 and _per_channel(x, "mul")
+    if node.inputs[1].size == 1 and not scaled:
+        return None
+    factor, bias = (values, None) if op.function == "mul" else (np.ones_like(values), values)
+    x, factor = scaled or (x, factor)
+    conv = build.conv(build.as_image(x), factor.reshape(-1, 1, 1, 1), bias)
+    assert isinstance(conv.op, ops.Conv)
+    conv = replace(conv, op=replace(conv.op, clamp=op.clamp), sources=node.sources)
+    return build.reshape(conv, node.shape)
+
+
+def _is_open_conv(node: Node) -> bool:
+    return (
+        is_float_conv(node) and isinstance(node.op, ops.Clamped) and node.op.clamp == ops.UNCLAMPED
+    )
+
+
+def _per_channel(node: Node, function: str) -> tuple[Node, Array] | None:
+    """(x, a value for each channel). A mask's huge constants are left for the quantizer to see."""
+    found = by_constant(node, function)
+    if not found or not node.rank or found[1].size != found[1].shape[-1]:
+        return None
+    if not np.all(found[1] > -1e4) or not np.all(np.isfinite(found[1])):
+        return None
+    return found[0], np.broadcast_to(found[1].ravel(), node.shape[-1:])
+
+
+RULES: tuple[Rule, ...] = (
+    into_producer,
+    merge_affine,
+    into_reader,
+    fuse_clip,
+    fuse_pad,
+    fuse_space_to_depth,
+    fuse_channel_order,
+)

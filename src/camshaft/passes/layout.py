@@ -1,0 +1,194 @@
+"""Transposes and reshapes sink towards the outputs until they meet and cancel.
+
+Every rule here only moves values, so it is exact on quantized graphs too.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from camshaft.ir import Node, Rule, Uses, build, ops, walk
+from camshaft.passes.driver import remake
+
+Perm: TypeAlias = tuple[int, ...]
+Item = TypeVar("Item")
+ELEMENTWISE = ops.Unary | ops.Binary | ops.Select | ops.Convert
+ROW_WISE = ops.Softmax | ops.LayerNorm
+
+
+def moves_data(x: Node, perm: Perm) -> bool:
+    """Whether transposing does more than rename axes of size 1."""
+    wide = [axis for axis in perm if x.shape[axis] > 1]
+    return wide != sorted(wide)
+
+
+def permute(x: Node, perm: Perm) -> Node:
+    """Transposes, folding into a constant or an earlier transpose."""
+    if isinstance(x.op, ops.Transpose):
+        return build.transpose(x.inputs[0], _pick(x.op.perm, perm))
+    if x.constant and not isinstance(x.element.scale, tuple):
+        return build.constant(x.value.transpose(perm), x.element)
+    return build.transpose(x, perm)
+
+
+def permuted_op(op: ops.Op, perm: Perm) -> ops.Op | None:
+    """The operator that gives the transposed result from transposed inputs."""
+    if isinstance(op, ELEMENTWISE) or (isinstance(op, ROW_WISE) and perm[-1] == len(perm) - 1):
+        return op
+    match op:
+        case ops.Concat() | ops.Gather():
+            return replace(op, axis=perm.index(op.axis))
+        case ops.Slice():
+            return replace(op, ranges=_pick(op.ranges, perm))
+        case ops.Pad():
+            return replace(op, widths=_pick(op.widths, perm))
+        case ops.Reduce():
+            return replace(op, axes=tuple(sorted(perm.index(axis) for axis in op.axes)))
+    return None
+
+
+def merge_moves(node: Node, _: Uses) -> Node | None:
+    if isinstance(node.op, ops.Transpose) and isinstance(node.inputs[0].op, ops.Transpose):
+        return permute(node.inputs[0], node.op.perm)
+    if isinstance(node.op, ops.Reshape) and isinstance(node.inputs[0].op, ops.Reshape):
+        return build.reshape(node.inputs[0].inputs[0], node.shape)
+    return None
+
+
+def sink_transpose(node: Node, _: Uses) -> Node | None:
+    """op(T(a), b) = T(op(a, T'(b))), where T'(b) is free or puts the channels last."""
+    for lead in node.inputs:
+        if not isinstance(lead.op, ops.Transpose) or _is_camera_input(lead):
+            continue
+        perm, back = lead.op.perm, build.inverse(lead.op.perm)
+        op = permuted_op(node.op, back)
+        if op is None:
+            continue
+        if not isinstance(op, ops.Concat) and lead.size < max(x.size for x in node.inputs):
+            continue
+        free = all(x.op == lead.op or _is_weight(x) or not moves_data(x, back) for x in node.inputs)
+        if perm == build.TO_NCHW or (free and (moves_data(lead, back) or len(node.inputs) == 1)):
+            return build.transpose(remake(node, op, *(permute(x, back) for x in node.inputs)), perm)
+    return None
+
+
+def sink_transpose_through_reshape(node: Node, _: Uses) -> Node | None:
+    """Possible where the reshape only splits or joins axes that the transpose kept together."""
+    if not isinstance(node.op, ops.Reshape) or not isinstance(node.inputs[0].op, ops.Transpose):
+        return None
+    (x,) = node.inputs[0].inputs
+    view = np.empty(x.shape, bool).transpose(node.inputs[0].op.perm)
+    try:
+        strides = view.reshape(node.shape, copy=False).strides
+    except ValueError:
+        return None
+    wide = [axis for axis in range(node.rank) if node.shape[axis] > 1]
+    by_stride = iter(sorted(wide, key=lambda axis: -strides[axis]))
+    order = tuple(next(by_stride) if axis in wide else axis for axis in range(node.rank))
+    if node.rank > max(x.rank, 4) and order != tuple(range(node.rank)):
+        return None  # a transpose of higher rank is harder for every target
+    return build.transpose(build.reshape(x, _pick(node.shape, order)), build.inverse(order))
+
+
+def sink_reshape(node: Node, _: Uses) -> Node | None:
+    """op(R(a), b) = R(op(a, R'(b))), so that the operator can fuse with what made a."""
+    if not isinstance(node.op, ELEMENTWISE | ROW_WISE) or isinstance(node.op, ops.Convert):
+        return None
+    for lead in node.inputs:
+        if not isinstance(lead.op, ops.Reshape) or lead.shape != node.shape:
+            continue
+        (x,) = lead.inputs
+        if not x.inputs or (isinstance(node.op, ROW_WISE) and x.shape[-1:] != node.shape[-1:]):
+            continue
+        operands = [_reshaped_like(operand, node, x) for operand in node.inputs]
+        if all(operands):
+            return build.reshape(node.on(*filter(None, operands)), node.shape)
+    return None
+
+
+def swap_product(node: Node, _: Uses) -> Node | None:
+    """a b = (b' a')', where that leaves less to transpose, or moves a transpose on to sink."""
+    if not isinstance(node.op, ops.MatMul):
+        return None
+    swap = (*range(node.rank - 2), node.rank - 1, node.rank - 2)
+    now = sum(x.size for x in node.inputs if x.op == ops.Transpose(swap))
+    added = sum(x.size for x in node.inputs if not isinstance(x.op, ops.Transpose))
+    if now <= node.size + added and not (now >= node.size and added < now / 8):
+        return None
+    a, b = (permute(x, swap) for x in node.inputs)
+    return build.transpose(node.on(b, a), swap)
+
+
+def hoist_to_inputs(node: Node, _: Uses) -> Node | None:
+    """What comes before the first convolution is done channels-last, as a camera gives them."""
+    if node.op != ops.Transpose(build.TO_NHWC) or _is_camera_input(node):
+        return None
+    before = walk(node.inputs)
+    if any(x.inputs and permuted_op(x.op, build.TO_NHWC) is None for x in before):
+        return None
+    moved: dict[Node, Node] = {}
+    for x in before:
+        op = permuted_op(x.op, build.TO_NHWC)
+        if op is None or _is_input(x):
+            moved[x] = permute(x, build.TO_NHWC)
+        else:
+            moved[x] = remake(x, op, *(moved[operand] for operand in x.inputs))
+    return moved[node.inputs[0]]
+
+
+def transpose_as_reshape(node: Node, _: Uses) -> Node | None:
+    """Not at an edge, where a transpose is the caller's and a reshape would be the target's."""
+    if isinstance(node.op, ops.Transpose) and not moves_data(node.inputs[0], node.op.perm):
+        return None if _is_camera_input(node) else build.reshape(node.inputs[0], node.shape)
+    return None
+
+
+def _pick(items: Sequence[Item], perm: Sequence[int]) -> tuple[Item, ...]:
+    return tuple(items[axis] for axis in perm)
+
+
+def _is_weight(x: Node) -> bool:
+    return x.constant or (isinstance(x.op, ops.Convert) and x.inputs[0].constant)
+
+
+def _is_input(x: Node) -> bool:
+    """An input, or a cast of one."""
+    while isinstance(x.op, ops.Convert) and not x.element.quantized:
+        (x,) = x.inputs
+    return isinstance(x.op, ops.Input)
+
+
+def _is_camera_input(x: Node) -> bool:
+    return x.op == ops.Transpose(build.TO_NHWC) and _is_input(x.inputs[0])
+
+
+def _reshaped_like(operand: Node, node: Node, x: Node) -> Node | None:
+    """An operand of `node`, for the same operation in x's shape, if it costs nothing."""
+    if operand.shape == node.shape:
+        already = isinstance(operand.op, ops.Reshape) and operand.inputs[0].shape == x.shape
+        if already:
+            return operand.inputs[0]
+        towards_image = x.rank == 4 and node.rank != 4
+        return build.reshape(operand, x.shape) if operand.constant or towards_image else None
+    if not operand.constant:
+        return None
+    if operand.size == 1:
+        return build.reshape(operand, (1,) * x.rank)
+    (axis, *others) = [axis for axis in range(node.rank) if operand.shape[axis] > 1]
+    stride = np.prod(node.shape[axis + 1 :])
+    for same in range(x.rank):
+        if not others and (x.shape[same], np.prod(x.shape[same + 1 :])) == (operand.size, stride):
+            return build.reshape(operand, [x.shape[i] if i == same else 1 for i in range(x.rank)])
+    return None
+
+
+RULES: tuple[Rule, ...] = (
+    merge_moves,
+    sink_transpose,
+    sink_transpose_through_reshape,
+    sink_reshape,
+    swap_product,
+    hoist_to_inputs,
+)

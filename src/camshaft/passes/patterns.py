@@ -1,0 +1,101 @@
+"""Functions that exporters spell out, recognised and made one node."""
+
+import numpy as np
+
+from camshaft.ir import Array, Node, Rule, Uses, build, ops
+from camshaft.passes.driver import by_constant, is_float
+
+_MAGNITUDES = np.concatenate([np.linspace(0, 12, 193), np.geomspace(1e-4, 1e4, 65)])
+PROBE = np.concatenate([-_MAGNITUDES, _MAGNITUDES])
+KNOWN = (
+    ops.Unary("silu"),
+    ops.Unary("gelu"),
+    ops.Unary("gelu_tanh"),
+    ops.Unary("hardswish"),
+    ops.Unary("mish"),
+    ops.Unary("hardsigmoid", (1 / 6, 0.5)),
+    ops.Unary("rsqrt"),
+)
+LONGEST_SPELLING = 10
+
+
+def recognise_activation(node: Node, _: Uses) -> Node | None:
+    """By what the nodes compute rather than by their order, so that every spelling is found."""
+    if not isinstance(node.op, ops.Binary | ops.Unary):
+        return None
+    for x in _arguments(node):
+        with np.errstate(all="ignore"):
+            found = _probe(node, x)
+            leaky = ops.Unary("leaky_relu", (float(np.float32(-found[np.argmax(PROBE == -1)])),))
+            for op in (*KNOWN, leaky):
+                if np.allclose(found, op.evaluate(PROBE), rtol=2e-6, atol=2e-6, equal_nan=True):
+                    return build.apply(op, x)
+    return None
+
+
+def recognise_layer_norm(node: Node, _: Uses) -> Node | None:
+    """d / sqrt(mean(d^2) + epsilon) or d x rsqrt(...), where d = x - mean(x)."""
+    if not isinstance(node.op, ops.Binary) or not is_float(node):
+        return None
+    for centred, root in (node.inputs, node.inputs[::-1]):
+        divides = (node.op, root.op) == (ops.Binary("div"), ops.Unary("sqrt"))
+        multiplies = (node.op, root.op) == (ops.Binary("mul"), ops.Unary("rsqrt"))
+        if not (multiplies or (divides and root is node.inputs[1])):
+            continue
+        guarded = by_constant(root.inputs[0], "add")
+        if not guarded or guarded[1].size > 1 or centred.op != ops.Binary("sub"):
+            continue
+        (variance, epsilon), (x, mean) = guarded, centred.inputs
+        if not isinstance(mean.op, ops.Reduce) or mean.op.function != "mean":
+            continue
+        if mean.inputs == (x,) and variance.op == mean.op and _squares(variance.inputs[0], centred):
+            return _layer_norm(x, mean.op.axes, epsilon.item())
+    return None
+
+
+def _squares(node: Node, x: Node) -> bool:
+    return (node.op, node.inputs) in [(ops.Unary("power", (2,)), (x,)), (ops.Binary("mul"), (x, x))]
+
+
+def _layer_norm(x: Node, axes: tuple[int, ...], epsilon: float) -> Node:
+    perm = (*(axis for axis in range(x.rank) if axis not in axes), *axes)
+    moved = build.transpose(x, perm)
+    rows = build.reshape(moved, (*moved.shape[: x.rank - len(axes)], -1))
+    normed = build.reshape(build.apply(ops.LayerNorm(epsilon), rows), moved.shape)
+    return build.transpose(normed, build.inverse(perm))
+
+
+def _variables(node: Node) -> set[Node] | None:
+    """A float elementwise node's inputs, if all the others are scalars."""
+    if not isinstance(node.op, ops.Unary | ops.Binary) or not is_float(node):
+        return None
+    variables = {x for x in node.inputs if not (x.constant and x.size == 1)}
+    return variables if all(x.shape == node.shape and not x.constant for x in variables) else None
+
+
+def _arguments(node: Node) -> list[Node]:
+    """The nodes, two or more steps back, of which alone this one is an elementwise function."""
+    paths, arguments = [[node]], []
+    complete: list[list[Node]] = []
+    while paths:
+        path = paths.pop()
+        variables = _variables(path[-1]) if len(path) <= LONGEST_SPELLING else None
+        if variables:
+            paths.extend([*path, x] for x in variables)
+        else:
+            complete.append(path)
+    for x in complete[0][1:]:
+        if all(x in path for path in complete) and max(path.index(x) for path in complete) > 1:
+            arguments.append(x)
+    return arguments[::-1]
+
+
+def _probe(node: Node, x: Node) -> Array:
+    if node is x:
+        return PROBE
+    if node.constant:
+        return node.value.astype(np.float64).ravel()
+    return node.op.evaluate(*(_probe(operand, x) for operand in node.inputs))
+
+
+RULES: tuple[Rule, ...] = (recognise_activation, recognise_layer_norm)

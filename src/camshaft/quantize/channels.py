@@ -1,0 +1,90 @@
+"""Which channels can be scaled, and which others must be scaled with them.
+
+A convolution can give each output channel any positive factor, and can take any factor out of
+each input channel. Between two convolutions a factor survives every operator with f(s x) = s f(x).
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+
+import numpy as np
+
+from camshaft.ir import Array, Graph, Node, ops
+from camshaft.passes.weights import is_float_conv
+
+FIXED = 0  # the class of the channels that cannot be scaled
+
+
+def classes(
+    graph: Graph, tensors: Collection[Node], bridged: Mapping[Node, Array]
+) -> dict[Node, Array]:
+    """A class for each channel of each tensor; a class has one factor.
+
+    A `bridged` activation lets factors through, one for each of the given groups of its channels.
+    """
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    ids, count = {}, 1
+    for node in tensors:
+        ids[node] = count + np.arange(node.shape[-1] if node.rank else 1)
+        count += len(ids[node])
+    edges = [*graph.inputs, *graph.outputs.values()]
+    ties = [(ids[node], FIXED) for node in edges if node in ids]
+    for node in graph.operations:
+        if node in bridged:
+            firsts = np.unique(bridged[node], return_index=True)[1]
+            ties += [(ids[node], ids[node][firsts[bridged[node]]])]
+            ties += [] if is_float_conv(node) else [(ids[node], ids[node.inputs[0]])]
+        elif node in ids and (passed := list(_ties(node, ids))):
+            ties += passed
+        else:
+            ties += [(ids[x], FIXED) for x in (node, *node.inputs) if x in ids]
+    ends = np.concatenate([np.broadcast_arrays(*tie) for tie in [*ties, ([0], [0])]], axis=1)
+    links = coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(count, count))
+    labels = connected_components(links, directed=False)[1]
+    return {node: labels[own] for node, own in ids.items()}
+
+
+def _ties(node: Node, ids: Mapping[Node, Array]) -> Iterator[tuple[Array, Array | int]]:
+    """Pairs of channels that need the same factor. None at all: the node lets no factor pass."""
+    op, own = node.op, ids[node]
+    if is_float_conv(node):
+        yield own, own if _homogeneous(op) else FIXED
+    elif not node.rank or node.inputs[0] not in ids or not _homogeneous(op):
+        return
+    elif isinstance(op, ops.Binary) and op.function in ("mul", "prelu"):
+        x, other = node.inputs
+        if x.shape[-1] == node.shape[-1]:
+            yield own, ids[x]
+            yield ids.get(other, np.array([FIXED])), FIXED
+    elif any(x not in ids for x in node.inputs):
+        return
+    elif isinstance(op, ops.Concat) and op.axis == node.rank - 1:
+        yield own, np.concatenate([ids[x] for x in node.inputs])
+    elif isinstance(op, ops.Slice):
+        yield own, ids[node.inputs[0]][list(op.ranges[-1])]
+    elif isinstance(op, ops.Gather) and op.axis == node.rank - 1:
+        yield own, ids[node.inputs[0]][list(op.indices)]
+    elif isinstance(op, ops.Pad):
+        yield own[op.widths[-1][0] :][: node.inputs[0].shape[-1]], ids[node.inputs[0]]
+    elif all(x.shape[-1:] == node.shape[-1:] for x in node.inputs):
+        yield from ((own, ids[x]) for x in node.inputs)
+
+
+def _homogeneous(op: ops.Op) -> bool:
+    """Whether scaling a channel of every input scales that channel of the output."""
+    if isinstance(op, ops.Clamped) and not all(end in (0, np.inf, -np.inf) for end in op.clamp):
+        return False
+    match op:
+        case ops.Unary("clip", ends):
+            return all(end in (0, np.inf, -np.inf) for end in ends)
+        case ops.Unary(function):
+            return function in ("abs", "leaky_relu")
+        case ops.Binary(function):
+            return function not in ("div", "pow")
+        case ops.Transpose(perm):
+            return perm[-1] == len(perm) - 1
+        case ops.Pad(_, value):
+            return value == 0
+    averages = ops.AveragePool | ops.Bilinear | ops.Reduce
+    return isinstance(op, ops.Movement | ops.Conv | ops.ConvTranspose | averages)

@@ -1,0 +1,103 @@
+"""Ways to choose the range that a tensor's integers span."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from camshaft.ir import Array, Graph, Node, ops
+
+Range: TypeAlias = tuple[float, float]
+Response: TypeAlias = Callable[[Array], Array]
+STEPS = 255
+SHARES = np.geomspace(1, 1 / 64, 73)  # of the extreme value, tried as a range's end
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """`response` is what the tensor's readers make of a value: errors count as they come out."""
+
+    values: Array
+    counts: Array
+    bounds: Range
+    response: Response
+
+    def rounding_error(self, step: Array) -> Array:
+        """The summed squared error of rounding alone, for each step size."""
+        reach = np.minimum(step[:, None] / 12**0.5, np.abs(self.values))
+        spread = (self.response(self.values + reach) - self.response(self.values - reach)) / 2
+        return np.asarray(np.nan_to_num(spread, posinf=0, neginf=0) ** 2 @ self.counts)
+
+    def clipping_error(self, low: Array | float, high: Array | float) -> Array:
+        """The summed squared error of clipping alone, for each pair of ends."""
+        clipped = np.clip(self.values, np.reshape(low, (-1, 1)), np.reshape(high, (-1, 1)))
+        error = self.response(clipped) - self.response(self.values)
+        return np.asarray(np.nan_to_num(error, posinf=0, neginf=0) ** 2 @ self.counts)
+
+
+def min_max(data: Distribution) -> Range:
+    return data.bounds
+
+
+def percentile(data: Distribution, kept: float = 0.9999) -> Range:
+    share = np.cumsum(data.counts, dtype=np.float64) / data.counts.sum(dtype=np.float64)
+    ends = np.searchsorted(share, [1 - kept, kept]).clip(max=len(share) - 1)
+    return min(float(data.values[ends[0]]), 0), max(float(data.values[ends[1]]), 0)
+
+
+def least_squares(data: Distribution) -> Range:
+    lows, highs = (end * SHARES for end in data.bounds)
+    steps = (data.bounds[1] - data.bounds[0]) * SHARES[::4] / STEPS
+    rounding = data.rounding_error(steps)[::-1] ** 0.5
+    error = np.interp((highs - lows[:, None]) / STEPS, steps[::-1], rounding) ** 2
+    error += data.clipping_error(lows, np.inf)[:, None] + data.clipping_error(-np.inf, highs)
+    low, high = np.unravel_index(np.argmin(error), error.shape)
+    return float(lows[low]), float(highs[high])
+
+
+def entropy(data: Distribution) -> Range:
+    """The range whose 256 levels lose the least information, by Kullback-Leibler divergence."""
+    low, high = data.bounds
+    signal = np.abs(data.values) > (high - low) * 1e-6  # zero is always exact
+    values, counts = data.values[signal], data.counts[signal].astype(np.float64)
+    edges = np.concatenate([values[:1], (values[1:] + values[:-1]) / 2, values[-1:]])
+    below = np.concatenate([[0], np.cumsum(counts)])
+
+    def divergence(share: float) -> float:
+        cumulative = np.interp(np.linspace(low * share, high * share, 256 * 8 + 1), edges, below)
+        wanted = np.diff(cumulative)
+        levels = wanted.reshape(256, 8).mean(axis=1).repeat(8) + 1e-9 * below[-1]
+        wanted[[0, -1]] += cumulative[0], below[-1] - cumulative[-1]
+        seen = wanted > 0
+        return float(
+            wanted[seen] @ np.log(wanted[seen] / (levels * below[-1] / levels.sum())[seen])
+        )
+
+    share = min(SHARES[:49:3], key=divergence) if len(values) > 1 else 1
+    return low * share, high * share
+
+
+METHODS: Mapping[str, Callable[[Distribution], Range]] = {
+    "min-max": min_max,
+    "percentile": percentile,
+    "entropy": entropy,
+    "MSE": least_squares,
+}
+
+
+def response_of(graph: Graph, node: Node) -> Response:
+    """The activation function that all of a tensor's values go through next, if there is one."""
+    readers = graph.readers[node]
+    if node in graph.outputs.values() or not readers:
+        return np.positive
+    first, *others = readers
+    if isinstance(first.op, ops.Unary) and not others:
+        return first.op.evaluate
+    if first.op == ops.Binary("prelu") and not others and first.inputs[1].constant:
+        slope = float(np.sqrt(np.mean(first.inputs[1].value ** 2)))
+        return ops.Unary("leaky_relu", (slope,)).evaluate
+    gated = [x.op for x in others if set(x.inputs) == {node, first}] == [ops.Binary("mul")]
+    if isinstance(first.op, ops.Unary) and gated and len(others) == 1:
+        return lambda x: x * first.op.evaluate(x)
+    return np.positive

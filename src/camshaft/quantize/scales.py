@@ -1,0 +1,137 @@
+"""Which nodes become integer, at what width, and which of their tensors share one scale."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TypeAlias
+
+from camshaft.ir import FLOAT, Element, Graph, Node, integer, ops, quantized
+from camshaft.quantize.ranges import Range
+from camshaft.quantize.statistics import Statistics
+from camshaft.targets import Rules
+
+Slot: TypeAlias = tuple[Node, int]  # a tensor at a width
+ALIKE = 1.25  # a scale this much coarser costs less than the rounding of a conversion
+HEADROOM = 1.5  # 16 bits can spare some range for values that calibration did not see
+SILENT = 1e-12
+
+
+def integer_nodes(graph: Graph, statistics: Mapping[Node, Statistics]) -> list[Node]:
+    """The float nodes to quantize. Edges stay float, and so does arithmetic on indices."""
+    indices: set[Node] = set()
+    chosen = []
+    for node in graph.operations:
+        varying = [x for x in node.inputs if x in statistics]
+        if isinstance(node.op, ops.Convert):
+            source = node.inputs[0].element
+            if not source.quantized and source.dtype.kind in "iu" and source.width > 16:
+                indices.add(node)
+        elif varying and indices.issuperset(varying) and not node.macs:
+            indices.add(node)
+        elif varying and integer.has_integer_form(node.op) and not _turns_input(node):
+            chosen.append(node)
+    return chosen
+
+
+def element_for(bounds: Range, bits: int, rules: Rules) -> Element:
+    low, high = min(bounds[0], 0), max(bounds[1], 0)
+    if high - low < SILENT:  # nothing was seen; a tiny scale would overflow multipliers
+        low, high = -1, 1
+    if bits == 16 and rules.symmetric_16_bit:
+        return quantized("int16", max(-low, high) / 32767)
+    scale = (high - low) / ((1 << bits) - 1)
+    return quantized(f"int{bits}", scale, round(-low / scale) - (1 << bits - 1))
+
+
+def share_scales(
+    graph: Graph, widths: Mapping[Node, int], statistics: Mapping[Node, Statistics], rules: Rules
+) -> list[tuple[list[Slot], Element | None]]:
+    """Groups of slots that need one element type, each with that type where it is dictated."""
+    groups: dict[Slot, list[Slot]] = {}
+    dictated: dict[Slot, Element | None] = {}
+
+    def required(group: list[Slot]) -> Element | None:
+        return next((dictated[slot] for slot in group if dictated[slot]), None)
+
+    def span(group: list[Slot]) -> float:
+        lows, highs = zip(*(statistics[node].bounds for node, _ in group), strict=True)
+        return float(max(highs) - min(lows))
+
+    for node, bits in widths.items():
+        operands = [(x, bits) for x in dict.fromkeys(node.inputs) if x in statistics]
+        for slot in [*operands, (node, bits)] if node in statistics else operands:
+            groups.setdefault(slot, [slot])
+            dictated[slot] = _dictated(graph, *slot, widths, rules)
+        if not keeps_scale(node, rules):
+            continue
+        own = groups[node, bits]
+        all_alike = len({required(groups[slot]) for slot in operands}) == 1
+        for slot in operands:
+            other, x = groups[slot], slot[0]
+            if len(node.inputs) == 1:
+                shares = True
+            elif required(other) or required(own):
+                shares = required(own) in (None, required(other)) and all_alike
+            else:
+                exclusive = len(other) == 1 and graph.readers[x] == (node,)
+                shares = exclusive or span(own + other) <= ALIKE * min(span(own), span(other))
+            if shares and other is not own:
+                own[:0] = other
+                groups.update(dict.fromkeys(other, own))
+    return [(group, required(group)) for group in {id(g): g for g in groups.values()}.values()]
+
+
+def assign(
+    groups: Sequence[tuple[list[Slot], Element | None]],
+    statistics: Mapping[Node, Statistics],
+    choose: Callable[[Collection[Node]], Range],
+    rules: Rules,
+) -> dict[Slot, Element]:
+    """`choose` gives the 8-bit range of tensors that share a scale."""
+    elements: dict[Slot, Element] = {}
+    for group, element in groups:
+        nodes, bits = [node for node, _ in group], group[0][1]
+        if element is None and bits == 8:
+            element = element_for(choose(nodes), bits, rules)
+        elif element is None:
+            lows, highs = zip(*(statistics[node].bounds for node in nodes), strict=True)
+            element = element_for((min(lows) * HEADROOM, max(highs) * HEADROOM), bits, rules)
+        elements |= dict.fromkeys(group, element)
+    return elements
+
+
+def keeps_scale(node: Node, rules: Rules) -> bool:
+    averages = isinstance(node.op, ops.AveragePool | ops.Bilinear)
+    return integer.only_picks(node.op) or (averages and rules.rounding == "tflite")
+
+
+def from_input(node: Node) -> bool:
+    """Whether it is a model's input, at most cast and transposed."""
+    while isinstance(node.op, ops.Convert | ops.Transpose):
+        (node,) = node.inputs
+    return isinstance(node.op, ops.Input)
+
+
+def _turns_input(node: Node) -> bool:
+    return isinstance(node.op, ops.Transpose) and from_input(node)
+
+
+def _dictated(
+    graph: Graph, node: Node, bits: int, widths: Mapping[Node, int], rules: Rules
+) -> Element | None:
+    """By the source model, which may have quantized the tensor, or by the target."""
+    origin = node.inputs[0] if _turns_input(node) else node
+    if isinstance(origin.op, ops.Convert):
+        source = origin.inputs[0].element
+        if source.quantized and source.dtype == f"int{bits}":
+            return source
+        if source.dtype.itemsize == 1 == bits // 8:
+            lowest = 0 if source.dtype == "int8" else -128
+            return quantized("int8", source.scale or 1, source.zero + lowest)
+    for label, fixed_widths in rules.fixed_outputs.items():
+        if node.op.label == label and bits in fixed_widths and widths.get(node) == bits:
+            if label == "Tanh" or (bits == 16 and rules.symmetric_16_bit):
+                return quantized(f"int{bits}", 2.0 ** (1 - bits))
+            return quantized(f"int{bits}", 2.0**-bits, -(1 << bits - 1))
+    wanted = {x.element if isinstance(x.op, ops.Convert) else FLOAT for x in graph.readers[node]}
+    if len(wanted) == 1 and (element := wanted.pop()).quantized and element.dtype == f"int{bits}":
+        return element
+    return None

@@ -1,0 +1,108 @@
+"""How much each tensor's and each layer's errors matter to the outputs. It needs no labels.
+
+For a random v of +-1 on the outputs, the mean of (v . J e)^2 is |J e|^2: the energy that an error
+e leaves on them. One backward pass gives v . J for every tensor at once. Each part of each output
+is weighed by its own variance, so that noise is a share of the signal, averaged over the parts.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from camshaft.execute.floating import Observer
+from camshaft.ir import Array, Graph, Node, ops
+from camshaft.passes import output_parts
+from camshaft.quantize.gradients import backpropagate, weight_gradient
+from camshaft.quantize.ranges import SHARES, Range
+from camshaft.quantize.statistics import Feeds, Statistics
+
+
+@dataclass
+class Sensitivity:
+    """Output noise for each unit of error variance."""
+
+    channels: dict[Node, Array] = field(default_factory=dict)  # in a channel's non-zero values
+    weights: dict[Node, Array] = field(default_factory=dict)  # in a layer's weights [out, in]
+    clipping: dict[Node, Array] = field(default_factory=dict)  # the noise itself: [end, SHARES]
+
+    def clipping_noise(self, node: Node, bounds: Range, ends: Range) -> float:
+        """Measured, since clipping errors all point one way and so add up downstream."""
+        return sum(
+            float(np.interp(-end / bound, -SHARES, noise))
+            for noise, bound, end in zip(self.clipping.get(node, ()), bounds, ends, strict=False)
+            if bound
+        )
+
+
+def measure(
+    graph: Graph, statistics: Mapping[Node, Statistics], samples: Iterable[Feeds], repeats: int = 1
+) -> Sensitivity:
+    parts = _float_parts(graph, statistics)
+    observer = Observer(graph, statistics)
+    random = np.random.default_rng(0)
+    found, probes = Sensitivity(), 0
+    variances: dict[Node, list[float]] = {part: [] for part in parts}
+    held = list(samples)
+    for values in map(Observer(graph, parts).run, held):
+        for part in parts:
+            variances[part].append(np.nan_to_num([values[part].mean(), values[part].var()]))
+    weights = {part: _weight(np.array(variances[part]), part.size * len(parts)) for part in parts}
+
+    def add(table: dict[Node, Array], node: Node, value: Array) -> None:
+        table[node] = table.get(node, 0) + value.astype(np.float64)
+
+    for values in map(observer.run, held):
+        for _ in range(repeats):
+            seeds = {
+                part: random.choice(np.float32([-weight, weight]), part.shape)
+                for part, weight in weights.items()
+            }
+            probes += 1
+            for node, gradient in backpropagate(graph, values, seeds):
+                x, channels = values[node], len(statistics[node].low)
+                live = (gradient * (x != 0)).reshape(-1, channels)
+                add(found.channels, node, np.einsum("rc,rc->c", live, live))
+                add(found.clipping, node, _clipping(x, gradient, statistics[node].bounds) ** 2)
+                if isinstance(node.op, ops.Conv | ops.ConvTranspose) and node.inputs[0] in values:
+                    source = values[node.inputs[0]]
+                    # Less its mean, whose effect the bias takes up. A lone row is all signal.
+                    centred = source - source.mean((0, 1, 2)) * (source.size > source.shape[3])
+                    squares = weight_gradient(node, centred, gradient) ** 2
+                    add(found.weights, node, squares.sum(axis=(1, 2)))
+    for table in (found.channels, found.weights, found.clipping):
+        for node in table:
+            table[node] = np.nan_to_num(table[node] / probes, posinf=0)
+    return found
+
+
+def _float_parts(graph: Graph, statistics: Mapping[Node, Statistics]) -> list[Node]:
+    """The outputs' parts. For one that is not a float, such as an index, what it was made from."""
+    parts = [part for output in graph.outputs.values() for part in output_parts(output)[1]]
+    for part in parts:
+        if part not in statistics:
+            parts += [x for x in part.inputs if x not in parts]
+    return [part for part in dict.fromkeys(parts) if part in statistics]
+
+
+def _weight(moments: Array, values: int) -> float:
+    variance = moments[:, 0].var() + moments[:, 1].mean()
+    return float(((variance or (moments[:, 0] ** 2).mean() or 1) * values) ** -0.5)
+
+
+def _clipping(x: Array, gradient: Array, bounds: Range) -> Array:
+    """gradient . (clipped - x), for each end of the range brought in to each of SHARES."""
+    result = np.zeros((2, len(SHARES)))
+    shares = SHARES[SHARES > 1 / 9]
+    for side, bound in enumerate(bounds):
+        if abs(bound) < 1e-12:
+            continue
+        tail = np.flatnonzero(x > bound * shares[-1] if side else x < bound * shares[-1])
+        heights, slopes = np.minimum(x.ravel()[tail] / np.float32(bound), 1), gradient.ravel()[tail]
+        first_cut = (np.log(heights) / np.float32(np.log(shares[1]))).astype(np.intp) + 1
+        sums = [
+            np.bincount(first_cut, terms, len(shares))[: len(shares)].cumsum()
+            for terms in (slopes, slopes * heights)
+        ]
+        result[side, : len(shares)] = bound * (sums[0] * shares - sums[1])
+    return np.maximum.accumulate(np.abs(result), axis=1)

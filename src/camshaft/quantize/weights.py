@@ -1,0 +1,58 @@
+"""A convolution's weights and bias as integers."""
+
+import numpy as np
+
+from camshaft.ir import Array, Element, Node, build, quantized
+
+INT32_SPARE = 2.0**30  # of the accumulator, for the bias; the rest is for the products
+SHRINKS = np.linspace(1, 0.4, 25)
+
+
+def largest(bits: int) -> int:
+    return (1 << bits - 1) - 1
+
+
+def to_steps(steps: Array, bits: int) -> Array:
+    """At 8 bits -128 is left out, as TFLite asks; narrower weights need every level."""
+    return np.asarray(np.clip(np.rint(steps), -largest(bits) - (bits < 8), largest(bits)))
+
+
+def channel_scales(weights: Array, bits: int, importance: Array | float = 1.0) -> Array:
+    """For weights [out, in]: the step that loses least. Only narrow weights gain by clipping."""
+    widest = np.maximum(np.abs(weights).max(axis=1, keepdims=True), 1e-30) / largest(bits)
+    if bits == 8:
+        return np.asarray(widest[:, 0])
+    errors = [
+        ((to_steps(weights / step, bits) * step - weights) ** 2 * importance).sum(axis=1)
+        for step in (widest * np.float32(shrink) for shrink in SHRINKS)
+    ]
+    return np.asarray(widest[:, 0] * SHRINKS[np.argmin(errors, axis=0)])
+
+
+def with_headroom(scales: Array, weights: Array, bias: Array, x: Element, output: Element) -> Array:
+    """The scales, widened where an int32 could overflow or a multiplier would vanish."""
+    for_bias = np.abs(bias) / (x.step * INT32_SPARE)
+    # An 8-bit input is at most 255 from its zero point. 16-bit inputs are summed in 64 bits.
+    for_products = np.abs(weights).sum(axis=1) * 255 / (INT32_SPARE - 255 * weights.shape[1] / 2)
+    for_multiplier = output.step / x.step * 2.0**-24
+    return np.maximum.reduce(
+        [scales, for_bias, for_products, np.full_like(scales, for_multiplier)]
+    ).astype(np.float32)
+
+
+def weight_constant(steps: Array, scales: Array, bits: int) -> Node:
+    return build.constant(steps, quantized("int8", scales, bits=bits))
+
+
+def bias_constant(bias: Array, x: Element, weights: Element) -> Node:
+    scales = x.scales() * weights.scales()
+    steps = np.rint(bias.astype(np.float64) / scales).clip(-(2.0**31) + 1, 2.0**31 - 1)
+    return build.constant(steps, quantized("int32", scales))
+
+
+def round_to_nearest(weights: Array, bias: Array, x: Element, output: Element, bits: int) -> Node:
+    rows = weights.reshape(len(weights), -1)
+    scales = with_headroom(channel_scales(rows, bits), rows, bias, x, output)
+    return weight_constant(
+        to_steps(rows / scales[:, None], bits).reshape(weights.shape), scales, bits
+    )
