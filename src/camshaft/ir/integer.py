@@ -183,7 +183,9 @@ def _unary(node: Node, rounding: Rounding, x: Array) -> Array:
             bounds = node.element.store(np.array(node.op.parameters), rounding).astype(np.int64)
             return np.asarray(_convert(node, rounding, x).clip(*bounds - node.element.zero))
     # In float64, so that the table does not depend on the host's float32 library.
-    real = node.op.evaluate(x * source.step)
+    # The parameters are float32, as a saved graph holds them.
+    parameters = np.array(node.op.parameters, F32).tolist()
+    real = ops.Unary(node.op.function, tuple(parameters)).evaluate(x * source.step)
     return node.element.store(real, rounding).astype(np.int64) - node.element.zero
 
 
