@@ -1,0 +1,204 @@
+"""Lowering elementwise arithmetic, pools and reductions. The factors are those of `ir.integer`."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from camshaft.codegen import fields, movement
+from camshaft.codegen.fields import Fields, item, strides
+from camshaft.codegen.prepare import Lookup
+from camshaft.codegen.program import Builder, Ref, round_up
+from camshaft.ir import FLOAT, Array, Element, Node, Rounding, integer, ops
+
+F32 = np.float32
+GRAIN_VALUES = 4096
+LONG_RUN_VALUES = 512  # from here on, a run's last partial vector hardly counts
+KINDS = {"i": "SIGNED", "u": "UNSIGNED", "f": "REAL", "b": "TRUTH"}
+
+
+def lookup(builder: Builder, node: Node, op: Lookup) -> None:
+    (x,) = node.inputs
+    builder.emit(
+        "lookup",
+        node.size,
+        GRAIN_VALUES,
+        x=builder.exact(x),
+        y=builder.result(node),
+        table=builder.constant(op.table),
+        x_item=item(x),
+        y_item=item(node),
+    )
+
+
+def convert(builder: Builder, node: Node, op: ops.Convert) -> None:
+    """From one quantized type to another is a Lookup by now."""
+    before, after = node.inputs[0].element, node.element
+    x, y = builder.exact(node.inputs[0]), builder.result(node)
+
+    def emit(kernel: str, x: Ref, y: Ref, **arguments: Any) -> None:
+        builder.emit(kernel, node.size, GRAIN_VALUES, x=x, y=y, **arguments)
+
+    if before.quantized:
+        emit("dequantize", x, y, scale=before.step, item=before.dtype.itemsize, zero=before.zero)
+    elif not after.quantized:
+        emit("cast", x, y, **_kind("x", before), **_kind("y", after))
+    else:
+        if before != FLOAT:
+            source, x = x, builder.scratch(4 * node.size)
+            emit("cast", source, x, **_kind("x", before), **_kind("y", FLOAT))
+        emit("quantize", x, y, scale=after.step, output=fields.output(node, builder.rounding))
+
+
+def _kind(prefix: str, element: Element) -> Fields:
+    return {f"{prefix}_kind": KINDS[element.dtype.kind], f"{prefix}_item": element.dtype.itemsize}
+
+
+def binary(builder: Builder, node: Node, op: ops.Binary) -> None:
+    a, b = node.inputs
+    common = {
+        "function": op.function.upper(),
+        "a_zero": a.element.zero,
+        "b_zero": b.element.zero,
+        "output": fields.output(node, builder.rounding),
+        **_binary_factors(node, op, builder.rounding),
+    }
+
+    def emit(refs: list[Ref], loops: list[fields.Loop]) -> None:
+        """The last loop is the run."""
+        *outer, (run, a_step, b_step, _) = loops
+        builder.emit(
+            "binary",
+            prod(loop[0] for loop in outer) if run else 0,
+            -(-GRAIN_VALUES // max(run, 1)),
+            **dict(zip("aby", refs, strict=True)),
+            run=run,
+            a_moves=a_step != 0,
+            b_moves=b_step != 0,
+            nest=builder.nest(outer),
+            **common,
+        )
+
+    refs = [builder.operand(a), builder.operand(b), builder.result(node)]
+    steps = [np.multiply(strides(x.shape, item(x)), np.greater(x.shape, 1)) for x in (a, b, node)]
+    loops = fields.merge_loops([tuple(map(int, x)) for x in zip(node.shape, *steps, strict=True)])
+    loops = loops or [(1, 0, 0, 0)]
+    run, *run_steps = loops[-1]
+    repeats = [len(loops) == 2 and x.constant and x.size == run for x in (a, b)]
+    if len(loops) == 1:
+        run = min(run, GRAIN_VALUES)
+    elif run < LONG_RUN_VALUES and any(repeats) and node.size in (a.size, b.size):
+        # A constant for each of a few channels is repeated, so that runs are whole vectors.
+        index, copies = repeats.index(True), round_up(-(-LONG_RUN_VALUES // run), builder.isa.lanes)
+        refs[index] = builder.constant(np.tile(node.inputs[index].value.ravel(), copies))
+        run *= copies
+    else:
+        emit(refs, loops)
+        return
+    runs, rest = divmod(node.size, run)
+    row_steps = [run * item(node) * (x.size == node.size) for x in (a, b, node)]
+    emit(refs, [(runs, *row_steps), (run, *run_steps)])
+    emit(
+        [ref + runs * step for ref, step in zip(refs, row_steps, strict=True)], [(rest, *run_steps)]
+    )
+
+
+def _binary_factors(node: Node, op: ops.Binary, rounding: Rounding) -> Fields:
+    a, b = (x.element for x in node.inputs)
+    bits = 0
+    factors: list[Any] = [x.scales() / node.element.scales() for x in (a, b)]
+    factors.append(integer.product_factor(a, b, node.element))
+    if op.function in ("add", "sub") and rounding is Rounding.TFLITE:
+        bits, *factors = integer.add_factors(node)
+    names = ("a_factor", "b_factor", "factor")
+    return {"bits": bits, **dict(zip(names, map(fields.factor, factors), strict=True))}
+
+
+def average_pool(builder: Builder, node: Node, op: ops.AveragePool) -> None:
+    spans = []
+    for axis in (0, 1):
+        starts = np.arange(node.shape[axis + 1]) * op.window.stride[axis] - op.window.pads[axis]
+        ends = np.stack([starts, starts + op.window.kernel[axis]], axis=1)
+        spans.append(ends.clip(0, node.inputs[0].shape[axis + 1]))
+    _emit_mean(builder, "average_pool", node, *spans)
+
+
+def bilinear(builder: Builder, node: Node, op: ops.Bilinear) -> None:
+    taps = (np.stack(integer.bilinear_taps(node, axis, builder.rounding), 1) for axis in (1, 2))
+    _emit_mean(builder, "bilinear", node, *taps)
+
+
+def _emit_mean(builder: Builder, kernel: str, node: Node, rows: Array, columns: Array) -> None:
+    (x,) = node.inputs
+    builder.emit(
+        kernel,
+        node.shape[0] * node.shape[1],
+        x=builder.operand(x),
+        y=builder.result(node),
+        rows=builder.constant(rows, np.int32),
+        columns=builder.constant(columns, np.int32),
+        channels=node.shape[3],
+        x_zero=x.element.zero,
+        grid=fields.grid(node.shape, strides(x.shape, item(x)), strides(node.shape, item(node))),
+        factor=fields.factor(x.element.step / node.element.step),
+        output=fields.output(node, builder.rounding),
+    )
+
+
+def reduce(builder: Builder, node: Node, op: ops.Reduce) -> None:
+    """The reduced axes are brought together, at the place of the last."""
+    (x,) = node.inputs
+    inner_axes = range(max(op.axes, default=-1) + 1, x.rank)
+    outer_axes = [axis for axis in range(inner_axes.start) if axis not in op.axes]
+    builder.operand(x)
+    source = movement.transposed(builder, x, [*outer_axes, *sorted(op.axes), *inner_axes])
+    count, inner = x.size // node.size, prod(x.shape[inner_axes.start :])
+    multiplier, shift = integer.mean_factor(node)
+    real = F32(x.element.step / node.element.step) / F32(count if op.function == "mean" else 1)
+    builder.emit(
+        "reduce",
+        node.size // inner,
+        -(-GRAIN_VALUES // (count * inner)),
+        x=source,
+        y=builder.result(node),
+        function="SUM" if op.function == "mean" else op.function.upper(),
+        count=count,
+        inner=inner,
+        x_zero=x.element.zero,
+        factor={"real": float(real), "multiplier": int(multiplier), "shift": int(shift)},
+        output=fields.output(node, builder.rounding),
+    )
+
+
+def softmax(builder: Builder, node: Node, op: ops.Softmax) -> None:
+    powers = integer.softmax_powers(node.inputs[0].element, builder.rounding)
+    _emit_rows(
+        builder,
+        "softmax",
+        node,
+        powers=builder.constant(powers, np.int32),
+        unit=float(F32(1 / node.element.step)),
+        output=fields.output(node, builder.rounding if item(node) == 1 else Rounding.FLOAT),
+    )
+
+
+def layer_norm(builder: Builder, node: Node, op: ops.LayerNorm) -> None:
+    _emit_rows(
+        builder,
+        "layer_norm",
+        node,
+        floor=float(F32(op.epsilon * (node.shape[-1] / node.inputs[0].element.step) ** 2)),
+        unit=float(F32(1 / node.element.step)),
+        output=fields.output(node, Rounding.FLOAT),
+    )
+
+
+def argmax(builder: Builder, node: Node, op: ops.ArgMax) -> None:
+    _emit_rows(builder, "argmax", node, item=item(node.inputs[0]))
+
+
+def _emit_rows(builder: Builder, kernel: str, node: Node, **arguments: Any) -> None:
+    (x,) = node.inputs
+    count = x.shape[-1]
+    arguments.update(x=builder.operand(x), y=builder.result(node), count=count)
+    builder.emit(kernel, x.size // count, -(-GRAIN_VALUES // count), **arguments)

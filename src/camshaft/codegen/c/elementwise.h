@@ -1,0 +1,141 @@
+/* Tables, changes of type, and arithmetic on two tensors. */
+#include "common.h"
+
+KERNEL(lookup) {
+    const char *restrict x = AT(s.x), *restrict table = AT(s.table);
+    char *restrict y = AT(s.y);
+    if (s.x_item == 1 && s.y_item == 1) {
+        for (; first + VECTOR_BYTES <= last; first += VECTOR_BYTES) STORE(y + first, lookup_bytes(table, LOAD(bytes, x + first)));
+        if (first < last) store_part(y + first, lookup_bytes(table, load_part(x + first, last - first)), last - first);
+        return;
+    }
+#define ENTRIES(size) if (s.y_item == size) EITHER(x_item, s.x_item, 1, 2, for (int64_t i = first; i < last; i++) { \
+        int64_t index = x_item == 1 ? LOAD(uint8_t, x + i) : LOAD(uint16_t, x + 2 * i); \
+        __builtin_memcpy(y + i * size, table + index * size, size); })
+    ENTRIES(1); ENTRIES(2); ENTRIES(4); ENTRIES(8);
+#undef ENTRIES
+}
+
+/* NaN fails the first comparison, and so becomes the lowest value. */
+INLINE ints stored_from_quotient(floats steps, int64_t rule, struct limits to) {
+    if (rule == RULE_FLOAT) return stored_from_real(steps, to);
+    steps = LESSER(GREATER(steps, to.real_low), to.real_high);
+    ints toward_zero = CONVERT(steps, ints);
+    floats rest = steps - CONVERT(toward_zero, floats);
+    return toward_zero - (rest >= 0.5f) + (rest <= -0.5f) + to.zero;
+}
+
+KERNEL(quantize) {
+    const struct limits to = limits_of(s.output);
+    const floats scale = splat_float(s.scale);
+    const char *x = AT(s.x);
+    char *y = AT(s.y);
+    FOR_OUTPUT(s.output, for (; first + LANES <= last; first += LANES)
+        store_values(y + first * item, stored_from_quotient(LOAD(floats, x + 4 * first) / scale, rule, to), item, LANES));
+    if (first == last) return;
+    floats rest = (floats)load_part(x + 4 * first, 4 * (last - first));
+    store_values(y + first * s.output.item, stored_from_quotient(rest / scale, s.output.rule, to), s.output.item, last - first);
+}
+
+KERNEL(dequantize) {
+    const float scale = s.scale;
+    const int32_t zero = s.zero;
+    const char *x = AT(s.x);
+    char *y = AT(s.y);
+    EITHER(item, s.item, 1, 2, for (; first + LANES <= last; first += LANES)
+        STORE(y + 4 * first, CONVERT(load_values(x + first * item, item) - zero, floats) * scale));
+    for (; first < last; first++) STORE(y + 4 * first, (float)(load_value(x + first * s.item, s.item) - zero) * scale);
+}
+
+INLINE float float_of_bits(uint32_t bits) { return LOAD(float, &bits); }
+INLINE uint32_t bits_of_float(float real) { return LOAD(uint32_t, &real); }
+
+/* By hand, as _Float16 would need the compiler's runtime library. */
+INLINE float float_of_half(uint32_t half) {
+    uint32_t size = (half & 0x7FFF) << 13;
+    size = size >= 0x0F800000 ? size | 0x7F800000 : bits_of_float(float_of_bits(size) * 0x1p112f);
+    return float_of_bits(size | (half & 0x8000) << 16);
+}
+
+INLINE uint16_t half_of_float(float real) {
+    uint32_t sign = bits_of_float(real) >> 16 & 0x8000, size = bits_of_float(real) & 0x7FFFFFFF;
+    if (size >= 0x47800000) return sign | (size > 0x7F800000 ? 0x7E00 : 0x7C00);
+    if (size < 0x38800000) return sign | (bits_of_float(float_of_bits(size) + 0.5f) - 0x3F000000);
+    return sign | (size - 0x38000000 + 0xFFF + (size >> 13 & 1)) >> 13;
+}
+
+KERNEL(cast) {
+    for (int64_t i = first; i < last; i++) {
+        const char *x = AT(s.x) + i * s.x_item;
+        char *y = AT(s.y) + i * s.y_item;
+        int64_t integer = 0, spare_bits = 64 - 8 * s.x_item;
+        double real;
+        if (s.x_kind == REAL) {
+            real = s.x_item == 2 ? float_of_half(LOAD(uint16_t, x)) : s.x_item == 4 ? LOAD(float, x) : LOAD(double, x);
+            integer = real > -0x1p63 && real < 0x1p63 ? (int64_t)real : INT64_MIN;
+        } else {
+            copy_by_halves((char *)&integer, x, s.x_item & 15);
+            if (s.x_kind == SIGNED) integer = integer << spare_bits >> spare_bits;
+            real = s.y_item == 8 ? (double)integer : (double)(float)integer;
+        }
+        if (s.y_kind == TRUTH) *y = real != 0;
+        else if (s.y_kind != REAL) copy_by_halves(y, (const char *)&integer, s.y_item & 15);
+        else if (s.y_item == 2) STORE(y, half_of_float(real));
+        else if (s.y_item == 4) STORE(y, (float)real);
+        else STORE(y, real);
+    }
+}
+
+struct arithmetic { struct scaling of_a, of_b, of_result; struct limits to; int32_t bits; };
+
+/* The operands are counted from their zero points. A float32 product of two of them is the exact
+   product, rounded once. */
+INLINE ints combine(ints a, ints b, const struct arithmetic *k, int64_t function, int64_t rule) {
+    if (function == MAX) return stored_from_steps(GREATER(a, b), k->to);
+    if (function == MIN) return stored_from_steps(LESSER(a, b), k->to);
+    if (rule == RULE_FLOAT) {
+        floats x = CONVERT(a, floats), y = CONVERT(b, floats), alone = x * k->of_a.real;
+        if (function == ADD) return stored_from_real(alone + y * k->of_b.real, k->to);
+        if (function == SUB) return stored_from_real(alone - y * k->of_b.real, k->to);
+        floats product = x * y * k->of_result.real;
+        return stored_from_real(function == MUL ? product : SELECT(a >= 0, alone, product), k->to);
+    }
+    if (function == MUL) return stored_from_sum(a * b, rule, k->of_result, k->to);
+    if (function == PRELU)
+        return stored_from_steps(SELECT(a >= 0, scale_fixed(a, k->of_a), scale_fixed(a * b, k->of_result)), k->to);
+    a = scale_fixed(a << k->bits, k->of_a), b = scale_fixed(b << k->bits, k->of_b);
+    return stored_from_sum(function == ADD ? a + b : a - b, rule, k->of_result, k->to);
+}
+
+/* An operand that does not move is read from a vector's worth of copies. */
+INLINE const char *operand(const char *x, int64_t moves, int64_t item, lane_shorts *copies) {
+    if (moves) return x;
+    *copies = (lane_shorts){0} + (int16_t)(item == 1 ? LOAD(uint8_t, x) * 0x101 : LOAD(int16_t, x));
+    return (const char *)copies;
+}
+
+INLINE void binary_runs(const struct binary s, char *const *spaces, int64_t first, int64_t last,
+                        int64_t function, int64_t rule, int64_t item) {
+    const struct arithmetic k = {scaling_of(s.a_factor), scaling_of(s.b_factor), scaling_of(s.factor), limits_of(s.output), s.bits};
+    const struct loop *loops = (const struct loop *)AT(s.nest.loops), inner = loops[s.nest.rank - 1];
+    const ints a_zero = splat(s.a_zero), b_zero = splat(s.b_zero);
+    const int64_t a_step = s.a_moves * LANES * item, b_step = s.b_moves * LANES * item;
+    const char *all_a = AT(s.a), *all_b = AT(s.b);
+    char *all_y = AT(s.y);
+    lane_shorts copies[2];
+    for (struct loop at = {0}; first < last; first++, at.count--, at.a += inner.a, at.b += inner.b, at.y += inner.y) {
+        if (!at.count) at = locate(loops, s.nest.rank, first);
+        const char *a = operand(all_a + at.a, s.a_moves, item, copies), *b = operand(all_b + at.b, s.b_moves, item, copies + 1);
+        char *y = all_y + at.y;
+        for (int64_t left = s.run; left > 0; left -= LANES, a += a_step, b += b_step, y += LANES * item)
+            store_values(y, combine(load_values(a, item) - a_zero, load_values(b, item) - b_zero, &k, function, rule), item, left);
+    }
+}
+
+KERNEL(binary) {
+#define CASE(name) if (s.function == name) FOR_OUTPUT(s.output, binary_runs(s, spaces, first, last, name, rule, item))
+    CASE(ADD); CASE(SUB); CASE(MUL); CASE(PRELU);
+#undef CASE
+    if (s.function == MAX || s.function == MIN)
+        EITHER(function, s.function, MAX, MIN, binary_runs(s, spaces, first, last, function, RULE_FIXED, s.output.item));
+}

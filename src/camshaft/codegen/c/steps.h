@@ -1,0 +1,147 @@
+/* A program is a list of steps, and a step is a kernel with its arguments.
+
+   The generator reads the enums and structs of this file, so it is the only statement of their
+   layout. Every field takes 8 bytes. Strides and offsets are in bytes; `item` is the size of one
+   value. A step is cut into tasks, which may run in any order or at once.
+
+   Kernels write only their own output, but may read up to 64 bytes past the end of an operand.
+   The arena and the constants end in that much slack. Only the kernels marked "exact" are ever
+   given the caller's own buffers to read. */
+#pragma once
+#include <stdint.h>
+
+/* A space in the high bits, and an offset into it. The inputs and outputs are a space each. */
+typedef int64_t ref;
+enum space { ARENA, CONSTANTS, PORTS };
+enum ref_layout { OFFSET_BITS = 40 };
+#define REF(space, offset) (((ref)(space) << OFFSET_BITS) + (offset))
+
+/* How an accumulator is brought to the output's scale: by one float32 product, by LiteRT's
+   fixed-point steps, or by those that it uses for 64-bit accumulators. */
+enum rule { RULE_FLOAT, RULE_FIXED, RULE_FIXED_WIDE };
+enum function { ADD, SUB, MUL, PRELU, MAX, MIN, SUM };
+enum kind { SIGNED, UNSIGNED, REAL, TRUTH };
+
+struct factor { double real; int64_t multiplier, shift; };
+struct output { int64_t rule, item, zero, low, high; };
+
+/* The output's pixels, and where each one's window starts in a padded input. */
+struct grid { int64_t height, width, pixels, x_image, x_row, x_pixel, y_image, y_row, y_pixel; };
+
+/* QUADS: int8 by int8, four to a lane. PAIRS: int16 by int8, two to a lane. LONG_PAIRS: int16 by
+   int16. The DEPTHWISE modes keep one channel in each lane. */
+enum mode { QUADS, PAIRS, LONG_PAIRS, DEPTHWISE_8, DEPTHWISE_16 };
+
+/* A window is `tap_count` runs of `depth` lanes' worth of input, at the offsets in `taps`.
+   Output channels come in panels of `panel` vectors. Where `flush` is not 0, sums move from 32 to
+   64 bits after that many products. A task is one panel of CONV_BLOCK pixels. */
+enum conv_tile { CONV_ROWS = 6, CONV_BLOCK = 60 };
+struct conv {
+    ref x, y, weights, taps, bias, factors, shifts;
+    int64_t mode, channels, panel, tap_count, depth, flush;
+    struct grid grid;
+    struct output output;
+};
+
+/* Makes LONG_PAIRS weights of a matrix, less its zero point. A task is one vector of columns. */
+struct pack { ref x, y; int64_t rows, columns, zero, panel; };
+
+/* Products of 16-bit matrices. A task is one row. */
+struct matmul {
+    ref a, b, y;
+    int64_t depth, columns, a_zero, b_zero;
+    struct factor factor;
+    struct output output;
+};
+
+/* Exact. Puts `fill` around an image, and may widen it to 16 bits. Sizes count values, not pixels.
+   A task is one row of the output. */
+struct pad_image {
+    ref x, y;
+    int64_t x_item, y_item, fill, height, top, bottom, left, length, right;
+};
+
+/* `loops` holds `rank` times a count, and the strides of each operand and of the output. A task is
+   one turn of the whole nest, and handles a run of values. */
+struct nest { ref loops; int64_t rank; };
+
+/* Exact. */
+struct copy { ref x, y; int64_t run; struct nest nest; };
+
+/* Exact. A task is one run of the output. */
+struct gather { ref x, y, indices; int64_t count, x_stride, run; };
+
+/* Each 16 bytes of an output row are picked from pieces of an input row. A task is one row. */
+struct shuffle { ref x, y, pieces; int64_t piece_count, x_stride, y_stride; };
+
+/* Matrices of bytes. A task is 16 of the longer side. */
+struct transpose { ref x, y; int64_t rows, columns; };
+
+/* Exact. In these four a task is one value. Tables are indexed by the bits of x. */
+struct lookup { ref x, y, table; int64_t x_item, y_item; };
+struct quantize { ref x, y; double scale; struct output output; };
+struct dequantize { ref x, y; double scale; int64_t item, zero; };
+struct cast { ref x, y; int64_t x_kind, x_item, y_kind, y_item; };
+
+/* An operand that does not `move` has one value for the whole run. Under RULE_FIXED the operands
+   of a sum are first raised by `bits`. */
+struct binary {
+    ref a, b, y;
+    int64_t function, run, a_moves, b_moves, a_zero, b_zero, bits;
+    struct factor a_factor, b_factor, factor;
+    struct nest nest;
+    struct output output;
+};
+
+/* In these three a task is one row of the output. */
+struct max_pool { ref x, y, taps; int64_t tap_count, item, channels; struct grid grid; };
+
+/* `rows` and `columns` hold where each window starts and stops. */
+struct average_pool {
+    ref x, y, rows, columns;
+    int64_t channels, x_zero;
+    struct grid grid;
+    struct factor factor;
+    struct output output;
+};
+
+/* `rows` and `columns` hold two indices each, and the second's share in 1024ths. */
+struct bilinear {
+    ref x, y, rows, columns;
+    int64_t channels, x_zero;
+    struct grid grid;
+    struct factor factor;
+    struct output output;
+};
+
+/* The middle axis of [tasks, count, inner]. */
+struct reduce {
+    ref x, y;
+    int64_t function, count, inner, x_zero;
+    struct factor factor;
+    struct output output;
+};
+
+/* In these three a task is one row of `count` values. */
+struct softmax { ref x, y, powers; int64_t count; double unit; struct output output; };
+struct layer_norm { ref x, y; int64_t count; double floor, unit; struct output output; };
+struct argmax { ref x, y; int64_t count, item; };
+
+/* Hands a node to the caller. Its operands lie in x, at `offsets`. */
+struct host { ref x, y, offsets; int64_t node, count; };
+
+enum kernel {
+    CONV, PACK, MATMUL, PAD_IMAGE, COPY, GATHER, SHUFFLE, TRANSPOSE, LOOKUP, QUANTIZE, DEQUANTIZE,
+    CAST, BINARY, MAX_POOL, AVERAGE_POOL, BILINEAR, REDUCE, SOFTMAX, LAYER_NORM, ARGMAX, HOST
+};
+
+/* Threads take `grain` tasks at a time. */
+struct step { int64_t kernel, tasks, grain; const void *arguments; };
+
+typedef int camshaft_host(void *user, int node, const void *const *inputs, void *output);
+
+/* Runs the steps and gives 0, or else what `host` failed with. To share the work, several threads
+   call it with one `progress`: 2 x count + 1 zeros. A lone thread passes NULL. */
+__attribute__((visibility("protected")))
+int camshaft_execute(const struct step *steps, int64_t count, char *const *spaces,
+                     camshaft_host *host, void *user, int64_t *progress);

@@ -1,0 +1,141 @@
+/* The vector layer. Kernels are written once, on the compiler's generic vectors of LANES 32-bit
+   values; one header for each instruction set adds the few operations that have no generic form.
+
+   LANES comes from the command line, as it also fixes how the weights were packed. The portable
+   header serves any LANES, so a program made for one processor can be built for any other. */
+#pragma once
+#include <stdint.h>
+
+#define INLINE static inline __attribute__((always_inline))
+#define OUTLINE static __attribute__((noinline))
+#define UNROLL _Pragma("GCC unroll 16")
+#define VECTOR(type, count) type __attribute__((vector_size(sizeof(type) * (count))))
+#define CONVERT __builtin_convertvector
+#define LOAD(type, from) ({ type value_; __builtin_memcpy(&value_, from, sizeof value_); value_; })
+#define STORE(to, value) ({ __auto_type value_ = (value); __builtin_memcpy(to, &value_, sizeof value_); })
+#define SELECT(where, a, b) ({ __auto_type where_ = (where); \
+    (__typeof__(a))((where_ & (__typeof__(where_))(a)) | (~where_ & (__typeof__(where_))(b))); })
+#define GREATER(a, b) ({ __auto_type a_ = (a); __auto_type b_ = (b); SELECT(a_ > b_, a_, b_); })
+#define LESSER(a, b) ({ __auto_type c_ = (a); __auto_type d_ = (b); SELECT(c_ < d_, c_, d_); })
+
+enum { VECTOR_BYTES = 4 * LANES, MOST_PANEL = LANES == 8 ? 2 : 4 };
+
+typedef VECTOR(int32_t, LANES) ints;
+typedef VECTOR(uint32_t, LANES) naturals;
+typedef VECTOR(float, LANES) floats;
+typedef VECTOR(int64_t, LANES) longs;
+typedef VECTOR(double, LANES) doubles; /* for sums past 32 bits: they are exact up to 2^53 */
+typedef VECTOR(int8_t, 4 * LANES) bytes;
+typedef VECTOR(int16_t, 2 * LANES) shorts;
+typedef VECTOR(int8_t, LANES) lane_bytes;
+typedef VECTOR(int16_t, LANES) lane_shorts;
+typedef VECTOR(int8_t, 2 * LANES) half_bytes;
+typedef VECTOR(int8_t, 16) piece;
+
+INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+INLINE ints splat(int32_t value) { return (ints){0} + value; }
+INLINE floats splat_float(float value) { return value - (floats){0}; }
+
+/* Two moves that overlap cover any count between one size and the next. */
+INLINE void copy_by_halves(char *to, const char *from, int64_t count) {
+#define HALVES(size) if (count >= size) { \
+        __builtin_memcpy(to, from, size); \
+        __builtin_memcpy(to + count - size, from + count - size, size); \
+        return; }
+    if (LANES > 8) HALVES(32)
+    if (LANES > 4) HALVES(16)
+    HALVES(8) HALVES(4) HALVES(2) HALVES(1)
+#undef HALVES
+}
+
+/* Each header defines:
+     dot_quads(sum, x, w)   adds four products of bytes to each lane; with 16 lanes x is unsigned
+     dot_pairs(sum, x, w)   adds two products of 16-bit values to each lane
+     high_product(a, b)     a x b / 2^31, ties up
+     narrow_bytes(v), narrow_shorts(v)   the low bits of each lane
+     gather_ints(table, indices), lookup_bytes(table, indices)
+     pick_bytes(from, indices)           0 where an index is negative
+     store_part(to, v, count), load_part(from, count)   for count <= VECTOR_BYTES */
+#if LANES == 16 && __AVX512VNNI__ && __AVX512VBMI__ && __AVX512BW__
+#include "vector_avx512.h"
+#elif LANES == 8 && __AVX2__
+#include "vector_avx2.h"
+#elif LANES == 4 && __aarch64__ && __ARM_FEATURE_DOTPROD
+#include "vector_neon.h"
+#else
+#include "vector_portable.h"
+#endif
+
+#ifndef HAS_MASKS
+INLINE void store_part(char *to, bytes v, int64_t count) {
+    copy_by_halves(to, (const char *)&v, count);
+}
+
+INLINE bytes load_part(const char *from, int64_t count) {
+    bytes v = {0};
+    copy_by_halves((char *)&v, from, count);
+    return v;
+}
+
+INLINE void copy_part(char *to, const char *from, int64_t count) { copy_by_halves(to, from, count); }
+
+INLINE void store_piece(char *to, piece v, int64_t count) {
+    if (count >= 16) STORE(to, v);
+    else copy_by_halves(to, (const char *)&v, count & 15);
+}
+
+INLINE void store_lane_bytes(char *to, lane_bytes v, int64_t count) {
+    copy_by_halves(to, (const char *)&v, count & (LANES - 1));
+}
+
+INLINE void store_lane_shorts(char *to, lane_shorts v, int64_t count) {
+    copy_by_halves(to, (const char *)&v, 2 * (count & (LANES - 1)));
+}
+#endif
+
+INLINE ints load_values(const char *from, int64_t item) {
+    return item == 1 ? CONVERT(LOAD(lane_bytes, from), ints) : CONVERT(LOAD(lane_shorts, from), ints);
+}
+
+INLINE int32_t load_value(const char *from, int64_t item) {
+    return item == 1 ? LOAD(int8_t, from) : LOAD(int16_t, from);
+}
+
+/* The first `count` lanes, or all if there are fewer. */
+INLINE void store_values(char *to, ints v, int64_t item, int64_t count) {
+    if (item == 1) {
+        if (count >= LANES) STORE(to, narrow_bytes(v));
+        else store_lane_bytes(to, narrow_bytes(v), count);
+    } else {
+        if (count >= LANES) STORE(to, narrow_shorts(v));
+        else store_lane_shorts(to, narrow_shorts(v), count);
+    }
+}
+
+INLINE void copy_bytes(char *to, const char *from, int64_t count) {
+    if (count <= VECTOR_BYTES) {
+        copy_part(to, from, count);
+        return;
+    }
+    for (int64_t i = 0; i < count - VECTOR_BYTES; i += VECTOR_BYTES) STORE(to + i, LOAD(bytes, from + i));
+    STORE(to + count - VECTOR_BYTES, LOAD(bytes, from + count - VECTOR_BYTES));
+}
+
+/* All ones in the first `count` lanes. */
+INLINE ints first_lanes(int64_t count) {
+    ints index;
+    UNROLL for (int i = 0; i < LANES; i++) index[i] = i;
+    return index < (int32_t)least(count, LANES);
+}
+
+INLINE int32_t sum_of_lanes(ints v) {
+    int32_t sum = 0;
+    UNROLL for (int i = 0; i < LANES; i++) sum += v[i];
+    return sum;
+}
+
+INLINE int32_t greatest_lane(ints v) {
+    int32_t most = v[0];
+    UNROLL for (int i = 1; i < LANES; i++) most = v[i] > most ? v[i] : most;
+    return most;
+}

@@ -1,0 +1,42 @@
+/* AVX2. It has no dot_quads, as vpmaddubsw saturates: 8-bit inputs are widened for dot_pairs. */
+#include <immintrin.h>
+
+INLINE ints dot_pairs(ints sum, ints x, ints w) {
+    sum += (ints)_mm256_madd_epi16((__m256i)x, (__m256i)w);
+    __asm__ volatile("" : "+x"(sum)); /* or all the products are hoisted, and the sums spill */
+    return sum;
+}
+
+INLINE ints high_product(ints a, ints b) {
+    __m256i half = _mm256_set1_epi64x(1 << 30);
+    __m256i even = _mm256_mul_epi32((__m256i)a, (__m256i)b) + half;
+    __m256i odd = _mm256_mul_epi32(_mm256_srli_epi64((__m256i)a, 32), _mm256_srli_epi64((__m256i)b, 32)) + half;
+    return (ints)_mm256_blend_epi32(_mm256_srli_epi64(even, 31), odd + odd, 0xAA);
+}
+
+INLINE lane_bytes narrow_bytes(ints v) {
+    __m256i low = _mm256_shuffle_epi8((__m256i)v, _mm256_set1_epi32(0x0C080400));
+    __m128i both = _mm_unpacklo_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
+    return LOAD(lane_bytes, &both);
+}
+
+INLINE lane_shorts narrow_shorts(ints v) { return CONVERT(v, lane_shorts); }
+
+INLINE ints gather_ints(const int32_t *table, ints indices) {
+    return (ints)_mm256_i32gather_epi32(table, (__m256i)indices, 4);
+}
+
+/* Sixteen entries at a time. The saturating sum sets the top bit of every index but theirs. */
+INLINE bytes lookup_bytes(const char *table, bytes indices) {
+    __m256i found = _mm256_setzero_si256();
+    UNROLL for (int row = 0; row < 16; row++, indices -= 16) {
+        __m256i entries = _mm256_broadcastsi128_si256(LOAD(__m128i, table + 16 * row));
+        found |= _mm256_shuffle_epi8(entries, _mm256_adds_epu8((__m256i)indices, _mm256_set1_epi8(0x70)));
+        __asm__("" : "+x"(indices));
+    }
+    return (bytes)found;
+}
+
+INLINE piece pick_bytes(piece from, piece indices) {
+    return (piece)_mm_shuffle_epi8((__m128i)from, (__m128i)indices);
+}

@@ -1,0 +1,61 @@
+/* AVX-512 with VNNI and VBMI: Ice Lake, Zen 4 and later. */
+#include <immintrin.h>
+
+#define HAS_MASKS
+
+INLINE ints dot_quads(ints sum, ints x, ints w) {
+    return (ints)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)x, (__m512i)w);
+}
+
+INLINE ints dot_pairs(ints sum, ints x, ints w) {
+    return (ints)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)x, (__m512i)w);
+}
+
+INLINE ints high_product(ints a, ints b) {
+    __m512i half = _mm512_set1_epi64(1 << 30);
+    __m512i even = _mm512_mul_epi32((__m512i)a, (__m512i)b) + half;
+    __m512i odd = _mm512_mul_epi32(_mm512_srli_epi64((__m512i)a, 32), _mm512_srli_epi64((__m512i)b, 32)) + half;
+    return (ints)_mm512_mask_blend_epi32(0xAAAA, _mm512_srli_epi64(even, 31), odd + odd);
+}
+
+INLINE lane_bytes narrow_bytes(ints v) { return (lane_bytes)_mm512_cvtepi32_epi8((__m512i)v); }
+INLINE lane_shorts narrow_shorts(ints v) { return (lane_shorts)_mm512_cvtepi32_epi16((__m512i)v); }
+
+INLINE ints gather_ints(const int32_t *table, ints indices) {
+    return (ints)_mm512_i32gather_epi32((__m512i)indices, table, 4);
+}
+
+INLINE bytes lookup_bytes(const char *table, bytes indices) {
+    __m512i i = (__m512i)indices;
+    __m512i low = _mm512_permutex2var_epi8(LOAD(__m512i, table), i, LOAD(__m512i, table + 64));
+    __m512i high = _mm512_permutex2var_epi8(LOAD(__m512i, table + 128), i, LOAD(__m512i, table + 192));
+    return (bytes)_mm512_mask_blend_epi8(_mm512_movepi8_mask(i), low, high);
+}
+
+INLINE piece pick_bytes(piece from, piece indices) {
+    return (piece)_mm_shuffle_epi8((__m128i)from, (__m128i)indices);
+}
+
+INLINE uint64_t first_bits(int64_t count) { return _bzhi_u64(~0ull, count); }
+
+INLINE void store_part(char *to, bytes v, int64_t count) {
+    _mm512_mask_storeu_epi8(to, first_bits(count), (__m512i)v);
+}
+
+INLINE bytes load_part(const char *from, int64_t count) {
+    return (bytes)_mm512_maskz_loadu_epi8(first_bits(count), from);
+}
+
+INLINE void copy_part(char *to, const char *from, int64_t count) { copy_by_halves(to, from, count); }
+
+INLINE void store_piece(char *to, piece v, int64_t count) {
+    _mm_mask_storeu_epi8(to, first_bits(least(count, 16)), (__m128i)v);
+}
+
+INLINE void store_lane_bytes(char *to, lane_bytes v, int64_t count) {
+    _mm_mask_storeu_epi8(to, first_bits(count), (__m128i)v);
+}
+
+INLINE void store_lane_shorts(char *to, lane_shorts v, int64_t count) {
+    _mm256_mask_storeu_epi16(to, first_bits(count), (__m256i)v);
+}

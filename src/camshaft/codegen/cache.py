@@ -1,0 +1,51 @@
+"""Compiled files, kept between runs under the hash of all that went into them."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from camshaft.errors import InputError
+
+LIMIT_BYTES = 64 << 20
+
+
+def cached(suffix: str, key: object, make: Callable[[Path], None]) -> Path:
+    """The file for `key`. On a miss `make` writes it, at a path in a scratch folder.
+
+    Processes that miss at once each make their own; a rename puts it in place whole.
+    """
+    root = Path(os.environ.get("CAMSHAFT_CACHE") or user_cache_path("camshaft"))
+    folder = root.expanduser().absolute() / "kernels"
+    path = folder / (hashlib.sha256(repr(key).encode()).hexdigest()[:32] + suffix)
+    if path.is_file():
+        with suppress(OSError):  # a read-only cache still serves
+            os.utime(path)
+        return path
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            make(Path(scratch, path.name))
+            _evict(folder)
+            Path(scratch, path.name).replace(path)
+    except OSError as error:
+        raise InputError(
+            f"The cache {folder} cannot be written: {error.strerror}. "
+            "Set CAMSHAFT_CACHE to a folder that can."
+        ) from None
+    return path
+
+
+def _evict(folder: Path) -> None:
+    """Keeps the files that were used last."""
+    with suppress(FileNotFoundError):  # another process is evicting too
+        files = [path for path in folder.iterdir() if path.is_file()]
+        kept_bytes = 0
+        for path in sorted(files, key=lambda path: -path.stat().st_mtime):
+            kept_bytes += path.stat().st_size
+            if kept_bytes > LIMIT_BYTES:
+                path.unlink()

@@ -1,0 +1,46 @@
+"""The instruction sets that the kernels are built for."""
+
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+
+from camshaft.errors import InputError, suggest
+
+
+@dataclass(frozen=True)
+class Isa:
+    """`quad_offset` is what its four-byte dot product adds to each input; None if it has none."""
+
+    name: str
+    machine: str | None
+    lanes: int
+    panel_vectors: int
+    quad_offset: int | None
+    features: tuple[str, ...] = ()  # as NumPy names them
+    flags: tuple[str, ...] = ()
+
+
+_AVX512 = ("AVX512F", "AVX512BW", "AVX512DQ", "AVX512VL", "AVX512VNNI", "AVX512VBMI")
+_AVX512_FLAGS = (*(f"-m{feature.lower()}" for feature in _AVX512), "-mbmi2")
+
+# The fastest first.
+ISAS = (
+    Isa("avx512-vnni", "x86_64", 16, 4, 128, _AVX512, _AVX512_FLAGS),
+    Isa("avx2", "x86_64", 8, 2, None, ("AVX2",), ("-mavx2",)),
+    Isa("neon-dotprod", "aarch64", 4, 4, 0, ("ASIMDDP",), ("-mcpu=cortex-a55",)),
+    Isa("portable", None, 4, 4, 0),
+)
+
+
+@cache
+def host_isas() -> tuple[Isa, ...]:
+    """Those that this machine runs, the fastest first."""
+    present = import_module("numpy._core._multiarray_umath").__cpu_features__
+    return tuple(isa for isa in ISAS if all(map(present.get, isa.features)))
+
+
+def find_isa(name: str) -> Isa:
+    by_name = {isa.name: isa for isa in ISAS}
+    if name not in by_name:
+        raise InputError(f"There is no instruction set '{name}'. {suggest(name, by_name)}")
+    return by_name[name]

@@ -1,0 +1,109 @@
+"""Choosing kernels for each node. A node that has none is handed to the caller."""
+
+from collections.abc import Callable
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from camshaft.codegen import arithmetic, movement, products
+from camshaft.codegen.isa import Isa
+from camshaft.codegen.prepare import Lookup, prepare
+from camshaft.codegen.program import ALIGNMENT, Builder, Program, round_up
+from camshaft.ir import FLOAT, Graph, Node, integer, ops
+
+
+def lower(graph: Graph, isa: Isa) -> Program:
+    graph = prepare(graph)
+    builder = Builder(isa, graph.rounding, graph.inputs)
+    for node in graph.operations:
+        builder.label = graph.names[node]
+        fits, lowering = _LOWERINGS.get(type(node.op), (_always, _host))
+        if not node.size:
+            builder.result(node)
+        elif fits(node):
+            lowering(builder, node, node.op)
+        else:
+            _host(builder, node, node.op)
+    return builder.finish(list(graph.outputs.values()))
+
+
+def _host(builder: Builder, node: Node, op: ops.Op) -> None:
+    """The caller is given the operands that are not constant."""
+    operands = [x for x in node.inputs if not x.constant]
+    *offsets, size = accumulate((round_up(x.nbytes, ALIGNMENT) for x in operands), initial=0)
+    staged = builder.scratch(size)
+    for x, offset in zip(operands, offsets, strict=True):
+        builder.copy(builder.exact(x), staged + offset, x.nbytes)
+    builder.emit(
+        "host",
+        1,
+        x=staged,
+        y=builder.result(node),
+        offsets=builder.constant(offsets, np.int64),
+        node=len(builder.host_nodes),
+        count=len(operands),
+    )
+    builder.host_nodes.append(node)
+
+
+def _always(node: Node) -> bool:
+    return True
+
+
+def _is_activation(node: Node) -> bool:
+    element = node.element
+    one_scale = isinstance(element.scale, float) and isinstance(element.zero_point, int)
+    return one_scale and element.dtype in (np.int8, np.int16)
+
+
+def _all_integer(node: Node) -> bool:
+    alike = all(_is_activation(x) and x.element.dtype == node.element.dtype for x in node.inputs)
+    return alike and _is_activation(node) and integer.has_integer_form(node.op)
+
+
+def _integer_conv(node: Node) -> bool:
+    x, weights, bias = node.inputs
+    alike = _is_activation(x) and _is_activation(node) and x.element.dtype == node.element.dtype
+    fixed = weights.constant and bias.constant and weights.element.dtype.itemsize == 1
+    return alike and fixed and integer.is_integer(node)
+
+
+def _comparable(node: Node) -> bool:
+    return node.inputs[0].element == FLOAT or _is_activation(node.inputs[0])
+
+
+def _convertible(node: Node) -> bool:
+    """Rounding a double to a half by way of a float would round twice."""
+    (x,) = node.inputs
+    if x.element.quantized:
+        return _is_activation(x) and node.element == FLOAT
+    return (x.element.dtype, node.element.dtype) != (np.float64, np.float16) and (
+        node.element.dtype.itemsize <= 2 or not node.element.quantized
+    )
+
+
+_LOWERINGS: dict[
+    type[ops.Op], tuple[Callable[[Node], bool], Callable[[Builder, Node, Any], None]]
+] = {
+    Lookup: (_always, arithmetic.lookup),
+    ops.ArgMax: (_comparable, arithmetic.argmax),
+    ops.AveragePool: (_all_integer, arithmetic.average_pool),
+    ops.Bilinear: (_all_integer, arithmetic.bilinear),
+    ops.Binary: (_all_integer, arithmetic.binary),
+    ops.Concat: (_always, movement.concat),
+    ops.Conv: (_integer_conv, products.conv),
+    ops.ConvTranspose: (_integer_conv, products.conv_transpose),
+    ops.Convert: (_convertible, arithmetic.convert),
+    ops.Gather: (_always, movement.gather),
+    ops.LayerNorm: (_all_integer, arithmetic.layer_norm),
+    ops.MatMul: (_all_integer, products.matmul),
+    ops.MaxPool: (_comparable, movement.max_pool),
+    ops.Pad: (_always, movement.pad),
+    ops.Reduce: (_all_integer, arithmetic.reduce),
+    ops.Reshape: (_always, movement.reshape),
+    ops.Slice: (_always, movement.slice_),
+    ops.Softmax: (_all_integer, arithmetic.softmax),
+    ops.Transpose: (_always, movement.transpose),
+    ops.Upsample: (_always, movement.upsample),
+}

@@ -1,0 +1,197 @@
+"""Lowering the operators that only pick and place values."""
+
+from collections.abc import Sequence
+from math import inf, prod
+
+import numpy as np
+
+from camshaft.codegen import fields
+from camshaft.codegen.fields import item, strides
+from camshaft.codegen.program import Builder, Ref
+from camshaft.ir import Array, Node, Shape, ops
+from camshaft.ir.window import Pads
+
+PIECE_BYTES = 16
+PIECE = np.dtype([("x", "<i4"), ("y", "<i4"), ("count", "<i8"), ("indices", "i1", PIECE_BYTES)])
+SHORT_RUN_BYTES = 8  # below this, shuffling a row beats copying its runs
+SHUFFLED_ROW_BYTES = 1024
+
+
+def reshape(builder: Builder, node: Node, op: ops.Reshape) -> None:
+    builder.values[node] = builder.exact(node.inputs[0])
+
+
+def transpose(builder: Builder, node: Node, op: ops.Transpose) -> None:
+    builder.values[node] = transposed(builder, node.inputs[0], op.perm)
+
+
+def transposed(builder: Builder, x: Node, perm: Sequence[int]) -> Ref:
+    steps = strides(x.shape, item(x))
+    loops = fields.merge_loops([(x.shape[axis], steps[axis]) for axis in perm])
+    if len(loops) <= 1:
+        return builder.exact(x)
+    y = builder.scratch(x.nbytes)
+    (columns, column_step), (rows, row_step) = loops[-2:]
+    size = rows * columns
+    whole_matrices = all(step == size for _, step in loops[:-2])
+    if whole_matrices and (column_step, row_step) == (1, columns) and size > SHUFFLED_ROW_BYTES:
+        tasks = x.size // size * -(-max(rows, columns) // PIECE_BYTES)
+        builder.emit("transpose", tasks, 4, x=builder.operand(x), y=y, rows=rows, columns=columns)
+    else:
+        _read_strided(builder, x, 0, loops, y)
+    return y
+
+
+def slice_(builder: Builder, node: Node, op: ops.Slice) -> None:
+    (x,) = node.inputs
+    axes = list(zip(op.ranges, strides(x.shape, item(x)), strict=True))
+    loops = fields.merge_loops([(len(kept), kept.step * step) for kept, step in axes])
+    start = sum(kept.start * step for kept, step in axes)
+    _read_strided(builder, x, start, loops, builder.result(node))
+
+
+def upsample(builder: Builder, node: Node, op: ops.Upsample) -> None:
+    (x,) = node.inputs
+    image, row, pixel, channel = zip(x.shape, strides(x.shape, item(x)), strict=True)
+    loops = [image, row, (op.factors[0], 0), pixel, (op.factors[1], 0), channel]
+    _read_strided(builder, x, 0, fields.merge_loops(loops), builder.result(node))
+
+
+def gather(builder: Builder, node: Node, op: ops.Gather) -> None:
+    (x,) = node.inputs
+    run = strides(x.shape, item(x))[op.axis]
+    rows, row_bytes = prod(x.shape[: op.axis]), x.shape[op.axis] * run
+    indices, y = np.array(op.indices, np.int64), builder.result(node)
+    if run < SHORT_RUN_BYTES and len(indices) * run <= SHUFFLED_ROW_BYTES:
+        picks = np.add.outer(indices * run, np.arange(run)).ravel()
+        _shuffle(builder, builder.operand(x), y, rows, row_bytes, picks)
+        return
+    builder.emit(
+        "gather",
+        rows * len(indices),
+        64,
+        x=builder.exact(x),
+        y=y,
+        indices=builder.constant(indices),
+        count=len(indices),
+        x_stride=row_bytes,
+        run=run,
+    )
+
+
+def concat(builder: Builder, node: Node, op: ops.Concat) -> None:
+    y, steps = builder.result(node), strides(node.shape, item(node))
+    for x in node.inputs:
+        _write_strided(builder, x, y, steps)
+        y += x.shape[op.axis] * steps[op.axis]
+
+
+def pad(builder: Builder, node: Node, op: ops.Pad) -> None:
+    y, steps = builder.result(node), strides(node.shape, item(node))
+    fill = node.element.store(np.full(min(node.size, 256), op.value), builder.rounding)
+    runs, rest = divmod(node.nbytes, fill.nbytes)
+    source = builder.constant(fill)
+    _copy(builder, source, y, [(runs, 0, fill.nbytes), (fill.nbytes, 1, 1)])
+    builder.copy(source, y + runs * fill.nbytes, rest)
+    start = sum(before * step for (before, _), step in zip(op.widths, steps, strict=True))
+    _write_strided(builder, node.inputs[0], y + start, steps)
+
+
+def max_pool(builder: Builder, node: Node, op: ops.MaxPool) -> None:
+    lowest = -inf if node.element.dtype.kind == "f" else np.iinfo(node.element.dtype).min
+    fill = np.array(lowest, node.element.dtype)
+    x, x_strides = padded_image(builder, node.inputs[0], op.window.pads, fill)
+    taps = fields.tap_offsets(op.window, x_strides)
+    y_strides = strides(node.shape, item(node))
+    builder.emit(
+        "max_pool",
+        node.shape[0] * node.shape[1],
+        x=x,
+        y=builder.result(node),
+        taps=builder.constant(taps, np.int32),
+        tap_count=taps.size,
+        item=item(node),
+        channels=node.shape[3],
+        grid=fields.grid(node.shape, fields.window_strides(op.window, x_strides), y_strides),
+    )
+
+
+def padded_image(builder: Builder, x: Node, pads: Pads, fill: Array) -> tuple[Ref, Shape]:
+    """An NHWC tensor within a margin of `fill`, widened to the type of `fill`; and its strides."""
+    top, left, bottom, right = pads
+    batch, height, width, channels = x.shape
+    shape = (batch, top + height + bottom, left + width + right, channels)
+    if shape == x.shape and fill.itemsize == item(x):
+        return builder.operand(x), strides(shape, item(x))
+    y = builder.scratch(prod(shape) * fill.itemsize)
+    builder.emit(
+        "pad_image",
+        batch * shape[1],
+        4,
+        x=builder.exact(x),
+        y=y,
+        x_item=item(x),
+        y_item=fill.itemsize,
+        fill=int(np.full(4, fill).view(np.int32)[0]),
+        height=height,
+        top=top,
+        bottom=bottom,
+        left=left * channels,
+        length=width * channels,
+        right=right * channels,
+    )
+    return y, strides(shape, fill.itemsize)
+
+
+def _read_strided(builder: Builder, x: Node, start: int, loops: list[Shape], y: Ref) -> None:
+    """Fills y densely from x. Each loop is a count and a stride in x."""
+    loops = fields.merge_loops([*loops, (item(x), 1)]) or [(1, 1)]
+    counts = tuple(count for count, _ in loops)
+    rows, row_step = loops[0]
+    run = loops[-1][0] if loops[-1][1] == 1 else 1
+    if run < SHORT_RUN_BYTES and len(loops) > 1 and prod(counts[1:]) <= SHUFFLED_ROW_BYTES:
+        picks = np.tensordot([step for _, step in loops[1:]], np.indices(counts[1:]), 1).ravel()
+        _shuffle(builder, builder.operand(x) + start, y, rows, row_step, picks)
+    else:
+        both = [(*loop, step) for loop, step in zip(loops, strides(counts, 1), strict=True)]
+        _copy(builder, builder.exact(x) + start, y, both)
+
+
+def _write_strided(builder: Builder, x: Node, y: Ref, y_strides: Shape) -> None:
+    if x.size:
+        loops = zip(x.shape, strides(x.shape, item(x)), y_strides, strict=True)
+        _copy(builder, builder.exact(x), y, [*loops, (item(x), 1, 1)])
+
+
+def _copy(builder: Builder, x: Ref, y: Ref, loops: Sequence[Shape]) -> None:
+    """Each loop is a count, a stride in x and a stride in y."""
+    loops = fields.merge_loops(loops)
+    run = loops.pop()[0] if loops and loops[-1][1:] == (1, 1) else 1
+    nest = builder.nest([(count, x_step, 0, y_step) for count, x_step, y_step in loops])
+    tasks = prod(loop[0] for loop in loops)
+    builder.emit("copy", tasks, -(-4096 // run), x=x, y=y, run=run, nest=nest)
+
+
+def _shuffle(builder: Builder, x: Ref, y: Ref, rows: int, x_stride: int, picks: Array) -> None:
+    """Byte i of each output row is byte picks[i] of its input row."""
+    pieces = []
+    for to in range(0, len(picks), PIECE_BYTES):
+        wanted = picks[to : to + PIECE_BYTES]
+        missing = np.unique(wanted)
+        while missing.size:
+            start = missing[0]
+            missing = missing[missing >= start + PIECE_BYTES]
+            here = (wanted >= start) & (wanted < start + PIECE_BYTES)
+            indices = np.resize(np.where(here, wanted - start, -1), PIECE_BYTES)
+            pieces.append((start, to, 0 if missing.size else len(wanted), indices))
+    builder.emit(
+        "shuffle",
+        rows,
+        64,
+        x=x,
+        y=y,
+        pieces=builder.constant(np.array(pieces, PIECE)),
+        piece_count=len(pieces),
+        x_stride=x_stride,
+        y_stride=len(picks),
+    )

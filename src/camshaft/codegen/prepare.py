@@ -1,0 +1,97 @@
+"""Rewrites that only the generated code gains from. None changes a bit of any result."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from camshaft.codegen.fields import item
+from camshaft.ir import Array, Graph, Node, Rounding, Uses, build, integer, ops, rewrite, walk
+
+ELEMENTWISE = ops.Unary | ops.Binary | ops.Convert | ops.Select
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(ops.Op):
+    """The table is indexed by the bits of the input, read as unsigned."""
+
+    table: Array = field(repr=False)
+
+
+def prepare(graph: Graph) -> Graph:
+    def fold(node: Node, uses: Uses) -> Node | None:
+        known = node.inputs and all(x.constant for x in node.inputs)
+        if not known or isinstance(node.op, ops.Opaque):
+            return None
+        values = [x.value for x in node.inputs]
+        return build.constant(integer.evaluate(node, values, graph.rounding), node.element)
+
+    return _tabulate(
+        rewrite(graph, lambda node, uses: fold(node, uses) or _move_narrow(node, uses))
+    )
+
+
+def _move_narrow(node: Node, uses: Uses) -> Node | None:
+    """Values are rearranged on whichever side of a Convert they take fewer bytes."""
+    if len(node.inputs) != 1 or uses[node.inputs[0]] != 1:
+        return None
+    (x,) = node.inputs
+    rearranges = ops.Transpose | ops.Reshape
+    if isinstance(node.op, ops.Convert) and isinstance(x.op, rearranges) and item(node) < item(x):
+        converted = node.on(*x.inputs)
+        return replace(
+            x, inputs=(_move_narrow(converted, uses) or converted,), element=node.element
+        )
+    if isinstance(node.op, rearranges) and isinstance(x.op, ops.Convert):
+        (narrow,) = x.inputs
+        if item(narrow) < item(x):
+            return x.on(replace(node, inputs=(narrow,), element=narrow.element))
+    return None
+
+
+def _tabulate(graph: Graph) -> Graph:
+    """Whatever depends, value by value, on one 8- or 16-bit tensor alone becomes one Lookup."""
+    origins: dict[Node, Node] = {}
+    for node in graph.operations:
+        if isinstance(node.op, ELEMENTWISE):
+            found = {_origin(x, origins) for x in node.inputs if not (x.constant and x.size == 1)}
+            origin = found.pop() if len(found) == 1 else None
+            if origin and origin.element.dtype.kind in "iu" and item(origin) <= 2:
+                origins[node] = origin
+    tabled = {node: origin for node, origin in origins.items() if not _has_kernel(node, origin)}
+
+    needed = set(graph.outputs.values())
+    for node in reversed(graph.nodes):
+        if node in needed:
+            needed.update([tabled[node]] if node in tabled else node.inputs)
+    became = {node: node for node in graph.inputs}
+    for node in filter(needed.__contains__, graph.nodes):
+        if node in tabled:
+            lookup = Lookup(_table(node, tabled[node], graph.rounding))
+            became[node] = replace(node, op=lookup, inputs=(became[tabled[node]],))
+        else:
+            became[node] = node.on(*(became[x] for x in node.inputs))
+    return replace(graph, outputs={name: became[node] for name, node in graph.outputs.items()})
+
+
+def _origin(node: Node, origins: dict[Node, Node]) -> Node:
+    """A node that is narrower than its own origin indexes a smaller table, so it starts anew."""
+    origin = origins.get(node, node)
+    return node if node.element.dtype.kind in "iu" and item(node) < item(origin) else origin
+
+
+def _has_kernel(node: Node, origin: Node) -> bool:
+    """Whether arithmetic beats the table: only tables from bytes to bytes fit in registers."""
+    if isinstance(node.op, ops.Convert):
+        x = node.inputs[0].element
+        return x.quantized and x.dtype.kind == "i" and node.element.dtype == np.float32
+    wide = item(origin) > 1 and isinstance(node.op, ops.Binary)
+    return wide and integer.is_integer(node) and integer.has_integer_form(node.op)
+
+
+def _table(root: Node, origin: Node, rounding: Rounding) -> Array:
+    every_value = np.arange(1 << 8 * item(origin), dtype=f"u{item(origin)}")
+    values = {origin: every_value.view(origin.element.dtype)}
+    for node in walk([root], [origin]):
+        inputs = [values[x] for x in node.inputs]
+        values[node] = integer.evaluate(node, inputs, rounding).reshape(-1)
+    return values[root]

@@ -1,0 +1,172 @@
+"""A program, and the builder that the lowerings write it with."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from camshaft.codegen.abi import ENUMS
+from camshaft.codegen.isa import Isa
+from camshaft.ir import Array, Node, Rounding
+from camshaft.memory import lifetimes, plan_arena
+
+ALIGNMENT = 64  # also the slack that kernels may read past the end of an operand
+
+
+@dataclass(eq=False)
+class Buffer:
+    """In the arena, unless it is a constant or one of the caller's ports."""
+
+    size_bytes: int
+    data: Array | None = None
+    port: int | None = None
+
+
+@dataclass(frozen=True)
+class Ref:
+    buffer: Buffer
+    offset: int = 0
+
+    def __add__(self, offset: int) -> "Ref":
+        return Ref(self.buffer, self.offset + int(offset))
+
+
+class Address(NamedTuple):
+    """Where a Ref ended up."""
+
+    space: int
+    offset: int
+
+
+@dataclass(frozen=True)
+class Step:
+    """`arguments` fill the struct of steps.h that is named `kernel`; `label` is for the reader."""
+
+    kernel: str
+    tasks: int
+    grain: int
+    arguments: Mapping[str, Any]
+    label: str
+
+
+@dataclass(frozen=True)
+class Program:
+    """Its ports are the graph's inputs, then its outputs. `host_nodes` are left to the caller."""
+
+    isa: Isa
+    steps: tuple[Step, ...]
+    constants: Array
+    arena_bytes: int
+    host_nodes: tuple[Node, ...]
+
+
+class Builder:
+    def __init__(self, isa: Isa, rounding: Rounding, inputs: Sequence[Node]) -> None:
+        self.isa = isa
+        self.rounding = rounding
+        self.label = ""
+        self.steps: list[Step] = []
+        self.host_nodes: list[Node] = []
+        self.values = {node: Ref(Buffer(node.nbytes, port=i)) for i, node in enumerate(inputs)}
+        self._input_count = len(inputs)
+
+    def scratch(self, size_bytes: int) -> Ref:
+        return Ref(Buffer(size_bytes))
+
+    def constant(self, values: Any, dtype: Any = None) -> Ref:
+        data = np.ascontiguousarray(values, dtype).reshape(-1).view(np.uint8)
+        return Ref(Buffer(data.size, data))
+
+    def result(self, node: Node) -> Ref:
+        """Room for a node's value."""
+        self.values[node] = self.scratch(node.nbytes)
+        return self.values[node]
+
+    def exact(self, node: Node) -> Ref:
+        """A node's value, for a kernel that reads no byte beyond it."""
+        if node.constant and node not in self.values:
+            self.values[node] = self.constant(node.value)
+        return self.values[node]
+
+    def operand(self, node: Node) -> Ref:
+        """A node's value, with slack after it."""
+        value = self.exact(node)
+        if value.buffer.port is not None:
+            self.copy(value, self.result(node), node.nbytes)
+        return self.values[node]
+
+    def emit(self, kernel: str, tasks: int, least_grain: int = 1, **arguments: Any) -> None:
+        if tasks:
+            grain = least_grain * max(tasks // (32 * least_grain), 1)
+            self.steps.append(Step(kernel, int(tasks), grain, arguments, self.label))
+
+    def nest(self, loops: Sequence[Sequence[int]]) -> dict[str, Any]:
+        """From a count and the strides of a, b and y for each loop, the outermost first."""
+        rows = loops or [(1, 0, 0, 0)]
+        return {"loops": self.constant(rows, np.int64), "rank": len(rows)}
+
+    def copy(self, x: Ref, y: Ref, size_bytes: int) -> None:
+        self.emit("copy", size_bytes > 0, x=x, y=y, run=size_bytes, nest=self.nest([]))
+
+    def finish(self, outputs: Sequence[Node]) -> Program:
+        self.label = "output"
+        for port, node in enumerate(outputs, self._input_count):
+            value = self.exact(node)
+            if self._can_become_port(value, node):
+                value.buffer.port = port
+            else:
+                self.copy(value, Ref(Buffer(node.nbytes, port=port)), node.nbytes)
+        used = lifetimes(map(_buffers, self.steps), lambda buffer: buffer.size_bytes)
+        places = {b: Address(ENUMS["PORTS"] + b.port, 0) for b in used if b.port is not None}
+        constants = _place_constants([b for b in used if b.data is not None], places)
+        in_arena = [buffer for buffer in used if buffer not in places]
+        arena = plan_arena([used[buffer] for buffer in in_arena], ALIGNMENT)
+        for buffer, offset in zip(in_arena, arena.offsets, strict=True):
+            places[buffer] = Address(ENUMS["ARENA"], offset)
+        steps = tuple(replace(s, arguments=_placed(s.arguments, places)) for s in self.steps)
+        arena_bytes = arena.size_bytes + ALIGNMENT
+        return Program(self.isa, steps, constants, arena_bytes, tuple(self.host_nodes))
+
+    def _can_become_port(self, value: Ref, node: Node) -> bool:
+        """Kernels can write straight to the caller's buffer if none reads it back."""
+        buffer = value.buffer
+        read = (getattr(s.arguments.get(key), "buffer", None) for s in self.steps for key in "xab")
+        whole = buffer.size_bytes == node.nbytes
+        return whole and buffer.port is None and buffer.data is None and buffer not in read
+
+
+def aligned_bytes(size_bytes: int) -> Array:
+    """Zeros that start at a multiple of ALIGNMENT."""
+    room = np.zeros(size_bytes + ALIGNMENT, np.uint8)
+    return room[-room.ctypes.data % ALIGNMENT :][:size_bytes]
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def _buffers(step: Step) -> Iterator[Buffer]:
+    for value in step.arguments.values():
+        for field in value.values() if isinstance(value, dict) else [value]:
+            if isinstance(field, Ref):
+                yield field.buffer
+
+
+def _place_constants(buffers: list[Buffer], places: dict[Buffer, Address]) -> Array:
+    constants = aligned_bytes(sum(round_up(b.size_bytes, ALIGNMENT) for b in buffers) + ALIGNMENT)
+    offset = 0
+    for buffer in buffers:
+        places[buffer] = Address(ENUMS["CONSTANTS"], offset)
+        constants[offset : offset + buffer.size_bytes] = buffer.data
+        offset += round_up(buffer.size_bytes, ALIGNMENT)
+    return constants
+
+
+def _placed(value: Any, places: Mapping[Buffer, Address]) -> Any:
+    if isinstance(value, Ref):
+        space, offset = places[value.buffer]
+        return Address(space, offset + value.offset)
+    if isinstance(value, dict):
+        return {key: _placed(field, places) for key, field in value.items()}
+    return value

@@ -1,0 +1,79 @@
+"""Calling the C compiler: the Clang in the ziglang package, or one of the user's own."""
+
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+
+from camshaft.codegen.abi import SOURCES
+from camshaft.codegen.cache import cached
+from camshaft.codegen.isa import Isa
+from camshaft.tool import run_tool
+
+HOST_MACHINE = {"arm64": "aarch64", "AMD64": "x86_64"}.get(platform.machine(), platform.machine())
+
+# Exactness needs unfused float steps and sums that wrap. The rest keeps the C library out.
+FLAGS = (
+    *("-O2", "-g0", "-fPIC", "-ffp-contract=off", "-fwrapv", "-fno-strict-aliasing", "-Wno-psabi"),
+    *("-ffreestanding", "-fno-math-errno", "-fno-stack-protector"),
+)
+LINK_FLAGS = ("-shared", "-nostdlib")
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """Builds for `machine`, as Linux where that is not this host. `command` replaces Zig."""
+
+    isa: Isa
+    machine: str = HOST_MACHINE
+    command: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return " ".join(self.command) or "zig cc"
+
+    @cached_property
+    def version(self) -> str:
+        if not self.command:
+            return version("ziglang")
+        return run_tool(self.name, [*self.command, "--version"], Path()).stdout.partition("\n")[0]
+
+    @property
+    def flags(self) -> list[str]:
+        flags = [*FLAGS, f"-DLANES={self.isa.lanes}", *self.isa.flags]
+        if self.command:
+            return [*flags, *["-mno-outline-atomics"] * (self.machine == "aarch64")]
+        # Without a target Zig would use all that this very processor has.
+        on_mac = sys.platform == "darwin" and self.machine == HOST_MACHINE
+        target = f"{self.machine}-{'macos' if on_mac else 'linux-gnu'}"
+        return ["-target", target, *(flag.replace("cortex-", "cortex_") for flag in flags)]
+
+    def run(self, arguments: Sequence[str | Path], folder: Path) -> None:
+        command = self.command or (sys.executable, "-m", "ziglang", "cc")
+        # Zig's own cache would keep a copy of every model's weights, without bound.
+        with tempfile.TemporaryDirectory() as scratch:
+            caches = dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), scratch)
+            line = [*command, *self.flags, *arguments]
+            run_tool(self.name, line, folder, environment={**os.environ, **caches})
+
+    def kernel_object(self) -> Path:
+        source = SOURCES / "kernels.c"
+        return cached(".o", self._key, lambda to: self.run(["-c", source, "-o", to], to.parent))
+
+    def kernel_library(self) -> Path:
+        """The kernels alone, which run any program that is handed to them as data."""
+
+        def link(to: Path) -> None:
+            self.run([*LINK_FLAGS, self.kernel_object(), "-o", to], to.parent)
+
+        return cached(".so", self._key, link)
+
+    @property
+    def _key(self) -> object:
+        sources = [path.read_bytes() for path in sorted(SOURCES.glob("*.[ch]"))]
+        return self.command, self.version, self.flags, LINK_FLAGS, sources

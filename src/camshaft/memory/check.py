@@ -1,0 +1,25 @@
+"""The checker of a plan. It shares no code with the planner."""
+
+from collections.abc import Sequence
+
+from camshaft.memory.records import Arena, Lifetime
+
+
+def find_fault(buffers: Sequence[Lifetime], arena: Arena, alignment: int = 1) -> str | None:
+    """What is wrong with the plan, or None."""
+    if len(arena.offsets) != len(buffers):
+        return f"{len(buffers)} buffers have {len(arena.offsets)} offsets"
+    live: list[tuple[int, int, int]] = []
+    for index in sorted(range(len(buffers)), key=lambda index: buffers[index].start):
+        low = arena.offsets[index]
+        high = low + buffers[index].size_bytes
+        if low < 0 or high > arena.size_bytes:
+            return f"buffer {index} lies outside the arena"
+        if low % alignment:
+            return f"buffer {index} is not aligned to {alignment} bytes"
+        live = [entry for entry in live if buffers[entry[0]].stop > buffers[index].start]
+        for other, other_low, other_high in live:
+            if max(low, other_low) < min(high, other_high):
+                return f"buffers {other} and {index} overlap at step {buffers[index].start}"
+        live.append((index, low, high))
+    return None

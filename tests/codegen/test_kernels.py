@@ -1,0 +1,192 @@
+"""Every kernel against the reference interpreter, bit for bit, on all that this host runs."""
+
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pytest
+
+from camshaft.codegen import host_isas
+from camshaft.execute import reference
+from camshaft.execute.native import Native
+from camshaft.ir import FLOAT, Rounding, Window, build, ops, plain, quantized
+from tests.quantized_nodes import KINDS, Maker, graph_of, random_feeds
+
+# Below, at, above and a multiple of: 4, 8 and 16 lanes, and panels of 16 and 64 channels.
+CHANNELS = [1, 3, 4, 5, 7, 8, 9, 15, 16, 17, 19, 32, 33, 48, 63, 64, 65, 80, 128, 131]
+# The same for tiles of 6 pixels and blocks of 60.
+PIXELS = [1, 5, 6, 7, 12, 59, 60, 61, 120, 125]
+
+both_widths = pytest.mark.parametrize("bits", [8, 16])
+
+
+def check(*nodes, feeds=None, on_host=0):
+    for rounding in Rounding:
+        graph = graph_of(*nodes, rounding=rounding)
+        feeds = feeds or random_feeds(graph)
+        expected = reference.run(graph, feeds)
+        for isa in host_isas():
+            native = Native(graph, isa.name)
+            assert len(native.program.host_nodes) == on_host
+            for name, value in native.run(feeds).items():
+                node = graph.outputs[name]
+                about = f"{isa.name}, {rounding}: {node.op} of {[x.shape for x in node.inputs]}"
+                np.testing.assert_array_equal(value, expected[name], about, strict=True)
+    return expected
+
+
+def with_wide_output(node):
+    """A scale at which long sums still fall within the output's range."""
+    spread = node.inputs[1].size / node.shape[3]
+    scale = node.element.step * spread**0.5 / 4
+    element = quantized(node.element.dtype, scale, node.element.zero)
+    return replace(node, element=element, op=replace(node.op, clamp=ops.UNCLAMPED))
+
+
+@both_widths
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_operator(kind, bits):
+    count = 2 if isinstance(KINDS[kind](Maker(0, bits)).op, ops.Unary) else 12
+    for seed in range(count):
+        check(KINDS[kind](Maker(seed, bits)))
+
+
+@both_widths
+def test_convolution_at_the_edges_of_its_tiles(bits):
+    m, nodes = Maker(1, bits), []
+    for index, channels in enumerate(CHANNELS * 2):
+        depth, pixels = m.pick(CHANNELS), PIXELS[index % len(PIXELS)]
+        window = m.pick([Window(), Window((3, 3), pads=(1, 1, 1, 1))])
+        x = m.input(m.pick([(1, 1, pixels, depth), (1, pixels, 1, depth), (pixels, 1, 1, depth)]))
+        node = m.weighted(ops.Conv(window), x, (channels, *window.kernel, depth), index % 5 == 0)
+        nodes.append(with_wide_output(node))
+    check(*nodes)
+
+
+@both_widths
+def test_windows_and_rows_at_the_edges_of_a_vector(bits):
+    m, nodes = Maker(2, bits), []
+    for channels in CHANNELS:
+        x, window = m.image(channels), m.window()
+        nodes += [
+            m.weighted(ops.Conv(window, channels), x, (channels, *window.kernel, 1)),
+            m.weighted(ops.ConvTranspose(window), m.image(3), (channels, *window.kernel, 3)),
+            build.apply(ops.MaxPool(window), x),
+            build.apply(ops.AveragePool(window), x, element=m.element()),
+            build.apply(ops.Bilinear((7, 20), "half_pixel"), x, element=m.element()),
+            build.apply(ops.Softmax(), x, element=quantized(x.element.dtype, 2.0**-bits, -128)),
+            build.apply(ops.LayerNorm(1e-5), x, element=m.element()),
+            build.apply(ops.ArgMax(), x),
+            *(build.reduce(m.pick(["mean", "max", "min"]), x, axes) for axes in ([1, 2], [3])),
+            build.apply(ops.MatMul(), x, m.input((1, 1, channels, m.pick(CHANNELS)))),
+        ]
+    check(*nodes)
+
+
+@both_widths
+def test_elementwise_and_movement_at_the_edges_of_a_vector(bits):
+    m, nodes = Maker(3, bits), []
+    for channels in CHANNELS:
+        x = m.image(channels)
+        per_channel = m.operand((1, 1, 1, channels))
+        for other in (m.input(x.shape), per_channel, m.input((*x.shape[:3], 1))):
+            op = ops.Binary(m.pick(["add", "sub", "mul", "prelu"]))
+            nodes.append(build.apply(op, *m.pick([(x, other), (other, x)]), element=m.element(8)))
+        nodes += [
+            build.concat([x, m.input((*x.shape[:3], m.pick(CHANNELS)), x.element)], 3),
+            build.take(x, 3, m.rng.permutation(channels)),
+            build.take(x, 3, range(0, channels, 2)),
+            build.transpose(build.convert(x, FLOAT), build.TO_NCHW),
+            build.convert(
+                build.transpose(m.input((2, channels, 9, 15), FLOAT), build.TO_NHWC), x.element
+            ),
+        ]
+    check(*nodes)
+
+
+def filled_conv(x, weight, depth, scale, bias=0, groups=1, kernel=(1, 1), zero_point=0):
+    element = quantized(np.int8, 1.0, zero_point)
+    weights = build.constant(np.full((groups, *kernel, depth), weight), element)
+    biases = build.constant(np.full(groups, bias), quantized(np.int32, 1.0))
+    op = ops.Conv(Window(kernel), groups)
+    return build.apply(op, x, weights, biases, element=quantized(x.element.dtype, scale))
+
+
+def test_a_dot_product_does_not_saturate():
+    x = build.placeholder("x", (1, 1, 1, 2), quantized(np.int8, 1.0, -128))
+    node = filled_conv(x, 127, 2, scale=1.0, bias=-64_700)
+    assert check(node, feeds={"x": np.full(x.shape, 127, np.int8)})["y0"].item() == 70
+
+
+@pytest.mark.parametrize(("weight", "zero_point"), [(-128, 0), (127, 0), (-128, 127)])
+@pytest.mark.parametrize(
+    ("kernel", "depth", "groups"), [((1, 1), 2100, 1), ((25, 25), 3, 1), ((25, 25), 1, 2)]
+)
+def test_16_bit_sums_pass_32_bits(weight, zero_point, kernel, depth, groups):
+    x = build.placeholder("x", (1, *kernel, depth * groups), quantized(np.int16, 1.0))
+    node = filled_conv(x, weight, depth, 2.0**20, 0, groups, kernel, zero_point)
+    result = check(node, feeds={"x": np.full(x.shape, -32768, np.int16)})["y0"]
+    total = -32768 * (weight - zero_point) * depth * kernel[0] * kernel[1]
+    assert abs(total) > 2**31
+    assert abs(result.flat[0] - total / 2**20) <= 0.5
+
+
+def test_8_bit_sums_pass_32_bits_with_a_large_bias():
+    x = build.placeholder("x", (1, 1, 1, 70_000), quantized(np.int8, 1.0, -128))
+    node = filled_conv(x, 127, 70_000, 2.0**26, bias=2**31 - 1)
+    check(node, feeds={"x": np.full(x.shape, 127, np.int8)})
+
+
+def test_16_bit_zero_points():
+    m = Maker(4, 16)
+    m.element = lambda reach=4: quantized(np.int16, m.scale(reach / 2**15), m.int(-32768, 32767))
+    kinds = ["conv", "conv_transpose", "matmul", "add", "mul", "prelu", "bilinear", "reduce_mean"]
+    check(*(KINDS[kind](m) for kind in [*kinds, "average_pool"] * 4))
+
+
+@both_widths
+def test_long_rows(bits):
+    m = Maker(5, bits)
+    x = m.input((2, 1500), m.element(0.5))
+    image = build.placeholder("image", (1, 300, 300, 2), x.element)
+    softmax = build.apply(ops.Softmax(), x, element=quantized(x.element.dtype, 2.0**-bits, -128))
+    nodes = softmax, build.apply(ops.LayerNorm(1e-5), x), build.reduce("mean", image, [1, 2])
+    feeds = random_feeds(graph_of(*nodes))
+    feeds["image"][..., 0] = x.element.limits[0]
+    check(*nodes, feeds=feeds)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint16])
+def test_quantizing_ties_and_values_out_of_range(dtype):
+    odd = [np.nan, np.inf, -np.inf, 1e30, -1e30, -0.0, 0.49999997 / 4, -0.49999997 / 4]
+    values = np.array([*odd, *np.arange(-600, 600) / 8], np.float32)
+    x = build.convert(build.placeholder("x", values.shape), quantized(dtype, 0.25, 3))
+    check(x, build.convert(x, FLOAT), feeds={"x": values})
+
+
+def test_casts():
+    rng = np.random.default_rng(0)
+    types = ["f2", "f4", "f8", "i1", "u1", "i2", "i4", "u4", "i8", "?"]
+    for before, after in product(types, types):
+        if (before, after) != ("f8", "f2"):
+            x = build.placeholder("x", (50,), plain(before))
+            values = (rng.uniform(0, 120, 50) * rng.integers(0, 2, 50)).astype(before)
+            check(build.convert(x, plain(after)), feeds={"x": values})
+
+
+def test_every_half_and_the_ties_between_them():
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    check(
+        build.convert(build.placeholder("x", halves.shape, plain("f2")), FLOAT), feeds={"x": halves}
+    )
+    finite = halves[:0x7C00].astype(np.float32)
+    singles = np.concatenate([finite, -(finite[1:] + finite[:-1]) / 2, [65519, 65520, np.nan]])
+    x = build.placeholder("x", singles.shape)
+    check(build.convert(x, plain("f2")), feeds={"x": singles.astype(np.float32)})
+
+
+@pytest.mark.parametrize("kind", ["slice", "gather", "concat", "pad", "transpose", "max_pool"])
+def test_movement_of_floats(kind):
+    m = Maker(6, 8)
+    m.element = lambda: FLOAT
+    check(*(KINDS[kind](m) for _ in range(10)))
