@@ -126,7 +126,7 @@ def hoist_to_inputs(node: Node, _: Uses) -> Node | None:
     if node.op != ops.Transpose(build.TO_NHWC) or _is_camera_input(node):
         return None
     before = walk(node.inputs)
-    if any(x.inputs and permuted_op(x.op, build.TO_NHWC) is None for x in before):
+    if any(x.rank != 4 or (x.inputs and not permuted_op(x.op, build.TO_NHWC)) for x in before):
         return None
     moved: dict[Node, Node] = {}
     for x in before:
