@@ -162,7 +162,7 @@ def one_operator_model(
     alone = copy(operator)
     alone.opcodeIndex, alone.debugMetadataIndex = 0, -1
     alone.inputs = [-1 if entry is None else add(*entry) for entry in inputs]
-    shapes = output_shapes or [None] * len(outputs)
+    shapes: Sequence[Shape | None] = output_shapes or [None] * len(outputs)
     alone.outputs = [add(x, None, shape) for x, shape in zip(outputs, shapes, strict=True)]
     alone.intermediates = [add(tensor) for tensor in intermediates]
     subgraph = types.SubGraphT(tensors, fed, alone.outputs, [alone])
