@@ -9,7 +9,7 @@ import pytest
 from camshaft.codegen import host_isas
 from camshaft.execute import reference
 from camshaft.execute.native import Native
-from camshaft.ir import FLOAT, Rounding, Window, build, ops, plain, quantized
+from camshaft.ir import FLOAT, Rounding, Window, build, litert_unary, ops, plain, quantized
 from tests.quantized_nodes import KINDS, Maker, graph_of, random_feeds
 
 # Below, at, above and a multiple of: 4, 8 and 16 lanes, and panels of 16 and 64 channels.
@@ -151,6 +151,7 @@ def test_long_rows(bits):
     image = build.placeholder("image", (1, 300, 300, 2), x.element)
     softmax = build.apply(ops.Softmax(), x, element=quantized(x.element.dtype, 2.0**-bits, -128))
     nodes = softmax, build.apply(ops.LayerNorm(1e-5), x), build.reduce("mean", image, [1, 2])
+    nodes += (build.apply(ops.Softmax(), x, element=litert_unary.fixed_output("Softmax", bits)),)
     feeds = random_feeds(graph_of(*nodes))
     feeds["image"][..., 0] = x.element.limits[0]
     check(*nodes, feeds=feeds)

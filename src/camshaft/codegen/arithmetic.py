@@ -171,14 +171,17 @@ def reduce(builder: Builder, node: Node, op: ops.Reduce) -> None:
 
 
 def softmax(builder: Builder, node: Node, op: ops.Softmax) -> None:
-    powers = integer.softmax_powers(node.inputs[0].element, builder.rounding)
+    rounding = integer.softmax_rounding(node, builder.rounding)
+    powers = integer.softmax_powers(node.inputs[0].element, rounding)
+    if rounding is Rounding.TFLITE and item(node) == 2:
+        powers = np.concatenate([powers, integer.softmax_reciprocals()])
     _emit_rows(
         builder,
         "softmax",
         node,
         powers=builder.constant(powers, np.int32),
         unit=float(F32(1 / node.element.step)),
-        output=fields.output(node, builder.rounding if item(node) == 1 else Rounding.FLOAT),
+        output=fields.output(node, rounding),
     )
 
 

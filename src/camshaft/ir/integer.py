@@ -105,11 +105,29 @@ def mean_factor(node: Node) -> tuple[Array, Array]:
     return (multiplier << bits) // count, shift - bits
 
 
+def softmax_rounding(node: Node, rounding: Rounding) -> Rounding:
+    """LiteRT's 16-bit softmax has one output type. Any other follows the float rule."""
+    wide = node.element.width > 8
+    foreign = wide and node.element != litert_unary.fixed_output("Softmax", 16)
+    return Rounding.FLOAT if foreign else rounding
+
+
+def softmax_reciprocals() -> Array:
+    """The 513 points of 1 / (1 + x) over [0, 1], with which LiteRT divides at 16 bits."""
+    return litert_unary.knots(lambda x: 1 / (1 + x), F32(0), F32(1), F32(32768))
+
+
 def softmax_powers(x: Element, rounding: Rounding) -> Array:
     """The table of e^-d, indexed by the steps d below the row's maximum."""
     below = np.arange(1 << x.width)
-    if rounding is Rounding.FLOAT or x.width > 8:
+    if rounding is Rounding.FLOAT:
         return np.asarray(np.rint(np.exp(-below * x.step) * SOFTMAX_ONE), np.int64)
+    if x.width > 8:  # interpolated in a table that ends at e^-10
+        exp = litert_unary.knots(
+            lambda d: np.exp(d, dtype=float).astype(F32), F32(-10), F32(0), F32(32768)
+        )
+        steps = rescale(-below, min(x.step / (10 / 65535), 1 << 14), rounding)
+        return litert_unary.interpolate(exp, np.maximum(steps + 32767, -32768))
     multiplier, shift = fixed_point.split(min(x.step * (1 << 26), fixed_point.ONE - 1))
     reach = (31 << 26) >> shift
     powers = fixed_point.exp_of_negative(fixed_point.high_product(-below << shift, multiplier))
@@ -235,10 +253,16 @@ def _reduce(node: Node, rounding: Rounding, x: Array) -> Array:
 
 def _softmax(node: Node, rounding: Rounding, x: Array) -> Array:
     source = node.inputs[0].element
+    rounding = softmax_rounding(node, rounding)
     powers = softmax_powers(source, rounding)[x.max(axis=-1, keepdims=True) - x]
-    if rounding is Rounding.FLOAT or source.width > 8:
-        total = powers.sum(axis=-1, keepdims=True).astype(F32)
-        return rescale(powers, F32(1 / node.element.step) / total, Rounding.FLOAT)
+    total = powers.sum(axis=-1, keepdims=True)
+    if rounding is Rounding.FLOAT:
+        return rescale(powers, F32(1 / node.element.step) / total.astype(F32), rounding)
+    if source.width > 8:  # the sum is brought into [1, 2), with 16 fraction bits
+        bits = np.frexp(total)[1].astype(np.int64) - 1
+        fraction = np.minimum((((total << 17) >> bits) + 1 >> 1) - (3 << 15), 32767)
+        reciprocal = litert_unary.interpolate(softmax_reciprocals(), fraction)
+        return fixed_point.shift_right(powers * reciprocal, bits)
     # LiteRT's output always has the scale 1/256; the sum has 12 whole bits.
     total = fixed_point.shift_right(powers, 12).sum(axis=-1, keepdims=True)
     headroom = 32 - np.frexp(total)[1].astype(np.int64)

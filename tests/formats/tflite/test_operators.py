@@ -34,7 +34,6 @@ STEPS = {
     ("RESIZE_BILINEAR", "uint8"): 1,
     ("ABS", "int16"): 1,
     ("LEAKY_RELU", "int16"): 1,
-    ("SOFTMAX", "int16"): 64,  # LiteRT interpolates in coarse tables
 }
 
 

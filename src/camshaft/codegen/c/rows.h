@@ -55,9 +55,17 @@ INLINE ints powers_at(const int32_t *table, const char *x, int32_t most, int64_t
     return gather_ints(table, (most - load_values(x, item)) & within) & within;
 }
 
+/* LiteRT's 16-bit division: `knots` are 513 points of 1 / (1 + x), and the sum has `bits` + 1 bits. */
+INLINE int32_t wide_reciprocal(const int32_t *knots, int64_t total, int64_t bits) {
+    const int64_t x = least(((((total << 17) >> bits) + 1) >> 1) - 65536, 65535);
+    const int32_t *knot = knots + (x >> 7);
+    return knot[0] + (((knot[1] - knot[0]) * (int32_t)(x & 127) + 64) >> 7);
+}
+
 /* The first KEPT vectors of powers are looked up only once. */
 INLINE void softmax_row(const struct softmax s, const int32_t *table, const char *x, char *y, int64_t rule, int64_t item) {
     enum { KEPT = 64 };
+    const int wide = rule != RULE_FLOAT && item == 2; /* then the knots follow the powers in `table` */
     ints kept[KEPT];
     const struct limits to = limits_of(s.output);
     const int32_t most = greatest_of_row(x, s.count, item, 0);
@@ -65,17 +73,19 @@ INLINE void softmax_row(const struct softmax s, const int32_t *table, const char
     for (int64_t i = 0; i < s.count; i += LANES) {
         ints powers = powers_at(table, x + i * item, most, s.count - i, item);
         if (i < KEPT * LANES) kept[i / LANES] = powers;
-        total += sum_of_lanes(rule == RULE_FLOAT ? powers : shift_right(powers, splat(12)));
+        total += sum_of_lanes(rule == RULE_FLOAT || wide ? powers : shift_right(powers, splat(12)));
     }
     const int64_t length = 64 - __builtin_clzll(total), bits = length + 3;
+    const int32_t share = wide ? wide_reciprocal(table + 65536, total, length - 1) : 0;
     const struct scaling by = {
         .real = splat_float((float)s.unit / (float)total),
-        .multiplier = splat(rule == RULE_FLOAT || bits > 31 ? 0 : reciprocal(total << (32 - length))),
+        .multiplier = splat(rule == RULE_FLOAT || wide || bits > 31 ? 0 : reciprocal(total << (32 - length))),
         .right = splat(least(bits, 31)),
     };
     for (int64_t i = 0; i < s.count; i += LANES) {
         ints powers = i < KEPT * LANES ? kept[i / LANES] : powers_at(table, x + i * item, most, s.count - i, item);
-        store_values(y + i * item, stored_from_sum(powers, rule, by, to), item, s.count - i);
+        ints stored = wide ? LESSER(shift_right(powers * share, splat(length - 1)), to.high) : stored_from_sum(powers, rule, by, to);
+        store_values(y + i * item, stored, item, s.count - i);
     }
 }
 
