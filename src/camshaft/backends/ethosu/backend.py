@@ -1,0 +1,125 @@
+"""From a quantized graph to Vela's output, with all that it costs."""
+
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from camshaft.backends import ports
+from camshaft.backends.ethosu import limits, micro
+from camshaft.backends.ethosu.lowerings import RULES
+from camshaft.backends.ethosu.options import OWN_INI, setup_for
+from camshaft.backends.ethosu.simulate import simulate
+from camshaft.backends.ethosu.vela import Compiled, run_vela
+from camshaft.backends.protocol import Backend, Tensors
+from camshaft.cost import cost_fallbacks
+from camshaft.errors import InputError
+from camshaft.ir import Graph, Node, ops
+from camshaft.passes.legalize import legalize
+from camshaft.results import Build, Compiler, Latency, Memory
+from camshaft.targets import Target
+
+INPUT = "model.tflite"
+ARTIFACT = "model_vela.tflite"
+
+
+class EthosU(Backend):
+    executor = "LiteRT's reference kernels, on the file given to Vela"
+    exact = True
+    lowerings = RULES
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._setup = setup_for(target)
+        self._u85 = self._setup.options.accelerator.startswith("ethos-u85")
+
+    def refusal(self, node: Node) -> str | None:
+        return limits.arithmetic(node, self._u85)
+
+    def compile(self, graph: Graph, folder: Path, sram_bytes: int | None) -> Build:
+        from camshaft.formats.tflite.writer import write_traced
+
+        core, io = ports.peel(graph)
+        core = legalize(core, lambda node: limits.geometry(node, self._u85), RULES)
+        model, owners = write_traced(core)
+        files = {"artifact": ARTIFACT, "compiler_input": INPUT}
+        (folder / INPUT).write_bytes(model)
+        if self._setup.ini is not None:
+            files["vela_ini"] = OWN_INI
+            (folder / OWN_INI).write_text(self._setup.ini, encoding="utf-8")
+
+        sizes = (size for size in (sram_bytes, self._setup.sram_bytes) if size is not None)
+        limit = min(sizes, default=None)
+        compiled, arguments = self._within(folder, limit)
+        (folder / ARTIFACT).write_bytes(compiled.model)
+
+        fallback = cost_fallbacks(core, self._on_host(compiled, owners), self.target)
+        fallback_ms = sum(entry.cost_ms for entry in fallback)
+        notes = []
+        if limit is not None and compiled.sram_bytes > limit:
+            notes.append(
+                f"Vela was asked for {limit} bytes of SRAM, and needs {compiled.sram_bytes}."
+            )
+        options = self._setup.options
+        return Build(
+            latency=Latency(
+                ms=compiled.cycles / compiled.clock_hz * 1e3 + fallback_ms,
+                cycles=compiled.cycles,
+                source="vendor-estimate",
+                method=f"Vela's cycles at {compiled.clock_hz / 1e6:g} MHz, {options.system_config}",
+                fallback_ms=fallback_ms,
+            ),
+            memory=Memory(
+                sram_bytes=compiled.sram_bytes,
+                weight_bytes=compiled.constant_bytes,
+                dram_bytes=compiled.dram_bytes or None,
+                method=f"Vela's allocation, {options.memory_mode}",
+            ),
+            io=io,
+            fallback=fallback,
+            compiler=Compiler(
+                name="Vela",
+                version=version("ethos-u-vela"),
+                options=arguments,
+                runtime="TFLite Micro with the Ethos-U core driver",
+            ),
+            files=files,
+            notes=tuple(notes),
+        )
+
+    def run_artifact(self, folder: Path, build: Build, samples: Sequence[Tensors]) -> list[Tensors]:
+        inputs = [[sample[port.name] for port in build.io.inputs] for sample in samples]
+        names = [port.name for port in build.io.outputs]
+        results = simulate(folder / build.files["compiler_input"], inputs)
+        return [dict(zip(names, outputs, strict=True)) for outputs in results]
+
+    def _within(self, folder: Path, limit: int | None) -> tuple[Compiled, list[str]]:
+        """Vela takes the limit as a wish, and may pass it without a word."""
+        arguments = self._setup.arguments(limit)
+        compiled = run_vela(folder, INPUT, arguments)
+        frugal = self._setup.arguments(limit, smallest=True)
+        if limit is not None and compiled.sram_bytes > limit and frugal != arguments:
+            smaller = run_vela(folder, INPUT, frugal)
+            if smaller.sram_bytes < compiled.sram_bytes:
+                return smaller, frugal
+        return compiled, arguments
+
+    def _on_host(self, compiled: Compiled, owners: Mapping[str, Node]) -> dict[Node, str]:
+        reasons: dict[Node, str] = {}
+        for operator in compiled.on_host:
+            node = owners[operator.outputs[0]]
+            reason = self._reason(node) or operator.reason or f"Vela has no {operator.name}"
+            if operator.name not in micro.OPERATORS:
+                raise InputError(
+                    f"Node '{node.name}' ({node.op.label}) cannot run on {self.target.name}: "
+                    f"{reason.rstrip('.')}, and TFLite Micro has no {operator.name}. Export the "
+                    "model without it and do that step in your own code, or choose another target."
+                )
+            reasons.setdefault(node, reason)
+        return reasons
+
+    def _reason(self, node: Node) -> str | None:
+        in_float = any(x.element.dtype.kind == "f" for x in (node, *node.inputs))
+        if isinstance(node.op, ops.Convert) and in_float:
+            return "it converts to or from float, which Ethos-U does not have"
+        foreseen = self.refusal(node) or limits.geometry(node, self._u85)
+        return foreseen or ("it is in float, which Ethos-U does not have" if in_float else None)

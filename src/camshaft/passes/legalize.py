@@ -1,0 +1,134 @@
+"""Rewriting what a target cannot run into what it can.
+
+A lowering says only how a node can be spelled otherwise; the target's refusals decide which is
+taken. On a quantized node it must keep the integers.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from camshaft.ir import Array, Graph, Node, Rounding, Rule, Uses, build, integer, ops, rewrite, walk
+from camshaft.passes import lower_elementwise, lower_layers, lower_movement, lower_rank
+
+Refusal: TypeAlias = Callable[[Node], str | None]
+
+LOWERINGS: tuple[Rule, ...] = (
+    *lower_elementwise.RULES,
+    *lower_rank.RULES,
+    *lower_movement.RULES,
+    *lower_layers.RULES,
+    *lower_rank.SPLITTING_RULES,
+    *lower_elementwise.LAST_RULES,
+)
+MAX_DEPTH = 5
+FLOAT_TOLERANCE = 1e-4  # of the largest result
+
+
+def legalize(graph: Graph, refusal: Refusal, lowerings: Sequence[Rule] = ()) -> Graph:
+    """`lowerings` are tried before the common ones. A node that none helps stays as it is."""
+    search = _Search(refusal, (*lowerings, *LOWERINGS), graph.rounding)
+    lowered = rewrite(graph, lambda node, _: search.lower(node, MAX_DEPTH))
+    return graph if lowered is graph else rewrite(lowered, _join_reshapes)
+
+
+class _Search:
+    def __init__(self, refusal: Refusal, rules: Sequence[Rule], rounding: Rounding) -> None:
+        self._refusal, self._rules, self._rounding = refusal, rules, rounding
+        self._verdicts: dict[Hashable, bool] = {}
+
+    def lower(self, node: Node, depth: int) -> Node | None:
+        """The first spelling that is accepted whole, or else one that gets its MACs accepted."""
+        if not depth or not self._refused(node):
+            return None
+        partial = None
+        for rule in self._rules:
+            step = rule(node, Counter())
+            if step is None or step is node:
+                continue
+            lowered = self._lower_parts(step, node.inputs, depth - 1)
+            left = [part for part in walk([lowered], node.inputs) if self._refused(part)]
+            helps = not left or (node.macs > 0 and not any(part.macs for part in left))
+            if helps and (not left or partial is None) and self._agrees(rule, node, step):
+                if not left:
+                    return lowered
+                partial = lowered
+        return partial
+
+    def _refused(self, node: Node) -> bool:
+        # The reshapes around a lowering mostly cancel with those of its neighbours.
+        free = isinstance(node.op, ops.Input | ops.Constant | ops.Reshape)
+        return not free and self._refusal(node) is not None
+
+    def _lower_parts(self, root: Node, known: Sequence[Node], depth: int) -> Node:
+        became = {node: node for node in known}
+        for old in walk([root], known):
+            part = old.on(*(became[operand] for operand in old.inputs))
+            if part.inputs and all(operand.constant for operand in part.inputs):
+                stored = integer.evaluate(part, [x.value for x in part.inputs], self._rounding)
+                became[old] = build.constant(stored, part.element)
+            else:
+                became[old] = self.lower(part, depth) or part
+        return became[root]
+
+    def _agrees(self, rule: Rule, node: Node, spelling: Node) -> bool:
+        operands = tuple(
+            x if x.constant else (x.shape, x.element, node.inputs.index(x)) for x in node.inputs
+        )
+        signs = tuple(map(lower_elementwise.never_negative, node.inputs))
+        key = rule, node.op, node.element, operands, signs
+        if key not in self._verdicts:
+            self._verdicts[key] = agree(node, spelling, self._rounding)
+        return self._verdicts[key]
+
+
+def agree(node: Node, spelling: Node, rounding: Rounding) -> bool:
+    """Whether both give the same on seeded random values of the node's inputs."""
+    if (spelling.shape, spelling.element) != (node.shape, node.element):
+        return False
+    rng = np.random.default_rng(0)
+    values = {x: x.value if x.constant else _sample(x, rng) for x in node.inputs}
+    if isinstance(node.op, ops.Select) and not node.inputs[0].constant:
+        truth = node.inputs[0]
+        values[truth] = truth.element.store(rng.integers(0, 2, truth.shape))
+    parts = walk([node, spelling], node.inputs)
+    waiting = Counter(operand for part in parts for operand in part.inputs) + Counter([spelling])
+    for part in parts:
+        values[part] = integer.evaluate(part, [values[x] for x in part.inputs], rounding)
+        waiting.subtract(part.inputs)
+        for spent in {x for x in part.inputs if not waiting[x]}:
+            del values[spent]
+    expected, found = values[node], values[spelling]
+
+    if isinstance(node.op, ops.Softmax) and node.element.quantized:
+        return bool(np.abs(found.astype(np.int32) - expected).max() <= 1)  # no two kernels agree
+    if node.element.dtype.kind != "f":
+        return np.array_equal(found, expected)
+    if isinstance(node.op, ops.Select):  # behind a mask, one huge negative value is as good as any
+        floor = lower_elementwise.MASKED / 2
+        expected, found = np.maximum(expected, floor), np.maximum(found, floor)
+    defined = np.isfinite(expected)
+    expected, found = expected[defined], found[defined]
+    tolerance = max(FLOAT_TOLERANCE, 8 * float(np.finfo(node.element.dtype).eps))
+    return bool(np.all(np.abs(found - expected) <= tolerance * np.abs(expected).max(initial=0)))
+
+
+def _sample(x: Node, rng: np.random.Generator) -> Array:
+    """A big tensor repeats a prime number of values, which no axis is in step with."""
+    count = min(x.size, 65521)
+    if x.element.dtype.kind != "f":
+        pool = rng.integers(*x.element.limits, count, endpoint=True)
+    else:
+        pool = 3 * rng.standard_normal(count)
+        pool = np.abs(pool) if lower_elementwise.never_negative(x) else pool
+    return np.resize(pool.astype(x.element.dtype), x.shape)
+
+
+def _join_reshapes(node: Node, _: Uses) -> Node | None:
+    if not isinstance(node.op, ops.Reshape) or not isinstance(node.inputs[0].op, ops.Reshape):
+        return None
+    (x,) = node.inputs[0].inputs
+    return x if x.shape == node.shape else replace(node, inputs=(x,))

@@ -1,0 +1,321 @@
+"""Convolutions, pools, resizes and searches in forms that more targets have.
+
+Those that make new weights from nothing apply to float nodes only; the rest keep the integers.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from camshaft.ir import INDEX, Array, Node, Rule, Uses, Window, build, formulas, ops, quantized
+from camshaft.ir.build import concat, reshape, take
+from camshaft.passes.driver import is_float
+from camshaft.passes.lower_rank import MAX_PIECES
+
+MAX_DENSE_DEPTH = 64  # the input channels up to which zeros cost less than many small layers
+WINDOWED = ops.Conv | ops.MaxPool | ops.AveragePool
+
+
+def _rows(constant: Node, rows: Array, value: Array | None = None) -> Node:
+    """Weights or biases for these output channels, each with its own scale and zero point."""
+    element = constant.element
+    if element.quantized:
+        count = constant.shape[0]
+        scales, zeros = (
+            np.resize(part, count)[rows] for part in (element.scales(), element.zeros())
+        )
+        element = quantized(element.dtype, scales, zeros, element.bits)
+    return build.constant(constant.value[rows] if value is None else value, element)
+
+
+def _blank(weights: Node, shape: Sequence[int]) -> Array:
+    """Weights of another kernel and depth that all stand for zero."""
+    return np.broadcast_to(weights.element.zeros(4), shape).astype(weights.element.dtype)
+
+
+def _with_weights(node: Node, op: ops.Op, x: Node, value: Array) -> Node:
+    _, weights, bias = node.inputs
+    return replace(node, op=op, inputs=(x, build.constant(value, weights.element), bias))
+
+
+def _bordered(x: Node, pads: Sequence[int], value: float = 0.0) -> Node:
+    return build.pad(x, [(0, 0), pads[0::2], pads[1::2], (0, 0)], value)
+
+
+def pointwise_as_one_image(node: Node, _: Uses) -> Node | None:
+    if not isinstance(node.op, ops.Conv) or node.op.window != Window():
+        return None
+    x, *constants = node.inputs
+    image = build.as_image(x)
+    return None if image is x else reshape(node.on(image, *constants), node.shape)
+
+
+def pad_first(node: Node, _: Uses) -> Node | None:
+    op = node.op
+    if not isinstance(op, ops.Conv | ops.MaxPool) or not any(op.window.pads):
+        return None
+    x, *constants = node.inputs
+    x = _bordered(x, op.window.pads, 0.0 if isinstance(op, ops.Conv) else -np.inf)
+    unpadded = replace(op, window=replace(op.window, pads=(0, 0, 0, 0)))
+    return replace(node, op=unpadded, inputs=(x, *constants))
+
+
+def groups_as_dense(node: Node, _: Uses) -> Node | None:
+    op = node.op
+    if not isinstance(op, ops.Conv) or op.groups == 1 or node.inputs[0].shape[3] > MAX_DENSE_DEPTH:
+        return None
+    return _merge_groups(node, op, op.groups)
+
+
+def _merge_groups(node: Node, op: ops.Conv, together: int) -> Node:
+    x, weights, _ = node.inputs
+    count, *kernel, depth = weights.shape
+    value = _blank(weights, (count, *kernel, together * depth))
+    for row in range(count):
+        start = row // (count // op.groups) % together * depth
+        value[row, ..., start : start + depth] = weights.value[row]
+    return _with_weights(node, replace(op, groups=op.groups // together), x, value)
+
+
+def multiplier_by_repeats(node: Node, _: Uses) -> Node | None:
+    op = node.op
+    if not isinstance(op, ops.Conv) or not 1 < op.groups == node.inputs[0].shape[3] < node.shape[3]:
+        return None
+    x, *constants = node.inputs
+    repeated = take(x, 3, np.arange(node.shape[3]) // (node.shape[3] // op.groups))
+    return replace(node, op=replace(op, groups=node.shape[3]), inputs=(repeated, *constants))
+
+
+def groups_apart(node: Node, _: Uses) -> Node | None:
+    op = node.op
+    if not isinstance(op, ops.Conv) or op.groups == 1 or node.inputs[1].shape[3] == 1:
+        return None
+    x, weights, bias = node.inputs
+    fitting = range(1, max(MAX_DENSE_DEPTH // 2 // weights.shape[3], 1) + 1)
+    together = max(count for count in fitting if op.groups % count == 0)
+    if together > 1:
+        return _merge_groups(node, op, together)
+    if op.groups > MAX_PIECES:
+        return None
+    channels, rows = (np.split(np.arange(y.shape[3]), op.groups) for y in (x, node))
+    inputs = [
+        (take(x, 3, part), _rows(weights, own), _rows(bias, own))
+        for part, own in zip(channels, rows, strict=True)
+    ]
+    return concat([replace(node, op=replace(op, groups=1), inputs=group) for group in inputs], 3)
+
+
+def stride_into_depth(node: Node, _: Uses) -> Node | None:
+    """A block of stride x stride pixels becomes one pixel, and the kernel is cut up to match."""
+    op = node.op
+    if not isinstance(op, ops.Conv) or op.groups > 1 or op.window.dilation != (1, 1):
+        return None
+    (x, weights, _), (sh, sw), (kh, kw) = node.inputs, op.window.stride, op.window.kernel
+    if (sh, sw) == (1, 1):
+        return None
+    kernel = -(-kh // sh), -(-kw // sw)
+    height, width = node.shape[1] + kernel[0] - 1, node.shape[2] + kernel[1] - 1
+    top, left = op.window.pads[:2]
+    missing = height * sh - top - x.shape[1], width * sw - left - x.shape[2]
+    x = _bordered(x, (top, left, *(max(count, 0) for count in missing)))
+    x = take(take(x, 1, range(height * sh)), 2, range(width * sw))
+    blocks = build.transpose(reshape(x, (-1, sh, width, sw * x.shape[3])), (0, 2, 1, 3))
+    value = _blank(weights, (node.shape[3], kernel[0] * sh, kernel[1] * sw, x.shape[3]))
+    value[:, :kh, :kw] = weights.value
+    value = value.reshape(len(value), kernel[0], sh, kernel[1], -1).swapaxes(2, 3)
+    return _with_weights(
+        node,
+        replace(op, window=Window(kernel)),
+        reshape(blocks, (x.shape[0], height, width, -1)),
+        value.reshape(len(value), *kernel, -1),
+    )
+
+
+def stride_by_slicing(node: Node, _: Uses) -> Node | None:
+    """At the largest proper divisor of each stride, and then only every so many results."""
+    op = node.op
+    if not isinstance(op, WINDOWED) or op.window.stride == (1, 1):
+        return None
+    rows, columns = (
+        max(d for d in (1, 2, 3) if s % d == 0 and (d == 1 or d < s)) for s in op.window.stride
+    )
+    dense = replace(node, op=replace(op, window=replace(op.window, stride=(rows, columns))))
+    steps = 1, op.window.stride[0] // rows, op.window.stride[1] // columns, 1
+    kept = (range(0, size * step, step) for size, step in zip(node.shape, steps, strict=True))
+    return build.apply(ops.Slice(tuple(kept)), dense)
+
+
+def dilation_by_zeros(node: Node, _: Uses) -> Node | None:
+    op = node.op
+    if not isinstance(op, ops.Conv) or op.window.dilation == (1, 1):
+        return None
+    (x, weights, _), (dh, dw) = node.inputs, op.window.dilation
+    value = _blank(weights, (node.shape[3], *op.window.extent, weights.shape[3]))
+    value[:, ::dh, ::dw] = weights.value
+    window = replace(op.window, kernel=op.window.extent, dilation=(1, 1))
+    return _with_weights(node, replace(op, window=window), x, value)
+
+
+def transposed_as_conv(node: Node, _: Uses) -> Node | None:
+    """out[s q + a] is the sum over t of x[q + t] w[a + pad - s t]: a convolution for each phase a.
+
+    The phases of the width go into the channels, and those of the height side by side, so that
+    reshaping alone interleaves them.
+    """
+    op = node.op
+    if not isinstance(op, ops.ConvTranspose):
+        return None
+    x, weights, bias = node.inputs
+    (sh, sw), count = op.window.stride, node.shape[3]
+    size = -(-node.shape[1] // sh), -(-node.shape[2] // sw)
+    rows = np.tile(np.arange(count), sw)
+
+    def offsets(axis: int, phases: Sequence[int]) -> range:
+        pad, stride, kernel = op.window.pads[axis], op.window.stride[axis], op.window.kernel[axis]
+        first, last = -((kernel - 1 - min(phases) - pad) // stride), (max(phases) + pad) // stride
+        # The kernel reaches at least so far that neither pad is negative.
+        return range(min(first, 0), max(last, min(first, 0), x.shape[axis + 1] - size[axis]) + 1)
+
+    strips = []
+    for a in range(sh):
+        down, across = offsets(0, [a]), offsets(1, range(sw))
+        value = np.stack([_blank(weights, (count, len(down), len(across), x.shape[3]))] * sw)
+        for b, i, j in np.ndindex(sw, len(down), len(across)):
+            tap = a + op.window.pads[0] - sh * down[i], b + op.window.pads[1] - sw * across[j]
+            if all(0 <= k < length for k, length in zip(tap, op.window.kernel, strict=True)):
+                value[b, :, i, j] = weights.value[:, tap[0], tap[1]]
+        after = size[0] - x.shape[1] + down[-1], size[1] - x.shape[2] + across[-1]
+        window = Window((len(down), len(across)), pads=(-down[0], -across[0], *after))
+        constants = _rows(weights, rows, np.concatenate(value)), _rows(bias, rows)
+        strips.append(replace(node, op=ops.Conv(window, clamp=op.clamp), inputs=(x, *constants)))
+    whole = reshape(concat(strips, 2), (x.shape[0], size[0] * sh, size[1] * sw, count))
+    return take(take(whole, 1, range(node.shape[1])), 2, range(node.shape[2]))
+
+
+def pool_by_axes(node: Node, _: Uses) -> Node | None:
+    op = node.op
+    separable = isinstance(op, ops.MaxPool) or is_float(node)
+    if not isinstance(op, ops.MaxPool | ops.AveragePool) or not separable or 1 in op.window.kernel:
+        return None
+    (kh, kw), (sh, sw), (dh, dw) = op.window.kernel, op.window.stride, op.window.dilation
+    top, left, bottom, right = op.window.pads
+    across = replace(op, window=Window((1, kw), (1, sw), (1, dw), (0, left, 0, right)))
+    down = replace(op, window=Window((kh, 1), (sh, 1), (dh, 1), (top, 0, bottom, 0)))
+    return build.apply(down, build.apply(across, *node.inputs))
+
+
+def whole_pool_as_reduce(node: Node, _: Uses) -> Node | None:
+    op = node.op
+    if not (isinstance(op, ops.MaxPool) or (isinstance(op, ops.AveragePool) and is_float(node))):
+        return None
+    if op.window.kernel != node.inputs[0].shape[1:3] or any(op.window.pads):
+        return None
+    return build.reduce("max" if isinstance(op, ops.MaxPool) else "mean", node.inputs[0], [1, 2])
+
+
+def average_as_conv(node: Node, _: Uses) -> Node | None:
+    """Zeros count in the convolution's average, so the edges are scaled back up."""
+    op = node.op
+    if not isinstance(op, ops.AveragePool) or not is_float(node):
+        return None
+    (x,), area = node.inputs, np.prod(op.window.kernel)
+    mean = build.conv(x, np.full((x.shape[3], *op.window.kernel, 1), 1 / area), window=op.window)
+    counts = op.sums(np.ones((1, *x.shape[1:3], 1)))[1]
+    return build.binary("mul", mean, area / counts) if any(op.window.pads) else mean
+
+
+def average_by_regions(node: Node, _: Uses) -> Node | None:
+    if not isinstance(node.op, ops.AveragePool) or not any(node.op.window.pads):
+        return None
+    return formulas.unpadded_pool(node)
+
+
+def bilinear_by_upsample(node: Node, _: Uses) -> Node | None:
+    """Repeating each pixel n times and averaging n neighbours draws the same straight lines."""
+    op = node.op
+    if not isinstance(op, ops.Bilinear) or op.coordinates == "align_corners" or not is_float(node):
+        return None
+    (x,) = node.inputs
+    (fh, over_h), (fw, over_w) = (divmod(node.shape[axis], x.shape[axis]) for axis in (1, 2))
+    if over_h or over_w or max(fh, fw) > 8:
+        return None
+    for axis in (1, 2):
+        length = x.shape[axis]
+        x = take(x, axis, [0, *range(length), length - 1])
+    x = build.apply(ops.Upsample((fh, fw)), x)
+    centred = op.coordinates == "half_pixel"
+    filters = []
+    for axis, n in ((1, fh), (2, fw)):
+        taps = np.convolve(np.ones(n), [0.5, 0.5] if centred and n % 2 == 0 else [1]) / n
+        start = n - centred * (len(taps) // 2)
+        x = take(x, axis, range(start, start + node.shape[axis] + len(taps) - 1))
+        filters.append(taps)
+    return build.conv(x, np.tile(np.outer(*filters)[None, :, :, None], (x.shape[3], 1, 1, 1)))
+
+
+def bilinear_by_matrices(node: Node, _: Uses) -> Node | None:
+    op = node.op
+    if not isinstance(op, ops.Bilinear) or not is_float(node):
+        return None
+    (x,) = node.inputs
+    for axis in (1, 2):
+        first, second, share = op.neighbours(axis, x.shape[axis])
+        picks = np.eye(x.shape[axis])
+        matrix = picks[first] * (1 - share[:, None]) + picks[second] * share[:, None]
+        if not np.array_equal(matrix, picks):
+            x = build.move_axis(build.dense(build.move_axis(x, axis, -1), matrix), -1, axis)
+    return x
+
+
+def constant_matmul_as_conv(node: Node, _: Uses) -> Node | None:
+    if not isinstance(node.op, ops.MatMul) or not is_float(node):
+        return None
+    a, b = node.inputs
+    if b.constant and b.size == np.prod(b.shape[-2:]):
+        return build.dense(a, b.value.reshape(b.shape[-2:]).T)
+    if a.constant and a.size == np.prod(a.shape[-2:]):
+        product = build.dense(build.move_axis(b, -1, -2), a.value.reshape(a.shape[-2:]))
+        return build.move_axis(product, -1, -2)
+    return None
+
+
+def arg_max_by_max(node: Node, _: Uses) -> Node | None:
+    """Each index scores itself, plus the row's length unless it holds the maximum. The least wins."""
+    x = node.inputs[0]
+    if not isinstance(node.op, ops.ArgMax) or not x.element.quantized or x.shape[-1] > 1 << 14:
+        return None
+    length, step, counts = x.shape[-1], x.element.step, quantized(np.int16, 1.0)
+    below = build.apply(
+        ops.Binary("sub", clamp=(0.0, step)),
+        build.reduce("max", x, [-1]),
+        x,
+        element=quantized(x.element.dtype, step),
+    )
+    shape = (1,) * (x.rank - 1) + (-1,)
+    weight = build.constant(np.reshape(length, shape), quantized(np.int16, 1 / step))
+    below = build.convert(below, quantized(np.int16, step))
+    penalty = build.apply(ops.Binary("mul"), below, weight, element=counts)
+    scores = build.binary("add", penalty, build.constant(np.arange(length).reshape(shape), counts))
+    return build.convert(reshape(build.reduce("min", scores, [-1]), node.shape), INDEX)
+
+
+RULES: tuple[Rule, ...] = (
+    pointwise_as_one_image,
+    pad_first,
+    groups_as_dense,
+    multiplier_by_repeats,
+    groups_apart,
+    stride_into_depth,
+    dilation_by_zeros,
+    transposed_as_conv,
+    whole_pool_as_reduce,
+    pool_by_axes,
+    stride_by_slicing,
+    average_as_conv,
+    average_by_regions,
+    bilinear_by_upsample,
+    bilinear_by_matrices,
+    constant_matmul_as_conv,
+    arg_max_by_max,
+)

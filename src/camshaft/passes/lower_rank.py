@@ -1,0 +1,209 @@
+"""The same operator on tensors of rank 4 with a batch of one, or on pieces of its tensors."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from itertools import groupby
+from math import prod
+
+from camshaft.ir import Node, Rule, Shape, Uses, build, ops
+from camshaft.ir.build import reshape
+
+MAX_PIECES = 64
+SPATIAL = ops.Conv | ops.ConvTranspose | ops.MaxPool | ops.AveragePool | ops.Upsample | ops.Bilinear
+
+
+def _padded(shape: Sequence[int]) -> Shape:
+    return (1,) * (4 - len(shape)) + tuple(shape)
+
+
+def _viewed(node: Node, op: ops.Op, shapes: Sequence[Shape]) -> Node | None:
+    """`op` on the node's inputs in these shapes, unless that changes nothing."""
+    inputs = tuple(reshape(x, shape) for x, shape in zip(node.inputs, shapes, strict=True))
+    if inputs == node.inputs:
+        return None
+    return reshape(replace(node, op=op, inputs=inputs), node.shape)
+
+
+def _runs(shape: Shape, kind: Callable[[int], Hashable]) -> list[list[int]]:
+    """The axes longer than 1, grouped where neighbours are of one kind and so can be merged."""
+    wide = (axis for axis, size in enumerate(shape) if size > 1)
+    return [list(run) for _, run in groupby(wide, kind)]
+
+
+def _merged(shape: Shape, runs: Sequence[Sequence[int]]) -> Shape:
+    return tuple(prod(shape[axis] for axis in run) for run in runs)
+
+
+def around(shape: Shape, axis: int) -> tuple[Shape, int]:
+    """A shape of rank 4 that keeps this axis whole, and where it is there."""
+    before, after = prod(shape[:axis]), prod(shape[axis + 1 :])
+    return ((1, before, shape[axis], after), 2) if after > 1 else ((1, 1, before, shape[axis]), 3)
+
+
+def rows_as_image(node: Node, _: Uses) -> Node | None:
+    by_rows = ops.Unary | ops.Convert | ops.Softmax | ops.LayerNorm | ops.ArgMax
+    if not isinstance(node.op, by_rows) or not node.inputs[0].rank:
+        return None
+    return _viewed(node, node.op, [build.as_image(node.inputs[0]).shape])
+
+
+def merge_broadcast_axes(node: Node, _: Uses) -> Node | None:
+    if not isinstance(node.op, ops.Binary | ops.Select | ops.MatMul):
+        return None
+    own = node.rank - 2 if isinstance(node.op, ops.MatMul) else node.rank - 1
+    runs = _runs(node.shape[:own], lambda axis: [x.shape[axis] > 1 for x in node.inputs])
+    shapes = [_padded(_merged(x.shape, runs) + x.shape[own:]) for x in node.inputs]
+    return _viewed(node, node.op, shapes)
+
+
+def merge_reduced_axes(node: Node, _: Uses) -> Node | None:
+    op = node.op
+    if not isinstance(op, ops.Reduce):
+        return None
+    (x,) = node.inputs
+    runs = _runs(x.shape, lambda axis: axis in op.axes)
+    reduced = [run for run in runs if run[0] in op.axes]
+    if len(reduced) > 1:
+        kept = [axis for axis in range(x.rank) if axis not in op.axes]
+        moved = build.transpose(x, (*kept, *op.axes))
+        last = replace(op, axes=tuple(range(len(kept), x.rank)))
+        return reshape(replace(node, op=last, inputs=(moved,)), node.shape)
+    if not reduced:
+        return build.convert(x, node.element)
+    shape, axis = around(_merged(x.shape, runs), runs.index(reduced[0]))
+    return _viewed(node, replace(op, axes=(axis,)), [shape])
+
+
+def reduce_over_image(node: Node, _: Uses) -> Node | None:
+    """One long reduced axis as the height and width of an image, whose channels are kept."""
+    op = node.op
+    if not isinstance(op, ops.Reduce):
+        return None
+    (x,) = node.inputs
+    kept = [axis for axis in range(x.rank) if axis not in op.axes]
+    order = (*op.axes, *kept)
+    wide = [axis for axis in order if x.shape[axis] > 1]
+    moved = x if wide == sorted(wide) else build.transpose(x, order)
+    image = build.as_image(reshape(moved, (-1, node.size)))
+    if (image.shape, op.axes) == (x.shape, (1, 2)):
+        return None
+    return reshape(replace(node, op=replace(op, axes=(1, 2)), inputs=(image,)), node.shape)
+
+
+def merge_transposed_axes(node: Node, _: Uses) -> Node | None:
+    op = node.op
+    if not isinstance(op, ops.Transpose):
+        return None
+    (x,) = node.inputs
+    order = [axis for axis in op.perm if x.shape[axis] > 1]
+    wide = sorted(order)
+    runs = _runs(x.shape, lambda axis: order.index(axis) - wide.index(axis))
+    if len(runs) < 2:
+        return reshape(x, node.shape)
+    shape = _padded(_merged(x.shape, runs))
+    ones = len(shape) - len(runs)
+    moved = sorted(range(len(runs)), key=lambda i: order.index(runs[i][0]))
+    return _viewed(node, ops.Transpose((*range(ones), *(ones + i for i in moved))), [shape])
+
+
+def transpose_in_steps(node: Node, _: Uses) -> Node | None:
+    """Each step brings one axis forward, which is a swap of the middle two of four."""
+    op = node.op
+    if not isinstance(op, ops.Transpose) or op.perm == (0, 2, 1, 3):
+        return None
+    (x,) = node.inputs
+    sizes, order = x.shape, list(range(x.rank))
+    for place, axis in enumerate(op.perm):
+        now = order.index(axis)
+        shape = _merged(sizes, [order[:place], order[place:now], [axis], order[now + 1 :]])
+        if min(shape[1:3]) > 1:
+            x = build.transpose(reshape(x, shape), (0, 2, 1, 3))
+        order.insert(place, order.pop(now))
+    return reshape(x, node.shape)
+
+
+def merge_around_axis(node: Node, _: Uses) -> Node | None:
+    op = node.op
+    if not isinstance(op, ops.Concat | ops.Gather):
+        return None
+    shapes, axes = zip(*(around(x.shape, op.axis) for x in node.inputs), strict=True)
+    return _viewed(node, replace(op, axis=axes[0]), shapes)
+
+
+def one_axis_at_a_time(node: Node, _: Uses) -> Node | None:
+    op = node.op
+    if not isinstance(op, ops.Slice | ops.Pad):
+        return None
+    (x,) = node.inputs
+    changed = [axis for axis in range(x.rank) if x.shape[axis] != node.shape[axis]]
+    if len(changed) == 1 and around(x.shape, changed[0])[0] == x.shape:
+        return None
+    for axis in changed:
+        shape, place = around(x.shape, axis)
+        if isinstance(op, ops.Slice):
+            done = build.take(reshape(x, shape), place, op.ranges[axis])
+        else:
+            widths = [op.widths[axis] if i == place else (0, 0) for i in range(4)]
+            done = build.pad(reshape(x, shape), widths, op.value)
+        x = reshape(done, (*node.shape[: axis + 1], *x.shape[axis + 1 :]))
+    return x
+
+
+def _free_axes(node: Node) -> dict[int, int]:
+    """The output axes along which results do not depend on each other, with the inputs' axes."""
+    op, axes = node.op, range(node.rank)
+    if isinstance(op, ops.Transpose):
+        return dict(enumerate(op.perm))
+    free: Sequence[int] = ()
+    if isinstance(op, SPATIAL):
+        free = [0]
+    elif isinstance(op, ops.Unary | ops.Binary | ops.Select | ops.ArgMax):
+        free = axes
+    elif isinstance(op, ops.Softmax | ops.LayerNorm):
+        free = axes[:-1]
+    elif isinstance(op, ops.MatMul):
+        free = axes[:-2]
+    elif isinstance(op, ops.Reduce):
+        free = [axis for axis in axes if axis not in op.axes]
+    return {axis: axis for axis in free}
+
+
+def _in_pieces(node: Node, axis: int, count: int) -> Node:
+    source, length = _free_axes(node)[axis], node.shape[axis]
+    split = node.inputs[: 1 if isinstance(node.op, SPATIAL) else None]
+    pieces = []
+    for piece in range(count):
+        span = range(piece * length // count, (piece + 1) * length // count)
+        inputs = [build.take(x, source, span) if x.shape[source] > 1 else x for x in split]
+        pieces.append(node.on(*inputs, *node.inputs[len(split) :]))
+    return build.concat(pieces, axis)
+
+
+def in_halves(node: Node, _: Uses) -> Node | None:
+    """Along the longest axis. Only what is refused for its size gains, and small tensors are not."""
+    axis = max(_free_axes(node), key=node.shape.__getitem__, default=None)
+    if axis is None or node.shape[axis] < 2 or node.inputs[0].size < 1 << 16:
+        return None
+    return _in_pieces(node, axis, 2)
+
+
+def one_by_one(node: Node, _: Uses) -> Node | None:
+    """Along the first axis that is longer than 1: a batch."""
+    axis = next((axis for axis, size in enumerate(node.shape) if size > 1), None)
+    batched = axis is not None and axis < node.rank - (2 if isinstance(node.op, ops.MatMul) else 3)
+    if axis is None or not batched or axis not in _free_axes(node) or node.shape[axis] > MAX_PIECES:
+        return None
+    return _in_pieces(node, axis, node.shape[axis])
+
+
+RULES: tuple[Rule, ...] = (
+    rows_as_image,
+    merge_broadcast_axes,
+    merge_reduced_axes,
+    reduce_over_image,
+    merge_transposed_axes,
+    transpose_in_steps,
+    merge_around_axis,
+    one_axis_at_a_time,
+)
+SPLITTING_RULES: tuple[Rule, ...] = (one_by_one, in_halves)
