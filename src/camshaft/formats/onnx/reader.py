@@ -106,6 +106,9 @@ class _Reader:
                 f"{title(node)} is laid out for the CPU on which ONNX Runtime optimized the model. "
                 "Give the original model, or save it at the level ORT_ENABLE_EXTENDED."
             )
+        schema = runtime.schema_of(node, self.opsets)
+        if schema and not schema.min_input <= len(node.input) <= schema.max_input:
+            raise InputError(f"{title(node)} has the wrong number of inputs. Export it again.")
         operands = {name: scope[name] for name in _reads(node)}
         tensors = {name: x for name, x in operands.items() if not isinstance(x, tuple)}
         only_tensors = len(tensors) == len(operands)
@@ -124,7 +127,7 @@ class _Reader:
         if all(isinstance(x, Known) for x in operands.values()) and not key.startswith(RANDOM):
             return self.fold(node, tensors)
         if self.within:
-            raise NoFormError(f"it needs a {node.op_type}, and {reason}")
+            raise NoFormError(f"it is built on {node.op_type}, where {reason}")
         return {**runtime.opaque(node, tensors, self.opsets, reason)}
 
     def fold(self, node: onnx.NodeProto, operands: Mapping[str, Value]) -> Scope:
@@ -166,7 +169,7 @@ class _Reader:
         schema = runtime.schema_of(node, self.opsets)
         function = _function(schema, node, call) if schema else None
         if schema is None or function is None:
-            raise NoFormError("no accelerator operator does this")
+            raise NoFormError("accelerators have no such operator")
         given = {k: v.default_value for k, v in schema.attributes.items() if v.default_value.name}
         given |= {entry.name: entry for entry in node.attribute}
         bound = zip(function.input, call.inputs, strict=False)

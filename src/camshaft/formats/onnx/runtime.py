@@ -1,5 +1,6 @@
 """Handing one node to ONNX Runtime: now, to fold it, or whenever the graph runs."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -103,6 +104,7 @@ def _alone(
         # The oldest opset with this meaning is the one that a runtime most likely has.
         schema = None if node.domain else schema_of(node, opsets)
         since = schema.since_version if schema else min(opsets[""], 21)
+        since -= since == 22  # that one only added bfloat16, and runtimes have skipped it
         versions = {node.domain: opsets.get(node.domain, 1), "": max(since, OLDEST_OPSET)}
     imports = [helper.make_opsetid(domain, version) for domain, version in versions.items()]
     return helper.make_model(graph, opset_imports=imports, ir_version=IR_VERSION)
@@ -153,7 +155,8 @@ def _trials(model: onnx.ModelProto, fed: Mapping[str, Tensor]) -> list[list[Arra
 
 
 def _cannot_run(node: onnx.NodeProto, refusal: Exception) -> InputError:
-    cause = " ".join(str(refusal).split(" : ")[-1].split())
+    message = " ".join(str(refusal).split(" : ")[-1].split())
+    cause = re.sub(r"\S+\.(?:cc|h):\d+ .*?\)(?: const)? ", "", message)  # its own source lines
     return InputError(
         f"{title(node)} cannot be read, and ONNX Runtime cannot run it: {cause.rstrip('.')}. "
         "Check the input shapes, or export the model with standard operators in its place."

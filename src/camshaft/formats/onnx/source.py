@@ -32,7 +32,7 @@ def load(path: Path, *, weights: bool = True) -> onnx.ModelProto:
         model = onnx.load_model_from_string(data)
     except Exception as error:  # protobuf, which has no type hints, raises its own
         raise damaged from error
-    if not model.graph.output or not model.opset_import:
+    if not model.graph.output or not model.opset_import or not _names_are_text(model.graph):
         raise damaged
     if weights:
         try:
@@ -43,6 +43,16 @@ def load(path: Path, *, weights: bool = True) -> onnx.ModelProto:
                 "Put the whole weights file that was exported with the model beside it."
             ) from error
     return model
+
+
+def _names_are_text(graph: onnx.GraphProto) -> bool:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    names = [entry.name for entry in (*graph.input, *graph.output)]
+    names += [dim.dim_param for x in graph.input for dim in x.type.tensor_type.shape.dim]
+    for node in graph.node:
+        names += [node.name, node.op_type, node.domain, *node.input, *node.output]
+        names += [entry.name for entry in node.attribute]
+    return all(isinstance(name, str) for name in names)
 
 
 def inline_functions(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -115,7 +125,7 @@ def edge_dtype(entry: onnx.ValueInfoProto) -> DType:
 
 
 def is_plain(dtype: DType) -> bool:
-    return dtype.kind in "biuf" and dtype.isbuiltin == 1
+    return issubclass(dtype.type, np.number | np.bool) and dtype.kind != "c"
 
 
 def _declared_shape(entry: onnx.ValueInfoProto) -> tuple[int | None, ...]:

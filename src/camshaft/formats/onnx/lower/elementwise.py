@@ -15,6 +15,7 @@ from camshaft.ir import Node, build, ops
 from camshaft.ir.build import binary, unary
 
 EXACT_IN_FLOAT32 = 1 << 24
+LARGEST = np.finfo(np.float32).max.item()
 
 # The function, and its attributes with their defaults.
 UNARY: dict[str, tuple[str, dict[str, float]]] = {
@@ -35,6 +36,8 @@ COMPOSED: dict[str, Callable[[Node], Node]] = {
     "Neg": lambda x: binary("mul", x, -1),
     "Softsign": lambda x: binary("div", x, binary("add", unary("abs", x), 1)),
     "Tan": lambda x: binary("div", unary("sin", x), unary("cos", x)),
+    "Expm1": lambda x: binary("sub", unary("exp", x), 1),
+    "Log1p": lambda x: unary("log", binary("add", x, 1)),
     "Cosh": lambda x: binary("mul", binary("add", unary("exp", x), _exp_of_minus(x)), 0.5),
     "Sinh": lambda x: binary("mul", binary("sub", unary("exp", x), _exp_of_minus(x)), 0.5),
     "Not": lambda x: negate(x),
@@ -93,8 +96,8 @@ def _clip(call: Call) -> Node:
         raised = binary("max", call.node(), call.node(1)) if call.has(1) else call.node()
         return binary("min", raised, call.node(2)) if call.has(2) else raised
     low, high = call.number(1, "min", -inf), call.number(2, "max", inf)
-    largest = np.finfo(np.float32).max.item()  # how exporters say "no bound"
-    low, high = -inf if low <= -largest else low, inf if high >= largest else high
+    # The largest float is how exporters say "no bound".
+    low, high = -inf if low <= -LARGEST else low, inf if high >= LARGEST else high
     return unary("clip", call.node(), min(low, high), high)
 
 
@@ -167,7 +170,8 @@ def _pow(call: Call) -> Node:
 def _logic(call: Call) -> Tensor:
     a, b = _operands(call)
     if any(x.constant and not np.isfinite(x.value).all() for x in (a, b)):
-        raise NoFormError("it compares with infinity")
+        # Comparisons subtract, and infinity less infinity is no number.
+        a, b = (unary("clip", x, -LARGEST, LARGEST) for x in (a, b))
     return Tensor(LOGIC[call.op_type](a, b), BOOL)
 
 

@@ -57,7 +57,8 @@ def _matmul(call: Call) -> Node:
 
 @lowers("Gemm")
 def _gemm(call: Call) -> Node:
-    a = swapped(call.value(0)) if call.get("transA", 0) else call.value(0)
+    a = call.value(0)
+    a = swapped(a) if call.get("transA", 0) and len(a.shape) > 1 else a
     b = swapped(call.value(1)) if call.get("transB", 0) else call.value(1)
     alpha, beta = call.get("alpha", 1.0), call.get("beta", 1.0)
     addend = call.value(2) if call.has(2) and beta else None
@@ -68,7 +69,7 @@ def _gemm(call: Call) -> Node:
             bias, addend = addend.moved(lambda part: np.resize(part, columns)).times(beta), None
         result = dense(a.node, matrix.times(alpha), bias)
     else:
-        result = scaled(product(a, b), alpha)
+        result = scaled(call.lower("MatMul", a, b), alpha)
     return build.binary("add", result, scaled(addend.node, beta)) if addend else result
 
 

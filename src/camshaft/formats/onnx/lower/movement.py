@@ -196,14 +196,15 @@ def _expand(call: Call) -> Node:
 def _pad(call: Call) -> Node:
     x, mode, pads = call.held(), call.get("mode", "constant"), call.ints(1, "pads")
     axes = [axis_of(axis, x.rank) for axis in call.ints(3, "axes", range(x.rank))]
-    widths = [(0, 0)] * x.rank
-    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
-        kept = np.arange(max(-before, 0), x.shape[axis] - max(-after, 0))
-        widths[axis] = max(before, 0), max(after, 0)
-        x = build.take(x, axis, kept if mode == "constant" else np.pad(kept, widths[axis], mode))
-    if mode != "constant":
-        return x
-    return build.pad(x, widths, _fill(call))
+    widths = np.zeros((x.rank, 2), int)
+    widths[axes] = np.reshape(pads, (2, -1)).T
+    added, cropped = np.maximum(widths, 0), np.maximum(-widths, 0)
+    if mode == "constant":
+        x = build.pad(x, added.tolist(), _fill(call))
+    for axis, (front, back) in enumerate(cropped):
+        kept = np.arange(front, x.shape[axis] - back)
+        x = build.take(x, axis, kept if mode == "constant" else np.pad(kept, added[axis], mode))
+    return x
 
 
 def _fill(call: Call) -> float:
