@@ -84,7 +84,10 @@ def binary(builder: Builder, node: Node, op: ops.Binary) -> None:
     loops = fields.merge_loops([tuple(map(int, x)) for x in zip(node.shape, *steps, strict=True)])
     loops = loops or [(1, 0, 0, 0)]
     run, *run_steps = loops[-1]
-    repeats = [len(loops) == 2 and x.constant and x.size == run for x in (a, b)]
+    repeats = [
+        len(loops) == 2 and x.constant and x.size == run and step != 0
+        for x, step in zip((a, b), run_steps[:2], strict=True)
+    ]
     if len(loops) == 1:
         run = min(run, GRAIN_VALUES)
     elif run < LONG_RUN_VALUES and any(repeats) and node.size in (a.size, b.size):

@@ -19,25 +19,33 @@ def cached(suffix: str, key: object, make: Callable[[Path], None]) -> Path:
 
     Processes that miss at once each make their own; a rename puts it in place whole.
     """
-    root = Path(os.environ.get("CAMSHAFT_CACHE") or user_cache_path("camshaft"))
-    folder = root.expanduser().absolute() / "kernels"
-    path = folder / (hashlib.sha256(repr(key).encode()).hexdigest()[:32] + suffix)
+    path = _folder() / (hashlib.sha256(repr(key).encode()).hexdigest()[:32] + suffix)
     if path.is_file():
         with suppress(OSError):  # a read-only cache still serves
             os.utime(path)
         return path
+    with scratch_folder() as scratch:
+        make(Path(scratch, path.name))
+        _evict(path.parent)
+        Path(scratch, path.name).replace(path)
+    return path
+
+
+def scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """Within the cache, since the system's temporary folder may forbid loading code."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            make(Path(scratch, path.name))
-            _evict(folder)
-            Path(scratch, path.name).replace(path)
+        _folder().mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryDirectory(dir=_folder())
     except OSError as error:
         raise InputError(
-            f"The cache {folder} cannot be written: {error.strerror}. "
+            f"The cache {_folder()} cannot be written: {error.strerror}. "
             "Set CAMSHAFT_CACHE to a folder that can."
         ) from None
-    return path
+
+
+def _folder() -> Path:
+    root = Path(os.environ.get("CAMSHAFT_CACHE") or user_cache_path("camshaft"))
+    return root.expanduser().absolute() / "kernels"
 
 
 def _evict(folder: Path) -> None:

@@ -15,7 +15,7 @@ from camshaft.ir import FLOAT, Graph, Node, integer, ops
 
 def lower(graph: Graph, isa: Isa) -> Program:
     graph = prepare(graph)
-    builder = Builder(isa, graph.rounding, graph.inputs)
+    builder = Builder(graph, isa)
     for node in graph.operations:
         builder.label = graph.names[node]
         fits, lowering = _LOWERINGS.get(type(node.op), (_always, _host))
@@ -25,7 +25,7 @@ def lower(graph: Graph, isa: Isa) -> Program:
             lowering(builder, node, node.op)
         else:
             _host(builder, node, node.op)
-    return builder.finish(list(graph.outputs.values()))
+    return builder.finish()
 
 
 def _host(builder: Builder, node: Node, op: ops.Op) -> None:
@@ -78,9 +78,9 @@ def _convertible(node: Node) -> bool:
     (x,) = node.inputs
     if x.element.quantized:
         return _is_activation(x) and node.element == FLOAT
-    return (x.element.dtype, node.element.dtype) != (np.float64, np.float16) and (
-        node.element.dtype.itemsize <= 2 or not node.element.quantized
-    )
+    if node.element.quantized:
+        return node.element.dtype.itemsize <= 2
+    return (x.element.dtype.name, node.element.dtype.name) != ("float64", "float16")
 
 
 _LOWERINGS: dict[

@@ -32,7 +32,7 @@ class Method:
     """A mode of the kernel, and the input's type for it. `wide` sums may pass 32 bits."""
 
     mode: str
-    x_dtype: type
+    x_dtype: np.dtype[Any]
     wide: bool
 
     @property
@@ -183,12 +183,12 @@ def _method(builder: Builder, node: Node, filters: Filters, depthwise: bool) -> 
     if builder.rounding is Rounding.TFLITE:
         wide = item(x) > 1  # at 8 bits its sums wrap, as ours do
     if depthwise:
-        return Method(f"DEPTHWISE_{8 * item(x)}", x.element.dtype.type, wide)
+        return Method(f"DEPTHWISE_{8 * item(x)}", x.element.dtype, wide)
     if filters.weights.itemsize > 1:
-        return Method("LONG_PAIRS", np.int16, wide)
+        return Method("LONG_PAIRS", np.dtype(np.int16), wide)
     if item(x) > 1 or builder.isa.quad_offset is None:
-        return Method("PAIRS", np.int16, wide)
-    return Method("QUADS", np.int8, wide)
+        return Method("PAIRS", np.dtype(np.int16), wide)
+    return Method("QUADS", np.dtype(np.int8), wide)
 
 
 def _may_overflow(x: Node, filters: Filters) -> bool:
@@ -213,7 +213,7 @@ def _emit(
     """`taps` holds the offset in x of each kernel row and column."""
     isa, weights = builder.isa, filters.weights
     channels, kernel_height, kernel_width, run = weights.shape
-    adjacent = np.all(np.diff(taps) == run * np.dtype(method.x_dtype).itemsize)
+    adjacent = np.all(np.diff(taps) == run * method.x_dtype.itemsize)
     if adjacent and method.group > 1:  # a whole row of the kernel is one run
         taps, weights = taps[:, 0], weights.reshape(channels, kernel_height, -1)
     else:

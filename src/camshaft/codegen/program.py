@@ -8,7 +8,7 @@ import numpy as np
 
 from camshaft.codegen.abi import ENUMS
 from camshaft.codegen.isa import Isa
-from camshaft.ir import Array, Node, Rounding
+from camshaft.ir import Array, Graph, Node
 from camshaft.memory import lifetimes, plan_arena
 
 ALIGNMENT = 64  # also the slack that kernels may read past the end of an operand
@@ -52,24 +52,25 @@ class Step:
 
 @dataclass(frozen=True)
 class Program:
-    """Its ports are the graph's inputs, then its outputs. `host_nodes` are left to the caller."""
+    """`graph` is as it was lowered. The ports are its inputs, then its outputs."""
 
+    graph: Graph
     isa: Isa
     steps: tuple[Step, ...]
     constants: Array
     arena_bytes: int
-    host_nodes: tuple[Node, ...]
+    host_nodes: tuple[Node, ...]  # left to the caller
 
 
 class Builder:
-    def __init__(self, isa: Isa, rounding: Rounding, inputs: Sequence[Node]) -> None:
+    def __init__(self, graph: Graph, isa: Isa) -> None:
+        self.graph = graph
         self.isa = isa
-        self.rounding = rounding
+        self.rounding = graph.rounding
         self.label = ""
         self.steps: list[Step] = []
         self.host_nodes: list[Node] = []
-        self.values = {node: Ref(Buffer(node.nbytes, port=i)) for i, node in enumerate(inputs)}
-        self._input_count = len(inputs)
+        self.values = {x: Ref(Buffer(x.nbytes, port=i)) for i, x in enumerate(graph.inputs)}
 
     def scratch(self, size_bytes: int) -> Ref:
         return Ref(Buffer(size_bytes))
@@ -109,9 +110,9 @@ class Builder:
     def copy(self, x: Ref, y: Ref, size_bytes: int) -> None:
         self.emit("copy", size_bytes > 0, x=x, y=y, run=size_bytes, nest=self.nest([]))
 
-    def finish(self, outputs: Sequence[Node]) -> Program:
+    def finish(self) -> Program:
         self.label = "output"
-        for port, node in enumerate(outputs, self._input_count):
+        for port, node in enumerate(self.graph.outputs.values(), len(self.graph.inputs)):
             value = self.exact(node)
             if self._can_become_port(value, node):
                 value.buffer.port = port
@@ -126,7 +127,7 @@ class Builder:
             places[buffer] = Address(ENUMS["ARENA"], offset)
         steps = tuple(replace(s, arguments=_placed(s.arguments, places)) for s in self.steps)
         arena_bytes = arena.size_bytes + ALIGNMENT
-        return Program(self.isa, steps, constants, arena_bytes, tuple(self.host_nodes))
+        return Program(self.graph, self.isa, steps, constants, arena_bytes, tuple(self.host_nodes))
 
     def _can_become_port(self, value: Ref, node: Node) -> bool:
         """Kernels can write straight to the caller's buffer if none reads it back."""

@@ -7,7 +7,7 @@ The kernels are compiled once for each instruction set. A graph is only data to 
 import ctypes
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate
 from typing import Any
 
@@ -31,7 +31,6 @@ class Native:
             raise InputError(f"This machine cannot run '{isa}'. Choose from: {names}.")
         self.program = lower(graph, chosen)
         self._execute = _entry_point(chosen)
-        self._rounding = graph.rounding
         self._inputs = {x.name: (x.shape, x.element.dtype) for x in graph.inputs}
         self._outputs = {name: (y.shape, y.element.dtype) for name, y in graph.outputs.items()}
         self._idle_arenas: list[Array] = []
@@ -56,15 +55,17 @@ class Native:
             arena = aligned_bytes(self.program.arena_bytes)
         spaces = pointers([arena, self.program.constants, *inputs, *outputs.values()])
         host = Host(self._serve)
-        call = (self._steps.ctypes.data, len(self._steps), spaces, host.pointer, None)
+        execute = partial(
+            self._execute, self._steps.ctypes.data, len(self._steps), spaces, host.pointer, None
+        )
         if threads > 1:
             progress = np.zeros(2 * len(self._steps) + 1, np.int64)
             with ThreadPoolExecutor(threads - 1) as helpers:
                 for _ in range(threads - 1):
-                    helpers.submit(self._execute, *call, progress.ctypes.data)
-                self._execute(*call, progress.ctypes.data)
+                    helpers.submit(execute, progress.ctypes.data)
+                execute(progress.ctypes.data)
         else:
-            self._execute(*call, None)
+            execute(None)
         self._idle_arenas.append(arena)
         host.raise_error()
         return outputs
@@ -75,7 +76,7 @@ class Native:
             x.value if x.constant else array_at(next(addresses), x.shape, x.element.dtype)
             for x in node.inputs
         ]
-        value = run_node(node, values, self._rounding)
+        value = run_node(node, values, self.program.graph.rounding)
         array_at(result, node.shape, node.element.dtype)[...] = value
 
 

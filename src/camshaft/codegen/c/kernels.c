@@ -55,6 +55,7 @@ static int share_tasks(const struct step *step, const struct call *call, int64_t
     return __atomic_load_n(status, __ATOMIC_RELAXED);
 }
 
+CAMSHAFT_LINKAGE
 int camshaft_execute(const struct step *steps, int64_t count, char *const *spaces,
                      camshaft_host *host, void *user, int64_t *progress) {
     const struct call call = {spaces, host, user};

@@ -140,8 +140,12 @@ struct step { int64_t kernel, tasks, grain; const void *arguments; };
 
 typedef int camshaft_host(void *user, int node, const void *const *inputs, void *output);
 
+#ifndef CAMSHAFT_LINKAGE
+#define CAMSHAFT_LINKAGE __attribute__((visibility("protected")))
+#endif
+
 /* Runs the steps and gives 0, or else what `host` failed with. To share the work, several threads
    call it with one `progress`: 2 x count + 1 zeros. A lone thread passes NULL. */
-__attribute__((visibility("protected")))
+CAMSHAFT_LINKAGE
 int camshaft_execute(const struct step *steps, int64_t count, char *const *spaces,
                      camshaft_host *host, void *user, int64_t *progress);

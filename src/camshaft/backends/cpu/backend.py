@@ -1,0 +1,166 @@
+"""Building a shared library that takes the source model's own inputs and outputs."""
+
+import shutil
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+from time import perf_counter
+
+import numpy as np
+
+from camshaft.backends.cpu.library import (
+    LINK_OPTIONS,
+    SOURCE_FOLDER,
+    Library,
+    host_node_file,
+    link,
+    loaded,
+)
+from camshaft.backends.cpu.options import read_options
+from camshaft.backends.protocol import Backend, Tensors
+from camshaft.codegen import Program, lower
+from camshaft.codegen.source import write_source
+from camshaft.codegen.toolchain import HOST_MACHINE
+from camshaft.config import read_text
+from camshaft.cost import cost_fallbacks, graph_ms
+from camshaft.errors import ToolError
+from camshaft.ir import Graph, Node, Rounding, build, integer, ops
+from camshaft.results import Build, Compiler, Fallback, Io, Latency, Memory, Port
+from camshaft.targets import Target
+
+LIBRARY_FILE = f"{SOURCE_FOLDER}/library.json"
+MOST_TIMED_RUNS = 15
+TIMING_LIMIT_S = 1.0
+
+
+class Cpu(Backend):
+    executor = "the compiled library (its C rebuilt for this host, if made for another)"
+    exact = True
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self.options, self.toolchain = read_options(target)
+
+    def require_tools(self) -> None:
+        command = self.toolchain.command
+        if command and not shutil.which(command[0]):
+            raise ToolError(
+                f"Target '{self.target.name}' names the compiler '{command[0]}', which is not "
+                "found. Install it, or leave the option out to use the built-in one."
+            )
+
+    def refusal(self, node: Node) -> str | None:
+        if isinstance(node.op, ops.Opaque):
+            return node.op.reason
+        return None if integer.has_integer_form(node.op) else "it has no integer form"
+
+    def compile(self, graph: Graph, folder: Path, sram_bytes: int | None) -> Build:
+        """The arena is always the smallest that the planner finds, whatever `sram_bytes` is."""
+        toolchain, name = self.toolchain, self.options.name
+        program = lower(graph, toolchain.isa)
+        library = Library(
+            name=name,
+            system=sys.platform if toolchain.machine == HOST_MACHINE else "linux",
+            machine=toolchain.machine,
+            isa=toolchain.isa.name,
+            arena_bytes=program.arena_bytes,
+        )
+        write_source(program, name, folder / SOURCE_FOLDER)
+        (folder / LIBRARY_FILE).write_text(library.model_dump_json(indent=2), "utf-8")
+        for number, node in enumerate(program.host_nodes):
+            (folder / host_node_file(number)).write_bytes(_as_onnx(node, graph.rounding))
+        link(toolchain, library, folder, Path(library.file))
+
+        io = Io(inputs=_ports({x.name: x for x in graph.inputs}), outputs=_ports(graph.outputs))
+        fallback = self._fallbacks(program)
+        latency, notes = self._estimate(program, fallback), []
+        if self.options.machine is None and library.runs_here:
+            try:
+                with loaded(library, folder, io) as run:
+                    latency = _measure(run, io, library, latency.fallback_ms)
+            except ToolError as error:
+                notes.append(f"The latency is an estimate, as a run on zeros failed. {error}")
+        if not library.runs_here:
+            notes.append("The library cannot run on this host; checks run its C, rebuilt here.")
+        return Build(
+            latency=latency,
+            memory=Memory(
+                sram_bytes=program.arena_bytes,
+                weight_bytes=program.constants.nbytes,
+                method="the arena with all scratch; the packed weights with their tables",
+            ),
+            io=io,
+            fallback=fallback,
+            compiler=Compiler(
+                name=toolchain.name,
+                version=toolchain.version,
+                options=[*toolchain.flags, *LINK_OPTIONS],
+                runtime=f"none; it needs {library.system} on {library.machine} ({library.isa})",
+            ),
+            files={
+                "artifact": library.file,
+                "compiler_input": library.source,
+                "api": f"{SOURCE_FOLDER}/{name}.h",
+            },
+            notes=tuple(notes),
+        )
+
+    def run_artifact(self, folder: Path, build: Build, samples: Sequence[Tensors]) -> list[Tensors]:
+        library = Library.model_validate_json(read_text(folder / LIBRARY_FILE))
+        with loaded(library, folder, build.io) as run:
+            return [run(sample) for sample in samples]
+
+    def _fallbacks(self, program: Program) -> tuple[Fallback, ...]:
+        reasons = {x: self.refusal(x) or "it is not quantized" for x in program.host_nodes}
+        return cost_fallbacks(program.graph, reasons, self.target)
+
+    def _estimate(self, program: Program, fallback: Sequence[Fallback]) -> Latency:
+        compiled = [x for x in program.graph.operations if x not in program.host_nodes]
+        fallback_ms = sum(entry.cost_ms for entry in fallback)
+        return Latency(
+            ms=graph_ms(compiled, self.target.engine) + fallback_ms,
+            cycles=None,
+            source="model-estimate",
+            method=f"a roofline of one {self.target.engine.name}",
+            fallback_ms=fallback_ms,
+        )
+
+
+def _measure(
+    run: Callable[[Tensors], Tensors], io: Io, library: Library, fallback_ms: float
+) -> Latency:
+    # Filled, since untouched zeros all share one page, which would flatter the caches.
+    feeds = {port.name: np.full(port.shape, 0, port.dtype) for port in io.inputs}
+    run(feeds)
+    times_s: list[float] = []
+    while len(times_s) < MOST_TIMED_RUNS and sum(times_s) < TIMING_LIMIT_S:
+        start = perf_counter()
+        run(feeds)
+        times_s.append(perf_counter() - start)
+    ms = 1e3 * median(times_s)
+    method = f"the median of {len(times_s)} runs on one thread of this host ({library.isa})"
+    return Latency(
+        ms=ms, cycles=None, source="measured", method=method, fallback_ms=min(fallback_ms, ms)
+    )
+
+
+def _ports(nodes: Mapping[str, Node]) -> tuple[Port, ...]:
+    return tuple(
+        Port(name=name, dtype=node.element.dtype.name, shape=node.shape, source=name)
+        for name, node in nodes.items()
+    )
+
+
+def _as_onnx(node: Node, rounding: Rounding) -> bytes:
+    """A model of that one node, whose inputs are its operands that are not constant."""
+    from camshaft.formats import onnx
+
+    operands = [
+        x if x.constant else build.placeholder(f"input_{i}", x.shape, x.element)
+        for i, x in enumerate(node.inputs)
+    ]
+    inputs = tuple(x for x in operands if not x.constant)
+    alone = Graph(inputs, {"output": replace(node, inputs=tuple(operands))}, rounding)
+    return bytes(onnx.write(alone).SerializeToString())

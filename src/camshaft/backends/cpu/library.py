@@ -1,0 +1,119 @@
+"""Loading a built library and calling it, as a user's program would."""
+
+import _ctypes
+import ctypes
+import filecmp
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from camshaft.backends.cpu.options import Name
+from camshaft.backends.protocol import Tensors
+from camshaft.codegen import Toolchain, find_isa, host_isas
+from camshaft.codegen.abi import SOURCES
+from camshaft.codegen.cache import scratch_folder
+from camshaft.codegen.program import aligned_bytes
+from camshaft.codegen.toolchain import HOST_MACHINE, LINK_FLAGS
+from camshaft.errors import ToolError
+from camshaft.execute import reference
+from camshaft.execute.calls import HOST_FUNCTION, Host, array_at, checked_input, pointers
+from camshaft.ir import Graph
+from camshaft.results import Io, Record
+
+SOURCE_FOLDER = "source"
+LINK_OPTIONS = (*LINK_FLAGS, f"-I{SOURCE_FOLDER}")
+
+
+class Library(Record):
+    """What a library was built for. It lies beside the library, as JSON."""
+
+    name: Name
+    system: str
+    machine: str
+    isa: str
+    arena_bytes: int
+
+    @property
+    def file(self) -> str:
+        return f"lib{self.name}.so"
+
+    @property
+    def source(self) -> str:
+        return f"{SOURCE_FOLDER}/{self.name}.c"
+
+    @property
+    def runs_here(self) -> bool:
+        same_host = (self.system, self.machine) == (sys.platform, HOST_MACHINE)
+        return same_host and find_isa(self.isa) in host_isas()
+
+
+def host_node_file(number: int) -> str:
+    return f"{SOURCE_FOLDER}/host_{number}.onnx"
+
+
+def link(toolchain: Toolchain, library: Library, folder: Path, output: Path) -> None:
+    """The cached kernels save seconds, but only serve where the bundle's are the installed ones."""
+    names = [path.name for path in SOURCES.glob("*.[ch]")]
+    same, _, _ = filecmp.cmpfiles(SOURCES, folder / SOURCE_FOLDER, names, shallow=False)
+    apart = ["-DCAMSHAFT_KERNELS_APART", str(toolchain.kernel_object())] if same == names else []
+    toolchain.run([*LINK_OPTIONS, *apart, library.source, "-o", output], folder)
+
+
+@contextmanager
+def loaded(library: Library, folder: Path, io: Io) -> Iterator[Callable[[Tensors], Tensors]]:
+    """The library, or else its C built for this host, as a function.
+
+    It is loaded under a new path, since the loader would answer a known one from memory.
+    """
+    with scratch_folder() as scratch:
+        path = Path(scratch, library.file)
+        if library.runs_here:
+            shutil.copyfile(folder / library.file, path)
+        else:
+            link(Toolchain(replace(find_isa(library.isa), flags=())), library, folder, path)
+        try:
+            handle = ctypes.CDLL(str(path))
+        except OSError as error:
+            raise ToolError(f"{folder / library.file} cannot be loaded: {error}.") from None
+    try:
+        yield _caller(handle[f"{library.name}_run"], library, folder, io)
+    finally:
+        _ctypes.dlclose(handle._handle)
+
+
+def _caller(entry: Any, library: Library, folder: Path, io: Io) -> Callable[[Tensors], Tensors]:
+    entry.argtypes = (*[ctypes.c_void_p] * 3, HOST_FUNCTION, ctypes.c_void_p)
+    arena = aligned_bytes(library.arena_bytes)
+
+    @cache
+    def host_graph(number: int) -> Graph:
+        from camshaft.formats import onnx
+
+        return onnx.read(folder / host_node_file(number))
+
+    def serve(number: int, operands: Any, result: int) -> None:
+        graph = host_graph(number)
+        feeds = {
+            x.name: array_at(operands[i], x.shape, x.element.dtype)
+            for i, x in enumerate(graph.inputs)
+        }
+        (value,) = reference.run(graph, feeds).values()
+        array_at(result, value.shape, value.dtype)[...] = value
+
+    def run(feeds: Tensors) -> Tensors:
+        inputs = [checked_input(x.name, feeds.get(x.name), x.shape, x.dtype) for x in io.inputs]
+        outputs = {y.name: np.empty(y.shape, y.dtype) for y in io.outputs}
+        host = Host(serve)
+        ports = pointers(inputs), pointers(list(outputs.values()))
+        entry(*ports, arena.ctypes.data, host.pointer, None)
+        host.raise_error()
+        return outputs
+
+    return run

@@ -1,0 +1,194 @@
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from camshaft.backends import backend_for
+from camshaft.codegen import host_isas
+from camshaft.errors import InputError
+from camshaft.execute import reference
+from camshaft.ir import FLOAT, Graph, Node, Rounding, Window, build, ops
+from camshaft.targets import load_target
+from tests.needs import need
+from tests.quantized_nodes import KINDS, Maker, graph_of, random_feeds
+
+ZIG = [sys.executable, "-m", "ziglang", "cc"]
+HOSTILE = '*/ #error "\\\n??/ \0 %s $name é /*'
+
+
+def network(seed=0, name="image", divide=False):
+    m = Maker(seed, 8)
+    image = build.placeholder(name, (1, 3, 9, 8))
+    x = build.convert(build.transpose(image, build.TO_NHWC), m.element())
+    x = m.weighted(ops.Conv(Window((3, 3), pads=(1, 1, 1, 1))), x, (19, 3, 3, 3))
+    x = Node(ops.Unary("silu"), (x,), m.element(), sources=(name,))
+    y = build.transpose(build.convert(x, FLOAT), build.TO_NCHW)
+    if divide:
+        below = build.constant(np.arange(1, 9).reshape(1, 1, 1, 8))
+        y = Node(ops.Binary("div"), (y, below), FLOAT, sources=(f"{name} ratio",))
+    return Graph((image,), {f"{name} out": y})
+
+
+def backend_with(tmp_path, options, extends="cpu"):
+    path = tmp_path / "board.toml"
+    path.write_text(f'extends = "{extends}"\n[options]\n{options}')
+    return backend_for(load_target(path))
+
+
+def built_and_checked(backend, graph, folder):
+    folder.mkdir(exist_ok=True)
+    made, feeds = backend.compile(graph, folder, None), random_feeds(graph)
+    (outputs,) = backend.run_artifact(folder, made, [feeds])
+    np.testing.assert_equal(outputs, reference.run(graph, feeds))
+    return made
+
+
+@pytest.fixture
+def cpu():
+    return backend_for(load_target("cpu"))
+
+
+def test_a_build_takes_the_sources_own_tensors_and_is_measured(cpu, tmp_path):
+    made = built_and_checked(cpu, network(), tmp_path / "a folder")
+    assert (made.latency.source, made.fallback) == ("measured", ())
+    (port,) = made.io.inputs
+    assert (port.shape, port.dtype, port.scale, port.transpose) == (
+        (1, 3, 9, 8),
+        "float32",
+        1,
+        None,
+    )
+    assert made.memory.sram_bytes > 9 * 8 * 19
+    assert all((tmp_path / "a folder" / path).is_file() for path in made.files.values())
+
+
+def test_a_rebuilt_library_is_not_stale(cpu, tmp_path):
+    for seed in (1, 2):
+        built_and_checked(cpu, network(seed), tmp_path)
+
+
+def test_hostile_names_stay_text_and_a_fallback_is_listed_and_run(cpu, tmp_path):
+    made = built_and_checked(cpu, network(name=HOSTILE, divide=True), tmp_path)
+    assert [(x.node, x.op) for x in made.fallback] == [(f"{HOSTILE} ratio", "Div")]
+    assert '#error "\\' not in (tmp_path / made.files["api"]).read_text()
+
+
+def test_the_recorded_options_rebuild_the_library(cpu, tmp_path):
+    graph = network()
+    made, feeds = cpu.compile(graph, tmp_path, None), random_feeds(graph)
+    (tmp_path / made.files["artifact"]).unlink()
+    files = [made.files["compiler_input"], "-o", made.files["artifact"]]
+    subprocess.run([*ZIG, *made.compiler.options, *files], cwd=tmp_path, check=True)
+    np.testing.assert_equal(
+        cpu.run_artifact(tmp_path, made, [feeds]), [reference.run(graph, feeds)]
+    )
+
+
+PROGRAM = """
+#include <stdio.h>
+#include "lanes.h"
+static float image[3 * 9 * 8], result[19 * 9 * 8];
+static _Alignas(64) char arena[LANES_ARENA_BYTES];
+int main(void) {
+    const void *inputs[LANES_INPUTS] = {image};
+    void *outputs[LANES_OUTPUTS] = {result};
+    if (!fread(image, sizeof image, 1, stdin)) return 1;
+    if (lanes_run(inputs, outputs, arena, NULL, NULL)) return 2;
+    return !fwrite(result, sizeof result, 1, stdout);
+}
+"""
+
+
+def test_a_c_program_uses_the_header_with_the_users_own_compiler(tmp_path):
+    need(shutil.which("gcc") and sys.platform == "linux", "needs gcc")
+    graph, feeds = network(), random_feeds(network())
+    backend = backend_with(tmp_path, 'name = "lanes"\ncompiler = ["gcc"]\nisa = "portable"')
+    assert built_and_checked(backend, graph, tmp_path).compiler.name == "gcc"
+    (tmp_path / "main.c").write_text(PROGRAM)
+    line = ["gcc", "-Wall", "-Werror", "-Isource", "main.c", "./liblanes.so", "-o", "main"]
+    subprocess.run(line, cwd=tmp_path, check=True)
+    printed = subprocess.check_output(["./main"], cwd=tmp_path, input=feeds["image"].tobytes())
+    assert printed == reference.run(graph, feeds)["image out"].tobytes()
+
+
+def test_a_library_for_another_machine_is_estimated_and_its_c_is_run(tmp_path):
+    made = built_and_checked(backend_for(load_target("cpu-aarch64")), network(), tmp_path)
+    assert made.latency.source == "model-estimate"
+    assert (tmp_path / made.files["artifact"]).read_bytes()[18:20] == b"\xb7\0"  # EM_AARCH64
+
+
+def test_a_bundle_for_a_newer_processor_runs_on_an_older(tmp_path, monkeypatch):
+    backend = backend_with(tmp_path, 'machine = "x86_64"\nisa = "avx512-vnni"')
+    monkeypatch.setattr("camshaft.backends.cpu.library.host_isas", lambda: host_isas()[-1:])
+    assert "rebuilt" in built_and_checked(backend, network(), tmp_path).notes[0]
+
+
+# With no C library at hand for AArch64, it starts itself and makes its own system calls.
+BARE_PROGRAM = """
+#include "model.h"
+static char arena[MODEL_ARENA_BYTES], data[1 << 23];
+static long call(long number, long a, void *b, long c) {
+    register long x8 __asm__("x8") = number, x0 __asm__("x0") = a, x2 __asm__("x2") = c;
+    register void *x1 __asm__("x1") = b;
+    __asm__ volatile("svc 0" : "+r"(x0) : "r"(x8), "r"(x1), "r"(x2) : "memory");
+    return x0;
+}
+void _start(void) {
+    static const long at[] = {OFFSETS};
+    void *ports[MODEL_INPUTS + MODEL_OUTPUTS];
+    for (int i = 0; i < MODEL_INPUTS + MODEL_OUTPUTS; i++) ports[i] = data + at[i];
+    call(63, 0, data, at[MODEL_INPUTS]);
+    long status = model_run((const void **)ports, ports + MODEL_INPUTS, arena, 0, 0);
+    call(64, 1, ports[MODEL_INPUTS], at[MODEL_INPUTS + MODEL_OUTPUTS] - at[MODEL_INPUTS]);
+    call(93, status, 0, 0);
+}
+"""
+
+
+@pytest.mark.parametrize("rounding", Rounding)
+def test_every_operator_on_aarch64(rounding, tmp_path):
+    need(shutil.which("qemu-aarch64"), "needs qemu-aarch64")
+    makers = [Maker(7, 8), Maker(8, 16)]
+    makers[1].count = 10_000
+    kinds = [kind for kind in KINDS if not isinstance(KINDS[kind](makers[0]).op, ops.Unary)]
+    nodes = [KINDS[kind](m) for m in makers for kind in [*kinds, "silu"] * 2]
+    wide = makers[0].weighted(ops.Conv(), makers[0].image(5), (31, 1, 1, 5))
+    graph = graph_of(*nodes, wide, rounding=rounding)
+    backend, feeds = backend_for(load_target("cpu-aarch64")), random_feeds(graph)
+    made = backend.compile(graph, tmp_path, None)
+    offsets = np.cumsum([0, *(x.nbytes for x in (*graph.inputs, *graph.outputs.values()))])
+    (tmp_path / "main.c").write_text(BARE_PROGRAM.replace("OFFSETS", ",".join(map(str, offsets))))
+    files = ["main.c", made.files["compiler_input"], backend.toolchain.kernel_object()]
+    flags = ["-nostdlib", "-Isource", "-DCAMSHAFT_KERNELS_APART", "-o", "main"]
+    backend.toolchain.run([*flags, *files], tmp_path)
+    (tmp_path / "in").write_bytes(b"".join(value.tobytes() for value in feeds.values()))
+    with (tmp_path / "in").open("rb") as given, (tmp_path / "out").open("wb") as taken:
+        subprocess.run(["qemu-aarch64", tmp_path / "main"], stdin=given, stdout=taken, check=True)
+    expected = b"".join(value.tobytes() for value in reference.run(graph, feeds).values())
+    np.testing.assert_array_equal(
+        np.fromfile(tmp_path / "out", "u1"), np.frombuffer(expected, "u1")
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ('isa = "avx3"', "Did you mean 'avx2'"),
+        ('machine = "aarch64"\nisa = "avx2"', "not for aarch64"),
+        ('name = "a b"', "name"),
+        ('name = "kernels"', "choose another name"),
+        ('compiler = ["no-such-cc"]', "no-such-cc"),
+        ('isas = "avx2"', "Did you mean 'isa'"),
+    ],
+)
+def test_bad_options(options, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        backend_with(tmp_path, options).require_tools()
+
+
+def test_only_what_has_no_integer_form_is_refused(cpu):
+    x = build.placeholder("x", (4,))
+    assert cpu.refusal(build.binary("div", x, x)) == "it has no integer form"
+    assert cpu.refusal(build.binary("mul", x, x)) is None
