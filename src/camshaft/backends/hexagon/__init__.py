@@ -1,0 +1,5 @@
+"""Qualcomm's Hexagon NPU, through ONNX Runtime's QNN provider."""
+
+from camshaft.backends.hexagon.backend import Hexagon
+
+__all__ = ["Hexagon"]

@@ -1,0 +1,174 @@
+"""The graph as QNN must be told it: other spellings of nodes that the NPU does run.
+
+They come after the last graph that is simulated, so each keeps the bits, or is as close to the
+reference as the NPU's own kernel would be.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from camshaft.backends.hexagon.support import refusal
+from camshaft.ir import (
+    Element,
+    Graph,
+    Node,
+    Rounding,
+    Uses,
+    build,
+    integer,
+    ops,
+    plain,
+    quantized,
+    rewrite,
+)
+
+HALF = plain(np.float16)
+# erf(x) = tanh(x (a + b x^2 + c x^4)) to within 4e-5, for |x| up to 4.
+_ERF_TERMS = (1.12814325, 0.10408086, -0.00178648)
+
+
+def respell(graph: Graph) -> Graph:
+    for spelling in _SPELLINGS:
+
+        def rule(node: Node, uses: Uses, spelling: _Spelling = spelling) -> Node | None:
+            return None if refusal(node) else spelling(node)
+
+        graph = rewrite(graph, rule)
+    return graph
+
+
+def has_narrowed_operand(node: Node) -> bool:
+    return isinstance(node.op, ops.MatMul) and node.element.quantized and node.element.width == 16
+
+
+def _separate_clamp(node: Node) -> Node | None:
+    """The provider sees no integer node where a Clip that matters stands before its Q."""
+    if not isinstance(node.op, ops.Clamped) or not integer.is_integer(node):
+        return None
+    free = replace(node, op=replace(node.op, clamp=ops.UNCLAMPED))
+    if integer.output_limits(node, Rounding.FLOAT) == node.element.limits:
+        return None if node.op == free.op else free
+    return build.unary("clip", free, *node.op.clamp)
+
+
+def _no_output_padding(node: Node) -> Node | None:
+    """QNN ignores a ConvTranspose's output padding. More input, cropped again, does the same."""
+    op = node.op
+    if not isinstance(op, ops.ConvTranspose) or min(op.window.pads) >= 0:
+        return None
+    strides = np.array(op.window.stride * 2)
+    top, left, bottom, right = extra = np.maximum(-(op.window.pads // strides), 0)
+    x = build.pad(node.inputs[0], [(0, 0), (top, bottom), (left, right), (0, 0)])
+    window = replace(op.window, pads=tuple((op.window.pads + extra * strides).tolist()))
+    return replace(node, op=replace(op, window=window), inputs=(x, *node.inputs[1:]))
+
+
+def _depthwise_as_grouped(node: Node) -> Node | None:
+    """The depthwise kernel rejects stride with dilation, and is 500x slower past stride 2."""
+    op = node.op
+    if not isinstance(op, ops.Conv) or op.groups == 1 or node.inputs[1].shape[3] > 1:
+        return None
+    if max(op.window.stride) <= (2 if op.window.dilation == (1, 1) else 1):
+        return None
+    x, weights, bias = node.inputs
+    width = max((size for size in range(2, 33) if op.groups % size == 0), default=op.groups)
+    source = np.arange(node.shape[3]) * op.groups // node.shape[3] % width
+    on_diagonal = source[:, None, None, None] == np.arange(width)
+    blocks = np.where(on_diagonal, weights.value, weights.element.zeros(4))
+    inputs = (x, build.constant(blocks, weights.element), bias)
+    return replace(node, op=replace(op, groups=op.groups // width), inputs=inputs)
+
+
+def _int4_only_per_channel(node: Node) -> Node | None:
+    if not isinstance(node.op, ops.Conv | ops.ConvTranspose):
+        return None
+    x, weights, bias = node.inputs
+    if weights.element.width > 4 or isinstance(weights.element.scale, tuple):
+        return None
+    return node.on(x, replace(weights, element=replace(weights.element, bits=None)), bias)
+
+
+def _narrow_operand(node: Node) -> Node | None:
+    """The right side of a product takes the weights' place, which has 8 bits."""
+    if not has_narrowed_operand(node):
+        return None
+    a, b = node.inputs
+    narrow = quantized(np.int8, b.element.step * 257, round((b.element.zero + 32768) / 257) - 128)
+    return node.on(a, _converted(b, narrow))
+
+
+def _fixed_output(node: Node) -> Node | None:
+    """These kernels ignore the output's scale or zero point, and are then silently wrong."""
+    if not integer.is_integer(node):
+        return None
+    element, (lowest, _) = node.element, node.element.limits
+    unit = quantized(element.dtype, 2.0**-element.width, lowest)
+    if isinstance(node.op, ops.Softmax):
+        fixed = element if element.zero == lowest else unit
+    elif element.width == 16 and node.op == ops.Unary("sigmoid"):
+        fixed = unit
+    elif element.width == 16 and node.op == ops.Unary("tanh"):
+        fixed = quantized(element.dtype, 2.0**-15, 0)
+    else:
+        return None
+    return None if fixed == element else build.convert(replace(node, element=fixed), element)
+
+
+def _square_as_product(node: Node) -> Node | None:
+    """Pow runs in FP16, many times slower."""
+    if node.op != ops.Unary("power", (2.0,)):
+        return None
+    return replace(node, op=ops.Binary("mul"), inputs=node.inputs * 2)
+
+
+def _in_float16(node: Node) -> Node | None:
+    """QNN has no Erf, and its 16-bit Log wraps around where it should saturate."""
+    is_erf = node.op == ops.Unary("erf")
+    if not is_erf and not (node.op == ops.Unary("log") and node.element.dtype == np.int16):
+        return None
+    x = build.convert(node.inputs[0], HALF)
+    return build.convert(_erf(x) if is_erf else build.unary("log", x), node.element)
+
+
+def _erf(x: Node) -> Node:
+    a, b, c = (build.constant(term, x.element) for term in _ERF_TERMS)
+    x = build.unary("clip", x, -4, 4)
+    square = build.binary("mul", x, x)
+    factor = build.binary("add", build.binary("mul", square, c), b)
+    factor = build.binary("add", build.binary("mul", square, factor), a)
+    return build.unary("tanh", build.binary("mul", x, factor))
+
+
+def _requantize_as_clip(node: Node) -> Node | None:
+    """ONNX Runtime would merge Q, DQ, Q of one type into a scale of its own making."""
+    if not isinstance(node.op, ops.Convert) or not integer.is_integer(node):
+        return None
+    (x,) = node.inputs
+    if x.element.dtype != node.element.dtype:
+        return None
+    if x.constant:
+        return _converted(x, node.element)
+    low, high = node.element.real(np.array(node.element.limits)).tolist()
+    return replace(node, op=ops.Unary("clip", (low, high)))
+
+
+def _converted(x: Node, element: Element) -> Node:
+    if x.constant:
+        return build.constant(element.store(x.element.real(x.value)), element)
+    return build.convert(x, element)
+
+
+_Spelling = Callable[[Node], Node | None]
+_SPELLINGS: tuple[_Spelling, ...] = (
+    _separate_clamp,
+    _no_output_padding,
+    _depthwise_as_grouped,
+    _int4_only_per_channel,
+    _narrow_operand,
+    _fixed_output,
+    _square_as_product,
+    _in_float16,
+    _requantize_as_clip,
+)

@@ -1,0 +1,125 @@
+"""Running Qualcomm's compiler and emulator, and reading what they leave."""
+
+import csv
+import json
+import os
+import re
+import shutil
+import sys
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from subprocess import CompletedProcess
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from camshaft.backends.hexagon import worker
+from camshaft.ir import Array
+from camshaft.tool import run_tool
+
+PROFILE = "profile.csv"
+
+_REJECTION = re.compile(r"Validation FAILED.*\n((?:\s+Operator type.*\n)+)\s*REASON : (.*)")
+_ERROR = re.compile(r"(?:<E>|ERROR:) *(?!unexpected GraphHtpSettings)(.*)")
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The compiler's own figures. `missing_ops` are kernels that it counted as free."""
+
+    cycles: int
+    missing_ops: int
+    spill_bytes: int
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One run of the compiler. Nodes go by their names in its input."""
+
+    options: dict[str, str]
+    files: dict[str, bytes]  # the binary and its wrapper; empty if it failed
+    estimate: Estimate | None
+    left_on_cpu: dict[str, str]  # to the operator's type
+    log: str
+
+    @property
+    def rejections(self) -> dict[str, str]:
+        """The reason for each node that failed validation, if the log is verbose."""
+        return {
+            name: reason.strip()
+            for nodes, reason in _REJECTION.findall(self.log)
+            for name in re.findall(r"Node name: (\S+)", nodes)
+        }
+
+    @property
+    def errors(self) -> list[str]:
+        lines = _ERROR.findall(self.log) or self.log.strip().splitlines()[-1:]
+        return list(dict.fromkeys(line.removesuffix("\x1b[m").strip() for line in lines))
+
+
+def provider_options(soc_model: int, vtcm_mb: int, finalization_mode: int) -> dict[str, str]:
+    """All that decides the result. The provider finds the library beside its own."""
+    return {
+        "backend_path": "libQnnHtp.so",
+        "soc_model": str(soc_model),
+        "vtcm_mb": str(vtcm_mb),
+        "htp_graph_finalization_optimization_mode": str(finalization_mode),
+        "offload_graph_io_quantization": "0",
+        "profiling_level": "basic",
+        "profiling_file_path": PROFILE,
+    }
+
+
+def compile_model(model: bytes, options: dict[str, str], *, verbose: bool = False) -> Attempt:
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        (folder / worker.SOURCE).write_bytes(model)
+        done = _work("explain" if verbose else "compile", options, folder, check=False)
+        if done.returncode:
+            crash = f"\nIt ended with signal {-done.returncode}." if done.returncode < 0 else ""
+            return Attempt(options, {}, None, {}, done.stdout + crash)
+        made = [name for name in (worker.BINARY, worker.WRAPPER) if (folder / name).exists()]
+        return Attempt(
+            options,
+            {name: (folder / name).read_bytes() for name in made},
+            _estimate(folder / PROFILE),
+            json.loads((folder / worker.LEFT_ON_CPU).read_bytes()),
+            done.stdout,
+        )
+
+
+def emulate(
+    folder: Path, options: Mapping[str, str], samples: Sequence[Sequence[Array]]
+) -> list[list[Array]]:
+    """The outputs of the context binary in `folder`. Tensors are in the wrapper's order."""
+    with TemporaryDirectory() as scratch:
+        for name in (worker.BINARY, worker.WRAPPER):
+            shutil.copy(folder / name, scratch)
+        for index, inputs in enumerate(samples):
+            np.savez(Path(scratch, f"{index}.in.npz"), *inputs)
+        _work("emulate", {**options, "profiling_level": "off"}, Path(scratch), check=True)
+        results = []
+        for index in range(len(samples)):
+            with np.load(Path(scratch, f"{index}.out.npz")) as outputs:
+                results.append(list(outputs.values()))
+        return results
+
+
+def _work(job: str, options: Mapping[str, str], folder: Path, check: bool) -> CompletedProcess[str]:
+    command = [sys.executable, "-P", worker.__file__, job, json.dumps(options)]
+    environment = {**os.environ, "ORT_DISABLE_TELEMETRY": "1"}
+    name = "Qualcomm's emulator" if job == "emulate" else "Qualcomm's compiler"
+    return run_tool(name, command, folder, environment=environment, check=check)
+
+
+def _estimate(profile: Path) -> Estimate | None:
+    """The sum over the binary's graphs, of which there are several where host nodes cut it."""
+    totals: Counter[str] = Counter()
+    if profile.exists():
+        for row in csv.DictReader(profile.read_text(encoding="utf-8").splitlines()):
+            totals[row["Event Identifier"]] += int(row["Time"]) if row["Time"].isdigit() else 0
+    cycles = totals["Simulated (Accelerator exec cycles)"]
+    missing_ops = totals["Missing Ops (Number of Ops with no Costs associated)"]
+    return Estimate(cycles, missing_ops, totals["Intermediate Spill"]) if cycles else None

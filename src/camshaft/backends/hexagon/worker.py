@@ -1,0 +1,57 @@
+"""The child process that loads Qualcomm's libraries. It works on the files of its own folder.
+
+Its arguments are `compile`, `explain` or `emulate`, and the provider's options as JSON. It is run
+as a script and imports nothing of Camshaft, which halves the time that it takes to start.
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+SOURCE = "model.onnx"
+WRAPPER = "model_ctx.onnx"
+BINARY = "model_ctx_qnn.bin"  # the provider names it after the wrapper
+LEFT_ON_CPU = "left_on_cpu.json"
+
+
+def main(job: str, provider_options: dict[str, str]) -> None:
+    import onnxruntime as ort
+    import onnxruntime_qnn as qnn
+
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    # Only the verbose log says why a node was rejected, and only if it is on from the start.
+    options.log_severity_level = 0 if job == "explain" else 3
+    ort.set_default_logger_severity(options.log_severity_level)
+    ort.register_execution_provider_library(qnn.EP_NAME, qnn.get_library_path())
+    devices = [device for device in ort.get_ep_devices() if device.ep_name == qnn.EP_NAME]
+    options.add_provider_for_devices(devices, provider_options)
+    if job == "emulate":
+        # The fused integer kernels that host nodes would get saturate on x86.
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        _emulate(ort.InferenceSession(WRAPPER, options, enable_fallback=False))
+        return
+    options.add_session_config_entry("ep.context_enable", "1")
+    options.add_session_config_entry("ep.context_embed_mode", "0")
+    options.add_session_config_entry("ep.context_file_path", WRAPPER)
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    session = ort.InferenceSession(SOURCE, options, enable_fallback=False)
+    parts = [x for x in session.get_provider_graph_assignment_info() if x.ep_name != qnn.EP_NAME]
+    left = {node.name: node.op_type for part in parts for node in part.get_nodes()}
+    Path(LEFT_ON_CPU).write_text(json.dumps(left), encoding="utf-8")
+
+
+def _emulate(session: Any) -> None:
+    """Each `N.in.npz` gives `N.out.npz`; both hold their arrays in the model's order."""
+    names = [entry.name for entry in session.get_inputs()]
+    for path in Path().glob("*.in.npz"):
+        with np.load(path) as inputs:
+            outputs = session.run(None, dict(zip(names, inputs.values(), strict=True)))
+        np.savez(path.name.replace(".in.", ".out."), *outputs)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], json.loads(sys.argv[2]))
