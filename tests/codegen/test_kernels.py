@@ -191,3 +191,9 @@ def test_movement_of_floats(kind):
     m = Maker(6, 8)
     m.element = lambda: FLOAT
     check(*(KINDS[kind](m) for _ in range(10)))
+
+
+def test_a_constant_for_each_row_of_a_square():
+    m = Maker(6, 8)
+    x = m.input((1, 8, 8))
+    check(build.binary("add", x, build.constant(np.arange(8).reshape(8, 1) * 9, x.element)))

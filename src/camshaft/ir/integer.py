@@ -114,7 +114,7 @@ def softmax_rounding(node: Node, rounding: Rounding) -> Rounding:
 
 def softmax_reciprocals() -> Array:
     """The 513 points of 1 / (1 + x) over [0, 1], with which LiteRT divides at 16 bits."""
-    return litert_unary.knots(lambda x: 1 / (1 + x), F32(0), F32(1), F32(32768))
+    return litert_unary.knots(lambda x: 1 / (1 + x), 0.0, 1.0, SOFTMAX_ONE)
 
 
 def softmax_powers(x: Element, rounding: Rounding) -> Array:
@@ -123,9 +123,7 @@ def softmax_powers(x: Element, rounding: Rounding) -> Array:
     if rounding is Rounding.FLOAT:
         return np.asarray(np.rint(np.exp(-below * x.step) * SOFTMAX_ONE), np.int64)
     if x.width > 8:  # interpolated in a table that ends at e^-10
-        exp = litert_unary.knots(
-            lambda d: np.exp(d, dtype=float).astype(F32), F32(-10), F32(0), F32(32768)
-        )
+        exp = litert_unary.knots(np.exp, -10.0, 0.0, SOFTMAX_ONE)
         steps = rescale(-below, min(x.step / (10 / 65535), 1 << 14), rounding)
         return litert_unary.interpolate(exp, np.maximum(steps + 32767, -32768))
     multiplier, shift = fixed_point.split(min(x.step * (1 << 26), fixed_point.ONE - 1))

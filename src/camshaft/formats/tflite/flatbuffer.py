@@ -8,7 +8,9 @@ from math import prod
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import flatbuffers
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 
 from camshaft.errors import InputError
 from camshaft.formats.tflite.runtime import is_flatbuffer
@@ -29,15 +31,9 @@ class UnsupportedError(Exception):
     """An operator or a tensor has no form in the IR. The message is the reason."""
 
 
-def schema() -> Any:
-    from ai_edge_litert import schema_py_generated
-
-    return schema_py_generated
-
-
 @cache
 def enum_names(enum: str) -> Mapping[int, str]:
-    members = vars(getattr(schema(), enum))
+    members = vars(getattr(schema, enum))
     return {code: name for name, code in members.items() if isinstance(code, int)}
 
 
@@ -67,7 +63,7 @@ def load(path: Path) -> Model:
     damaged = InputError(f"The model {path} is cut short or damaged. Copy or export it again.")
     if not is_flatbuffer(content):
         raise damaged
-    model = schema().ModelT.InitFromPackedBuf(content)
+    model = schema.ModelT.InitFromPackedBuf(content)
     if not model.subgraphs or not listed(model.subgraphs[0].outputs):
         raise InputError(f"The model {path} has no outputs. Export it again.")
     for buffer in model.buffers or ():
@@ -129,6 +125,13 @@ def stored_values(model: Model, tensor: Tensor) -> Array | None:
     return values if tensor.sparsity else values.reshape(shape)
 
 
+class AlignedBuffer(schema.BufferT):  # type: ignore[misc]
+    def Pack(self, builder: Any) -> Any:  # noqa: N802
+        # Kernels read constants in place, and the generated code aligns them to 4 bytes only.
+        builder.Prep(16, len(self.data))
+        return super().Pack(builder)
+
+
 def one_operator_model(
     model: Model,
     operator: Operator,
@@ -138,10 +141,7 @@ def one_operator_model(
     output_shapes: Sequence[Shape] = (),
 ) -> bytes:
     """A model of that operator alone. Its inputs are the nodes; constants are stored inside it."""
-    import flatbuffers
-
-    types = schema()
-    buffers, tensors, fed = [types.BufferT()], list[Tensor](), []
+    buffers, tensors, fed = [schema.BufferT()], list[Tensor](), []
 
     def add(source: Tensor, value: Value | None = None, shape: Shape | None = None) -> int:
         tensor = copy(source)
@@ -155,7 +155,7 @@ def one_operator_model(
             packed = type_name(source) == "int4"
             data = model.buffers[source.buffer].data if packed else value.tobytes()
             tensor.buffer = len(buffers)
-            buffers.append(types.BufferT(np.frombuffer(data, np.uint8)))
+            buffers.append(AlignedBuffer(np.frombuffer(data, np.uint8)))
         tensors.append(tensor)
         return len(tensors) - 1
 
@@ -165,9 +165,9 @@ def one_operator_model(
     shapes: Sequence[Shape | None] = output_shapes or [None] * len(outputs)
     alone.outputs = [add(x, None, shape) for x, shape in zip(outputs, shapes, strict=True)]
     alone.intermediates = [add(tensor) for tensor in intermediates]
-    subgraph = types.SubGraphT(tensors, fed, alone.outputs, [alone])
+    subgraph = schema.SubGraphT(tensors, fed, alone.outputs, [alone])
     code = model.operatorCodes[operator.opcodeIndex]
     builder = flatbuffers.Builder()
-    whole = types.ModelT(version=3, operatorCodes=[code], subgraphs=[subgraph], buffers=buffers)
+    whole = schema.ModelT(version=3, operatorCodes=[code], subgraphs=[subgraph], buffers=buffers)
     builder.Finish(whole.Pack(builder), IDENTIFIER)
     return bytes(builder.Output())

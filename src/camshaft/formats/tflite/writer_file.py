@@ -9,6 +9,7 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from camshaft.formats.tflite.flatbuffer import AlignedBuffer
 from camshaft.ir import INDEX, Array, Element, Shape
 
 _OPTIONS = {  # where the name does not follow from the operator's
@@ -27,13 +28,6 @@ class Tensor:
     index: int
     shape: Shape
     element: Element
-
-
-class _AlignedBuffer(schema.BufferT):  # type: ignore[misc]
-    def Pack(self, builder: Any) -> Any:  # noqa: N802
-        # Kernels read constants in place, and the generated code aligns them to 4 bytes only.
-        builder.Prep(16, len(self.data))
-        return super().Pack(builder)
 
 
 class File:
@@ -118,7 +112,7 @@ class File:
         return len(self.tensors) - 1
 
     def _buffer(self, data: Array) -> int:
-        self._buffers.append(_AlignedBuffer(data))
+        self._buffers.append(AlignedBuffer(data))
         return len(self._buffers) - 1
 
     def _code(self, code: Any) -> int:
