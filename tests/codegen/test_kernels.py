@@ -10,6 +10,7 @@ from camshaft.codegen import host_isas
 from camshaft.execute import reference
 from camshaft.execute.native import Native
 from camshaft.ir import FLOAT, Rounding, Window, build, litert_unary, ops, plain, quantized
+from camshaft.ir.litert_unary import fixed_output
 from tests.quantized_nodes import KINDS, Maker, graph_of, random_feeds
 
 # Below, at, above and a multiple of: 4, 8 and 16 lanes, and panels of 16 and 64 channels.
@@ -104,6 +105,33 @@ def test_elementwise_and_movement_at_the_edges_of_a_vector(bits):
     check(*nodes)
 
 
+@both_widths
+def test_a_constant_for_each_row_or_column_of_a_square(bits):
+    m = Maker(4, bits)
+    x, element = m.input((37, 37)), m.element()
+    constants = (
+        build.constant(np.arange(37).reshape(shape), element) for shape in [(37, 1), (1, 37)]
+    )
+    check(*(build.apply(ops.Binary("add"), x, constant) for constant in constants))
+
+
+@both_widths
+def test_thin_and_long_movement(bits):
+    m = Maker(5, bits)
+    shapes = [(1, 3, 1037), (1, 1037, 2), (2, 1100, 2), (3, 700, 3), (1, 17, 2000), (600, 2, 5)]
+    images = [m.input(shape) for shape in shapes]
+    check(
+        *(build.transpose(x, (0, 2, 1)) for x in images),
+        *(build.take(x, 2, range(1, x.shape[2], 2)) for x in images),
+    )
+
+
+def test_a_matrix_is_widened_in_parts():
+    m = Maker(6, 8)
+    a, b = m.input((2, 50, 7001)), m.input((1, 7001, 19))
+    check(build.apply(ops.MatMul(), a, b, element=m.element(1000)))
+
+
 def filled_conv(x, weight, depth, scale, bias=0, groups=1, kernel=(1, 1), zero_point=0):
     element = quantized(np.int8, 1.0, zero_point)
     weights = build.constant(np.full((groups, *kernel, depth), weight), element)
@@ -147,10 +175,13 @@ def test_16_bit_zero_points():
 @both_widths
 def test_long_rows(bits):
     m = Maker(5, bits)
-    x = m.input((2, 1500), m.element(0.5))
+    rows = [
+        m.input((9, count), m.element(reach)) for count in (191, 192, 2500) for reach in (0.5, 60)
+    ]
+    x = rows[-1]
     image = build.placeholder("image", (1, 300, 300, 2), x.element)
-    softmax = build.apply(ops.Softmax(), x, element=quantized(x.element.dtype, 2.0**-bits, -128))
-    nodes = softmax, build.apply(ops.LayerNorm(1e-5), x), build.reduce("mean", image, [1, 2])
+    softmaxes = [build.apply(ops.Softmax(), x, element=fixed_output("Softmax", bits)) for x in rows]
+    nodes = *softmaxes, build.apply(ops.LayerNorm(1e-5), x), build.reduce("mean", image, [1, 2])
     nodes += (build.apply(ops.Softmax(), x, element=litert_unary.fixed_output("Softmax", bits)),)
     feeds = random_feeds(graph_of(*nodes))
     feeds["image"][..., 0] = x.element.limits[0]

@@ -1,7 +1,7 @@
 """Lowering the operators that only pick and place values."""
 
 from collections.abc import Sequence
-from math import inf, prod
+from math import gcd, inf, prod
 
 import numpy as np
 
@@ -15,6 +15,7 @@ PIECE_BYTES = 16
 PIECE = np.dtype([("x", "<i4"), ("y", "<i4"), ("count", "<i8"), ("indices", "i1", PIECE_BYTES)])
 SHORT_RUN_BYTES = 8  # below this, shuffling a row beats copying its runs
 SHUFFLED_ROW_BYTES = 1024
+MOST_SHUFFLES = 4  # steps for one node
 
 
 def reshape(builder: Builder, node: Node, op: ops.Reshape) -> None:
@@ -34,7 +35,8 @@ def transposed(builder: Builder, x: Node, perm: Sequence[int]) -> Ref:
     (columns, column_step), (rows, row_step) = loops[-2:]
     size = rows * columns
     whole_matrices = all(step == size for _, step in loops[:-2])
-    if whole_matrices and (column_step, row_step) == (1, columns) and size > SHUFFLED_ROW_BYTES:
+    thin = min(rows, columns) * (x.size // size) <= MOST_SHUFFLES or size <= SHUFFLED_ROW_BYTES
+    if whole_matrices and (column_step, row_step) == (1, columns) and not thin:
         tasks = x.size // size * -(-max(rows, columns) // PIECE_BYTES)
         builder.emit("transpose", tasks, 4, x=builder.operand(x), y=y, rows=rows, columns=columns)
     else:
@@ -116,12 +118,14 @@ def max_pool(builder: Builder, node: Node, op: ops.MaxPool) -> None:
     )
 
 
-def padded_image(builder: Builder, x: Node, pads: Pads, fill: Array) -> tuple[Ref, Shape]:
-    """An NHWC tensor within a margin of `fill`, widened to the type of `fill`; and its strides."""
+def padded_image(
+    builder: Builder, x: Node, pads: Pads, fill: Array, offset: int = 0
+) -> tuple[Ref, Shape]:
+    """An NHWC tensor plus `offset`, in a margin of `fill` and of its type; and the strides."""
     top, left, bottom, right = pads
     batch, height, width, channels = x.shape
     shape = (batch, top + height + bottom, left + width + right, channels)
-    if shape == x.shape and fill.itemsize == item(x):
+    if shape == x.shape and fill.itemsize == item(x) and not offset:
         return builder.operand(x), strides(shape, item(x))
     y = builder.scratch(prod(shape) * fill.itemsize)
     builder.emit(
@@ -132,6 +136,7 @@ def padded_image(builder: Builder, x: Node, pads: Pads, fill: Array) -> tuple[Re
         y=y,
         x_item=item(x),
         y_item=fill.itemsize,
+        offset=offset,
         fill=int(np.full(4, fill).view(np.int32)[0]),
         height=height,
         top=top,
@@ -147,14 +152,25 @@ def _read_strided(builder: Builder, x: Node, start: int, loops: list[Shape], y: 
     """Fills y densely from x. Each loop is a count and a stride in x."""
     loops = fields.merge_loops([*loops, (item(x), 1)]) or [(1, 1)]
     counts = tuple(count for count, _ in loops)
-    rows, row_step = loops[0]
+    y_strides = strides(counts, 1)
     run = loops[-1][0] if loops[-1][1] == 1 else 1
-    if run < SHORT_RUN_BYTES and len(loops) > 1 and prod(counts[1:]) <= SHUFFLED_ROW_BYTES:
-        picks = np.tensordot([step for _, step in loops[1:]], np.indices(counts[1:]), 1).ravel()
-        _shuffle(builder, builder.operand(x) + start, y, rows, row_step, picks)
-    else:
-        both = [(*loop, step) for loop, step in zip(loops, strides(counts, 1), strict=True)]
+    axis = next(i for i, row_bytes in enumerate(y_strides) if row_bytes <= SHUFFLED_ROW_BYTES)
+    if run >= SHORT_RUN_BYTES or prod(counts[:axis]) > MOST_SHUFFLES:
+        both = [(*loop, step) for loop, step in zip(loops, y_strides, strict=True)]
         _copy(builder, builder.exact(x) + start, y, both)
+        return
+    # Short rows are taken several at a time, so that they fill whole pieces.
+    count, row_step = loops[axis]
+    together = PIECE_BYTES // gcd(PIECE_BYTES, y_strides[axis]) if y_strides[axis] < 64 else 1
+    steps = [step for _, step in loops]
+    picks = np.tensordot(steps[axis:], np.indices((together, *counts[axis + 1 :])), 1)
+    rows, rest = divmod(count, together)
+    for index in np.ndindex(counts[:axis]):
+        source = builder.operand(x) + start + np.dot(index, steps[:axis])
+        _shuffle(builder, source, y, rows, together * row_step, picks.ravel())
+        source, y = source + rows * together * row_step, y + rows * picks.size
+        _shuffle(builder, source, y, rest > 0, 0, picks[:rest].ravel())
+        y += picks[:rest].size
 
 
 def _write_strided(builder: Builder, x: Node, y: Ref, y_strides: Shape) -> None:

@@ -1,6 +1,8 @@
 """Lowering convolutions and matrix products, and packing their weights."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,9 +12,11 @@ from camshaft.codegen.abi import ENUMS
 from camshaft.codegen.fields import Fields, item, strides
 from camshaft.codegen.isa import Isa
 from camshaft.codegen.program import Builder, Ref, round_up
-from camshaft.ir import Array, Node, Rounding, build, integer, ops
+from camshaft.ir import Array, Node, Rounding, Shape, build, integer, ops
+from camshaft.ir.window import Pads
 
 INT32_LIMIT = 1 << 31
+WIDENED_BYTES = 1 << 18  # of a matrix at a time, so that they stay in the cache
 
 
 @dataclass(frozen=True)
@@ -34,11 +38,12 @@ class Method:
     mode: str
     x_dtype: np.dtype[Any]
     wide: bool
+    offset: int = 0  # what each input has gained when it meets the weights
 
     @property
     def group(self) -> int:
         """The weights in one lane."""
-        return {"QUADS": 4, "PAIRS": 2, "LONG_PAIRS": 2}.get(self.mode, 1)
+        return {"QUADS": 4, "OFFSET_QUADS": 4, "PAIRS": 2, "LONG_PAIRS": 2}.get(self.mode, 1)
 
 
 def conv(builder: Builder, node: Node, op: ops.Conv) -> None:
@@ -49,9 +54,8 @@ def conv(builder: Builder, node: Node, op: ops.Conv) -> None:
         repeat = ops.Gather(3, tuple(channel // per_group for channel in range(node.shape[3])))
         x = build.apply(repeat, x)
         movement.gather(builder, x, repeat)
-    method = _method(builder, node, filters, depthwise)
-    fill = np.array(x.element.zero, method.x_dtype)
-    image, x_strides = movement.padded_image(builder, x, window.pads, fill)
+    method = _method(builder, node, filters, depthwise, any(window.pads))
+    image, x_strides = _image(builder, x, window.pads, method)
     y, y_strides = builder.result(node), strides(node.shape, item(node))
     grid = fields.grid(node.shape, fields.window_strides(window, x_strides), y_strides)
     taps = fields.tap_offsets(window, x_strides)
@@ -67,14 +71,14 @@ def conv(builder: Builder, node: Node, op: ops.Conv) -> None:
 def conv_transpose(builder: Builder, node: Node, op: ops.ConvTranspose) -> None:
     """The output pixels at each offset within the stride are a plain convolution of the input."""
     x, filters, window = node.inputs[0], _filters(node), op.window
-    method = _method(builder, node, filters, depthwise=False)
     rows, columns = (
         _phases(node.shape[axis + 1], window.kernel[axis], window.stride[axis], window.pads[axis])
         for axis in (0, 1)
     )
     (top, bottom), (left, right) = _margins(rows, x.shape[1]), _margins(columns, x.shape[2])
-    fill = np.array(x.element.zero, method.x_dtype)
-    image, x_strides = movement.padded_image(builder, x, (top, left, bottom, right), fill)
+    pads = (top, left, bottom, right)
+    method = _method(builder, node, filters, depthwise=False, padded=any(pads))
+    image, x_strides = _image(builder, x, pads, method)
     y, y_strides = builder.result(node), strides(node.shape, item(node))
     weights = np.pad(filters.weights, [(0, 0), (0, 1), (0, 1), (0, 0)])  # tap -1 is all zeros
     for i, row in enumerate(rows):
@@ -114,58 +118,61 @@ def _margins(phases: list[Phase], length: int) -> tuple[int, int]:
 
 
 def matmul(builder: Builder, node: Node, op: ops.MatMul) -> None:
-    """At 8 bits, b is packed as the weights of a convolution."""
     a, b = node.inputs
     (rows, depth), columns = a.shape[-2:], b.shape[-1]
-    factor = integer.product_factor(a.element, b.element, node.element)
-    output = fields.output(node, builder.rounding, wide=item(node) > 1)
-    as_conv = item(node) == 1 and depth * 255 * 255 < INT32_LIMIT
-    a_all, a_item = builder.operand(a), item(a)
-    b_all, y = builder.operand(b), builder.result(node)
-    if as_conv:
-        a_all, a_item = builder.scratch(2 * a.size), 2
-        table = builder.constant(np.arange(256).astype(np.int8) - a.element.zeros(), np.int16)
-        sizes = {"x_item": 1, "y_item": 2}
-        builder.emit("lookup", a.size, 4096, x=builder.exact(a), y=a_all, table=table, **sizes)
-        lanes, panel = round_up(columns, builder.isa.lanes), _panel(builder.isa, columns)
-        packed = builder.scratch(2 * round_up(depth, 2) * lanes)
-        packing = {"rows": depth, "columns": columns, "zero": b.element.zero, "panel": panel}
-        product = {
-            "mode": "LONG_PAIRS",
-            "weights": packed,
-            "taps": builder.constant([0], np.int32),
-            "tap_count": 1,
-            "depth": -(-depth // 2),
-            "bias": builder.constant(np.zeros(lanes, np.int32)),
-            "grid": fields.grid((1, 1, rows), (0, 0, 2 * depth), (0, 0, columns)),
-            "output": output,
-            **_channel_factors(builder, np.full(columns, factor)),
-        }
-    for a_index, b_index in np.broadcast(*(_matrix_numbers(x) for x in (a, b))):
-        a_at = a_all + a_index * rows * depth * a_item
-        b_at = b_all + b_index * depth * columns * item(b)
-        if as_conv:
-            builder.emit("pack", lanes // builder.isa.lanes, 8, x=b_at, y=packed, **packing)
-            _emit_conv(builder, columns, x=a_at, y=y, **product)
-        else:
-            builder.emit(
-                "matmul",
-                rows,
-                a=a_at,
-                b=b_at,
-                y=y,
-                depth=depth,
-                columns=columns,
-                a_zero=a.element.zero,
-                b_zero=b.element.zero,
-                factor=fields.factor(factor),
-                output=output,
-            )
+    fits_32_bits = item(node) == 1 and depth * 255 * 255 < INT32_LIMIT
+    multiply = (_as_convolution if fits_32_bits else _in_doubles)(builder, node)
+    all_a, all_b, y = builder.operand(a), builder.operand(b), builder.result(node)
+    numbers = (np.arange(prod(x.shape[:-2])).reshape(x.shape[:-2]) for x in (a, b))
+    for i, j in np.broadcast(*numbers):
+        multiply(all_a + i * rows * depth * item(a), all_b + j * depth * columns * item(b), y)
         y += rows * columns * item(node)
 
 
-def _matrix_numbers(x: Node) -> Array:
-    return np.arange(x.size // (x.shape[-1] * x.shape[-2])).reshape(x.shape[:-2])
+def _as_convolution(builder: Builder, node: Node) -> Callable[[Ref, Ref, Ref], None]:
+    """Both matrices lose their zero points and are widened; the second is packed as weights."""
+    first, second = (x.element for x in node.inputs)
+    (rows, depth), columns = node.inputs[0].shape[-2:], node.shape[-1]
+    lanes, panel = round_up(columns, builder.isa.lanes), _panel(builder.isa, columns)
+    at_once = min(rows, round_up(WIDENED_BYTES // (2 * depth) + 1, ENUMS["CONV_ROWS"]))
+    widened = builder.scratch(2 * at_once * depth)
+    packed = builder.scratch(2 * round_up(depth, 2) * lanes)
+    packing = {"rows": depth, "columns": columns, "zero": second.zero, "panel": panel}
+    widening = {"x_item": 1, "y_item": 2, "offset": -first.zero, "length": depth}
+    factors = np.full(columns, integer.product_factor(first, second, node.element))
+    product = {
+        "mode": "LONG_PAIRS",
+        "weights": packed,
+        "taps": builder.constant([0], np.int32),
+        "tap_count": 1,
+        "depth": -(-depth // 2),
+        "bias": builder.constant(np.zeros(lanes, np.int32)),
+        "output": fields.output(node, builder.rounding),
+        **_channel_factors(builder, factors),
+    }
+
+    def multiply(a: Ref, b: Ref, y: Ref) -> None:
+        builder.emit("pack", lanes // builder.isa.lanes, 8, x=b, y=packed, **packing)
+        for row in range(0, rows, at_once):
+            count = min(at_once, rows - row)
+            builder.emit("pad_image", count, x=a + row * depth, y=widened, height=count, **widening)
+            grid = fields.grid((1, 1, count), (0, 0, 2 * depth), (0, 0, columns))
+            _emit_conv(builder, columns, x=widened, y=y + row * columns, grid=grid, **product)
+
+    return multiply
+
+
+def _in_doubles(builder: Builder, node: Node) -> Callable[[Ref, Ref, Ref], None]:
+    first, second = (x.element for x in node.inputs)
+    product = {
+        "depth": node.inputs[0].shape[-1],
+        "columns": node.shape[-1],
+        "a_zero": first.zero,
+        "b_zero": second.zero,
+        "factor": fields.factor(integer.product_factor(first, second, node.element)),
+        "output": fields.output(node, builder.rounding, wide=item(node) > 1),
+    }
+    return lambda a, b, y: builder.emit("matmul", node.shape[-2], 4, a=a, b=b, y=y, **product)
 
 
 def _filters(node: Node) -> Filters:
@@ -177,7 +184,9 @@ def _filters(node: Node) -> Filters:
     return Filters(centred, bias.value - bias.element.zeros(), np.broadcast_to(factors, bias.shape))
 
 
-def _method(builder: Builder, node: Node, filters: Filters, depthwise: bool) -> Method:
+def _method(
+    builder: Builder, node: Node, filters: Filters, depthwise: bool, padded: bool
+) -> Method:
     x = node.inputs[0]
     wide = _may_overflow(x, filters)
     if builder.rounding is Rounding.TFLITE:
@@ -188,7 +197,15 @@ def _method(builder: Builder, node: Node, filters: Filters, depthwise: bool) -> 
         return Method("LONG_PAIRS", np.dtype(np.int16), wide)
     if item(x) > 1 or builder.isa.quad_offset is None:
         return Method("PAIRS", np.dtype(np.int16), wide)
-    return Method("QUADS", np.dtype(np.int8), wide)
+    offset = builder.isa.quad_offset
+    return Method("OFFSET_QUADS" if offset and padded else "QUADS", np.dtype(np.int8), wide, offset)
+
+
+def _image(builder: Builder, x: Node, pads: Pads, method: Method) -> tuple[Ref, Shape]:
+    """Where the input is copied anyway, it gains the offset then, and not at every use."""
+    offset = method.offset if method.mode == "OFFSET_QUADS" else 0
+    fill = np.array(x.element.zero + offset).astype(method.x_dtype)
+    return movement.padded_image(builder, x, pads, fill, offset)
 
 
 def _may_overflow(x: Node, filters: Filters) -> bool:
@@ -218,11 +235,10 @@ def _emit(
         taps, weights = taps[:, 0], weights.reshape(channels, kernel_height, -1)
     else:
         weights = weights.reshape(channels, kernel_height * kernel_width, run)
-    offset = (isa.quad_offset or 0) if method.mode == "QUADS" else 0
     sums = weights.sum(axis=(1, 2), dtype=np.int32).astype(np.int64)
-    bias = filters.bias - (node.inputs[0].element.zero + offset) * sums
+    bias = filters.bias - (node.inputs[0].element.zero + method.offset) * sums
     # The most that one lane can gain in a step bounds how many steps fit 32 bits.
-    gain = method.group * (1 << 8 * item(node) - 1) * (256 if weights.itemsize > 1 else 128)
+    gain = method.group * ((1 << 8 * item(node) - 1) + method.offset) * 128 * weights.itemsize
     _emit_conv(
         builder,
         channels,
@@ -233,7 +249,7 @@ def _emit(
         taps=builder.constant(taps, np.int32),
         tap_count=taps.size,
         depth=-(-weights.shape[2] // method.group),
-        flush=(INT32_LIMIT - 1) // (gain * (2 if offset else 1)) if method.wide else 0,
+        flush=(INT32_LIMIT - 1) // gain if method.wide else 0,
         bias=_per_channel(builder, bias.astype(np.float64 if method.wide else np.int32)),
         grid=grid,
         output=fields.output(node, builder.rounding, method.wide),

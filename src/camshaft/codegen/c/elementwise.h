@@ -1,12 +1,19 @@
 /* Tables, changes of type, and arithmetic on two tensors. */
+#pragma once
 #include "common.h"
 
+/* Every byte of x, less `start`, indexes a table of bytes. */
+OUTLINE void lookup_run(char *restrict y, const char *restrict x, int64_t count, const char *restrict table, int8_t start) {
+    int64_t i = 0;
+    for (; i + VECTOR_BYTES <= count; i += VECTOR_BYTES) STORE(y + i, lookup_bytes(table, LOAD(bytes, x + i) - start));
+    if (i < count) store_part(y + i, lookup_bytes(table, load_part(x + i, count - i) - start), count - i);
+}
+
 KERNEL(lookup) {
-    const char *restrict x = AT(s.x), *restrict table = AT(s.table);
-    char *restrict y = AT(s.y);
+    const char *x = AT(s.x), *table = AT(s.table);
+    char *y = AT(s.y);
     if (s.x_item == 1 && s.y_item == 1) {
-        for (; first + VECTOR_BYTES <= last; first += VECTOR_BYTES) STORE(y + first, lookup_bytes(table, LOAD(bytes, x + first)));
-        if (first < last) store_part(y + first, lookup_bytes(table, load_part(x + first, last - first)), last - first);
+        lookup_run(y + first, x + first, last - first, table, 0);
         return;
     }
 #define ENTRIES(size) if (s.y_item == size) EITHER(x_item, s.x_item, 1, 2, for (int64_t i = first; i < last; i++) { \

@@ -4,6 +4,7 @@
 #include "elementwise.h"
 #include "pools.h"
 #include "rows.h"
+#include "softmax.h"
 
 struct call { char *const *spaces; camshaft_host *host; void *user; };
 

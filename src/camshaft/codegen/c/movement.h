@@ -1,4 +1,5 @@
 /* Kernels that only pick and place values. */
+#pragma once
 #include "common.h"
 
 INLINE char *fill_bytes(char *y, bytes pattern, int64_t count) {
@@ -8,10 +9,18 @@ INLINE char *fill_bytes(char *y, bytes pattern, int64_t count) {
     return y + count;
 }
 
-INLINE void widen_bytes(char *y, const char *x, int64_t count) {
+INLINE void widen_bytes(char *y, const char *x, int64_t count, int16_t offset) {
     int64_t i = 0;
-    for (; i + 2 * LANES <= count; i += 2 * LANES) STORE(y + 2 * i, CONVERT(LOAD(half_bytes, x + i), shorts));
-    for (; i < count; i++) STORE(y + 2 * i, (int16_t)(int8_t)x[i]);
+    for (; i + 2 * LANES <= count; i += 2 * LANES) STORE(y + 2 * i, CONVERT(LOAD(half_bytes, x + i), shorts) + offset);
+    if (i == count) return;
+    bytes rest = load_part(x + i, count - i);
+    store_part(y + 2 * i, (bytes)(CONVERT(LOAD(half_bytes, &rest), shorts) + offset), 2 * (count - i));
+}
+
+INLINE void offset_bytes(char *y, const char *x, int64_t count, int8_t offset) {
+    int64_t i = 0;
+    for (; i + VECTOR_BYTES <= count; i += VECTOR_BYTES) STORE(y + i, LOAD(bytes, x + i) + offset);
+    if (i < count) store_part(y + i, load_part(x + i, count - i) + offset, count - i);
 }
 
 /* `fill` is a pattern of four bytes. */
@@ -27,8 +36,8 @@ KERNEL(pad_image) {
         }
         const char *x = AT(s.x) + (task / height * s.height + row) * s.length * s.x_item;
         y = fill_bytes(y, pattern, s.left * s.y_item);
-        if (s.x_item == s.y_item) copy_bytes(y, x, s.length * s.x_item);
-        else widen_bytes(y, x, s.length);
+        if (s.x_item == s.y_item) offset_bytes(y, x, s.length * s.x_item, s.offset);
+        else widen_bytes(y, x, s.length, s.offset);
         fill_bytes(y + s.length * s.y_item, pattern, s.right * s.y_item);
     }
 }

@@ -1,4 +1,5 @@
 /* Pools and the bilinear resize. Lanes run over the channels of one pixel. */
+#pragma once
 #include "common.h"
 
 /* Values of 4 bytes are floats, among which NaN wins. */

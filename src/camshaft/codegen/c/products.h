@@ -3,6 +3,7 @@
    A tile is CONV_ROWS pixels by up to MOST_PANEL vectors of channels, and its sums stay in
    registers. A block of tiles is then finished (bias, scale, clamp) while it is still in the
    first-level cache. The input's zero point is folded into the bias. */
+#pragma once
 #include "common.h"
 
 struct block {
@@ -15,14 +16,18 @@ struct block {
 
 INLINE int64_t weight_bytes(int64_t mode) { return mode == PAIRS ? VECTOR_BYTES / 2 : VECTOR_BYTES; }
 
-INLINE ints multiply_add(ints sum, const char *x, ints w, int vector, int64_t mode) {
-    if (mode == DEPTHWISE_8) return dot_pairs(sum, load_values(x + vector * LANES, 1), w);
-    if (mode == DEPTHWISE_16) return dot_pairs(sum, load_values(x + vector * LANES * 2, 2), w);
+/* One pixel's step: `sums` gains the products of the input at `x` with a row of weights. */
+INLINE void multiply_add(ints *sums, const char *x, const ints *w, const int vectors, const int64_t mode) {
+    const int64_t item = mode == DEPTHWISE_8 ? 1 : 2;
     ints values = splat(LOAD(int32_t, x));
+    if (mode == QUADS && LANES == 16) values ^= (int32_t)0x80808080;
+    UNROLL for (int v = 0; v < vectors; v++) {
+        if (mode >= DEPTHWISE_8) values = load_values(x + v * LANES * item, item);
 #if LANES != 8
-    if (mode == QUADS) return dot_quads(sum, LANES == 16 ? values ^ (int32_t)0x80808080 : values, w);
+        if (mode <= OFFSET_QUADS) sums[v] = dot_quads(sums[v], values, w[v]);
 #endif
-    return dot_pairs(sum, values, w);
+        if (mode > OFFSET_QUADS) sums[v] = dot_pairs(sums[v], values, w[v]);
+    }
 }
 
 INLINE void sum_tiles(struct block *b, const int vectors, const int64_t mode) {
@@ -41,9 +46,7 @@ INLINE void sum_tiles(struct block *b, const int vectors, const int64_t mode) {
                 ints w[MOST_PANEL];
                 UNROLL for (int v = 0; v < vectors; v++, weights += weight_bytes(mode))
                     w[v] = mode == PAIRS ? (ints)CONVERT(LOAD(half_bytes, weights), shorts) : LOAD(ints, weights);
-                UNROLL for (int row = 0; row < CONV_ROWS; row++)
-                    UNROLL for (int v = 0; v < vectors; v++)
-                        sums[row][v] = multiply_add(sums[row][v], x[row] + at, w[v], v, mode);
+                UNROLL for (int row = 0; row < CONV_ROWS; row++) multiply_add(sums[row], x[row] + at, w, vectors, mode);
             } while ((at += 4) != end);
         } while (++tap != last_tap);
         UNROLL for (int row = 0; row < CONV_ROWS; row++)
@@ -60,6 +63,7 @@ INLINE void sum_panel(struct block *b, int64_t vectors, const int64_t mode) {
 
 OUTLINE void sum_block(struct block *b, int64_t vectors, int64_t mode) {
     if (mode == QUADS && LANES != 8) sum_panel(b, vectors, QUADS);
+    else if (mode == OFFSET_QUADS && LANES == 16) sum_panel(b, vectors, OFFSET_QUADS);
     else if (mode == PAIRS) sum_panel(b, vectors, PAIRS);
     else if (mode == LONG_PAIRS) sum_panel(b, vectors, LONG_PAIRS);
     else if (mode == DEPTHWISE_8) sum_panel(b, vectors, DEPTHWISE_8);
@@ -162,17 +166,24 @@ KERNEL(pack) {
     }
 }
 
+/* Four rows at a time share each converted vector of b. Rows past the last repeat it. */
 KERNEL(matmul) {
+    enum { ROWS = 4 };
     const struct scaling by = scaling_of(s.factor);
     const struct limits to = limits_of(s.output);
     const int64_t item = s.output.item;
-    for (int64_t row = first; row < last; row++)
+    for (int64_t row = first; row < last; row += ROWS)
         for (int64_t column = 0; column < s.columns; column += LANES) {
-            const char *a = AT(s.a) + row * s.depth * item, *b = AT(s.b) + column * item;
-            doubles sum = {0};
-            for (int64_t k = 0; k < s.depth; k++, a += item, b += s.columns * item)
-                sum += CONVERT(load_values(b, item) - (int32_t)s.b_zero, doubles) * (double)(load_value(a, item) - s.a_zero);
-            ints stored = stored_from_wide_sum(sum, s.output.rule, by, to);
-            store_values(AT(s.y) + (row * s.columns + column) * item, stored, item, s.columns - column);
+            const char *a[ROWS], *b = AT(s.b) + column * item;
+            doubles sums[ROWS];
+            UNROLL for (int r = 0; r < ROWS; r++) a[r] = AT(s.a) + least(row + r, last - 1) * s.depth * item, sums[r] = (doubles){0};
+            EITHER(size, item, 1, 2, for (int64_t k = 0; k < s.depth; k++, b += s.columns * size) {
+                const doubles values = CONVERT(load_values(b, size) - (int32_t)s.b_zero, doubles);
+                UNROLL for (int r = 0; r < ROWS; r++) sums[r] += values * (double)(load_value(a[r] + k * size, size) - s.a_zero);
+            });
+            for (int r = 0; r < least(ROWS, last - row); r++) {
+                ints stored = stored_from_wide_sum(sums[r], s.output.rule, by, to);
+                store_values(AT(s.y) + ((row + r) * s.columns + column) * item, stored, item, s.columns - column);
+            }
         }
 }

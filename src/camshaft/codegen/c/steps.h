@@ -28,9 +28,10 @@ struct output { int64_t rule, item, zero, low, high; };
 /* The output's pixels, and where each one's window starts in a padded input. */
 struct grid { int64_t height, width, pixels, x_image, x_row, x_pixel, y_image, y_row, y_pixel; };
 
-/* QUADS: int8 by int8, four to a lane. PAIRS: int16 by int8, two to a lane. LONG_PAIRS: int16 by
-   int16. The DEPTHWISE modes keep one channel in each lane. */
-enum mode { QUADS, PAIRS, LONG_PAIRS, DEPTHWISE_8, DEPTHWISE_16 };
+/* QUADS: int8 by int8, four to a lane. OFFSET_QUADS: the same, with the input already unsigned.
+   PAIRS: int16 by int8, two to a lane. LONG_PAIRS: int16 by int16. The DEPTHWISE modes keep one
+   channel in each lane. */
+enum mode { QUADS, OFFSET_QUADS, PAIRS, LONG_PAIRS, DEPTHWISE_8, DEPTHWISE_16 };
 
 /* A window is `tap_count` runs of `depth` lanes' worth of input, at the offsets in `taps`.
    Output channels come in panels of `panel` vectors. Where `flush` is not 0, sums move from 32 to
@@ -54,11 +55,11 @@ struct matmul {
     struct output output;
 };
 
-/* Exact. Puts `fill` around an image, and may widen it to 16 bits. Sizes count values, not pixels.
-   A task is one row of the output. */
+/* Exact. Puts `fill` around an image, and may widen it to 16 bits. 8-bit values gain `offset`.
+   Sizes count values, not pixels. A task is one row of the output. */
 struct pad_image {
     ref x, y;
-    int64_t x_item, y_item, fill, height, top, bottom, left, length, right;
+    int64_t x_item, y_item, offset, fill, height, top, bottom, left, length, right;
 };
 
 /* `loops` holds `rank` times a count, and the strides of each operand and of the output. A task is
@@ -122,8 +123,9 @@ struct reduce {
     struct output output;
 };
 
-/* In these three a task is one row of `count` values. */
-struct softmax { ref x, y, powers; int64_t count; double unit; struct output output; };
+/* In these three a task is one row of `count` values. For long 8-bit rows, the terms of a
+   softmax's sum are also given as `plane_count` tables of bytes, the lowest first. */
+struct softmax { ref x, y, powers, planes; int64_t count, plane_count; double unit; struct output output; };
 struct layer_norm { ref x, y; int64_t count; double floor, unit; struct output output; };
 struct argmax { ref x, y; int64_t count, item; };
 

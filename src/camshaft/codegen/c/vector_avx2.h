@@ -26,13 +26,17 @@ INLINE ints gather_ints(const int32_t *table, ints indices) {
     return (ints)_mm256_i32gather_epi32(table, (__m256i)indices, 4);
 }
 
-/* Sixteen entries at a time. The saturating sum sets the top bit of every index but theirs. */
+/* Sixteen entries at a time. An index that counts down by 16 meets every row up to its own before
+   it turns negative and picks 0, so the differences of those rows add up to its entry. */
 INLINE bytes lookup_bytes(const char *table, bytes indices) {
     __m256i found = _mm256_setzero_si256();
-    UNROLL for (int row = 0; row < 16; row++, indices -= 16) {
-        __m256i entries = _mm256_broadcastsi128_si256(LOAD(__m128i, table + 16 * row));
-        found |= _mm256_shuffle_epi8(entries, _mm256_adds_epu8((__m256i)indices, _mm256_set1_epi8(0x70)));
-        __asm__("" : "+x"(indices));
+    UNROLL for (int half = 0; half < 2; half++, table += 128) {
+        __m256i i = (__m256i)(half ? indices ^ -128 : indices), before = _mm256_setzero_si256();
+        UNROLL for (int row = 0; row < 8; row++) {
+            __m256i entries = _mm256_broadcastsi128_si256(LOAD(__m128i, table + 16 * row));
+            found ^= _mm256_shuffle_epi8(entries ^ before, i);
+            before = entries, i = _mm256_subs_epi8(i, _mm256_set1_epi8(16));
+        }
     }
     return (bytes)found;
 }
