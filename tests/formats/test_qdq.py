@@ -152,6 +152,19 @@ def test_a_linear_layer_with_transposed_weights_and_an_added_bias():
     assert [x for x in labels(graph) if x not in ("Convert", "Reshape")] == ["Conv"]
 
 
+def test_a_batch_norm_goes_into_the_scales_and_keeps_the_integers():
+    nodes = """wd = DequantizeLinear (w, sw)
+        c = Conv (a, wd)
+        d = Div (c, divisor)
+        n = BatchNormalization (d, gain, shift, shift, variance)
+        b = Relu (n)"""
+    stored, gain = integers(3, 4, 3, 3), F32([0.5, -2, 1])
+    constants = {"gain": gain, "shift": noise(3), "variance": F32([1, 2, 3]), "divisor": F32(2)}
+    conv = the_conv(check_integer(between(nodes, w=stored, sw=F32(0.003), **constants)))
+    signs = np.sign(gain)[:, None, None, None]
+    np.testing.assert_array_equal(conv.inputs[1].value, stored.transpose(0, 2, 3, 1) * signs)
+
+
 def test_a_grouped_dilated_transposed_convolution():
     nodes = """wd = DequantizeLinear <axis = 1> (w, sw, zw)
         b = ConvTranspose <group = 2, dilations = [2, 1]> (a, wd)"""

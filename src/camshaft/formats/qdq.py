@@ -13,6 +13,7 @@ from camshaft.ir import FLOAT, Array, Element, Graph, Node, Uses, build, integer
 from camshaft.ir.rewrite import rewrite
 
 INT32_ROOM = 2**31 - 1
+AFFINE: dict[ops.Op, str] = {ops.Binary(name): name for name in ("add", "mul", "div")}
 
 
 def barrier(x: Node) -> Node:
@@ -180,11 +181,10 @@ def _integer_bias(bias: Node, x: Element, weights: Node) -> Node | None:
 
 
 def _fuse_tail(node: Node, uses: Uses) -> Node | None:
-    """Moves a clip or an added bias into the operator on dequantized values before it."""
-    is_sum = node.op == ops.Binary("add")
-    if node.element != FLOAT or not (is_sum or _is_clip(node)):
+    """Moves a clip, a bias or a BatchNorm into the operator on dequantized values before it."""
+    if node.element != FLOAT or not (node.op in AFFINE or _is_clip(node)):
         return None
-    for index, operand in enumerate(node.inputs):
+    for index, operand in enumerate(node.inputs[: 1 if node.op == ops.Binary("div") else 2]):
         path = [operand]
         while isinstance(path[-1].op, ops.Reshape | ops.Transpose):
             path.append(path[-1].inputs[0])
@@ -197,7 +197,7 @@ def _fuse_tail(node: Node, uses: Uses) -> Node | None:
             low, high = node.op.parameters
             fused: Node | None = replace(head, op=replace(head.op, clamp=(low, high)))
         else:
-            fused = _with_bias(head, path, node.inputs[1 - index])
+            fused = _with_affine(head, path, AFFINE[node.op], node.inputs[1 - index])
         if fused and operand.shape == node.shape:
             fused = replace(fused, sources=tuple(dict.fromkeys(head.sources + node.sources)))
             for step in reversed(path):
@@ -227,18 +227,36 @@ def _from_integers(node: Node) -> bool:
     return _dequantizes(node)
 
 
-def _with_bias(conv: Node, path: list[Node], addend: Node) -> Node | None:
-    """`path` leads from the sum back to `conv`; the addend must vary by channel alone."""
-    if not isinstance(conv.op, ops.Conv | ops.ConvTranspose):
-        return None
-    values, bias, shape = _real(addend), _real(conv.inputs[2]), (path or [conv])[0].shape
-    if values is None or bias is None or np.broadcast_shapes(values.shape, shape) != shape:
+def _by_channel(conv: Node, path: list[Node], operand: Node) -> Array | None:
+    """A constant's values, if they vary by channel alone. `path` leads from it back to `conv`."""
+    values, shape = _real(operand), (path or [conv])[0].shape
+    if values is None or np.broadcast_shapes(values.shape, shape) != shape:
         return None
     values = np.broadcast_to(values, shape)
     for step in path:
         if isinstance(step.op, ops.Transpose):
             values = values.transpose(build.inverse(step.op.perm))
         values = values.reshape(step.inputs[0].shape)
-    if np.any(values != values[0, 0, 0]):
+    return values[0, 0, 0] if np.all(values == values[0, 0, 0]) else None
+
+
+def _with_affine(conv: Node, path: list[Node], function: str, operand: Node) -> Node | None:
+    """A shift goes into the bias, and a gain into the weights' scale: their integers are kept."""
+    if not isinstance(conv.op, ops.Conv | ops.ConvTranspose) or not _dequantizes(conv.inputs[1]):
         return None
-    return conv.on(*conv.inputs[:2], build.constant(bias + values[0, 0, 0]))
+    x, weights, bias = conv.inputs[0], conv.inputs[1].inputs[0], _real(conv.inputs[2])
+    values = _by_channel(conv, path, operand)
+    if values is None or bias is None or not weights.constant:
+        return None
+    if function == "add":
+        return conv.on(x, conv.inputs[1], build.constant(bias + values))
+    if not np.all(np.isfinite(values) & (values != 0)):
+        return None
+    gains, old = values if function == "mul" else 1 / values, weights.element
+    signs = np.sign(gains).astype(np.int64)
+    stored, zeros = weights.value * signs[:, None, None, None], old.zeros() * signs
+    if max(stored.max(), zeros.max()) > old.limits[1]:
+        return None
+    element = quantized(old.dtype, old.scales() * np.abs(gains), zeros, old.bits)
+    scaled = replace(build.constant(stored, element), sources=weights.sources)
+    return conv.on(x, conv.inputs[1].on(scaled), build.constant(bias * gains))

@@ -188,6 +188,12 @@ def test_sequences_of_fixed_length():
     check(parse(text, minus_one=-1, zero=0))
 
 
+def test_an_assignment_to_a_slice_is_a_concat():
+    indices = np.moveaxis(np.indices((2, 3, 2)), 0, -1) + np.array([0, 0, 1])
+    graph = check(single("ScatterND", (2, 3, 5), indices, noise(2, 3, 2)))
+    assert labels(graph) == ["Slice", "Slice", "Concat"]
+
+
 def test_indices_that_are_only_moved_stay_exact():
     text = """(int64[2] x) => (int64[1, 4] y) {
         twice = Concat <axis = 0> (x, x)

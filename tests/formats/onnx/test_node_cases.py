@@ -14,7 +14,7 @@ from camshaft.execute import reference
 from camshaft.formats.onnx import OPERATORS, read
 from camshaft.formats.onnx.source import OLDEST_OPSET, is_plain
 from camshaft.ir import ops
-from tests.formats.onnx.making import labels
+from tests.formats.onnx.making import check, labels
 
 BY_FUNCTION_BODY = (
     *("Attention", "CenterCropPad", "MeanVarianceNormalization", "RotaryEmbedding"),
@@ -24,9 +24,11 @@ BY_FUNCTION_BODY = (
 WITHOUT_CASES = re.compile(r"\.|Sequence|Simplified|GlobalLpPool|^Not$|^If$")
 # Forms that are left to the host, or that need float64.
 NOT_LOWERED = re.compile(
-    r"(pool|transpose)_3d|negative_one_float64|with_argmax|training|einsum_batch_diagonal|mod_(mixed_sign_)?float|"
+    r"convtranspose_3d|negative_one_float64|with_argmax|training|einsum_batch_diagonal|mod_(mixed_sign_)?float|"
     r"scatternd_.*(add|max|min|mean|multiply)"
 )
+# Its stored result counts the padding that ceil_mode adds; ONNX Runtime does not, and nor do we.
+DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
 
 def as_array(value):
@@ -62,6 +64,9 @@ def test_operator(cases, op_type):
         # Weights, shapes and axes are constants in real models.
         for entry, value in zip(case.model.graph.input[1:], inputs[1:], strict=True):
             case.model.graph.initializer.append(numpy_helper.from_array(value, entry.name))
+        if case.name == DISPUTED:
+            check(case.model)
+            continue
         graph = read(case.model)
         assert labels(graph, ops.Opaque) == [], case.name
         found = reference.run(graph, {node.name: inputs[0] for node in graph.inputs})

@@ -25,7 +25,7 @@ Scope: TypeAlias = dict[str, Value | Values]
 
 RANDOM = ("Random", "Bernoulli", "Multinomial")
 # What NumPy and the IR raise when a lowering meets operands that make no sense.
-MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError)
+MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, MemoryError)
 
 
 def read(

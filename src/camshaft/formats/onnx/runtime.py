@@ -117,7 +117,8 @@ def _session(model: onnx.ModelProto) -> Any:
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    data = model.SerializeToString()
+    return ort.InferenceSession(data, options, ["CPUExecutionProvider"], enable_fallback=False)
 
 
 def _sized_by_operands(model: onnx.ModelProto, opsets: Mapping[str, int]) -> bool:

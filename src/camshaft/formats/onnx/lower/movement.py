@@ -164,14 +164,21 @@ def _gather_nd(call: Call) -> Value:
 
 @lowers("ScatterND")
 def _scatter_nd(call: Call) -> Value:
-    """How exporters write an assignment to part of a tensor: a pick from the old and new rows."""
+    """An assignment to a slice is a Concat; any other is a pick from the old and new rows."""
     if call.get("reduction", "none") != "none":
         raise NoFormError("it accumulates")
     value, indices = call.value(), call.known(1, "indices").array
     outer, inner = value.shape[: indices.shape[-1]], value.shape[indices.shape[-1] :]
+    places = _from_front(indices, np.array(outer)).reshape(-1, len(outer)).T
+    for axis, size in enumerate(outer):
+        start, stop = places[axis, 0], places[axis, -1] + 1
+        slab = (*outer[:axis], max(stop - start, 0), *outer[axis + 1 :])
+        corner = start * np.eye(len(outer), dtype=int)[:, [axis]]
+        if np.array_equal(places, corner + np.indices(slab).reshape(len(outer), -1)):
+            before, after = pick(value, axis, range(start)), pick(value, axis, range(stop, size))
+            return join([before, reshaped(call.value(2), slab + inner), after], axis)
     rows = np.arange(prod(outer)).reshape(outer)
-    places = tuple(indices.reshape(-1, len(outer)).T)
-    rows[places] = rows.size + np.arange(len(places[0]))
+    rows[tuple(places)] = rows.size + np.arange(places.shape[1])
     both = join([reshaped(x, [-1, *inner]) for x in (value, call.value(2))], 0)
     return reshaped(pick(both, 0, rows.ravel()), value.shape)
 

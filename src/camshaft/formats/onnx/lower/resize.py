@@ -11,14 +11,15 @@ from camshaft.formats.onnx.lower.elementwise import whole
 from camshaft.ir import FLOAT, Array, Node, build, ops
 
 F32 = np.float32
+TIE = 1e-6  # ONNX Runtime takes a position this near to halfway as halfway
 BILINEAR: tuple[Literal["half_pixel", "align_corners", "asymmetric"], ...] = (
     "half_pixel",
     "align_corners",
     "asymmetric",
 )
 NEAREST: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda position: np.ceil(position - 0.5),
-    "round_prefer_ceil": lambda position: np.floor(position + 0.5),
+    "round_prefer_floor": lambda position: np.ceil(position.astype(float) - 0.5 - TIE),
+    "round_prefer_ceil": lambda position: np.floor(position.astype(float) + 0.5 + TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }

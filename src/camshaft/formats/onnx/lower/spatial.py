@@ -111,8 +111,24 @@ def _conv_transpose(call: Call) -> Node:
     return _convolve(call, op, image, weights.moved(spread))
 
 
+def _pool_volume(call: Call, x: Node) -> Node:
+    """Every pool is separable: first within each plane, then across the planes."""
+    fills = {"kernel_shape": 1, "strides": 1, "dilations": 1, "pads": 0}
+    given = {name: np.reshape(call.get(name), (-1, 3)) for name in fills if name in call.attributes}
+    within = {name: values[:, 1:].ravel().tolist() for name, values in given.items()}
+    across = {
+        name: [number for row in values.tolist() for number in (row[0], fills[name])]
+        for name, values in given.items()
+    }
+    planes = call.lower(call.op_type, build.reshape(x, (x.shape[0], -1, *x.shape[3:])), **within)
+    pooled = call.lower(call.op_type, build.reshape(planes, (*x.shape[:3], -1)), **across)
+    return build.reshape(pooled, (*pooled.shape[:3], *planes.shape[2:]))
+
+
 @lowers("MaxPool")
 def _max_pool(call: Call) -> Node:
+    if len(call.value().shape) == 5:
+        return _pool_volume(call, call.held())
     image = to_image(call.held())
     window = _rounded_up(call, image, _window(call, image, call.get("kernel_shape")))
     return from_image(build.apply(ops.MaxPool(window), image), call)
@@ -124,6 +140,8 @@ def _window_sums(image: Node, window: Window) -> Node:
 
 @lowers("AveragePool")
 def _average_pool(call: Call) -> Node:
+    if len(call.value().shape) == 5:
+        return _pool_volume(call, call.node())
     image = to_image(call.node())
     stated = _window(call, image, call.get("kernel_shape"))
     window = _rounded_up(call, image, stated)
@@ -139,6 +157,8 @@ def _average_pool(call: Call) -> Node:
 
 @lowers("LpPool")
 def _lp_pool(call: Call) -> Node:
+    if len(call.value().shape) == 5:
+        return _pool_volume(call, call.node())
     image, p = to_image(call.node()), call.get("p", 2)
     window = _rounded_up(call, image, _window(call, image, call.get("kernel_shape")))
     sums = _window_sums(build.unary("power", build.unary("abs", image), p), window)
