@@ -11,12 +11,14 @@ import numpy as np
 
 from camshaft.backends.hexagon.support import refusal
 from camshaft.ir import (
+    FLOAT,
     Element,
     Graph,
     Node,
     Rounding,
     Uses,
     build,
+    formulas,
     integer,
     ops,
     plain,
@@ -25,8 +27,6 @@ from camshaft.ir import (
 )
 
 HALF = plain(np.float16)
-# erf(x) = tanh(x (a + b x^2 + c x^4)) to within 4e-5, for |x| up to 4.
-_ERF_TERMS = (1.12814325, 0.10408086, -0.00178648)
 
 
 def respell(graph: Graph) -> Graph:
@@ -51,6 +51,20 @@ def _separate_clamp(node: Node) -> Node | None:
     if integer.output_limits(node, Rounding.FLOAT) == node.element.limits:
         return None if node.op == free.op else free
     return build.unary("clip", free, *node.op.clamp)
+
+
+def _clip_as_max_and_min(node: Node) -> Node | None:
+    """QNN folds a Clip into the node before it, and then keeps only the range of its type."""
+    op, element = node.op, node.element
+    if not isinstance(op, ops.Unary) or op.function != "clip" or not integer.is_integer(node):
+        return None
+    bounds = element.store(np.array(op.parameters))
+    if op.parameters == (0, np.inf) or tuple(bounds) == element.limits:
+        return None
+    x = build.convert(node.inputs[0], element)
+    for function, bound, limit in zip(("max", "min"), bounds, element.limits, strict=True):
+        x = x if bound == limit else build.binary(function, x, build.constant(bound, element))
+    return x
 
 
 def _no_output_padding(node: Node) -> Node | None:
@@ -123,22 +137,19 @@ def _square_as_product(node: Node) -> Node | None:
     return replace(node, op=ops.Binary("mul"), inputs=node.inputs * 2)
 
 
-def _in_float16(node: Node) -> Node | None:
-    """QNN has no Erf, and its 16-bit Log wraps around where it should saturate."""
-    is_erf = node.op == ops.Unary("erf")
-    if not is_erf and not (node.op == ops.Unary("log") and node.element.dtype == np.int16):
+def _by_formula(node: Node) -> Node | None:
+    """QNN lacks these. It runs the float steps in FP16."""
+    if not isinstance(node.op, ops.Unary) or node.op.function not in ("erf", "mish"):
         return None
-    x = build.convert(node.inputs[0], HALF)
-    return build.convert(_erf(x) if is_erf else build.unary("log", x), node.element)
+    x = build.convert(node.inputs[0], FLOAT)
+    return build.convert(formulas.FUNCTIONS[node.op.function](x), node.element)
 
 
-def _erf(x: Node) -> Node:
-    a, b, c = (build.constant(term, x.element) for term in _ERF_TERMS)
-    x = build.unary("clip", x, -4, 4)
-    square = build.binary("mul", x, x)
-    factor = build.binary("add", build.binary("mul", square, c), b)
-    factor = build.binary("add", build.binary("mul", square, factor), a)
-    return build.unary("tanh", build.binary("mul", x, factor))
+def _log_in_float16(node: Node) -> Node | None:
+    """The 16-bit Log wraps around where it should saturate."""
+    if node.op != ops.Unary("log") or node.element.dtype != np.int16:
+        return None
+    return build.convert(build.unary("log", build.convert(node.inputs[0], HALF)), node.element)
 
 
 def _requantize_as_clip(node: Node) -> Node | None:
@@ -163,12 +174,14 @@ def _converted(x: Node, element: Element) -> Node:
 _Spelling = Callable[[Node], Node | None]
 _SPELLINGS: tuple[_Spelling, ...] = (
     _separate_clamp,
+    _clip_as_max_and_min,
     _no_output_padding,
     _depthwise_as_grouped,
     _int4_only_per_channel,
     _narrow_operand,
     _fixed_output,
     _square_as_product,
-    _in_float16,
+    _by_formula,
+    _log_in_float16,
     _requantize_as_clip,
 )
