@@ -298,6 +298,17 @@ def test_shapes_that_do_not_fit_name_the_node(tmp_path):
         read(model.save(tmp_path))
 
 
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [("opcodeIndex", 9), ("outputs", [99]), ("inputs", [0]), ("builtinOptions", None)],
+)
+def test_a_malformed_operator(field, value, tmp_path):
+    model = small_conv()
+    setattr(model.graph.operators[0], field, value)
+    with pytest.raises(InputError, match=r"model\.tflite"):
+        read(model.save(tmp_path))
+
+
 def test_text_inputs_are_refused(tmp_path):
     model = Sketch()
     model.op("RESHAPE", [model.input(1, dtype="string"), [1]], out={"dtype": "string"})

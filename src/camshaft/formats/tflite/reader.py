@@ -68,6 +68,10 @@ def read(path: str | Path, input_shapes: Mapping[str, Shape] | None = None) -> G
         outputs = {name: reader.at_edge(tensor, value) for (name, tensor), value in results}
     except UnsupportedError as error:
         raise InputError(f"{path}: {error}. Export it with float or 8-bit tensors.") from None
+    except IndexError:
+        raise InputError(
+            f"{path} names a tensor or an operator it lacks. Export it again."
+        ) from None
     graph = Graph(tuple(inputs), outputs)
     integer = any(node.element.quantized for node in graph.nodes)
     return replace(graph, rounding=Rounding.TFLITE) if integer else graph
@@ -133,6 +137,7 @@ class _Reader:
             op_type = flatbuffer.operator_name(self.model, operator)
             made = listed(operator.outputs)
             name = (text(tensors[made[0]].name) if made else "") or f"{op_type}_{position}"
+            title = f"{self.path}: node '{name}' ({op_type})"
             try:
                 call = Call(
                     op_type,
@@ -144,13 +149,10 @@ class _Reader:
                 )
                 results = self._lower(call)
                 values.update(zip(made, self._credit(results, name), strict=True))
-            except (_RefusedError, UnsupportedError, ValueError, IndexError) as error:
-                mend = (
-                    ""
-                    if isinstance(error, _RefusedError)
-                    else ". Check the model and its input shapes."
-                )
-                raise InputError(f"{self.path}: node '{name}' ({op_type}): {error}{mend}") from None
+            except _RefusedError as error:
+                raise InputError(f"{title}: {error}") from None
+            except (UnsupportedError, ValueError, LookupError, ArithmeticError) as error:
+                raise InputError(f"{title}: {error}. Check the model and its shapes.") from None
         outputs = [value(index) for index in listed(subgraph.outputs)]
         if any(output is None for output in outputs):
             raise InputError(f"{self.path}: nothing computes one of its outputs. Export it again.")
