@@ -70,6 +70,14 @@ def test_work_that_was_left_in_float_stays_there():
     assert float_work(assert_survives(graph, quantized_nodes.random_feeds(graph))) == ["Softmax"]
 
 
+def test_a_float_convolution_with_quantized_weights():
+    x, _, bias = CASES["conv"].inputs
+    element = quantized("int8", np.linspace(0.01, 0.02, 16))
+    weights = build.constant(element.store(zoo.noise(16, 3, 3, 8)), element)
+    graph = zoo.graph_of({"out": CASES["conv"].on(x, build.convert(weights, FLOAT), bias)})
+    assert_survives(graph, zoo.feeds(graph))
+
+
 def test_opaque_nodes():
     source = read(
         onnx.parser.parse_model("""

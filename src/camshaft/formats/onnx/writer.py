@@ -25,7 +25,7 @@ Order: TypeAlias = tuple[int, ...]  # the file holds the node's value transposed
 
 def write(graph: Graph) -> onnx.ModelProto:
     """Each ONNX node is named `<graph.names[node]>:<role>`, but for those around opaque nodes."""
-    return _Writer(rewrite(graph, _explicit_padding)).model()
+    return _Writer(rewrite(rewrite(graph, _float_weights), _explicit_padding)).model()
 
 
 class _Writer:
@@ -185,6 +185,14 @@ class _Writer:
 
 def _own(node: Node) -> Order:
     return tuple(range(node.rank))
+
+
+def _float_weights(node: Node, uses: Uses) -> Node | None:
+    """The quantized weights of an operator that runs in float, as their real values."""
+    if not isinstance(node.op, ops.Convert) or node.element.quantized:
+        return None
+    (x,) = node.inputs
+    return build.constant(x.element.real(x.value), node.element) if x.constant else None
 
 
 def _explicit_padding(node: Node, uses: Uses) -> Node | None:
