@@ -16,7 +16,8 @@ def split(real: Any) -> tuple[Array, Array]:
     multiplier = np.floor(fraction * ONE + 0.5).astype(np.int64)
     carried = multiplier == ONE
     multiplier, shift = np.where(carried, ONE // 2, multiplier), shift.astype(np.int64) + carried
-    return np.where(shift < -31, 0, multiplier), np.where(shift < -31, 0, shift)
+    # C cannot shift an int32 further than 31 bits.
+    return np.where(shift < -31, 0, multiplier), np.where(shift < -31, 0, np.minimum(shift, 31))
 
 
 def high_product(a: Any, b: Any) -> Array:
@@ -39,6 +40,7 @@ def scale(x: Array, multiplier: Array, shift: Array) -> Array:
 def scale_wide(x: Array, multiplier: Array, shift: Array) -> Array:
     """A 64-bit accumulator times a split factor, of which only 16 bits are used."""
     reduced = np.minimum((multiplier + (1 << 15)) >> 16, 0x7FFF)
+    shift = np.minimum(shift, 14)  # LiteRT defines no more, and it all but saturates
     return np.asarray((x * reduced + (np.int64(1) << (14 - shift))) >> (15 - shift))
 
 
