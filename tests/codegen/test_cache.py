@@ -1,5 +1,6 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from threading import Barrier
 
 import pytest
@@ -41,6 +42,13 @@ def test_the_least_recently_used_files_go(monkeypatch):
         os.utime(paths[-1], (key, key))
         cache.cached(".bin", 0, pytest.fail)
     assert [path.exists() for path in paths] == [True, False, False, True, True]
+
+
+def test_only_old_scratch_folders_go():
+    with cache.scratch_folder() as old, cache.scratch_folder() as new:
+        os.utime(old, (0, 0))
+        cache.cached(".bin", 0, Path.touch)
+        assert (Path(old).exists(), Path(new).exists()) == (False, True)
 
 
 def test_a_cache_that_cannot_be_written_says_so(tmp_path):

@@ -165,6 +165,15 @@ def test_8_bit_sums_pass_32_bits_with_a_large_bias():
     check(node, feeds={"x": np.full(x.shape, 127, np.int8)})
 
 
+@both_widths
+@pytest.mark.parametrize("scale", [1e-22, 1e-12, 1e-9, 1e9])
+def test_extreme_output_scales(bits, scale):
+    m = Maker(7, bits)
+    kinds = ["conv", "matmul", "add", "mul", "average_pool", "reduce_mean", "reduce_sum"]
+    element = quantized(f"int{bits}", scale)
+    check(*(replace(KINDS[kind](m), element=element) for kind in kinds))
+
+
 def test_16_bit_zero_points():
     m = Maker(4, 16)
     m.element = lambda reach=4: quantized(np.int16, m.scale(reach / 2**15), m.int(-32768, 32767))

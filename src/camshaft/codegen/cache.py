@@ -2,7 +2,9 @@
 
 import hashlib
 import os
+import shutil
 import tempfile
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +14,7 @@ from platformdirs import user_cache_path
 from camshaft.errors import InputError
 
 LIMIT_BYTES = 64 << 20
+ABANDONED_S = 24 * 3600
 
 
 def cached(suffix: str, key: object, make: Callable[[Path], None]) -> Path:
@@ -49,8 +52,11 @@ def _folder() -> Path:
 
 
 def _evict(folder: Path) -> None:
-    """Keeps the files that were used last."""
+    """Keeps the files that were used last, and no scratch folder that a killed process left."""
     with suppress(FileNotFoundError):  # another process is evicting too
+        for path in folder.iterdir():
+            if path.is_dir() and time.time() - path.stat().st_mtime > ABANDONED_S:
+                shutil.rmtree(path, ignore_errors=True)
         files = [path for path in folder.iterdir() if path.is_file()]
         kept_bytes = 0
         for path in sorted(files, key=lambda path: -path.stat().st_mtime):

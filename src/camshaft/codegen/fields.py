@@ -23,14 +23,8 @@ def output(node: Node, rounding: Rounding, wide: bool = False) -> Fields:
     return {"rule": rule, "item": item(node), "zero": node.element.zero, "low": low, "high": high}
 
 
-def split(real: Any) -> tuple[Array, Array]:
-    """A shift of 32 or more is undefined in C. It would leave nothing of an int32."""
-    multiplier, shift = fixed_point.split(real)
-    return np.where(shift > 31, 0, multiplier), np.where(shift > 31, 0, shift)
-
-
 def factor(real: Any) -> Fields:
-    multiplier, shift = split(real)
+    multiplier, shift = fixed_point.split(real)
     single = np.asarray(real, np.float32).item()
     return {"real": single, "multiplier": multiplier.item(), "shift": shift.item()}
 

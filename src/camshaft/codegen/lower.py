@@ -21,7 +21,7 @@ def lower(graph: Graph, isa: Isa) -> Program:
         fits, lowering = _LOWERINGS.get(type(node.op), (_always, _host))
         if not node.size:
             builder.result(node)
-        elif fits(node):
+        elif fits(node) and (isinstance(node.op, ops.Concat) or all(x.size for x in node.inputs)):
             lowering(builder, node, node.op)
         else:
             _host(builder, node, node.op)

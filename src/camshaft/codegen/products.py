@@ -12,7 +12,7 @@ from camshaft.codegen.abi import ENUMS
 from camshaft.codegen.fields import Fields, item, strides
 from camshaft.codegen.isa import Isa
 from camshaft.codegen.program import Builder, Ref, round_up
-from camshaft.ir import Array, Node, Rounding, Shape, build, integer, ops
+from camshaft.ir import Array, Node, Rounding, Shape, build, fixed_point, integer, ops
 from camshaft.ir.window import Pads
 
 INT32_LIMIT = 1 << 31
@@ -292,5 +292,7 @@ def _channel_factors(builder: Builder, factors: Array) -> Fields:
     """RULE_FLOAT has no shifts, so any array will do for them."""
     if builder.rounding is Rounding.FLOAT:
         return dict.fromkeys(("factors", "shifts"), _per_channel(builder, factors.astype("f4")))
-    multipliers, shifts = (_per_channel(builder, x.astype(np.int32)) for x in fields.split(factors))
+    multipliers, shifts = (
+        _per_channel(builder, x.astype(np.int32)) for x in fixed_point.split(factors)
+    )
     return {"factors": multipliers, "shifts": shifts}

@@ -54,7 +54,7 @@ class Toolchain:
         return ["-target", target, *(flag.replace("cortex-", "cortex_") for flag in flags)]
 
     def run(self, arguments: Sequence[str | Path], folder: Path) -> None:
-        command = self.command or (sys.executable, "-m", "ziglang", "cc")
+        command = self.command or (sys.executable, "-P", "-m", "ziglang", "cc")
         # Zig's own cache would keep a copy of every model's weights, without bound.
         with tempfile.TemporaryDirectory() as scratch:
             caches = dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), scratch)

@@ -77,7 +77,7 @@ INLINE ints stored_from_wide_sum(doubles sum, int64_t rule, struct scaling by, s
     if (rule == RULE_FLOAT) return stored_from_real(CONVERT(sum, floats) * by.real, to);
     if (rule == RULE_FIXED) return stored_from_sum(CONVERT(whole(sum), ints), rule, by, to);
     ints reduced = LESSER(((by.multiplier >> 15) + 1) >> 1, splat(0x7FFF));
-    longs bits = CONVERT(14 + by.right - by.left, longs);
+    longs bits = CONVERT(GREATER(14 + by.right - by.left, splat(0)), longs);
     longs steps = ((whole(sum) * CONVERT(reduced, longs) >> bits) + 1) >> 1;
     return CONVERT(LESSER(GREATER(steps, CONVERT(to.low, longs)), CONVERT(to.high, longs)), ints) + to.zero;
 }

@@ -54,7 +54,7 @@ INLINE void copy_by_halves(char *to, const char *from, int64_t count) {
      high_product(a, b)     a x b / 2^31, ties up
      narrow_bytes(v), narrow_shorts(v)   the low bits of each lane
      gather_ints(table, indices), lookup_bytes(table, indices)
-     pick_bytes(from, indices)           0 where an index is negative
+     pick_bytes(from, indices)           0 where an index is -1
      store_part(to, v, count), load_part(from, count)   for count <= VECTOR_BYTES */
 #if LANES == 16 && __AVX512VNNI__ && __AVX512VBMI__ && __AVX512BW__
 #include "vector_avx512.h"

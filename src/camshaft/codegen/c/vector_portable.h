@@ -30,6 +30,7 @@ INLINE bytes lookup_bytes(const char *table, bytes indices) {
 }
 
 INLINE piece pick_bytes(piece from, piece indices) {
-    for (int i = 0; i < 16; i++) indices[i] = indices[i] < 0 ? 0 : from[indices[i]];
+    const piece sources[2] = {from, {0}};
+    UNROLL for (int i = 0; i < 16; i++) indices[i] = ((const int8_t *)sources)[indices[i] & 31];
     return indices;
 }

@@ -1,0 +1,57 @@
+"""No kernel touches a byte outside the buffers that it is given."""
+
+import ctypes
+import mmap
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from camshaft.codegen import host_isas
+from camshaft.execute import native, reference
+from camshaft.execute.calls import pointers
+from camshaft.ir import FLOAT, Rounding, build, ops
+from tests.quantized_nodes import KINDS, Maker, graph_of, random_feeds
+
+FORBID = ctypes.CDLL(None).mprotect
+FORBID.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+
+
+def fenced(array):
+    """A copy that ends where memory that must not be touched begins."""
+    fence = (array.nbytes // mmap.PAGESIZE + 1) * mmap.PAGESIZE
+    room = np.frombuffer(mmap.mmap(-1, fence + mmap.PAGESIZE), np.uint8)
+    assert FORBID(room.ctypes.data + fence, mmap.PAGESIZE, 0) == 0
+    copy = room[fence - array.nbytes : fence].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def run_fenced(graph, isa):
+    """The arena starts full of noise, on which no result may depend."""
+    made, feeds = native.Native(graph, isa.name), random_feeds(graph)
+    expected = reference.run(graph, feeds)
+    noise = np.random.default_rng(0).integers(0, 256, made.program.arena_bytes, np.uint8)
+    results = [np.zeros_like(value) for value in expected.values()]
+    spaces = [fenced(x) for x in (noise, made.program.constants, *feeds.values(), *results)]
+    steps = made._steps.ctypes.data, len(made._steps)
+    assert made._execute(*steps, pointers(spaces), native.HOST_FUNCTION(), None, None) == 0
+    np.testing.assert_equal(spaces[-len(results) :], list(expected.values()))
+
+
+def run_all(seeds):
+    for seed in seeds:
+        m = Maker(seed, [8, 16][seed % 2])
+        nodes = [node for make in KINDS.values() if not isinstance((node := make(m)).op, ops.Unary)]
+        x = m.input((1, 3, m.int(1, 400)))
+        nodes += [build.unary("abs", x), build.convert(x, FLOAT), build.transpose(x, (0, 2, 1))]
+        for node in nodes:
+            for isa in host_isas():
+                run_fenced(graph_of(node, rounding=m.pick(list(Rounding))), isa)
+
+
+def test_kernels_stay_within_their_buffers():
+    """In a child process, which a stray access ends."""
+    code = "from tests.codegen.test_bounds import run_all; run_all(range(8))"
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], check=True)
