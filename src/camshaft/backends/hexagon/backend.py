@@ -1,8 +1,7 @@
 """The back end: from a quantized graph to an HTP context binary and its costs."""
 
-import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,19 +12,20 @@ from pydantic import PositiveInt
 from camshaft.backends import ports
 from camshaft.backends.hexagon import dialect, partition, qnn, support, worker
 from camshaft.backends.hexagon.latency import latency
+from camshaft.backends.hexagon.placement import Placement, place
 from camshaft.backends.protocol import Backend, Tensors
 from camshaft.config import Settings, validate
-from camshaft.cost import cost_fallbacks, weight_bytes
-from camshaft.errors import InputError, ToolError
+from camshaft.cost import weight_bytes
+from camshaft.errors import InputError
 from camshaft.ir import Graph, Node
-from camshaft.results import Build, Compiler, Fallback, Latency, Memory
+from camshaft.results import Build, Compiler, Latency, Memory
 from camshaft.targets import Target
 
 MIB = 1 << 20
 # The compiler accepts more VTCM than a SoC has, and then flatters its estimate.
 VTCM_MB = {39: 8, 52: 8, 67: 8, 72: 16}
-# Mode 3 takes minutes and gigabytes for a graph with more activations than this.
-THOROUGH_LIMIT_BYTES = 1024 * MIB
+# Mode 3 takes about 10 s for a graph with 70 MiB of activations, and grows faster than they do.
+THOROUGH_LIMIT_BYTES = 128 * MIB
 FILES = {
     "artifact": worker.BINARY,
     "context_model": worker.WRAPPER,
@@ -40,19 +40,6 @@ class Options(Settings):
 
 class _File(Settings):
     options: Options
-
-
-@dataclass(frozen=True)
-class _Placement:
-    """A compile that succeeded with these nodes on the host, for these reasons."""
-
-    on_host: Mapping[Node, str]
-    given: partition.CompilerInput
-    attempt: qnn.Attempt
-
-    @property
-    def vtcm_mb(self) -> int:
-        return int(self.attempt.options["vtcm_mb"])
 
 
 class Hexagon(Backend):
@@ -90,18 +77,26 @@ class Hexagon(Backend):
         core = dialect.respell(peeled)
         allowed_mb = self.vtcm_mb if sram_bytes is None else max(sram_bytes // MIB, 1)
         first_mode, *other_modes = self._modes(core)
-        placed = self._place(core, min(allowed_mb, self.vtcm_mb), first_mode)
-        candidates = [placed]
-        for mode in other_modes if placed.attempt.estimate else ():
-            options = qnn.provider_options(self.options.soc_model, placed.vtcm_mb, mode)
-            attempt = qnn.compile_model(placed.given.model, options)
-            candidates += [replace(placed, attempt=attempt)] if attempt.estimate else []
-        fallback = self._fallback(core, placed)
-        best = min(candidates, key=lambda each: self._latency(core, each, fallback)[0].ms)
+        settings = qnn.Settings(self.options.soc_model, min(allowed_mb, self.vtcm_mb), first_mode)
+        placed, first = place(core, settings, self.vtcm_mb)
+        attempts = [first]
+        for mode in other_modes if first.estimate else ():
+            settings = replace(settings, vtcm_mb=first.vtcm_mb, finalization_mode=mode)
+            attempt = qnn.compile_model(placed.given.model, settings.provider_options)
+            attempts += [attempt] if attempt.estimate else []
+        fallback = placed.fallback(first, self.target)
+        on_npu = [node for node in core.operations if node not in placed.on_host]
 
-        for name, content in {**best.attempt.files, worker.SOURCE: best.given.model}.items():
+        def timed(attempt: qnn.Attempt) -> tuple[Latency, list[str]]:
+            host_ms = sum(entry.cost_ms for entry in fallback)
+            return latency(
+                attempt.estimate, on_npu, self.target.engine, first.vtcm_mb * MIB, host_ms
+            )
+
+        best = min(attempts, key=lambda attempt: timed(attempt)[0].ms)
+        for name, content in {**best.files, worker.SOURCE: placed.given.model}.items():
             (folder / name).write_bytes(content)
-        time, notes = self._latency(core, best, fallback)
+        time, notes = timed(best)
         return Build(
             latency=time,
             memory=Memory(
@@ -111,9 +106,9 @@ class Hexagon(Backend):
             ),
             io=partition.unsigned_ports(core, io),
             fallback=fallback,
-            compiler=_compiler(best.attempt.options),
+            compiler=_compiler(best.options),
             files=FILES,
-            notes=(*notes, *self._notes(peeled, best)),
+            notes=(*notes, *self._notes(peeled, placed, best.estimate)),
         )
 
     def run_artifact(self, folder: Path, build: Build, samples: Sequence[Tensors]) -> list[Tensors]:
@@ -133,70 +128,7 @@ class Hexagon(Backend):
         small = sum(node.nbytes for node in core.operations) <= THOROUGH_LIMIT_BYTES
         return (0, 3) if small else (0,)
 
-    def _place(self, core: Graph, vtcm_mb: int, mode: int) -> _Placement:
-        """Compiles, giving the host each node that the compiler turns down, until none is."""
-        refused = {node: reason for node in core.operations if (reason := self.refusal(node))}
-        while True:
-            on_host = partition.with_conversions(core, refused)
-            given = partition.compiler_input(core, on_host)
-            options = qnn.provider_options(self.options.soc_model, vtcm_mb, mode)
-            attempt = qnn.compile_model(given.model, options)
-            if attempt.files and not _strays(given, attempt, on_host):
-                return _Placement(on_host, given, attempt)
-            attempt = qnn.compile_model(given.model, options, verbose=True)
-            blamed = {x: why for x, why in _blame(given, attempt).items() if x not in on_host}
-            if attempt.files and not blamed:
-                return _Placement(on_host, given, attempt)
-            if attempt.left_on_cpu and not attempt.files:
-                raise self._nothing_runs(refused | blamed, attempt)
-            if vtcm_mb < self.vtcm_mb and not attempt.files and "TCM" in "".join(attempt.errors):
-                vtcm_mb = min(2 * vtcm_mb, self.vtcm_mb)
-            elif blamed:
-                refused |= blamed
-            else:
-                raise ToolError(f"Qualcomm's compiler failed: {' '.join(attempt.errors[:3])}")
-
-    def _nothing_runs(self, on_host: Mapping[Node, str], attempt: qnn.Attempt) -> InputError:
-        if any("socModel" in error for error in attempt.errors):
-            return InputError(
-                f"Target '{self.target.name}': Qualcomm's compiler does not know soc_model "
-                f"{self.options.soc_model}. Take the number from QNN's Qnn_SocModel_t."
-            )
-        causes = [f" Node '{node.name}': {why.rstrip('.')}." for node, why in on_host.items()]
-        return InputError(
-            f"No part of the model runs on Hexagon.{''.join(causes[:3])} Build it for 'cpu'."
-        )
-
-    def _fallback(self, core: Graph, placed: _Placement) -> tuple[Fallback, ...]:
-        known = cost_fallbacks(core, placed.on_host, self.target)
-        call_ms = self.target.host.call_ms + self.target.engine.call_ms
-        first_island = 1 + max((entry.island for entry in known), default=-1)
-        added = [
-            Fallback(
-                node=name,
-                op=op_type,
-                reason="ONNX Runtime added it, and QNN left it on the CPU",
-                cost_ms=call_ms,
-                boundary_bytes=0,
-                macs=0,
-                island=island,
-            )
-            for island, (name, op_type) in enumerate(
-                _strays(placed.given, placed.attempt, placed.on_host).items(), first_island
-            )
-        ]
-        return (*known, *added)
-
-    def _latency(
-        self, core: Graph, placed: _Placement, fallback: Sequence[Fallback]
-    ) -> tuple[Latency, list[str]]:
-        nodes = [node for node in core.operations if node not in placed.on_host]
-        fallback_ms = sum(entry.cost_ms for entry in fallback)
-        estimate, vtcm_bytes = placed.attempt.estimate, placed.vtcm_mb * MIB
-        return latency(estimate, nodes, self.target.engine, vtcm_bytes, fallback_ms)
-
-    def _notes(self, peeled: Graph, placed: _Placement) -> list[str]:
-        estimate = placed.attempt.estimate
+    def _notes(self, peeled: Graph, placed: Placement, estimate: qnn.Estimate | None) -> list[str]:
         narrowed = [node.name for node in peeled.operations if dialect.has_narrowed_operand(node)]
         notes = []
         if placed.on_host:
@@ -211,31 +143,6 @@ class Hexagon(Backend):
                 "which only its emulator shows."
             )
         return notes
-
-
-def _strays(
-    given: partition.CompilerInput, attempt: qnn.Attempt, on_host: Mapping[Node, str]
-) -> dict[str, str]:
-    """The ONNX nodes on the CPU that were meant for the NPU."""
-    return {
-        name: op for name, op in attempt.left_on_cpu.items() if given.origin(name) not in on_host
-    }
-
-
-def _blame(given: partition.CompilerInput, attempt: qnn.Attempt) -> dict[Node, str]:
-    """The nodes that the compiler left on the CPU, or else that it failed over, with its words."""
-    reasons = attempt.rejections
-    if attempt.left_on_cpu:
-        reasons = {name: reasons.get(name, "it gave no reason") for name in attempt.left_on_cpu}
-    elif not reasons:
-        names = re.findall(r"[\w./-]+:\w+", " ".join(attempt.errors))
-        reasons = dict.fromkeys(names, " ".join(attempt.errors[:1]))
-    blamed: dict[Node, str] = {}
-    # A node's Q and DQ fail with it, and the operator's own reason is the telling one.
-    for name in sorted(reasons, key=lambda name: "uantizeLinear" not in name):
-        if node := given.origin(name):
-            blamed[node] = f"QNN rejected it: {reasons[name]}"
-    return blamed
 
 
 def _compiler(options: dict[str, str]) -> Compiler:

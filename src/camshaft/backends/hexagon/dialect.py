@@ -6,6 +6,7 @@ reference as the NPU's own kernel would be.
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 
@@ -27,6 +28,7 @@ from camshaft.ir import (
 )
 
 HALF = plain(np.float16)
+_MERGED_UP_TO = 8  # elements
 
 
 def respell(graph: Graph) -> Graph:
@@ -36,11 +38,35 @@ def respell(graph: Graph) -> Graph:
             return None if refusal(node) else spelling(node)
 
         graph = rewrite(graph, rule)
-    return graph
+    return _distinct_biases(graph)
 
 
 def has_narrowed_operand(node: Node) -> bool:
     return isinstance(node.op, ops.MatMul) and node.element.quantized and node.element.width == 16
+
+
+def _distinct_biases(graph: Graph) -> Graph:
+    """ONNX Runtime merges small equal biases, and QNN then gives them all one scale.
+
+    They are told apart by single units of the accumulator, far below a step of the output.
+    """
+    seen: set[bytes] = set()
+
+    def rule(node: Node, uses: Uses) -> Node | None:
+        if not isinstance(node.op, ops.Conv | ops.ConvTranspose) or not integer.is_integer(node):
+            return None
+        x, weights, bias = node.inputs
+        if bias.size > _MERGED_UP_TO:
+            return None
+        stored = bias.value.copy()
+        for index in cycle(range(bias.size)):
+            if stored.tobytes() not in seen:
+                break
+            stored[index] += 1
+        seen.add(stored.tobytes())
+        return node.on(x, weights, build.constant(stored, bias.element))
+
+    return rewrite(graph, rule)
 
 
 def _separate_clamp(node: Node) -> Node | None:
@@ -121,7 +147,7 @@ def _fixed_output(node: Node) -> Node | None:
     unit = quantized(element.dtype, 2.0**-element.width, lowest)
     if isinstance(node.op, ops.Softmax):
         fixed = element if element.zero == lowest else unit
-    elif element.width == 16 and node.op == ops.Unary("sigmoid"):
+    elif element.width == 16 and node.op.label in ("Sigmoid", "Hardsigmoid"):
         fixed = unit
     elif element.width == 16 and node.op == ops.Unary("tanh"):
         fixed = quantized(element.dtype, 2.0**-15, 0)
@@ -138,11 +164,29 @@ def _square_as_product(node: Node) -> Node | None:
 
 
 def _by_formula(node: Node) -> Node | None:
-    """QNN lacks these. It runs the float steps in FP16."""
-    if not isinstance(node.op, ops.Unary) or node.op.function not in ("erf", "mish"):
+    """QNN lacks Erf and Mish, and past 8 bits its Softplus is unreliable. The steps run in FP16."""
+    if not isinstance(node.op, ops.Unary):
+        return None
+    function = node.op.function
+    if function not in ("erf", "mish") and (function != "softplus" or node.element.width == 8):
         return None
     x = build.convert(node.inputs[0], FLOAT)
-    return build.convert(formulas.FUNCTIONS[node.op.function](x), node.element)
+    return build.convert(formulas.FUNCTIONS[function](x), node.element)
+
+
+def _unfused_clip(node: Node) -> Node | None:
+    """Fusing a Clip into the node before it, QNN drops it and trusts the output's range."""
+    if not isinstance(node.op, ops.Unary) or node.op.function != "clip":
+        return None
+    if not integer.is_integer(node):
+        return None
+    low, high = node.element.store(np.array(node.op.parameters)).tolist()
+    lowest, highest = node.element.limits
+    if high == highest and low == lowest:
+        return None
+    if high == highest and low == node.element.zero:
+        return replace(node, op=ops.Unary("clip", (0.0, np.inf)))  # a Relu is fused rightly
+    return node.on(build.unary("leaky_relu", node.inputs[0], 1))
 
 
 def _log_in_float16(node: Node) -> Node | None:
@@ -181,7 +225,9 @@ _SPELLINGS: tuple[_Spelling, ...] = (
     _narrow_operand,
     _fixed_output,
     _square_as_product,
+    _unfused_clip,
     _by_formula,
+    _by_formula,  # again, for the Softplus in a Mish
     _log_in_float16,
     _requantize_as_clip,
 )

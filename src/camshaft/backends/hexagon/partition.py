@@ -1,11 +1,11 @@
 """The model that the compiler is given: unsigned at its edges, with host nodes out of its reach."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Container, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
 from camshaft.errors import InputError
 from camshaft.formats.onnx import unsigned, write
@@ -37,13 +37,16 @@ def unsigned_ports(core: Graph, io: Io) -> Io:
     )
 
 
-def with_conversions(core: Graph, on_host: Mapping[Node, str]) -> dict[Node, str]:
-    """Also the Converts to and from a host node's plain values, which the NPU would make FP16."""
-    found = dict(on_host)
-    for node, reason in on_host.items():
+def conversions(core: Graph, on_host: Collection[Node]) -> dict[Node, Node]:
+    """The Converts to and from a host node's plain values, each with that node.
+
+    They go with it, as the NPU would do them in FP16.
+    """
+    found = {}
+    for node in on_host:
         around = [x for x in node.inputs if not x.element.quantized]
         around += [] if node.element.quantized else core.readers[node]
-        found |= {x: reason for x in around if isinstance(x.op, ops.Convert) and x not in found}
+        found |= {x: node for x in around if isinstance(x.op, ops.Convert) and x not in on_host}
     return found
 
 
@@ -106,27 +109,29 @@ def _hidden(node: Node, name: str) -> Node:
 
 
 def _looped(model: onnx.ModelProto) -> onnx.ModelProto:
-    graph = model.graph
+    """The operands are carried through the loop: the provider overlooks implicit inputs."""
+    graph, declare = model.graph, helper.make_tensor_value_info
     (result,) = graph.output
-    element_type = result.type.tensor_type.elem_type
-    declare = helper.make_tensor_value_info
+    result_type = result.type.tensor_type.elem_type
+    passed = [declare("go", TensorProto.BOOL, []), *graph.input]
+    go, *kept = (helper.make_value_info(f"{x.name}_kept", x.type) for x in passed)
+    copies = [helper.make_node("Identity", [x.name], [f"{x.name}_kept"]) for x in passed]
+    turn, unused = declare("turn", TensorProto.INT64, []), declare("unused", result_type, None)
     body = helper.make_graph(
-        [*graph.node, helper.make_node("Identity", ["go"], ["go_on"], "go_on")],
+        [*graph.node, *copies],
         "on_the_host",
-        [
-            declare("turn", TensorProto.INT64, []),
-            declare("go", TensorProto.BOOL, []),
-            declare("unused", element_type, None),
-        ],
-        [declare("go_on", TensorProto.BOOL, []), result],
+        [turn, *passed, unused],
+        [go, *kept, result],
         graph.initializer,
         value_info=graph.value_info,
     )
-    loop = helper.make_node("Loop", ["once", "", "nothing"], ["carried"], "Loop", body=body)
+    inputs = [helper.make_value_info(f"{x.name}_before", x.type) for x in graph.input]
+    outputs = [helper.make_value_info(f"{x.name}_after", x.type) for x in (*graph.input, result)]
+    operands = ["once", "", *(x.name for x in inputs), "nothing"]
+    loop = helper.make_node("Loop", operands, [x.name for x in outputs], "Loop", body=body)
     constants = [
-        numpy_helper.from_array(np.array(1, np.int64), "once"),
-        helper.make_tensor("nothing", element_type, [], [0]),
+        helper.make_tensor("once", TensorProto.INT64, [], [1]),
+        helper.make_tensor("nothing", result_type, [], [0]),
     ]
-    carried = helper.make_value_info("carried", result.type)
-    graph.CopyFrom(helper.make_graph([loop], graph.name, graph.input, [carried], constants))
+    graph.CopyFrom(helper.make_graph([loop], graph.name, inputs, outputs[-1:], constants))
     return model

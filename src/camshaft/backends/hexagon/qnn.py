@@ -8,12 +8,13 @@ import shutil
 import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from subprocess import CompletedProcess
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import onnx
 
 from camshaft.backends.hexagon import worker
 from camshaft.ir import Array
@@ -22,7 +23,27 @@ from camshaft.tool import run_tool
 PROFILE = "profile.csv"
 
 _REJECTION = re.compile(r"Validation FAILED.*\n((?:\s+Operator type.*\n)+)\s*REASON : (.*)")
-_ERROR = re.compile(r"(?:<E>|ERROR:) *(?!unexpected GraphHtpSettings)(.*)")
+_ERROR = re.compile(r"(?:<E>|ERROR:) *(.*)")
+_HARMLESS = "unexpected GraphHtpSettings"  # every compile says it
+
+
+@dataclass(frozen=True)
+class Settings:
+    soc_model: int
+    vtcm_mb: int
+    finalization_mode: int
+
+    @property
+    def provider_options(self) -> dict[str, str]:
+        return {
+            "backend_path": "libQnnHtp.so",  # the provider looks beside its own library
+            "soc_model": str(self.soc_model),
+            "vtcm_mb": str(self.vtcm_mb),
+            "htp_graph_finalization_optimization_mode": str(self.finalization_mode),
+            "offload_graph_io_quantization": "0",
+            "profiling_level": "basic",
+            "profiling_file_path": PROFILE,
+        }
 
 
 @dataclass(frozen=True)
@@ -39,10 +60,20 @@ class Attempt:
     """One run of the compiler. Nodes go by their names in its input."""
 
     options: dict[str, str]
-    files: dict[str, bytes]  # the binary and its wrapper; empty if it failed
-    estimate: Estimate | None
-    left_on_cpu: dict[str, str]  # to the operator's type
     log: str
+    failed: bool = False
+    files: dict[str, bytes] = field(default_factory=dict)  # none if the NPU got no node
+    estimate: Estimate | None = None
+
+    @property
+    def vtcm_mb(self) -> int:
+        return int(self.options["vtcm_mb"])
+
+    @property
+    def left_on_cpu(self) -> dict[str, str]:
+        """The type of each operator that stands beside the binary in its wrapper."""
+        nodes = onnx.load_from_string(self.files.get(worker.WRAPPER, b"")).graph.node
+        return {node.name: node.op_type for node in nodes if node.op_type != "EPContext"}
 
     @property
     def rejections(self) -> dict[str, str]:
@@ -55,21 +86,9 @@ class Attempt:
 
     @property
     def errors(self) -> list[str]:
-        lines = _ERROR.findall(self.log) or self.log.strip().splitlines()[-1:]
+        lines = [line for line in _ERROR.findall(self.log) if _HARMLESS not in line]
+        lines += self.log.strip().splitlines()[-1:] if self.failed else []
         return list(dict.fromkeys(line.removesuffix("\x1b[m").strip() for line in lines))
-
-
-def provider_options(soc_model: int, vtcm_mb: int, finalization_mode: int) -> dict[str, str]:
-    """All that decides the result. The provider finds the library beside its own."""
-    return {
-        "backend_path": "libQnnHtp.so",
-        "soc_model": str(soc_model),
-        "vtcm_mb": str(vtcm_mb),
-        "htp_graph_finalization_optimization_mode": str(finalization_mode),
-        "offload_graph_io_quantization": "0",
-        "profiling_level": "basic",
-        "profiling_file_path": PROFILE,
-    }
 
 
 def compile_model(model: bytes, options: dict[str, str], *, verbose: bool = False) -> Attempt:
@@ -79,15 +98,10 @@ def compile_model(model: bytes, options: dict[str, str], *, verbose: bool = Fals
         done = _work("explain" if verbose else "compile", options, folder, check=False)
         if done.returncode:
             crash = f"\nIt ended with signal {-done.returncode}." if done.returncode < 0 else ""
-            return Attempt(options, {}, None, {}, done.stdout + crash)
+            return Attempt(options, done.stdout + crash, failed=True)
         made = [name for name in (worker.BINARY, worker.WRAPPER) if (folder / name).exists()]
-        return Attempt(
-            options,
-            {name: (folder / name).read_bytes() for name in made},
-            _estimate(folder / PROFILE),
-            json.loads((folder / worker.LEFT_ON_CPU).read_bytes()),
-            done.stdout,
-        )
+        files = {name: (folder / name).read_bytes() for name in made}
+        return Attempt(options, done.stdout, files=files, estimate=_estimate(folder / PROFILE))
 
 
 def emulate(

@@ -1,6 +1,6 @@
 """What the NPU cannot run, and rewrites for it. Each limit was found on the real compiler."""
 
-from dataclasses import replace
+from functools import partial, reduce
 
 import numpy as np
 
@@ -10,11 +10,8 @@ MAX_RANK = 5
 # At rank 5 these are rejected, crash the compiler, give wrong values or take a scalar kernel.
 _RANK_4_ONLY = (ops.ArgMax, ops.LayerNorm, ops.MatMul, ops.Pad, ops.Reduce, ops.Transpose)
 
-_FUNCTIONS = {
-    "div": "division has no integer form",
-    "mish": "QNN has no Mish",
-    "silu": "QNN has no integer SiLU",
-}
+# Spelled out before quantization, these run on integers. Whole, they run in FP16, 4x slower.
+_NO_INTEGER_KERNEL = ("div", "mish", "silu")
 
 
 def refusal(node: Node) -> str | None:
@@ -38,7 +35,9 @@ def refusal(node: Node) -> str | None:
         return "the slope must be a constant for each channel"
     if _has_zero_points_per_channel(node):
         return "per-channel weights must be symmetric"
-    return _FUNCTIONS.get(function)
+    if function in _NO_INTEGER_KERNEL and not integer.is_integer(node):
+        return f"QNN has no integer {op.label}"
+    return None
 
 
 def _slope_is_per_channel(node: Node) -> bool:
@@ -67,20 +66,18 @@ def symmetric_weights(node: Node, uses: Uses) -> Node | None:
     return node.on(copies, build.constant(parts.reshape(*centred.shape[:3], -1), element), bias)
 
 
-def mish(node: Node, uses: Uses) -> Node | None:
-    """x tanh(softplus(x)). In a quantized graph the gate spans its range, 0 to 1."""
-    if node.op != ops.Unary("mish"):
+def dilated_pool_by_maxima(node: Node, uses: Uses) -> Node | None:
+    """Along each axis, the largest of the taps. A tap in the padding repeats one that is not."""
+    if not isinstance(node.op, ops.MaxPool):
         return None
-    (x,) = node.inputs
-    if not integer.is_integer(node):
-        return build.binary("mul", x, build.unary("tanh", build.unary("softplus", x)))
-    lowest, highest = x.element.limits
-    # Past 4, the gate is 1 to within a 1,000th.
-    soft, gate = (quantized(x.element.dtype, top / (highest - lowest), lowest) for top in (4, 1))
-    gated = replace(
-        build.unary("tanh", replace(build.unary("softplus", x), element=soft)), element=gate
-    )
-    return replace(build.binary("mul", x, gated), element=node.element)
+    (x,), window = node.inputs, node.op.window
+    for axis in (1, 2):
+        starts = np.arange(node.shape[axis]) * window.stride[axis - 1] - window.pads[axis - 1]
+        taps = starts + np.arange(window.kernel[axis - 1])[:, None] * window.dilation[axis - 1]
+        inside = (taps >= 0) & (taps < x.shape[axis])
+        rows = np.where(inside, taps, (taps * inside).max(axis=0))
+        x = reduce(partial(build.binary, "max"), [build.take(x, axis, row) for row in rows])
+    return x
 
 
-LOWERINGS = (symmetric_weights, mish)
+LOWERINGS = (symmetric_weights, dilated_pool_by_maxima)

@@ -14,7 +14,6 @@ import numpy as np
 SOURCE = "model.onnx"
 WRAPPER = "model_ctx.onnx"
 BINARY = "model_ctx_qnn.bin"  # the provider names it after the wrapper
-LEFT_ON_CPU = "left_on_cpu.json"
 
 
 def main(job: str, provider_options: dict[str, str]) -> None:
@@ -37,11 +36,7 @@ def main(job: str, provider_options: dict[str, str]) -> None:
     options.add_session_config_entry("ep.context_enable", "1")
     options.add_session_config_entry("ep.context_embed_mode", "0")
     options.add_session_config_entry("ep.context_file_path", WRAPPER)
-    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-    session = ort.InferenceSession(SOURCE, options, enable_fallback=False)
-    parts = [x for x in session.get_provider_graph_assignment_info() if x.ep_name != qnn.EP_NAME]
-    left = {node.name: node.op_type for part in parts for node in part.get_nodes()}
-    Path(LEFT_ON_CPU).write_text(json.dumps(left), encoding="utf-8")
+    ort.InferenceSession(SOURCE, options, enable_fallback=False)
 
 
 def _emulate(session: Any) -> None:
