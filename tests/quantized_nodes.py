@@ -214,3 +214,16 @@ def random_values(node, rng):
 def random_feeds(graph, seed=0):
     rng = np.random.default_rng(seed)
     return {node.name: random_values(node, rng) for node in graph.inputs}
+
+
+def as_float(node):
+    """The same operator on real values."""
+    inputs = tuple(
+        build.constant(x.element.real(x.value))
+        if x.constant
+        else build.placeholder(x.name, x.shape)
+        for x in dict.fromkeys(node.inputs)
+    )
+    became = dict(zip(dict.fromkeys(node.inputs), inputs, strict=True))
+    element = FLOAT if node.element.quantized else node.element
+    return replace(node, inputs=tuple(became[x] for x in node.inputs), element=element)

@@ -106,9 +106,8 @@ def mean_factor(node: Node) -> tuple[Array, Array]:
 
 
 def softmax_rounding(node: Node, rounding: Rounding) -> Rounding:
-    """LiteRT's 16-bit softmax has one output type. Any other follows the float rule."""
-    wide = node.element.width > 8
-    foreign = wide and node.element != litert_unary.fixed_output("Softmax", 16)
+    """LiteRT's softmax has one output type at each width. Any other follows the float rule."""
+    foreign = node.element != litert_unary.fixed_output("Softmax", node.element.width)
     return Rounding.FLOAT if foreign else rounding
 
 

@@ -7,6 +7,7 @@ taken. On a quantized node it must keep the integers.
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import TypeAlias
 
 import numpy as np
@@ -31,7 +32,7 @@ FLOAT_TOLERANCE = 1e-4  # of the largest result
 def legalize(graph: Graph, refusal: Refusal, lowerings: Sequence[Rule] = ()) -> Graph:
     """`lowerings` are tried before the common ones. A node that none helps stays as it is."""
     search = _Search(refusal, (*lowerings, *LOWERINGS), graph.rounding)
-    lowered = rewrite(graph, lambda node, _: search.lower(node, MAX_DEPTH))
+    lowered = rewrite(graph, lambda node, _: search.lower(node))
     return graph if lowered is graph else rewrite(lowered, _join_reshapes)
 
 
@@ -40,38 +41,43 @@ class _Search:
         self._refusal, self._rules, self._rounding = refusal, rules, rounding
         self._verdicts: dict[Hashable, bool] = {}
 
-    def lower(self, node: Node, depth: int) -> Node | None:
-        """The first spelling that is accepted whole, or else one that gets its MACs accepted."""
-        if not depth or not self._refused(node):
+    def lower(self, node: Node) -> Node | None:
+        """The shallowest spelling that is accepted whole, or else one whose MACs are."""
+        if not self._refused(node):
             return None
-        partial = None
-        for rule in self._rules:
-            step = rule(node, Counter())
-            if step is None or step is node:
-                continue
-            lowered = self._lower_parts(step, node.inputs, depth - 1)
-            left = [part for part in walk([lowered], node.inputs) if self._refused(part)]
-            helps = not left or (node.macs > 0 and not any(part.macs for part in left))
-            if helps and (not left or partial is None) and self._agrees(rule, node, step):
-                if not left:
-                    return lowered
-                partial = lowered
-        return partial
+        whole = self._accepted(node, MAX_DEPTH, lambda _: False)
+        if whole is None and node.macs:
+            return self._accepted(node, 2, lambda part: not part.macs)
+        return whole
 
     def _refused(self, node: Node) -> bool:
         # The reshapes around a lowering mostly cancel with those of its neighbours.
         free = isinstance(node.op, ops.Input | ops.Constant | ops.Reshape)
         return not free and self._refusal(node) is not None
 
-    def _lower_parts(self, root: Node, known: Sequence[Node], depth: int) -> Node:
+    def _accepted(self, node: Node, depth: int, may_stay: Callable[[Node], bool]) -> Node | None:
+        steps = [(rule, step) for rule in self._rules if depth and (step := rule(node, Counter()))]
+        for below, (rule, step) in product(range(depth), steps):
+            lowered = self._with_accepted_parts(step, node.inputs, below, may_stay)
+            if lowered is not None and self._agrees(rule, node, step):
+                return lowered
+        return None
+
+    def _with_accepted_parts(
+        self, root: Node, known: Sequence[Node], depth: int, may_stay: Callable[[Node], bool]
+    ) -> Node | None:
         became = {node: node for node in known}
         for old in walk([root], known):
             part = old.on(*(became[operand] for operand in old.inputs))
             if part.inputs and all(operand.constant for operand in part.inputs):
                 stored = integer.evaluate(part, [x.value for x in part.inputs], self._rounding)
-                became[old] = build.constant(stored, part.element)
-            else:
-                became[old] = self.lower(part, depth) or part
+                part = build.constant(stored, part.element)
+            elif self._refused(part):
+                lowered = self._accepted(part, depth, may_stay)
+                if lowered is None and not may_stay(part):
+                    return None
+                part = lowered or part
+            became[old] = part
         return became[root]
 
     def _agrees(self, rule: Rule, node: Node, spelling: Node) -> bool:
@@ -119,6 +125,7 @@ def agree(node: Node, spelling: Node, rounding: Rounding) -> bool:
 def _sample(x: Node, rng: np.random.Generator) -> Array:
     """A big tensor repeats a prime number of values, which no axis is in step with."""
     count = min(x.size, 65521)
+    pool: Array
     if x.element.dtype.kind != "f":
         pool = rng.integers(*x.element.limits, count, endpoint=True)
     else:

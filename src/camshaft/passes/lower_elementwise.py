@@ -39,6 +39,14 @@ def never_negative(node: Node, depth: int = 8) -> bool:
     return either(never_negative(x, depth - 1) for x in node.inputs)
 
 
+def _may_be_undefined(node: Node, depth: int = 3) -> bool:
+    """Whether it comes from a function with a pole or a limited domain, as a Select may guard."""
+    if node.op.label in ("Log", "Sqrt", "Rsqrt", "Reciprocal", "Div", "Pow"):
+        return not node.inputs[-1].constant
+    elementwise = isinstance(node.op, ops.Unary | ops.Binary | ops.Movement)
+    return depth > 0 and elementwise and any(_may_be_undefined(x, depth - 1) for x in node.inputs)
+
+
 def _log(x: Node) -> Node:
     return unary("log", unary("clip", x, TINY, inf))
 
@@ -126,8 +134,10 @@ def select_by_arithmetic(node: Node, _: Uses) -> Node | None:
     if not isinstance(node.op, ops.Select) or not is_float(node):
         return None
     truth, taken, other = node.inputs
+    if _may_be_undefined(taken) or _may_be_undefined(other):
+        return None
     terms = [(truth, taken), (binary("sub", 1, truth), other)]
-    for (where, value), (_, kept) in (terms, terms[::-1]):
+    for (where, value), kept in zip(terms, (other, taken), strict=True):
         if value.constant and value.value.max() <= MASKED:
             return binary("add", kept, binary("mul", where, np.maximum(value.value, -1e30)))
     return binary("add", *(binary("mul", value, where) for where, value in terms))
@@ -147,12 +157,14 @@ def softmax_in_parts(node: Node, _: Uses) -> Node | None:
     return binary("div", powers, build.reduce("sum", powers, [-1]))
 
 
-def mean_as_sum(node: Node, _: Uses) -> Node | None:
+def sum_for_mean(node: Node, _: Uses) -> Node | None:
+    """Either one, as the other times a constant."""
     op = node.op
-    if not isinstance(op, ops.Reduce) or op.function != "mean" or not is_float(node):
+    if not isinstance(op, ops.Reduce) or op.function in ("max", "min") or not is_float(node):
         return None
-    total = replace(node, op=replace(op, function="sum"))
-    return binary("mul", total, node.size / node.inputs[0].size)
+    count = node.inputs[0].size / node.size
+    other, factor = ("sum", 1 / count) if op.function == "mean" else ("mean", count)
+    return binary("mul", replace(node, op=replace(op, function=other)), factor)
 
 
 def reduce_in_steps(node: Node, _: Uses) -> Node | None:
@@ -179,7 +191,7 @@ RULES: tuple[Rule, ...] = (
     pair_by_formula,
     select_by_arithmetic,
     layer_norm_in_parts,
-    mean_as_sum,
+    sum_for_mean,
 )
 LAST_RULES: tuple[Rule, ...] = (reduce_in_steps, softmax_in_parts)
 """These cost accuracy, so reshaping and splitting are tried before them."""

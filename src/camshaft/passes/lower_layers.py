@@ -20,7 +20,7 @@ WINDOWED = ops.Conv | ops.MaxPool | ops.AveragePool
 def _rows(constant: Node, rows: Array, value: Array | None = None) -> Node:
     """Weights or biases for these output channels, each with its own scale and zero point."""
     element = constant.element
-    if element.quantized:
+    if isinstance(element.scale, tuple) or isinstance(element.zero_point, tuple):
         count = constant.shape[0]
         scales, zeros = (
             np.resize(part, count)[rows] for part in (element.scales(), element.zeros())
@@ -49,6 +49,21 @@ def pointwise_as_one_image(node: Node, _: Uses) -> Node | None:
     x, *constants = node.inputs
     image = build.as_image(x)
     return None if image is x else reshape(node.on(image, *constants), node.shape)
+
+
+def symmetric_weights(node: Node, _: Uses) -> Node | None:
+    """Less their zero points, weights may need nine bits: copies of a channel then share them."""
+    op = node.op
+    if not isinstance(op, ops.Conv | ops.ConvTranspose) or node.inputs[1].element.zero_point == 0:
+        return None
+    x, weights, bias = node.inputs
+    centred = weights.value - weights.element.zeros(4)
+    copies = max(-(-int(np.abs(centred).max()) // 127), 1)
+    shares = np.concatenate([(centred + i) // copies for i in range(copies)], axis=3)
+    groups = np.arange(x.shape[3]).reshape(-1, weights.shape[3])
+    repeated = take(x, 3, np.tile(groups, copies).ravel())
+    symmetric = build.constant(shares, quantized(np.int8, weights.element.scale))
+    return replace(node, inputs=(repeated, symmetric, bias))
 
 
 def pad_first(node: Node, _: Uses) -> Node | None:
@@ -111,7 +126,7 @@ def stride_into_depth(node: Node, _: Uses) -> Node | None:
     op = node.op
     if not isinstance(op, ops.Conv) or op.groups > 1 or op.window.dilation != (1, 1):
         return None
-    (x, weights, _), (sh, sw), (kh, kw) = node.inputs, op.window.stride, op.window.kernel
+    (x, weights), (sh, sw), (kh, kw) = node.inputs[:2], op.window.stride, op.window.kernel
     if (sh, sw) == (1, 1):
         return None
     kernel = -(-kh // sh), -(-kw // sw)
@@ -148,9 +163,9 @@ def stride_by_slicing(node: Node, _: Uses) -> Node | None:
 
 def dilation_by_zeros(node: Node, _: Uses) -> Node | None:
     op = node.op
-    if not isinstance(op, ops.Conv) or op.window.dilation == (1, 1):
+    if not isinstance(op, ops.Conv) or not 1 < max(op.window.dilation) < 8:
         return None
-    (x, weights, _), (dh, dw) = node.inputs, op.window.dilation
+    (x, weights), (dh, dw) = node.inputs[:2], op.window.dilation
     value = _blank(weights, (node.shape[3], *op.window.extent, weights.shape[3]))
     value[:, ::dh, ::dw] = weights.value
     window = replace(op.window, kernel=op.window.extent, dilation=(1, 1))
@@ -281,7 +296,7 @@ def constant_matmul_as_conv(node: Node, _: Uses) -> Node | None:
 
 
 def arg_max_by_max(node: Node, _: Uses) -> Node | None:
-    """Each index scores itself, plus the row's length unless it holds the maximum. The least wins."""
+    """Each index scores itself, plus the row's length unless it holds the maximum: least wins."""
     x = node.inputs[0]
     if not isinstance(node.op, ops.ArgMax) or not x.element.quantized or x.shape[-1] > 1 << 14:
         return None
@@ -302,6 +317,7 @@ def arg_max_by_max(node: Node, _: Uses) -> Node | None:
 
 RULES: tuple[Rule, ...] = (
     pointwise_as_one_image,
+    symmetric_weights,
     pad_first,
     groups_as_dense,
     multiplier_by_repeats,

@@ -51,7 +51,7 @@ def merge_broadcast_axes(node: Node, _: Uses) -> Node | None:
     if not isinstance(node.op, ops.Binary | ops.Select | ops.MatMul):
         return None
     own = node.rank - 2 if isinstance(node.op, ops.MatMul) else node.rank - 1
-    runs = _runs(node.shape[:own], lambda axis: [x.shape[axis] > 1 for x in node.inputs])
+    runs = _runs(node.shape[:own], lambda axis: tuple(x.shape[axis] > 1 for x in node.inputs))
     shapes = [_padded(_merged(x.shape, runs) + x.shape[own:]) for x in node.inputs]
     return _viewed(node, node.op, shapes)
 
@@ -168,7 +168,7 @@ def _free_axes(node: Node) -> dict[int, int]:
     return {axis: axis for axis in free}
 
 
-def _in_pieces(node: Node, axis: int, count: int) -> Node:
+def in_pieces(node: Node, axis: int, count: int) -> Node:
     source, length = _free_axes(node)[axis], node.shape[axis]
     split = node.inputs[: 1 if isinstance(node.op, SPATIAL) else None]
     pieces = []
@@ -180,11 +180,11 @@ def _in_pieces(node: Node, axis: int, count: int) -> Node:
 
 
 def in_halves(node: Node, _: Uses) -> Node | None:
-    """Along the longest axis. Only what is refused for its size gains, and small tensors are not."""
+    """Along the longest axis. A small tensor is never refused for its size."""
     axis = max(_free_axes(node), key=node.shape.__getitem__, default=None)
     if axis is None or node.shape[axis] < 2 or node.inputs[0].size < 1 << 16:
         return None
-    return _in_pieces(node, axis, 2)
+    return in_pieces(node, axis, 2)
 
 
 def one_by_one(node: Node, _: Uses) -> Node | None:
@@ -193,7 +193,7 @@ def one_by_one(node: Node, _: Uses) -> Node | None:
     batched = axis is not None and axis < node.rank - (2 if isinstance(node.op, ops.MatMul) else 3)
     if axis is None or not batched or axis not in _free_axes(node) or node.shape[axis] > MAX_PIECES:
         return None
-    return _in_pieces(node, axis, node.shape[axis])
+    return in_pieces(node, axis, node.shape[axis])
 
 
 RULES: tuple[Rule, ...] = (

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from math import prod
 from typing import Any
 
+from camshaft.backends.ethosu.lowerings import BRICK, STRIP_VALUES
 from camshaft.formats.tflite.writer_forms import float_reason, is_same
 from camshaft.ir import Node, integer, litert_unary, ops
 from camshaft.passes.lower_elementwise import never_negative
@@ -17,7 +18,7 @@ LONG_ROW = 512  # LiteRT's 8-bit softmax aborts where a row's powers sum to this
 _FUNCTIONS = {"abs", "clip", "exp", "gelu", "gelu_tanh", "hardswish", "leaky_relu", "log", "rsqrt"}
 _FUNCTIONS |= {"sigmoid", "tanh"}
 _BETTER_AS_TABLES = {"atan", "ceil", "cos", "floor", "round", "sign", "sin"}
-_SMALL_TABLE = 1 << 14  # elements, up to which a table's slowness does not matter
+_SMALL = 1 << 14  # elements, up to which a slow form does not matter
 
 
 def arithmetic(node: Node, u85: bool) -> str | None:
@@ -37,6 +38,8 @@ def geometry(node: Node, u85: bool) -> str | None:
         return None
     if max(x.rank for x in (node, *node.inputs)) > 4:
         return "the NPU's tensors have four axes at most"
+    if isinstance(node.op, ops.Upsample | ops.Bilinear) and node.shape[0] > 1:
+        return "Vela resizes one image at a time"
     check = _GEOMETRY.get(type(node.op))
     return check(node, node.op, u85) if check else None
 
@@ -63,16 +66,16 @@ def _function(node: Node, op: ops.Unary, u85: bool) -> str | None:
         return None
     # Their formulas pass through a logarithm or a sign, which quantize badly.
     awkward = op.function == "sqrt" or (
-        op.label == "Reciprocal" and not never_negative(*node.inputs)
+        op.label == "Reciprocal" and not never_negative(node.inputs[0])
     )
-    return None if awkward and node.size <= _SMALL_TABLE else f"Ethos-U has no {op.label}"
+    return None if awkward and node.size <= _SMALL else f"Ethos-U has no {op.label}"
 
 
 def _softmax(node: Node, op: ops.Softmax, u85: bool) -> str | None:
     (x,) = node.inputs
     length = x.shape[-1]
     if not integer.is_integer(node):
-        many_long_rows = length >= LONG_ROW and x.size > 64 * length
+        many_long_rows = length >= 2 * LONG_ROW and x.size > 64 * length
         return "Ethos-U's softmax is too coarse for such long rows" if many_long_rows else None
     if node.element != litert_unary.fixed_output("Softmax", node.element.width):
         return "Ethos-U's softmax has one output scale"
@@ -97,9 +100,11 @@ def _bilinear(node: Node, op: ops.Bilinear, u85: bool) -> str | None:
 
 
 def _count(node: Node, op: ops.Reduce, u85: bool) -> str | None:
+    (x,) = node.inputs
+    if op.function == "sum" and not integer.is_integer(node) and x.rank - 1 not in op.axes:
+        return "Vela transposes a sum over pixels, and not a mean"
     if op.function != "mean":
         return None
-    (x,) = node.inputs
     count = x.size // node.size
     if count > (1 << 16 if _wide(node) else 1 << 24):
         return f"Ethos-U cannot average {count} values at once"
@@ -159,6 +164,9 @@ def _conv(node: Node, op: ops.Conv, u85: bool) -> str | None:
     depth = node.inputs[0].shape[3]
     if op.groups > 1 and not op.groups == depth == node.shape[3]:
         return "Ethos-U has only dense and one-to-one depthwise convolutions"
+    # Folding pays from here on, by Vela's cycles for images of 30 to 120 pixels a side.
+    if op.groups == 1 and op.window.dilation[0] >= (8 if depth <= 64 or not u85 else 12):
+        return "Vela splits a wide dilation into many tiny convolutions"
     return _stride(node, op, u85)
 
 
@@ -174,13 +182,23 @@ def _average_pool(node: Node, op: ops.AveragePool, u85: bool) -> str | None:
 
 
 def _reduce(node: Node, op: ops.Reduce, u85: bool) -> str | None:
+    (x,) = node.inputs
+    if op == ops.Reduce("max", (x.rank - 1,)) and x.shape[-1] >= 4 * BRICK and x.size > _SMALL:
+        return "Vela's maximum over channels is slow"
     if op.function != "mean":
         return None
-    (x,) = node.inputs
     shape, axes = (1,) * (4 - x.rank) + x.shape, [axis + 4 - x.rank for axis in op.axes]
     fits = shape[0] == 1 and all(shape[axis] < 4096 for axis in axes)
     fits &= 3 not in axes or 1 in shape[1:]
     return None if fits else "Ethos-U averages one image, over axes shorter than 4096"
+
+
+def _products(node: Node, op: ops.MatMul, u85: bool) -> str | None:
+    rows, depth = node.inputs[0].shape[-2:]
+    strips = rows * depth / STRIP_VALUES
+    # Vela writes two commands for each column of each strip.
+    pays = not u85 and strips > 2 and strips * node.size / rows < 1 << 14
+    return "its products do not fit in SRAM" if pays else None
 
 
 def _slice(node: Node, op: ops.Slice, u85: bool) -> str | None:
@@ -211,6 +229,7 @@ _GEOMETRY: dict[type[ops.Op], Callable[[Node, Any, bool], str | None]] = {
     ops.Conv: _conv,
     ops.ConvTranspose: lambda *_: "plain convolutions are faster",
     ops.Gather: lambda *_: "Ethos-U does not gather",
+    ops.MatMul: _products,
     ops.MaxPool: _max_pool,
     ops.Reduce: _reduce,
     ops.Slice: _slice,

@@ -19,7 +19,7 @@ def simulate(model: Path, samples: Sequence[Sequence[Array]]) -> list[list[Array
         for path, inputs in zip(paths, samples, strict=True):
             np.savez(path, *inputs)
         code = f"from {__name__} import main; main()"
-        command = [sys.executable, "-P", "-c", code, model.resolve(), str(len(samples))]
+        command = [sys.executable, "-P", "-c", code, str(model.resolve()), str(len(samples))]
         run_tool("LiteRT", command, Path(scratch))
         return [_load(path) for path in paths]
 
