@@ -86,6 +86,13 @@ def test_the_recorded_options_rebuild_the_library(cpu, tmp_path):
     )
 
 
+def test_a_damaged_library_is_named(cpu, tmp_path):
+    made = cpu.compile(network(), tmp_path, None)
+    (tmp_path / made.files["artifact"]).write_text("not a library")
+    with pytest.raises(InputError, match=r"libmodel\.so cannot be loaded"):
+        cpu.run_artifact(tmp_path, made, [])
+
+
 PROGRAM = """
 #include <stdio.h>
 #include "lanes.h"

@@ -3,20 +3,34 @@
 #include "steps.h"
 #include "vector.h"
 
+#ifdef __FAST_MATH__
+#error "The kernels need exact float steps: build them without -ffast-math"
+#endif
+
 /* A kernel runs the tasks from `first` up to `last`. It takes its arguments by value, so that the
    compiler knows that no store changes them. */
-#define KERNEL(name) OUTLINE void name(const struct name s, char *const *spaces, int64_t first, int64_t last)
+#define KERNEL(name) \
+    OUTLINE void name(const struct name s, char *const *spaces, int64_t first, int64_t last)
 #define AT(where) (spaces[(where) >> OFFSET_BITS] + ((where) & (((ref)1 << OFFSET_BITS) - 1)))
 
 /* Runs the body with `name` as a constant, so that each case gets a loop of its own. */
-#define EITHER(name, value, one, other, ...) do { \
-        if ((value) == (one)) { const int64_t name = one; __VA_ARGS__; } \
-        else { const int64_t name = other; __VA_ARGS__; } \
+#define EITHER(name, value, one, other, ...) \
+    do { \
+        if ((value) == (one)) { \
+            const int64_t name = one; \
+            __VA_ARGS__; \
+        } else { \
+            const int64_t name = other; \
+            __VA_ARGS__; \
+        } \
     } while (0)
 #define FOR_OUTPUT(output, ...) \
-    EITHER(item, (output).item, 1, 2, EITHER(rule, (output).rule, RULE_FLOAT, RULE_FIXED, __VA_ARGS__))
+    EITHER(item, (output).item, 1, 2, \
+           EITHER(rule, (output).rule, RULE_FLOAT, RULE_FIXED, __VA_ARGS__))
 
-struct loop { int64_t count, a, b, y; };
+struct loop {
+    int64_t count, a, b, y;
+};
 
 /* The offsets of one turn of a nest, and how many turns its innermost loop has left. */
 INLINE struct loop locate(const struct loop *loops, int64_t rank, int64_t turn) {
@@ -30,8 +44,14 @@ INLINE struct loop locate(const struct loop *loops, int64_t rank, int64_t turn) 
 }
 
 /* A factor and the output's range, in every lane. Limits are counted from the zero point. */
-struct scaling { floats real; ints multiplier, left, right; };
-struct limits { ints zero, low, high; floats real_low, real_high; };
+struct scaling {
+    floats real;
+    ints multiplier, left, right;
+};
+struct limits {
+    ints zero, low, high;
+    floats real_low, real_high;
+};
 
 INLINE struct scaling scaling_of_lanes(floats real, ints multiplier, ints shift) {
     return (struct scaling){real, multiplier, GREATER(shift, splat(0)), GREATER(-shift, splat(0))};
@@ -43,7 +63,8 @@ INLINE struct scaling scaling_of(struct factor f) {
 
 INLINE struct limits limits_of(struct output o) {
     int32_t low = o.low - o.zero, high = o.high - o.zero;
-    return (struct limits){splat(o.zero), splat(low), splat(high), splat_float(low), splat_float(high)};
+    return (struct limits){splat(o.zero), splat(low), splat(high), splat_float(low),
+                           splat_float(high)};
 }
 
 /* x / 2^bits, ties away from zero. A true comparison is -1. */
@@ -79,5 +100,6 @@ INLINE ints stored_from_wide_sum(doubles sum, int64_t rule, struct scaling by, s
     ints reduced = LESSER(((by.multiplier >> 15) + 1) >> 1, splat(0x7FFF));
     longs bits = CONVERT(GREATER(14 + by.right - by.left, splat(0)), longs);
     longs steps = ((whole(sum) * CONVERT(reduced, longs) >> bits) + 1) >> 1;
-    return CONVERT(LESSER(GREATER(steps, CONVERT(to.low, longs)), CONVERT(to.high, longs)), ints) + to.zero;
+    return CONVERT(LESSER(GREATER(steps, CONVERT(to.low, longs)), CONVERT(to.high, longs)), ints) +
+           to.zero;
 }

@@ -3,10 +3,13 @@
 #include "common.h"
 
 /* Every byte of x, less `start`, indexes a table of bytes. */
-OUTLINE void lookup_run(char *restrict y, const char *restrict x, int64_t count, const char *restrict table, int8_t start) {
+OUTLINE void lookup_run(char *restrict y, const char *restrict x, int64_t count,
+                        const char *restrict table, int8_t start) {
     int64_t i = 0;
-    for (; i + VECTOR_BYTES <= count; i += VECTOR_BYTES) STORE(y + i, lookup_bytes(table, LOAD(bytes, x + i) - start));
-    if (i < count) store_part(y + i, lookup_bytes(table, load_part(x + i, count - i) - start), count - i);
+    for (; i + VECTOR_BYTES <= count; i += VECTOR_BYTES)
+        STORE(y + i, lookup_bytes(table, LOAD(bytes, x + i) - start));
+    if (i < count)
+        store_part(y + i, lookup_bytes(table, load_part(x + i, count - i) - start), count - i);
 }
 
 KERNEL(lookup) {
@@ -16,10 +19,17 @@ KERNEL(lookup) {
         lookup_run(y + first, x + first, last - first, table, 0);
         return;
     }
-#define ENTRIES(size) if (s.y_item == size) EITHER(x_item, s.x_item, 1, 2, for (int64_t i = first; i < last; i++) { \
-        int64_t index = x_item == 1 ? LOAD(uint8_t, x + i) : LOAD(uint16_t, x + 2 * i); \
-        __builtin_memcpy(y + i * size, table + index * size, size); })
-    ENTRIES(1); ENTRIES(2); ENTRIES(4); ENTRIES(8);
+#define ENTRIES(size) \
+    if (s.y_item == size) \
+    EITHER( \
+        x_item, s.x_item, 1, 2, for (int64_t i = first; i < last; i++) { \
+            int64_t index = x_item == 1 ? LOAD(uint8_t, x + i) : LOAD(uint16_t, x + 2 * i); \
+            __builtin_memcpy(y + i * size, table + index * size, size); \
+        })
+    ENTRIES(1);
+    ENTRIES(2);
+    ENTRIES(4);
+    ENTRIES(8);
 #undef ENTRIES
 }
 
@@ -37,11 +47,14 @@ KERNEL(quantize) {
     const floats scale = splat_float(s.scale);
     const char *x = AT(s.x);
     char *y = AT(s.y);
-    FOR_OUTPUT(s.output, for (; first + LANES <= last; first += LANES)
-        store_values(y + first * item, stored_from_quotient(LOAD(floats, x + 4 * first) / scale, rule, to), item, LANES));
+    FOR_OUTPUT(s.output, for (; first + LANES <= last; first += LANES) store_values(
+                             y + first * item,
+                             stored_from_quotient(LOAD(floats, x + 4 * first) / scale, rule, to),
+                             item, LANES));
     if (first == last) return;
     floats rest = (floats)load_part(x + 4 * first, 4 * (last - first));
-    store_values(y + first * s.output.item, stored_from_quotient(rest / scale, s.output.rule, to), s.output.item, last - first);
+    store_values(y + first * s.output.item, stored_from_quotient(rest / scale, s.output.rule, to),
+                 s.output.item, last - first);
 }
 
 KERNEL(dequantize) {
@@ -49,9 +62,11 @@ KERNEL(dequantize) {
     const int32_t zero = s.zero;
     const char *x = AT(s.x);
     char *y = AT(s.y);
-    EITHER(item, s.item, 1, 2, for (; first + LANES <= last; first += LANES)
-        STORE(y + 4 * first, CONVERT(load_values(x + first * item, item) - zero, floats) * scale));
-    for (; first < last; first++) STORE(y + 4 * first, (float)(load_value(x + first * s.item, s.item) - zero) * scale);
+    EITHER(item, s.item, 1, 2,
+           for (; first + LANES <= last; first += LANES) STORE(
+               y + 4 * first, CONVERT(load_values(x + first * item, item) - zero, floats) * scale));
+    for (; first < last; first++)
+        STORE(y + 4 * first, (float)(load_value(x + first * s.item, s.item) - zero) * scale);
 }
 
 INLINE float float_of_bits(uint32_t bits) { return LOAD(float, &bits); }
@@ -78,7 +93,9 @@ KERNEL(cast) {
         int64_t integer = 0, spare_bits = 64 - 8 * s.x_item;
         double real;
         if (s.x_kind == REAL) {
-            real = s.x_item == 2 ? float_of_half(LOAD(uint16_t, x)) : s.x_item == 4 ? LOAD(float, x) : LOAD(double, x);
+            real = s.x_item == 2   ? float_of_half(LOAD(uint16_t, x))
+                   : s.x_item == 4 ? LOAD(float, x)
+                                   : LOAD(double, x);
             integer = real > -0x1p63 && real < 0x1p63 ? (int64_t)real : INT64_MIN;
         } else {
             copy_by_halves((char *)&integer, x, s.x_item & 15);
@@ -93,7 +110,11 @@ KERNEL(cast) {
     }
 }
 
-struct arithmetic { struct scaling of_a, of_b, of_result; struct limits to; int32_t bits; };
+struct arithmetic {
+    struct scaling of_a, of_b, of_result;
+    struct limits to;
+    int32_t bits;
+};
 
 /* The operands are counted from their zero points. A float32 product of two of them is the exact
    product, rounded once. */
@@ -109,7 +130,8 @@ INLINE ints combine(ints a, ints b, const struct arithmetic *k, int64_t function
     }
     if (function == MUL) return stored_from_sum(a * b, rule, k->of_result, k->to);
     if (function == PRELU)
-        return stored_from_steps(SELECT(a >= 0, scale_fixed(a, k->of_a), scale_fixed(a * b, k->of_result)), k->to);
+        return stored_from_steps(
+            SELECT(a >= 0, scale_fixed(a, k->of_a), scale_fixed(a * b, k->of_result)), k->to);
     a = scale_fixed(a << k->bits, k->of_a), b = scale_fixed(b << k->bits, k->of_b);
     return stored_from_sum(function == ADD ? a + b : a - b, rule, k->of_result, k->to);
 }
@@ -123,26 +145,39 @@ INLINE const char *operand(const char *x, int64_t moves, int64_t item, lane_shor
 
 INLINE void binary_runs(const struct binary s, char *const *spaces, int64_t first, int64_t last,
                         int64_t function, int64_t rule, int64_t item) {
-    const struct arithmetic k = {scaling_of(s.a_factor), scaling_of(s.b_factor), scaling_of(s.factor), limits_of(s.output), s.bits};
-    const struct loop *loops = (const struct loop *)AT(s.nest.loops), inner = loops[s.nest.rank - 1];
+    const struct arithmetic k = {scaling_of(s.a_factor), scaling_of(s.b_factor),
+                                 scaling_of(s.factor), limits_of(s.output), s.bits};
+    const struct loop *loops = (const struct loop *)AT(s.nest.loops),
+                      inner = loops[s.nest.rank - 1];
     const ints a_zero = splat(s.a_zero), b_zero = splat(s.b_zero);
     const int64_t a_step = s.a_moves * LANES * item, b_step = s.b_moves * LANES * item;
     const char *all_a = AT(s.a), *all_b = AT(s.b);
     char *all_y = AT(s.y);
     lane_shorts copies[2];
-    for (struct loop at = {0}; first < last; first++, at.count--, at.a += inner.a, at.b += inner.b, at.y += inner.y) {
+    for (struct loop at = {0}; first < last;
+         first++, at.count--, at.a += inner.a, at.b += inner.b, at.y += inner.y) {
         if (!at.count) at = locate(loops, s.nest.rank, first);
-        const char *a = operand(all_a + at.a, s.a_moves, item, copies), *b = operand(all_b + at.b, s.b_moves, item, copies + 1);
+        const char *a = operand(all_a + at.a, s.a_moves, item, copies),
+                   *b = operand(all_b + at.b, s.b_moves, item, copies + 1);
         char *y = all_y + at.y;
-        for (int64_t left = s.run; left > 0; left -= LANES, a += a_step, b += b_step, y += LANES * item)
-            store_values(y, combine(load_values(a, item) - a_zero, load_values(b, item) - b_zero, &k, function, rule), item, left);
+        for (int64_t left = s.run; left > 0; left -= LANES) {
+            ints of_a = load_values(a, item) - a_zero, of_b = load_values(b, item) - b_zero;
+            store_values(y, combine(of_a, of_b, &k, function, rule), item, left);
+            a += a_step, b += b_step, y += LANES * item;
+        }
     }
 }
 
 KERNEL(binary) {
-#define CASE(name) if (s.function == name) FOR_OUTPUT(s.output, binary_runs(s, spaces, first, last, name, rule, item))
-    CASE(ADD); CASE(SUB); CASE(MUL); CASE(PRELU);
+#define CASE(name) \
+    if (s.function == name) \
+    FOR_OUTPUT(s.output, binary_runs(s, spaces, first, last, name, rule, item))
+    CASE(ADD);
+    CASE(SUB);
+    CASE(MUL);
+    CASE(PRELU);
 #undef CASE
     if (s.function == MAX || s.function == MIN)
-        EITHER(function, s.function, MAX, MIN, binary_runs(s, spaces, first, last, function, RULE_FIXED, s.output.item));
+        EITHER(function, s.function, MAX, MIN,
+               binary_runs(s, spaces, first, last, function, RULE_FIXED, s.output.item));
 }

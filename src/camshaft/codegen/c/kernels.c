@@ -6,17 +6,26 @@
 #include "rows.h"
 #include "softmax.h"
 
-struct call { char *const *spaces; camshaft_host *host; void *user; };
+struct call {
+    char *const *spaces;
+    camshaft_host *host;
+    void *user;
+};
 
 static int call_host(const struct host *s, const struct call *call) {
     char *const *spaces = call->spaces;
     const void *inputs[s->count + 1];
-    for (int64_t i = 0; i < s->count; i++) inputs[i] = AT(s->x) + ((const int64_t *)AT(s->offsets))[i];
+    for (int64_t i = 0; i < s->count; i++)
+        inputs[i] = AT(s->x) + ((const int64_t *)AT(s->offsets))[i];
     return call->host ? call->host(call->user, s->node, inputs, AT(s->y)) : -1;
 }
 
-static int run_tasks(const struct step *step, const struct call *call, int64_t first, int64_t last) {
-#define CASE(id, name) case id: name(*(const struct name *)step->arguments, call->spaces, first, last); return 0
+static int run_tasks(const struct step *step, const struct call *call, int64_t first,
+                     int64_t last) {
+#define CASE(id, name) \
+    case id: \
+        name(*(const struct name *)step->arguments, call->spaces, first, last); \
+        return 0
     switch (step->kernel) {
         CASE(CONV, conv);
         CASE(PACK, pack);
@@ -45,14 +54,17 @@ static int run_tasks(const struct step *step, const struct call *call, int64_t f
 }
 
 /* Threads wait for tasks to be done, not for each other, so one that starts late holds none up. */
-static int share_tasks(const struct step *step, const struct call *call, int64_t *counts, int64_t *status) {
+static int share_tasks(const struct step *step, const struct call *call, int64_t *counts,
+                       int64_t *status) {
     int64_t *taken = counts, *done = counts + 1, first;
     while ((first = __atomic_fetch_add(taken, step->grain, __ATOMIC_RELAXED)) < step->tasks) {
-        int64_t last = least(first + step->grain, step->tasks), failure = run_tasks(step, call, first, last);
+        int64_t last = least(first + step->grain, step->tasks),
+                failure = run_tasks(step, call, first, last);
         if (failure) __atomic_store_n(status, failure, __ATOMIC_RELAXED);
         __atomic_fetch_add(done, last - first, __ATOMIC_RELEASE);
     }
-    while (__atomic_load_n(done, __ATOMIC_ACQUIRE) < step->tasks) {}
+    while (__atomic_load_n(done, __ATOMIC_ACQUIRE) < step->tasks) {
+    }
     return __atomic_load_n(status, __ATOMIC_RELAXED);
 }
 

@@ -11,10 +11,12 @@ INLINE char *fill_bytes(char *y, bytes pattern, int64_t count) {
 
 INLINE void widen_bytes(char *y, const char *x, int64_t count, int16_t offset) {
     int64_t i = 0;
-    for (; i + 2 * LANES <= count; i += 2 * LANES) STORE(y + 2 * i, CONVERT(LOAD(half_bytes, x + i), shorts) + offset);
+    for (; i + 2 * LANES <= count; i += 2 * LANES)
+        STORE(y + 2 * i, CONVERT(LOAD(half_bytes, x + i), shorts) + offset);
     if (i == count) return;
     bytes rest = load_part(x + i, count - i);
-    store_part(y + 2 * i, (bytes)(CONVERT(LOAD(half_bytes, &rest), shorts) + offset), 2 * (count - i));
+    store_part(y + 2 * i, (bytes)(CONVERT(LOAD(half_bytes, &rest), shorts) + offset),
+               2 * (count - i));
 }
 
 INLINE void offset_bytes(char *y, const char *x, int64_t count, int8_t offset) {
@@ -26,7 +28,8 @@ INLINE void offset_bytes(char *y, const char *x, int64_t count, int8_t offset) {
 /* `fill` is a pattern of four bytes. */
 KERNEL(pad_image) {
     const bytes pattern = (bytes)splat(s.fill);
-    const int64_t height = s.top + s.height + s.bottom, row_bytes = (s.left + s.length + s.right) * s.y_item;
+    const int64_t height = s.top + s.height + s.bottom,
+                  row_bytes = (s.left + s.length + s.right) * s.y_item;
     for (int64_t task = first; task < last; task++) {
         int64_t row = task % height - s.top;
         char *y = AT(s.y) + task * row_bytes;
@@ -47,7 +50,8 @@ INLINE void copy_runs(char *y, const char *x, struct loop inner, int64_t count, 
 }
 
 KERNEL(copy) {
-    const struct loop *loops = (const struct loop *)AT(s.nest.loops), inner = loops[s.nest.rank - 1];
+    const struct loop *loops = (const struct loop *)AT(s.nest.loops),
+                      inner = loops[s.nest.rank - 1];
     while (first < last) {
         struct loop at = locate(loops, s.nest.rank, first);
         int64_t count = least(at.count, last - first);
@@ -72,7 +76,11 @@ KERNEL(gather) {
 }
 
 /* The pieces for one place in the output follow each other; the last has a `count` to store. */
-struct shuffle_piece { int32_t x, y; int64_t count; int8_t indices[16]; };
+struct shuffle_piece {
+    int32_t x, y;
+    int64_t count;
+    int8_t indices[16];
+};
 
 KERNEL(shuffle) {
     enum { ROWS = 4 };
@@ -89,7 +97,8 @@ KERNEL(shuffle) {
         for (int64_t i = 0; i < s.piece_count; i++) {
             const int64_t from = pieces[i].x, to = pieces[i].y, count = pieces[i].count;
             const piece indices = LOAD(piece, pieces[i].indices);
-            UNROLL for (int r = 0; r < ROWS; r++) picked[r] |= pick_bytes(LOAD(piece, x[r] + from), indices);
+            UNROLL for (int r = 0; r < ROWS; r++)
+                picked[r] |= pick_bytes(LOAD(piece, x[r] + from), indices);
             if (!count) continue;
             UNROLL for (int r = 0; r < ROWS; r++) {
                 store_piece(y[r] + to, picked[r], count);
@@ -100,15 +109,20 @@ KERNEL(shuffle) {
 }
 
 /* Four rounds of interleaving row i with row i + 8 transpose 16 x 16 bytes. */
-INLINE void transpose_tile(char *y, const char *x, int64_t rows, int64_t columns, int64_t y_stride, int64_t x_stride) {
+INLINE void transpose_tile(char *y, const char *x, int64_t rows, int64_t columns, int64_t y_stride,
+                           int64_t x_stride) {
     piece a[16], b[16];
-    UNROLL for (int i = 0; i < 16; i++) a[i] = LOAD(piece, x + least(i, rows - 1) * x_stride);
+    UNROLL for (int i = 0; i < 16; i++)
+        a[i] = LOAD(piece, x + least(i, rows - 1) * x_stride);
     UNROLL for (int round = 0; round < 4; round++) {
         UNROLL for (int i = 0; i < 8; i++) {
-            b[2 * i] = __builtin_shufflevector(a[i], a[i + 8], 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
-            b[2 * i + 1] = __builtin_shufflevector(a[i], a[i + 8], 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
+            b[2 * i] = __builtin_shufflevector(a[i], a[i + 8], 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5,
+                                               21, 6, 22, 7, 23);
+            b[2 * i + 1] = __builtin_shufflevector(a[i], a[i + 8], 8, 24, 9, 25, 10, 26, 11, 27, 12,
+                                                   28, 13, 29, 14, 30, 15, 31);
         }
-        UNROLL for (int i = 0; i < 16; i++) a[i] = b[i];
+        UNROLL for (int i = 0; i < 16; i++)
+            a[i] = b[i];
     }
     for (int64_t i = 0; i < least(columns, 16); i++) store_piece(y + i * y_stride, a[i], rows);
 }
@@ -120,8 +134,9 @@ KERNEL(transpose) {
         int64_t matrix = task / strips * s.rows * s.columns, along = task % strips * 16;
         for (int64_t across = 0; across < least(s.rows, s.columns); across += 16) {
             int64_t row = tall ? along : across, column = tall ? across : along;
-            transpose_tile(AT(s.y) + matrix + column * s.rows + row, AT(s.x) + matrix + row * s.columns + column,
-                           s.rows - row, s.columns - column, s.rows, s.columns);
+            transpose_tile(AT(s.y) + matrix + column * s.rows + row,
+                           AT(s.x) + matrix + row * s.columns + column, s.rows - row,
+                           s.columns - column, s.rows, s.columns);
         }
     }
 }

@@ -14,10 +14,13 @@ struct block {
     ints sums[CONV_BLOCK][MOST_PANEL];
 };
 
-INLINE int64_t weight_bytes(int64_t mode) { return mode == PAIRS ? VECTOR_BYTES / 2 : VECTOR_BYTES; }
+INLINE int64_t weight_bytes(int64_t mode) {
+    return mode == PAIRS ? VECTOR_BYTES / 2 : VECTOR_BYTES;
+}
 
 /* One pixel's step: `sums` gains the products of the input at `x` with a row of weights. */
-INLINE void multiply_add(ints *sums, const char *x, const ints *w, const int vectors, const int64_t mode) {
+INLINE void multiply_add(ints *sums, const char *x, const ints *w, const int vectors,
+                         const int64_t mode) {
     const int64_t item = mode == DEPTHWISE_8 ? 1 : 2;
     ints values = splat(LOAD(int32_t, x));
     if (mode == QUADS && LANES == 16) values ^= (int32_t)0x80808080;
@@ -37,7 +40,8 @@ INLINE void sum_tiles(struct block *b, const int vectors, const int64_t mode) {
         ints sums[CONV_ROWS][MOST_PANEL];
         UNROLL for (int row = 0; row < CONV_ROWS; row++) {
             x[row] = b->x + b->x_at[pixel + row];
-            UNROLL for (int v = 0; v < vectors; v++) sums[row][v] = splat(0);
+            UNROLL for (int v = 0; v < vectors; v++)
+                sums[row][v] = splat(0);
         }
         const int32_t *tap = b->taps, *last_tap = tap + b->tap_count;
         do {
@@ -45,12 +49,16 @@ INLINE void sum_tiles(struct block *b, const int vectors, const int64_t mode) {
             do {
                 ints w[MOST_PANEL];
                 UNROLL for (int v = 0; v < vectors; v++, weights += weight_bytes(mode))
-                    w[v] = mode == PAIRS ? (ints)CONVERT(LOAD(half_bytes, weights), shorts) : LOAD(ints, weights);
-                UNROLL for (int row = 0; row < CONV_ROWS; row++) multiply_add(sums[row], x[row] + at, w, vectors, mode);
+                    w[v] = mode == PAIRS ? (ints)CONVERT(LOAD(half_bytes, weights), shorts)
+                                         : LOAD(ints, weights);
+                UNROLL for (int row = 0; row < CONV_ROWS; row++)
+                    multiply_add(sums[row], x[row] + at, w, vectors, mode);
             } while ((at += 4) != end);
         } while (++tap != last_tap);
-        UNROLL for (int row = 0; row < CONV_ROWS; row++)
-            UNROLL for (int v = 0; v < vectors; v++) b->sums[pixel + row][v] = sums[row][v];
+        UNROLL for (int row = 0; row < CONV_ROWS; row++) {
+            UNROLL for (int v = 0; v < vectors; v++)
+                b->sums[pixel + row][v] = sums[row][v];
+        }
     }
 }
 
@@ -72,12 +80,14 @@ OUTLINE void sum_block(struct block *b, int64_t vectors, int64_t mode) {
 
 /* Rows past the last pixel repeat it, so that every tile is whole. */
 INLINE void place_block(struct block *b, struct grid g, int64_t pixel) {
-    int64_t column = pixel % g.width, row = pixel / g.width % g.height, image = pixel / g.width / g.height;
+    int64_t column = pixel % g.width, row = pixel / g.width % g.height,
+            image = pixel / g.width / g.height;
     b->pixels = least(CONV_BLOCK, g.pixels - pixel);
     for (int64_t i = 0; i < b->pixels; column = 0) {
         int64_t x = image * g.x_image + row * g.x_row + column * g.x_pixel;
         int64_t y = image * g.y_image + row * g.y_row + column * g.y_pixel;
-        for (int64_t end = least(b->pixels, i + g.width - column); i < end; i++, x += g.x_pixel, y += g.y_pixel)
+        for (int64_t end = least(b->pixels, i + g.width - column); i < end;
+             i++, x += g.x_pixel, y += g.y_pixel)
             b->x_at[i] = x, b->y_at[i] = y;
         if (++row == g.height) row = 0, image++;
     }
@@ -89,28 +99,33 @@ INLINE struct scaling channel_scaling(const struct conv *s, char *const *spaces,
     return scaling_of_lanes((floats)factors, factors, LOAD(ints, AT(s->shifts) + 4 * channel));
 }
 
-OUTLINE void finish_block(const struct conv *s, char *const *spaces, const struct block *b, int64_t channel, int64_t vectors) {
+OUTLINE void finish_block(const struct conv *s, char *const *spaces, const struct block *b,
+                          int64_t channel, int64_t vectors) {
     const struct limits to = limits_of(s->output);
     const int64_t pixels = b->pixels;
-    FOR_OUTPUT(s->output, for (int64_t v = 0; v < vectors; v++, channel += LANES) {
-        const struct scaling by = channel_scaling(s, spaces, channel);
-        const ints bias = LOAD(ints, AT(s->bias) + 4 * channel);
-        const int64_t count = s->channels - channel;
-        char *y = AT(s->y) + channel * item;
-        EITHER(full, count >= LANES, 1, 0, for (int64_t i = 0; i < pixels; i++) {
-            ints stored = stored_from_sum(b->sums[i][v] + bias, rule, by, to);
-            store_values(y + b->y_at[i], stored, item, full ? LANES : count & (LANES - 1));
+    FOR_OUTPUT(
+        s->output, for (int64_t v = 0; v < vectors; v++, channel += LANES) {
+            const struct scaling by = channel_scaling(s, spaces, channel);
+            const ints bias = LOAD(ints, AT(s->bias) + 4 * channel);
+            const int64_t count = s->channels - channel;
+            char *y = AT(s->y) + channel * item;
+            EITHER(
+                full, count >= LANES, 1, 0, for (int64_t i = 0; i < pixels; i++) {
+                    ints stored = stored_from_sum(b->sums[i][v] + bias, rule, by, to);
+                    store_values(y + b->y_at[i], stored, item, full ? LANES : count & (LANES - 1));
+                });
         });
-    });
 }
 
 /* Sums in parts that each fit 32 bits: whole taps where those are short, or else parts of one. */
-OUTLINE void wide_block(const struct conv *s, char *const *spaces, struct block *b, int64_t channel, int64_t vectors) {
+OUTLINE void wide_block(const struct conv *s, char *const *spaces, struct block *b, int64_t channel,
+                        int64_t vectors) {
     doubles totals[MOST_PANEL][CONV_BLOCK];
     const char *x = b->x;
     const int64_t pixels = b->pixels, taps_at_once = s->depth < s->flush ? s->flush / s->depth : 1;
     for (int64_t v = 0; v < vectors; v++)
-        for (int64_t i = 0; i < pixels; i++) totals[v][i] = LOAD(doubles, AT(s->bias) + 8 * (channel + v * LANES));
+        for (int64_t i = 0; i < pixels; i++)
+            totals[v][i] = LOAD(doubles, AT(s->bias) + 8 * (channel + v * LANES));
     for (int64_t tap = 0; tap < s->tap_count; tap += taps_at_once)
         for (int64_t done = 0; done < s->depth; done += s->flush) {
             b->x = x + 4 * done;
@@ -120,7 +135,8 @@ OUTLINE void wide_block(const struct conv *s, char *const *spaces, struct block 
             sum_block(b, vectors, s->mode);
             b->weights += b->tap_count * b->depth * vectors * weight_bytes(s->mode);
             for (int64_t v = 0; v < vectors; v++)
-                for (int64_t i = 0; i < pixels; i++) totals[v][i] += CONVERT(b->sums[i][v], doubles);
+                for (int64_t i = 0; i < pixels; i++)
+                    totals[v][i] += CONVERT(b->sums[i][v], doubles);
         }
     const struct output output = s->output;
     const struct limits to = limits_of(output);
@@ -128,14 +144,17 @@ OUTLINE void wide_block(const struct conv *s, char *const *spaces, struct block 
         const struct scaling by = channel_scaling(s, spaces, channel);
         const int64_t count = s->channels - channel;
         char *y = AT(s->y) + channel * output.item;
-        EITHER(rule, output.rule, RULE_FLOAT, RULE_FIXED_WIDE, for (int64_t i = 0; i < pixels; i++)
-            store_values(y + b->y_at[i], stored_from_wide_sum(totals[v][i], rule, by, to), output.item, count));
+        EITHER(rule, output.rule, RULE_FLOAT, RULE_FIXED_WIDE,
+               for (int64_t i = 0; i < pixels; i++)
+                   store_values(y + b->y_at[i], stored_from_wide_sum(totals[v][i], rule, by, to),
+                                output.item, count));
     }
 }
 
 KERNEL(conv) {
     struct block b;
-    const int64_t all_vectors = (s.channels + LANES - 1) / LANES, panels = (all_vectors + s.panel - 1) / s.panel;
+    const int64_t all_vectors = (s.channels + LANES - 1) / LANES,
+                  panels = (all_vectors + s.panel - 1) / s.panel;
     const int64_t x_channel = s.mode == DEPTHWISE_8 ? 1 : s.mode == DEPTHWISE_16 ? 2 : 0;
     for (int64_t task = first; task < last; task++) {
         int64_t vector = task % panels * s.panel, vectors = least(s.panel, all_vectors - vector);
@@ -160,7 +179,8 @@ KERNEL(pack) {
         char *y = AT(s.y) + (start * depth + vector - start) * VECTOR_BYTES;
         for (int64_t row = 0; row < s.rows; row += 2, y += vectors * VECTOR_BYTES) {
             ints pairs = (load_values(x + row * s.columns, 1) - (int32_t)s.zero) & 0xFFFF;
-            if (row + 1 < s.rows) pairs |= (load_values(x + (row + 1) * s.columns, 1) - (int32_t)s.zero) << 16;
+            if (row + 1 < s.rows)
+                pairs |= (load_values(x + (row + 1) * s.columns, 1) - (int32_t)s.zero) << 16;
             STORE(y, pairs);
         }
     }
@@ -176,14 +196,19 @@ KERNEL(matmul) {
         for (int64_t column = 0; column < s.columns; column += LANES) {
             const char *a[ROWS], *b = AT(s.b) + column * item;
             doubles sums[ROWS];
-            UNROLL for (int r = 0; r < ROWS; r++) a[r] = AT(s.a) + least(row + r, last - 1) * s.depth * item, sums[r] = (doubles){0};
-            EITHER(size, item, 1, 2, for (int64_t k = 0; k < s.depth; k++, b += s.columns * size) {
-                const doubles values = CONVERT(load_values(b, size) - (int32_t)s.b_zero, doubles);
-                UNROLL for (int r = 0; r < ROWS; r++) sums[r] += values * (double)(load_value(a[r] + k * size, size) - s.a_zero);
-            });
+            UNROLL for (int r = 0; r < ROWS; r++)
+                a[r] = AT(s.a) + least(row + r, last - 1) * s.depth * item, sums[r] = (doubles){0};
+            EITHER(
+                size, item, 1, 2, for (int64_t k = 0; k < s.depth; k++, b += s.columns * size) {
+                    const doubles values =
+                        CONVERT(load_values(b, size) - (int32_t)s.b_zero, doubles);
+                    UNROLL for (int r = 0; r < ROWS; r++)
+                        sums[r] += values * (double)(load_value(a[r] + k * size, size) - s.a_zero);
+                });
             for (int r = 0; r < least(ROWS, last - row); r++) {
                 ints stored = stored_from_wide_sum(sums[r], s.output.rule, by, to);
-                store_values(AT(s.y) + ((row + r) * s.columns + column) * item, stored, item, s.columns - column);
+                store_values(AT(s.y) + ((row + r) * s.columns + column) * item, stored, item,
+                             s.columns - column);
             }
         }
 }

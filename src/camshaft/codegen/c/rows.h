@@ -9,10 +9,12 @@ INLINE int32_t greatest_of_row(const char *x, int64_t count, int64_t item, int32
         bytes wide = LOAD(bytes, x + count * item - VECTOR_BYTES) ^ (int8_t)flip;
         for (int64_t at = 0; at + VECTOR_BYTES < count * item; at += VECTOR_BYTES)
             wide = greater_values(wide, LOAD(bytes, x + at) ^ (int8_t)flip, item);
-        for (int64_t at = 0; at < VECTOR_BYTES; at += LANES * item) most = GREATER(most, load_values((const char *)&wide + at, item));
+        for (int64_t at = 0; at < VECTOR_BYTES; at += LANES * item)
+            most = GREATER(most, load_values((const char *)&wide + at, item));
     } else {
         for (int64_t i = 0; i < count; i += LANES)
-            most = GREATER(most, SELECT(first_lanes(count - i), load_values(x + i * item, item) ^ flip, most));
+            most = GREATER(
+                most, SELECT(first_lanes(count - i), load_values(x + i * item, item) ^ flip, most));
     }
     return greatest_lane(most) ^ flip;
 }
@@ -23,9 +25,11 @@ INLINE int64_t sum_of_row(const char *x, int64_t count, int64_t item) {
     return sum;
 }
 
-INLINE ints extreme_of_vectors(const char *x, int64_t count, int64_t stride, int64_t item, int32_t flip) {
+INLINE ints extreme_of_vectors(const char *x, int64_t count, int64_t stride, int64_t item,
+                               int32_t flip) {
     ints most = splat(INT32_MIN);
-    for (int64_t i = 0; i < count; i++) most = GREATER(most, load_values(x + i * stride, item) ^ flip);
+    for (int64_t i = 0; i < count; i++)
+        most = GREATER(most, load_values(x + i * stride, item) ^ flip);
     return most ^ flip;
 }
 
@@ -33,14 +37,17 @@ KERNEL(reduce) {
     const struct scaling by = scaling_of(s.factor);
     const struct limits to = limits_of(s.output);
     const int32_t flip = -(s.function == MIN);
-    EITHER(item, s.output.item, 1, 2, for (int64_t task = first; task < last; task++)
-        for (int64_t at = 0; at < s.inner; at += LANES) {
+    EITHER(
+        item, s.output.item, 1, 2,
+        for (int64_t task = first; task < last; task++) for (int64_t at = 0; at < s.inner;
+                                                             at += LANES) {
             const char *x = AT(s.x) + (task * s.count * s.inner + at) * item;
             ints stored;
             if (s.function == SUM) {
                 doubles sum = s.inner == 1 ? (doubles){0} + (double)sum_of_row(x, s.count, item)
                                            : sum_of_vectors(x, s.count, s.inner * item, item);
-                stored = stored_from_wide_sum(sum - (double)(s.x_zero * s.count), s.output.rule, by, to);
+                stored =
+                    stored_from_wide_sum(sum - (double)(s.x_zero * s.count), s.output.rule, by, to);
             } else {
                 stored = s.inner == 1 ? splat(greatest_of_row(x, s.count, item, flip))
                                       : extreme_of_vectors(x, s.count, s.inner * item, item, flip);
@@ -52,18 +59,23 @@ KERNEL(reduce) {
 /* The input's zero point cancels. */
 KERNEL(layer_norm) {
     const struct limits to = limits_of(s.output);
-    EITHER(item, s.output.item, 1, 2, for (int64_t row = first; row < last; row++) {
-        const char *x = AT(s.x) + row * s.count * item;
-        char *y = AT(s.y) + row * s.count * item;
-        int64_t sum = sum_of_row(x, s.count, item), squares = 0;
-        for (int64_t i = 0; i < s.count; i++) squares += load_value(x + i * item, item) * load_value(x + i * item, item);
-        float spread = (float)(s.count * squares - sum * sum) + (float)s.floor;
-        float factor = (float)s.unit / __builtin_sqrtf(spread > 1 ? spread : 1);
-        for (int64_t i = 0; i < s.count; i += LANES) {
-            doubles centred = CONVERT(load_values(x + i * item, item), doubles) * (double)s.count - (double)sum;
-            store_values(y + i * item, stored_from_real(CONVERT(centred, floats) * factor, to), item, s.count - i);
-        }
-    });
+    EITHER(
+        item, s.output.item, 1, 2, for (int64_t row = first; row < last; row++) {
+            const char *x = AT(s.x) + row * s.count * item;
+            char *y = AT(s.y) + row * s.count * item;
+            int64_t sum = sum_of_row(x, s.count, item), squares = 0;
+            for (int64_t i = 0; i < s.count; i++)
+                squares += load_value(x + i * item, item) * load_value(x + i * item, item);
+            float spread = (float)(s.count * squares - sum * sum) + (float)s.floor;
+            float factor = (float)s.unit / __builtin_sqrtf(spread > 1 ? spread : 1);
+            for (int64_t i = 0; i < s.count; i += LANES) {
+                doubles centred =
+                    CONVERT(load_values(x + i * item, item), doubles) * (double)s.count -
+                    (double)sum;
+                store_values(y + i * item, stored_from_real(CONVERT(centred, floats) * factor, to),
+                             item, s.count - i);
+            }
+        });
 }
 
 /* Values of 4 bytes are floats, among which the first NaN wins. */

@@ -125,7 +125,12 @@ struct reduce {
 
 /* In these three a task is one row of `count` values. For long 8-bit rows, the terms of a
    softmax's sum are also given as `plane_count` tables of bytes, the lowest first. */
-struct softmax { ref x, y, powers, planes; int64_t count, plane_count; double unit; struct output output; };
+struct softmax {
+    ref x, y, powers, planes;
+    int64_t count, plane_count;
+    double unit;
+    struct output output;
+};
 struct layer_norm { ref x, y; int64_t count; double floor, unit; struct output output; };
 struct argmax { ref x, y; int64_t count, item; };
 

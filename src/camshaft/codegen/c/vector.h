@@ -11,12 +11,34 @@
 #define UNROLL _Pragma("GCC unroll 16")
 #define VECTOR(type, count) type __attribute__((vector_size(sizeof(type) * (count))))
 #define CONVERT __builtin_convertvector
-#define LOAD(type, from) ({ type value_; __builtin_memcpy(&value_, from, sizeof value_); value_; })
-#define STORE(to, value) ({ __auto_type value_ = (value); __builtin_memcpy(to, &value_, sizeof value_); })
-#define SELECT(where, a, b) ({ __auto_type where_ = (where); \
-    (__typeof__(a))((where_ & (__typeof__(where_))(a)) | (~where_ & (__typeof__(where_))(b))); })
-#define GREATER(a, b) ({ __auto_type a_ = (a); __auto_type b_ = (b); SELECT(a_ > b_, a_, b_); })
-#define LESSER(a, b) ({ __auto_type c_ = (a); __auto_type d_ = (b); SELECT(c_ < d_, c_, d_); })
+#define LOAD(type, from) \
+    ({ \
+        type value_; \
+        __builtin_memcpy(&value_, from, sizeof value_); \
+        value_; \
+    })
+#define STORE(to, value) \
+    ({ \
+        __auto_type value_ = (value); \
+        __builtin_memcpy(to, &value_, sizeof value_); \
+    })
+#define SELECT(where, a, b) \
+    ({ \
+        __auto_type where_ = (where); \
+        (__typeof__(a))((where_ & (__typeof__(where_))(a)) | (~where_ & (__typeof__(where_))(b))); \
+    })
+#define GREATER(a, b) \
+    ({ \
+        __auto_type a_ = (a); \
+        __auto_type b_ = (b); \
+        SELECT(a_ > b_, a_, b_); \
+    })
+#define LESSER(a, b) \
+    ({ \
+        __auto_type c_ = (a); \
+        __auto_type d_ = (b); \
+        SELECT(c_ < d_, c_, d_); \
+    })
 
 enum { VECTOR_BYTES = 4 * LANES, MOST_PANEL = LANES == 8 ? 2 : 4 };
 
@@ -38,10 +60,12 @@ INLINE floats splat_float(float value) { return value - (floats){0}; }
 
 /* Two moves that overlap cover any count between one size and the next. */
 INLINE void copy_by_halves(char *to, const char *from, int64_t count) {
-#define HALVES(size) if (count >= size) { \
+#define HALVES(size) \
+    if (count >= size) { \
         __builtin_memcpy(to, from, size); \
         __builtin_memcpy(to + count - size, from + count - size, size); \
-        return; }
+        return; \
+    }
     if (LANES > 8) HALVES(32)
     if (LANES > 4) HALVES(16)
     HALVES(8) HALVES(4) HALVES(2) HALVES(1)
@@ -77,7 +101,9 @@ INLINE bytes load_part(const char *from, int64_t count) {
     return v;
 }
 
-INLINE void copy_part(char *to, const char *from, int64_t count) { copy_by_halves(to, from, count); }
+INLINE void copy_part(char *to, const char *from, int64_t count) {
+    copy_by_halves(to, from, count);
+}
 
 INLINE void store_piece(char *to, piece v, int64_t count) {
     if (count >= 16) STORE(to, v);
@@ -94,7 +120,8 @@ INLINE void store_lane_shorts(char *to, lane_shorts v, int64_t count) {
 #endif
 
 INLINE ints load_values(const char *from, int64_t item) {
-    return item == 1 ? CONVERT(LOAD(lane_bytes, from), ints) : CONVERT(LOAD(lane_shorts, from), ints);
+    return item == 1 ? CONVERT(LOAD(lane_bytes, from), ints)
+                     : CONVERT(LOAD(lane_shorts, from), ints);
 }
 
 INLINE int32_t load_value(const char *from, int64_t item) {
@@ -117,25 +144,29 @@ INLINE void copy_bytes(char *to, const char *from, int64_t count) {
         copy_part(to, from, count);
         return;
     }
-    for (int64_t i = 0; i < count - VECTOR_BYTES; i += VECTOR_BYTES) STORE(to + i, LOAD(bytes, from + i));
+    for (int64_t i = 0; i < count - VECTOR_BYTES; i += VECTOR_BYTES)
+        STORE(to + i, LOAD(bytes, from + i));
     STORE(to + count - VECTOR_BYTES, LOAD(bytes, from + count - VECTOR_BYTES));
 }
 
 /* All ones in the first `count` lanes. */
 INLINE ints first_lanes(int64_t count) {
     ints index;
-    UNROLL for (int i = 0; i < LANES; i++) index[i] = i;
+    UNROLL for (int i = 0; i < LANES; i++)
+        index[i] = i;
     return index < (int32_t)least(count, LANES);
 }
 
 INLINE int32_t sum_of_lanes(ints v) {
     int32_t sum = 0;
-    UNROLL for (int i = 0; i < LANES; i++) sum += v[i];
+    UNROLL for (int i = 0; i < LANES; i++)
+        sum += v[i];
     return sum;
 }
 
 INLINE int32_t greatest_lane(ints v) {
     int32_t most = v[0];
-    UNROLL for (int i = 1; i < LANES; i++) most = v[i] > most ? v[i] : most;
+    UNROLL for (int i = 1; i < LANES; i++)
+        most = v[i] > most ? v[i] : most;
     return most;
 }

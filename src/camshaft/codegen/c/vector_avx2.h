@@ -10,13 +10,16 @@ INLINE ints dot_pairs(ints sum, ints x, ints w) {
 INLINE ints high_product(ints a, ints b) {
     __m256i half = _mm256_set1_epi64x(1 << 30);
     __m256i even = _mm256_mul_epi32((__m256i)a, (__m256i)b) + half;
-    __m256i odd = _mm256_mul_epi32(_mm256_srli_epi64((__m256i)a, 32), _mm256_srli_epi64((__m256i)b, 32)) + half;
+    __m256i odd =
+        _mm256_mul_epi32(_mm256_srli_epi64((__m256i)a, 32), _mm256_srli_epi64((__m256i)b, 32)) +
+        half;
     return (ints)_mm256_blend_epi32(_mm256_srli_epi64(even, 31), odd + odd, 0xAA);
 }
 
 INLINE lane_bytes narrow_bytes(ints v) {
     __m256i low = _mm256_shuffle_epi8((__m256i)v, _mm256_set1_epi32(0x0C080400));
-    __m128i both = _mm_unpacklo_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
+    __m128i both =
+        _mm_unpacklo_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
     return LOAD(lane_bytes, &both);
 }
 

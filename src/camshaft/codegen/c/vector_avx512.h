@@ -14,7 +14,9 @@ INLINE ints dot_pairs(ints sum, ints x, ints w) {
 INLINE ints high_product(ints a, ints b) {
     __m512i half = _mm512_set1_epi64(1 << 30);
     __m512i even = _mm512_mul_epi32((__m512i)a, (__m512i)b) + half;
-    __m512i odd = _mm512_mul_epi32(_mm512_srli_epi64((__m512i)a, 32), _mm512_srli_epi64((__m512i)b, 32)) + half;
+    __m512i odd =
+        _mm512_mul_epi32(_mm512_srli_epi64((__m512i)a, 32), _mm512_srli_epi64((__m512i)b, 32)) +
+        half;
     return (ints)_mm512_mask_blend_epi32(0xAAAA, _mm512_srli_epi64(even, 31), odd + odd);
 }
 
@@ -28,7 +30,8 @@ INLINE ints gather_ints(const int32_t *table, ints indices) {
 INLINE bytes lookup_bytes(const char *table, bytes indices) {
     __m512i i = (__m512i)indices;
     __m512i low = _mm512_permutex2var_epi8(LOAD(__m512i, table), i, LOAD(__m512i, table + 64));
-    __m512i high = _mm512_permutex2var_epi8(LOAD(__m512i, table + 128), i, LOAD(__m512i, table + 192));
+    __m512i high =
+        _mm512_permutex2var_epi8(LOAD(__m512i, table + 128), i, LOAD(__m512i, table + 192));
     return (bytes)_mm512_mask_blend_epi8(_mm512_movepi8_mask(i), low, high);
 }
 
@@ -46,7 +49,9 @@ INLINE bytes load_part(const char *from, int64_t count) {
     return (bytes)_mm512_maskz_loadu_epi8(first_bits(count), from);
 }
 
-INLINE void copy_part(char *to, const char *from, int64_t count) { copy_by_halves(to, from, count); }
+INLINE void copy_part(char *to, const char *from, int64_t count) {
+    copy_by_halves(to, from, count);
+}
 
 INLINE void store_piece(char *to, piece v, int64_t count) {
     _mm_mask_storeu_epi8(to, first_bits(least(count, 16)), (__m128i)v);

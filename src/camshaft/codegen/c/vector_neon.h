@@ -21,7 +21,8 @@ INLINE ints gather_ints(const int32_t *table, ints i) {
 INLINE bytes lookup_bytes(const char *table, bytes indices) {
     uint8x16_t found = vdupq_n_u8(0);
     UNROLL for (int part = 0; part < 4; part++, indices -= 64)
-        found = vqtbx4q_u8(found, vld1q_u8_x4((const uint8_t *)table + 64 * part), (uint8x16_t)indices);
+        found =
+            vqtbx4q_u8(found, vld1q_u8_x4((const uint8_t *)table + 64 * part), (uint8x16_t)indices);
     return (bytes)found;
 }
 

@@ -31,6 +31,7 @@ INLINE bytes lookup_bytes(const char *table, bytes indices) {
 
 INLINE piece pick_bytes(piece from, piece indices) {
     const piece sources[2] = {from, {0}};
-    UNROLL for (int i = 0; i < 16; i++) indices[i] = ((const int8_t *)sources)[indices[i] & 31];
+    UNROLL for (int i = 0; i < 16; i++)
+        indices[i] = ((const int8_t *)sources)[indices[i] & 31];
     return indices;
 }
