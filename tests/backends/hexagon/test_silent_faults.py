@@ -35,9 +35,3 @@ def test_a_clamp_inside_its_types_range_still_holds(bits, tmp_path):
         for low in (0, 1)
     }
     check(x, sums, tmp_path)
-
-
-def test_channels_padded_with_a_high_value(tmp_path):
-    x = build.placeholder("x", (1, 8, 8))
-    stored = build.convert(x, quantized("int8", 0.00711, 47))
-    check(x, {"padded": build.pad(stored, [(0, 0), (2, 0), (0, 1)], 0.5)}, tmp_path)

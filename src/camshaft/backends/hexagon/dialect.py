@@ -93,19 +93,6 @@ def _clip_as_max_and_min(node: Node) -> Node | None:
     return x
 
 
-def _padded_channels_as_concat(node: Node) -> Node | None:
-    """Along the last axis, QNN pads with the wrong one of some stored values."""
-    op = node.op
-    if not isinstance(op, ops.Pad) or not (op.value and any(op.widths[-1])):
-        return None
-    x = build.pad(node.inputs[0], [*op.widths[:-1], (0, 0)], op.value)
-    before, after = (
-        build.constant(x.element.store(np.full((*x.shape[:-1], width), op.value)), x.element)
-        for width in op.widths[-1]
-    )
-    return build.concat([part for part in (before, x, after) if part.size], -1)
-
-
 def _no_output_padding(node: Node) -> Node | None:
     """QNN ignores a ConvTranspose's output padding. More input, cropped again, does the same."""
     op = node.op
@@ -232,7 +219,6 @@ _Spelling = Callable[[Node], Node | None]
 _SPELLINGS: tuple[_Spelling, ...] = (
     _separate_clamp,
     _clip_as_max_and_min,
-    _padded_channels_as_concat,
     _no_output_padding,
     _depthwise_as_grouped,
     _int4_only_per_channel,
