@@ -75,3 +75,97 @@ class Build(Record):
     compiler: Compiler
     files: dict[str, str]
     notes: tuple[str, ...] = ()
+
+
+class Deviation(Record):
+    """How far one output, or one part of a concatenated one, is from the source model's."""
+
+    output: str
+    slice: tuple[int, int, int] | None
+    snr_db: float  # the part's variance over its error's; 200 stands for no error at all
+    max_error: float  # as a share of the part's range
+    agreement: float  # points: the variance that is kept, or for indices the share that is equal
+
+    @property
+    def label(self) -> str:
+        if self.slice is None:
+            return self.output
+        axis, start, stop = self.slice
+        return f"{self.output}[{':, ' * axis}{start}:{stop}]"
+
+
+class Step(Record):
+    """One line of the accuracy ledger: the state after a step, against the source model."""
+
+    step: str
+    detail: str
+    executor: str
+    samples: int
+    outputs: tuple[Deviation, ...]
+    score: float | None = None
+    kept: bool = True
+
+    @property
+    def worst(self) -> Deviation:
+        return min(self.outputs, key=lambda deviation: deviation.snr_db)
+
+
+class Sensitive(Record):
+    """The noise that one tensor, or one layer's weights, leaves on the outputs at 8 bits."""
+
+    node: str
+    op: str
+    kind: Literal["activation", "weights"]
+    share: float
+    snr_db: float
+    range_method: str | None = None
+
+
+class Accuracy(Record):
+    metric: str
+    rule: str
+    reference: float
+    result: float
+    drop: float
+    interval: tuple[float, float] | None  # of the drop: 95%, by a paired bootstrap
+    conclusive: bool | None  # whether the whole interval lies on one side of the budget
+    samples: int | None
+    executor: str
+    exact: bool
+    steps: tuple[Step, ...]
+    sensitivity: tuple[Sensitive, ...] = ()
+
+
+class Precision(Record):
+    """Where the build departs from 8 bits, by the source's node names."""
+
+    name: str
+    wide_tensors: tuple[str, ...] = ()
+    wide_nodes: tuple[str, ...] = ()  # those that make or read them, and so work at 16 bits
+    weight_bits: dict[str, int] = {}
+    sparse: tuple[str, ...] = ()
+
+
+class Budget(Record):
+    name: Literal["max_drop", "max_latency", "sram"]
+    limit: float  # points, ms or bytes
+    value: float
+    met: bool
+
+
+class Manifest(Build):
+    format_version: int
+    camshaft_version: str
+    model: str
+    target: str
+    met: bool
+    budgets: tuple[Budget, ...]
+    macs: int
+    float_latency: Latency | None = None  # the source model on this host, for a host build
+    precision: Precision
+    accuracy: Accuracy
+    preprocess: dict[str, Any]
+    inputs_described: str
+    from_images: bool
+    target_definition: dict[str, Any]
+    hashes: dict[str, str] = {}

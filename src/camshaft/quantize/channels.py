@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
-from camshaft.ir import Array, Graph, Node, ops
+from camshaft.ir import Array, Graph, Node, integer, ops
 from camshaft.passes.weights import is_float_conv
 
 FIXED = 0  # the class of the channels that cannot be scaled
@@ -30,11 +30,14 @@ def classes(
         count += len(ids[node])
     edges = [*graph.inputs, *graph.outputs.values()]
     ties = [(ids[node], FIXED) for node in edges if node in ids]
+    gates = {spelt_gate(node) for node in bridged}
     for node in graph.operations:
-        if node in bridged:
+        if node in gates:
+            ties += [(ids[node], FIXED)]
+        elif node in bridged:
             firsts = np.unique(bridged[node], return_index=True)[1]
             ties += [(ids[node], ids[node][firsts[bridged[node]]])]
-            ties += [] if is_float_conv(node) else [(ids[node], ids[node.inputs[0]])]
+            ties += [(ids[node], ids[x]) for x in node.inputs if x not in gates and not node.macs]
         elif node in ids and (passed := list(_ties(node, ids))):
             ties += passed
         else:
@@ -43,6 +46,22 @@ def classes(
     links = coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(count, count))
     labels = connected_components(links, directed=False)[1]
     return {node: labels[own] for node, own in ids.items()}
+
+
+def spelt_gate(node: Node) -> Node | None:
+    """g(x), if the node is x g(x)."""
+    if node.op != ops.Binary("mul"):
+        return None
+    pairs = (node.inputs, node.inputs[::-1])
+    return next((g for x, g in pairs if isinstance(g.op, ops.Unary) and g.inputs == (x,)), None)
+
+
+def sets_step(graph: Graph, node: Node) -> bool:
+    """Whether a tensor's own range sets a step: what only a Concat reads takes the Concat's."""
+    readers = graph.readers[node]
+    if len(readers) == 1 and isinstance(readers[0].op, ops.Concat):
+        return False
+    return isinstance(node.op, ops.Concat) or not integer.only_picks(node.op)
 
 
 def _ties(node: Node, ids: Mapping[Node, Array]) -> Iterator[tuple[Array, Array | int]]:

@@ -20,7 +20,7 @@ from camshaft.quantize import weights as quantized_weights
 from camshaft.quantize.convert import Converted
 from camshaft.quantize.rounding import round_with_feedback, rounding_order
 from camshaft.quantize.spool import Spool
-from camshaft.quantize.statistics import Feeds
+from camshaft.quantize.statistics import SampleFeeds
 
 LEAST_ROWS, ROWS_PER_WEIGHT = 16384, 12
 LARGEST_KERNEL = 10_000  # weights; the covariance of a larger one would take gigabytes
@@ -42,11 +42,11 @@ class Moments:
 def refit(
     graph: Graph,
     converted: Converted,
-    samples: Sequence[Feeds],
+    samples: SampleFeeds,
     *,
     weights: bool,
     sparse: Collection[Node] = (),
-    progress: Callable[[Sequence[Node]], Iterable[Node]] = iter,
+    track: Callable[[Sequence[Node], str, int], Iterable[Node]] = lambda nodes, *_: nodes,
 ) -> Graph:
     """Corrects every bias and, with `weights`, rounds by the Hessian. `graph` is the float one."""
     rough = converted.graph
@@ -59,6 +59,7 @@ def refit(
         for x in layers.values()
         if isinstance(x.op, ops.Clamped)
     }
+    label = "Rounding weights" if weights else "Correcting biases"
     waiting = Counter(x for node in rough.operations for x in set(node.inputs))
     became = {node: node for node in rough.nodes}
     with TemporaryDirectory(prefix="camshaft-") as folder:
@@ -69,7 +70,7 @@ def refit(
             for node, value in observer.run(feeds).items():
                 rows = _positions(node, index, len(samples))
                 spool.append(("wanted", unclamped[node]), value.reshape(-1, node.shape[3])[rows])
-        for old in progress(rough.operations):
+        for old in track(rough.operations, label, len(rough.operations)):
             node = old.on(*(became[x] for x in old.inputs))
             if layer := layers.get(old):
                 pairs = zip(spool.read(old.inputs[0]), spool.read(("wanted", layer)), strict=True)

@@ -5,7 +5,7 @@ e leaves on them. One backward pass gives v . J for every tensor at once. Each p
 is weighed by its own variance, so that noise is a share of the signal, averaged over the parts.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,7 +15,7 @@ from camshaft.ir import Array, Graph, Node, ops
 from camshaft.passes import output_parts
 from camshaft.quantize.gradients import backpropagate, weight_gradient
 from camshaft.quantize.ranges import SHARES, Range
-from camshaft.quantize.statistics import Feeds, Statistics
+from camshaft.quantize.statistics import SampleFeeds, Statistics
 
 
 @dataclass
@@ -36,15 +36,14 @@ class Sensitivity:
 
 
 def measure(
-    graph: Graph, statistics: Mapping[Node, Statistics], samples: Iterable[Feeds], repeats: int = 1
+    graph: Graph, statistics: Mapping[Node, Statistics], samples: SampleFeeds, repeats: int = 1
 ) -> Sensitivity:
     parts = _float_parts(graph, statistics)
     observer = Observer(graph, statistics)
     random = np.random.default_rng(0)
     found, probes = Sensitivity(), 0
-    variances: dict[Node, list[float]] = {part: [] for part in parts}
-    held = list(samples)
-    for values in map(Observer(graph, parts).run, held):
+    variances: dict[Node, list[Array]] = {part: [] for part in parts}
+    for values in map(Observer(graph, parts).run, samples):
         for part in parts:
             variances[part].append(np.nan_to_num([values[part].mean(), values[part].var()]))
     weights = {part: _weight(np.array(variances[part]), part.size * len(parts)) for part in parts}
@@ -52,7 +51,7 @@ def measure(
     def add(table: dict[Node, Array], node: Node, value: Array) -> None:
         table[node] = table.get(node, 0) + value.astype(np.float64)
 
-    for values in map(observer.run, held):
+    for values in map(observer.run, samples):
         for _ in range(repeats):
             seeds = {
                 part: random.choice(np.float32([-weight, weight]), part.shape)
@@ -60,7 +59,7 @@ def measure(
             }
             probes += 1
             for node, gradient in backpropagate(graph, values, seeds):
-                x, channels = values[node], len(statistics[node].low)
+                x, channels = values[node], statistics[node].low.shape[1]
                 live = (gradient * (x != 0)).reshape(-1, channels)
                 add(found.channels, node, np.einsum("rc,rc->c", live, live))
                 add(found.clipping, node, _clipping(x, gradient, statistics[node].bounds) ** 2)

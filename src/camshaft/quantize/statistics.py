@@ -1,9 +1,9 @@
 """What values each tensor takes on the calibration samples. Memory is flat in their number."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from math import gcd
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,15 @@ from camshaft.ir import FLOAT, Array, Graph, Node
 from camshaft.quantize import masks
 
 Feeds: TypeAlias = Mapping[str, Array]
+
+
+class SampleFeeds(Protocol):
+    """Inputs that can be counted, and gone through more than once."""
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[Feeds]: ...
+
 
 # A bin is a float32's sign, exponent and first six fraction bits. That is 1.6% wide at any
 # magnitude, so one pass serves, and the histograms of different tensors add up.
@@ -23,7 +32,7 @@ VALUES_PER_SAMPLE = 1 << 15
 
 @dataclass
 class Statistics:
-    """`low` and `high` are exact, for each index of the last axis, and include zero."""
+    """`low` and `high` [half of the samples, channel] are exact, and include zero."""
 
     low: Array
     high: Array
@@ -33,16 +42,30 @@ class Statistics:
     def bounds(self) -> tuple[float, float]:
         return float(self.low.min()), float(self.high.max())
 
+    @property
+    def reach(self) -> Array:
+        """How far each channel may go [above, below] zero on samples that were not seen.
+
+        Where the two halves of the samples disagree, a third would likely disagree as much.
+        """
+        halves = np.array([self.high, -self.low], np.float64)
+        most, least = halves.max(axis=1), halves.min(axis=1)
+        doubt = (most.sum(axis=0) + 1e-30) / (least.sum(axis=0) + 1e-30)
+        unseen = ~most.any(axis=0)
+        return np.asarray(
+            np.minimum(most * doubt + unseen * most.max() / 4, most.max(axis=1)[:, None])
+        )
+
     def histogram(self) -> tuple[Array, Array]:
         """The values that were seen, rising, and about how often."""
         seen = np.flatnonzero((self.counts > 0) & np.isfinite(BIN_VALUES))
         seen = seen[np.argsort(BIN_VALUES[seen])]
         return BIN_VALUES[seen].astype(np.float64).clip(*self.bounds), self.counts[seen]
 
-    def add(self, values: Array, random: np.random.Generator) -> None:
+    def add(self, values: Array, sample: int, random: np.random.Generator) -> None:
         low, high = channel_bounds(values)
-        np.minimum(self.low, low, out=self.low)
-        np.maximum(self.high, high, out=self.high)
+        np.minimum(self.low[sample % 2], low, out=self.low[sample % 2])
+        np.maximum(self.high[sample % 2], high, out=self.high[sample % 2])
         flat = values.ravel()
         stride = max(flat.size // VALUES_PER_SAMPLE, 1)
         while gcd(stride, flat.size) > 1:  # or it would meet the same channels every time
@@ -74,16 +97,16 @@ def channel_bounds(values: Array) -> tuple[Array, Array]:
 def calibrate(graph: Graph, samples: Iterable[Feeds]) -> dict[Node, Statistics]:
     found = {}
     for node in activations(graph):
-        low, high = np.zeros((2, node.shape[-1] if node.rank else 1), np.float32)
+        low, high = np.zeros((2, 2, node.shape[-1] if node.rank else 1), np.float32)
         found[node] = Statistics(low, high, np.zeros(BINS, np.float32))
     peaks = masks.row_peaks(graph)
     lowest_peak = dict.fromkeys(peaks, np.inf)
     observer = Observer(graph, [*found, *peaks.values()])
     random = np.random.default_rng(0)
-    for feeds in samples:
+    for sample, feeds in enumerate(samples):
         values = observer.run(feeds)
         for node, statistics in found.items():
-            statistics.add(values[node], random)
+            statistics.add(values[node], sample, random)
         for node, peak in peaks.items():
             lowest_peak[node] = values[peak].min(
                 initial=lowest_peak[node], where=values[peak] > -1e4

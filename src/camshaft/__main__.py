@@ -1,0 +1,3 @@
+from camshaft.cli import main
+
+main()

@@ -1,0 +1,87 @@
+"""A bundle, opened."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from camshaft import data
+from camshaft.backends import Backend, Tensors, backend_for, ports
+from camshaft.bundle.store import damage, read_manifest
+from camshaft.config import validate
+from camshaft.errors import InputError
+from camshaft.execute.host import onnx_session
+from camshaft.execute.native import Native
+from camshaft.formats import onnx
+from camshaft.ir import Array, Graph
+from camshaft.passes import simplify
+from camshaft.results import Build
+from camshaft.targets import Target
+
+
+class Simulator:
+    """Runs a stored QDQ file: on the C kernels or, if it is FP16, on ONNX Runtime."""
+
+    def __init__(self, path: Path, precision: str) -> None:
+        self.graph = simplify(onnx.read(path))
+        self.run: Callable[..., dict[str, Array]]
+        if precision == "fp16":
+            self._session = onnx_session(str(path))
+            self.run, self.name = self._run_floats, "ONNX Runtime, which widens FP16 to float32"
+        else:
+            self.run, self.name = Native(self.graph).run, "generated C"
+
+    def _run_floats(self, feeds: Tensors, threads: int = 1) -> dict[str, Array]:
+        return dict(zip(self.graph.outputs, self._session.run(None, dict(feeds)), strict=True))
+
+
+def run_artifact(
+    backend: Backend, folder: Path, build: Build, graph: Graph, samples: Sequence[Tensors]
+) -> list[dict[str, Array]]:
+    """With the source model's inputs and outputs, through the ports as the manifest gives them."""
+    stored = [ports.encode(build.io.inputs, feeds, graph) for feeds in samples]
+    results = backend.run_artifact(folder, build, stored)
+    return [ports.decode(build.io.outputs, outputs, graph) for outputs in results]
+
+
+class Bundle:
+    """A build on disk. `manifest` is its manifest.json, and `path` its folder."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+        self._record = read_manifest(path)
+        self.manifest: dict[str, Any] = self._record.model_dump(mode="json")
+        stored = self._record.files["qdq"]
+        if found := damage(path, self._record, [stored]):
+            raise InputError(f"{path}: {found[0]}. Copy or build the bundle again.")
+        # Now rather than at the first run, as a later build may take this folder's place.
+        self._simulator = Simulator(path / stored, self._record.precision.name)
+        inputs = self._simulator.graph.inputs
+        self._inputs = [data.InputSpec(x.name, x.shape, x.element.dtype) for x in inputs]
+
+    def __repr__(self) -> str:
+        return f"<Bundle for {self._record.target} at {self.path}>"
+
+    @property
+    def met(self) -> bool:
+        """Whether every budget holds."""
+        return self._record.met
+
+    def run(self, inputs: Array | Mapping[str, Array], *, threads: int = 1) -> dict[str, Array]:
+        """Takes and gives the source model's own names, shapes, layouts and types."""
+        return self._simulator.run(data.as_feeds(inputs, self._inputs), threads)
+
+    def _open_samples(self, source: Any) -> data.Samples:
+        preprocess = validate(data.Preprocess, self._record.preprocess, str(self.path))
+        return data.open_samples(source, self._inputs, preprocess)
+
+    @cached_property
+    def _backend(self) -> Backend:
+        values = {**self._record.target_definition, "folder": self.path}
+        return backend_for(validate(Target, values, str(self.path)))
+
+
+def load(path: str | PathLike[str]) -> Bundle:
+    """Opens a bundle's folder. Raises InputError if it is not one, or is damaged."""
+    return Bundle(Path(path).expanduser())

@@ -1,0 +1,27 @@
+"""The manifest's `io`, as a C header."""
+
+from jinja2 import Environment, PackageLoader
+
+from camshaft.results import Io
+
+HEADER_FILE = "model_io.h"
+
+
+def c_string(text: str) -> str:
+    """A literal in which no character of a user's name can end it, or form a trigraph."""
+    plain = (
+        chr(byte)
+        if (chr(byte).isalnum() and byte < 128) or chr(byte) in "_./:- "
+        else f"\\{byte:03o}"
+        for byte in text.encode()
+    )
+    return f'"{"".join(plain)}"'
+
+
+def io_header(io: Io) -> str:
+    environment = Environment(
+        loader=PackageLoader("camshaft.bundle", "."), trim_blocks=True, keep_trailing_newline=True
+    )
+    environment.filters["c_string"] = c_string
+    rank = max(len(port.shape) for port in (*io.inputs, *io.outputs))
+    return environment.get_template("model_io.h.jinja").render(io=io, rank=max(rank, 1))

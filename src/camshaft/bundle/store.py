@@ -1,0 +1,112 @@
+"""A bundle's folder is written whole or not at all, and never in place of anything else."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from tempfile import mkdtemp
+
+from camshaft.config import read_text, validate
+from camshaft.errors import InputError
+from camshaft.results import Manifest
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    if not path.is_file():
+        found = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
+        raise InputError(f"{folder} is not a bundle: {found}. Make one with `camshaft optimize`.")
+    try:
+        values = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path} is damaged: {error}. Copy or build the bundle again.") from error
+    version = values.get("format_version") if isinstance(values, dict) else None
+    if not isinstance(version, int):
+        raise InputError(f"{folder} is not a bundle: its {MANIFEST} is another program's.")
+    if version > FORMAT_VERSION:
+        raise InputError(f"{folder} has the format version {version}. Upgrade Camshaft to open it.")
+    manifest = validate(Manifest, values, str(path))
+    for name in (*manifest.files.values(), *manifest.hashes):
+        if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
+            raise InputError(f"{path} names '{name}', which is outside the bundle. Build it again.")
+    return manifest
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    """Last of all, since it holds the hash of every other file."""
+    hashes = {name: file_hash(folder / name) for name in _files(folder)}
+    text = manifest.model_copy(update={"hashes": hashes}).model_dump_json(indent=2)
+    (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def damage(folder: Path, manifest: Manifest, names: list[str]) -> list[str]:
+    """In words, each of these files that is missing or is not as it was written."""
+    return [
+        f"{name} is missing" if not (folder / name).is_file() else f"{name} has changed"
+        for name in names
+        if not (folder / name).is_file() or file_hash(folder / name) != manifest.hashes.get(name)
+    ]
+
+
+def check_destination(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file, and a bundle is a folder. Choose another output.")
+    if folder.is_dir() and any(folder.iterdir()):
+        try:
+            read_manifest(folder)
+        except InputError as error:
+            raise InputError(
+                f"{folder} is not empty, and is not a bundle that this version can replace, so it "
+                "is left alone. Choose a new or empty folder for the output."
+            ) from error
+
+
+@contextmanager
+def staged(destination: Path) -> Iterator[Path]:
+    """An empty folder that takes the destination's place if the block ends well."""
+    destination = destination.resolve()
+    try:
+        check_destination(destination)
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        holder = Path(mkdtemp(prefix=f".{destination.name[:64]}.partial-", dir=destination.parent))
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {destination}: {error.strerror}. Choose another output."
+        ) from error
+    new, old = holder / "new", holder / "old"
+    try:
+        new.mkdir()
+        yield new
+        check_destination(destination)
+        if destination.exists():
+            _keep_additions(destination, new)
+            destination.rename(old)
+        new.rename(destination)
+    finally:
+        if old.exists() and not destination.exists():
+            old.rename(destination)
+        shutil.rmtree(holder)
+
+
+def _files(folder: Path) -> list[str]:
+    paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+    return sorted(str(PurePosixPath(path.relative_to(folder))) for path in paths)
+
+
+def _keep_additions(old: Path, new: Path) -> None:
+    """Files that the user put into the earlier bundle are theirs, and stay."""
+    ours = {MANIFEST, *read_manifest(old).hashes} if any(old.iterdir()) else set()
+    for name in set(_files(old)) - ours:
+        kept = new / (f"{name}.kept" if (new / name).exists() else name)
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(old / name, kept, follow_symlinks=False)

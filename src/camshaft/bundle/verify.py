@@ -1,0 +1,75 @@
+"""Whether a bundle is as it was written, and still computes what it did."""
+
+from pathlib import Path
+
+import numpy as np
+
+from camshaft.backends import Tensors
+from camshaft.bundle.bundle import Bundle, run_artifact
+from camshaft.bundle.store import damage, read_manifest
+from camshaft.errors import InputError
+from camshaft.execute.deviation import NO_ERROR_DB, deviations
+from camshaft.results import Record
+
+CHECK_FILE = "check.npz"
+# Float work, on the host or in an emulator, can differ in the last bit between processors.
+CLOSE_DB = 40.0
+
+
+class Verification(Record):
+    ok: bool
+    files: int
+    problems: tuple[str, ...]
+    executor: str | None = None
+    note: str | None = None
+
+
+def write_check(folder: Path, feeds: Tensors, simulated: Tensors, real: Tensors) -> None:
+    """One input with its outputs. Arrays are stored by position, as names can be anything."""
+    groups = {"input": feeds, "simulator": simulated, "artifact": real}
+    arrays = {
+        f"{group}_{position}": value
+        for group, tensors in groups.items()
+        for position, value in enumerate(tensors.values())
+    }
+    np.savez_compressed(folder / CHECK_FILE, allow_pickle=False, **arrays)
+
+
+def read_check(bundle: Bundle, group: str) -> Tensors:
+    graph = bundle._simulator.graph
+    names = [node.name for node in graph.inputs] if group == "input" else list(graph.outputs)
+    if found := damage(bundle.path, bundle._record, [CHECK_FILE]):
+        raise InputError(f"{bundle.path}: {found[0]}. Copy or build the bundle again.")
+    with np.load(bundle.path / CHECK_FILE) as stored:
+        return {name: stored[f"{group}_{position}"] for position, name in enumerate(names)}
+
+
+def verify(folder: Path) -> Verification:
+    manifest = read_manifest(folder)
+    files = len(manifest.hashes)
+    if problems := damage(folder, manifest, sorted({*manifest.hashes, *manifest.files.values()})):
+        return Verification(ok=False, files=files, problems=tuple(problems))
+
+    bundle = Bundle(folder)
+    feeds, executor, note = read_check(bundle, "input"), bundle._simulator.name, None
+    results = {"simulator": bundle.run(feeds)}
+    try:
+        bundle._backend.require_tools()
+    except InputError as error:
+        note = f"The artifact itself was not run. {error}"
+    else:
+        backend, graph = bundle._backend, bundle._simulator.graph
+        (results["artifact"],) = run_artifact(backend, bundle.path, manifest, graph, [feeds])
+        executor = backend.executor
+    least_db = NO_ERROR_DB if manifest.accuracy.exact and not manifest.fallback else CLOSE_DB
+    problems = [
+        f"the {group} gives another '{part.output}' than was stored ({part.snr_db:.1f} dB apart)"
+        for group, outputs in results.items()
+        for part in deviations(
+            [(name, None) for name in outputs], [(read_check(bundle, group), outputs)]
+        )
+        if part.snr_db < least_db
+    ]
+    return Verification(
+        ok=not problems, files=files, problems=tuple(problems), executor=executor, note=note
+    )

@@ -1,0 +1,71 @@
+"""How far one run's outputs are from another's, summed over samples in constant memory."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from camshaft.ir import Array
+from camshaft.results import Deviation
+
+Span: TypeAlias = tuple[int, int, int] | None  # axis, start, stop
+Part: TypeAlias = tuple[str, Span]
+Outputs: TypeAlias = Mapping[str, Array]
+NO_ERROR_DB = 200.0
+
+
+@dataclass
+class _Sums:
+    count: int = 0
+    origin: float = 0.0  # sums are taken about this, or a large mean would swamp the variance
+    total: float = 0.0
+    squares: float = 0.0
+    error: float = 0.0
+    worst: float = 0.0
+    low: float = np.inf
+    high: float = -np.inf
+    equal: int | None = None
+
+    def add(self, wanted: Array, found: Array) -> None:
+        if wanted.dtype.kind == "b" or (wanted.dtype.kind in "iu" and wanted.itemsize > 2):
+            self.equal = (self.equal or 0) + int((wanted == found).sum())
+        finite = np.isfinite(wanted)
+        wanted, found = (x[finite].astype(np.float64) for x in (wanted, found))
+        if not wanted.size:
+            return
+        self.origin = self.origin if self.count else float(wanted.mean())
+        errors = np.nan_to_num(np.abs(found - wanted), nan=1e30, posinf=1e30)
+        centred = wanted - self.origin
+        self.count += wanted.size
+        self.total += centred.sum()
+        self.squares += centred @ centred
+        self.error += errors @ errors
+        self.worst = max(self.worst, errors.max())
+        self.low, self.high = min(self.low, wanted.min()), max(self.high, wanted.max())
+
+    def deviation(self, output: str, span: Span) -> Deviation:
+        count = max(self.count, 1)
+        size = abs(self.origin) or 1
+        varies = self.high - self.low > 1e-6 * size
+        signal = self.squares - self.total**2 / count if varies else count * size**2
+        noise = self.error / signal
+        return Deviation(
+            output=output,
+            slice=span,
+            snr_db=-10 * np.log10(max(noise, 10 ** (-NO_ERROR_DB / 10))),
+            max_error=self.worst / (self.high - self.low if varies else size),
+            agreement=100 * (max(1 - noise, 0) if self.equal is None else self.equal / count),
+        )
+
+
+def deviations(
+    parts: Sequence[Part], pairs: Iterable[tuple[Outputs, Outputs]]
+) -> tuple[Deviation, ...]:
+    """For each part, from pairs of (wanted, found) outputs."""
+    sums = {part: _Sums() for part in parts}
+    for pair in pairs:
+        for (name, span), summed in sums.items():
+            index = (*[slice(None)] * span[0], slice(*span[1:])) if span else ...
+            summed.add(*(np.asarray(outputs[name])[index] for outputs in pair))
+    return tuple(summed.deviation(*part) for part, summed in sums.items())

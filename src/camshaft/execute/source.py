@@ -1,0 +1,75 @@
+"""The user's model file: read into a graph, and run as it is by its own runtime."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+
+from camshaft.errors import InputError
+from camshaft.execute.host import onnx_session
+from camshaft.ir import Array, Graph, Shape
+
+OTHER_FRAMEWORKS = (
+    ".pt",
+    ".pth",
+    ".ckpt",
+    ".safetensors",
+    ".h5",
+    ".keras",
+    ".pb",
+    ".engine",
+    ".dlc",
+)
+
+
+def declared_inputs(path: Path) -> dict[str, tuple[int | None, ...]]:
+    return dict(_format_of(path).declared_inputs(path))
+
+
+class Source:
+    def __init__(self, path: Path, input_shapes: Mapping[str, Shape], threads: int = 0) -> None:
+        self.path = path
+        self.graph: Graph = _format_of(path).read(path, input_shapes)
+        self._is_tflite = _format_of(path).__name__.endswith("tflite")
+        self.executor = "LiteRT" if self._is_tflite else "ONNX Runtime"
+        try:
+            if self._is_tflite:
+                from camshaft.execute.litert import LiteRt
+
+                shapes = {node.name: node.shape for node in self.graph.inputs}
+                self._runtime = LiteRt(path.read_bytes(), shapes, fast=not self.graph.quantized)
+            else:
+                optimize = not any(node.element.quantized for node in self.graph.nodes)
+                self._runtime = onnx_session(str(path), optimize=optimize, threads=threads)
+        except Exception as error:  # the runtimes' errors share no narrower base
+            raise self._refused(error) from error
+
+    def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        try:
+            if self._is_tflite:
+                return self._runtime.run(feeds)
+            names = list(self.graph.outputs)
+            return dict(zip(names, self._runtime.run(names, dict(feeds)), strict=True))  # type: ignore[arg-type, call-arg]
+        except Exception as error:
+            raise self._refused(error) from error
+
+    def _refused(self, error: Exception) -> InputError:
+        return InputError(
+            f"{self.path}: {self.executor} cannot run this model, so there is nothing to check a "
+            f"build against. It says: {str(error).strip()} Export the model again."
+        )
+
+
+def _format_of(path: Path) -> ModuleType:
+    """By the content, as a name can mislead. A file that is neither gets its suffix's message."""
+    from camshaft.formats import onnx, tflite
+
+    if path.suffix.lower() in OTHER_FRAMEWORKS:
+        raise InputError(f"{path} is not an ONNX or TFLite model. Export it to one of the two.")
+    try:
+        with path.open("rb") as file:
+            marked = file.read(8)[4:] == b"TFL3"
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the model {path}: {error.strerror}. Check the path."
+        ) from error
+    return tflite if marked or path.suffix.lower() == ".tflite" else onnx

@@ -1,0 +1,40 @@
+"""How much work a build may do. It is counted in samples and candidates, so that a build repeats."""
+
+from dataclasses import dataclass
+
+from camshaft.ir import Graph
+
+MACS_PER_VALUE = 50  # a value costs about this many MACs, as statistics pass over it several times
+SCALE = {"quick": 1, "normal": 6, "thorough": 24}
+FINALISTS = {"quick": 0, "normal": 3, "thorough": 7}
+
+
+@dataclass(frozen=True)
+class Effort:
+    survey_samples: int  # for the channels' ranges, before equalisation
+    calibration_samples: int
+    gradient_samples: int
+    probe_samples: int
+    bias_samples: int
+    rounding_samples: int
+    artifact_samples: int
+    finalists: int
+
+
+def effort_for(graph: Graph, level: str) -> Effort:
+    """Smaller models get more samples, up to where more would teach nothing."""
+    work = 1 + graph.macs / MACS_PER_VALUE + sum(node.size for node in graph.operations)
+
+    def samples(budget: float, least: int, most: int) -> int:
+        return max(least, min(int(budget * SCALE[level] / work), most))
+
+    return Effort(
+        survey_samples=samples(1.5e9, 12, 256),
+        calibration_samples=samples(4e9, 24, 10**9) if level == "quick" else 10**9,
+        gradient_samples=samples(3e8, 2, 32),
+        probe_samples=samples(6e8, 4, 32),
+        bias_samples=samples(1e9, 8, 32),
+        rounding_samples=samples(2e9, 32, 256 if level != "thorough" else 1024),
+        artifact_samples=samples(5e7, 1, 8 if level == "thorough" else 4),
+        finalists=FINALISTS[level],
+    )

@@ -1,0 +1,195 @@
+"""Compiling the chosen graph, checking the real thing, and writing the bundle."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from camshaft.backends import Backend
+from camshaft.bundle.bench import measure
+from camshaft.bundle.bundle import Simulator, run_artifact
+from camshaft.bundle.header import HEADER_FILE, io_header
+from camshaft.bundle.store import FORMAT_VERSION, write_manifest
+from camshaft.bundle.verify import CHECK_FILE, write_check
+from camshaft.errors import InputError
+from camshaft.execute.deviation import deviations
+from camshaft.execute.source import Source
+from camshaft.flow.effort import Effort
+from camshaft.flow.job import Job
+from camshaft.flow.judge import Judge
+from camshaft.flow.ledger import Ledger
+from camshaft.formats import onnx
+from camshaft.ir import Graph
+from camshaft.report import REPORT_FILE, html_report
+from camshaft.results import Accuracy, Budget, Build, Latency, Manifest, Precision, Sensitive, Step
+
+QDQ_FILE = "model.qdq.onnx"
+FALLBACKS_SHOWN = 12
+# An artifact whose error is this much more than the simulator's, and large, computes something else.
+ASTRAY_DB, LARGE_ERROR_DB = 10.0, 20.0
+
+
+@dataclass(frozen=True)
+class Quantized:
+    graph: Graph
+    precision: Precision
+    sensitivity: tuple[Sensitive, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ArtifactCheck:
+    exact: bool
+    astray: bool
+    notes: tuple[str, ...]
+
+
+def refuse_fallbacks(nodes: Sequence[tuple[str, str, str]], backend: Backend) -> None:
+    """Each is a name, an operator and a reason."""
+    if nodes:
+        listed = "; ".join(
+            f"'{name}' ({op}): {reason}" for name, op, reason in nodes[:FALLBACKS_SHOWN]
+        )
+        more = f"; and {len(nodes) - FALLBACKS_SHOWN} more" if len(nodes) > FALLBACKS_SHOWN else ""
+        raise InputError(
+            f"--no-fallback is set, but {backend.target.name} cannot run {listed}{more}. Replace "
+            "those in the model, or allow fallbacks."
+        )
+
+
+def finish(
+    result: Quantized,
+    job: Job,
+    backend: Backend,
+    effort: Effort,
+    judge: Judge,
+    ledger: Ledger,
+    folder: Path,
+) -> None:
+    recipe, target = job.recipe, backend.target
+    with job.progress.doing(f"Compiling for {target.name}"):
+        build = backend.compile(result.graph, folder, recipe.sram)
+        (folder / QDQ_FILE).write_bytes(onnx.write(result.graph).SerializeToString())
+    if recipe.no_fallback:
+        refuse_fallbacks([(x.node, x.op, x.reason) for x in build.fallback], backend)
+
+    # From here on it is the stored file that runs, as it will for whoever loads the bundle.
+    simulator = Simulator(folder / QDQ_FILE, result.precision.name)
+    verdict = judge.verdict(simulator.run, "Scoring the build")
+    with job.progress.doing("Running the artifact"):
+        check = _check_artifact(backend, folder, build, simulator, ledger, effort, verdict.score)
+    interval = judge.interval(verdict)
+    accuracy = Accuracy(
+        metric=judge.name,
+        rule=judge.rule,
+        reference=judge.reference.score,
+        result=verdict.score,
+        drop=verdict.drop,
+        interval=interval,
+        conclusive=None if interval is None else not interval[0] <= recipe.max_drop < interval[1],
+        samples=judge.samples,
+        executor=simulator.name,
+        exact=check.exact,
+        steps=tuple(ledger.steps),
+        sensitivity=result.sensitivity,
+    )
+    budgets = _budgets(job, backend, build, verdict.drop)
+    files = {"qdq": QDQ_FILE, "report": REPORT_FILE, "header": HEADER_FILE, "check": CHECK_FILE}
+    manifest = Manifest(
+        **{
+            **dict(build),
+            "files": build.files | files,
+            "notes": (*build.notes, *result.notes, *check.notes),
+        },
+        format_version=FORMAT_VERSION,
+        camshaft_version=version("camshaft"),
+        model=recipe.model.name,
+        target=target.name,
+        met=all(budget.met for budget in budgets) and not check.astray,
+        budgets=budgets,
+        macs=result.graph.macs,
+        float_latency=_float_latency(job) if build.latency.source == "measured" else None,
+        precision=result.precision,
+        accuracy=accuracy,
+        preprocess=recipe.preprocess.model_dump(mode="json", exclude_defaults=True),
+        inputs_described=job.calibration.describe(),
+        from_images=job.calibration[0].placement is not None,
+        target_definition=target.model_dump(mode="json", exclude={"folder"}),
+    )
+    (folder / HEADER_FILE).write_text(io_header(build.io), encoding="utf-8")
+    (folder / REPORT_FILE).write_text(html_report(manifest), encoding="utf-8")
+    write_manifest(folder, manifest)
+
+
+def _check_artifact(
+    backend: Backend,
+    folder: Path,
+    build: Build,
+    simulator: Simulator,
+    ledger: Ledger,
+    effort: Effort,
+    score: float,
+) -> ArtifactCheck:
+    """The ledger's last two steps: the stored graph, and the real thing."""
+    probe = ledger.probe
+    simulated = [simulator.run(feeds) for feeds in probe.feeds]
+    stored = Step(
+        step="store",
+        detail="the QDQ file, read back",
+        executor=simulator.name,
+        samples=len(simulated),
+        outputs=probe.compare(simulated),
+    )
+    ledger.enter(stored, score=score)
+
+    count = len(simulated) if build.latency.source == "measured" else effort.artifact_samples
+    real = run_artifact(backend, folder, build, simulator.graph, probe.feeds[:count])
+    feeds = {node.name: probe.feeds[0][node.name] for node in simulator.graph.inputs}
+    write_check(folder, feeds, simulated[0], real[0])
+    pairs = list(zip(simulated, real, strict=False))
+    equal = all(np.array_equal(a[name], b[name], equal_nan=True) for a, b in pairs for name in a)
+    gap_db = min(part.snr_db for part in deviations(probe.parts, pairs))
+    found, expected = probe.compare(real), probe.compare(simulated[:count])
+    detail = (
+        "equal to the simulator, bit for bit"
+        if equal
+        else (
+            f"{gap_db:.1f} dB from the simulator, whose worst on the same samples is "
+            f"{min(part.snr_db for part in expected):.1f} dB"
+        )
+    )
+    step = Step(
+        step="compile", detail=detail, executor=backend.executor, samples=len(real), outputs=found
+    )
+    ledger.enter(step, score=score if equal and backend.exact else None)
+    notes = tuple(
+        f"The artifact computes '{a.label}' wrongly: {a.snr_db:.1f} dB from the source model, where "
+        f"the simulator is at {b.snr_db:.1f} dB. Do not deploy it."
+        for a, b in zip(found, expected, strict=True)
+        if a.snr_db < min(b.snr_db - ASTRAY_DB, LARGE_ERROR_DB)
+    )
+    return ArtifactCheck(equal and backend.exact, bool(notes), notes)
+
+
+def _budgets(job: Job, backend: Backend, build: Build, drop: float) -> tuple[Budget, ...]:
+    recipe = job.recipe
+    sram = backend.target.sram if recipe.sram is None else recipe.sram
+    rows = [
+        ("max_drop", recipe.max_drop, drop),
+        ("max_latency", recipe.max_latency, build.latency.ms),
+        ("sram", sram, build.memory.sram_bytes),
+    ]
+    return tuple(
+        Budget.model_validate({"name": name, "limit": limit, "value": value, "met": value <= limit})
+        for name, limit, value in rows
+        if limit is not None
+    )
+
+
+def _float_latency(job: Job) -> Latency:
+    """So that a build which is slower than the source model cannot hide it."""
+    shapes = {node.name: node.shape for node in job.source.graph.inputs}
+    source, feeds = Source(job.source.path, shapes, threads=1), job.calibration[0].feeds
+    return measure(lambda: source.run(feeds), f"{source.executor}, one thread", runs=7)

@@ -1,0 +1,154 @@
+"""A recipe with its model and its samples opened."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from camshaft import data
+from camshaft.backends import Tensors
+from camshaft.data import InputSpec, Sample, Samples
+from camshaft.errors import InputError, suggest
+from camshaft.execute.source import Source, declared_inputs
+from camshaft.flow.progress import Progress
+from camshaft.flow.recipe import Recipe
+from camshaft.ir import Array, Shape
+
+Run: TypeAlias = Callable[[Tensors], Tensors]
+RANDOM_SAMPLES = 8
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Samples as bare feeds, read one at a time."""
+
+    samples: Samples
+    label: str
+    progress: Progress
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __iter__(self) -> Iterator[Tensors]:
+        return (sample.feeds for sample in self.progress.track(self.samples, self.label, len(self)))
+
+
+@dataclass(frozen=True)
+class Job:
+    recipe: Recipe
+    source: Source
+    calibration: Samples  # random, where a model that needs none was given none
+    calibrated: bool
+    validation: Samples | None
+    metric: data.Metric | None
+    evaluate: Callable[..., Any] | None
+    progress: Progress
+
+    def inputs(self, count: int, label: str) -> Inputs:
+        """At most `count` calibration samples."""
+        return Inputs(self.calibration.spread(count), label, self.progress)
+
+    def results(self, run: Run, samples: Samples, label: str) -> Iterator[tuple[Sample, Tensors]]:
+        """Each sample, as it was fed, with its outputs. State is carried from one to the next."""
+        state: dict[str, Array] = {}
+        for sample in self.progress.track(samples, label, len(samples)):
+            fed = replace(sample, feeds={**sample.feeds, **state})
+            outputs = run(fed.feeds)
+            state = {name: outputs[output] for name, output in self.recipe.state.items()}
+            yield fed, outputs
+
+
+def open_job(
+    recipe: Recipe, folder: Path, evaluate: Callable[..., Any] | None, progress: Progress
+) -> Job:
+    if evaluate is not None and not callable(evaluate):
+        raise InputError("'evaluate' must be a function that takes `run` and gives points.")
+    if recipe.labels and recipe.validation is None:
+        raise InputError(f"{recipe.labels}: labels need their samples. Add --validation PATH.")
+    declared = declared_inputs(recipe.model)
+    calibration, validation = (
+        None if given is None else data.hold(given)
+        for given in (recipe.calibration, recipe.validation)
+    )
+    zeroed = dict.fromkeys(recipe.state, 0) | dict(recipe.preprocess.fill)
+    preprocess = recipe.preprocess.model_copy(update={"fill": zeroed})
+    with progress.doing(f"Reading {recipe.model.name}"):
+        shapes = dict(recipe.input_shapes)
+        held = validation if calibration is None else calibration
+        if held is not None and shapes.keys() <= declared.keys():
+            shapes = _shapes_from_samples(held, declared, shapes, preprocess)
+        source = Source(recipe.model, shapes)
+    _check_state(recipe, source)
+    specs = [InputSpec(node.name, node.shape, node.element.dtype) for node in source.graph.inputs]
+    if calibration is None and not source.graph.quantized and recipe.precision != "fp16":
+        raise InputError(
+            f"{recipe.model} is a float model, and quantizing it needs sample inputs. Add "
+            "--calibration PATH: a folder of images, or a .npy or .npz file."
+        )
+    samples = None if validation is None else data.open_samples(validation, specs, preprocess)
+    output_shapes = {name: node.shape for name, node in source.graph.outputs.items()}
+    metric = samples and data.open_metric(
+        recipe.metric, recipe.labels, samples, folder, output_shapes
+    )
+    job = Job(
+        recipe,
+        source,
+        _random(specs)
+        if calibration is None
+        else data.open_samples(calibration, specs, preprocess),
+        calibration is not None,
+        samples,
+        metric or None,
+        evaluate,
+        progress,
+    )
+    for _ in job.inputs(len(job.calibration), "Checking the samples"):
+        pass  # reading one checks it, and the later steps may use only some
+    if recipe.state:
+        carried = (sample.feeds for sample, _ in job.results(source.run, job.calibration, "State"))
+        job = replace(job, calibration=data.open_samples(carried, specs))
+    return job
+
+
+def _shapes_from_samples(
+    held: Any,
+    declared: dict[str, tuple[int | None, ...]],
+    given: dict[str, Shape],
+    preprocess: data.Preprocess,
+) -> dict[str, Shape]:
+    dynamic = [name for name, shape in declared.items() if None in shape[1:] or shape == (None,)]
+    if all(name in given or name in preprocess.fill for name in dynamic):
+        return given
+    found = data.sample_shapes(held, {**declared, **given}, preprocess)
+    return {name: found[name] for name in dynamic} | given
+
+
+def _check_state(recipe: Recipe, source: Source) -> None:
+    inputs, outputs = {node.name: node for node in source.graph.inputs}, source.graph.outputs
+    for pair in recipe.state.items():
+        for name, kind, known in zip(pair, ("input", "output"), (inputs, outputs), strict=True):
+            if name not in known:
+                raise InputError(
+                    f"[state]: the model has no {kind} '{name}'. {suggest(name, known)}"
+                )
+        if inputs[pair[0]].shape != outputs[pair[1]].shape:
+            raise InputError(
+                f"[state]: '{pair[1]}' cannot feed '{pair[0]}', as their shapes differ."
+            )
+
+
+def _random(specs: Sequence[InputSpec]) -> Samples:
+    random = np.random.default_rng(0)
+
+    def values(spec: InputSpec) -> Array:
+        if spec.dtype.kind in "iu" and spec.dtype.itemsize <= 2:
+            limits = np.iinfo(spec.dtype)
+            return random.integers(limits.min, limits.max, spec.shape, endpoint=True).astype(
+                spec.dtype
+            )
+        return np.asarray(random.random(spec.shape), spec.dtype)
+
+    feeds = [{spec.name: values(spec) for spec in specs} for _ in range(RANDOM_SAMPLES)]
+    return data.open_samples(feeds, specs)

@@ -1,0 +1,97 @@
+"""Scoring a build against the source model: by the user's function, a metric, or agreement."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import isfinite
+from typing import Any
+
+from camshaft import data
+from camshaft.errors import InputError
+from camshaft.execute.deviation import Part, deviations
+from camshaft.flow.job import Job, Run
+
+AGREEMENT_SAMPLES = 128
+AGREEMENT = (
+    "Agreement with the source model is the share of an output's variance that the build keeps "
+    "(for indices, the share that is equal), on the worst output or part of one; 1 point is 20 dB."
+)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    score: float
+    drop: float
+    records: Sequence[Any] = ()
+
+
+class Judge:
+    def __init__(self, job: Job, parts: Sequence[Part]) -> None:
+        self._job, self._parts = job, parts
+        self._metric = None if job.evaluate else job.metric
+        self._samples = job.validation or job.calibration
+        if job.validation is None and not job.recipe.state:
+            self._samples = self._samples.spread(AGREEMENT_SAMPLES)
+        self.samples = None if job.evaluate else len(self._samples)
+        self.labelled = self._metric is not None
+
+    @property
+    def name(self) -> str:
+        return (
+            "evaluate" if self._job.evaluate else self._metric.name if self._metric else "agreement"
+        )
+
+    @property
+    def rule(self) -> str:
+        if self._job.evaluate:
+            return "The points that your evaluate function gives."
+        if self._metric:
+            return f"{self.name} on {self.samples} labelled validation samples."
+        kind = (
+            "validation"
+            if self._job.validation
+            else "calibration"
+            if self._job.calibrated
+            else "random"
+        )
+        return f"There are no labels. {AGREEMENT} Measured on {self.samples} {kind} samples."
+
+    @cached_property
+    def reference(self) -> Verdict:
+        if not self._job.evaluate and not self._metric:
+            return Verdict(100.0, 0.0)
+        score, records = self._score(self._job.source.run, "Scoring the source model")
+        return Verdict(score, 0.0, records)
+
+    def verdict(self, run: Run, label: str = "Scoring") -> Verdict:
+        score, records = self._score(run, label)
+        # Rounded, or 80.4 - 79.4 would miss a budget of 1.
+        return Verdict(score, round(self.reference.score - score, 9), records)
+
+    def interval(self, verdict: Verdict) -> tuple[float, float] | None:
+        if not self._metric:
+            return None
+        return data.drop_interval(self._metric, self.reference.records, verdict.records)
+
+    def _score(self, run: Run, label: str) -> tuple[float, Sequence[Any]]:
+        job = self._job
+        if job.evaluate:
+            with job.progress.doing(label):
+                points = job.evaluate(lambda x: dict(run(data.as_feeds(x, job.calibration.inputs))))
+            return _as_points(points), ()
+        results = job.results(run, self._samples, label)
+        if self._metric:
+            records = [self._metric.record(sample, outputs) for sample, outputs in results]
+            return self._metric.score(records), records
+        wanted = job.results(job.source.run, self._samples, "Running the source model")
+        pairs = ((a, b) for (_, a), (_, b) in zip(wanted, results, strict=True))
+        return min(part.agreement for part in deviations(self._parts, pairs)), ()
+
+
+def _as_points(points: Any) -> float:
+    try:
+        if isfinite(score := float(points)):
+            return score
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"'evaluate' gave {points!r}. It must give one finite number, in points.")

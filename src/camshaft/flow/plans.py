@@ -1,0 +1,122 @@
+"""What precision the user asked for, as a plan that the target accepts, and back into words."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from camshaft.backends import Backend
+from camshaft.errors import InputError, suggest
+from camshaft.execute.deviation import NO_ERROR_DB
+from camshaft.flow.recipe import Recipe
+from camshaft.ir import Graph, Node
+from camshaft.quantize.precision import can_be_sparse, inner_layers
+from camshaft.quantize.quantizer import Plan, Quantizer
+from camshaft.results import Precision, Sensitive
+from camshaft.targets import Target
+
+
+def check_request(recipe: Recipe, target: Target, graph: Graph) -> None:
+    """Refuses at once what could only fail after the slow steps."""
+    rules, wanted = target.rules, {recipe.precision, *recipe.layers.values()}
+    if "fp16" in wanted and not rules.fp16:
+        raise InputError(f"{target.name} has no FP16. Use --precision w8a16 for the most accuracy.")
+    if any(name.endswith("a16") for name in wanted) and 16 not in rules.activation_bits:
+        raise InputError(f"{target.name} has no 16-bit activations. Use --precision w8a8.")
+    changes_numbers = wanted - {"auto", "w8a8"} or recipe.sparsity or recipe.fine_tune
+    if graph.quantized and changes_numbers:
+        raise InputError(
+            f"{recipe.model} is already quantized, and keeps its numbers. Give the float model to "
+            "choose a precision, make it sparse or fine-tune it."
+        )
+    if "fp16" in wanted and (recipe.layers or recipe.sparsity or recipe.fine_tune):
+        raise InputError(
+            "An FP16 build takes no [layers], sparsity or fine-tuning. Leave them out."
+        )
+    names = sorted({name for node in graph.operations for name in node.sources})
+    for pattern in recipe.layers:
+        if not any(_matches(name, pattern) for name in names):
+            raise InputError(
+                f"[layers]: the model has no node '{pattern}'. {suggest(pattern, names[:2000])}"
+            )
+
+
+def pinned(recipe: Recipe, quantizer: Quantizer) -> dict[Node, tuple[int, int]]:
+    """The weights' and activations' bits of each node that the recipe names. Later lines win."""
+    return {
+        node: (int(precision[1]), int(precision[3:]))
+        for pattern, precision in recipe.layers.items()
+        for node in quantizer.nodes
+        if any(_matches(name, pattern) for name in node.sources)
+    }
+
+
+def requested(recipe: Recipe, quantizer: Quantizer, backend: Backend) -> Plan:
+    inner, pins = inner_layers(quantizer), pinned(recipe, quantizer)
+    wide = set(quantizer.nodes if recipe.precision == "w8a16" else ()) - pins.keys()
+    wide |= {node for node, (_, bits) in pins.items() if bits == 16}
+    bits = dict.fromkeys(inner if recipe.precision == "w4a8" else (), 4)
+    bits |= {node: pins[node][0] for node in quantizer.layers if node in pins}
+    sparse = frozenset(filter(can_be_sparse, inner if recipe.sparsity else ()))
+    return accepted(Plan(frozenset(wide), weight_bits=bits, sparse=sparse), quantizer, backend)
+
+
+def accepted(plan: Plan, quantizer: Quantizer, backend: Backend) -> Plan:
+    """The plan, with 8 bits for each node that it would drive off the target."""
+    if not plan.wide and not plan.weight_bits:
+        return plan
+    usual, unusual = (quantizer.convert(each, clip=False).twins for each in (Plan(), plan))
+    lost = {
+        x for x in quantizer.nodes if backend.refusal(unusual[x]) and not backend.refusal(usual[x])
+    }
+    bits = {node: bits for node, bits in plan.weight_bits.items() if node not in lost and bits < 8}
+    return replace(plan, wide=plan.wide - lost, weight_bits=bits)
+
+
+def describe(plan: Plan, quantizer: Quantizer, asked: str) -> Precision:
+    bits = {node.name: bits for node, bits in plan.weight_bits.items() if bits < 8}
+    mixed = asked == "auto" and (plan.wide or bits)
+    return Precision(
+        name="mixed" if mixed else "w8a8" if asked == "auto" else asked,
+        wide_tensors=_names(plan.wide_tensors),
+        wide_nodes=_names(node for node in quantizer.nodes if node in plan.wide),
+        weight_bits=bits,
+        sparse=_names(node for node in quantizer.layers if node in plan.sparse),
+    )
+
+
+def in_words(precision: Precision) -> str:
+    counts = {
+        "nodes at 16 bits": len(precision.wide_nodes),
+        "layers with narrow weights": len(precision.weight_bits),
+        "layers 2:4 sparse": len(precision.sparse),
+    }
+    return ", ".join(f"{count} {what}" for what, count in counts.items() if count) or "all 8-bit"
+
+
+def sensitivities(quantizer: Quantizer) -> tuple[Sensitive, ...]:
+    """The most harmful first."""
+    rows = [(group[0], "activation", x.noise, x.method) for group, x in quantizer.tensors.items()]
+    rows += [(layer, "weights", quantizer.weight_noise(layer, 8), "") for layer in quantizer.layers]
+    total = sum(noise for _, _, noise, _ in rows)
+    return tuple(
+        Sensitive(
+            node=node.name,
+            op=node.op.label,
+            kind="weights" if kind == "weights" else "activation",
+            share=noise / total,
+            snr_db=min(-10 * np.log10(noise), NO_ERROR_DB),
+            range_method=method or None,
+        )
+        for node, kind, noise, method in sorted(rows, key=lambda row: -row[2])
+        if noise > 0
+    )
+
+
+def _matches(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatchcase(name, pattern)
+
+
+def _names(nodes: Iterable[Node]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(node.name for node in nodes))

@@ -1,0 +1,52 @@
+"""From the model as read to a graph that the target can run, checked after every group of passes."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+
+from camshaft.backends import Backend
+from camshaft.flow.ledger import Ledger
+from camshaft.ir import Graph, Rounding
+from camshaft.passes import GROUPS, split_outputs
+from camshaft.passes.legalize import legalize
+from camshaft.quantize import masks
+
+SAMPLES = 2
+TOLERANCE = 1e-3  # of an output's range; float32's own noise is a hundred times less
+
+
+def legal(graph: Graph, backend: Backend) -> Graph:
+    if graph.quantized and backend.target.rules.rounding == "tflite":
+        graph = replace(graph, rounding=Rounding.TFLITE)
+    return legalize(graph, backend.refusal, backend.lowerings)
+
+
+def prepare(graph: Graph, backend: Backend, ledger: Ledger) -> Graph:
+    """A group that changes the result is undone, and the ledger says so."""
+    last = ledger.measure("read", f"{len(graph.operations)} operators", graph, SAMPLES)
+    ledger.enter(last)
+    groups: dict[str, Callable[[Graph], Graph]] = {
+        **GROUPS,
+        "legalize": lambda graph: masks.tame(split_outputs(legal(graph, backend))),
+    }
+    for name, group in groups.items():
+        changed = group(graph)
+        step = ledger.measure(name, _difference(graph, changed), changed, SAMPLES)
+        pairs = zip(last.outputs, step.outputs, strict=True)
+        same = all(
+            now.max_error <= 2 * before.max_error + TOLERANCE or now.agreement > 99.999
+            for before, now in pairs
+        )
+        # A target's rounding moves a quantized model's results, and cannot be declined.
+        kept = same or (name == "legalize" and graph.quantized)
+        ledger.enter(step, kept=kept)
+        graph, last = (changed, step) if kept else (graph, last)
+    return graph
+
+
+def _difference(before: Graph, after: Graph) -> str:
+    counts = Counter(node.op.label for node in after.operations)
+    counts.subtract(node.op.label for node in before.operations)
+    most = sorted(counts.items(), key=lambda item: -abs(item[1]))[:4]
+    changes = ", ".join(f"{count:+} {label}" for label, count in most if count)
+    return f"{len(after.operations)} operators" + (f" ({changes})" if changes else "")

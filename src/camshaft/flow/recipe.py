@@ -1,0 +1,105 @@
+"""What to build, from a recipe file and the options given beside it."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
+
+from camshaft.config import Settings, read_toml, validate
+from camshaft.data import MetricSettings, Preprocess
+from camshaft.errors import InputError
+from camshaft.units import parse_duration_ms, parse_shape, parse_size_bytes
+
+PATH_KEYS = ("model", "output", "calibration", "validation", "labels")
+
+
+def _one_or_many(value: Any) -> Any:
+    values = [value] if isinstance(value, str | os.PathLike) else value
+    return [str(item) for item in values] if isinstance(values, list | tuple) else values
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _shape(value: Any) -> Any:
+    return parse_shape(value) if isinstance(value, str) else value
+
+
+Folded = BeforeValidator(_lower)
+LayerPrecision = Literal["w8a8", "w7a8", "w6a8", "w5a8", "w4a8", "w8a16", "w4a16"]
+
+
+class Recipe(Settings):
+    version: Literal[1] = 1
+    model: Path
+    target: Annotated[tuple[str, ...], BeforeValidator(_one_or_many)] = ()
+    output: Path | None = None
+    calibration: Any = None  # a path or, from Python, the samples themselves
+    validation: Any = None
+    labels: Path | None = None
+    max_drop: float = Field(default=1.0, ge=0, allow_inf_nan=False)
+    max_latency: Annotated[float, BeforeValidator(parse_duration_ms)] | None = None
+    sram: Annotated[int, BeforeValidator(parse_size_bytes)] | None = None
+    input_shapes: dict[str, Annotated[tuple[PositiveInt, ...], BeforeValidator(_shape)]] = {}  # noqa: RUF012
+    precision: Annotated[Literal["auto", "w8a8", "w8a16", "w4a8", "fp16"], Folded] = "auto"
+    sparsity: bool = False
+    no_fallback: bool = False
+    effort: Annotated[Literal["quick", "normal", "thorough"], Folded] = "normal"
+    fine_tune: NonNegativeInt = 0
+    layers: dict[str, Annotated[LayerPrecision, Folded]] = {}  # noqa: RUF012
+    state: dict[str, str] = {}  # noqa: RUF012 (an input, and the output that feeds it next time)
+    preprocess: Preprocess = Preprocess()
+    metric: MetricSettings = MetricSettings()
+
+
+def read_recipe(source: str | os.PathLike[str], options: Mapping[str, Any]) -> tuple[Recipe, Path]:
+    """The recipe, and the folder where its hooks are. An option that is not None wins."""
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"The model must be a path, not a {type(source).__name__}. Save it first.")
+    path = Path(source).expanduser()
+    if path.suffix.lower() == ".toml":
+        values, folder, where = read_toml(path), path.parent, str(path)
+        _anchor_paths(values, path)
+    else:
+        values, folder, where = {"model": path}, Path.cwd(), "The options"
+    values["metric"] = _metric_table(values.get("metric", {}))
+    for key, value in options.items():
+        value = _metric_table(value) if key == "metric" else value
+        if (
+            isinstance(values.get(key), dict)
+            and isinstance(value, Mapping)
+            and key not in PATH_KEYS
+        ):
+            values[key] = {**values[key], **value}
+        elif value is not None:
+            values[key] = value
+    return validate(Recipe, values, where), folder
+
+
+def _metric_table(value: Any) -> Any:
+    return {"name": value} if isinstance(value, str) else value
+
+
+def _anchor_paths(values: dict[str, Any], recipe: Path) -> None:
+    """Paths start from the recipe's folder, and may hold ${VARIABLES}."""
+
+    def anchored(key: str, text: Any) -> str:
+        if not isinstance(text, str):
+            raise InputError(f"{recipe}: '{key}' should be a path in quotes, but is {text}.")
+        expanded = os.path.expandvars(text)
+        if unset := re.search(r"\$\{(\w+)\}", expanded):
+            raise InputError(f"{recipe}: '{key}' uses the variable {unset[1]}, which is not set.")
+        if expanded != text and text.startswith("$"):
+            return expanded
+        return str(recipe.parent / Path(expanded.replace("\\", "/")).expanduser())
+
+    for key in values.keys() & PATH_KEYS:
+        values[key] = anchored(key, values[key])
+    if isinstance(targets := _one_or_many(values.get("target")), list):
+        values["target"] = [
+            anchored("target", name) if name.lower().endswith(".toml") else name for name in targets
+        ]

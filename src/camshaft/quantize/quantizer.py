@@ -1,0 +1,143 @@
+"""A calibrated float graph, from which quantized graphs of any precision are made."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+
+import numpy as np
+
+from camshaft.ir import Graph, Node, ops
+from camshaft.passes.weights import is_float_conv
+from camshaft.quantize import ranges, scales, weights
+from camshaft.quantize.convert import HALF, Converted, convert
+from camshaft.quantize.ranges import Distribution, Range
+from camshaft.quantize.sensitivity import Sensitivity
+from camshaft.quantize.statistics import Statistics
+from camshaft.targets import Rules
+
+# Hessian-aware rounding leaves about this share of the noise of rounding to nearest.
+FEEDBACK_GAIN = 0.25
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Where a build departs from 8-bit weights and activations."""
+
+    wide: frozenset[Node] = frozenset()  # nodes that work at 16 bits
+    wide_tensors: tuple[Node, ...] = ()  # the tensors for whose sake they do, if chosen singly
+    weight_bits: Mapping[Node, int] = field(default_factory=dict)
+    sparse: frozenset[Node] = frozenset()  # layers with 2:4 sparse weights
+
+
+@dataclass(frozen=True)
+class Choice:
+    method: str
+    range: Range
+    noise: float
+
+
+class Quantizer:
+    def __init__(
+        self,
+        graph: Graph,
+        statistics: Mapping[Node, Statistics],
+        sensitivity: Sensitivity,
+        rules: Rules,
+    ) -> None:
+        self.graph, self.rules = graph, rules
+        self.statistics, self.sensitivity = statistics, sensitivity
+        self.nodes = scales.integer_nodes(graph, statistics)
+        self.node_set = frozenset(self.nodes)
+        self.layers = [node for node in self.nodes if is_float_conv(node)]
+        self.weight_noise = cache(self._weight_noise)
+        self._choices: dict[frozenset[Node], Choice] = {}
+
+    def convert(self, plan: Plan, *, clip: bool = True) -> Converted:
+        """Weights are rounded to nearest. Without `clip`, every range is min-max."""
+        widths = {node: 16 if node in plan.wide else 8 for node in self.nodes}
+        groups = scales.share_scales(self.graph, widths, self.statistics, self.rules)
+        choose = (lambda group: self.choice(group).range) if clip else self._bounds
+        elements = scales.assign(groups, self.statistics, choose, self.rules)
+        return convert(self.graph, widths, elements, plan.weight_bits, self.rules)
+
+    def to_half(self) -> Graph:
+        halves = {(node, 16): HALF for node in self.statistics}
+        return convert(self.graph, dict.fromkeys(self.nodes, 16), halves, {}, self.rules).graph
+
+    @cached_property
+    def tensors(self) -> dict[tuple[Node, ...], Choice]:
+        """At 8 bits: each group of tensors that share a scale, and its range."""
+        found = {}
+        widths = dict.fromkeys(self.nodes, 8)
+        for slots, fixed in scales.share_scales(self.graph, widths, self.statistics, self.rules):
+            group = tuple(node for node, _ in slots)
+            if fixed:
+                low, high = fixed.real(np.array(fixed.limits)).tolist()
+                found[group] = Choice("fixed", (low, high), self._noise(group, (low, high)))
+            else:
+                found[group] = self.choice(group)
+        return found
+
+    def choice(self, group: Collection[Node]) -> Choice:
+        """Of the ranges that the methods propose, the one that leaves least noise on the outputs."""
+        key = frozenset(group)
+        if key not in self._choices:
+            rounded = self._rounded(group)
+            # A camera's values lie on a grid, which min-max meets exactly.
+            on_grid = any(map(scales.from_input, group)) and len(rounded) == 1
+            data = self._distribution(rounded, self._bounds(group))
+            silent = data.bounds[1] - data.bounds[0] < scales.SILENT or not len(data.values)
+            proposals = {"min-max": data.bounds}
+            if not on_grid and not silent:
+                proposals = {name: method(data) for name, method in ranges.METHODS.items()}
+            options = [
+                Choice(name, ends, self._noise(group, ends))
+                for name, ends in proposals.items()
+                if ends[0] < ends[1] or name == "min-max"
+            ]
+            self._choices[key] = min(options, key=lambda option: option.noise)
+        return self._choices[key]
+
+    def _weight_noise(self, layer: Node, bits: int, sparse: bool = False) -> float:
+        """The noise on the outputs that this layer's rounded weights will leave."""
+        values = layer.inputs[1].value
+        rows = values.reshape(len(values), -1)
+        step = weights.channel_scales(rows[:, :: -(-rows.shape[1] // 509)], bits)[:, None]
+        step = np.maximum(step, np.abs(rows).max(axis=1, keepdims=True) / weights.largest(bits) / 2)
+        errors = step.astype(np.float64) ** 2 / 12
+        if sparse:
+            dropped = np.sort(np.abs(rows).reshape(len(rows), -1, 4))[..., :2]
+            errors = (errors + (dropped**2).mean(axis=(1, 2))[:, None]) / 2
+        return float((errors * self.sensitivity.weights.get(layer, 0)).sum() * FEEDBACK_GAIN)
+
+    def _bounds(self, group: Iterable[Node]) -> Range:
+        lows, highs = zip(*(self.statistics[node].bounds for node in group), strict=True)
+        return min(lows), max(highs)
+
+    def _rounded(self, group: Collection[Node]) -> list[Node]:
+        """The members whose values are rounded; the others only pass those values on."""
+
+        def passes_on(node: Node) -> bool:
+            inputs_alike = all(x in group or x.constant for x in node.inputs)
+            return isinstance(node.op, ops.Movement) and inputs_alike
+
+        return [node for node in group if not passes_on(node)]
+
+    def _distribution(self, nodes: list[Node], bounds: Range) -> Distribution:
+        counts = np.sum([self.statistics[node].counts for node in nodes], axis=0)
+        values, counts = Statistics(np.array(bounds), np.array(bounds), counts).histogram()
+        response = ranges.response_of(self.graph, nodes[0]) if len(nodes) == 1 else np.positive
+        return Distribution(values, counts, bounds, response)
+
+    def _noise(self, group: Collection[Node], ends: Range) -> float:
+        """Clipping counts twice: as measured on a few samples, and as all the samples suggest."""
+        step, total = (ends[1] - ends[0]) / ranges.STEPS, 0.0
+        for node in self._rounded(group):
+            bounds = self.statistics[node].bounds
+            data = self._distribution([node], bounds)
+            gain = self.sensitivity.channels.get(node, np.zeros(1)).sum()
+            rounding = data.rounding_error(np.array([step]))[0]
+            clipping = data.clipping_error(*ends)[0]
+            total += gain * step**2 / 12 * (1 + clipping / max(rounding, 1e-300))
+            total += self.sensitivity.clipping_noise(node, bounds, ends)
+        return float(total)

@@ -1,0 +1,195 @@
+"""A manifest in words. The terminal and the page show the same tables."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from camshaft.results import Budget, Latency, Manifest, Port, Step
+from camshaft.units import format_bytes, format_ms, format_shape
+
+SOURCES = {
+    "measured": "measured",
+    "vendor-estimate": "estimated by the vendor",
+    "model-estimate": "estimated by Camshaft",
+}
+BUDGETS = {"max_drop": "accuracy", "max_latency": "latency", "sram": "SRAM"}
+EXACT_DB = 199
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    caption: str = ""
+
+
+def headline(manifest: Manifest) -> str:
+    missed = [BUDGETS[budget.name] for budget in manifest.budgets if not budget.met]
+    state = "every budget is met" if manifest.met else "the artifact FAILED its check"
+    state = f"the {' and '.join(missed)} budget is MISSED" if missed else state
+    return f"{manifest.model} for {manifest.target}: {state}"
+
+
+def latency_in_words(latency: Latency) -> str:
+    cycles = f", {latency.cycles:,} cycles" if latency.cycles is not None else ""
+    return f"{format_ms(latency.ms)}{cycles} ({SOURCES[latency.source]}: {latency.method})"
+
+
+def summary(manifest: Manifest) -> Table:
+    accuracy, memory, precision = manifest.accuracy, manifest.memory, manifest.precision
+    interval = (
+        "; 95% interval {:.2f} to {:.2f}".format(*accuracy.interval) if accuracy.interval else ""
+    )
+    likeness = (
+        "bit for bit what the artifact's check gave"
+        if accuracy.exact
+        else "close to the artifact, not equal"
+    )
+    departures = {
+        "nodes at 16 bits": len(precision.wide_nodes),
+        "layers with narrower weights": len(precision.weight_bits),
+        "layers 2:4 sparse": len(precision.sparse),
+    }
+    on_host = f"{len(manifest.fallback)} nodes run on the host, about {format_ms(manifest.latency.fallback_ms)} of the latency"
+    rows = [
+        (
+            "Accuracy",
+            f"{accuracy.metric} {accuracy.reference:.2f} before, {accuracy.result:.2f} after: a drop of {accuracy.drop:.2f} points{interval}",
+        ),
+        ("", f"{accuracy.rule} Run as {accuracy.executor}, {likeness}."),
+        ("Latency", latency_in_words(manifest.latency)),
+        *(
+            [("Source model", latency_in_words(manifest.float_latency))]
+            if manifest.float_latency
+            else []
+        ),
+        (
+            "Memory",
+            f"{format_bytes(memory.sram_bytes)} of SRAM, {format_bytes(memory.weight_bytes)} of weights"
+            + (f", {format_bytes(memory.dram_bytes)} of working DRAM" if memory.dram_bytes else ""),
+        ),
+        (
+            "Precision",
+            ", ".join([precision.name, *(f"{n} {what}" for what, n in departures.items() if n)]),
+        ),
+        ("Fallback", on_host if manifest.fallback else "none: all of it runs on the target"),
+        ("Inputs", manifest.inputs_described),
+        *(("Budget", _budget_in_words(budget)) for budget in manifest.budgets),
+        *(("Note", note) for note in (*_advice(manifest), *manifest.notes)),
+    ]
+    return Table("Summary", (), rows)
+
+
+def ledger(manifest: Manifest, *, every_part: bool) -> Table:
+    steps = manifest.accuracy.steps
+    parts = [part.label for part in steps[0].outputs]
+
+    def row(step: Step) -> list[str]:
+        shown = step.outputs if every_part else [step.worst]
+        score = "" if step.score is None else f"{step.score:.2f}"
+        detail = step.detail + ("" if step.kept else "; UNDONE, as it did harm")
+        checked = [f"{step.executor}, {step.samples} samples"] if every_part else []
+        return [step.step, *(_decibels(part.snr_db) for part in shown), score, detail, *checked]
+
+    shown = parts if every_part or len(parts) == 1 else ["Worst part"]
+    header = ["Step", *shown, manifest.accuracy.metric, "What it did", *(["Run on"] * every_part)]
+    caption = "Signal over error against the source model: more is better, and 6 dB is one bit."
+    return Table("Accuracy ledger", header, [row(step) for step in steps], caption)
+
+
+def fallbacks(manifest: Manifest) -> Table:
+    rows = [
+        (
+            x.node,
+            x.op,
+            x.reason,
+            format_ms(x.cost_ms),
+            format_bytes(x.boundary_bytes),
+            str(x.island + 1),
+        )
+        for x in manifest.fallback
+    ]
+    header = ("Node", "Operator", "Why", "Cost", "Traffic", "Island")
+    return Table("On the host", header, rows, "The costs are estimated by Camshaft.")
+
+
+def sensitivity(manifest: Manifest) -> Table:
+    precision = manifest.precision
+    rows = [
+        (
+            x.node,
+            x.op,
+            x.kind,
+            f"{x.share:.1%}",
+            x.range_method or "",
+            str(
+                precision.weight_bits.get(x.node, 8)
+                if x.kind == "weights"
+                else 16
+                if x.node in precision.wide_nodes
+                else 8
+            ),
+        )
+        for x in manifest.accuracy.sensitivity
+        if x.share >= 0.005
+    ]
+    caption = "Each one's share of the outputs' error when all are 8-bit, by backpropagation."
+    return Table(
+        "Most sensitive", ("Node", "Operator", "Of", "Share", "Range by", "Bits"), rows, caption
+    )
+
+
+def ports(manifest: Manifest) -> Table:
+    def row(kind: str, port: Port) -> list[str]:
+        part = "[{}: {} to {}]".format(*port.slice) if port.slice else ""
+        turned = f", transposed {list(port.transpose)}" if port.transpose else ""
+        numbers = [f"{port.scale:.6g}", str(port.zero_point)]
+        return [
+            kind,
+            port.name,
+            port.dtype,
+            format_shape(port.shape),
+            port.source + part + turned,
+            *numbers,
+        ]
+
+    rows = [row("in", port) for port in manifest.io.inputs]
+    rows += [row("out", port) for port in manifest.io.outputs]
+    header = ("", "Name", "Type", "Shape", "Source tensor", "Scale", "Zero point")
+    return Table(
+        "The artifact's inputs and outputs", header, rows, "value = (stored - zero point) x scale"
+    )
+
+
+def files(manifest: Manifest) -> Table:
+    compiler = manifest.compiler
+    caption = f"Compiled by {compiler.name} {compiler.version}. Runtime: {compiler.runtime}"
+    return Table("Files", ("Role", "File"), list(manifest.files.items()), caption)
+
+
+def _decibels(snr_db: float) -> str:
+    return "exact" if snr_db > EXACT_DB else f"{snr_db:.1f} dB"
+
+
+def _budget_in_words(budget: Budget) -> str:
+    show = {"max_drop": "{:.2f} points".format, "max_latency": format_ms, "sram": format_bytes}[
+        budget.name
+    ]
+    state = "met" if budget.met else "MISSED"
+    return f"{BUDGETS[budget.name]} {state}: {show(budget.value)}, of {show(budget.limit)} allowed"
+
+
+def _advice(manifest: Manifest) -> list[str]:
+    accuracy, advice = manifest.accuracy, []
+    if accuracy.conclusive is False:
+        advice.append(
+            f"The validation set ({accuracy.samples} samples) is too small to tell whether the "
+            "accuracy budget holds: the drop's interval lies on both sides of it."
+        )
+    missed = any(budget.name == "max_drop" and not budget.met for budget in manifest.budgets)
+    if missed and accuracy.sensitivity:
+        first = accuracy.sensitivity[0]
+        advice.append(f"The largest source of error is '{first.node}' ({first.share:.0%} of it).")
+    if missed and manifest.precision.name in ("w8a8", "w4a8"):
+        advice.append("--precision auto at normal effort widens what it must to meet the budget.")
+    return advice

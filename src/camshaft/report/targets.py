@@ -1,0 +1,42 @@
+"""Targets as tables."""
+
+from collections.abc import Iterable
+
+from camshaft.report.tables import Table
+from camshaft.targets import Engine, Target
+from camshaft.units import format_bytes
+
+
+def target_list(targets: Iterable[Target]) -> Table:
+    rows = [(target.name, target.description) for target in targets]
+    caption = "`camshaft targets NAME` says more. -t also takes a TOML file that extends one."
+    return Table("Targets", ("Name", "What it is"), rows, caption)
+
+
+def target_details(target: Target) -> Table:
+    rules = target.rules
+    rows = [
+        ("What it is", target.description),
+        ("Back end", target.backend),
+        ("Engine", _engine(target.engine)),
+        ("Host", _engine(target.host)),
+        ("SRAM", "no limit" if target.sram is None else format_bytes(target.sram)),
+        (
+            "Activations",
+            " or ".join(map(str, rules.activation_bits)) + " bits" + ", FP16" * rules.fp16,
+        ),
+        (
+            "Weights",
+            ", ".join(map(str, rules.weight_bits)) + " bits" + ", 2:4 sparse" * rules.sparsity,
+        ),
+        *(("Option", f"{key} = {value}") for key, value in target.options.items()),
+        *(("Source", source) for source in target.sources),
+    ]
+    return Table(target.name, (), rows)
+
+
+def _engine(engine: Engine) -> str:
+    return (
+        f"{engine.name}: {engine.macs_per_cycle:g} MACs a cycle at {engine.clock_mhz:g} MHz, "
+        f"{engine.bandwidth_gb_s:g} GB/s"
+    )
