@@ -35,10 +35,10 @@ def conv_transpose(x, out=4, kernel=(2, 2), stride=(2, 2), pads=(0, 0, 0, 0)):
     return build.apply(op, x, weights, build.constant(noise(out)))
 
 
-def operators():
+def operators(image=IMAGE):
     """Each by a name, on inputs that `feeds` can fill."""
-    x, y = build.placeholder("x", IMAGE), build.placeholder("y", IMAGE)
-    positive = build.placeholder("positive", IMAGE)
+    x, y = build.placeholder("x", image), build.placeholder("y", image)
+    positive = build.placeholder("positive", image)
     on = build.apply
     cases = {
         "conv": conv(x, pads=(1, 1, 1, 1)),
@@ -62,11 +62,11 @@ def operators():
         "arg_max": on(ops.ArgMax(), x),
         "softmax": on(ops.Softmax(), x),
         "layer_norm": on(ops.LayerNorm(2.0**-10), x),
-        "reshape": build.reshape(x, (20, -1)),
+        "reshape": build.reshape(x, (2 * image[1], -1)),
         "transpose": build.transpose(x, (2, 0, 3, 1)),
         "slice": build.take(build.take(x, 3, range(1, 8, 2)), 1, range(2, 5)),
         "gather": build.take(x, 3, [3, 1, 1, 7]),
-        "concat": build.concat([x, y, build.constant(noise(1, 10, 12, 2))], 3),
+        "concat": build.concat([x, y, build.constant(noise(*image[:3], 2))], 3),
         "pad": build.pad(x, [(0, 0), (1, 2), (0, 1), (3, 0)]),
         "pad_value": build.pad(x, [(0, 0), (1, 2), (0, 1), (0, 0)], 0.5),
         "upsample": on(ops.Upsample((2, 3)), x),

@@ -122,11 +122,11 @@ class Hexagon(Backend):
         return [dict(zip(names, outputs, strict=True)) for outputs in results]
 
     def _modes(self, core: Graph) -> tuple[int, ...]:
-        """Either can win. The choice goes by size, not by the clock, so that a build repeats."""
+        """Either can win, 3 more often. Size decides, not the clock, so that a build repeats."""
         if self.options.finalization_mode is not None:
             return (self.options.finalization_mode,)
         small = sum(node.nbytes for node in core.operations) <= THOROUGH_LIMIT_BYTES
-        return (0, 3) if small else (0,)
+        return (3, 0) if small else (0,)
 
     def _notes(self, peeled: Graph, placed: Placement, estimate: qnn.Estimate | None) -> list[str]:
         narrowed = [node.name for node in peeled.operations if dialect.has_narrowed_operand(node)]

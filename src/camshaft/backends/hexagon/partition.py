@@ -42,7 +42,7 @@ def conversions(core: Graph, on_host: Collection[Node]) -> dict[Node, Node]:
 
     They go with it, as the NPU would do them in FP16.
     """
-    found = {}
+    found: dict[Node, Node] = {}
     for node in on_host:
         around = [x for x in node.inputs if not x.element.quantized]
         around += [] if node.element.quantized else core.readers[node]
