@@ -6,7 +6,6 @@ taken. On a quantized node it must keep the integers.
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
 from itertools import product
 from typing import TypeAlias
 
@@ -33,7 +32,7 @@ def legalize(graph: Graph, refusal: Refusal, lowerings: Sequence[Rule] = ()) -> 
     """`lowerings` are tried before the common ones. A node that none helps stays as it is."""
     search = _Search(refusal, (*lowerings, *LOWERINGS), graph.rounding)
     lowered = rewrite(graph, lambda node, _: search.lower(node))
-    return graph if lowered is graph else rewrite(lowered, _join_reshapes)
+    return graph if lowered is graph else rewrite(lowered, _join_moves)
 
 
 class _Search:
@@ -134,8 +133,12 @@ def _sample(x: Node, rng: np.random.Generator) -> Array:
     return np.resize(pool.astype(x.element.dtype), x.shape)
 
 
-def _join_reshapes(node: Node, _: Uses) -> Node | None:
-    if not isinstance(node.op, ops.Reshape) or not isinstance(node.inputs[0].op, ops.Reshape):
-        return None
-    (x,) = node.inputs[0].inputs
-    return x if x.shape == node.shape else replace(node, inputs=(x,))
+def _join_moves(node: Node, _: Uses) -> Node | None:
+    """Two reshapes or two transposes in a row, as neighbouring lowerings leave them."""
+    second, inner = node.op, node.inputs[0] if node.inputs else node
+    first = inner.op
+    if isinstance(first, ops.Reshape) and isinstance(second, ops.Reshape):
+        return build.reshape(inner.inputs[0], node.shape)
+    if isinstance(first, ops.Transpose) and isinstance(second, ops.Transpose):
+        return build.transpose(inner.inputs[0], [first.perm[axis] for axis in second.perm])
+    return None

@@ -188,6 +188,13 @@ def test_a_boards_own_settings_take_effect_and_repeat_from_the_bundle(tmp_path):
     assert str(tmp_path).encode() not in written + built.model_dump_json().encode()
 
 
+def test_another_memory_mode_is_not_held_to_the_built_in_size(tmp_path):
+    path = board(tmp_path, '[options]\nmemory_mode = "Shared_Sram"')
+    backend, _, built = compile_for(path, network(128), tmp_path)
+    assert built.memory.sram_bytes > load_target("ethos-u65-512").sram
+    assert backend.target.sram is None
+
+
 @pytest.mark.parametrize(
     ("option", "message"),
     [

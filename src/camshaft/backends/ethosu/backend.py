@@ -28,8 +28,10 @@ class EthosU(Backend):
     lowerings = RULES
 
     def __init__(self, target: Target) -> None:
-        super().__init__(target)
         self._setup = setup_for(target)
+        if not self._setup.stock_memory:  # the inherited size describes another memory mode
+            target = target.model_copy(update={"sram": self._setup.sram_bytes})
+        super().__init__(target)
         self._u85 = self._setup.options.accelerator.startswith("ethos-u85")
 
     def refusal(self, node: Node) -> str | None:

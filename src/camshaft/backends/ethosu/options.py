@@ -29,7 +29,8 @@ class Setup:
 
     options: Options
     ini: str | None
-    sram_bytes: int | None
+    sram_bytes: int | None  # the target's own limit, which overrides the memory mode's
+    stock_memory: bool
 
     def arguments(self, sram_bytes: int | None, smallest: bool = False) -> list[str]:
         flags = {
@@ -77,4 +78,5 @@ def setup_for(target: Target) -> Setup:
         system["core_clock"] = f"{target.engine.clock_mhz * 1e6:.0f}"
         sections.write(changed := io.StringIO(), space_around_delimiters=False)
         ini = changed.getvalue()
-    return Setup(options, ini, target.sram if target.sram != stock.sram else None)
+    stock_memory = not own and options.memory_mode == stock.options["memory_mode"]
+    return Setup(options, ini, target.sram if target.sram != stock.sram else None, stock_memory)
