@@ -22,6 +22,6 @@ def write_demo(folder: Path) -> Path:
     if not (folder / RECIPE).is_file():
         shutil.copyfile(HERE / RECIPE, folder / RECIPE)
     shutil.copyfile(HERE / "road.onnx", folder / "road.onnx")
-    write_scenes(folder / "calibration", 32, seed=1001)
-    write_scenes(folder / "validation", 48, seed=1002)
+    write_scenes(folder / "calibration", 24, seed=1001)
+    write_scenes(folder / "validation", 32, seed=1002)
     return folder / RECIPE

@@ -39,8 +39,8 @@ class _Sums:
         centred = wanted - self.origin
         self.count += wanted.size
         self.total += centred.sum()
-        self.squares += centred @ centred
-        self.error += errors @ errors
+        self.squares += float(centred @ centred)
+        self.error += float(errors @ errors)
         self.worst = max(self.worst, errors.max())
         self.low, self.high = min(self.low, wanted.min()), max(self.high, wanted.max())
 

@@ -1,4 +1,4 @@
-"""How much work a build may do. It is counted in samples and candidates, so that a build repeats."""
+"""How much work a build may do, in samples and candidates, so that a build repeats."""
 
 from dataclasses import dataclass
 
@@ -31,7 +31,7 @@ def effort_for(graph: Graph, level: str) -> Effort:
     return Effort(
         survey_samples=samples(1.5e9, 12, 256),
         calibration_samples=samples(4e9, 24, 10**9) if level == "quick" else 10**9,
-        gradient_samples=samples(3e8, 2, 32),
+        gradient_samples=samples(3e8, 2, 64 if level == "thorough" else 16),
         probe_samples=samples(6e8, 4, 32),
         bias_samples=samples(1e9, 8, 32),
         rounding_samples=samples(2e9, 32, 256 if level != "thorough" else 1024),

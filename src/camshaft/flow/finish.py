@@ -27,7 +27,7 @@ from camshaft.results import Accuracy, Budget, Build, Latency, Manifest, Precisi
 
 QDQ_FILE = "model.qdq.onnx"
 FALLBACKS_SHOWN = 12
-# An artifact whose error is this much more than the simulator's, and large, computes something else.
+# An artifact whose error is large, and this much more than the simulator's, has gone astray.
 ASTRAY_DB, LARGE_ERROR_DB = 10.0, 20.0
 
 
@@ -165,8 +165,8 @@ def _check_artifact(
     )
     ledger.enter(step, score=score if equal and backend.exact else None)
     notes = tuple(
-        f"The artifact computes '{a.label}' wrongly: {a.snr_db:.1f} dB from the source model, where "
-        f"the simulator is at {b.snr_db:.1f} dB. Do not deploy it."
+        f"The artifact computes '{a.label}' wrongly: {a.snr_db:.1f} dB from the source model, "
+        f"where the simulator is at {b.snr_db:.1f} dB. Do not deploy it."
         for a, b in zip(found, expected, strict=True)
         if a.snr_db < min(b.snr_db - ASTRAY_DB, LARGE_ERROR_DB)
     )

@@ -1,7 +1,7 @@
 """The accuracy ledger: after each step, how far the outputs are from the source model's."""
 
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -25,7 +25,7 @@ def parts_of(graph: Graph) -> list[Part]:
     for name, output in split_outputs(simplify(graph)).outputs.items():
         axis, parts = output_parts(output)
         ends = list(accumulate((part.shape[axis] for part in parts if part.rank), initial=0))
-        spans = [(axis, start, stop) for start, stop in zip(ends, ends[1:], strict=False)]
+        spans = [(axis, start, stop) for start, stop in pairwise(ends)]
         found += [(name, span) for span in spans] if len(parts) > 1 else [(name, None)]
     return found
 

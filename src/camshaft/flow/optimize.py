@@ -5,6 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import scipy.linalg  # noqa: F401 (its own BLAS must be loaded for the limit to reach it)
+from threadpoolctl import threadpool_limits
+
 from camshaft.backends import Backend, backend_for
 from camshaft.bundle import Bundle, load
 from camshaft.bundle.store import check_destination, staged
@@ -52,7 +55,9 @@ def optimize(
     job = open_job(recipe, folder, evaluate, progress)
     for backend in backends:
         plans.check_request(recipe, backend.target, job.source.graph)
-    return [_build(job, *each) for each in zip(backends, outputs, strict=True)]
+    # Most products here are small, and BLAS's spinning threads make those many times slower.
+    with threadpool_limits(1, "blas"):
+        return [_build(job, *each) for each in zip(backends, outputs, strict=True)]
 
 
 def _destinations(output: Path, backends: list[Backend]) -> list[Path]:
@@ -136,7 +141,8 @@ def _without_choices(graph: Graph, techniques: Techniques) -> Quantized:
         detail += f"; {len(quantizer.nodes)} nodes that it leaves in float are quantized"
     elif quantizer.nodes:
         notes = (
-            f"The model leaves {len(quantizer.nodes)} nodes in float. Give --calibration to quantize those too.",
+            f"The model leaves {len(quantizer.nodes)} nodes in float. Give --calibration to "
+            "quantize those too.",
         )
     techniques.enter("quantize", detail, graph)
     return Quantized(graph, Precision(name="as imported"), notes=notes)

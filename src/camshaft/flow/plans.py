@@ -86,15 +86,6 @@ def describe(plan: Plan, quantizer: Quantizer, asked: str) -> Precision:
     )
 
 
-def in_words(precision: Precision) -> str:
-    counts = {
-        "nodes at 16 bits": len(precision.wide_nodes),
-        "layers with narrow weights": len(precision.weight_bits),
-        "layers 2:4 sparse": len(precision.sparse),
-    }
-    return ", ".join(f"{count} {what}" for what, count in counts.items() if count) or "all 8-bit"
-
-
 def sensitivities(quantizer: Quantizer) -> tuple[Sensitive, ...]:
     """The most harmful first."""
     rows = [(group[0], "activation", x.noise, x.method) for group, x in quantizer.tensors.items()]

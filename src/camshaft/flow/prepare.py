@@ -1,4 +1,4 @@
-"""From the model as read to a graph that the target can run, checked after every group of passes."""
+"""From the model as read to a graph that the target can run, checked after each group."""
 
 from collections import Counter
 from collections.abc import Callable

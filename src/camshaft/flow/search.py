@@ -18,6 +18,7 @@ from camshaft.ir import Graph
 from camshaft.quantize import precision
 from camshaft.quantize.precision import Rung
 from camshaft.quantize.quantizer import Plan, Quantizer
+from camshaft.report.tables import precision_in_words
 
 # Of the budget, what narrower weights may use: the fastest of several candidates that just passes
 # on a small set has often been lucky.
@@ -55,7 +56,7 @@ def search(
     else:
         best = start
     if best is not start:
-        detail = plans.in_words(plans.describe(best.plan, quantizer, "auto"))
+        detail = precision_in_words(plans.describe(best.plan, quantizer, "auto"))
         step = techniques.ledger.measure("mix precisions", detail, best.graph)
         techniques.ledger.enter(step, score=best.verdict.score)
     return best.plan, best.graph

@@ -1,7 +1,7 @@
-"""Quantizing a float graph, one technique after another. Each stays only if it lessens the noise."""
+"""Quantizing a float graph, technique by technique. Each stays only if it lessens the noise."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from camshaft.backends import Backend
 from camshaft.flow import plans
@@ -18,6 +18,8 @@ from camshaft.quantize.refit import refit
 from camshaft.quantize.weights import largest
 
 SCORED_STEPS_UP_TO = 1000  # validation samples; a larger set is spent on the finalists alone
+# Before biases are corrected, much of the noise is an offset that comes and goes by chance.
+TOLERATED = 1.5
 
 
 @dataclass(frozen=True)
@@ -31,57 +33,26 @@ class Techniques:
 
     def quantize(self, graph: Graph) -> tuple[Quantizer, Plan, Graph]:
         """The build at the precision that was asked for, and the quantizer that made it."""
-        quantizer, plan = self._calibrate(graph, self.effort.survey_samples)
-        self.enter(
-            "quantize",
-            "min-max ranges, rounding to nearest",
-            quantizer.convert(plan, clip=False).graph,
-        )
-
-        bits = (
-            min(plan.weight_bits.values(), default=8) if self.job.recipe.precision == "w4a8" else 8
-        )
-        step = FEEDBACK_GAIN**0.5 / largest(bits)
-        with self.job.progress.doing("Equalising channels"):
-            even = (
-                graph
-                if graph.quantized
-                else equalise(graph, quantizer.statistics, quantizer.sensitivity, step)
-            )
-            even = legal(even, self.backend)
-        evened, even_plan = self._calibrate(even, self.effort.calibration_samples)
-        with self.job.progress.doing("Choosing ranges"):
-            noise, even_noise = (
-                self.steering.noise(q.convert(p).graph)
-                for q, p in ((quantizer, plan), (evened, even_plan))
-            )
-        added = len(even.operations) - len(graph.operations)
-        detail = "a factor for each channel" + (f", and {added} more operators" if added else "")
-        kept = even_noise <= 1.1 * noise  # the first quantizer saw fewer samples
-        self.enter("equalise", detail, evened.convert(even_plan, clip=False).graph, kept)
-        quantizer, plan = (
-            (evened, even_plan) if kept else self._calibrate(graph, self.effort.calibration_samples)
-        )
-
+        quantizer, plan = self._equalise(graph)
         converted = quantizer.convert(plan)
         methods = Counter(choice.method for choice in quantizer.tensors.values()).most_common()
         chosen = ", ".join(f"{count} {method}" for method, count in methods)
-        samples = min(self.effort.calibration_samples, len(self.job.calibration))
         best = converted.graph
+        samples = self._used(self.effort.calibration_samples)
         self.enter("choose ranges", f"{chosen}; from {samples} samples", best)
 
-        if not plan.sparse:
-            inputs = self.job.inputs(self.effort.bias_samples, "Running the float model")
-            corrected = refit(
-                quantizer.graph, converted, inputs, weights=False, track=self.job.progress.track
-            )
-            best = self._better("correct biases", f"on {len(inputs)} samples", corrected, best)
-        if self.effort.finalists or plan.weight_bits or plan.sparse:
-            samples = min(self.effort.rounding_samples, len(self.job.calibration))
-            detail = f"by the Hessian{', 2:4 sparse' if plan.sparse else ''}, on {samples} samples"
-            best = self._better(
-                "round weights", detail, self.fit(quantizer, plan), None if plan.sparse else best
-            )
+        inputs = self.job.inputs(self.effort.bias_samples, "Running the float model")
+        track = self.job.progress.track
+        corrected = refit(quantizer.graph, converted, inputs, weights=False, track=track)
+        best = self._better("correct biases", f"on {len(inputs)} samples", corrected, best)
+
+        detail = f"by the Hessian, on {self._used(self.effort.rounding_samples)} samples"
+        if self.effort.finalists or plan.weight_bits:
+            dense = self.fit(quantizer, replace(plan, sparse=frozenset()))
+            best = self._better("round weights", detail, dense, best)
+        if plan.sparse:
+            best = self.fit(quantizer, plan)
+            self.enter("make sparse", f"2:4 in {len(plan.sparse)} layers, {detail}", best)
         return quantizer, plan, best
 
     def fit(self, quantizer: Quantizer, plan: Plan) -> Graph:
@@ -99,10 +70,36 @@ class Techniques:
             score = judge.verdict(runner(graph)[0], f"Scoring: {step}").score
         self.ledger.enter(self.ledger.measure(step, detail, graph), score=score, kept=kept)
 
-    def _better(self, step: str, detail: str, new: Graph, old: Graph | None) -> Graph:
-        kept = old is None or self.steering.noise(new) <= self.steering.noise(old)
+    def _equalise(self, graph: Graph) -> tuple[Quantizer, Plan]:
+        """Enters the plain build, against which every technique is seen, and the equalised one."""
+        effort, progress = self.effort, self.job.progress
+        plain, plain_plan = self._calibrate(graph, effort.survey_samples)
+        baseline = plain.convert(plain_plan, clip=False).graph
+        self.enter("quantize", "min-max ranges, rounding to nearest", baseline)
+
+        with progress.doing("Equalising channels"):
+            step = FEEDBACK_GAIN**0.5 / largest(4 if self.job.recipe.precision == "w4a8" else 8)
+            scaled = legal(equalise(graph, plain.statistics, plain.sensitivity, step), self.backend)
+        even, even_plan = self._calibrate(scaled, effort.calibration_samples)
+        with progress.doing("Choosing ranges"):
+            noise = self.steering.noise(even.convert(even_plan).graph)
+            kept = noise <= TOLERATED * self.steering.noise(plain.convert(plain_plan).graph)
+        added = len(scaled.operations) - len(graph.operations)
+        detail = "a factor for each channel" + (f", and {added} more operators" if added else "")
+        self.enter("equalise", detail, even.convert(even_plan, clip=False).graph, kept)
+        if kept:
+            return even, even_plan
+        if self._used(effort.survey_samples) == self._used(effort.calibration_samples):
+            return plain, plain_plan
+        return self._calibrate(graph, effort.calibration_samples)
+
+    def _better(self, step: str, detail: str, new: Graph, old: Graph) -> Graph:
+        kept = self.steering.noise(new) <= self.steering.noise(old)
         self.enter(step, detail, new, kept)
-        return new if kept or old is None else old
+        return new if kept else old
+
+    def _used(self, samples: int) -> int:
+        return min(samples, len(self.job.calibration))
 
     def _calibrate(self, graph: Graph, samples: int) -> tuple[Quantizer, Plan]:
         found = statistics.calibrate(graph, self.job.inputs(samples, "Calibrating"))

@@ -135,9 +135,10 @@ def fuse_channel_order(node: Node, uses: Uses) -> Node | None:
             return reweighted(node, weights[..., np.argsort(gather.indices)], bias, x)
     if isinstance(node.op, ops.Gather) and node.op.axis == 3 and is_float_conv(node.inputs[0]):
         (conv,), kept = node.inputs, list(node.op.indices)
-        x, weights, bias = conv.inputs
-        if uses[conv] == 1 and weights.shape[3] == x.shape[3] and node.size <= conv.size:
-            return reweighted(conv, weights.value[kept], bias.value[kept])
+        weights, bias = (w.value for w in conv.inputs[1:])
+        dense = weights.shape[3] == conv.inputs[0].shape[3]
+        if uses[conv] == 1 and dense and node.size <= conv.size:
+            return reweighted(conv, weights[kept], bias[kept])
     return None
 
 

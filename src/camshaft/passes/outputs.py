@@ -20,9 +20,9 @@ def output_parts(output: Node) -> tuple[int, tuple[Node, ...]]:
     """The axis along which a split output is joined, and its parts."""
     while isinstance(output.op, ops.Convert) and not output.inputs[0].element.quantized:
         (output,) = output.inputs
-    if isinstance(output.op, ops.Concat) and not output.element.quantized:
-        if len(output.inputs) <= MOST_PARTS:
-            return output.op.axis, output.inputs
+    few = len(output.inputs) <= MOST_PARTS
+    if isinstance(output.op, ops.Concat) and few and not output.element.quantized:
+        return output.op.axis, output.inputs
     return 0, (output,)
 
 

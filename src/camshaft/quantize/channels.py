@@ -24,12 +24,14 @@ def classes(
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    ids, count = {}, 1
+    ids: dict[Node, Array] = {}
+    count = 1
     for node in tensors:
         ids[node] = count + np.arange(node.shape[-1] if node.rank else 1)
         count += len(ids[node])
     edges = [*graph.inputs, *graph.outputs.values()]
-    ties = [(ids[node], FIXED) for node in edges if node in ids]
+    ties: list[tuple[Array, Array | int]] = [(np.array([FIXED]), FIXED)]
+    ties += [(ids[node], FIXED) for node in edges if node in ids]
     gates = {spelt_gate(node) for node in bridged}
     for node in graph.operations:
         if node in gates:
@@ -42,7 +44,7 @@ def classes(
             ties += passed
         else:
             ties += [(ids[x], FIXED) for x in (node, *node.inputs) if x in ids]
-    ends = np.concatenate([np.broadcast_arrays(*tie) for tie in [*ties, ([0], [0])]], axis=1)
+    ends = np.concatenate([np.broadcast_arrays(*tie) for tie in ties], axis=1)
     links = coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(count, count))
     labels = connected_components(links, directed=False)[1]
     return {node: labels[own] for node, own in ids.items()}

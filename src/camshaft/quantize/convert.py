@@ -66,6 +66,7 @@ def convert(
             twins[node] = node.on(*(typed(x, x.element) for x in node.inputs))
         else:
             element = elements.get((node, bits), node.element)
+            inputs: tuple[Node, ...]
             if isinstance(node.op, ops.Conv | ops.ConvTranspose) and element.quantized:
                 x = operand(node.inputs[0], node, bits)
                 inputs = (x, *_parameters(node, x.element, element, weight_bits.get(node, 8)))

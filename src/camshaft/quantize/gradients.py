@@ -22,7 +22,7 @@ def backpropagate(
             low, high = node.op.clamp
             gradient = gradient * ((values[node] > low) & (values[node] < high))
         yield node, gradient
-        inputs = [x.value if x.constant else values.get(x) for x in node.inputs]
+        inputs: list[Any] = [x.value if x.constant else values.get(x) for x in node.inputs]
         for index, x in enumerate(node.inputs):
             if x in values:
                 with np.errstate(all="ignore"):

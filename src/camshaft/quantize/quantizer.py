@@ -79,7 +79,7 @@ class Quantizer:
         return found
 
     def choice(self, group: Collection[Node]) -> Choice:
-        """Of the ranges that the methods propose, the one that leaves least noise on the outputs."""
+        """Of the methods' proposals, the range that leaves least noise on the outputs."""
         key = frozenset(group)
         if key not in self._choices:
             rounded = self._rounded(group)

@@ -126,7 +126,7 @@ def _patches(node: Node, x: Array, positions: Array) -> Array:
     for axis, place in enumerate(places):
         taps = np.arange(window.kernel[axis]) * window.dilation[axis] - window.pads[axis]
         if isinstance(node.op, ops.Conv):
-            index, between = place[:, None] * window.stride[axis] + taps, 0
+            index, between = place[:, None] * window.stride[axis] + taps, np.array(0)
         else:
             index, between = np.divmod(place[:, None] - taps, window.stride[axis])
         indices.append(index.clip(0, x.shape[axis + 1] - 1))
@@ -160,7 +160,7 @@ def _moments(
     )
     taken = ((_patches(node, x, _positions(node, i, samples)), y) for i, (x, y) in enumerate(pairs))
     batch = max(BATCH_VALUES // (len(_positions(node, 0, samples)) * groups * inputs), 1)
-    rows, origin = 0, None
+    rows, origin = 0, np.zeros((groups, inputs), np.float32)
     while chunk := list(islice(taken, batch)):
         patches, wanted = (np.concatenate(part) for part in zip(*chunk, strict=True))
         x = patches.reshape(*patches.shape[:2], groups, -1).transpose(2, 0, 1, 3)
@@ -168,7 +168,7 @@ def _moments(
         e = (wanted - bias).reshape(-1, groups, outputs).swapaxes(0, 1) - x @ matrix
         e = np.nan_to_num(e, posinf=0, neginf=0)
         # float32 would lose a small variance beside a large mean.
-        origin = x.mean(axis=1) if origin is None else origin
+        origin = origin if rows else x.mean(axis=1)
         x -= origin[:, None]
         rows += len(patches)
         x_sum += x.sum(axis=1)

@@ -35,9 +35,8 @@ def with_headroom(scales: Array, weights: Array, bias: Array, x: Element, output
     # An 8-bit input is at most 255 from its zero point. 16-bit inputs are summed in 64 bits.
     for_products = np.abs(weights).sum(axis=1) * 255 / (INT32_SPARE - 255 * weights.shape[1] / 2)
     for_multiplier = output.step / x.step * 2.0**-24
-    return np.maximum.reduce(
-        [scales, for_bias, for_products, np.full_like(scales, for_multiplier)]
-    ).astype(np.float32)
+    least = np.maximum(np.maximum(for_bias, for_products), for_multiplier)
+    return np.asarray(np.maximum(scales, least), np.float32)
 
 
 def weight_constant(steps: Array, scales: Array, bits: int) -> Node:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from camshaft.results import Budget, Latency, Manifest, Port, Step
+from camshaft.results import Accuracy, Budget, Latency, Manifest, Memory, Port, Precision, Step
 from camshaft.units import format_bytes, format_ms, format_shape
 
 SOURCES = {
@@ -35,44 +35,25 @@ def latency_in_words(latency: Latency) -> str:
     return f"{format_ms(latency.ms)}{cycles} ({SOURCES[latency.source]}: {latency.method})"
 
 
-def summary(manifest: Manifest) -> Table:
-    accuracy, memory, precision = manifest.accuracy, manifest.memory, manifest.precision
-    interval = (
-        "; 95% interval {:.2f} to {:.2f}".format(*accuracy.interval) if accuracy.interval else ""
-    )
-    likeness = (
-        "bit for bit what the artifact's check gave"
-        if accuracy.exact
-        else "close to the artifact, not equal"
-    )
+def precision_in_words(precision: Precision) -> str:
     departures = {
         "nodes at 16 bits": len(precision.wide_nodes),
         "layers with narrower weights": len(precision.weight_bits),
         "layers 2:4 sparse": len(precision.sparse),
     }
-    on_host = f"{len(manifest.fallback)} nodes run on the host, about {format_ms(manifest.latency.fallback_ms)} of the latency"
+    return ", ".join([precision.name, *(f"{n} {what}" for what, n in departures.items() if n)])
+
+
+def summary(manifest: Manifest) -> Table:
+    baseline = manifest.float_latency
     rows = [
-        (
-            "Accuracy",
-            f"{accuracy.metric} {accuracy.reference:.2f} before, {accuracy.result:.2f} after: a drop of {accuracy.drop:.2f} points{interval}",
-        ),
-        ("", f"{accuracy.rule} Run as {accuracy.executor}, {likeness}."),
+        ("Accuracy", _accuracy_in_words(manifest.accuracy)),
+        ("Scored by", _scoring_in_words(manifest.accuracy)),
         ("Latency", latency_in_words(manifest.latency)),
-        *(
-            [("Source model", latency_in_words(manifest.float_latency))]
-            if manifest.float_latency
-            else []
-        ),
-        (
-            "Memory",
-            f"{format_bytes(memory.sram_bytes)} of SRAM, {format_bytes(memory.weight_bytes)} of weights"
-            + (f", {format_bytes(memory.dram_bytes)} of working DRAM" if memory.dram_bytes else ""),
-        ),
-        (
-            "Precision",
-            ", ".join([precision.name, *(f"{n} {what}" for what, n in departures.items() if n)]),
-        ),
-        ("Fallback", on_host if manifest.fallback else "none: all of it runs on the target"),
+        *([("Source model", latency_in_words(baseline))] if baseline else []),
+        ("Memory", _memory_in_words(manifest.memory)),
+        ("Precision", precision_in_words(manifest.precision)),
+        ("Fallback", _fallback_in_words(manifest)),
         ("Inputs", manifest.inputs_described),
         *(("Budget", _budget_in_words(budget)) for budget in manifest.budgets),
         *(("Note", note) for note in (*_advice(manifest), *manifest.notes)),
@@ -87,7 +68,7 @@ def ledger(manifest: Manifest, *, every_part: bool) -> Table:
     def row(step: Step) -> list[str]:
         shown = step.outputs if every_part else [step.worst]
         score = "" if step.score is None else f"{step.score:.2f}"
-        detail = step.detail + ("" if step.kept else "; UNDONE, as it did harm")
+        detail = step.detail + ("" if step.kept else "; undone, as it did not help")
         checked = [f"{step.executor}, {step.samples} samples"] if every_part else []
         return [step.step, *(_decibels(part.snr_db) for part in shown), score, detail, *checked]
 
@@ -169,6 +150,33 @@ def files(manifest: Manifest) -> Table:
 
 def _decibels(snr_db: float) -> str:
     return "exact" if snr_db > EXACT_DB else f"{snr_db:.1f} dB"
+
+
+def _accuracy_in_words(accuracy: Accuracy) -> str:
+    change = f"a {'drop' if accuracy.drop >= 0 else 'gain'} of {abs(accuracy.drop):.2f} points"
+    if accuracy.interval:
+        change += " (the drop's 95% interval: {:.2f} to {:.2f})".format(*accuracy.interval)
+    return (
+        f"{accuracy.metric} {accuracy.reference:.2f} before, {accuracy.result:.2f} after: {change}"
+    )
+
+
+def _scoring_in_words(accuracy: Accuracy) -> str:
+    likeness = "equals the last step" if accuracy.exact else "is only close to the last step"
+    return f"{accuracy.rule} The build ran as {accuracy.executor}, which {likeness} of the ledger."
+
+
+def _memory_in_words(memory: Memory) -> str:
+    sizes = {"SRAM": memory.sram_bytes, "weights": memory.weight_bytes, "DRAM": memory.dram_bytes}
+    listed = ", ".join(f"{format_bytes(n)} of {what}" for what, n in sizes.items() if n is not None)
+    return f"{listed} ({memory.method})" if memory.method else listed
+
+
+def _fallback_in_words(manifest: Manifest) -> str:
+    if not manifest.fallback:
+        return "none: all of it runs on the target"
+    cost = format_ms(manifest.latency.fallback_ms)
+    return f"{len(manifest.fallback)} nodes run on the host, about {cost} of the latency"
 
 
 def _budget_in_words(budget: Budget) -> str:
