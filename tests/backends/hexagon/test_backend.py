@@ -73,9 +73,12 @@ def test_every_operator_runs_on_the_npu(target, dtype, weight_bits, share, tmp_p
     cases = zoo.operators((1, 16, 12, 8))
     cases["square"] = build.unary("power", cases["abs"], 2)
     cases["wide_stride"] = zoo.conv(cases["abs"], 16, groups=8, stride=(3, 2), dilation=(1, 2))
+    cases["one_channel"] = zoo.conv(cases["conv_to_one"], 1, stride=(1, 2), dilation=(1, 3))
+    cases["scaled_silu"] = build.unary("silu", build.binary("mul", cases["softmax"], 2.8))
     cases["narrow_gate"] = build.unary("hardsigmoid", cases["sigmoid"], 0.2, 0.5)
     graph = zoo.graph_of({f"out_{name}": node for name, node in cases.items()})
     graph = zoo.retyped(legalize(graph, backend.refusal, backend.lowerings), dtype, weight_bits)
+    graph = legalize(graph, backend.refusal, backend.lowerings)
     made = build_and_compare(backend, graph, tmp_path, share)
     assert made.fallback == ()
     assert made.latency.ms > 0
@@ -106,6 +109,7 @@ def test_imported_scales_weights_and_mixed_widths(tmp_path):
         "sigmoid": build.unary("sigmoid", x16),
         "tanh": build.unary("tanh", x16),
         "log": replace(build.unary("log", build.unary("exp", x16)), element=quantized("i2", 2e-5)),
+        "padded": build.pad(build.reshape(x16, (1, -1, 8)), [(0, 0), (2, 0), (0, 1)], 2.5),
         "narrowed": build.unary("abs", build.convert(build.unary("sin", x16), narrow)),
         "requantized": build.unary("abs", build.convert(x, quantized("i1", 0.04, -30))),
     }

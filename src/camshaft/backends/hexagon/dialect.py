@@ -108,11 +108,17 @@ def _no_output_padding(node: Node) -> Node | None:
 def _depthwise_as_grouped(node: Node) -> Node | None:
     """The depthwise kernel rejects stride with dilation, and is 500x slower past stride 2."""
     op = node.op
-    if not isinstance(op, ops.Conv) or op.groups == 1 or node.inputs[1].shape[3] > 1:
+    if not isinstance(op, ops.Conv) or node.inputs[1].shape[3] > 1:
         return None
     if max(op.window.stride) <= (2 if op.window.dilation == (1, 1) else 1):
         return None
     x, weights, bias = node.inputs
+    if op.groups == 1 and node.shape[3] > 1:
+        return None
+    if op.groups == 1:  # one channel in and out counts as depthwise too: add an idle one
+        idle = np.broadcast_to(weights.element.zeros(4), weights.shape)
+        both = build.constant(np.concatenate([weights.value, idle], 3), weights.element)
+        return node.on(build.concat([x, x], 3), both, bias)
     width = max((size for size in range(2, 33) if op.groups % size == 0), default=op.groups)
     source = np.arange(node.shape[3]) * op.groups // node.shape[3] % width
     on_diagonal = source[:, None, None, None] == np.arange(width)
@@ -189,6 +195,17 @@ def _unfused_clip(node: Node) -> Node | None:
     return node.on(build.unary("leaky_relu", node.inputs[0], 1))
 
 
+def _unfused_silu(node: Node) -> Node | None:
+    """QNN fuses a 16-bit x sigmoid(x), and except behind a Conv may take the wrong scale for x."""
+    if node.op != ops.Binary("mul") or node.element.dtype != np.int16:
+        return None
+    for x, gate in (node.inputs, node.inputs[::-1]):
+        is_gate = gate.op == ops.Unary("sigmoid") and gate.inputs == (x,)
+        if is_gate and not isinstance(x.op, ops.Conv):
+            return node.on(x, gate.on(build.unary("leaky_relu", x, 1)))
+    return None
+
+
 def _log_in_float16(node: Node) -> Node | None:
     """The 16-bit Log wraps around where it should saturate."""
     if node.op != ops.Unary("log") or node.element.dtype != np.int16:
@@ -226,6 +243,7 @@ _SPELLINGS: tuple[_Spelling, ...] = (
     _fixed_output,
     _square_as_product,
     _unfused_clip,
+    _unfused_silu,
     _by_formula,
     _by_formula,  # again, for the Softplus in a Mish
     _log_in_float16,
