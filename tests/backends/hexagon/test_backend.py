@@ -78,7 +78,6 @@ def test_every_operator_runs_on_the_npu(target, dtype, weight_bits, share, tmp_p
     cases["narrow_gate"] = build.unary("hardsigmoid", cases["sigmoid"], 0.2, 0.5)
     graph = zoo.graph_of({f"out_{name}": node for name, node in cases.items()})
     graph = zoo.retyped(legalize(graph, backend.refusal, backend.lowerings), dtype, weight_bits)
-    graph = legalize(graph, backend.refusal, backend.lowerings)
     made = build_and_compare(backend, graph, tmp_path, share)
     assert made.fallback == ()
     assert made.latency.ms > 0

@@ -105,6 +105,19 @@ def _no_output_padding(node: Node) -> Node | None:
     return replace(node, op=replace(op, window=window), inputs=(x, *node.inputs[1:]))
 
 
+def _pad_off_the_last_axis(node: Node) -> Node | None:
+    """On the last axis, the 16-bit kernel can fill in a wrong value unless that is zero."""
+    op = node.op
+    if not isinstance(op, ops.Pad) or node.element.dtype != np.int16:
+        return None
+    if not op.value or not any(op.widths[-1]):
+        return None
+    x = build.pad(node.inputs[0], [*op.widths[:-1], (0, 0)], op.value)
+    columns = build.reshape(x, (1, -1, x.shape[-1], 1))
+    padded = build.pad(columns, [(0, 0), (0, 0), op.widths[-1], (0, 0)], op.value)
+    return build.reshape(padded, node.shape)
+
+
 def _depthwise_as_grouped(node: Node) -> Node | None:
     """The depthwise kernel rejects stride with dilation, and is 500x slower past stride 2."""
     op = node.op
@@ -237,6 +250,7 @@ _SPELLINGS: tuple[_Spelling, ...] = (
     _separate_clamp,
     _clip_as_max_and_min,
     _no_output_padding,
+    _pad_off_the_last_axis,
     _depthwise_as_grouped,
     _int4_only_per_channel,
     _narrow_operand,

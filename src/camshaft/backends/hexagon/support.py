@@ -31,8 +31,6 @@ def refusal(node: Node) -> str | None:
         return "Select has no integer form"
     if isinstance(op, ops.MaxPool) and op.window.dilation != (1, 1):
         return "QNN has no dilated pooling"
-    if isinstance(op, ops.Pad) and op.value and node.element.dtype == np.int16:
-        return "at 16 bits, QNN pads rightly only with zero"
     if function == "prelu" and not _slope_is_per_channel(node):
         return "the slope must be a constant for each channel"
     if _has_zero_points_per_channel(node):
