@@ -96,6 +96,9 @@ def test_imported_scales_weights_and_mixed_widths(tmp_path):
         op = ops.Conv(Window((3, 3)), groups)
         return build.apply(op, x, weights, bias, element=quantized("i1", 0.04, -9))
 
+    rows = build.convert(build.placeholder("rows", (1, 8, 8)), wide)
+    gate = build.unary("sigmoid", build.reduce("mean", rows, [1]))
+    gated = replace(build.binary("mul", rows, gate), element=quantized("i2", 4.3e-5, 15471))
     plain_conv = conv(0.0005, 0)
     outputs = {
         "per_tensor": conv(0.001, 17),
@@ -108,7 +111,7 @@ def test_imported_scales_weights_and_mixed_widths(tmp_path):
         "sigmoid": build.unary("sigmoid", x16),
         "tanh": build.unary("tanh", x16),
         "log": replace(build.unary("log", build.unary("exp", x16)), element=quantized("i2", 2e-5)),
-        "padded": build.pad(build.reshape(x16, (1, -1, 8)), [(0, 0), (2, 0), (0, 1)], 2.5),
+        "padded": build.pad(gated, [(0, 0), (2, 0), (0, 1)], 0.5),
         "narrowed": build.unary("abs", build.convert(build.unary("sin", x16), narrow)),
         "requantized": build.unary("abs", build.convert(x, quantized("i1", 0.04, -30))),
     }
