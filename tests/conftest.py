@@ -2,6 +2,10 @@ import os
 import tempfile
 from pathlib import Path
 
+# Before NumPy loads: the tests already run in a process for each core.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 import pytest
 from hypothesis import HealthCheck, settings
 

@@ -45,7 +45,7 @@ def checked_input(name: str, value: Array | None, shape: Shape, dtype: DTypeLike
         raise InputError(f"The input '{name}' is missing. Give an array of shape {shape}.")
     if np.shape(value) != shape:
         raise InputError(f"The input '{name}' has the shape {np.shape(value)}. Give {shape}.")
-    return np.require(value, dtype, "CA")
+    return np.require(value, dtype, ("C", "A"))
 
 
 def pointers(arrays: Sequence[Array]) -> Any:
@@ -55,4 +55,5 @@ def pointers(arrays: Sequence[Array]) -> Any:
 def array_at(address: int, shape: Shape, dtype: DTypeLike) -> Array:
     """A view of memory that C owns."""
     size_bytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    return np.frombuffer((ctypes.c_char * size_bytes).from_address(address), dtype).reshape(shape)
+    memory = memoryview((ctypes.c_char * size_bytes).from_address(address))
+    return np.frombuffer(memory, dtype).reshape(shape)

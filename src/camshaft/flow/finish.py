@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from camshaft.formats import onnx
 from camshaft.ir import Graph
 from camshaft.report import REPORT_FILE, html_report
 from camshaft.results import Accuracy, Budget, Build, Latency, Manifest, Precision, Sensitive, Step
+from camshaft.targets import Target
 
 QDQ_FILE = "model.qdq.onnx"
 FALLBACKS_SHOWN = 12
@@ -116,7 +118,7 @@ def finish(
         preprocess=recipe.preprocess.model_dump(mode="json", exclude_defaults=True),
         inputs_described=job.calibration.describe(),
         from_images=job.calibration[0].placement is not None,
-        target_definition=target.model_dump(mode="json", exclude={"folder"}),
+        target_definition=_stored_target(target, build),
     )
     (folder / HEADER_FILE).write_text(io_header(build.io), encoding="utf-8")
     (folder / REPORT_FILE).write_text(html_report(manifest), encoding="utf-8")
@@ -185,6 +187,14 @@ def _budgets(job: Job, backend: Backend, build: Build, drop: float) -> tuple[Bud
         Budget.model_validate({"name": name, "limit": limit, "value": value, "met": value <= limit})
         for name, limit, value in rows
         if limit is not None
+    )
+
+
+def _stored_target(target: Target, build: Build) -> dict[str, Any]:
+    """An option that names a file points to the bundle's copy, which has the option's name."""
+    options = {key: build.files.get(key, value) for key, value in target.options.items()}
+    return target.model_copy(update={"options": options}).model_dump(
+        mode="json", exclude={"folder"}
     )
 
 

@@ -50,6 +50,20 @@ class Job:
         """At most `count` calibration samples."""
         return Inputs(self.calibration.spread(count), label, self.progress)
 
+    def fitting(self, count: int, label: str) -> Inputs:
+        """At most `count` calibration samples to which weights may be fitted."""
+        held = {entry.index for entry in self.held_out.entries}
+        others = [entry for entry in self.calibration.entries if entry.index not in held]
+        samples = replace(self.calibration, entries=others or self.calibration.entries)
+        return Inputs(samples.spread(count), label, self.progress)
+
+    @property
+    def held_out(self) -> Samples:
+        """Calibration samples to which no weight is fitted; all of them, if there are too few."""
+        count = len(self.calibration)
+        held = min(count // 8, 16) if self.validation else min(count // 4, 64)
+        return self.calibration.spread(max(held, 1) if self.calibrated and count >= 4 else count)
+
     def results(self, run: Run, samples: Samples, label: str) -> Iterator[tuple[Sample, Tensors]]:
         """Each sample, as it was fed, with its outputs. State is carried from one to the next."""
         state: dict[str, Array] = {}

@@ -11,7 +11,6 @@ from camshaft.errors import InputError
 from camshaft.execute.deviation import Part, deviations
 from camshaft.flow.job import Job, Run
 
-AGREEMENT_SAMPLES = 128
 AGREEMENT = (
     "Agreement with the source model is the share of an output's variance that the build keeps "
     "(for indices, the share that is equal), on the worst output or part of one; 1 point is 20 dB."
@@ -29,9 +28,7 @@ class Judge:
     def __init__(self, job: Job, parts: Sequence[Part]) -> None:
         self._job, self._parts = job, parts
         self._metric = None if job.evaluate else job.metric
-        self._samples = job.validation or job.calibration
-        if job.validation is None and not job.recipe.state:
-            self._samples = self._samples.spread(AGREEMENT_SAMPLES)
+        self._samples = job.validation or (job.calibration if job.recipe.state else job.held_out)
         self.samples = None if job.evaluate else len(self._samples)
         self.labelled = self._metric is not None
 
@@ -47,13 +44,11 @@ class Judge:
             return "The points that your evaluate function gives."
         if self._metric:
             return f"{self.name} on {self.samples} labelled validation samples."
-        kind = (
-            "validation"
-            if self._job.validation
-            else "calibration"
-            if self._job.calibrated
-            else "random"
-        )
+        kind = "calibration" if self._job.calibrated else "random"
+        if self._job.validation:
+            kind = "validation"
+        elif len(self._samples) < len(self._job.calibration):
+            kind = "held-out calibration"
         return f"There are no labels. {AGREEMENT} Measured on {self.samples} {kind} samples."
 
     @cached_property

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import scipy.linalg  # noqa: F401 (its own BLAS must be loaded for the limit to reach it)
 from threadpoolctl import threadpool_limits
 
@@ -56,7 +57,7 @@ def optimize(
     for backend in backends:
         plans.check_request(recipe, backend.target, job.source.graph)
     # Most products here are small, and BLAS's spinning threads make those many times slower.
-    with threadpool_limits(1, "blas"):
+    with threadpool_limits(1, "blas"), np.errstate(all="ignore"):
         return [_build(job, *each) for each in zip(backends, outputs, strict=True)]
 
 
@@ -78,7 +79,7 @@ def _build(job: Job, backend: Backend, output: Path) -> Bundle:
         with job.progress.doing(f"Simplifying for {backend.target.name}"):
             parts = parts_of(job.source.graph)
             effort = effort_for(job.source.graph, job.recipe.effort)
-            checked = job.validation or job.calibration
+            checked = job.validation or job.held_out
             ledger = Ledger(Probe(job, checked, parts, min(2 * effort.probe_samples, MOST_SAMPLES)))
             graph = prepare(job.source.graph, backend, ledger)
         if job.recipe.no_fallback:
@@ -90,7 +91,7 @@ def _build(job: Job, backend: Backend, output: Path) -> Bundle:
             refuse_fallbacks(opaque, backend)
         judge = Judge(job, parts)
         _ = judge.reference  # now, so that a fault in the labels or a hook shows at once
-        steering = Probe(job, job.calibration, parts, effort.probe_samples)
+        steering = Probe(job, job.held_out, parts, effort.probe_samples)
         result = _quantize(graph, Techniques(job, backend, effort, judge, ledger, steering), output)
         finish(
             replace(result, graph=legal(result.graph, backend)),

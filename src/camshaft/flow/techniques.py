@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from camshaft.backends import Backend
 from camshaft.flow import plans
 from camshaft.flow.effort import Effort
-from camshaft.flow.job import Job
+from camshaft.flow.job import Inputs, Job
 from camshaft.flow.judge import Judge
 from camshaft.flow.ledger import Ledger, Probe, runner
 from camshaft.flow.prepare import legal
@@ -29,7 +29,7 @@ class Techniques:
     effort: Effort
     judge: Judge
     ledger: Ledger
-    steering: Probe  # of calibration samples, so that nothing is fitted to the validation set
+    steering: Probe  # of held-out calibration samples, so that the validation set steers nothing
 
     def quantize(self, graph: Graph) -> tuple[Quantizer, Plan, Graph]:
         """The build at the precision that was asked for, and the quantizer that made it."""
@@ -41,12 +41,12 @@ class Techniques:
         samples = self._used(self.effort.calibration_samples)
         self.enter("choose ranges", f"{chosen}; from {samples} samples", best)
 
-        inputs = self.job.inputs(self.effort.bias_samples, "Running the float model")
+        inputs = self.job.fitting(self.effort.bias_samples, "Running the float model")
         track = self.job.progress.track
         corrected = refit(quantizer.graph, converted, inputs, weights=False, track=track)
         best = self._better("correct biases", f"on {len(inputs)} samples", corrected, best)
 
-        detail = f"by the Hessian, on {self._used(self.effort.rounding_samples)} samples"
+        detail = f"by the Hessian, on {len(self._rounding_inputs)} samples"
         if self.effort.finalists or plan.weight_bits:
             dense = self.fit(quantizer, replace(plan, sparse=frozenset()))
             best = self._better("round weights", detail, dense, best)
@@ -57,7 +57,7 @@ class Techniques:
 
     def fit(self, quantizer: Quantizer, plan: Plan) -> Graph:
         """A plan's graph, with every technique."""
-        inputs = self.job.inputs(self.effort.rounding_samples, "Running the float model")
+        inputs = self._rounding_inputs
         converted = quantizer.convert(plan)
         track = self.job.progress.track
         return refit(
@@ -97,6 +97,10 @@ class Techniques:
         kept = self.steering.noise(new) <= self.steering.noise(old)
         self.enter(step, detail, new, kept)
         return new if kept else old
+
+    @property
+    def _rounding_inputs(self) -> Inputs:
+        return self.job.fitting(self.effort.rounding_samples, "Running the float model")
 
     def _used(self, samples: int) -> int:
         return min(samples, len(self.job.calibration))

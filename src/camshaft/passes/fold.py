@@ -9,6 +9,7 @@ from camshaft.ir import FLOAT, Node, Rounding, Rule, Uses, build, integer, ops
 from camshaft.passes.driver import by_constant, is_float, remake
 
 COMMUTATIVE = ("add", "mul", "max", "min")
+CLOSED_GATE = 1e-15  # even 10^7 times this is lost in a float32 sum with 1
 
 
 def fold_constants(node: Node, _: Uses) -> Node | None:
@@ -31,6 +32,18 @@ def drop_identity(node: Node, _: Uses) -> Node | None:
     if node.inputs[0].shape == node.shape and (keeps_all or isinstance(node.op, ops.Convert)):
         return node.inputs[0]
     return node.inputs[0] if node.op == ops.Unary("clip", ops.UNCLAMPED) else None
+
+
+def drop_closed_branch(node: Node, _: Uses) -> Node | None:
+    """x + g y is x where the gate g is zero. Gates start there, and some never leave in training."""
+    if node.op != ops.Binary("add") or not is_float(node):
+        return None
+    for x, branch in (node.inputs, node.inputs[::-1]):
+        gated = by_constant(branch, "mul")
+        closed = gated and np.abs(gated[1]).max() < CLOSED_GATE
+        if closed and x.shape == node.shape and not x.constant:
+            return x
+    return None
 
 
 def respell(node: Node, _: Uses) -> Node | None:
@@ -133,6 +146,7 @@ def slice_one_part(node: Node, _: Uses) -> Node | None:
 RULES: tuple[Rule, ...] = (
     fold_constants,
     drop_identity,
+    drop_closed_branch,
     respell,
     shrink_constant,
     drop_expansion,

@@ -62,7 +62,8 @@ def fuse_clip(node: Node, uses: Uses) -> Node | None:
     if isinstance(x.op, ops.Unary) and x.op.function == "clip":
         bounds = clip.evaluate(np.array(x.op.parameters)).tolist()
         return replace(x, op=ops.Unary("clip", tuple(bounds)))
-    fusable = isinstance(x.op, ops.Conv | ops.ConvTranspose) or x.op.label in ("Add", "Sub", "Mul")
+    affine = _per_channel(x, "add") or _per_channel(x, "mul")  # it has yet to fold
+    fusable = x.op.label in ("Conv", "ConvTranspose", "Add", "Sub", "Mul") and not affine
     if isinstance(x.op, ops.Clamped) and fusable and uses[x] == 1:
         low, high = clip.evaluate(np.array(x.op.clamp)).tolist()
         return replace(x, op=replace(x.op, clamp=(low, high)))
@@ -144,21 +145,13 @@ def fuse_channel_order(node: Node, uses: Uses) -> Node | None:
 
 def affine_as_depthwise(node: Node, uses: Uses) -> Node | None:
     """What no convolution could take in becomes one: a single rounding, and exact factors."""
-    op = node.op
-    if not isinstance(op, ops.Binary) or op.function not in ("mul", "add") or not node.rank:
+    summed = _per_channel(node, "add")
+    x, bias = summed or (node, None)
+    scaled = _per_channel(x, "mul") if x is node or uses[x] == 1 else None
+    if not (summed or scaled) or (node.inputs[1].size == 1 and not (summed and scaled)):
         return None
-    found = _per_channel(replace(node, op=ops.Binary(op.function)), op.function)
-    if not found:
-        return None
-    x, values = found
-    scaled = op.function == "add" and uses[x] == 1 and _per_channel(x, "mul")
-    if node.inputs[1].size == 1 and not scaled:
-        return None
-    factor, bias = (values, None) if op.function == "mul" else (np.ones_like(values), values)
-    x, factor = scaled or (x, factor)
+    x, factor = scaled or (x, np.ones(node.shape[-1]))
     conv = build.conv(build.as_image(x), factor.reshape(-1, 1, 1, 1), bias)
-    assert isinstance(conv.op, ops.Conv)
-    conv = replace(conv, op=replace(conv.op, clamp=op.clamp), sources=node.sources)
     return build.reshape(conv, node.shape)
 
 

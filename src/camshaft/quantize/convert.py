@@ -30,67 +30,76 @@ def convert(
     rules: Rules,
 ) -> Converted:
     """Nodes in `widths` take the types in `elements`; the others keep their own."""
-    twins: dict[Node, Node] = {}
-    conversions: dict[tuple[Node, Element], Node] = {}
+    converter = _Converter(elements)
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Convert) and node.element.quantized:
+            twin = converter.typed(node.inputs[0], node.element)
+        elif node in widths:
+            twin = converter.narrowed(node, widths[node], weight_bits.get(node, 8), rules)
+        else:
+            twin = node.on(*(converter.typed(x, x.element) for x in node.inputs))
+        converter.twins[node] = twin
+    outputs = {name: converter.output(node) for name, node in graph.outputs.items()}
+    rounding = graph.rounding if graph.quantized else Rounding(rules.rounding)
+    return Converted(Graph(graph.inputs, outputs, rounding), converter.twins)
 
-    def typed(x: Node, element: Element) -> Node:
-        twin = twins[x]
-        if x.element == FLOAT and isinstance(twin.op, ops.Convert) and element.quantized:
-            twin = (
-                twin.inputs[0]
-                if twin.inputs[0].element.dtype.kind == "i" and twin.inputs[0].element.quantized
-                else twin
-            )
+
+class _Converter:
+    def __init__(self, elements: Mapping[Slot, Element]) -> None:
+        self.twins: dict[Node, Node] = {}
+        self._elements = elements
+        self._conversions: dict[tuple[Node, Element], Node] = {}
+
+    def typed(self, x: Node, element: Element) -> Node:
+        """x's twin in that type. A float is quantized once, and requantized from there."""
+        twin = self.twins[x]
+        if twin.element == FLOAT and element.quantized:
+            before = twin.inputs[0] if isinstance(twin.op, ops.Convert) else twin
+            if before.element.quantized and before.element.dtype.kind == "i":
+                twin = before
+            else:
+                own = self._elements.get((x, 16)) or self._elements.get((x, 8), element)
+                twin = self._converted(twin, own, x)
+        return self._converted(twin, element, x)
+
+    def narrowed(self, node: Node, bits: int, weight_bits: int, rules: Rules) -> Node:
+        element = self._elements.get((node, bits), node.element)
+        if isinstance(node.op, ops.Conv | ops.ConvTranspose) and element.quantized:
+            x = self._operand(node.inputs[0], node, bits, rules)
+            inputs = [x, *_parameters(node, x.element, element, weight_bits)]
+        else:
+            inputs = [self._operand(x, node, bits, rules) for x in node.inputs]
+        return replace(node, inputs=tuple(inputs), element=element)
+
+    def output(self, node: Node, joined: bool = False) -> Node:
+        """The cast, the join and the transpose at the end are the caller's, and stay float."""
+        cast = node.element != FLOAT and not node.element.quantized
+        if cast and isinstance(node.op, ops.Convert):
+            return node.on(self.output(node.inputs[0], joined))
+        if not joined and len(output_parts(node)[1]) > 1:
+            return node.on(*(self.output(part, joined=True) for part in node.inputs))
+        if isinstance(node.op, ops.Transpose):
+            return node.on(self.typed(node.inputs[0], node.element))
+        return self.typed(node, node.element)
+
+    def _converted(self, twin: Node, element: Element, x: Node) -> Node:
         if twin.element == element:
             return twin
         made = Node(ops.Convert(), (twin,), element, x.sources)
-        return conversions.setdefault((twin, element), made)
+        return self._conversions.setdefault((twin, element), made)
 
-    def operand(x: Node, node: Node, bits: int) -> Node:
-        if (x, bits) in elements:
-            return typed(x, elements[node if integer.only_picks(node.op) else x, bits])
+    def _operand(self, x: Node, node: Node, bits: int, rules: Rules) -> Node:
+        shared = integer.only_picks(node.op)
+        if (x, bits) in self._elements:
+            return self.typed(x, self._elements[node if shared else x, bits])
         stored, element = _stored(x)
         values = element.real(stored)
-        if elements[node, bits] == HALF or integer.only_picks(node.op):
-            element = elements[node, bits]
+        if shared or self._elements[node, bits] == HALF:
+            element = self._elements[node, bits]
         elif element.dtype != f"int{bits}" or isinstance(element.scale, tuple):
             finite = values[np.isfinite(values)]
             element = element_for((finite.min(initial=0), finite.max(initial=0)), bits, rules)
         return build.constant(element.store(values), element)
-
-    for node in graph.nodes:
-        bits = widths.get(node)
-        if isinstance(node.op, ops.Convert) and node.element.quantized:
-            twins[node] = typed(node.inputs[0], node.element)
-        elif bits is None:
-            twins[node] = node.on(*(typed(x, x.element) for x in node.inputs))
-        else:
-            element = elements.get((node, bits), node.element)
-            inputs: tuple[Node, ...]
-            if isinstance(node.op, ops.Conv | ops.ConvTranspose) and element.quantized:
-                x = operand(node.inputs[0], node, bits)
-                inputs = (x, *_parameters(node, x.element, element, weight_bits.get(node, 8)))
-            else:
-                inputs = tuple(operand(x, node, bits) for x in node.inputs)
-            twins[node] = replace(node, inputs=inputs, element=element)
-
-    def output(node: Node, joined: bool, turned: bool) -> Node:
-        """The cast, join and transpose at the end are the caller's, and so stay float."""
-        if (
-            node.element != FLOAT
-            and isinstance(node.op, ops.Convert)
-            and not node.element.quantized
-        ):
-            return node.on(output(node.inputs[0], joined, turned))
-        if not joined and len(output_parts(node)[1]) > 1:
-            return node.on(*(output(part, True, turned) for part in node.inputs))
-        if not turned and isinstance(node.op, ops.Transpose):
-            return node.on(output(node.inputs[0], True, True))
-        return typed(node, node.element)
-
-    outputs = {name: output(node, False, False) for name, node in graph.outputs.items()}
-    rounding = graph.rounding if graph.quantized else Rounding(rules.rounding)
-    return Converted(Graph(graph.inputs, outputs, rounding), twins)
 
 
 def _stored(x: Node) -> tuple[Array, Element]:

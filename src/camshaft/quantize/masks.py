@@ -2,7 +2,7 @@
 -1e9 need not set a range, and must not: every other value would become zero.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import numpy as np
 
@@ -38,17 +38,18 @@ def row_peaks(graph: Graph) -> dict[Node, Node]:
     return {x: build.reduce("max", x.inputs[0], [-1]) for x in _softmaxes(graph)}
 
 
-def floors(graph: Graph, lowest_peak: Mapping[Node, float]) -> dict[Node, tuple[float, bool]]:
+def floors(
+    graph: Graph, lowest_peak: Mapping[Node, float], never_positive: Container[Node]
+) -> dict[Node, tuple[float, bool]]:
     """How low a tensor's range need go, and whether it must go that low though no sample did."""
     found: dict[Node, tuple[float, bool]] = {}
     for softmax, peak in lowest_peak.items():
-        added = [x for x in _sum_into(softmax) if x not in graph.outputs.values()]
-        mask_terms = [x for x in added if any(_is_mask(operand) for operand in x.inputs)]
-        found |= {x: (-MASK, True) for x in mask_terms if x.op.label == "Mul"}
-        found |= {x: (-MASK, False) for x in added if not x.inputs}
+        terms = _sum_into(softmax)
+        masks = [x for x in terms if x.op.label == "Mul" and any(map(_is_mask, x.inputs))]
+        masks += [x for x in terms[1:] if not x.inputs and x in never_positive]
+        found |= dict.fromkeys(masks, (-MASK, True))
+        masked = bool(masks) or any(_is_mask(operand) for x in terms for operand in x.inputs)
         (logits,) = softmax.inputs
-        summed = any(x.op.label == "Add" for x in added)
-        masked = bool(mask_terms) or (summed and any(not x.inputs for x in added))
         while len(graph.readers[logits]) == 1 and logits not in graph.outputs.values():
             found[logits] = (min(float(peak) - NEGLIGIBLE, 0), masked)
             if not isinstance(logits.op, ops.Reshape | ops.Transpose):

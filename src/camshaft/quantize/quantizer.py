@@ -90,6 +90,8 @@ class Quantizer:
             proposals = {"min-max": data.bounds}
             if not on_grid and not silent:
                 proposals = {name: method(data) for name, method in ranges.METHODS.items()}
+            if any(self.statistics[node].masked for node in group):
+                proposals = {name: (data.bounds[0], ends[1]) for name, ends in proposals.items()}
             options = [
                 Choice(name, ends, self._noise(group, ends))
                 for name, ends in proposals.items()

@@ -64,8 +64,8 @@ def entropy(data: Distribution) -> Range:
     edges = np.concatenate([values[:1], (values[1:] + values[:-1]) / 2, values[-1:]])
     below = np.concatenate([[0], np.cumsum(counts)])
 
-    def divergence(share: float) -> float:
-        cumulative = np.interp(np.linspace(low * share, high * share, 256 * 8 + 1), edges, below)
+    def divergence(ends: Range) -> float:
+        cumulative = np.interp(np.linspace(*ends, 256 * 8 + 1), edges, below)
         wanted = np.diff(cumulative)
         levels = wanted.reshape(256, 8).mean(axis=1).repeat(8) + 1e-9 * below[-1]
         wanted[[0, -1]] += cumulative[0], below[-1] - cumulative[-1]
@@ -74,8 +74,8 @@ def entropy(data: Distribution) -> Range:
             wanted[seen] @ np.log(wanted[seen] / (levels * below[-1] / levels.sum())[seen])
         )
 
-    share = min(SHARES[:49:3], key=divergence) if len(values) > 1 else 1
-    return low * share, high * share
+    tried = [(max(low, -reach), min(high, reach)) for reach in max(-low, high) * SHARES[:49:3]]
+    return min(tried, key=divergence) if len(values) > 1 else data.bounds
 
 
 METHODS: Mapping[str, Callable[[Distribution], Range]] = {

@@ -45,7 +45,9 @@ def measure(
     variances: dict[Node, list[Array]] = {part: [] for part in parts}
     for values in map(Observer(graph, parts).run, samples):
         for part in parts:
-            variances[part].append(np.nan_to_num(np.array([values[part].mean(), values[part].var()])))
+            variances[part].append(
+                np.nan_to_num(np.array([values[part].mean(), values[part].var()]))
+            )
     weights = {part: _weight(np.array(variances[part]), part.size * len(parts)) for part in parts}
 
     def add(table: dict[Node, Array], node: Node, value: Array) -> None:

@@ -37,6 +37,7 @@ class Statistics:
     low: Array
     high: Array
     counts: Array
+    masked: bool = False  # whether its low end stands for a mask, and so must not be clipped
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -109,10 +110,12 @@ def calibrate(graph: Graph, samples: Iterable[Feeds]) -> dict[Node, Statistics]:
             statistics.add(values[node], sample, random)
         for node, peak in peaks.items():
             lowest_peak[node] = values[peak].min(
-                initial=lowest_peak[node], where=values[peak] > -1e4
+                initial=lowest_peak[node], where=values[peak] > -masks.MASK / 2
             )
-    for node, (floor, reached) in masks.floors(graph, lowest_peak).items():
+    never_positive = {node for node in found if not found[node].high.any()}
+    for node, (floor, reached) in masks.floors(graph, lowest_peak, never_positive).items():
         if node in found:
             np.maximum(found[node].low, floor, out=found[node].low)
             np.minimum(found[node].low, floor if reached else 0, out=found[node].low)
+            found[node].masked = reached
     return found

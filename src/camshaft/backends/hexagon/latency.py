@@ -30,9 +30,7 @@ def latency(
             "model that moves much data."
         ]
     missing_ms = _missing_ms(estimate.missing_ops, nodes, engine, vtcm_bytes)
-    notes = [
-        f"The estimate is the NPU's time alone. A call adds about {engine.call_ms:g} ms on silicon."
-    ]
+    notes = []
     if estimate.missing_ops:
         notes.append(
             f"Qualcomm's estimate has no cost for {estimate.missing_ops} of its kernels "

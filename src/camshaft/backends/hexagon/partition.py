@@ -109,11 +109,15 @@ def _hidden(node: Node, name: str) -> Node:
 
 
 def _looped(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The operands are carried through the loop: the provider overlooks implicit inputs."""
+    """The operands are carried through the loop: the provider overlooks implicit inputs.
+
+    So are the constants, as it cannot copy a body that holds any but the smallest.
+    """
     graph, declare = model.graph, helper.make_tensor_value_info
     (result,) = graph.output
     result_type = result.type.tensor_type.elem_type
-    passed = [declare("go", TensorProto.BOOL, []), *graph.input]
+    carried = [*graph.input, *(declare(x.name, x.data_type, x.dims) for x in graph.initializer)]
+    passed = [declare("go", TensorProto.BOOL, []), *carried]
     go, *kept = (helper.make_value_info(f"{x.name}_kept", x.type) for x in passed)
     copies = [helper.make_node("Identity", [x.name], [f"{x.name}_kept"]) for x in passed]
     turn, unused = declare("turn", TensorProto.INT64, []), declare("unused", result_type, None)
@@ -122,14 +126,16 @@ def _looped(model: onnx.ModelProto) -> onnx.ModelProto:
         "on_the_host",
         [turn, *passed, unused],
         [go, *kept, result],
-        graph.initializer,
         value_info=graph.value_info,
     )
     inputs = [helper.make_value_info(f"{x.name}_before", x.type) for x in graph.input]
-    outputs = [helper.make_value_info(f"{x.name}_after", x.type) for x in (*graph.input, result)]
-    operands = ["once", "", *(x.name for x in inputs), "nothing"]
+    outputs = [helper.make_value_info(f"{x.name}_after", x.type) for x in (*carried, result)]
+    operands = ["once", "", *(f"{x.name}_before" for x in carried), "nothing"]
     loop = helper.make_node("Loop", operands, [x.name for x in outputs], "Loop", body=body)
+    for constant in graph.initializer:
+        constant.name += "_before"
     constants = [
+        *graph.initializer,
         helper.make_tensor("once", TensorProto.INT64, [], [1]),
         helper.make_tensor("nothing", result_type, [], [0]),
     ]

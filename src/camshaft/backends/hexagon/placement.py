@@ -67,6 +67,7 @@ def place(core: Graph, settings: qnn.Settings, most_vtcm_mb: int) -> tuple[Place
         attempt = qnn.compile_model(placed.given.model, settings.provider_options)
         if attempt.files and not placed.strays(attempt):
             return placed, attempt
+        complaints = attempt.errors[:3]  # a verbose log buries them
         attempt = qnn.compile_model(placed.given.model, settings.provider_options, verbose=True)
         blamed = _blame(placed, attempt)
         if attempt.files and not blamed:
@@ -78,7 +79,7 @@ def place(core: Graph, settings: qnn.Settings, most_vtcm_mb: int) -> tuple[Place
         elif blamed:
             refused = refused | blamed
         else:
-            raise ToolError(f"Qualcomm's compiler failed: {' '.join(attempt.errors[:3])}")
+            raise ToolError(f"Qualcomm's compiler failed: {' '.join(complaints)}")
 
 
 def _blame(placed: Placement, attempt: qnn.Attempt) -> dict[Node, str]:

@@ -4,7 +4,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from camshaft.ir import Node, Uses, build, integer, ops, quantized
+from camshaft.ir import Node, Uses, build, integer, ops
 
 MAX_RANK = 5
 # At rank 5 these are rejected, crash the compiler, give wrong values or take a scalar kernel.
@@ -53,19 +53,6 @@ def _has_zero_points_per_channel(node: Node) -> bool:
     return per_channel and bool(weights.zeros().any())
 
 
-def symmetric_weights(node: Node, uses: Uses) -> Node | None:
-    """Centred weights outgrow int8, so each is split into parts that meet copies of its input."""
-    if not _has_zero_points_per_channel(node):
-        return None
-    x, weights, bias = node.inputs
-    centred = weights.value - weights.element.zeros(4)
-    count = max(-(-int(np.abs(centred).max()) // 127), 1)
-    parts = np.stack([(centred + i) // count for i in range(count)], axis=-1)
-    element = quantized(np.int8, np.broadcast_to(weights.element.scales(), len(centred)))
-    copies = build.take(x, 3, np.arange(x.shape[3]).repeat(count))
-    return node.on(copies, build.constant(parts.reshape(*centred.shape[:3], -1), element), bias)
-
-
 def dilated_pool_by_maxima(node: Node, uses: Uses) -> Node | None:
     """Along each axis, the largest of the taps. A tap in the padding repeats one that is not."""
     if not isinstance(node.op, ops.MaxPool):
@@ -80,4 +67,4 @@ def dilated_pool_by_maxima(node: Node, uses: Uses) -> Node | None:
     return x
 
 
-LOWERINGS = (symmetric_weights, dilated_pool_by_maxima)
+LOWERINGS = dilated_pool_by_maxima

@@ -1,0 +1,117 @@
+import json
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from PIL import Image
+
+import camshaft
+from camshaft.backends.hexagon import backend as hexagon
+from camshaft.cli import main
+from tests.models import classifier, samples
+
+OPTIMIZE = ("optimize", "model.onnx", "--calibration", "samples.npy", "--effort", "quick")
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs a command beside a model and samples; gives its status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    classifier(tmp_path)
+    np.save("samples.npy", np.concatenate(samples(1, 3, 16, 16)))
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["camshaft", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_the_demo_builds_for_two_targets_and_ends_with_a_report(cli, tmp_path):
+    status, out, _ = cli("demo")
+    assert status == 0
+    assert (
+        out.splitlines()[-1] == f"Report: {tmp_path}/build/demo/bundles/ethos-u65-512/report.html"
+    )
+    for target in ("cpu", "ethos-u65-512"):
+        folder = f"build/demo/bundles/{target}"
+        assert camshaft.load(folder).manifest["accuracy"]["result"] > 98
+        assert cli("verify", folder)[0] == 0
+
+    image = next((tmp_path / "build/demo/validation/images").iterdir())
+    assert cli("run", folder, image, "-o", "out.npz")[0] == 0
+    mask = np.asarray(Image.open(image.parents[1] / "masks" / image.name))
+    assert np.mean(np.load("out.npz")["logits"][0].argmax(0) == mask) > 0.98
+    timings = json.loads(cli("bench", folder, "--json", "--runs", 2)[1])
+    assert timings["inference"] == camshaft.load(folder).manifest["latency"]
+    assert "1280x720" in timings["preprocess"]["method"]
+
+
+def test_each_command_gives_one_json_document(cli):
+    status, out, _ = cli(*OPTIMIZE, "-t", "cpu", "-o", "out", "--json")
+    assert (status, json.loads(out)["met"]) == (0, True)
+    assert json.loads(cli("verify", "out", "--json")[1])["ok"]
+    assert json.loads(cli("bench", "out", "--json")[1])["inference"]["source"] == "measured"
+    assert json.loads(cli("targets", "sa8775p", "--json")[1])["options"]["soc_model"] == 52
+    assert "cpu" in [
+        target["name"] for target in json.loads(cli("targets", "--json")[1])["targets"]
+    ]
+    ran = json.loads(cli("run", "out", "samples.npy", "-o", "y.npz", "--json")[1])
+    assert ran["outputs"] == {"logits": [16, 5]}
+    last = camshaft.load("out").run(np.load("samples.npy")[-1:])["logits"]
+    assert np.array_equal(np.load("y.npz")["logits"][-1:], last)
+
+
+def test_a_missed_budget_exits_1_and_still_writes(cli):
+    status, out, _ = cli(*OPTIMIZE, "-t", "cpu", "-o", "out", "--max-latency", "1us")
+    assert status == 1
+    assert "the latency budget is MISSED" in out
+    assert not camshaft.load("out").met
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("optimize", "nothing.onnx"), "nothing.onnx: No such file"),
+        (("optimize", "cut.onnx"), "cut.onnx is not a whole ONNX model"),
+        (("optimize", "samples.npy"), "samples.npy is not a whole ONNX model"),
+        (("optimize", "weights.pt"), "Export it"),
+        (("optimize", "model.onnx"), "--calibration"),
+        (("optimize", "model.onnx", "--calibration", "small.npy"), "1x3x16x16"),
+        (("optimize", "model.onnx", "--calibration", "nowhere"), "nowhere"),
+        ((*OPTIMIZE, "-t", "ethos-u56-128"), "Did you mean 'ethos-u"),
+        ((*OPTIMIZE, "--sram", "lots"), "sram"),
+        ((*OPTIMIZE, "--input-shape", "1x3x16x16"), "NAME=1x3x16x16"),
+        ((*OPTIMIZE, "--labels", "samples.npy"), "--validation"),
+    ],
+)
+def test_bad_input_exits_2_with_the_cause(cli, tmp_path, arguments, message):
+    (tmp_path / "cut.onnx").write_bytes((tmp_path / "model.onnx").read_bytes()[:3000])
+    np.save("small.npy", np.zeros((4, 3, 8, 8), np.float32))
+    status, out, errors = cli(*arguments, "-t", "cpu", "-o", "out")
+    assert (status, out) == (2, "")
+    assert message in errors.splitlines()[-1]
+    assert not (tmp_path / "out").exists()
+
+
+def test_hexagon_without_the_extra_says_how_to_install_it(cli, monkeypatch):
+    monkeypatch.setattr(hexagon, "find_spec", lambda _: None)
+    status, _, errors = cli(*OPTIMIZE, "-t", "sa8775p", "-o", "out")
+    assert status == 2
+    assert 'pip install ".[hexagon]"' in errors
+
+
+def test_names_stay_text_on_the_page_and_the_terminal(cli, tmp_path):
+    name = "<script>[/bold]\x1b[2J"
+    model = onnx.load("model.onnx")
+    model.graph.node[-1].name = model.graph.node[-1].output[0] = model.graph.output[0].name = name
+    onnx.save(model, "model.onnx")
+    status, out, _ = cli(*OPTIMIZE, "-t", "cpu", "-o", "out")
+    page = (tmp_path / "out/report.html").read_text()
+    assert status == 0 and "\x1b" not in out
+    assert "&lt;script&gt;" in page and "<script>" not in page
+    assert list(camshaft.load("out").run(np.load("samples.npy")[:1])) == [name]

@@ -1,0 +1,128 @@
+"""Each technique, on a model that needs it."""
+
+import numpy as np
+import pytest
+
+from camshaft import passes
+from camshaft.execute import reference
+from camshaft.execute.native import Native
+from camshaft.formats import onnx
+from camshaft.ir import Graph, Window, build, ops
+from camshaft.passes.legalize import legalize
+from camshaft.quantize import sensitivity, statistics
+from camshaft.quantize.equalise import equalise
+from camshaft.quantize.precision import noise_of
+from camshaft.quantize.quantizer import Plan, Quantizer
+from camshaft.quantize.refit import refit
+from camshaft.targets import Rules
+from tests import zoo
+from tests.graphs import random_model
+from tests.models import kernel, samples, snr_db
+
+SHAPE = (1, 12, 12, 8)
+FEEDS = [{"x": x} for x in samples(*SHAPE, count=24)]
+UNEVEN = np.geomspace(1, 1 / 50, 8).astype(np.float32)
+
+
+def calibrated(graph, feeds=FEEDS):
+    seen = statistics.calibrate(graph, feeds)
+    return Quantizer(graph, seen, sensitivity.measure(graph, seen, feeds), Rules())
+
+
+def equalised(graph, feeds=FEEDS):
+    quantizer = calibrated(graph, feeds)
+    return equalise(graph, quantizer.statistics, quantizer.sensitivity, 1 / 254)
+
+
+def decibels(graph, quantized):
+    unseen = [{"x": x} for x in samples(*SHAPE, count=4, seed=900)]
+    wanted = np.stack([reference.run(graph, x)["y"] for x in unseen])
+    return snr_db(wanted, np.stack([Native(quantized).run(x)["y"] for x in unseen]))
+
+
+def uneven_model(between):
+    """Channels that differ fiftyfold in size, and matter alike."""
+    x = build.placeholder("x", SHAPE)
+    first = build.conv(x, kernel(8, 1, 1, 8) * UNEVEN[:, None, None, None])
+    middle = between(first)
+    back = np.resize(1 / UNEVEN, middle.shape[3])
+    return passes.simplify(
+        Graph((x,), {"y": build.conv(middle, kernel(4, 1, 1, len(back)) * back)})
+    )
+
+
+def relu(x):
+    return build.unary("clip", x, 0, np.inf)
+
+
+def spelt_out(graph):
+    return legalize(graph, lambda node: "no" if node.op == ops.Unary("silu") else None)
+
+
+BETWEEN = {
+    "relu": relu,
+    "depthwise": lambda x: relu(build.conv(relu(x), kernel(8, 3, 3, 1))),
+    "prelu": lambda x: build.binary("prelu", x, zoo.noise(8)),
+    "concat": lambda x: build.concat([relu(x), build.unary("leaky_relu", x, 0.5)], 3),
+    "residual": lambda x: build.binary("add", x, build.conv(relu(x), kernel(8, 1, 1, 1))),
+    "pool": lambda x: build.apply(ops.MaxPool(Window((2, 2))), x),
+    "gate": lambda x: build.unary("silu", x),
+    "groups": lambda x: build.unary("gelu", x),
+    "clamped groups": lambda x: build.unary("clip", x, 0, 6),
+}
+
+
+@pytest.mark.parametrize("prepare", [lambda graph: graph, spelt_out], ids=["whole", "spelt out"])
+@pytest.mark.parametrize("case", BETWEEN)
+def test_equalising_keeps_the_function_and_lessens_the_noise(case, prepare):
+    graph = prepare(uneven_model(BETWEEN[case]))
+    even = equalised(graph)
+    wanted, found = (reference.run(each, FEEDS[0])["y"] for each in (graph, even))
+    np.testing.assert_allclose(found, wanted, atol=1e-5 * np.ptp(wanted))
+    before, after = (decibels(graph, calibrated(g).convert(Plan()).graph) for g in (graph, even))
+    assert after > before + 8
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_every_technique_holds_on_a_random_model(seed):
+    model, sample = random_model(seed)
+    graph, feeds = (
+        passes.split_outputs(passes.simplify(onnx.read(model))),
+        [sample(i) for i in range(6)],
+    )
+    quantizer = calibrated(equalised(graph, feeds), feeds)
+    fitted = refit(quantizer.graph, quantizer.convert(Plan()), feeds, weights=True)
+    for name, wanted in reference.run(graph, feeds[0]).items():
+        same = reference.run(quantizer.graph, feeds[0])[name]
+        np.testing.assert_allclose(same, wanted, atol=1e-4 * abs(wanted).max())
+        assert (
+            abs(reference.run(fitted, feeds[0])[name] - wanted).mean() <= 0.1 * abs(wanted).mean()
+        )
+
+
+def chain():
+    x = build.placeholder("x", SHAPE)
+    smooth = relu(build.conv(x, kernel(24, 3, 3, 8), np.ones(24), Window(pads=(1, 1, 1, 1))))
+    mixed = relu(build.conv(smooth, kernel(24, 1, 1, 24)))
+    up = zoo.conv_transpose(
+        zoo.conv(mixed, 24, groups=2, stride=(2, 1)), kernel=(3, 3), pads=(1, 0, 0, 1)
+    )
+    return passes.simplify(Graph((x,), {"y": up}))
+
+
+def test_the_predicted_noise_is_the_measured_one():
+    quantizer = calibrated(graph := chain())
+    measured_db = decibels(graph, refit(graph, quantizer.convert(Plan()), FEEDS, weights=True))
+    assert -10 * np.log10(noise_of(quantizer, Plan())) == pytest.approx(measured_db, abs=2.5)
+
+
+def test_bias_correction_and_then_the_hessian_each_help_four_bits():
+    quantizer = calibrated(graph := chain())
+    rough = quantizer.convert(Plan(weight_bits=dict.fromkeys(quantizer.layers, 4)))
+    corrected, fitted = (refit(graph, rough, FEEDS, weights=each) for each in (False, True))
+    assert (
+        decibels(graph, rough.graph) + 1 < decibels(graph, corrected) < decibels(graph, fitted) - 1
+    )
+    for layer in fitted.operations:
+        if layer.macs:
+            assert layer.inputs[1].value.min() >= -8 and layer.inputs[1].value.max() <= 7
