@@ -125,7 +125,7 @@ def test_no_fallback_is_silent(tmp_path, target, operator):
     assert all(x["reason"] and x["cost_ms"] > 0 and x["boundary_bytes"] for x in fallback)
     assert latency["ms"] >= latency["fallback_ms"] > 0
     assert bundle.run(inputs[0])["x9"].shape == (1, 4, 4, 4)
-    with pytest.raises(InputError, match="no-fallback.*'x1'"):
+    with pytest.raises(InputError, match=r"no-fallback.*'x1'"):
         build(model, target, calibration=inputs, no_fallback=True)
 
 

@@ -136,7 +136,7 @@ def test_a_layers_precision_can_be_pinned(model):
     bundle = build(model, calibration=INPUTS, layers={"mid*": "w8a16", "deep": "W5A8"})
     precision = bundle.manifest["precision"]
     assert (precision["wide_nodes"], precision["weight_bits"]) == (["middle"], {"deep": 5})
-    with pytest.raises(InputError, match="no node 'midle'.*'middle'"):
+    with pytest.raises(InputError, match=r"no node 'midle'.*'middle'"):
         build(model, calibration=INPUTS, layers={"midle": "w8a16"})
 
 
@@ -206,7 +206,7 @@ def test_dynamic_shapes_come_from_the_samples_or_the_option(tmp_path):
     model = save(tmp_path, "(float[N,3,H,W] x) => (y) { y = Conv(x, w) }", w=kernel(4, 3, 3, 3))
     inputs = samples(1, 3, 8, 10, count=4)
     assert build(model, calibration=inputs).run(inputs[0])["y"].shape == (1, 4, 6, 8)
-    with pytest.raises(InputError, match="1x3x8x10.*1x3x9x9"):
+    with pytest.raises(InputError, match=r"1x3x8x10.*1x3x9x9"):
         build(model, calibration=inputs, input_shapes={"x": (1, 3, 9, 9)})
     with pytest.raises(InputError, match="Did you mean 'x'"):
         build(model, calibration=inputs, input_shapes={"X": (1, 3, 8, 10)})
@@ -222,9 +222,11 @@ def test_state_is_fed_back_while_calibrating(tmp_path):
 
 @on_every_target
 def test_edges_keep_their_types(tmp_path, target):
-    text = """(uint8[1,6,6,3] image, float16[1,4,1,1] gain) => (int64[1,6,6] best, float16[1,4,6,6] y) {
+    text = """(uint8[1,6,6,3] image, float16[1,4,1,1] gain)
+      => (int64[1,6,6] best, float16[1,4,6,6] y) {
         real = Cast<to=1>(image)  planes = Transpose<perm=[0,3,1,2]>(real)  c = Conv(planes, w)
-        g = Cast<to=1>(gain)  m = Mul(c, g)  y = Cast<to=10>(m)  best = ArgMax<axis=1, keepdims=0>(m)
+        g = Cast<to=1>(gain)  m = Mul(c, g)  y = Cast<to=10>(m)
+        best = ArgMax<axis=1, keepdims=0>(m)
     }"""
     model, random = save(tmp_path, text, w=kernel(4, 3, 1, 1) / 100), np.random.default_rng(0)
     inputs = [

@@ -35,7 +35,7 @@ def drop_identity(node: Node, _: Uses) -> Node | None:
 
 
 def drop_closed_branch(node: Node, _: Uses) -> Node | None:
-    """x + g y is x where the gate g is zero. Gates start there, and some never leave in training."""
+    """x + g y is x where the gate g is zero. Gates start there, and some never open."""
     if node.op != ops.Binary("add") or not is_float(node):
         return None
     for x, branch in (node.inputs, node.inputs[::-1]):

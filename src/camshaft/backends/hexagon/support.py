@@ -67,4 +67,4 @@ def dilated_pool_by_maxima(node: Node, uses: Uses) -> Node | None:
     return x
 
 
-LOWERINGS = dilated_pool_by_maxima
+LOWERINGS = (dilated_pool_by_maxima,)
