@@ -1,11 +1,25 @@
 """Fine-tuning as a step of a build."""
 
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+from camshaft.backends import Tensors
+from camshaft.data import Samples
 from camshaft.errors import InputError
 from camshaft.flow.techniques import Techniques
 from camshaft.ir import Graph
+
+
+@dataclass(frozen=True)
+class _Feeds:
+    samples: Samples
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __getitem__(self, position: int) -> Tensors:
+        return self.samples[position].feeds
 
 
 def require_torch() -> None:
@@ -15,5 +29,38 @@ def require_torch() -> None:
         )
 
 
+def checkpoint_path(output: Path) -> Path:
+    """Beside the bundle, whose own folder is written whole or not at all."""
+    output = output.resolve()
+    return output.with_name(f"{output.name[:200]}.checkpoint")
+
+
 def fine_tuned(techniques: Techniques, teacher: Graph, student: Graph, output: Path) -> Graph:
-    raise InputError("todo")
+    from camshaft.quantize.finetune import Picture, fine_tune
+
+    job, path = techniques.job, checkpoint_path(output)
+    steps, samples = job.recipe.fine_tune, job.fitting(len(job.calibration), "").samples
+    # An array that only has a picture's shape may be a spectrogram, whose mirror image is nonsense.
+    spec = samples.image_input if samples[0].placement else None
+    axis = spec and samples.preprocess.channel_axis(spec.name, spec.shape)
+    tuned = fine_tune(
+        teacher,
+        student,
+        _Feeds(samples),
+        _Feeds(job.held_out),
+        steps,
+        path,
+        Picture(spec.name, axis) if spec and axis else None,
+        job.progress.track,
+    )
+    detail = f"{steps} steps on {len(samples)} samples, on the {tuned.device}"
+    if tuned.resumed_at:
+        detail += f", resumed at step {tuned.resumed_at}"
+    if tuned.best_step:
+        left = tuned.noise / tuned.noise_before
+        detail += f"; step {tuned.best_step} leaves {left:.0%} of the noise on held-out samples"
+    else:
+        detail += "; none lessened the noise on held-out samples"
+    techniques.enter("fine-tune", detail, tuned.graph, kept=tuned.best_step > 0)
+    path.unlink(missing_ok=True)
+    return tuned.graph

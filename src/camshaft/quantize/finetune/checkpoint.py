@@ -1,0 +1,64 @@
+"""A run's state on disk. Only the very same run can take it up."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from zipfile import ZipFile
+
+import numpy as np
+import torch
+
+from camshaft.errors import InputError
+from camshaft.ir import Graph, ops
+from camshaft.quantize.finetune.views import Feeds
+
+
+def fingerprint(graphs: Iterable[Graph], sets: Iterable[Feeds], settings: object) -> str:
+    digest = hashlib.sha256(repr(settings).encode())
+    for graph in graphs:
+        places = {node: place for place, node in enumerate(graph.nodes)}
+        for node in graph.nodes:
+            digest.update(repr((node, [places[x] for x in node.inputs])).encode())
+            if node.constant:
+                digest.update(node.value.tobytes())
+            elif isinstance(node.op, ops.Opaque):
+                digest.update(node.op.model)
+    for samples in sets:
+        digest.update(repr(len(samples)).encode())
+        for position in range(len(samples)):
+            for value in samples[position].values():
+                digest.update(np.asarray(value).tobytes())
+    return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    key: str
+
+    def load(self) -> dict[str, Any] | None:
+        """None where there is none, or it is damaged, or it is another run's."""
+        try:
+            with ZipFile(self.path) as archive:
+                if archive.testzip():  # PyTorch does not check the sums that it writes
+                    return None
+            state = torch.load(self.path, map_location="cpu", weights_only=True)
+            return dict(state) if state["key"] == self.key else None
+        except Exception:  # a damaged file can raise nearly anything
+            return None
+
+    def save(self, state: dict[str, Any]) -> None:
+        partial = self.path.with_name(f"{self.path.name}.partial")
+        try:
+            with partial.open("wb") as file:
+                torch.save({**state, "key": self.key}, file)
+            partial.replace(self.path)
+        except (OSError, RuntimeError) as error:  # PyTorch gives a full disk as the second
+            raise InputError(
+                f"Cannot write the checkpoint {self.path}: {error}. Make room, or choose "
+                "another output."
+            ) from error
+        finally:
+            partial.unlink(missing_ok=True)

@@ -1,0 +1,89 @@
+"""How far the quantized graph's tensors are from the float graph's."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+import torch
+from torch import Tensor
+
+from camshaft.ir import Graph, Node, ops
+from camshaft.passes import output_parts
+
+_MIXING = (ops.Conv, ops.ConvTranspose, ops.MatMul, ops.Reduce, ops.AveragePool)
+
+
+@dataclass(frozen=True)
+class Pair:
+    """The same tensor in both graphs, or the same part of it."""
+
+    teacher: Node
+    student: Node
+    span: tuple[int, int, int] | None = None  # axis, start, stop
+
+    def of(self, value: Tensor) -> Tensor:
+        if self.span is None:
+            return value
+        axis, start, stop = self.span
+        return value.narrow(axis + 1, start, stop - start)
+
+
+def output_pairs(teacher: Graph, student: Graph) -> list[Pair]:
+    """Each part of each output. An index has no gradient, so its scores stand in for it."""
+    pairs = _inputs_of(teacher, student, ops.ArgMax)
+    for name, output in teacher.outputs.items():
+        dtype = output.element.dtype
+        if dtype.kind == "f" or (dtype.kind in "iu" and dtype.itemsize <= 2):
+            axis, parts = output_parts(output)
+            ends = accumulate((part.shape[axis] for part in parts if len(parts) > 1), initial=0)
+            spans = [(axis, start, stop) for start, stop in pairwise(ends)]
+            pairs += [Pair(output, student.outputs[name], span) for span in spans or [None]]
+    return pairs
+
+
+def inner_pairs(teacher: Graph, student: Graph) -> list[Pair]:
+    """What each layer reads. These say far more about a sample than the outputs do."""
+    pairs = {pair.teacher: pair for pair in _inputs_of(teacher, student, *_MIXING)}
+    return [pair for pair in pairs.values() if pair.student.element.quantized]
+
+
+def variances(pairs: Sequence[Pair], batches: Iterable[Mapping[Node, Tensor]]) -> dict[Pair, float]:
+    """Of the teacher's values. A tensor that does not vary is measured by its size instead."""
+    sums = {pair: torch.zeros(3, dtype=torch.float64) for pair in pairs}
+    for values in batches:
+        for pair, total in sums.items():
+            x = pair.of(values[pair.teacher]).double().nan_to_num(0, 0, 0)
+            total += torch.stack([x.new_tensor(x.numel()), x.sum(), x.square().sum()]).cpu()
+    found = {}
+    for pair, total in sums.items():
+        _, mean, power = (total / total[0].clamp(min=1)).tolist()
+        found[pair] = power - mean**2 if power - mean**2 > 1e-12 * power else power or 1.0
+    return found
+
+
+def errors(
+    variance: Mapping[Pair, float], wanted: Mapping[Node, Tensor], found: Mapping[Node, Tensor]
+) -> Iterator[Tensor]:
+    """For each pair, each sample's root mean square error, in standard deviations."""
+    for pair, signal in variance.items():
+        target = pair.of(wanted[pair.teacher])
+        error = pair.of(found[pair.student]) - target
+        if not error.sum().isfinite():
+            error = torch.where(target.isfinite(), error.nan_to_num(1e9, 1e9, -1e9), 0)
+        rows = error.reshape(len(error), -1)
+        yield torch.linalg.vector_norm(rows, dim=1) / (signal * max(rows.shape[1], 1)) ** 0.5
+
+
+def twins(teacher: Graph, student: Graph, *kinds: type[ops.Op]) -> Iterator[tuple[Node, Node]]:
+    """Quantizing keeps each node's operator, its sources and its place in the order."""
+    found: defaultdict[Hashable, list[Node]] = defaultdict(list)
+    for node in student.operations:
+        found[node.op, node.sources, node.shape].append(node)
+    for node in teacher.operations:
+        if isinstance(node.op, kinds) and (alike := found[node.op, node.sources, node.shape]):
+            yield node, alike.pop(0)
+
+
+def _inputs_of(teacher: Graph, student: Graph, *kinds: type[ops.Op]) -> list[Pair]:
+    return [Pair(a.inputs[0], b.inputs[0]) for a, b in twins(teacher, student, *kinds)]

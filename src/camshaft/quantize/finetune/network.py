@@ -1,0 +1,88 @@
+"""A graph run in PyTorch. Each tensor is rounded as its type rounds it, and gradients pass through
+the rounding as if it were not there."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from camshaft.execute.host import run_node
+from camshaft.ir import Array, Element, Graph, Node, integer, ops
+from camshaft.quantize.finetune.operators import evaluate
+
+
+class Network:
+    def __init__(self, graph: Graph, device: torch.device) -> None:
+        self.graph, self.device = graph, device
+        self.constants = {
+            node: self._real(node.value, node.element)[None]
+            for node in graph.nodes
+            if node.constant
+        }
+
+    def run(
+        self,
+        feeds: Mapping[str, Array],
+        wanted: Collection[Node],
+        replaced: Mapping[Node, Tensor] = {},
+    ) -> dict[Node, Tensor]:
+        """The real values of `wanted`, for stacked samples. `replaced` stands in for constants."""
+        values = self.constants | {node: value[None] for node, value in replaced.items()}
+        values |= {x: self._real(feeds[x.name], x.element) for x in self.graph.inputs}
+        waiting = Counter([*wanted, *(x for node in self.graph.operations for x in node.inputs)])
+        for node in self.graph.operations:
+            inputs = [values[x] for x in node.inputs]
+            if isinstance(node.op, ops.Opaque):
+                values[node] = self._on_host(node, inputs)
+            else:
+                values[node] = self._stored(node, evaluate(node.op, *inputs))
+            for x in node.inputs:
+                waiting[x] -= 1
+                if not waiting[x]:
+                    del values[x]
+        return {node: values[node] for node in wanted}
+
+    def _real(self, stored: Array, element: Element) -> Tensor:
+        real = np.array(element.real(stored), np.float64 if _is_wide(element) else np.float32)
+        return torch.from_numpy(real).to(self.device)
+
+    def _on_host(self, node: Node, inputs: list[Tensor]) -> Tensor:
+        """Sample by sample, and with no gradient."""
+        samples = max(map(len, inputs), default=1)
+        columns = [
+            x.element.store(value.detach().cpu().expand(samples, *x.shape).numpy())
+            for x, value in zip(node.inputs, inputs, strict=True)
+        ]
+        results = [
+            run_node(node, [column[i] for column in columns], self.graph.rounding)
+            for i in range(samples)
+        ]
+        return self._real(np.stack(results), node.element)
+
+    def _stored(self, node: Node, y: Tensor) -> Tensor:
+        """After the fused activation, and as the node's type holds it."""
+        op, element = node.op, node.element
+        if element.quantized:
+            if isinstance(op, ops.Movement) and not isinstance(op, ops.Pad):
+                return y
+            low, high = element.real(np.array(integer.output_limits(node, self.graph.rounding)))
+            y = functional.hardtanh(y.float(), float(low), float(high))
+            # In place and unrecorded: hardtanh's gradient needs only its input.
+            y.detach().div_(element.step).round_().mul_(element.step)
+            return y
+        if isinstance(op, ops.Clamped) and op.clamp != ops.UNCLAMPED:
+            y = functional.hardtanh(y, *op.clamp)
+        y = y.to(torch.float64 if _is_wide(element) else torch.float32)
+        if element.dtype.kind == "b":
+            return (y != 0).to(y.dtype)
+        if element.dtype.kind in "iu":
+            return y.detach().trunc() + (y - y.detach())
+        return y.half().float() if element.dtype == np.float16 else y
+
+
+def _is_wide(element: Element) -> bool:
+    """Whether float32 would lose some of its values."""
+    return not element.quantized and not np.can_cast(element.dtype, np.float32)

@@ -1,0 +1,111 @@
+"""The trainable numbers of a quantized graph, and the graph that they stand for."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from camshaft.ir import Graph, Node, ops
+from camshaft.quantize import weights as quantized_weights
+from camshaft.quantize.finetune.distance import twins
+
+
+class Layer(torch.nn.Module):
+    """A convolution. Its parameters have units of their own, so that one rate suits any model.
+
+    `steps` are the weights before rounding, in steps of their scale; `gain` is the logarithm of a
+    factor on each channel's scale; `shift` is added to the bias, in shares of the output's range.
+    """
+
+    start_scales: Tensor
+    start_bias: Tensor
+    kept: Tensor
+
+    def __init__(self, node: Node, original: Node) -> None:
+        super().__init__()
+        _, weights, bias = node.inputs
+        self.node, self.bits = node, weights.element.width
+        moved = original.inputs[1].value / weights.element.scales(4) - weights.value
+        self.distance = float(np.sqrt(np.mean(moved**2)))  # from the float weights, in steps
+        self.span = node.element.step * (1 << node.element.width)
+        self.steps = torch.nn.Parameter(torch.tensor(weights.value, dtype=torch.float32))
+        self.gain = torch.nn.Parameter(torch.zeros(bias.shape))
+        self.shift = torch.nn.Parameter(torch.zeros(bias.shape))
+        for name, value in {
+            "start_scales": torch.tensor(weights.element.scales()),
+            "start_bias": torch.tensor(bias.element.real(bias.value)),
+            "kept": _kept(self.steps.detach()),
+        }.items():
+            self.register_buffer(name, value, persistent=False)
+
+    def constants(self) -> dict[Node, Tensor]:
+        """The real values of the weights and the bias."""
+        rounded = self.steps.clone()
+        rounded.detach().round_()
+        weights = rounded * self._scales()[:, None, None, None]
+        return {self.node.inputs[1]: weights, self.node.inputs[2]: self._bias()}
+
+    def constrain(self) -> None:
+        """Back to weights that round into their range, with the sparse pattern's zeros."""
+        low, high = quantized_weights.to_steps(np.array([-np.inf, np.inf]), self.bits)
+        self.steps.detach().clamp_(low - 0.49, high + 0.49).mul_(self.kept)
+
+    def written(self, x: Node) -> Node:
+        """The node on the input `x`, with the integers that the parameters round to."""
+        steps, scales, bias = (
+            value.detach().cpu().numpy()
+            for value in (self.steps.round(), self._scales(), self._bias())
+        )
+        rows = steps.reshape(len(steps), -1) * scales[:, None]
+        scales = quantized_weights.with_headroom(scales, rows, bias, x.element, self.node.element)
+        steps = quantized_weights.to_steps(rows / scales[:, None], self.bits).reshape(steps.shape)
+        weights = quantized_weights.weight_constant(steps, scales, self.bits)
+        return self.node.on(
+            x, weights, quantized_weights.bias_constant(bias, x.element, weights.element)
+        )
+
+    def _scales(self) -> Tensor:
+        return self.start_scales * self.gain.exp()
+
+    def _bias(self) -> Tensor:
+        return self.start_bias + self.shift * self.span
+
+
+class Student(torch.nn.Module):
+    def __init__(self, graph: Graph, teacher: Graph) -> None:
+        super().__init__()
+        self.start = graph
+        pairs = twins(teacher, graph, ops.Conv, ops.ConvTranspose)
+        self.layers = [Layer(node, x) for x, node in pairs if _trainable(node, x, graph)]
+        self.registered = torch.nn.ModuleList(self.layers)
+
+    def constants(self) -> dict[Node, Tensor]:
+        return {node: value for layer in self.layers for node, value in layer.constants().items()}
+
+    def written(self) -> Graph:
+        layers, graph = {layer.node: layer for layer in self.layers}, self.start
+        became: dict[Node, Node] = {}
+        for node in graph.nodes:
+            inputs = [became[x] for x in node.inputs]
+            became[node] = layers[node].written(inputs[0]) if node in layers else node.on(*inputs)
+        return replace(graph, outputs={name: became[x] for name, x in graph.outputs.items()})
+
+
+def _trainable(node: Node, original: Node, graph: Graph) -> bool:
+    """Whether its weights and bias are its own, and were rounded from float ones."""
+    return (
+        node.element.quantized
+        and original.inputs[1].constant
+        and not original.inputs[1].element.quantized
+        and all(len(graph.readers[x]) == 1 for x in node.inputs[1:])
+    )
+
+
+def _kept(steps: Tensor) -> Tensor:
+    """Which weights may be other than zero: all, unless the layer is 2:4 sparse."""
+    if steps.shape[3] % 4 or (steps.reshape(-1, 4) != 0).sum(1).max() > 2:
+        return torch.tensor(True)
+    sizes = steps.reshape(-1, 4).abs()
+    strongest = sizes.argsort(dim=1, stable=True)[:, 2:]
+    return torch.zeros_like(sizes, dtype=torch.bool).scatter(1, strongest, True).view_as(steps)

@@ -1,0 +1,149 @@
+"""Distilling the float graph into the quantized one, and keeping the best that is seen."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from camshaft.ir import Array, Graph
+from camshaft.quantize.finetune import distance
+from camshaft.quantize.finetune.checkpoint import Checkpoint, fingerprint
+from camshaft.quantize.finetune.network import Network
+from camshaft.quantize.finetune.optimizer import Optimizer
+from camshaft.quantize.finetune.student import Student
+from camshaft.quantize.finetune.views import Feeds, Picture, view
+
+SAMPLES_PER_STEP = 8
+BATCH_VALUES = 1 << 25  # of activations; a step with more is made in several passes
+INNER_WEIGHT = 4.0  # of the layers' inputs together, against 1 for the outputs
+WARM_UP_STEPS = 10
+REVIEWS = 10
+SAVE_INTERVAL_S = 60.0
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """The noise is on the held-out samples, as a share of the outputs' variance."""
+
+    graph: Graph  # the one that was given, if no step bettered it
+    best_step: int
+    noise_before: float
+    noise: float
+    resumed_at: int
+    device: str
+
+
+def fine_tune(
+    teacher: Graph,
+    student: Graph,
+    samples: Feeds,
+    held_out: Feeds,
+    steps: int,
+    checkpoint_path: Path,
+    picture: Picture | None = None,
+    track: Callable[[Iterable[int], str, int], Iterable[int]] = lambda steps, *_: steps,
+) -> Tuned:
+    """`student` is the quantized form of `teacher`. The caller removes the checkpoint."""
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    settings = steps, picture, version("camshaft")
+    key = fingerprint((teacher, student), (samples, held_out), settings)
+    checkpoint, run = Checkpoint(checkpoint_path, key), _Run(teacher, student, held_out, device)
+    if state := checkpoint.load():
+        run.restore(state)
+    first, saved_at_s = run.step, time.monotonic()
+    label = f"Fine-tuning, resumed at step {first}" if first else "Fine-tuning"
+    try:
+        for step in track(range(first, steps), label, steps - first):
+            if step and step % -(-steps // REVIEWS) == 0:
+                run.review()
+            numbers = range(step * SAMPLES_PER_STEP, (step + 1) * SAMPLES_PER_STEP)
+            run.gather([view(samples, picture, number) for number in numbers])
+            run.update(min((step + 1) / WARM_UP_STEPS, 1) * (1 - step / steps))
+            if time.monotonic() - saved_at_s > SAVE_INTERVAL_S:
+                checkpoint.save(run.state())
+                saved_at_s = time.monotonic()
+        run.review()
+    except (KeyboardInterrupt, SystemExit):
+        if not run.updating:  # half an update cannot be resumed, so the last checkpoint stands
+            checkpoint.save(run.state())
+        raise
+    best_step, noise, parameters = run.best
+    if best_step:
+        run.student.load_state_dict(parameters)
+        student = run.student.written()
+    return Tuned(
+        student, best_step, run.noise_before, noise, first, "CPU" if device.type == "cpu" else "GPU"
+    )
+
+
+class _Run:
+    def __init__(self, teacher: Graph, student: Graph, held_out: Feeds, device: torch.device):
+        self.teacher, self.network = Network(teacher, device), Network(student, device)
+        self.student = Student(student, teacher)
+        self.optimizers = [Optimizer(layer) for layer in self.student.layers]
+        self.everything = torch.nn.ModuleList(self.optimizers).to(device)
+        self.held_out = held_out
+        self.batch = min(BATCH_VALUES // sum(x.size for x in student.operations), SAMPLES_PER_STEP)
+        inner = distance.inner_pairs(teacher, student)
+        outputs = distance.output_pairs(teacher, student) or inner
+        self.wanted = {pair.teacher for pair in outputs + inner}
+        self.found = {pair.student for pair in outputs + inner}
+        values = (self.teacher.run(feeds, self.wanted) for feeds in self._batches(held_out))
+        variances = distance.variances(outputs + inner, values)
+        self.outputs, self.inner = ({x: variances[x] for x in pairs} for pairs in (outputs, inner))
+        self.step, self.updating, self.noise_before = 0, False, self._held_out_noise()
+        self.best: tuple[int, float, dict[str, Any]] = (0, self.noise_before, {})
+
+    def gather(self, samples: Sequence[Mapping[str, Array]]) -> None:
+        """The gradients, of errors that are not squared: a few samples would drown the rest."""
+        for feeds in self._batches(samples):
+            wanted = self.teacher.run(feeds, self.wanted)
+            found = self.network.run(feeds, self.found, self.student.constants())
+            loss = sum(
+                weight / len(pairs) * error.sum()
+                for pairs, weight in ((self.outputs, 1), (self.inner, INNER_WEIGHT))
+                for error in distance.errors(pairs, wanted, found)
+            )
+            if isinstance(loss, torch.Tensor) and loss.requires_grad:
+                torch.autograd.backward(loss)
+
+    def update(self, share: float) -> None:
+        self.updating = True
+        for optimizer in self.optimizers:
+            optimizer.update(self.step, share)
+        self.step += 1
+        self.updating = False
+
+    def review(self) -> None:
+        if (noise := self._held_out_noise()) < self.best[1]:
+            state = self.student.state_dict()
+            self.best = self.step, noise, {name: x.cpu().clone() for name, x in state.items()}
+
+    def state(self) -> dict[str, Any]:
+        return {"step": self.step, "best": self.best, "tensors": self.everything.state_dict()}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.step, self.best = state["step"], state["best"]
+        self.everything.load_state_dict(state["tensors"])
+
+    def _held_out_noise(self) -> float:
+        total = 0.0
+        with torch.no_grad():
+            constants = self.student.constants()
+            for feeds in self._batches(self.held_out):
+                wanted = self.teacher.run(feeds, {pair.teacher for pair in self.outputs})
+                found = self.network.run(feeds, {pair.student for pair in self.outputs}, constants)
+                errors = distance.errors(self.outputs, wanted, found)
+                total += sum(float(error.square().sum()) for error in errors)
+        return total / (len(self.held_out) * max(len(self.outputs), 1))
+
+    def _batches(self, samples: Feeds) -> Iterator[dict[str, Array]]:
+        size = max(self.batch, 1)
+        for start in range(0, len(samples), size):
+            batch = [samples[i] for i in range(start, min(start + size, len(samples)))]
+            yield {name: np.stack([feeds[name] for feeds in batch]) for name in batch[0]}
