@@ -187,10 +187,12 @@ def print_scores(results, models):
     ]
     print_table([*heads, *(peer.title for peer in PEERS.values())], rows)
     print(f"\nPoints on the validation sets, with the change from float. Builds are for {TARGET}.")
+    print("A peer counts by the best of its settings on the validation set, which flatters it.")
     for name, peer in PEERS.items():
-        cells = filter(None, (results.get(model, name) for model in models))
-        if versions := sorted({cell.peer_version for cell in cells}):
-            print(f"- {peer.title} {', '.join(versions)} {peer.note}")
+        if cells := [cell for model in models if (cell := results.get(model, name))]:
+            versions = ", ".join(sorted({cell.peer_version for cell in cells}))
+            settings = ", ".join(sorted({way for cell in cells for way in cell.scores}))
+            print(f"- {peer.title} {versions} ({settings}) {peer.note}")
 
 
 def print_tuning(results, steps):

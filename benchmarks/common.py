@@ -67,10 +67,10 @@ def open_recipe(name):
     return open_job(*read_recipe(RECIPES[name], {}), None, Progress())
 
 
-def runner(session):
-    """An ONNX Runtime session as a function like `Bundle.run`."""
-    names = [output.name for output in session.get_outputs()]
-    return lambda feeds: dict(zip(names, session.run(names, feeds), strict=True))
+def runner(session, suffix=""):
+    """An ONNX Runtime session as a function like `Bundle.run`, less `suffix` on its outputs."""
+    names = [output.name.removesuffix(suffix) for output in session.get_outputs()]
+    return lambda feeds: dict(zip(names, session.run(None, feeds), strict=True))
 
 
 def fused_by_onnxruntime(model_path, folder):

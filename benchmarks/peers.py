@@ -7,6 +7,7 @@ package aimet-onnx, which needs torch.
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from common import fused_by_onnxruntime, quantize_by_onnxruntime, runner
 
@@ -34,21 +35,16 @@ def by_nncf(job, folder):
     import nncf
     import openvino
 
-    core, feeds = openvino.Core(), [sample.feeds for sample in job.calibration]
-    model = nncf.quantize(
-        core.read_model(job.recipe.model),
-        nncf.Dataset(feeds),
-        preset=nncf.QuantizationPreset.MIXED,
-        subset_size=len(feeds),
-    )
-    settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
-    compiled = core.compile_model(model, "CPU", settings)
-
-    def run(feeds):
+    def run(compiled, feeds):
         results = compiled(feeds)
         return {name: results[name] for name in job.source.graph.outputs}
 
-    yield "mixed", run
+    core, feeds = openvino.Core(), [sample.feeds for sample in job.calibration]
+    settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
+    for preset in nncf.QuantizationPreset:
+        source = core.read_model(job.recipe.model)
+        model = nncf.quantize(source, nncf.Dataset(feeds), preset=preset, subset_size=len(feeds))
+        yield preset.value, partial(run, core.compile_model(model, "CPU", settings))
 
 
 def by_aimet(job, folder):
@@ -69,7 +65,7 @@ def by_aimet(job, folder):
             session_options_kwargs={"intra_op_num_threads": 1},
         )
         simulation.compute_encodings(sample.feeds for sample in job.calibration)
-        yield scheme, runner(simulation.session)
+        yield scheme, runner(simulation.session, suffix="_updated")
 
 
 PEERS = {
@@ -77,21 +73,20 @@ PEERS = {
         "ONNX Runtime",
         "onnxruntime",
         by_onnxruntime,
-        "quantizes every operator, by its flow for QNN: min-max ranges, per-channel weights.",
+        "quantizes every operator, by its flow for QNN, with per-channel weights.",
     ),
     "nncf": Peer(
         "NNCF",
         "nncf",
         by_nncf,
-        "leaves some tensors in float, the outputs among them, so it is no NPU build. It has "
-        "asymmetric activations and bias correction, and runs on OpenVINO.",
+        "leaves some tensors in float, the outputs among them, so it is no NPU build. It "
+        "corrects biases, and runs on OpenVINO.",
     ),
     "aimet": Peer(
         "AIMET",
         "aimet_onnx",
         by_aimet,
         "is scored on its own simulation of Hexagon v73, after BatchNorm folding and cross-layer "
-        "equalisation, without AdaRound or sequential MSE. The better of its two range schemes on "
-        "the validation set is shown, which flatters it.",
+        "equalisation, without AdaRound or sequential MSE.",
     ),
 }
