@@ -32,7 +32,7 @@ def require_torch() -> None:
 def checkpoint_path(output: Path) -> Path:
     """Beside the bundle, whose own folder is written whole or not at all."""
     output = output.resolve()
-    return output.with_name(f"{output.name[:200]}.checkpoint")
+    return output.with_name(f"{output.name[:200]}.camshaft-checkpoint")
 
 
 def fine_tuned(techniques: Techniques, teacher: Graph, student: Graph, output: Path) -> Graph:

@@ -38,8 +38,13 @@ class Checkpoint:
     path: Path
     key: str
 
+    @property
+    def _partial(self) -> Path:
+        return self.path.with_name(f"{self.path.name}.partial")
+
     def load(self) -> dict[str, Any] | None:
         """None where there is none, or it is damaged, or it is another run's."""
+        self._partial.unlink(missing_ok=True)  # of a run that was killed as it saved
         try:
             with ZipFile(self.path) as archive:
                 if archive.testzip():  # PyTorch does not check the sums that it writes
@@ -50,15 +55,14 @@ class Checkpoint:
             return None
 
     def save(self, state: dict[str, Any]) -> None:
-        partial = self.path.with_name(f"{self.path.name}.partial")
         try:
-            with partial.open("wb") as file:
+            with self._partial.open("wb") as file:
                 torch.save({**state, "key": self.key}, file)
-            partial.replace(self.path)
+            self._partial.replace(self.path)
         except (OSError, RuntimeError) as error:  # PyTorch gives a full disk as the second
             raise InputError(
                 f"Cannot write the checkpoint {self.path}: {error}. Make room, or choose "
                 "another output."
             ) from error
         finally:
-            partial.unlink(missing_ok=True)
+            self._partial.unlink(missing_ok=True)

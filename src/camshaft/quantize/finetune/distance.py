@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
 import torch
@@ -37,8 +37,8 @@ def output_pairs(teacher: Graph, student: Graph) -> list[Pair]:
         if dtype.kind == "f" or (dtype.kind in "iu" and dtype.itemsize <= 2):
             axis, parts = output_parts(output)
             ends = accumulate((part.shape[axis] for part in parts if len(parts) > 1), initial=0)
-            spans = [(axis, start, stop) for start, stop in pairwise(ends)]
-            pairs += [Pair(output, student.outputs[name], span) for span in spans or [None]]
+            whole = Pair(output, student.outputs[name])
+            pairs += [replace(whole, span=(axis, *each)) for each in pairwise(ends)] or [whole]
     return pairs
 
 

@@ -13,6 +13,8 @@ from camshaft.execute.host import run_node
 from camshaft.ir import Array, Element, Graph, Node, integer, ops
 from camshaft.quantize.finetune.operators import evaluate
 
+SINGULAR = {"div", "exp", "log", "pow", "power", "reciprocal", "rsqrt", "sqrt"}
+
 
 class Network:
     def __init__(self, graph: Graph, device: torch.device) -> None:
@@ -37,6 +39,13 @@ class Network:
             inputs = [values[x] for x in node.inputs]
             if isinstance(node.op, ops.Opaque):
                 values[node] = self._on_host(node, inputs)
+            elif isinstance(node.op, ops.Unary | ops.Binary) and node.op.function in SINGULAR:
+                y = evaluate(node.op, *map(_guarded, inputs))
+                # A quantized type stores NaN as its lowest value.
+                lowest = torch.finfo(y.dtype).min
+                values[node] = self._stored(
+                    node, y.nan_to_num(lowest) if node.element.quantized else y
+                )
             else:
                 values[node] = self._stored(node, evaluate(node.op, *inputs))
             for x in node.inputs:
@@ -81,6 +90,14 @@ class Network:
         if element.dtype.kind in "iu":
             return y.detach().trunc() + (y - y.detach())
         return y.half().float() if element.dtype == np.float16 else y
+
+
+def _guarded(x: Tensor) -> Tensor:
+    """One infinite slope, such as a square root's at 0, would spoil every gradient before it."""
+    x = x.view_as(x)
+    if x.requires_grad:
+        x.register_hook(lambda gradient: gradient.nan_to_num(0, 0, 0))
+    return x
 
 
 def _is_wide(element: Element) -> bool:

@@ -7,6 +7,7 @@ taps and one for the input channels.
 Narrower weights have been rounded with care, and a change by chance undoes that. Each is pulled
 back to the middle of its step, so that only a gradient that persists takes it to the next.
 """
+# mypy: allow-subclassing-any
 
 import torch
 from torch import Tensor

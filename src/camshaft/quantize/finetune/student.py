@@ -1,4 +1,5 @@
 """The trainable numbers of a quantized graph, and the graph that they stand for."""
+# mypy: allow-subclassing-any
 
 from dataclasses import replace
 

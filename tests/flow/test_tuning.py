@@ -1,0 +1,57 @@
+import numpy as np
+import onnx
+import pytest
+
+from camshaft.errors import InputError
+from camshaft.flow.optimize import optimize
+from camshaft.flow.progress import Progress
+from camshaft.flow.recipe import read_recipe
+from camshaft.formats.onnx import write
+from camshaft.ir import build
+from tests import zoo
+from tests.needs import need_extra
+
+
+class Interrupted(Progress):
+    def track(self, items, label, total):
+        for number, item in enumerate(items):
+            if label == "Fine-tuning" and number == 7:
+                raise KeyboardInterrupt
+            yield item
+
+
+def make(folder, output, progress):
+    y = build.placeholder("x", (1, 6, 6, 8))
+    for width in (8, 12, 16):
+        y = zoo.conv(y, out=width, pads=(1, 1, 1, 1), clamp=(0.0, np.inf))
+    onnx.save(write(zoo.graph_of({"y": zoo.conv(y, out=4)})), folder / "model.onnx")
+    options = {
+        "target": "cpu",
+        "output": folder / output,
+        "calibration": zoo.noise(48, 6, 6, 8),
+        "effort": "quick",
+        "sparsity": True,
+        "fine_tune": 40,
+    }
+    optimize(*read_recipe(folder / "model.onnx", options), None, progress)
+    return (folder / output / "manifest.json").read_text()
+
+
+def test_an_interrupted_build_resumes_says_so_and_leaves_nothing_behind(tmp_path):
+    need_extra("torch", "train")
+    with pytest.raises(KeyboardInterrupt):
+        make(tmp_path, "out", Interrupted())
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "model.onnx",
+        "out.camshaft-checkpoint",
+    ]
+    manifest = make(tmp_path, "out", Progress())
+    assert '"fine-tune"' in manifest
+    assert "resumed at step 7; step " in manifest
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.onnx", "out"]
+
+
+def test_without_pytorch_the_extra_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("camshaft.flow.tuning.find_spec", lambda name: None)
+    with pytest.raises(InputError, match=r"\[train\]"):
+        make(tmp_path, "out", Progress())
