@@ -93,6 +93,10 @@ def test_duplicates_and_closed_branches_go():
     assert "Tanh" in cleaned(body, off=F32(1e-6))[1]
 
 
+def test_a_guard_against_nan_after_a_softmax_goes():
+    assert cleaned("p = Softmax(x)  bad = IsNaN(p)  y = Where(bad, zero, p)")[1] == ["Softmax"]
+
+
 def test_strided_slices_become_a_stride():
     starts = {f"s{i}{j}": [i, j] for i in range(2) for j in range(2)}
     body = " ".join(f"p{name} = Slice(x, {name}, ends, axes, steps)" for name in starts)

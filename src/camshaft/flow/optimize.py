@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.linalg  # noqa: F401 (its own BLAS must be loaded for the limit to reach it)
-from threadpoolctl import threadpool_limits
 
 from camshaft.backends import Backend, backend_for
 from camshaft.bundle import Bundle, load
@@ -56,8 +54,7 @@ def optimize(
     job = open_job(recipe, folder, evaluate, progress)
     for backend in backends:
         plans.check_request(recipe, backend.target, job.source.graph)
-    # Most products here are small, and BLAS's spinning threads make those many times slower.
-    with threadpool_limits(1, "blas"), np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):  # models divide by zero and overflow, and the ledger shows it
         return [_build(job, *each) for each in zip(backends, outputs, strict=True)]
 
 

@@ -37,24 +37,12 @@ class Finalist:
 def search(
     techniques: Techniques, quantizer: Quantizer, plan: Plan, graph: Graph
 ) -> tuple[Plan, Graph]:
-    job, backend, judge = techniques.job, techniques.backend, techniques.judge
-    budget, pins = job.recipe.max_drop, plans.pinned(job.recipe, quantizer)
-    start = Finalist(plan, graph, judge.verdict(runner(graph)[0]))
-    here = Rung(plan, precision.noise_of(quantizer, plan))
+    budget = techniques.job.recipe.max_drop
+    best = start = Finalist(plan, graph, techniques.judge.verdict(runner(graph)[0]))
     if start.verdict.drop > budget and 16 in quantizer.rules.activation_bits:
-        wide = plans.accepted(Plan(quantizer.node_set), quantizer, backend).wide - pins.keys()
-        ladder = [here, *precision.widenings(quantizer, plan, wide, backend.target.engine)]
-        best = _bisect(techniques, quantizer, ladder, {0: start}, budget)
+        best = _widen(techniques, quantizer, start, budget)
     elif start.verdict.drop <= budget * NARROWING_SHARE:
-        ladder = [*reversed(_narrowings(techniques, quantizer, start)), here]
-        tried = {len(ladder) - 1: start}
-        best = _bisect(techniques, quantizer, ladder, tried, budget * NARROWING_SHARE)
-        faster = best is start or _latency_ms(techniques, best.graph) < WORTHWHILE * _latency_ms(
-            techniques, graph
-        )
-        best = best if faster else start
-    else:
-        best = start
+        best = _narrow(techniques, quantizer, start, budget * NARROWING_SHARE)
     if best is not start:
         detail = precision_in_words(plans.describe(best.plan, quantizer, "auto"))
         step = techniques.ledger.measure("mix precisions", detail, best.graph)
@@ -62,21 +50,39 @@ def search(
     return best.plan, best.graph
 
 
-def _narrowings(techniques: Techniques, quantizer: Quantizer, start: Finalist) -> list[Rung]:
+def _widen(
+    techniques: Techniques, quantizer: Quantizer, start: Finalist, budget: float
+) -> Finalist:
     backend, pins = techniques.backend, plans.pinned(techniques.job.recipe, quantizer)
-    allowed = {
-        (layer, bits)
-        for bits in quantizer.rules.weight_bits
-        for layer in (
-            quantizer.layers
-            if bits == 8
-            else plans.accepted(
-                Plan(weight_bits=dict.fromkeys(quantizer.layers, bits)), quantizer, backend
-            ).weight_bits
-        )
-        if layer not in pins
-    }
-    return list(precision.narrowings(quantizer, start.plan, allowed, backend.target.engine))
+    allowed = plans.accepted(Plan(quantizer.node_set), quantizer, backend).wide - pins.keys()
+    ladder = [Rung(start.plan, precision.noise_of(quantizer, start.plan))]
+    ladder += precision.widenings(quantizer, start.plan, allowed, backend.target.engine)
+    return _bisect(techniques, quantizer, ladder, {0: start}, budget)
+
+
+def _narrow(
+    techniques: Techniques, quantizer: Quantizer, start: Finalist, budget: float
+) -> Finalist:
+    backend, pins = techniques.backend, plans.pinned(techniques.job.recipe, quantizer)
+    free = [layer for layer in quantizer.layers if layer not in pins]
+    allowed = {(layer, 8) for layer in free}
+    for bits in quantizer.rules.weight_bits:
+        plan = plans.accepted(Plan(weight_bits=dict.fromkeys(free, bits)), quantizer, backend)
+        allowed |= plan.weight_bits.items()
+    ladder = [Rung(start.plan, precision.noise_of(quantizer, start.plan))]
+    ladder += precision.narrowings(quantizer, start.plan, allowed, backend.target.engine)
+    if len(ladder) == 1:
+        return start
+    goal_ms = WORTHWHILE * _latency_ms(techniques, start.graph)
+    # Before any slow fitting, the compiler says whether even the narrowest would be faster.
+    narrowest = ladder[-1].plan
+    if (
+        not narrowest.sparse
+        and _latency_ms(techniques, quantizer.convert(narrowest).graph) >= goal_ms
+    ):
+        return start
+    best = _bisect(techniques, quantizer, ladder[::-1], {len(ladder) - 1: start}, budget)
+    return best if best is not start and _latency_ms(techniques, best.graph) < goal_ms else start
 
 
 def _bisect(

@@ -46,6 +46,18 @@ def drop_closed_branch(node: Node, _: Uses) -> Node | None:
     return None
 
 
+def drop_nan_guard(node: Node, _: Uses) -> Node | None:
+    """Exporters guard attention against rows that are all masked. Integers have no NaN to catch."""
+    if not isinstance(node.op, ops.Select) or node.inputs[2].shape != node.shape:
+        return None
+    test, probabilities = node.inputs[::2]
+    cone = [test]
+    while len(cone[-1].inputs) == 1 and cone[-1].op.label in ("Convert", "IsNaN"):
+        cone += cone[-1].inputs
+    guards = cone[-1] is probabilities and [x.op.label for x in cone].count("IsNaN") == 1
+    return probabilities if guards and isinstance(probabilities.op, ops.Softmax) else None
+
+
 def respell(node: Node, _: Uses) -> Node | None:
     """The constant goes second; x - c, c - x, x / c and bounds become add, mul and clip."""
     op = node.op
@@ -147,6 +159,7 @@ RULES: tuple[Rule, ...] = (
     fold_constants,
     drop_identity,
     drop_closed_branch,
+    drop_nan_guard,
     respell,
     shrink_constant,
     drop_expansion,

@@ -21,6 +21,7 @@ from camshaft.quantize import bridges
 from camshaft.quantize.channels import FIXED, classes, sets_step
 from camshaft.quantize.sensitivity import Sensitivity
 from camshaft.quantize.statistics import Statistics
+from camshaft.quantize.threads import one_thread
 
 SHARPNESS = 32  # of the norm that stands in for a maximum, so that there is a gradient
 LARGEST_FACTOR = 64.0
@@ -36,6 +37,7 @@ class Term:
     sign: int
 
 
+@one_thread()
 def equalise(
     graph: Graph,
     statistics: Mapping[Node, Statistics],

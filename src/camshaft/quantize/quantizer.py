@@ -13,6 +13,7 @@ from camshaft.quantize.convert import HALF, Converted, convert
 from camshaft.quantize.ranges import Distribution, Range
 from camshaft.quantize.sensitivity import Sensitivity
 from camshaft.quantize.statistics import Statistics
+from camshaft.quantize.threads import one_thread
 from camshaft.targets import Rules
 
 # Hessian-aware rounding leaves about this share of the noise of rounding to nearest.
@@ -78,6 +79,7 @@ class Quantizer:
                 found[group] = self.choice(group)
         return found
 
+    @one_thread()
     def choice(self, group: Collection[Node]) -> Choice:
         """Of the methods' proposals, the range that leaves least noise on the outputs."""
         key = frozenset(group)
@@ -104,8 +106,7 @@ class Quantizer:
         """The noise on the outputs that this layer's rounded weights will leave."""
         values = layer.inputs[1].value
         rows = values.reshape(len(values), -1)
-        step = weights.channel_scales(rows[:, :: -(-rows.shape[1] // 509)], bits)[:, None]
-        step = np.maximum(step, np.abs(rows).max(axis=1, keepdims=True) / weights.largest(bits) / 2)
+        step = weights.channel_scales(rows, bits)[:, None]
         errors = step.astype(np.float64) ** 2 / 12
         if sparse:
             dropped = np.sort(np.abs(rows).reshape(len(rows), -1, 4))[..., :2]

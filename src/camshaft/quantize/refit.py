@@ -5,6 +5,7 @@ A layer thereby also makes up for some of the error of the layers before it.
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -21,11 +22,13 @@ from camshaft.quantize.convert import Converted
 from camshaft.quantize.rounding import round_with_feedback, rounding_order
 from camshaft.quantize.spool import Spool
 from camshaft.quantize.statistics import SampleFeeds
+from camshaft.quantize.threads import one_thread
 
 LEAST_ROWS, ROWS_PER_WEIGHT = 16384, 12
 LARGEST_KERNEL = 10_000  # weights; the covariance of a larger one would take gigabytes
+THREADED_KERNEL = 1000
 BATCH_VALUES = 1 << 23
-DAMPING, TRUST = 0.01, 0.3
+DAMPING, DOUBT = 0.01, 0.3  # of the variance: always, and for each weight that a row must inform
 
 
 @dataclass(frozen=True)
@@ -76,8 +79,10 @@ def refit(
                 pairs = zip(spool.read(old.inputs[0]), spool.read(("wanted", layer)), strict=True)
                 fits = weights and layer.inputs[1].size <= LARGEST_KERNEL * layer.shape[3]
                 start = layer.inputs[1].value if fits else _real(node.inputs[1])
-                moments = _moments(node, start, layer.inputs[2].value, pairs, len(samples), fits)
-                node = _fit(node, start, layer.inputs[2].value, moments, layer in sparse)
+                bias, large = layer.inputs[2].value, fits and start[0].size >= THREADED_KERNEL
+                with nullcontext() if large else one_thread():
+                    moments = _moments(node, start, bias, pairs, len(samples), fits)
+                    node = _fit(node, start, bias, moments, layer in sparse)
                 spool.drop(("wanted", layer))
             became[old] = node
             if waiting[old]:
@@ -203,7 +208,7 @@ def _fit_weights(node: Node, start: Array, bias: Array, moments: Moments, sparse
     order = rounding_order(variances.sum(axis=0), sparse)
     # Fewer rows for each weight mean less trust in what they say.
     typical = variances.mean(axis=1, keepdims=True) + moments.rows * x.step**2 / 12
-    damping = (variances + typical) / 2 * (DAMPING + TRUST * inputs / moments.rows)
+    damping = (variances + typical) / 2 * (DAMPING + DOUBT * inputs / moments.rows)
     covariance = moments.xx[:, order[:, None], order]
     covariance[:, range(inputs), range(inputs)] += damping[:, order]
     cholesky = np.linalg.cholesky(covariance)

@@ -7,6 +7,7 @@ so rounding from the last weight to the first lets each one make up for those be
 import numpy as np
 
 from camshaft.ir import Array
+from camshaft.quantize.threads import one_thread
 from camshaft.quantize.weights import to_steps
 
 BLOCK = 64  # weights rounded between two matrix products; a multiple of 4, for sparsity
@@ -19,6 +20,7 @@ def rounding_order(variances: Array, sparse: bool) -> Array:
     return np.asarray((order[:, None] * run + np.arange(run)).ravel())
 
 
+@one_thread()
 def round_with_feedback(steps: Array, cholesky: Array, bits: int, sparse: bool) -> Array:
     """`steps` are weights [groups, in, out] in units of their scale; `cholesky` is L per group.
 

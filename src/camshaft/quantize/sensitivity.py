@@ -16,6 +16,7 @@ from camshaft.passes import output_parts
 from camshaft.quantize.gradients import backpropagate, weight_gradient
 from camshaft.quantize.ranges import SHARES, Range
 from camshaft.quantize.statistics import SampleFeeds, Statistics
+from camshaft.quantize.threads import one_thread
 
 
 @dataclass
@@ -35,6 +36,7 @@ class Sensitivity:
         )
 
 
+@one_thread()
 def measure(
     graph: Graph, statistics: Mapping[Node, Statistics], samples: SampleFeeds, repeats: int = 1
 ) -> Sensitivity:

@@ -5,7 +5,7 @@ import numpy as np
 from camshaft.ir import Array, Element, Node, build, quantized
 
 INT32_SPARE = 2.0**30  # of the accumulator, for the bias; the rest is for the products
-SHRINKS = np.linspace(1, 0.4, 25)
+SHRINKS = np.linspace(1, 0.4, 13, dtype=np.float32)
 
 
 def largest(bits: int) -> int:
@@ -22,10 +22,11 @@ def channel_scales(weights: Array, bits: int, importance: Array | float = 1.0) -
     widest = np.maximum(np.abs(weights).max(axis=1, keepdims=True), 1e-30) / largest(bits)
     if bits == 8:
         return np.asarray(widest[:, 0])
-    errors = [
-        ((to_steps(weights / step, bits) * step - weights) ** 2 * importance).sum(axis=1)
-        for step in (widest * np.float32(shrink) for shrink in SHRINKS)
-    ]
+    steps, errors = (weights / widest).astype(np.float32), []
+    importance = np.broadcast_to(np.asarray(importance, np.float32), steps.shape)
+    for shrink in SHRINKS:
+        error = to_steps(steps / shrink, bits) * shrink - steps
+        errors.append(np.einsum("ij,ij,ij->i", error, error, importance))
     return np.asarray(widest[:, 0] * SHRINKS[np.argmin(errors, axis=0)])
 
 

@@ -193,21 +193,6 @@ def _by_formula(node: Node) -> Node | None:
     return build.convert(formulas.FUNCTIONS[function](x), node.element)
 
 
-def _unfused_clip(node: Node) -> Node | None:
-    """Fusing a Clip into the node before it, QNN drops it and trusts the output's range."""
-    if not isinstance(node.op, ops.Unary) or node.op.function != "clip":
-        return None
-    if not integer.is_integer(node):
-        return None
-    low, high = node.element.store(np.array(node.op.parameters)).tolist()
-    lowest, highest = node.element.limits
-    if high == highest and low == lowest:
-        return None
-    if high == highest and low == node.element.zero:
-        return replace(node, op=ops.Unary("clip", (0.0, np.inf)))  # a Relu is fused rightly
-    return node.on(build.unary("leaky_relu", node.inputs[0], 1))
-
-
 def _unfused_silu(node: Node) -> Node | None:
     """QNN fuses a 16-bit x sigmoid(x), and except behind a Conv may take the wrong scale for x."""
     if node.op != ops.Binary("mul") or node.element.dtype != np.int16:
@@ -256,7 +241,6 @@ _SPELLINGS: tuple[_Spelling, ...] = (
     _narrow_operand,
     _fixed_output,
     _square_as_product,
-    _unfused_clip,
     _unfused_silu,
     _by_formula,
     _by_formula,  # again, for the Softplus in a Mish
