@@ -26,7 +26,11 @@ def declared_inputs(path: Path) -> dict[str, tuple[int | None, ...]]:
 
 
 class Source:
-    def __init__(self, path: Path, input_shapes: Mapping[str, Shape], threads: int = 0) -> None:
+    """A quantized model runs on the plain kernels that define its numbers, unless it is `timed`:
+    then it gets its runtime's fastest, on one thread.
+    """
+
+    def __init__(self, path: Path, input_shapes: Mapping[str, Shape], timed: bool = False) -> None:
         self.path = path
         self.graph: Graph = _format_of(path).read(path, input_shapes)
         self._is_tflite = _format_of(path).__name__.endswith("tflite")
@@ -36,10 +40,12 @@ class Source:
                 from camshaft.execute.litert import LiteRt
 
                 shapes = {node.name: node.shape for node in self.graph.inputs}
-                self._runtime = LiteRt(path.read_bytes(), shapes, fast=not self.graph.quantized)
+                self._runtime = LiteRt(
+                    path.read_bytes(), shapes, fast=timed or not self.graph.quantized
+                )
             else:
-                optimize = not any(node.element.quantized for node in self.graph.nodes)
-                self._runtime = onnx_session(str(path), optimize=optimize, threads=threads)
+                optimize = timed or not any(node.element.quantized for node in self.graph.nodes)
+                self._runtime = onnx_session(str(path), optimize=optimize, threads=int(timed))
         except Exception as error:  # the runtimes' errors share no narrower base
             raise self._refused(error) from error
 

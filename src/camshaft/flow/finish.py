@@ -201,5 +201,5 @@ def _stored_target(target: Target, build: Build) -> dict[str, Any]:
 def _float_latency(job: Job) -> Latency:
     """So that a build which is slower than the source model cannot hide it."""
     shapes = {node.name: node.shape for node in job.source.graph.inputs}
-    source, feeds = Source(job.source.path, shapes, threads=1), job.calibration[0].feeds
+    source, feeds = Source(job.source.path, shapes, timed=True), job.calibration[0].feeds
     return measure(lambda: source.run(feeds), f"{source.executor}, one thread", runs=7)

@@ -61,6 +61,8 @@ class Job:
     def held_out(self) -> Samples:
         """Calibration samples to which no weight is fitted; all of them, if there are too few."""
         count = len(self.calibration)
+        if self.source.graph.quantized:  # nothing is fitted, and its reference kernels are slow
+            return self.calibration.spread(RANDOM_SAMPLES)
         held = min(count // 8, 16) if self.validation else min(count // 4, 64)
         return self.calibration.spread(max(held, 1) if self.calibrated and count >= 4 else count)
 

@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+
+from camshaft.cost import node_ms
+from camshaft.cost.fallback import islands
+from camshaft.ir import Graph, build
+from camshaft.targets import Engine
+
+
+def engine(**changes):
+    rates = {"clock_mhz": 1, "macs_per_cycle": 4, "elements_per_cycle": 1, "bandwidth_gb_s": 1}
+    return Engine(name="test", **rates | changes)
+
+
+def test_a_node_takes_the_slower_of_its_work_and_its_traffic():
+    node = build.conv(build.placeholder("x", (1, 10, 10, 8)), np.ones((16, 1, 1, 8)))
+    activation_bytes, weight_bytes = 4 * 100 * (8 + 16), 4 * (16 * 8 + 16)
+    assert node_ms(node, engine()) == pytest.approx(4 * 100 * 16 * 8 / 4 / 1e3)
+    starved = engine(clock_mhz=1e9)
+    assert node_ms(node, starved) == pytest.approx((activation_bytes + weight_bytes) / 1e6)
+    assert node_ms(node, starved, activation_bytes) == pytest.approx(weight_bytes / 1e6)
+
+
+def test_host_nodes_that_do_not_wait_for_the_target_share_an_island():
+    x = build.placeholder("x", (4,))
+    left, right = build.unary("sin", x), build.unary("cos", build.unary("abs", x))
+    after = build.unary("sin", build.binary("add", left, right))
+    found = islands(Graph((x,), {"y": after}), dict.fromkeys([left, right, after], "why"))
+    assert found == {left: 0, right: 0, after: 1}

@@ -1,0 +1,38 @@
+import pytest
+
+from camshaft import InputError
+from camshaft.backends import backend_for
+from camshaft.targets import builtin_names, load_target
+
+
+@pytest.mark.parametrize("name", builtin_names())
+def test_a_built_in_target_opens_and_says_where_its_figures_are_from(name):
+    target = backend_for(load_target(name.upper())).target
+    assert target.name == name
+    assert target.description and target.sources
+
+
+def test_files_extend_each_other_key_by_key(tmp_path):
+    (tmp_path / "family.toml").write_text('extends = "sa8775p"\n[engine]\nclock_mhz = 700')
+    (tmp_path / "board.toml").write_text('version = 1\nextends = "family.toml"\nsram = "2 MiB"')
+    board, stock = load_target(tmp_path / "board.toml"), load_target("sa8775p")
+    assert (board.name, board.sram, board.engine.clock_mhz) == ("board", 2 << 20, 700)
+    assert (board.engine.macs_per_cycle, board.options) == (
+        stock.engine.macs_per_cycle,
+        stock.options,
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('extends = "sa8775"', "Did you mean 'sa8775p'"),
+        ('extends = "board.toml"', "leads back"),
+        ('extends = "cpu"\n[engine]\nclock = 1', "Did you mean 'clock_mhz'"),
+        ('extends = "cpu"\nbackend = "hexagone"', "Did you mean 'hexagon'"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, text, message):
+    (tmp_path / "board.toml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        backend_for(load_target(tmp_path / "board.toml"))
