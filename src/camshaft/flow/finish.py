@@ -29,8 +29,9 @@ from camshaft.targets import Target
 
 QDQ_FILE = "model.qdq.onnx"
 FALLBACKS_SHOWN = 12
-# An artifact whose error is large, and this much more than the simulator's, has gone astray.
-ASTRAY_DB, LARGE_ERROR_DB = 10.0, 20.0
+# An artifact that is this much worse than the simulator is suspect, or wrong, below these levels.
+WORSE_BY_DB, SUSPECT_DB, WRONG_DB = 10.0, 20.0, 10.0
+TELLING_VALUES = 8  # the variance of fewer is mostly chance
 
 
 @dataclass(frozen=True)
@@ -166,13 +167,18 @@ def _check_artifact(
         step="compile", detail=detail, executor=backend.executor, samples=len(real), outputs=found
     )
     ledger.enter(step, score=score if equal and backend.exact else None)
-    notes = tuple(
-        f"The artifact computes '{a.label}' wrongly: {a.snr_db:.1f} dB from the source model, "
-        f"where the simulator is at {b.snr_db:.1f} dB. Do not deploy it."
-        for a, b in zip(found, expected, strict=True)
-        if a.snr_db < min(b.snr_db - ASTRAY_DB, LARGE_ERROR_DB)
-    )
-    return ArtifactCheck(equal and backend.exact, bool(notes), notes)
+    notes, astray = [], False
+    for ours, theirs in zip(expected, found, strict=True):
+        if theirs.snr_db < min(ours.snr_db - WORSE_BY_DB, SUSPECT_DB):
+            values = len(real) * simulator.graph.outputs[theirs.output].size
+            wrong = theirs.snr_db < WRONG_DB and values >= TELLING_VALUES
+            astray |= wrong
+            notes.append(
+                f"The artifact's '{theirs.label}' is {theirs.snr_db:.1f} dB from the source "
+                f"model's, where the simulator's is {ours.snr_db:.1f} dB. "
+                + ("Do not deploy it." if wrong else "Check it on the board.")
+            )
+    return ArtifactCheck(equal and backend.exact, astray, tuple(notes))
 
 
 def _budgets(job: Job, backend: Backend, build: Build, drop: float) -> tuple[Budget, ...]:

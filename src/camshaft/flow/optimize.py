@@ -16,16 +16,17 @@ from camshaft.flow.effort import effort_for
 from camshaft.flow.finish import Quantized, finish, refuse_fallbacks
 from camshaft.flow.job import Job, open_job
 from camshaft.flow.judge import Judge
-from camshaft.flow.ledger import MOST_SAMPLES, Ledger, Probe, parts_of
+from camshaft.flow.ledger import Ledger, Probe, parts_of
 from camshaft.flow.prepare import legal, prepare
 from camshaft.flow.progress import Progress
 from camshaft.flow.recipe import Recipe
 from camshaft.flow.search import search
 from camshaft.flow.techniques import Techniques
-from camshaft.flow.tuning import fine_tuned, require_torch
+from camshaft.flow.tuning import checkpoint_path, fine_tuned, require_torch
 from camshaft.ir import Graph, ops
 from camshaft.quantize import statistics
 from camshaft.quantize.quantizer import Plan, Quantizer
+from camshaft.quantize.scales import integer_nodes
 from camshaft.quantize.sensitivity import Sensitivity
 from camshaft.results import Precision
 from camshaft.targets import load_target
@@ -76,71 +77,66 @@ def _build(job: Job, backend: Backend, output: Path) -> Bundle:
         with job.progress.doing(f"Simplifying for {backend.target.name}"):
             parts = parts_of(job.source.graph)
             effort = effort_for(job.source.graph, job.recipe.effort)
-            checked = job.validation or job.held_out
-            ledger = Ledger(Probe(job, checked, parts, min(2 * effort.probe_samples, MOST_SAMPLES)))
+            ledger = Ledger(
+                Probe(job, job.validation or job.held_out, parts, 2 * effort.probe_samples)
+            )
             graph = prepare(job.source.graph, backend, ledger)
         if job.recipe.no_fallback:
-            opaque = [
-                (x.name, x.op.label, x.op.reason)
-                for x in graph.nodes
-                if isinstance(x.op, ops.Opaque)
-            ]
-            refuse_fallbacks(opaque, backend)
+            opaque = [(x.name, x.op) for x in graph.nodes if isinstance(x.op, ops.Opaque)]
+            refuse_fallbacks([(name, op.label, op.reason) for name, op in opaque], backend)
         judge = Judge(job, parts)
         _ = judge.reference  # now, so that a fault in the labels or a hook shows at once
         steering = Probe(job, job.held_out, parts, effort.probe_samples)
-        result = _quantize(graph, Techniques(job, backend, effort, judge, ledger, steering), output)
-        finish(
-            replace(result, graph=legal(result.graph, backend)),
-            job,
-            backend,
-            effort,
-            judge,
-            ledger,
-            folder,
-        )
+        techniques = Techniques(job, backend, effort, judge, ledger, steering)
+        if graph.quantized:
+            result = _as_imported(graph, techniques)
+        elif job.recipe.precision == "fp16":
+            result = _as_fp16(graph, techniques)
+        else:
+            result = _as_integers(graph, techniques, output)
+        result = replace(result, graph=legal(result.graph, backend))
+        finish(result, job, backend, effort, judge, ledger, folder)
+    if job.recipe.fine_tune:
+        checkpoint_path(output).unlink(missing_ok=True)
     return load(output)
 
 
-def _quantize(graph: Graph, techniques: Techniques, output: Path) -> Quantized:
+def _as_integers(graph: Graph, techniques: Techniques, output: Path) -> Quantized:
     recipe = techniques.job.recipe
-    if graph.quantized or recipe.precision == "fp16":
-        return _without_choices(graph, techniques)
     quantizer, plan, result = techniques.quantize(graph)
     if recipe.precision == "auto" and techniques.effort.finalists:
         plan, result = search(techniques, quantizer, plan, result)
     if recipe.fine_tune:
-        result = fine_tuned(techniques, quantizer.graph, result, output)
-    return Quantized(
-        result, plans.describe(plan, quantizer, recipe.precision), plans.sensitivities(quantizer)
-    )
+        result = fine_tuned(techniques, quantizer, plan, result, output)
+    precision = plans.describe(plan, quantizer, recipe.precision)
+    return Quantized(result, precision, plans.sensitivities(quantizer))
 
 
-def _without_choices(graph: Graph, techniques: Techniques) -> Quantized:
-    """An FP16 build; or a quantized model, of which only what it leaves in float is quantized."""
-    job, half = techniques.job, not graph.quantized
-    found = statistics.calibrate(
-        graph, job.inputs(techniques.effort.calibration_samples, "Calibrating")
-    )
-    quantizer = Quantizer(graph, found, Sensitivity(), techniques.backend.target.rules)
-    if half:
-        for node in quantizer.nodes:
-            if node in found and max(map(abs, found[node].bounds)) > LARGEST_HALF:
-                raise InputError(
-                    f"Node '{node.name}' gives values too large for FP16. Use --precision w8a16."
-                )
-        result = quantizer.to_half()
-        techniques.enter("quantize", "to FP16", result)
-        return Quantized(result, Precision(name="fp16"))
-    notes: tuple[str, ...] = ()
-    detail = "the model's own numbers are kept"
-    if quantizer.nodes and job.calibrated:
-        graph = quantizer.convert(Plan(), clip=False).graph
-        detail += f"; {len(quantizer.nodes)} nodes that it leaves in float are quantized"
-    elif quantizer.nodes:
-        notes = (
-            f"The model leaves {len(quantizer.nodes)} nodes in float. Give --calibration to "
-            "quantize those too.",
-        )
+def _as_fp16(graph: Graph, techniques: Techniques) -> Quantized:
+    quantizer = _with_ranges(graph, techniques)
+    for node, seen in quantizer.statistics.items():
+        if max(map(abs, seen.bounds)) > LARGEST_HALF:
+            raise InputError(
+                f"Node '{node.name}' gives values too large for FP16. Use --precision w8a16."
+            )
+    techniques.enter("quantize", "to FP16", result := quantizer.to_half())
+    return Quantized(result, Precision(name="fp16"))
+
+
+def _as_imported(graph: Graph, techniques: Techniques) -> Quantized:
+    """Only what the model leaves in float is quantized, and only on real samples."""
+    detail, notes = "the model's own numbers are kept", []
+    floats = len(integer_nodes(graph, statistics.activations(graph)))
+    if floats and techniques.job.calibrated:
+        graph = _with_ranges(graph, techniques).convert(Plan(), clip=False).graph
+        detail += f"; {floats} nodes that it leaves in float are quantized"
+    elif floats:
+        notes = [f"The model leaves {floats} nodes in float. Give --calibration to quantize them."]
     techniques.enter("quantize", detail, graph)
-    return Quantized(graph, Precision(name="as imported"), notes=notes)
+    return Quantized(graph, Precision(name="as imported"), notes=tuple(notes))
+
+
+def _with_ranges(graph: Graph, techniques: Techniques) -> Quantizer:
+    inputs = techniques.job.inputs(techniques.effort.calibration_samples, "Calibrating")
+    seen = statistics.calibrate(graph, inputs)
+    return Quantizer(graph, seen, Sensitivity(), techniques.backend.target.rules)

@@ -9,6 +9,7 @@ from camshaft.data import Samples
 from camshaft.errors import InputError
 from camshaft.flow.techniques import Techniques
 from camshaft.ir import Graph
+from camshaft.quantize.quantizer import Plan, Quantizer
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,9 @@ def checkpoint_path(output: Path) -> Path:
     return output.with_name(f"{output.name[:200]}.camshaft-checkpoint")
 
 
-def fine_tuned(techniques: Techniques, teacher: Graph, student: Graph, output: Path) -> Graph:
+def fine_tuned(
+    techniques: Techniques, quantizer: Quantizer, plan: Plan, student: Graph, output: Path
+) -> Graph:
     from camshaft.quantize.finetune import Picture, fine_tune
 
     job, path = techniques.job, checkpoint_path(output)
@@ -44,7 +47,7 @@ def fine_tuned(techniques: Techniques, teacher: Graph, student: Graph, output: P
     spec = samples.image_input if samples[0].placement else None
     axis = spec and samples.preprocess.channel_axis(spec.name, spec.shape)
     tuned = fine_tune(
-        teacher,
+        quantizer.graph,
         student,
         _Feeds(samples),
         _Feeds(job.held_out),
@@ -62,5 +65,4 @@ def fine_tuned(techniques: Techniques, teacher: Graph, student: Graph, output: P
     else:
         detail += "; none lessened the noise on held-out samples"
     techniques.enter("fine-tune", detail, tuned.graph, kept=tuned.best_step > 0)
-    path.unlink(missing_ok=True)
     return tuned.graph

@@ -14,12 +14,12 @@ HEADROOM = 1.5  # 16 bits can spare some range for values that calibration did n
 SILENT = 1e-12
 
 
-def integer_nodes(graph: Graph, statistics: Mapping[Node, Statistics]) -> list[Node]:
+def integer_nodes(graph: Graph, activations: Collection[Node]) -> list[Node]:
     """The float nodes to quantize. Edges stay float, and so does arithmetic on indices."""
     indices: set[Node] = set()
     chosen = []
     for node in graph.operations:
-        varying = [x for x in node.inputs if x in statistics]
+        varying = [x for x in node.inputs if x in activations]
         if isinstance(node.op, ops.Convert):
             source = node.inputs[0].element
             if not source.quantized and source.dtype.kind in "iu" and source.width > 16:
