@@ -4,9 +4,13 @@ import numpy as np
 import pytest
 
 from camshaft.backends import backend_for, ports
+from camshaft.backends.hexagon.dialect import respell
 from camshaft.execute import reference
-from camshaft.ir import FLOAT, Graph, build, ops, quantized
+from camshaft.ir import FLOAT, Graph, Window, build, ops, quantized
+from camshaft.passes.legalize import legalize
 from camshaft.targets import load_target
+from tests import zoo
+from tests.backends.hexagon.test_backend import build_and_compare, hexagon
 from tests.needs import need_extra
 
 
@@ -15,7 +19,7 @@ def check(x, nodes, tmp_path):
     graph = Graph((x,), {name: build.convert(node, FLOAT) for name, node in nodes.items()})
     feeds = {"x": np.linspace(-1, 5, x.size, dtype=np.float32).reshape(x.shape)}
     backend = backend_for(load_target("sa8775p"))
-    built = backend.compile(graph, tmp_path, None)
+    built = backend.compile(legalize(graph, backend.refusal, backend.lowerings), tmp_path, None)
     (results,) = backend.run_artifact(
         tmp_path, built, [ports.encode(built.io.inputs, feeds, graph)]
     )
@@ -35,3 +39,89 @@ def test_a_clamp_inside_its_types_range_still_holds(bits, tmp_path):
         for low in (0, 1)
     }
     check(x, sums, tmp_path)
+
+
+def test_a_gather_on_a_long_outer_axis(tmp_path):
+    x = build.placeholder("x", (1, 2, 32, 8))
+    stored = build.convert(x, quantized("int8", 1 / 25))
+    orders = {"mirrored": [1, *range(32), 30], "reversed": range(31, -1, -1)}
+    check(x, {name: build.take(stored, 2, order) for name, order in orders.items()}, tmp_path)
+
+
+def agrees(graph, tmp_path):
+    need_extra("onnxruntime_qnn", "hexagon")
+    assert not build_and_compare(hexagon(), graph, tmp_path, 0.03).fallback
+
+
+def retyped(dtype, **outputs):
+    return zoo.retyped(zoo.graph_of(outputs), dtype)
+
+
+def features(name, rows, columns, channels):
+    """A Conv's output, which the NPU keeps in its own layout."""
+    return zoo.conv(build.placeholder(name, (1, rows, columns, 8)), channels, (1, 1))
+
+
+def padded_conv(x):
+    return zoo.conv(x, 8, (3, 3), pads=(1, 1, 1, 1))
+
+
+def more_channels(x, value=0.0):
+    return build.pad(x, [(0, 0), (0, 0), (0, 0), (0, 4)], value)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_a_pad_of_a_few_channels_fills_them(dtype, tmp_path):
+    graph = retyped(
+        dtype,
+        not_zero=more_channels(features("a", 8, 8, 24), 1.5),
+        gated=more_channels(build.unary("sigmoid", features("b", 8, 8, 24))),
+        sliced=more_channels(build.take(features("c", 8, 8, 32), 3, range(24))),
+    )
+    agrees(graph, tmp_path)
+
+
+def test_a_residual_pad_of_channels_needs_no_help(tmp_path):
+    total = build.binary("add", features("a", 8, 8, 24), features("b", 8, 8, 24))
+    active = build.binary("prelu", build.unary("clip", total, 0, np.inf), zoo.noise(24))
+    pooled = build.apply(ops.MaxPool(Window((2, 2), (2, 2))), active)
+    graph = retyped("int8", out=more_channels(pooled))
+    assert sum(node.macs for node in respell(graph).nodes) == sum(x.macs for x in graph.nodes)
+    agrees(graph, tmp_path)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "float16"])
+def test_padding_shows_neither_a_cropped_input_nor_other_padding(dtype, tmp_path):
+    def cropped(name):
+        return build.take(build.placeholder(name, (1, 5, 11, 8)), 2, range(10))
+
+    border = [(0, 0), (1, 1), (1, 1), (0, 0)]
+    graph = retyped(
+        dtype,
+        conv=padded_conv(cropped("a")),
+        pad=build.pad(cropped("b"), border),
+        twice=padded_conv(build.pad(features("c", 8, 8, 9), border, 0.5)),
+    )
+    agrees(graph, tmp_path)
+
+
+@pytest.mark.parametrize("rows", [9, 12])
+def test_a_max_of_a_block_of_rows_and_a_bit(rows, tmp_path):
+    x = build.take(features("x", rows + 3, 16, 32), 1, range(3, rows + 3))
+    (square,) = retyped("int8", out=build.binary("mul", x, x)).outputs["out"].inputs
+    largest = build.binary("max", square, build.convert(square.inputs[0], square.element))
+    agrees(zoo.graph_of({"out": build.convert(largest, FLOAT)}), tmp_path)
+
+
+@pytest.mark.parametrize("rows", [9, 12])
+def test_a_16_bit_silu_leaves_other_tensors_alone(rows, tmp_path):
+    x, y = (build.placeholder(name, (1, rows, 12, 8)) for name in ("x", "positive"))
+    linear = zoo.conv(x, 8, (1, 1))
+    graph = retyped(
+        "int16",
+        silu=build.binary("mul", linear, build.unary("sigmoid", linear)),
+        product=build.binary("mul", x, y),
+        ratio=build.binary("mul", x, build.unary("reciprocal", y)),
+        mean=build.reduce("mean", x, (1, 2)),
+    )
+    agrees(graph, tmp_path)

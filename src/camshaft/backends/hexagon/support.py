@@ -7,6 +7,7 @@ import numpy as np
 from camshaft.ir import Node, Uses, build, integer, ops
 
 MAX_RANK = 5
+_SAFE_GATHER_LENGTH = 24
 # At rank 5 these are rejected, crash the compiler, give wrong values or take a scalar kernel.
 _RANK_4_ONLY = (ops.ArgMax, ops.LayerNorm, ops.MatMul, ops.Pad, ops.Reduce, ops.Transpose)
 
@@ -31,6 +32,8 @@ def refusal(node: Node) -> str | None:
         return "Select has no integer form"
     if isinstance(op, ops.MaxPool) and op.window.dilation != (1, 1):
         return "QNN has no dilated pooling"
+    if isinstance(op, ops.Gather) and _gathers_long_outer_axis(node, op.axis):
+        return "QNN's Gather can give wrong values on a long axis that is not the last"
     if function == "prelu" and not _slope_is_per_channel(node):
         return "the slope must be a constant for each channel"
     if _has_zero_points_per_channel(node):
@@ -38,6 +41,11 @@ def refusal(node: Node) -> str | None:
     if function in _NO_INTEGER_KERNEL and not integer.is_integer(node):
         return f"QNN has no integer {op.label}"
     return None
+
+
+def _gathers_long_outer_axis(node: Node, axis: int) -> bool:
+    length = max(node.shape[axis], node.inputs[0].shape[axis])
+    return axis < node.rank - 1 and length > _SAFE_GATHER_LENGTH
 
 
 def _slope_is_per_channel(node: Node) -> bool:
