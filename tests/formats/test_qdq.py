@@ -165,6 +165,15 @@ def test_a_batch_norm_goes_into_the_scales_and_keeps_the_integers():
     np.testing.assert_array_equal(conv.inputs[1].value, stored.transpose(0, 2, 3, 1) * signs)
 
 
+def test_a_range_narrowed_by_a_clip_on_the_integers():
+    text = """(float[1, 4, 6, 6] x) => (float[1, 4, 6, 6] y) {
+        whole = QuantizeLinear (x, scale, zero)
+        narrow = Clip (whole, , top)
+        y = DequantizeLinear (narrow, scale, zero)
+    }"""
+    check_integer(parse(text, scale=F32(0.01), zero=U8(60), top=U8(127)), tolerance=1e-6)
+
+
 def test_a_grouped_dilated_transposed_convolution():
     nodes = """wd = DequantizeLinear <axis = 1> (w, sw, zw)
         b = ConvTranspose <group = 2, dilations = [2, 1]> (a, wd)"""

@@ -10,9 +10,9 @@ from onnx import helper
 from camshaft.formats.formulas import above, negate, nonzero, truncate
 from camshaft.formats.onnx.call import Call, NoFormError, Result, lowers
 from camshaft.formats.onnx.source import is_plain
-from camshaft.formats.onnx.values import BOOL, DType, Known, Tensor
-from camshaft.ir import Node, build, ops
-from camshaft.ir.build import binary, unary
+from camshaft.formats.onnx.values import BOOL, DType, Known, Tensor, offset
+from camshaft.ir import FLOAT, Node, build, ops
+from camshaft.ir.build import binary, convert, unary
 
 EXACT_IN_FLOAT32 = 1 << 24
 LARGEST = np.finfo(np.float32).max.item()
@@ -91,14 +91,19 @@ def _composed(call: Call) -> Node:
 
 
 @lowers("Clip")
-def _clip(call: Call) -> Node:
+def _clip(call: Call) -> Node | Tensor:
     if any(isinstance(bound, Tensor) for bound in call.inputs[1:]):
         raised = binary("max", call.node(), call.node(1)) if call.has(1) else call.node()
         return binary("min", raised, call.node(2)) if call.has(2) else raised
     low, high = call.number(1, "min", -inf), call.number(2, "max", inf)
     # The largest float is how exporters say "no bound".
     low, high = -inf if low <= -LARGEST else low, inf if high >= LARGEST else high
-    return unary("clip", call.node(), min(low, high), high)
+    bounds, x = np.array([min(low, high), high]), call.value()
+    if isinstance(x, Tensor) and (element := x.held.element).quantized:
+        # PyTorch writes a range narrower than its type as a Clip on the integers.
+        bounds = (bounds - offset(x.dtype) - element.zero) * element.step
+        return Tensor(convert(unary("clip", convert(x.held, FLOAT), *bounds), element), x.dtype)
+    return unary("clip", call.node(), *bounds)
 
 
 @lowers("Gelu")
