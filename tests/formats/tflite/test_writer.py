@@ -118,3 +118,12 @@ def test_a_foreign_onnx_operator_is_refused_by_name():
     node = replace(build.apply(op, build.placeholder("x", (9,))), sources=("best",))
     with pytest.raises(InputError, match=r"'best' \(TopK\).*no TopK.*Export"):
         write(graph_of(node))
+
+
+def test_a_float_convolution_that_kept_its_integer_weights():
+    stored = build.constant(np.arange(-6, 6).reshape(4, 1, 1, 3), quantized(np.int8, 0.25))
+    x, bias = build.placeholder("x", (1, 2, 2, 3)), build.constant(np.ones(4))
+    graph = graph_of(build.apply(ops.Conv(), x, build.convert(stored, FLOAT), bias))
+    feeds = random_feeds(graph)
+    (found,) = LiteRt(write(graph)).run(feeds).values()
+    np.testing.assert_allclose(found, *reference.run(graph, feeds).values(), atol=1e-4)

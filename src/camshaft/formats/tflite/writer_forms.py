@@ -43,6 +43,10 @@ def spelled_out(node: Node) -> Node | None:
     op, x = node.op, node.inputs[0]
     if isinstance(op, ops.Convert | ops.ArgMax):
         return None
+    if isinstance(op, ops.Conv | ops.ConvTranspose) and not all(
+        part.constant for part in node.inputs[1:]
+    ):
+        return node.on(x, *map(_dequantized, node.inputs[1:]))
     if any(part.element.quantized for part in (node, *node.inputs)):
         if not integer.is_integer(node) or float_reason(node):
             return _in_float(node)
@@ -61,6 +65,12 @@ def spelled_out(node: Node) -> Node | None:
     if isinstance(op, ops.AveragePool) and any(op.window.pads) and not is_same(op.window, x.shape):
         return formulas.unpadded_pool(node)
     return None
+
+
+def _dequantized(weights: Node) -> Node:
+    """A float convolution may have kept its model's integer weights, behind a Convert."""
+    stored = weights if weights.constant else weights.inputs[0]
+    return build.constant(stored.element.real(stored.value))
 
 
 def _in_float(node: Node) -> Node:
