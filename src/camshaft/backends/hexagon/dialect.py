@@ -18,6 +18,7 @@ from camshaft.ir import (
     Node,
     Rounding,
     Uses,
+    Window,
     build,
     formulas,
     integer,
@@ -29,6 +30,8 @@ from camshaft.ir import (
 
 HALF = plain(np.float16)
 _MERGED_UP_TO = 8  # elements
+_BLOCK_ROWS, _BLOCK_CHANNELS = 8, 32  # of the NPU's tensor layout
+_KEEP_ZERO = ("Add", "MaxPool", "Prelu")
 
 
 def respell(graph: Graph) -> Graph:
@@ -105,17 +108,81 @@ def _no_output_padding(node: Node) -> Node | None:
     return replace(node, op=replace(op, window=window), inputs=(x, *node.inputs[1:]))
 
 
-def _pad_off_the_last_axis(node: Node) -> Node | None:
-    """On the last axis, the 16-bit kernel can fill in a wrong value unless that is zero."""
+def _pad_channels_by_conv(node: Node) -> Node | None:
+    """A Pad that ends in the last block of channels fills in nothing: it shows the idle lanes."""
     op = node.op
-    if not isinstance(op, ops.Pad) or node.element.dtype != np.int16:
+    if not isinstance(op, ops.Pad) or not integer.is_integer(node):
         return None
-    if not op.value or not any(op.widths[-1]):
+    (x,), (before, after) = node.inputs, op.widths[-1]
+    channels, step = x.shape[-1], x.element.step
+    if before or not 0 < after <= -channels % _BLOCK_CHANNELS:
         return None
-    x = build.pad(node.inputs[0], [*op.widths[:-1], (0, 0)], op.value)
-    columns = build.reshape(x, (1, -1, x.shape[-1], 1))
-    padded = build.pad(columns, [(0, 0), (0, 0), op.widths[-1], (0, 0)], op.value)
-    return build.reshape(padded, node.shape)
+    if not op.value and _idle_lanes_are_zero(x):
+        return None
+    one = 64  # exact, and far above what _distinct_biases adds
+    identity = np.eye(channels + after, channels)[:, None, None, :] * one
+    fill = np.repeat([0, round(op.value / step) * one], [channels, after])
+    wide = build.apply(
+        ops.Conv(Window()),
+        build.as_image(x),
+        build.constant(identity, quantized(np.int8, 1 / one)),
+        build.constant(fill, quantized(np.int32, step / one)),
+        element=node.element,
+    )
+    wide = build.reshape(wide, (*x.shape[:-1], -1))
+    return build.pad(wide, [*op.widths[:-1], (0, 0)], op.value)
+
+
+def _idle_lanes_are_zero(x: Node) -> bool:
+    """A Conv clears them, and they stay clear through operators that keep zero."""
+    pending = {x}
+    seen: set[Node] = set()
+    while pending:
+        seen.add(node := pending.pop())
+        if isinstance(node.op, ops.Conv):
+            continue
+        keeps_zero = node.op.label in _KEEP_ZERO or node.op == ops.Unary("clip", (0, np.inf))
+        operands = node.inputs[:1] if node.op.label == "Prelu" else node.inputs
+        if not keeps_zero or any(operand.shape[-1] != x.shape[-1] for operand in operands):
+            return False
+        pending |= set(operands) - seen
+    return True
+
+
+def _copy_before_padding(node: Node) -> Node | None:
+    """QNN pads in place, which fails on an input that it has cropped, and on other padding."""
+    op = node.op
+    windowed = isinstance(op, ops.Conv | ops.MaxPool | ops.AveragePool) and any(op.window.pads)
+    if not windowed and not isinstance(op, ops.Pad | ops.ConvTranspose):
+        return None
+    x, *others = node.inputs
+    source, cropped = x, False
+    while isinstance(source.op, ops.Slice | ops.Reshape) and not refusal(source):
+        source, cropped = source.inputs[0], cropped or isinstance(source.op, ops.Slice)
+    enters_npu = isinstance(source.op, ops.Input) or refusal(source)
+    fill = op.value if isinstance(op, ops.Pad) else 0
+    other_fill = isinstance(source.op, ops.Pad) and source.op.value != fill
+    return node.on(_copy(x), *others) if (cropped and enters_npu) or other_fill else None
+
+
+def _max_by_row_blocks(node: Node) -> Node | None:
+    """The 8-bit kernel takes its operands for contiguous, which two blocks of rows need not be."""
+    if node.op.label != "Max" or not integer.is_integer(node) or node.element.width != 8:
+        return None
+    if not _is_untiled(node) or any(x.size == 1 for x in node.inputs):
+        return None
+    return build.concat([node.on(*x) for x in zip(*map(_row_blocks, node.inputs), strict=True)], -3)
+
+
+def _row_blocks(x: Node) -> list[Node]:
+    """The two blocks of an untiled tensor. One that is broadcast over rows serves both."""
+    blocks = range(_BLOCK_ROWS), range(_BLOCK_ROWS, x.shape[-3])
+    return [build.take(x, -3, rows) if x.shape[-3] > 1 else x for rows in blocks]
+
+
+def _is_untiled(node: Node) -> bool:
+    """QNN cuts a tensor into blocks of rows, but leaves it whole up to a block and a half."""
+    return node.rank >= 3 and _BLOCK_ROWS < node.shape[-3] <= _BLOCK_ROWS * 3 // 2
 
 
 def _depthwise_as_grouped(node: Node) -> Node | None:
@@ -194,13 +261,19 @@ def _by_formula(node: Node) -> Node | None:
 
 
 def _unfused_silu(node: Node) -> Node | None:
-    """QNN fuses a 16-bit x sigmoid(x), and except behind a Conv may take the wrong scale for x."""
+    """QNN fuses a 16-bit x sigmoid(x), and except behind a Conv may take the wrong scale for x.
+
+    On more than one block of rows, the fused kernel also overwrites other tensors.
+    """
     if node.op != ops.Binary("mul") or node.element.dtype != np.int16:
         return None
     for x, gate in (node.inputs, node.inputs[::-1]):
-        is_gate = gate.op == ops.Unary("sigmoid") and gate.inputs == (x,)
-        if is_gate and not isinstance(x.op, ops.Conv):
-            return node.on(x, gate.on(build.unary("leaky_relu", x, 1)))
+        if gate.op != ops.Unary("sigmoid") or gate.inputs != (x,):
+            continue
+        if not isinstance(x.op, ops.Conv):
+            return node.on(x, gate.on(_copy(x)))
+        if _is_untiled(x):
+            return build.concat([node.on(rows, gate.on(rows)) for rows in _row_blocks(x)], -3)
     return None
 
 
@@ -224,6 +297,11 @@ def _requantize_as_clip(node: Node) -> Node | None:
     return replace(node, op=ops.Unary("clip", (low, high)))
 
 
+def _copy(x: Node) -> Node:
+    """The same values, from a node that QNN does not see through."""
+    return build.unary("leaky_relu", x, 1)
+
+
 def _converted(x: Node, element: Element) -> Node:
     if x.constant:
         return build.constant(element.store(x.element.real(x.value)), element)
@@ -235,7 +313,9 @@ _SPELLINGS: tuple[_Spelling, ...] = (
     _separate_clamp,
     _clip_as_max_and_min,
     _no_output_padding,
-    _pad_off_the_last_axis,
+    _pad_channels_by_conv,
+    _copy_before_padding,
+    _max_by_row_blocks,
     _depthwise_as_grouped,
     _int4_only_per_channel,
     _narrow_operand,
