@@ -69,8 +69,7 @@ def build_and_compare(backend, graph, folder, share=0.02, feeds=None):
 )
 def test_every_operator_runs_on_the_npu(target, dtype, weight_bits, share, tmp_path):
     backend = hexagon(target)
-    # At heights of 10 to 12, QAIRT 2.51 lets 16-bit products overwrite other tensors.
-    cases = zoo.operators((1, 16, 12, 8))
+    cases = zoo.operators()
     cases["square"] = build.unary("power", cases["abs"], 2)
     cases["wide_stride"] = zoo.conv(cases["abs"], 16, groups=8, stride=(3, 2), dilation=(1, 2))
     cases["one_channel"] = zoo.conv(cases["conv_to_one"], 1, stride=(1, 2), dilation=(1, 3))
