@@ -50,6 +50,18 @@ def test_a_rebuild_replaces_our_files_and_keeps_the_users(bundle, tmp_path):
     assert verify(bundle.path).ok
 
 
+def test_the_current_folder_can_be_the_output(bundle, tmp_path, monkeypatch):
+    monkeypatch.chdir(bundle.path)
+    camshaft.optimize(tmp_path / "model.onnx", "cpu", ".", calibration=INPUTS[:2], effort="quick")
+    assert camshaft.load(".").manifest["hashes"] != bundle.manifest["hashes"]
+    assert verify(bundle.path).ok
+
+
+def test_a_folder_of_bundles_names_them(bundle):
+    with pytest.raises(InputError, match=f"Name one in it: .*{bundle.path.name}"):
+        camshaft.load(bundle.path.parent)
+
+
 @pytest.mark.parametrize(
     ("name", "text"), [("thesis.txt", "words"), ("manifest.json", '{"name": "app"}')]
 )

@@ -19,6 +19,10 @@ MANIFEST = "manifest.json"
 def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
     if not path.is_file():
+        if inner := sorted(str(found.parent) for found in folder.glob(f"*/{MANIFEST}")):
+            raise InputError(
+                f"{folder} is not a bundle itself. Name one in it: {', '.join(inner)}."
+            )
         found = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
         raise InputError(f"{folder} is not a bundle: {found}. Make one with `camshaft optimize`.")
     try:
@@ -88,10 +92,17 @@ def staged(destination: Path) -> Iterator[Path]:
         new.mkdir()
         yield new
         check_destination(destination)
+        is_current = destination.exists() and destination.samefile(".")
         if destination.exists():
             _keep_additions(destination, new)
             destination.rename(old)
         new.rename(destination)
+        if is_current:  # the user's shell stands in the old folder, so that is filled and put back
+            for path in list(old.iterdir()):
+                path.rename(Path(mkdtemp(dir=holder), path.name))
+            shutil.copytree(destination, old, symlinks=True, dirs_exist_ok=True)
+            destination.rename(new)
+            old.rename(destination)
     finally:
         if old.exists() and not destination.exists():
             old.rename(destination)
