@@ -21,6 +21,7 @@ class Task(Settings):
 
 class File(Settings):
     task: Task | None = None
+    version: Literal[1] = 1
 
 
 @pytest.mark.parametrize(
@@ -45,6 +46,11 @@ def test_mistakes_are_named_at_any_depth(task, message):
     with pytest.raises(InputError) as error:
         validate(File, {"task": task}, "ecu.toml")
     assert str(error.value).startswith(f"ecu.toml: {message}")
+
+
+def test_a_number_in_quotes():
+    with pytest.raises(InputError, match=r"'version' cannot be .1.\. Write it without quotes"):
+        validate(File, {"version": "1"}, "ecu.toml")
 
 
 def test_toml_from_windows(tmp_path):

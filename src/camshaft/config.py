@@ -136,6 +136,8 @@ def _explain(model_type: Any, detail: ErrorDetails) -> tuple[str, str]:
         return key, f"'{key}': {reason}" if key else reason
     given = json.dumps(detail["input"], default=str, ensure_ascii=False)
     choices = [str(choice) for t in types if get_origin(t) is Literal for choice in get_args(t)]
+    if kind == "literal_error" and detail["input"] in choices:
+        return key, f"'{key}' cannot be {given}. Write it without quotes."
     if kind == "literal_error" and choices:
         return key, f"'{key}' cannot be {given}. {suggest(str(detail['input']), choices)}"
     expected = _EXPECTED.get(kind, detail["msg"].removeprefix("Input "))
