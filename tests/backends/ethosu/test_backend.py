@@ -129,6 +129,16 @@ def test_each_fallback_is_named_and_paid_for(tmp_path):
     assert built.latency.ms == pytest.approx(built.latency.cycles / 1e6 + paid_ms)
 
 
+@pytest.mark.parametrize("step", [0.0213, 0.0371, 0.0598])
+def test_an_imported_hardsigmoid_is_one_exact_convolution(step, tmp_path):
+    x = build.placeholder("x", (1, 16, 16, 8), quantized("int8", step, 5))
+    gate = build.unary("hardsigmoid", x, 1 / 6, 0.5)
+    graph = graph_of(replace(gate, element=quantized("int8", 1 / 255, -128)))
+    built = compile_exactly("ethos-u55-128", graph, tmp_path)
+    written = tflite.read(tmp_path / built.files["compiler_input"])
+    assert [node.op.label for node in written.operations] == ["Conv"]
+
+
 def test_an_unforeseen_fallback_has_velas_reason(tmp_path):
     m = Maker(1, 8)
     node = m.weighted(ops.Conv(), m.input((1, 1, 1, 65800)), (1, 1, 1, 65800))

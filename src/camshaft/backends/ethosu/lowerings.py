@@ -1,6 +1,7 @@
 """The rewrites of quantized nodes that only an Ethos-U needs."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -11,6 +12,32 @@ from camshaft.passes.lower_movement import integer_conv
 
 BRICK = 16  # the channels that the NPU moves at a time
 STRIP_VALUES = 49152  # their 32-bit products take half of a 384 KiB cache
+
+
+def ramp_by_depthwise(node: Node, _: Uses) -> Node | None:
+    """An 8-bit HardSigmoid, by the first weight whose roundings give all 256 of its results."""
+    op = node.op
+    if not isinstance(op, ops.Unary) or op.function != "hardsigmoid":
+        return None
+    (x,), (slope, shift) = node.inputs, op.parameters
+    if not integer.is_integer(node) or node.element.width > 8 or slope <= 0:
+        return None
+
+    def ramp(image: Node, weight: int, nudge: int) -> Node:
+        depth, unit = image.shape[3], x.element.step * slope / weight
+        gain = build.constant(np.full((depth, 1, 1, 1), weight), quantized("i1", slope / weight))
+        bias = build.constant(np.full(depth, round(shift / unit) + nudge), quantized("i4", unit))
+        conv = ops.Conv(clamp=(0, 1), groups=depth)
+        return build.apply(conv, image, gain, bias, element=node.element)
+
+    every = build.constant(np.arange(-128, 128).reshape(1, 1, -1, 1), x.element)
+    table = integer.evaluate(node, [every.value], Rounding.TFLITE)
+    for weight, nudge in product(range(127, 63, -1), (0, -1, 1)):  # a nudge settles a tie
+        trial = ramp(every, weight, nudge)
+        found = integer.evaluate(trial, [part.value for part in trial.inputs], Rounding.TFLITE)
+        if np.array_equal(found, table):
+            return reshape(ramp(build.as_image(x), weight, nudge), node.shape)
+    return None
 
 
 def table_by_thresholds(node: Node, _: Uses) -> Node | None:
@@ -97,6 +124,7 @@ def matmul_in_strips(node: Node, _: Uses) -> Node | None:
 
 
 RULES: tuple[Rule, ...] = (
+    ramp_by_depthwise,
     table_by_thresholds,
     softmax_at_16_bits,
     dilation_by_folding,
