@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import ClassVar, TypeAlias
 
 from camshaft.ir import Array, Graph, Node, Rule
+from camshaft.passes.rewrites import Rewrite
 from camshaft.results import Build
 from camshaft.targets import Target
 
@@ -23,6 +24,9 @@ class Backend(ABC):
 
     lowerings: ClassVar[Sequence[Rule]] = ()
     """Rewrites of its own for refused nodes, tried before the common ones."""
+
+    rewrites: ClassVar[Sequence[Rewrite]] = ()
+    """What the search tries. They are applied in this order, the exact ones after quantizing."""
 
     def __init__(self, target: Target) -> None:
         """Checks `target.options`. It must work without the vendor's tools."""

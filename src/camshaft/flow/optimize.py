@@ -107,7 +107,7 @@ def _as_integers(graph: Graph, techniques: Techniques, output: Path) -> Quantize
     if recipe.precision == "auto" and techniques.effort.finalists:
         plan, result = search(techniques, quantizer, plan, result)
     if recipe.fine_tune:
-        result = fine_tuned(techniques, quantizer, plan, result, output)
+        result = fine_tuned(techniques, quantizer, result, output)
     precision = plans.describe(plan, quantizer, recipe.precision)
     return Quantized(result, precision, plans.sensitivities(quantizer))
 

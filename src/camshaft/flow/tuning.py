@@ -9,7 +9,7 @@ from camshaft.data import Samples
 from camshaft.errors import InputError
 from camshaft.flow.techniques import Techniques
 from camshaft.ir import Graph
-from camshaft.quantize.quantizer import Plan, Quantizer
+from camshaft.quantize.quantizer import Quantizer
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,7 @@ def checkpoint_path(output: Path) -> Path:
     return output.with_name(f"{output.name[:200]}.camshaft-checkpoint")
 
 
-def fine_tuned(
-    techniques: Techniques, quantizer: Quantizer, plan: Plan, student: Graph, output: Path
-) -> Graph:
+def fine_tuned(techniques: Techniques, quantizer: Quantizer, student: Graph, output: Path) -> Graph:
     from camshaft.quantize.finetune import Picture, fine_tune
 
     job, path = techniques.job, checkpoint_path(output)

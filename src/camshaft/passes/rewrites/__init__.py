@@ -1,0 +1,5 @@
+"""Other spellings of a graph, which some compiler may run faster. The search finds out which."""
+
+from camshaft.passes.rewrites.rewrite import Chosen, Rewrite, by_rule, everywhere
+
+__all__ = ["Chosen", "Rewrite", "by_rule", "everywhere"]

@@ -1,0 +1,45 @@
+"""What a rewrite is."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from camshaft.ir import Graph, Node, Rule, Uses, rewrite
+
+Chosen: TypeAlias = Callable[[Node], bool]
+"""Asked at each place that a rewrite could change. The search tells places apart by their shape."""
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """`apply` gives the same graph object back where it changes nothing.
+
+    An `exact` one is given the quantized graph, and keeps every integer of its outputs. Any other
+    is given the float graph, and keeps its function. Those with one name are alternatives.
+    """
+
+    name: str
+    apply: Callable[[Graph, Chosen], Graph]
+    exact: bool
+    variant: str = ""
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.variant})" if self.variant else self.name
+
+
+def everywhere(_: Node) -> bool:
+    return True
+
+
+def by_rule(rule: Rule) -> Callable[[Graph, Chosen], Graph]:
+    """One sweep of a rule, at the places that are chosen."""
+
+    def apply(graph: Graph, chosen: Chosen) -> Graph:
+        def where_chosen(node: Node, uses: Uses) -> Node | None:
+            new = rule(node, uses)
+            return new if new is not None and chosen(node) else None
+
+        return rewrite(graph, where_chosen)
+
+    return apply
