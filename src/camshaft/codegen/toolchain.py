@@ -10,8 +10,8 @@ from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 
+from camshaft.cache import cached
 from camshaft.codegen.abi import SOURCES
-from camshaft.codegen.cache import cached
 from camshaft.codegen.isa import Isa
 from camshaft.tool import run_tool
 

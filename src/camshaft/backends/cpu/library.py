@@ -16,9 +16,9 @@ import numpy as np
 
 from camshaft.backends.cpu.options import Name
 from camshaft.backends.protocol import Tensors
+from camshaft.cache import scratch_folder
 from camshaft.codegen import Toolchain, find_isa, host_isas
 from camshaft.codegen.abi import SOURCES
-from camshaft.codegen.cache import scratch_folder
 from camshaft.codegen.program import aligned_bytes
 from camshaft.codegen.toolchain import HOST_MACHINE, LINK_FLAGS
 from camshaft.errors import ToolError

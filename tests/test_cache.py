@@ -5,7 +5,8 @@ from threading import Barrier
 
 import pytest
 
-from camshaft.codegen import Toolchain, cache, find_isa
+from camshaft import cache
+from camshaft.codegen import Toolchain, find_isa
 from camshaft.errors import InputError
 
 

@@ -1,4 +1,4 @@
-"""Compiled files, kept between runs under the hash of all that went into them."""
+"""Files that took work to make, kept between runs under the hash of all that went into them."""
 
 import hashlib
 import os
@@ -17,38 +17,45 @@ LIMIT_BYTES = 64 << 20
 ABANDONED_S = 24 * 3600
 
 
-def cached(suffix: str, key: object, make: Callable[[Path], None]) -> Path:
+def place(suffix: str, key: object, shelf: str = "kernels") -> Path:
+    """Where the file for `key` is, if it is kept. Each shelf has its own limit."""
+    return _folder(shelf) / (hashlib.sha256(repr(key).encode()).hexdigest()[:32] + suffix)
+
+
+def cached(
+    suffix: str, key: object, make: Callable[[Path], object], shelf: str = "kernels"
+) -> Path:
     """The file for `key`. On a miss `make` writes it, at a path in a scratch folder.
 
     Processes that miss at once each make their own; a rename puts it in place whole.
     """
-    path = _folder() / (hashlib.sha256(repr(key).encode()).hexdigest()[:32] + suffix)
+    path = place(suffix, key, shelf)
     if path.is_file():
         with suppress(OSError):  # a read-only cache still serves
             os.utime(path)
         return path
-    with scratch_folder() as scratch:
+    with scratch_folder(shelf) as scratch:
         make(Path(scratch, path.name))
         _evict(path.parent)
         Path(scratch, path.name).replace(path)
     return path
 
 
-def scratch_folder() -> tempfile.TemporaryDirectory[str]:
+def scratch_folder(shelf: str = "kernels") -> tempfile.TemporaryDirectory[str]:
     """Within the cache, since the system's temporary folder may forbid loading code."""
     try:
-        _folder().mkdir(parents=True, exist_ok=True)
-        return tempfile.TemporaryDirectory(dir=_folder())
+        _folder(shelf).mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryDirectory(dir=_folder(shelf))
     except OSError as error:
         raise InputError(
-            f"The cache {_folder()} cannot be written: {error.strerror}. "
+            f"The cache {_folder(shelf)} cannot be written: {error.strerror}. "
             "Set CAMSHAFT_CACHE to a folder that can."
         ) from None
 
 
-def _folder() -> Path:
+def _folder(shelf: str) -> Path:
     root = Path(os.environ.get("CAMSHAFT_CACHE") or user_cache_path("camshaft"))
-    return root.expanduser().absolute() / "kernels"
+    return root.expanduser().absolute() / shelf
 
 
 def _evict(folder: Path) -> None:
