@@ -12,26 +12,10 @@ from camshaft.ir import INDEX, Array, Node, Rule, Uses, Window, build, formulas,
 from camshaft.ir.build import concat, reshape, take
 from camshaft.passes.driver import is_float
 from camshaft.passes.lower_rank import MAX_PIECES
+from camshaft.passes.weights import blank, for_outputs
 
 MAX_DENSE_DEPTH = 64  # the input channels up to which zeros cost less than many small layers
 WINDOWED = ops.Conv | ops.MaxPool | ops.AveragePool
-
-
-def _rows(constant: Node, rows: Array, value: Array | None = None) -> Node:
-    """Weights or biases for these output channels, each with its own scale and zero point."""
-    element = constant.element
-    if isinstance(element.scale, tuple) or isinstance(element.zero_point, tuple):
-        count = constant.shape[0]
-        scales, zeros = (
-            np.resize(part, count)[rows] for part in (element.scales(), element.zeros())
-        )
-        element = quantized(element.dtype, scales, zeros, element.bits)
-    return build.constant(constant.value[rows] if value is None else value, element)
-
-
-def _blank(weights: Node, shape: Sequence[int]) -> Array:
-    """Weights of another kernel and depth that all stand for zero."""
-    return np.broadcast_to(weights.element.zeros(4), shape).astype(weights.element.dtype)
 
 
 def _with_weights(node: Node, op: ops.Op, x: Node, value: Array) -> Node:
@@ -86,7 +70,7 @@ def groups_as_dense(node: Node, _: Uses) -> Node | None:
 def _merge_groups(node: Node, op: ops.Conv, together: int) -> Node:
     x, weights, _ = node.inputs
     count, *kernel, depth = weights.shape
-    value = _blank(weights, (count, *kernel, together * depth))
+    value = blank(weights, (count, *kernel, together * depth))
     for row in range(count):
         start = row // (count // op.groups) % together * depth
         value[row, ..., start : start + depth] = weights.value[row]
@@ -115,7 +99,7 @@ def groups_apart(node: Node, _: Uses) -> Node | None:
         return None
     channels, rows = (np.split(np.arange(y.shape[3]), op.groups) for y in (x, node))
     inputs = [
-        (take(x, 3, part), _rows(weights, own), _rows(bias, own))
+        (take(x, 3, part), for_outputs(weights, own), for_outputs(bias, own))
         for part, own in zip(channels, rows, strict=True)
     ]
     return concat([replace(node, op=replace(op, groups=1), inputs=group) for group in inputs], 3)
@@ -136,7 +120,7 @@ def stride_into_depth(node: Node, _: Uses) -> Node | None:
     x = _bordered(x, (top, left, *(max(count, 0) for count in missing)))
     x = take(take(x, 1, range(height * sh)), 2, range(width * sw))
     blocks = build.transpose(reshape(x, (-1, sh, width, sw * x.shape[3])), (0, 2, 1, 3))
-    value = _blank(weights, (node.shape[3], kernel[0] * sh, kernel[1] * sw, x.shape[3]))
+    value = blank(weights, (node.shape[3], kernel[0] * sh, kernel[1] * sw, x.shape[3]))
     value[:, :kh, :kw] = weights.value
     value = value.reshape(len(value), kernel[0], sh, kernel[1], -1).swapaxes(2, 3)
     return _with_weights(
@@ -166,7 +150,7 @@ def dilation_by_zeros(node: Node, _: Uses) -> Node | None:
     if not isinstance(op, ops.Conv) or not 1 < max(op.window.dilation) < 8:
         return None
     (x, weights), (dh, dw) = node.inputs[:2], op.window.dilation
-    value = _blank(weights, (node.shape[3], *op.window.extent, weights.shape[3]))
+    value = blank(weights, (node.shape[3], *op.window.extent, weights.shape[3]))
     value[:, ::dh, ::dw] = weights.value
     window = replace(op.window, kernel=op.window.extent, dilation=(1, 1))
     return _with_weights(node, replace(op, window=window), x, value)
@@ -195,14 +179,14 @@ def transposed_as_conv(node: Node, _: Uses) -> Node | None:
     strips = []
     for a in range(sh):
         down, across = offsets(0, [a]), offsets(1, range(sw))
-        value = np.stack([_blank(weights, (count, len(down), len(across), x.shape[3]))] * sw)
+        value = np.stack([blank(weights, (count, len(down), len(across), x.shape[3]))] * sw)
         for b, i, j in np.ndindex(sw, len(down), len(across)):
             tap = a + op.window.pads[0] - sh * down[i], b + op.window.pads[1] - sw * across[j]
             if all(0 <= k < length for k, length in zip(tap, op.window.kernel, strict=True)):
                 value[b, :, i, j] = weights.value[:, tap[0], tap[1]]
         after = size[0] - x.shape[1] + down[-1], size[1] - x.shape[2] + across[-1]
         window = Window((len(down), len(across)), pads=(-down[0], -across[0], *after))
-        constants = _rows(weights, rows, np.concatenate(value)), _rows(bias, rows)
+        constants = for_outputs(weights, rows, np.concatenate(value)), for_outputs(bias, rows)
         strips.append(replace(node, op=ops.Conv(window, clamp=op.clamp), inputs=(x, *constants)))
     whole = reshape(concat(strips, 2), (x.shape[0], size[0] * sh, size[1] * sw, count))
     return take(take(whole, 1, range(node.shape[1])), 2, range(node.shape[2]))

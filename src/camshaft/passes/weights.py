@@ -1,8 +1,10 @@
-"""Changing a float convolution's weights."""
+"""Changing a convolution's weights."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
-from camshaft.ir import Array, Node, build, ops
+from camshaft.ir import Array, Node, build, ops, quantized
 from camshaft.passes.driver import is_float
 
 
@@ -22,3 +24,20 @@ def per_input(conv: Node, values: Array) -> Array:
     outputs, _, _, depth = conv.inputs[1].shape
     by_group = values.reshape(-1, depth)
     return np.repeat(by_group, outputs // len(by_group), axis=0)[:, None, None, :]
+
+
+def for_outputs(constant: Node, rows: Array, value: Array | None = None) -> Node:
+    """Weights or biases for these output channels, each with its own scale and zero point."""
+    element = constant.element
+    if isinstance(element.scale, tuple) or isinstance(element.zero_point, tuple):
+        count = constant.shape[0]
+        scales, zeros = (
+            np.resize(part, count)[rows] for part in (element.scales(), element.zeros())
+        )
+        element = quantized(element.dtype, scales, zeros, element.bits)
+    return build.constant(constant.value[rows] if value is None else value, element)
+
+
+def blank(weights: Node, shape: Sequence[int]) -> Array:
+    """Weights of another kernel and depth that all stand for zero."""
+    return np.broadcast_to(weights.element.zeros(4), shape).astype(weights.element.dtype)
