@@ -15,13 +15,15 @@ from camshaft.ir.types import Array, Element, Rounding, Shape
 class Node:
     """An operator applied to other nodes; the node also stands for its one output.
 
-    `sources` are the names of the source model's nodes that it came from.
+    `sources` are the names of the source model's nodes that it came from. Nodes that have a
+    `turn` run in that order, as far as their operands allow; the rest run when first needed.
     """
 
     op: Op
     inputs: tuple["Node", ...] = field(repr=False)
     element: Element
     sources: tuple[str, ...] = ()
+    turn: int = field(default=0, repr=False)
     shape: Shape = field(init=False)
 
     def __post_init__(self) -> None:
@@ -79,7 +81,9 @@ class Graph:
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
         """Every node after those that it reads: the inputs first, even if unused."""
-        return tuple(walk([*self.inputs, *self.outputs.values()]))
+        nodes = walk([*self.inputs, *self.outputs.values()])
+        turns = sorted((node for node in nodes if node.turn), key=lambda node: node.turn)
+        return tuple(walk([*self.inputs, *turns, *nodes]) if turns else nodes)
 
     @cached_property
     def operations(self) -> tuple[Node, ...]:

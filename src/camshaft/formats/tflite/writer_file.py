@@ -37,6 +37,7 @@ class File:
         self.stem = ""
         self.tensors: list[Any] = []
         self._buffers: list[Any] = [schema.BufferT()]
+        self._contents: dict[bytes, int] = {}
         self._operators: list[Any] = []
         self._codes: dict[tuple[int, bytes | None], Any] = {}
 
@@ -112,8 +113,12 @@ class File:
         return len(self.tensors) - 1
 
     def _buffer(self, data: Array) -> int:
-        self._buffers.append(AlignedBuffer(data))
-        return len(self._buffers) - 1
+        """Equal constants share one, as do the weights of a layer's tiles."""
+        content = bytes(data)
+        if content not in self._contents:
+            self._contents[content] = len(self._buffers)
+            self._buffers.append(AlignedBuffer(np.frombuffer(content, np.uint8)))
+        return self._contents[content]
 
     def _code(self, code: Any) -> int:
         key = max(code.builtinCode, code.deprecatedBuiltinCode), code.customCode

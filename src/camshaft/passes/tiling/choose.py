@@ -1,0 +1,75 @@
+"""Choosing the regions and their grids: a shortest path over the steps of a graph."""
+
+from math import inf
+
+import numpy as np
+
+from camshaft.passes.tiling.cut import Grid, Region
+from camshaft.passes.tiling.estimate import estimate
+from camshaft.passes.tiling.footprint import Footprint
+from camshaft.passes.tiling.reach import Reaches
+
+MOST_ENDS = 256  # the places at which a region may end
+_STRIPS = (2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 48, 64)
+# In the generated C a strip is one run of memory, and so is sliced and joined without a copy.
+OUR_GRIDS = tuple(Grid(count, streamed=streamed) for streamed in (False, True) for count in _STRIPS)
+# A stream needs its order kept.
+OTHER_GRIDS = (
+    *(Grid(count) for count in _STRIPS),
+    *(Grid(1, count) for count in _STRIPS[:6]),
+    *(Grid(count + more, count) for count in _STRIPS[:6] for more in (0, 1, count) if more != 2),
+)
+
+
+class Chooser:
+    def __init__(self, footprint: Footprint, reaches: Reaches) -> None:
+        self.footprint = footprint
+        self._grids = OUR_GRIDS if footprint.runtime.ours else OTHER_GRIDS
+        steps = range(len(footprint.order))
+        every = -(-len(steps) // MOST_ENDS)
+        ends = (min(steps[i : i + every], key=self._held_after) for i in steps[::every])
+        found = (estimate(footprint, reaches, end, self._grids) for end in ends)
+        self._estimates = {x.end: x for x in found if x}
+        self.least_bytes = self._least_bytes()
+
+    def within(self, limit_bytes: float) -> tuple[Region, ...]:
+        """The regions that cost the least time within the limit, or else within `least_bytes`."""
+        limit_bytes = max(limit_bytes, self.least_bytes)
+        peaks = self.footprint.peaks
+        times = np.zeros(len(peaks) + 1)  # the least for the steps before each
+        choices: dict[int, tuple[int, Grid]] = {}
+        for end, peak in enumerate(peaks):
+            times[end + 1] = times[end] if peak <= limit_bytes else inf
+            if found := self._estimates.get(end):
+                totals = np.where(found.peak_bytes <= limit_bytes, found.extra_time, inf)
+                totals += times[end::-1][: len(totals), None]
+                back, grid = divmod(int(totals.argmin()), len(self._grids))
+                if totals[back, grid] < times[end + 1]:
+                    times[end + 1] = totals[back, grid]
+                    choices[end] = end - back, self._grids[grid]
+
+        regions: list[Region] = []
+        end = len(peaks) - 1
+        while end >= 0:
+            if end in choices:
+                regions.insert(0, self._region(end, *choices[end]))
+                end = choices[end][0]
+            end -= 1
+        return tuple(regions)
+
+    def _least_bytes(self) -> float:
+        least = np.zeros(len(self.footprint.peaks) + 1)
+        for end, peak in enumerate(self.footprint.peaks):
+            least[end + 1] = max(least[end], peak)
+            if found := self._estimates.get(end):
+                peaks = found.peak_bytes.min(axis=1)
+                tiled = np.maximum(peaks, least[end::-1][: len(peaks)]).min()
+                least[end + 1] = min(least[end + 1], tiled)
+        return float(least[-1])
+
+    def _region(self, end: int, start: int, grid: Grid) -> Region:
+        nodes = tuple(self.footprint.order[start : end + 1])
+        return Region(nodes, tuple(x for x in nodes if self.footprint.last[x] > end), grid)
+
+    def _held_after(self, step: int) -> tuple[float, int]:
+        return self.footprint.held[step + 1], -step

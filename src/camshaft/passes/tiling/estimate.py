@@ -1,0 +1,147 @@
+"""What each region would take and cost in each grid, without building its tiles.
+
+Distances are shares of a tensor's height or width, so that layers of any stride can be compared.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from camshaft.ir import Array, Node
+from camshaft.passes.tiling.cut import Grid
+from camshaft.passes.tiling.footprint import Footprint
+from camshaft.passes.tiling.reach import DIRECTIONS, ROWS, Reaches, images
+
+LONGEST_REGION = 256  # nodes
+MOST_STEPS = 4096  # that a region's tiles may come to
+# Time is counted in multiply-adds. These are rough, and only rank the tilings of one graph.
+BYTE_COST = 16  # to write a result
+COPY_COST = 4  # for a byte
+WEIGHT_COST = 8  # to fetch one again
+STEP_COST = 20_000
+# How far the outputs have come, at the moments at which a stream's memory is worked out.
+MOMENTS = np.arange(-8, 1, 1 / 8)
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """For the regions that end with step `end`: a row for each length, and a column for each grid.
+
+    Both are infinite where the grid cannot be used.
+    """
+
+    end: int
+    peak_bytes: Array
+    extra_time: Array
+
+
+@dataclass
+class _Demand:
+    """What a tile reads of a node, beyond its own share, in each direction."""
+
+    behind: list[float] = field(default_factory=lambda: [0.0, 0.0])
+    ahead: list[float] = field(default_factory=lambda: [0.0, 0.0])
+    oldest: float = np.inf  # how far ahead the first row lies that the next strip reads
+    last: int = -1  # the last step of the region that reads it
+
+
+def estimate(
+    footprint: Footprint, reaches: Reaches, end: int, grids: Sequence[Grid]
+) -> Estimates | None:
+    nodes, demands = _look_back(footprint, reaches, end)
+    if not nodes:
+        return None
+    counts = np.array([(grid.rows, grid.columns) for grid in grids])
+    streamed, tiles = np.array([grid.streamed for grid in grids]), counts.prod(axis=1)
+    steps = end - np.arange(len(nodes))
+    sizes = np.array([footprint.sizes[x] for x in nodes])
+    is_output = np.array([footprint.last[x] > end for x in nodes])
+    lengths = np.array([[x.shape[r.axis] if r else 1 for r in reaches[x]] for x in nodes])[:, None]
+    behind = np.array([demands[x].behind for x in nodes])[:, None]
+    ahead = np.array([demands[x].ahead for x in nodes])[:, None]
+
+    # From here on, the axes are the node, the grid and the direction.
+    halo = np.where(counts == 2, np.maximum(behind, ahead), behind + ahead) * ~streamed[:, None]
+    shares = np.minimum(-(-lengths // counts) / lengths + halo, 1)
+    repeats = np.minimum(1 + (counts - 1) * (behind + ahead), counts).prod(axis=2)
+    lags = np.array([max(demands[x].ahead[ROWS] - demands[x].oldest, 0) for x in nodes])
+    kept = _kept_rows(sizes * ~is_output, ahead[:, 0, ROWS], lags, counts[streamed, ROWS])
+
+    peaks = _working_bytes(footprint, nodes, demands, shares)
+    peaks += (np.take(footprint.held, steps) + np.cumsum(sizes * is_output))[:, None]
+    peaks[:, streamed] += kept
+
+    nbytes = np.array([x.nbytes for x in nodes])
+    work = np.array([x.macs for x in nodes]) + BYTE_COST * nbytes
+    weights = np.array([sum(y.size for y in x.inputs if y.constant) for x in nodes])
+    copies = (COPY_COST * nbytes * (lags > 0))[:, None]
+    times = np.where(streamed, copies, work[:, None] * (repeats - 1))
+    times += np.outer(WEIGHT_COST * weights + STEP_COST, tiles - 1)
+    times += np.outer(COPY_COST * nbytes * is_output, counts.min(axis=1) > 1)
+
+    usable = np.logical_and.accumulate((counts <= lengths).all(axis=2))
+    usable &= np.outer(np.arange(len(nodes)) + 1, tiles) <= MOST_STEPS
+    usable &= np.maximum.accumulate(ahead[:, :, ROWS]) < -MOMENTS[0]
+    peaks, times = (np.where(usable, x, np.inf) for x in (peaks, times.cumsum(axis=0)))
+    return Estimates(end, peaks, times)
+
+
+def _look_back(
+    footprint: Footprint, reaches: Reaches, end: int
+) -> tuple[list[Node], dict[Node, _Demand]]:
+    """The longest region that ends there, from its last node back."""
+    nodes: list[Node] = []
+    demands: dict[Node, _Demand] = {}
+    for step in range(end, max(end - LONGEST_REGION, -1), -1):
+        node = footprint.order[step]
+        # A depth-first runtime would finish one output, and hold every tile for the next.
+        barred = node in footprint.edges or (step < end < footprint.last[node])
+        if not any(reaches[node]) or (barred and not footprint.runtime.ours):
+            break
+        nodes.append(node)
+        own = demands.setdefault(node, _Demand())
+        for x in images(node):
+            theirs = demands.setdefault(x, _Demand())
+            theirs.last = max(theirs.last, step)
+            for way in DIRECTIONS:
+                if reach := reaches[node][way]:
+                    places = x.shape[reach.operand_axis] * reach.repeat
+                    behind = reach.before / places
+                    ahead = (reach.extent - reach.stride) / places - behind
+                    theirs.behind[way] = max(theirs.behind[way], own.behind[way] + behind)
+                    theirs.ahead[way] = max(theirs.ahead[way], own.ahead[way] + ahead)
+                    if way == ROWS:
+                        theirs.oldest = min(theirs.oldest, own.ahead[way] - behind)
+    return nodes, demands
+
+
+def _working_bytes(
+    footprint: Footprint, nodes: Sequence[Node], demands: dict[Node, _Demand], shares: Array
+) -> Array:
+    """The most that the parts of one tile take at once."""
+    end, areas = footprint.step[nodes[0]], shares.prod(axis=2)
+    spans = np.zeros((len(nodes), len(nodes)))  # each node's bytes at each step
+    margins = np.zeros(len(nodes))
+    for i, x in enumerate(nodes):
+        last = demands[x].last
+        if last >= 0:
+            reused = footprint.overwrites(footprint.order[last], x)
+            spans[end - last + reused : i + 1, i] = footprint.sizes[x]
+        elif not footprint.sizes[x]:  # on its way to the caller's buffer
+            spans[i, i] = x.nbytes
+        if scratch := footprint.scratch[end - i]:
+            margins[i] = max(scratch - x.inputs[0].nbytes, 0)
+            spans[i, i] += scratch - margins[i]
+    return np.maximum.accumulate(spans @ areas + margins[:, None])
+
+
+def _kept_rows(sizes: Array, leads: Array, lags: Array, strips: Array) -> Array:
+    """The most bytes that a stream keeps from one round to the next. A strip is kept whole."""
+    kept = np.zeros((len(sizes), len(strips)))
+    keeping = np.flatnonzero(lags > 1e-9)
+    newest = MOMENTS + leads[keeping, None, None]
+    oldest = newest - (np.ceil(np.outer(lags[keeping], strips) - 1e-9) / strips)[..., None]
+    held = sizes[keeping, None, None] * (newest.clip(0, 1) - oldest.clip(0, 1))
+    kept[keeping] = held.cumsum(axis=0).max(axis=2)
+    return np.maximum.accumulate(kept)
