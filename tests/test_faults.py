@@ -192,8 +192,8 @@ def test_memory_is_flat_in_the_samples(tmp_path):
         tracemalloc.stop()
         return peak
 
-    peak_bytes(2)  # imports and caches
-    assert peak_bytes(400) < peak_bytes(40) + 0.05 * 360 * 3 * 96 * 96 * 4
+    peak_bytes(2)  # imports and caches; from 128 samples on, the probes are full
+    assert peak_bytes(400) < peak_bytes(130) + 0.05 * 270 * 3 * 96 * 96 * 4
 
 
 def test_a_sample_with_nan_is_named(tmp_path):

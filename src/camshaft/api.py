@@ -35,6 +35,7 @@ def optimize(
     no_fallback: bool | None = None,
     effort: str | None = None,
     fine_tune: int | None = None,
+    cluster: str | None = None,
 ) -> Bundle:
     """Builds a model, or a recipe, for one target, and gives the bundle that it wrote.
 

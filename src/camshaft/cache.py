@@ -7,19 +7,16 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
 from camshaft.errors import InputError
 
-LIMIT_BYTES = 64 << 20
+LIMIT_BYTES = 256 << 20  # for each shelf
+HASH_BYTES = 32
 ABANDONED_S = 24 * 3600
-
-
-def place(suffix: str, key: object, shelf: str = "kernels") -> Path:
-    """Where the file for `key` is, if it is kept. Each shelf has its own limit."""
-    return _folder(shelf) / (hashlib.sha256(repr(key).encode()).hexdigest()[:32] + suffix)
 
 
 def cached(
@@ -29,7 +26,7 @@ def cached(
 
     Processes that miss at once each make their own; a rename puts it in place whole.
     """
-    path = place(suffix, key, shelf)
+    path = _path(suffix, key, shelf)
     if path.is_file():
         with suppress(OSError):  # a read-only cache still serves
             os.utime(path)
@@ -39,6 +36,30 @@ def cached(
         _evict(path.parent)
         Path(scratch, path.name).replace(path)
     return path
+
+
+def read(key: object, shelf: str) -> bytes | None:
+    """What `write` was given, unless it is gone or damaged."""
+    with suppress(OSError):
+        stored = _path("", key, shelf).read_bytes()
+        if hashlib.sha256(stored[HASH_BYTES:]).digest() == stored[:HASH_BYTES]:
+            return stored[HASH_BYTES:]
+    return None
+
+
+def write(key: object, content: bytes, shelf: str) -> None:
+    """A cache that is full or read-only costs only time."""
+    with suppress(OSError, InputError):
+        _path("", key, shelf).unlink(missing_ok=True)
+        stored = hashlib.sha256(content).digest() + content
+        cached("", key, lambda path: path.write_bytes(stored), shelf)
+
+
+@cache
+def code_hash() -> str:
+    """Of Camshaft's own code, on which most results depend."""
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 def scratch_folder(shelf: str = "kernels") -> tempfile.TemporaryDirectory[str]:
@@ -51,6 +72,10 @@ def scratch_folder(shelf: str = "kernels") -> tempfile.TemporaryDirectory[str]:
             f"The cache {_folder(shelf)} cannot be written: {error.strerror}. "
             "Set CAMSHAFT_CACHE to a folder that can."
         ) from None
+
+
+def _path(suffix: str, key: object, shelf: str) -> Path:
+    return _folder(shelf) / (hashlib.sha256(repr(key).encode()).hexdigest()[:32] + suffix)
 
 
 def _folder(shelf: str) -> Path:

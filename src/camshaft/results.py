@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias
 from pydantic import BaseModel, ConfigDict
 
 Source: TypeAlias = Literal["measured", "vendor-estimate", "model-estimate"]
+BudgetName: TypeAlias = Literal["max_drop", "max_latency", "sram"]
 
 
 class Record(BaseModel):
@@ -19,6 +20,7 @@ class Latency(Record):
     source: Source
     method: str
     fallback_ms: float = 0.0
+    uncosted: int = 0  # kernels that `cycles` leaves out, and `ms` has by our estimate
 
 
 class Memory(Record):
@@ -147,10 +149,48 @@ class Precision(Record):
 
 
 class Budget(Record):
-    name: Literal["max_drop", "max_latency", "sram"]
+    name: BudgetName
     limit: float  # points, ms or bytes
     value: float
     met: bool
+
+
+class Gain(Record):
+    """A step that the search took, and what the build cost after it."""
+
+    step: str
+    ms: float
+    cycles: int | None
+    sram_bytes: int
+    draft: bool  # whether the graph was only roughly quantized
+
+
+class Point(Record):
+    """A build that no other betters in latency, accuracy and memory at once."""
+
+    precision: str
+    last_step: str
+    ms: float
+    cycles: int | None
+    drop: float
+    sram_bytes: int
+    met: bool
+    chosen: bool
+
+
+class Rejection(Record):
+    step: str
+    reason: str
+
+
+class Searched(Record):
+    """Its latencies have the same source as the build's."""
+
+    candidates: int
+    steps: tuple[Gain, ...]
+    front: tuple[Point, ...]
+    rejected: tuple[Rejection, ...]
+    interrupted: bool
 
 
 class Manifest(Build):
@@ -164,6 +204,7 @@ class Manifest(Build):
     float_latency: Latency | None = None  # the source model on this host, for a host build
     precision: Precision
     accuracy: Accuracy
+    search: Searched | None = None
     preprocess: dict[str, Any]
     inputs_described: str
     from_images: bool

@@ -1,12 +1,25 @@
 """Running a compiler in a child process, where its crash or its hang cannot take us with it."""
 
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from camshaft.errors import ToolError
 
 TIME_LIMIT_S = 1800
+_limit_s: ContextVar[float] = ContextVar("limit_s", default=TIME_LIMIT_S)
+
+
+@contextmanager
+def time_limit(limit_s: float) -> Iterator[None]:
+    """For each tool that this thread runs meanwhile."""
+    token = _limit_s.set(limit_s)
+    try:
+        yield
+    finally:
+        _limit_s.reset(token)
 
 
 def run_tool(
@@ -16,9 +29,9 @@ def run_tool(
     *,
     environment: Mapping[str, str] | None = None,
     check: bool = True,
-    time_limit_s: float = TIME_LIMIT_S,
 ) -> subprocess.CompletedProcess[str]:
     """Runs it in `folder`. Both of its streams come back in `stdout`."""
+    time_limit_s = _limit_s.get()
     try:
         done = subprocess.run(
             command,

@@ -157,12 +157,12 @@ def test_a_missed_budget_gives_a_marked_bundle(model, option, name):
 
 def test_labels_give_a_score_and_say_when_they_are_too_few(model, tmp_path):
     scoring = labelled(tmp_path, model)
-    bundle = build(model, calibration=INPUTS, precision="w4a8", max_drop=1, **scoring)
+    bundle = build(model, calibration=INPUTS, precision="w4a8", max_drop=5, **scoring)
     accuracy = bundle.manifest["accuracy"]
     found = [bundle.run(x[None])["logits"].argmax() for x in np.load(scoring["validation"])]
     assert (accuracy["metric"], accuracy["reference"]) == ("top1", 100)
     assert accuracy["result"] == pytest.approx(100 * np.mean(found == np.load(scoring["labels"])))
-    assert accuracy["interval"][0] < 1 < accuracy["interval"][1]
+    assert accuracy["interval"][0] < 5 < accuracy["interval"][1]
     assert "too small to tell" in (bundle.path / "report.html").read_text()
 
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 from camshaft.ir import Array, Graph, Node, Rule
 from camshaft.passes.rewrites import Rewrite
@@ -34,6 +34,23 @@ class Backend(ABC):
 
     def require_tools(self) -> None:  # noqa: B027 (most back ends need no extra)
         """Raises an InputError that says how to install what is missing."""
+
+    @property
+    def timed(self) -> bool:
+        """Whether `compile` measures the latency on this host, and so must run alone."""
+        return False
+
+    def fingerprint(self) -> str:
+        """All but the graph that a compile's result depends on. Add the compiler's version."""
+        return self.target.model_dump_json(exclude={"folder"})
+
+    def variants(self, graph: Graph, sram_bytes: int | None) -> Mapping[str, Mapping[str, Any]]:
+        """Changes to `target.options` that are worth trying, by name. The first is tried first."""
+        return {}
+
+    def varied(self, options: Mapping[str, Any]) -> Self:
+        changed = {"options": {**self.target.options, **options}}
+        return type(self)(self.target.model_copy(update=changed)) if options else self
 
     @abstractmethod
     def refusal(self, node: Node) -> str | None:

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from camshaft.cli.terminal import bars, emit, say, show
 from camshaft.errors import InputError
-from camshaft.report import tables
+from camshaft.report import search, tables
 from camshaft.units import format_ms, format_shape
 
 app = typer.Typer(
@@ -95,6 +95,9 @@ def optimize(
     ] = False,
     effort: Annotated[str | None, Option(help="quick, normal (default) or thorough.")] = None,
     fine_tune: Annotated[int | None, Option(metavar="STEPS", help="Needs the train extra.")] = None,
+    cluster: Annotated[
+        str | None, Option(metavar="ADDRESS", help="A Dask scheduler, to compile candidates on.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Quantize and compile a model, check the result, and write a bundle."""
@@ -114,6 +117,7 @@ def optimize(
         "no_fallback": no_fallback or None,
         "effort": effort,
         "fine_tune": fine_tune,
+        "cluster": cluster,
     }
     _optimize(model, options, as_json)
 
@@ -199,6 +203,7 @@ def _optimize(source: Path, options: Mapping[str, Any], as_json: bool) -> None:
         manifest = bundle._record
         say(f"\n{tables.headline(manifest)}", "bold green" if manifest.met else "bold red")
         show(tables.ledger(manifest, every_part=False))
+        show(search.gains(manifest))
         on_host = tables.fallbacks(manifest)
         if len(on_host.rows) > FALLBACKS_SHOWN:
             on_host = replace(
@@ -207,4 +212,6 @@ def _optimize(source: Path, options: Mapping[str, Any], as_json: bool) -> None:
         show(on_host)
         show(tables.summary(manifest))
         say(f"\nBundle: {bundle.path}\nReport: {bundle.path / manifest.files['report']}")
+    if len(bundles) > 1 and not as_json:
+        show(search.side_by_side([bundle._record for bundle in bundles]))
     raise typer.Exit(0 if all(bundle.met for bundle in bundles) else 1)

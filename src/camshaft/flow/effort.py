@@ -6,7 +6,8 @@ from camshaft.ir import Graph
 
 MACS_PER_VALUE = 50  # a value costs about this many MACs, as statistics pass over it several times
 SCALE = {"quick": 1, "normal": 6, "thorough": 24}
-FINALISTS = {"quick": 0, "normal": 3, "thorough": 7}
+FINALISTS = {"quick": (0, 0), "normal": (3, 5), "thorough": (7, 10)}
+CANDIDATES = {"quick": (0, 0), "normal": (20, 48), "thorough": (80, 200)}
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,8 @@ class Effort:
     bias_samples: int
     rounding_samples: int
     artifact_samples: int
-    finalists: int
+    finalists: int  # precisions that are fitted and scored, after the first
+    candidates: int  # spellings that are compiled
 
 
 def effort_for(graph: Graph, level: str) -> Effort:
@@ -36,5 +38,6 @@ def effort_for(graph: Graph, level: str) -> Effort:
         bias_samples=samples(1e9, 8, 32),
         rounding_samples=samples(2e9, 32, 256 if level != "thorough" else 1024),
         artifact_samples=samples(5e7, 1, 8 if level == "thorough" else 4),
-        finalists=FINALISTS[level],
+        finalists=samples(4e7, *FINALISTS[level]),
+        candidates=samples(4e8, *CANDIDATES[level]),
     )

@@ -19,12 +19,12 @@ from camshaft.execute.deviation import deviations
 from camshaft.execute.source import Source
 from camshaft.flow.effort import Effort
 from camshaft.flow.job import Job
-from camshaft.flow.judge import Judge
 from camshaft.flow.ledger import Ledger
+from camshaft.flow.search.search import Choice, Search
+from camshaft.flow.techniques import Techniques
 from camshaft.formats import onnx
-from camshaft.ir import Graph
 from camshaft.report import REPORT_FILE, html_report
-from camshaft.results import Accuracy, Budget, Build, Latency, Manifest, Precision, Sensitive, Step
+from camshaft.results import Accuracy, Budget, Build, Latency, Manifest, Step
 from camshaft.targets import Target
 
 QDQ_FILE = "model.qdq.onnx"
@@ -32,14 +32,6 @@ FALLBACKS_SHOWN = 12
 # An artifact that is this much worse than the simulator is suspect, or wrong, below these levels.
 WORSE_BY_DB, SUSPECT_DB, WRONG_DB = 10.0, 20.0, 10.0
 TELLING_VALUES = 8  # the variance of fewer is mostly chance
-
-
-@dataclass(frozen=True)
-class Quantized:
-    graph: Graph
-    precision: Precision
-    sensitivity: tuple[Sensitive, ...] = ()
-    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -62,18 +54,13 @@ def refuse_fallbacks(nodes: Sequence[tuple[str, str, str]], backend: Backend) ->
         )
 
 
-def finish(
-    result: Quantized,
-    job: Job,
-    backend: Backend,
-    effort: Effort,
-    judge: Judge,
-    ledger: Ledger,
-    folder: Path,
-) -> None:
-    recipe, target = job.recipe, backend.target
+def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path) -> bool:
+    """Whether the artifact computes what it should."""
+    job, backend, judge = techniques.job, techniques.backend, techniques.judge
+    recipe, target, result = job.recipe, backend.target, choice.quantized
+    ledger, effort = Ledger(techniques.ledger.probe, result.steps), techniques.effort
     with job.progress.doing(f"Compiling for {target.name}"):
-        build = backend.compile(result.graph, folder, recipe.sram)
+        build = choice.candidate.backend.compile(choice.candidate.graph, folder, recipe.sram)
         (folder / QDQ_FILE).write_bytes(onnx.write(result.graph).SerializeToString())
     if recipe.no_fallback:
         refuse_fallbacks([(x.node, x.op, x.reason) for x in build.fallback], backend)
@@ -99,12 +86,13 @@ def finish(
         sensitivity=result.sensitivity,
     )
     budgets = _budgets(job, backend, build, verdict.drop)
+    binding = search.notes([budget for budget in budgets if not budget.met])
     files = {"qdq": QDQ_FILE, "report": REPORT_FILE, "header": HEADER_FILE, "check": CHECK_FILE}
     manifest = Manifest(
         **{
             **dict(build),
             "files": build.files | files,
-            "notes": (*build.notes, *result.notes, *check.notes),
+            "notes": (*build.notes, *result.notes, *check.notes, *binding),
         },
         format_version=FORMAT_VERSION,
         camshaft_version=version("camshaft"),
@@ -116,6 +104,7 @@ def finish(
         float_latency=_float_latency(job) if build.latency.source == "measured" else None,
         precision=result.precision,
         accuracy=accuracy,
+        search=search.record(choice),
         preprocess=recipe.preprocess.model_dump(mode="json", exclude_defaults=True),
         inputs_described=job.calibration.describe(),
         from_images=job.calibration[0].placement is not None,
@@ -124,6 +113,7 @@ def finish(
     (folder / HEADER_FILE).write_text(io_header(build.io), encoding="utf-8")
     (folder / REPORT_FILE).write_text(html_report(manifest), encoding="utf-8")
     write_manifest(folder, manifest)
+    return not check.astray
 
 
 def _check_artifact(
@@ -182,17 +172,10 @@ def _check_artifact(
 
 
 def _budgets(job: Job, backend: Backend, build: Build, drop: float) -> tuple[Budget, ...]:
-    recipe = job.recipe
-    sram = backend.target.sram if recipe.sram is None else recipe.sram
-    rows = [
-        ("max_drop", recipe.max_drop, drop),
-        ("max_latency", recipe.max_latency, build.latency.ms),
-        ("sram", sram, build.memory.sram_bytes),
-    ]
+    values = {"max_drop": drop, "max_latency": build.latency.ms, "sram": build.memory.sram_bytes}
     return tuple(
-        Budget.model_validate({"name": name, "limit": limit, "value": value, "met": value <= limit})
-        for name, limit, value in rows
-        if limit is not None
+        Budget(name=name, limit=limit, value=values[name], met=values[name] <= limit)
+        for name, limit in job.recipe.limits(backend.target).items()
     )
 
 

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import isfinite
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from camshaft import data
 from camshaft.errors import InputError
 from camshaft.execute.deviation import Part, deviations
 from camshaft.flow.job import Job, Run
+from camshaft.flow.ledger import runner
+from camshaft.ir import Graph
 
 AGREEMENT = (
     "Agreement with the source model is the share of an output's variance that the build keeps "
@@ -30,6 +33,7 @@ class Judge:
         self._metric = None if job.evaluate else job.metric
         self._samples = job.validation or (job.calibration if job.recipe.state else job.held_out)
         self.samples = None if job.evaluate else len(self._samples)
+        self._verdicts: WeakKeyDictionary[Graph, Verdict] = WeakKeyDictionary()
         self.labelled = self._metric is not None
 
     @property
@@ -62,6 +66,11 @@ class Judge:
         score, records = self._score(run, label)
         # Rounded, or 80.4 - 79.4 would miss a budget of 1.
         return Verdict(score, round(self.reference.score - score, 9), records)
+
+    def of(self, graph: Graph, label: str = "Scoring") -> Verdict:
+        if graph not in self._verdicts:
+            self._verdicts[graph] = self.verdict(runner(graph)[0], label)
+        return self._verdicts[graph]
 
     def interval(self, verdict: Verdict) -> tuple[float, float] | None:
         if not self._metric:

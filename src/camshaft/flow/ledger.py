@@ -59,9 +59,11 @@ class Probe:
 
 
 class Ledger:
-    def __init__(self, probe: Probe) -> None:
-        self.probe = probe
-        self.steps: list[Step] = []
+    def __init__(self, probe: Probe, steps: Iterable[Step] = ()) -> None:
+        self.probe, self.steps = probe, list(steps)
+
+    def copy(self) -> "Ledger":
+        return Ledger(self.probe, self.steps)
 
     def measure(self, step: str, detail: str, graph: Graph, samples: int = MOST_SAMPLES) -> Step:
         run, executor = runner(graph)

@@ -1,5 +1,6 @@
 """The main job: the stages in order."""
 
+import shutil
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -13,25 +14,19 @@ from camshaft.bundle.store import check_destination, staged
 from camshaft.errors import InputError
 from camshaft.flow import plans
 from camshaft.flow.effort import effort_for
-from camshaft.flow.finish import Quantized, finish, refuse_fallbacks
+from camshaft.flow.finish import finish, refuse_fallbacks
 from camshaft.flow.job import Job, open_job
 from camshaft.flow.judge import Judge
 from camshaft.flow.ledger import Ledger, Probe, parts_of
 from camshaft.flow.prepare import legal, prepare
 from camshaft.flow.progress import Progress
 from camshaft.flow.recipe import Recipe
-from camshaft.flow.search import search
+from camshaft.flow.search.compilers import Compilers, compilers_at
+from camshaft.flow.search.search import Choice, Search
 from camshaft.flow.techniques import Techniques
 from camshaft.flow.tuning import checkpoint_path, fine_tuned, require_torch
-from camshaft.ir import Graph, ops
-from camshaft.quantize import statistics
-from camshaft.quantize.quantizer import Plan, Quantizer
-from camshaft.quantize.scales import integer_nodes
-from camshaft.quantize.sensitivity import Sensitivity
-from camshaft.results import Precision
+from camshaft.ir import ops
 from camshaft.targets import load_target
-
-LARGEST_HALF = 65504.0
 
 
 def optimize(
@@ -55,8 +50,15 @@ def optimize(
     job = open_job(recipe, folder, evaluate, progress)
     for backend in backends:
         plans.check_request(recipe, backend.target, job.source.graph)
-    with np.errstate(all="ignore"):  # models divide by zero and overflow, and the ledger shows it
-        return [_build(job, *each) for each in zip(backends, outputs, strict=True)]
+    bundles = []
+    # Models divide by zero and overflow, and the ledger shows it.
+    with compilers_at(recipe.cluster, backends) as compilers, np.errstate(all="ignore"):
+        for backend, output in zip(backends, outputs, strict=True):
+            bundle, interrupted = _build(job, backend, compilers, output)
+            bundles.append(bundle)
+            if interrupted:
+                break
+    return bundles
 
 
 def _destinations(output: Path, backends: list[Backend]) -> list[Path]:
@@ -72,7 +74,8 @@ def _destinations(output: Path, backends: list[Backend]) -> list[Path]:
     return [output / name for name in names]
 
 
-def _build(job: Job, backend: Backend, output: Path) -> Bundle:
+def _build(job: Job, backend: Backend, compilers: Compilers, output: Path) -> tuple[Bundle, bool]:
+    """The bundle, and whether Ctrl-C cut its search short."""
     with staged(output) as folder:
         with job.progress.doing(f"Simplifying for {backend.target.name}"):
             parts = parts_of(job.source.graph)
@@ -88,55 +91,24 @@ def _build(job: Job, backend: Backend, output: Path) -> Bundle:
         _ = judge.reference  # now, so that a fault in the labels or a hook shows at once
         steering = Probe(job, job.held_out, parts, effort.probe_samples)
         techniques = Techniques(job, backend, effort, judge, ledger, steering)
-        if graph.quantized:
-            result = _as_imported(graph, techniques)
-        elif job.recipe.precision == "fp16":
-            result = _as_fp16(graph, techniques)
-        else:
-            result = _as_integers(graph, techniques, output)
-        result = replace(result, graph=legal(result.graph, backend))
-        finish(result, job, backend, effort, judge, ledger, folder)
-    if job.recipe.fine_tune:
+        for rewrite in (True, False):  # a compiler may get a rewritten graph silently wrong
+            search = Search(techniques, compilers, rewrite)
+            choice = search.run(graph)
+            if job.recipe.fine_tune and not search.interrupted:
+                choice = _fine_tuned(choice, search, techniques, output)
+            if finish(choice, search, techniques, folder) or not choice.rewritten:
+                break
+            shutil.rmtree(folder)
+            folder.mkdir()
+    if job.recipe.fine_tune and not search.interrupted:
         checkpoint_path(output).unlink(missing_ok=True)
-    return load(output)
+    return load(output), search.interrupted
 
 
-def _as_integers(graph: Graph, techniques: Techniques, output: Path) -> Quantized:
-    recipe = techniques.job.recipe
-    quantizer, plan, result = techniques.quantize(graph)
-    if recipe.precision == "auto" and techniques.effort.finalists:
-        plan, result = search(techniques, quantizer, plan, result)
-    if recipe.fine_tune:
-        result = fine_tuned(techniques, quantizer, result, output)
-    precision = plans.describe(plan, quantizer, recipe.precision)
-    return Quantized(result, precision, plans.sensitivities(quantizer))
-
-
-def _as_fp16(graph: Graph, techniques: Techniques) -> Quantized:
-    quantizer = _with_ranges(graph, techniques)
-    for node, seen in quantizer.statistics.items():
-        if max(map(abs, seen.bounds)) > LARGEST_HALF:
-            raise InputError(
-                f"Node '{node.name}' gives values too large for FP16. Use --precision w8a16."
-            )
-    techniques.enter("quantize", "to FP16", result := quantizer.to_half())
-    return Quantized(result, Precision(name="fp16"))
-
-
-def _as_imported(graph: Graph, techniques: Techniques) -> Quantized:
-    """Only what the model leaves in float is quantized, and only on real samples."""
-    detail, notes = "the model's own numbers are kept", []
-    floats = len(integer_nodes(graph, statistics.activations(graph)))
-    if floats and techniques.job.calibrated:
-        graph = _with_ranges(graph, techniques).convert(Plan(), clip=False).graph
-        detail += f"; {floats} nodes that it leaves in float are quantized"
-    elif floats:
-        notes = [f"The model leaves {floats} nodes in float. Give --calibration to quantize them."]
-    techniques.enter("quantize", detail, graph)
-    return Quantized(graph, Precision(name="as imported"), notes=tuple(notes))
-
-
-def _with_ranges(graph: Graph, techniques: Techniques) -> Quantizer:
-    inputs = techniques.job.inputs(techniques.effort.calibration_samples, "Calibrating")
-    seen = statistics.calibrate(graph, inputs)
-    return Quantizer(graph, seen, Sensitivity(), techniques.backend.target.rules)
+def _fine_tuned(choice: Choice, search: Search, techniques: Techniques, output: Path) -> Choice:
+    before = choice.quantized
+    assert before.quantizer
+    own = replace(techniques, ledger=Ledger(techniques.ledger.probe, before.steps))
+    graph = legal(fine_tuned(own, before.quantizer, before.graph, output), own.backend)
+    after = replace(before, graph=graph, steps=tuple(own.ledger.steps))
+    return search.with_graph(choice, after, "fine-tune")

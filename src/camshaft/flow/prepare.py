@@ -16,7 +16,8 @@ TOLERANCE = 1e-3  # of an output's range; float32's own noise is a hundred times
 
 
 def legal(graph: Graph, backend: Backend) -> Graph:
-    if graph.quantized and backend.target.rules.rounding == "tflite":
+    tflite = backend.target.rules.rounding == "tflite"
+    if tflite and graph.quantized and graph.rounding is not Rounding.TFLITE:
         graph = replace(graph, rounding=Rounding.TFLITE)
     return legalize(graph, backend.refusal, backend.lowerings)
 

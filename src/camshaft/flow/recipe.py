@@ -11,6 +11,8 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 from camshaft.config import Settings, read_toml, validate
 from camshaft.data import MetricSettings, Preprocess
 from camshaft.errors import InputError
+from camshaft.results import BudgetName
+from camshaft.targets import Target
 from camshaft.units import parse_duration_ms, parse_shape, parse_size_bytes
 
 PATH_KEYS = ("model", "output", "calibration", "validation", "labels")
@@ -50,10 +52,19 @@ class Recipe(Settings):
     no_fallback: bool = False
     effort: Annotated[Literal["quick", "normal", "thorough"], Folded] = "normal"
     fine_tune: NonNegativeInt = 0
+    cluster: str | None = None
     layers: dict[str, Annotated[LayerPrecision, Folded]] = {}  # noqa: RUF012
     state: dict[str, str] = {}  # noqa: RUF012 (an input, and the output that feeds it next time)
     preprocess: Preprocess = Preprocess()
     metric: MetricSettings = MetricSettings()
+
+    def limits(self, target: Target) -> dict[BudgetName, float]:
+        found: dict[BudgetName, float | None] = {
+            "max_drop": self.max_drop,
+            "max_latency": self.max_latency,
+            "sram": target.sram if self.sram is None else self.sram,
+        }
+        return {name: limit for name, limit in found.items() if limit is not None}
 
 
 def read_recipe(source: str | os.PathLike[str], options: Mapping[str, Any]) -> tuple[Recipe, Path]:

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import partial
 
 from camshaft.backends import Backend
 from camshaft.flow import plans
 from camshaft.flow.effort import Effort
+from camshaft.flow.fits import kept_fit
 from camshaft.flow.job import Inputs, Job
 from camshaft.flow.judge import Judge
-from camshaft.flow.ledger import Ledger, Probe, runner
+from camshaft.flow.ledger import Ledger, Probe
 from camshaft.flow.prepare import legal
 from camshaft.ir import Graph
 from camshaft.quantize import sensitivity, statistics
@@ -57,17 +59,18 @@ class Techniques:
 
     def fit(self, quantizer: Quantizer, plan: Plan) -> Graph:
         """A plan's graph, with every technique."""
-        inputs = self._rounding_inputs
-        converted = quantizer.convert(plan)
+        inputs, converted = self._rounding_inputs, quantizer.convert(plan)
         track = self.job.progress.track
-        return refit(
-            quantizer.graph, converted, inputs, weights=True, sparse=plan.sparse, track=track
+        sparse = [layer in plan.sparse for layer in quantizer.layers]
+        fit = partial(
+            refit, quantizer.graph, converted, inputs, weights=True, sparse=plan.sparse, track=track
         )
+        return kept_fit(converted.graph, quantizer.graph, inputs, sparse, fit)
 
     def enter(self, step: str, detail: str, graph: Graph, kept: bool = True) -> None:
         judge, score = self.judge, None
         if self.effort.finalists and judge.labelled and (judge.samples or 0) <= SCORED_STEPS_UP_TO:
-            score = judge.verdict(runner(graph)[0], f"Scoring: {step}").score
+            score = judge.of(graph, f"Scoring: {step}").score
         self.ledger.enter(self.ledger.measure(step, detail, graph), score=score, kept=kept)
 
     def _equalise(self, graph: Graph) -> tuple[Quantizer, Plan]:

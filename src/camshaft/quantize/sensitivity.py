@@ -58,7 +58,7 @@ def measure(
     for values in map(observer.run, samples):
         for _ in range(repeats):
             seeds = {
-                part: random.choice(np.float32([-weight, weight]), part.shape)
+                part: random.choice(np.array([-weight, weight], np.float32), part.shape)
                 for part, weight in weights.items()
             }
             probes += 1

@@ -2,7 +2,7 @@
 
 from jinja2 import Environment, PackageLoader
 
-from camshaft.report import tables
+from camshaft.report import search, tables
 from camshaft.results import Manifest
 
 REPORT_FILE = "report.html"
@@ -13,6 +13,9 @@ def html_report(manifest: Manifest) -> str:
     shown = [
         tables.summary(manifest),
         tables.ledger(manifest, every_part=True),
+        search.gains(manifest),
+        search.front(manifest),
+        search.rejections(manifest),
         tables.fallbacks(manifest),
         tables.sensitivity(manifest),
         tables.ports(manifest),

@@ -44,6 +44,11 @@ def precision_in_words(precision: Precision) -> str:
     return ", ".join([precision.name, *(f"{n} {what}" for what, n in departures.items() if n)])
 
 
+def budget_value(name: str, value: float) -> str:
+    show = {"max_drop": "{:.2f} points".format, "max_latency": format_ms, "sram": format_bytes}
+    return str(show[name](value))
+
+
 def summary(manifest: Manifest) -> Table:
     baseline = manifest.float_latency
     rows = [
@@ -180,11 +185,10 @@ def _fallback_in_words(manifest: Manifest) -> str:
 
 
 def _budget_in_words(budget: Budget) -> str:
-    show = {"max_drop": "{:.2f} points".format, "max_latency": format_ms, "sram": format_bytes}[
-        budget.name
-    ]
-    state = "met" if budget.met else "MISSED"
-    return f"{BUDGETS[budget.name]} {state}: {show(budget.value)}, of {show(budget.limit)} allowed"
+    value, limit = (budget_value(budget.name, each) for each in (budget.value, budget.limit))
+    return (
+        f"{BUDGETS[budget.name]} {'met' if budget.met else 'MISSED'}: {value}, of {limit} allowed"
+    )
 
 
 def _advice(manifest: Manifest) -> list[str]:

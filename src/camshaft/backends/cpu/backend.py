@@ -51,6 +51,13 @@ class Cpu(Backend):
                 "found. Install it, or leave the option out to use the built-in one."
             )
 
+    @property
+    def timed(self) -> bool:
+        return self.options.machine is None
+
+    def fingerprint(self) -> str:
+        return f"{super().fingerprint()} {self.toolchain.version}"
+
     def refusal(self, node: Node) -> str | None:
         if isinstance(node.op, ops.Opaque):
             return node.op.reason

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from camshaft.backends import ports
 from camshaft.backends.ethosu import limits, micro
@@ -20,6 +21,7 @@ from camshaft.targets import Target
 
 INPUT = "model.tflite"
 ARTIFACT = "model_vela.tflite"
+SRAM_SHARES = (0.85, 0.65)
 
 
 class EthosU(Backend):
@@ -33,6 +35,16 @@ class EthosU(Backend):
             target = target.model_copy(update={"sram": self._setup.sram_bytes})
         super().__init__(target)
         self._u85 = self._setup.options.accelerator.startswith("ethos-u85")
+
+    def fingerprint(self) -> str:
+        return f"{super().fingerprint()} {version('ethos-u-vela')} {self._setup.ini}"
+
+    def variants(self, graph: Graph, sram_bytes: int | None) -> Mapping[str, Mapping[str, Any]]:
+        """Vela's schedule is a heuristic's, and is sometimes faster in less memory."""
+        found: dict[str, dict[str, Any]] = {"all of the SRAM": {}}
+        if sram_bytes or self.target.sram:
+            found |= {f"{share:.0%} of the SRAM": {"sram_share": share} for share in SRAM_SHARES}
+        return found
 
     def refusal(self, node: Node) -> str | None:
         return limits.arithmetic(node, self._u85)
@@ -96,7 +108,8 @@ class EthosU(Backend):
 
     def _within(self, folder: Path, limit: int | None) -> tuple[Compiled, list[str]]:
         """Vela takes the limit as a wish, and may pass it without a word."""
-        arguments = self._setup.arguments(limit)
+        size, share = limit or self.target.sram, self._setup.options.sram_share
+        arguments = self._setup.arguments(int(size * share) if size and share < 1 else limit)
         compiled = run_vela(folder, INPUT, arguments)
         frugal = self._setup.arguments(limit, smallest=True)
         if limit is not None and compiled.sram_bytes > limit and frugal != arguments:

@@ -7,6 +7,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Literal
 
+from pydantic import Field
+
 from camshaft.config import Settings, read_text, validate
 from camshaft.errors import InputError, suggest
 from camshaft.targets import Target, builtin_names, load_target
@@ -21,6 +23,7 @@ class Options(Settings):
     memory_mode: str
     vela_ini: Path | None = None
     optimise: Literal["Performance", "Size"] = "Performance"
+    sram_share: float = Field(default=1.0, gt=0, le=1)  # how much of the limit Vela is told of
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 """The back end: from a quantized graph to an HTP context binary and its costs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import PositiveInt
 
@@ -22,6 +22,7 @@ from camshaft.results import Build, Compiler, Latency, Memory
 from camshaft.targets import Target
 
 MIB = 1 << 20
+FLOAT_BYTES = 4
 # The compiler accepts more VTCM than a SoC has, and then flatters its estimate.
 VTCM_MB = {39: 8, 52: 8, 67: 8, 72: 16}
 # Mode 3 takes about 10 s for a graph with 70 MiB of activations, and grows faster than they do.
@@ -67,6 +68,14 @@ class Hexagon(Backend):
                 f"Target '{self.target.name}' needs Qualcomm's compiler, an extra because its "
                 'licence is proprietary. In a clone of Camshaft, run: pip install ".[hexagon]"'
             )
+
+    def fingerprint(self) -> str:
+        versions = map(metadata.version, ("onnxruntime", "onnxruntime-qnn"))
+        return " ".join([super().fingerprint(), *versions])
+
+    def variants(self, graph: Graph, sram_bytes: int | None) -> Mapping[str, Mapping[str, Any]]:
+        modes = self._modes(graph, FLOAT_BYTES if not graph.quantized else 1)
+        return {f"finalization mode {mode}": {"finalization_mode": mode} for mode in modes}
 
     def refusal(self, node: Node) -> str | None:
         return support.refusal(node)
@@ -121,11 +130,11 @@ class Hexagon(Backend):
         names = [port.name for port in build.io.outputs]
         return [dict(zip(names, outputs, strict=True)) for outputs in results]
 
-    def _modes(self, core: Graph) -> tuple[int, ...]:
+    def _modes(self, core: Graph, shrink: int = 1) -> tuple[int, ...]:
         """Either can win, 3 more often. Size decides, not the clock, so that a build repeats."""
         if self.options.finalization_mode is not None:
             return (self.options.finalization_mode,)
-        small = sum(node.nbytes for node in core.operations) <= THOROUGH_LIMIT_BYTES
+        small = sum(node.nbytes for node in core.operations) <= THOROUGH_LIMIT_BYTES * shrink
         return (3, 0) if small else (0,)
 
     def _notes(self, peeled: Graph, placed: Placement, estimate: qnn.Estimate | None) -> list[str]:

@@ -43,6 +43,7 @@ def latency(
         method=f"QNN's simulated cycles at {engine.clock_mhz:g} MHz, without the "
         f"{engine.call_ms:g} ms that a call adds on silicon",
         fallback_ms=fallback_ms,
+        uncosted=estimate.missing_ops,
     ), notes
 
 

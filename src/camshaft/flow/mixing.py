@@ -1,0 +1,89 @@
+"""Mixed precision: the few plans that are worth fitting and scoring.
+
+Predicted noise orders the plans and says which to try; the validation set only confirms them.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from camshaft.flow import plans, quantized
+from camshaft.flow.prepare import legal
+from camshaft.flow.quantized import Quantized
+from camshaft.flow.techniques import Techniques
+from camshaft.ir import Graph
+from camshaft.quantize import precision
+from camshaft.quantize.precision import Rung
+from camshaft.quantize.quantizer import Plan, Quantizer
+from camshaft.report.tables import precision_in_words
+
+AIM = 0.7  # of the budget, for the first guess
+WORTHWHILE = 0.98  # of the latency, by the compiler
+
+
+def finalists(
+    techniques: Techniques,
+    quantizer: Quantizer,
+    plan: Plan,
+    graph: Graph,
+    latency_ms: Callable[[Graph], float],
+) -> Iterator[Quantized]:
+    """Wider ones where `graph` misses the accuracy budget, and narrower ones where it meets it."""
+    backend, recipe = techniques.backend, techniques.job.recipe
+    start, drop = Rung(plan, precision.noise_of(quantizer, plan)), techniques.judge.of(graph).drop
+    if drop > recipe.max_drop:
+        ladder = [start, *_wider(techniques, quantizer, plan)]
+        yield from _bisect(techniques, quantizer, ladder, {0: drop})
+    elif narrower := _narrower(techniques, quantizer, plan):
+        # Before any slow fitting, the compiler says whether even the narrowest would be faster.
+        narrowest = narrower[-1].plan
+        goal_ms = WORTHWHILE * latency_ms(legal(graph, backend))
+        rough = legal(quantizer.convert(narrowest).graph, backend)
+        if narrowest.sparse or latency_ms(rough) < goal_ms:
+            ladder = [*narrower[::-1], start]
+            yield from _bisect(techniques, quantizer, ladder, {len(narrower): drop})
+
+
+def _wider(techniques: Techniques, quantizer: Quantizer, plan: Plan) -> list[Rung]:
+    if 16 not in quantizer.rules.activation_bits:
+        return []
+    backend, pins = techniques.backend, plans.pinned(techniques.job.recipe, quantizer)
+    allowed = plans.accepted(Plan(quantizer.node_set), quantizer, backend).wide - pins.keys()
+    return list(precision.widenings(quantizer, plan, allowed, backend.target.engine))
+
+
+def _narrower(techniques: Techniques, quantizer: Quantizer, plan: Plan) -> list[Rung]:
+    backend, pins = techniques.backend, plans.pinned(techniques.job.recipe, quantizer)
+    free = [layer for layer in quantizer.layers if layer not in pins]
+    allowed = {(layer, 8) for layer in free}
+    for bits in quantizer.rules.weight_bits:
+        narrow = plans.accepted(Plan(weight_bits=dict.fromkeys(free, bits)), quantizer, backend)
+        allowed |= narrow.weight_bits.items()
+    return list(precision.narrowings(quantizer, plan, allowed, backend.target.engine))
+
+
+def _bisect(
+    techniques: Techniques, quantizer: Quantizer, ladder: list[Rung], drops: dict[int, float]
+) -> Iterator[Quantized]:
+    """Closes in on the first rung that meets the budget. The ladder's noise falls."""
+    noises, budget = np.array([rung.noise for rung in ladder]), techniques.job.recipe.max_drop
+    for left in range(techniques.effort.finalists, 0, -1):
+        passed = min((i for i in drops if drops[i] <= budget), default=len(ladder))
+        failed = max((i for i in drops if i < passed), default=-1)
+        if passed - failed < 2:
+            break
+        if passed == len(ladder):
+            aim = noises[failed] * AIM * budget / drops[failed] if left > 1 else 0
+        elif failed < 0:
+            aim = noises[passed] * max(budget / max(drops[passed], budget / 8, 1e-9), 2)
+        else:
+            aim = (noises[failed] * noises[passed]) ** 0.5
+        index = int(np.clip(np.sum(noises > aim), failed + 1, passed - 1))
+        plan, own = ladder[index].plan, replace(techniques, ledger=techniques.ledger.copy())
+        graph = legal(techniques.fit(quantizer, plan), techniques.backend)
+        verdict = techniques.judge.of(graph)
+        drops[index] = verdict.drop
+        detail = precision_in_words(plans.describe(plan, quantizer, "auto"))
+        own.ledger.enter(own.ledger.measure("mix precisions", detail, graph), score=verdict.score)
+        yield quantized.of_plan(own, quantizer, plan, graph)

@@ -1,0 +1,79 @@
+"""A graph in the target's numbers, by whichever way the recipe and the model call for."""
+
+from dataclasses import dataclass
+
+from camshaft.errors import InputError
+from camshaft.flow import plans
+from camshaft.flow.prepare import legal
+from camshaft.flow.techniques import Techniques
+from camshaft.ir import Graph
+from camshaft.quantize import statistics
+from camshaft.quantize.quantizer import Plan, Quantizer
+from camshaft.quantize.scales import integer_nodes
+from camshaft.quantize.sensitivity import Sensitivity
+from camshaft.results import Precision, Sensitive, Step
+
+LARGEST_HALF = 65504.0
+DRAFT_SAMPLES = 2
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """`steps` are its ledger so far."""
+
+    graph: Graph
+    precision: Precision
+    steps: tuple[Step, ...]
+    sensitivity: tuple[Sensitive, ...] = ()
+    notes: tuple[str, ...] = ()
+    quantizer: Quantizer | None = None
+
+
+def of_plan(techniques: Techniques, quantizer: Quantizer, plan: Plan, graph: Graph) -> Quantized:
+    return Quantized(
+        legal(graph, techniques.backend),
+        plans.describe(plan, quantizer, techniques.job.recipe.precision),
+        tuple(techniques.ledger.steps),
+        plans.sensitivities(quantizer),
+        quantizer=quantizer,
+    )
+
+
+def draft(graph: Graph, techniques: Techniques) -> Graph:
+    """Made in a moment, and good only for asking the compiler what the graph would cost."""
+    seen = statistics.calibrate(graph, techniques.steering.feeds[:DRAFT_SAMPLES])
+    quantizer = Quantizer(graph, seen, Sensitivity(), techniques.backend.target.rules)
+    plan = plans.requested(techniques.job.recipe, quantizer, techniques.backend)
+    return legal(quantizer.convert(plan, clip=False).graph, techniques.backend)
+
+
+def as_fp16(graph: Graph, techniques: Techniques) -> Quantized:
+    quantizer = _with_ranges(graph, techniques)
+    for node, seen in quantizer.statistics.items():
+        if max(map(abs, seen.bounds)) > LARGEST_HALF:
+            raise InputError(
+                f"Node '{node.name}' gives values too large for FP16. Use --precision w8a16."
+            )
+    techniques.enter("quantize", "to FP16", result := quantizer.to_half())
+    result = legal(result, techniques.backend)
+    return Quantized(result, Precision(name="fp16"), tuple(techniques.ledger.steps))
+
+
+def as_imported(graph: Graph, techniques: Techniques) -> Quantized:
+    """Only what the model leaves in float is quantized, and only on real samples."""
+    detail, notes = "the model's own numbers are kept", []
+    floats = len(integer_nodes(graph, statistics.activations(graph)))
+    if floats and techniques.job.calibrated:
+        graph = _with_ranges(graph, techniques).convert(Plan(), clip=False).graph
+        detail += f"; {floats} nodes that it leaves in float are quantized"
+    elif floats:
+        notes = [f"The model leaves {floats} nodes in float. Give --calibration to quantize them."]
+    techniques.enter("quantize", detail, graph)
+    graph, steps = legal(graph, techniques.backend), tuple(techniques.ledger.steps)
+    return Quantized(graph, Precision(name="as imported"), steps, notes=tuple(notes))
+
+
+def _with_ranges(graph: Graph, techniques: Techniques) -> Quantizer:
+    inputs = techniques.job.inputs(techniques.effort.calibration_samples, "Calibrating")
+    seen = statistics.calibrate(graph, inputs)
+    return Quantizer(graph, seen, Sensitivity(), techniques.backend.target.rules)

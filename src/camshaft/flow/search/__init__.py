@@ -1,0 +1,1 @@
+"""The search for the fastest build, with the target's own compiler as the judge."""

@@ -1,0 +1,38 @@
+"""Compiling one candidate: a pure function, which may run on any machine."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypeAlias
+
+import numpy as np
+
+from camshaft.backends import Backend
+from camshaft.cache import code_hash
+from camshaft.ir import Graph
+from camshaft.ir.digest import digest
+from camshaft.results import Build
+from camshaft.tool import time_limit
+
+Outcome: TypeAlias = Build | str  # or why there is none
+
+
+@dataclass(frozen=True)
+class Candidate:
+    backend: Backend
+    graph: Graph
+    sram_bytes: int | None
+
+    def key(self) -> tuple[object, ...]:
+        return code_hash(), self.backend.fingerprint(), digest(self.graph), self.sram_bytes
+
+    def compile(self, limit_s: float) -> Outcome:
+        try:
+            with (
+                TemporaryDirectory(prefix="camshaft-") as folder,
+                time_limit(limit_s),
+                np.errstate(all="ignore"),
+            ):
+                return self.backend.compile(self.graph, Path(folder), self.sram_bytes)
+        except Exception as error:  # whatever went wrong, it costs only this candidate
+            return str(error) or type(error).__name__

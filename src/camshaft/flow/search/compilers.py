@@ -1,0 +1,75 @@
+"""Compiling many candidates at once, and each only once: the cache outlives a build."""
+
+import os
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+
+from camshaft import cache, tool
+from camshaft.backends import Backend
+from camshaft.flow.search.candidate import Candidate, Outcome
+from camshaft.flow.search.cluster import Cluster
+from camshaft.results import Build
+
+SHELF = "candidates"
+MOST_LOCAL = 4  # compilers at once; each can take a gigabyte
+# A compile has hung if it takes this long, and also so many times the slowest that has ended.
+LEAST_LIMIT_S, PATIENCE = 180.0, 8
+
+
+class Compilers:
+    """Each thread only waits for a compiler's own process, here or on the cluster."""
+
+    def __init__(self, cluster: Cluster | None) -> None:
+        self._cluster, self._slowest_s = cluster, 0.0
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else MOST_LOCAL
+        self._threads = ThreadPoolExecutor(cluster.threads if cluster else min(cores, MOST_LOCAL))
+        self.asked: dict[object, Future[Outcome]] = {}
+
+    def submit(self, candidate: Candidate) -> Future[Outcome]:
+        key = candidate.key()
+        if key in self.asked:
+            return self.asked[key]
+        if candidate.backend.timed:  # so it runs here, and alone
+            self.asked[key] = Future()
+            self.asked[key].set_result(candidate.compile(tool.TIME_LIMIT_S))
+        else:
+            self.asked[key] = self._threads.submit(self._cached, candidate, key)
+        return self.asked[key]
+
+    def cancel(self) -> None:
+        for future in self.asked.values():
+            future.cancel()
+        self.asked = {
+            key: future
+            for key, future in self.asked.items()
+            if future.done() and not future.cancelled() and isinstance(future.result(), Build)
+        }
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        if self._cluster:
+            self._cluster.close()
+
+    def _cached(self, candidate: Candidate, key: object) -> Outcome:
+        """A failure is not kept, as the machine may have been its cause."""
+        if (kept := cache.read(key, SHELF)) is not None:
+            with suppress(ValueError):
+                return Build.model_validate_json(kept)
+        start_s, limit_s = time.monotonic(), max(LEAST_LIMIT_S, PATIENCE * self._slowest_s)
+        outcome = self._cluster and self._cluster.compile(candidate, limit_s)
+        outcome = outcome or candidate.compile(limit_s)
+        if isinstance(outcome, Build):
+            self._slowest_s = max(self._slowest_s, time.monotonic() - start_s)
+            cache.write(key, outcome.model_dump_json().encode(), SHELF)
+        return outcome
+
+
+@contextmanager
+def compilers_at(address: str | None, backends: list[Backend]) -> Iterator[Compilers]:
+    compilers = Compilers(Cluster(address, backends) if address else None)
+    try:
+        yield compilers
+    finally:
+        compilers.close()

@@ -1,0 +1,86 @@
+"""The builds whose accuracy is known: which no other betters, and which is nearest the budgets."""
+
+from dataclasses import dataclass
+
+from camshaft.flow.quantized import Quantized
+from camshaft.flow.search.climb import Trial
+from camshaft.report.tables import BUDGETS, budget_value, precision_in_words
+from camshaft.results import Budget, BudgetName, Point
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    quantized: Quantized
+    drop: float
+    trial: Trial
+
+    @property
+    def values(self) -> dict[BudgetName, float]:
+        latency, memory = self.trial.build.latency, self.trial.build.memory
+        return {"max_latency": latency.ms, "max_drop": self.drop, "sram": memory.sram_bytes}
+
+
+class Front:
+    def __init__(self, limits: dict[BudgetName, float]) -> None:
+        self._limits = limits
+        self.entries: list[Entry] = []
+
+    def add(self, entry: Entry) -> None:
+        def betters(a: Entry, b: Entry) -> bool:
+            return all(value <= b.values[name] for name, value in a.values.items())
+
+        if not any(betters(other, entry) for other in self.entries):
+            self.entries = [other for other in self.entries if not betters(entry, other)] + [entry]
+
+    @property
+    def best(self) -> Entry:
+        """The fastest that meets every budget, or else the nearest to that."""
+        return min(self.entries, key=lambda x: (self._distance(x), x.values["max_latency"], x.drop))
+
+    def points(self, chosen: Entry) -> tuple[Point, ...]:
+        entries = sorted({*self.entries, chosen}, key=lambda entry: tuple(entry.values.values()))
+        return tuple(
+            Point(
+                precision=precision_in_words(entry.quantized.precision),
+                last_step=entry.trial.gains[-1].step,
+                ms=entry.trial.build.latency.ms,
+                cycles=entry.trial.build.latency.cycles,
+                drop=entry.drop,
+                sram_bytes=entry.trial.build.memory.sram_bytes,
+                met=not self._distance(entry),
+                chosen=entry is chosen,
+            )
+            for entry in entries
+        )
+
+    def what_binds(self, missed: list[Budget]) -> list[str]:
+        """For each missed budget: whether it is out of reach by itself, or only with the others."""
+        found = []
+        for budget in missed if self.entries else ():
+            name, word = budget.name, BUDGETS[budget.name]
+            alone = [entry for entry in self.entries if entry.values[name] <= budget.limit]
+            if not alone:
+                least = budget_value(name, min(entry.values[name] for entry in self.entries))
+                found.append(
+                    f"The {word} budget binds: the best that any build reached is {least}."
+                )
+                continue
+            rival = min(alone, key=self._distance)
+            costs = [
+                f"{BUDGETS[other]} at {budget_value(other, rival.values[other])}"
+                for other, limit in self._limits.items()
+                if rival.values[other] > limit
+            ]
+            if costs:
+                found.append(
+                    f"The budgets bind together: the nearest build that meets the one for {word} "
+                    f"has {' and '.join(costs)}."
+                )
+        return found
+
+    def _distance(self, entry: Entry) -> float:
+        """The sum of the misses, each as a share of its limit, or of one point."""
+        return sum(
+            max(entry.values[name] - limit, 0) / max(limit, 1 if name == "max_drop" else 1e-9)
+            for name, limit in self._limits.items()
+        )

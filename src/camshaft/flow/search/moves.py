@@ -1,0 +1,70 @@
+"""The changes to a spelling that are worth a compile, the most promising first."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+from camshaft.flow.search.spelling import Place, Spelling
+from camshaft.passes.rewrites import Rewrite
+from camshaft.units import format_shape
+
+
+@dataclass(frozen=True)
+class Move:
+    label: str
+    make: Callable[[Spelling], Spelling]
+    tiles: bool = False
+
+
+def tilings(labels: Iterable[str]) -> Iterator[Move]:
+    yield Move("undo: tile", partial(replace, tiling=None), tiles=True)
+    for index, label in enumerate(labels):
+        yield Move(f"tile {label}", partial(replace, tiling=index), tiles=True)
+
+
+def variants(labels: Iterable[str]) -> Iterator[Move]:
+    return (Move(label, partial(replace, variant=label)) for label in labels)
+
+
+def additions(spelling: Spelling, rewrites: Iterable[Rewrite]) -> Iterator[Move]:
+    for rewrite in rewrites:
+        if rewrite not in spelling.rewrites:
+            yield Move(rewrite.label, partial(_with, rewrite, frozenset()))
+
+
+def removals(spelling: Spelling, rewrites: Iterable[Rewrite]) -> Iterator[Move]:
+    for rewrite in rewrites:
+        if rewrite in spelling.rewrites:
+            yield Move(f"undo: {rewrite.label}", partial(_without, rewrite))
+
+
+def by_place(spelling: Spelling, places: Mapping[Rewrite, Mapping[Place, int]]) -> Iterator[Move]:
+    """What loses on the whole may win on some layers, and the reverse."""
+    in_use = {rewrite.name: rewrite for rewrite in spelling.rewrites}
+    found = [
+        (work, rewrite, place)
+        for rewrite, works in places.items()
+        for place, work in works.items()
+        if len(works) > 1 and in_use.get(rewrite.name, rewrite) is rewrite
+    ]
+    for _, rewrite, place in sorted(found, key=lambda entry: -entry[0]):
+        everywhere = frozenset(places[rewrite])
+        off = place in spelling.rewrites.get(rewrite, everywhere)
+        label = f"{'' if off else 'undo: '}{rewrite.label}, at {format_shape(place)}"
+        yield Move(label, partial(_switched, rewrite, place, everywhere))
+
+
+def _without(rewrite: Rewrite, spelling: Spelling) -> Spelling:
+    others = {x: places for x, places in spelling.rewrites.items() if x.name != rewrite.name}
+    return replace(spelling, rewrites=others)
+
+
+def _with(rewrite: Rewrite, left_alone: frozenset[Place], spelling: Spelling) -> Spelling:
+    others = _without(rewrite, spelling).rewrites
+    return replace(spelling, rewrites={**others, rewrite: left_alone})
+
+
+def _switched(
+    rewrite: Rewrite, place: Place, everywhere: frozenset[Place], spelling: Spelling
+) -> Spelling:
+    return _with(rewrite, spelling.rewrites.get(rewrite, everywhere) ^ {place}, spelling)

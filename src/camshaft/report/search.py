@@ -1,0 +1,70 @@
+"""What the search did, and several targets' builds side by side."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from camshaft.report.tables import BUDGETS, SOURCES, Table, precision_in_words
+from camshaft.results import Gain, Manifest
+from camshaft.units import format_bytes, format_ms
+
+
+def gains(manifest: Manifest) -> Table:
+    def row(before: Gain | None, after: Gain) -> list[str]:
+        change = f"{after.ms / before.ms - 1:+.1%}" if before and before.ms else ""
+        costs = _costs(after.ms, after.cycles, after.sram_bytes)
+        return [after.step + " *" * after.draft, change, *costs]
+
+    steps = manifest.search.steps if manifest.search else ()
+    rows = [row(before, after) for before, after in pairwise((None, *steps)) if after]
+    caption = f"Latencies are {SOURCES[manifest.latency.source]}."
+    if manifest.search:
+        caption += f" {manifest.search.candidates} candidates were compiled."
+    if any(step.draft for step in steps):
+        caption += " * On a roughly quantized draft."
+    header = ("Step", "Change", "Latency", "Cycles", "SRAM")
+    return Table("What each step gained", header, rows if len(rows) > 1 else [], caption)
+
+
+def front(manifest: Manifest) -> Table:
+    rows = [
+        (
+            point.precision,
+            point.last_step,
+            f"{point.drop:.2f}",
+            *_costs(point.ms, point.cycles, point.sram_bytes),
+            ("met" if point.met else "missed") + ", chosen" * point.chosen,
+        )
+        for point in (manifest.search.front if manifest.search else ())
+    ]
+    header = ("Precision", "Last step", "Drop", "Latency", "Cycles", "SRAM", "Budgets")
+    caption = "The builds that no other betters in latency, accuracy and memory at once."
+    return Table("Pareto front", header, rows if len(rows) > 1 else [], caption)
+
+
+def rejections(manifest: Manifest) -> Table:
+    rows = [(x.step, x.reason) for x in (manifest.search.rejected if manifest.search else ())]
+    return Table("Candidates turned down", ("Step", "Why"), rows)
+
+
+def side_by_side(manifests: Sequence[Manifest]) -> Table:
+    def column(manifest: Manifest) -> dict[str, str]:
+        latency, memory, accuracy = manifest.latency, manifest.memory, manifest.accuracy
+        missed = " and ".join(BUDGETS[budget.name] for budget in manifest.budgets if not budget.met)
+        costs = _costs(latency.ms, latency.cycles, memory.sram_bytes)
+        return {
+            "Budgets": "met" if manifest.met else f"MISSED: {missed or 'its own check'}",
+            accuracy.metric: f"{accuracy.result:.2f} ({0 - accuracy.drop:+.2f})",
+            **dict(zip(("Latency", "Cycles", "SRAM"), costs, strict=True)),
+            "Latency is": SOURCES[latency.source],
+            "Weights": format_bytes(memory.weight_bytes),
+            "Precision": precision_in_words(manifest.precision),
+            "Fallbacks": str(len(manifest.fallback)),
+        }
+
+    columns = [column(manifest) for manifest in manifests]
+    rows = [(name, *(each[name] for each in columns)) for name in columns[0]]
+    return Table("Side by side", ("", *(manifest.target for manifest in manifests)), rows)
+
+
+def _costs(ms: float, cycles: int | None, sram_bytes: int) -> tuple[str, str, str]:
+    return format_ms(ms), "" if cycles is None else f"{cycles:,}", format_bytes(sram_bytes)

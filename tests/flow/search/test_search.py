@@ -1,0 +1,243 @@
+"""The search, on the real Vela. The rewrites are the test's own, so that each one's fate is known."""
+
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from camshaft import InputError, cache
+from camshaft.backends.ethosu import EthosU, vela
+from camshaft.flow import techniques
+from camshaft.flow.search import compilers
+from camshaft.flow.search.candidate import Candidate
+from camshaft.flow.search.front import Front
+from camshaft.ir import FLOAT, ops
+from camshaft.ir import build as nodes
+from camshaft.passes.rewrites import Rewrite, by_rule
+from tests.models import build, kernel, samples, save, step
+from tests.needs import need_extra
+
+TARGET = "ethos-u55-128"
+INPUTS = samples(1, 16, 24, 24, count=8)
+
+
+def is_detour(node):
+    return isinstance(node.op, ops.Slice) and isinstance(node.inputs[0].op, ops.Pad)
+
+
+def shortcut(node, _):
+    return node.inputs[0].inputs[0] if is_detour(node) else None
+
+
+def longer_detour(node, _):
+    if is_detour(node):
+        return node.on(nodes.pad(shortcut(node, _), [(0, 0), (0, 90), (0, 90), (0, 0)]))
+    return None
+
+
+def shortcut_or_longer(node, _):
+    return (shortcut if node.shape[1:2] == (24,) else longer_detour)(node, _)
+
+
+def wrong_shortcut(node, _):
+    return nodes.take(shortcut(node, _), 1, range(node.shape[1])[::-1]) if is_detour(node) else None
+
+
+def on_the_host(node, _):
+    """Vela leaves a float operator to the CPU, and counts no cycles for it."""
+    if not is_detour(node):
+        return None
+    real = nodes.convert(shortcut(node, _), FLOAT)
+    return nodes.convert(nodes.binary("max", real, real), node.element)
+
+
+def faulty(graph, chosen):
+    raise ValueError("a fault")
+
+
+SHORTCUT = Rewrite("shortcut", by_rule(shortcut), exact=True)
+
+
+@pytest.fixture
+def optimize(tmp_path, monkeypatch):
+    text = """(float[1,16,24,24] x) => (float[1,16,12,12] y) {
+        a = Conv(x, w)  b = Pad(a, pads)  c = Slice(b, zeros, large, axes)
+        d = Conv<strides=[2,2]>(c, w)  e = Pad(d, pads)  f = Slice(e, zeros, small, axes)
+        y = Conv(f, w)
+    }"""
+    numbers = {"zeros": [0, 0], "large": [24, 24], "small": [12, 12], "axes": [2, 3]}
+    numbers = {k: np.array(v) for k, v in (numbers | {"pads": [0] * 6 + [40, 40]}).items()}
+    model = save(tmp_path, text, w=kernel(16, 16, 1, 1), **numbers)
+    monkeypatch.setenv("CAMSHAFT_CACHE", str(cache._folder("").parent / "search-tests"))
+    monkeypatch.setattr(cache, "code_hash", lambda: str(tmp_path))
+    monkeypatch.setattr("camshaft.flow.search.candidate.code_hash", cache.code_hash)
+
+    def run(*rewrites, **options):
+        monkeypatch.setattr(EthosU, "rewrites", rewrites)
+        options = {"effort": "normal", "precision": "w8a8", "calibration": INPUTS} | options
+        return build(model, TARGET, **options)
+
+    return run
+
+
+def taken(bundle):
+    steps = [entry["step"] for entry in bundle.manifest["search"]["steps"]]
+    return [name for name in steps if name not in ("plain", "quantize")]
+
+
+def rejected(bundle):
+    return {x["step"]: x["reason"] for x in bundle.manifest["search"]["rejected"]}
+
+
+def cycles(bundle):
+    return bundle.manifest["latency"]["cycles"]
+
+
+def test_only_what_is_faster_right_and_on_the_target_is_taken(optimize):
+    plain = optimize()
+    before = plain.run(INPUTS[0])["y"]
+    bundle = optimize(
+        Rewrite("wrong", by_rule(wrong_shortcut), exact=True),
+        Rewrite("wrong in float", by_rule(wrong_shortcut), exact=False),
+        Rewrite("host", by_rule(on_the_host), exact=True),
+        Rewrite("faulty", faulty, exact=False),
+        SHORTCUT,
+        Rewrite("slower", by_rule(longer_detour), exact=True),
+    )
+    assert taken(bundle) == ["shortcut"]
+    assert cycles(bundle) == bundle.manifest["search"]["steps"][-1]["cycles"] < 0.6 * cycles(plain)
+    assert rejected(bundle).items() >= {
+        ("wrong", "it changed the result"),
+        ("wrong in float", "it changed the result"),
+        ("host", "it moves work to the host"),
+        ("faulty", "a fault"),
+    }
+    assert np.array_equal(bundle.run(INPUTS[0])["y"], before)
+    assert bundle.manifest["accuracy"]["exact"] and not bundle.manifest["fallback"]
+    assert "What each step gained" in (bundle.path / "report.html").read_text()
+
+
+def test_a_rewrite_that_loses_on_the_whole_is_taken_where_it_wins(optimize):
+    bundle = optimize(Rewrite("mixed", by_rule(shortcut_or_longer), exact=False))
+    assert taken(bundle) == ["mixed, at 1x24x24"]
+    assert step(bundle, "rewrite")["outputs"][0]["snr_db"] > 100
+
+
+@pytest.mark.parametrize(
+    ("code", "reason"),
+    [("import os; os.abort()", "failed with status"), ("while 1: pass", "did not finish")],
+)
+def test_a_compiler_that_crashes_or_hangs_costs_one_candidate(optimize, monkeypatch, code, reason):
+    real_compile = EthosU.compile
+
+    def compile_or_fail(backend, graph, folder, sram_bytes):
+        if any(node.shape[1:2] == (114,) for node in graph.nodes):
+            with compilers.tool.time_limit(0.5):
+                vela.run_tool("Vela", [sys.executable, "-c", code], folder)
+        return real_compile(backend, graph, folder, sram_bytes)
+
+    monkeypatch.setattr(EthosU, "compile", compile_or_fail)
+    bundle = optimize(SHORTCUT, Rewrite("fatal", by_rule(longer_detour), exact=True))
+    assert taken(bundle) == ["shortcut"] and reason in rejected(bundle)["fatal"]
+
+
+def test_a_second_run_resumes_and_gives_the_same_bundle(optimize, monkeypatch):
+    first = optimize(SHORTCUT, precision="auto").manifest
+    monkeypatch.setattr(Candidate, "compile", pytest.fail)
+    real_refit = techniques.refit
+    monkeypatch.setattr(
+        techniques, "refit", lambda *a, **k: pytest.fail() if k["weights"] else real_refit(*a, **k)
+    )
+    assert optimize(SHORTCUT, precision="auto").manifest == first
+
+
+@pytest.mark.parametrize("stage", ["quantize", "front"])
+def test_ctrl_c_gives_the_best_so_far(optimize, monkeypatch, stage):
+    owner, name = (techniques.Techniques, "fit") if stage == "quantize" else (Front, "add")
+    real = getattr(owner, name)
+
+    def interrupted(*arguments):
+        monkeypatch.setattr(owner, name, real)
+        real(*arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(owner, name, interrupted)
+    bundle = optimize(SHORTCUT, precision="auto")
+    assert bundle.met and taken(bundle) == ["shortcut"]
+    assert bundle.manifest["search"]["interrupted"]
+    assert "interrupted" in bundle.manifest["notes"][-1]
+
+
+def test_a_rewritten_graph_that_the_compiler_gets_wrong_is_not_delivered(optimize, monkeypatch):
+    real = EthosU.run_artifact
+
+    def wrong_once(*arguments):
+        monkeypatch.setattr(EthosU, "run_artifact", real)
+        return [{name: ~y for name, y in outputs.items()} for outputs in real(*arguments)]
+
+    monkeypatch.setattr(EthosU, "run_artifact", wrong_once)
+    bundle = optimize(SHORTCUT)
+    assert bundle.met and taken(bundle) == []
+    assert "no rewrites" in bundle.manifest["notes"][-1]
+
+
+def test_a_budget_out_of_reach_gives_the_nearest_build_and_says_what_binds(optimize):
+    bundle = optimize(SHORTCUT, max_latency="1us")
+    assert not bundle.met and taken(bundle) == ["shortcut"]
+    assert bundle.manifest["notes"][-1].startswith("The latency budget binds")
+
+
+@pytest.mark.parametrize("effort", ["quick", "normal"])
+def test_a_model_is_tiled_to_fit_its_sram(tmp_path, effort):
+    text = """(float[1,3,64,64] x) => (y) {
+        a = Conv<pads=[1,1,1,1]>(x, w0)  b = Conv<pads=[1,1,1,1]>(a, w1)  c = Add(a, b)
+        y = MaxPool<kernel_shape=[4,4], strides=[4,4]>(c)
+    }"""
+    model = save(tmp_path, text, w0=kernel(32, 3, 3, 3), w1=kernel(32, 32, 3, 3))
+    inputs = samples(1, 3, 64, 64, count=4)
+    options = {"calibration": inputs, "effort": effort, "precision": "w8a8"}
+    whole = build(model, output=tmp_path / "whole", **options).manifest["memory"]["sram_bytes"]
+    bundle = build(model, sram=whole // 2, **options)
+    assert bundle.met and bundle.manifest["accuracy"]["exact"]
+    assert taken(bundle)[-1].startswith("tile")
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_same_bundle(optimize, monkeypatch):
+    need_extra("distributed", "cluster")
+    from distributed import LocalCluster
+
+    from camshaft.flow.search.cluster import Cluster
+
+    rewrites = [replace(SHORTCUT, exact=False), Rewrite("slower", by_rule(longer_detour), True)]
+    monkeypatch.setattr(cache, "read", lambda *_: None)
+    wanted = optimize(*rewrites).manifest
+    settings = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster:
+        real_compile, killed = Cluster.compile, []
+
+        def kill_whoever_takes_it(*arguments):
+            killer = None if killed else cluster.scheduler.loop.add_callback(kill_when_busy)
+            return killer or real_compile(*arguments)
+
+        def kill_when_busy():
+            busy = [x.name for x in cluster.scheduler.workers.values() if x.processing]
+            if busy and not killed:
+                killed.append(nanny := cluster.workers[busy[0]])
+                nanny.process.process._process.kill()
+            elif not killed:
+                cluster.scheduler.loop.call_later(0.01, kill_when_busy)
+
+        monkeypatch.setattr(Cluster, "compile", kill_whoever_takes_it)
+        monkeypatch.setattr(Candidate, "compile", lambda *_: "it was compiled here")
+        assert optimize(*rewrites, cluster=cluster.scheduler_address).manifest == wanted
+        assert killed
+        monkeypatch.setattr("camshaft.flow.search.cluster.code_hash", lambda: "other code")
+        with pytest.raises(InputError, match="differs from this machine"):
+            optimize(cluster=cluster.scheduler_address)
+
+
+def test_an_address_that_is_no_cluster_is_named(optimize):
+    need_extra("distributed", "cluster")
+    with pytest.raises(InputError, match="No Dask scheduler answers at 'what://ever'"):
+        optimize(cluster="what://ever")
