@@ -23,8 +23,11 @@ def lower(graph: Graph, isa: Isa) -> Program:
             builder.result(node)
         elif fits(node) and (isinstance(node.op, ops.Concat) or all(x.size for x in node.inputs)):
             lowering(builder, node, node.op)
+            if isinstance(node.op, Lookup | ops.Binary):
+                builder.elementwise[node] = len(builder.steps) - 1
         else:
             _host(builder, node, node.op)
+        movement.deliver(builder, node)
     return builder.finish()
 
 

@@ -1,6 +1,7 @@
 """Lowering the operators that only pick and place values."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from math import gcd, inf, prod
 
 import numpy as np
@@ -49,7 +50,14 @@ def slice_(builder: Builder, node: Node, op: ops.Slice) -> None:
     axes = list(zip(op.ranges, strides(x.shape, item(x)), strict=True))
     loops = fields.merge_loops([(len(kept), kept.step * step) for kept, step in axes])
     start = sum(kept.start * step for kept, step in axes)
-    _read_strided(builder, x, start, loops, builder.result(node))
+    readers = builder.graph.readers
+    is_run = all(step == item(x) for _, step in loops) and len(loops) <= 1
+    # A copy is better where it frees the rest of x, or can go straight into a concat.
+    joined = any(isinstance(reader.op, ops.Concat) for reader in readers[node])
+    if is_run and len(readers[x]) > 1 and not joined:
+        builder.values[node] = builder.exact(x) + start
+    else:
+        _read_strided(builder, x, start, loops, builder.result(node))
 
 
 def upsample(builder: Builder, node: Node, op: ops.Upsample) -> None:
@@ -82,10 +90,49 @@ def gather(builder: Builder, node: Node, op: ops.Gather) -> None:
 
 
 def concat(builder: Builder, node: Node, op: ops.Concat) -> None:
-    y, steps = builder.result(node), strides(node.shape, item(node))
-    for x in node.inputs:
-        _write_strided(builder, x, y, steps)
-        y += x.shape[op.axis] * steps[op.axis]
+    """Parts that are runs of the result are made in their places there, if that is no waste.
+
+    It would be where a part outlives the result, and so keeps all of it.
+    """
+    readers, lowered = builder.graph.readers, builder.values
+    places = _places(builder, node)
+    all_end_here = all(reader in lowered for x in node.inputs for reader in readers[x])
+    for x, y in places:
+        if _is_delivered(builder, node, x):
+            continue
+        value = builder.exact(x)
+        if _is_run(node) and (all_end_here or len(readers[x]) == 1) and value.is_all_of(x):
+            value.buffer.inside = y
+        else:
+            _write_strided(builder, x, y, strides(node.shape, item(node)))
+
+
+def deliver(builder: Builder, x: Node) -> None:
+    """A part of an output goes to the caller's buffer at once, and so leaves the arena."""
+    for node in builder.graph.readers[x]:
+        if isinstance(node.op, ops.Concat) and _is_delivered(builder, node, x):
+            for part, y in _places(builder, node):
+                if part is x:
+                    _write_strided(builder, x, y, strides(node.shape, item(node)))
+
+
+def _is_delivered(builder: Builder, node: Node, x: Node) -> bool:
+    readers = builder.graph.readers
+    made_in_place = _is_run(node) and len(readers[x]) == 1
+    return bool(x.inputs) and not readers[node] and not made_in_place
+
+
+def _is_run(node: Node) -> bool:
+    assert isinstance(node.op, ops.Concat)
+    return prod(node.shape[: node.op.axis]) == 1
+
+
+def _places(builder: Builder, node: Node) -> list[tuple[Node, Ref]]:
+    assert isinstance(node.op, ops.Concat)
+    y, axis = builder.values.get(node) or builder.result(node), node.op.axis
+    step = strides(node.shape, item(node))[axis]
+    starts = accumulate((x.shape[axis] for x in node.inputs), initial=0)
+    return [(x, y + start * step) for x, start in zip(node.inputs, starts, strict=False)]
 
 
 def pad(builder: Builder, node: Node, op: ops.Pad) -> None:

@@ -16,11 +16,12 @@ ALIGNMENT = 64  # also the slack that kernels may read past the end of an operan
 
 @dataclass(eq=False)
 class Buffer:
-    """In the arena, unless it is a constant or one of the caller's ports."""
+    """In the arena, unless it is a constant, one of the caller's ports, or `inside` another."""
 
     size_bytes: int
     data: Array | None = None
     port: int | None = None
+    inside: "Ref | None" = None
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,20 @@ class Ref:
 
     def __add__(self, offset: int) -> "Ref":
         return Ref(self.buffer, self.offset + int(offset))
+
+    @property
+    def outermost(self) -> "Ref":
+        """The same place, in a buffer that is inside no other."""
+        ref = self
+        while ref.buffer.inside:
+            ref = ref.buffer.inside + ref.offset
+        return ref
+
+    def is_all_of(self, node: Node) -> bool:
+        """Whether a node's value here fills a buffer of the arena that may yet be moved."""
+        buffer = self.buffer
+        placed = buffer.port is not None or buffer.data is not None or buffer.inside is not None
+        return buffer.size_bytes == node.nbytes and not placed
 
 
 class Address(NamedTuple):
@@ -71,13 +86,18 @@ class Builder:
         self.steps: list[Step] = []
         self.host_nodes: list[Node] = []
         self.values = {x: Ref(Buffer(x.nbytes, port=i)) for i, x in enumerate(graph.inputs)}
+        self.elementwise: dict[Node, int] = {}  # may overwrite an operand; with its last step
+        self._constants: dict[bytes, Ref] = {}
 
     def scratch(self, size_bytes: int) -> Ref:
         return Ref(Buffer(size_bytes))
 
     def constant(self, values: Any, dtype: Any = None) -> Ref:
-        data = np.ascontiguousarray(values, dtype).reshape(-1).view(np.uint8)
-        return Ref(Buffer(data.size, data))
+        """Equal ones are kept once, as are the weights of a layer's tiles."""
+        content = np.ascontiguousarray(values, dtype).tobytes()
+        if content not in self._constants:
+            self._constants[content] = Ref(Buffer(len(content), np.frombuffer(content, np.uint8)))
+        return self._constants[content]
 
     def result(self, node: Node) -> Ref:
         """Room for a node's value."""
@@ -113,11 +133,12 @@ class Builder:
     def finish(self) -> Program:
         self.label = "output"
         for port, node in enumerate(self.graph.outputs.values(), len(self.graph.inputs)):
-            value = self.exact(node)
+            value = self.exact(node).outermost
             if self._can_become_port(value, node):
                 value.buffer.port = port
             else:
                 self.copy(value, Ref(Buffer(node.nbytes, port=port)), node.nbytes)
+        self._overwrite_operands()
         used = lifetimes(map(_buffers, self.steps), lambda buffer: buffer.size_bytes)
         places = {b: Address(ENUMS["PORTS"] + b.port, 0) for b in used if b.port is not None}
         constants = _place_constants([b for b in used if b.data is not None], places)
@@ -131,10 +152,22 @@ class Builder:
 
     def _can_become_port(self, value: Ref, node: Node) -> bool:
         """Kernels can write straight to the caller's buffer if none reads it back."""
-        buffer = value.buffer
-        read = (getattr(s.arguments.get(key), "buffer", None) for s in self.steps for key in "xab")
-        whole = buffer.size_bytes == node.nbytes
-        return whole and buffer.port is None and buffer.data is None and buffer not in read
+        read = (step.arguments.get(key) for step in self.steps for key in "xab")
+        buffers = (ref.outermost.buffer for ref in read if isinstance(ref, Ref))
+        return value.is_all_of(node) and value.buffer not in buffers
+
+    def _overwrite_operands(self) -> None:
+        """An elementwise result takes the place of an operand that nothing reads afterwards."""
+        last = {buffer: i for i, step in enumerate(self.steps) for buffer in _buffers(step)}
+        for node, step in self.elementwise.items():
+            y = self.values[node]
+            operands = [(x, self.values[x].outermost) for x in node.inputs if not x.constant]
+            for _, ref in operands:
+                # The other operand may be a part of this one, which is then read many times.
+                sharing = (x for x, other in operands if other.buffer is ref.buffer)
+                alike = all((x.size, x.nbytes) == (node.size, node.nbytes) for x in sharing)
+                if alike and y.is_all_of(node) and ref.is_all_of(node) and last[ref.buffer] <= step:
+                    y.buffer.inside, last[ref.buffer] = ref, last[y.buffer]
 
 
 def aligned_bytes(size_bytes: int) -> Array:
@@ -151,7 +184,7 @@ def _buffers(step: Step) -> Iterator[Buffer]:
     for value in step.arguments.values():
         for field in value.values() if isinstance(value, dict) else [value]:
             if isinstance(field, Ref):
-                yield field.buffer
+                yield field.outermost.buffer
 
 
 def _place_constants(buffers: list[Buffer], places: dict[Buffer, Address]) -> Array:
@@ -166,8 +199,9 @@ def _place_constants(buffers: list[Buffer], places: dict[Buffer, Address]) -> Ar
 
 def _placed(value: Any, places: Mapping[Buffer, Address]) -> Any:
     if isinstance(value, Ref):
-        space, offset = places[value.buffer]
-        return Address(space, offset + value.offset)
+        ref = value.outermost
+        space, offset = places[ref.buffer]
+        return Address(space, offset + ref.offset)
     if isinstance(value, dict):
         return {key: _placed(field, places) for key, field in value.items()}
     return value

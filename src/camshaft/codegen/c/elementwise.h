@@ -2,9 +2,9 @@
 #pragma once
 #include "common.h"
 
-/* Every byte of x, less `start`, indexes a table of bytes. */
-OUTLINE void lookup_run(char *restrict y, const char *restrict x, int64_t count,
-                        const char *restrict table, int8_t start) {
+/* Every byte of x, less `start`, indexes a table of bytes. y may be x. */
+OUTLINE void lookup_run(char *y, const char *x, int64_t count, const char *restrict table,
+                        int8_t start) {
     int64_t i = 0;
     for (; i + VECTOR_BYTES <= count; i += VECTOR_BYTES)
         STORE(y + i, lookup_bytes(table, LOAD(bytes, x + i) - start));

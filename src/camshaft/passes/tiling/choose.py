@@ -1,13 +1,15 @@
 """Choosing the regions and their grids: a shortest path over the steps of a graph."""
 
+from dataclasses import dataclass, field
 from math import inf
 
 import numpy as np
 
+from camshaft.ir import Graph, Node
 from camshaft.passes.tiling.cut import Grid, Region
-from camshaft.passes.tiling.estimate import estimate
+from camshaft.passes.tiling.estimate import estimate, work
 from camshaft.passes.tiling.footprint import Footprint
-from camshaft.passes.tiling.reach import Reaches
+from camshaft.passes.tiling.reach import find_reaches
 
 MOST_ENDS = 256  # the places at which a region may end
 _STRIPS = (2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 48, 64)
@@ -21,20 +23,27 @@ OTHER_GRIDS = (
 )
 
 
+@dataclass(frozen=True)
+class Plan:
+    graph: Graph
+    order: tuple[Node, ...]
+    regions: tuple[Region, ...]
+    time: float = field(compare=False)
+
+
 class Chooser:
-    def __init__(self, footprint: Footprint, reaches: Reaches) -> None:
-        self.footprint = footprint
+    def __init__(self, footprint: Footprint) -> None:
+        self.footprint, self._reaches = footprint, find_reaches(footprint.graph)
         self._grids = OUR_GRIDS if footprint.runtime.ours else OTHER_GRIDS
         steps = range(len(footprint.order))
         every = -(-len(steps) // MOST_ENDS)
         ends = (min(steps[i : i + every], key=self._held_after) for i in steps[::every])
-        found = (estimate(footprint, reaches, end, self._grids) for end in ends)
+        found = (estimate(footprint, self._reaches, end, self._grids) for end in ends)
         self._estimates = {x.end: x for x in found if x}
         self.least_bytes = self._least_bytes()
 
-    def within(self, limit_bytes: float) -> tuple[Region, ...]:
-        """The regions that cost the least time within the limit, or else within `least_bytes`."""
-        limit_bytes = max(limit_bytes, self.least_bytes)
+    def within(self, limit_bytes: float) -> Plan:
+        """The one that takes the least time. The limit is `least_bytes` or more."""
         peaks = self.footprint.peaks
         times = np.zeros(len(peaks) + 1)  # the least for the steps before each
         choices: dict[int, tuple[int, Grid]] = {}
@@ -55,7 +64,8 @@ class Chooser:
                 regions.insert(0, self._region(end, *choices[end]))
                 end = choices[end][0]
             end -= 1
-        return tuple(regions)
+        order = tuple(self.footprint.order)
+        return Plan(self.footprint.graph, order, tuple(regions), times[-1] + sum(map(work, order)))
 
     def _least_bytes(self) -> float:
         least = np.zeros(len(self.footprint.peaks) + 1)
@@ -69,7 +79,8 @@ class Chooser:
 
     def _region(self, end: int, start: int, grid: Grid) -> Region:
         nodes = tuple(self.footprint.order[start : end + 1])
-        return Region(nodes, tuple(x for x in nodes if self.footprint.last[x] > end), grid)
+        outputs = tuple(x for x in nodes if self.footprint.last[x] > end)
+        return Region(nodes, outputs, grid, self._reaches)
 
     def _held_after(self, step: int) -> tuple[float, int]:
         return self.footprint.held[step + 1], -step

@@ -1,7 +1,7 @@
 """Building the tiles of a region, and putting them in its place."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import count, product
 from typing import TypeAlias
 
@@ -35,6 +35,7 @@ class Region:
     nodes: tuple[Node, ...]
     outputs: tuple[Node, ...]
     grid: Grid
+    reaches: Reaches = field(compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,8 @@ class Tiles:
     joined: Mapping[Node, Node]  # what stands for each output
 
 
-def cut(region: Region, reaches: Reaches) -> Tiles:
-    cutter = _Cutter(region, reaches)
+def cut(region: Region) -> Tiles:
+    cutter = _Cutter(region)
     joined = cutter.stream() if region.grid.streamed else cutter.overlap()
     outside = {x for node in region.nodes for x in node.inputs}
     return Tiles(tuple(walk([*cutter.made, *joined.values()], outside)), joined)
@@ -74,13 +75,13 @@ def splice(graph: Graph, order: Sequence[Node], tiled: Mapping[Region, Tiles]) -
 
 
 class _Cutter:
-    def __init__(self, region: Region, reaches: Reaches) -> None:
+    def __init__(self, region: Region) -> None:
         self.made: list[Node] = []
         self._region = region
         self._counts = region.grid.rows, region.grid.columns
         self._reaches: dict[Node, dict[int, Reach]] = {}
         for node in region.nodes:
-            cuts = {way: reaches[node][way] for way in DIRECTIONS if self._counts[way] > 1}
+            cuts = {way: region.reaches[node][way] for way in DIRECTIONS if self._counts[way] > 1}
             self._reaches[node] = {way: reach for way, reach in cuts.items() if reach}
             assert self._reaches[node] == cuts, (node, region.grid)
         self._pieces: dict[Node, list[tuple[Box, Node]]] = {}

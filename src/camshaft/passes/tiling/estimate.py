@@ -16,7 +16,7 @@ from camshaft.passes.tiling.reach import DIRECTIONS, ROWS, Reaches, images
 LONGEST_REGION = 256  # nodes
 MOST_STEPS = 4096  # that a region's tiles may come to
 # Time is counted in multiply-adds. These are rough, and only rank the tilings of one graph.
-BYTE_COST = 16  # to write a result
+VALUE_COST = 16  # to finish a result
 COPY_COST = 4  # for a byte
 WEIGHT_COST = 8  # to fetch one again
 STEP_COST = 20_000
@@ -46,11 +46,15 @@ class _Demand:
     last: int = -1  # the last step of the region that reads it
 
 
+def work(node: Node) -> int:
+    return node.macs + VALUE_COST * node.size
+
+
 def estimate(
     footprint: Footprint, reaches: Reaches, end: int, grids: Sequence[Grid]
 ) -> Estimates | None:
     nodes, demands = _look_back(footprint, reaches, end)
-    if not nodes:
+    if not nodes or nodes[0] in footprint.rolling:
         return None
     counts = np.array([(grid.rows, grid.columns) for grid in grids])
     streamed, tiles = np.array([grid.streamed for grid in grids]), counts.prod(axis=1)
@@ -64,25 +68,29 @@ def estimate(
     # From here on, the axes are the node, the grid and the direction.
     halo = np.where(counts == 2, np.maximum(behind, ahead), behind + ahead) * ~streamed[:, None]
     shares = np.minimum(-(-lengths // counts) / lengths + halo, 1)
+    shares[[x in footprint.rolling for x in nodes], :, ROWS] = 1
     repeats = np.minimum(1 + (counts - 1) * (behind + ahead), counts).prod(axis=2)
     lags = np.array([max(demands[x].ahead[ROWS] - demands[x].oldest, 0) for x in nodes])
     kept = _kept_rows(sizes * ~is_output, ahead[:, 0, ROWS], lags, counts[streamed, ROWS])
 
-    peaks = _working_bytes(footprint, nodes, demands, shares)
+    scratch = np.take(footprint.scratch, steps)
+    margins = np.maximum(scratch - [x.inputs[0].nbytes for x in nodes], 0)  # alike for any strip
+    spans = _spans(footprint, nodes, demands) + np.diag(scratch - margins)
+    peaks = np.maximum.accumulate(spans @ shares.prod(axis=2) + margins[:, None])
     peaks += (np.take(footprint.held, steps) + np.cumsum(sizes * is_output))[:, None]
     peaks[:, streamed] += kept
 
     nbytes = np.array([x.nbytes for x in nodes])
-    work = np.array([x.macs for x in nodes]) + BYTE_COST * nbytes
     weights = np.array([sum(y.size for y in x.inputs if y.constant) for x in nodes])
     copies = (COPY_COST * nbytes * (lags > 0))[:, None]
-    times = np.where(streamed, copies, work[:, None] * (repeats - 1))
-    times += np.outer(WEIGHT_COST * weights + STEP_COST, tiles - 1)
+    times = np.where(streamed, copies, np.array([[work(x)] for x in nodes]) * (repeats - 1))
+    times += np.outer(WEIGHT_COST * weights + STEP_COST + 2 * COPY_COST * margins, tiles - 1)
     times += np.outer(COPY_COST * nbytes * is_output, counts.min(axis=1) > 1)
 
     usable = np.logical_and.accumulate((counts <= lengths).all(axis=2))
     usable &= np.outer(np.arange(len(nodes)) + 1, tiles) <= MOST_STEPS
     usable &= np.maximum.accumulate(ahead[:, :, ROWS]) < -MOMENTS[0]
+    usable[[step > 0 and footprint.order[step - 1] in footprint.rolling for step in steps]] = False
     peaks, times = (np.where(usable, x, np.inf) for x in (peaks, times.cumsum(axis=0)))
     return Estimates(end, peaks, times)
 
@@ -116,24 +124,21 @@ def _look_back(
     return nodes, demands
 
 
-def _working_bytes(
-    footprint: Footprint, nodes: Sequence[Node], demands: dict[Node, _Demand], shares: Array
-) -> Array:
-    """The most that the parts of one tile take at once."""
-    end, areas = footprint.step[nodes[0]], shares.prod(axis=2)
-    spans = np.zeros((len(nodes), len(nodes)))  # each node's bytes at each step
-    margins = np.zeros(len(nodes))
+def _spans(footprint: Footprint, nodes: Sequence[Node], demands: dict[Node, _Demand]) -> Array:
+    """For each step, the bytes of each node of which a part is then in use."""
+    end = footprint.step[nodes[0]]
+    spans = np.zeros((len(nodes), len(nodes)))
     for i, x in enumerate(nodes):
-        last = demands[x].last
+        last = footprint.last[x] if footprint.last[x] <= end else demands[x].last
         if last >= 0:
             reused = footprint.overwrites(footprint.order[last], x)
             spans[end - last + reused : i + 1, i] = footprint.sizes[x]
         elif not footprint.sizes[x]:  # on its way to the caller's buffer
             spans[i, i] = x.nbytes
-        if scratch := footprint.scratch[end - i]:
-            margins[i] = max(scratch - x.inputs[0].nbytes, 0)
-            spans[i, i] += scratch - margins[i]
-    return np.maximum.accumulate(spans @ areas + margins[:, None])
+        spans[i, i] += sum(
+            y.nbytes for y in x.inputs if footprint.sizes.get(y) == 0
+        )  # and from one
+    return spans
 
 
 def _kept_rows(sizes: Array, leads: Array, lags: Array, strips: Array) -> Array:

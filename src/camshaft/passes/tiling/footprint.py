@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, groupby
 from math import prod
 
-from camshaft.ir import Graph, Node, ops
+from camshaft.ir import Graph, Node, Window, ops
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Runtime:
 
     ours: bool
     channel_multiple: int = 1
-    chained_share: float = 1.0  # of a tensor that only the next layer reads
+    cascades: bool = False  # whether a chain of layers passes its wide tensors on row by row
 
 
 GENERATED_C = Runtime(ours=True)
@@ -38,6 +38,9 @@ class Footprint:
         self.last.update({x: len(order) for x in graph.outputs.values() if not x.constant})
         self.edges = _edges(graph)
         self.sizes = {x: self._size(x) for x in self.last}
+        self.rolling: set[Node] = set()
+        if runtime.cascades:
+            self._cascade()
         self.scratch = [self._scratch(node) for node in order]
 
         changes = [0.0] * (len(order) + 2)
@@ -52,7 +55,7 @@ class Footprint:
 
     def overwrites(self, node: Node, x: Node) -> bool:
         """Whether the node's result takes the place of that operand."""
-        if self.last.get(x) != self.step[node]:
+        if self.last.get(x) != self.step[node] or x in self.rolling:
             return False
         if not self.runtime.ours and (node in self.edges or isinstance(node.op, ops.Concat)):
             return True
@@ -66,12 +69,27 @@ class Footprint:
             return x.nbytes if x.element.quantized else x.size
         if x.rank < 4 or is_output:
             return x.nbytes
-        size = x.nbytes + prod(x.shape[:3]) * x.element.dtype.itemsize * (
-            -x.shape[3] % self.runtime.channel_multiple
-        )
-        chained = all(isinstance(node.op, _CHAINED) for node in (x, *readers))
-        chained &= self.last[x] == self.step[x] + 1
-        return size * self.runtime.chained_share if chained else size
+        spare = -x.shape[3] % self.runtime.channel_multiple
+        return x.nbytes + prod(x.shape[:3]) * spare * x.element.dtype.itemsize
+
+    def _cascade(self) -> None:
+        """What is wider than both ends of its chain is held only a few rows at a time."""
+        for linked, run in groupby(self.order, self._feeds_next):
+            chain = list(run)
+            if linked:
+                ends = (*chain[0].inputs, self.graph.readers[chain[-1]][0])
+                widest = max(self.sizes.get(x, 0) for x in ends)
+                self.rolling.update(x for x in chain if self.sizes[x] > widest)
+        for node in reversed(self.order):
+            if node in self.rolling:
+                window = getattr(self.graph.readers[node][0].op, "window", Window())
+                self.sizes[node] *= min((window.extent[0] + window.stride[0]) / node.shape[1], 1)
+                for x in filter(self.last.__contains__, node.inputs):
+                    self.last[x] = max(self.last[x], self.last[node])
+
+    def _feeds_next(self, x: Node) -> bool:
+        chained = all(isinstance(node.op, _CHAINED) for node in (x, *self.graph.readers[x]))
+        return chained and x.rank == 4 and self.last[x] == self.step[x] + 1 < len(self.order)
 
     def _scratch(self, node: Node) -> int:
         if not (self.runtime.ours and isinstance(node.op, ops.Conv | ops.MaxPool)):

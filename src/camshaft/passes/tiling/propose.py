@@ -3,74 +3,101 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import islice
 
-from camshaft.ir import Graph, Node, Rounding
+from camshaft.ir import Graph, Rounding
 from camshaft.passes.tiling.check import find_fault
-from camshaft.passes.tiling.choose import Chooser
+from camshaft.passes.tiling.choose import Chooser, Plan
 from camshaft.passes.tiling.cut import Region, Tiles, cut, splice
 from camshaft.passes.tiling.footprint import GENERATED_C, VELA, Runtime
 from camshaft.passes.tiling.order import best_order
-from camshaft.passes.tiling.reach import find_reaches
+from camshaft.passes.tiling.recompute import with_skip_recomputed
 
-MOST_PROPOSALS = 8
-LIMIT_SHARES = (1.0, 0.93, 0.85, 0.72, 0.0)  # the rest is for fragments and the runtime's buffers
-CHAINED_SHARES = (0.25, 0.5)  # Vela can pass rows from layer to layer by itself
+# Later proposals leave room for gaps in the arena and for the runtime's own buffers. Each goes this
+# far from the limit towards the most frugal, which is at FRUGAL_SHARE of it.
+LADDER = (0.0, 0.15, 0.35, 0.6, 1.0)
+CASCADED_LADDER = (0.0, 0.35, 0.6)
+FRUGAL_SHARE = 0.6
+NEAR_MISS = 1.15  # of the least that can be reached: the limit, where the real one is out of reach
 
 
 def tilings(
     graph: Graph, limit_bytes: int, runtime: Runtime | None = None
 ) -> Iterator[tuple[str, Graph]]:
-    """Graphs with the same outputs and what was done to each, from the mildest to the most frugal.
+    """At most 8 graphs with the same outputs, the mildest first, and what was done to each.
 
-    With no `runtime`, they are for each that could run a graph of that rounding, Vela first.
+    With no `runtime`, they are shared among those that could run a graph of this rounding.
     """
     if not graph.operations:
         return
-    runtimes = [VELA, GENERATED_C] if graph.rounding is Rounding.TFLITE else [GENERATED_C]
-    runtimes = [runtime] if runtime else runtimes
-    reaches = find_reaches(graph)
-
-    @cache
-    def chooser(runtime: Runtime) -> Chooser:
-        return Chooser(best_order(graph, runtime), reaches)
-
-    @cache
-    def checked(region: Region) -> Tiles:
-        tiles = cut(region, reaches)
-        if fault := find_fault(tiles.joined, graph.rounding):
-            raise AssertionError(f"A tiling in {region.grid} is wrong: {fault}.")
-        return tiles
-
-    room = MOST_PROPOSALS
-    for runtime in runtimes:
-        plans: dict[tuple[Region, ...], Sequence[Node]] = {}
-        for model, share in _attempts(runtime):
-            order, regions = (
-                chooser(model).footprint.order,
-                chooser(model).within(share * limit_bytes),
-            )
-            if regions or (runtime.ours and tuple(order) != graph.operations):
-                plans[regions] = order
-        chosen = [*plans] if len(plans) <= room else [*islice(plans, room - 1), [*plans][-1]]
-        for regions in chosen[:room]:
-            tiled = {region: checked(region) for region in regions}
-            yield _describe(regions), splice(graph, plans[regions], tiled)
-        room -= len(chosen[:room])
+    if runtime is None and graph.rounding is Rounding.TFLITE:
+        plans = _spread(_plans(graph, limit_bytes, VELA), 6)
+        plans += _spread(_plans(graph, limit_bytes, GENERATED_C), 2)
+    else:
+        plans = _plans(graph, limit_bytes, runtime or GENERATED_C)
+    tiles_of = cache(_checked)
+    for plan in dict.fromkeys(plans):
+        tiled = {region: tiles_of(region, graph.rounding) for region in plan.regions}
+        yield _describe(plan, graph), splice(plan.graph, plan.order, tiled)
 
 
-def _attempts(runtime: Runtime) -> list[tuple[Runtime, float]]:
-    hopeful = [replace(runtime, chained_share=x) for x in CHAINED_SHARES if not runtime.ours]
-    return [*((model, 1.0) for model in hopeful), *((runtime, share) for share in LIMIT_SHARES)]
+def tiled(plan: Plan) -> Graph:
+    tiles = {region: _checked(region, plan.graph.rounding) for region in plan.regions}
+    return splice(plan.graph, plan.order, tiles)
 
 
-def _describe(regions: Sequence[Region]) -> str:
-    parts = [
-        f"{len(x.nodes)} layer{'s' * (len(x.nodes) > 1)} from '{x.nodes[0].name}' in {x.grid}"
-        for x in regions
-    ]
-    if len(parts) > 2:
-        counts = [x.grid.rows * x.grid.columns for x in regions]
-        layers = sum(len(x.nodes) for x in regions)
-        return f"{layers} layers in {len(regions)} regions of {', '.join(map(str, counts))} tiles"
-    return ", and ".join(parts) or "the operators in another order"
+def _plans(graph: Graph, limit_bytes: int, runtime: Runtime) -> list[Plan]:
+    footprint = best_order(graph, runtime)
+    choosers = [Chooser(footprint)]
+    if recomputed := with_skip_recomputed(footprint):
+        choosers.append(Chooser(best_order(recomputed, runtime)))
+    plans = _ladder(choosers, limit_bytes, LADDER)
+    if not runtime.ours:  # milder ones will do wherever Vela can cascade layers
+        hopeful = Chooser(best_order(graph, replace(runtime, cascades=True)))
+        plans = [*_ladder([hopeful], limit_bytes, CASCADED_LADDER), *plans]
+    changed = (x for x in plans if x.regions or x.graph is not graph or _reorders(x, runtime))
+    return list(dict.fromkeys(changed))
+
+
+def _ladder(choosers: Sequence[Chooser], limit_bytes: int, depths: Sequence[float]) -> list[Plan]:
+    least = min(chooser.least_bytes for chooser in choosers)
+    top = limit_bytes if limit_bytes >= least else NEAR_MISS * least
+    bottom = max(FRUGAL_SHARE * top, least)
+    plans = []
+    for depth in depths:
+        size = bottom + (1 - depth) * (top - bottom)
+        found = (chooser.within(size) for chooser in choosers if chooser.least_bytes <= size)
+        plans.append(min(found, key=lambda plan: plan.time))
+    return plans
+
+
+def _reorders(plan: Plan, runtime: Runtime) -> bool:
+    return runtime.ours and plan.order != plan.graph.operations
+
+
+def _spread(plans: list[Plan], count: int) -> list[Plan]:
+    """The mildest, and the most frugal."""
+    return plans if len(plans) <= count else [*plans[: count - 1], plans[-1]]
+
+
+def _checked(region: Region, rounding: Rounding) -> Tiles:
+    tiles = cut(region)
+    if fault := find_fault(tiles.joined, rounding):
+        raise AssertionError(f"A tiling in {region.grid} is wrong: {fault}.")
+    return tiles
+
+
+def _describe(plan: Plan, graph: Graph) -> str:
+    """Layers are numbered in the order in which they run."""
+    parts = []
+    for region in plan.regions:
+        first = plan.order.index(region.nodes[0]) + 1
+        last = first + len(region.nodes) - 1
+        layers = f"layers {first}-{last}" if last > first else f"layer {first}"
+        parts.append(f"{layers} in {region.grid}")
+    if len(parts) > 3:
+        tiles = sum(region.grid.rows * region.grid.columns for region in plan.regions)
+        layers = f"{sum(len(region.nodes) for region in plan.regions)} layers"
+        parts = [f"{layers} in {len(parts)} regions, with {tiles} tiles in all"]
+    if plan.graph is not graph:
+        parts.append("a skip connection computed twice")
+    return ", ".join(parts) or "the layers in another order"
