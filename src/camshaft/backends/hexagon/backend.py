@@ -13,6 +13,7 @@ from camshaft.backends import ports
 from camshaft.backends.hexagon import dialect, partition, qnn, support, worker
 from camshaft.backends.hexagon.latency import latency
 from camshaft.backends.hexagon.placement import Placement, place
+from camshaft.backends.hexagon.rewrites import REWRITES
 from camshaft.backends.protocol import Backend, Tensors
 from camshaft.config import Settings, validate
 from camshaft.cost import weight_bytes
@@ -47,6 +48,7 @@ class Hexagon(Backend):
     executor = "Qualcomm's HTP emulator on the context binary"
     exact = False
     lowerings = support.LOWERINGS
+    rewrites = REWRITES
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from camshaft.ir import Graph, Node, Rule, Uses, rewrite
+from camshaft.passes.driver import share_duplicates
 
 Chosen: TypeAlias = Callable[[Node], bool]
 """Asked at each place that a rewrite could change. The search tells places apart by their shape."""
@@ -41,5 +42,15 @@ def by_rule(rule: Rule) -> Callable[[Graph, Chosen], Graph]:
             return new if new is not None and chosen(node) else None
 
         return rewrite(graph, where_chosen)
+
+    return apply
+
+
+def by_shared_rule(rule: Rule) -> Callable[[Graph, Chosen], Graph]:
+    """The same, and what several places made alike is then kept once."""
+
+    def apply(graph: Graph, chosen: Chosen) -> Graph:
+        changed = by_rule(rule)(graph, chosen)
+        return graph if changed is graph else share_duplicates(changed)
 
     return apply

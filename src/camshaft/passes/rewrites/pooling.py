@@ -1,0 +1,47 @@
+"""Pools in other forms."""
+
+from dataclasses import replace
+from math import gcd
+
+import numpy as np
+
+from camshaft.ir import Node, Uses, Window, build, ops
+from camshaft.passes.rewrites.lanes import is_dense
+from camshaft.passes.rewrites.rewrite import Rewrite, by_rule, by_shared_rule
+
+REACH = 2  # of each pool in a cascade, to either side of its centre
+THIN = 8  # channels; a layer that reads no more has a kernel of its own, for any stride
+
+
+def _cascade(node: Node, _: Uses) -> Node | None:
+    """The maximum of maxima reaches as far as both, and pools of one input share their steps."""
+    if not isinstance(node.op, ops.MaxPool):
+        return None
+    (x,), reach = node.inputs, np.array(node.op.window.pads[:2])
+    if node.op.window != _centred(*reach.tolist()) or reach.max() <= REACH:
+        return None
+    while reach.any():
+        step = np.minimum(reach, REACH)
+        x, reach = build.apply(ops.MaxPool(_centred(*step.tolist())), x), reach - step
+    return x
+
+
+def _centred(rows: int, columns: int) -> Window:
+    return Window((2 * rows + 1, 2 * columns + 1), pads=(rows, columns, rows, columns))
+
+
+def _stride_by_pool(node: Node, _: Uses) -> Node | None:
+    """A convolution keeps the stride that both axes share. A pool of one pixel takes the rest."""
+    op = node.op
+    if not isinstance(op, ops.Conv) or not is_dense(node) or node.inputs[0].shape[3] <= THIN:
+        return None
+    rows, columns = op.window.stride
+    shared = gcd(rows, columns)
+    if rows == columns or rows * columns > 2 * shared**2:
+        return None
+    even = replace(node, op=replace(op, window=replace(op.window, stride=(shared, shared))))
+    return build.apply(ops.MaxPool(Window(stride=(rows // shared, columns // shared))), even)
+
+
+STRIDES_BY_POOLS = Rewrite("uneven strides by pools", by_rule(_stride_by_pool), exact=True)
+CASCADED_POOLS = Rewrite("cascaded max pools", by_shared_rule(_cascade), exact=True)

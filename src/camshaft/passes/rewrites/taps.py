@@ -1,0 +1,40 @@
+"""A dilated convolution without the dilation. The sums are the same."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from camshaft.ir import Node, Uses, Window, build, ops
+from camshaft.passes.lower_layers import dilation_by_zeros
+from camshaft.passes.rewrites.lanes import is_dense, reading, whole_blocks
+from camshaft.passes.rewrites.rewrite import Rewrite, by_shared_rule
+
+SMALL_EXTENT = 5  # up to here a kernel with zeros in it is cheaper than shifted copies
+MOST_TAPS = 9
+
+
+def dilation_by_shifts(block: int) -> Rewrite:
+    """Each tap reads a shifted copy of the input, and a 1x1 convolution reads their concat."""
+
+    def rule(node: Node, uses: Uses) -> Node | None:
+        op = node.op
+        if not isinstance(op, ops.Conv) or not is_dense(node) or op.window.dilation == (1, 1):
+            return None
+        if max(op.window.extent) <= SMALL_EXTENT:
+            return dilation_by_zeros(node, uses)
+        if op.window.stride != (1, 1) or np.prod(op.window.kernel) > MOST_TAPS:
+            return None
+        x = node.inputs[0]
+        x, weights, bias = reading(node, whole_blocks(x, block), np.arange(x.shape[3])).inputs
+        x = build.pad(x, [(0, 0), op.window.pads[0::2], op.window.pads[1::2], (0, 0)])
+        taps = []
+        for index in np.ndindex(op.window.kernel):
+            corner = (0, *np.multiply(index, op.window.dilation).tolist(), 0)
+            sizes = (*node.shape[:3], x.shape[3])
+            ranges = (range(at, at + size) for at, size in zip(corner, sizes, strict=True))
+            taps.append(build.apply(ops.Slice(tuple(ranges)), x))
+        flat = build.constant(weights.value.reshape(node.shape[3], 1, 1, -1), weights.element)
+        inputs = build.concat(taps, 3), flat, bias
+        return replace(node, op=replace(op, window=Window()), inputs=inputs)
+
+    return Rewrite("dilation by shifted copies", by_shared_rule(rule), exact=True)
