@@ -15,13 +15,21 @@ class Lifetime:
     stop: int
     size_bytes: int
 
+    def __post_init__(self) -> None:
+        if self.stop <= self.start or self.size_bytes < 0:
+            raise ValueError(f"{self} must last a step or more, and have no negative size.")
+
 
 @dataclass(frozen=True)
 class Arena:
-    """`offsets` are in the order of the lifetimes."""
+    """`offsets` are in the order of the lifetimes.
+
+    No arena whose size is a multiple of the alignment is smaller than `lower_bound_bytes`.
+    """
 
     offsets: tuple[int, ...]
     size_bytes: int
+    lower_bound_bytes: int = 0
 
 
 def lifetimes(
