@@ -27,6 +27,7 @@ class Memory(Record):
     sram_bytes: int
     weight_bytes: int
     dram_bytes: int | None = None  # working memory off the chip, where the compiler says
+    lower_bound_bytes: int | None = None  # of sram_bytes, however the same buffers are placed
     method: str = ""
 
 

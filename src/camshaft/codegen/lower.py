@@ -9,11 +9,12 @@ import numpy as np
 from camshaft.codegen import arithmetic, movement, products
 from camshaft.codegen.isa import Isa
 from camshaft.codegen.prepare import Lookup, prepare
-from camshaft.codegen.program import ALIGNMENT, Builder, Program, round_up
+from camshaft.codegen.program import ALIGNMENT, Builder, Planner, Program, round_up
 from camshaft.ir import FLOAT, Graph, Node, integer, ops
+from camshaft.memory import plan_arena
 
 
-def lower(graph: Graph, isa: Isa) -> Program:
+def lower(graph: Graph, isa: Isa, plan: Planner = plan_arena) -> Program:
     graph = prepare(graph)
     builder = Builder(graph, isa)
     for node in graph.operations:
@@ -28,7 +29,7 @@ def lower(graph: Graph, isa: Isa) -> Program:
         else:
             _host(builder, node, node.op)
         movement.deliver(builder, node)
-    return builder.finish()
+    return builder.finish(plan)
 
 
 def _host(builder: Builder, node: Node, op: ops.Op) -> None:

@@ -1,6 +1,6 @@
 """A program, and the builder that the lowerings write it with."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -9,9 +9,11 @@ import numpy as np
 from camshaft.codegen.abi import ENUMS
 from camshaft.codegen.isa import Isa
 from camshaft.ir import Array, Graph, Node
-from camshaft.memory import lifetimes, plan_arena
+from camshaft.memory import Arena, Lifetime, lifetimes
 
 ALIGNMENT = 64  # also the slack that kernels may read past the end of an operand
+
+Planner = Callable[[Sequence[Lifetime], int], Arena]  # from the buffers and their alignment
 
 
 @dataclass(eq=False)
@@ -74,6 +76,7 @@ class Program:
     steps: tuple[Step, ...]
     constants: Array
     arena_bytes: int
+    least_arena_bytes: int  # no placement of these steps' buffers needs less
     host_nodes: tuple[Node, ...]  # left to the caller
 
 
@@ -130,7 +133,7 @@ class Builder:
     def copy(self, x: Ref, y: Ref, size_bytes: int) -> None:
         self.emit("copy", size_bytes > 0, x=x, y=y, run=size_bytes, nest=self.nest([]))
 
-    def finish(self) -> Program:
+    def finish(self, plan: Planner) -> Program:
         self.label = "output"
         for port, node in enumerate(self.graph.outputs.values(), len(self.graph.inputs)):
             value = self.exact(node).outermost
@@ -143,12 +146,12 @@ class Builder:
         places = {b: Address(ENUMS["PORTS"] + b.port, 0) for b in used if b.port is not None}
         constants = _place_constants([b for b in used if b.data is not None], places)
         in_arena = [buffer for buffer in used if buffer not in places]
-        arena = plan_arena([used[buffer] for buffer in in_arena], ALIGNMENT)
+        arena = plan([used[buffer] for buffer in in_arena], ALIGNMENT)
         for buffer, offset in zip(in_arena, arena.offsets, strict=True):
             places[buffer] = Address(ENUMS["ARENA"], offset)
         steps = tuple(replace(s, arguments=_placed(s.arguments, places)) for s in self.steps)
-        arena_bytes = arena.size_bytes + ALIGNMENT
-        return Program(self.graph, self.isa, steps, constants, arena_bytes, tuple(self.host_nodes))
+        sizes = arena.size_bytes + ALIGNMENT, arena.lower_bound_bytes + ALIGNMENT
+        return Program(self.graph, self.isa, steps, constants, *sizes, tuple(self.host_nodes))
 
     def _can_become_port(self, value: Ref, node: Node) -> bool:
         """Kernels can write straight to the caller's buffer if none reads it back."""

@@ -19,7 +19,7 @@ BUFFERS_PER_FAILURE = 32
 BUFFER_MEMORY, SECTION_MEMORY = 0.98, 0.8  # the share of blame that outlasts a restart
 SNUG_BONUS = 3.0
 HABIT_BONUS = 10.0
-NOISE = 0.5
+NOISE = 1.0
 SEED = 0
 
 

@@ -174,7 +174,12 @@ def _scoring_in_words(accuracy: Accuracy) -> str:
 def _memory_in_words(memory: Memory) -> str:
     sizes = {"SRAM": memory.sram_bytes, "weights": memory.weight_bytes, "DRAM": memory.dram_bytes}
     listed = ", ".join(f"{format_bytes(n)} of {what}" for what, n in sizes.items() if n is not None)
-    return f"{listed} ({memory.method})" if memory.method else listed
+    words = f"{listed} ({memory.method})" if memory.method else listed
+    if memory.lower_bound_bytes is None:
+        return words
+    if memory.lower_bound_bytes == memory.sram_bytes:
+        return f"{words}; no placement of these buffers is smaller"
+    return f"{words}; any placement of these buffers needs {format_bytes(memory.lower_bound_bytes)}"
 
 
 def _fallback_in_words(manifest: Manifest) -> str:

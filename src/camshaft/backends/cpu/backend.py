@@ -4,6 +4,7 @@ import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -21,18 +22,22 @@ from camshaft.backends.cpu.library import (
 from camshaft.backends.cpu.options import read_options
 from camshaft.backends.protocol import Backend, Tensors
 from camshaft.codegen import Program, lower
+from camshaft.codegen.program import ALIGNMENT
 from camshaft.codegen.source import write_source
 from camshaft.codegen.toolchain import HOST_MACHINE
 from camshaft.config import read_text
 from camshaft.cost import cost_fallbacks, graph_ms
 from camshaft.errors import ToolError
 from camshaft.ir import Graph, Node, Rounding, build, integer, ops
+from camshaft.memory import Arena, Lifetime, plan_arena
 from camshaft.results import Build, Compiler, Fallback, Io, Latency, Memory, Port
 from camshaft.targets import Target
 
 LIBRARY_FILE = f"{SOURCE_FOLDER}/library.json"
 MOST_TIMED_RUNS = 15
 TIMING_LIMIT_S = 1.0
+PLANNING_WORK = 10_000  # about a second
+PLANNING_WORK_TO_FIT = 200_000
 
 
 class Cpu(Backend):
@@ -64,9 +69,8 @@ class Cpu(Backend):
         return None if integer.has_integer_form(node.op) else "it has no integer form"
 
     def compile(self, graph: Graph, folder: Path, sram_bytes: int | None) -> Build:
-        """The arena is always the smallest that the planner finds, whatever `sram_bytes` is."""
         toolchain, name = self.toolchain, self.options.name
-        program = lower(graph, toolchain.isa)
+        program = lower(graph, toolchain.isa, partial(_plan, sram_bytes=sram_bytes))
         library = Library(
             name=name,
             system=sys.platform if toolchain.machine == HOST_MACHINE else "linux",
@@ -96,6 +100,7 @@ class Cpu(Backend):
             memory=Memory(
                 sram_bytes=program.arena_bytes,
                 weight_bytes=program.constants.nbytes,
+                lower_bound_bytes=program.least_arena_bytes,
                 method="the arena with all scratch; the packed weights with their tables",
             ),
             io=io,
@@ -133,6 +138,17 @@ class Cpu(Backend):
             method=f"a roofline of one {self.target.engine.name}",
             fallback_ms=fallback_ms,
         )
+
+
+def _plan(buffers: Sequence[Lifetime], alignment: int, sram_bytes: int | None) -> Arena:
+    """A short search, and a long one only where that could decide whether the budget is met."""
+    arena = plan_arena(buffers, alignment, work=PLANNING_WORK)
+    room = (sram_bytes or 0) - ALIGNMENT  # the program adds slack after the last buffer
+    if not arena.lower_bound_bytes <= room < arena.size_bytes:
+        return arena
+    second = plan_arena(buffers, alignment, capacity_bytes=room, work=PLANNING_WORK_TO_FIT)
+    bound = max(arena.lower_bound_bytes, second.lower_bound_bytes)
+    return replace(min(arena, second, key=lambda x: x.size_bytes), lower_bound_bytes=bound)
 
 
 def _measure(
