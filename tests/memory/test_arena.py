@@ -1,4 +1,5 @@
 import csv
+from dataclasses import astuple
 from itertools import permutations
 from random import Random
 
@@ -8,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from camshaft.memory import Arena, Lifetime, find_fault, lifetimes, plan, plan_arena
-from camshaft.memory.problem import Problem
+from camshaft.memory.problem import FAR, Problem
 from camshaft.memory.search import Search
+from camshaft.memory.stack import Layout, Stack
 
 AMPLE_WORK = 200_000
 
@@ -139,6 +141,29 @@ def test_a_known_packing_is_found_again(random):
     search = Search(Problem(*np.array(rows).T))
     search.fit(12, AMPLE_WORK)
     assert search.height == search.bound == 12
+
+
+def test_no_plan_is_lost_however_badly_the_search_chooses():
+    random = Random(0)
+
+    class Careless(Search):
+        def _choose(self, stack, *_):
+            return random.choice(np.flatnonzero((stack.rests < FAR) & ~stack.waits).tolist())
+
+    for _ in range(120):
+        buffers = full_to_the_brim(random, 8, 7)
+        search = Careless(Problem(*np.array([astuple(x) for x in buffers]).T))
+        search.height = FAR  # forget the heuristic's plan
+        search.fit(7, AMPLE_WORK)
+        assert (search.height == 7) == (search.bound == 7) == fits_somehow(buffers, 7), buffers
+
+
+def test_a_buffer_that_waits_is_bounded_by_and_blames_all_that_it_waits_for():
+    starts, sizes = np.arange(4), np.array([1, 2, 4, 8])
+    stack = Stack(Layout(Problem(starts, starts + 2, sizes)), 20)
+    stack.waits[:2] = True
+    assert stack.lowest_offsets().tolist() == [6, 4, 0, 0]
+    assert stack.culprits(starts == 0).tolist() == [True, True, True, False]
 
 
 def test_the_search_stops_at_the_capacity():
