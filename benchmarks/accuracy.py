@@ -85,7 +85,7 @@ def score(job, run):
     return Score(points=job.metric.score(records), classes=classes)
 
 
-def measure(model, job, column, bundle_path):
+def measure(model, job, column, bundle_path, redo):
     facts = {"metric": job.metric.name}
     with tempfile.TemporaryDirectory() as scratch, redirect_stdout(sys.stderr):
         if column.name in PEERS:
@@ -95,7 +95,8 @@ def measure(model, job, column, bundle_path):
         elif column.name in BUILDS:
             tuning = ("--fine-tune", column.tuning_steps) if column.tuning_steps else ()
             options = (*BUILDS[column.name], *tuning)
-            built = facts["build"] = common.build(RECIPES[model], TARGET, bundle_path, *options)
+            built = common.build(RECIPES[model], TARGET, bundle_path, *options, reuse=not redo)
+            facts["build"] = built
             runs = [(OWN, camshaft.load(bundle_path).run)]
             if column.name == "w8a8":
                 qdq = str(bundle_path / built.manifest.files["qdq"])
@@ -131,7 +132,7 @@ class Results:
                 path.unlink(missing_ok=True)
                 job = open_recipe(model)
                 try:
-                    cell = measure(model, job, column, path.with_suffix(""))
+                    cell = measure(model, job, column, path.with_name(f"{TARGET}-{column}"), redo)
                 except Exception:  # one tool's failure should not cost the hours of the others
                     traceback.print_exc()
                     self.failed.append((model, str(column)))

@@ -4,7 +4,12 @@ import logging
 import os
 import subprocess
 import sys
+import tempfile
+import time
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from camshaft.bundle.store import read_manifest
 from camshaft.flow.job import open_job
@@ -17,15 +22,7 @@ RECIPES = {path.stem: path for path in sorted(SUITE.glob("*.toml"))}
 CORPUS = Path(os.environ.get("CAMSHAFT_CORPUS", SUITE.parents[2] / "shared")).resolve()
 os.environ["CAMSHAFT_CORPUS"] = str(CORPUS)
 PER_CHANNEL_OPSET = 13
-
-# A child's peak starts at its parent's, so a small process stands between us and the build.
-METER = """
-import resource, subprocess, sys, time
-start = time.perf_counter()
-status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
-peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-print(status, time.perf_counter() - start, peak * (1 if sys.platform == "darwin" else 1024))
-"""
+SAMPLING_S = 0.1
 
 
 class BuildError(Exception):
@@ -35,11 +32,12 @@ class BuildError(Exception):
 class Measured(Record):
     manifest: Manifest
     wall_s: float
-    peak_bytes: int  # resident, of the build's largest process
+    cpu_s: float
+    peak_bytes: int  # resident, of the build and its compilers together
 
     @property
     def cost_cells(self):
-        return f"{self.wall_s:.0f}", f"{self.peak_bytes / 1e6:,.0f}"
+        return f"{self.wall_s:.0f}", f"{self.cpu_s:.0f}", f"{self.peak_bytes / 1e6:,.0f}"
 
     @property
     def latency_cells(self):
@@ -47,19 +45,39 @@ class Measured(Record):
         return f"{latency.ms:.2f}", "" if latency.cycles is None else f"{latency.cycles:,}"
 
 
-COST_HEADS = ("Time, s", "Peak RSS, MB")
+COST_HEADS = ("Time, s", "CPU, s", "Peak RSS, MB")
 LATENCY_HEADS = ("Latency, ms", "Cycles")
 
 
-def build(source, target, output, *options):
-    """Runs `camshaft optimize`. A missed budget still gives a bundle, and is no error."""
+def build(source, target, output, *options, reuse=False, cache=None):
+    """Runs `camshaft optimize`, by default with an empty cache. A missed budget is no error."""
+    record = Path(f"{output}.measured")
+    if reuse and record.exists():
+        return Measured.model_validate_json(record.read_bytes())
     command = [sys.executable, "-m", "camshaft", "optimize", source, "-t", target, "-o", output]
-    meter = [sys.executable, "-c", METER, *map(str, [*command, *options])]
-    done = subprocess.run(meter, capture_output=True, text=True, check=True)
-    status, wall_s, peak_bytes = done.stdout.split()
-    if status not in ("0", "1") or "Traceback (most recent call last)" in done.stderr:
-        raise BuildError(f"the build ended with status {status}: {done.stderr.strip()[-2000:]}")
-    return Measured(manifest=read_manifest(output), wall_s=wall_s, peak_bytes=peak_bytes)
+    with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryFile("w+") as log:
+        start_s, start_cpu_s, peak_bytes = time.perf_counter(), sum(os.times()[2:4]), 0
+        child = psutil.Popen(
+            list(map(str, [*command, *options])),
+            stdout=subprocess.DEVNULL,
+            stderr=log,
+            env={**os.environ, "CAMSHAFT_CACHE": str(cache or empty)},
+        )
+        while child.poll() is None:
+            with suppress(psutil.Error):  # a compiler ended meanwhile
+                family = [child, *child.children(recursive=True)]
+                peak_bytes = max(peak_bytes, sum(each.memory_info().rss for each in family))
+            time.sleep(SAMPLING_S)
+        wall_s, cpu_s = time.perf_counter() - start_s, sum(os.times()[2:4]) - start_cpu_s
+        log.seek(0)
+        errors = log.read().strip()
+    if child.returncode not in (0, 1) or "Traceback (most recent call last)" in errors:
+        raise BuildError(f"the build ended with status {child.returncode}: {errors[-2000:]}")
+    measured = Measured(
+        manifest=read_manifest(output), wall_s=wall_s, cpu_s=cpu_s, peak_bytes=peak_bytes
+    )
+    record.write_text(measured.model_dump_json(), "utf-8")
+    return measured
 
 
 def open_recipe(name):

@@ -44,7 +44,8 @@ def measure(count, target, effort, folder):
     samples = folder / "samples.npy"
     np.save(samples, np.random.default_rng(1).random((count, *INPUT_SHAPE), np.float32))
     options = ("--calibration", samples, "--precision", "w8a8", "--effort", effort)
-    return common.build(folder / "model.onnx", target, folder / f"bundle{count}", *options)
+    output = folder / f"bundle{count}"
+    return common.build(folder / "model.onnx", target, output, *options, cache=folder / "cache")
 
 
 def main():

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from camshaft.ir import Graph
 
 MACS_PER_VALUE = 50  # a value costs about this many MACs, as statistics pass over it several times
+VALUES_PER_WEIGHT = 8  # what fitting a weight costs
 SCALE = {"quick": 1, "normal": 6, "thorough": 24}
 FINALISTS = {"quick": (0, 0), "normal": (3, 5), "thorough": (7, 10)}
 CANDIDATES = {"quick": (0, 0), "normal": (20, 48), "thorough": (80, 200)}
@@ -26,9 +27,10 @@ class Effort:
 def effort_for(graph: Graph, level: str) -> Effort:
     """Smaller models get more samples, up to where more would teach nothing."""
     work = 1 + graph.macs / MACS_PER_VALUE + sum(node.size for node in graph.operations)
+    weights = sum(node.size for node in graph.nodes if node.constant)
 
-    def samples(budget: float, least: int, most: int) -> int:
-        return max(least, min(int(budget * SCALE[level] / work), most))
+    def samples(budget: float, least: int, most: int, extra: int = 0) -> int:
+        return max(least, min(int(budget * SCALE[level] / (work + extra)), most))
 
     return Effort(
         survey_samples=samples(1.5e9, 12, 256),
@@ -38,6 +40,6 @@ def effort_for(graph: Graph, level: str) -> Effort:
         bias_samples=samples(1e9, 8, 32),
         rounding_samples=samples(2e9, 32, 256 if level != "thorough" else 1024),
         artifact_samples=samples(5e7, 1, 8 if level == "thorough" else 4),
-        finalists=samples(4e7, *FINALISTS[level]),
+        finalists=samples(7e7, *FINALISTS[level], VALUES_PER_WEIGHT * weights),
         candidates=samples(4e8, *CANDIDATES[level]),
     )

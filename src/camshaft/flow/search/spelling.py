@@ -14,6 +14,7 @@ from camshaft.flow.ledger import Probe, runner
 from camshaft.flow.prepare import TOLERANCE, legal
 from camshaft.ir import Graph, Node, Shape
 from camshaft.passes.rewrites import Rewrite
+from camshaft.passes.tiling import tilings
 
 Place: TypeAlias = Shape  # layers of one height and width tend to gain or lose alike
 EQUAL_INDICES = 99.9  # points; float32's noise flips a few ties
@@ -84,8 +85,6 @@ class Speller:
         return graph if changed is graph else legal(changed, self._backend)
 
     def _tile(self, graph: Graph) -> list[tuple[str, Graph]]:
-        from camshaft.passes.tiling import tilings
-
         return list(tilings(graph, self._limit_bytes)) if self._limit_bytes is not None else []
 
     def _run(self, graph: Graph) -> Tensors:
