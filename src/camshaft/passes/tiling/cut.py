@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from itertools import count, product
 from typing import TypeAlias
 
-from camshaft.ir import Graph, Node, build, ops, walk
+from camshaft.ir import Graph, Node, Rounding, build, ops, walk
+from camshaft.passes.tiling.check import find_fault
 from camshaft.passes.tiling.reach import COLUMNS, DIRECTIONS, ROWS, Reach, Reaches, images, narrowed
 
 Box: TypeAlias = tuple[range, ...]  # a part of a tensor: the indices on each axis
@@ -46,9 +47,11 @@ class Tiles:
     joined: Mapping[Node, Node]  # what stands for each output
 
 
-def cut(region: Region) -> Tiles:
+def checked_tiles(region: Region, rounding: Rounding) -> Tiles:
     cutter = _Cutter(region)
     joined = cutter.stream() if region.grid.streamed else cutter.overlap()
+    if fault := find_fault(joined, rounding):
+        raise AssertionError(f"A tiling in {region.grid} is wrong: {fault}.")
     outside = {x for node in region.nodes for x in node.inputs}
     return Tiles(tuple(walk([*cutter.made, *joined.values()], outside)), joined)
 

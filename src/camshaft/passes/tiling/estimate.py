@@ -13,7 +13,7 @@ from camshaft.passes.tiling.cut import Grid
 from camshaft.passes.tiling.footprint import Footprint
 from camshaft.passes.tiling.reach import DIRECTIONS, ROWS, Reaches, images
 
-LONGEST_REGION = 256  # nodes
+LONGEST_REGION = 128  # nodes
 MOST_STEPS = 4096  # that a region's tiles may come to
 # Time is counted in multiply-adds. These are rough, and only rank the tilings of one graph.
 VALUE_COST = 16  # to finish a result
@@ -28,12 +28,17 @@ MOMENTS = np.arange(-8, 1, 1 / 8)
 class Estimates:
     """For the regions that end with step `end`: a row for each length, and a column for each grid.
 
-    Both are infinite where the grid cannot be used.
+    The tables are infinite where the grid cannot be used.
     """
 
     end: int
-    peak_bytes: Array
+    whole_bytes: Array  # of the tensors that stay whole meanwhile
+    tile_bytes: Array
     extra_time: Array
+
+    @property
+    def peak_bytes(self) -> Array:
+        return np.asarray(self.whole_bytes[:, None] + self.tile_bytes)
 
 
 @dataclass
@@ -58,7 +63,7 @@ def estimate(
         return None
     counts = np.array([(grid.rows, grid.columns) for grid in grids])
     streamed, tiles = np.array([grid.streamed for grid in grids]), counts.prod(axis=1)
-    steps = end - np.arange(len(nodes))
+    steps = range(end, end - len(nodes), -1)
     sizes = np.array([footprint.sizes[x] for x in nodes])
     is_output = np.array([footprint.last[x] > end for x in nodes])
     lengths = np.array([[x.shape[r.axis] if r else 1 for r in reaches[x]] for x in nodes])[:, None]
@@ -75,9 +80,9 @@ def estimate(
 
     scratch = np.take(footprint.scratch, steps)
     margins = np.maximum(scratch - [x.inputs[0].nbytes for x in nodes], 0)  # alike for any strip
-    spans = _spans(footprint, nodes, demands) + np.diag(scratch - margins)
-    peaks = np.maximum.accumulate(spans @ shares.prod(axis=2) + margins[:, None])
-    peaks += (np.take(footprint.held, steps) + np.cumsum(sizes * is_output))[:, None]
+    areas = shares.prod(axis=2)
+    own = (scratch - margins)[:, None] * areas + margins[:, None]
+    peaks = _working_bytes(footprint, nodes, demands, areas, own)
     peaks[:, streamed] += kept
 
     nbytes = np.array([x.nbytes for x in nodes])
@@ -92,7 +97,8 @@ def estimate(
     usable &= np.maximum.accumulate(ahead[:, :, ROWS]) < -MOMENTS[0]
     usable[[step > 0 and footprint.order[step - 1] in footprint.rolling for step in steps]] = False
     peaks, times = (np.where(usable, x, np.inf) for x in (peaks, times.cumsum(axis=0)))
-    return Estimates(end, peaks, times)
+    whole = np.take(footprint.held, steps) + np.cumsum(sizes * is_output)
+    return Estimates(end, whole, peaks, times)
 
 
 def _look_back(
@@ -124,21 +130,25 @@ def _look_back(
     return nodes, demands
 
 
-def _spans(footprint: Footprint, nodes: Sequence[Node], demands: dict[Node, _Demand]) -> Array:
-    """For each step, the bytes of each node of which a part is then in use."""
-    end = footprint.step[nodes[0]]
-    spans = np.zeros((len(nodes), len(nodes)))
+def _working_bytes(
+    footprint: Footprint,
+    nodes: Sequence[Node],
+    demands: dict[Node, _Demand],
+    areas: Array,
+    scratch: Array,
+) -> Array:
+    """The most that the parts of one tile take at once. Operands from outside are read in place."""
+    end, sizes = footprint.step[nodes[0]], footprint.sizes
+    in_use, peaks = scratch.copy(), np.zeros_like(scratch)
     for i, x in enumerate(nodes):
         last = footprint.last[x] if footprint.last[x] <= end else demands[x].last
         if last >= 0:
             reused = footprint.overwrites(footprint.order[last], x)
-            spans[end - last + reused : i + 1, i] = footprint.sizes[x]
-        elif not footprint.sizes[x]:  # on its way to the caller's buffer
-            spans[i, i] = x.nbytes
-        spans[i, i] += sum(
-            y.nbytes for y in x.inputs if footprint.sizes.get(y) == 0
-        )  # and from one
-    return spans
+            in_use[end - last + reused : i + 1] += sizes[x] * areas[i]
+        # A part of one of the caller's buffers is copied.
+        in_use[i] += sum(y.nbytes for y in (x, *x.inputs) if sizes.get(y) == 0) * areas[i]
+        peaks[i] = in_use[: i + 1].max(axis=0)
+    return peaks
 
 
 def _kept_rows(sizes: Array, leads: Array, lags: Array, strips: Array) -> Array:

@@ -25,7 +25,6 @@ GENERATED_C = Runtime(ours=True)
 VELA = Runtime(ours=False, channel_multiple=16)
 
 _IN_PLACE = ops.Unary | ops.Binary | ops.Convert | ops.Reshape
-_CHAINED = ops.Conv | ops.MaxPool | ops.AveragePool | ops.Unary | ops.Binary
 
 
 class Footprint:
@@ -88,7 +87,7 @@ class Footprint:
                     self.last[x] = max(self.last[x], self.last[node])
 
     def _feeds_next(self, x: Node) -> bool:
-        chained = all(isinstance(node.op, _CHAINED) for node in (x, *self.graph.readers[x]))
+        chained = all(map(_can_cascade, (x, *self.graph.readers[x])))
         return chained and x.rank == 4 and self.last[x] == self.step[x] + 1 < len(self.order)
 
     def _scratch(self, node: Node) -> int:
@@ -98,6 +97,12 @@ class Footprint:
         batch, height, width, channels = x.shape
         values = batch * (top + height + bottom) * (left + width + right) * channels
         return values * x.element.dtype.itemsize if values > x.size else 0
+
+
+def _can_cascade(node: Node) -> bool:
+    if isinstance(node.op, ops.MaxPool | ops.AveragePool):
+        return not any(node.op.window.pads)  # those may become an operator of their own
+    return isinstance(node.op, ops.Conv | ops.Unary | ops.Binary)
 
 
 def _edges(graph: Graph) -> set[Node]:

@@ -5,9 +5,8 @@ from dataclasses import replace
 from functools import cache
 
 from camshaft.ir import Graph, Rounding
-from camshaft.passes.tiling.check import find_fault
 from camshaft.passes.tiling.choose import Chooser, Plan
-from camshaft.passes.tiling.cut import Region, Tiles, cut, splice
+from camshaft.passes.tiling.cut import checked_tiles, splice
 from camshaft.passes.tiling.footprint import GENERATED_C, VELA, Runtime
 from camshaft.passes.tiling.order import best_order
 from camshaft.passes.tiling.recompute import with_skip_recomputed
@@ -34,15 +33,10 @@ def tilings(
         plans += _spread(_plans(graph, limit_bytes, GENERATED_C), 2)
     else:
         plans = _plans(graph, limit_bytes, runtime or GENERATED_C)
-    tiles_of = cache(_checked)
+    tiles_of = cache(checked_tiles)
     for plan in dict.fromkeys(plans):
         tiled = {region: tiles_of(region, graph.rounding) for region in plan.regions}
         yield _describe(plan, graph), splice(plan.graph, plan.order, tiled)
-
-
-def tiled(plan: Plan) -> Graph:
-    tiles = {region: _checked(region, plan.graph.rounding) for region in plan.regions}
-    return splice(plan.graph, plan.order, tiles)
 
 
 def _plans(graph: Graph, limit_bytes: int, runtime: Runtime) -> list[Plan]:
@@ -77,13 +71,6 @@ def _reorders(plan: Plan, runtime: Runtime) -> bool:
 def _spread(plans: list[Plan], count: int) -> list[Plan]:
     """The mildest, and the most frugal."""
     return plans if len(plans) <= count else [*plans[: count - 1], plans[-1]]
-
-
-def _checked(region: Region, rounding: Rounding) -> Tiles:
-    tiles = cut(region)
-    if fault := find_fault(tiles.joined, rounding):
-        raise AssertionError(f"A tiling in {region.grid} is wrong: {fault}.")
-    return tiles
 
 
 def _describe(plan: Plan, graph: Graph) -> str:

@@ -8,6 +8,7 @@ from camshaft.passes.tiling.estimate import work
 from camshaft.passes.tiling.footprint import Footprint
 
 MOST_WORK = 0.25  # of the graph's, that may be done twice
+LONG_SKIP = 0.125  # of the steps
 CANDIDATES = 8
 
 
@@ -18,7 +19,7 @@ def with_skip_recomputed(footprint: Footprint) -> Graph | None:
     for x in footprint.order:
         uses = sorted(step[node] for node in (x, *graph.readers[x]))
         for before, after in pairwise(uses[1:]):
-            if after > before + 1:
+            if after - before > 1 + LONG_SKIP * len(step):
                 idle.append((footprint.sizes[x] * (after - before), x, after))
     affordable = MOST_WORK * sum(map(work, footprint.order))
     for _, x, needed in sorted(idle, key=lambda entry: -entry[0])[:CANDIDATES]:

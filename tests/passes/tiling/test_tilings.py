@@ -1,0 +1,171 @@
+"""The proposals, as the real back ends judge them."""
+
+from dataclasses import replace
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from camshaft.backends import backend_for
+from camshaft.execute import reference
+from camshaft.execute.native import Native
+from camshaft.formats import tflite
+from camshaft.ir import Graph, Rounding, Window, build, ops
+from camshaft.ir.digest import digest
+from camshaft.passes.rewrites import everywhere
+from camshaft.passes.tiling import GENERATED_C, VELA, tile_for_cache, tilings
+from camshaft.targets import load_target
+from tests.passes.tiling.images import Maker, as_float, random_network, sample
+
+
+def arena_bytes(graph):
+    return Native(graph).program.arena_bytes
+
+
+def first_that_fits(graph, limit):
+    proposals = tilings(graph, limit, GENERATED_C)
+    words, tiled = next((words, x) for words, x in proposals if arena_bytes(x) <= limit)
+    np.testing.assert_equal(Native(tiled).run(sample(graph)), Native(graph).run(sample(graph)))
+    return words, tiled
+
+
+def hourglass(rounding=Rounding.FLOAT):
+    """Wide at both ends, with a narrow waist that cannot be cut."""
+    m = Maker()
+    source, x = m.float_image(64, 64, 3)
+    x = m.conv(x, 32)
+    x = build.binary("add", x, m.conv(m.conv(x, 32), 32))
+    x = m.conv(build.apply(ops.MaxPool(Window((3, 3), (2, 2), pads=(1,) * 4)), x), 16, stride=2)
+    x = build.binary("mul", x, build.reduce("mean", x, [1, 2]))
+    x = m.weighted(ops.ConvTranspose(Window((2, 2), (2, 2))), x, 32)
+    x = build.apply(ops.Upsample((2, 2)), x)
+    x = m.conv(build.concat([m.conv(x, 16, 1), m.conv(x, 16, dilation=2)], 3), 2)
+    return Graph((source,), {"mask": as_float(x)}, rounding)
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 10**6), st.floats(0, 1))
+def test_proposals_are_few_distinct_and_exact(seed, share):
+    graph = random_network(seed)
+    proposals = [tiled for _, tiled in tilings(graph, int(share * arena_bytes(graph)))]
+    assert len({digest(x) for x in proposals}) == len(proposals) <= 8
+    expected = reference.run(graph, sample(graph))
+    for tiled in proposals:
+        assert tiled.inputs == graph.inputs
+        np.testing.assert_equal(Native(tiled).run(sample(graph)), expected)
+
+
+def test_proposals_repeat():
+    first, second = ([(a, digest(b)) for a, b in tilings(hourglass(), 150_000)] for _ in range(2))
+    assert first == second != []
+
+
+def test_a_graph_that_fits_or_cannot_be_cut_is_left_alone():
+    assert not [*tilings(hourglass(), 1 << 30)]
+    m = Maker()
+    x = m.image(32, 32, 8)
+    for y in (x, build.reduce("mean", x, [1, 2])):
+        assert not [*tilings(Graph((x,), {"y": y}), 1)]
+
+
+def test_a_stem_and_a_decoder_both_shrink_on_the_cpu():
+    graph = hourglass()
+    _, tiled = first_that_fits(graph, arena_bytes(graph) // 4)
+    assert Native(tiled).program.constants.nbytes < 1.2 * Native(graph).program.constants.nbytes
+
+
+def test_a_limit_out_of_reach_still_gives_the_smallest():
+    graph = hourglass()
+    *_, (_, smallest) = tilings(graph, 1)
+    assert arena_bytes(smallest) < arena_bytes(graph) / 4
+
+
+def test_wide_halos_are_streamed():
+    m = Maker()
+    source = x = m.image(96, 32, 4)
+    x = m.conv(x, 32)
+    for _ in range(2):
+        x = build.binary("add", x, m.conv(m.conv(x, 4, 1), 32, dilation=12))
+    graph = Graph((source,), {"y": m.conv(x, 1, 1)})
+    words, tiled = first_that_fits(graph, arena_bytes(graph) * 2 // 3)
+    assert "streamed" in words
+    assert tiled.macs == graph.macs
+
+
+def test_a_cheap_skip_connection_is_computed_twice():
+    m = Maker()
+    source = m.image(32, 32, 1)
+    skip = m.conv(source, 64, 1)
+    x = m.conv(skip, 32)
+    for _ in range(3):
+        x = m.conv(x, 32)
+        x = build.binary("mul", x, build.reduce("mean", x, [1, 2]))
+    graph = Graph((source,), {"y": m.conv(build.concat([x, skip], 3), 1, 1)})
+    words, _ = first_that_fits(graph, skip.nbytes + x.nbytes)
+    assert "computed twice" in words
+
+
+def test_branches_are_reordered():
+    m = Maker()
+    source = m.image(1, 1, 8)
+    idle = m.conv(source, 4096, 1)
+    busy = m.conv(m.conv(m.conv(source, 4096, 1), 8, 1), 1, 1)
+    graph = Graph((source,), {"y": m.conv(build.binary("mul", idle, busy), 1, 1)})
+    words, _ = first_that_fits(graph, arena_bytes(graph) - 2048)
+    assert "another order" in words
+
+
+def test_a_long_graph_is_cut_only_where_it_is_wide():
+    m = Maker()
+    source = m.image(24, 24, 4)
+    x = m.conv(source, 4, 1)
+    for block in range(100):
+        x = build.binary("add", x, m.conv(m.conv(x, 64 if block == 50 else 4, 1), 4, 1))
+    graph = Graph((source,), {"y": x})
+    _, tiled = first_that_fits(graph, arena_bytes(graph) // 2)
+    assert len(tiled.operations) < len(graph.operations) + 50
+
+
+def test_vela_fits_what_it_cannot_fit_alone(tmp_path):
+    graph, limit = hourglass(Rounding.TFLITE), 128 << 10
+    backend = backend_for(load_target("ethos-u55-128"))
+    whole = backend.compile(graph, tmp_path, limit)
+    assert whole.memory.sram_bytes > 1.5 * limit
+    builds = ((x, backend.compile(x, tmp_path, limit)) for _, x in tilings(graph, limit, VELA))
+    tiled, built = next((x, y) for x, y in builds if y.memory.sram_bytes <= limit)
+    assert not built.fallback
+    assert built.io == whole.io
+    np.testing.assert_equal(Native(tiled).run(sample(graph)), Native(graph).run(sample(graph)))
+
+
+def test_tiles_share_their_weights_in_a_tflite_file():
+    m = Maker()
+    x = m.image(32, 8, 16)
+    graph = Graph((x,), {"y": m.conv(m.conv(x, 256), 16)}, Rounding.TFLITE)
+    _, tiled = next(tilings(graph, 32 << 10, VELA))
+    assert len(tflite.write(tiled)) < 1.5 * len(tflite.write(graph))
+
+
+def test_tiles_that_stay_in_the_cache_save_cycles(tmp_path):
+    m, cache_bytes = Maker(), 64 << 10
+    source = m.image(64, 64, 16)
+    x = m.conv(source, 32, 1)
+    x = build.concat([build.binary("add", x, m.conv(x, 32, 1)), x], 3)
+    graph = Graph((source,), {"y": m.conv(x, 16, 1)}, Rounding.TFLITE)
+    rewrite = tile_for_cache(cache_bytes)
+    assert rewrite.apply(graph, lambda _: False) is graph
+    assert tile_for_cache(1 << 30).apply(graph, everywhere) is graph
+    tiled = rewrite.apply(graph, everywhere)
+    np.testing.assert_equal(Native(tiled).run(sample(graph)), Native(graph).run(sample(graph)))
+    backend = backend_for(load_target("ethos-u65-512"))
+    before, after = (backend.compile(x, tmp_path, cache_bytes).latency for x in (graph, tiled))
+    assert after.cycles < 0.9 * before.cycles
+
+
+def test_turns_set_the_order_but_never_before_an_operand():
+    x = build.placeholder("x", (4,))
+    a, b = (replace(build.unary("abs", x), turn=turn) for turn in (2, 1))
+    total = replace(build.binary("add", a, b), turn=3)
+    assert Graph((x,), {"y": total}).operations == (b, a, total)
+    early = replace(total, turn=-1)
+    assert Graph((x,), {"y": early}).operations == (a, b, early)
