@@ -64,8 +64,11 @@ class Footprint:
         is_output, readers = self.last[x] == len(self.order), self.graph.readers[x]
         if self.runtime.ours and (not x.inputs or (is_output and not readers)):
             return 0
-        if x in self.edges:  # values are rearranged where they are narrow
-            return x.nbytes if x.element.quantized else x.size
+        if x in self.edges:
+            # An NPU never sees the floats, and the generated C transposes the narrow form.
+            transposed = any(isinstance(node.op, ops.Transpose) for node in (x, *readers))
+            narrow = not x.element.quantized and (transposed or not self.runtime.ours)
+            return x.size if narrow else x.nbytes
         if x.rank < 4 or is_output:
             return x.nbytes
         spare = -x.shape[3] % self.runtime.channel_multiple
