@@ -125,3 +125,22 @@ def test_a_16_bit_silu_leaves_other_tensors_alone(rows, tmp_path):
         mean=build.reduce("mean", x, (1, 2)),
     )
     agrees(graph, tmp_path)
+
+
+def test_an_average_with_wide_or_uneven_padding(tmp_path):
+    windows = {
+        "wide": Window((5, 5), (2, 2), pads=(2, 2, 2, 2)),
+        "before": Window((3, 3), pads=(1, 1, 0, 0)),
+        "after": Window((3, 3), (2, 2), pads=(0, 0, 2, 2)),
+    }
+    pools = {
+        name: build.apply(ops.AveragePool(window), features(f"x_{name}", 10, 13, 8))
+        for name, window in windows.items()
+    }
+    graph = retyped("int8", **pools)
+    agrees(legalize(graph, hexagon().refusal, hexagon().lowerings), tmp_path)
+
+
+def test_a_kernel_of_one_row_between_rows_of_padding(tmp_path):
+    x = build.reshape(features("x", 27, 5, 64), (1, 27, 10, 32))
+    agrees(retyped("int8", out=zoo.conv(x, 28, (1, 3), pads=(2, 1, 3, 1))), tmp_path)

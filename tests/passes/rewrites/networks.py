@@ -101,9 +101,29 @@ def downsampled(draw, x):
     return build.apply(draw(st.sampled_from([ops.MaxPool, ops.AveragePool]))(window), x)
 
 
+def sliced(draw, x):
+    ranges = [range(draw(between(0, size - 1)), size, draw(between(1, 3))) for size in x.shape]
+    return build.apply(ops.Slice(tuple(ranges)), x)
+
+
+def normalised(draw, x):
+    """A picture's three channels, less one mean or three."""
+    x, count = zoo.conv(x, 3, (1, 1), clamp=RELU), draw(st.sampled_from([1, 3]))
+    if draw(st.booleans()):
+        return build.binary("add", x, -0.5)
+    factors = np.resize([0.5, -2.0, 1.5][:count], (3, 1, 1, 1))
+    return build.conv(x, factors, np.resize(zoo.noise(count), 3))
+
+
+def stem(draw, x):
+    picture, columns = zoo.conv(x, draw(between(1, 4)), (1, 1)), draw(between(4, 7))
+    pads = (1, draw(between(3, 4)), 1, draw(between(3, 4)))
+    return zoo.conv(picture, 5, (3, columns), stride=(2, 2), pads=pads)
+
+
 BLOCKS = (
     *(convolution, same_size, pointwise, halved, doubled, activation),
-    *(pyramid, joined, shuffled, pooled, downsampled),
+    *(pyramid, joined, shuffled, pooled, downsampled, sliced),
 )
 
 
@@ -129,6 +149,15 @@ def quantized_networks(draw, *needed):
         draw(st.sampled_from([8, 4])),
     )
     return replace(graph, rounding=draw(st.sampled_from(Rounding)))
+
+
+def attention(rows, heads, mask_rows):
+    """With a mask for all rows or for each, on scores that are reshaped for it."""
+    q, k, v = (build.placeholder(name, (heads, rows, 4)) for name in "qkv")
+    scores = build.apply(ops.MatMul(), q, build.transpose(k, (0, 2, 1)))
+    masked = build.binary("add", build.with_rank(scores, 4), zoo.noise(mask_rows, rows))
+    weights = build.apply(ops.Softmax(), build.reshape(masked, scores.shape))
+    return build.apply(ops.MatMul(), weights, v)
 
 
 def assert_same(graph, changed):

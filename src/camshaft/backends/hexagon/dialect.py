@@ -108,6 +108,17 @@ def _no_output_padding(node: Node) -> Node | None:
     return replace(node, op=replace(op, window=window), inputs=(x, *node.inputs[1:]))
 
 
+def _tall_padding_apart(node: Node) -> Node | None:
+    """A Conv reads stray memory where it has more rows of padding than its kernel spans."""
+    op = node.op
+    if not isinstance(op, ops.Conv) or max(op.window.pads[0::2]) <= op.window.extent[0]:
+        return None
+    (x, *constants), (top, left, bottom, right) = node.inputs, op.window.pads
+    padded = _copy(build.pad(x, [(0, 0), (top, bottom), (left, right), (0, 0)]))
+    window = replace(op.window, pads=(0, 0, 0, 0))
+    return replace(node, op=replace(op, window=window), inputs=(padded, *constants))
+
+
 def _pad_channels_by_conv(node: Node) -> Node | None:
     """A Pad that ends in the last block of channels fills in nothing: it shows the idle lanes."""
     op = node.op
@@ -313,6 +324,7 @@ _SPELLINGS: tuple[_Spelling, ...] = (
     _separate_clamp,
     _clip_as_max_and_min,
     _no_output_padding,
+    _tall_padding_apart,
     _pad_channels_by_conv,
     _copy_before_padding,
     _max_by_row_blocks,

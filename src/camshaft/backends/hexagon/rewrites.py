@@ -1,20 +1,28 @@
 """The rewrites that QNN can gain from, in the order in which they are applied."""
 
+from camshaft.passes.rewrites.attention import attention_in_tiles
 from camshaft.passes.rewrites.channel_order import SHUFFLES_INTO_WEIGHTS
 from camshaft.passes.rewrites.channel_padding import padded_channels
 from camshaft.passes.rewrites.linear import LINEAR_CHAINS, MERGED_CONVS
-from camshaft.passes.rewrites.pooling import CASCADED_POOLS
+from camshaft.passes.rewrites.normalisation import NORMALISATION_INTO_WEIGHTS
+from camshaft.passes.rewrites.pooling import CASCADED_POOLS, SLICES_BY_POOLS, STRIDES_BY_POOLS
 from camshaft.passes.rewrites.taps import dilation_by_shifts
-from camshaft.passes.rewrites.thin_layers import folded_width
+from camshaft.passes.rewrites.thin_layers import PIXEL_PAIRS, folded_width
 
 BLOCK_CHANNELS = 32  # of the NPU's tensor layout
+TILE_SCORES = 1 << 19  # half of the smallest VTCM
 
 REWRITES = (
+    NORMALISATION_INTO_WEIGHTS,
     LINEAR_CHAINS,
     MERGED_CONVS,
+    SLICES_BY_POOLS,
     SHUFFLES_INTO_WEIGHTS,
     folded_width(BLOCK_CHANNELS),
+    PIXEL_PAIRS,
     padded_channels(BLOCK_CHANNELS),
     dilation_by_shifts(BLOCK_CHANNELS),
+    STRIDES_BY_POOLS,
     CASCADED_POOLS,
+    attention_in_tiles(TILE_SCORES),
 )

@@ -4,7 +4,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from camshaft.ir import Node, Uses, build, integer, ops
+from camshaft.ir import Node, Uses, Window, build, integer, ops
 
 MAX_RANK = 5
 _SAFE_GATHER_LENGTH = 24
@@ -32,6 +32,8 @@ def refusal(node: Node) -> str | None:
         return "Select has no integer form"
     if isinstance(op, ops.MaxPool) and op.window.dilation != (1, 1):
         return "QNN has no dilated pooling"
+    if isinstance(op, ops.AveragePool) and not _counts_padding_right(op.window):
+        return "QNN's AveragePool miscounts at wide or uneven padding"
     if isinstance(op, ops.Gather) and _gathers_long_outer_axis(node, op.axis):
         return "QNN's Gather can give wrong values on a long axis that is not the last"
     if function == "prelu" and not _slope_is_per_channel(node):
@@ -41,6 +43,12 @@ def refusal(node: Node) -> str | None:
     if function in _NO_INTEGER_KERNEL and not integer.is_integer(node):
         return f"QNN has no integer {op.label}"
     return None
+
+
+def _counts_padding_right(window: Window) -> bool:
+    top, left, bottom, right = window.pads
+    centred = window.kernel == (2 * top + 1, 2 * left + 1) == (2 * bottom + 1, 2 * right + 1)
+    return (centred and window.stride == (1, 1)) or (top <= bottom <= 1 and left <= right <= 1)
 
 
 def _gathers_long_outer_axis(node: Node, axis: int) -> bool:

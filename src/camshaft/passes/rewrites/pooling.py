@@ -6,7 +6,7 @@ from math import gcd
 import numpy as np
 
 from camshaft.ir import Node, Uses, Window, build, ops
-from camshaft.passes.rewrites.lanes import is_dense
+from camshaft.passes.rewrites.lanes import is_dense, is_stored
 from camshaft.passes.rewrites.rewrite import Rewrite, by_rule, by_shared_rule
 
 REACH = 2  # of each pool in a cascade, to either side of its centre
@@ -30,6 +30,19 @@ def _centred(rows: int, columns: int) -> Window:
     return Window((2 * rows + 1, 2 * columns + 1), pads=(rows, columns, rows, columns))
 
 
+def _step_by_pool(node: Node, _: Uses) -> Node | None:
+    """A slice that skips rows or columns is a crop, then a pool of one pixel."""
+    if not isinstance(node.op, ops.Slice) or node.rank != 4 or not is_stored(node):
+        return None
+    (x,), (batch, rows, columns, channels) = node.inputs, node.op.ranges
+    if rows.step == columns.step == 1:
+        return None
+    for axis, kept in enumerate((rows, columns), 1):
+        x = build.take(x, axis, range(kept[0], min(kept[-1] + kept.step, x.shape[axis])))
+    pooled = build.apply(ops.MaxPool(Window(stride=(rows.step, columns.step))), x)
+    return build.take(build.take(pooled, 0, batch), 3, channels)
+
+
 def _stride_by_pool(node: Node, _: Uses) -> Node | None:
     """A convolution keeps the stride that both axes share. A pool of one pixel takes the rest."""
     op = node.op
@@ -43,5 +56,6 @@ def _stride_by_pool(node: Node, _: Uses) -> Node | None:
     return build.apply(ops.MaxPool(Window(stride=(rows // shared, columns // shared))), even)
 
 
+SLICES_BY_POOLS = Rewrite("strided slices by pools", by_rule(_step_by_pool), exact=True)
 STRIDES_BY_POOLS = Rewrite("uneven strides by pools", by_rule(_stride_by_pool), exact=True)
 CASCADED_POOLS = Rewrite("cascaded max pools", by_shared_rule(_cascade), exact=True)

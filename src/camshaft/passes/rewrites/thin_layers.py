@@ -7,16 +7,18 @@ width; it is folded as a whole, by the factor that leaves the least work in whol
 from collections.abc import Mapping
 from math import prod
 
-from camshaft.ir import Graph, Node, ops
+from camshaft.ir import Graph, Node, Uses, build, ops
 from camshaft.passes.rewrites.channel_order import SHUFFLES_INTO_WEIGHTS
 from camshaft.passes.rewrites.lanes import MACS_PER_VALUE, is_layer
 from camshaft.passes.rewrites.pooling import STRIDES_BY_POOLS
-from camshaft.passes.rewrites.rewrite import Chosen, Rewrite, everywhere
-from camshaft.passes.rewrites.width_folding import can_fold, fold
+from camshaft.passes.rewrites.rewrite import Chosen, Rewrite, by_rule, everywhere
+from camshaft.passes.rewrites.width_folding import can_fold, fold, folded_conv
 
+PICTURE = 4  # channels, at most
 FACTORS = (2, 4, 8)
 WORTH = 0.95  # of the work, that a fold may leave
 RESHAPE_COST = 4  # in passes over the tensor
+FLAT = ops.Input | ops.Convert | ops.Transpose | ops.Reshape  # here a fold is only another view
 
 
 def folded_width(block: int) -> Rewrite:
@@ -35,6 +37,20 @@ def folded_width(block: int) -> Rewrite:
         return STRIDES_BY_POOLS.apply(graph, everywhere)
 
     return Rewrite("width folded into channels", apply, exact=True)
+
+
+def _pixel_pairs(node: Node, _: Uses) -> Node | None:
+    """A wide kernel that steps over a picture by two pixels reads them as one, in half the taps."""
+    op = node.op
+    if not isinstance(op, ops.Conv) or not can_fold(node):
+        return None
+    batch, height, width, channels = node.inputs[0].shape
+    if channels > PICTURE or width % 2 or op.window.stride[1] != 2 or op.window.kernel[1] <= 3:
+        return None
+    return folded_conv(node, build.reshape(node.inputs[0], (batch, height, width // 2, -1)), 1)
+
+
+PIXEL_PAIRS = Rewrite("stem on pairs of pixels", by_rule(_pixel_pairs), exact=True)
 
 
 def _stages(graph: Graph) -> list[list[Node]]:
@@ -76,14 +92,19 @@ def _work(graph: Graph, stage: list[Node], factor: int, block: int) -> float:
             taps = weights.shape[1] * weights.shape[2]
             apart = node.op.groups > 1 and (factor == 1 or weights.shape[2] == 1)
             work += values(node) * taps * (block if apart else depth(x)) / MACS_PER_VALUE
-        entering = [] if is_layer(node) else [x for x in node.inputs if not x.constant]
-        reshaped = [x for x in entering if x not in inside]
+        reshaped = [] if _changes_width(node) else [x for x in node.inputs if _foreign(x, inside)]
         reshaped += [node] * any(_needs_unfolded(x, inside) for x in graph.readers[node])
         work += RESHAPE_COST * sum(map(values, reshaped)) * (factor > 1)
     return work
 
 
+def _changes_width(node: Node) -> bool:
+    return node.shape[2] != node.inputs[0].shape[2]
+
+
+def _foreign(x: Node, stage: set[Node]) -> bool:
+    return not (x in stage or x.constant or isinstance(x.op, FLAT))
+
+
 def _needs_unfolded(reader: Node, stage: set[Node]) -> bool:
-    """An output is stored flat, where the fold makes no difference."""
-    leaves = isinstance(reader.op, ops.Convert | ops.Transpose | ops.Reshape)
-    return not (reader in stage or is_layer(reader) or leaves)
+    return not (reader in stage or is_layer(reader) or isinstance(reader.op, FLAT))

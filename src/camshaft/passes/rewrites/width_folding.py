@@ -49,7 +49,8 @@ def fold(graph: Graph, folds: Mapping[Node, int]) -> Graph:
         if isinstance(old.op, ops.Conv) and is_layer(old):
             x, stride = old.inputs[0], old.op.window.stride[1]
             follows = stride == 1 and x.shape[2] % factor == 0
-            new = _conv(old, view(x, factor if follows else gcd(held(x), stride * factor)), factor)
+            read = factor if follows else gcd(held(x), stride * factor)
+            new = folded_conv(old, view(x, read), factor)
         elif isinstance(old.op, ops.ConvTranspose) and is_layer(old):
             x, stride = old.inputs[0], old.op.window.stride[1]
             new = _transposed(old, became[x], gcd(factor, stride * held(x)))
@@ -76,7 +77,7 @@ def _concat(node: Node, parts: list[Node], factor: int) -> Node:
     return replace(build.take(node.on(*parts), 3, np.hstack(lanes).ravel()), sources=node.sources)
 
 
-def _conv(node: Node, x: Node, factor: int) -> Node:
+def folded_conv(node: Node, x: Node, factor: int) -> Node:
     """Output column factor q + p reads input column stride (factor q + p) + dilation k - pad."""
     op, (source, weights, bias) = node.op, node.inputs
     assert isinstance(op, ops.Conv)
