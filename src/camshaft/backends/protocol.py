@@ -25,12 +25,14 @@ class Backend(ABC):
     lowerings: ClassVar[Sequence[Rule]] = ()
     """Rewrites of its own for refused nodes, tried before the common ones."""
 
-    rewrites: ClassVar[Sequence[Rewrite]] = ()
-    """What the search tries. They are applied in this order, the exact ones after quantizing."""
-
     def __init__(self, target: Target) -> None:
         """Checks `target.options`. It must work without the vendor's tools."""
         self.target = target
+
+    @property
+    def rewrites(self) -> Sequence[Rewrite]:
+        """What the search tries. They apply in this order, the exact ones after quantizing."""
+        return ()
 
     def require_tools(self) -> None:  # noqa: B027 (most back ends need no extra)
         """Raises an InputError that says how to install what is missing."""

@@ -9,6 +9,7 @@ from camshaft.backends import ports
 from camshaft.backends.ethosu import limits, micro
 from camshaft.backends.ethosu.lowerings import RULES
 from camshaft.backends.ethosu.options import OWN_INI, setup_for
+from camshaft.backends.ethosu.rewrites import rewrites_for
 from camshaft.backends.ethosu.simulate import simulate
 from camshaft.backends.ethosu.vela import Compiled, run_vela
 from camshaft.backends.protocol import Backend, Tensors
@@ -16,6 +17,7 @@ from camshaft.cost import cost_fallbacks
 from camshaft.errors import InputError
 from camshaft.ir import Graph, Node, ops
 from camshaft.passes.legalize import legalize
+from camshaft.passes.rewrites import Rewrite
 from camshaft.results import Build, Compiler, Latency, Memory
 from camshaft.targets import Target
 
@@ -35,6 +37,10 @@ class EthosU(Backend):
             target = target.model_copy(update={"sram": self._setup.sram_bytes})
         super().__init__(target)
         self._u85 = self._setup.options.accelerator.startswith("ethos-u85")
+
+    @property
+    def rewrites(self) -> Sequence[Rewrite]:
+        return rewrites_for(self.target.sram, self._u85)
 
     def fingerprint(self) -> str:
         return f"{super().fingerprint()} {version('ethos-u-vela')} {self._setup.ini}"

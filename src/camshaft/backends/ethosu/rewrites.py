@@ -1,0 +1,36 @@
+"""The rewrites that Vela can gain from, in the order in which they are applied."""
+
+from functools import cache
+
+from camshaft.passes.rewrites import Rewrite
+from camshaft.passes.rewrites.depth_to_space import DEPTH_TO_SPACE
+from camshaft.passes.rewrites.dilation import SPACE_TO_BATCH
+from camshaft.passes.rewrites.linear import LINEAR_CHAINS
+from camshaft.passes.rewrites.means import MEANS_AS_POOLS
+from camshaft.passes.rewrites.pooling import CASCADED_POOLS
+from camshaft.passes.rewrites.prelu import PRELU_BY_DEPTHWISE
+from camshaft.passes.rewrites.staging import copy_by_maximum, copy_by_pool, staged_inputs
+from camshaft.passes.rewrites.stem import FOLDED_STEM
+from camshaft.passes.rewrites.strip_plan import Sram
+from camshaft.passes.rewrites.strips import in_strips
+
+REWRITES = (
+    LINEAR_CHAINS,
+    PRELU_BY_DEPTHWISE,
+    MEANS_AS_POOLS,
+    CASCADED_POOLS,
+    SPACE_TO_BATCH,
+    DEPTH_TO_SPACE,
+    FOLDED_STEM,
+)
+WHOLE_SHARES = (1 / 2, 2 / 3)
+
+
+@cache
+def rewrites_for(cache_bytes: int | None, u85: bool) -> tuple[Rewrite, ...]:
+    """Without a cache every tensor is in SRAM already, and copies gain nothing."""
+    if cache_bytes is None:
+        return REWRITES
+    copy = copy_by_pool if u85 else copy_by_maximum  # the U85's elementwise reads are slow
+    strips = (in_strips(Sram(cache_bytes, share), copy) for share in WHOLE_SHARES)
+    return (*REWRITES, *strips, staged_inputs(copy))
