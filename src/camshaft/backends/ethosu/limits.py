@@ -166,7 +166,7 @@ def _conv(node: Node, op: ops.Conv, u85: bool) -> str | None:
         return "Ethos-U has only dense and one-to-one depthwise convolutions"
     # Folding pays from here on, by Vela's cycles for images of 30 to 120 pixels a side.
     if op.groups == 1 and op.window.dilation[0] >= (8 if depth <= 64 or not u85 else 12):
-        return "Vela splits a wide dilation into many tiny convolutions"
+        return "Vela fills a wide dilation with zeros"
     return _stride(node, op, u85)
 
 

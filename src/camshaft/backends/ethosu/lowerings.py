@@ -72,8 +72,8 @@ def softmax_at_16_bits(node: Node, _: Uses) -> Node | None:
 def dilation_by_folding(node: Node, _: Uses) -> Node | None:
     """With d rows laid side by side, rows that were d apart are neighbours.
 
-    Vela would make d x d small convolutions. Along the width, shifted copies of the input go into
-    the channels; where those are too few to copy quickly, Vela keeps that axis and makes d.
+    Vela would fill the kernel with zeros. Along the width, shifted copies of the input go into
+    the channels; where those are too few to copy quickly, Vela keeps that axis and fills it.
     """
     op = node.op
     if not isinstance(op, ops.Conv) or op.groups > 1 or op.window.stride != (1, 1):
