@@ -80,7 +80,9 @@ def speed_row(model, target, folder):
             folder / f"{target}-plain", lambda x: plain_cycles(model, target, folder, x)
         )
         rivals = [1000 * RECORDED[model][target], plain]
-    manifest, cycles = built.manifest, built.manifest.latency.cycles
+    manifest = built.manifest
+    # With our estimate for any kernels that the vendor's leaves out. The rivals are spared that.
+    cycles = manifest.latency.ms * 1e3 * manifest.target_definition["engine"]["clock_mhz"]
     cells = [model, f"{cycles / 1e3:,.0f}"]
     cells += [f"{each / 1e3:,.0f} ({each / cycles:.2f}x)" for each in rivals]
     cells += [f"{manifest.accuracy.drop:.2f}", precision_in_words(manifest.precision)]

@@ -270,13 +270,15 @@ def test_a_spelt_out_layer_norm_is_fused_and_the_float_time_is_shown(tmp_path):
 @on_every_target
 def test_the_layer_with_outliers_is_named_and_only_it_is_widened(tmp_path, target):
     """The third has a large offset, which no factor can take out of its range."""
-    chain = " ".join(f"conv{i + 1} = Conv(conv{i}, w{i}, b{i})" for i in range(5))
-    text = f"(float[1,8,8,8] conv0) => (float[1,8,8,8] conv5) {{ {chain} }}"
+    layer = "conv{1} = Conv(x{0}, w{0}, b{0})  x{1} = Clip(conv{1}, low, high)"
+    chain = " ".join(layer.format(i, i + 1) for i in range(5))
+    text = f"(float[1,8,8,8] x0) => (float[1,8,8,8] x5) {{ {chain} }}"
     turns = [np.linalg.qr(noise(8, 8, seed=i))[0].astype(F32) for i in range(5)]
     biases = np.zeros((5, 8), F32)
     biases[2] = 300
     biases[3] = -turns[3] @ biases[2]
     constants = {f"w{i}": turns[i][:, :, None, None] for i in range(5)}
+    constants |= {"low": F32(-1000), "high": F32(1000)}  # or the five would be merged into one
     model = save(tmp_path, text, **constants, **{f"b{i}": biases[i] for i in range(5)})
     inputs = samples(1, 8, 8, 8)
     bundle = build(model, target, calibration=inputs, effort="normal")
@@ -284,4 +286,4 @@ def test_the_layer_with_outliers_is_named_and_only_it_is_widened(tmp_path, targe
     assert bundle.manifest["precision"]["wide_tensors"] == ["conv3"]
     assert bundle.manifest["precision"]["wide_nodes"] == ["conv3", "conv4"]
     assert bundle.met
-    assert snr_db(run_onnx(model, inputs[0])["conv5"], bundle.run(inputs[0])["conv5"]) > 20
+    assert snr_db(run_onnx(model, inputs[0])["x5"], bundle.run(inputs[0])["x5"]) > 20

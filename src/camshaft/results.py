@@ -117,6 +117,7 @@ class Sensitive(Record):
     """The noise that one tensor, or one layer's weights, leaves on the outputs at 8 bits."""
 
     node: str
+    merged: tuple[str, ...] = ()  # the other source nodes that became part of it
     op: str
     kind: Literal["activation", "weights"]
     share: float

@@ -10,6 +10,7 @@ from camshaft.formats import onnx
 from camshaft.ir import Graph, Window, build, ops
 from camshaft.passes.legalize import legalize
 from camshaft.quantize import sensitivity, statistics
+from camshaft.quantize.bridges import worth_building
 from camshaft.quantize.equalise import equalise
 from camshaft.quantize.precision import noise_of
 from camshaft.quantize.quantizer import Plan, Quantizer
@@ -31,7 +32,8 @@ def calibrated(graph, feeds=FEEDS):
 
 def equalised(graph, feeds=FEEDS):
     quantizer = calibrated(graph, feeds)
-    return equalise(graph, quantizer.statistics, quantizer.sensitivity, 1 / 254)
+    measured = graph, quantizer.statistics, quantizer.sensitivity
+    return equalise(*measured, 1 / 254, worth_building(*measured))
 
 
 def decibels(graph, quantized):

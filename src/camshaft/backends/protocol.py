@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 from camshaft.ir import Array, Graph, Node, Rule
 from camshaft.passes.rewrites import Rewrite
+from camshaft.passes.tiling import Runtime
 from camshaft.results import Build
 from camshaft.targets import Target
 
@@ -24,6 +25,9 @@ class Backend(ABC):
 
     lowerings: ClassVar[Sequence[Rule]] = ()
     """Rewrites of its own for refused nodes, tried before the common ones."""
+
+    runtime: ClassVar[Runtime | None] = None
+    """How its compiler holds tensors, which tiling must foresee. None: it is not tiled."""
 
     def __init__(self, target: Target) -> None:
         """Checks `target.options`. It must work without the vendor's tools."""

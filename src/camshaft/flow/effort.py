@@ -8,7 +8,7 @@ MACS_PER_VALUE = 50  # a value costs about this many MACs, as statistics pass ov
 VALUES_PER_WEIGHT = 8  # what fitting a weight costs
 SCALE = {"quick": 1, "normal": 6, "thorough": 24}
 FINALISTS = {"quick": (0, 0), "normal": (3, 5), "thorough": (7, 10)}
-CANDIDATES = {"quick": (0, 0), "normal": (20, 48), "thorough": (80, 200)}
+CANDIDATES = {"quick": (0, 0), "normal": (28, 48), "thorough": (80, 200)}
 
 
 @dataclass(frozen=True)

@@ -80,10 +80,11 @@ def _bisect(
         else:
             aim = (noises[failed] * noises[passed]) ** 0.5
         index = int(np.clip(np.sum(noises > aim), failed + 1, passed - 1))
-        plan, own = ladder[index].plan, replace(techniques, ledger=techniques.ledger.copy())
-        graph = legal(techniques.fit(quantizer, plan), techniques.backend)
+        lean, plan = techniques.without_idle_bridges(quantizer, ladder[index].plan)
+        graph = legal(techniques.fit(lean, plan), techniques.backend)
+        own = replace(techniques, ledger=techniques.ledger.copy())
         verdict = techniques.judge.of(graph)
         drops[index] = verdict.drop
-        detail = precision_in_words(plans.describe(plan, quantizer, "auto"))
+        detail = precision_in_words(plans.describe(plan, lean, "auto"))
         own.ledger.enter(own.ledger.measure("mix precisions", detail, graph), score=verdict.score)
-        yield quantized.of_plan(own, quantizer, plan, graph)
+        yield quantized.of_plan(own, lean, plan, graph)

@@ -94,6 +94,7 @@ def sensitivities(quantizer: Quantizer) -> tuple[Sensitive, ...]:
     return tuple(
         Sensitive(
             node=node.name,
+            merged=node.sources[1:],
             op=node.op.label,
             kind="weights" if kind == "weights" else "activation",
             share=noise / total,

@@ -1,7 +1,8 @@
 """Quantizing a float graph, technique by technique. Each stays only if it lessens the noise."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from camshaft.backends import Backend
@@ -12,8 +13,8 @@ from camshaft.flow.job import Inputs, Job
 from camshaft.flow.judge import Judge
 from camshaft.flow.ledger import Ledger, Probe
 from camshaft.flow.prepare import legal
-from camshaft.ir import Graph
-from camshaft.quantize import sensitivity, statistics
+from camshaft.ir import Array, Graph, Node
+from camshaft.quantize import bridges, sensitivity, statistics
 from camshaft.quantize.equalise import equalise
 from camshaft.quantize.quantizer import FEEDBACK_GAIN, Plan, Quantizer
 from camshaft.quantize.refit import refit
@@ -32,6 +33,8 @@ class Techniques:
     judge: Judge
     ledger: Ledger
     steering: Probe  # of held-out calibration samples, so that the validation set steers nothing
+    _origins: dict[Quantizer, tuple[Quantizer, Mapping[Node, Array]]] = field(default_factory=dict)
+    _leaner: dict[frozenset[Node], tuple[Quantizer, Plan]] = field(default_factory=dict)
 
     def quantize(self, graph: Graph) -> tuple[Quantizer, Plan, Graph]:
         """The build at the precision that was asked for, and the quantizer that made it."""
@@ -67,6 +70,22 @@ class Techniques:
         )
         return kept_fit(converted.graph, quantizer.graph, inputs, sparse, fit)
 
+    def without_idle_bridges(self, quantizer: Quantizer, plan: Plan) -> tuple[Quantizer, Plan]:
+        """At 16 bits a bridge only costs time. The plan is carried over to a graph without it."""
+        if quantizer not in self._origins:
+            return quantizer, plan
+        (plain, bridged), wide = self._origins[quantizer], set(map(_identity, plan.wide))
+        needed = {x: groups for x, groups in bridged.items() if _identity(x) not in wide}
+        if len(needed) == len(bridged):
+            return quantizer, plan
+        if (key := frozenset(needed)) not in self._leaner:
+            self._leaner.clear()
+            self._leaner[key] = self._equalised(plain, needed)
+        lean, asked = self._leaner[key]
+        nodes = frozenset(node for node in lean.nodes if _identity(node) in wide)
+        carried = replace(asked, wide=nodes, wide_tensors=plan.wide_tensors)
+        return lean, plans.accepted(carried, lean, self.backend)
+
     def enter(self, step: str, detail: str, graph: Graph, kept: bool = True) -> None:
         judge, score = self.judge, None
         if self.effort.finalists and judge.labelled and (judge.samples or 0) <= SCORED_STEPS_UP_TO:
@@ -80,21 +99,26 @@ class Techniques:
         baseline = plain.convert(plain_plan, clip=False).graph
         self.enter("quantize", "min-max ranges, rounding to nearest", baseline)
 
-        with progress.doing("Equalising channels"):
-            step = FEEDBACK_GAIN**0.5 / largest(4 if self.job.recipe.precision == "w4a8" else 8)
-            scaled = legal(equalise(graph, plain.statistics, plain.sensitivity, step), self.backend)
-        even, even_plan = self._calibrate(scaled, effort.calibration_samples)
+        bridged = bridges.worth_building(graph, plain.statistics, plain.sensitivity)
+        even, even_plan = self._equalised(plain, bridged)
         with progress.doing("Choosing ranges"):
             noise = self.steering.noise(even.convert(even_plan).graph)
             kept = noise <= TOLERATED * self.steering.noise(plain.convert(plain_plan).graph)
-        added = len(scaled.operations) - len(graph.operations)
+        added = len(even.graph.operations) - len(graph.operations)
         detail = "a factor for each channel" + (f", and {added} more operators" if added else "")
         self.enter("equalise", detail, even.convert(even_plan, clip=False).graph, kept)
         if kept:
+            self._origins[even] = plain, bridged
             return even, even_plan
         if self._used(effort.survey_samples) == self._used(effort.calibration_samples):
             return plain, plain_plan
         return self._calibrate(graph, effort.calibration_samples)
+
+    def _equalised(self, plain: Quantizer, bridged: Mapping[Node, Array]) -> tuple[Quantizer, Plan]:
+        with self.job.progress.doing("Equalising channels"):
+            step = FEEDBACK_GAIN**0.5 / largest(4 if self.job.recipe.precision == "w4a8" else 8)
+            scaled = equalise(plain.graph, plain.statistics, plain.sensitivity, step, bridged)
+        return self._calibrate(legal(scaled, self.backend), self.effort.calibration_samples)
 
     def _better(self, step: str, detail: str, new: Graph, old: Graph) -> Graph:
         kept = self.steering.noise(new) <= self.steering.noise(old)
@@ -119,3 +143,8 @@ class Techniques:
             self.backend.target.rules,
         )
         return quantizer, plans.requested(self.job.recipe, quantizer, self.backend)
+
+
+def _identity(node: Node) -> Hashable:
+    """What equalising leaves of a node."""
+    return node.op, node.sources, node.shape

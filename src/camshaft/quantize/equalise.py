@@ -43,9 +43,9 @@ def equalise(
     statistics: Mapping[Node, Statistics],
     sensitivity: Sensitivity,
     weight_step: float,
+    bridged: Mapping[Node, Array],
 ) -> Graph:
     """`weight_step` is a weight's effective step, as a share of its kernel's largest."""
-    bridged = bridges.worth_building(graph, statistics, sensitivity)
     of = classes(graph, statistics, bridged)
     terms = []
     for node, gains in sensitivity.channels.items():

@@ -7,10 +7,12 @@ from itertools import product
 import numpy as np
 
 from camshaft.ir import Node, ops, walk
+from camshaft.quantize.islands import Islands
 from camshaft.quantize.quantizer import Plan, Quantizer
 from camshaft.targets import Engine
 
 WORTHWHILE = 0.002  # of the whole time: what narrowing one layer must save
+PRICES = np.geomspace(1e3, 1e-7, 80)  # of time in noise, against the whole graph's
 WIDE_NOISE = 1 / 150**2  # what is left of a tensor's noise at 16 bits
 
 
@@ -51,28 +53,33 @@ def noise_of(quantizer: Quantizer, plan: Plan) -> float:
 def widenings(
     quantizer: Quantizer, start: Plan, allowed: Collection[Node], engine: Engine
 ) -> Iterator[Rung]:
-    """One more tensor at 16 bits each time: the one that removes most noise for its time."""
-    plan, noise = start, noise_of(quantizer, start)
-    cost = {node: _cost_ms(node, engine) for node in quantizer.nodes}
-    waiting = {group: _touched(quantizer, group) for group in quantizer.tensors}
-    waiting = {
-        group: nodes
-        for group, nodes in waiting.items()
-        if not nodes <= plan.wide and all(node in allowed or node in plan.wide for node in nodes)
-    }
-
-    def worth(group: tuple[Node, ...]) -> float:
-        added_ms = sum(cost[node] for node in waiting[group] - plan.wide)
-        return quantizer.tensors[group].noise / (added_ms + 1e-12)
-
-    while waiting:
-        best = max(waiting, key=worth)
-        wide = plan.wide | waiting[best]
-        plan = replace(plan, wide=wide, wide_tensors=(*plan.wide_tensors, best[0]))
-        for group in [group for group, nodes in waiting.items() if nodes <= wide]:
-            noise -= quantizer.tensors[group].noise * (1 - WIDE_NOISE)
-            del waiting[group]
-        yield Rung(plan, max(noise, 1e-12))
+    """More at 16 bits each time. For its noise, no plan is predicted to be faster than a rung."""
+    graph, open_nodes = quantizer.graph, start.wide.union(allowed)
+    groups = {group: _touched(quantizer, group) for group in quantizer.tensors}
+    groups = {group: nodes for group, nodes in groups.items() if not nodes <= start.wide}
+    noises = {x: quantizer.tensors[x].noise for x, nodes in groups.items() if nodes <= open_nodes}
+    if not any(noises.values()):
+        return
+    costs = {x: _cost_ms(x, engine) if x in open_nodes else np.inf for x in quantizer.nodes}
+    shores = []
+    for x in quantizer.statistics:
+        pass_ms, nodes = _pass_ms(x, engine), _touched(quantizer, [x])
+        shores.append((nodes, engine.conversion_passes * pass_ms))
+        # The caller, too, has more to do for a wide input or output.
+        if x not in costs:
+            costs |= {reader: costs[reader] + pass_ms / len(nodes) for reader in nodes}
+        elif x in graph.outputs.values():
+            costs[x] += engine.conversion_passes * pass_ms
+    costs |= dict.fromkeys(start.wide, 0.0)
+    islands = Islands([(groups[group], noise) for group, noise in noises.items()], costs, shores)
+    fair_price = sum(noises.values()) / (sum(costs[node] for node in open_nodes) + 1e-12)
+    plan = start
+    for price in fair_price * PRICES:
+        wide = plan.wide | islands.best(price)
+        spared = sorted((x for x in noises if groups[x] <= wide), key=lambda x: -noises[x])
+        if len(spared) > len(plan.wide_tensors):
+            plan = replace(plan, wide=wide, wide_tensors=tuple(group[0] for group in spared))
+            yield Rung(plan, max(noise_of(quantizer, plan), 1e-12))
 
 
 def narrowings(
@@ -119,7 +126,9 @@ def _cost_ms(node: Node, engine: Engine, bits: int = 8, sparse: bool = False) ->
     weight_bytes = (
         sum(x.size for x in node.inputs if x.constant) * bits / 8 * (0.625 if sparse else 1)
     )
-    cycles = (
-        node.macs / engine.macs_per_cycle / (1 + sparse) + node.size / engine.elements_per_cycle
-    )
-    return cycles / (engine.clock_mhz * 1e3) + weight_bytes / (engine.bandwidth_gb_s * 1e6)
+    macs_ms = node.macs / engine.macs_per_cycle / (1 + sparse) / (engine.clock_mhz * 1e3)
+    return macs_ms + _pass_ms(node, engine) + weight_bytes / (engine.bandwidth_gb_s * 1e6)
+
+
+def _pass_ms(node: Node, engine: Engine) -> float:
+    return node.size / engine.elements_per_cycle / (engine.clock_mhz * 1e3)

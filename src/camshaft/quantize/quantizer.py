@@ -25,7 +25,7 @@ class Plan:
     """Where a build departs from 8-bit weights and activations."""
 
     wide: frozenset[Node] = frozenset()  # nodes that work at 16 bits
-    wide_tensors: tuple[Node, ...] = ()  # the tensors for whose sake they do, if chosen singly
+    wide_tensors: tuple[Node, ...] = ()  # the tensors that gain by it, the noisiest first
     weight_bits: Mapping[Node, int] = field(default_factory=dict)
     sparse: frozenset[Node] = frozenset()  # layers with 2:4 sparse weights
 

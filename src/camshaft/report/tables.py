@@ -103,7 +103,7 @@ def sensitivity(manifest: Manifest) -> Table:
     precision = manifest.precision
     rows = [
         (
-            x.node,
+            ", ".join([x.node, *x.merged]),
             x.op,
             x.kind,
             f"{x.share:.1%}",

@@ -16,6 +16,7 @@ class Engine(Settings):
     clock_mhz: PositiveFloat
     macs_per_cycle: PositiveFloat  # at 8 bits
     elements_per_cycle: PositiveFloat  # for work that is not a product
+    conversion_passes: PositiveFloat = 1  # how many such passes a change of width takes
     bandwidth_gb_s: PositiveFloat
     call_ms: float = 0.0  # the fixed cost of handing it work
 

@@ -12,8 +12,7 @@ from camshaft.execute.native import Native
 from camshaft.formats import tflite
 from camshaft.ir import Graph, Rounding, Window, build, ops
 from camshaft.ir.digest import digest
-from camshaft.passes.rewrites import everywhere
-from camshaft.passes.tiling import GENERATED_C, VELA, tile_for_cache, tilings
+from camshaft.passes.tiling import GENERATED_C, VELA, tilings
 from camshaft.targets import load_target
 from tests.passes.tiling.images import Maker, as_float, random_network, sample
 
@@ -44,10 +43,10 @@ def hourglass(rounding=Rounding.FLOAT):
 
 
 @settings(max_examples=10)
-@given(st.integers(0, 10**6), st.floats(0, 1))
-def test_proposals_are_few_distinct_and_exact(seed, share):
+@given(st.integers(0, 10**6), st.floats(0, 1), st.sampled_from([GENERATED_C, VELA]))
+def test_proposals_are_few_distinct_and_exact(seed, share, runtime):
     graph = random_network(seed)
-    proposals = [tiled for _, tiled in tilings(graph, int(share * arena_bytes(graph)))]
+    proposals = [tiled for _, tiled in tilings(graph, int(share * arena_bytes(graph)), runtime)]
     assert len({digest(x) for x in proposals}) == len(proposals) <= 8
     expected = reference.run(graph, sample(graph))
     for tiled in proposals:
@@ -56,16 +55,18 @@ def test_proposals_are_few_distinct_and_exact(seed, share):
 
 
 def test_proposals_repeat():
-    first, second = ([(a, digest(b)) for a, b in tilings(hourglass(), 150_000)] for _ in range(2))
+    first, second = (
+        [(a, digest(b)) for a, b in tilings(hourglass(), 150_000, GENERATED_C)] for _ in range(2)
+    )
     assert first == second != []
 
 
 def test_a_graph_that_fits_or_cannot_be_cut_is_left_alone():
-    assert not [*tilings(hourglass(), 1 << 30)]
+    assert not [*tilings(hourglass(), 1 << 30, GENERATED_C)]
     m = Maker()
     x = m.image(32, 32, 8)
     for y in (x, build.reduce("mean", x, [1, 2])):
-        assert not [*tilings(Graph((x,), {"y": y}), 1)]
+        assert not [*tilings(Graph((x,), {"y": y}), 1, GENERATED_C)]
 
 
 def test_a_stem_and_a_decoder_both_shrink_on_the_cpu():
@@ -76,7 +77,7 @@ def test_a_stem_and_a_decoder_both_shrink_on_the_cpu():
 
 def test_a_limit_out_of_reach_still_gives_the_smallest():
     graph = hourglass()
-    *_, (_, smallest) = tilings(graph, 1)
+    *_, (_, smallest) = tilings(graph, 1, GENERATED_C)
     assert arena_bytes(smallest) < arena_bytes(graph) / 4
 
 
@@ -144,22 +145,6 @@ def test_tiles_share_their_weights_in_a_tflite_file():
     graph = Graph((x,), {"y": m.conv(m.conv(x, 256), 16)}, Rounding.TFLITE)
     _, tiled = next(tilings(graph, 32 << 10, VELA))
     assert len(tflite.write(tiled)) < 1.5 * len(tflite.write(graph))
-
-
-def test_tiles_that_stay_in_the_cache_save_cycles(tmp_path):
-    m, cache_bytes = Maker(), 64 << 10
-    source = m.image(64, 64, 16)
-    x = m.conv(source, 32, 1)
-    x = build.concat([build.binary("add", x, m.conv(x, 32, 1)), x], 3)
-    graph = Graph((source,), {"y": m.conv(x, 16, 1)}, Rounding.TFLITE)
-    rewrite = tile_for_cache(cache_bytes)
-    assert rewrite.apply(graph, lambda _: False) is graph
-    assert tile_for_cache(1 << 30).apply(graph, everywhere) is graph
-    tiled = rewrite.apply(graph, everywhere)
-    np.testing.assert_equal(Native(tiled).run(sample(graph)), Native(graph).run(sample(graph)))
-    backend = backend_for(load_target("ethos-u65-512"))
-    before, after = (backend.compile(x, tmp_path, cache_bytes).latency for x in (graph, tiled))
-    assert after.cycles < 0.9 * before.cycles
 
 
 def test_turns_set_the_order_but_never_before_an_operand():

@@ -30,6 +30,7 @@ from camshaft.cost import cost_fallbacks, graph_ms
 from camshaft.errors import ToolError
 from camshaft.ir import Graph, Node, Rounding, build, integer, ops
 from camshaft.memory import Arena, Lifetime, plan_arena
+from camshaft.passes.tiling import GENERATED_C
 from camshaft.results import Build, Compiler, Fallback, Io, Latency, Memory, Port
 from camshaft.targets import Target
 
@@ -43,6 +44,7 @@ PLANNING_WORK_TO_FIT = 200_000
 class Cpu(Backend):
     executor = "the compiled library (its C rebuilt for this host, if made for another)"
     exact = True
+    runtime = GENERATED_C
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)

@@ -18,17 +18,19 @@ from camshaft.errors import InputError
 from camshaft.ir import Graph, Node, ops
 from camshaft.passes.legalize import legalize
 from camshaft.passes.rewrites import Rewrite
+from camshaft.passes.tiling import VELA
 from camshaft.results import Build, Compiler, Latency, Memory
 from camshaft.targets import Target
 
 INPUT = "model.tflite"
 ARTIFACT = "model_vela.tflite"
-SRAM_SHARES = (0.85, 0.65)
+SRAM_SHARES = (0.65,)
 
 
 class EthosU(Backend):
     executor = "LiteRT's reference kernels, on the file given to Vela"
     exact = True
+    runtime = VELA
     lowerings = RULES
 
     def __init__(self, target: Target) -> None:

@@ -85,7 +85,8 @@ class Speller:
         return graph if changed is graph else legal(changed, self._backend)
 
     def _tile(self, graph: Graph) -> list[tuple[str, Graph]]:
-        return list(tilings(graph, self._limit_bytes)) if self._limit_bytes is not None else []
+        limit, runtime = self._limit_bytes, self._backend.runtime
+        return list(tilings(graph, limit, runtime)) if runtime and limit is not None else []
 
     def _run(self, graph: Graph) -> Tensors:
         return runner(graph)[0](self._probe.feeds[0])

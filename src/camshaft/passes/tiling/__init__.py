@@ -2,6 +2,5 @@
 
 from camshaft.passes.tiling.footprint import GENERATED_C, VELA, Runtime
 from camshaft.passes.tiling.propose import tilings
-from camshaft.passes.tiling.speed import tile_for_cache
 
-__all__ = ["GENERATED_C", "VELA", "Runtime", "tile_for_cache", "tilings"]
+__all__ = ["GENERATED_C", "VELA", "Runtime", "tilings"]

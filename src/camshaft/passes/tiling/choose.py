@@ -1,14 +1,13 @@
 """Choosing the regions and their grids: a shortest path over the steps of a graph."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from math import inf
 
 import numpy as np
 
-from camshaft.ir import Array, Graph, Node
+from camshaft.ir import Graph, Node
 from camshaft.passes.tiling.cut import Grid, Region
-from camshaft.passes.tiling.estimate import Estimates, estimate, work
+from camshaft.passes.tiling.estimate import estimate, work
 from camshaft.passes.tiling.footprint import Footprint
 from camshaft.passes.tiling.reach import find_reaches
 
@@ -45,19 +44,14 @@ class Chooser:
 
     def within(self, limit_bytes: float) -> Plan:
         """The one that takes the least time. The limit is `least_bytes` or more."""
-        return self.fastest(
-            [0 if peak <= limit_bytes else inf for peak in self.footprint.peaks],
-            lambda found: np.where(found.peak_bytes <= limit_bytes, found.extra_time, inf),
-        )
-
-    def fastest(self, untiled: Sequence[float], tiled: Callable[[Estimates], Array]) -> Plan:
-        """From the time that each step loses if it is left whole, and that each region loses."""
+        untiled = [0 if peak <= limit_bytes else inf for peak in self.footprint.peaks]
         times = np.zeros(len(untiled) + 1)  # the least for the steps before each
         choices: dict[int, tuple[int, Grid]] = {}
         for end, time in enumerate(untiled):
             times[end + 1] = times[end] + time
             if found := self._estimates.get(end):
-                totals = tiled(found) + times[end::-1][: len(found.tile_bytes), None]
+                tiled = np.where(found.peak_bytes <= limit_bytes, found.extra_time, inf)
+                totals = tiled + times[end::-1][: len(found.tile_bytes), None]
                 back, grid = divmod(int(totals.argmin()), len(self._grids))
                 if totals[back, grid] < times[end + 1]:
                     times[end + 1] = totals[back, grid]

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
-from camshaft.ir import Graph, Rounding
+from camshaft.ir import Graph
 from camshaft.passes.tiling.choose import Chooser, Plan
 from camshaft.passes.tiling.cut import checked_tiles, splice
-from camshaft.passes.tiling.footprint import GENERATED_C, VELA, Runtime
+from camshaft.passes.tiling.footprint import Runtime
 from camshaft.passes.tiling.order import best_order
 from camshaft.passes.tiling.recompute import with_skip_recomputed
 
@@ -19,20 +19,9 @@ FRUGAL_SHARE = 0.6
 NEAR_MISS = 1.15  # of the least that can be reached: the limit, where the real one is out of reach
 
 
-def tilings(
-    graph: Graph, limit_bytes: int, runtime: Runtime | None = None
-) -> Iterator[tuple[str, Graph]]:
-    """At most 8 graphs with the same outputs, the mildest first, and what was done to each.
-
-    With no `runtime`, they are shared among those that could run a graph of this rounding.
-    """
-    if not graph.operations:
-        return
-    if runtime is None and graph.rounding is Rounding.TFLITE:
-        plans = _spread(_plans(graph, limit_bytes, VELA), 6)
-        plans += _spread(_plans(graph, limit_bytes, GENERATED_C), 2)
-    else:
-        plans = _plans(graph, limit_bytes, runtime or GENERATED_C)
+def tilings(graph: Graph, limit_bytes: int, runtime: Runtime) -> Iterator[tuple[str, Graph]]:
+    """At most 8 graphs with the same outputs, the mildest first, and what was done to each."""
+    plans = _plans(graph, limit_bytes, runtime) if graph.operations else []
     tiles_of = cache(checked_tiles)
     for plan in dict.fromkeys(plans):
         tiled = {region: tiles_of(region, graph.rounding) for region in plan.regions}
@@ -66,11 +55,6 @@ def _ladder(choosers: Sequence[Chooser], limit_bytes: int, depths: Sequence[floa
 
 def _reorders(plan: Plan, runtime: Runtime) -> bool:
     return runtime.ours and plan.order != plan.graph.operations
-
-
-def _spread(plans: list[Plan], count: int) -> list[Plan]:
-    """The mildest, and the most frugal."""
-    return plans if len(plans) <= count else [*plans[: count - 1], plans[-1]]
 
 
 def _describe(plan: Plan, graph: Graph) -> str:
