@@ -1,4 +1,4 @@
-"""The search, on the real Vela. The rewrites are the test's own, so that each one's fate is known."""
+"""The search, on the real Vela, with rewrites of its own whose fates are known."""
 
 import sys
 from dataclasses import replace
