@@ -137,3 +137,21 @@ def test_needless_transposes_leave_no_trace(corpus):
     graphs = [simplify(Source(corpus / "models" / name, {}).graph) for name in names]
     from_onnx, from_tflite = (Counter((x.op.label, x.shape) for x in g.operations) for g in graphs)
     assert from_onnx == from_tflite
+
+
+@pytest.mark.parametrize("mode", ["DCR", "CRD"])
+def test_depth_to_space_between_layers_needs_no_transpose(mode):
+    body = f'a = Conv(x, many)  b = DepthToSpace<blocksize=3, mode="{mode}">(a)  y = Conv(b, w)'
+    graph, labels = cleaned(body, many=kernel(36, 4, 1, 1))
+    assert labels == ["Conv", "Slice", "Slice", "Slice", "Concat", "Reshape", "Conv"]
+    assert len(graph.operations) == len(labels) + 2  # those at the edges
+
+
+@pytest.mark.parametrize(
+    ("perm", "absorbed"), [("0,1,3,5,2,4", True), ("0,3,5,1,2,4", True), ("0,1,2,4,3,5", False)]
+)
+def test_space_to_depth_goes_into_the_next_layer(perm, absorbed):
+    body = f"""a = Reshape(x, split)  b = Transpose<perm=[{perm}]>(a)  c = Reshape(b, joined)
+        y = Conv<pads=[1,1,1,1]>(c, wide)"""
+    shapes = {"split": np.array([1, 4, 3, 2, 3, 2]), "joined": np.array([1, 16, 3, 3])}
+    assert (cleaned(body, **shapes)[1] == ["Conv"]) == absorbed

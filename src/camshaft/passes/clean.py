@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 from camshaft.ir import Graph
 from camshaft.passes import fold, fuse, layout, patterns
+from camshaft.passes.blocks import blocks_by_slices
 from camshaft.passes.driver import exhaust
 from camshaft.passes.shuffle import shuffle_as_selection
 
@@ -16,7 +17,7 @@ def _fold(graph: Graph) -> Graph:
 
 def _lay_out(graph: Graph) -> Graph:
     # Shuffles are read off the source's own reshapes, before sinking scatters them.
-    graph = exhaust(exhaust(graph, [shuffle_as_selection]), MOVES)
+    graph = exhaust(exhaust(graph, [shuffle_as_selection, blocks_by_slices]), MOVES)
     return exhaust(graph, (*MOVES, *patterns.RULES, layout.transpose_as_reshape))
 
 
