@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -10,11 +11,13 @@ from camshaft.backends import backend_for
 from camshaft.execute import reference
 from camshaft.execute.native import Native
 from camshaft.formats import tflite
-from camshaft.ir import Graph, Rounding, Window, build, ops
+from camshaft.ir import Graph, Rounding, Window, build, ops, plain, quantized
 from camshaft.ir.digest import digest
 from camshaft.passes.tiling import GENERATED_C, VELA, tilings
 from camshaft.targets import load_target
 from tests.passes.tiling.images import Maker, as_float, random_network, sample
+
+ENDS = {"Softmax": quantized("i1", 1 / 256, -128), "ArgMax": plain("i4")}
 
 
 def arena_bytes(graph):
@@ -137,6 +140,18 @@ def test_vela_fits_what_it_cannot_fit_alone(tmp_path):
     assert not built.fallback
     assert built.io == whole.io
     np.testing.assert_equal(Native(tiled).run(sample(graph)), Native(graph).run(sample(graph)))
+
+
+@pytest.mark.parametrize(("op", "limit"), [(ops.Softmax(), 160 << 10), (ops.ArgMax(), 80 << 10)])
+def test_what_vela_does_in_wide_steps_is_tiled(op, limit, tmp_path):
+    m = Maker()
+    source, x = m.float_image(48, 48, 3)
+    x = build.apply(op, m.weighted(ops.Conv(), x, 4), element=ENDS[op.label])
+    graph = Graph((source,), {"y": as_float(x) if x.element.quantized else x}, Rounding.TFLITE)
+    backend = backend_for(load_target("ethos-u55-128"))
+    assert backend.compile(graph, tmp_path, limit).memory.sram_bytes > limit
+    builds = (backend.compile(x, tmp_path, limit) for _, x in tilings(graph, limit, VELA))
+    assert not next(x for x in builds if x.memory.sram_bytes <= limit).fallback
 
 
 def test_tiles_share_their_weights_in_a_tflite_file():

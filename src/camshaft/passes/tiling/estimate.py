@@ -79,7 +79,8 @@ def estimate(
     kept = _kept_rows(sizes * ~is_output, ahead[:, 0, ROWS], lags, counts[streamed, ROWS])
 
     scratch = np.take(footprint.scratch, steps)
-    margins = np.maximum(scratch - [x.inputs[0].nbytes for x in nodes], 0)  # alike for any strip
+    # The padding that the generated C adds to its copy is alike for any strip.
+    margins = np.maximum(scratch - [x.inputs[0].nbytes for x in nodes], 0) * footprint.runtime.ours
     areas = shares.prod(axis=2)
     own = (scratch - margins)[:, None] * areas + margins[:, None]
     peaks = _working_bytes(footprint, nodes, demands, areas, own)

@@ -25,6 +25,7 @@ GENERATED_C = Runtime(ours=True)
 VELA = Runtime(ours=False, channel_multiple=16)
 
 _IN_PLACE = ops.Unary | ops.Binary | ops.Convert | ops.Reshape
+_SOFTMAX_ROW_BYTES = 192  # three 32-bit values, each padded to 16 channels
 
 
 class Footprint:
@@ -94,12 +95,23 @@ class Footprint:
         return chained and x.rank == 4 and self.last[x] == self.step[x] + 1 < len(self.order)
 
     def _scratch(self, node: Node) -> int:
-        if not (self.runtime.ours and isinstance(node.op, ops.Conv | ops.MaxPool)):
+        if not self.runtime.ours:
+            return self._partial_results(node)
+        if not isinstance(node.op, ops.Conv | ops.MaxPool):
             return 0
         x, (top, left, bottom, right) = node.inputs[0], node.op.window.pads
         batch, height, width, channels = x.shape
         values = batch * (top + height + bottom) * (left + width + right) * channels
         return values * x.element.dtype.itemsize if values > x.size else 0
+
+    def _partial_results(self, node: Node) -> int:
+        """An NPU does these in several wider steps, whose results for all the rows are held."""
+        if not isinstance(node.op, ops.Softmax | ops.ArgMax):
+            return 0
+        *rows, length = node.inputs[0].shape
+        length += -length % self.runtime.channel_multiple
+        row_bytes = 4 * length + _SOFTMAX_ROW_BYTES if node.op == ops.Softmax() else 2 * length
+        return prod(rows) * row_bytes
 
 
 def _can_cascade(node: Node) -> bool:
