@@ -73,3 +73,10 @@ def test_unreadable_toml(tmp_path, content, message):
         (tmp_path / "a.toml").write_bytes(content)
     with pytest.raises(InputError, match=f"a.toml.*{message}"):
         read_toml(tmp_path / "a.toml")
+
+
+def test_a_key_in_the_wrong_table_is_shown_its_own():
+    with pytest.raises(InputError, match=r"Move 'version' above the first \[table\]"):
+        validate(File, {"task": {"version": 1}}, "ecu.toml")
+    with pytest.raises(InputError, match=r"'priority' is not a known key. Move it under \[task\]"):
+        validate(File, {"priority": 1}, "ecu.toml")

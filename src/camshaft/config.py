@@ -120,12 +120,23 @@ def _follow(model_type: Any, location: tuple[int | str, ...]) -> tuple[str, list
     return key.removeprefix("."), types
 
 
+def _home(model_type: Any, word: str) -> str | None:
+    """Where a key belongs that is spelled right. In TOML, one added at the end joins a table."""
+    top = _keys([model_type])
+    if word in top:
+        return f"Move '{word}' above the first [table]."
+    tables = [f"[{name}]" for name, kind in top.items() if word in _keys(list(_members(kind)))]
+    return f"Move it under {' or '.join(tables)}." if tables else None
+
+
 def _explain(model_type: Any, detail: ErrorDetails) -> tuple[str, str]:
     kind, location = detail["type"], detail["loc"]
     if kind == "extra_forbidden":
         table, types = _follow(model_type, location[:-1])
         key = f"{table}.{location[-1]}".removeprefix(".")
-        return key, f"'{key}' is not a known key. {suggest(str(location[-1]), _keys(types))}"
+        word = str(location[-1])
+        mend = _home(model_type, word) or suggest(word, _keys(types))
+        return key, f"'{key}' is not a known key. {mend}"
 
     key, types = _follow(model_type, location)
     if kind == "missing":

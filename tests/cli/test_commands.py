@@ -9,6 +9,7 @@ from PIL import Image
 import camshaft
 from camshaft.backends.hexagon import backend as hexagon
 from camshaft.cli import main
+from camshaft.flow.search.search import Search
 from tests.models import classifier, samples
 
 OPTIMIZE = ("optimize", "model.onnx", "--calibration", "samples.npy", "--effort", "quick")
@@ -71,6 +72,26 @@ def test_a_missed_budget_exits_1_and_still_writes(cli):
     assert status == 1
     assert "the latency budget is MISSED" in out
     assert not camshaft.load("out").met
+
+
+def test_targets_that_ctrl_c_leaves_out_are_named_and_do_not_pass(cli, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Search, "_explore", interrupt)
+    targets = ("-t", "cpu", "-t", "ethos-u55-128")
+    status, out, errors = cli(*OPTIMIZE, "--effort", "normal", *targets, "-o", "out", "--json")
+    assert (status, json.loads(out)["met"]) == (130, False)
+    assert [each["target"] for each in json.loads(out)["bundles"]] == ["cpu"]
+    assert "before the build for ethos-u55-128" in errors
+
+
+def test_vela_refuses_a_memory_mode_in_its_own_words(cli, tmp_path):
+    board = tmp_path / "board.toml"
+    board.write_text('extends = "ethos-u55-128"\n[options]\nmemory_mode = "Dedicated_Sram"')
+    status, _, errors = cli(*OPTIMIZE, "-t", board, "-o", "out")
+    assert status == 2
+    assert "status 1: Invalid configuration of arena_mem_area" in errors.splitlines()[-1]
 
 
 @pytest.mark.parametrize(

@@ -3,14 +3,17 @@
 import signal
 import sys
 
-from camshaft.cli.commands import app
-from camshaft.cli.terminal import complain
 from camshaft.errors import InputError
 
 
 def main() -> None:
     """Exits with 0 when done, 1 if a budget or a check was missed, and 2 on bad input."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that we clean up
+    try:
+        from camshaft.cli.commands import app
+        from camshaft.cli.terminal import complain
+    except KeyboardInterrupt:  # from here on, Typer does the same
+        sys.exit(128 + signal.SIGINT)
     try:
         app(prog_name="camshaft")
     except InputError as error:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from camshaft.cli.terminal import bars, emit, say, show
+from camshaft.cli.terminal import bars, complain, emit, say, show
 from camshaft.errors import InputError
 from camshaft.report import search, tables
 from camshaft.units import format_ms, format_shape
@@ -23,6 +23,7 @@ app = typer.Typer(
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 BundlePath = Annotated[Path, Argument(metavar="BUNDLE", help="A folder that optimize wrote.")]
 FALLBACKS_SHOWN = 20
+INTERRUPTED = 130  # the status that a shell gives to Ctrl-C
 
 
 def _print_version(asked: bool) -> None:
@@ -193,12 +194,15 @@ def _optimize(source: Path, options: Mapping[str, Any], as_json: bool) -> None:
     from camshaft.flow import optimize
     from camshaft.flow.recipe import read_recipe
 
+    recipe, folder = read_recipe(source, options)
     with bars() as progress:
-        bundles = optimize.optimize(*read_recipe(source, options), None, progress)
+        bundles = optimize.optimize(recipe, folder, None, progress)
+    asked = list(dict.fromkeys(recipe.target))
+    left_out = asked[len(bundles) :]
+    met = not left_out and all(bundle.met for bundle in bundles)
     if as_json:
         documents = [{"bundle": str(bundle.path), **bundle.manifest} for bundle in bundles]
-        together = {"met": all(bundle.met for bundle in bundles), "bundles": documents}
-        emit(documents[0] if len(bundles) == 1 else together)
+        emit(documents[0] if len(asked) == 1 else {"met": met, "bundles": documents})
     for bundle in () if as_json else bundles:
         manifest = bundle._record
         say(f"\n{tables.headline(manifest)}", "bold green" if manifest.met else "bold red")
@@ -214,4 +218,7 @@ def _optimize(source: Path, options: Mapping[str, Any], as_json: bool) -> None:
         say(f"\nBundle: {bundle.path}\nReport: {bundle.path / manifest.files['report']}")
     if len(bundles) > 1 and not as_json:
         show(search.side_by_side([bundle._record for bundle in bundles]))
-    raise typer.Exit(0 if all(bundle.met for bundle in bundles) else 1)
+    if left_out:
+        complain(f"Ctrl-C came before the build for {', '.join(left_out)}. Run it again to go on.")
+        raise typer.Exit(INTERRUPTED)
+    raise typer.Exit(0 if met else 1)

@@ -39,7 +39,11 @@ def run_vela(folder: Path, model_name: str, arguments: Sequence[str]) -> Compile
     with TemporaryDirectory() as scratch:
         # -P: a file in the bundle's folder must not shadow a module.
         command = [sys.executable, "-P", "-m", "ethosu.vela", model_name, *arguments]
-        log = run_tool("Vela", [*command, "--output-dir", scratch], folder).stdout
+        done = run_tool("Vela", [*command, "--output-dir", scratch], folder, check=False)
+        log = done.stdout
+        if done.returncode:  # it gives its reason as the last line of a traceback
+            reason = log.strip().rpartition("\n")[2].rpartition("Error: ")[2].strip("'\"")
+            raise ToolError(f"Vela failed with status {done.returncode}: {reason[-600:]}")
         models, summaries = ([*Path(scratch).glob(kind)] for kind in ("*.tflite", "*summary*.csv"))
         if not models or not summaries:
             raise ToolError(f"Vela wrote no model: {' '.join(log.split())[-600:]}")
