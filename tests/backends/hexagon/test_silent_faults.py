@@ -144,3 +144,13 @@ def test_an_average_with_wide_or_uneven_padding(tmp_path):
 def test_a_kernel_of_one_row_between_rows_of_padding(tmp_path):
     x = build.reshape(features("x", 27, 5, 64), (1, 27, 10, 32))
     agrees(retyped("int8", out=zoo.conv(x, 28, (1, 3), pads=(2, 1, 3, 1))), tmp_path)
+
+
+def test_a_softmax_of_small_results_is_not_too_large(tmp_path):
+    def flat(name, length):
+        x = build.placeholder(name, (1, 2, 8, length))
+        x = build.convert(x, quantized("i1", 0.004))
+        output = quantized("i1", 2 / length / 255, -128)
+        return build.convert(build.apply(ops.Softmax(), x, element=output), FLOAT)
+
+    agrees(zoo.graph_of({"short": flat("a", 200), "long": flat("b", 1000)}), tmp_path)

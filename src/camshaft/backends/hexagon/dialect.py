@@ -31,6 +31,8 @@ from camshaft.ir import (
 HALF = plain(np.float16)
 _MERGED_UP_TO = 8  # elements
 _BLOCK_ROWS, _BLOCK_CHANNELS = 8, 32  # of the NPU's tensor layout
+# Below it an 8-bit Softmax comes out too large: by 1% at 2^-11, and by 20% at 2^-15.
+_FINEST_SOFTMAX_STEP = 2.0**-10
 _KEEP_ZERO = ("Add", "MaxPool", "Prelu")
 
 
@@ -244,6 +246,8 @@ def _fixed_output(node: Node) -> Node | None:
     unit = quantized(element.dtype, 2.0**-element.width, lowest)
     if isinstance(node.op, ops.Softmax):
         fixed = element if element.zero == lowest else unit
+        if fixed.width == 8 and fixed.step < _FINEST_SOFTMAX_STEP:
+            fixed = quantized(np.int16, fixed.step / 257, -32768)
     elif element.width == 16 and node.op.label in ("Sigmoid", "Hardsigmoid"):
         fixed = unit
     elif element.width == 16 and node.op == ops.Unary("tanh"):
