@@ -147,4 +147,4 @@ class Techniques:
 
 def _identity(node: Node) -> Hashable:
     """What equalising leaves of a node."""
-    return node.op, node.sources, node.shape
+    return node.sources, node.shape

@@ -154,3 +154,13 @@ def test_a_softmax_of_small_results_is_not_too_large(tmp_path):
         return build.convert(build.apply(ops.Softmax(), x, element=output), FLOAT)
 
     agrees(zoo.graph_of({"short": flat("a", 200), "long": flat("b", 1000)}), tmp_path)
+
+
+def test_an_8_bit_silu_is_the_simulators_table(tmp_path):
+    """Were it simulated as a rounded Sigmoid and a product, biases would be fitted to that."""
+    need_extra("onnxruntime_qnn", "hexagon")
+    x = build.convert(build.placeholder("x", (1, 16, 16, 32)), quantized("i1", 0.04, 0))
+    y = build.apply(ops.Unary("silu"), x, element=quantized("i1", 0.011, -100))
+    graph = Graph(x.inputs, {"y": build.convert(y, FLOAT)})
+    feeds = {"x": np.resize(np.arange(-128, 128, dtype=np.float32) * 0.04, x.shape)}
+    assert not build_and_compare(hexagon(), graph, tmp_path, 0, feeds).fallback

@@ -275,6 +275,16 @@ def _by_formula(node: Node) -> Node | None:
     return build.convert(formulas.FUNCTIONS[function](x), node.element)
 
 
+def _silu_as_product(node: Node) -> Node | None:
+    """QNN fuses the pair back into one exact table. Left in float, it would run in FP16."""
+    if node.op != ops.Unary("silu") or not integer.is_integer(node):
+        return None
+    (x,), element = node.inputs, node.element
+    unit = quantized(element.dtype, 2.0**-element.width, element.limits[0])
+    gate = replace(node, op=ops.Unary("sigmoid"), element=unit)
+    return replace(node, op=ops.Binary("mul"), inputs=(x, gate))
+
+
 def _unfused_silu(node: Node) -> Node | None:
     """QNN fuses a 16-bit x sigmoid(x), and except behind a Conv may take the wrong scale for x.
 
@@ -337,6 +347,7 @@ _SPELLINGS: tuple[_Spelling, ...] = (
     _narrow_operand,
     _fixed_output,
     _square_as_product,
+    _silu_as_product,
     _unfused_silu,
     _by_formula,
     _by_formula,  # again, for the Softplus in a Mish

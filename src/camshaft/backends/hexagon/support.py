@@ -12,7 +12,7 @@ _SAFE_GATHER_LENGTH = 24
 _RANK_4_ONLY = (ops.ArgMax, ops.LayerNorm, ops.MatMul, ops.Pad, ops.Reduce, ops.Transpose)
 
 # Spelled out before quantization, these run on integers. Whole, they run in FP16, 4x slower.
-_NO_INTEGER_KERNEL = ("div", "mish", "silu")
+_NO_INTEGER_KERNEL = ("div", "mish")
 
 
 def refusal(node: Node) -> str | None:
