@@ -35,3 +35,15 @@ def test_two_of_four_are_zero_and_the_others_make_up_for_them(seed, inputs):
     fours = steps.reshape(-1, 4, 8)
     pruned = (fours * (abs(fours).argsort(1).argsort(1) >= 2)).reshape(steps.shape)
     assert np.sum((x @ (rounded - steps)) ** 2) < np.sum((x @ (pruned - steps)) ** 2)
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 1000), st.booleans())
+def test_weights_that_were_rounded_earlier_make_up_for_a_clipped_one(seed, sparse):
+    """The first input is rounded last, when feedback has no weight left to correct."""
+    x, steps, cholesky = problem(seed, 64, 1)
+    steps[:, 0] = 40
+    rounded = round_with_feedback(steps, cholesky, 4, sparse)
+    assert np.array_equal(rounded, to_steps(rounded, 4))
+    ours, clipped = (np.sum((x @ (q - steps)) ** 2) for q in (rounded, steps.clip(-8, 7)))
+    assert ours < 0.5 * clipped

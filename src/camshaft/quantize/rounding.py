@@ -2,6 +2,9 @@
 
 With H = L L' the covariance of the inputs, the output's error is |L' (w - q)|^2. L is triangular,
 so rounding from the last weight to the first lets each one make up for those before it (GPTQ).
+
+That suits small errors. Clipping or pruning a weight makes a large one, for which all the others
+should make up, so it is done first and for the whole layer at once.
 """
 
 import numpy as np
@@ -10,7 +13,10 @@ from camshaft.ir import Array
 from camshaft.quantize.threads import one_thread
 from camshaft.quantize.weights import to_steps
 
-BLOCK = 64  # weights rounded between two matrix products; a multiple of 4, for sparsity
+BLOCK = 64  # weights rounded between two matrix products
+# ADMM's penalties, against inputs of variance 1. Zeros still move at the first, and then settle.
+PENALTIES = (0.3, 1.0)
+PRUNING_ROUNDS, CLIPPING_ROUNDS = 12, 4  # for each penalty
 
 
 def rounding_order(variances: Array, sparse: bool) -> Array:
@@ -20,27 +26,67 @@ def rounding_order(variances: Array, sparse: bool) -> Array:
     return np.asarray((order[:, None] * run + np.arange(run)).ravel())
 
 
-@one_thread()
 def round_with_feedback(steps: Array, cholesky: Array, bits: int, sparse: bool) -> Array:
     """`steps` are weights [groups, in, out] in units of their scale; `cholesky` is L per group.
 
-    With `sparse`, two of each four inputs get a zero: those whose loss is the least.
+    With `sparse`, two of each four inputs get a zero.
     """
+    if sparse or np.abs(to_steps(steps, bits) - steps).max() > 0.5:
+        steps = _nearest_allowed(steps, cholesky @ cholesky.swapaxes(1, 2), bits, sparse)
+    kept = steps != 0 if sparse else np.ones(steps.shape, bool)
     diagonal = np.diagonal(cholesky, axis1=1, axis2=2)
     feedback = (cholesky / diagonal[:, None, :]).swapaxes(1, 2)
     rounded, errors = np.zeros_like(steps), np.zeros_like(steps)
-    kept = np.ones(steps.shape, bool)
-    for start in reversed(range(0, steps.shape[1], BLOCK)):
-        stop = min(start + BLOCK, steps.shape[1])
-        wanted = steps[:, start:stop] + feedback[:, start:stop, stop:] @ errors[:, stop:]
-
-        for i in reversed(range(start, stop)):
-            first = i - 3 if sparse and i % 4 == 3 else i
-            owed = feedback[:, first : i + 1, i + 1 : stop] @ errors[:, i + 1 : stop]
-            now = wanted[:, first - start : i + 1 - start] + owed
-            if first < i:
-                loss = np.abs(now) * diagonal[:, first : i + 1, None]
-                kept[:, first : i + 1] = loss.argsort(axis=1).argsort(axis=1) >= 2
-            rounded[:, i] = to_steps(now[:, -1], bits) * kept[:, i]
-            errors[:, i] = steps[:, i] - rounded[:, i]
+    with one_thread():
+        for start in reversed(range(0, steps.shape[1], BLOCK)):
+            stop = min(start + BLOCK, steps.shape[1])
+            wanted = steps[:, start:stop] + feedback[:, start:stop, stop:] @ errors[:, stop:]
+            for i in reversed(range(start, stop)):
+                owed = feedback[:, i, None, i + 1 : stop] @ errors[:, i + 1 : stop]
+                rounded[:, i] = to_steps(wanted[:, i - start] + owed[:, 0], bits) * kept[:, i]
+                errors[:, i] = steps[:, i] - rounded[:, i]
     return rounded
+
+
+def _nearest_allowed(steps: Array, covariance: Array, bits: int, sparse: bool) -> Array:
+    """Unrounded weights that are in range, and 2:4 if `sparse`, with about the least error.
+
+    ADMM keeps two copies: one is fitted to the output, and the other is allowed. A penalty and the
+    sum of their past differences draw them together.
+    """
+    spread = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))[:, :, None]
+    correlation = covariance / spread / spread.swapaxes(1, 2)
+    low, high = (spread * end for end in to_steps(np.array([-np.inf, np.inf]), bits).tolist())
+    allowed = ideal = steps * spread
+    force = np.zeros_like(ideal)
+    for penalty in PENALTIES:
+        pull = np.stack([penalty * _damped_inverse(each, penalty) for each in correlation])
+        for _ in range(PRUNING_ROUNDS if sparse else CLIPPING_ROUNDS):
+            owed = force / penalty
+            wanted = ideal + pull @ (allowed - owed - ideal) + owed
+            allowed = wanted.clip(low, high)
+            if sparse:
+                allowed *= _stronger_half(wanted)
+            force = (wanted - allowed) * penalty
+    return np.asarray(allowed / spread)
+
+
+def _damped_inverse(matrix: Array, damping: float) -> Array:
+    """By Cholesky, which is a third of the work of `np.linalg.inv`."""
+    from scipy.linalg import cholesky, get_lapack_funcs
+
+    damped = matrix.copy()
+    damped[np.diag_indices_from(damped)] += damping
+    upper = cholesky(damped.T, overwrite_a=True, check_finite=False)
+    half, _ = get_lapack_funcs("potri", [upper])(upper, overwrite_c=True)
+    return np.asarray(half + np.triu(half, 1).T)
+
+
+def _stronger_half(weights: Array) -> Array:
+    """Marks the larger two of each four inputs; of equals, the earlier."""
+    sizes = np.abs(weights).reshape(-1, 4, weights.shape[2])
+    beaten = np.zeros(sizes.shape, np.int8)
+    for i in range(4):
+        beaten[:, :i] += sizes[:, i, None] > sizes[:, :i]
+        beaten[:, i + 1 :] += sizes[:, i, None] >= sizes[:, i + 1 :]
+    return np.asarray(beaten < 2).reshape(weights.shape)

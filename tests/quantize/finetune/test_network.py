@@ -65,6 +65,14 @@ def test_values_are_rounded_and_gradients_pass_the_rounding():
     assert bias.grad.tolist() == [conv.size / len(bias)] * len(bias)
 
 
+def test_a_rough_run_is_near_the_exact_one():
+    y = zoo.conv(build.placeholder("x", (1, 5, 5, 32)), out=4)
+    graph = zoo.graph_of({"y": y})
+    feeds = {"x": zoo.feeds(graph)["x"][None]}
+    exact, rough = (network(graph).run(feeds, [y], rough=each)[y] for each in (False, True))
+    assert 1e-4 < (rough - exact).norm() / exact.norm() < 1e-2
+
+
 def test_a_root_of_zero_leaves_the_gradients_finite():
     import torch
 

@@ -70,7 +70,8 @@ def interrupt(path, at, error=KeyboardInterrupt, **options):
 
 def error_of(graph, teacher=TEACHER, on=UNSEEN):
     pairs = [[reference.run(each, feeds)["y"] for feeds in on] for each in (graph, teacher)]
-    return np.mean(np.subtract(*pairs) ** 2) / np.var(pairs[1])
+    errors = np.subtract(*pairs).reshape(len(on), -1)
+    return np.sqrt(np.mean(errors**2, axis=1)).mean() ** 2 / np.var(pairs[1])
 
 
 def layers(graph):
@@ -113,7 +114,7 @@ def test_a_run_that_only_does_harm_gives_the_graph_back(path, monkeypatch):
 
 def test_an_index_is_learned_from_its_scores(path):
     teacher = float_graph(lambda y: build.apply(ops.ArgMax(), y))
-    tuned = tune(path, zoo.retyped(pruned(teacher), np.int8), 40, teacher)
+    tuned = tune(path, zoo.retyped(pruned(teacher), np.int8), 100, teacher)
     assert tuned.noise < 0.7 * tuned.noise_before
 
 
@@ -130,6 +131,37 @@ def test_each_part_of_an_output_counts_by_its_own_variance():
     variances = distance.variances(distance.output_pairs(graph, graph), [{y: wanted}])
     errors = distance.errors(variances, {y: wanted}, {y: wanted + sizes / 10})
     assert [float(error) for error in errors] == pytest.approx([0.1, 0.1], rel=1e-3)
+
+
+def test_logits_count_by_what_they_do_to_the_ranking():
+    import torch
+
+    from camshaft.quantize.finetune import distance
+
+    y = build.placeholder("y", (1, 100))
+    graph, wanted = zoo.graph_of({"y": y}), torch.zeros(3, 1, 100)
+    wanted[..., :2] = 6
+    found = wanted.clone()
+    found[0] += 0.1  # each error has the same energy
+    found[1, 0, 99] += 1
+    found[2, 0, 0] += 1
+    (pair,) = distance.output_pairs(graph, graph)
+    offset, unlikely, likely = next(distance.errors({pair: 1.0}, {y: wanted}, {y: found}))
+    assert 0 < 3 * offset < unlikely < likely / 3
+    for other in (build.apply(ops.Softmax(), y), build.placeholder("map", (1, 10, 10))):
+        graph = zoo.graph_of({"y": other})
+        assert not distance.output_pairs(graph, graph)[0].ranked
+
+
+def test_a_small_change_to_8_bit_weights_is_not_rounded_away():
+    from camshaft.quantize.finetune.student import Student
+
+    student = Student(zoo.retyped(TEACHER, np.int8), TEACHER)
+    before = layers(student.start)[0].inputs[1].value
+    assert np.array_equal(layers(student.written())[0].inputs[1].value, before)
+    student.layers[0].steps.detach().add_(0.2)
+    after = layers(student.written())[0].inputs[1].value
+    assert np.mean(after - before) == pytest.approx(0.2, abs=0.05)
 
 
 def test_a_silent_channel_keeps_its_bias(path):

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
+from math import sqrt
 
 import torch
 from torch import Tensor
@@ -11,6 +12,9 @@ from torch import Tensor
 from camshaft.ir import Graph, Node, ops
 from camshaft.passes import output_parts
 
+# An offset to all logits changes no ranking. It still counts a little, as they may be no logits.
+OFFSET_SHARE = 0.25
+Kinds = tuple[type[ops.Op], ...]
 _MIXING = (ops.Conv, ops.ConvTranspose, ops.MatMul, ops.Reduce, ops.AveragePool)
 
 
@@ -21,6 +25,7 @@ class Pair:
     teacher: Node
     student: Node
     span: tuple[int, int, int] | None = None  # axis, start, stop
+    ranked: bool = False  # whether what matters is which values are the largest
 
     def of(self, value: Tensor) -> Tensor:
         if self.span is None:
@@ -37,14 +42,14 @@ def output_pairs(teacher: Graph, student: Graph) -> list[Pair]:
         if dtype.kind == "f" or (dtype.kind in "iu" and dtype.itemsize <= 2):
             axis, parts = output_parts(output)
             ends = accumulate((part.shape[axis] for part in parts if len(parts) > 1), initial=0)
-            whole = Pair(output, student.outputs[name])
+            whole = Pair(output, student.outputs[name], ranked=len(parts) == 1 and _ranks(output))
             pairs += [replace(whole, span=(axis, *each)) for each in pairwise(ends)] or [whole]
     return pairs
 
 
-def inner_pairs(teacher: Graph, student: Graph) -> list[Pair]:
-    """What each layer reads. These say far more about a sample than the outputs do."""
-    pairs = {pair.teacher: pair for pair in _inputs_of(teacher, student, *_MIXING)}
+def inner_pairs(teacher: Graph, student: Graph, kinds: Kinds = _MIXING) -> list[Pair]:
+    """What each such layer reads. These say far more about a sample than the outputs do."""
+    pairs = {pair.teacher: pair for pair in _inputs_of(teacher, student, *kinds)}
     return [pair for pair in pairs.values() if pair.student.element.quantized]
 
 
@@ -72,7 +77,11 @@ def errors(
         if not error.sum().isfinite():
             error = torch.where(target.isfinite(), error.nan_to_num(1e9, 1e9, -1e9), 0)
         rows = error.reshape(len(error), -1)
-        yield torch.linalg.vector_norm(rows, dim=1) / (signal * max(rows.shape[1], 1)) ** 0.5
+        if pair.ranked:
+            logits = target.nan_to_num(0, 0, 0).reshape(rows.shape)
+            yield _ranking_error(logits / signal**0.5, rows / signal**0.5)
+        else:
+            yield _root_mean_square(rows) / signal**0.5
 
 
 def twins(teacher: Graph, student: Graph, *kinds: type[ops.Op]) -> Iterator[tuple[Node, Node]]:
@@ -83,6 +92,30 @@ def twins(teacher: Graph, student: Graph, *kinds: type[ops.Op]) -> Iterator[tupl
     for node in teacher.operations:
         if isinstance(node.op, kinds) and (alike := found[node.op, node.sources, node.shape]):
             yield node, alike.pop(0)
+
+
+def _root_mean_square(rows: Tensor) -> Tensor:
+    norms: Tensor = torch.linalg.vector_norm(rows, dim=1)
+    return norms / sqrt(max(rows.shape[1], 1))
+
+
+def _ranking_error(logits: Tensor, errors: Tensor) -> Tensor:
+    """Half for all classes, and half for the likely ones.
+
+    For small errors, the root of twice the KL divergence is their spread under the softmax.
+    """
+    wanted = logits.double().log_softmax(1)
+    divergence = (wanted.exp() * (wanted - (wanted + errors).log_softmax(1))).sum(1)
+    even = _root_mean_square(errors - (1 - OFFSET_SHARE) * errors.mean(1, keepdim=True))
+    return (even + (2 * divergence).clamp(min=1e-14).sqrt().float()) / 2
+
+
+def _ranks(output: Node) -> bool:
+    """Whether it may be a classifier's logits: one vector, and not from a softmax."""
+    node = output
+    while isinstance(node.op, ops.Movement | ops.Convert):
+        node = node.inputs[0]
+    return output.size == max(output.shape, default=1) > 1 and not isinstance(node.op, ops.Softmax)
 
 
 def _inputs_of(teacher: Graph, student: Graph, *kinds: type[ops.Op]) -> list[Pair]:

@@ -14,6 +14,7 @@ from camshaft.ir import Array, Element, Graph, Node, integer, ops
 from camshaft.quantize.finetune.operators import evaluate
 
 SINGULAR = {"div", "exp", "log", "pow", "power", "reciprocal", "rsqrt", "sqrt"}
+LONG_KERNEL = 256  # weights; a shorter one's time goes on moving values, not on multiplying them
 
 
 class Network:
@@ -30,8 +31,12 @@ class Network:
         feeds: Mapping[str, Array],
         wanted: Collection[Node],
         replaced: Mapping[Node, Tensor] = {},
+        rough: bool = False,
     ) -> dict[Node, Tensor]:
-        """The real values of `wanted`, for stacked samples. `replaced` stands in for constants."""
+        """The real values of `wanted`, for stacked samples. `replaced` stands in for constants.
+
+        With `rough`, convolutions with long kernels work in bfloat16.
+        """
         values = self.constants | {node: value[None] for node, value in replaced.items()}
         values |= {x: self._real(feeds[x.name], x.element) for x in self.graph.inputs}
         waiting = Counter([*wanted, *(x for node in self.graph.operations for x in node.inputs)])
@@ -46,6 +51,9 @@ class Network:
                 values[node] = self._stored(
                     node, y.nan_to_num(lowest) if node.element.quantized else y
                 )
+            elif rough and isinstance(node.op, ops.Conv) and _is_long(node):
+                y = evaluate(node.op, *(x.bfloat16() for x in inputs))
+                values[node] = self._stored(node, y.float())
             else:
                 values[node] = self._stored(node, evaluate(node.op, *inputs))
             for x in node.inputs:
@@ -90,6 +98,15 @@ class Network:
         if element.dtype.kind in "iu":
             return y.detach().trunc() + (y - y.detach())
         return y.half().float() if element.dtype == np.float16 else y
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether this is a CPU that multiplies it in hardware. A GPU is fast enough without."""
+    return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def _is_long(conv: Node) -> bool:
+    return conv.inputs[1].size >= LONG_KERNEL * conv.shape[3]
 
 
 def _guarded(x: Tensor) -> Tensor:

@@ -15,9 +15,9 @@ from torch import Tensor
 from camshaft.quantize.finetune.student import Layer
 
 MOMENTUM, MEMORY = 0.8, 0.98
-FINE_RATE = 0.4  # of the distance from the float weights, over the root of the kernel's size
+FINE_RATE = 0.15  # of the distance from the float weights, over the root of the kernel's size
 NARROW_RATE, NARROW_PULL = 0.03, 0.03  # in steps; of the way to the middle
-GAIN_RATE, SHIFT_RATE = 2e-4, 5e-6
+GAIN_RATE, SHIFT_RATE = 5e-4, 1e-5
 WIDEST_BASIS = 1024
 STEPS_PER_BASIS, STEPS_PER_COVARIANCE = 20, 4
 
@@ -72,10 +72,10 @@ class Optimizer(torch.nn.Module):
     def __init__(self, layer: Layer) -> None:
         super().__init__()
         shape = layer.steps.flatten(1, 2).shape
-        self.layer, self.fine = layer, layer.bits == 8
+        self.layer = layer
         self.rate = FINE_RATE * layer.distance / (shape[1] * shape[2]) ** 0.5
         self.for_steps, self.for_gain, self.for_shift = Adam(*shape), Adam(shape[0]), Adam(shape[0])
-        axes = [axis for axis in (1, 2) if self.fine and 1 < shape[axis] <= WIDEST_BASIS]
+        axes = [axis for axis in (1, 2) if layer.fine and 1 < shape[axis] <= WIDEST_BASIS]
         self.bases = [Basis(axis, shape[axis]) for axis in axes]
         self.registered = torch.nn.ModuleList(self.bases)
 
@@ -93,9 +93,9 @@ class Optimizer(torch.nn.Module):
         direction = self.for_steps.direction(gradient, step)
         for basis in self.bases:
             direction = basis.turn(direction, basis.vectors.T)
-        if not self.fine:
+        if not layer.fine:
             steps.lerp_(steps.round(), share * NARROW_PULL)
-        rate = self.rate if self.fine else NARROW_RATE
+        rate = self.rate if layer.fine else NARROW_RATE
         steps.sub_(direction.reshape(steps.shape), alpha=share * rate)
         layer.constrain()
 

@@ -27,6 +27,7 @@ class Layer(torch.nn.Module):
         super().__init__()
         _, weights, bias = node.inputs
         self.node, self.bits = node, weights.element.width
+        self.fine = self.bits == 8
         moved = original.inputs[1].value / weights.element.scales(4) - weights.value
         self.distance = float(np.sqrt(np.mean(moved**2)))  # from the float weights, in steps
         self.span = node.element.step * (1 << node.element.width)
@@ -39,6 +40,12 @@ class Layer(torch.nn.Module):
             "kept": _kept(self.steps.detach()),
         }.items():
             self.register_buffer(name, value, persistent=False)
+        if self.fine:
+            # From the middle of their steps, a small change to many weights would all be rounded
+            # away. From anywhere in them, the right share of the weights moves.
+            places = np.random.default_rng(0).uniform(-0.49, 0.49, weights.shape)
+            self.steps.detach().add_(torch.from_numpy(places))
+            self.constrain()
 
     def constants(self) -> dict[Node, Tensor]:
         """The real values of the weights and the bias."""

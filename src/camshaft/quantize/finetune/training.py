@@ -10,17 +10,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from camshaft.ir import Array, Graph
+from camshaft.ir import Array, Graph, ops
 from camshaft.quantize.finetune import distance
 from camshaft.quantize.finetune.checkpoint import Checkpoint, fingerprint
-from camshaft.quantize.finetune.network import Network
+from camshaft.quantize.finetune.network import Network, has_bfloat16
 from camshaft.quantize.finetune.optimizer import Optimizer
 from camshaft.quantize.finetune.student import Student
 from camshaft.quantize.finetune.views import Feeds, Picture, view
 
 SAMPLES_PER_STEP = 8
 BATCH_VALUES = 1 << 25  # of activations; a step with more is made in several passes
-INNER_WEIGHT = 4.0  # of the layers' inputs together, against 1 for the outputs
+# Of each kind of tensor together, against 1 for the outputs. A map that is pooled holds an output
+# for each of its pixels, so it is counted once more than the other layers' inputs.
+POOLED_WEIGHT, INNER_WEIGHT = 1.0, 3.0
+ROUGH_NOISE = 1.05  # bfloat16 is used where the noise grows by no more than this with it
 WARM_UP_STEPS = 10
 REVIEWS = 10
 SAVE_INTERVAL_S = 60.0
@@ -91,22 +94,28 @@ class _Run:
         self.batch = min(BATCH_VALUES // sum(x.size for x in student.operations), SAMPLES_PER_STEP)
         inner = distance.inner_pairs(teacher, student)
         outputs = distance.output_pairs(teacher, student) or inner
+        pooled = distance.inner_pairs(teacher, student, (ops.Reduce,))
         self.wanted = {pair.teacher for pair in outputs + inner}
         self.found = {pair.student for pair in outputs + inner}
         values = (self.teacher.run(feeds, self.wanted) for feeds in self._batches(held_out))
         variances = distance.variances(outputs + inner, values)
-        self.outputs, self.inner = ({x: variances[x] for x in pairs} for pairs in (outputs, inner))
+        self.outputs = {pair: variances[pair] for pair in outputs}
+        terms = (outputs, 1.0), (pooled, POOLED_WEIGHT), (inner, INNER_WEIGHT)
+        self.terms = [({pair: variances[pair] for pair in pairs}, each) for pairs, each in terms]
         self.step, self.updating, self.noise_before = 0, False, self._held_out_noise()
         self.best: tuple[int, float, dict[str, Any]] = (0, self.noise_before, {})
+        self.rough = has_bfloat16(device) and (
+            self._held_out_noise(rough=True) <= ROUGH_NOISE * self.noise_before
+        )
 
     def gather(self, samples: Sequence[Mapping[str, Array]]) -> None:
         """The gradients, of errors that are not squared: a few samples would drown the rest."""
         for feeds in self._batches(samples):
-            wanted = self.teacher.run(feeds, self.wanted)
-            found = self.network.run(feeds, self.found, self.student.constants())
+            wanted = self.teacher.run(feeds, self.wanted, rough=self.rough)
+            found = self.network.run(feeds, self.found, self.student.constants(), self.rough)
             loss = sum(
                 weight / len(pairs) * error.sum()
-                for pairs, weight in ((self.outputs, 1), (self.inner, INNER_WEIGHT))
+                for pairs, weight in self.terms
                 for error in distance.errors(pairs, wanted, found)
             )
             if isinstance(loss, torch.Tensor) and loss.requires_grad:
@@ -131,16 +140,17 @@ class _Run:
         self.step, self.best = state["step"], state["best"]
         self.everything.load_state_dict(state["tensors"])
 
-    def _held_out_noise(self) -> float:
-        total = 0.0
+    def _held_out_noise(self, rough: bool = False) -> float:
+        """Squared only after the mean, so that one bad sample does not choose the best step."""
+        total, ends = 0.0, [(pair.teacher, pair.student) for pair in self.outputs]
         with torch.no_grad():
             constants = self.student.constants()
             for feeds in self._batches(self.held_out):
-                wanted = self.teacher.run(feeds, {pair.teacher for pair in self.outputs})
-                found = self.network.run(feeds, {pair.student for pair in self.outputs}, constants)
+                wanted = self.teacher.run(feeds, [x for x, _ in ends], rough=rough)
+                found = self.network.run(feeds, [x for _, x in ends], constants, rough)
                 errors = distance.errors(self.outputs, wanted, found)
-                total += sum(float(error.square().sum()) for error in errors)
-        return total / (len(self.held_out) * max(len(self.outputs), 1))
+                total += sum(float(error.sum()) for error in errors)
+        return (total / (len(self.held_out) * max(len(self.outputs), 1))) ** 2
 
     def _batches(self, samples: Feeds) -> Iterator[dict[str, Array]]:
         size = max(self.batch, 1)
