@@ -166,6 +166,11 @@ def test_labels_give_a_score_and_say_when_they_are_too_few(model, tmp_path):
     assert "too small to tell" in (bundle.path / "report.html").read_text()
 
 
+def test_a_metric_with_no_samples_to_score_is_not_ignored(model):
+    with pytest.raises(InputError, match="'mine:score' needs samples"):
+        build(model, calibration=INPUTS, metric="mine:score")
+
+
 def test_evaluate_scores_the_source_and_the_build(model):
     wanted = run_onnx(model, INPUTS[0])["logits"]
 

@@ -83,6 +83,8 @@ def open_job(
         raise InputError("'evaluate' must be a function that takes `run` and gives points.")
     if recipe.labels and recipe.validation is None:
         raise InputError(f"{recipe.labels}: labels need their samples. Add --validation PATH.")
+    if recipe.metric.name and recipe.validation is None and not evaluate:
+        raise InputError(f"The metric '{recipe.metric.name}' needs samples. Add --validation PATH.")
     declared = declared_inputs(recipe.model)
     calibration, validation = (
         None if given is None else data.hold(given)

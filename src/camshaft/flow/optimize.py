@@ -96,7 +96,9 @@ def _build(job: Job, backend: Backend, compilers: Compilers, output: Path) -> tu
             choice = search.run(graph)
             if job.recipe.fine_tune and not search.interrupted:
                 choice = _fine_tuned(choice, search, techniques, output)
-            if finish(choice, search, techniques, folder) or not choice.rewritten:
+            with job.progress.doing("Interrupted: " * search.interrupted + "Writing the bundle"):
+                sound = finish(choice, search, techniques, folder)
+            if sound or not choice.rewritten:
                 break
             shutil.rmtree(folder)
             folder.mkdir()

@@ -26,7 +26,9 @@ class Table:
 def headline(manifest: Manifest) -> str:
     missed = [BUDGETS[budget.name] for budget in manifest.budgets if not budget.met]
     state = "every budget is met" if manifest.met else "the artifact FAILED its check"
-    state = f"the {' and '.join(missed)} budget is MISSED" if missed else state
+    if missed:
+        names = " and ".join(filter(None, [", ".join(missed[:-1]), missed[-1]]))
+        state = f"the {names} {'budgets are' if len(missed) > 1 else 'budget is'} MISSED"
     return f"{manifest.model} for {manifest.target}: {state}"
 
 
@@ -207,6 +209,7 @@ def _advice(manifest: Manifest) -> list[str]:
     if missed and accuracy.sensitivity:
         first = accuracy.sensitivity[0]
         advice.append(f"The largest source of error is '{first.node}' ({first.share:.0%} of it).")
-    if missed and manifest.precision.name in ("w8a8", "w4a8"):
+    mixed = manifest.search and len({x.precision for x in manifest.search.front}) > 1
+    if missed and not mixed and manifest.precision.name in ("w8a8", "w4a8"):
         advice.append("--precision auto at normal effort widens what it must to meet the budget.")
     return advice

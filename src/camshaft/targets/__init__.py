@@ -23,7 +23,10 @@ def builtin_names() -> list[str]:
 def load_target(name: str | PathLike[str]) -> Target:
     """A built-in target, or the one in a TOML file."""
     path = _locate(str(name), Path())
-    return validate(Target, _read(path, ()), str(path))
+    values = _read(path, ())
+    if "backend" not in values:
+        raise InputError(f'{path} extends no target. Add a line such as extends = "ethos-u55-128".')
+    return validate(Target, values, str(path))
 
 
 def _locate(name: str, folder: Path) -> Path:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, PositiveFloat
+from pydantic import BeforeValidator, ConfigDict, PositiveFloat
 
 from camshaft.config import Settings
 from camshaft.units import parse_size_bytes
@@ -11,6 +11,8 @@ from camshaft.units import parse_size_bytes
 
 class Engine(Settings):
     """A processor as the roofline sees it."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
 
     name: str
     clock_mhz: PositiveFloat

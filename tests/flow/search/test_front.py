@@ -39,3 +39,7 @@ def test_budgets_that_can_each_be_met_but_not_together_say_so():
         "The budgets bind together: the nearest build that meets the one for latency has accuracy "
         "at 9.00 points."
     ]
+
+
+def test_a_budget_that_can_be_met_is_not_given_up_for_one_that_cannot():
+    assert front_of([(30, 1.1, 1), (60, 1, 1)]).best.drop == 1

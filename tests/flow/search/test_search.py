@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from threading import Event, Timer
 
 import numpy as np
 import pytest
@@ -235,6 +236,12 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_bundle(optimize, monkeypat
         monkeypatch.setattr("camshaft.flow.search.cluster.code_hash", lambda: "other code")
         with pytest.raises(InputError, match="differs from this machine"):
             optimize(cluster=cluster.scheduler_address)
+
+
+def test_a_compiler_that_is_no_longer_wanted_is_ended(tmp_path):
+    Timer(0.3, (stop := Event()).set).start()
+    with compilers.tool.time_limit(600, stop), pytest.raises(InputError, match="was stopped"):
+        vela.run_tool("Vela", [sys.executable, "-c", "import time; time.sleep(600)"], tmp_path)
 
 
 def test_an_address_that_is_no_cluster_is_named(optimize):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Event
 from typing import TypeAlias
 
 import numpy as np
@@ -26,11 +27,11 @@ class Candidate:
     def key(self) -> tuple[object, ...]:
         return code_hash(), self.backend.fingerprint(), digest(self.graph), self.sram_bytes
 
-    def compile(self, limit_s: float) -> Outcome:
+    def compile(self, limit_s: float, stop: Event | None = None) -> Outcome:
         try:
             with (
                 TemporaryDirectory(prefix="camshaft-") as folder,
-                time_limit(limit_s),
+                time_limit(limit_s, stop),
                 np.errstate(all="ignore"),
             ):
                 return self.backend.compile(self.graph, Path(folder), self.sram_bytes)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from threading import Event
 
 from camshaft import cache, tool
 from camshaft.backends import Backend
@@ -22,7 +23,7 @@ class Compilers:
     """Each thread only waits for a compiler's own process, here or on the cluster."""
 
     def __init__(self, cluster: Cluster | None) -> None:
-        self._cluster, self._slowest_s = cluster, 0.0
+        self._cluster, self._slowest_s, self._stop = cluster, 0.0, Event()
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else MOST_LOCAL
         self._threads = ThreadPoolExecutor(cluster.threads if cluster else min(cores, MOST_LOCAL))
         self.asked: dict[object, Future[Outcome]] = {}
@@ -35,10 +36,12 @@ class Compilers:
             self.asked[key] = Future()
             self.asked[key].set_result(candidate.compile(tool.TIME_LIMIT_S))
         else:
-            self.asked[key] = self._threads.submit(self._cached, candidate, key)
+            self.asked[key] = self._threads.submit(self._cached, candidate, key, self._stop)
         return self.asked[key]
 
     def cancel(self) -> None:
+        self._stop.set()
+        self._stop = Event()
         for future in self.asked.values():
             future.cancel()
         self.asked = {
@@ -48,18 +51,19 @@ class Compilers:
         }
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self.cancel()
+        self._threads.shutdown(wait=False)
         if self._cluster:
             self._cluster.close()
 
-    def _cached(self, candidate: Candidate, key: object) -> Outcome:
+    def _cached(self, candidate: Candidate, key: object, stop: Event) -> Outcome:
         """A failure is not kept, as the machine may have been its cause."""
         if (kept := cache.read(key, SHELF)) is not None:
             with suppress(ValueError):
                 return Build.model_validate_json(kept)
         start_s, limit_s = time.monotonic(), max(LEAST_LIMIT_S, PATIENCE * self._slowest_s)
         outcome = self._cluster and self._cluster.compile(candidate, limit_s)
-        outcome = outcome or candidate.compile(limit_s)
+        outcome = outcome or candidate.compile(limit_s, stop)
         if isinstance(outcome, Build):
             self._slowest_s = max(self._slowest_s, time.monotonic() - start_s)
             cache.write(key, outcome.model_dump_json().encode(), SHELF)

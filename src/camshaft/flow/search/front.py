@@ -35,7 +35,7 @@ class Front:
     @property
     def best(self) -> Entry:
         """The fastest that meets every budget, or else the nearest to that."""
-        return min(self.entries, key=lambda x: (self._distance(x), x.values["max_latency"], x.drop))
+        return min(self.entries, key=lambda x: (self._misses(x), x.values["max_latency"], x.drop))
 
     def points(self, chosen: Entry) -> tuple[Point, ...]:
         entries = sorted({*self.entries, chosen}, key=lambda entry: tuple(entry.values.values()))
@@ -47,7 +47,7 @@ class Front:
                 cycles=entry.trial.build.latency.cycles,
                 drop=entry.drop,
                 sram_bytes=entry.trial.build.memory.sram_bytes,
-                met=not self._distance(entry),
+                met=not self._misses(entry)[0],
                 chosen=entry is chosen,
             )
             for entry in entries
@@ -65,7 +65,7 @@ class Front:
                     f"The {word} budget binds: the best that any build reached is {least}."
                 )
                 continue
-            rival = min(alone, key=self._distance)
+            rival = min(alone, key=self._misses)
             costs = [
                 f"{BUDGETS[other]} at {budget_value(other, rival.values[other])}"
                 for other, limit in self._limits.items()
@@ -78,9 +78,10 @@ class Front:
                 )
         return found
 
-    def _distance(self, entry: Entry) -> float:
-        """The sum of the misses, each as a share of its limit, or of one point."""
-        return sum(
+    def _misses(self, entry: Entry) -> tuple[int, float]:
+        """How many, and their sum: each as a share of its limit, or of one point."""
+        shares = [
             max(entry.values[name] - limit, 0) / max(limit, 1 if name == "max_drop" else 1e-9)
             for name, limit in self._limits.items()
-        )
+        ]
+        return sum(share > 0 for share in shares), sum(shares)

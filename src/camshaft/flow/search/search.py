@@ -58,7 +58,8 @@ class Search:
         if self._front.entries:
             return _choice(self._front.best)
         hurried = effort_for(self._job.source.graph, "quick")
-        return self._at_once(graph, replace(self._techniques, effort=hurried))
+        with self._job.progress.doing("Interrupted: finishing the best so far"):
+            return self._at_once(graph, replace(self._techniques, effort=hurried))
 
     def with_graph(self, choice: Choice, result: Quantized, step: str) -> Choice:
         """The choice with other weights, in the same spelling."""
@@ -88,13 +89,12 @@ class Search:
         if drafts and self._candidates and self._techniques.backend.rewrites:
             self._spell_drafts(graph)
         first = self._finalists(graph, self._techniques, self._drafted)
+        rewrites = self._drafted.spelling.rewrites if self._drafted else {}
+        accurate = any(x.drop <= self._job.recipe.max_drop for x in self._front.entries)
+        if not accurate and not all(rewrite.exact for rewrite in rewrites):
+            first = self._finalists(graph, self._techniques, None)
         if not self._front.entries:  # the build's own compile will say why
             return self._unsearched(first)
-        changes_numbers = self._drafted and any(
-            not x.exact for x in self._drafted.spelling.rewrites
-        )
-        if changes_numbers and min(x.drop for x in self._front.entries) > self._job.recipe.max_drop:
-            self._finalists(graph, self._techniques, None)
         share = POLISH_SHARE if self._drafted else 1
         self._polish(self._front.best, self._candidates // share)
         return _choice(self._front.best)
