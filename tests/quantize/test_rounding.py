@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from camshaft.quantize.rounding import BLOCK, round_with_feedback
+from camshaft.quantize.rounding import BLOCK, round_with_feedback, with_prior
 from camshaft.quantize.weights import to_steps
 
 SIZES = st.sampled_from([16, BLOCK - 4, BLOCK, BLOCK + 4, 2 * BLOCK + 8])
@@ -47,3 +47,12 @@ def test_weights_that_were_rounded_earlier_make_up_for_a_clipped_one(seed, spars
     assert np.array_equal(rounded, to_steps(rounded, 4))
     ours, clipped = (np.sum((x @ (q - steps)) ** 2) for q in (rounded, steps.clip(-8, 7)))
     assert ours < 0.5 * clipped
+
+
+def test_the_prior_joins_a_channels_taps_and_no_two_channels():
+    """Two taps of three channels; the taps of each channel were always equal."""
+    rows = np.tile(np.random.default_rng(0).standard_normal((50, 3)), 2)
+    scatter = (rows.T @ rows)[None]
+    added = (with_prior(scatter, 50, 3, 1e-3) - scatter)[0]
+    assert np.array_equal(added > 0, np.tile(np.eye(3, dtype=bool), (2, 2)))
+    assert np.linalg.eigvalsh(scatter[0] + added).min() > 0

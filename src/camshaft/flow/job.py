@@ -83,7 +83,7 @@ def open_job(
         raise InputError("'evaluate' must be a function that takes `run` and gives points.")
     if recipe.labels and recipe.validation is None:
         raise InputError(f"{recipe.labels}: labels need their samples. Add --validation PATH.")
-    if recipe.metric.name and recipe.validation is None and not evaluate:
+    if recipe.metric.name not in (None, "agreement") and recipe.validation is None and not evaluate:
         raise InputError(f"The metric '{recipe.metric.name}' needs samples. Add --validation PATH.")
     declared = declared_inputs(recipe.model)
     calibration, validation = (

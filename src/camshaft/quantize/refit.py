@@ -19,7 +19,7 @@ from camshaft.ir import Array, Graph, Node, build, ops
 from camshaft.passes.weights import is_float_conv
 from camshaft.quantize import weights as quantized_weights
 from camshaft.quantize.convert import Converted
-from camshaft.quantize.rounding import round_with_feedback, rounding_order
+from camshaft.quantize.rounding import round_with_feedback, rounding_order, with_prior
 from camshaft.quantize.spool import Spool
 from camshaft.quantize.statistics import SampleFeeds
 from camshaft.quantize.threads import one_thread
@@ -28,7 +28,6 @@ LEAST_ROWS, ROWS_PER_WEIGHT = 16384, 12
 LARGEST_KERNEL = 10_000  # weights; the covariance of a larger one would take gigabytes
 THREADED_KERNEL = 1000
 BATCH_VALUES = 1 << 23
-DAMPING, DOUBT = 0.01, 0.3  # of the variance: always, and for each weight that a row must inform
 
 
 @dataclass(frozen=True)
@@ -206,11 +205,8 @@ def _fit_weights(node: Node, start: Array, bias: Array, moments: Moments, sparse
     groups, inputs, outputs = moments.xe.shape
     variances = np.diagonal(moments.xx, axis1=1, axis2=2).clip(0)
     order = rounding_order(variances.sum(axis=0), sparse)
-    # Fewer rows for each weight mean less trust in what they say.
-    typical = variances.mean(axis=1, keepdims=True) + moments.rows * x.step**2 / 12
-    damping = (variances + typical) / 2 * (DAMPING + DOUBT * inputs / moments.rows)
-    covariance = moments.xx[:, order[:, None], order]
-    covariance[:, range(inputs), range(inputs)] += damping[:, order]
+    covariance = with_prior(moments.xx, moments.rows, start.shape[3], x.step)
+    covariance = covariance[:, order[:, None], order]
     cholesky = np.linalg.cholesky(covariance)
     shift = [
         cho_solve((lower, True), xe[order], check_finite=False)
@@ -219,7 +215,7 @@ def _fit_weights(node: Node, start: Array, bias: Array, moments: Moments, sparse
     ideal = _by_group(node, start)[:, order] + np.array(shift)
 
     rows = ideal.swapaxes(1, 2).reshape(groups * outputs, inputs)
-    importance = np.repeat((variances + damping)[:, order], outputs, axis=0)
+    importance = np.repeat(np.diagonal(covariance, axis1=1, axis2=2), outputs, axis=0)
     scales = quantized_weights.channel_scales(rows, bits, importance)
     scales = quantized_weights.with_headroom(scales, rows, bias, x, node.element)
     steps = round_with_feedback(ideal / scales.reshape(groups, 1, outputs), cholesky, bits, sparse)

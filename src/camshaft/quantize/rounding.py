@@ -14,9 +14,27 @@ from camshaft.quantize.threads import one_thread
 from camshaft.quantize.weights import to_steps
 
 BLOCK = 64  # weights rounded between two matrix products
+DAMPING, DOUBT = 0.01, 1.2  # of the variance: always, and for each weight that a row must inform
 # ADMM's penalties, against inputs of variance 1. Zeros still move at the first, and then settle.
 PENALTIES = (0.3, 1.0)
 PRUNING_ROUNDS, CLIPPING_ROUNDS = 12, 4  # for each penalty
+
+
+def with_prior(scatter: Array, rows: int, channels: int, step: float) -> Array:
+    """The inputs' scatter [groups, in, in], and that of inputs which the rows did not show.
+
+    Fewer rows for each weight mean less trust in what they say. Nothing is known of how the unseen
+    channels go together, but they are as smooth from tap to tap as the seen ones.
+    """
+    groups, inputs, _ = scatter.shape
+    total = scatter.reshape(groups, -1, channels, inputs // channels, channels).copy()
+    blocks = np.einsum("gacbc->gcab", total)  # a view: each channel with itself
+    floor = rows * step**2 / 12 * np.eye(inputs // channels, dtype=total.dtype)
+    typical = blocks.mean(axis=1, keepdims=True) + floor
+    shares = np.einsum("gcaa->gc", blocks.clip(0)) / np.einsum("gcaa->gc", typical)
+    prior = typical * (1 + shares[:, :, None, None]) / 2
+    blocks += prior * (DAMPING * np.eye(len(floor)) + DOUBT * inputs / rows)
+    return total.reshape(scatter.shape)
 
 
 def rounding_order(variances: Array, sparse: bool) -> Array:
