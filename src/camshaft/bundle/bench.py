@@ -6,6 +6,7 @@ from time import perf_counter
 
 import numpy as np
 from PIL import Image
+from pydantic import Field
 
 from camshaft.backends import ports
 from camshaft.bundle.bundle import Bundle
@@ -14,25 +15,41 @@ from camshaft.results import Latency, Record
 
 CAMERA = (720, 1280)
 LIMIT_S = 3.0
+PERCENTILES = (50, 90, 99)
+
+
+class Stage(Latency):
+    """`ms` is the median. A figure that was not timed here has no percentiles."""
+
+    percentiles_ms: dict[str, float] = Field(default_factory=dict)
 
 
 class Timings(Record):
     target: str
-    preprocess: Latency
-    inference: Latency
-    postprocess: Latency
+    preprocess: Stage
+    inference: Stage
+    postprocess: Stage
     total_ms: float
 
 
 def measure(work: Callable[[], object], what: str, runs: int = 50) -> Latency:
+    return Latency(**_timed(work, what, runs).model_dump(exclude={"percentiles_ms"}))
+
+
+def _timed(work: Callable[[], object], what: str, runs: int) -> Stage:
     work()
-    times_s: list[float] = []
-    while len(times_s) < runs and sum(times_s) < LIMIT_S:
+    times_ms: list[float] = []
+    while len(times_ms) < runs and sum(times_ms) < 1e3 * LIMIT_S:
         start = perf_counter()
         work()
-        times_s.append(perf_counter() - start)
-    method = f"{what}; the median of {len(times_s)} runs on this host"
-    return Latency(ms=1e3 * median(times_s), cycles=None, source="measured", method=method)
+        times_ms.append(1e3 * (perf_counter() - start))
+    return Stage(
+        ms=median(times_ms),
+        cycles=None,
+        source="measured",
+        method=f"{what}; the median of {len(times_ms)} runs on this host",
+        percentiles_ms={f"p{rank}": float(np.percentile(times_ms, rank)) for rank in PERCENTILES},
+    )
 
 
 def bench(bundle: Bundle, runs: int, threads: int) -> Timings:
@@ -49,16 +66,16 @@ def bench(bundle: Bundle, runs: int, threads: int) -> Timings:
 
     resizing = f"resizing and normalising a {CAMERA[1]}x{CAMERA[0]} frame, then " if camera else ""
     stored = {port.name: np.ones(port.shape, port.dtype) for port in manifest.io.outputs}
-    before = measure(preprocess, f"{resizing}filling the artifact's inputs", runs)
-    after = measure(
+    before = _timed(preprocess, f"{resizing}filling the artifact's inputs", runs)
+    after = _timed(
         lambda: ports.decode(manifest.io.outputs, stored, graph),
         "turning the artifact's outputs into the model's, with no decoding of your own",
         runs,
     )
-    inference = manifest.latency
+    inference = Stage(**manifest.latency.model_dump())
     if inference.source == "measured" and manifest.float_latency:
         threading = "one thread" if threads == 1 else f"{threads} threads"
-        inference = measure(lambda: bundle.run(feeds, threads=threads), threading, runs)
+        inference = _timed(lambda: bundle.run(feeds, threads=threads), threading, runs)
     return Timings(
         target=manifest.target,
         preprocess=before,

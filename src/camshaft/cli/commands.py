@@ -158,12 +158,17 @@ def bench(
     if as_json:
         emit(timings.model_dump(mode="json"))
         return
-    rows = [
-        ("Preprocessing", tables.latency_in_words(timings.preprocess)),
-        ("Inference", tables.latency_in_words(timings.inference)),
-        ("Postprocessing", tables.latency_in_words(timings.postprocess)),
-        ("Together", format_ms(timings.total_ms)),
-    ]
+    stages = {
+        "Preprocessing": timings.preprocess,
+        "Inference": timings.inference,
+        "Postprocessing": timings.postprocess,
+    }
+    rows = []
+    for title, stage in stages.items():
+        rows.append((title, tables.latency_in_words(stage)))
+        if spread := [f"{rank} {format_ms(ms)}" for rank, ms in stage.percentiles_ms.items()]:
+            rows.append(("", ", ".join(spread)))
+    rows.append(("Together", format_ms(timings.total_ms)))
     show(tables.Table(f"One frame on {timings.target}", (), rows))
 
 
