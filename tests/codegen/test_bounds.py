@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from camshaft.codegen import host_isas
+from camshaft.codegen import Tuning, host_isas
 from camshaft.execute import native, reference
 from camshaft.execute.calls import pointers
-from camshaft.ir import FLOAT, Rounding, build, ops
+from camshaft.ir import FLOAT, Rounding, Window, build, ops
 from tests.quantized_nodes import KINDS, Maker, graph_of, random_feeds
 
 FORBID = ctypes.CDLL(None).mprotect
@@ -28,15 +28,15 @@ def fenced(array):
     return copy
 
 
-def run_fenced(graph, isa):
+def run_fenced(graph, isa, tuning):
     """The arena starts full of noise, on which no result may depend."""
-    made, feeds = native.Native(graph, isa.name), random_feeds(graph)
+    made, feeds = native.Native(graph, isa.name, tuning), random_feeds(graph)
     expected = reference.run(graph, feeds)
     noise = np.random.default_rng(0).integers(0, 256, made.program.arena_bytes, np.uint8)
     results = [np.zeros_like(value) for value in expected.values()]
     spaces = [fenced(x) for x in (noise, made.program.constants, *feeds.values(), *results)]
-    steps = made._steps.ctypes.data, len(made._steps)
-    assert made._execute(*steps, pointers(spaces), native.HOST_FUNCTION(), None, None) == 0
+    steps = ctypes.c_void_p(made._steps.ctypes.data), ctypes.c_int64(len(made._steps))
+    assert made._execute(*steps, pointers(spaces), None, None, None) == 0
     np.testing.assert_equal(spaces[-len(results) :], list(expected.values()))
 
 
@@ -46,9 +46,12 @@ def run_all(seeds):
         nodes = [node for make in KINDS.values() if not isinstance((node := make(m)).op, ops.Unary)]
         x = m.input((1, 3, m.int(1, 400)))
         nodes += [build.unary("abs", x), build.convert(x, FLOAT), build.transpose(x, (0, 2, 1))]
+        window, image = Window((3, 3), pads=(1, 1, 1, 1)), m.image(m.int(1, 40))
+        nodes.append(m.weighted(ops.Conv(window), image, (m.int(1, 40), 3, 3, image.shape[3])))
+        tuning = Tuning(tile_size=lambda node, seed=seed: [2, 4][seed // 2 % 2])
         for node in nodes:
             for isa in host_isas():
-                run_fenced(graph_of(node, rounding=m.pick(list(Rounding))), isa)
+                run_fenced(graph_of(node, rounding=m.pick(list(Rounding))), isa, tuning)
 
 
 def test_kernels_stay_within_their_buffers():

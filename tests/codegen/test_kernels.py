@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from camshaft.codegen import host_isas
+from camshaft.codegen import Tuning, host_isas
 from camshaft.execute import reference
 from camshaft.execute.native import Native
 from camshaft.ir import FLOAT, Rounding, Window, build, litert_unary, ops, plain, quantized
@@ -21,18 +21,22 @@ PIXELS = [1, 5, 6, 7, 12, 59, 60, 61, 120, 125]
 both_widths = pytest.mark.parametrize("bits", [8, 16])
 
 
-def check(*nodes, feeds=None, on_host=0):
+def check(*nodes, feeds=None, on_host=0, tuning=None, using=None):
+    """`using` must hold of the arguments of some step, under one rounding or the other."""
+    used = using is None
     for rounding in Rounding:
         graph = graph_of(*nodes, rounding=rounding)
         feeds = feeds or random_feeds(graph)
         expected = reference.run(graph, feeds)
         for isa in host_isas():
-            native = Native(graph, isa.name)
+            native = Native(graph, isa.name, tuning)
+            used = used or any(using(step.arguments) for step in native.program.steps)
             assert len(native.program.host_nodes) == on_host
             for name, value in native.run(feeds).items():
                 node = graph.outputs[name]
                 about = f"{isa.name}, {rounding}: {node.op} of {[x.shape for x in node.inputs]}"
                 np.testing.assert_array_equal(value, expected[name], about, strict=True)
+    assert used
     return expected
 
 
@@ -124,6 +128,92 @@ def test_thin_and_long_movement(bits):
         *(build.transpose(x, (0, 2, 1)) for x in images),
         *(build.take(x, 2, range(1, x.shape[2], 2)) for x in images),
     )
+
+
+def tiles_of(size):
+    return {
+        "tuning": Tuning(tile_size=lambda node: size),
+        "using": lambda arguments: arguments.get("tiles", {}).get("size", 1) == size,
+    }
+
+
+@pytest.mark.parametrize("size", [2, 4])
+def test_winograd_at_the_edges_of_its_tiles(size):
+    m, nodes = Maker(size, 8), []
+    for channels in CHANNELS:
+        dilation = m.pick([(1, 1), m.pair(1, 5)])
+        pads = tuple(m.pick([step, m.int(0, 2 * step)]) for step in dilation * 2)
+        image = (m.int(1, 2), *(2 * step + m.int(1, 24) for step in dilation), m.pick(CHANNELS))
+        op = ops.Conv(Window((3, 3), (1, 1), dilation, pads))
+        nodes.append(with_wide_output(m.weighted(op, m.input(image), (channels, 3, 3, image[3]))))
+    check(*nodes, **tiles_of(size))
+
+
+@pytest.mark.parametrize(("depth", "size"), [(227, 4), (228, 2)])
+def test_winograd_is_used_only_while_its_sums_are_exact(depth, size):
+    """At a depth of 228 the largest sum passes 2^25."""
+    x = build.placeholder("x", (1, 6, 6, depth), quantized(np.int8, 1.0))
+    node = filled_conv(x, -128, depth, 1.0, bias=5 - 9 * depth * 128 * 128, kernel=(3, 3))
+    feeds = {"x": np.full(x.shape, -128, np.int8)}
+    assert np.all(check(node, feeds=feeds, **tiles_of(size))["y0"] == 5)
+    steps = Native(graph_of(node), tuning=tiles_of(4)["tuning"]).program.steps
+    assert any(step.kernel == "winograd" for step in steps) == (size == 4)
+
+
+def test_thin_layers_and_depthwise_rows():
+    m, nodes = Maker(8, 8), []
+    for channels, stride in product([1, 2, 3, 6, 8, 12, 24, 40, 144], [1, 2]):
+        x, size = m.input((2, 5, m.pick([16, 32, 23]), channels)), m.pick([1, 3, 3, 5])
+        window = Window((size, size), (stride, stride), pads=(m.pick([0, size // 2]),) * 4)
+        nodes += [
+            m.weighted(ops.Conv(window, channels), x, (channels, size, size, 1)),
+            m.weighted(ops.Conv(window), x, (m.int(1, 12), size, size, channels)),
+            m.weighted(
+                ops.ConvTranspose(Window((2, 2), (2, 2))), x, (m.int(1, 12), 2, 2, channels)
+            ),
+        ]
+    check(
+        *nodes,
+        using=lambda x: x.get("finish", {}).get("output", {}).get("rule") == "RULE_RECTIFIED",
+    )
+    tabled = [build.apply(ops.Unary("tanh"), node, element=m.element()) for node in nodes]
+    check(*tabled, nodes[0], using=lambda arguments: "table" in arguments.get("finish", {}))
+
+
+def test_a_convolution_writes_into_its_readers_margin_or_concat():
+    m, nodes, padded = Maker(9, 8), [], Window((3, 3), pads=(1, 2, 0, 1))
+    for channels in (2, 8, 19, 64) * 2:
+        element = m.element(8)
+
+        def made(channels=channels, element=element):
+            x = m.weighted(ops.Conv(), m.input((2, 5, 8, 4)), (channels, 1, 1, 4))
+            tabled = build.apply(ops.Unary("tanh"), x, element=element)
+            single = m.weighted(ops.Conv(groups=channels), x, (channels, 1, 1, 1))
+            return replace(m.pick([x, tabled, single]), element=element)
+
+        twice, shared, output = made(), made(), made()
+        nodes += [
+            m.weighted(ops.Conv(padded, channels), made(), (channels, 3, 3, 1)),
+            m.weighted(ops.Conv(padded), made(), (5, 3, 3, channels)),
+            m.weighted(ops.Conv(groups=channels), made(), (channels, 1, 1, 1)),
+            m.weighted(ops.Conv(), made(), (5, 1, 1, channels)),
+            m.weighted(ops.ConvTranspose(Window((2, 2), (2, 2))), made(), (5, 2, 2, channels)),
+            build.apply(ops.MaxPool(padded), made()),
+            build.apply(ops.MaxPool(padded), build.reshape(made(), (1, 8, 10, channels))),
+            *(build.concat([made(), shared, made()], axis) for axis in range(4)),
+            build.concat([twice, output, twice], 3),
+            output,
+        ]
+    check(*nodes, using=lambda arguments: arguments.get("in_place"))
+
+
+def test_every_sum_of_two_bytes():
+    values = np.arange(-128, 128, dtype=np.int8)
+    for seed in range(12):
+        m = Maker(seed, 8)
+        a, b = m.input((256, 256)), m.input((256, 256))
+        feeds = dict(zip([a.name, b.name], np.meshgrid(values, values), strict=True))
+        check(build.apply(ops.Binary("add"), a, b, element=m.element(8)), feeds=feeds)
 
 
 def test_a_matrix_is_widened_in_parts():

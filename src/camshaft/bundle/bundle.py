@@ -9,10 +9,12 @@ from typing import Any
 from camshaft import data
 from camshaft.backends import Backend, Tensors, backend_for, ports
 from camshaft.bundle.store import damage, read_manifest
+from camshaft.codegen import host_isas
 from camshaft.config import validate
 from camshaft.errors import InputError
 from camshaft.execute.host import onnx_session
 from camshaft.execute.native import Native
+from camshaft.execute.tuning import recalled
 from camshaft.formats import onnx
 from camshaft.ir import Array, Graph
 from camshaft.passes import simplify
@@ -30,7 +32,8 @@ class Simulator:
             self._session = onnx_session(str(path))
             self.run, self.name = self._run_floats, "ONNX Runtime, which widens FP16 to float32"
         else:
-            self.run, self.name = Native(self.graph).run, "generated C"
+            native = Native(self.graph, tuning=recalled(host_isas()[0], self.graph.rounding))
+            self.run, self.name = native.run, "generated C"
 
     def _run_floats(self, feeds: Tensors, threads: int = 1) -> dict[str, Array]:
         return dict(zip(self.graph.outputs, self._session.run(None, dict(feeds)), strict=True))

@@ -2,7 +2,7 @@
 
 from camshaft.codegen.isa import ISAS, Isa, find_isa, host_isas
 from camshaft.codegen.lower import lower
-from camshaft.codegen.program import Program
+from camshaft.codegen.program import Program, Tuning
 from camshaft.codegen.toolchain import Toolchain
 
-__all__ = ["ISAS", "Isa", "Program", "Toolchain", "find_isa", "host_isas", "lower"]
+__all__ = ["ISAS", "Isa", "Program", "Toolchain", "Tuning", "find_isa", "host_isas", "lower"]

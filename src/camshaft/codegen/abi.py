@@ -47,3 +47,8 @@ def pack(name: str, fields: Mapping[str, Any]) -> bytes:
         else:
             parts.append(struct.pack("<q", ENUMS[value] if isinstance(value, str) else int(value)))
     return b"".join(parts)
+
+
+def progress_bytes(step_count: int) -> int:
+    """Of the zeros with which threads share a run: see `camshaft_execute`."""
+    return 8 * len(STRUCTS["progress"]) * (step_count + 1)

@@ -1,5 +1,6 @@
 """Lowering elementwise arithmetic, pools and reductions. The factors are those of `ir.integer`."""
 
+from itertools import product
 from math import prod
 from typing import Any
 
@@ -15,6 +16,8 @@ F32 = np.float32
 GRAIN_VALUES = 4096
 LONG_RUN_VALUES = 512  # from here on, a run's last partial vector hardly counts
 TABLED_SOFTMAX_COUNTS = range(192, 1 << 23)  # long enough to pay; a sum of bytes fits 31 bits
+LEAST_SEARCHED_SUM_VALUES = 2048
+NUDGES = sorted(product(range(-3, 4), repeat=2), key=lambda pair: np.abs(pair).sum())  # last bits
 KINDS = {"i": "SIGNED", "u": "UNSIGNED", "f": "REAL", "b": "TRUTH"}
 
 
@@ -63,6 +66,7 @@ def binary(builder: Builder, node: Node, op: ops.Binary) -> None:
         "b_zero": b.element.zero,
         "output": fields.output(node, builder.rounding),
         **_binary_factors(node, op, builder.rounding),
+        **_as_float_sum(node, op, builder.rounding),
     }
 
     def emit(refs: list[Ref], loops: list[fields.Loop]) -> None:
@@ -116,6 +120,29 @@ def _binary_factors(node: Node, op: ops.Binary, rounding: Rounding) -> Fields:
         bits, *factors = integer.add_factors(node)
     names = ("a_factor", "b_factor", "factor")
     return {"bits": bits, **dict(zip(names, map(fields.factor, factors), strict=True))}
+
+
+def _as_float_sum(node: Node, op: ops.Binary, rounding: Rounding) -> Fields:
+    """The float rule in place of LiteRT's slower one, with factors that give all the same sums."""
+    if rounding is Rounding.FLOAT or op.function != "add" or item(node) > 1:
+        return {}
+    if node.size < LEAST_SEARCHED_SUM_VALUES:
+        return {}
+    values = np.arange(-128, 128, dtype=np.int8)
+    operands = [values[:, None], values]
+    output = fields.output(node, rounding)
+    wanted = integer.evaluate(node, operands, rounding).astype(F32) - output["zero"]
+    limits = [output[key] - output["zero"] for key in ("low", "high")]
+    a, b = (
+        value.astype(F32) - x.element.zero for value, x in zip(operands, node.inputs, strict=True)
+    )
+    exact = np.array([x.element.step / node.element.step for x in node.inputs], F32)
+    for nudges in NUDGES:
+        of_a, of_b = exact + np.spacing(exact) * np.array(nudges, F32)
+        if np.array_equal(np.rint(a * of_a + b * of_b).clip(*limits), wanted):
+            factors = {"a_factor": fields.factor(of_a), "b_factor": fields.factor(of_b)}
+            return {**factors, "output": {**output, "rule": "RULE_FLOAT"}}
+    return {}
 
 
 def average_pool(builder: Builder, node: Node, op: ops.AveragePool) -> None:

@@ -9,15 +9,26 @@ from camshaft.errors import InputError, suggest
 
 @dataclass(frozen=True)
 class Isa:
-    """`quad_offset` is what its four-byte dot product adds to each input; None if it has none."""
+    """`quad_offset` is what its four-byte dot product adds to each input; None if it has none.
+
+    Costs are in the time of its fastest multiplication: that of one of 16-bit pairs, and that of
+    fetching a vector from the last-level cache.
+    """
 
     name: str
     machine: str | None
     lanes: int
     panel_vectors: int
     quad_offset: int | None
+    pair_cost: float
+    fetch_cost: float
     features: tuple[str, ...] = ()  # as NumPy names them
     flags: tuple[str, ...] = ()
+
+    @property
+    def quick_tables(self) -> bool:
+        """Whether convolutions can look their results up: see `table_of` in finish.h."""
+        return self.lanes != 8
 
 
 _AVX512 = ("AVX512F", "AVX512BW", "AVX512DQ", "AVX512VL", "AVX512VNNI", "AVX512VBMI")
@@ -25,10 +36,10 @@ _AVX512_FLAGS = (*(f"-m{feature.lower()}" for feature in _AVX512), "-mbmi2")
 
 # The fastest first.
 ISAS = (
-    Isa("avx512-vnni", "x86_64", 16, 4, 128, _AVX512, _AVX512_FLAGS),
-    Isa("avx2", "x86_64", 8, 2, None, ("AVX2",), ("-mavx2",)),
-    Isa("neon-dotprod", "aarch64", 4, 4, 0, ("ASIMDDP",), ("-mcpu=cortex-a55",)),
-    Isa("portable", None, 4, 4, 0),
+    Isa("avx512-vnni", "x86_64", 16, 4, 128, 1, 10, _AVX512, _AVX512_FLAGS),
+    Isa("avx2", "x86_64", 8, 2, None, 1, 8, ("AVX2",), ("-mavx2",)),
+    Isa("neon-dotprod", "aarch64", 4, 4, 0, 4, 5, ("ASIMDDP",), ("-mcpu=cortex-a55",)),
+    Isa("portable", None, 4, 4, 0, 2, 1),
 )
 
 

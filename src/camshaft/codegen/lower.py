@@ -9,19 +9,23 @@ import numpy as np
 from camshaft.codegen import arithmetic, movement, products
 from camshaft.codegen.isa import Isa
 from camshaft.codegen.prepare import Lookup, prepare
-from camshaft.codegen.program import ALIGNMENT, Builder, Planner, Program, round_up
+from camshaft.codegen.program import ALIGNMENT, Builder, Planner, Program, Tuning, round_up
 from camshaft.ir import FLOAT, Graph, Node, integer, ops
 from camshaft.memory import plan_arena
 
 
-def lower(graph: Graph, isa: Isa, plan: Planner = plan_arena) -> Program:
+def lower(
+    graph: Graph, isa: Isa, plan: Planner = plan_arena, tuning: Tuning | None = None
+) -> Program:
     graph = prepare(graph)
-    builder = Builder(graph, isa)
+    builder = Builder(graph, isa, tuning or Tuning())
     for node in graph.operations:
         builder.label = graph.names[node]
         fits, lowering = _LOWERINGS.get(type(node.op), (_always, _host))
         if not node.size:
             builder.result(node)
+        elif node in builder.absorbed:
+            builder.values[node] = builder.values[node.inputs[0]]
         elif fits(node) and (isinstance(node.op, ops.Concat) or all(x.size for x in node.inputs)):
             lowering(builder, node, node.op)
             if isinstance(node.op, Lookup | ops.Binary):

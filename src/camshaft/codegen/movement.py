@@ -1,6 +1,7 @@
 """Lowering the operators that only pick and place values."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate
 from math import gcd, inf, prod
 
@@ -103,8 +104,36 @@ def concat(builder: Builder, node: Node, op: ops.Concat) -> None:
         value = builder.exact(x)
         if _is_run(node) and (all_end_here or len(readers[x]) == 1) and value.is_all_of(x):
             value.buffer.inside = y
-        else:
+        elif not _redirected(builder, x, y, strides(node.shape, item(node))):
             _write_strided(builder, x, y, strides(node.shape, item(node)))
+
+
+def maker(builder: Builder, x: Node) -> int | None:
+    """The index of the one convolution step that makes x, if x has only one use."""
+    readers = builder.graph.readers.get(x, ())
+    made_by_it = isinstance(x.op, ops.Conv) or x in builder.absorbed
+    alone = len(readers) == 1 and readers[0].inputs.count(x) == 1
+    if made_by_it and alone and x not in builder.graph.outputs.values():
+        return builder.movable.get(builder.values[x])
+    return None
+
+
+def _redirected(builder: Builder, x: Node, y: Ref, y_strides: Shape, flip: int = 0) -> bool:
+    """Has the `maker` of x write it straight to y, if it can."""
+    index = maker(builder, x)
+    if index is None:
+        return False
+    step = builder.steps[index]
+    grid, finish = step.arguments["grid"], step.arguments["finish"]
+    if y_strides != strides(x.shape, 1):
+        together = x.shape[2] // grid["width"]
+        if step.kernel != "conv" or (together > 1 and y_strides[2] != x.shape[3]):
+            return False
+        image, row, pixel, _ = y_strides
+        grid = grid | {"y_image": image, "y_row": row, "y_pixel": together * pixel}
+    changed = {"y": y, "grid": grid, "finish": finish | {"flip": flip}}
+    builder.steps[index] = replace(step, arguments={**step.arguments, **changed})
+    return True
 
 
 def deliver(builder: Builder, x: Node) -> None:
@@ -175,12 +204,16 @@ def padded_image(
     if shape == x.shape and fill.itemsize == item(x) and not offset:
         return builder.operand(x), strides(shape, item(x))
     y = builder.scratch(prod(shape) * fill.itemsize)
+    y_strides = strides(shape, fill.itemsize)
+    inside = y + top * y_strides[1] + left * y_strides[2]
+    in_place = fill.itemsize == 1 and _redirected(builder, x, inside, y_strides, flip=-offset)
     builder.emit(
         "pad_image",
-        batch * shape[1],
+        batch * shape[1] if any(pads) or not in_place else 0,
         4,
-        x=builder.exact(x),
+        x=y if in_place else builder.exact(x),
         y=y,
+        in_place=in_place,
         x_item=item(x),
         y_item=fill.itemsize,
         offset=offset,
@@ -192,7 +225,7 @@ def padded_image(
         length=width * channels,
         right=right * channels,
     )
-    return y, strides(shape, fill.itemsize)
+    return y, y_strides
 
 
 def _read_strided(builder: Builder, x: Node, start: int, loops: list[Shape], y: Ref) -> None:

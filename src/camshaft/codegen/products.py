@@ -1,4 +1,4 @@
-"""Lowering convolutions and matrix products, and packing their weights."""
+"""Lowering convolutions and matrix products."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,28 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from camshaft.codegen import fields, movement
+from camshaft.codegen import depthwise, fields, movement, winograd
 from camshaft.codegen.abi import ENUMS
 from camshaft.codegen.fields import Fields, item, strides
+from camshaft.codegen.filters import (
+    INT32_LIMIT,
+    Filters,
+    filters_of,
+    finish,
+    may_overflow,
+    packed,
+    panel_of,
+)
 from camshaft.codegen.isa import Isa
 from camshaft.codegen.program import Builder, Ref, round_up
-from camshaft.ir import Array, Node, Rounding, Shape, build, fixed_point, integer, ops
+from camshaft.ir import Array, Node, Rounding, Shape, build, integer, ops
 from camshaft.ir.window import Pads
 
-INT32_LIMIT = 1 << 31
 WIDENED_BYTES = 1 << 18  # of a matrix at a time, so that they stay in the cache
-
-
-@dataclass(frozen=True)
-class Filters:
-    """Output channels: weights [out, height, width, in] less their zero points, and the rest."""
-
-    weights: Array
-    bias: Array
-    factors: Array
-
-    def take(self, channels: slice) -> "Filters":
-        return Filters(self.weights[channels], self.bias[channels], self.factors[channels])
+FOLDS = (1, 2, 4, 8)
+# In multiplications' time: finishing a vector and placing a pixel; a lone vector waits for loads.
+FINISH_COST, PIXEL_COST, LONE_VECTOR_COST = 5, 4, 1.3
 
 
 @dataclass(frozen=True)
@@ -47,43 +46,67 @@ class Method:
 
 
 def conv(builder: Builder, node: Node, op: ops.Conv) -> None:
-    x, filters, window = node.inputs[0], _filters(node), op.window
-    per_group, group_depth = node.shape[3] // op.groups, filters.weights.shape[3]
-    depthwise = op.groups > 1 and group_depth == 1
-    if depthwise and per_group > 1:
+    x, filters, window, groups = node.inputs[0], filters_of(node), op.window, op.groups
+    if groups > 1 and x.shape[3] <= builder.isa.lanes // 2 and window.stride[1] > 1:
+        filters, groups = _ungrouped(filters, groups), 1  # too few channels to fill a vector
+    per_group, group_depth = node.shape[3] // groups, filters.weights.shape[3]
+    singles = groups > 1 and group_depth == 1
+    if singles and per_group > 1:
         repeat = ops.Gather(3, tuple(channel // per_group for channel in range(node.shape[3])))
         x = build.apply(repeat, x)
         movement.gather(builder, x, repeat)
-    method = _method(builder, node, filters, depthwise, any(window.pads))
+    method = _method(builder, node, filters, singles, any(window.pads))
+    if item(x) == filters.weights.itemsize == 1 and not method.wide:
+        if singles:
+            return depthwise.lower(builder, node, x, filters, window)
+        runs = (3, 3 * group_depth) if window.dilation[1] == 1 else (9, group_depth)
+        direct = prod(node.shape[:3]) * _products_cost(builder.isa, method, per_group, *runs)
+        if form := winograd.best_form(builder, node, filters, window, direct):
+            return winograd.lower(builder, node, filters, window, form)
     image, x_strides = _image(builder, x, window.pads, method)
     y, y_strides = builder.result(node), strides(node.shape, item(node))
     grid = fields.grid(node.shape, fields.window_strides(window, x_strides), y_strides)
     taps = fields.tap_offsets(window, x_strides)
-    if depthwise:
-        _emit(builder, node, method, filters, image, taps, y, grid)
-        return
-    for group in range(op.groups):
+    if singles:
+        return _emit(builder, node, method, filters, image, taps, y, grid)
+    for group in range(groups):
         part = filters.take(slice(group * per_group, (group + 1) * per_group))
         x_at, y_at = group * group_depth * x_strides[3], group * per_group * y_strides[3]
         _emit(builder, node, method, part, image + x_at, taps, y + y_at, grid)
+    if groups == 1 and item(node) == 1 and not method.wide:
+        builder.movable[y] = len(builder.steps) - 1
+    return None
+
+
+def _ungrouped(filters: Filters, groups: int) -> Filters:
+    channels, *kernel, depth = filters.weights.shape
+    own = np.arange(channels)[:, None] // (channels // groups) == np.arange(groups)
+    spread = filters.weights[:, :, :, None] * own[:, None, None, :, None]
+    return replace(filters, weights=spread.reshape(channels, *kernel, groups * depth))
 
 
 def conv_transpose(builder: Builder, node: Node, op: ops.ConvTranspose) -> None:
-    """The output pixels at each offset within the stride are a plain convolution of the input."""
-    x, filters, window = node.inputs[0], _filters(node), op.window
+    """The output pixels at each offset within the stride are a plain convolution of the input.
+
+    Where a row's offsets all read the same inputs, they are the channels of one convolution.
+    """
+    x, filters, window = node.inputs[0], filters_of(node), op.window
     rows, columns = (
         _phases(node.shape[axis + 1], window.kernel[axis], window.stride[axis], window.pads[axis])
         for axis in (0, 1)
     )
     (top, bottom), (left, right) = _margins(rows, x.shape[1]), _margins(columns, x.shape[2])
     pads = (top, left, bottom, right)
-    method = _method(builder, node, filters, depthwise=False, padded=any(pads))
+    method = _method(builder, node, filters, singles=False, padded=any(pads))
     image, x_strides = _image(builder, x, pads, method)
     y, y_strides = builder.result(node), strides(node.shape, item(node))
     weights = np.pad(filters.weights, [(0, 0), (0, 1), (0, 1), (0, 0)])  # tap -1 is all zeros
+    alike = len({(column.count, column.start, len(column.taps)) for column in columns}) == 1
     for i, row in enumerate(rows):
-        for j, column in enumerate(columns):
-            part = replace(filters, weights=weights[:, row.taps][:, :, column.taps])
+        for j, together in enumerate([columns] if alike else [[column] for column in columns]):
+            column = together[0]
+            parts = [weights[:, row.taps][:, :, each.taps] for each in together]
+            part = replace(filters.repeated(len(parts)), weights=np.concatenate(parts))
             taps = np.add.outer(
                 (top + row.start + np.arange(len(row.taps))) * x_strides[1],
                 (left + column.start + np.arange(len(column.taps))) * x_strides[2],
@@ -136,23 +159,21 @@ def _as_convolution(builder: Builder, node: Node) -> Callable[[Ref, Ref, Ref], N
     lanes, panel = round_up(columns, builder.isa.lanes), _panel(builder.isa, columns)
     at_once = min(rows, round_up(WIDENED_BYTES // (2 * depth) + 1, ENUMS["CONV_ROWS"]))
     widened = builder.scratch(2 * at_once * depth)
-    packed = builder.scratch(2 * round_up(depth, 2) * lanes)
+    matrix = builder.scratch(2 * round_up(depth, 2) * lanes)
     packing = {"rows": depth, "columns": columns, "zero": second.zero, "panel": panel}
     widening = {"x_item": 1, "y_item": 2, "offset": -first.zero, "length": depth}
     factors = np.full(columns, integer.product_factor(first, second, node.element))
     product = {
         "mode": "LONG_PAIRS",
-        "weights": packed,
+        "weights": matrix,
         "taps": builder.constant([0], np.int32),
         "tap_count": 1,
         "depth": -(-depth // 2),
-        "bias": builder.constant(np.zeros(lanes, np.int32)),
-        "output": fields.output(node, builder.rounding),
-        **_channel_factors(builder, factors),
+        "finish": finish(builder, node, np.zeros(columns, np.int64), factors, exact=True),
     }
 
     def multiply(a: Ref, b: Ref, y: Ref) -> None:
-        builder.emit("pack", lanes // builder.isa.lanes, 8, x=b, y=packed, **packing)
+        builder.emit("pack", lanes // builder.isa.lanes, 8, x=b, y=matrix, **packing)
         for row in range(0, rows, at_once):
             count = min(at_once, rows - row)
             builder.emit("pad_image", count, x=a + row * depth, y=widened, height=count, **widening)
@@ -175,46 +196,26 @@ def _in_doubles(builder: Builder, node: Node) -> Callable[[Ref, Ref, Ref], None]
     return lambda a, b, y: builder.emit("matmul", node.shape[-2], 4, a=a, b=b, y=y, **product)
 
 
-def _filters(node: Node) -> Filters:
-    x, weights, bias = node.inputs
-    centred = weights.value
-    if np.any(weights.element.zero_point) or centred.dtype != np.int8:
-        centred = centred - weights.element.zeros(4).astype(np.int16)
-    factors = integer.product_factor(x.element, weights.element, node.element)
-    return Filters(centred, bias.value - bias.element.zeros(), np.broadcast_to(factors, bias.shape))
-
-
-def _method(
-    builder: Builder, node: Node, filters: Filters, depthwise: bool, padded: bool
-) -> Method:
+def _method(builder: Builder, node: Node, filters: Filters, singles: bool, padded: bool) -> Method:
     x = node.inputs[0]
-    wide = _may_overflow(x, filters)
-    if builder.rounding is Rounding.TFLITE:
-        wide = item(x) > 1  # at 8 bits its sums wrap, as ours do
-    if depthwise:
-        return Method(f"DEPTHWISE_{8 * item(x)}", x.element.dtype, wide)
+    # At 8 bits LiteRT's sums wrap, as ours do.
+    wide = item(x) > 1 if builder.rounding is Rounding.TFLITE else may_overflow(node, filters)
+    if singles:
+        return Method("SINGLES", np.dtype(np.int16), wide)
     if filters.weights.itemsize > 1:
         return Method("LONG_PAIRS", np.dtype(np.int16), wide)
     if item(x) > 1 or builder.isa.quad_offset is None:
         return Method("PAIRS", np.dtype(np.int16), wide)
     offset = builder.isa.quad_offset
-    return Method("OFFSET_QUADS" if offset and padded else "QUADS", np.dtype(np.int8), wide, offset)
+    gains = padded or movement.maker(builder, x) is not None
+    return Method("OFFSET_QUADS" if offset and gains else "QUADS", np.dtype(np.int8), wide, offset)
 
 
 def _image(builder: Builder, x: Node, pads: Pads, method: Method) -> tuple[Ref, Shape]:
-    """Where the input is copied anyway, it gains the offset then, and not at every use."""
+    """The input gains the offset where it is copied or made, if it can, and not at every use."""
     offset = method.offset if method.mode == "OFFSET_QUADS" else 0
     fill = np.array(x.element.zero + offset).astype(method.x_dtype)
     return movement.padded_image(builder, x, pads, fill, offset)
-
-
-def _may_overflow(x: Node, filters: Filters) -> bool:
-    """Tries the count of weights first, which needs no pass over them."""
-    reach = (1 << 8 * item(x) - 1) + abs(x.element.zero)
-    room = (INT32_LIMIT - 1 - np.abs(filters.bias)) // reach
-    if np.all(255 * filters.weights[0].size <= room):
-        return False
-    return bool(np.any(np.abs(filters.weights, dtype=np.int16).sum(axis=(1, 2, 3)) > room))
 
 
 def _emit(
@@ -228,15 +229,17 @@ def _emit(
     grid: Fields,
 ) -> None:
     """`taps` holds the offset in x of each kernel row and column."""
-    isa, weights = builder.isa, filters.weights
-    channels, kernel_height, kernel_width, run = weights.shape
+    isa, (channels, kernel_height, _, run) = builder.isa, filters.weights.shape
+    exact = builder.rounding is Rounding.TFLITE and not may_overflow(node, filters)
     adjacent = np.all(np.diff(taps) == run * method.x_dtype.itemsize)
     if adjacent and method.group > 1:  # a whole row of the kernel is one run
-        taps, weights = taps[:, 0], weights.reshape(channels, kernel_height, -1)
-    else:
-        weights = weights.reshape(channels, kernel_height * kernel_width, run)
-    sums = weights.sum(axis=(1, 2), dtype=np.int32).astype(np.int64)
-    bias = filters.bias - (node.inputs[0].element.zero + method.offset) * sums
+        taps = taps[:, 0]
+        filters = replace(filters, weights=filters.weights.reshape(channels, kernel_height, 1, -1))
+        if grid["y_pixel"] == channels * item(node):
+            filters, grid = _folded(isa, method, filters, grid)
+    channels = len(filters.bias)
+    weights = filters.weights.reshape(channels, taps.size, -1)
+    bias = filters.bias_for(node.inputs[0].element.zero + method.offset)
     # The most that one lane can gain in a step bounds how many steps fit 32 bits.
     gain = method.group * ((1 << 8 * item(node) - 1) + method.offset) * 128 * weights.itemsize
     _emit_conv(
@@ -245,16 +248,42 @@ def _emit(
         mode=method.mode,
         x=x,
         y=y,
-        weights=builder.constant(_pack(isa, weights, method.group)),
+        weights=builder.constant(packed(weights, method.group, isa.lanes, _panel(isa, channels))),
         taps=builder.constant(taps, np.int32),
         tap_count=taps.size,
         depth=-(-weights.shape[2] // method.group),
         flush=(INT32_LIMIT - 1) // gain if method.wide else 0,
-        bias=_per_channel(builder, bias.astype(np.float64 if method.wide else np.int32)),
         grid=grid,
-        output=fields.output(node, builder.rounding, method.wide),
-        **_channel_factors(builder, filters.factors),
+        finish=finish(builder, node, bias, filters.factors, exact=exact, wide=method.wide),
     )
+
+
+def _folded(isa: Isa, method: Method, filters: Filters, grid: Fields) -> tuple[Filters, Fields]:
+    """Several thin pixels as one, where that fills vectors better. The weights are runs."""
+    channels, rows, _, run = filters.weights.shape
+    step = grid["x_pixel"] // method.x_dtype.itemsize
+
+    def cost(fold: int) -> float:
+        products = _products_cost(isa, method, fold * channels, rows, run + (fold - 1) * step)
+        return (products + FINISH_COST * -(-fold * channels // isa.lanes) + PIXEL_COST) / fold
+
+    fold = min((fold for fold in FOLDS if grid["width"] % fold == 0), key=cost)
+    if fold == 1:
+        return filters, grid
+    parts = [
+        np.pad(filters.weights, [(0, 0)] * 3 + [(i * step, (fold - 1 - i) * step)])
+        for i in range(fold)
+    ]
+    fewer = {key: grid[key] // fold for key in ("width", "pixels")}
+    longer = {key: grid[key] * fold for key in ("x_pixel", "y_pixel")}
+    return replace(filters.repeated(fold), weights=np.concatenate(parts)), grid | fewer | longer
+
+
+def _products_cost(isa: Isa, method: Method, channels: int, taps: int, run: int) -> float:
+    """Of one pixel."""
+    vectors = max(-(-channels // isa.lanes), LONE_VECTOR_COST)
+    steps = taps * -(-run // method.group)
+    return float(vectors * steps * (isa.pair_cost if method.group < 4 else 1))
 
 
 def _emit_conv(builder: Builder, channels: int, **arguments: Any) -> None:
@@ -265,34 +294,4 @@ def _emit_conv(builder: Builder, channels: int, **arguments: Any) -> None:
 
 
 def _panel(isa: Isa, channels: int) -> int:
-    """The vectors in a panel: as many as fit in registers, but spread evenly."""
-    vectors = -(-channels // isa.lanes)
-    return -(-vectors // -(-vectors // isa.panel_vectors))
-
-
-def _pack(isa: Isa, weights: Array, group: int) -> Array:
-    """From [out, tap, run] to a panel after a panel, each [tap, run / group, out, group]."""
-    channels, taps, run = weights.shape
-    if group == 1:  # the upper half of each lane meets the input's sign, and must be 0
-        weights = weights.astype(np.int16).view(np.uint16).astype(np.uint32)
-    padded = np.zeros((round_up(channels, isa.lanes), taps, round_up(run, group)), weights.dtype)
-    padded[:channels, :, :run] = weights
-    lanes = padded.reshape(len(padded), -1).view(f"u{group * padded.itemsize}")
-    width = _panel(isa, channels) * isa.lanes
-    return np.concatenate([lanes[i : i + width].T.ravel() for i in range(0, len(lanes), width)])
-
-
-def _per_channel(builder: Builder, values: Array) -> Ref:
-    padded = np.zeros(round_up(len(values), builder.isa.lanes), values.dtype)
-    padded[: len(values)] = values
-    return builder.constant(padded)
-
-
-def _channel_factors(builder: Builder, factors: Array) -> Fields:
-    """RULE_FLOAT has no shifts, so any array will do for them."""
-    if builder.rounding is Rounding.FLOAT:
-        return dict.fromkeys(("factors", "shifts"), _per_channel(builder, factors.astype("f4")))
-    multipliers, shifts = (
-        _per_channel(builder, x.astype(np.int32)) for x in fixed_point.split(factors)
-    )
-    return {"factors": multipliers, "shifts": shifts}
+    return panel_of(channels, isa.lanes, isa.panel_vectors)

@@ -80,16 +80,33 @@ class Program:
     host_nodes: tuple[Node, ...]  # left to the caller
 
 
+@dataclass(frozen=True)
+class Tuning:
+    """Choices that change a program's speed and size, but none of its results.
+
+    `tile_size` is that of Winograd's algorithm for a layer: 1 for the direct one, and None to leave
+    it to the cost model. Larger tiles have larger weights. Layers take them in their order, while
+    the spare bytes last.
+    """
+
+    spare_weight_bytes: int = 40 << 20
+    tile_size: Callable[[Node], int | None] = lambda node: None
+
+
 class Builder:
-    def __init__(self, graph: Graph, isa: Isa) -> None:
+    def __init__(self, graph: Graph, isa: Isa, tuning: Tuning) -> None:
         self.graph = graph
         self.isa = isa
+        self.tuning = tuning
         self.rounding = graph.rounding
         self.label = ""
         self.steps: list[Step] = []
         self.host_nodes: list[Node] = []
         self.values = {x: Ref(Buffer(x.nbytes, port=i)) for i, x in enumerate(graph.inputs)}
         self.elementwise: dict[Node, int] = {}  # may overwrite an operand; with its last step
+        self.movable: dict[Ref, int] = {}  # results of one convolution step, and its index
+        self.absorbed: set[Node] = set()  # done by the steps of their one operand
+        self.growth_bytes: dict[tuple[Node, int], int] = {}  # of weights, at a tile size
         self._constants: dict[bytes, Ref] = {}
 
     def scratch(self, size_bytes: int) -> Ref:

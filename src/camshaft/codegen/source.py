@@ -6,7 +6,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from camshaft.codegen.abi import SOURCES, STRUCTS
+from camshaft.codegen.abi import SOURCES, STRUCTS, progress_bytes
 from camshaft.codegen.program import Address, Program
 from camshaft.ir import Node
 
@@ -32,6 +32,7 @@ def write_source(program: Program, name: str, folder: Path) -> None:
         "outputs": "".join(_listed(graph.outputs)),
         "host_nodes": "".join(_host_node(*entry) for entry in enumerate(program.host_nodes)),
         "step_count": len(steps),
+        "progress_counts": progress_bytes(len(steps)) // 8,
         "arguments": "".join(
             f"/* {_quoted(step.label)} */\n"
             f"static const struct {step.kernel} step_{i} = "

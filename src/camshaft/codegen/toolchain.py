@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
 
@@ -22,6 +23,7 @@ FLAGS = (
     *("-O2", "-g0", "-fPIC", "-ffp-contract=off", "-fwrapv", "-fno-strict-aliasing", "-Wno-psabi"),
     *("-ffreestanding", "-fno-math-errno", "-fno-stack-protector"),
 )
+ZIG = (sys.executable, "-P", "-m", "ziglang")
 LINK_FLAGS = ("-shared", "-nostdlib")
 
 
@@ -54,16 +56,30 @@ class Toolchain:
         return ["-target", target, *(flag.replace("cortex-", "cortex_") for flag in flags)]
 
     def run(self, arguments: Sequence[str | Path], folder: Path) -> None:
-        command = self.command or (sys.executable, "-P", "-m", "ziglang", "cc")
+        command = self.command or (*ZIG, "cc")
         # Zig's own cache would keep a copy of every model's weights, without bound.
         with tempfile.TemporaryDirectory() as scratch:
             caches = dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), scratch)
             line = [*command, *self.flags, *arguments]
             run_tool(self.name, line, folder, environment={**os.environ, **caches})
 
+    def archive(self, objects: Sequence[str | Path], output: Path, folder: Path) -> None:
+        line = [*ZIG, "ar", "rcsD", output, *objects]
+        run_tool("zig ar", line, folder)
+
+    @property
+    def entry_point(self) -> str:
+        """Of the kernel object. One program may link several, so each build has its own name."""
+        return f"camshaft_execute_{sha256(repr(self._key).encode()).hexdigest()[:16]}"
+
+    @property
+    def entry_flag(self) -> str:
+        return f"-Dcamshaft_execute={self.entry_point}"
+
     def kernel_object(self) -> Path:
         source = SOURCES / "kernels.c"
-        return cached(".o", self._key, lambda to: self.run(["-c", source, "-o", to], to.parent))
+        arguments = ["-c", self.entry_flag, str(source), "-o"]
+        return cached(".o", self._key, lambda to: self.run([*arguments, to], to.parent))
 
     def kernel_library(self) -> Path:
         """The kernels alone, which run any program that is handed to them as data."""

@@ -22,6 +22,11 @@ class InputSpec:
 
 def as_feeds(value: Any, inputs: Sequence[InputSpec], name: str = "the input") -> Feeds:
     """An array, or a dict of them, as contiguous arrays of exactly the inputs' shapes and types."""
+    if len(inputs) == 1:  # the usual case, at once: a tiny model runs in less time than the checks
+        spec = inputs[0]
+        array = value.get(spec.name) if type(value) is dict and len(value) == 1 else value
+        if type(array) is np.ndarray and array.dtype == spec.dtype and array.shape == spec.shape:
+            return {spec.name: np.asarray(array, order="C")}
     names = [spec.name for spec in inputs]
     if not isinstance(value, Mapping):
         if len(inputs) != 1:

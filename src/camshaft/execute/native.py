@@ -5,35 +5,39 @@ The kernels are compiled once for each instruction set. A graph is only data to 
 """
 
 import ctypes
+import os
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache, partial
 from itertools import accumulate
+from time import perf_counter
+from timeit import repeat
 from typing import Any
 
 import numpy as np
 
-from camshaft.codegen import Isa, Toolchain, abi, find_isa, host_isas, lower
+from camshaft.codegen import Isa, Program, Toolchain, Tuning, abi, find_isa, host_isas, lower
 from camshaft.codegen.program import aligned_bytes
 from camshaft.errors import InputError
-from camshaft.execute.calls import HOST_FUNCTION, Host, array_at, checked_input, pointers
+from camshaft.execute.calls import Host, array_at, checked_input, pointers
 from camshaft.execute.host import run_node
-from camshaft.ir import Array, Graph
+from camshaft.ir import Array, Graph, Node
+
+MOST_HELPERS = 255
+STAGED_BYTES = 1 << 15  # copying a port this small is quicker than asking NumPy for its address
 
 
 class Native:
     """`isa` names an instruction set; the default is this host's fastest."""
 
-    def __init__(self, graph: Graph, isa: str | None = None) -> None:
+    def __init__(self, graph: Graph, isa: str | None = None, tuning: Tuning | None = None) -> None:
         chosen = find_isa(isa) if isa else host_isas()[0]
         if chosen not in host_isas():
             names = ", ".join(present.name for present in host_isas())
             raise InputError(f"This machine cannot run '{isa}'. Choose from: {names}.")
-        self.program = lower(graph, chosen)
+        self.program = lower(graph, chosen, tuning=tuning)
         self._execute = _entry_point(chosen)
-        self._inputs = {x.name: (x.shape, x.element.dtype) for x in graph.inputs}
-        self._outputs = {name: (y.shape, y.element.dtype) for name, y in graph.outputs.items()}
-        self._idle_arenas: list[Array] = []
+        self._idle: list[_Workspace] = []
 
         steps = self.program.steps
         packed = [abi.pack(step.kernel, step.arguments) for step in steps]
@@ -47,42 +51,123 @@ class Native:
 
     def run(self, feeds: Mapping[str, Array], threads: int = 1) -> dict[str, Array]:
         """The outputs are fresh arrays. Several threads may call this at once."""
-        inputs = [checked_input(name, feeds.get(name), *x) for name, x in self._inputs.items()]
-        outputs = {name: np.empty(*y) for name, y in self._outputs.items()}
         try:
-            arena = self._idle_arenas.pop()
+            work = self._idle.pop()
         except IndexError:
-            arena = aligned_bytes(self.program.arena_bytes)
-        spaces = pointers([arena, self.program.constants, *inputs, *outputs.values()])
-        host = Host(self._serve)
-        execute = partial(
-            self._execute, self._steps.ctypes.data, len(self._steps), spaces, host.pointer, None
-        )
+            work = _Workspace(self.program, self._execute, self._steps)
+        work.connect(feeds)
         if threads > 1:
-            progress = np.zeros(2 * len(self._steps) + 1, np.int64)
-            with ThreadPoolExecutor(threads - 1) as helpers:
-                for _ in range(threads - 1):
-                    helpers.submit(execute, progress.ctypes.data)
-                execute(progress.ctypes.data)
+            progress = aligned_bytes(abi.progress_bytes(len(self._steps)))
+            share = partial(work.run_all, _address(progress))
+            helpers = [_helpers(os.getpid()).submit(share) for _ in range(threads - 1)]
+            try:
+                failed = share()
+            finally:  # they must not outlive `progress`
+                wait([helper for helper in helpers if not helper.cancel()])
         else:
-            execute(None)
-        self._idle_arenas.append(arena)
-        host.raise_error()
+            failed = work.run_all(None)
+        if failed:
+            work.host.raise_error()
+        outputs = work.collect()
+        self._idle.append(work)
         return outputs
 
-    def _serve(self, number: int, operands: Any, result: int) -> None:
-        node, addresses = self.program.host_nodes[number], iter(operands)
-        values = [
-            x.value if x.constant else array_at(next(addresses), x.shape, x.element.dtype)
-            for x in node.inputs
-        ]
-        value = run_node(node, values, self.program.graph.rounding)
-        array_at(result, node.shape, node.element.dtype)[...] = value
+    def time_steps(self, feeds: Mapping[str, Array], runs: int = 10) -> list[float]:
+        """The least time of each of the program's steps, in ms, within whole runs."""
+        work = _Workspace(self.program, self._execute, self._steps)
+        work.connect(feeds)
+        calls = [work.bound(self._steps[i : i + 1]) for i in range(len(self._steps))]
+        least_s = [float("inf")] * len(calls)
+        for _ in range(runs):
+            for index, call in enumerate(calls):
+                start = perf_counter()
+                call(None)
+                least_s[index] = min(least_s[index], perf_counter() - start)
+                work.host.raise_error()
+        return [1e3 * seconds for seconds in least_s]
+
+
+class _Workspace:
+    """All that one run needs, made once: a tiny model's whole run takes a few microseconds."""
+
+    def __init__(self, program: Program, execute: Any, steps: Array) -> None:
+        graph, first = program.graph, abi.ENUMS["PORTS"]
+        named = [*((x.name, x) for x in graph.inputs), *graph.outputs.items()]
+        ports = [(first + i, name, x, _staging(x)) for i, (name, x) in enumerate(named)]
+        self._inputs, self._outputs = ports[: len(graph.inputs)], ports[len(graph.inputs) :]
+        self._arena = aligned_bytes(program.arena_bytes)
+        rooms = (self._arena if room is None else room for *_, room in ports)
+        self._spaces = pointers([self._arena, program.constants, *rooms])
+        self._lent: dict[int, Array] = {}  # the ports that are not staged, by space
+        self._execute = execute
+        self.host = Host(partial(_serve, program))
+        self.run_all = self.bound(steps)
+
+    def bound(self, steps: Array) -> Any:
+        """A function that runs these steps, given `progress`."""
+        count = ctypes.c_int64(len(steps))
+        return partial(self._execute, _address(steps), count, self._spaces, self.host.pointer, None)
+
+    def connect(self, feeds: Mapping[str, Array]) -> None:
+        for space, name, x, room in self._inputs:
+            value = feeds.get(name)
+            if room is None:
+                self._lend(space, checked_input(name, value, x.shape, x.element.dtype))
+            elif type(value) is np.ndarray and value.shape == x.shape:
+                room[...] = value
+            else:
+                room[...] = checked_input(name, value, x.shape, x.element.dtype)
+        for space, _, y, room in self._outputs:
+            if room is None:
+                self._lend(space, np.empty(y.shape, y.element.dtype))
+
+    def collect(self) -> dict[str, Array]:
+        outputs = {}
+        for space, name, _, room in self._outputs:
+            outputs[name] = self._lent[space] if room is None else room.copy()
+        self._lent.clear()
+        return outputs
+
+    def _lend(self, space: int, array: Array) -> None:
+        self._lent[space], self._spaces[space] = array, array.ctypes.data
+
+
+@cache
+def _helpers(process: int) -> ThreadPoolExecutor:
+    """Threads start when they are first needed. A forked process has none of its parent's."""
+    return ThreadPoolExecutor(MOST_HELPERS)
+
+
+def _staging(port: Node) -> Array | None:
+    return np.empty(port.shape, port.element.dtype) if port.nbytes <= STAGED_BYTES else None
+
+
+def _address(array: Array) -> ctypes.c_void_p:
+    return ctypes.c_void_p(array.ctypes.data)
+
+
+def _serve(program: Program, number: int, operands: Any, result: int) -> None:
+    node, addresses = program.host_nodes[number], iter(operands)
+    values = [
+        x.value if x.constant else array_at(next(addresses), x.shape, x.element.dtype)
+        for x in node.inputs
+    ]
+    value = run_node(node, values, program.graph.rounding)
+    array_at(result, node.shape, node.element.dtype)[...] = value
+
+
+def peak_macs_per_s(isa: Isa) -> float:
+    """What one core of this host does with the set's fastest exact product, in registers."""
+    tasks, at_start, arena = 20_000, np.zeros(1, np.int64), aligned_bytes(4 * isa.lanes)
+    step = np.array([abi.ENUMS["PEAK"], tasks, tasks, at_start.ctypes.data], np.int64)
+    call = partial(_entry_point(isa), _address(step), ctypes.c_int64(1), pointers([arena]))
+    least_s = min(repeat(lambda: call(None, None, None), number=1, repeat=500))
+    in_a_lane = 2 if isa.quad_offset is None else 4
+    return tasks * abi.ENUMS["PEAK_SUMS"] * isa.lanes * in_a_lane / least_s
 
 
 @cache
 def _entry_point(isa: Isa) -> Any:
-    execute = ctypes.CDLL(str(Toolchain(isa).kernel_library())).camshaft_execute
-    address = ctypes.c_void_p
-    execute.argtypes = (address, ctypes.c_int64, address, HOST_FUNCTION, address, address)
-    return execute
+    """It has no `argtypes`, whose conversions are slow: give it ctypes' own objects."""
+    toolchain = Toolchain(isa)
+    return ctypes.CDLL(str(toolchain.kernel_library()))[toolchain.entry_point]

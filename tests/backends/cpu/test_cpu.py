@@ -1,12 +1,14 @@
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from camshaft.backends import backend_for
-from camshaft.codegen import host_isas
+from camshaft.codegen import Toolchain, Tuning, host_isas, lower
+from camshaft.codegen.source import write_source
 from camshaft.errors import InputError
 from camshaft.execute import reference
 from camshaft.ir import FLOAT, Graph, Node, Rounding, Window, build, ops
@@ -29,6 +31,23 @@ def network(seed=0, name="image", divide=False):
         below = build.constant(np.arange(1, 9).reshape(1, 1, 1, 8))
         y = Node(ops.Binary("div"), (y, below), FLOAT, sources=(f"{name} ratio",))
     return Graph((image,), {f"{name} out": y})
+
+
+def rectified_conv(m, channels, groups=1, size=(9, 11)):
+    """With a table after it."""
+    op = ops.Conv(Window((3, 3), pads=(1, 1, 1, 1)), groups)
+    x = m.weighted(op, m.input((1, *size, channels)), (channels, 3, 3, channels // groups))
+    return Node(ops.Unary("silu"), (replace(x, op=replace(op, clamp=(0.0, 6.0))),), m.element())
+
+
+def every_operator(rounding):
+    makers = [Maker(7, 8), Maker(8, 16)]
+    makers[1].count = 10_000
+    kinds = [kind for kind in KINDS if not isinstance(KINDS[kind](makers[0]).op, ops.Unary)]
+    nodes = [KINDS[kind](m) for m in makers for kind in [*kinds, "silu"] * 2]
+    wide = makers[0].weighted(ops.Conv(), makers[0].image(5), (31, 1, 1, 5))
+    rectified = [rectified_conv(makers[0], 21, groups) for groups in (1, 21)]
+    return graph_of(*nodes, wide, *rectified, rounding=rounding)
 
 
 def backend_with(tmp_path, options, extends="cpu"):
@@ -120,6 +139,92 @@ def test_a_c_program_uses_the_header_with_the_users_own_compiler(tmp_path):
     assert printed == reference.run(graph, feeds)["image out"].tobytes()
 
 
+TWO_MODELS = """
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include "lanes/source/lanes.h"
+#include "signs/source/signs.h"
+static float image[3 * 9 * 8], results[2][19 * 9 * 8];
+static _Alignas(64) char lanes_arena[LANES_ARENA_BYTES], signs_arena[SIGNS_ARENA_BYTES];
+static const void *inputs[] = {image};
+static lanes_progress progress;
+static void *share(void *output) {
+    return lanes_share(inputs, &output, lanes_arena, NULL, NULL, &progress) ? output : NULL;
+}
+int main(void) {
+    pthread_t helper;
+    void *output = results[1];
+    if (!lanes_supported() || !signs_supported() || !fread(image, sizeof image, 1, stdin)) return 1;
+    if (pthread_create(&helper, NULL, share, results[0]) || share(results[0])) return 2;
+    if (pthread_join(helper, NULL) || signs_run(inputs, &output, signs_arena, NULL, NULL)) return 3;
+    return !fwrite(results, sizeof results, 1, stdout);
+}
+"""
+
+
+def test_two_static_libraries_link_together_and_threads_share_a_run(tmp_path):
+    need(shutil.which("gcc") and sys.platform == "linux", "needs gcc")
+    graphs, feeds, archives = [network(1), network(2)], random_feeds(network()), []
+    for name, graph, isa in zip(["lanes", "signs"], graphs, host_isas() * 2, strict=False):
+        (tmp_path / name).mkdir()
+        backend = backend_with(tmp_path, f'name = "{name}"\nisa = "{isa.name}"')
+        files = backend.compile(graph, tmp_path / name, None).files
+        archives.append(f"{name}/{files['static_library']}")
+    (tmp_path / "main.c").write_text(TWO_MODELS)
+    line = ["gcc", "-Wall", "-Wextra", "-Werror", "-pthread", "main.c", *archives, "-o", "main"]
+    subprocess.run(line, cwd=tmp_path, check=True)
+    printed = subprocess.check_output(["./main"], cwd=tmp_path, input=feeds["image"].tobytes())
+    assert printed == b"".join(reference.run(x, feeds)["image out"].tobytes() for x in graphs)
+
+
+SANITIZED = """
+#include <stdio.h>
+#include <stdlib.h>
+#include "model.h"
+int main(void) {
+    static const size_t sizes[] = {SIZES};
+    void *ports[MODEL_INPUTS + MODEL_OUTPUTS], *arena = malloc(MODEL_ARENA_BYTES);
+    for (int i = 0; i < MODEL_INPUTS + MODEL_OUTPUTS; i++) ports[i] = malloc(sizes[i]);
+    for (int i = 0; i < MODEL_INPUTS; i++)
+        if (!fread(ports[i], sizes[i], 1, stdin)) return 1;
+    int status = model_run((const void **)ports, ports + MODEL_INPUTS, arena, NULL, NULL);
+    for (int i = MODEL_INPUTS; i < MODEL_INPUTS + MODEL_OUTPUTS; i++)
+        fwrite(ports[i], sizes[i], 1, stdout);
+    return status;
+}
+"""
+
+
+def test_the_source_is_clean_under_warnings_and_sanitizers(tmp_path):
+    need(shutil.which("gcc") and sys.platform == "linux", "needs gcc")
+    graph, isa = every_operator(Rounding.TFLITE), host_isas()[-2:][0]  # AVX2, if it is here
+    program, feeds = lower(graph, isa, tuning=Tuning(tile_size=lambda node: 4)), random_feeds(graph)
+    write_source(program, "model", tmp_path)
+    sizes = [x.nbytes for x in (*graph.inputs, *graph.outputs.values())]
+    (tmp_path / "main.c").write_text(SANITIZED.replace("SIZES", ",".join(map(str, sizes))))
+    checks = ["-Wall", "-Wextra", "-Werror", "-fsanitize=address,undefined", "-O0"]
+    line = [*checks, "-fno-sanitize-recover=all", "main.c", "model.c", "-o", "main"]
+    Toolchain(isa, command=("gcc",)).run(line, tmp_path)
+    printed = subprocess.check_output(
+        [tmp_path / "main"],
+        input=b"".join(value.tobytes() for value in feeds.values()),
+        env={"ASAN_OPTIONS": "detect_leaks=0"},
+    )
+    assert printed == b"".join(value.tobytes() for value in reference.run(graph, feeds).values())
+
+
+def test_weights_grow_only_within_their_spare_memory_and_the_arena_within_its_budget(tmp_path):
+    graph = graph_of(rectified_conv(Maker(0, 8), 64, size=(24, 24)))
+    options = 'machine = "x86_64"\nisa = "avx2"\n'
+    lean = backend_with(tmp_path, options + "spare_weight_mib = 0").compile(graph, tmp_path, None)
+    backend = backend_with(tmp_path, options)
+    assert backend.compile(graph, tmp_path, None).memory.weight_bytes > 4 * 64 * 9 * 64
+    assert lean.memory.weight_bytes < 1.1 * 64 * 9 * 64
+    budget = lean.memory.sram_bytes
+    assert backend.compile(graph, tmp_path, budget).memory.sram_bytes <= budget
+
+
 def test_a_library_for_another_machine_is_estimated_and_its_c_is_run(tmp_path):
     made = built_and_checked(backend_for(load_target("cpu-aarch64")), network(), tmp_path)
     assert made.latency.source == "model-estimate"
@@ -146,6 +251,7 @@ void _start(void) {
     static const long at[] = {OFFSETS};
     void *ports[MODEL_INPUTS + MODEL_OUTPUTS];
     for (int i = 0; i < MODEL_INPUTS + MODEL_OUTPUTS; i++) ports[i] = data + at[i];
+    if (!model_supported()) call(93, 77, 0, 0);
     call(63, 0, data, at[MODEL_INPUTS]);
     long status = model_run((const void **)ports, ports + MODEL_INPUTS, arena, 0, 0);
     call(64, 1, ports[MODEL_INPUTS], at[MODEL_INPUTS + MODEL_OUTPUTS] - at[MODEL_INPUTS]);
@@ -157,22 +263,19 @@ void _start(void) {
 @pytest.mark.parametrize("rounding", Rounding)
 def test_every_operator_on_aarch64(rounding, tmp_path):
     need(shutil.which("qemu-aarch64"), "needs qemu-aarch64")
-    makers = [Maker(7, 8), Maker(8, 16)]
-    makers[1].count = 10_000
-    kinds = [kind for kind in KINDS if not isinstance(KINDS[kind](makers[0]).op, ops.Unary)]
-    nodes = [KINDS[kind](m) for m in makers for kind in [*kinds, "silu"] * 2]
-    wide = makers[0].weighted(ops.Conv(), makers[0].image(5), (31, 1, 1, 5))
-    graph = graph_of(*nodes, wide, rounding=rounding)
+    graph = every_operator(rounding)
     backend, feeds = backend_for(load_target("cpu-aarch64")), random_feeds(graph)
     made = backend.compile(graph, tmp_path, None)
     offsets = np.cumsum([0, *(x.nbytes for x in (*graph.inputs, *graph.outputs.values()))])
     (tmp_path / "main.c").write_text(BARE_PROGRAM.replace("OFFSETS", ",".join(map(str, offsets))))
-    files = ["main.c", made.files["compiler_input"], backend.toolchain.kernel_object()]
-    flags = ["-nostdlib", "-Isource", "-DCAMSHAFT_KERNELS_APART", "-o", "main"]
+    files = ["main.c", made.files["static_library"]]
+    flags = ["-nostdlib", "-Isource", "-o", "main"]
     backend.toolchain.run([*flags, *files], tmp_path)
     (tmp_path / "in").write_bytes(b"".join(value.tobytes() for value in feeds.values()))
     with (tmp_path / "in").open("rb") as given, (tmp_path / "out").open("wb") as taken:
         subprocess.run(["qemu-aarch64", tmp_path / "main"], stdin=given, stdout=taken, check=True)
+    older = ["qemu-aarch64", "-cpu", "cortex-a53", tmp_path / "main"]
+    assert subprocess.run(older, stdin=subprocess.DEVNULL, check=False).returncode == 77
     expected = b"".join(value.tobytes() for value in reference.run(graph, feeds).values())
     np.testing.assert_array_equal(
         np.fromfile(tmp_path / "out", "u1"), np.frombuffer(expected, "u1")

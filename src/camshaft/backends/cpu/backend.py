@@ -15,19 +15,20 @@ from camshaft.backends.cpu.library import (
     LINK_OPTIONS,
     SOURCE_FOLDER,
     Library,
+    build_libraries,
     host_node_file,
-    link,
     loaded,
 )
 from camshaft.backends.cpu.options import read_options
 from camshaft.backends.protocol import Backend, Tensors
-from camshaft.codegen import Program, lower
+from camshaft.codegen import Program, Tuning, host_isas, lower
 from camshaft.codegen.program import ALIGNMENT
 from camshaft.codegen.source import write_source
 from camshaft.codegen.toolchain import HOST_MACHINE
 from camshaft.config import read_text
 from camshaft.cost import cost_fallbacks, graph_ms
 from camshaft.errors import ToolError
+from camshaft.execute.tuning import recalled, tune
 from camshaft.ir import Graph, Node, Rounding, build, integer, ops
 from camshaft.memory import Arena, Lifetime, plan_arena
 from camshaft.passes.tiling import GENERATED_C
@@ -72,7 +73,7 @@ class Cpu(Backend):
 
     def compile(self, graph: Graph, folder: Path, sram_bytes: int | None) -> Build:
         toolchain, name = self.toolchain, self.options.name
-        program = lower(graph, toolchain.isa, partial(_plan, sram_bytes=sram_bytes))
+        program = self._lower(graph, sram_bytes)
         library = Library(
             name=name,
             system=sys.platform if toolchain.machine == HOST_MACHINE else "linux",
@@ -84,7 +85,7 @@ class Cpu(Backend):
         (folder / LIBRARY_FILE).write_text(library.model_dump_json(indent=2), "utf-8")
         for number, node in enumerate(program.host_nodes):
             (folder / host_node_file(number)).write_bytes(_as_onnx(node, graph.rounding))
-        link(toolchain, library, folder, Path(library.file))
+        build_libraries(toolchain, library, folder)
 
         io = Io(inputs=_ports({x.name: x for x in graph.inputs}), outputs=_ports(graph.outputs))
         fallback = self._fallbacks(program)
@@ -115,6 +116,7 @@ class Cpu(Backend):
             ),
             files={
                 "artifact": library.file,
+                "static_library": library.archive,
                 "compiler_input": library.source,
                 "api": f"{SOURCE_FOLDER}/{name}.h",
             },
@@ -125,6 +127,19 @@ class Cpu(Backend):
         library = Library.model_validate_json(read_text(folder / LIBRARY_FILE))
         with loaded(library, folder, build.io) as run:
             return [run(sample) for sample in samples]
+
+    def _lower(self, graph: Graph, sram_bytes: int | None) -> Program:
+        isa, plan = self.toolchain.isa, partial(_plan, sram_bytes=sram_bytes)
+        tuning = Tuning(self.options.spare_weight_mib << 20)
+        if self.timed and self.options.tune and isa in host_isas():
+            tune(graph, isa, tuning)
+            tuning = recalled(isa, graph.rounding, tuning)
+        program = lower(graph, isa, plan, tuning)
+        by_winograd = any(step.kernel == "winograd" for step in program.steps)
+        if sram_bytes is None or program.arena_bytes <= sram_bytes or not by_winograd:
+            return program
+        direct = lower(graph, isa, plan, Tuning(spare_weight_bytes=0))  # it needs less scratch
+        return min(program, direct, key=lambda each: each.arena_bytes)
 
     def _fallbacks(self, program: Program) -> tuple[Fallback, ...]:
         reasons = {x: self.refusal(x) or "it is not quantized" for x in program.host_nodes}

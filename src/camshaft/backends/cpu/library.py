@@ -45,6 +45,10 @@ class Library(Record):
         return f"lib{self.name}.so"
 
     @property
+    def archive(self) -> str:
+        return f"lib{self.name}.a"
+
+    @property
     def source(self) -> str:
         return f"{SOURCE_FOLDER}/{self.name}.c"
 
@@ -58,12 +62,27 @@ def host_node_file(number: int) -> str:
     return f"{SOURCE_FOLDER}/host_{number}.onnx"
 
 
-def link(toolchain: Toolchain, library: Library, folder: Path, output: Path) -> None:
+def build_libraries(toolchain: Toolchain, library: Library, folder: Path) -> None:
+    """The shared one and the static one, from sources that were just written."""
+    with scratch_folder() as scratch:
+        model, kernels = Path(scratch, f"{library.name}.o"), toolchain.kernel_object()
+        source = [f"-I{SOURCE_FOLDER}", *_apart(toolchain), library.source]
+        toolchain.run(["-c", *source, "-o", model], folder)
+        toolchain.run([*LINK_FLAGS, model, kernels, "-o", library.file], folder)
+        (folder / library.archive).unlink(missing_ok=True)
+        toolchain.archive([model, kernels], Path(library.archive), folder)
+
+
+def _rebuild(toolchain: Toolchain, library: Library, folder: Path, output: Path) -> None:
     """The cached kernels save seconds, but only serve where the bundle's are the installed ones."""
     names = [path.name for path in SOURCES.glob("*.[ch]")]
     same, _, _ = filecmp.cmpfiles(SOURCES, folder / SOURCE_FOLDER, names, shallow=False)
-    apart = ["-DCAMSHAFT_KERNELS_APART", str(toolchain.kernel_object())] if same == names else []
+    apart = [*_apart(toolchain), str(toolchain.kernel_object())] if same == names else []
     toolchain.run([*LINK_OPTIONS, *apart, library.source, "-o", output], folder)
+
+
+def _apart(toolchain: Toolchain) -> list[str]:
+    return ["-DCAMSHAFT_KERNELS_APART", toolchain.entry_flag]
 
 
 @contextmanager
@@ -77,7 +96,7 @@ def loaded(library: Library, folder: Path, io: Io) -> Iterator[Callable[[Tensors
         if library.runs_here:
             shutil.copyfile(folder / library.file, path)
         else:
-            link(Toolchain(replace(find_isa(library.isa), flags=())), library, folder, path)
+            _rebuild(Toolchain(replace(find_isa(library.isa), flags=())), library, folder, path)
         try:
             handle = ctypes.CDLL(str(path))
         except OSError as error:

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, StringConstraints
+from pydantic import AfterValidator, NonNegativeInt, StringConstraints
 
-from camshaft.codegen import Toolchain, find_isa, host_isas
+from camshaft.codegen import Toolchain, Tuning, find_isa, host_isas
 from camshaft.codegen.abi import SOURCES
 from camshaft.codegen.toolchain import HOST_MACHINE
 from camshaft.config import Settings, validate
@@ -13,7 +13,7 @@ from camshaft.targets import Target
 
 
 def _free(name: str) -> str:
-    if name.lower() in {"stdint", *(path.stem for path in SOURCES.glob("*.[ch]"))}:
+    if name.lower() in {"stdint", "cpuid", *(path.stem for path in SOURCES.glob("*.[ch]"))}:
         raise ValueError(f"the kernels have a file named '{name}', so choose another name")
     return name
 
@@ -28,6 +28,8 @@ class Options(Settings):
     isa: str | None = None
     compiler: tuple[str, ...] = ()
     name: Name = "model"
+    tune: bool = True
+    spare_weight_mib: NonNegativeInt = Tuning().spare_weight_bytes >> 20
 
 
 def read_options(target: Target) -> tuple[Options, Toolchain]:

@@ -92,6 +92,23 @@ INLINE ints stored_from_sum(ints sum, int64_t rule, struct scaling by, struct li
     return stored_from_steps(scale_fixed(sum, by), to);
 }
 
+struct byte_limits {
+    shorts zero;
+    bytes low, high;
+    int clamps;
+};
+
+INLINE struct byte_limits byte_limits_of(struct output o) {
+    return (struct byte_limits){(shorts){0} + (int16_t)o.zero, (bytes){0} + (int8_t)o.low,
+                                (bytes){0} + (int8_t)o.high, o.low > INT8_MIN || o.high < INT8_MAX};
+}
+
+/* Of four vectors of steps, in the order of `saturate_bytes`. */
+INLINE bytes stored_bytes(const ints *steps, int64_t rule, struct byte_limits to) {
+    bytes stored = saturate_bytes(steps, rule == RULE_RECTIFIED ? (shorts){0} : to.zero);
+    return __builtin_expect(to.clamps, 0) ? LESSER(GREATER(stored, to.low), to.high) : stored;
+}
+
 INLINE longs whole(doubles v) { return (longs)(v + 0x1.8p52) - 0x4338000000000000; }
 
 INLINE ints stored_from_wide_sum(doubles sum, int64_t rule, struct scaling by, struct limits to) {

@@ -118,16 +118,18 @@ struct arithmetic {
 
 /* The operands are counted from their zero points. A float32 product of two of them is the exact
    product, rounded once. */
+INLINE floats combine_reals(ints a, ints b, const struct arithmetic *k, int64_t function) {
+    floats x = CONVERT(a, floats), y = CONVERT(b, floats), alone = x * k->of_a.real;
+    if (function == ADD) return alone + y * k->of_b.real;
+    if (function == SUB) return alone - y * k->of_b.real;
+    floats product = x * y * k->of_result.real;
+    return function == MUL ? product : SELECT(a >= 0, alone, product);
+}
+
 INLINE ints combine(ints a, ints b, const struct arithmetic *k, int64_t function, int64_t rule) {
     if (function == MAX) return stored_from_steps(GREATER(a, b), k->to);
     if (function == MIN) return stored_from_steps(LESSER(a, b), k->to);
-    if (rule == RULE_FLOAT) {
-        floats x = CONVERT(a, floats), y = CONVERT(b, floats), alone = x * k->of_a.real;
-        if (function == ADD) return stored_from_real(alone + y * k->of_b.real, k->to);
-        if (function == SUB) return stored_from_real(alone - y * k->of_b.real, k->to);
-        floats product = x * y * k->of_result.real;
-        return stored_from_real(function == MUL ? product : SELECT(a >= 0, alone, product), k->to);
-    }
+    if (rule == RULE_FLOAT) return stored_from_real(combine_reals(a, b, k, function), k->to);
     if (function == MUL) return stored_from_sum(a * b, rule, k->of_result, k->to);
     if (function == PRELU)
         return stored_from_steps(
@@ -153,6 +155,7 @@ INLINE void binary_runs(const struct binary s, char *const *spaces, int64_t firs
     const int64_t a_step = s.a_moves * LANES * item, b_step = s.b_moves * LANES * item;
     const char *all_a = AT(s.a), *all_b = AT(s.b);
     char *all_y = AT(s.y);
+    const struct byte_limits to = byte_limits_of(s.output);
     lane_shorts copies[2];
     for (struct loop at = {0}; first < last;
          first++, at.count--, at.a += inner.a, at.b += inner.b, at.y += inner.y) {
@@ -160,7 +163,16 @@ INLINE void binary_runs(const struct binary s, char *const *spaces, int64_t firs
         const char *a = operand(all_a + at.a, s.a_moves, item, copies),
                    *b = operand(all_b + at.b, s.b_moves, item, copies + 1);
         char *y = all_y + at.y;
-        for (int64_t left = s.run; left > 0; left -= LANES) {
+        int64_t left = s.run;
+        for (; item == 1 && rule == RULE_FLOAT && left >= VECTOR_BYTES; left -= VECTOR_BYTES) {
+            ints steps[4];
+            UNROLL for (int j = 0; j < 4; j++, a += a_step, b += b_step)
+                steps[j] = round_to_ints(combine_reals(load_values(a, 1) - a_zero,
+                                                       load_values(b, 1) - b_zero, &k, function));
+            STORE(y, in_order(stored_bytes(steps, rule, to)));
+            y += VECTOR_BYTES;
+        }
+        for (; left > 0; left -= LANES) {
             ints of_a = load_values(a, item) - a_zero, of_b = load_values(b, item) - b_zero;
             store_values(y, combine(of_a, of_b, &k, function, rule), item, left);
             a += a_step, b += b_step, y += LANES * item;

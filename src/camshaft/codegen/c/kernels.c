@@ -1,5 +1,7 @@
 /* The kernels, and the loop that runs a program's steps. Nothing here needs a C library. */
 #include "products.h"
+#include "depthwise.h"
+#include "winograd.h"
 #include "movement.h"
 #include "elementwise.h"
 #include "pools.h"
@@ -28,8 +30,12 @@ static int run_tasks(const struct step *step, const struct call *call, int64_t f
         return 0
     switch (step->kernel) {
         CASE(CONV, conv);
+        CASE(DEPTHWISE, depthwise);
+        CASE(WINOGRAD_INPUT, winograd_input);
+        CASE(WINOGRAD, winograd);
         CASE(PACK, pack);
         CASE(MATMUL, matmul);
+        CASE(PEAK, peak);
         CASE(PAD_IMAGE, pad_image);
         CASE(COPY, copy);
         CASE(GATHER, gather);
@@ -53,28 +59,48 @@ static int run_tasks(const struct step *step, const struct call *call, int64_t f
 #undef CASE
 }
 
-/* Threads wait for tasks to be done, not for each other, so one that starts late holds none up. */
-static int share_tasks(const struct step *step, const struct call *call, int64_t *counts,
-                       int64_t *status) {
-    int64_t *taken = counts, *done = counts + 1, first;
-    while ((first = __atomic_fetch_add(taken, step->grain, __ATOMIC_RELAXED)) < step->tasks) {
-        int64_t last = least(first + step->grain, step->tasks),
-                failure = run_tasks(step, call, first, last);
-        if (failure) __atomic_store_n(status, failure, __ATOMIC_RELAXED);
-        __atomic_fetch_add(done, last - first, __ATOMIC_RELEASE);
+INLINE int64_t grains_taken(int64_t both) { return (both & 0xFFFFFFFF) + (both >> 32); }
+
+/* Threads wait for tasks to be done, not for each other, so one that starts late holds none up.
+   They work from the two ends, so that each mostly reads what its own cache holds, and take a share
+   of what is left, so that they seldom meet at the counter. */
+static int share_tasks(const struct step *step, const struct call *call, struct progress *shared,
+                       int from_end, struct progress *whole) {
+    const int64_t grains = (step->tasks + step->grain - 1) / step->grain;
+    const int64_t threads = __atomic_load_n(&whole->taken, __ATOMIC_RELAXED);
+    int64_t done = 0, left;
+    while ((left = grains - grains_taken(__atomic_load_n(&shared->taken, __ATOMIC_RELAXED))) > 0) {
+        const int64_t wanted = (left + threads) / (threads + 1),
+                      before = __atomic_fetch_add(&shared->taken, wanted << 32 * from_end,
+                                                  __ATOMIC_RELAXED),
+                      count = least(wanted, grains - grains_taken(before));
+        if (count <= 0) break;
+        const int64_t grain = from_end ? grains - (before >> 32) - count : before & 0xFFFFFFFF,
+                      first = grain * step->grain,
+                      last = least(first + count * step->grain, step->tasks),
+                      failure = run_tasks(step, call, first, last);
+        if (failure) __atomic_store_n(&whole->done, failure, __ATOMIC_RELAXED);
+        done += last - first;
     }
-    while (__atomic_load_n(done, __ATOMIC_ACQUIRE) < step->tasks) {
+    __atomic_fetch_add(&shared->done, done, __ATOMIC_RELEASE);
+    while (__atomic_load_n(&shared->done, __ATOMIC_ACQUIRE) < step->tasks) {
+#ifdef __x86_64__
+        __builtin_ia32_pause(); /* the other thread may be on this very core */
+#endif
     }
-    return __atomic_load_n(status, __ATOMIC_RELAXED);
+    return __atomic_load_n(&whole->done, __ATOMIC_RELAXED);
 }
 
+/* The last `progress` counts the threads in `taken`, and has the status in `done`. */
 CAMSHAFT_LINKAGE
 int camshaft_execute(const struct step *steps, int64_t count, char *const *spaces,
-                     camshaft_host *host, void *user, int64_t *progress) {
+                     camshaft_host *host, void *user, struct progress *progress) {
     const struct call call = {spaces, host, user};
+    const int from_end =
+        progress && __atomic_fetch_add(&progress[count].taken, 1, __ATOMIC_RELAXED) % 2;
     int status = 0;
     for (int64_t i = 0; i < count && !status; i++)
-        status = progress ? share_tasks(steps + i, &call, progress + 2 * i, progress + 2 * count)
+        status = progress ? share_tasks(steps + i, &call, progress + i, from_end, progress + count)
                           : run_tasks(steps + i, &call, 0, steps[i].tasks);
     return status;
 }

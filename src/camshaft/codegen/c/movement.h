@@ -30,17 +30,20 @@ KERNEL(pad_image) {
     const bytes pattern = (bytes)splat(s.fill);
     const int64_t height = s.top + s.height + s.bottom,
                   row_bytes = (s.left + s.length + s.right) * s.y_item;
-    for (int64_t task = first; task < last; task++) {
-        int64_t row = task % height - s.top;
+    int64_t image = first / height, row = first % height - s.top;
+    for (int64_t task = first; task < last; task++, row++) {
+        if (row == s.height + s.bottom) row = -s.top, image++;
         char *y = AT(s.y) + task * row_bytes;
         if (row < 0 || row >= s.height) {
             fill_bytes(y, pattern, row_bytes);
             continue;
         }
-        const char *x = AT(s.x) + (task / height * s.height + row) * s.length * s.x_item;
         y = fill_bytes(y, pattern, s.left * s.y_item);
-        if (s.x_item == s.y_item) offset_bytes(y, x, s.length * s.x_item, s.offset);
-        else widen_bytes(y, x, s.length, s.offset);
+        if (!s.in_place) {
+            const char *x = AT(s.x) + (image * s.height + row) * s.length * s.x_item;
+            if (s.x_item == s.y_item) offset_bytes(y, x, s.length * s.x_item, s.offset);
+            else widen_bytes(y, x, s.length, s.offset);
+        }
         fill_bytes(y + s.length * s.y_item, pattern, s.right * s.y_item);
     }
 }

@@ -4,14 +4,21 @@
    registers. A block of tiles is then finished (bias, scale, clamp) while it is still in the
    first-level cache. The input's zero point is folded into the bias. */
 #pragma once
-#include "common.h"
+#include "finish.h"
+
+/* `ahead` runs through the next panel's weights, to fetch them. It may pass their end. */
+struct window {
+    const char *weights;
+    uintptr_t ahead;
+    const int32_t *taps;
+    int64_t tap_count, depth;
+};
 
 struct block {
-    const char *x, *weights;
-    const int32_t *taps;
-    int64_t pixels, tap_count, depth;
-    int64_t x_at[CONV_BLOCK], y_at[CONV_BLOCK];
-    ints sums[CONV_BLOCK][MOST_PANEL];
+    const char *x;
+    struct window window;
+    int64_t x_at[CONV_BLOCK];
+    struct sums sums;
 };
 
 INLINE int64_t weight_bytes(int64_t mode) {
@@ -21,11 +28,10 @@ INLINE int64_t weight_bytes(int64_t mode) {
 /* One pixel's step: `sums` gains the products of the input at `x` with a row of weights. */
 INLINE void multiply_add(ints *sums, const char *x, const ints *w, const int vectors,
                          const int64_t mode) {
-    const int64_t item = mode == DEPTHWISE_8 ? 1 : 2;
     ints values = splat(LOAD(int32_t, x));
-    if (mode == QUADS && LANES == 16) values ^= (int32_t)0x80808080;
+    if (mode == QUADS && LANES == 16) values ^= sign_bits();
     UNROLL for (int v = 0; v < vectors; v++) {
-        if (mode >= DEPTHWISE_8) values = load_values(x + v * LANES * item, item);
+        if (mode == SINGLES) values = load_values(x + v * LANES * 2, 2);
 #if LANES != 8
         if (mode <= OFFSET_QUADS) sums[v] = dot_quads(sums[v], values, w[v]);
 #endif
@@ -33,141 +39,153 @@ INLINE void multiply_add(ints *sums, const char *x, const ints *w, const int vec
     }
 }
 
-INLINE void sum_tiles(struct block *b, const int vectors, const int64_t mode) {
-    const int64_t length = mode >= DEPTHWISE_8 ? 4 : 4 * b->depth;
-    for (int64_t pixel = 0; pixel < b->pixels; pixel += CONV_ROWS) {
-        const char *weights = b->weights, *x[CONV_ROWS];
-        ints sums[CONV_ROWS][MOST_PANEL];
-        UNROLL for (int row = 0; row < CONV_ROWS; row++) {
-            x[row] = b->x + b->x_at[pixel + row];
-            UNROLL for (int v = 0; v < vectors; v++)
-                sums[row][v] = splat(0);
-        }
-        const int32_t *tap = b->taps, *last_tap = tap + b->tap_count;
+INLINE void sum_tile(ints *to, const char *const *x, struct window *window, const int rows,
+                     const int vectors, const int64_t mode) {
+    const int64_t length = mode == SINGLES ? 4 : 4 * window->depth;
+    const int32_t *tap = window->taps, *last_tap = tap + window->tap_count;
+    const char *weights = window->weights;
+    ints sums[CONV_ROWS][4];
+    UNROLL for (int row = 0; row < rows; row++) {
+        UNROLL for (int v = 0; v < vectors; v++)
+            sums[row][v] = splat(0);
+    }
+    do {
+        int64_t at = *tap, end = at + length;
         do {
-            int64_t at = *tap, end = at + length;
-            do {
-                ints w[MOST_PANEL];
-                UNROLL for (int v = 0; v < vectors; v++, weights += weight_bytes(mode))
-                    w[v] = mode == PAIRS ? (ints)CONVERT(LOAD(half_bytes, weights), shorts)
-                                         : LOAD(ints, weights);
-                UNROLL for (int row = 0; row < CONV_ROWS; row++)
-                    multiply_add(sums[row], x[row] + at, w, vectors, mode);
-            } while ((at += 4) != end);
-        } while (++tap != last_tap);
-        UNROLL for (int row = 0; row < CONV_ROWS; row++) {
-            UNROLL for (int v = 0; v < vectors; v++)
-                b->sums[pixel + row][v] = sums[row][v];
-        }
+            ints w[4];
+            if (vectors == MOST_PANEL && rows == CONV_ROWS)
+                __builtin_prefetch((void *)(window->ahead += vectors * weight_bytes(mode) / 8), 0,
+                                   2);
+            UNROLL for (int v = 0; v < vectors; v++, weights += weight_bytes(mode))
+                w[v] = mode == PAIRS ? (ints)CONVERT(LOAD(half_bytes, weights), shorts)
+                                     : LOAD(ints, weights);
+            UNROLL for (int row = 0; row < rows; row++)
+                multiply_add(sums[row], x[row] + at, w, vectors, mode);
+        } while ((at += 4) != end);
+    } while (++tap != last_tap);
+    UNROLL for (int row = 0; row < rows; row++) {
+        UNROLL for (int v = 0; v < vectors; v++)
+            to[row * vectors + v] = sums[row][v];
     }
 }
 
-INLINE void sum_panel(struct block *b, int64_t vectors, const int64_t mode) {
-    if (vectors == 1) sum_tiles(b, 1, mode);
-    else if (vectors == 2 || MOST_PANEL == 2) sum_tiles(b, 2, mode);
-    else if (vectors == 3) sum_tiles(b, 3, mode);
-    else sum_tiles(b, 4, mode);
+/* Covers `count` with tiles of a constant number of `rows`. The last may have one too many. */
+#define FOR_ROWS(start, count, most, ...) \
+    do { \
+        int64_t start = 0; \
+        for (const int rows = most; start + rows <= (count) + 1; start += rows) __VA_ARGS__; \
+        for (const int rows = 4; start + rows <= (count) + 1; start += rows) __VA_ARGS__; \
+        for (const int rows = 1; start < (count); start += rows) __VA_ARGS__; \
+    } while (0)
+
+INLINE void sum_tiles(struct block *b, const int vectors, const int64_t mode) {
+    const int64_t pixels = b->sums.pixels;
+    struct window window = b->window;
+    FOR_ROWS(pixel, pixels, CONV_ROWS, {
+        const char *x[CONV_ROWS];
+        UNROLL for (int row = 0; row < rows; row++)
+            x[row] = b->x + b->x_at[pixel + row];
+        sum_tile(b->sums.values + pixel * vectors, x, &window, rows, vectors, mode);
+    });
 }
 
-OUTLINE void sum_block(struct block *b, int64_t vectors, int64_t mode) {
-    if (mode == QUADS && LANES != 8) sum_panel(b, vectors, QUADS);
-    else if (mode == OFFSET_QUADS && LANES == 16) sum_panel(b, vectors, OFFSET_QUADS);
-    else if (mode == PAIRS) sum_panel(b, vectors, PAIRS);
-    else if (mode == LONG_PAIRS) sum_panel(b, vectors, LONG_PAIRS);
-    else if (mode == DEPTHWISE_8) sum_panel(b, vectors, DEPTHWISE_8);
-    else sum_panel(b, vectors, DEPTHWISE_16);
+OUTLINE void sum_block(struct block *b, int64_t panel, int64_t mode) {
+    if (mode == QUADS && LANES != 8) FOR_PANEL(panel, sum_tiles(b, vectors, QUADS));
+    else if (mode == OFFSET_QUADS && LANES == 16)
+        FOR_PANEL(panel, sum_tiles(b, vectors, OFFSET_QUADS));
+    else if (mode == PAIRS) FOR_PANEL(panel, sum_tiles(b, vectors, PAIRS));
+    else if (mode == LONG_PAIRS) FOR_PANEL(panel, sum_tiles(b, vectors, LONG_PAIRS));
+    else FOR_PANEL(panel, sum_tiles(b, vectors, SINGLES));
 }
 
-/* Rows past the last pixel repeat it, so that every tile is whole. */
+/* A row past the last pixel repeats it, so that every tile is whole. */
 INLINE void place_block(struct block *b, struct grid g, int64_t pixel) {
     int64_t column = pixel % g.width, row = pixel / g.width % g.height,
             image = pixel / g.width / g.height;
-    b->pixels = least(CONV_BLOCK, g.pixels - pixel);
-    for (int64_t i = 0; i < b->pixels; column = 0) {
+    const int64_t pixels = b->sums.pixels = least(CONV_BLOCK, g.pixels - pixel);
+    for (int64_t i = 0; i < pixels; column = 0) {
         int64_t x = image * g.x_image + row * g.x_row + column * g.x_pixel;
         int64_t y = image * g.y_image + row * g.y_row + column * g.y_pixel;
-        for (int64_t end = least(b->pixels, i + g.width - column); i < end;
+        for (int64_t end = least(pixels, i + g.width - column); i < end;
              i++, x += g.x_pixel, y += g.y_pixel)
-            b->x_at[i] = x, b->y_at[i] = y;
+            b->x_at[i] = x, b->sums.y_at[i] = y;
         if (++row == g.height) row = 0, image++;
     }
-    for (int64_t i = b->pixels; i % CONV_ROWS; i++) b->x_at[i] = b->x_at[i - 1];
+    if (pixels < CONV_BLOCK) b->x_at[pixels] = b->x_at[pixels - 1];
 }
 
-INLINE struct scaling channel_scaling(const struct conv *s, char *const *spaces, int64_t channel) {
-    ints factors = LOAD(ints, AT(s->factors) + 4 * channel);
-    return scaling_of_lanes((floats)factors, factors, LOAD(ints, AT(s->shifts) + 4 * channel));
-}
-
-OUTLINE void finish_block(const struct conv *s, char *const *spaces, const struct block *b,
-                          int64_t channel, int64_t vectors) {
-    const struct limits to = limits_of(s->output);
-    const int64_t pixels = b->pixels;
-    FOR_OUTPUT(
-        s->output, for (int64_t v = 0; v < vectors; v++, channel += LANES) {
-            const struct scaling by = channel_scaling(s, spaces, channel);
-            const ints bias = LOAD(ints, AT(s->bias) + 4 * channel);
-            const int64_t count = s->channels - channel;
-            char *y = AT(s->y) + channel * item;
-            EITHER(
-                full, count >= LANES, 1, 0, for (int64_t i = 0; i < pixels; i++) {
-                    ints stored = stored_from_sum(b->sums[i][v] + bias, rule, by, to);
-                    store_values(y + b->y_at[i], stored, item, full ? LANES : count & (LANES - 1));
-                });
-        });
+/* Only RULE_FLOAT has 16-bit outputs from 32-bit sums. */
+OUTLINE void finish_shorts(const struct conv *s, char *const *spaces, const struct sums *sums,
+                           int64_t channel, int64_t vectors) {
+    const struct limits to = limits_of(s->finish.output);
+    const int64_t pixels = sums->pixels;
+    for (int64_t v = 0; v < vectors; v++, channel += LANES) {
+        const struct channel_factors k = factors_at(&s->finish, spaces, channel, RULE_FLOAT);
+        const int64_t count = s->channels - channel;
+        char *y = AT(s->y) + channel * 2;
+        for (int64_t i = 0; i < pixels; i++) {
+            const ints sum = sums->values[i * vectors + v] + k.bias;
+            store_values(y + sums->y_at[i], stored_from_sum(sum, RULE_FLOAT, k.by, to), 2, count);
+        }
+    }
 }
 
 /* Sums in parts that each fit 32 bits: whole taps where those are short, or else parts of one. */
 OUTLINE void wide_block(const struct conv *s, char *const *spaces, struct block *b, int64_t channel,
                         int64_t vectors) {
     doubles totals[MOST_PANEL][CONV_BLOCK];
+    struct window *window = &b->window;
     const char *x = b->x;
-    const int64_t pixels = b->pixels, taps_at_once = s->depth < s->flush ? s->flush / s->depth : 1;
+    const int64_t pixels = b->sums.pixels,
+                  taps_at_once = s->depth < s->flush ? s->flush / s->depth : 1;
     for (int64_t v = 0; v < vectors; v++)
         for (int64_t i = 0; i < pixels; i++)
-            totals[v][i] = LOAD(doubles, AT(s->bias) + 8 * (channel + v * LANES));
+            totals[v][i] = LOAD(doubles, AT(s->finish.bias) + 8 * (channel + v * LANES));
     for (int64_t tap = 0; tap < s->tap_count; tap += taps_at_once)
         for (int64_t done = 0; done < s->depth; done += s->flush) {
             b->x = x + 4 * done;
-            b->taps = (const int32_t *)AT(s->taps) + tap;
-            b->tap_count = least(taps_at_once, s->tap_count - tap);
-            b->depth = least(s->flush, s->depth - done);
+            window->taps = (const int32_t *)AT(s->taps) + tap;
+            window->tap_count = least(taps_at_once, s->tap_count - tap);
+            window->depth = least(s->flush, s->depth - done);
             sum_block(b, vectors, s->mode);
-            b->weights += b->tap_count * b->depth * vectors * weight_bytes(s->mode);
+            window->weights += window->tap_count * window->depth * vectors * weight_bytes(s->mode);
             for (int64_t v = 0; v < vectors; v++)
                 for (int64_t i = 0; i < pixels; i++)
-                    totals[v][i] += CONVERT(b->sums[i][v], doubles);
+                    totals[v][i] += CONVERT(b->sums.values[i * vectors + v], doubles);
         }
-    const struct output output = s->output;
+    const struct output output = s->finish.output;
     const struct limits to = limits_of(output);
     for (int64_t v = 0; v < vectors; v++, channel += LANES) {
-        const struct scaling by = channel_scaling(s, spaces, channel);
+        const struct scaling by = channel_scaling(&s->finish, spaces, channel);
         const int64_t count = s->channels - channel;
         char *y = AT(s->y) + channel * output.item;
         EITHER(rule, output.rule, RULE_FLOAT, RULE_FIXED_WIDE,
-               for (int64_t i = 0; i < pixels; i++)
-                   store_values(y + b->y_at[i], stored_from_wide_sum(totals[v][i], rule, by, to),
-                                output.item, count));
+               for (int64_t i = 0; i < pixels; i++) store_values(
+                   y + b->sums.y_at[i], stored_from_wide_sum(totals[v][i], rule, by, to),
+                   output.item, count));
     }
 }
 
 KERNEL(conv) {
     struct block b;
-    const int64_t all_vectors = (s.channels + LANES - 1) / LANES,
-                  panels = (all_vectors + s.panel - 1) / s.panel;
-    const int64_t x_channel = s.mode == DEPTHWISE_8 ? 1 : s.mode == DEPTHWISE_16 ? 2 : 0;
-    for (int64_t task = first; task < last; task++) {
-        int64_t vector = task % panels * s.panel, vectors = least(s.panel, all_vectors - vector);
-        if (task == first || !vector) place_block(&b, s.grid, task / panels * CONV_BLOCK);
-        b.x = AT(s.x) + vector * LANES * x_channel;
-        b.weights = AT(s.weights) + vector * s.tap_count * s.depth * weight_bytes(s.mode);
+    const int64_t width = s.panel * LANES, panels = (s.channels + width - 1) / width,
+                  vector_bytes = s.tap_count * s.depth * weight_bytes(s.mode);
+    for (int64_t task = first, channel = first % panels * width; task < last; task++) {
+        const int64_t count = least(width, s.channels - channel),
+                      vectors = (count + LANES - 1) / LANES;
+        const char *weights = AT(s.weights) + channel / LANES * vector_bytes;
+        if (task == first || !channel) place_block(&b, s.grid, task / panels * CONV_BLOCK);
+        b.x = AT(s.x) + (s.mode == SINGLES ? 2 * channel : 0);
+        b.window = (struct window){weights, (uintptr_t)weights + vectors * vector_bytes,
+                                   (const int32_t *)AT(s.taps), s.tap_count, s.depth};
         if (s.flush) {
-            wide_block(&s, spaces, &b, vector * LANES, vectors);
-            continue;
+            wide_block(&s, spaces, &b, channel, vectors);
+        } else {
+            sum_block(&b, vectors, s.mode);
+            if (s.finish.output.item == 2) finish_shorts(&s, spaces, &b.sums, channel, vectors);
+            else finish_bytes(&s.finish, spaces, &b.sums, AT(s.y), channel, count);
         }
-        b.taps = (const int32_t *)AT(s.taps), b.tap_count = s.tap_count, b.depth = s.depth;
-        sum_block(&b, vectors, s.mode);
-        finish_block(&s, spaces, &b, vector * LANES, vectors);
+        if ((channel += width) >= s.channels) channel = 0;
     }
 }
 
@@ -211,4 +229,22 @@ KERNEL(matmul) {
                              s.columns - column);
             }
         }
+}
+
+/* Each sum feeds another, so that the compiler can skip none. */
+KERNEL(peak) {
+    ints sums[PEAK_SUMS], w = LOAD(ints, AT(s.y));
+    UNROLL for (int i = 0; i < PEAK_SUMS; i++)
+        sums[i] = w + i;
+    for (; first < last; first++) {
+        UNROLL for (int i = 0; i < PEAK_SUMS; i++)
+#if LANES == 8
+            sums[i] = dot_pairs(sums[i], sums[(i + 1) % PEAK_SUMS], w);
+#else
+            sums[i] = dot_quads(sums[i], sums[(i + 1) % PEAK_SUMS], w);
+#endif
+    }
+    UNROLL for (int i = 0; i < PEAK_SUMS; i++)
+        w ^= sums[i];
+    STORE(AT(s.y), w);
 }

@@ -17,8 +17,9 @@ enum ref_layout { OFFSET_BITS = 40 };
 #define REF(space, offset) (((ref)(space) << OFFSET_BITS) + (offset))
 
 /* How an accumulator is brought to the output's scale: by one float32 product, by LiteRT's
-   fixed-point steps, or by those that it uses for 64-bit accumulators. */
-enum rule { RULE_FLOAT, RULE_FIXED, RULE_FIXED_WIDE };
+   fixed-point steps, or by those that it uses for 64-bit accumulators. RULE_RECTIFIED is
+   RULE_FIXED where negative results are clamped away: its two roundings then make one. */
+enum rule { RULE_FLOAT, RULE_FIXED, RULE_FIXED_WIDE, RULE_RECTIFIED };
 enum function { ADD, SUB, MUL, PRELU, MAX, MIN, SUM };
 enum kind { SIGNED, UNSIGNED, REAL, TRUTH };
 
@@ -28,20 +29,60 @@ struct output { int64_t rule, item, zero, low, high; };
 /* The output's pixels, and where each one's window starts in a padded input. */
 struct grid { int64_t height, width, pixels, x_image, x_row, x_pixel, y_image, y_row, y_pixel; };
 
+/* For each output channel of a convolution. Under RULE_RECTIFIED, `bias` has 64 bits and holds
+   the rounding and the zero point too, for a vector's even lanes and then for its odd ones. If
+   `tabled`, each 8-bit result then indexes `table`. Last, the bits in `flip` are flipped. */
+struct finish { ref bias, factors, shifts, table; int64_t tabled, flip; struct output output; };
+
 /* QUADS: int8 by int8, four to a lane. OFFSET_QUADS: the same, with the input already unsigned.
-   PAIRS: int16 by int8, two to a lane. LONG_PAIRS: int16 by int16. The DEPTHWISE modes keep one
-   channel in each lane. */
-enum mode { QUADS, OFFSET_QUADS, PAIRS, LONG_PAIRS, DEPTHWISE_8, DEPTHWISE_16 };
+   PAIRS: int16 by int8, two to a lane. LONG_PAIRS: int16 by int16. SINGLES: the same, with one
+   channel in each lane, for depthwise convolutions. */
+enum mode { QUADS, OFFSET_QUADS, PAIRS, LONG_PAIRS, SINGLES };
 
 /* A window is `tap_count` runs of `depth` lanes' worth of input, at the offsets in `taps`.
    Output channels come in panels of `panel` vectors. Where `flush` is not 0, sums move from 32 to
    64 bits after that many products. A task is one panel of CONV_BLOCK pixels. */
 enum conv_tile { CONV_ROWS = 6, CONV_BLOCK = 60 };
 struct conv {
-    ref x, y, weights, taps, bias, factors, shifts;
+    ref x, y, weights, taps;
     int64_t mode, channels, panel, tap_count, depth, flush;
     struct grid grid;
-    struct output output;
+    struct finish finish;
+};
+
+/* 8 bits. The grid's pixel may be several of the image's, and a row may end within one. Inputs are
+   made unsigned by `x_flip`, if they must be. A task is one row, and `band` are done together.
+   If the window is 3x3 and its rows have a fourth, idle tap, `slide` is its stride down: 1 or 2. */
+struct depthwise {
+    ref x, y, weights, taps;
+    int64_t tap_count, x_flip, band, slide;
+    struct grid grid;
+    struct finish finish;
+};
+
+/* `count` tiles from `start` on. A tile is `size` x `size` output pixels, a step apart, from one
+   of `rows` and one of `columns`. Transformed, it has (size + 2)^2 points of 16-bit channels,
+   which lie as [point, chunk of channels, tile]. */
+enum winograd_sizes { WINOGRAD_CHUNK = 64, WINOGRAD_BYTES = 55296 };
+struct tiles {
+    ref rows, columns;
+    int64_t size, row_count, column_count, row_step, column_step, start, count;
+    int64_t point_bytes, chunk_bytes;
+};
+
+/* A task is one tile. */
+struct winograd_input {
+    ref x, y;
+    int64_t height, width, channels, top, left, fill;
+    struct tiles tiles;
+};
+
+/* A task is one panel of `block` tiles, whose products must fit WINOGRAD_BYTES of the stack. */
+struct winograd {
+    ref x, y, weights;
+    int64_t height, width, channels, depth, panel, block;
+    struct tiles tiles;
+    struct finish finish;
 };
 
 /* Makes LONG_PAIRS weights of a matrix, less its zero point. A task is one vector of columns. */
@@ -55,11 +96,16 @@ struct matmul {
     struct output output;
 };
 
+/* Only multiplies, in registers, to measure the core. A task is PEAK_SUMS dot products. */
+enum peak_sums { PEAK_SUMS = 12 };
+struct peak { ref y; };
+
 /* Exact. Puts `fill` around an image, and may widen it to 16 bits. 8-bit values gain `offset`.
-   Sizes count values, not pixels. A task is one row of the output. */
+   Sizes count values, not pixels. A task is one row of the output. If the image is `in_place`, y
+   already holds it. */
 struct pad_image {
     ref x, y;
-    int64_t x_item, y_item, offset, fill, height, top, bottom, left, length, right;
+    int64_t x_item, y_item, offset, fill, height, top, bottom, left, length, right, in_place;
 };
 
 /* `loops` holds `rank` times a count, and the strides of each operand and of the output. A task is
@@ -138,12 +184,17 @@ struct argmax { ref x, y; int64_t count, item; };
 struct host { ref x, y, offsets; int64_t node, count; };
 
 enum kernel {
-    CONV, PACK, MATMUL, PAD_IMAGE, COPY, GATHER, SHUFFLE, TRANSPOSE, LOOKUP, QUANTIZE, DEQUANTIZE,
-    CAST, BINARY, MAX_POOL, AVERAGE_POOL, BILINEAR, REDUCE, SOFTMAX, LAYER_NORM, ARGMAX, HOST
+    CONV, DEPTHWISE, WINOGRAD_INPUT, WINOGRAD, PACK, MATMUL, PEAK, PAD_IMAGE, COPY, GATHER, SHUFFLE,
+    TRANSPOSE, LOOKUP, QUANTIZE, DEQUANTIZE, CAST, BINARY, MAX_POOL, AVERAGE_POOL, BILINEAR, REDUCE,
+    SOFTMAX, LAYER_NORM, ARGMAX, HOST
 };
 
 /* Threads take `grain` tasks at a time. */
 struct step { int64_t kernel, tasks, grain; const void *arguments; };
+
+/* Of a step that threads share: the grains that were taken from its start and, in the upper half,
+   from its end; and the tasks that are done. */
+struct progress { int64_t taken, done; };
 
 typedef int camshaft_host(void *user, int node, const void *const *inputs, void *output);
 
@@ -152,7 +203,8 @@ typedef int camshaft_host(void *user, int node, const void *const *inputs, void 
 #endif
 
 /* Runs the steps and gives 0, or else what `host` failed with. To share the work, several threads
-   call it with one `progress`: 2 x count + 1 zeros. A lone thread passes NULL. */
+   call it with one `progress`: count + 1 structs of zeros.
+  A lone thread passes NULL. */
 CAMSHAFT_LINKAGE
 int camshaft_execute(const struct step *steps, int64_t count, char *const *spaces,
-                     camshaft_host *host, void *user, int64_t *progress);
+                     camshaft_host *host, void *user, struct progress *progress);

@@ -8,8 +8,10 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define OUTLINE static __attribute__((noinline))
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLL _Pragma("GCC unroll 24")
 #define VECTOR(type, count) type __attribute__((vector_size(sizeof(type) * (count))))
+/* Keeps a pointer's steps where they are. Hoisted out of a short loop, they would only spill. */
+#define ADVANCE(pointer, step) __asm__ volatile("" : "=r"(pointer) : "0"((pointer) + (step)))
 #define CONVERT __builtin_convertvector
 #define LOAD(type, from) \
     ({ \
@@ -46,6 +48,7 @@ typedef VECTOR(int32_t, LANES) ints;
 typedef VECTOR(uint32_t, LANES) naturals;
 typedef VECTOR(float, LANES) floats;
 typedef VECTOR(int64_t, LANES) longs;
+typedef VECTOR(int64_t, LANES / 2) half_longs;
 typedef VECTOR(double, LANES) doubles; /* for sums past 32 bits: they are exact up to 2^53 */
 typedef VECTOR(int8_t, 4 * LANES) bytes;
 typedef VECTOR(int16_t, 2 * LANES) shorts;
@@ -76,9 +79,13 @@ INLINE void copy_by_halves(char *to, const char *from, int64_t count) {
      dot_quads(sum, x, w)   adds four products of bytes to each lane; with 16 lanes x is unsigned
      dot_pairs(sum, x, w)   adds two products of 16-bit values to each lane
      high_product(a, b)     a x b / 2^31, ties up
+     high_sums(a, b, even, odd)   the upper half of a x b plus 64 bits for each lane
+     round_to_ints(v)       ties to even; what is past 16 bits may only keep its sign
+     saturate_bytes(v, zero)      four vectors plus `zero`; each 16 bytes take 4 lanes of each
      narrow_bytes(v), narrow_shorts(v)   the low bits of each lane
      gather_ints(table, indices), lookup_bytes(table, indices)
      pick_bytes(from, indices)           0 where an index is -1
+     store_first(to, from, size, count)  at most `size`: a whole, half or quarter vector
      store_part(to, v, count), load_part(from, count)   for count <= VECTOR_BYTES */
 #if LANES == 16 && __AVX512VNNI__ && __AVX512VBMI__ && __AVX512BW__
 #include "vector_avx512.h"
@@ -91,6 +98,11 @@ INLINE void copy_by_halves(char *to, const char *from, int64_t count) {
 #endif
 
 #ifndef HAS_MASKS
+INLINE void store_first(char *to, const char *from, const int size, int64_t count) {
+    if (count >= size) __builtin_memcpy(to, from, size);
+    else copy_by_halves(to, from, count & (size - 1));
+}
+
 INLINE void store_part(char *to, bytes v, int64_t count) {
     copy_by_halves(to, (const char *)&v, count);
 }
@@ -118,6 +130,53 @@ INLINE void store_lane_shorts(char *to, lane_shorts v, int64_t count) {
     copy_by_halves(to, (const char *)&v, 2 * (count & (LANES - 1)));
 }
 #endif
+
+/* F(i) for each 16 bytes of a vector. */
+#if LANES == 16
+#define PIECES(F) F(0), F(1), F(2), F(3)
+#elif LANES == 8
+#define PIECES(F) F(0), F(1)
+#else
+#define PIECES(F) F(0)
+#endif
+
+/* Interleaves the lower or the upper halves of each 16 bytes. */
+#define ZIP_2(i, size) i, i + size, i + 1, i + 1 + size
+#define ZIP_4(i, size) ZIP_2(i, size), ZIP_2(i + 2, size)
+INLINE bytes zip_bytes(bytes a, bytes b, int upper) {
+#define LOWER(i) ZIP_4(16 * i, 4 * LANES), ZIP_4(16 * i + 4, 4 * LANES)
+#define UPPER(i) ZIP_4(16 * i + 8, 4 * LANES), ZIP_4(16 * i + 12, 4 * LANES)
+    return upper ? __builtin_shufflevector(a, b, PIECES(UPPER))
+                 : __builtin_shufflevector(a, b, PIECES(LOWER));
+#undef LOWER
+#undef UPPER
+}
+
+INLINE ints zip_pairs(bytes a, bytes b, int upper) {
+#define LOWER(i) ZIP_4(8 * i, 2 * LANES)
+#define UPPER(i) ZIP_4(8 * i + 4, 2 * LANES)
+    return (ints)(upper ? __builtin_shufflevector((shorts)a, (shorts)b, PIECES(UPPER))
+                        : __builtin_shufflevector((shorts)a, (shorts)b, PIECES(LOWER)));
+#undef LOWER
+#undef UPPER
+}
+
+/* What `saturate_bytes` gave, as one vector after another. */
+INLINE bytes in_order(bytes v) {
+#define PLACE(lane) (lane) % (LANES / 4) * 4 + (lane) / (LANES / 4)
+#define PLACES(i) PLACE(4 * i), PLACE(4 * i + 1), PLACE(4 * i + 2), PLACE(4 * i + 3)
+    return (bytes)__builtin_shufflevector((ints)v, (ints)v, PIECES(PLACES));
+#undef PLACE
+#undef PLACES
+}
+
+INLINE ints sign_bits(void) {
+    ints bits = splat((int32_t)0x80808080);
+#ifdef HAS_MASKS
+    __asm__("" : "+v"(bits)); /* or Clang flips a value before it spreads it, in two steps more */
+#endif
+    return bits;
+}
 
 INLINE ints load_values(const char *from, int64_t item) {
     return item == 1 ? CONVERT(LOAD(lane_bytes, from), ints)

@@ -16,6 +16,25 @@ INLINE ints high_product(ints a, ints b) {
     return (ints)_mm256_blend_epi32(_mm256_srli_epi64(even, 31), odd + odd, 0xAA);
 }
 
+INLINE ints high_sums(ints a, ints b, half_longs even, half_longs odd) {
+    even += (half_longs)_mm256_mul_epi32((__m256i)a, (__m256i)b);
+    odd += (half_longs)_mm256_mul_epi32(_mm256_srli_epi64((__m256i)a, 32),
+                                        _mm256_srli_epi64((__m256i)b, 32));
+    return (ints)_mm256_blend_epi32(_mm256_srli_epi64((__m256i)even, 32), (__m256i)odd, 0xAA);
+}
+
+/* What does not fit becomes the lowest value, as NaN should. */
+INLINE ints round_to_ints(floats v) {
+    return (ints)_mm256_cvtps_epi32(_mm256_min_ps(_mm256_set1_ps(INT16_MAX), (__m256)v));
+}
+
+INLINE bytes saturate_bytes(const ints *v, shorts zero) {
+    __m256i low = _mm256_packs_epi32((__m256i)v[0], (__m256i)v[1]);
+    __m256i high = _mm256_packs_epi32((__m256i)v[2], (__m256i)v[3]);
+    return (bytes)_mm256_packs_epi16(_mm256_adds_epi16(low, (__m256i)zero),
+                                     _mm256_adds_epi16(high, (__m256i)zero));
+}
+
 INLINE lane_bytes narrow_bytes(ints v) {
     __m256i low = _mm256_shuffle_epi8((__m256i)v, _mm256_set1_epi32(0x0C080400));
     __m128i both =

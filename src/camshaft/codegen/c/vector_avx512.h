@@ -20,6 +20,27 @@ INLINE ints high_product(ints a, ints b) {
     return (ints)_mm512_mask_blend_epi32(0xAAAA, _mm512_srli_epi64(even, 31), odd + odd);
 }
 
+INLINE ints high_sums(ints a, ints b, half_longs even, half_longs odd) {
+    even += (half_longs)_mm512_mul_epi32((__m512i)a, (__m512i)b);
+    odd += (half_longs)_mm512_mul_epi32((__m512i)_mm512_movehdup_ps((__m512)a),
+                                        _mm512_srli_epi64((__m512i)b, 32));
+    __mmask16 evens = 0x5555;
+    __asm__("" : "+Yk"(evens)); /* or Clang makes it a slower shuffle, across the whole vector */
+    return (ints)_mm512_mask_shuffle_epi32((__m512i)odd, evens, (__m512i)even, _MM_PERM_DDBB);
+}
+
+/* What does not fit becomes the lowest value, as NaN should. */
+INLINE ints round_to_ints(floats v) {
+    return (ints)_mm512_cvtps_epi32(_mm512_min_ps(_mm512_set1_ps(INT16_MAX), (__m512)v));
+}
+
+INLINE bytes saturate_bytes(const ints *v, shorts zero) {
+    __m512i low = _mm512_packs_epi32((__m512i)v[0], (__m512i)v[1]);
+    __m512i high = _mm512_packs_epi32((__m512i)v[2], (__m512i)v[3]);
+    return (bytes)_mm512_packs_epi16(_mm512_adds_epi16(low, (__m512i)zero),
+                                     _mm512_adds_epi16(high, (__m512i)zero));
+}
+
 INLINE lane_bytes narrow_bytes(ints v) { return (lane_bytes)_mm512_cvtepi32_epi8((__m512i)v); }
 INLINE lane_shorts narrow_shorts(ints v) { return (lane_shorts)_mm512_cvtepi32_epi16((__m512i)v); }
 
@@ -55,6 +76,13 @@ INLINE void copy_part(char *to, const char *from, int64_t count) {
 
 INLINE void store_piece(char *to, piece v, int64_t count) {
     _mm_mask_storeu_epi8(to, first_bits(least(count, 16)), (__m128i)v);
+}
+
+INLINE void store_first(char *to, const char *from, const int size, int64_t count) {
+    if (count >= size) __builtin_memcpy(to, from, size);
+    else if (size == 16) _mm_mask_storeu_epi8(to, first_bits(count), LOAD(__m128i, from));
+    else if (size == 32) _mm256_mask_storeu_epi8(to, first_bits(count), LOAD(__m256i, from));
+    else store_part(to, LOAD(bytes, from), count);
 }
 
 INLINE void store_lane_bytes(char *to, lane_bytes v, int64_t count) {

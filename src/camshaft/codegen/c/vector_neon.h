@@ -11,6 +11,26 @@ INLINE ints dot_pairs(ints sum, ints x, ints w) {
 }
 
 INLINE ints high_product(ints a, ints b) { return (ints)vqrdmulhq_s32((int32x4_t)a, (int32x4_t)b); }
+
+INLINE ints high_sums(ints a, ints b, half_longs even, half_longs odd) {
+    int64x2_t x = (int64x2_t)a, y = (int64x2_t)b;
+    int64x2_t evens = vmlal_s32((int64x2_t)even, vmovn_s64(x), vmovn_s64(y));
+    int64x2_t odds = vmlal_s32((int64x2_t)odd, vshrn_n_s64(x, 32), vshrn_n_s64(y, 32));
+    return (ints)vtrn2q_s32((int32x4_t)evens, (int32x4_t)odds);
+}
+
+/* NaN becomes the lowest value. */
+INLINE ints round_to_ints(floats v) {
+    return (ints)vcvtnq_s32_f32((float32x4_t)GREATER(v, splat_float(INT16_MIN)));
+}
+
+INLINE bytes saturate_bytes(const ints *v, shorts zero) {
+    int16x8_t low = vqmovn_high_s32(vqmovn_s32((int32x4_t)v[0]), (int32x4_t)v[1]);
+    int16x8_t high = vqmovn_high_s32(vqmovn_s32((int32x4_t)v[2]), (int32x4_t)v[3]);
+    return (bytes)vqmovn_high_s16(vqmovn_s16(vqaddq_s16(low, (int16x8_t)zero)),
+                                  vqaddq_s16(high, (int16x8_t)zero));
+}
+
 INLINE lane_bytes narrow_bytes(ints v) { return CONVERT(v, lane_bytes); }
 INLINE lane_shorts narrow_shorts(ints v) { return CONVERT(v, lane_shorts); }
 

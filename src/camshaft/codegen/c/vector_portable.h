@@ -16,6 +16,28 @@ INLINE ints high_product(ints a, ints b) {
     return CONVERT((CONVERT(a, longs) * CONVERT(b, longs) + (1 << 30)) >> 31, ints);
 }
 
+INLINE ints high_sums(ints a, ints b, half_longs even, half_longs odd) {
+    const half_longs x = (half_longs)a, y = (half_longs)b;
+    even += (x << 32 >> 32) * (y << 32 >> 32), odd += (x >> 32) * (y >> 32);
+    return (ints)((even >> 32 & 0xFFFFFFFF) | (odd >> 32 << 32));
+}
+
+INLINE ints round_to_ints(floats v) {
+    v = LESSER(GREATER(v, splat_float(INT16_MIN)), splat_float(INT16_MAX));
+    return (ints)(v + 0x1.8p23f) - 0x4B400000;
+}
+
+INLINE bytes saturate_bytes(const ints *v, shorts zero) {
+    const ints low = splat(INT8_MIN - zero[0]), high = splat(INT8_MAX - zero[0]);
+    ints all = splat(0);
+    UNROLL for (int j = 0; j < 4; j++) {
+        const lane_bytes part = CONVERT(LESSER(GREATER(v[j], low), high) + zero[0], lane_bytes);
+        UNROLL for (int i = 0; i < LANES / 4; i++)
+            all[4 * i + j] = LOAD(int32_t, (const char *)&part + 4 * i);
+    }
+    return (bytes)all;
+}
+
 INLINE lane_bytes narrow_bytes(ints v) { return CONVERT(v, lane_bytes); }
 INLINE lane_shorts narrow_shorts(ints v) { return CONVERT(v, lane_shorts); }
 

@@ -1,0 +1,36 @@
+/* Whether this processor has the instructions that the kernels were compiled with. */
+#pragma once
+
+#ifdef __x86_64__
+#include <cpuid.h>
+/* The check itself must run on any x86-64. */
+#define PLAIN_CODE __attribute__((target("no-avx,no-bmi2")))
+#else
+#define PLAIN_CODE
+#endif
+
+PLAIN_CODE static int has_instructions(void) {
+#if __x86_64__ && __AVX2__
+    unsigned a, b, c, d, saved, needed_saved = 0x06, needed_b = bit_AVX2, needed_c = 0;
+#if __AVX512VNNI__
+    needed_saved = 0xE6, needed_c = bit_AVX512VNNI | bit_AVX512VBMI;
+    needed_b |= bit_BMI2 | bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL;
+#endif
+    __cpuid(0, a, b, c, d);
+    if (a < 7) return 0;
+    __cpuid(1, a, b, c, d);
+    if (!(c & bit_OSXSAVE)) return 0;
+    __asm__ volatile("xgetbv"
+                     : "=a"(saved), "=d"(d)
+                     : "c"(0)); /* the registers that the system saves */
+    __cpuid_count(7, 0, a, b, c, d);
+    return (saved & needed_saved) == needed_saved && (b & needed_b) == needed_b &&
+           (c & needed_c) == needed_c;
+#elif __aarch64__ && __ARM_FEATURE_DOTPROD && __linux__
+    unsigned long features; /* Linux has let programs read this register since 4.11 */
+    __asm__ volatile("mrs %0, ID_AA64ISAR0_EL1" : "=r"(features));
+    return (features >> 44 & 15) != 0;
+#else
+    return 1;
+#endif
+}

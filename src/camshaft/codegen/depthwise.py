@@ -1,0 +1,79 @@
+"""Lowering 8-bit depthwise convolutions."""
+
+import numpy as np
+
+from camshaft.codegen import fields, movement
+from camshaft.codegen.filters import Filters, finish, may_overflow
+from camshaft.codegen.program import Builder, round_up
+from camshaft.ir import Node, Window
+
+BAND_BYTES = 1 << 14  # of the output at a time, so that its inputs stay in the first-level cache
+LEAST_BAND_ROWS = 14
+MOST_PERIOD_VECTORS = 10
+SETUP_COST = 2  # of each vector in a period, in output vectors
+
+
+def lower(builder: Builder, node: Node, x: Node, filters: Filters, window: Window) -> None:
+    """`x` has a channel for each of the node's."""
+    isa, (batch, height, width, channels) = builder.isa, node.shape
+    group, offset = (2, 128) if isa.quad_offset is None else (4, isa.quad_offset)
+    # The input gains its offset where it is copied, or else where it is made.
+    gained = offset if any(window.pads) or movement.maker(builder, x) is not None else 0
+    fill = np.array(x.element.zero + gained).astype(np.int8)
+    image, x_strides = movement.padded_image(builder, x, window.pads, fill, gained)
+    x_image, x_row, x_pixel = fields.window_strides(window, x_strides)
+    row_bytes = width * channels
+    band = max(BAND_BYTES // row_bytes, LEAST_BAND_ROWS)
+    pixels = 1
+    if window.stride[1] == 1:
+        pixels = _pixels_in_a_period(min(band, height), width, channels, 4 * isa.lanes)
+    period = pixels * channels
+
+    dealt = filters.take(_zipped_order(period, isa.lanes) % channels)
+    weights, taps = dealt.weights[..., 0], fields.tap_offsets(window, x_strides)
+    plain = (window.kernel, window.dilation[0], gained) == ((3, 3), 1, offset)
+    slide = window.stride[0] if plain and group == 4 and window.stride[0] <= 2 else 0
+    if slide:
+        weights, taps = np.pad(weights, [(0, 0), (0, 0), (0, 1)]), np.pad(taps, [(0, 0), (0, 1)])
+    weights = weights.reshape(len(weights), -1).astype(f"i{4 // group}")
+    weights = np.pad(weights, [(0, 0), (0, -weights.shape[1] % group)])
+    bias = dealt.bias_for(x.element.zero + offset)
+    builder.emit(
+        "depthwise",
+        batch * height,
+        4,
+        x=image,
+        y=builder.result(node),
+        weights=builder.constant(
+            weights.reshape(-1, 4 * isa.lanes, weights.shape[1] // group, group).swapaxes(1, 2)
+        ),
+        taps=builder.constant(np.resize(taps, weights.shape[1]), np.int32),
+        tap_count=taps.size,
+        x_flip=gained - offset,
+        band=band,
+        slide=slide,
+        grid=fields.grid(
+            node.shape, (x_image, x_row, pixels * x_pixel), (height * row_bytes, row_bytes, period)
+        ),
+        finish=finish(builder, node, bias, dealt.factors, exact=not may_overflow(node, filters)),
+    )
+    builder.movable[builder.values[node]] = len(builder.steps) - 1
+
+
+def _pixels_in_a_period(rows: int, width: int, channels: int, vector_bytes: int) -> int:
+    """At stride 1 a vector may span pixels, if it has weights for each place that it starts at."""
+
+    def cost(pixels: int) -> int:
+        periods, rest = divmod(width, pixels)
+        whole, last = (-(-count * channels // vector_bytes) for count in (pixels, rest))
+        return rows * (periods * whole + last) + SETUP_COST * whole
+
+    most = min(max(MOST_PERIOD_VECTORS * vector_bytes // channels, 1), width, vector_bytes)
+    return min(range(1, most + 1), key=cost)
+
+
+def _zipped_order(count: int, lanes: int) -> np.ndarray:
+    """The channel in each lane: of every 16, each of four vectors is dealt four."""
+    return (
+        np.arange(round_up(count, 4 * lanes)).reshape(-1, lanes // 4, 4, 4).swapaxes(1, 2).ravel()
+    )

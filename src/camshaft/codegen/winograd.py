@@ -1,0 +1,163 @@
+"""Lowering 3x3 convolutions by Winograd's algorithm, where that is exact and pays.
+
+With G for the weights, and B and A as in winograd.h, a tile's sums are A'[(G w G') . (B' x B)]A.
+A dilated convolution is a plain one on pixels that lie a dilation apart, so its tiles interleave.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from camshaft.codegen.abi import ENUMS
+from camshaft.codegen.fields import Fields
+from camshaft.codegen.filters import Filters, finish, may_overflow, packed, panel_of
+from camshaft.codegen.program import Builder, round_up
+from camshaft.ir import Array, Node, Window, ops
+
+CHUNK_BYTES = ENUMS["WINOGRAD_CHUNK"]
+MOST_BLOCK_TILES = 24
+LEAST_BAND_BYTES = 1 << 17  # of transformed tiles at a time, unless the input is smaller
+
+
+@dataclass(frozen=True)
+class Form:
+    """Tiles of `size` x `size` outputs. Costs are for one vector, in multiplications' time."""
+
+    size: int
+    sum_bits: int  # what the factor of 4 or 576 leaves of an int32
+    input_cost: int
+    output_cost: int
+    weight_transform: tuple[tuple[int, int, int], ...]
+
+    @property
+    def points(self) -> int:
+        return (self.size + 2) ** 2
+
+
+FORMS = (
+    Form(2, 29, 100, 70, ((2, 0, 0), (1, 1, 1), (1, -1, 1), (0, 0, 2))),
+    Form(4, 25, 260, 180, ((6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 6))),
+)
+
+
+TILE_SIZES = (1, *(form.size for form in FORMS))
+
+
+def applies(node: Node) -> bool:
+    op = node.op
+    if not isinstance(op, ops.Conv) or node.element.dtype != np.int8:
+        return False
+    return (op.window.kernel, op.window.stride, op.groups) == ((3, 3), (1, 1), 1)
+
+
+def best_form(
+    builder: Builder, node: Node, filters: Filters, window: Window, direct_cost: float
+) -> Form | None:
+    """Of those that are wanted or pay, the cheapest that is exact and whose weights have room."""
+    if not applies(node):
+        return None
+    wanted = builder.tuning.tile_size(node)
+    costs = {form: _cost(builder, node, window, form) for form in FORMS}
+    for form in sorted(FORMS, key=costs.__getitem__):
+        growth = {**builder.growth_bytes, (node.inputs[1], form.size): _growth_bytes(filters, form)}
+        fits = sum(growth.values()) <= builder.tuning.spare_weight_bytes
+        pays = form.size == wanted if wanted else costs[form] < direct_cost
+        if fits and pays and filters.weigh_at_most(((1 << form.sum_bits) - 1) // 128):
+            return form
+    return None
+
+
+def _growth_bytes(filters: Filters, form: Form) -> int:
+    return filters.weights.size // 9 * (2 * form.points - 9)
+
+
+def _cost(builder: Builder, node: Node, window: Window, form: Form) -> float:
+    isa, depth = builder.isa, node.inputs[0].shape[3]
+    rows, columns = _corners(node, window, form)
+    tiles = node.shape[0] * len(rows) * len(columns)
+    vectors, pairs = -(-node.shape[3] // isa.lanes), -(-depth // 2)
+    products = form.points * vectors * (pairs + 1) * isa.pair_cost
+    transforms = vectors * form.output_cost + -(-pairs // isa.lanes) * form.input_cost
+    fetching = form.points * vectors * pairs * isa.fetch_cost
+    return max(tiles * products, fetching) + fetching / 4 + tiles * transforms
+
+
+def _corners(node: Node, window: Window, form: Form) -> list[Array]:
+    """The rows, and the columns, at which tiles start."""
+    return [
+        np.flatnonzero(np.arange(length) // dilation % form.size == 0)
+        for length, dilation in zip(node.shape[1:3], window.dilation, strict=True)
+    ]
+
+
+def lower(builder: Builder, node: Node, filters: Filters, window: Window, form: Form) -> None:
+    x, lanes = node.inputs[0], builder.isa.lanes
+    builder.growth_bytes[node.inputs[1], form.size] = _growth_bytes(filters, form)
+    channels, depth = node.shape[3], x.shape[3]
+    panel = panel_of(channels, lanes, 3 if channels <= 3 * lanes and lanes > 8 else 2)
+    weights = builder.constant(packed(_transformed(filters.weights, form), 2, lanes, panel))
+    rows, columns = _corners(node, window, form)
+    count = node.shape[0] * len(rows) * len(columns)
+    whole = 2 * ENUMS["CONV_ROWS"] if panel < 3 else 8  # as many as the registers hold
+    block = ENUMS["WINOGRAD_BYTES"] // (form.points * panel * 4 * lanes) // whole * whole
+    block = min(block, MOST_BLOCK_TILES)
+    chunks = -(-2 * depth // CHUNK_BYTES)
+    # Each band reads all the weights, so it must not be small beside them.
+    band_bytes = max(min(LEAST_BAND_BYTES, x.nbytes), weights.buffer.size_bytes // 2)
+    blocks = 2 if band_bytes >= LEAST_BAND_BYTES else 1  # an even count suits two threads
+    band = round_up(max(band_bytes // (form.points * chunks * CHUNK_BYTES), 1), blocks * block)
+    # Odd, or the points would share cache sets.
+    chunk_bytes = (min(band, count) | 1) * CHUNK_BYTES
+    layout = {
+        "rows": builder.constant(rows, np.int32),
+        "columns": builder.constant(columns, np.int32),
+        "size": form.size,
+        "row_count": len(rows),
+        "column_count": len(columns),
+        "row_step": window.dilation[0],
+        "column_step": window.dilation[1],
+        "point_bytes": chunks * chunk_bytes,
+        "chunk_bytes": chunk_bytes,
+    }
+    image, y = builder.operand(x), builder.result(node)
+    transformed = builder.scratch(form.points * chunks * chunk_bytes)
+    bias, exact = filters.bias_for(x.element.zero), not may_overflow(node, filters)
+    finishing = finish(builder, node, bias, filters.factors, exact=exact)
+    for start in range(0, count, band):
+        tiles: Fields = {**layout, "start": start, "count": min(band, count - start)}
+        builder.emit(
+            "winograd_input",
+            tiles["count"],
+            2,
+            x=image,
+            y=transformed,
+            height=x.shape[1],
+            width=x.shape[2],
+            channels=depth,
+            top=window.pads[0],
+            left=window.pads[1],
+            fill=x.element.zero,
+            tiles=tiles,
+        )
+        builder.emit(
+            "winograd",
+            -(-tiles["count"] // block) * -(-channels // (panel * lanes)),
+            x=transformed,
+            y=y,
+            weights=weights,
+            height=node.shape[1],
+            width=node.shape[2],
+            channels=channels,
+            depth=-(-depth // 2),
+            panel=panel,
+            block=block,
+            tiles=tiles,
+            finish=finishing,
+        )
+
+
+def _transformed(weights: Array, form: Form) -> Array:
+    """[out, point by columns, in]. At most 12 x 12 x 128, which floats and 16 bits hold."""
+    transform = np.array(form.weight_transform, np.float32)
+    flat = weights.swapaxes(1, 2).reshape(len(weights), 9, -1).astype(np.float32)
+    return np.asarray((np.kron(transform, transform) @ flat).astype(np.int16))
