@@ -260,8 +260,8 @@ def _emit(
 
 def _folded(isa: Isa, method: Method, filters: Filters, grid: Fields) -> tuple[Filters, Fields]:
     """Several thin pixels as one, where that fills vectors better. The weights are runs."""
-    channels, rows, _, run = filters.weights.shape
-    step = grid["x_pixel"] // method.x_dtype.itemsize
+    channels, rows, run = len(filters.bias), filters.weights.shape[1], filters.weights.shape[3]
+    step: int = grid["x_pixel"] // method.x_dtype.itemsize
 
     def cost(fold: int) -> float:
         products = _products_cost(isa, method, fold * channels, rows, run + (fold - 1) * step)
