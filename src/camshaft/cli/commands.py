@@ -220,9 +220,10 @@ def _optimize(source: Path, options: Mapping[str, Any], as_json: bool) -> None:
             )
         show(on_host)
         show(tables.summary(manifest))
-        say(f"\nBundle: {bundle.path}\nReport: {bundle.path / manifest.files['report']}")
     if len(bundles) > 1 and not as_json:
         show(search.side_by_side([bundle._record for bundle in bundles]))
+    for bundle in () if as_json else bundles:
+        say(f"\nBundle: {bundle.path}\nReport: {bundle.path / bundle._record.files['report']}")
     if left_out:
         complain(f"Ctrl-C came before the build for {', '.join(left_out)}. Run it again to go on.")
         raise typer.Exit(INTERRUPTED)
