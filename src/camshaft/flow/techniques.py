@@ -71,11 +71,16 @@ class Techniques:
         return kept_fit(converted.graph, quantizer.graph, inputs, sparse, fit)
 
     def without_idle_bridges(self, quantizer: Quantizer, plan: Plan) -> tuple[Quantizer, Plan]:
-        """At 16 bits a bridge only costs time. The plan is carried over to a graph without it."""
+        """At 16 bits most bridges only cost time. Carries the plan to a graph without them."""
         if quantizer not in self._origins:
             return quantizer, plan
         (plain, bridged), wide = self._origins[quantizer], set(map(_identity, plan.wide))
-        needed = {x: groups for x, groups in bridged.items() if _identity(x) not in wide}
+        needed = {
+            x: groups
+            for x, groups in bridged.items()
+            if _identity(x) not in wide
+            or bridges.needed_at_16_bits(x, plain.statistics, plain.sensitivity)
+        }
         if len(needed) == len(bridged):
             return quantizer, plan
         if (key := frozenset(needed)) not in self._leaner:

@@ -5,6 +5,7 @@ A gated one, x g(x), needs one more depthwise layer. Any other is computed in ch
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from camshaft.quantize.statistics import Statistics
 
 # The noise that a bridge must remove: as a share of all that is left, and of the signal.
 WORTH_OF_NOISE, WORTH_OF_SIGNAL = 0.03, 5e-4
+# Only four of the eight more bits are counted on: Hexagon's 16-bit layers drop the low byte of a
+# sum, which shifts a channel that uses little of its tensor's range.
+LEFT_AT_16_BITS = 1 / 16**2
 CHANNEL_GROUPS = 4
 GATES = {"silu": ops.Unary("sigmoid"), "hardswish": ops.Unary("hardsigmoid", (1 / 6, 0.5))}
 
@@ -37,24 +41,15 @@ def worth_building(
     graph: Graph, statistics: Mapping[Node, Statistics], sensitivity: Sensitivity
 ) -> dict[Node, Array]:
     """The activations to bridge, each with the group of each of its channels."""
-
-    def noise(node: Node, spans: Array | float) -> float:
-        return float((np.square(spans) * sensitivity.channels.get(node, 0)).sum() / 12 / 255**2)
-
-    def now(node: Node) -> float:
-        return noise(node, np.ptp(statistics[node].bounds))
-
-    def gain(activation: Node) -> float:
-        both = {layer_of(activation), activation}
-        return sum(now(node) - noise(node, statistics[node].reach.sum(axis=0)) for node in both)
-
+    gain = cache(lambda node: _gain(node, statistics, sensitivity))
     unbridged = classes(graph, statistics, {})
     possible = {
         node: _groups(node, statistics[node])
         for node in statistics
         if np.all(unbridged[node] == FIXED) and _can_bridge(graph, node)
     }
-    left = sum(now(node) for node in statistics if sets_step(graph, node))
+    setters = (node for node in statistics if sets_step(graph, node))
+    left = sum(_noise(node, np.ptp(statistics[node].bounds), sensitivity) for node in setters)
     chosen: dict[Node, Array] = {}
     for node in sorted(possible, key=gain, reverse=True):
         # Groups repeat a layer's work on the input, so they must be worth more than a gate.
@@ -64,6 +59,12 @@ def worth_building(
             left -= gain(node)
     bridged = classes(graph, statistics, chosen)
     return {node: groups for node, groups in chosen.items() if np.any(bridged[node] != FIXED)}
+
+
+def needed_at_16_bits(
+    activation: Node, statistics: Mapping[Node, Statistics], sensitivity: Sensitivity
+) -> bool:
+    return _gain(activation, statistics, sensitivity) * LEFT_AT_16_BITS > WORTH_OF_SIGNAL
 
 
 def build_bridge(activation: Node, factors: Array, groups: Array) -> Node:
@@ -79,6 +80,20 @@ def build_bridge(activation: Node, factors: Array, groups: Array) -> Node:
         part = part if layer is activation else activation.on(part)
         parts.append(build.binary("mul", part, factors[kept[0]]))
     return build.take(build.concat(parts, 3), 3, np.argsort(np.argsort(groups, kind="stable")))
+
+
+def _noise(node: Node, spans: Array | float, sensitivity: Sensitivity) -> float:
+    return float((np.square(spans) * sensitivity.channels.get(node, 0)).sum() / 12 / 255**2)
+
+
+def _gain(
+    activation: Node, statistics: Mapping[Node, Statistics], sensitivity: Sensitivity
+) -> float:
+    return sum(
+        _noise(node, np.ptp(statistics[node].bounds), sensitivity)
+        - _noise(node, statistics[node].reach.sum(axis=0), sensitivity)
+        for node in {layer_of(activation), activation}
+    )
 
 
 def _can_bridge(graph: Graph, node: Node) -> bool:
