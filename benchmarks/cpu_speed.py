@@ -239,7 +239,7 @@ def main():
     parser.add_argument("--isa", choices=["avx2"], help="instead of this host's fastest")
     arguments = parser.parse_args()
     if not (find_spec("openvino") and find_spec("nncf")):
-        parser.error("the peers are missing: pip install 'camshaft[bench]'")
+        parser.error("the peers are missing: pip install '.[bench]' in a clone")
     if arguments.isa:
         os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
     with tempfile.TemporaryDirectory() as scratch:

@@ -11,26 +11,19 @@ import numpy as np
 import torch
 
 from camshaft.errors import InputError
-from camshaft.ir import Graph, ops
+from camshaft.ir import Graph
+from camshaft.ir.digest import digest
 from camshaft.quantize.finetune.views import Feeds
 
 
 def fingerprint(graphs: Iterable[Graph], sets: Iterable[Feeds], settings: object) -> str:
-    digest = hashlib.sha256(repr(settings).encode())
-    for graph in graphs:
-        places = {node: place for place, node in enumerate(graph.nodes)}
-        for node in graph.nodes:
-            digest.update(repr((node, [places[x] for x in node.inputs])).encode())
-            if node.constant:
-                digest.update(node.value.tobytes())
-            elif isinstance(node.op, ops.Opaque):
-                digest.update(node.op.model)
+    found = hashlib.sha256(repr((settings, [digest(graph) for graph in graphs])).encode())
     for samples in sets:
-        digest.update(repr(len(samples)).encode())
+        found.update(repr(len(samples)).encode())
         for position in range(len(samples)):
             for value in samples[position].values():
-                digest.update(np.asarray(value).tobytes())
-    return digest.hexdigest()
+                found.update(np.asarray(value).tobytes())
+    return found.hexdigest()
 
 
 @dataclass(frozen=True)
