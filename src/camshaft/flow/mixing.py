@@ -18,7 +18,8 @@ from camshaft.quantize.precision import Rung
 from camshaft.quantize.quantizer import Plan, Quantizer
 from camshaft.report.tables import precision_in_words
 
-AIM = 0.7  # of the budget, for the first guess
+# Of the budget, by the tries that would be left: with several in hand, a cheap plan is tried first.
+AIMS = (0, 0.6, 0.9, 1.2)
 WORTHWHILE = 0.98  # of the latency, by the compiler
 
 
@@ -74,7 +75,7 @@ def _bisect(
         if passed - failed < 2:
             break
         if passed == len(ladder):
-            aim = noises[failed] * AIM * budget / drops[failed] if left > 1 else 0
+            aim = noises[failed] * AIMS[min(left, len(AIMS)) - 1] * budget / drops[failed]
         elif failed < 0:
             aim = noises[passed] * max(budget / max(drops[passed], budget / 8, 1e-9), 2)
         else:
