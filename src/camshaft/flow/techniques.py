@@ -1,7 +1,7 @@
 """Quantizing a float graph, technique by technique. Each stays only if it lessens the noise."""
 
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -71,22 +71,20 @@ class Techniques:
         return kept_fit(converted.graph, quantizer.graph, inputs, sparse, fit)
 
     def without_idle_bridges(self, quantizer: Quantizer, plan: Plan) -> tuple[Quantizer, Plan]:
-        """At 16 bits most bridges only cost time. Carries the plan to a graph without them."""
+        """At 16 bits a bridge is one product, or nothing. Carries the plan to such a graph."""
         if quantizer not in self._origins:
             return quantizer, plan
         (plain, bridged), wide = self._origins[quantizer], set(map(_identity, plan.wide))
-        needed = {
-            x: groups
-            for x, groups in bridged.items()
-            if _identity(x) not in wide
-            or bridges.needed_at_16_bits(x, plain.statistics, plain.sensitivity)
-        }
-        if len(needed) == len(bridged):
+        inside = frozenset(x for x in bridged if _identity(x) in wide)
+        if not inside:
             return quantizer, plan
-        if (key := frozenset(needed)) not in self._leaner:
+        if inside not in self._leaner:
+            measured = plain.statistics, plain.sensitivity
+            needed = {x for x in inside if bridges.needed_at_16_bits(x, *measured)}
+            kept = {x: groups for x, groups in bridged.items() if x not in inside or x in needed}
             self._leaner.clear()
-            self._leaner[key] = self._equalised(plain, needed)
-        lean, asked = self._leaner[key]
+            self._leaner[inside] = self._equalised(plain, kept, needed)
+        lean, asked = self._leaner[inside]
         nodes = frozenset(node for node in lean.nodes if _identity(node) in wide)
         carried = replace(asked, wide=nodes, wide_tensors=plan.wide_tensors)
         return lean, plans.accepted(carried, lean, self.backend)
@@ -119,10 +117,12 @@ class Techniques:
             return plain, plain_plan
         return self._calibrate(graph, effort.calibration_samples)
 
-    def _equalised(self, plain: Quantizer, bridged: Mapping[Node, Array]) -> tuple[Quantizer, Plan]:
+    def _equalised(
+        self, plain: Quantizer, bridged: Mapping[Node, Array], wide: Collection[Node] = ()
+    ) -> tuple[Quantizer, Plan]:
         with self.job.progress.doing("Equalising channels"):
             step = FEEDBACK_GAIN**0.5 / largest(4 if self.job.recipe.precision == "w4a8" else 8)
-            scaled = equalise(plain.graph, plain.statistics, plain.sensitivity, step, bridged)
+            scaled = equalise(plain.graph, plain.statistics, plain.sensitivity, step, bridged, wide)
         return self._calibrate(legal(scaled, self.backend), self.effort.calibration_samples)
 
     def _better(self, step: str, detail: str, new: Graph, old: Graph) -> Graph:

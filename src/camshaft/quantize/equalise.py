@@ -10,12 +10,12 @@ so is cross-layer equalisation too.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from camshaft.ir import Array, Graph, Node, credit
+from camshaft.ir import Array, Graph, Node, build, credit
 from camshaft.passes.weights import is_float_conv, per_input, reweighted
 from camshaft.quantize import bridges
 from camshaft.quantize.channels import FIXED, classes, sets_step
@@ -44,8 +44,12 @@ def equalise(
     sensitivity: Sensitivity,
     weight_step: float,
     bridged: Mapping[Node, Array],
+    wide: Collection[Node] = (),
 ) -> Graph:
-    """`weight_step` is a weight's effective step, as a share of its kernel's largest."""
+    """`weight_step` is a weight's effective step, as a share of its kernel's largest.
+
+    `wide` are the bridged activations that will have 16 bits, and so can be scaled afterwards.
+    """
     of = classes(graph, statistics, bridged)
     terms = []
     for node, gains in sensitivity.channels.items():
@@ -56,7 +60,7 @@ def equalise(
             extents = np.abs(node.inputs[1].value).max(axis=(1, 2)).astype(np.float64)
             terms.append(Term(of[node.inputs[0]], extents[None], gains * weight_step**2, -1))
     factors = _solve(terms, 1 + max(int(own.max()) for own in of.values()))
-    return _rescale(graph, {node: factors[own] for node, own in of.items()}, bridged)
+    return _rescale(graph, {node: factors[own] for node, own in of.items()}, bridged, wide)
 
 
 def _solve(terms: list[Term], count: int) -> Array:
@@ -110,8 +114,13 @@ def _minimise(terms: list[Term], free: Array, count: int) -> Array:
     )
 
 
-def _rescale(graph: Graph, factors: Mapping[Node, Array], bridged: Mapping[Node, Array]) -> Graph:
-    scaled_later = {bridges.layer_of(node) for node in bridged if not bridges.gate_of(node)}
+def _rescale(
+    graph: Graph,
+    factors: Mapping[Node, Array],
+    bridged: Mapping[Node, Array],
+    wide: Collection[Node],
+) -> Graph:
+    scaled_later = {bridges.layer_of(x) for x in bridged if x in wide or not bridges.gate_of(x)}
     became: dict[Node, Node] = {}
     for old in graph.nodes:
         node = old.on(*(became[x] for x in old.inputs))
@@ -120,7 +129,11 @@ def _rescale(graph: Graph, factors: Mapping[Node, Array], bridged: Mapping[Node,
             own = np.ones_like(factors[old]) if old in scaled_later else factors[old]
             node = reweighted(node, weights * own[:, None, None, None], old.inputs[2].value * own)
         if old in bridged:
-            made = bridges.build_bridge(node, factors[old], bridged[old])
+            made = (
+                build.binary("mul", node, factors[old])
+                if old in wide
+                else bridges.build_bridge(node, factors[old], bridged[old])
+            )
             node = credit(made, old.sources, set(became.values()))
         became[old] = node
     return replace(graph, outputs={name: became[node] for name, node in graph.outputs.items()})
