@@ -128,3 +128,18 @@ def test_bias_correction_and_then_the_hessian_each_help_four_bits():
     for layer in fitted.operations:
         if layer.macs:
             assert layer.inputs[1].value.min() >= -8 and layer.inputs[1].value.max() <= 7
+
+
+@pytest.mark.parametrize("between", ["gate", "groups", "clamped groups"])
+@pytest.mark.parametrize("spell", [spelt_out, lambda graph: graph])
+def test_a_wide_bridge_is_one_product_that_evens_the_channels(between, spell):
+    graph = spell(uneven_model(BETWEEN[between]))
+    quantizer = calibrated(graph)
+    measured = graph, quantizer.statistics, quantizer.sensitivity
+    bridged = worth_building(*measured)
+    even = equalise(*measured, 1 / 254, bridged, wide=bridged)
+    assert len(even.operations) == len(graph.operations) + 1
+    wanted, found = (reference.run(each, FEEDS[0])["y"] for each in (graph, even))
+    assert snr_db(wanted, found) > 90
+    peaks = calibrated(even).statistics[even.outputs["y"].inputs[0]].high.max(axis=0)
+    assert peaks.max() < 15 * peaks.min()
