@@ -50,6 +50,7 @@ def test_the_demo_builds_for_two_targets_and_ends_with_a_report(cli, tmp_path):
     timings = json.loads(cli("bench", folder, "--json", "--runs", 2)[1])
     spread = timings["preprocess"]["percentiles_ms"]
     assert 0 < spread["p50"] <= spread["p90"] <= spread["p99"]
+    assert timings["inference"].pop("percentiles_ms") == {}
     assert timings["inference"] == camshaft.load(folder).manifest["latency"]
     assert "1280x720" in timings["preprocess"]["method"]
 
