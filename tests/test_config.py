@@ -14,7 +14,7 @@ class Stage(Settings):
 
 
 class Task(Settings):
-    stages: list[Stage] = []  # noqa: RUF012
+    stages: list[Stage] = []
     spares: dict[str, Stage] | None = None
     priority: int | Literal["auto"] = "auto"
 

@@ -46,15 +46,15 @@ class Recipe(Settings):
     max_drop: float = Field(default=1.0, ge=0, allow_inf_nan=False)
     max_latency: Annotated[float, BeforeValidator(parse_duration_ms)] | None = None
     sram: Annotated[int, BeforeValidator(parse_size_bytes)] | None = None
-    input_shapes: dict[str, Annotated[tuple[PositiveInt, ...], BeforeValidator(_shape)]] = {}  # noqa: RUF012
+    input_shapes: dict[str, Annotated[tuple[PositiveInt, ...], BeforeValidator(_shape)]] = {}
     precision: Annotated[Literal["auto", "w8a8", "w8a16", "w4a8", "fp16"], Folded] = "auto"
     sparsity: bool = False
     no_fallback: bool = False
     effort: Annotated[Literal["quick", "normal", "thorough"], Folded] = "normal"
     fine_tune: NonNegativeInt = 0
     cluster: str | None = None
-    layers: dict[str, Annotated[LayerPrecision, Folded]] = {}  # noqa: RUF012
-    state: dict[str, str] = {}  # noqa: RUF012 (an input, and the output that feeds it next time)
+    layers: dict[str, Annotated[LayerPrecision, Folded]] = {}
+    state: dict[str, str] = {}
     preprocess: Preprocess = Preprocess()
     metric: MetricSettings = MetricSettings()
 

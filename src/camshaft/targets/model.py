@@ -31,7 +31,7 @@ class Rules(Settings):
     weight_bits: tuple[int, ...] = (8,)  # the widths that the target gains from
     symmetric_16_bit: bool = False
     # The widths at which Sigmoid, Tanh or Softmax must span exactly the function's range.
-    fixed_outputs: dict[Literal["Sigmoid", "Tanh", "Softmax"], tuple[int, ...]] = {}  # noqa: RUF012
+    fixed_outputs: dict[Literal["Sigmoid", "Tanh", "Softmax"], tuple[int, ...]] = {}
     fp16: bool = False
     sparsity: bool = False  # whether 2:4 sparse weights run faster
 
@@ -47,6 +47,6 @@ class Target(Settings):
     engine: Engine
     host: Engine
     rules: Rules = Rules()
-    options: dict[str, Any] = {}  # noqa: RUF012
+    options: dict[str, Any] = {}
     sources: tuple[str, ...] = ()
     folder: Path

@@ -1,26 +1,11 @@
-"""The records that the floors hand each other. A bundle's manifest is made of them."""
+"""The records of a build. A bundle's manifest is made of them."""
 
 from typing import Any, Literal, TypeAlias
 
-from pydantic import BaseModel, ConfigDict
+from camshaft.results.figures import Latency, Record
+from camshaft.results.profile import Profile
 
-Source: TypeAlias = Literal["measured", "vendor-estimate", "model-estimate"]
 BudgetName: TypeAlias = Literal["max_drop", "max_latency", "sram"]
-
-
-class Record(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-
-class Latency(Record):
-    """One inference, fallbacks included. `cycles` are the accelerator's alone."""
-
-    ms: float
-    cycles: int | None
-    source: Source
-    method: str
-    fallback_ms: float = 0.0
-    uncosted: int = 0  # kernels that `cycles` leaves out, and `ms` has by our estimate
 
 
 class Memory(Record):
@@ -207,6 +192,7 @@ class Manifest(Build):
     precision: Precision
     accuracy: Accuracy
     search: Searched | None = None
+    profile: Profile | None = None
     preprocess: dict[str, Any]
     inputs_described: str
     from_images: bool

@@ -1,0 +1,37 @@
+"""`camshaft bench`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from camshaft.cli.options import BundlePath, Json
+from camshaft.cli.terminal import emit, show
+from camshaft.report import tables
+from camshaft.units import format_ms
+
+
+def bench(
+    bundle: BundlePath,
+    runs: Annotated[int, Option(min=1, help="The most runs of each stage.")] = 50,
+    threads: Annotated[int, Option(min=1, max=256)] = 1,
+    as_json: Json = False,
+) -> None:
+    """Time preprocessing, inference and postprocessing."""
+    from camshaft.bundle import bench, load
+
+    timings = bench.bench(load(bundle), runs, threads)
+    if as_json:
+        emit(timings.model_dump(mode="json"))
+        return
+    stages = {
+        "Preprocessing": timings.preprocess,
+        "Inference": timings.inference,
+        "Postprocessing": timings.postprocess,
+    }
+    rows = []
+    for title, stage in stages.items():
+        rows.append((title, tables.latency_in_words(stage)))
+        if spread := [f"{rank} {format_ms(ms)}" for rank, ms in stage.percentiles_ms.items()]:
+            rows.append(("", ", ".join(spread)))
+    rows.append(("Together", format_ms(timings.total_ms)))
+    show(tables.Table(f"One frame on {timings.target}", (), rows))

@@ -1,0 +1,109 @@
+"""`camshaft optimize`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from camshaft.cli.options import Json
+from camshaft.cli.terminal import bars, complain, emit, say, show
+from camshaft.errors import InputError
+from camshaft.report import search, tables
+
+FALLBACKS_SHOWN = 20
+INTERRUPTED = 130  # the status that a shell gives to Ctrl-C
+
+
+def optimize(
+    model: Annotated[Path, Argument(metavar="MODEL|RECIPE.toml", help="ONNX, TFLite or a recipe.")],
+    target: Annotated[
+        list[str] | None, Option("-t", "--target", help="A name or a TOML file; repeatable.")
+    ] = None,
+    output: Annotated[Path | None, Option("-o", "--output", help="The bundle's folder.")] = None,
+    calibration: Annotated[Path | None, Option(help="Sample inputs: images, .npy or .npz.")] = None,
+    validation: Annotated[Path | None, Option(help="Samples to score on.")] = None,
+    labels: Annotated[Path | None, Option(help="Their labels: CSV, masks or COCO JSON.")] = None,
+    metric: Annotated[str | None, Option(help="top1, miou, map or module:function.")] = None,
+    max_drop: Annotated[float | None, Option(help="Points that may be lost. Default: 1.0.")] = None,
+    max_latency: Annotated[str | None, Option(help="Such as 10ms.")] = None,
+    sram: Annotated[str | None, Option(help="On-chip memory allowed, such as 512KiB.")] = None,
+    input_shape: Annotated[list[str] | None, Option(help="NAME=1x3x640x640; repeatable.")] = None,
+    precision: Annotated[
+        str | None, Option(help="auto (default), w8a8, w8a16, w4a8 or fp16.")
+    ] = None,
+    sparsity: Annotated[bool, Option("--sparsity", help="Make the weights 2:4 sparse.")] = False,
+    no_fallback: Annotated[
+        bool, Option("--no-fallback", help="Refuse to run anything on the host.")
+    ] = False,
+    effort: Annotated[str | None, Option(help="quick, normal (default) or thorough.")] = None,
+    fine_tune: Annotated[int | None, Option(metavar="STEPS", help="Needs the train extra.")] = None,
+    cluster: Annotated[
+        str | None, Option(metavar="ADDRESS", help="A Dask scheduler, to compile candidates on.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Quantize and compile a model, check the result, and write a bundle."""
+    options = {
+        "target": target or None,
+        "output": output,
+        "calibration": calibration,
+        "validation": validation,
+        "labels": labels,
+        "metric": metric,
+        "max_drop": max_drop,
+        "max_latency": max_latency,
+        "sram": sram,
+        "input_shapes": dict(map(named_shape, input_shape or ())),
+        "precision": precision,
+        "sparsity": sparsity or None,
+        "no_fallback": no_fallback or None,
+        "effort": effort,
+        "fine_tune": fine_tune,
+        "cluster": cluster,
+    }
+    build(model, options, as_json)
+
+
+def named_shape(text: str) -> tuple[str, str]:
+    name, _, shape = text.rpartition("=")
+    if not name:
+        raise InputError(f"--input-shape {text} lacks the input's name. Write NAME={shape}.")
+    return name, shape
+
+
+def build(source: Path, options: Mapping[str, Any], as_json: bool) -> None:
+    from camshaft.flow import optimize
+    from camshaft.flow.recipe import read_recipe
+
+    recipe, folder = read_recipe(source, options)
+    with bars() as progress:
+        bundles = optimize.optimize(recipe, folder, None, progress)
+    asked = list(dict.fromkeys(recipe.target))
+    left_out = asked[len(bundles) :]
+    met = not left_out and all(bundle.met for bundle in bundles)
+    if as_json:
+        documents = [{"bundle": str(bundle.path), **bundle.manifest} for bundle in bundles]
+        emit(documents[0] if len(asked) == 1 else {"met": met, "bundles": documents})
+    for bundle in () if as_json else bundles:
+        manifest = bundle._record
+        say(f"\n{tables.headline(manifest)}", "bold green" if manifest.met else "bold red")
+        show(tables.ledger(manifest, every_part=False))
+        show(search.gains(manifest))
+        on_host = tables.fallbacks(manifest)
+        if len(on_host.rows) > FALLBACKS_SHOWN:
+            on_host = replace(
+                on_host, rows=on_host.rows[:FALLBACKS_SHOWN], caption="The report lists them all."
+            )
+        show(on_host)
+        show(tables.summary(manifest))
+    if len(bundles) > 1 and not as_json:
+        show(search.side_by_side([bundle._record for bundle in bundles]))
+    for bundle in () if as_json else bundles:
+        say(f"\nBundle: {bundle.path}\nReport: {bundle.path / bundle._record.files['report']}")
+    if left_out:
+        complain(f"Ctrl-C came before the build for {', '.join(left_out)}. Run it again to go on.")
+        raise typer.Exit(INTERRUPTED)
+    raise typer.Exit(0 if met else 1)

@@ -1,0 +1,30 @@
+"""`camshaft run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from camshaft.cli.options import BundlePath, Json
+from camshaft.cli.terminal import bars, emit, say
+from camshaft.units import format_shape
+
+
+def run(
+    bundle: BundlePath,
+    samples: Annotated[Path, Argument(metavar="INPUT", help="An image, a folder, .npy or .npz.")],
+    output: Annotated[Path, Option("-o", "--output", help="The .npz file to write.")],
+    threads: Annotated[int, Option(min=1, max=256)] = 1,
+    as_json: Json = False,
+) -> None:
+    """Run a bundle on this host: natively for cpu, otherwise in the simulator."""
+    from camshaft.bundle import load
+    from camshaft.bundle.batch import run_to_file
+
+    with bars() as progress:
+        names, shapes = run_to_file(load(bundle), samples, output, threads, progress.track)
+    if as_json:
+        emit({"output": str(output), "samples": names, "outputs": shapes})
+    else:
+        listed = ", ".join(f"{name} {format_shape(shape)}" for name, shape in shapes.items())
+        say(f"Wrote {output}: {listed}")

@@ -1,0 +1,47 @@
+"""The records that the floors hand each other."""
+
+from camshaft.results.build import (
+    Accuracy,
+    Budget,
+    BudgetName,
+    Build,
+    Compiler,
+    Deviation,
+    Fallback,
+    Gain,
+    Io,
+    Manifest,
+    Memory,
+    Point,
+    Port,
+    Precision,
+    Rejection,
+    Searched,
+    Sensitive,
+    Step,
+)
+from camshaft.results.figures import Latency, Record, Source
+
+__all__ = [
+    "Accuracy",
+    "Budget",
+    "BudgetName",
+    "Build",
+    "Compiler",
+    "Deviation",
+    "Fallback",
+    "Gain",
+    "Io",
+    "Latency",
+    "Manifest",
+    "Memory",
+    "Point",
+    "Port",
+    "Precision",
+    "Record",
+    "Rejection",
+    "Searched",
+    "Sensitive",
+    "Source",
+    "Step",
+]

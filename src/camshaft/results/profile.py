@@ -1,0 +1,47 @@
+"""Where a model's work, traffic and time go."""
+
+from typing import Literal
+
+from camshaft.results.figures import Latency, Record, Source
+
+
+class Layer(Record):
+    """One step of an inference."""
+
+    name: str
+    sources: tuple[str, ...]  # the source model's nodes that became part of it
+    op: str
+    shape: tuple[int, ...]
+    macs: int
+    bytes: int  # read and written, weights included
+    intensity: float  # MACs a byte
+    ms: float
+    source: Source  # of `ms`
+    utilisation: float  # of the MAC array, from 0 to 1
+    bound: Literal["compute", "memory"]
+    live_bytes: int  # of activations, while it runs
+    placement: str  # the engine's name
+    on_target: bool
+
+
+class Advice(Record):
+    """A hot spot, and what would help."""
+
+    layers: tuple[str, ...]
+    share: float  # of the time
+    finding: str
+    remedy: str
+
+
+class Profile(Record):
+    """`layers` are in the order in which they run."""
+
+    model: str
+    target: str
+    macs: int
+    latency: Latency
+    peak_macs_per_s: float  # with the bandwidth, the roofline's two roofs
+    bandwidth_gb_s: float
+    sram_bytes: int | None  # what the target has
+    layers: tuple[Layer, ...]
+    advice: tuple[Advice, ...] = ()
