@@ -35,8 +35,8 @@ def element_for(bounds: Range, bits: int, rules: Rules) -> Element:
     low, high = min(bounds[0], 0), max(bounds[1], 0)
     if high - low < SILENT:  # nothing was seen; a tiny scale would overflow multipliers
         low, high = -1, 1
-    if bits == 16 and rules.symmetric_16_bit:
-        return quantized("int16", max(-low, high) / 32767)
+    if rules.symmetric_16_bit if bits == 16 else rules.symmetric_8_bit:
+        return quantized(f"int{bits}", max(-low, high) / ((1 << bits - 1) - 1))
     scale = (high - low) / ((1 << bits) - 1)
     return quantized(f"int{bits}", scale, round(-low / scale) - (1 << bits - 1))
 

@@ -29,6 +29,7 @@ class Rules(Settings):
     rounding: Literal["float", "tflite"] = "float"
     activation_bits: tuple[int, ...] = (8, 16)
     weight_bits: tuple[int, ...] = (8,)  # the widths that the target gains from
+    symmetric_8_bit: bool = False  # whether activations can have no zero point
     symmetric_16_bit: bool = False
     # The widths at which Sigmoid, Tanh or Softmax must span exactly the function's range.
     fixed_outputs: dict[Literal["Sigmoid", "Tanh", "Softmax"], tuple[int, ...]] = {}
