@@ -1,0 +1,217 @@
+"""A table of power or temperature against time, as a meter, a script or a spreadsheet saves it."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+
+from camshaft.errors import InputError
+from camshaft.logs import text
+from camshaft.logs.columns import JETSON_RAIL, UNITS, Heading, Kind, heading
+from camshaft.logs.readings import (
+    BLOCK,
+    SENSOR_OFF_C,
+    Column,
+    Readings,
+    Timeline,
+    clock_seconds,
+    rails_of_total,
+    spread,
+    total,
+)
+
+_DELIMITERS = ",;\t|"
+_CELL = re.compile(r"([-+]?[0-9.,]*[0-9][.,]?(?:[eE][-+]?[0-9]{1,2})?)\s*°?([A-Za-zµμ]*)")
+_MISSING = {"", "-", "--", "na", "n/a", "[n/a]", "#n/a", "nan", "null", "none", "off", "offline"}
+# Beyond these, a column without a unit is in thousandths or millionths.
+_PLAUSIBLE: dict[Kind, tuple[float, str]] = {
+    "power": (1500, "power_mw"),
+    "temperature": (200, "temperature_mC"),
+    "voltage": (1000, "voltage_mv"),
+    "current": (200, "current_ma"),
+}
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int  # counted from 1
+    delimiter: str
+    cells: list[str]
+    headings: list[Heading]
+
+    def of(self, kind: Kind) -> list[Heading]:
+        """A running average or a peak counts only where there is nothing else."""
+        found = [one for one in self.headings if one.kind == kind]
+        return [one for one in found if not one.is_statistic] or found
+
+
+def find_header(head: Sequence[str]) -> Header | None:
+    """The last line that names quantities before the first that holds their values."""
+    header = None
+    for number, line in enumerate(head, 1):
+        delimiter = max(_DELIMITERS, key=lambda one: len(_cells(line, one)))
+        cells = _cells(line, delimiter)
+        numbers = sum(bool(_CELL.fullmatch(cell)) for cell in cells)
+        if header and numbers and len(cells) > max(one.place for one in header.headings):
+            return header
+        headings = [one for place, cell in enumerate(cells) if (one := heading(place, cell))]
+        kinds = {one.kind for one in headings}
+        if len(cells) > 1 and not numbers and kinds & {"power", "temperature", "current"}:
+            header = Header(number, delimiter, cells, headings)
+    return header
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    line = line.rstrip("\n")
+    if '"' not in line:
+        return [cell.strip() for cell in line.split(delimiter)]
+    row = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True))
+    return [cell.strip() for cell in row]
+
+
+def read(path: Path, header: Header, interval_s: float) -> Iterator[Readings]:
+    if any(re.search("\ufffd[WAVs]", cell) for cell in header.cells):
+        raise InputError(f"{path} is not UTF-8 text, so its units are unclear. Save it as UTF-8.")
+    timeline = Timeline(interval_s)
+    rows = _rows(text.lines(path), header)
+    while block := list(islice(rows, BLOCK)):
+        yield _Block(path, header, block).readings(timeline)
+
+
+def _rows(lines: Iterable[str], header: Header) -> Iterator[tuple[int, list[str]]]:
+    last = max(one.place for one in header.headings)
+    key = (header.of("time") or header.headings)[0].place
+    before: list[str] = []
+    for number, line in islice(enumerate(lines, 1), header.line, None):
+        cells = _cells(line, header.delimiter)
+        # Empty rows, comments, a repeated header and a row of totals start with no digit.
+        if len(cells) <= last or not re.match(r"[-+.\[]?[0-9]|\w{3} .*[0-9]:", cells[key]):
+            continue
+        # With no newline after it, the last cell may have been cut.
+        cut = not line.endswith("\n") and len(cells) == last + 1
+        if not (cut and before and _is_shorter(cells[last], before[last])):
+            yield number, cells
+        before = cells
+
+
+def _is_shorter(cell: str, before: str) -> bool:
+    return (
+        len(re.split("[.,]", cell)[0]) < len(re.split("[.,]", before)[0]) or not cell[-1:].isalnum()
+    )
+
+
+@dataclass(frozen=True)
+class _Block:
+    path: Path
+    header: Header
+    rows: list[tuple[int, list[str]]]
+
+    def readings(self, timeline: Timeline) -> Readings:
+        for number, cells in self.rows:
+            if any(cells[len(self.header.cells) :]):
+                raise InputError(
+                    f"{self.path}, line {number}: there are more cells than headings. If commas "
+                    "are the decimal mark, separate the cells with semicolons."
+                )
+        rails, power_from = self._power()
+        stamps = self._stamps()
+        sensors = {
+            name: np.where(c > SENSOR_OFF_C, c, np.nan) for name, c in self._all("temperature")
+        }
+        return Readings(
+            seconds=timeline.advance(stamps),
+            power_w=total([rails[name] for name in power_from], len(self.rows)),
+            temperatures_c={name: c for name, c in sensors.items() if "pmic" not in name.lower()},
+            clocks_mhz=dict(self._all("clock")),
+            rails_w=rails,
+            power_from=power_from,
+            stamped=not np.isnan(stamps).all(),
+        )
+
+    def _all(self, kind: Kind) -> list[tuple[str, Column]]:
+        usable = (one for one in self.header.of(kind) if one.unit or kind != "clock")
+        return [(one.name, self._column(one)) for one in usable]
+
+    def _power(self) -> tuple[dict[str, Column], tuple[str, ...]]:
+        headings, rails = self.header.of("power"), dict(self._all("power"))
+        if not headings:
+            headings, volts = self.header.of("current"), self._all("voltage")
+            if headings and len(headings) != len(volts):
+                raise InputError(
+                    f"{self.path} gives '{headings[0].name}' without its voltage. Add a column "
+                    "of voltage for each current, such as 'voltage_v', or one of power."
+                )
+            pairs = zip(self._all("current"), volts, strict=False)
+            rails = {name: amperes * voltage for (name, amperes), (_, voltage) in pairs}
+        if marked := [one.name for one in headings if one.is_total]:
+            return rails, (marked[0],)
+        if headings and headings[0].is_statistic:  # of the same power, so they do not add up
+            means = (
+                one.name for one in headings if re.search("avg|average|mean", one.name.lower())
+            )
+            return rails, (next(chain(means, rails)),)
+        by_rail = {_rail(name): name for name in rails}
+        return rails, tuple(by_rail[rail] for rail in rails_of_total(by_rail))
+
+    def _stamps(self) -> Column:
+        """Of several columns, such as a date and a time, the first whose values move."""
+        found = np.full(len(self.rows), np.nan)
+        for one in sorted(self.header.of("time"), key=lambda one: one.unit is None):
+            cells = [cells[one.place].strip("[]") for _, cells in self.rows]
+            if ":" in cells[0]:
+                found = spread(np.array([clock_seconds(cell) for cell in cells]))
+            elif _CELL.fullmatch(cells[0]) and cells[0].count(".") < 2:
+                found = self._column(one)
+                if one.unit is None and found[0] > 1e11:  # since 1970, in ms, us or ns
+                    found = found / 1e3 ** ((np.log10(found[0]) - 8) // 3)
+            if found[-1] != found[0] and not np.isnan(found).all():
+                break
+        return found
+
+    def _column(self, one: Heading) -> Column:
+        try:
+            values = np.array([cells[one.place] for _, cells in self.rows], dtype=np.float64)
+            values = _converted(values, one.kind, one.unit)
+        except ValueError:
+            values = np.array([self._value(one, n, cells[one.place]) for n, cells in self.rows])
+        values[~(np.abs(values) < 1e30)] = np.nan  # 9.9e37 is an instrument's "over range"
+        most, example = _PLAUSIBLE.get(one.kind, (np.inf, ""))
+        if one.unit is None and (values > most).any():
+            raise InputError(
+                f"{self.path}: '{one.name}' reaches {np.nanmax(values):g} and names no unit. "
+                f"Put the unit in the heading, as in '{example}'."
+            )
+        return values
+
+    def _value(self, one: Heading, number: int, cell: str) -> float:
+        if cell.lower() in _MISSING:
+            return np.nan
+        where = f"{self.path}, line {number}: '{cell[:40]}' under '{one.name}'"
+        match = _CELL.fullmatch(cell.replace("\u2212", "-"))
+        unit = re.sub("[µμ]", "u", match[2]).lower() if match else ""
+        if not match or (unit and unit not in UNITS[one.kind]):
+            raise InputError(f"{where} is not a number. Mend or remove that line.")
+        digits = match[1]
+        grouped = re.fullmatch(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}", digits)
+        if len(re.findall("[.,]", digits)) > 1 or (grouped and self.header.delimiter != ";"):
+            raise InputError(f"{where} may have a thousands separator. Save it without one.")
+        return float(
+            _converted(np.array(float(digits.replace(",", "."))), one.kind, unit or one.unit)
+        )
+
+
+def _converted(values: Column, kind: Kind, unit: str | None) -> Column:
+    if unit in ("k", "kelvin"):
+        return values - 273.15
+    if unit in ("f", "degf", "fahrenheit"):
+        return (values - 32) / 1.8
+    return values * UNITS[kind][unit] if unit else values
+
+
+def _rail(name: str) -> str:
+    found = JETSON_RAIL.search(name.lower())
+    return re.sub("_(M?W|CUR|NOW|POWER).*", "", found[0].upper()) if found else name
