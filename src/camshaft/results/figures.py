@@ -20,3 +20,6 @@ class Latency(Record):
     method: str
     fallback_ms: float = 0.0
     uncosted: int = 0  # kernels that `cycles` leaves out, and `ms` has by our estimate
+    call_ms: float = 0.0  # the part of `ms` that any model would pay
+    band_ms: tuple[float, float] | None = None  # where silicon fell, for 8 in 10 unseen models
+    energy_mj: float | None = None  # from assumed figures: good for ranking only

@@ -7,7 +7,8 @@ from typing import Any
 
 from camshaft.config import read_toml, validate
 from camshaft.errors import InputError, suggest
-from camshaft.targets.model import Engine, Rules, Target
+from camshaft.targets.engine import Engine
+from camshaft.targets.model import Rules, Target
 
 __all__ = ["Engine", "Rules", "Target", "builtin_names", "load_target"]
 

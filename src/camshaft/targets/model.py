@@ -3,24 +3,11 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, PositiveFloat
+from pydantic import BeforeValidator
 
 from camshaft.config import Settings
+from camshaft.targets.engine import Engine
 from camshaft.units import parse_size_bytes
-
-
-class Engine(Settings):
-    """A processor as the roofline sees it."""
-
-    model_config = ConfigDict(allow_inf_nan=False)
-
-    name: str
-    clock_mhz: PositiveFloat
-    macs_per_cycle: PositiveFloat  # at 8 bits
-    elements_per_cycle: PositiveFloat  # for work that is not a product
-    conversion_passes: PositiveFloat = 1  # how many such passes a change of width takes
-    bandwidth_gb_s: PositiveFloat
-    call_ms: float = 0.0  # the fixed cost of handing it work
 
 
 class Rules(Settings):

@@ -1,0 +1,126 @@
+"""The analytical model: each node's time and energy on a target, and those of an inference."""
+
+from collections.abc import Container
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from camshaft.cost.roofline import node_ms
+from camshaft.cost.work import Precision, Work, count_work
+from camshaft.ir import Graph, Node, ops
+from camshaft.results import Latency
+from camshaft.targets import Engine, Target
+
+
+@dataclass(frozen=True)
+class LayerCost:
+    ms: float
+    traffic_bytes: int  # to and from DRAM
+    touched_bytes: int  # its operands and its result, wherever they lie
+    utilisation: float  # of the MAC array over `ms`, from 0 to 1
+    bound: Literal["compute", "memory"]
+    energy_mj: float  # good for ranking only
+    tile: tuple[int, int, int] | None = None  # rows, columns and channels, if it is cut to fit
+
+
+def layer_costs(
+    graph: Graph,
+    target: Target,
+    *,
+    on_host: Container[Node] = (),
+    sram_bytes: int | None = None,
+    precision: Precision = "w8a8",
+) -> dict[Node, LayerCost]:
+    """For each of `graph.operations`, without the cost of any call.
+
+    A float graph is judged as if it had `precision`; float nodes of a quantized one, as FP16.
+    `sram_bytes` is by default the target's.
+    """
+    sram_bytes = (target.sram or 0) if sram_bytes is None else sram_bytes
+    works = count_work(graph, target, on_host, sram_bytes, precision)
+    return {
+        node: _on_engine(node, works[node], target.engine)
+        if node in works
+        else _on_host(node, target.host)
+        for node in graph.operations
+    }
+
+
+def estimate(
+    graph: Graph,
+    target: Target,
+    *,
+    on_host: Container[Node] = (),
+    sram_bytes: int | None = None,
+    precision: Precision = "w8a8",
+    fallback_ms: float | None = None,
+) -> Latency:
+    """One inference. `fallback_ms` is all that the host's nodes cost, if it is known better."""
+    costs = layer_costs(graph, target, on_host=on_host, sram_bytes=sram_bytes, precision=precision)
+    engine = target.engine
+    engine_ms = sum(cost.ms for node, cost in costs.items() if node not in on_host)
+    if fallback_ms is None:
+        fallback_ms = sum(cost.ms for node, cost in costs.items() if node in on_host)
+    ms = engine.call_ms + engine_ms + fallback_ms
+    state = "fitted to published latencies" if engine.error_band else "uncalibrated"
+    return Latency(
+        ms=ms,
+        cycles=None,
+        source="model-estimate",
+        method=f"analytical model of {engine.name}, {state}",
+        fallback_ms=fallback_ms,
+        call_ms=engine.call_ms,
+        band_ms=band_ms(ms, engine.error_band),
+        energy_mj=sum(cost.energy_mj for cost in costs.values()),
+    )
+
+
+def band_ms(ms: float, ratios: tuple[float, float] | None) -> tuple[float, float] | None:
+    return None if ratios is None else (ms * min(ratios), ms * max(ratios))
+
+
+def times_ms(work: Work, engine: Engine) -> tuple[Any, Any, Any]:
+    """Computing, transferring, and in all. The counts may be arrays, a value for each layer."""
+    cycles = (
+        work.array_macs / engine.macs_per_cycle
+        + work.depthwise_macs / (engine.depthwise_macs_per_cycle or 1)
+        + work.elements / engine.elements_per_cycle
+    )
+    compute_ms = cycles / (engine.clock_mhz * 1e3)
+    memory_ms = work.traffic_bytes / (engine.bandwidth_gb_s * 1e6)
+    both = np.maximum if engine.double_buffering else np.add
+    start_ms = work.launches * engine.layer_cycles / (engine.clock_mhz * 1e3)
+    return compute_ms, memory_ms, start_ms + both(compute_ms, memory_ms)
+
+
+def _on_engine(node: Node, work: Work, engine: Engine) -> LayerCost:
+    compute_ms, memory_ms, ms = times_ms(work, engine)
+    return _cost(node, work, engine, float(ms), memory_ms > compute_ms)
+
+
+def _on_host(node: Node, host: Engine) -> LayerCost:
+    moved = 0 if isinstance(node.op, ops.Reshape) else sum(x.nbytes for x in {node, *node.inputs})
+    work = Work(elements=node.size if moved else 0, traffic_bytes=moved, touched_bytes=moved)
+    ms = node_ms(node, host)
+    return _cost(node, work, host, ms, moved / (host.bandwidth_gb_s * 1e6) >= ms > 0)
+
+
+def _cost(node: Node, work: Work, engine: Engine, ms: float, memory_bound: bool) -> LayerCost:
+    macs, energy = node.macs, engine.energy
+    energy_pj = (
+        macs * energy.mac_pj
+        + work.elements * energy.element_pj
+        + (work.touched_bytes + work.traffic_bytes) * energy.sram_byte_pj
+        + work.traffic_bytes * energy.dram_byte_pj
+    )
+    peak_macs = ms * 1e3 * engine.clock_mhz * engine.macs_per_cycle
+    return LayerCost(
+        ms=ms,
+        traffic_bytes=round(work.traffic_bytes),
+        touched_bytes=round(work.touched_bytes),
+        utilisation=min(macs / peak_macs, 1) if peak_macs else 0.0,
+        bound="memory" if memory_bound else "compute",
+        energy_mj=energy_pj * 1e-9,
+        tile=work.tile,
+    )

@@ -1,0 +1,72 @@
+"""A convolution or a matrix product, as the loops that a MAC array runs."""
+
+from dataclasses import dataclass
+from math import prod
+
+from camshaft.ir import Node, ops
+from camshaft.targets import Engine
+
+IMAGE_CHANNELS = 4
+
+
+@dataclass(frozen=True)
+class Product:
+    """`height` and `width` are the output's. Channels are those of one group."""
+
+    images: int
+    height: int
+    width: int
+    inputs: int
+    outputs: int
+    groups: int = 1
+    kernel: tuple[int, int] = (1, 1)
+    stride: tuple[int, int] = (1, 1)
+    extent: tuple[int, int] = (1, 1)
+
+    @property
+    def depthwise(self) -> bool:
+        return self.groups > 1 and self.inputs == 1
+
+
+def product_of(node: Node) -> Product | None:
+    op = node.op
+    if not isinstance(op, ops.Conv | ops.ConvTranspose | ops.MatMul) or not node.macs:
+        return None
+    x, weights = node.inputs[0].shape, node.inputs[1].shape
+    if isinstance(op, ops.MatMul):
+        if prod(weights[:-2]) == 1:
+            return Product(1, prod(node.shape[:-1]), 1, x[-1], weights[-1])
+        return Product(1, x[-2], 1, x[-1], weights[-1], groups=prod(node.shape[:-2]))
+    if isinstance(op, ops.ConvTranspose):  # each input pixel gives a patch of the output
+        return Product(x[0], x[1], x[2], x[3], prod(weights[:3]))
+    images, height, width, channels = node.shape
+    geometry = op.window.kernel, op.window.stride, op.window.extent
+    return Product(images, height, width, weights[3], channels // op.groups, op.groups, *geometry)
+
+
+def occupied_macs(product: Product, engine: Engine) -> int:
+    """The MACs that the array could do in the time that it spends on this product."""
+    array, (rows, columns) = engine.array, product.kernel
+    # Narrow groups share the array, as the blocks on a diagonal.
+    fitting = min(array.inputs // product.inputs, array.outputs // product.outputs)
+    together = max(min(fitting, product.groups), 1)
+    if product.groups == 1 and product.inputs <= IMAGE_CHANNELS:  # a row of taps goes in at once
+        depth = rows * whole(columns * product.inputs, array.inputs)
+    else:
+        depth = rows * columns * whole(together * product.inputs, array.inputs)
+    pixels = whole(product.images * product.height * product.width, array.pixels)
+    # What stays in the array moves in or out a row at a time, and a shorter pass waits for that.
+    if engine.dataflow == "weight-stationary":
+        pixels = max(pixels, array.inputs)
+    else:
+        depth = max(depth, array.pixels)
+    outputs = whole(together * product.outputs, array.outputs)
+    return parts(product.groups, together) * pixels * depth * outputs
+
+
+def parts(size: int, block: int) -> int:
+    return -(-size // block)
+
+
+def whole(size: int, block: int) -> int:
+    return parts(size, block) * block

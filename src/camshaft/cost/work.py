@@ -1,0 +1,204 @@
+"""What each node asks of an engine: of its MAC array, its vector unit and its DMA.
+
+These are counts. No rate enters them, so that rates can be fitted to measurements.
+"""
+
+from collections.abc import Container
+from dataclasses import dataclass
+from math import prod
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from camshaft.cost.product import Product, occupied_macs, product_of, whole
+from camshaft.cost.tiles import Operands, best_tiling
+from camshaft.ir import Graph, Node, ops
+from camshaft.targets import Target
+
+Precision: TypeAlias = Literal["w8a8", "w8a16", "w4a8", "fp16"]
+
+BITS: dict[Precision, tuple[int, int]] = {  # of weights, and of activations
+    "w8a8": (8, 8),
+    "w8a16": (8, 16),
+    "w4a8": (4, 8),
+    "fp16": (16, 16),
+}
+SPARSE_SHARE = 0.625  # half of the weights, and a bit for each place
+_PASSES = {ops.Softmax: 3, ops.LayerNorm: 3, ops.Bilinear: 4}
+
+
+@dataclass(frozen=True)
+class Work:
+    """MACs and elements are in units of dense 8-bit ones, idle cells and lanes included."""
+
+    array_macs: float = 0
+    depthwise_macs: float = 0
+    elements: float = 0
+    traffic_bytes: float = 0  # to and from DRAM
+    touched_bytes: float = 0  # its operands and its result, wherever they lie
+    launches: float = 0
+    tile: tuple[int, int, int] | None = None
+
+
+def count_work(
+    graph: Graph, target: Target, on_host: Container[Node], sram_bytes: int, precision: Precision
+) -> dict[Node, Work]:
+    """For the nodes on the engine. A float graph is judged as if it had `precision`."""
+    return _Counter(graph, target, on_host, sram_bytes, precision).run()
+
+
+class _Counter:
+    """Walks the graph in order. A result stays in SRAM if it fits beside those that are there."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        target: Target,
+        on_host: Container[Node],
+        sram_bytes: int,
+        precision: Precision,
+    ) -> None:
+        self.graph, self.engine, self.rules = graph, target.engine, target.rules
+        self.on_host, self.sram_bytes = on_host, sram_bytes
+        self.float_as: Precision = "fp16" if graph.quantized else precision
+        self.outputs = set(graph.outputs.values())
+        self.resident: dict[Node, int] = {}
+        self.unread = {node: len(readers) for node, readers in graph.readers.items()}
+        self.turn = {node: turn for turn, node in enumerate(graph.nodes)}
+        self.joined: dict[Node, Node] = {}  # a node that is fused, and the one that it follows
+        for node in graph.operations:
+            if before := self._fused_with(node):
+                self.joined[node] = before
+
+    def run(self) -> dict[Node, Work]:
+        found, passed_on = {}, set(self.joined.values())
+        for node in self.graph.operations:
+            if node not in self.on_host:
+                found[node] = self._work(node, stored=node not in passed_on)
+            for operand in set(node.inputs):
+                self.unread[operand] -= 1
+                if not self.unread[operand]:
+                    self.resident.pop(operand, None)
+        return found
+
+    def _fused_with(self, node: Node) -> Node | None:
+        if node.op.label not in self.engine.fuses or node in self.on_host:
+            return None
+        last = max(
+            (x for x in node.inputs if not x.constant), key=self.turn.__getitem__, default=node
+        )
+        follows = last in self.joined or (last.macs and last not in self.on_host)
+        alone = len(self.graph.readers[last]) == 1 and last not in self.outputs
+        return last if follows and alone and last.shape == node.shape else None
+
+    def _work(self, node: Node, stored: bool) -> Work:
+        if isinstance(node.op, ops.Reshape):
+            if node.inputs[0] in self.resident and not self._leaves(node):
+                self.resident[node] = self.resident[node.inputs[0]]
+            return Work()
+        operands = [x for x in dict.fromkeys(node.inputs) if x is not self.joined.get(node)]
+        sizes = {x: self._bytes(x) for x in operands}
+        if isinstance(node.op, ops.Slice | ops.Gather):
+            sizes = {x: min(size, self._bytes(node)) for x, size in sizes.items()}
+        loaded = {x: size for x, size in sizes.items() if x not in self.resident}
+        result_bytes = self._bytes(node) if stored else 0
+        room_bytes = self.sram_bytes - sum(self.resident.values())
+        # Half of the SRAM at least is left for the tiles that pass through it.
+        if result_bytes <= room_bytes - self.sram_bytes // 2 and not self._leaves(node):
+            self.resident[node] = result_bytes
+            room_bytes -= result_bytes
+        written_bytes = 0 if node in self.resident else result_bytes
+        touched_bytes = sum(sizes.values()) + result_bytes
+        if product := product_of(node):
+            return self._product(node, product, loaded, written_bytes, room_bytes, touched_bytes)
+        return Work(
+            elements=0 if node in self.joined else self._elements(node),
+            traffic_bytes=sum(loaded.values()) + written_bytes,
+            touched_bytes=touched_bytes,
+            launches=node not in self.joined,
+        )
+
+    def _product(
+        self,
+        node: Node,
+        product: Product,
+        loaded: dict[Node, int],
+        written_bytes: int,
+        room_bytes: int,
+        touched_bytes: int,
+    ) -> Work:
+        engine, (x, weights, *_) = self.engine, node.inputs
+        input_bytes = loaded.get(x, 0)
+        weight_bytes, speed = sum(loaded.values()) - input_bytes, self._speed(node)
+        if self.rules.sparsity and _is_sparse(weights):
+            weight_bytes, speed = round(weight_bytes * SPARSE_SHARE), speed * engine.speed.sparse
+        tile, traffic_bytes = None, float(input_bytes + weight_bytes + written_bytes)
+        if self.sram_bytes and traffic_bytes > room_bytes:
+            tiling = best_tiling(
+                product,
+                Operands(input_bytes, weight_bytes, written_bytes),
+                room_bytes // (2 if engine.double_buffering else 1),
+                engine.array.outputs,
+                engine.dataflow == "weight-stationary",
+            )
+            read_bytes = input_bytes * tiling.input_reads + weight_bytes * tiling.weight_reads
+            tile, traffic_bytes = tiling.tile, read_bytes + written_bytes
+        apart = product.depthwise and engine.depthwise_macs_per_cycle
+        return Work(
+            array_macs=0 if apart else occupied_macs(product, engine) / speed,
+            depthwise_macs=node.macs * self._bits(x) / 8 if apart else 0,
+            traffic_bytes=traffic_bytes,
+            touched_bytes=touched_bytes,
+            launches=1,
+            tile=tile,
+        )
+
+    def _speed(self, node: Node) -> float:
+        x, weights, *_ = node.inputs
+        speed = self.engine.speed
+        if not x.element.quantized and self.float_as == "fp16":
+            return speed.fp16
+        narrow = speed.w4a8 if self._bits(weights) <= 4 else 1
+        return narrow * (speed.w8a16 if self._bits(x) > 8 else 1)
+
+    def _elements(self, node: Node) -> float:
+        op, tensors = node.op, [node, *(x for x in node.inputs if not x.constant)]
+        lanes = max(self._bits(x) for x in tensors if x.element.dtype != "i4" or x is not node) / 8
+        if isinstance(op, ops.Slice | ops.Gather):
+            return self._size(node) * lanes
+        elements: float = max(map(self._size, tensors))
+        if isinstance(op, ops.MaxPool | ops.AveragePool):  # rows first, and then columns
+            elements = max(elements, self._size(node) * sum(op.window.kernel))
+        if isinstance(op, ops.Convert):
+            elements *= self.engine.conversion_passes
+        return elements * lanes * _PASSES.get(type(op), 1)
+
+    def _leaves(self, node: Node) -> bool:
+        return node in self.outputs or any(x in self.on_host for x in self.graph.readers[node])
+
+    def _size(self, node: Node) -> int:
+        """With the padding of the engine's own layout, which its inputs and outputs lack."""
+        if node.rank != 4 or not node.inputs or node in self.outputs:
+            return node.size
+        return prod(node.shape[:3]) * whole(node.shape[3], self.engine.channel_block)
+
+    def _bits(self, node: Node) -> int:
+        if node.element.quantized or node.element.dtype.kind != "f":
+            return node.element.width if node.constant else 8 * node.element.dtype.itemsize
+        weight_bits, activation_bits = BITS[self.float_as]
+        if node.constant:
+            return weight_bits if node.rank > 1 else 32
+        return activation_bits
+
+    def _bytes(self, node: Node) -> int:
+        return -(-self._size(node) * self._bits(node) // 8)
+
+
+def _is_sparse(weights: Node) -> bool:
+    """Two zeros in every four input channels."""
+    if not weights.constant or weights.rank != 4 or weights.shape[3] % 4:
+        return False
+    return all(
+        np.count_nonzero(part.reshape(-1, 4), axis=1).max() <= 2
+        for part in (weights.value[:1], weights.value)  # most are dense in their first filter
+    )
