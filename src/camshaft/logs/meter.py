@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -24,6 +24,7 @@ from camshaft.logs.readings import (
     total,
 )
 
+_PREAMBLE_LINES = 200
 _DELIMITERS = ",;\t|"
 _CELL = re.compile(r"([-+]?[0-9.,]*[0-9][.,]?(?:[eE][-+]?[0-9]{1,2})?)\s*°?([A-Za-zµμ]*)")
 _MISSING = {"", "-", "--", "na", "n/a", "[n/a]", "#n/a", "nan", "null", "none", "off", "offline"}
@@ -48,21 +49,28 @@ class Header:
         found = [one for one in self.headings if one.kind == kind]
         return [one for one in found if not one.is_statistic] or found
 
+    def fits(self, cells: list[str]) -> bool:
+        """Whether these are values under it. Prose also has commas and the word "power"."""
+        if len(cells) <= self.headings[-1].place:
+            return False
+        values = (_CELL.fullmatch(cells[one.place]) for one in self.headings)
+        return any(value and len(value[2]) <= 4 for value in values)
 
-def find_header(head: Sequence[str]) -> Header | None:
+
+def find_header(head: str) -> Header | None:
     """The last line that names quantities before the first that holds their values."""
     header = None
-    for number, line in enumerate(head, 1):
-        delimiter = max(_DELIMITERS, key=lambda one: len(_cells(line, one)))
-        cells = _cells(line, delimiter)
+    for number, line in enumerate(head.split("\n", _PREAMBLE_LINES)[:_PREAMBLE_LINES], 1):
+        delimiter = max(_DELIMITERS, key=lambda one: len(_cells(line[:10_000], one)))
+        cells = _cells(line[:10_000], delimiter)
         numbers = sum(bool(_CELL.fullmatch(cell)) for cell in cells)
-        if header and numbers and len(cells) > max(one.place for one in header.headings):
+        if header and header.fits(cells):
             return header
         headings = [one for place, cell in enumerate(cells) if (one := heading(place, cell))]
         kinds = {one.kind for one in headings}
         if len(cells) > 1 and not numbers and kinds & {"power", "temperature", "current"}:
             header = Header(number, delimiter, cells, headings)
-    return header
+    return None
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -129,7 +137,7 @@ class _Block:
             clocks_mhz=dict(self._all("clock")),
             rails_w=rails,
             power_from=power_from,
-            stamped=not np.isnan(stamps).all(),
+            stamps=stamps,
         )
 
     def _all(self, kind: Kind) -> list[tuple[str, Column]]:

@@ -35,7 +35,12 @@ class Readings:
     clocks_mhz: dict[str, Column]
     rails_w: dict[str, Column]
     power_from: tuple[str, ...]  # the rails that make the total
-    stamped: bool  # False: the log has no times, and `seconds` count an assumed interval
+    stamps: Column  # as the log gives them, in seconds since 1970 if it has dates
+
+    @property
+    def stamped(self) -> bool:
+        """False if the log has no times, and `seconds` count an assumed interval."""
+        return not np.isnan(self.stamps).all()
 
 
 def rails_of_total(rails: Collection[str]) -> tuple[str, ...]:

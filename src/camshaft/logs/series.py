@@ -13,7 +13,7 @@ DEFAULT_INTERVAL_S = 1.0  # tegrastats' own
 def read_series(path: Path, interval_s: float = DEFAULT_INTERVAL_S) -> Iterator[Readings]:
     """tegrastats or CSV, some thousand samples at a time. `interval_s` stands in for no stamps."""
     head = text.head(path)
-    if any(tegrastats.START.search(line) for line in head):
+    if tegrastats.START.search(head):
         return tegrastats.read(text.lines(path), interval_s)
     if header := meter.find_header(head):
         return meter.read(path, header, interval_s)

@@ -27,7 +27,7 @@ from camshaft.logs.readings import (
     total,
 )
 
-START = re.compile(r"\bRAM \d+/\d+MB\s+(?:\(lfb|SWAP|CPU|cpu)")
+START = re.compile(r"RAM \d+/\d+MB\s")
 LONGEST = 4000
 
 _NUMBER = r"-?[0-9]{1,9}(?:\.[0-9]{1,9})?"
@@ -84,7 +84,8 @@ def _rows(lines: Iterable[str]) -> Iterator[Row]:
             recent.appendleft(layout)
             if not (match := layout.pattern.fullmatch(line, start)):
                 continue
-        yield layout, line[:start], match.groups()
+        if layout.keys:
+            yield layout, line[:start], match.groups()
 
 
 def _layout(line: str) -> _Layout:
@@ -138,7 +139,7 @@ def _whole(rows: Iterable[Row]) -> Iterator[Row]:
 
 
 def _stops_short(layout: _Layout, before: _Layout) -> bool:
-    return bool(before.keys) and before.keys[-1] not in layout.keys
+    return before.keys[-1] not in layout.keys
 
 
 def _readings(block: list[Row], timeline: Timeline) -> Readings:
@@ -156,19 +157,20 @@ def _readings(block: list[Row], timeline: Timeline) -> Readings:
 
     rails = {name: column / 1e3 for name, column in of("rail").items() if name != "NC"}
     power_from = rails_of_total(rails)
-    stamps = np.array([_seconds(row[1]) for row in block])
+    stamps = spread(np.array([_seconds(row[1]) for row in block]))
     return Readings(
-        seconds=timeline.advance(spread(stamps)),
+        seconds=timeline.advance(stamps),
         power_w=total([rails[name] for name in power_from], len(block)),
         temperatures_c={
             name: np.where(column > SENSOR_OFF_C, column, np.nan)
             for name, column in of("temperature").items()
             if name.upper() != "PMIC" and (column > SENSOR_OFF_C).any()  # a constant 50 or 100
         },
-        clocks_mhz=of("clock"),
+        # An engine that is powered down between two jobs reads 0.
+        clocks_mhz={name: np.where(mhz > 0, mhz, np.nan) for name, mhz in of("clock").items()},
         rails_w=rails,
         power_from=power_from,
-        stamped=not np.isnan(stamps).all(),
+        stamps=stamps,
     )
 
 

@@ -35,6 +35,7 @@ class Log(Record):
     span: Span | None = None
     method: str | None = None
     cycles: int | None = None
+    max_cycles: int | None = None
     inferences_per_s: float | None = None
     layers: tuple[MeasuredLayer, ...] | None = None
     period: tuple[float, float] | None = None  # of the timed runs, in the board's seconds
@@ -85,6 +86,8 @@ class Measurement(Record):
     temperature_c: float | None = None
     clock_mhz: float | None = None
     latency: Latency | None = None  # with the estimate of any fallbacks that the log cannot see
+    samples: int | None = None  # the inferences that were timed
+    p99_latency_ms: float | None = None
     max_latency_ms: float | None = None
     span: Span | None = None
     mean_power_w: float | None = None

@@ -1,0 +1,42 @@
+"""The energy results of the MLPerf Tiny runner."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+from statistics import fmean, median
+
+from camshaft.errors import InputError
+from camshaft.logs import text
+from camshaft.logs.text import NUMBER
+from camshaft.results.measurement import Log
+
+MARK = re.compile(r"Energy data for (?:trial|window)|Median energy cost is")
+
+_FIGURE = re.compile(
+    rf"\b(Elapsed time|Inferences|Power|Energy/Inf) *: *({NUMBER}) *(?:([muµμ]?)[WJ]|sec|\s*\n)"
+)
+_MEDIAN = re.compile(rf"Median energy cost is ({NUMBER}) *([muµμ]?)J")
+_FACTORS = {None: 1, "": 1, "m": 1e-3}
+
+
+def read(path: Path, form: str) -> Log:
+    trials: dict[str, list[float]] = defaultdict(list)
+    for line in text.lines(path):
+        if figure := _FIGURE.search(line[:1000]):
+            trials[figure[1]].append(float(figure[2]) * _FACTORS.get(figure[3], 1e-6))
+        elif stated := _MEDIAN.search(line):
+            trials["median"].append(float(stated[1]) * _FACTORS.get(stated[2], 1e-6))
+    if not (joules := trials["median"] or trials["Energy/Inf"]):
+        raise InputError(f"{path} holds no whole trial. Give the runner's results.txt.")
+    timed = zip(trials["Elapsed time"], trials["Inferences"], strict=False)
+    times_ms = [1e3 * seconds / count for seconds, count in timed if count]
+    return Log(
+        file=path.name,
+        format=form,
+        samples=len(trials["Energy/Inf"]) or None,
+        latency_ms=median(times_ms) if times_ms else None,
+        span="call" if times_ms else None,
+        method="the median of the MLPerf Tiny runner's trials",
+        mean_power_w=fmean(trials["Power"]) if trials["Power"] else None,
+        energy_mj=1e3 * median(joules),
+    )

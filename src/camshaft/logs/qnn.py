@@ -1,0 +1,212 @@
+"""QNN's profiles: the events as CSV or as text, and the HTP analysis summary (QHAS)."""
+
+import csv
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from camshaft.errors import InputError
+from camshaft.logs import text
+from camshaft.logs.text import CUT, NUMBER, Amount
+from camshaft.logs.timings import timings
+from camshaft.results.measurement import Log, MeasuredLayer, Span
+
+EVENTS = re.compile(r"Event Level\W{1,8}Event Identifier", re.IGNORECASE)
+VIEWER = re.compile(r"Execute Stats \(Average\)")
+SUMMARY = re.compile(r'"htp_overall_summary"\s*:')
+
+_NET_RUN, _CALL, _ACCELERATOR = "NetRun", "QNN (execute) time", "Accelerator (execute) time"
+_HOST_SIDE = (_NET_RUN, _CALL, "RPC (execute) time")
+_DEVICE_SIDE = (_ACCELERATOR, "QNN accelerator (execute) time")
+_NODE = re.compile(r"(.+?)[: ]OpId_[0-9]+(?: \(\w+\))?")
+_COLUMNS = ("message", "time", "unit of measurement", "timing source", "event identifier")
+_STATED = re.compile(rf"(.+): +({NUMBER}) +(us|cycles)\b")
+
+
+@dataclass
+class _Events:
+    """Each event's value in every inference."""
+
+    root_us: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    cycles: list[float] = field(default_factory=list)
+    nodes: dict[tuple[str, str], list[float]] = field(default_factory=lambda: defaultdict(list))
+
+    def add(self, name: str, value: float, unit: str, is_node: bool = False) -> None:
+        if is_node or _NODE.fullmatch(name):
+            self.nodes[name, unit].append(value)
+        elif unit == "us" and name in (*_HOST_SIDE, *_DEVICE_SIDE):
+            self.root_us[name].append(value)
+        elif unit == "cycles" and name.startswith("Accelerator") and "execute" in name:
+            self.cycles.append(value)
+
+    def timed(self, path: Path) -> tuple[str, Span]:
+        """Timing each node inflates the host's wait severalfold, as the timings are copied back."""
+        sides: list[tuple[tuple[str, ...], Span]]
+        sides = [(_HOST_SIDE, "call"), (_DEVICE_SIDE, "accelerator")]
+        for names, span in reversed(sides) if self.nodes else sides:
+            for name in names:
+                if name in self.root_us:
+                    return name, span
+        raise InputError(
+            f"{path} times no inference: a compile's profile holds only estimates. Run the "
+            "context binary on the board with profiling on."
+        )
+
+    def log(self, path: Path, form: str, **latency: Any) -> Log:
+        medians_ms = {name: median(values) / 1e3 for name, values in self.root_us.items()}
+        # The nodes' cycles are summed over threads, so they share the time and do not tell it.
+        cycles = sum(median(values) for (_, unit), values in self.nodes.items() if unit != "us")
+        whole = median(self.cycles) if self.cycles else cycles
+        ms_per_cycle = latency["latency_ms"] / max(whole, cycles, 1)
+        layers = tuple(
+            MeasuredLayer(
+                name=node[1] if (node := _NODE.fullmatch(name)) else name,
+                ms=median(values) * (1e-3 if unit == "us" else ms_per_cycle),
+                cycles=None if unit == "us" else round(median(values)),
+            )
+            for (name, unit), values in self.nodes.items()
+        )
+        details = {f"{name}, ms": ms for name, ms in medians_ms.items()}
+        notes = []
+        if cycles:
+            details["cycles over all threads"] = whole
+            notes.append("A layer's time is its share of the cycles of all threads.")
+        if layers and latency["span"] == "accelerator":
+            notes.append(
+                "Timing each node slows the call, so the latency is the accelerator's alone. "
+                "A basic profile times the whole call."
+            )
+        return Log(
+            file=path.name,
+            format=form,
+            **latency,
+            layers=layers or None,
+            details={**details},
+            notes=tuple(notes),
+        )
+
+
+def read_events(path: Path, form: str) -> Log:
+    """From ONNX Runtime's provider, or from qnn-profile-viewer, which adds a preamble."""
+    events, graphs, places, delimiter = _Events(), set(), list[int](), ","
+    for number, line in enumerate(text.lines(path), 1):
+        if heading := EVENTS.search(line):
+            delimiter = max(",;\t", key=heading[0].count)
+        row = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
+        cells = [cell.strip() for cell in row]
+        if heading:
+            names = [cell.lower() for cell in cells]
+            if missing := [name for name in _COLUMNS if name not in names]:
+                raise InputError(f"{path} has no column '{missing[0]}'. Export it again, whole.")
+            places = [names.index(name) for name in _COLUMNS]
+        elif places and len(cells) > max(places):
+            message, value, unit, source, name = (cells[place] for place in places)
+            unit, is_node = unit.lower(), message.upper() == "NODE"
+            if unit not in ("us", "cycles") or (is_node and not line.endswith(("\n", ")"))):
+                continue
+            if not re.fullmatch(NUMBER, value):
+                raise InputError(
+                    f"{path}, line {number}: '{value[:40]}' is not a plain number. Give the "
+                    "file as QNN wrote it."
+                )
+            if (message.upper(), source.upper()) == ("EXECUTE", "NETRUN"):
+                graphs |= {name} if line.endswith("\n") else set()
+                name = _NET_RUN
+            events.add(name, float(value), unit, is_node)
+    _one_graph(path, graphs)
+    name, span = events.timed(path)
+    times_ms = [us / 1e3 for us in events.root_us[name]]
+    return events.log(path, form, **timings(times_ms, span, f"QNN's '{name}'"))
+
+
+def read_viewer(path: Path, form: str) -> Log:
+    sections: dict[str, _Events] = defaultdict(_Events)
+    section, graphs = "", set()
+    for line in text.lines(path):
+        words = line.strip()[:1000]
+        if heading := re.search(r"Stats(?: \((\w+)\))?:", words):
+            section = heading[1] or ""
+        elif graph := re.match(r"Graph \d+ \(.*\):", words):
+            graphs.add(graph[0])
+        elif stated := _STATED.match(words):
+            name = re.sub(r"^Backend \((.*)\)$", r"\1", stated[1])
+            sections[section].add(name, float(stated[2]), stated[3])
+    _one_graph(path, graphs)
+    name, span = sections["Average"].timed(path)
+    return sections["Average"].log(
+        path,
+        form,
+        latency_ms=sections["Average"].root_us[name][-1] / 1e3,
+        max_latency_ms=max((us / 1e3 for us in sections["Max"].root_us[name]), default=None),
+        span=span,
+        method=f"the mean of QNN's '{name}'",
+    )
+
+
+def _one_graph(path: Path, graphs: set[str]) -> None:
+    if len(graphs) > 1:
+        raise InputError(f"{path} times {len(graphs)} graphs. Profile one at a time.")
+
+
+Row = TypeVar("Row")
+
+
+class _Table(BaseModel, Generic[Row]):
+    data: list[Row] = []
+
+
+class _Core(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    time_us: Amount
+    timeline_cycles: Amount
+
+
+class _Node(BaseModel):
+    qnn_op: str
+    qnn_op_type: str | None = None
+    cycles: Amount
+    percent_active_cycles: Amount
+
+
+class _Tables(BaseModel):
+    htp_overall_summary: _Table[_Core]
+    qnn_op_instances_nodes: _Table[_Node] = _Table[_Node]()
+
+
+class _Summary(BaseModel):
+    data: _Tables
+
+
+def read_summary(path: Path, form: str) -> Log:
+    summary, cut = text.parse_json(path, text.whole(path), _Summary)
+    if not (cores := summary.data.htp_overall_summary.data):
+        raise InputError(f"{path} times no inference. Make the summary from an optrace profile.")
+    core = max(cores, key=lambda core: core.time_us)
+    ms = core.time_us / 1e3
+    layers = tuple(
+        MeasuredLayer(
+            name=node.qnn_op,
+            op=node.qnn_op_type,
+            cycles=round(node.cycles),
+            ms=ms * node.percent_active_cycles / 100,
+        )
+        for node in summary.data.qnn_op_instances_nodes.data
+    )
+    figures = (core.model_extra or {}).items()
+    return Log(
+        file=path.name,
+        format=form,
+        latency_ms=ms,
+        span="accelerator",
+        method="the time of QNN's HTP analysis summary",
+        cycles=round(core.timeline_cycles),
+        layers=layers or None,
+        details={key: x for key, x in figures if isinstance(x, int | float) and abs(x) < 1e30},
+        notes=("A layer's time is its share of the cycles of all threads.", *[CUT] * cut),
+    )
