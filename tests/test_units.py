@@ -16,6 +16,8 @@ from camshaft.errors import InputError
         (units.parse_size_bytes, 4096, 4096),
         (units.parse_shape, "1x3X640\u00d7480", (1, 3, 640, 480)),
         (units.parse_shape, "[1, 3]", (1, 3)),
+        (units.parse_celsius, "\u221240 °C", -40),
+        (units.parse_celsius, 85.5, 85.5),
         (units.format_bytes, 524_288, "512 KiB"),
         (units.format_bytes, 1_572_864, "1.5 MiB"),
         (units.format_bytes, 0, "0 B"),

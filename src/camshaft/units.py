@@ -1,4 +1,4 @@
-"""Durations, sizes and shapes, as people type and read them."""
+"""Durations, sizes, temperatures and shapes, as people type and read them."""
 
 import math
 import re
@@ -18,6 +18,8 @@ _BYTES_PER_UNIT = {
     "GB": 10**9,
 }
 _QUANTITY = re.compile(r"\s*((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(\S*)\s*")
+_CELSIUS = re.compile(r"\s*([-+]?\d+\.?\d*)\s*(?:(?:°|deg)?\s*[Cc]|℃|°)?\s*")
+COLDEST_C, HOTTEST_C = -100, 250
 
 
 def _parse(value: object, units: Mapping[str, float]) -> float | None:
@@ -50,6 +52,17 @@ def parse_size_bytes(value: str | int) -> int:
             "(KiB, MiB, GiB, kB, MB or GB), such as '512KiB'."
         )
     return round(size_bytes)
+
+
+def parse_celsius(value: str | float) -> float:
+    """Degrees in 85, "-40C" or "105 °C"."""
+    match = _CELSIUS.fullmatch(str(value).replace("\u2212", "-"))
+    if not match or not COLDEST_C <= float(match[1]) <= HOTTEST_C:
+        raise InputError(
+            f"'{value}' is not a temperature. Write degrees Celsius from {COLDEST_C} to "
+            f"{HOTTEST_C}, such as 85 or '85C'."
+        )
+    return float(match[1])
 
 
 def parse_shape(text: str) -> tuple[int, ...]:

@@ -12,6 +12,7 @@ from camshaft.cli.optimize import optimize
 from camshaft.cli.run import run
 from camshaft.cli.targets import targets
 from camshaft.cli.terminal import say
+from camshaft.cli.thermal import thermal
 from camshaft.cli.verify import verify
 
 app = typer.Typer(
@@ -43,3 +44,4 @@ app.command()(optimize)
 app.command()(run)
 app.command()(bench)
 app.command()(verify)
+app.add_typer(thermal, name="thermal")

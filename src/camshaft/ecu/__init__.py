@@ -1,0 +1,1 @@
+"""Several models on one ECU: deadlines, heat and power."""
