@@ -5,14 +5,16 @@ stays in the graph, where it runs on the target or is a costed fallback.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
-from camshaft.backends.protocol import Tensors
 from camshaft.ir import Array, Element, Graph, Node, build, ops, plain, quantized
 from camshaft.results import Io, Port
+
+Tensors: TypeAlias = Mapping[str, Array]
 
 
 def peel(graph: Graph) -> tuple[Graph, Io]:

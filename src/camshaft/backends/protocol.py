@@ -3,15 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self
 
-from camshaft.ir import Array, Graph, Node, Rule
+from camshaft.backends.dispatch import Dispatch, fallen_back
+from camshaft.backends.ports import Tensors, peel
+from camshaft.ir import Graph, Node, Rule
 from camshaft.passes.rewrites import Rewrite
 from camshaft.passes.tiling import Runtime
 from camshaft.results import Build
 from camshaft.targets import Target
 
-Tensors: TypeAlias = Mapping[str, Array]
+__all__ = ["Backend", "Tensors"]
 
 
 class Backend(ABC):
@@ -73,3 +75,18 @@ class Backend(ABC):
     @abstractmethod
     def run_artifact(self, folder: Path, build: Build, samples: Sequence[Tensors]) -> list[Tensors]:
         """Runs the nearest thing to the artifact that runs here, on the ports of `build.io`."""
+
+    def foresee(self, graph: Graph) -> Dispatch:
+        """How the target would run a graph, float or quantized. It runs no tool, and is quick."""
+        core, _ = peel(graph)
+        refused = {node: reason for node in core.operations if (reason := self.refusal(node))}
+        return Dispatch(core, refused)
+
+    def observe(self, graph: Graph, folder: Path, build: Build) -> Dispatch:
+        """How it runs what `compile` made of `graph`, with each layer's figures if it has any."""
+        core = self.foresee(graph).graph
+        return Dispatch(core, fallen_back(core, build))
+
+    def export(self, graph: Graph, folder: Path, build: Build) -> Build:
+        """Adds the files that only the bundle needs, and the search's candidates do not."""
+        return build

@@ -20,6 +20,7 @@ from camshaft.execute.source import Source
 from camshaft.flow.effort import Effort
 from camshaft.flow.job import Job
 from camshaft.flow.ledger import Ledger
+from camshaft.flow.profile.built import profile_build
 from camshaft.flow.search.search import Choice, Search
 from camshaft.flow.techniques import Techniques
 from camshaft.formats import onnx
@@ -60,7 +61,11 @@ def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path)
     recipe, target, result = job.recipe, backend.target, choice.quantized
     ledger, effort = Ledger(techniques.ledger.probe, result.steps), techniques.effort
     with job.progress.doing(f"Compiling for {target.name}"):
-        build = choice.candidate.backend.compile(choice.candidate.graph, folder, recipe.sram)
+        chosen, graph = choice.candidate.backend, choice.candidate.graph
+        build = chosen.export(graph, folder, chosen.compile(graph, folder, recipe.sram))
+        profile = profile_build(
+            recipe.model.name, job.source.graph.macs, chosen, graph, folder, build, recipe.sram
+        )
         (folder / QDQ_FILE).write_bytes(onnx.write(result.graph).SerializeToString())
     if recipe.no_fallback:
         refuse_fallbacks([(x.node, x.op, x.reason) for x in build.fallback], backend)
@@ -105,6 +110,7 @@ def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path)
         precision=result.precision,
         accuracy=accuracy,
         search=search.record(choice),
+        profile=profile,
         preprocess=recipe.preprocess.model_dump(mode="json", exclude_defaults=True),
         inputs_described=job.calibration.describe(),
         from_images=job.calibration[0].placement is not None,

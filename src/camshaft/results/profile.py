@@ -22,6 +22,9 @@ class Layer(Record):
     live_bytes: int  # of activations, while it runs
     placement: str  # the engine's name
     on_target: bool
+    reason: str | None = None  # why it is not on the target
+    sram_bytes: int = 0  # in use while it runs: the compiler's figure, or what fits of `live_bytes`
+    handed_on_bytes: int = 0  # the activations that are still needed after it
 
 
 class Advice(Record):
@@ -34,11 +37,11 @@ class Advice(Record):
 
 
 class Profile(Record):
-    """`layers` are in the order in which they run."""
+    """`layers` are in the order in which they run, and take all of the latency but its call."""
 
     model: str
     target: str
-    macs: int
+    macs: int  # of the source model; a target's own spelling of a layer may take more or fewer
     latency: Latency
     peak_macs_per_s: float  # with the bandwidth, the roofline's two roofs
     bandwidth_gb_s: float

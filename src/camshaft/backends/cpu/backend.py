@@ -20,6 +20,8 @@ from camshaft.backends.cpu.library import (
     loaded,
 )
 from camshaft.backends.cpu.options import read_options
+from camshaft.backends.cpu.timers import timed_layers
+from camshaft.backends.dispatch import Dispatch
 from camshaft.backends.protocol import Backend, Tensors
 from camshaft.codegen import Program, Tuning, host_isas, lower
 from camshaft.codegen.program import ALIGNMENT
@@ -28,6 +30,7 @@ from camshaft.codegen.toolchain import HOST_MACHINE
 from camshaft.config import read_text
 from camshaft.cost import cost_fallbacks, graph_ms
 from camshaft.errors import ToolError
+from camshaft.execute.native import Native, peak_macs_per_s
 from camshaft.execute.tuning import recalled, tune
 from camshaft.ir import Graph, Node, Rounding, build, integer, ops
 from camshaft.memory import Arena, Lifetime, plan_arena
@@ -88,7 +91,7 @@ class Cpu(Backend):
         build_libraries(toolchain, library, folder)
 
         io = Io(inputs=_ports({x.name: x for x in graph.inputs}), outputs=_ports(graph.outputs))
-        fallback = self._fallbacks(program)
+        fallback = cost_fallbacks(program.graph, self._reasons(program), self.target)
         latency, notes = self._estimate(program, fallback), []
         if self.options.machine is None and library.runs_here:
             try:
@@ -128,6 +131,18 @@ class Cpu(Backend):
         with loaded(library, folder, build.io) as run:
             return [run(sample) for sample in samples]
 
+    def foresee(self, graph: Graph) -> Dispatch:
+        return Dispatch(graph, {x: reason for x in graph.operations if (reason := self.refusal(x))})
+
+    def observe(self, graph: Graph, folder: Path, build: Build) -> Dispatch:
+        isa, tuning = self.toolchain.isa, Tuning(self.options.spare_weight_mib << 20)
+        if build.latency.source != "measured":
+            program = lower(graph, isa, tuning=tuning)
+            return Dispatch(program.graph, self._reasons(program))
+        native = Native(graph, isa.name, recalled(isa, graph.rounding, tuning))
+        program, figures = native.program, timed_layers(native)
+        return Dispatch(program.graph, self._reasons(program), figures, peak_macs_per_s(isa))
+
     def _lower(self, graph: Graph, sram_bytes: int | None) -> Program:
         isa, plan = self.toolchain.isa, partial(_plan, sram_bytes=sram_bytes)
         tuning = Tuning(self.options.spare_weight_mib << 20)
@@ -141,9 +156,8 @@ class Cpu(Backend):
         direct = lower(graph, isa, plan, Tuning(spare_weight_bytes=0))  # it needs less scratch
         return min(program, direct, key=lambda each: each.arena_bytes)
 
-    def _fallbacks(self, program: Program) -> tuple[Fallback, ...]:
-        reasons = {x: self.refusal(x) or "it is not quantized" for x in program.host_nodes}
-        return cost_fallbacks(program.graph, reasons, self.target)
+    def _reasons(self, program: Program) -> dict[Node, str]:
+        return {x: self.refusal(x) or "it is not quantized" for x in program.host_nodes}
 
     def _estimate(self, program: Program, fallback: Sequence[Fallback]) -> Latency:
         compiled = [x for x in program.graph.operations if x not in program.host_nodes]

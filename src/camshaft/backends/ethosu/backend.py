@@ -5,8 +5,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from camshaft.backends import ports
-from camshaft.backends.ethosu import limits, micro
+from camshaft.backends.dispatch import Dispatch, fallen_back
+from camshaft.backends.ethosu import layers, limits, micro
 from camshaft.backends.ethosu.lowerings import RULES
 from camshaft.backends.ethosu.options import OWN_INI, setup_for
 from camshaft.backends.ethosu.rewrites import rewrites_for
@@ -19,12 +22,14 @@ from camshaft.ir import Graph, Node, ops
 from camshaft.passes.legalize import legalize
 from camshaft.passes.rewrites import Rewrite
 from camshaft.passes.tiling import VELA
-from camshaft.results import Build, Compiler, Latency, Memory
+from camshaft.results import Build, Compiler, Io, Latency, Memory
 from camshaft.targets import Target
 
 INPUT = "model.tflite"
 ARTIFACT = "model_vela.tflite"
+LAYERS = "vela_layers.json"
 SRAM_SHARES = (0.65,)
+_COMMANDS = TypeAdapter(tuple[layers.Command, ...])
 
 
 class EthosU(Backend):
@@ -60,10 +65,9 @@ class EthosU(Backend):
     def compile(self, graph: Graph, folder: Path, sram_bytes: int | None) -> Build:
         from camshaft.formats.tflite.writer import write_traced
 
-        core, io = ports.peel(graph)
-        core = legalize(core, lambda node: limits.geometry(node, self._u85), RULES)
+        core, io = self._core(graph)
         model, owners = write_traced(core)
-        files = {"artifact": ARTIFACT, "compiler_input": INPUT}
+        files = {"artifact": ARTIFACT, "compiler_input": INPUT, "layers": LAYERS}
         (folder / INPUT).write_bytes(model)
         if self._setup.ini is not None:
             files["vela_ini"] = OWN_INI
@@ -73,6 +77,7 @@ class EthosU(Backend):
         limit = min(sizes, default=None)
         compiled, arguments = self._within(folder, limit)
         (folder / ARTIFACT).write_bytes(compiled.model)
+        (folder / LAYERS).write_bytes(_COMMANDS.dump_json(compiled.commands))
 
         fallback = cost_fallbacks(core, self._on_host(compiled, owners), self.target)
         fallback_ms = sum(entry.cost_ms for entry in fallback)
@@ -113,6 +118,19 @@ class EthosU(Backend):
         names = [port.name for port in build.io.outputs]
         results = simulate(folder / build.files["compiler_input"], inputs)
         return [dict(zip(names, outputs, strict=True)) for outputs in results]
+
+    def observe(self, graph: Graph, folder: Path, build: Build) -> Dispatch:
+        from camshaft.formats.tflite.writer import write_traced
+
+        core, _ = self._core(graph)
+        commands = _COMMANDS.validate_json((folder / LAYERS).read_bytes())
+        figures = layers.figures(commands, core, write_traced(core)[1])
+        on_host = {x: why for x, why in fallen_back(core, build).items() if not figures[x].ms}
+        return Dispatch(core, on_host, {x: figures[x] for x in figures if x not in on_host})
+
+    def _core(self, graph: Graph) -> tuple[Graph, Io]:
+        core, io = ports.peel(graph)
+        return legalize(core, lambda node: limits.geometry(node, self._u85), RULES), io
 
     def _within(self, folder: Path, limit: int | None) -> tuple[Compiled, list[str]]:
         """Vela takes the limit as a wish, and may pass it without a word."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from camshaft.backends.ethosu.layers import Command, commands
 from camshaft.errors import ToolError
 from camshaft.tool import run_tool
 
@@ -33,13 +34,16 @@ class Compiled:
     dram_bytes: int
     constant_bytes: int
     on_host: tuple[HostOperator, ...]
+    commands: tuple[Command, ...]
 
 
 def run_vela(folder: Path, model_name: str, arguments: Sequence[str]) -> Compiled:
     with TemporaryDirectory() as scratch:
         # -P: a file in the bundle's folder must not shadow a module.
         command = [sys.executable, "-P", "-m", "ethosu.vela", model_name, *arguments]
-        done = run_tool("Vela", [*command, "--output-dir", scratch], folder, check=False)
+        done = run_tool(
+            "Vela", [*command, "--enable-debug-db", "--output-dir", scratch], folder, check=False
+        )
         log = done.stdout
         if done.returncode:  # it gives its reason as the last line of a traceback
             reason = log.strip().rpartition("\n")[2].rpartition("Error: ")[2].strip("'\"")
@@ -49,16 +53,27 @@ def run_vela(folder: Path, model_name: str, arguments: Sequence[str]) -> Compile
             raise ToolError(f"Vela wrote no model: {' '.join(log.split())[-600:]}")
         model = models[0].read_bytes()
         (summary,) = csv.DictReader(summaries[0].read_text(encoding="utf-8-sig").splitlines())
+        database = "".join(x.read_text("utf-8") for x in Path(scratch).glob("*debug.xml"))
     on_host, constant_bytes = _contents(model, dict(_WARNING.findall(log)))
+    clock_hz, given = float(summary["core_clock"]), (folder / model_name).read_bytes()
     return Compiled(
         model=model,
         cycles=round(float(summary["cycles_total"])),
-        clock_hz=float(summary["core_clock"]),
+        clock_hz=clock_hz,
         sram_bytes=round(float(summary["sram_memory_used"]) * 1024),
         dram_bytes=round(float(summary["dram_memory_used"]) * 1024),
         constant_bytes=constant_bytes,
         on_host=on_host,
+        commands=commands(database, _first_outputs(given), clock_hz),
     )
+
+
+def _first_outputs(content: bytes) -> list[str]:
+    from ai_edge_litert import schema_py_generated as schema
+
+    graph = schema.Model.GetRootAs(content).Subgraphs(0)
+    operators = map(graph.Operators, range(graph.OperatorsLength()))
+    return [graph.Tensors(operator.Outputs(0)).Name().decode() for operator in operators]
 
 
 def _contents(content: bytes, reasons: dict[str, str]) -> tuple[tuple[HostOperator, ...], int]:

@@ -1,0 +1,1 @@
+"""Where a model's work, traffic and time go, and what would help."""

@@ -1,0 +1,108 @@
+"""The layers of a profile, from the best figures that there are for each."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+
+from camshaft.backends.dispatch import Dispatch
+from camshaft.cost import LayerCost, layer_costs
+from camshaft.cost.work import BITS, Precision
+from camshaft.ir import FLOAT, Graph, Node, ops
+from camshaft.memory import lifetimes
+from camshaft.results import Fallback, Latency
+from camshaft.results.profile import Layer
+from camshaft.targets import Engine, Target
+
+
+def peak_macs_per_s(engine: Engine) -> float:
+    return engine.macs_per_cycle * engine.clock_mhz * 1e6
+
+
+def layers_of(
+    dispatch: Dispatch,
+    target: Target,
+    latency: Latency,
+    fallback: Sequence[Fallback],
+    precision: Precision,
+    sram_bytes: int | None,
+) -> dict[Node, Layer]:
+    """Their times add up to the latency, less its call."""
+    graph, on_host = dispatch.graph, dispatch.on_host
+    costs = layer_costs(graph, target, on_host=on_host, sram_bytes=sram_bytes, precision=precision)
+    times_ms = _times_ms(dispatch, costs, latency, fallback)
+    layers = {}
+    for node, live_bytes, handed_on in zip(graph.operations, *_live(graph, precision), strict=True):
+        cost, figure, ms = costs[node], dispatch.figures.get(node), times_ms[node]
+        engine = target.host if node in on_host else target.engine
+        peak = (node not in on_host and dispatch.peak_macs_per_s) or peak_macs_per_s(engine)
+        held_bytes = live_bytes if sram_bytes is None else min(live_bytes, sram_bytes)
+        layers[node] = Layer(
+            name=graph.names[node],
+            sources=node.sources,
+            op=node.op.label,
+            shape=node.shape,
+            macs=node.macs,
+            bytes=cost.touched_bytes,
+            intensity=node.macs / max(cost.touched_bytes, 1),
+            ms=ms,
+            source=figure.source if figure else "model-estimate",
+            utilisation=min(node.macs / (ms * 1e-3 * peak), 1) if ms else 0,
+            bound=(figure and figure.bound) or cost.bound,
+            live_bytes=live_bytes,
+            sram_bytes=held_bytes if not figure or figure.sram_bytes is None else figure.sram_bytes,
+            handed_on_bytes=handed_on,
+            placement=engine.name,
+            on_target=node not in on_host,
+            reason=on_host.get(node),
+        )
+    return layers
+
+
+def _times_ms(
+    dispatch: Dispatch,
+    costs: Mapping[Node, LayerCost],
+    latency: Latency,
+    fallback: Sequence[Fallback],
+) -> dict[Node, float]:
+    untimed = [node for node in dispatch.on_host if node not in dispatch.figures]
+    alike = Counter(node.name for node in untimed)
+    on_host = {
+        node: sum(entry.cost_ms for entry in fallback if entry.node == node.name) / alike[node.name]
+        for node in untimed
+    }
+    others = {
+        node: dispatch.figures.get(node, cost).ms
+        for node, cost in costs.items()
+        if node not in on_host
+    }
+    host_ms = latency.fallback_ms if on_host else 0
+    return _shared(on_host, host_ms) | _shared(others, latency.ms - latency.call_ms - host_ms)
+
+
+def _shared(weights: Mapping[Node, float], total_ms: float) -> dict[Node, float]:
+    total = sum(weights.values())
+    return {
+        node: max(total_ms, 0) * (weight / total if total else 1 / len(weights))
+        for node, weight in weights.items()
+    }
+
+
+def _live(graph: Graph, precision: Precision) -> tuple[list[int], list[int]]:
+    """For each operation, the bytes of activations that exist while it runs, and after it."""
+    stored_as: dict[Node, Node] = {}
+    for node in graph.nodes:
+        stored_as[node] = stored_as[node.inputs[0]] if isinstance(node.op, ops.Reshape) else node
+    steps = [graph.inputs, *((x, *x.inputs) for x in graph.operations), graph.outputs.values()]
+    narrowed = not graph.quantized
+
+    def size_bytes(node: Node) -> int:
+        as_built = narrowed and node.element == FLOAT
+        return node.size * BITS[precision][1] // 8 if as_built else node.nbytes
+
+    touched = ([stored_as[x] for x in step if not stored_as[x].constant] for step in steps)
+    made, freed = [0] * (len(steps) + 1), [0] * (len(steps) + 1)
+    for lifetime in lifetimes(touched, size_bytes).values():
+        made[lifetime.start] += lifetime.size_bytes
+        freed[lifetime.stop] += lifetime.size_bytes
+    during = list(accumulate(new - old for new, old in zip(made, freed, strict=True)))[1:-2]
+    return during, [size - spent for size, spent in zip(during, freed[2:], strict=False)]
