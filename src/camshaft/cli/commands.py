@@ -10,6 +10,7 @@ from camshaft.cli.bench import bench
 from camshaft.cli.demo import demo
 from camshaft.cli.optimize import optimize
 from camshaft.cli.run import run
+from camshaft.cli.schedule import schedule
 from camshaft.cli.targets import targets
 from camshaft.cli.terminal import say
 from camshaft.cli.thermal import thermal
@@ -45,3 +46,4 @@ app.command()(run)
 app.command()(bench)
 app.command()(verify)
 app.add_typer(thermal, name="thermal")
+app.command()(schedule)

@@ -1,0 +1,29 @@
+"""`camshaft schedule`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit
+
+from camshaft.cli.options import Json
+from camshaft.cli.terminal import emit, say, show
+
+
+def schedule(
+    ecu: Annotated[Path, Argument(metavar="ECU.toml", help="The engines and their tasks.")],
+    as_json: Json = False,
+) -> None:
+    """Check that the models on one ECU meet their deadlines together."""
+    from camshaft.ecu import schedule as timing
+    from camshaft.report.timing import headline, tables
+
+    planned = timing.plan_ecu(ecu)
+    result = timing.schedule(planned)
+    if as_json:
+        emit(result.model_dump(mode="json"))
+    else:
+        for table in tables(result):
+            show(table)
+        say(f"\n{headline(result)}", "bold green" if result.schedulable else "bold red")
+    if not result.schedulable:
+        raise Exit(1)

@@ -1,0 +1,244 @@
+"""Safe bounds on every task's response, whatever the phases and however much shorter jobs run.
+
+A stage arrives when the one before it ends, so that one's spread is its jitter, and the bounds are
+raised together until none moves. A task is serial if each job ends within its period. Its stages
+then never wait for each other, which gives two more bounds; the least of them all counts.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from camshaft.ecu import windows
+from camshaft.ecu.costs import Cost, costs
+from camshaft.ecu.system import NS_PER_MS, Chain, Engine, System, Task
+from camshaft.ecu.windows import Load
+
+# Bounds that feed each other can creep up for ever. Raising one too far is safe, so after these
+# many rounds each rise gets a tenth more, and in the end what still rises has no bound.
+EXACT_ROUNDS = 16
+MOST_ROUNDS = 32
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """Times count from the start of the period, and are infinite where there is no bound."""
+
+    system: System
+    finish_ns: dict[str, tuple[float, ...]]  # of each stage of each task
+    costs: dict[str, tuple[Cost, ...]]
+    utilisation: dict[str, float]
+
+    def response_ns(self, task: str) -> float:
+        return self.finish_ns[task][-1]
+
+    def meets(self, task: Task) -> bool:
+        return self.response_ns(task.name) <= task.deadline_ns
+
+    @property
+    def slack_ms(self) -> dict[str, float | None]:
+        tasks = self.system.tasks
+        return {x.name: in_ms(x.deadline_ns - self.response_ns(x.name)) for x in tasks}
+
+    @property
+    def schedulable(self) -> bool:
+        return all(map(self.meets, self.system.tasks)) and all(map(self.holds, self.system.chains))
+
+    def age_ns(self, chain: Chain) -> float:
+        """After Dürr et al., 2019."""
+        age = self.response_ns(chain.tasks[-1])
+        for writer, reader in pairwise(self.system.task[name] for name in chain.tasks):
+            engine = self.system.engine[writer.stages[0].engine]
+            waits_for_it = (
+                engine.policy == "fixed-priority"
+                and [stage.engine for stage in writer.stages] == [reader.stages[0].engine]
+                and writer.priority < reader.priority
+            )
+            age += writer.period_ns
+            age += writer.jitter_ns if waits_for_it else self.response_ns(writer.name)
+        return age
+
+    def reaction_ns(self, chain: Chain) -> float:
+        """After Davare et al., 2007."""
+        return sum(self.system.task[x].period_ns + self.response_ns(x) for x in chain.tasks)
+
+    def limits(self, chain: Chain) -> Iterator[tuple[float, int]]:
+        """Each bound that the chain has a limit on, with that limit."""
+        if chain.max_age_ns is not None:
+            yield self.age_ns(chain), chain.max_age_ns
+        if chain.max_reaction_ns is not None:
+            yield self.reaction_ns(chain), chain.max_reaction_ns
+
+    def holds(self, chain: Chain) -> bool:
+        return all(bound <= limit for bound, limit in self.limits(chain))
+
+
+def in_ms(time_ns: float) -> float | None:
+    return time_ns / NS_PER_MS if math.isfinite(time_ns) else None
+
+
+@dataclass(eq=False)
+class _Visit:
+    """One stage of one task, while its bound rises."""
+
+    task: Task
+    engine: Engine
+    cost: Cost
+    earliest: int
+    serial: bool
+    finish: float = 0  # as the others see it
+    load: Load | None = None  # None if it can arrive arbitrarily late
+    others: list["_Visit"] = field(default_factory=list)  # on its engine
+    rivals: list["_Visit"] = field(default_factory=list)  # those of them that can go first
+    blocking: int = 0  # by another task's segment that has begun
+
+    def arrives_by(self, latest: float) -> None:
+        self.load = None
+        if latest < math.inf:
+            jitter, due = max(0, int(latest) - self.earliest), self.task.deadline_ns - int(latest)
+            due *= self.engine.policy == "edf"  # so that the others' results can be looked up
+            self.load = Load(self.task.period_ns, jitter, *self.cost[:3], due)
+
+
+def analyse(system: System, *, hopeful: bool = False) -> Bounds:
+    """A `hopeful` analysis is for searching: each task's figure assumes that the others meet
+    their deadlines. It is quicker, and its figures are bounds only if they all do."""
+    serial = {task.name for task in system.tasks}
+    while True:
+        bounds = _settle(system, serial, hopeful)
+        overlapping = {
+            task.name
+            for task in system.tasks
+            if task.name in serial
+            and min(bounds.response_ns(task.name), task.deadline_ns if hopeful else math.inf)
+            > task.period_ns
+        }
+        if not overlapping:
+            return bounds
+        serial -= overlapping
+
+
+def _visits(system: System, serial: set[str]) -> list[list[_Visit]]:
+    routes = []
+    sharing: dict[str, list[_Visit]] = {engine.name: [] for engine in system.engines}
+    for task, stage_costs in zip(system.tasks, costs(system, serial), strict=True):
+        route, earliest, latest = [], 0, task.jitter_ns
+        for stage, cost in zip(task.stages, stage_costs, strict=True):
+            visit = _Visit(task, system.engine[stage.engine], cost, earliest, task.name in serial)
+            visit.arrives_by(latest)
+            earliest, latest = earliest + cost.best, latest + cost.total
+            visit.finish = latest
+            route.append(visit)
+            sharing[stage.engine].append(visit)
+        routes.append(route)
+    for visit in (visit for route in routes for visit in route):
+        policy, priority = visit.engine.policy, visit.task.priority
+        visit.others = [x for x in sharing[visit.engine.name] if x is not visit]
+        visit.rivals, blockers = visit.others, visit.others if policy == "edf" else []
+        if policy == "fixed-priority":
+            visit.rivals = [x for x in visit.others if x.task.priority <= priority]
+            blockers = [x for x in visit.others if x.task.priority > priority]
+        lengths = (x.cost.longest for x in blockers if x.task is not visit.task)
+        visit.blocking = max(lengths, default=0)
+    return routes
+
+
+def _settle(system: System, serial: set[str], hopeful: bool) -> Bounds:
+    routes = _visits(system, serial)
+    finishes = {visit: visit.finish for route in routes for visit in route}
+    rounds, rising = 0, True
+    while rising:
+        rounds, rising = rounds + 1, False
+        for route in sorted(routes, key=lambda route: route[0].task.priority):
+            task = route[0].task
+            latest: float = task.jitter_ns
+            cap = task.deadline_ns if hopeful else math.inf
+            for position, visit in enumerate(route):
+                visit.arrives_by(min(latest, cap))
+                latest += _delay(visit)
+                if visit.serial and position:
+                    latest = min(latest, _as_a_whole(route[: position + 1], latest))
+                if min(latest, cap) > visit.finish:
+                    rising = True
+                    if rounds > EXACT_ROUNDS and latest < math.inf:
+                        latest = latest * 11 // 10 if rounds < MOST_ROUNDS else math.inf
+                latest = finishes[visit] = max(latest, finishes[visit])
+                visit.finish = min(latest, cap)
+    shares: dict[str, list[float]] = {engine.name: [] for engine in system.engines}
+    for visit in finishes:
+        shares[visit.engine.name].append(visit.cost.total / visit.task.period_ns)
+    return Bounds(
+        system,
+        {route[0].task.name: tuple(finishes[visit] for visit in route) for route in routes},
+        {route[0].task.name: tuple(visit.cost for visit in route) for route in routes},
+        {name: math.fsum(parts) for name, parts in shares.items()},
+    )
+
+
+def _loads(visits: list[_Visit]) -> tuple[Load, ...] | None:
+    loads = tuple(visit.load for visit in visits if visit.load)
+    return loads if len(loads) == len(visits) else None
+
+
+def _delay(visit: _Visit) -> float:
+    """From its latest arrival to its latest finish."""
+    if visit.load is None:
+        return math.inf
+    policy, rivals = visit.engine.policy, _loads(visit.rivals)
+    if policy == "fixed-priority":
+        return _delay_by_priority(visit, visit.load, rivals)
+    if rivals is None:
+        return math.inf
+    loads = tuple(sorted((visit.load, *rivals)))
+    if policy == "edf":
+        return windows.by_deadline(loads, loads.index(visit.load))
+    if all(x.serial for x in (visit, *visit.others)):  # each task has one job in the queue
+        queued = {x.task.name: x.cost.total for x in sorted(visit.others, key=lambda x: x.cost)}
+        queued[visit.task.name] = visit.cost.total
+        return min(sum(queued.values()), windows.in_order(loads))
+    return windows.in_order(loads)
+
+
+def _delay_by_priority(visit: _Visit, load: Load, rivals: tuple[Load, ...] | None) -> float:
+    foreign = [x for x in visit.rivals if x.task is not visit.task]
+    alone, higher = math.inf, _loads(foreign)
+    if (
+        visit.serial
+        and higher is not None
+        and len(foreign) < len(visit.rivals)
+        and all(x.task.priority < visit.task.priority for x in foreign)
+    ):
+        once = load._replace(period=windows.ONCE, jitter=0)
+        alone = windows.by_priority(once, higher, visit.blocking)
+        # Its task's last segment here is over by now, but may have held up work that goes first.
+        own = max(x.cost.longest for x in (visit, *visit.rivals) if x.task is visit.task)
+        held_up = windows.by_priority(once, higher, own) - own if own > visit.blocking else 0
+        if held_up <= alone:
+            return alone
+        alone = held_up
+    if rivals is None:
+        return alone
+    return min(alone, windows.by_priority(load, rivals, visit.blocking))
+
+
+def _as_a_whole(route: list[_Visit], limit: float) -> float:
+    """A serial job waits only while another task runs on the engine that it needs. So over its
+    whole route, each job of the others counts once, and not once for every stage."""
+    task = route[0].task
+    rivals = []
+    for rival in {x for visit in route for x in visit.rivals if x.task is not task}:
+        if rival.finish == math.inf:
+            return math.inf
+        period, most = rival.task.period_ns, math.inf
+        if rival.engine.policy == "edf":
+            most = max(0, -((rival.task.deadline_ns - task.deadline_ns - rival.finish) // period))
+        rivals.append((period, max(0, rival.finish - rival.earliest), rival.cost.total, most))
+    own = sum(visit.cost.total + visit.blocking for visit in route)
+    length: float = own
+    while task.jitter_ns + length < limit and length <= task.period_ns:
+        work = own + sum([min(-(-(length + span) // t), most) * c for t, span, c, most in rivals])
+        if work <= length:
+            return task.jitter_ns + length
+        length = work
+    return math.inf

@@ -1,0 +1,187 @@
+"""What an ECU file leaves open, and the system that each set of choices makes."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from camshaft.ecu.file import EcuFile, EngineTable, Placement, TaskTable
+from camshaft.ecu.splitting import split
+from camshaft.ecu.system import Chain, Engine, Stage, System, Task
+from camshaft.ecu.times import Timing, timings
+from camshaft.errors import InputError
+
+PIECES = (2, 3, 4, 6, 8, 12, 16, 24, 32)
+
+
+@dataclass(frozen=True, eq=False)
+class Way:
+    """One stage on one engine, as one build, in so many pieces."""
+
+    name: str
+    engine: EngineTable
+    placement: Placement
+    timing: Timing
+    pieces: int = 1
+
+    @property
+    def copies_ns(self) -> tuple[int, int]:
+        """Of its input, and of its output."""
+        placement, rate = self.placement, self.engine.copy_gb_s
+        if placement.zero_copy or not rate:
+            return 0, 0
+        return (
+            math.ceil(_given(placement.input, self.timing.input_bytes) / rate),
+            math.ceil(_given(placement.output, self.timing.output_bytes) / rate),
+        )
+
+    @cached_property
+    def stages(self) -> tuple[Stage, ...]:
+        """The work, between the copies that a DMA makes for it."""
+        engine, placement, timing = self.engine, self.placement, self.timing
+        segments, split_after = self._segments()
+        copy_in, copy_out = self.copies_ns
+        copy_gb_s = 2 * (engine.copy_gb_s or 0)  # a copy reads and writes
+        traffic: float = _given(placement.traffic, timing.traffic_bytes)
+        if not engine.dma:
+            segments[0] += copy_in
+            segments[-1] += copy_out
+            traffic += copy_gb_s * (copy_in + copy_out)
+        work = Stage(
+            self.name,
+            engine.name,
+            tuple(segments),
+            min(placement.best, sum(segments)),
+            _given(placement.switch, engine.switch),
+            traffic / sum(segments) * (1 + timing.origin.margin),
+            timing.origin.model_copy(update={"split_after": split_after}),
+        )
+
+        def copy(what: str, time_ns: int) -> list[Stage]:
+            if not (engine.dma and time_ns):
+                return []
+            return [Stage(f"{self.name} {what}", engine.dma, (time_ns,), dram_gb_s=copy_gb_s)]
+
+        return (*copy("input", copy_in), work, *copy("output", copy_out))
+
+    @property
+    def work(self) -> Stage:
+        return next(stage for stage in self.stages if stage.name == self.name)
+
+    def _segments(self) -> tuple[list[int], tuple[str, ...]]:
+        timing = self.timing
+        call_ns = _given(self.engine.call, timing.call_ns)
+        if self.placement.segments:
+            return [layer.time_ns for layer in timing.layers] or [timing.time_ns], ()
+        if self.pieces > 1 and timing.layers:
+            segments, names = split(timing.layers, self.pieces, call_ns)
+            return list(segments), names
+        even = math.ceil((timing.time_ns + (self.pieces - 1) * call_ns) / self.pieces)
+        return [even] * self.pieces, ()
+
+
+def _given(value: int | None, default: int) -> int:
+    return default if value is None else value
+
+
+@dataclass(frozen=True)
+class Plan:
+    ways: tuple[Way, ...]  # one for each stage of the file
+    priorities: tuple[int, ...]  # one for each task
+
+    def taking(self, position: int, way: Way) -> Self:
+        return replace(self, ways=(*self.ways[:position], way, *self.ways[position + 1 :]))
+
+
+@dataclass(frozen=True)
+class Choices:
+    """Each of the three freedoms lifts a limit of the file, to see whether that would help."""
+
+    file: EcuFile
+    builds: tuple[tuple[tuple[Way, ...], ...], ...]  # of each placement of each stage, unsplit
+    any_priority: bool = False
+    any_split: bool = False
+    any_build: bool = False
+
+    @cached_property
+    def owners(self) -> list[int]:
+        """The task of each stage."""
+        return [number for number, task in enumerate(self.file.task) for _ in task.stages]
+
+    @cached_property
+    def given_priorities(self) -> list[int | None]:
+        return [None if self.any_priority else task.priority for task in self.file.task]
+
+    @cached_property
+    def ways(self) -> list[list[Way]]:
+        """For each stage, the most wanted first: the most accurate, then the least split."""
+        allowed = (
+            [piece for builds in stage for way in self._allowed(builds) for piece in self._cut(way)]
+            for stage in self.builds
+        )
+        return [sorted(x, key=lambda way: (way.timing.origin.drop, way.pieces)) for x in allowed]
+
+    def _allowed(self, builds: tuple[Way, ...]) -> list[Way]:
+        limit = math.inf if self.any_build else builds[0].placement.max_drop
+        if limit is None:
+            return [builds[0]]
+        return [way for way in builds if way.timing.origin.drop <= limit]
+
+    def _cut(self, way: Way) -> list[Way]:
+        placement, layers = way.placement, way.timing.layers
+        wanted = self.any_split or (placement.split and layers)
+        if not wanted or placement.segments or way.engine.preemptive or way.engine.policy == "fifo":
+            return [way]
+        most = len(layers) or PIECES[-1]
+        counts = sorted({min(pieces, most) for pieces in PIECES} - {1})
+        return [way, *(replace(way, pieces=pieces) for pieces in counts)]
+
+    def system(self, plan: Plan) -> System:
+        file = self.file
+        stages: list[list[Stage]] = [[] for _ in file.task]
+        for owner, way in zip(self.owners, plan.ways, strict=True):
+            stages[owner] += way.stages
+        return System(
+            tuple(
+                Engine(x.name, x.policy, x.preemptive, x.contention, x.speed) for x in file.engine
+            ),
+            tuple(
+                Task(x.name, x.period, deadline_ns(x), tuple(own), rank, x.jitter, x.criticality)
+                for x, own, rank in zip(file.task, stages, plan.priorities, strict=True)
+            ),
+            tuple(Chain(x.name, x.tasks, x.max_age, x.max_reaction) for x in file.chain),
+            file.dram and file.dram.bandwidth_gb_s,
+        )
+
+
+def deadline_ns(task: TaskTable) -> int:
+    return task.deadline or task.period
+
+
+def open_choices(file: EcuFile, path: Path) -> Choices:
+    """Reads the bundles, whose paths start from the file's folder."""
+    engines = {engine.name: engine for engine in file.engine}
+
+    def builds(name: str, placement: Placement) -> list[tuple[Way, ...]]:
+        found = timings(placement, path.parent, file.margins)
+        least = min(timing.origin.drop for timing in found)
+        if placement.max_drop is not None and least > placement.max_drop:
+            raise InputError(
+                f"no build of {placement.bundle} is within its 'max_drop'. The most accurate "
+                f"loses {least:.2f} points."
+            )
+        return [
+            tuple(Way(name, engines[engine], placement, timing) for timing in found)
+            for engine in placement.engine
+        ]
+
+    stages = []
+    for task in file.task:
+        for number, stage in enumerate(task.stages, 1):
+            name = stage.name or f"stage {number}"
+            try:
+                stages.append(tuple(x for way in stage.placements for x in builds(name, way)))
+            except InputError as error:
+                raise InputError(f"{path}: the task '{task.name}', {name}: {error}") from error
+    return Choices(file, tuple(stages))

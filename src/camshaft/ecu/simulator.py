@@ -1,0 +1,149 @@
+"""A discrete-event simulator. It shares the system's description with the analysis, and no code."""
+
+import heapq
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import count
+
+from camshaft.ecu.system import Engine, Stage, System, Task
+
+
+@dataclass(eq=False)
+class Job:
+    """`work_ns` is what each segment of each stage takes this time, at full speed and alone."""
+
+    task: Task
+    number: int
+    period_start_ns: int
+    arrival_ns: int
+    work_ns: list[tuple[float, ...]]
+    start_ns: int | None = None
+    finish_ns: list[int] = field(default_factory=list)  # of each stage
+    segment: int = 0
+    left_ns: float | None = None  # of the segment, once it has begun
+
+    @property
+    def stage(self) -> Stage:
+        return self.task.stages[len(self.finish_ns)]
+
+    @property
+    def response_ns(self) -> int:
+        return self.finish_ns[-1] - self.period_start_ns
+
+
+@dataclass(frozen=True)
+class Run:
+    """A stretch for which one job held an engine."""
+
+    job: Job
+    stage: Stage
+    start_ns: int
+    stop_ns: int
+
+
+Entry = tuple[int, int, Job]  # in a queue: its rank under the policy, then its turn
+
+
+@dataclass(eq=False)
+class _Unit:
+    engine: Engine
+    queue: list[Entry] = field(default_factory=list)
+    running: Entry | None = None
+    since_ns: int = 0
+    loaded: tuple[str, int] | None = None
+    loading_ns: float = 0.0
+    rate: float = 1.0
+    ends_ns: float = math.inf
+
+
+class _Simulation:
+    def __init__(self, system: System) -> None:
+        self.system, self.now = system, 0
+        self.units = {engine.name: _Unit(engine) for engine in system.engines}
+        self.turns = count()
+        self.runs: list[Run] = []
+        visits = [(x.name, *visit) for x in system.tasks for visit in enumerate(x.stages)]
+        for name, unit in self.units.items():  # a stage with an engine to itself stays loaded
+            if len(here := [visit for visit in visits if visit[2].engine == name]) == 1:
+                unit.loaded = here[0][:2]
+
+    def enqueue(self, job: Job) -> None:
+        unit = self.units[job.stage.engine]
+        rank = 0
+        if unit.engine.policy == "fixed-priority":
+            rank = job.task.priority
+        elif unit.engine.policy == "edf":
+            rank = job.period_start_ns + job.task.deadline_ns
+        heapq.heappush(unit.queue, (rank, next(self.turns), job))
+
+    def release(self, unit: _Unit) -> Entry:
+        entry, unit.running, unit.ends_ns = unit.running, None, math.inf
+        assert entry
+        self.runs.append(Run(entry[2], entry[2].stage, unit.since_ns, self.now))
+        return entry
+
+    def end_segment(self, unit: _Unit) -> None:
+        *_, job = entry = self.release(unit)
+        job.segment, job.left_ns = job.segment + 1, None
+        if job.segment < len(job.work_ns[len(job.finish_ns)]):
+            heapq.heappush(unit.queue, entry)
+            return
+        job.segment = 0
+        job.finish_ns.append(self.now)
+        if len(job.finish_ns) < len(job.work_ns):
+            self.enqueue(job)
+
+    def dispatch(self, unit: _Unit) -> None:
+        if unit.running and unit.engine.preemptive and unit.queue[0] < unit.running:
+            heapq.heappush(unit.queue, self.release(unit))
+        if unit.running:
+            return
+        *_, job = unit.running = heapq.heappop(unit.queue)
+        position = len(job.finish_ns)
+        unit.since_ns = self.now
+        unit.loading_ns = 0 if unit.loaded == (job.task.name, position) else job.stage.switch_ns
+        unit.loaded = (job.task.name, position)
+        if job.left_ns is None:
+            job.left_ns = job.work_ns[position][job.segment]
+        if job.start_ns is None:
+            job.start_ns = self.now
+
+    def pace(self, busy: list[tuple[_Unit, Job]]) -> None:
+        """When the DRAM is asked for more than it has, all that draw on it slow down alike."""
+        supply = self.system.dram_gb_s
+        asked = sum(x.stage.dram_gb_s * unit.engine.speed for unit, x in busy) if supply else 0
+        for unit, job in busy:
+            slowdown = unit.engine.contention if len(busy) > 1 else 1.0
+            if supply and job.stage.dram_gb_s:
+                slowdown = max(slowdown, asked / supply)
+            unit.rate = unit.engine.speed / slowdown
+            needs_ns = (unit.loading_ns + (job.left_ns or 0)) / unit.rate
+            unit.ends_ns = self.now + max(1, math.floor(needs_ns + 1e-3))
+
+    def run(self, jobs: Iterable[Job]) -> list[Run]:
+        arrivals = sorted(jobs, key=lambda job: job.arrival_ns)[::-1]
+        units = list(self.units.values())
+        busy: list[tuple[_Unit, Job]] = []
+        while arrivals or busy:
+            next_arrival = arrivals[-1].arrival_ns if arrivals else math.inf
+            then, self.now = self.now, int(min(next_arrival, *(unit.ends_ns for unit in units)))
+            for unit, job in busy:
+                done = (self.now - then) * unit.rate
+                job.left_ns = (job.left_ns or 0) - max(0.0, done - unit.loading_ns)
+                unit.loading_ns = max(0.0, unit.loading_ns - done)
+                if unit.ends_ns == self.now:
+                    self.end_segment(unit)
+            while arrivals and arrivals[-1].arrival_ns == self.now:
+                self.enqueue(arrivals.pop())
+            for unit in units:
+                if unit.queue:
+                    self.dispatch(unit)
+            busy = [(unit, unit.running[2]) for unit in units if unit.running]
+            self.pace(busy)
+        return self.runs
+
+
+def simulate(system: System, jobs: Iterable[Job]) -> list[Run]:
+    """Runs every job to its end, and fills in its times. Equals are served as they arrive."""
+    return _Simulation(system).run(jobs)

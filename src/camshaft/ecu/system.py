@@ -1,0 +1,102 @@
+"""An ECU with every choice made. Times are whole nanoseconds."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+from camshaft.results.schedule import Criticality, Origin, Policy
+
+NS_PER_MS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+    policy: Policy = "fixed-priority"
+    preemptive: bool = False
+    contention: float = 1.0  # how many times slower it runs while another engine is busy
+    speed: float = 1.0  # its clock, as a share of the one at which the times hold
+
+
+@dataclass(frozen=True)
+class Stage:
+    """An engine that is not preemptive can turn to another job only between segments."""
+
+    name: str
+    engine: str
+    segments_ns: tuple[int, ...]
+    best_ns: int = 0
+    switch_ns: int = 0  # to load it, after the engine ran something else
+    dram_gb_s: float = 0.0  # what it draws while nothing slows it
+    origin: Origin = field(default_factory=Origin, compare=False)
+
+    @property
+    def time_ns(self) -> int:
+        return sum(self.segments_ns)
+
+
+@dataclass(frozen=True)
+class Task:
+    """A job arrives up to `jitter_ns` into its period. Its deadline counts from that period."""
+
+    name: str
+    period_ns: int
+    deadline_ns: int
+    stages: tuple[Stage, ...]
+    priority: int = 1  # 1 is the highest
+    jitter_ns: int = 0
+    criticality: Criticality = "QM"
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Each task reads, as it starts, the newest result of the one before it."""
+
+    name: str
+    tasks: tuple[str, ...]
+    max_age_ns: int | None = None
+    max_reaction_ns: int | None = None
+
+
+@dataclass(frozen=True)
+class System:
+    engines: tuple[Engine, ...]
+    tasks: tuple[Task, ...]
+    chains: tuple[Chain, ...] = ()
+    dram_gb_s: float | None = None
+
+    @cached_property
+    def engine(self) -> dict[str, Engine]:
+        return {engine.name: engine for engine in self.engines}
+
+    @cached_property
+    def task(self) -> dict[str, Task]:
+        return {task.name: task for task in self.tasks}
+
+    def slowed(self, speeds: Mapping[str, float], dram: float = 1.0) -> Self:
+        """With the clocks of these engines, and the DRAM's, multiplied by these shares."""
+        engines = tuple(replace(x, speed=x.speed * speeds.get(x.name, 1.0)) for x in self.engines)
+        return replace(self, engines=engines, dram_gb_s=self.dram_gb_s and self.dram_gb_s * dram)
+
+    def without(self, names: Collection[str]) -> Self:
+        """Less these tasks, and the chains that pass through them."""
+        tasks = tuple(task for task in self.tasks if task.name not in names)
+        chains = tuple(chain for chain in self.chains if set(chain.tasks).isdisjoint(names))
+        return replace(self, tasks=tasks, chains=chains)
+
+    def stretched(self, factors: Mapping[str, float]) -> Self:
+        """With these tasks' periods and deadlines so many times longer."""
+        tasks = (
+            replace(
+                task,
+                period_ns=round(task.period_ns * factors.get(task.name, 1)),
+                deadline_ns=round(task.deadline_ns * factors.get(task.name, 1)),
+            )
+            for task in self.tasks
+        )
+        return replace(self, tasks=tuple(tasks))
+
+    def with_task(self, changed: Task) -> Self:
+        tasks = tuple(changed if task.name == changed.name else task for task in self.tasks)
+        return replace(self, tasks=tasks)

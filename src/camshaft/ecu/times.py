@@ -1,0 +1,135 @@
+"""What a stage takes: as it was typed in, or by a bundle's figures."""
+
+import math
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from camshaft.ecu.file import Margins, Placement
+from camshaft.ecu.system import NS_PER_MS
+from camshaft.report.tables import SOURCES
+from camshaft.results import Latency, Manifest, Port
+from camshaft.results.schedule import Origin
+from camshaft.units import format_ms
+
+# For an estimate with no error band of its own. They are assumptions, and the summary says so.
+DEFAULT_MARGINS = {"measured": 0.0, "vendor-estimate": 0.2, "model-estimate": 0.5}
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    time_ns: int
+    spill_ns: int = 0  # to put its live tensors in DRAM and fetch them back, at a split after it
+
+
+@dataclass(frozen=True)
+class Timing:
+    time_ns: int
+    layers: tuple[Layer, ...] = ()
+    call_ns: int = 0  # what one more call of the engine costs
+    traffic_bytes: int = 0
+    input_bytes: int = 0
+    output_bytes: int = 0
+    origin: Origin = field(default_factory=Origin)
+    notes: tuple[str, ...] = ()
+
+
+def timings(placement: Placement, folder: Path, margins: Margins) -> list[Timing]:
+    """The first is what the file names. The rest are the other builds of its bundle's front."""
+    if placement.bundle:
+        return _of_bundle(folder / placement.bundle.expanduser(), placement, margins)
+    margin = placement.margin or 0.0
+    times = placement.segments or placement.layers or (placement.time or 0,)
+    grown = [round(time_ns * (1 + margin)) for time_ns in times]
+    layers = tuple(Layer(f"layer {n}", time_ns) for n, time_ns in enumerate(grown, 1))
+    return [Timing(sum(grown), layers if len(layers) > 1 else (), origin=Origin(margin=margin))]
+
+
+def _margin(latency: Latency, placement: Placement, margins: Margins) -> tuple[float, str]:
+    key = latency.source.replace("-", "_")
+    for given in (placement.margin, getattr(margins, key)):
+        if given is not None:
+            return given, "the file's"
+    if latency.band_ms and latency.ms:
+        return max(0.0, latency.band_ms[1] / latency.ms - 1), "the top of its error band"
+    return DEFAULT_MARGINS[latency.source], f"a default; set '{key}' under [margins]"
+
+
+def _bytes(ports: tuple[Port, ...]) -> int:
+    import numpy as np
+
+    return sum(math.prod(port.shape) * np.dtype(port.dtype).itemsize for port in ports)
+
+
+def _layers(manifest: Manifest, work_ns: int) -> tuple[Layer, ...]:
+    """The profile gives the shares, and the best latency the whole."""
+    profile = manifest.profile
+    if not profile or not (profiled_ms := sum(layer.ms for layer in profile.layers)):
+        return ()
+    return tuple(
+        Layer(
+            layer.name,
+            math.ceil(work_ns * layer.ms / profiled_ms),
+            math.ceil(2 * layer.live_bytes / profile.bandwidth_gb_s),
+        )
+        for layer in profile.layers
+    )
+
+
+def _of_bundle(folder: Path, placement: Placement, margins: Margins) -> list[Timing]:
+    # A file of typed times should not wait for NumPy and the runtimes to load.
+    from camshaft.bundle import measured, store
+
+    manifest = store.read_manifest(folder)
+    measurement = measured.governing(measured.measurements(folder, manifest))
+    latency = measured.best_latency(folder, manifest)
+    figure_ms, figure = latency.ms, SOURCES[latency.source]
+    if measurement and measurement.max_latency_ms:
+        figure_ms, figure = max(figure_ms, measurement.max_latency_ms), "the longest measured"
+    elif latency.source == "measured":
+        figure = "measured, a typical run and not the longest"
+    margin, whose = _margin(latency, placement, margins)
+    notes = [f"{placement.bundle}: {format_ms(figure_ms)} ({figure}), plus {margin:.0%} ({whose})."]
+    if manifest.latency.fallback_ms:
+        notes.append(
+            f"{placement.bundle}: its fallbacks, {format_ms(manifest.latency.fallback_ms)}, count "
+            "as time on its own engine, and as no load on the host."
+        )
+    if not manifest.met:
+        notes.append(f"{placement.bundle}: the build missed a budget of its own.")
+
+    call_ms = manifest.target_definition.get("engine", {}).get("call_ms", 0.0)
+    inputs, outputs = _bytes(manifest.io.inputs), _bytes(manifest.io.outputs)
+    memory = manifest.memory
+
+    def timing(time_ms: float, origin: Origin) -> Timing:
+        time_ns = max(1, math.ceil(time_ms * (1 + origin.margin) * NS_PER_MS))
+        return Timing(
+            time_ns,
+            _layers(manifest, time_ns),
+            math.ceil((latency.call_ms or call_ms) * (1 + origin.margin) * NS_PER_MS),
+            inputs + outputs + memory.weight_bytes + 2 * (memory.dram_bytes or 0),
+            inputs,
+            outputs,
+            origin,
+            tuple(notes),
+        )
+
+    origin = Origin(
+        source=latency.source, bundle=str(folder), margin=margin, drop=manifest.accuracy.drop
+    )
+    builds = [timing(figure_ms, origin)]
+    # Another build is as much slower on the board as this one, and has the margin of an estimate.
+    built = manifest.latency
+    other_margin, whose = _margin(built, placement, margins)
+    for pick, point in enumerate(manifest.search.front if manifest.search else (), 1):
+        if not point.chosen and built.ms:
+            changes = {"source": built.source, "margin": other_margin, "pick": pick}
+            other = origin.model_copy(update=changes | {"drop": point.drop})
+            note = (
+                f"{placement.bundle}: build {pick} takes {point.ms / built.ms:.2f} times the "
+                f"bundle's {format_ms(figure_ms)} ({figure}), plus {other_margin:.0%} ({whose})."
+            )
+            scaled = timing(figure_ms * point.ms / built.ms, other)
+            builds.append(replace(scaled, notes=(note, *notes[1:])))
+    return builds

@@ -1,0 +1,168 @@
+"""Busy windows on one engine: how long after its latest arrival a stage's job can finish.
+
+Fixed priority and FIFO are solved by response-time-analysis. Its EDF counts a deadline from a job's
+arrival, where ours counts from the period, whenever the stages before it end; so EDF is Spuri's
+analysis with jitter (1996), with blocking and a last segment added.
+
+A window can be endless at a load of exactly 1, and very long just under. Past `LONGEST_WINDOW`
+jobs, a bound in closed form takes over, which holds at any load up to 1.
+"""
+
+import heapq
+import math
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from itertools import count, groupby
+from typing import NamedTuple
+
+from response_time_analysis import fifo, fp
+from response_time_analysis import model as rta
+
+LONGEST_WINDOW = 400
+# The library's blocking is a tick short of a segment. With two ticks a nanosecond, and rounding
+# up, its bounds are those of continuous time.
+TICKS = 2
+ONCE = 1 << 62  # a period that never comes round
+_ENGINE = rta.IdealProcessor()
+
+
+class Load(NamedTuple):
+    period: int
+    jitter: int
+    cost: int
+    longest: int = 0
+    last: int = 0
+    due: int = 0  # from its latest arrival to its deadline
+
+    @property
+    def burst(self) -> float:
+        """In a window of length t, it brings at most burst + t x cost / period."""
+        return self.cost * (1 + self.jitter / self.period)
+
+
+class _Distinct(rta.Task):
+    """The library compares tasks by value, so that two alike would not delay each other."""
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    @cached_property
+    def rbf(self) -> rta.RequestBoundFunction:
+        return super().rbf
+
+
+def _task(load: Load, priority: int = 1) -> rta.Task:
+    cost = rta.WCET(TICKS * load.cost)
+    return _Distinct(
+        rta.PeriodicWithJitter(TICKS * load.period, TICKS * load.jitter),
+        rta.LimitedPreemptive(cost, TICKS * load.longest or 1, TICKS * load.last or 1),
+        priority=rta.Priority(priority),
+    )
+
+
+_rival = lru_cache(maxsize=1 << 12)(_task)  # one may stand in a set twice, but never as `own`
+
+
+def _ns(ticks: int) -> int:
+    return -(-ticks // TICKS)
+
+
+def utilisation(loads: Sequence[Load]) -> float:
+    return math.fsum(load.cost / load.period for load in loads)
+
+
+def overloaded(share: float) -> bool:
+    return share > 1 + 1e-15  # shares that make exactly 1 can sum to the next float
+
+
+@lru_cache(maxsize=1 << 15)
+def by_priority(own: Load, higher: tuple[Load, ...], blocking: int) -> float:
+    """`higher` has those of equal priority too."""
+    taken = utilisation(higher)
+    if taken >= 1 or overloaded(utilisation((own, *higher))):
+        return math.inf
+    linear = math.ceil((blocking + own.cost + sum(load.burst for load in higher)) / (1 - taken))
+    if not higher or own.jitter > LONGEST_WINDOW * own.period:
+        return linear
+    task = _task(own)
+    blockers = [_rival(Load(ONCE, 0, blocking, blocking), 0)] if blocking else []
+    tasks = rta.TaskSet((task, *map(_rival, higher), *blockers))
+    horizon = LONGEST_WINDOW * (own.period if own.period < ONCE else max(higher).period)
+    jobs = fp.rta(tasks, task, _ENGINE, TICKS * horizon).search_space
+    worst = 0
+    for arrival, _, response in jobs or [(0, None, None)]:
+        if response is None:
+            return linear
+        # Each job before it in the window puts its period later. Of those that arrive together
+        # at the start, the first has waited longest.
+        before = task.arrivals(arrival + 1) - 1
+        worst = max(worst, _ns(arrival + response) - before * (own.period if arrival else own.cost))
+    return worst
+
+
+@lru_cache(maxsize=1 << 12)
+def in_order(loads: tuple[Load, ...]) -> float:
+    """The same for each of `loads`."""
+    if overloaded(utilisation(loads)):
+        return math.inf
+    tasks = rta.TaskSet(tuple(map(_rival, loads)))
+    bound = fifo.rta(tasks, _ENGINE, TICKS * _horizon(loads)).response_time_bound
+    return math.ceil(sum(load.burst for load in loads)) if bound is None else _ns(bound)
+
+
+def _horizon(loads: Sequence[Load]) -> int:
+    return math.ceil(LONGEST_WINDOW * len(loads) / sum(1 / load.period for load in loads))
+
+
+@lru_cache(maxsize=1 << 12)
+def _busy_window(loads: tuple[Load, ...]) -> int | None:
+    length, horizon = 1, _horizon(loads)
+    while length <= horizon:
+        work = sum(-(-(length + x.jitter) // x.period) * x.cost for x in loads)
+        if work <= length:
+            return length
+        length = work
+    return None
+
+
+@lru_cache(maxsize=1 << 15)
+def by_deadline(loads: tuple[Load, ...], index: int) -> float:
+    """Tries the job of `loads[index]` at each deadline at which one more job gets ahead of it."""
+    if overloaded(utilisation(loads)):
+        return math.inf
+    own, others = loads[index], loads[:index] + loads[index + 1 :]
+
+    def blocking(deadline: int) -> int:
+        return max([x.longest for x in others if x.due + x.jitter > deadline], default=0)
+
+    if (window := _busy_window(loads)) is None:
+        # The work that is due by d is at most d x the load, and this much more.
+        late = sum(x.cost * max(0, 1 - x.due / x.period) for x in loads)
+        return max(own.due, 0) + blocking(own.due) + math.ceil(late)
+
+    firsts = (x.due + max(0, -((x.due - own.due) // x.period)) * x.period for x in loads)
+    deadlines = heapq.merge(*(count(at, x.period) for at, x in zip(firsts, loads, strict=True)))
+    worst, start, blocked = own.cost, 0, 0
+    for deadline, _ in groupby(deadlines):
+        later = deadline - own.due
+        if window - later <= worst:
+            break
+        if blocked != (blocked := blocking(deadline)):
+            start = 0
+        ahead = [
+            (x.period, x.jitter, x.cost, (deadline - x.due) // x.period + 1)
+            for x in others
+            if x.due <= deadline
+        ]
+        before = blocked + (later // own.period + 1) * own.cost - own.last
+        # A job that arrives just as the last segment could start goes first. A blocker began an
+        # instant before the window, so it leaves that start an instant earlier.
+        edge = int(own.last > 0 and not blocked)
+        start = max(start, before)
+        while start < (
+            work := before
+            + sum([min(-(-(start + edge + j) // t), most) * c for t, j, c, most in ahead])
+        ):
+            start = work
+        worst = max(worst, min(start + own.last, window) - later)
+    return worst

@@ -1,0 +1,96 @@
+"""What was chosen, assumed and left out, in words."""
+
+from collections.abc import Iterator
+
+from camshaft.ecu.analysis import Bounds
+from camshaft.ecu.choices import Choices, Plan, Way
+from camshaft.ecu.system import NS_PER_MS
+from camshaft.units import format_ms
+
+NAMES_SHOWN = 8
+
+
+def duration(time_ns: float) -> str:
+    return format_ms(time_ns / NS_PER_MS)
+
+
+def listed(names: list[str]) -> str:
+    more = len(names) - NAMES_SHOWN
+    return ", ".join(names[:NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
+def label(choices: Choices, position: int, way: Way) -> str:
+    task = choices.file.task[choices.owners[position]]
+    return task.name if len(task.stages) == 1 else f"{task.name}/{way.name}"
+
+
+def split_in_words(way: Way) -> str:
+    segments, after = way.work.segments_ns, way.work.origin.split_after
+    where = f", after {listed(list(after))}" if after else ""
+    return f"into {len(segments)} segments of at most {duration(max(segments))}{where}"
+
+
+def build_in_words(way: Way) -> str:
+    origin = way.timing.origin
+    return (
+        f"build {origin.pick} of {way.placement.bundle}, which loses {origin.drop:.2f} points "
+        f"(make it with `camshaft optimize --pick {origin.pick}`)"
+    )
+
+
+def order_in_words(choices: Choices, plan: Plan) -> str:
+    """The priorities that were not given."""
+    rows = zip(plan.priorities, choices.file.task, choices.given_priorities, strict=True)
+    free = sorted((priority, task.name) for priority, task, given in rows if given is None)
+    return ", ".join(f"{name} {priority}" for priority, name in free)
+
+
+def chosen(choices: Choices, plan: Plan) -> Iterator[str]:
+    ranked = any(engine.policy == "fixed-priority" for engine in choices.file.engine)
+    if ranked and (order := order_in_words(choices, plan)):
+        yield f"Priorities: {order}."
+    for position, (way, options) in enumerate(zip(plan.ways, choices.ways, strict=True)):
+        name = label(choices, position, way)
+        if any(other.engine is not way.engine for other in options):
+            yield f"{name} runs on {way.engine.name}."
+        if way.timing.origin.pick:
+            yield f"{name} uses {build_in_words(way)}."
+        if way.pieces > 1 and len(way.work.segments_ns) > 1:
+            yield f"{name} is split {split_in_words(way)}."
+
+
+def left_out(bounds: Bounds, plan: Plan) -> Iterator[str]:
+    system = bounds.system
+    stages = [stage for task in system.tasks for stage in task.stages]
+    if not any(stage.switch_ns for stage in stages):
+        yield "switching costs"
+    if not any(way.copies_ns != (0, 0) for way in plan.ways):
+        yield "transfers"
+    drawn = system.dram_gb_s and any(stage.dram_gb_s for stage in stages)
+    if not drawn and all(engine.contention == 1 for engine in system.engines):
+        yield "DRAM contention"
+    if not any(stage.origin.margin for stage in stages):
+        yield "margins"
+
+
+def notes(choices: Choices, plan: Plan) -> Iterator[str]:
+    yield from dict.fromkeys(note for way in plan.ways for note in way.timing.notes)
+    ways = [(label(choices, position, way), way) for position, way in enumerate(plan.ways)]
+    gaps = {
+        "No 'traffic' is given, so the DRAM's bandwidth does not slow": lambda way: (
+            choices.file.dram and not way.work.dram_gb_s and way.placement.traffic is None
+        ),
+        "The engine has no 'copy_gb_s', so no copy is counted for": lambda way: (
+            (way.placement.input or way.placement.output)
+            and not (way.engine.copy_gb_s or way.placement.zero_copy)
+        ),
+        "The bundle has no times of layers, so there is no split of": lambda way: (
+            way.placement.split and way.placement.bundle and not way.timing.layers
+        ),
+        "The engine has no 'call', so a split costs no call in": lambda way: (
+            way.pieces > 1 and way.engine.call is None and not way.timing.call_ns
+        ),
+    }
+    for gap, applies in gaps.items():
+        if names := [name for name, way in ways if applies(way)]:
+            yield f"{gap} {listed(names)}."

@@ -1,0 +1,133 @@
+"""An ECU's timing in words. The terminal and the page show the same tables."""
+
+from collections.abc import Iterable
+
+from camshaft.report.tables import SOURCES, Table
+from camshaft.results.schedule import Origin, Schedule, Timetable
+from camshaft.units import format_ms
+
+POLICIES = {"fixed-priority": "fixed priority", "edf": "EDF", "fifo": "FIFO"}
+
+
+def headline(schedule: Schedule) -> str:
+    if schedule.schedulable:
+        return f"{schedule.ecu}: every deadline holds"
+    missed = [task.name for task in schedule.tasks if not task.met]
+    missed += [f"the chain {chain.name}" for chain in schedule.chains if not chain.met]
+    return f"{schedule.ecu}: a deadline can be MISSED by {', '.join(missed)}"
+
+
+def tables(schedule: Schedule) -> list[Table]:
+    left_out = f"Left out, as the file does not give them: {', '.join(schedule.left_out)}."
+    return [
+        _tasks(schedule),
+        _stages(schedule),
+        _engines(schedule),
+        _chains(schedule),
+        _lines("Chosen", schedule.chosen),
+        _lines("What binds", schedule.binds),
+        _lines("Any one of these would fit, the least first", (x.text for x in schedule.changes)),
+        *([_timetable(schedule.table)] if schedule.table else []),
+        _lines("Notes", (*schedule.notes, *[left_out] * bool(schedule.left_out))),
+    ]
+
+
+def _bound(bound_ms: float | None) -> str:
+    return "unbounded" if bound_ms is None else format_ms(bound_ms)
+
+
+def _verdict(met: bool) -> str:
+    return "met" if met else "MISSED"
+
+
+def _lines(title: str, lines: Iterable[str]) -> Table:
+    return Table(title, (), [("-", line) for line in lines])
+
+
+def _tasks(schedule: Schedule) -> Table:
+    rows = [
+        (
+            task.name + ("" if task.criticality == "QM" else f" (ASIL {task.criticality})"),
+            str(task.priority),
+            format_ms(task.period_ms),
+            format_ms(task.deadline_ms),
+            _bound(task.response_ms),
+            format_ms(task.simulated_ms),
+            _verdict(task.met),
+        )
+        for task in schedule.tasks
+    ]
+    caption = (
+        "Bounds hold for the stages' times below. Simulated: the longest response among "
+        f"{schedule.simulated_jobs:,} jobs."
+    )
+    header = ("Task", "Priority", "Period", "Deadline", "Bound", "Simulated", "")
+    return Table("Tasks", header, rows, caption)
+
+
+def _origin(origin: Origin) -> str:
+    source = "the file" if origin.source == "typed" else SOURCES[origin.source]
+    return source + (f", plus {origin.margin:.0%}" if origin.margin else "")
+
+
+def _stages(schedule: Schedule) -> Table:
+    rows = [
+        (
+            task.name if len(task.stages) == 1 else f"{task.name}/{stage.name}",
+            stage.engine,
+            format_ms(stage.time_ms)
+            + f" in {len(stage.segments_ms)}" * (len(stage.segments_ms) > 1),
+            format_ms(stage.cost_ms),
+            _origin(stage.origin),
+        )
+        for task in schedule.tasks
+        for stage in task.stages
+    ]
+    caption = "Cost: with switching and contention."
+    return Table("Stages", ("Stage", "Engine", "Time", "Cost", "Time from"), rows, caption)
+
+
+def _engines(schedule: Schedule) -> Table:
+    rows = [
+        (
+            engine.name,
+            POLICIES[engine.policy] + ", preemptive" * engine.preemptive,
+            f"{engine.utilisation:.1%}",
+        )
+        for engine in schedule.engines
+    ]
+    return Table("Engines", ("Engine", "Policy", "Load"), rows)
+
+
+def _chains(schedule: Schedule) -> Table:
+    def against(bound_ms: float | None, limit_ms: float | None) -> str:
+        return _bound(bound_ms) + ("" if limit_ms is None else f" of {format_ms(limit_ms)}")
+
+    rows = [
+        (
+            chain.name,
+            against(chain.age_ms, chain.max_age_ms),
+            "" if chain.simulated_age_ms is None else format_ms(chain.simulated_age_ms),
+            against(chain.reaction_ms, chain.max_reaction_ms),
+            _verdict(chain.met) if chain.max_age_ms or chain.max_reaction_ms else "",
+        )
+        for chain in schedule.chains
+    ]
+    return Table("Chains", ("Chain", "Data age", "Simulated", "Reaction", ""), rows)
+
+
+def _timetable(table: Timetable) -> Table:
+    rows = [
+        (
+            task.name,
+            format_ms(task.period_ms),
+            str(len(task.releases_us)),
+            format_ms(task.response_ms),
+        )
+        for task in table.tasks
+    ]
+    title = f"Time-triggered table: {len(table.slots):,} slots in {format_ms(table.cycle_us / 1e3)}"
+    caption = (
+        "" if table.exact else "Some periods are shortened: the table must trigger their sensors."
+    )
+    return Table(title, ("Task", "Period", "Jobs", "Response"), rows, caption)

@@ -1,0 +1,143 @@
+"""The records of an ECU's timing. A bound is None where there is none."""
+
+from typing import Literal, TypeAlias
+
+from camshaft.results.figures import Record, Source
+
+Policy: TypeAlias = Literal["fixed-priority", "edf", "fifo"]
+Criticality: TypeAlias = Literal["QM", "A", "B", "C", "D"]
+
+
+class Origin(Record):
+    """Where a stage's time came from."""
+
+    source: Source | Literal["typed"] = "typed"
+    bundle: str | None = None  # the folder
+    margin: float = 0.0  # the share that was added to the bundle's figure
+    pick: int | None = None  # counted from 1 in the Pareto front, if not the bundle's own build
+    drop: float = 0.0  # of accuracy, in points
+    split_after: tuple[str, ...] = ()  # the layers at which it was chosen to split
+
+
+class StageTiming(Record):
+    """A stage, or a copy that a DMA makes for one."""
+
+    name: str
+    engine: str
+    time_ms: float  # by itself, with its margin and the copies that its own engine makes
+    cost_ms: float  # with switching and contention
+    segments_ms: tuple[float, ...]
+    finish_ms: float | None  # the bound, from the start of the period
+    origin: Origin
+
+
+class TaskTiming(Record):
+    name: str
+    period_ms: float
+    deadline_ms: float
+    jitter_ms: float
+    priority: int
+    criticality: Criticality
+    response_ms: float | None  # the bound, from the start of the period
+    slack_ms: float | None
+    simulated_ms: float  # the longest response that the simulator saw
+    met: bool
+    stages: tuple[StageTiming, ...]
+
+
+class EngineLoad(Record):
+    name: str
+    policy: Policy
+    preemptive: bool
+    utilisation: float  # with switching and contention; over 1 is an overload
+
+
+class ChainTiming(Record):
+    name: str
+    tasks: tuple[str, ...]
+    age_ms: float | None  # from a sample to the last output that rests on it
+    reaction_ms: float | None  # from an event to the first output that shows it
+    simulated_age_ms: float | None  # None if no sample got through
+    max_age_ms: float | None
+    max_reaction_ms: float | None
+    met: bool
+
+
+class Slice(Record):
+    """A stretch for which one job holds an engine."""
+
+    engine: str
+    task: str
+    stage: str
+    job: int
+    start_ms: float
+    stop_ms: float
+
+
+class Frame(Record):
+    """One job of a task."""
+
+    task: str
+    job: int
+    release_ms: float  # the start of its period
+    deadline_ms: float
+    finish_ms: float
+    missed: bool
+
+
+class Timeline(Record):
+    """The start of one simulated run: one with a miss, if there was any."""
+
+    scenario: str
+    duration_ms: float
+    slices: tuple[Slice, ...]
+    frames: tuple[Frame, ...]
+
+
+class Change(Record):
+    """One change with which every deadline holds, by the same analysis."""
+
+    kind: Literal["priorities", "split", "build", "speed", "time", "period", "deadline", "drop"]
+    subject: str
+    size: float  # as a share of what is changed; 0 if no time changes
+    text: str
+
+
+class Slot(Record):
+    engine: str
+    task: str
+    stage: str
+    job: int
+    segment: int
+    start_us: int  # within the cycle; the slot may run on into the next
+    duration_us: int
+
+
+class TableTask(Record):
+    name: str
+    period_ms: float  # shorter than the file's, where the cycle would otherwise be too long
+    releases_us: tuple[int, ...]
+    response_ms: float
+
+
+class Timetable(Record):
+    cycle_us: int
+    exact: bool  # whether every period is the file's
+    tasks: tuple[TableTask, ...]
+    slots: tuple[Slot, ...]
+
+
+class Schedule(Record):
+    ecu: str
+    schedulable: bool
+    tasks: tuple[TaskTiming, ...]
+    engines: tuple[EngineLoad, ...]
+    chains: tuple[ChainTiming, ...]
+    chosen: tuple[str, ...]  # in words, what the file left open
+    binds: tuple[str, ...]  # in words, why it does not fit
+    changes: tuple[Change, ...]  # the least first
+    left_out: tuple[str, ...]
+    notes: tuple[str, ...]
+    simulated_jobs: int
+    timeline: Timeline
+    table: Timetable | None = None
