@@ -36,6 +36,7 @@ def optimize(
     effort: str | None = None,
     fine_tune: int | None = None,
     cluster: str | None = None,
+    worst_samples: int | None = None,
 ) -> Bundle:
     """Builds a model, or a recipe, for one target, and gives the bundle that it wrote.
 

@@ -11,9 +11,11 @@ from tempfile import mkdtemp
 from camshaft.config import read_text, validate
 from camshaft.errors import InputError
 from camshaft.results import Manifest
+from camshaft.results.evidence import Scored
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+SCORED_FILE = "scored.json"
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -42,10 +44,18 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    """Last of all, since it holds the hash of every other file."""
+    """It holds the hash of every file so far. The report comes later, and may be drawn again."""
     hashes = {name: file_hash(folder / name) for name in _files(folder)}
     text = manifest.model_copy(update={"hashes": hashes}).model_dump_json(indent=2)
     (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")
+
+
+def read_scored(folder: Path, manifest: Manifest) -> Scored | None:
+    if "scored" not in manifest.files:
+        return None
+    if found := damage(folder, manifest, [SCORED_FILE]):
+        raise InputError(f"{folder}: {found[0]}. Copy or build the bundle again.")
+    return Scored.model_validate_json((folder / SCORED_FILE).read_bytes())
 
 
 def file_hash(path: Path) -> str:
@@ -116,7 +126,8 @@ def _files(folder: Path) -> list[str]:
 
 def _keep_additions(old: Path, new: Path) -> None:
     """Files that the user put into the earlier bundle are theirs, and stay."""
-    ours = {MANIFEST, *read_manifest(old).hashes} if any(old.iterdir()) else set()
+    manifest = read_manifest(old) if any(old.iterdir()) else None
+    ours = {MANIFEST, *manifest.hashes, *manifest.files.values()} if manifest else set()
     for name in set(_files(old)) - ours:
         kept = new / (f"{name}.kept" if (new / name).exists() else name)
         kept.parent.mkdir(parents=True, exist_ok=True)

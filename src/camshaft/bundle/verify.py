@@ -47,7 +47,8 @@ def read_check(bundle: Bundle, group: str) -> Tensors:
 def verify(folder: Path) -> Verification:
     manifest = read_manifest(folder)
     files = len(manifest.hashes)
-    if problems := damage(folder, manifest, sorted({*manifest.hashes, *manifest.files.values()})):
+    hashed = {*manifest.hashes, *manifest.files.values()} - {manifest.files.get("report")}
+    if problems := damage(folder, manifest, sorted(hashed)):
         return Verification(ok=False, files=files, problems=tuple(problems))
 
     bundle = Bundle(folder)

@@ -43,6 +43,9 @@ def optimize(
     cluster: Annotated[
         str | None, Option(metavar="ADDRESS", help="A Dask scheduler, to compile candidates on.")
     ] = None,
+    worst_samples: Annotated[
+        int | None, Option(metavar="N", help="Samples pictured in the report. Default: 4.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Quantize and compile a model, check the result, and write a bundle."""
@@ -63,6 +66,7 @@ def optimize(
         "effort": effort,
         "fine_tune": fine_tune,
         "cluster": cluster,
+        "worst_samples": worst_samples,
     }
     build(model, options, as_json)
 

@@ -1,7 +1,7 @@
 """Samples as a model takes them, and metrics that score its outputs against labels."""
 
 from camshaft.data.feeds import InputSpec, as_feeds
-from camshaft.data.metric import Metric, MetricSettings, drop_interval
+from camshaft.data.metric import Metric, MetricSettings, draws, drop_interval
 from camshaft.data.preprocess import Placement, Preprocess
 from camshaft.data.samples import Sample, Samples, open_samples, sample_shapes
 from camshaft.data.scoring import open_metric
@@ -16,6 +16,7 @@ __all__ = [
     "Sample",
     "Samples",
     "as_feeds",
+    "draws",
     "drop_interval",
     "hold",
     "open_metric",

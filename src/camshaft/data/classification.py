@@ -9,6 +9,7 @@ from camshaft.data.feeds import as_array
 from camshaft.data.labels import read_class_names, whole_number
 from camshaft.data.metric import Metric, MetricSettings, Outputs
 from camshaft.data.samples import Sample, Samples
+from camshaft.data.views import Picture, Views, class_views
 from camshaft.errors import InputError, suggest
 from camshaft.units import format_shape
 
@@ -27,7 +28,8 @@ class Top1(Metric):
         super().__init__(settings, samples, folder)
         self.where = where
         self.alphabet: list[str] = []  # the names, if their order is all that numbers them
-        classes = self._number(sorted(set(labels.values())), read_class_names(settings, folder))
+        self.names = read_class_names(settings, folder)
+        classes = self._number(sorted(set(labels.values())), self.names)
         self.classes = {index: classes[label] for index, label in labels.items()}
 
     def _number(self, labels: list[str], names: Sequence[str] | None) -> dict[str, int]:
@@ -86,9 +88,21 @@ class Top1(Metric):
             )
         if sample.index == self.samples.entries[0].index and (why := self.misfit(scores.shape)):
             raise InputError(f"{self.where}: {why}")
-        count = next(size for size in reversed(scores.shape) if size > 1)
-        row = scores.reshape(-1, count)[0]
+        row = _first_row(scores)
         return bool(row.argmax() == truth and not np.isnan(row).any())
+
+    def views(self, sample: Sample, picture: Picture, wanted: Outputs, found: Outputs) -> Views:
+        first, second = (as_array(self.prediction(sample, x), sample.name) for x in (wanted, found))
+        if first.size == 1:
+            return ()
+        names = () if self.settings.label_offset else self.names or self.alphabet
+        truth = self.classes[sample.index]
+        return class_views(picture, _first_row(first), _first_row(second), truth, names)
 
     def weighted_scores(self, records: Sequence[bool], counts: np.ndarray) -> np.ndarray:
         return np.asarray(100 * (counts @ np.array(records, np.int64)) / counts.sum(axis=1))
+
+
+def _first_row(scores: np.ndarray) -> np.ndarray:
+    count = next(size for size in reversed(scores.shape) if size > 1)
+    return np.asarray(scores.reshape(-1, count)[0])

@@ -18,11 +18,13 @@ from camshaft.data.labels import read_class_names, read_json
 from camshaft.data.matching import match_one_each
 from camshaft.data.metric import Metric, MetricSettings, Outputs
 from camshaft.data.samples import Sample, Samples
+from camshaft.data.views import Found, Picture, Views, box_views
 from camshaft.errors import InputError
 
 _RECALLS = np.linspace(0, 1, 101)
 _IOU_STEPS = 10
 _ANY_AREA = (0, np.inf)
+_DRAWN_ABOVE = 0.25
 
 
 class _Image(BaseModel):
@@ -97,6 +99,7 @@ class MeanAveragePrecision(Metric):
             raise InputError(f"{path} has no boxes on any of the samples. Check its image ids.")
 
         self.category_of = dict(enumerate(ids))
+        self.names = {category.id: category.name or category.id for category in coco.categories}
         self.by_position = False
         if class_names := read_class_names(settings, folder):
             by_name = {category.name: category.id for category in coco.categories}
@@ -110,6 +113,28 @@ class MeanAveragePrecision(Metric):
 
     def detect(self, sample: Sample, outputs: Outputs) -> list[dict[str, Any]]:
         """The sample's boxes after NMS, in COCO's result format."""
+        boxes, scores, classes = self._kept(sample, outputs)
+        boxes = self._to_picture(sample, boxes)
+        boxes[:, 2:] -= boxes[:, :2]
+        image_id = self.images[sample.index].id
+        return [
+            {"image_id": image_id, "category_id": self.category_of[c], "bbox": box, "score": score}
+            for box, score, c in zip(boxes.tolist(), scores.tolist(), classes.tolist(), strict=True)
+        ]
+
+    def views(self, sample: Sample, picture: Picture, wanted: Outputs, found: Outputs) -> Views:
+        def sure(outputs: Outputs) -> Found:
+            return [
+                (box, f"{self.names[self.category_of[number]]} {score:.2f}", number)
+                for box, score, number in zip(*self._kept(sample, outputs), strict=True)
+                if score > _DRAWN_ABOVE
+            ]
+
+        caption = f"over {_DRAWN_ABOVE}"
+        return box_views(picture, sure(wanted), sure(found), caption) if picture else ()
+
+    def _kept(self, sample: Sample, outputs: Outputs) -> tuple[np.ndarray, ...]:
+        """Boxes in the input's pixels, scores and classes, after NMS."""
         boxes, scores, classes = self._candidates(sample, outputs)
         usable = (scores > self.settings.score_threshold) & np.isfinite(boxes).all(axis=1)
         classes = classes - self.settings.label_offset
@@ -122,16 +147,7 @@ class MeanAveragePrecision(Metric):
         usable &= np.isin(classes, list(self.category_of))
         boxes, scores, classes = boxes[usable], scores[usable], classes[usable]
         kept = suppress(boxes, scores, classes, self.settings.nms_iou, self.settings.max_boxes)
-
-        boxes = self._to_picture(sample, boxes[kept])
-        boxes[:, 2:] -= boxes[:, :2]
-        image_id = self.images[sample.index].id
-        return [
-            {"image_id": image_id, "category_id": self.category_of[c], "bbox": box, "score": score}
-            for box, score, c in zip(
-                boxes.tolist(), scores[kept].tolist(), classes[kept].tolist(), strict=True
-            )
-        ]
+        return boxes[kept], scores[kept], classes[kept]
 
     def _candidates(self, sample: Sample, outputs: Outputs) -> tuple[np.ndarray, ...]:
         result = self.prediction(sample, outputs)

@@ -11,6 +11,7 @@ from pydantic import Field, field_validator
 from camshaft.config import Settings
 from camshaft.data.hooks import open_hook
 from camshaft.data.samples import Sample, Samples
+from camshaft.data.views import Picture, Views
 from camshaft.errors import InputError, suggest
 
 Outputs = Mapping[str, np.ndarray]
@@ -73,6 +74,10 @@ class Metric(ABC):
     def score(self, records: Sequence[Any]) -> float:
         return float(self.weighted_scores(records, np.ones((1, len(records)), np.int32))[0])
 
+    def views(self, sample: Sample, picture: Picture, wanted: Outputs, found: Outputs) -> Views:
+        """The source model's result beside the build's, if this metric knows how to draw them."""
+        return ()
+
     def prediction(self, sample: Sample, outputs: Outputs) -> Any:
         """What the decode hook makes of the outputs, or else the chosen output."""
         if self.decode:
@@ -87,16 +92,20 @@ class Metric(ABC):
         return outputs[name]
 
 
+def draws(count: int) -> np.ndarray:
+    """A seeded bootstrap: how many times each of `count` samples is drawn, in a row a resample."""
+    resamples = int(np.clip(250_000 // count, 200, 1000))
+    counts = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), resamples)
+    return counts.astype(np.int32)
+
+
 def drop_interval(
     metric: Metric, reference_records: Sequence[Any], records: Sequence[Any]
 ) -> tuple[float, float]:
     """The 95% interval of (reference's score - the other's), by a seeded, paired bootstrap."""
-    count = len(records)
-    if count != len(reference_records):
+    if len(records) != len(reference_records):
         raise ValueError("a paired bootstrap needs records of the same samples")
-    resamples = int(np.clip(250_000 // count, 200, 1000))
-    counts = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), resamples)
-    counts = counts.astype(np.int32)
+    counts = draws(len(records))
     drops = metric.weighted_scores(reference_records, counts)
     drops = drops - metric.weighted_scores(records, counts)
     low, high = np.percentile(drops, [2.5, 97.5])

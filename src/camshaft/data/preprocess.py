@@ -139,6 +139,18 @@ class Preprocess(Settings):
         values = self._normalise(pixels[..., ::-1] if self.channels == "bgr" else pixels, spec)
         return np.broadcast_to(np.moveaxis(values, -1, axis), spec.shape).copy(), placement
 
+    def restore(self, feed: np.ndarray, axis: int, applied: bool) -> Image.Image:
+        """The picture in an input. One that was not `applied` here has an unknown range."""
+        values = np.moveaxis(feed.reshape(-1, *feed.shape[-3:])[0], axis, -1).astype(np.float32)
+        values = np.nan_to_num(values, posinf=0, neginf=0)
+        if applied:
+            divide, mean, std = self._formula(feed.dtype)
+            values = (values * np.asarray(std) + mean) * divide
+        else:
+            values = 255 * (values - values.min()) / (np.ptp(values) or 1)
+        pixels = np.rint(values[..., ::-1] if self.channels == "bgr" else values).clip(0, 255)
+        return Image.fromarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)).astype(np.uint8))
+
     def _fit(self, picture: Image.Image, place: Placement) -> np.ndarray:
         size, method = (place.width, place.height), Image.Resampling[self.interpolation.upper()]
         if self.antialias:

@@ -1,6 +1,8 @@
 """Samples in exactly the shapes and types that a model takes, read one at a time."""
 
+import hashlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -80,6 +82,26 @@ class Samples:
         if entry.arrays is None or self[0].placement:
             return self.preprocess.describe(self.image_input)
         return "Arrays are fed as they are, with no preprocessing."
+
+    def picture(self, sample: Sample) -> Image.Image | None:
+        """As the model sees it, if it takes one."""
+        with suppress(InputError):  # an array whose channels could be first or last
+            spec = self.image_input
+            if spec and (axis := self.preprocess.channel_axis(spec.name, spec.shape)):
+                return self.preprocess.restore(
+                    sample.feeds[spec.name], axis, bool(sample.placement)
+                )
+        return None
+
+    def digest(self) -> str:
+        """A SHA-256 of the samples as they are stored, in order, whatever their names."""
+        digest = hashlib.sha256()
+        for entry in self.entries:
+            if entry.arrays is None and entry.path:
+                digest.update(entry.path.read_bytes())
+            for array in (entry.arrays or {}).values():
+                digest.update(np.asarray(array[... if entry.row is None else entry.row]).tobytes())
+        return digest.hexdigest()
 
     def _read(self, entry: Entry) -> Sample:
         label = str(entry.path or entry.name)

@@ -13,6 +13,7 @@ from camshaft.data.matching import match_in_order, match_one_each, require_plain
 from camshaft.data.metric import Metric, MetricSettings, Outputs
 from camshaft.data.preprocess import Placement, Size
 from camshaft.data.samples import Sample, Samples
+from camshaft.data.views import Picture, Views, mask_views
 from camshaft.errors import InputError
 from camshaft.units import format_shape
 
@@ -139,6 +140,10 @@ class MeanIou(Metric):
             voids = [label + self.settings.label_offset for label in self.ignored]
             either[[void for void in voids if 0 <= void < length]] = 0
         return np.stack([both, either - both])
+
+    def views(self, sample: Sample, picture: Picture, wanted: Outputs, found: Outputs) -> Views:
+        outputs = (as_array(self.prediction(sample, x), sample.name) for x in (wanted, found))
+        return mask_views(picture, *(_classes(x, self.samples.input_size)[0] for x in outputs))
 
     def weighted_scores(self, records: Sequence[np.ndarray], counts: np.ndarray) -> np.ndarray:
         table = np.zeros((2, len(records), max(record.shape[1] for record in records)))

@@ -63,9 +63,20 @@ def deviations(
     parts: Sequence[Part], pairs: Iterable[tuple[Outputs, Outputs]]
 ) -> tuple[Deviation, ...]:
     """For each part, from pairs of (wanted, found) outputs."""
+    return deviations_by_sample(parts, pairs)[0]
+
+
+def deviations_by_sample(
+    parts: Sequence[Part], pairs: Iterable[tuple[Outputs, Outputs]]
+) -> tuple[tuple[Deviation, ...], Array]:
+    """Also the points of agreement that each sample (a row) costs each part (a column)."""
     sums = {part: _Sums() for part in parts}
+    so_far = [[0.0] * len(sums)]
     for pair in pairs:
         for (name, span), summed in sums.items():
             index = (*[slice(None)] * span[0], slice(*span[1:])) if span else ...
             summed.add(*(np.asarray(outputs[name])[index] for outputs in pair))
-    return tuple(summed.deviation(*part) for part, summed in sums.items())
+        so_far.append([x.error if x.equal is None else x.count - x.equal for x in sums.values()])
+    found = tuple(summed.deviation(*part) for part, summed in sums.items())
+    shares = np.diff(so_far, axis=0) / [total or 1 for total in so_far[-1]]
+    return found, shares * [100 - part.agreement for part in found]

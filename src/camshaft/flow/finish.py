@@ -12,7 +12,7 @@ from camshaft.backends import Backend
 from camshaft.bundle.bench import measure
 from camshaft.bundle.bundle import Simulator, run_artifact
 from camshaft.bundle.header import HEADER_FILE, io_header
-from camshaft.bundle.store import FORMAT_VERSION, write_manifest
+from camshaft.bundle.store import FORMAT_VERSION, SCORED_FILE, write_manifest
 from camshaft.bundle.verify import CHECK_FILE, write_check
 from camshaft.errors import InputError
 from camshaft.execute.deviation import deviations
@@ -20,11 +20,13 @@ from camshaft.execute.source import Source
 from camshaft.flow.effort import Effort
 from camshaft.flow.job import Job
 from camshaft.flow.ledger import Ledger
+from camshaft.flow.origin import origin
 from camshaft.flow.profile.built import profile_build
+from camshaft.flow.report import REPORT_FILE, write_report
+from camshaft.flow.scored import scored
 from camshaft.flow.search.search import Choice, Search
 from camshaft.flow.techniques import Techniques
 from camshaft.formats import onnx
-from camshaft.report import REPORT_FILE, html_report
 from camshaft.results import Accuracy, Budget, Build, Latency, Manifest, Step
 from camshaft.targets import Target
 
@@ -96,7 +98,7 @@ def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path)
     manifest = Manifest(
         **{
             **dict(build),
-            "files": build.files | files,
+            "files": build.files | files | {"scored": SCORED_FILE},
             "notes": (*build.notes, *result.notes, *check.notes, *binding),
         },
         format_version=FORMAT_VERSION,
@@ -104,6 +106,7 @@ def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path)
         model=recipe.model.name,
         target=target.name,
         met=all(budget.met for budget in budgets) and not check.astray,
+        sound=not check.astray,
         budgets=budgets,
         macs=result.graph.macs,
         float_latency=_float_latency(job) if build.latency.source == "measured" else None,
@@ -111,14 +114,17 @@ def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path)
         accuracy=accuracy,
         search=search.record(choice),
         profile=profile,
+        origin=origin(job, target),
         preprocess=recipe.preprocess.model_dump(mode="json", exclude_defaults=True),
         inputs_described=job.calibration.describe(),
         from_images=job.calibration[0].placement is not None,
         target_definition=_stored_target(target, build),
     )
     (folder / HEADER_FILE).write_text(io_header(build.io), encoding="utf-8")
-    (folder / REPORT_FILE).write_text(html_report(manifest), encoding="utf-8")
+    samples = scored(job, judge, verdict, simulator.run)
+    (folder / SCORED_FILE).write_text(samples.model_dump_json(), encoding="utf-8")
     write_manifest(folder, manifest)
+    write_report(folder)
     return not check.astray
 
 

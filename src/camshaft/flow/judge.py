@@ -7,12 +7,14 @@ from math import isfinite
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from camshaft import data
 from camshaft.errors import InputError
-from camshaft.execute.deviation import Part, deviations
+from camshaft.execute.deviation import Part, deviations_by_sample
 from camshaft.flow.job import Job, Run
 from camshaft.flow.ledger import runner
-from camshaft.ir import Graph
+from camshaft.ir import Array, Graph
 
 AGREEMENT = (
     "Agreement with the source model is the share of an output's variance that the build keeps "
@@ -29,35 +31,35 @@ class Verdict:
 
 class Judge:
     def __init__(self, job: Job, parts: Sequence[Part]) -> None:
-        self._job, self._parts = job, parts
-        self._metric = None if job.evaluate else job.metric
-        self._samples = job.validation or (job.calibration if job.recipe.state else job.held_out)
-        self.samples = None if job.evaluate else len(self._samples)
+        self._job, self.parts = job, parts
+        self.metric = None if job.evaluate else job.metric
+        self.scored_on = job.validation or (job.calibration if job.recipe.state else job.held_out)
+        self.samples = None if job.evaluate else len(self.scored_on)
         self._verdicts: WeakKeyDictionary[Graph, Verdict] = WeakKeyDictionary()
-        self.labelled = self._metric is not None
+        self.labelled = self.metric is not None
 
     @property
     def name(self) -> str:
         return (
-            "evaluate" if self._job.evaluate else self._metric.name if self._metric else "agreement"
+            "evaluate" if self._job.evaluate else self.metric.name if self.metric else "agreement"
         )
 
     @property
     def rule(self) -> str:
         if self._job.evaluate:
             return "The points that your evaluate function gives."
-        if self._metric:
+        if self.metric:
             return f"{self.name} on {self.samples} labelled validation samples."
         kind = "calibration" if self._job.calibrated else "random"
         if self._job.validation:
             kind = "validation"
-        elif len(self._samples) < len(self._job.calibration):
+        elif len(self.scored_on) < len(self._job.calibration):
             kind = "held-out calibration"
         return f"There are no labels. {AGREEMENT} Measured on {self.samples} {kind} samples."
 
     @cached_property
     def reference(self) -> Verdict:
-        if not self._job.evaluate and not self._metric:
+        if not self._job.evaluate and not self.metric:
             return Verdict(100.0, 0.0)
         score, records = self._score(self._job.source.run, "Scoring the source model")
         return Verdict(score, 0.0, records)
@@ -73,9 +75,15 @@ class Judge:
         return self._verdicts[graph]
 
     def interval(self, verdict: Verdict) -> tuple[float, float] | None:
-        if not self._metric:
+        if not self.metric:
             return None
-        return data.drop_interval(self._metric, self.reference.records, verdict.records)
+        return data.drop_interval(self.metric, self.reference.records, verdict.records)
+
+    def resampled(self, verdict: Verdict, counts: Array) -> Array:
+        """A score for each row of `counts`, which says how many times each sample is drawn."""
+        if self.metric:
+            return self.metric.weighted_scores(verdict.records, counts)
+        return np.asarray(100 - (counts @ np.array(verdict.records)).max(axis=1))
 
     def _score(self, run: Run, label: str) -> tuple[float, Sequence[Any]]:
         job = self._job
@@ -83,13 +91,14 @@ class Judge:
             with job.progress.doing(label):
                 points = job.evaluate(lambda x: dict(run(data.as_feeds(x, job.calibration.inputs))))
             return _as_points(points), ()
-        results = job.results(run, self._samples, label)
-        if self._metric:
-            records = [self._metric.record(sample, outputs) for sample, outputs in results]
-            return self._metric.score(records), records
-        wanted = job.results(job.source.run, self._samples, "Running the source model")
+        results = job.results(run, self.scored_on, label)
+        if self.metric:
+            records = [self.metric.record(sample, outputs) for sample, outputs in results]
+            return self.metric.score(records), records
+        wanted = job.results(job.source.run, self.scored_on, "Running the source model")
         pairs = ((a, b) for (_, a), (_, b) in zip(wanted, results, strict=True))
-        return min(part.agreement for part in deviations(self._parts, pairs)), ()
+        found, losses = deviations_by_sample(self.parts, pairs)
+        return min(part.agreement for part in found), list(losses)
 
 
 def _as_points(points: Any) -> float:

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
@@ -35,6 +35,13 @@ Folded = BeforeValidator(_lower)
 LayerPrecision = Literal["w8a8", "w7a8", "w6a8", "w5a8", "w4a8", "w8a16", "w4a16"]
 
 
+class Given(NamedTuple):
+    """A model's or a recipe's path, and the options beside it, as the user wrote them."""
+
+    source: Path
+    options: Mapping[str, Any]
+
+
 class Recipe(Settings):
     version: Literal[1] = 1
     model: Path
@@ -53,10 +60,16 @@ class Recipe(Settings):
     effort: Annotated[Literal["quick", "normal", "thorough"], Folded] = "normal"
     fine_tune: NonNegativeInt = 0
     cluster: str | None = None
+    worst_samples: int = Field(default=4, ge=0, le=32)
     layers: dict[str, Annotated[LayerPrecision, Folded]] = {}
     state: dict[str, str] = {}
     preprocess: Preprocess = Preprocess()
     metric: MetricSettings = MetricSettings()
+    _given: Given
+
+    @property
+    def given(self) -> Given:
+        return self._given
 
     def limits(self, target: Target) -> dict[BudgetName, float]:
         found: dict[BudgetName, float | None] = {
@@ -88,7 +101,9 @@ def read_recipe(source: str | os.PathLike[str], options: Mapping[str, Any]) -> t
             values[key] = {**values[key], **value}
         elif value is not None:
             values[key] = value
-    return validate(Recipe, values, where), folder
+    recipe = validate(Recipe, values, where)
+    recipe._given = Given(path, options)
+    return recipe, folder
 
 
 def _metric_table(value: Any) -> Any:

@@ -12,6 +12,7 @@ SOURCES = {
     "model-estimate": "estimated by Camshaft",
 }
 BUDGETS = {"max_drop": "accuracy", "max_latency": "latency", "sram": "SRAM"}
+METRICS = {"top1": "top-1", "miou": "mIoU", "map": "mAP"}
 EXACT_DB = 199
 
 
@@ -24,12 +25,24 @@ class Table:
 
 
 def headline(manifest: Manifest) -> str:
+    return f"{manifest.model} for {manifest.target}: {state(manifest)}"
+
+
+def state(manifest: Manifest) -> str:
     missed = [BUDGETS[budget.name] for budget in manifest.budgets if not budget.met]
-    state = "every budget is met" if manifest.met else "the artifact FAILED its check"
+    faults = [] if manifest.sound else ["the artifact FAILED its check"]
     if missed:
         names = " and ".join(filter(None, [", ".join(missed[:-1]), missed[-1]]))
-        state = f"the {names} {'budgets are' if len(missed) > 1 else 'budget is'} MISSED"
-    return f"{manifest.model} for {manifest.target}: {state}"
+        faults.append(f"the {names} {'budgets are' if len(missed) > 1 else 'budget is'} MISSED")
+    return ", and ".join(faults) or "every budget is met"
+
+
+def metric_name(manifest: Manifest) -> str:
+    return METRICS.get(manifest.accuracy.metric, manifest.accuracy.metric)
+
+
+def notes(manifest: Manifest) -> list[str]:
+    return [*_advice(manifest), *manifest.notes]
 
 
 def latency_in_words(latency: Latency) -> str:
@@ -63,7 +76,7 @@ def summary(manifest: Manifest) -> Table:
         ("Fallback", _fallback_in_words(manifest)),
         ("Inputs", manifest.inputs_described),
         *(("Budget", _budget_in_words(budget)) for budget in manifest.budgets),
-        *(("Note", note) for note in (*_advice(manifest), *manifest.notes)),
+        *(("Note", note) for note in notes(manifest)),
     ]
     return Table("Summary", (), rows)
 
@@ -77,7 +90,7 @@ def ledger(manifest: Manifest, *, every_part: bool) -> Table:
         score = "" if step.score is None else f"{step.score:.2f}"
         detail = step.detail + ("" if step.kept else "; undone, as it did not help")
         checked = [f"{step.executor}, {step.samples} samples"] if every_part else []
-        return [step.step, *(_decibels(part.snr_db) for part in shown), score, detail, *checked]
+        return [step.step, *(decibels(part.snr_db) for part in shown), score, detail, *checked]
 
     shown = parts if every_part or len(parts) == 1 else ["Worst part"]
     header = ["Step", *shown, manifest.accuracy.metric, "What it did", *(["Run on"] * every_part)]
@@ -149,20 +162,14 @@ def ports(manifest: Manifest) -> Table:
     )
 
 
-def files(manifest: Manifest) -> Table:
-    compiler = manifest.compiler
-    caption = f"Compiled by {compiler.name} {compiler.version}. Runtime: {compiler.runtime}"
-    return Table("Files", ("Role", "File"), list(manifest.files.items()), caption)
-
-
-def _decibels(snr_db: float) -> str:
+def decibels(snr_db: float) -> str:
     return "exact" if snr_db > EXACT_DB else f"{snr_db:.1f} dB"
 
 
 def _accuracy_in_words(accuracy: Accuracy) -> str:
     change = f"a {'drop' if accuracy.drop >= 0 else 'gain'} of {abs(accuracy.drop):.2f} points"
     if accuracy.interval:
-        change += " (the drop's 95% interval: {:.2f} to {:.2f})".format(*accuracy.interval)
+        change += " (the drop's 95% interval: {:z.2f} to {:z.2f})".format(*accuracy.interval)
     return (
         f"{accuracy.metric} {accuracy.reference:.2f} before, {accuracy.result:.2f} after: {change}"
     )

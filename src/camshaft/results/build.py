@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, TypeAlias
 
+from camshaft.results.evidence import Origin
 from camshaft.results.figures import Latency, Record
 from camshaft.results.profile import Profile
 
@@ -186,6 +187,7 @@ class Manifest(Build):
     model: str
     target: str
     met: bool
+    sound: bool = True  # whether the artifact passed its own check
     budgets: tuple[Budget, ...]
     macs: int
     float_latency: Latency | None = None  # the source model on this host, for a host build
@@ -193,6 +195,7 @@ class Manifest(Build):
     accuracy: Accuracy
     search: Searched | None = None
     profile: Profile | None = None
+    origin: Origin | None = None
     preprocess: dict[str, Any]
     inputs_described: str
     from_images: bool

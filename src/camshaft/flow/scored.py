@@ -1,0 +1,75 @@
+"""What a bundle keeps of its samples: the worst of them as pictures, and its resampled scores."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from camshaft.backends import Tensors
+from camshaft.data import Sample, draws
+from camshaft.data.views import output_views
+from camshaft.errors import InputError
+from camshaft.execute.deviation import deviations
+from camshaft.flow.job import Job, Run
+from camshaft.flow.judge import Judge, Verdict
+from camshaft.results.evidence import Scored, WorstSample
+
+LOOKED_AT = 2  # for each that is shown: many samples tie on their scores, and the error decides
+
+
+def scored(job: Job, judge: Judge, verdict: Verdict, run: Run) -> Scored:
+    samples, metric, resampled = judge.scored_on, judge.metric, np.empty(0)
+    pairing = hashlib.sha256(samples.digest().encode())
+    if len(verdict.records):
+        counts = draws(len(samples))
+        pairing.update(counts.tobytes())
+        resampled = judge.resampled(verdict, counts)
+
+    scores: list[tuple[float, float]] = []
+    losses, count = np.zeros(len(samples)), LOOKED_AT * job.recipe.worst_samples
+    chosen_by = f"The furthest from the source model, of {min(count, len(samples))} looked at."
+    if metric and count:
+        with suppress(InputError):  # a user's `reduce` may have no value for one sample
+            pairs = zip(judge.reference.records, verdict.records, strict=True)
+            scores = [(metric.score([a]), metric.score([b])) for a, b in pairs]
+            losses = np.subtract(*np.transpose(scores))
+            chosen_by = f"Those of the {len(samples)} samples whose scores fall most."
+    elif len(verdict.records):
+        losses = np.max(verdict.records, axis=1)
+        chosen_by = f"Those of the {len(samples)} samples that are furthest from the source model."
+
+    found = []
+    positions = sorted(np.argsort(-losses, kind="stable")[:count].tolist())
+    for position, sample, wanted, ours in _both(job, judge, run, positions):
+        part = min(deviations(judge.parts, [(wanted, ours)]), key=lambda part: part.snr_db)
+        picture = samples.picture(sample)
+        views = metric and metric.views(sample, picture, wanted, ours)
+        worst = WorstSample(
+            name=sample.name,
+            scores=scores[position] if scores else None,
+            snr_db=part.snr_db,
+            views=views or output_views(picture, part, wanted, ours),
+        )
+        found.append((-losses[position], part.snr_db, position, worst))
+    return Scored(
+        pairing=pairing.hexdigest(),
+        resampled=tuple(resampled.round(6).tolist()),
+        worst=tuple(worst for *_, worst in sorted(found)[: job.recipe.worst_samples]),
+        chosen_by=chosen_by,
+    )
+
+
+def _both(
+    job: Job, judge: Judge, run: Run, positions: list[int]
+) -> Iterator[tuple[int, Sample, Tensors, Tensors]]:
+    """With the source model's outputs and the build's. State needs all the samples before."""
+    needed = range(max(positions, default=-1) + 1) if job.recipe.state else positions
+    samples = replace(judge.scored_on, entries=[judge.scored_on.entries[x] for x in needed])
+    runs = (
+        job.results(each, samples, "Drawing the worst samples") for each in (job.source.run, run)
+    )
+    for position, (sample, wanted), (_, ours) in zip(needed, *runs, strict=True):
+        if position in positions:
+            yield position, sample, wanted, ours

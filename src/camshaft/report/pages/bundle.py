@@ -1,0 +1,77 @@
+"""report.html: a build's evidence, with the verdict first."""
+
+from collections.abc import Sequence
+
+from camshaft.report import tables
+from camshaft.report.html import Code, Listing, Page, Section, render
+from camshaft.report.pages import layers, samples, steps, verdict
+from camshaft.report.tables import Table
+from camshaft.results import Manifest
+from camshaft.results.evidence import Scored
+from camshaft.results.measurement import Measurement
+
+
+def bundle_page(
+    manifest: Manifest,
+    scored: Scored | None,
+    measurements: Sequence[Measurement] = (),
+    governing: Measurement | None = None,
+) -> str:
+    """`governing` is the measurement whose latency is judged in place of the build's own."""
+    judged = verdict.on_the_board(manifest, governing)
+    words, state = verdict.in_words(judged, measurements)
+    sections = [
+        steps.steps(manifest),
+        *layers.sections(manifest),
+        steps.sensitive(manifest),
+        steps.front(manifest),
+        samples.worst(manifest, scored),
+        _details(manifest),
+        _reproduction(manifest),
+        layers.every_layer(manifest.profile),  # last, as it may fill many pages in print
+    ]
+    title = f"{manifest.model} for {manifest.target}"
+    tiles = verdict.tiles(judged, manifest, governing)
+    notes = tables.notes(manifest)
+    return render(Page("Build report", title, words, state, tiles, sections, notes))
+
+
+def _details(manifest: Manifest) -> Section:
+    rows = [row for row in tables.summary(manifest).rows if row[0] != "Note"]
+    return Section("The build", blocks=[Table("The build", (), rows), tables.ports(manifest)])
+
+
+def _reproduction(manifest: Manifest) -> Section:
+    origin, compiler = manifest.origin, manifest.compiler
+    options = compiler.options
+    listed = options if isinstance(options, list) else [f"{k}={v}" for k, v in options.items()]
+    versions = [
+        (compiler.name, compiler.version),
+        ("Its options", " ".join(listed)),
+        ("Runtime needed", compiler.runtime),
+        *(origin.versions if origin else {"camshaft": manifest.camshaft_version}).items(),
+        *([("Built on", origin.host)] if origin else []),
+    ]
+    roles: dict[str, list[str]] = {}
+    for role, name in manifest.files.items():
+        roles.setdefault(name, []).append(role)
+    hashes = [(name, "given", digest) for name, digest in (origin.sha256 if origin else {}).items()]
+    hashes += [(name, ", ".join(roles.get(name, [])), x) for name, x in manifest.hashes.items()]
+    return Section(
+        "Reproduction",
+        blocks=[
+            origin and Code("Command", origin.command, f"Run it in {origin.folder}."),
+            Code("Its recipe", origin.recipe) if origin and origin.recipe else None,
+            Table("Versions", (), versions),
+            Listing(
+                Table(
+                    "Hashes",
+                    ("File", "Role", "SHA-256"),
+                    hashes,
+                    "A set of samples has one hash, of all their contents in order. "
+                    "`camshaft verify` checks the bundle's files.",
+                ),
+                code_column=2,
+            ),
+        ],
+    )

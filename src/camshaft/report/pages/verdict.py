@@ -1,0 +1,107 @@
+"""The top of a build's page: each budget, and whether it holds."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from camshaft.report import tables
+from camshaft.report.html import State, Tile
+from camshaft.results import BudgetName, Manifest
+from camshaft.results.measurement import Measurement
+from camshaft.units import format_bytes, format_ms
+
+
+def on_the_board(manifest: Manifest, measurement: Measurement | None) -> Manifest:
+    """As it would be with the measured latency."""
+    if not measurement or not (latency := measurement.latency):
+        return manifest
+    budgets = tuple(
+        budget.model_copy(update={"value": latency.ms, "met": latency.ms <= budget.limit})
+        if budget.name == "max_latency"
+        else budget
+        for budget in manifest.budgets
+    )
+    met = manifest.sound and all(budget.met for budget in budgets)
+    return manifest.model_copy(update={"latency": latency, "budgets": budgets, "met": met})
+
+
+def in_words(manifest: Manifest, measurements: Sequence[Measurement]) -> tuple[str, State]:
+    words = tables.state(manifest)
+    words = words[0].upper() + words[1:]
+    if any(one.outputs and not one.outputs.ok for one in measurements):
+        return f"{words}. On the board, the outputs FAILED their check.", "bad"
+    if not manifest.met:
+        return f"{words}.", "bad"
+    if manifest.accuracy.conclusive is False:
+        return f"{words}, but the samples are too few to be sure of the accuracy.", "warn"
+    estimated = manifest.latency.source != "measured"
+    return f"{words}." + " The latency is an estimate, not yet measured." * estimated, "good"
+
+
+def scoring_source(manifest: Manifest) -> str:
+    return "simulated, bit-exact" if manifest.accuracy.exact else "simulated, not bit-exact"
+
+
+def memory_source(manifest: Manifest) -> str:
+    if manifest.target_definition.get("backend") == "cpu":
+        return "planned by Camshaft"
+    return "from the compiler" if manifest.latency.source == "vendor-estimate" else "model-estimate"
+
+
+def tiles(judged: Manifest, built: Manifest, measurement: Measurement | None) -> list[Tile]:
+    budgeted: dict[BudgetName, Tile] = {
+        "max_drop": _accuracy(built),
+        "max_latency": _latency(judged, built, measurement),
+        "sram": Tile(
+            "SRAM",
+            format_bytes(built.memory.sram_bytes),
+            f"Weights take {format_bytes(built.memory.weight_bytes)}.",
+            memory_source(built),
+        ),
+    }
+    for budget in judged.budgets:
+        tile, allowed = budgeted[budget.name], tables.budget_value(budget.name, budget.limit)
+        budgeted[budget.name] = replace(
+            tile,
+            detail=f"Budget: {allowed}. {tile.detail}",
+            state="good" if budget.met else "bad",
+            mark="met" if budget.met else "MISSED",
+            used=budget.value / budget.limit if budget.limit else float(not budget.met),
+        )
+    found = [*budgeted.values(), _placement(built)]
+    if measurement and measurement.energy_mj is not None:
+        energy = f"{measurement.energy_mj:,.3g} mJ"
+        found.append(Tile("Energy", energy, "An inference, idle power included.", "measured"))
+    return found
+
+
+def _accuracy(manifest: Manifest) -> Tile:
+    accuracy, metric = manifest.accuracy, tables.metric_name(manifest)
+    return Tile(
+        "Accuracy",
+        f"{accuracy.result:.2f}" + f" {metric}" * (accuracy.metric in tables.METRICS),
+        f"Lost: {accuracy.drop:z.2f} {metric}, from {accuracy.reference:.2f}.",
+        scoring_source(manifest),
+    )
+
+
+def _latency(judged: Manifest, built: Manifest, measurement: Measurement | None) -> Tile:
+    latency, details = judged.latency, []
+    if measurement:
+        if measurement.temperature_c is not None:
+            details.append(f"At {measurement.temperature_c:.0f} °C.")
+        details.append(f"The build gave {format_ms(built.latency.ms)}.")
+    elif built.float_latency:
+        details.append(f"The source model takes {format_ms(built.float_latency.ms)}.")
+    elif latency.band_ms:
+        details.append("Likely {} to {}.".format(*map(format_ms, latency.band_ms)))
+    elif latency.cycles is not None:
+        details.append(f"{latency.cycles:,} cycles.")
+    return Tile("Latency", format_ms(latency.ms), " ".join(details), latency.source)
+
+
+def _placement(manifest: Manifest) -> Tile:
+    count, precision = len(manifest.fallback), tables.precision_in_words(manifest.precision)
+    if not count:
+        return Tile("Fallbacks", "None", f"All runs on the target, as {precision}.", "as compiled")
+    detail = f"On the host, for about {format_ms(manifest.latency.fallback_ms)}."
+    return Tile("Fallbacks", f"{count} node{'s' * (count > 1)}", detail, "model-estimate", "warn")
