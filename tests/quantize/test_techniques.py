@@ -9,7 +9,7 @@ from camshaft.execute.native import Native
 from camshaft.formats import onnx
 from camshaft.ir import Graph, Window, build, ops
 from camshaft.passes.legalize import legalize
-from camshaft.quantize import sensitivity, statistics
+from camshaft.quantize import ranges, sensitivity, statistics
 from camshaft.quantize.bridges import worth_building
 from camshaft.quantize.equalise import equalise
 from camshaft.quantize.precision import noise_of
@@ -116,6 +116,13 @@ def test_the_predicted_noise_is_the_measured_one():
     quantizer = calibrated(graph := chain())
     measured_db = decibels(graph, refit(graph, quantizer.convert(Plan()), FEEDS, weights=True))
     assert -10 * np.log10(noise_of(quantizer, Plan())) == pytest.approx(measured_db, abs=2.5)
+
+
+def test_clipping_noise_grows_with_the_square_of_what_is_cut():
+    node, cut = build.placeholder("x", SHAPE), 1 - ranges.SHARES
+    measured = sensitivity.Sensitivity(clipping={node: np.stack([0 * cut, cut**2])})
+    for end in (0.999, 0.99, 0.9):
+        assert measured.clipping_noise(node, (0, 1), (0, end)) == pytest.approx((1 - end) ** 2)
 
 
 def test_bias_correction_and_then_the_hessian_each_help_four_bits():

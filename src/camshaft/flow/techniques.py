@@ -71,7 +71,7 @@ class Techniques:
         return kept_fit(converted.graph, quantizer.graph, inputs, sparse, fit)
 
     def without_idle_bridges(self, quantizer: Quantizer, plan: Plan) -> tuple[Quantizer, Plan]:
-        """At 16 bits a bridge is one product, or nothing. Carries the plan to such a graph."""
+        """At 16 bits most bridges can go, or be one product. Carries the plan to such a graph."""
         if quantizer not in self._origins:
             return quantizer, plan
         (plain, bridged), wide = self._origins[quantizer], set(map(_identity, plan.wide))
@@ -83,7 +83,9 @@ class Techniques:
             needed = {x for x in inside if bridges.needed_at_16_bits(x, *measured)}
             kept = {x: groups for x, groups in bridged.items() if x not in inside or x in needed}
             self._leaner.clear()
-            self._leaner[inside] = self._equalised(plain, kept, needed)
+            # A gated one stays whole, as even 16 bits can be too few for its smallest channel.
+            products = {x for x in needed if not bridges.gate_of(x)}
+            self._leaner[inside] = self._equalised(plain, kept, products)
         lean, asked = self._leaner[inside]
         nodes = frozenset(node for node in lean.nodes if _identity(node) in wide)
         carried = replace(asked, wide=nodes, wide_tensors=plan.wide_tensors)

@@ -28,9 +28,12 @@ class Sensitivity:
     clipping: dict[Node, Array] = field(default_factory=dict)  # the noise itself: [end, SHARES]
 
     def clipping_noise(self, node: Node, bounds: Range, ends: Range) -> float:
-        """Measured, since clipping errors all point one way and so add up downstream."""
+        """Measured, since clipping errors all point one way and so add up downstream.
+
+        Between the measured ends it is the error that grows evenly, not its square.
+        """
         return sum(
-            float(np.interp(-end / bound, -SHARES, noise))
+            float(np.interp(-end / bound, -SHARES, np.sqrt(noise)) ** 2)
             for noise, bound, end in zip(self.clipping.get(node, ()), bounds, ends, strict=False)
             if bound
         )
