@@ -267,9 +267,8 @@ def test_a_spelt_out_layer_norm_is_fused_and_the_float_time_is_shown(tmp_path):
     assert "Source model" in (bundle.path / "report.html").read_text()
 
 
-@on_every_target
-def test_the_layer_with_outliers_is_named_and_only_it_is_widened(tmp_path, target):
-    """The third has a large offset, which no factor can take out of its range."""
+def with_an_offset(folder):
+    """The third layer has a large offset, which no factor can take out of its range."""
     layer = "conv{1} = Conv(x{0}, w{0}, b{0})  x{1} = Clip(conv{1}, low, high)"
     chain = " ".join(layer.format(i, i + 1) for i in range(5))
     text = f"(float[1,8,8,8] x0) => (float[1,8,8,8] x5) {{ {chain} }}"
@@ -279,7 +278,12 @@ def test_the_layer_with_outliers_is_named_and_only_it_is_widened(tmp_path, targe
     biases[3] = -turns[3] @ biases[2]
     constants = {f"w{i}": turns[i][:, :, None, None] for i in range(5)}
     constants |= {"low": F32(-1000), "high": F32(1000)}  # or the five would be merged into one
-    model = save(tmp_path, text, **constants, **{f"b{i}": biases[i] for i in range(5)})
+    return save(folder, text, **constants, **{f"b{i}": biases[i] for i in range(5)})
+
+
+@on_every_target
+def test_the_layer_with_outliers_is_named_and_only_it_is_widened(tmp_path, target):
+    model = with_an_offset(tmp_path)
     inputs = samples(1, 8, 8, 8)
     bundle = build(model, target, calibration=inputs, effort="normal")
     assert bundle.manifest["accuracy"]["sensitivity"][0]["node"] == "conv3"
@@ -287,3 +291,29 @@ def test_the_layer_with_outliers_is_named_and_only_it_is_widened(tmp_path, targe
     assert bundle.manifest["precision"]["wide_nodes"] == ["conv3", "conv4"]
     assert bundle.met
     assert snr_db(run_onnx(model, inputs[0])["x5"], bundle.run(inputs[0])["x5"]) > 20
+
+
+def test_another_build_of_the_front_can_be_picked(tmp_path):
+    options = {"calibration": samples(1, 8, 8, 8), "effort": "normal"}
+    model, target = with_an_offset(tmp_path), "ethos-u55-128"
+    fastest = build(model, target, **options).manifest["search"]["front"][0]
+    assert not fastest["chosen"] and not fastest["met"]
+    picked = build(model, target, pick=1, **options)
+    assert picked.manifest["search"]["front"][0] == fastest | {"chosen": True}
+    assert picked.manifest["latency"]["cycles"] == fastest["cycles"] and not picked.met
+    with pytest.raises(InputError, match="--pick 99: the Pareto front ends at build"):
+        build(model, target, pick=99, **options)
+    with pytest.raises(InputError, match="neither --effort quick"):
+        build(model, target, pick=1, **options | {"effort": "quick"})
+
+
+def test_a_tiny_channel_before_a_gate_survives_at_16_bits(tmp_path):
+    text = """(float[1,8,8,8] x) => (float[1,8,8,8] y) {
+        c = Conv(x, w)  s = Sigmoid(c)  m = Mul(c, s)  y = Conv(m, back)
+    }"""
+    sizes = np.array([100] * 7 + [0.02], F32)
+    w, back = kernel(8, 8, 1, 1) * sizes[:, None, None, None], kernel(8, 8, 1, 1)
+    model = save(tmp_path, text, w=w, back=back / sizes[:, None, None])
+    inputs = samples(1, 8, 8, 8)
+    bundle = build(model, "ethos-u55-128", calibration=inputs, effort="normal", max_drop=0.1)
+    assert bundle.met and bundle.manifest["precision"]["wide_nodes"]

@@ -35,6 +35,7 @@ def optimize(
     no_fallback: bool | None = None,
     effort: str | None = None,
     fine_tune: int | None = None,
+    pick: int | None = None,
     cluster: str | None = None,
     worst_samples: int | None = None,
 ) -> Bundle:

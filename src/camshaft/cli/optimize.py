@@ -40,6 +40,9 @@ def optimize(
     ] = False,
     effort: Annotated[str | None, Option(help="quick, normal (default) or thorough.")] = None,
     fine_tune: Annotated[int | None, Option(metavar="STEPS", help="Needs the train extra.")] = None,
+    pick: Annotated[
+        int | None, Option(metavar="N", help="Build N of the Pareto front, not the fastest.")
+    ] = None,
     cluster: Annotated[
         str | None, Option(metavar="ADDRESS", help="A Dask scheduler, to compile candidates on.")
     ] = None,
@@ -65,6 +68,7 @@ def optimize(
         "no_fallback": no_fallback or None,
         "effort": effort,
         "fine_tune": fine_tune,
+        "pick": pick,
         "cluster": cluster,
         "worst_samples": worst_samples,
     }

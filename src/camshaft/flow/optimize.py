@@ -40,6 +40,11 @@ def optimize(
         raise InputError("No target is given. Add -t TARGET; `camshaft targets` lists them.")
     if recipe.output is None:
         raise InputError("No output folder is given. Add -o DIR.")
+    if recipe.pick and (recipe.effort == "quick" or recipe.fine_tune or len(recipe.target) > 1):
+        raise InputError(
+            "--pick takes a build from one search's Pareto front. Give one target, and neither "
+            "--effort quick nor --fine-tune."
+        )
     backends = [backend_for(load_target(name)) for name in dict.fromkeys(recipe.target)]
     outputs = _destinations(recipe.output.expanduser(), backends)
     for backend, output in zip(backends, outputs, strict=True):

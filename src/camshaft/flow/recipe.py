@@ -59,6 +59,7 @@ class Recipe(Settings):
     no_fallback: bool = False
     effort: Annotated[Literal["quick", "normal", "thorough"], Folded] = "normal"
     fine_tune: NonNegativeInt = 0
+    pick: PositiveInt | None = None
     cluster: str | None = None
     worst_samples: int = Field(default=4, ge=0, le=32)
     layers: dict[str, Annotated[LayerPrecision, Folded]] = {}

@@ -28,16 +28,20 @@ def gains(manifest: Manifest) -> Table:
 def front(manifest: Manifest) -> Table:
     rows = [
         (
+            str(number),
             point.precision,
             point.last_step,
             f"{point.drop:.2f}",
             *_costs(point.ms, point.cycles, point.sram_bytes),
             ("met" if point.met else "missed") + ", chosen" * point.chosen,
         )
-        for point in (manifest.search.front if manifest.search else ())
+        for number, point in enumerate(manifest.search.front if manifest.search else (), 1)
     ]
-    header = ("Precision", "Last step", "Drop", "Latency", "Cycles", "SRAM", "Budgets")
-    caption = "The builds that no other betters in latency, accuracy and memory at once."
+    header = ("Build", "Precision", "Last step", "Drop", "Latency", "Cycles", "SRAM", "Budgets")
+    caption = (
+        "The builds that no other betters in latency, accuracy and memory at once. To get another, "
+        "add --pick and its number to the same command."
+    )
     return Table("Pareto front", header, rows if len(rows) > 1 else [], caption)
 
 

@@ -32,6 +32,13 @@ def test_it_keeps_just_what_nothing_betters_and_chooses_the_fastest_that_fits(va
         assert tuple(front.best.values.values())[:2] == min(fitting)[:2]
 
 
+@given(triples)
+def test_builds_are_numbered_from_the_fastest(values):
+    front = front_of(values)
+    picked = [tuple(front.numbered(i + 1).values.values()) for i in range(len(front.entries))]
+    assert picked == sorted(set(picked))
+
+
 def test_budgets_that_can_each_be_met_but_not_together_say_so():
     front = front_of([(2, 9, 1), (4, 1, 1)])
     assert front.best.drop == 1

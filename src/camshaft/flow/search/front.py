@@ -1,7 +1,9 @@
 """The builds whose accuracy is known: which no other betters, and which is nearest the budgets."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from camshaft.errors import InputError
 from camshaft.flow.quantized import Quantized
 from camshaft.flow.search.climb import Trial
 from camshaft.report.tables import BUDGETS, budget_value, precision_in_words
@@ -37,8 +39,17 @@ class Front:
         """The fastest that meets every budget, or else the nearest to that."""
         return min(self.entries, key=lambda x: (self._misses(x), x.values["max_latency"], x.drop))
 
+    def numbered(self, number: int) -> Entry:
+        """From 1, in the order of `points`."""
+        if number > len(self.entries):
+            raise InputError(
+                f"--pick {number}: the Pareto front ends at build {len(self.entries)}. Give the "
+                "options that made the front you picked from."
+            )
+        return _fastest_first(self.entries)[number - 1]
+
     def points(self, chosen: Entry) -> tuple[Point, ...]:
-        entries = sorted({*self.entries, chosen}, key=lambda entry: tuple(entry.values.values()))
+        entries = _fastest_first({*self.entries, chosen})
         return tuple(
             Point(
                 precision=precision_in_words(entry.quantized.precision),
@@ -85,3 +96,7 @@ class Front:
             for name, limit in self._limits.items()
         ]
         return sum(share > 0 for share in shares), sum(shares)
+
+
+def _fastest_first(entries: Iterable[Entry]) -> list[Entry]:
+    return sorted(entries, key=lambda entry: tuple(entry.values.values()))

@@ -97,7 +97,8 @@ class Search:
             return self._unsearched(first)
         share = POLISH_SHARE if self._drafted else 1
         self._polish(self._front.best, self._candidates // share)
-        return _choice(self._front.best)
+        pick = self._job.recipe.pick
+        return _choice(self._front.numbered(pick) if pick else self._front.best)
 
     def _at_once(self, graph: Graph, techniques: Techniques) -> Choice:
         """One build. It is compiled ahead only if there is a spelling, or may be a tiling."""
