@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from camshaft.errors import InputError
 
 _MS_PER_UNIT = {"ns": 1e-6, "us": 1e-3, "μs": 1e-3, "ms": 1.0, "s": 1e3, "min": 6e4}
+_MHZ_PER_UNIT = {"": 1.0, "Hz": 1e-6, "kHz": 1e-3, "MHz": 1.0, "GHz": 1e3}
 _BYTES_PER_UNIT = {
     "": 1,
     "B": 1,
@@ -63,6 +64,14 @@ def parse_celsius(value: str | float) -> float:
             f"{HOTTEST_C}, such as 85 or '85C'."
         )
     return float(match[1])
+
+
+def parse_clock_mhz(value: str) -> float:
+    """Megahertz in "500MHz", "1.2 GHz" or a bare number."""
+    clock_mhz = _parse(value, _MHZ_PER_UNIT)
+    if clock_mhz is None or not 0.01 <= clock_mhz <= 2e4:
+        raise InputError(f"'{value}' is not a clock. Write it as in '500MHz' or '1.2GHz'.")
+    return clock_mhz
 
 
 def parse_shape(text: str) -> tuple[int, ...]:

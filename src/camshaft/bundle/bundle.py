@@ -1,6 +1,7 @@
 """A bundle, opened."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -39,13 +40,25 @@ class Simulator:
         return dict(zip(self.graph.outputs, self._session.run(None, dict(feeds)), strict=True))
 
 
+@dataclass(frozen=True)
+class Exchange:
+    """One run of the artifact."""
+
+    stored_inputs: Tensors
+    stored_outputs: Tensors
+    outputs: dict[str, Array]  # as the source model gives them
+
+
 def run_artifact(
     backend: Backend, folder: Path, build: Build, graph: Graph, samples: Sequence[Tensors]
-) -> list[dict[str, Array]]:
-    """With the source model's inputs and outputs, through the ports as the manifest gives them."""
+) -> list[Exchange]:
+    """On the source model's inputs, through the ports as the manifest gives them."""
     stored = [ports.encode(build.io.inputs, feeds, graph) for feeds in samples]
     results = backend.run_artifact(folder, build, stored)
-    return [ports.decode(build.io.outputs, outputs, graph) for outputs in results]
+    return [
+        Exchange(inputs, outputs, ports.decode(build.io.outputs, outputs, graph))
+        for inputs, outputs in zip(stored, results, strict=True)
+    ]
 
 
 class Bundle:

@@ -46,7 +46,7 @@ def best_latency(folder: Path, manifest: Manifest) -> Latency:
 
 def store(folder: Path, measurement: Measurement) -> Path:
     """Whole or not at all. It is named after its content, so attaching twice changes nothing."""
-    text = measurement.model_dump_json(indent=2, exclude_none=True) + "\n"
+    text = measurement.model_dump_json(indent=2) + "\n"
     path = folder / FOLDER / f"{_digest(text)}.json"
     path.parent.mkdir(exist_ok=True)
     partial = path.with_name(f".{uuid4().hex}.partial")

@@ -6,10 +6,12 @@ import numpy as np
 
 from camshaft.backends import Tensors
 from camshaft.bundle.bundle import Bundle, run_artifact
+from camshaft.bundle.outputs import judge
 from camshaft.bundle.store import damage, read_manifest
 from camshaft.errors import InputError
 from camshaft.execute.deviation import NO_ERROR_DB, deviations
 from camshaft.results import Record
+from camshaft.results.measurement import OutputCheck
 
 CHECK_FILE = "check.npz"
 # Float work, on the host or in an emulator, can differ in the last bit between processors.
@@ -22,6 +24,7 @@ class Verification(Record):
     problems: tuple[str, ...]
     executor: str | None = None
     note: str | None = None
+    outputs: OutputCheck | None = None
 
 
 def write_check(folder: Path, feeds: Tensors, simulated: Tensors, real: Tensors) -> None:
@@ -44,12 +47,18 @@ def read_check(bundle: Bundle, group: str) -> Tensors:
         return {name: stored[f"{group}_{position}"] for position, name in enumerate(names)}
 
 
-def verify(folder: Path) -> Verification:
+def verify(folder: Path, outputs: Path | None = None) -> Verification:
+    """`outputs` are what a board gave for the test vectors, judged in place of a run here."""
     manifest = read_manifest(folder)
     files = len(manifest.hashes)
     hashed = {*manifest.hashes, *manifest.files.values()} - {manifest.files.get("report")}
     if problems := damage(folder, manifest, sorted(hashed)):
         return Verification(ok=False, files=files, problems=tuple(problems))
+    if outputs:
+        board = judge(folder, manifest, outputs)
+        return Verification(
+            ok=board.ok, files=files, problems=board.problems, executor="a board", outputs=board
+        )
 
     bundle = Bundle(folder)
     feeds, executor, note = read_check(bundle, "input"), bundle._simulator.name, None
@@ -60,14 +69,14 @@ def verify(folder: Path) -> Verification:
         note = f"The artifact itself was not run. {error}"
     else:
         backend, graph = bundle._backend, bundle._simulator.graph
-        (results["artifact"],) = run_artifact(backend, bundle.path, manifest, graph, [feeds])
-        executor = backend.executor
+        (exchange,) = run_artifact(backend, bundle.path, manifest, graph, [feeds])
+        results["artifact"], executor = exchange.outputs, backend.executor
     least_db = NO_ERROR_DB if manifest.accuracy.exact and not manifest.fallback else CLOSE_DB
     problems = [
         f"the {group} gives another '{part.output}' than was stored ({part.snr_db:.1f} dB apart)"
-        for group, outputs in results.items()
+        for group, found in results.items()
         for part in deviations(
-            [(name, None) for name in outputs], [(read_check(bundle, group), outputs)]
+            [(name, None) for name in found], [(read_check(bundle, group), found)]
         )
         if part.snr_db < least_db
     ]

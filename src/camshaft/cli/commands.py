@@ -8,6 +8,7 @@ from typer import Option
 
 from camshaft.cli.bench import bench
 from camshaft.cli.demo import demo
+from camshaft.cli.measure import measure
 from camshaft.cli.optimize import optimize
 from camshaft.cli.run import run
 from camshaft.cli.schedule import schedule
@@ -45,5 +46,6 @@ app.command()(optimize)
 app.command()(run)
 app.command()(bench)
 app.command()(verify)
+app.command()(measure)
 app.add_typer(thermal, name="thermal")
 app.command()(schedule)

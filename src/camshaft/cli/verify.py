@@ -1,21 +1,41 @@
 """`camshaft verify`."""
 
+from pathlib import Path
+from typing import Annotated
+
 import typer
+from typer import Option
 
 from camshaft.cli.options import BundlePath, Json
-from camshaft.cli.terminal import emit, say
+from camshaft.cli.terminal import emit, say, show
 
 
-def verify(bundle: BundlePath, as_json: Json = False) -> None:
+def verify(
+    bundle: BundlePath,
+    outputs: Annotated[
+        Path | None,
+        Option(metavar="PATH", help="Judge what a board gave for the test vectors instead."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
     """Check a bundle's hashes, then run its artifact against the stored outputs."""
     from camshaft.bundle import verify
+    from camshaft.report.measurements import tensor_table
 
-    result = verify.verify(bundle)
+    result = verify.verify(bundle, outputs)
+    problems = "; ".join(result.problems)
     if as_json:
         emit(result.model_dump(mode="json"))
+    elif result.outputs:
+        show(tensor_table(result.outputs))
+        if result.ok:
+            how = "equal to" if result.outputs.equal else "close to"
+            say(f"\nOK: the board's outputs are {how} the expected ones.", "green")
+        else:
+            say(f"\nFAILED: {problems}.", "bold red")
     elif result.ok:
         say(f"OK: {result.files} files match their hashes, and the outputs are as stored.", "green")
         say(" ".join(filter(None, [f"Ran {result.executor}.", result.note])))
     else:
-        say(f"FAILED: {'; '.join(result.problems)}. Copy or build the bundle again.", "bold red")
+        say(f"FAILED: {problems}. Copy or build the bundle again.", "bold red")
     raise typer.Exit(0 if result.ok else 1)

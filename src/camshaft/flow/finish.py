@@ -13,6 +13,7 @@ from camshaft.bundle.bench import measure
 from camshaft.bundle.bundle import Simulator, run_artifact
 from camshaft.bundle.header import HEADER_FILE, io_header
 from camshaft.bundle.store import FORMAT_VERSION, SCORED_FILE, write_manifest
+from camshaft.bundle.vectors import INSTRUCTIONS, write_vectors
 from camshaft.bundle.verify import CHECK_FILE, write_check
 from camshaft.errors import InputError
 from camshaft.execute.deviation import deviations
@@ -95,6 +96,7 @@ def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path)
     budgets = _budgets(job, backend, build, verdict.drop)
     binding = search.notes([budget for budget in budgets if not budget.met])
     files = {"qdq": QDQ_FILE, "report": REPORT_FILE, "header": HEADER_FILE, "check": CHECK_FILE}
+    files |= {} if backend.timed else {"vectors": INSTRUCTIONS}
     manifest = Manifest(
         **{
             **dict(build),
@@ -150,7 +152,10 @@ def _check_artifact(
     ledger.enter(stored, score=score)
 
     count = len(simulated) if build.latency.source == "measured" else effort.artifact_samples
-    real = run_artifact(backend, folder, build, simulator.graph, probe.feeds[:count])
+    runs = run_artifact(backend, folder, build, simulator.graph, probe.feeds[:count])
+    real = [run.outputs for run in runs]
+    if not backend.timed:
+        write_vectors(folder, backend.target, build, runs[0].stored_inputs, runs[0].stored_outputs)
     feeds = {node.name: probe.feeds[0][node.name] for node in simulator.graph.inputs}
     write_check(folder, feeds, simulated[0], real[0])
     pairs = list(zip(simulated, real, strict=False))

@@ -58,7 +58,7 @@ class TensorCheck(Record):
 
     name: str
     sources: tuple[str, ...] = ()
-    is_output: bool
+    is_output: bool = False
     values: int
     differing: int
     max_error: float  # in quantization steps, or in the tensor's own unit if it is float
@@ -75,7 +75,8 @@ class OutputCheck(Record):
     tensors: tuple[TensorCheck, ...]
     first_departure: str | None
     digest: str  # of the outputs, so that runs can be compared with each other
-    notes: tuple[str, ...] = ()
+    problems: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()  # dumps that have no tensor's name
 
 
 class Measurement(Record):

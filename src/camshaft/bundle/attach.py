@@ -1,0 +1,162 @@
+"""Reading a board's logs, and keeping them with the bundle that they were taken of."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from camshaft.bundle import measured
+from camshaft.bundle.names import Names
+from camshaft.bundle.outputs import judge
+from camshaft.bundle.store import damage, read_manifest
+from camshaft.errors import InputError
+from camshaft.logs import FORMATS, read_log
+from camshaft.logs.run import Run, clocked, combined, runs_of
+from camshaft.results import Manifest, Record
+from camshaft.results.measurement import Log, Measurement
+from camshaft.units import format_ms, format_shape
+
+Value = TypeVar("Value")
+
+
+class Reading(Record):
+    """`measurements` are the runs that the logs make. `attached` are all of the bundle's."""
+
+    logs: tuple[Log, ...]
+    measurements: tuple[Measurement, ...]
+    attached: tuple[Measurement, ...] | None = None
+    missed: tuple[str, ...] = ()
+
+
+def measure(
+    paths: Sequence[Path],
+    folder: Path | None = None,
+    temperatures_c: Sequence[float] = (),
+    clocks_mhz: Sequence[float] = (),
+    outputs: Sequence[Path] = (),
+) -> Reading:
+    """Each list has one entry for all runs, or one for each. Nothing is kept unless all is read."""
+    if not paths and not outputs:
+        raise InputError("There is nothing to read. Name a log, or give --outputs with --bundle.")
+    if outputs and not folder:
+        raise InputError(f"{outputs[0]} can only be judged against a bundle. Add --bundle.")
+    manifest = _intact(folder) if folder else None
+    logs = [(path, read_log(path)) for path in paths]
+    runs = runs_of(logs)
+    conditions = zip(
+        runs,
+        _each(temperatures_c, len(runs), "--temperature"),
+        _each(clocks_mhz, len(runs), "--clock"),
+        _each(outputs, len(runs), "--outputs"),
+        strict=True,
+    )
+    found, shown = [], dict(logs)
+    for run, temperature_c, clock_mhz, dump in conditions:
+        if folder and manifest:
+            found.append(_of_build(run, temperature_c, clock_mhz, dump, folder, manifest))
+        else:
+            found.append(combined(run, temperature_c, clock_mhz))
+        shown |= {path: clocked(log, found[-1].clock_mhz) for path, log in run}
+    reading = Reading(logs=tuple(shown[path] for path in paths), measurements=tuple(found))
+    if not (folder and manifest):
+        return reading
+    measured.measurements(folder, manifest)  # a damaged one is reported before anything is added
+    for measurement in found:
+        measured.store(folder, measurement)
+    missed = tuple(miss for one in found for miss in _misses(one, manifest))
+    attached = measured.measurements(folder, manifest)
+    return reading.model_copy(update={"attached": attached, "missed": missed})
+
+
+def _intact(folder: Path) -> Manifest:
+    manifest = read_manifest(folder)
+    if found := damage(folder, manifest, [manifest.files["artifact"]]):
+        raise InputError(f"{folder}: {found[0]}. Copy or build the bundle again.")
+    return manifest
+
+
+def _each(values: Sequence[Value], runs: int, option: str) -> Sequence[Value | None]:
+    if len(values) == runs:
+        return values
+    if len(values) > 1:
+        raise InputError(
+            f"{option} is given {len(values)} times, but the logs make {runs} "
+            f"run{'s' * (runs > 1)}. Give it once, or once for each run."
+        )
+    return [values[0] if values else None] * runs
+
+
+def _of_build(
+    run: Run,
+    temperature_c: float | None,
+    clock_mhz: float | None,
+    dump: Path | None,
+    folder: Path,
+    manifest: Manifest,
+) -> Measurement:
+    notes = []
+    for path, log in run:
+        if FORMATS[log.format].backend not in (None, manifest.target_definition["backend"]):
+            raise InputError(
+                f"{path} is a {log.format} file, and that tool cannot have run {folder}, which is "
+                f"built for {manifest.target}. Name the bundle that ran, or leave --bundle out."
+            )
+        notes += _doubts(log, manifest)
+    if not clock_mhz and any(log.cycles and log.latency_ms is None for _, log in run):
+        clock_mhz = manifest.target_definition["engine"]["clock_mhz"]
+        notes.append(f"The clock is taken to be the target's {clock_mhz:g} MHz: see --clock.")
+    one = combined(run, temperature_c, clock_mhz)
+    layers = Names(manifest).mapped(one.layers)
+    if layers and manifest.profile and not any(layer.sources for layer in layers):
+        notes.append("No layer has the name of one of the bundle's. Is the log another model's?")
+    changes = {
+        "build": measured.build_digest(manifest),
+        "clock_mhz": clock_mhz or _sensed_clock(one, manifest),
+        "layers": layers,
+        "notes": (*one.notes, *notes),
+    }
+    if one.latency and one.span == "accelerator" and (host_ms := manifest.latency.fallback_ms):
+        method = f"{one.latency.method}, and our estimate of {format_ms(host_ms)} for the fallbacks"
+        whole = {"ms": one.latency.ms + host_ms, "fallback_ms": host_ms, "method": method}
+        changes["latency"] = one.latency.model_copy(update=whole)
+        for tail in ("p99_latency_ms", "max_latency_ms"):
+            changes[tail] = getattr(one, tail) and getattr(one, tail) + host_ms
+    if dump:
+        changes["outputs"] = judge(folder, manifest, dump)
+    return one.model_copy(update=changes)
+
+
+def _doubts(log: Log, manifest: Manifest) -> list[str]:
+    """Signs that the log is of something else than the bundle, or leaves a part of it out."""
+    doubts = []
+    shapes = [value for key, value in log.details.items() if key.startswith("Input ")]
+    ours = [format_shape(port.shape) for port in manifest.io.inputs]
+    if shapes and sorted(map(str, shapes)) != sorted(ours):
+        doubts.append(
+            f"{log.file} ran inputs of {', '.join(map(str, shapes))}, and the bundle's are "
+            f"{', '.join(ours)}. Is it another model's?"
+        )
+    if _engine(manifest) == "dla" and log.details.get("dla_subgraphs") == 0:
+        doubts.append(f"{log.file} puts no layer on the DLA, so it timed the GPU.")
+    if log.span == "accelerator" and (call_ms := manifest.latency.call_ms):
+        doubts.append(f"{log.file} leaves out the call, estimated at {format_ms(call_ms)}.")
+    return doubts
+
+
+def _engine(manifest: Manifest) -> str:
+    """What a sensor log calls the clock of the target's engine."""
+    target = manifest.target_definition
+    return str(target["options"].get("device", "cpu" if target["backend"] == "cpu" else "npu"))
+
+
+def _sensed_clock(one: Measurement, manifest: Manifest) -> float | None:
+    clocks = (item for log in one.logs for item in (log.mean_clocks_mhz or {}).items())
+    return next((mhz for name, mhz in clocks if _engine(manifest) in name.lower()), None)
+
+
+def _misses(one: Measurement, manifest: Manifest) -> list[str]:
+    misses = [
+        f"{format_ms(one.latency.ms)} is over the latency budget of {format_ms(budget.limit)}"
+        for budget in manifest.budgets
+        if budget.name == "max_latency" and one.latency and one.latency.ms > budget.limit
+    ]
+    return misses + list(one.outputs.problems if one.outputs else ())
