@@ -69,4 +69,4 @@ def test_from_the_board_to_the_table(cli, tmp_path):
     status, out, _ = cli(*attach, "--temperature", "105")
     assert status == 1 and out.index("-40 C") < out.index("1.00 ms") < out.index("105 C")
     assert cli("verify", "bundle")[0] == 0
-    assert "board.log" in (tmp_path / "bundle/report.html").read_text()
+    assert "1.00 ms" in (tmp_path / "bundle/report.html").read_text()
