@@ -3,21 +3,28 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit
+from typer import Argument, Exit, Option
 
 from camshaft.cli.options import Json
 from camshaft.cli.terminal import emit, say, show
+from camshaft.units import parse_celsius
 
 
 def schedule(
     ecu: Annotated[Path, Argument(metavar="ECU.toml", help="The engines and their tasks.")],
+    ambient: Annotated[
+        str | None, Option(metavar="CELSIUS", help="Judge the heat at this ambient.")
+    ] = None,
+    drive: Annotated[
+        Path | None, Option(metavar="CSV", help="Judge it over this ambient against time.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Check that the models on one ECU meet their deadlines together."""
     from camshaft.ecu import schedule as timing
     from camshaft.report.timing import headline, tables
 
-    planned = timing.plan_ecu(ecu)
+    planned = timing.plan_ecu(ecu, None if ambient is None else parse_celsius(ambient), drive)
     result = timing.schedule(planned)
     if as_json:
         emit(result.model_dump(mode="json"))

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from camshaft.config import Settings, read_toml, validate
 from camshaft.ecu.system import NS_PER_MS
+from camshaft.ecu.thermal.settings import Thermal
 from camshaft.errors import InputError, suggest
 from camshaft.results.schedule import Criticality, Policy
 from camshaft.units import parse_duration_ms, parse_size_bytes
@@ -183,6 +184,7 @@ class EcuFile(Settings):
     chain: Annotated[tuple[ChainTable, ...], Listed] = ()
     dram: Dram | None = None
     margins: Margins = Margins()
+    thermal: Thermal | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -205,6 +207,8 @@ class EcuFile(Settings):
             if not chain.tasks or len(set(chain.tasks)) < len(chain.tasks):
                 raise ValueError(f"The chain '{chain.name}' must list its tasks, each once")
             _known(f"The chain '{chain.name}'", "task", chain.tasks, tasks)
+        if self.thermal:
+            self.thermal.check_engines(engines)
         return self
 
 

@@ -1,6 +1,6 @@
 """`schedule`, in order: read, choose, bound, simulate, and advise if it does not fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from camshaft.ecu import advice, records, trials, words
@@ -9,7 +9,10 @@ from camshaft.ecu.choices import Choices, open_choices
 from camshaft.ecu.file import EcuFile, read_ecu
 from camshaft.ecu.synthesis import Outcome, synthesise
 from camshaft.ecu.system import System
+from camshaft.ecu.thermal.replan import throttled_plans
+from camshaft.errors import InputError
 from camshaft.results.schedule import Schedule
+from camshaft.results.thermal import Heat
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,7 @@ class Planned:
     choices: Choices
     outcome: Outcome
     bounds: Bounds
+    heat: Heat | None = None
 
     @property
     def file(self) -> EcuFile:
@@ -30,10 +34,36 @@ class Planned:
         return self.bounds.system
 
 
-def plan_ecu(path: Path) -> Planned:
+def plan_ecu(path: Path, ambient_c: float | None = None, drive: Path | None = None) -> Planned:
     choices = open_choices(read_ecu(path), path)
     outcome = synthesise(choices)
-    return Planned(path, choices, outcome, analyse(choices.system(outcome.plan)))
+    planned = Planned(path, choices, outcome, analyse(choices.system(outcome.plan)))
+    return _heated(planned, ambient_c, drive)
+
+
+def _heated(planned: Planned, ambient_c: float | None, drive: Path | None) -> Planned:
+    """With its heat. A plan that fails only when throttled gives way to one that does not."""
+    if not (thermal := planned.file.thermal):
+        if ambient_c is None and not drive:
+            return planned
+        raise InputError(
+            f"{planned.path} has no [thermal] table, so an ambient changes nothing. Add the one "
+            "that `camshaft thermal fit LOG` prints."
+        )
+    from camshaft.ecu.thermal.heat import heat  # SciPy is slow to load
+
+    if ambient_c is None and not drive:
+        ambient_c = thermal.ambient_c
+        drive = thermal.drive and planned.path.parent / thermal.drive.expanduser()
+    first = heat(planned.system, thermal, ambient_c, drive)
+    if planned.bounds.schedulable and not first.met:
+        for point, outcome in throttled_plans(planned.choices, thermal):
+            bounds = analyse(planned.choices.system(outcome.plan))
+            if bounds.schedulable and (other := heat(bounds.system, thermal, ambient_c, drive)).met:
+                notes = (f"The choices were made for the clocks of '{point}'.", *other.notes)
+                other = other.model_copy(update={"notes": notes})
+                return replace(planned, outcome=outcome, bounds=bounds, heat=other)
+    return replace(planned, heat=first)
 
 
 def schedule(planned: Planned) -> Schedule:
@@ -44,15 +74,16 @@ def schedule(planned: Planned) -> Schedule:
     fits = bounds.schedulable
     return Schedule(
         ecu=planned.file.name or planned.path.stem,
-        schedulable=fits,
+        schedulable=fits and (not planned.heat or planned.heat.met),
         tasks=tuple(records.task_timing(task, bounds, seen) for task in bounds.system.tasks),
         engines=records.engine_loads(bounds),
         chains=records.chain_timings(bounds, seen),
         chosen=tuple(words.chosen(choices, plan)),
         binds=() if fits else tuple(advice.binds(bounds, seen, planned.outcome)),
         changes=() if fits else tuple(advice.changes(choices, plan, bounds)),
-        left_out=(*words.left_out(bounds, plan), "heat"),
+        left_out=(*words.left_out(bounds, plan), *["heat"] * (not planned.heat)),
         notes=tuple(words.notes(choices, plan)),
         simulated_jobs=seen.jobs,
+        heat=planned.heat,
         timeline=records.timeline(seen.shown),
     )

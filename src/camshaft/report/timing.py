@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from camshaft.report import thermal_tables
 from camshaft.report.tables import SOURCES, Table
 from camshaft.results.schedule import Origin, Schedule, Timetable
 from camshaft.units import format_ms
@@ -10,6 +11,8 @@ POLICIES = {"fixed-priority": "fixed priority", "edf": "EDF", "fifo": "FIFO"}
 
 
 def headline(schedule: Schedule) -> str:
+    if schedule.heat and all(x.met for x in (*schedule.tasks, *schedule.chains)):
+        return f"{schedule.ecu}: {thermal_tables.verdict(schedule.heat)}"
     if schedule.schedulable:
         return f"{schedule.ecu}: every deadline holds"
     missed = [task.name for task in schedule.tasks if not task.met]
@@ -28,6 +31,7 @@ def tables(schedule: Schedule) -> list[Table]:
         _lines("What binds", schedule.binds),
         _lines("Any one of these would fit, the least first", (x.text for x in schedule.changes)),
         *([_timetable(schedule.table)] if schedule.table else []),
+        *(thermal_tables.heat_tables(schedule.heat) if schedule.heat else []),
         _lines("Notes", (*schedule.notes, *[left_out] * bool(schedule.left_out))),
     ]
 

@@ -3,6 +3,7 @@
 from typing import Literal, TypeAlias
 
 from camshaft.results.figures import Record, Source
+from camshaft.results.thermal import Heat
 
 Policy: TypeAlias = Literal["fixed-priority", "edf", "fifo"]
 Criticality: TypeAlias = Literal["QM", "A", "B", "C", "D"]
@@ -129,7 +130,7 @@ class Timetable(Record):
 
 class Schedule(Record):
     ecu: str
-    schedulable: bool
+    schedulable: bool  # with heat, where the file has it
     tasks: tuple[TaskTiming, ...]
     engines: tuple[EngineLoad, ...]
     chains: tuple[ChainTiming, ...]
@@ -141,3 +142,4 @@ class Schedule(Record):
     simulated_jobs: int
     timeline: Timeline
     table: Timetable | None = None
+    heat: Heat | None = None

@@ -42,7 +42,7 @@ class Mode(Record):
 
     dropped: tuple[str, ...] = ()
     stretched: dict[str, int] = {}  # task: how many times longer its period and deadline are
-    protects: bool  # whether every task that still runs meets its deadline
+    protects: bool  # whether every critical task runs at its own rate, and meets its deadline
     slack_ms: dict[str, float | None]  # of those tasks; None where the response is unbounded
 
 
@@ -84,7 +84,7 @@ class PointCost(Record):
     schedulable: bool
     power_w: float | None  # None in runaway
     temperature_c: float | None
-    sustained: bool  # whether it stays under the first trip
+    sustained: bool  # whether it stays under every trip that would slow it
 
 
 class RangeCost(Record):
@@ -140,7 +140,7 @@ class Heat(Record):
     levels: tuple[Level, ...]
     sweep: tuple[Settled, ...]  # over the grade, coldest first
     points: tuple[PointCost, ...]
-    least_energy_point: str | None
+    least_energy_point: str | None  # of those that hold every deadline; a sustained one first
     range: RangeCost | None
     drive: Drive | None
     constants: tuple[Constant, ...]

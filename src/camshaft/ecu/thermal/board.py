@@ -1,0 +1,97 @@
+"""A plan on a board: its timing and its heat at each throttle level."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from camshaft.ecu import trials
+from camshaft.ecu.analysis import Bounds, analyse
+from camshaft.ecu.system import System
+from camshaft.ecu.thermal import modes
+from camshaft.ecu.thermal.governor import Governor
+from camshaft.ecu.thermal.physics import Heater
+from camshaft.ecu.thermal.settings import DRAM, Point, Thermal
+from camshaft.results.thermal import Level, Mode
+
+SIMULATED_SEGMENTS = 2_000
+
+
+@dataclass(frozen=True)
+class Board:
+    system: System
+    thermal: Thermal
+
+    @cached_property
+    def whole(self) -> dict[str, Bounds]:
+        """The whole plan at each point."""
+        speeds = {name: self.thermal.speeds(point) for name, point in self.thermal.points.items()}
+        return {
+            name: analyse(self.system.slowed(shares, shares.get(DRAM, 1.0)))
+            for name, shares in speeds.items()
+        }
+
+    @cached_property
+    def degraded(self) -> list[tuple[Mode, Bounds]]:
+        """What runs at each level, checked by the simulator."""
+        found = [modes.degrade(self.whole[point.name]) for point in self.thermal.levels]
+        for _, bounds in found:
+            if faults := trials.violations(bounds, trials.observe(bounds, SIMULATED_SEGMENTS)):
+                raise AssertionError(f"The simulator refutes a throttle level: {faults[0]}")
+        return found
+
+    def heater(self, point: Point, running: Bounds) -> Heater:
+        thermal = self.thermal
+        busy_w = sum(
+            min(share, 1) * thermal.busy_w_at(point, engine)
+            for engine, share in running.utilisation.items()
+        )
+        return Heater(
+            resistances_k_per_w=tuple(branch.resistance_k_per_w for branch in thermal.network),
+            time_constants_s=tuple(branch.time_constant for branch in thermal.network),
+            working_w=thermal.watts_at(point, "idle_w") + busy_w,
+            leakage_w=thermal.watts_at(point, "leakage_w"),
+            leakage_at_c=thermal.leakage_at_c,
+            doubling_k=thermal.leakage_doubling_k,
+        )
+
+    @cached_property
+    def governor(self) -> Governor:
+        thermal = self.thermal
+        return Governor(
+            heaters=tuple(map(self.heater, thermal.levels, (x for _, x in self.degraded))),
+            trips_c=(-math.inf, *(trip.at_c for trip in thermal.trips)),
+            releases_c=(-math.inf, *(trip.at_c - trip.hysteresis_k for trip in thermal.trips)),
+            shutdown_c=thermal.shutdown_c,
+        )
+
+    @cached_property
+    def levels(self) -> tuple[Level, ...]:
+        governor = self.governor
+        return tuple(
+            Level(
+                point=point.name,
+                trip_c=_finite(governor.trips_c[index]),
+                release_c=_finite(governor.releases_c[index]),
+                schedulable=self.whole[point.name].schedulable,
+                slack_ms=modes.slack_ms(self.whole[point.name]),
+                mode=self.degraded[index][0],
+                working_w=governor.heaters[index].working_w,
+                holds_to_c=governor.holds_to_c[index],
+                runaway_above_c=_finite(governor.runaway_above_c(index)),
+                recovers_below_c=governor.recovers_below_c(index) if index else None,
+            )
+            for index, point in enumerate(self.thermal.levels)
+        )
+
+    @cached_property
+    def all_hold_to(self) -> int:
+        """The deepest level down to which every deadline holds; -1 if there is none."""
+        return [*(level.schedulable for level in self.levels), False].index(False) - 1
+
+    @cached_property
+    def critical_hold_to(self) -> int:
+        return [*(level.mode.protects for level in self.levels), False].index(False) - 1
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None

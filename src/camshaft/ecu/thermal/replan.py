@@ -1,0 +1,27 @@
+"""Making the file's open choices again, for the clocks of a hot ECU."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from camshaft.ecu.choices import Choices
+from camshaft.ecu.synthesis import Outcome, synthesise
+from camshaft.ecu.thermal.settings import DRAM, Thermal
+
+
+def throttled_plans(choices: Choices, thermal: Thermal) -> Iterator[tuple[str, Outcome]]:
+    """For each slower level in turn, a plan that fits it, until there is none."""
+    file = choices.file
+    for point in thermal.levels:
+        if not (speeds := thermal.speeds(point)) or min(speeds.values()) == 1:
+            continue
+        engines = [
+            x.model_copy(update={"speed": x.speed * speeds.get(x.name, 1)}) for x in file.engine
+        ]
+        dram = file.dram and file.dram.model_copy(
+            update={"bandwidth_gb_s": file.dram.bandwidth_gb_s * speeds.get(DRAM, 1)}
+        )
+        slowed = file.model_copy(update={"engine": tuple(engines), "dram": dram})
+        outcome = synthesise(replace(choices, file=slowed))
+        if not outcome.fits:
+            return
+        yield point.name, outcome
