@@ -18,6 +18,10 @@ def schedule(
     drive: Annotated[
         Path | None, Option(metavar="CSV", help="Judge it over this ambient against time.")
     ] = None,
+    table_folder: Annotated[
+        Path | None,
+        Option("--table", metavar="DIR", help="Write a time-triggered table, as JSON and C."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Check that the models on one ECU meet their deadlines together."""
@@ -26,11 +30,13 @@ def schedule(
 
     planned = timing.plan_ecu(ecu, None if ambient is None else parse_celsius(ambient), drive)
     result = timing.schedule(planned)
+    if table_folder:
+        result = timing.with_table(result, planned, table_folder)
     if as_json:
         emit(result.model_dump(mode="json"))
     else:
         for table in tables(result):
             show(table)
-        say(f"\n{headline(result)}", "bold green" if result.schedulable else "bold red")
-    if not result.schedulable:
+        say(f"\n{headline(result)}", "bold green" if result.on_time else "bold red")
+    if not result.on_time:
         raise Exit(1)

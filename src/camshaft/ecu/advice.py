@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from camshaft.ecu import words
-from camshaft.ecu.analysis import Bounds, analyse
+from camshaft.ecu.analysis import Bounds, fits
 from camshaft.ecu.choices import Choices, Plan
 from camshaft.ecu.synthesis import EFFORT, Outcome, synthesise
 from camshaft.ecu.system import Stage, System, Task
@@ -75,10 +75,6 @@ def _late(bounds: Bounds, task: Task, seen: Seen) -> str:
     return f"{text}. The simulator {'shows the miss' if shown else 'found no miss'}."
 
 
-def _fits(system: System) -> bool:
-    return analyse(system, hopeful=True).schedulable
-
-
 def _by_choosing(choices: Choices, plan: Plan, bounds: Bounds) -> Iterator[Change]:
     """What the file could have left open."""
     effort = EFFORT // 20
@@ -142,11 +138,11 @@ def _least(levers: list[_Lever]) -> tuple[_Lever, float] | None:
     """Each lever is first tried at the best factor so far, so most cost one analysis."""
     best, high = None, MOST_FACTOR
     for lever in levers:
-        if _fits(lever.pulled(high)):
+        if fits(lever.pulled(high)):
             best, low = best or lever, 1.0
             while high / low > MOST_FACTOR ** (0.5**STEPS):
                 middle = math.sqrt(low * high)
-                if _fits(lever.pulled(middle)):
+                if fits(lever.pulled(middle)):
                     best, high = lever, middle
                 else:
                     low = middle
@@ -214,7 +210,7 @@ def _later(bounds: Bounds) -> Iterator[Change]:
     new = {task.name: _shown_ns(bounds.response_ns(task.name), math.ceil) for task in missed}
     for task in missed:
         system = system.with_task(replace(task, deadline_ns=new[task.name]))
-    if _fits(system):
+    if fits(system):
         pairs = ", ".join(f"{name} {duration(time_ns)}" for name, time_ns in new.items())
         yield Change(
             kind="deadline",
@@ -254,7 +250,7 @@ def changes(choices: Choices, plan: Plan, bounds: Bounds) -> list[Change]:
     needed = {name for chain in system.chains for name in chain.tasks}
     for task in reversed(suspects) if len(system.tasks) > 1 else ():
         spare = task.criticality == "QM" and task.name not in needed
-        if spare and _fits(system.without({task.name})):
+        if spare and fits(system.without({task.name})):
             text = f"Move {task.name} to another ECU."
             return [*found, Change(kind="drop", subject=task.name, size=1, text=text)]
     return found

@@ -15,10 +15,9 @@ from camshaft.ecu.costs import Cost, costs
 from camshaft.ecu.system import NS_PER_MS, Chain, Engine, System, Task
 from camshaft.ecu.windows import Load
 
-# Bounds that feed each other can creep up for ever. Raising one too far is safe, so after these
-# many rounds each rise gets a tenth more, and in the end what still rises has no bound.
 EXACT_ROUNDS = 16
 MOST_ROUNDS = 32
+HOPELESS = 4  # deadlines
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,8 @@ class _Visit:
     cost: Cost
     earliest: int
     serial: bool
-    finish: float = 0  # as the others see it
+    bound: float = 0  # on its finish
+    finish: float = 0  # that bound as the others see it
     load: Load | None = None  # None if it can arrive arbitrarily late
     others: list["_Visit"] = field(default_factory=list)  # on its engine
     rivals: list["_Visit"] = field(default_factory=list)  # those of them that can go first
@@ -104,19 +104,32 @@ class _Visit:
 def analyse(system: System, *, hopeful: bool = False) -> Bounds:
     """A `hopeful` analysis is for searching: each task's figure assumes that the others meet
     their deadlines. It is quicker, and its figures are bounds only if they all do."""
+    return _analyse(system, hopeful, until_miss=False)
+
+
+def fits(system: System) -> bool:
+    """The verdict alone, which is quicker still."""
+    return _analyse(system, hopeful=True, until_miss=True).schedulable
+
+
+def _analyse(system: System, hopeful: bool, until_miss: bool) -> Bounds:
     serial = {task.name for task in system.tasks}
     while True:
-        bounds = _settle(system, serial, hopeful)
-        overlapping = {
-            task.name
-            for task in system.tasks
-            if task.name in serial
-            and min(bounds.response_ns(task.name), task.deadline_ns if hopeful else math.inf)
-            > task.period_ns
-        }
-        if not overlapping:
-            return bounds
+        routes = _visits(system, serial)
+        _settle(routes, hopeful, until_miss)
+        last = (route[-1] for route in routes if route[-1].serial)
+        if not (overlapping := {x.task.name for x in last if x.finish > x.task.period_ns}):
+            break
         serial -= overlapping
+    shares: dict[str, list[float]] = {engine.name: [] for engine in system.engines}
+    for visit in (visit for route in routes for visit in route):
+        shares[visit.engine.name].append(visit.cost.total / visit.task.period_ns)
+    return Bounds(
+        system,
+        {route[0].task.name: tuple(visit.bound for visit in route) for route in routes},
+        {route[0].task.name: tuple(visit.cost for visit in route) for route in routes},
+        {name: math.fsum(parts) for name, parts in shares.items()},
+    )
 
 
 def _visits(system: System, serial: set[str]) -> list[list[_Visit]]:
@@ -128,7 +141,8 @@ def _visits(system: System, serial: set[str]) -> list[list[_Visit]]:
             visit = _Visit(task, system.engine[stage.engine], cost, earliest, task.name in serial)
             visit.arrives_by(latest)
             earliest, latest = earliest + cost.best, latest + cost.total
-            visit.finish = latest
+            visit.bound = latest
+            visit.finish = min(latest, task.deadline_ns)
             route.append(visit)
             sharing[stage.engine].append(visit)
         routes.append(route)
@@ -144,9 +158,7 @@ def _visits(system: System, serial: set[str]) -> list[list[_Visit]]:
     return routes
 
 
-def _settle(system: System, serial: set[str], hopeful: bool) -> Bounds:
-    routes = _visits(system, serial)
-    finishes = {visit: visit.finish for route in routes for visit in route}
+def _settle(routes: list[list[_Visit]], hopeful: bool, until_miss: bool) -> None:
     rounds, rising = 0, True
     while rising:
         rounds, rising = rounds + 1, False
@@ -159,21 +171,21 @@ def _settle(system: System, serial: set[str], hopeful: bool) -> Bounds:
                 latest += _delay(visit)
                 if visit.serial and position:
                     latest = min(latest, _as_a_whole(route[: position + 1], latest))
-                if min(latest, cap) > visit.finish:
-                    rising = True
-                    if rounds > EXACT_ROUNDS and latest < math.inf:
-                        latest = latest * 11 // 10 if rounds < MOST_ROUNDS else math.inf
-                latest = finishes[visit] = max(latest, finishes[visit])
+                if min(max(latest, visit.bound), cap) > visit.finish:
+                    rising, latest = True, _hastened(latest, task, rounds)
+                latest = visit.bound = max(latest, visit.bound)
                 visit.finish = min(latest, cap)
-    shares: dict[str, list[float]] = {engine.name: [] for engine in system.engines}
-    for visit in finishes:
-        shares[visit.engine.name].append(visit.cost.total / visit.task.period_ns)
-    return Bounds(
-        system,
-        {route[0].task.name: tuple(finishes[visit] for visit in route) for route in routes},
-        {route[0].task.name: tuple(visit.cost for visit in route) for route in routes},
-        {name: math.fsum(parts) for name, parts in shares.items()},
-    )
+            if until_miss and latest > task.deadline_ns:
+                return
+
+
+def _hastened(bound: float, task: Task, rounds: int) -> float:
+    """Bounds that feed each other can creep up for ever, and raising one too far is safe."""
+    if bound == math.inf or rounds > MOST_ROUNDS:
+        return math.inf
+    if rounds > EXACT_ROUNDS // 4 and bound > HOPELESS * max(task.period_ns, task.deadline_ns):
+        return bound * 2
+    return bound * 11 // 10 if rounds > EXACT_ROUNDS else bound
 
 
 def _loads(visits: list[_Visit]) -> tuple[Load, ...] | None:
@@ -193,11 +205,20 @@ def _delay(visit: _Visit) -> float:
     loads = tuple(sorted((visit.load, *rivals)))
     if policy == "edf":
         return windows.by_deadline(loads, loads.index(visit.load))
-    if all(x.serial for x in (visit, *visit.others)):  # each task has one job in the queue
-        queued = {x.task.name: x.cost.total for x in sorted(visit.others, key=lambda x: x.cost)}
-        queued[visit.task.name] = visit.cost.total
-        return min(sum(queued.values()), windows.in_order(loads))
-    return windows.in_order(loads)
+    return min(_queued(visit), windows.in_order(loads))
+
+
+def _queued(visit: _Visit) -> float:
+    """The most work that a FIFO queue can hold as it joins: a job is in one stage at a time."""
+    work: float = 0
+    for name in {x.task.name for x in (visit, *visit.others)}:
+        here = [x for x in (visit, *visit.others) if x.task.name == name]
+        span = max(x.finish for x in here) - min(x.earliest for x in here)
+        if span == math.inf:
+            return math.inf
+        jobs = max(1, -(-span // here[0].task.period_ns)) - (here[0] is visit)
+        work += jobs * max(x.cost.total for x in here)
+    return work + visit.cost.total
 
 
 def _delay_by_priority(visit: _Visit, load: Load, rivals: tuple[Load, ...] | None) -> float:

@@ -66,6 +66,19 @@ def _heated(planned: Planned, ambient_c: float | None, drive: Path | None) -> Pl
     return replace(planned, heat=first)
 
 
+def with_table(result: Schedule, planned: Planned, folder: Path) -> Schedule:
+    """Writes the plan's time-triggered table into `folder`, or notes why there is none."""
+    from camshaft.ecu.export import write_table
+    from camshaft.ecu.timetable import NoTableError, timetable
+
+    try:
+        table = timetable(planned.system)
+    except NoTableError as error:
+        return result.model_copy(update={"no_table": f"{error} Nothing was written to {folder}."})
+    write_table(table, folder)
+    return result.model_copy(update={"table": table})
+
+
 def schedule(planned: Planned) -> Schedule:
     choices, plan, bounds = planned.choices, planned.outcome.plan, planned.bounds
     seen = trials.observe(bounds)

@@ -4,7 +4,6 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import count
 from random import Random
 
 from camshaft.ecu.analysis import Bounds
@@ -64,9 +63,11 @@ def _together(system: System, span_ns: int) -> Scenario:
     return Scenario("every task starts at once, and takes its longest", jobs)
 
 
-def _against(system: System, victim: Task, position: int, span_ns: int) -> Scenario:
+def _against(
+    system: System, victim: Task, position: int, span_ns: int, lag_ns: int = 0
+) -> Scenario:
     """Every task reaches this stage's engine with it, as late as it can and then as early, just
-    after the longest segment that can block it has begun."""
+    after the longest segment that can block it has begun. The victim may come `lag_ns` later."""
     engine = system.engine[victim.stages[position].engine]
 
     def target(task: Task) -> int:
@@ -91,7 +92,7 @@ def _against(system: System, victim: Task, position: int, span_ns: int) -> Scena
         if task is blocker and engine.policy != "fifo":
             segments = task.stages[target(task)].segments_ns
             return -lead - int(sum(segments[: segments.index(max(segments))]) / engine.speed) - 1
-        return -lead
+        return lag_ns - lead if task is victim else -lead
 
     def share(task: Task, number: int, stage: Stage) -> float:
         return float(task is victim or not number or stage not in task.stages[: target(task)])
@@ -121,15 +122,23 @@ def _scenarios(bounds: Bounds, segments: int, seed: int) -> Iterator[Scenario]:
     per_ns = sum(len(x.segments_ns) / task.period_ns for task in system.tasks for x in task.stages)
     longest_ns = max(task.period_ns for task in system.tasks)
     span_ns = min(LONGEST_PERIODS * longest_ns, int(segments / per_ns / 8))
+
+    def reach_ns(*tasks: Task) -> int:
+        return int(min(span_ns, 3 * max(bounds.response_ns(task.name) for task in tasks)))
+
     yield _together(system, span_ns)
     for _ in range(RANDOM_SCENARIOS):
         yield _at_random(system, random, span_ns)
     for task in sorted(system.tasks, key=lambda x: -bounds.response_ns(x.name) / x.deadline_ns):
         finishes = bounds.finish_ns[task.name]
         waits = [b - a for a, b in zip((0, *finishes), finishes, strict=False) if a < math.inf]
-        reach_ns = int(min(span_ns, 3 * finishes[-1]))
-        yield _against(system, task, waits.index(max(waits)), reach_ns)
-    for _ in count():
+        yield _against(system, task, waits.index(max(waits)), reach_ns(task))
+    while True:
+        for _ in range(4):  # its deadline on another's, which is the worst under EDF
+            task, other = random.choice(system.tasks), random.choice(system.tasks)
+            lag_ns = (other.deadline_ns - task.deadline_ns + 1) % task.period_ns
+            position = random.randrange(len(task.stages))
+            yield _against(system, task, position, reach_ns(task, other), lag_ns)
         yield _at_random(system, random, span_ns)
 
 

@@ -4,7 +4,7 @@ Fixed priority and FIFO are solved by response-time-analysis. Its EDF counts a d
 arrival, where ours counts from the period, whenever the stages before it end; so EDF is Spuri's
 analysis with jitter (1996), with blocking and a last segment added.
 
-A window can be endless at a load of exactly 1, and very long just under. Past `LONGEST_WINDOW`
+A window can be endless at a load of exactly 1, and very long just under. Past a number of
 jobs, a bound in closed form takes over, which holds at any load up to 1.
 """
 
@@ -18,7 +18,8 @@ from typing import NamedTuple
 from response_time_analysis import fifo, fp
 from response_time_analysis import model as rta
 
-LONGEST_WINDOW = 400
+OWN_WINDOW = 400  # jobs of one stage, under fixed priority
+SHARED_WINDOW = 1_500  # jobs of all stages, under EDF and FIFO
 # The library's blocking is a tick short of a segment. With two ticks a nanosecond, and rounding
 # up, its bounds are those of continuous time.
 TICKS = 2
@@ -82,12 +83,12 @@ def by_priority(own: Load, higher: tuple[Load, ...], blocking: int) -> float:
     if taken >= 1 or overloaded(utilisation((own, *higher))):
         return math.inf
     linear = math.ceil((blocking + own.cost + sum(load.burst for load in higher)) / (1 - taken))
-    if not higher or own.jitter > LONGEST_WINDOW * own.period:
+    if not higher or own.jitter > OWN_WINDOW * own.period:
         return linear
     task = _task(own)
     blockers = [_rival(Load(ONCE, 0, blocking, blocking), 0)] if blocking else []
     tasks = rta.TaskSet((task, *map(_rival, higher), *blockers))
-    horizon = LONGEST_WINDOW * (own.period if own.period < ONCE else max(higher).period)
+    horizon = OWN_WINDOW * (own.period if own.period < ONCE else max(higher).period)
     jobs = fp.rta(tasks, task, _ENGINE, TICKS * horizon).search_space
     worst = 0
     for arrival, _, response in jobs or [(0, None, None)]:
@@ -111,7 +112,7 @@ def in_order(loads: tuple[Load, ...]) -> float:
 
 
 def _horizon(loads: Sequence[Load]) -> int:
-    return math.ceil(LONGEST_WINDOW * len(loads) / sum(1 / load.period for load in loads))
+    return math.ceil(SHARED_WINDOW / sum(1 / load.period for load in loads))
 
 
 @lru_cache(maxsize=1 << 12)

@@ -11,8 +11,12 @@ POLICIES = {"fixed-priority": "fixed priority", "edf": "EDF", "fifo": "FIFO"}
 
 
 def headline(schedule: Schedule) -> str:
+    if schedule.no_table:
+        return f"{schedule.ecu}: the table is MISSED. {schedule.no_table}"
     if schedule.heat and all(x.met for x in (*schedule.tasks, *schedule.chains)):
         return f"{schedule.ecu}: {thermal_tables.verdict(schedule.heat)}"
+    if schedule.on_time and not schedule.schedulable:
+        return f"{schedule.ecu}: every deadline holds by the table, but not without it"
     if schedule.schedulable:
         return f"{schedule.ecu}: every deadline holds"
     missed = [task.name for task in schedule.tasks if not task.met]

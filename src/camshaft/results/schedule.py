@@ -105,17 +105,22 @@ class Change(Record):
 
 
 class Slot(Record):
+    """`job`, `stage` and `segment` count from 0."""
+
     engine: str
     task: str
-    stage: str
     job: int
+    stage: int
     segment: int
     start_us: int  # within the cycle; the slot may run on into the next
     duration_us: int
+    lap: int  # its job was released this many cycles ago
+    work_ms: float  # the part of the stage's time that it is for
 
 
 class TableTask(Record):
     name: str
+    stages: tuple[str, ...]
     period_ms: float  # shorter than the file's, where the cycle would otherwise be too long
     releases_us: tuple[int, ...]
     response_ms: float
@@ -143,3 +148,9 @@ class Schedule(Record):
     timeline: Timeline
     table: Timetable | None = None
     heat: Heat | None = None
+    no_table: str | None = None  # why, if one was asked for
+
+    @property
+    def on_time(self) -> bool:
+        """A table that was asked for decides, but cannot make up for heat."""
+        return not self.no_table and (self.schedulable or bool(self.table and not self.heat))

@@ -1,0 +1,230 @@
+"""A time-triggered table, by CP-SAT. Times are whole microseconds.
+
+A table may leave an engine idle on purpose, so it can fit where no priorities do. The solver starts
+from a simulated cycle, which also decides where the stages of a preemptive engine are cut.
+"""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+from ortools.sat.python import cp_model
+
+from camshaft.ecu.costs import slowdown
+from camshaft.ecu.cycle import MOST_SLOTS, NS_PER_US, Cycle, cycles
+from camshaft.ecu.simulator import Job, Run, simulate
+from camshaft.ecu.system import NS_PER_MS, Stage, System, Task
+from camshaft.ecu.timetable_check import faults
+from camshaft.results.schedule import Slot, TableTask, Timetable
+
+SOLVER_WORK = 1.0  # CP-SAT's deterministic seconds
+PARTS = 200  # of a deadline, in which the slack is counted
+
+
+class NoTableError(Exception):
+    """Says why there is none."""
+
+
+@dataclass(frozen=True)
+class _Piece:
+    stage: int
+    work_ns: float
+    duration_us: int
+    simulated_us: int  # its start
+
+
+Pieces = dict[tuple[str, int], list[_Piece]]  # of each job of each task, in order
+
+
+def timetable(system: System) -> Timetable:
+    """The table whose tightest deadline has the most slack that the solver finds."""
+    reason = f"even the shortest cycle has over {MOST_SLOTS:,} slots"
+    for cycle in cycles(system):
+        try:
+            table = _solve(system, cycle, _pieces(system, cycle))
+        except NoTableError as error:
+            shortened = " with shortened periods" * bool(cycle.shortening)
+            reason = f"in a cycle of {cycle.length_us / 1e3:g} ms{shortened}, {error}"
+            continue
+        if found := faults(system, table):
+            raise AssertionError(f"The checker refutes the table: {found[0]}")
+        return table
+    raise NoTableError(f"There is no time-triggered table: {reason}.")
+
+
+def _us(time_ns: float) -> int:
+    return math.ceil(time_ns / NS_PER_US)
+
+
+def _in_slots(system: System, cycle: Cycle) -> System:
+    """The system in microseconds, with the slowest that each stage can run as its time."""
+    serial = {task.name for task in system.tasks if task.deadline_ns <= task.period_ns}
+    engines = [stage.engine for task in system.tasks for stage in task.stages]
+
+    def stage_in_slots(task: Task, stage: Stage) -> Stage:
+        engine = system.engine[stage.engine]
+        scale = slowdown(system, task, stage, serial) / engine.speed
+        load = stage.switch_ns * scale if engines.count(stage.engine) > 1 else 0
+        if engine.preemptive:
+            return Stage(stage.name, stage.engine, (_us(stage.time_ns * scale),), 0, _us(load))
+        return Stage(
+            stage.name, stage.engine, tuple(_us(x * scale + load) for x in stage.segments_ns)
+        )
+
+    tasks = (
+        replace(
+            task,
+            deadline_ns=cycle.deadline_us(task),
+            jitter_ns=_us(task.jitter_ns),
+            stages=tuple(stage_in_slots(task, stage) for stage in task.stages),
+        )
+        for task in system.tasks
+    )
+    return System(tuple(replace(x, speed=1, contention=1) for x in system.engines), tuple(tasks))
+
+
+def _one_cycle(system: System, cycle: Cycle) -> list[Run]:
+    jobs = [
+        Job(task, number, at, at + task.jitter_ns, [stage.segments_ns for stage in task.stages])
+        for task in system.tasks
+        for number, at in enumerate(cycle.releases_us(task))
+    ]
+    return simulate(system, jobs)
+
+
+def _pieces(system: System, cycle: Cycle) -> Pieces:
+    slotted = _in_slots(system, cycle)
+    runs = _one_cycle(slotted, cycle)
+    if any(run.job.response_ns > run.job.task.deadline_ns for run in runs):
+        by_deadline = tuple(replace(engine, policy="edf") for engine in slotted.engines)
+        runs = _one_cycle(replace(slotted, engines=by_deadline), cycle)
+    pieces: Pieces = defaultdict(list)
+    loaded: dict[str, Stage] = {}
+    for run in runs:
+        task, load_us = run.job.task, run.stage.switch_ns
+        position = next(n for n, stage in enumerate(task.stages) if stage is run.stage)
+        stage, own = system.task[task.name].stages[position], pieces[task.name, run.job.number]
+        work_us = run.stop_ns - run.start_ns - load_us * (loaded.get(stage.engine) is not run.stage)
+        loaded[stage.engine] = run.stage
+        if system.engine[stage.engine].preemptive:
+            work_ns = stage.time_ns * work_us / run.stage.time_ns
+        else:
+            work_ns = stage.segments_ns[sum(piece.stage == position for piece in own)]
+        if work_us > 0:
+            own.append(_Piece(position, work_ns, work_us + load_us, run.start_ns))
+    return pieces
+
+
+def _solve(system: System, cycle: Cycle, pieces: Pieces) -> Timetable:
+    model, length = cp_model.CpModel(), cycle.length_us
+    tightest = model.new_int_var(0, PARTS, "")
+    intervals: dict[str, list[Any]] = defaultdict(list)
+    starts: dict[tuple[str, int], list[Any]] = {}
+    responses, hinted = {}, 0
+    for task in system.tasks:
+        deadline = cycle.deadline_us(task)
+        response = responses[task.name] = model.new_int_var(0, deadline, "")
+        model.add(response * PARTS <= tightest * deadline)
+        simulated = 0
+        for job, release in enumerate(cycle.releases_us(task)):
+            own, earliest = pieces[task.name, job], release + _us(task.jitter_ns)
+            spare = release + deadline - earliest - sum(piece.duration_us for piece in own)
+            if spare < 0:
+                raise NoTableError(f"the slots of {task.name} alone outlast its deadline")
+            starts[task.name, job], end = [], None
+            for piece in own:
+                start = model.new_int_var(earliest, earliest + spare, "")
+                model.add_hint(start, piece.simulated_us)
+                if end is not None:
+                    model.add(start >= end)
+                end, earliest = start + piece.duration_us, earliest + piece.duration_us
+                starts[task.name, job].append(start)
+                # What runs past the cycle's end also takes up the start of the next.
+                intervals[task.stages[piece.stage].engine] += [
+                    model.new_fixed_size_interval_var(start - shift, piece.duration_us, "")
+                    for shift in range(0, earliest + spare, length)
+                ]
+            model.add(response + release >= end)
+            simulated = max(simulated, own[-1].simulated_us + own[-1].duration_us - release)
+        model.add_hint(response, simulated)
+        hinted = max(hinted, -(-simulated * PARTS // max(deadline, 1)))
+        _keep_order(model, task, cycle, pieces, starts)
+    model.add_hint(tightest, hinted)
+    for engine_intervals in intervals.values():
+        model.add_no_overlap(engine_intervals)
+    for chain in system.chains:
+        gaps = [-(-length // cycle.jobs[name]) for name in chain.tasks]
+        busy = sum(responses[name] for name in chain.tasks)
+        for limit_ns, waits in ((chain.max_age_ns, gaps[:-1]), (chain.max_reaction_ns, gaps)):
+            if limit_ns is not None:
+                model.add(busy + sum(waits) <= limit_ns // NS_PER_US)
+    model.minimize(tightest)
+
+    solver = cp_model.CpSolver()
+    solver.parameters.num_workers = 1
+    solver.parameters.max_deterministic_time = SOLVER_WORK
+    solver.parameters.linearization_level = 0
+    solver.parameters.cp_model_probing_level = 0
+    status = solver.solve(model)
+    if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
+        proved = status == cp_model.INFEASIBLE
+        raise NoTableError("no order of the slots fits" if proved else "the solver found none")
+    return _table(
+        system, cycle, pieces, {job: list(map(solver.value, x)) for job, x in starts.items()}
+    )
+
+
+def _keep_order(
+    model: Any, task: Task, cycle: Cycle, pieces: Pieces, starts: dict[tuple[str, int], list[Any]]
+) -> None:
+    """Where jobs of one task overlap, each stage takes them one after another."""
+    for position in range(len(task.stages)) if task.deadline_ns > task.period_ns else ():
+        spans = []
+        for job in range(cycle.jobs[task.name]):
+            pairs = zip(starts[task.name, job], pieces[task.name, job], strict=True)
+            own = [(start, start + x.duration_us) for start, x in pairs if x.stage == position]
+            spans.append((own[0][0], own[-1][1]))
+        for (_, end), (start, _) in pairwise([*spans, (spans[0][0] + cycle.length_us, None)]):
+            model.add(start >= end)
+
+
+def _table(
+    system: System, cycle: Cycle, pieces: Pieces, starts: dict[tuple[str, int], list[int]]
+) -> Timetable:
+    tasks, slots = [], []
+    for task in system.tasks:
+        releases, response_us = cycle.releases_us(task), 0
+        for job, release in enumerate(releases):
+            own = pieces[task.name, job]
+            for n, (piece, start) in enumerate(zip(own, starts[task.name, job], strict=True)):
+                response_us = max(response_us, start + piece.duration_us - release)
+                slots.append(
+                    Slot(
+                        engine=task.stages[piece.stage].engine,
+                        task=task.name,
+                        job=job,
+                        stage=piece.stage,
+                        segment=sum(other.stage == piece.stage for other in own[:n]),
+                        start_us=start % cycle.length_us,
+                        duration_us=piece.duration_us,
+                        lap=start // cycle.length_us,
+                        work_ms=piece.work_ns / NS_PER_MS,
+                    )
+                )
+        tasks.append(
+            TableTask(
+                name=task.name,
+                stages=tuple(stage.name for stage in task.stages),
+                period_ms=cycle.length_us / len(releases) / 1e3,
+                releases_us=tuple(releases),
+                response_ms=response_us / 1e3,
+            )
+        )
+    return Timetable(
+        cycle_us=cycle.length_us,
+        exact=not cycle.shortening,
+        tasks=tuple(tasks),
+        slots=tuple(sorted(slots, key=lambda slot: (slot.start_us, slot.engine))),
+    )
