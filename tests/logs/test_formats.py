@@ -26,6 +26,8 @@ def test_the_content_tells_the_format_and_line_ends_do_not_matter(tmp_path, name
     log = read(tmp_path, ALL[name])
     assert log.format == name
     assert read(tmp_path, "\ufeff" + ALL[name].replace("\n", "\r\n")) == log
+    if not ALL[name].startswith(("[", "{")):
+        assert read(tmp_path, ALL[name].replace(" ", "\xa0")) == log
 
 
 @pytest.mark.parametrize(

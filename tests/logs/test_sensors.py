@@ -43,6 +43,12 @@ def test_a_line_cut_anywhere_gives_no_wrong_figure(tmp_path):
             assert (log.mean_power_w, log.max_temperature_c) == (approx(6), 52.5), length
 
 
+def test_a_garbled_number_loses_only_its_line(tmp_path):
+    lines = [tegrastats(1, 50, 4000), tegrastats(2, 50, "9" * 400), tegrastats(3, 50, 4000)]
+    log = read(tmp_path, "".join(lines))
+    assert log.mean_power_w == 4
+
+
 def test_sensors_and_clocks_come_and_go(tmp_path):
     awake = tegrastats(1, 50, 4000).replace("CV0@-256C", "CV0@70C")
     asleep = tegrastats(2, 50, 6000).replace("@1369", "off").replace("[612]", "[0]")
@@ -85,8 +91,9 @@ def test_memory_does_not_grow_with_the_log(tmp_path, monkeypatch, header, row):
         "2024/01/02 10:00:00.100, 42.5, 5.00 W, 300.00 W\n2024/01/02 10:00:01.100, 41, 7.00 W, 300.00 W\n",
         "t,VDD_IN,VDD_SOC,VDD_IN_avg,tj_c\n0,5000,1000,1,42.5\n1,7000,1000,1,-256\n",
         "time_s,cpu_mw,npu_mw,temp_c\n0,1000,4000,42.5\n1,2000,5000,N/A\nTotal,3000,9000,\n",
+        'time_s,remark,temp_c,power_w\n0,"fan\noff",42.5,5\n1,3" duct,40,7\n',
     ],
-    ids=["plain", "european", "current", "dates", "nvidia-smi", "jetson", "parts"],
+    ids=["plain", "european", "current", "dates", "nvidia-smi", "jetson", "parts", "remarks"],
 )  # fmt: skip
 def test_meters(tmp_path, text):
     log = read(tmp_path, text)
@@ -107,6 +114,8 @@ def test_power_is_weighed_by_time_but_not_over_a_pause(tmp_path):
         ("time_s,current_a\n0,1\n1,1\n", "without its voltage"),
         ("time_s,power_w\n0,5\n1,oops\n", "line 3: 'oops'"),
         ('time_s,power_mw\n0,"5,200"\n', "thousands separator"),
+        ("time_s;power_mw\n0;5.200\n1;980\n", "thousands separator"),
+        ("time,power_w\n45355.41667,5\n45355.41668,5\n", "spreadsheet's days"),
         ("time_s,power_w\n0,5,2\n1,5,3\n", "decimal mark"),
     ],
 )

@@ -27,6 +27,9 @@ from camshaft.logs.readings import (
 _PREAMBLE_LINES = 200
 _DELIMITERS = ",;\t|"
 _CELL = re.compile(r"([-+]?[0-9.,]*[0-9][.,]?(?:[eE][-+]?[0-9]{1,2})?)\s*°?([A-Za-zµμ]*)")
+_OPEN_QUOTE = re.compile(r'(?:^|[,;\t|])"[^"]*$')
+_GROUPED = r"[-+]?[1-9][0-9]{0,2}%s[0-9]{3}"
+_SPREADSHEET_DAYS = (36_526, 73_051)  # the years 2000 to 2100
 _MISSING = {"", "-", "--", "na", "n/a", "[n/a]", "#n/a", "nan", "null", "none", "off", "offline"}
 # Beyond these, a column without a unit is in thousandths or millionths.
 _PLAUSIBLE: dict[Kind, tuple[float, str]] = {
@@ -94,7 +97,10 @@ def _rows(lines: Iterable[str], header: Header) -> Iterator[tuple[int, list[str]
     last = max(one.place for one in header.headings)
     key = (header.of("time") or header.headings)[0].place
     before: list[str] = []
-    for number, line in islice(enumerate(lines, 1), header.line, None):
+    numbered = islice(enumerate(lines, 1), header.line, None)
+    for number, line in numbered:
+        while line.count('"') % 2 and len(line) < 1000 and _OPEN_QUOTE.search(line):
+            line += next(numbered, (0, '"'))[1]  # a remark in a cell may hold a line break
         cells = _cells(line, header.delimiter)
         # Empty rows, comments, a repeated header and a row of totals start with no digit.
         if len(cells) <= last or not re.match(r"[-+.\[]?[0-9]|\w{3} .*[0-9]:", cells[key]):
@@ -174,13 +180,37 @@ class _Block:
                 found = spread(np.array([clock_seconds(cell) for cell in cells]))
             elif _CELL.fullmatch(cells[0]) and cells[0].count(".") < 2:
                 found = self._column(one)
+                if one.unit is None:
+                    self._refuse_days(one, found)
                 if one.unit is None and found[0] > 1e11:  # since 1970, in ms, us or ns
                     found = found / 1e3 ** ((np.log10(found[0]) - 8) // 3)
             if found[-1] != found[0] and not np.isnan(found).all():
                 break
         return found
 
+    def _refuse_days(self, one: Heading, stamps: Column) -> None:
+        first, last = _SPREADSHEET_DAYS
+        if first < stamps[0] < last and 0 < stamps[-1] - stamps[0] < 1e-3 * len(stamps):
+            raise InputError(
+                f"{self.path}: '{one.name}' may be in a spreadsheet's days. Save it as a date and "
+                "time, or put the unit in the heading, as in 'time_s'."
+            )
+
+    def _refuse_grouping(self, one: Heading) -> None:
+        """Where semicolons part the cells, 5.200 mW is as likely to be 5200."""
+        pointed = [(n, cells[one.place]) for n, cells in self.rows if "." in cells[one.place]]
+        if not pointed or not all(re.fullmatch(_GROUPED % r"\.", cell) for _, cell in pointed):
+            return
+        commas = any(re.fullmatch(r"-?\d+,\d+", cell) for _, row in self.rows for cell in row)
+        if commas or UNITS[one.kind].get(one.unit or "", 1) < 1:
+            raise InputError(
+                f"{self.path}, line {pointed[0][0]}: '{pointed[0][1]}' under '{one.name}' may have "
+                "a thousands separator. Save it without one."
+            )
+
     def _column(self, one: Heading) -> Column:
+        if self.header.delimiter == ";":
+            self._refuse_grouping(one)
         try:
             values = np.array([cells[one.place] for _, cells in self.rows], dtype=np.float64)
             values = _converted(values, one.kind, one.unit)
@@ -204,7 +234,7 @@ class _Block:
         if not match or (unit and unit not in UNITS[one.kind]):
             raise InputError(f"{where} is not a number. Mend or remove that line.")
         digits = match[1]
-        grouped = re.fullmatch(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}", digits)
+        grouped = re.fullmatch(_GROUPED % ",", digits)
         if len(re.findall("[.,]", digits)) > 1 or (grouped and self.header.delimiter != ";"):
             raise InputError(f"{where} may have a thousands separator. Save it without one.")
         return float(

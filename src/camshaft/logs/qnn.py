@@ -16,7 +16,7 @@ from camshaft.logs.text import CUT, NUMBER, Amount
 from camshaft.logs.timings import timings
 from camshaft.results.measurement import Log, MeasuredLayer, Span
 
-EVENTS = re.compile(r"Event Level\W{1,8}Event Identifier", re.IGNORECASE)
+EVENTS = re.compile(r"(?i)[,;\t]\W{0,8}Event Identifier|Event Identifier\W{0,8}[,;\t]")
 VIEWER = re.compile(r"Execute Stats \(Average\)")
 SUMMARY = re.compile(r'"htp_overall_summary"\s*:')
 
@@ -96,7 +96,7 @@ def read_events(path: Path, form: str) -> Log:
     events, graphs, places, delimiter = _Events(), set(), list[int](), ","
     for number, line in enumerate(text.lines(path), 1):
         if heading := EVENTS.search(line):
-            delimiter = max(",;\t", key=heading[0].count)
+            delimiter = max(",;\t", key=line.count)
         row = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
         cells = [cell.strip() for cell in row]
         if heading:

@@ -108,7 +108,7 @@ def _layout(line: str) -> _Layout:
             pattern += _any_digits(line[done : field.start()])
             pattern += re.escape(line[max(done, field.start()) : name_end])
             pattern += _any_digits(line[max(done, name_end) : field.start(group)])
-            pattern += r"(-?[0-9]{1,9}+\.?+[0-9]*+)" if key else r"[^\]]*+"
+            pattern += r"(-?[0-9]{1,9}+(?:\.[0-9]*+)?+)(?![0-9])" if key else r"[^\]]*+"
             keys += [key] if key else []
             done = field.end(group)
     return _compiled(pattern + _any_digits(line[done:]) + r"\s*", tuple(keys))

@@ -18,7 +18,7 @@ LARGEST_JSON = 100 * 2**20
 NUMBER = r"[0-9]{1,20}+(?:\.[0-9]{0,20}+)?+(?:e[-+]?[0-9]{1,2})?+"
 CUT = "The file is cut short; what came before the cut was read."
 
-Amount = Annotated[float, Field(ge=0, lt=1e30)]
+Amount = Annotated[float, Field(ge=0, lt=1e15, allow_inf_nan=False)]
 Shape = TypeVar("Shape")
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
@@ -40,12 +40,17 @@ def lines(path: Path) -> Iterator[str]:
     """Each ends in a newline, unless it is the last."""
     with _opened(path) as file:
         for line in iter(partial(file.readline, LONGEST_LINE), ""):
-            yield _COLOUR.sub("", line) if "\x1b" in line else line
+            yield line if line.isascii() and "\x1b" not in line else _plain(line)
 
 
 def head(path: Path) -> str:
     with _opened(path) as file:
-        return _COLOUR.sub("", file.read(HEAD))
+        return _plain(file.read(HEAD))
+
+
+def _plain(words: str) -> str:
+    """Without what a terminal, or a web page that it was copied from, adds."""
+    return _COLOUR.sub("", words).replace("\xa0", " ")
 
 
 def whole(path: Path) -> str:
