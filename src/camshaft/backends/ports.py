@@ -11,8 +11,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from camshaft.ir import Array, Element, Graph, Node, build, ops, plain, quantized
-from camshaft.results import Io, Port
+from camshaft.ir import Array, Element, Graph, Node, Shape, build, ops, plain, quantized
+from camshaft.results import Io, Layout, Port
 
 Tensors: TypeAlias = Mapping[str, Array]
 
@@ -55,8 +55,10 @@ def encode(ports: Iterable[Port], feeds: Tensors, graph: Graph) -> dict[str, Arr
     """The artifact's inputs from the source's."""
     stored = {}
     for port in ports:
-        value = feeds[port.source].transpose(port.transpose or range(len(port.shape)))
-        stored[port.name] = np.asarray(_element(port).store(value, graph.rounding), order="C")
+        value = feeds[port.source]
+        value = value.reshape(value.shape + (1,) * (len(port.shape) - value.ndim))
+        value = value.transpose(port.transpose or range(value.ndim))
+        stored[port.name] = pack(port, _element(port).store(value, graph.rounding))
     return stored
 
 
@@ -64,15 +66,46 @@ def decode(ports: Iterable[Port], stored: Tensors, graph: Graph) -> dict[str, Ar
     """The source's outputs from the artifact's."""
     parts: dict[str, list[tuple[tuple[int, int, int], Array]]] = defaultdict(list)
     for port in ports:
-        value = _element(port).real(stored[port.name].reshape(port.shape))
+        value = _element(port).real(unpack(port, stored[port.name]))
         value = value.transpose(build.inverse(port.transpose or range(value.ndim)))
         parts[port.source].append((port.slice or (0, 0, 0), value))
     outputs = {}
     for name, node in graph.outputs.items():
         spans, values = zip(*sorted(parts[name], key=lambda part: part[0]), strict=True)
         whole = np.concatenate(values, spans[0][0]) if len(values) > 1 else values[0]
-        outputs[name] = whole.astype(node.element.dtype)
+        outputs[name] = whole.astype(node.element.dtype).reshape(node.shape)
     return outputs
+
+
+def buffer_shape(port: Port) -> Shape:
+    return (port.layout.elements,) if port.layout else port.shape
+
+
+def pack(port: Port, value: Array) -> Array:
+    """The buffer that holds a tensor of the port's shape. Its padding is zero."""
+    if not port.layout:
+        return np.asarray(value, order="C")
+    buffer = np.zeros(port.layout.elements, value.dtype)
+    for channels, block in _blocks(port.shape, port.layout, buffer):
+        block[...] = value[:, channels]
+    return buffer
+
+
+def unpack(port: Port, buffer: Array) -> Array:
+    if not port.layout:
+        return buffer.reshape(port.shape)
+    flat = np.ascontiguousarray(buffer).reshape(port.layout.elements)
+    return np.concatenate([block for _, block in _blocks(port.shape, port.layout, flat)], axis=1)
+
+
+def _blocks(shape: Shape, layout: Layout, buffer: Array) -> Iterator[tuple[slice, Array]]:
+    """Each run of channels that lie side by side, and a view of them as [N, C, H, W]."""
+    image, block, row, pixel = (stride * buffer.itemsize for stride in layout.strides)
+    for index, start in enumerate(range(0, shape[1], layout.lanes)):
+        dims = shape[0], min(layout.lanes, shape[1] - start), *shape[2:]
+        strides = image, buffer.itemsize, row, pixel
+        view = np.ndarray(dims, buffer.dtype, buffer.data, index * block, strides)
+        yield slice(start, start + dims[1]), view
 
 
 def _element(port: Port) -> Element:

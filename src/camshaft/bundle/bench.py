@@ -65,7 +65,9 @@ def bench(bundle: Bundle, runs: int, threads: int) -> Timings:
         return ports.encode(manifest.io.inputs, {**feeds, **pictured}, graph)
 
     resizing = f"resizing and normalising a {CAMERA[1]}x{CAMERA[0]} frame, then " if camera else ""
-    stored = {port.name: np.ones(port.shape, port.dtype) for port in manifest.io.outputs}
+    stored = {
+        port.name: np.ones(ports.buffer_shape(port), port.dtype) for port in manifest.io.outputs
+    }
     before = _timed(preprocess, f"{resizing}filling the artifact's inputs", runs)
     after = _timed(
         lambda: ports.decode(manifest.io.outputs, stored, graph),

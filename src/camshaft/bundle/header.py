@@ -24,4 +24,6 @@ def io_header(io: Io) -> str:
     )
     environment.filters["c_string"] = c_string
     rank = max(len(port.shape) for port in (*io.inputs, *io.outputs))
-    return environment.get_template("model_io.h.jinja").render(io=io, rank=max(rank, 1))
+    laid_out = any(port.layout for port in (*io.inputs, *io.outputs))
+    template = environment.get_template("model_io.h.jinja")
+    return template.render(io=io, rank=max(rank, 1), laid_out=laid_out)

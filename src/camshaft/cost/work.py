@@ -130,7 +130,7 @@ class _Counter:
         engine, (x, weights, *_) = self.engine, node.inputs
         input_bytes = loaded.get(x, 0)
         weight_bytes, speed = sum(loaded.values()) - input_bytes, self._speed(node)
-        if self.rules.sparsity and _is_sparse(weights):
+        if self.rules.sparsity and is_sparse(weights):
             weight_bytes, speed = round(weight_bytes * SPARSE_SHARE), speed * engine.speed.sparse
         tile, traffic_bytes = None, float(input_bytes + weight_bytes + written_bytes)
         if self.sram_bytes and traffic_bytes > room_bytes:
@@ -194,7 +194,7 @@ class _Counter:
         return -(-self._size(node) * self._bits(node) // 8)
 
 
-def _is_sparse(weights: Node) -> bool:
+def is_sparse(weights: Node) -> bool:
     """Two zeros in every four input channels."""
     if not weights.constant or weights.rank != 4 or weights.shape[3] % 4:
         return False

@@ -22,6 +22,12 @@ def check_request(recipe: Recipe, target: Target, graph: Graph) -> None:
     rules, wanted = target.rules, {recipe.precision, *recipe.layers.values()}
     if "fp16" in wanted and not rules.fp16:
         raise InputError(f"{target.name} has no FP16. Use --precision w8a16 for the most accuracy.")
+    if rules.wide_as_fp16 and any(name.endswith("a16") for name in wanted):
+        raise InputError(
+            f"{target.name} has no 16-bit integers. Use fp16, for the whole model or in [layers]."
+        )
+    if "fp16" in recipe.layers.values() and not rules.wide_as_fp16:
+        raise InputError(f"[layers]: {target.name} cannot mix FP16 with integers. Use w8a16.")
     if any(name.endswith("a16") for name in wanted) and 16 not in rules.activation_bits:
         raise InputError(f"{target.name} has no 16-bit activations. Use --precision w8a8.")
     changes_numbers = wanted - {"auto", "w8a8"} or recipe.sparsity or recipe.fine_tune
@@ -30,7 +36,7 @@ def check_request(recipe: Recipe, target: Target, graph: Graph) -> None:
             f"{recipe.model} is already quantized, and keeps its numbers. Give the float model to "
             "choose a precision, make it sparse or fine-tune it."
         )
-    if "fp16" in wanted and (recipe.layers or recipe.sparsity or recipe.fine_tune):
+    if recipe.precision == "fp16" and (recipe.layers or recipe.sparsity or recipe.fine_tune):
         raise InputError(
             "An FP16 build takes no [layers], sparsity or fine-tuning. Leave them out."
         )
@@ -45,7 +51,7 @@ def check_request(recipe: Recipe, target: Target, graph: Graph) -> None:
 def pinned(recipe: Recipe, quantizer: Quantizer) -> dict[Node, tuple[int, int]]:
     """The weights' and activations' bits of each node that the recipe names. Later lines win."""
     return {
-        node: (int(precision[1]), int(precision[3:]))
+        node: (8, 16) if precision == "fp16" else (int(precision[1]), int(precision[3:]))
         for pattern, precision in recipe.layers.items()
         for node in quantizer.nodes
         if any(_matches(name, pattern) for name in node.sources)
@@ -55,6 +61,8 @@ def pinned(recipe: Recipe, quantizer: Quantizer) -> dict[Node, tuple[int, int]]:
 def requested(recipe: Recipe, quantizer: Quantizer, backend: Backend) -> Plan:
     inner, pins = inner_layers(quantizer), pinned(recipe, quantizer)
     wide = set(quantizer.nodes if recipe.precision == "w8a16" else ()) - pins.keys()
+    if backend.target.rules.wide_as_fp16:  # what falls back runs in float anyway
+        wide |= {x for x in quantizer.nodes if x not in pins and backend.refusal(x)}
     wide |= {node for node, (_, bits) in pins.items() if bits == 16}
     bits = dict.fromkeys(inner if recipe.precision == "w4a8" else (), 4)
     bits |= {node: pins[node][0] for node in quantizer.layers if node in pins}

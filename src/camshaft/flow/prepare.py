@@ -9,17 +9,20 @@ from camshaft.flow.ledger import Ledger
 from camshaft.ir import Graph, Rounding
 from camshaft.passes import GROUPS, split_outputs
 from camshaft.passes.legalize import legalize
-from camshaft.quantize import masks
+from camshaft.quantize import conform, masks
 
 SAMPLES = 2
 TOLERANCE = 1e-3  # of an output's range; float32's own noise is a hundred times less
 
 
 def legal(graph: Graph, backend: Backend) -> Graph:
-    tflite = backend.target.rules.rounding == "tflite"
-    if tflite and graph.quantized and graph.rounding is not Rounding.TFLITE:
+    rules = backend.target.rules
+    if rules.rounding == "tflite" and graph.quantized and graph.rounding is not Rounding.TFLITE:
         graph = replace(graph, rounding=Rounding.TFLITE)
-    return legalize(graph, backend.refusal, backend.lowerings)
+    graph = conform.symmetric(graph) if rules.symmetric_8_bit else graph
+    graph = legalize(graph, backend.refusal, backend.lowerings)
+    graph = conform.spanning_weights(graph) if rules.requantizes_weights else graph
+    return conform.unrounded_epilogues(graph) if rules.float_epilogues else graph
 
 
 def prepare(graph: Graph, backend: Backend, ledger: Ledger) -> Graph:

@@ -32,7 +32,7 @@ def _shape(value: Any) -> Any:
 
 
 Folded = BeforeValidator(_lower)
-LayerPrecision = Literal["w8a8", "w7a8", "w6a8", "w5a8", "w4a8", "w8a16", "w4a16"]
+LayerPrecision = Literal["w8a8", "w7a8", "w6a8", "w5a8", "w4a8", "w8a16", "w4a16", "fp16"]
 
 
 class Given(NamedTuple):

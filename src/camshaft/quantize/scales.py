@@ -10,6 +10,7 @@ from camshaft.targets import Rules
 
 Slot: TypeAlias = tuple[Node, int]  # a tensor at a width
 ALIKE = 1.25  # a scale this much coarser costs less than the rounding of a conversion
+OPERANDS_ALIKE = 2.0  # a bit is worth less than keeping a layer at 8 bits
 HEADROOM = 1.5  # 16 bits can spare some range for values that calibration did not see
 SILENT = 1e-12
 
@@ -55,6 +56,11 @@ def share_scales(
         lows, highs = zip(*(statistics[node].bounds for node, _ in group), strict=True)
         return float(max(highs) - min(lows))
 
+    def join(own: list[Slot], other: list[Slot]) -> None:
+        if other is not own:
+            own[:0] = other
+            groups.update(dict.fromkeys(other, own))
+
     for node, bits in widths.items():
         operands = [(x, bits) for x in dict.fromkeys(node.inputs) if x in statistics]
         for slot in [*operands, (node, bits)] if node in statistics else operands:
@@ -73,9 +79,16 @@ def share_scales(
             else:
                 exclusive = len(other) == 1 and graph.readers[x] == (node,)
                 shares = exclusive or span(own + other) <= ALIKE * min(span(own), span(other))
-            if shares and other is not own:
-                own[:0] = other
-                groups.update(dict.fromkeys(other, own))
+            if shares:
+                join(own, other)
+    for node, bits in widths.items() if rules.equal_scales else ():
+        pair = [groups[x, bits] for x in _better_equal(node) if (x, bits) in groups]
+        if bits == 8 and len(pair) == 2 and not any(map(required, pair)):
+            narrow, wide = sorted(pair, key=span)
+            # What only this sum reads loses little: the sum is about as coarse as its wider term.
+            exclusive = len(narrow) == 1 and graph.readers[narrow[0][0]] == (node,)
+            if exclusive or span(narrow + wide) <= OPERANDS_ALIKE * span(narrow):
+                join(wide, narrow)
     return [(group, required(group)) for group in {id(g): g for g in groups.values()}.values()]
 
 
@@ -110,6 +123,12 @@ def from_input(node: Node) -> bool:
     return isinstance(node.op, ops.Input)
 
 
+def _better_equal(node: Node) -> tuple[Node, ...]:
+    if isinstance(node.op, ops.AveragePool):
+        return (*node.inputs, node)
+    return node.inputs if node.op.label in ("Add", "Sub") else ()
+
+
 def _turns_input(node: Node) -> bool:
     return isinstance(node.op, ops.Transpose) and from_input(node)
 
@@ -125,7 +144,8 @@ def _dictated(
             return source
         if source.dtype.itemsize == 1 == bits // 8:
             lowest = 0 if source.dtype == "int8" else -128
-            return quantized("int8", source.scale or 1, source.zero + lowest)
+            if not (rules.symmetric_8_bit and source.zero + lowest):
+                return quantized("int8", source.scale or 1, source.zero + lowest)
     for label, fixed_widths in rules.fixed_outputs.items():
         if node.op.label == label and bits in fixed_widths and widths.get(node) == bits:
             if label == "Tanh" or (bits == 16 and rules.symmetric_16_bit):

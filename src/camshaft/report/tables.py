@@ -149,7 +149,7 @@ def ports(manifest: Manifest) -> Table:
             kind,
             port.name,
             port.dtype,
-            format_shape(port.shape),
+            format_shape(port.shape) + (f" as {port.layout.format}" if port.layout else ""),
             port.source + part + turned,
             *numbers,
         ]

@@ -15,6 +15,7 @@ def target_list(targets: Iterable[Target]) -> Table:
 
 def target_details(target: Target) -> Table:
     rules = target.rules
+    integer_bits = [bits for bits in rules.activation_bits if bits == 8 or not rules.wide_as_fp16]
     rows = [
         ("What it is", target.description),
         ("Back end", target.backend),
@@ -23,7 +24,7 @@ def target_details(target: Target) -> Table:
         ("SRAM", "no limit" if target.sram is None else format_bytes(target.sram)),
         (
             "Activations",
-            " or ".join(map(str, rules.activation_bits)) + " bits" + ", FP16" * rules.fp16,
+            " or ".join(map(str, integer_bits)) + " bits" + ", FP16" * rules.fp16,
         ),
         (
             "Weights",

@@ -17,8 +17,24 @@ class Memory(Record):
     method: str = ""
 
 
+class Layout(Record):
+    """How a port of the shape [N, C, H, W] lies in its buffer, counted in elements.
+
+    (n, c, h, w) is at n strides[0] + (c // lanes) strides[1] + h strides[2] + w strides[3]
+    + c % lanes. Every other element is padding.
+    """
+
+    format: str
+    lanes: int
+    strides: tuple[int, int, int, int]
+    elements: int
+
+
 class Port(Record):
-    """One tensor of the artifact: stored = transpose(slice(source)) / scale + zero_point."""
+    """One tensor of the artifact: stored = transpose(slice(source)) / scale + zero_point.
+
+    A source with fewer axes than `shape` first gains trailing axes of size 1.
+    """
 
     name: str
     dtype: str
@@ -28,6 +44,7 @@ class Port(Record):
     transpose: tuple[int, ...] | None = None
     scale: float | tuple[float, ...] = 1.0
     zero_point: int | tuple[int, ...] = 0
+    layout: Layout | None = None  # None: dense, in C order
 
 
 class Io(Record):

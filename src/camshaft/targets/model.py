@@ -22,6 +22,14 @@ class Rules(Settings):
     fixed_outputs: dict[Literal["Sigmoid", "Tanh", "Softmax"], tuple[int, ...]] = {}
     fp16: bool = False
     sparsity: bool = False  # whether 2:4 sparse weights run faster
+    # Its 16-bit layers are FP16. They are calibrated and simulated as 16-bit integers.
+    wide_as_fp16: bool = False
+    # Its compiler is given float weights, and makes each channel's largest one 127 steps.
+    requantizes_weights: bool = False
+    # An 8-bit sum or product needs operands of one scale, and an average keeps its input's.
+    equal_scales: bool = False
+    # A layer's result reaches the activation or the sum after it without being rounded.
+    float_epilogues: bool = False
 
 
 class Target(Settings):

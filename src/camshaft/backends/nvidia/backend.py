@@ -2,51 +2,167 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from camshaft.backends import ports
+from camshaft.backends.dispatch import Dispatch
+from camshaft.backends.nvidia import edges, halves, limits, network, partition, trtexec
+from camshaft.backends.nvidia.emulator import Emulator
+from camshaft.backends.nvidia.lowerings import LOWERINGS
+from camshaft.backends.nvidia.planes import Planes
 from camshaft.backends.protocol import Backend, Tensors
-from camshaft.cost import cost_fallbacks, graph_ms, weight_bytes
-from camshaft.execute.host import onnx_session
-from camshaft.formats import onnx
+from camshaft.config import Settings, validate
+from camshaft.cost import cost_fallbacks, estimate, weight_bytes
+from camshaft.cost.work import is_sparse
+from camshaft.formats.onnx.writer import writable
 from camshaft.ir import Graph, Node, ops
-from camshaft.results import Build, Compiler, Latency, Memory
+from camshaft.passes.rewrites import Rewrite
+from camshaft.passes.rewrites.channel_order import SHUFFLES_INTO_WEIGHTS
+from camshaft.passes.rewrites.linear import LINEAR_CHAINS, MERGED_CONVS
+from camshaft.passes.rewrites.normalisation import NORMALISATION_INTO_WEIGHTS
+from camshaft.passes.rewrites.pooling import CASCADED_POOLS
+from camshaft.results import Build, Compiler, Io, Memory
+from camshaft.targets import Target
 
-MODEL = "model.onnx"
+LEAST_POOL_BYTES, WHOLE_POOL_BYTES = 4 << 10, 1 << 20
+REWRITES = (
+    NORMALISATION_INTO_WEIGHTS,
+    LINEAR_CHAINS,
+    MERGED_CONVS,
+    SHUFFLES_INTO_WEIGHTS,
+    CASCADED_POOLS,
+)
+
+
+class Options(Settings):
+    device: Literal["dla", "gpu"]
+    core: Literal[0, 1] = 0
+    most_subgraphs: Annotated[int, Field(ge=1, le=16)] = 8  # a core holds 16, of all its models
+    dilated_padding: bool = False  # whether padding need only be less than the dilated kernel
+
+
+class _File(Settings):
+    options: Options
 
 
 class Nvidia(Backend):
-    executor = "ONNX Runtime on the file for TensorRT"
+    executor = "ONNX Runtime, rounding the files for TensorRT as its documentation says"
     exact = False
+    lowerings = LOWERINGS
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        where = f"Target '{target.name}'"
+        self.options = validate(_File, {"options": target.options}, where).options
+        self._on_dla = self.options.device == "dla"
+
+    @property
+    def rewrites(self) -> Sequence[Rewrite]:
+        return REWRITES
 
     def refusal(self, node: Node) -> str | None:
-        return node.op.reason if isinstance(node.op, ops.Opaque) else None
+        if self._on_dla:
+            return limits.refusal(node)
+        layer = isinstance(node.op, ops.Conv | ops.ConvTranspose)
+        return "weights must be symmetric" if layer and node.inputs[1].element.zero_point else None
+
+    def foresee(self, graph: Graph) -> Dispatch:
+        return self._dispatch(graph)[0]
+
+    def observe(self, graph: Graph, folder: Path, build: Build) -> Dispatch:
+        return self.foresee(graph)
 
     def compile(self, graph: Graph, folder: Path, sram_bytes: int | None) -> Build:
-        core, io = ports.peel(graph)
-        (folder / MODEL).write_bytes(onnx.write(core).SerializeToString())
-        refused = {x: reason for x in core.operations if (reason := self.refusal(x))}
-        fallback = cost_fallbacks(core, refused, self.target)
-        fallback_ms = sum(entry.cost_ms for entry in fallback)
-        pool = min(sram_bytes or self.target.sram or 0, self.target.sram or 0)
-        own_ms = graph_ms(
-            [x for x in core.operations if x not in refused], self.target.engine, pool
-        )
+        dispatch, io = self._dispatch(graph)
+        core, on_gpu, pool_bytes = dispatch.graph, dispatch.on_host, self._pool_bytes(sram_bytes)
+        sparse = any(isinstance(x.op, ops.Conv) and is_sparse(x.inputs[1]) for x in graph.nodes)
+        files = {"artifact": trtexec.MODEL, "compiler_input": trtexec.MODEL}
+        if self._on_dla:
+            made = network.implicit(core, on_gpu, io)
+            arguments = trtexec.for_dla(made, io, self.options.core, pool_bytes, sparse)
+        else:
+            made = network.explicit(core)
+            arguments = trtexec.for_gpu(made, io, core.quantized, sparse)
+        (folder / trtexec.MODEL).write_bytes(made.model.SerializeToString())
+        if made.scales:
+            (folder / trtexec.CACHE).write_text(trtexec.cache(made.scales), "utf-8", newline="\n")
+            files["calibration"] = trtexec.CACHE
+        (folder / trtexec.SCRIPT).write_text(trtexec.script(arguments), "utf-8", newline="\n")
+        (folder / trtexec.SCRIPT).chmod(0o755)
+
+        fallback = cost_fallbacks(core, on_gpu, self.target)
         return Build(
-            latency=Latency(
-                ms=own_ms + fallback_ms,
-                cycles=None,
-                source="model-estimate",
-                method="an uncalibrated roofline",
-                fallback_ms=fallback_ms,
+            latency=estimate(
+                core,
+                self.target,
+                on_host=on_gpu,
+                sram_bytes=pool_bytes,
+                precision="fp16",
+                fallback_ms=sum(entry.cost_ms for entry in fallback),
             ),
-            memory=Memory(sram_bytes=pool, weight_bytes=weight_bytes(core)),
+            memory=Memory(
+                sram_bytes=pool_bytes,
+                weight_bytes=weight_bytes(core),
+                method="the DLA's managed pool" if self._on_dla else "the GPU has no such pool",
+            ),
             io=io,
             fallback=fallback,
-            compiler=Compiler(name="trtexec", version="", options=[], runtime="TensorRT"),
-            files={"artifact": MODEL, "compiler_input": MODEL},
+            compiler=Compiler(
+                name="trtexec",
+                version=trtexec.VERSIONS,
+                options=arguments,
+                runtime="the TensorRT that builds the engine",
+            ),
+            files=files | {"build": trtexec.SCRIPT},
+            notes=tuple(self._notes(dispatch, made)),
         )
 
     def run_artifact(self, folder: Path, build: Build, samples: Sequence[Tensors]) -> list[Tensors]:
-        session = onnx_session(str(folder / build.files["artifact"]), optimize=False)
-        names = [port.name for port in build.io.outputs]
-        return [dict(zip(names, session.run(names, dict(x)), strict=True)) for x in samples]
+        assert isinstance(build.compiler.options, list)
+        emulator, io = Emulator(folder, build.compiler.options), build.io
+        results: list[Tensors] = []
+        for sample in samples:
+            stored = {port.name: ports.unpack(port, sample[port.name]) for port in io.inputs}
+            found = emulator.run(stored, {port.name: port.dtype for port in io.outputs})
+            results.append({port.name: ports.pack(port, found[port.name]) for port in io.outputs})
+        return results
+
+    def _dispatch(self, graph: Graph) -> tuple[Dispatch, Io]:
+        edges.require_narrow(graph)
+        if not self._on_dla:
+            core, io = edges.plainly_named(*edges.in_floats(writable(graph)))
+            return Dispatch(halves.for_gpu(core), {}), io
+        core, io = edges.plainly_named(*ports.peel(writable(graph)))
+        on_gpu = partition.place(core, self.options.most_subgraphs)
+        planes = Planes(core, on_gpu, self.target.rules.equal_scales, self.options.dilated_padding)
+        core, io = edges.native(planes.graph, planes.on_gpu, io)
+        reasons = {x: planes.on_gpu[x] for x in core.operations if x in planes.on_gpu}
+        return Dispatch(core, reasons), io
+
+    def _pool_bytes(self, sram_bytes: int | None) -> int:
+        """A power of two."""
+        most = self.target.sram or WHOLE_POOL_BYTES
+        allowed = max(most if sram_bytes is None else min(sram_bytes, most), LEAST_POOL_BYTES)
+        return 1 << allowed.bit_length() - 1 if self._on_dla else 0
+
+    def _notes(self, dispatch: Dispatch, made: network.Network) -> list[str]:
+        core, on_gpu = dispatch.graph, dispatch.on_host
+        notes = [f"{trtexec.NOT_BUILT} Run {trtexec.SCRIPT} on the board."]
+        if self._on_dla and on_gpu:
+            count = len(partition.subgraphs(core, on_gpu))
+            notes.append(f"The GPU runs the fallbacks. Subgraphs on the DLA: {count}.")
+        elif self._on_dla:
+            notes.append("It is one DLA subgraph. For a cuDLA loadable, add --buildDLAStandalone.")
+        if self._on_dla and made.scales and (count := list(made.precisions.values()).count("fp16")):
+            notes.append(f"Of the file's {len(made.model.graph.node)} layers, {count} run in FP16.")
+        for node in core.operations:
+            rows = limits.image(node.shape)[1:3] != (1, 1)
+            if isinstance(node.op, ops.Softmax) and self._on_dla and rows and node not in on_gpu:
+                notes.append(f"The DLA approximates the Softmax '{node.name}'. Check it there.")
+            elif isinstance(node.op, ops.Opaque):
+                notes.append(f"TensorRT may need a plugin for '{node.name}' ({node.op.label}).")
+        if (opset := made.model.opset_import[0].version) > network.OPSET:
+            notes.append(f"An operator needs opset {opset}, which is newer than TensorRT 8.6.")
+        return list(dict.fromkeys(notes))

@@ -5,6 +5,7 @@ that does not care follows its inputs, and a Transpose is written only where one
 """
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -25,23 +26,34 @@ Order: TypeAlias = tuple[int, ...]  # the file holds the node's value transposed
 
 def write(graph: Graph) -> onnx.ModelProto:
     """Each ONNX node is named `<graph.names[node]>:<role>`, but for those around opaque nodes."""
-    return _Writer(rewrite(rewrite(graph, _float_weights), _explicit_padding)).model()
+    return Writer(writable(graph)).model()
 
 
-class _Writer:
+def writable(graph: Graph) -> Graph:
+    return rewrite(rewrite(graph, _float_weights), _explicit_padding)
+
+
+class Writer:
+    """A dialect of ONNX is a subclass, with a Draft of its own."""
+
+    draft_type: type[Draft] = Draft
+    least_opset = OPSET
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.edges = {node.name for node in graph.inputs} | set(graph.outputs)
-        self.draft = Draft(self.edges, max(OPSET, writer_opaque.newest_opset(graph)))
+        opset = max(self.least_opset, writer_opaque.newest_opset(graph))
+        self.draft = self.draft_type(self.edges, opset)
         self.outputs = set(graph.outputs.values())
         self.inlined: dict[tuple[bytes, tuple[Node, ...]], list[onnx.ValueInfoProto]] = {}
         self.views: dict[Node, dict[Order, Tensor]] = {node: {} for node in graph.nodes}
         for node in graph.inputs:
             self.views[node][_own(node)] = Tensor(node.name, node.element)
 
-    def model(self) -> onnx.ModelProto:
+    def model(self, operations: Sequence[Node] = ()) -> onnx.ModelProto:
+        """`operations` are the graph's, if they are wanted in another order."""
         graph, draft = self.graph, self.draft
-        for node in graph.operations:
+        for node in operations or graph.operations:
             draft.stem = graph.names[node]
             self.views[node] = self._write(node)
         self._name_outputs()
@@ -75,11 +87,14 @@ class _Writer:
         if isinstance(op, ops.Convert):
             return {order: self._convert(node, *tensors)}
         site = writer_ops.Site(self.draft, node, order)
-        result = writer_ops.spell(site, *map(self.draft.real, tensors))
+        result = self._spell(site, *map(self.draft.real, tensors))
         if isinstance(op, ops.Clamped) and self._clamp_matters(node, op):
             result = writer_ops.clip(site, result, *op.clamp)
         kept = order if len(order) == node.rank else _own(node)
         return {kept: self.draft.store(result, self._stored_as(node))}
+
+    def _spell(self, site: writer_ops.Site, *operands: str) -> str:
+        return writer_ops.spell(site, *operands)
 
     def _order(self, node: Node) -> Order:
         """The order of the operands' axes: where there is a choice, that which moves least."""
@@ -142,7 +157,7 @@ class _Writer:
 
     def _opaque(self, node: Node, op: ops.Opaque) -> str:
         """It takes and gives stored values, quantized or not."""
-        operands = [self._exactly(x).name for x in node.inputs]
+        operands = [self._opaque_operand(x) for x in node.inputs]
         if op.format == "tflite":
             return writer_opaque.litert_node(self.draft, node, operands)
         if (op.model, node.inputs) not in self.inlined:
@@ -153,6 +168,9 @@ class _Writer:
             return self.draft.cast(result.name, node.element.dtype)
         self.draft.graph.value_info.append(wanted)
         return result.name
+
+    def _opaque_operand(self, node: Node) -> str:
+        return self._exactly(node).name
 
     def _clamp_matters(self, node: Node, op: ops.Clamped) -> bool:
         if node.element.quantized:

@@ -30,7 +30,7 @@ def _centred(rows: int, columns: int) -> Window:
     return Window((2 * rows + 1, 2 * columns + 1), pads=(rows, columns, rows, columns))
 
 
-def _step_by_pool(node: Node, _: Uses) -> Node | None:
+def step_by_pool(node: Node, _: Uses) -> Node | None:
     """A slice that skips rows or columns is a crop, then a pool of one pixel."""
     if not isinstance(node.op, ops.Slice) or node.rank != 4 or not is_stored(node):
         return None
@@ -56,6 +56,6 @@ def _stride_by_pool(node: Node, _: Uses) -> Node | None:
     return build.apply(ops.MaxPool(Window(stride=(rows // shared, columns // shared))), even)
 
 
-SLICES_BY_POOLS = Rewrite("strided slices by pools", by_rule(_step_by_pool), exact=True)
+SLICES_BY_POOLS = Rewrite("strided slices by pools", by_rule(step_by_pool), exact=True)
 STRIDES_BY_POOLS = Rewrite("uneven strides by pools", by_rule(_stride_by_pool), exact=True)
 CASCADED_POOLS = Rewrite("cascaded max pools", by_shared_rule(_cascade), exact=True)

@@ -1,0 +1,168 @@
+"""The ports of an engine: on the DLA in its own formats, so that no GPU kernel reformats them."""
+
+import re
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from camshaft.backends.nvidia.planes import in_int8, is_native, nchw
+from camshaft.errors import InputError
+from camshaft.ir import FLOAT, Graph, Node, Shape, build, ops
+from camshaft.results import Io, Layout, Port
+
+ROW_BYTES = 64  # of an image in dla_hwc4
+ATOM_BYTES = 32  # of one pixel's channels in chw32 and chw16
+IMAGE_CHANNELS, MOST_IMAGE_GROUPS = (1, 3, 4), 4
+
+
+def plainly_named(core: Graph, io: Io) -> tuple[Graph, Io]:
+    """A port's name goes into the calibration cache and onto command lines."""
+    taken: set[str] = set()
+
+    def renamed(port: Port) -> Port:
+        name = re.sub(r"[^\w./-]", "_", port.name, flags=re.ASCII)[-96:] or "_"
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        return port.model_copy(update={"name": name})
+
+    io = Io(inputs=tuple(map(renamed, io.inputs)), outputs=tuple(map(renamed, io.outputs)))
+    inputs = zip(core.inputs, io.inputs, strict=True)
+    became = {x: build.placeholder(port.name, x.shape, x.element) for x, port in inputs}
+    outputs = dict(zip((port.name for port in io.outputs), core.outputs.values(), strict=True))
+    return _substituted(replace(core, outputs=outputs), became, became.values()), io
+
+
+def require_narrow(graph: Graph) -> None:
+    for name, x in (*((x.name, x) for x in graph.inputs), *graph.outputs.items()):
+        if x.element.quantized and x.element.width > 8:
+            raise InputError(
+                f"The model's '{name}' holds 16-bit integers, which TensorRT lacks. Give the "
+                "float model, or one with 8-bit or float inputs and outputs."
+            )
+
+
+def in_floats(graph: Graph) -> tuple[Graph, Io]:
+    """For the GPU: the source's own tensors, with the integers of a quantized one as floats."""
+    became: dict[Node, Node] = {}
+    inputs = []
+    for x in graph.inputs:
+        quantized = x.element.quantized
+        inputs.append(build.placeholder(x.name, x.shape) if quantized else x)
+        became[x] = inputs[-1]
+        if quantized:
+            centred = build.binary("add", inputs[-1], -x.element.zero)
+            became[x] = build.binary("mul", centred, x.element.step)
+    for old in graph.operations:
+        node = old.on(*(became.get(x, x) for x in old.inputs))
+        shifted = old.element.quantized and (old.element.zero or old.element.dtype.kind == "u")
+        if shifted and isinstance(old.op, ops.Convert):  # only an edge has a zero point
+            node = node.inputs[0]
+        elif shifted and isinstance(old.op, ops.Transpose):
+            node = replace(node, element=node.inputs[0].element)
+        became[old] = node
+    outputs = {}
+    for name, x in graph.outputs.items():
+        outputs[name] = became.get(x, x)
+        if x.element.quantized:
+            steps = build.binary("mul", build.convert(outputs[name], FLOAT), 1 / x.element.step)
+            rounded = build.unary("round", build.binary("add", steps, x.element.zero))
+            outputs[name] = build.unary("clip", rounded, *x.element.limits)
+
+    def port(name: str, x: Node) -> Port:
+        return Port(name=name, dtype=x.element.dtype.name, shape=x.shape, source=name)
+
+    io = Io(
+        inputs=tuple(port(x.name, x) for x in inputs),
+        outputs=tuple(port(name, x) for name, x in outputs.items()),
+    )
+    return replace(graph, inputs=tuple(inputs), outputs=outputs), io
+
+
+def native(graph: Graph, on_gpu: Container[Node], io: Io) -> tuple[Graph, Io]:
+    """`graph` is in planes. A transpose at its end is left to the caller."""
+    inputs = []
+    for x, port in zip(graph.inputs, io.inputs, strict=True):
+        readers = graph.readers[x]
+        if is_native(x) and any(reader not in on_gpu for reader in readers):
+            image = x.shape[3] in IMAGE_CHANNELS and all(
+                reader not in on_gpu and _reads_images(reader) for reader in readers
+            )
+            inputs.append(_planar(port, x, _axes(port), image))
+        else:
+            inputs.append(_typed(port, x))
+    outputs, nodes = [], {}
+    for (name, x), port in zip(graph.outputs.items(), io.outputs, strict=True):
+        if is_native(x) and x not in on_gpu:
+            axes = _axes(port)
+            if isinstance(x.op, ops.Transpose) and _is_free(x.inputs[0], graph, on_gpu):
+                x, axes = x.inputs[0], [axes[axis] for axis in build.inverse(x.op.perm)]
+            outputs.append(_planar(port, x, axes, image=False))
+        else:
+            outputs.append(_typed(port, x))
+        nodes[name] = x
+    return replace(graph, outputs=nodes), Io(inputs=tuple(inputs), outputs=tuple(outputs))
+
+
+def _substituted(graph: Graph, became: dict[Node, Node], inputs: Iterable[Node]) -> Graph:
+    inputs, became = tuple(inputs), dict(became)
+    for old in graph.nodes:
+        became.setdefault(old, old.on(*(became[x] for x in old.inputs)))
+    outputs = {name: became[x] for name, x in graph.outputs.items()}
+    return replace(graph, inputs=inputs, outputs=outputs)
+
+
+def _is_free(x: Node, graph: Graph, on_gpu: Container[Node]) -> bool:
+    """Whether a layer's result can be one more output."""
+    is_layer = x.inputs and not isinstance(x.op, ops.Convert) and x not in on_gpu
+    return bool(is_layer) and len(graph.readers[x]) == 1 and x not in graph.outputs.values()
+
+
+def _reads_images(node: Node) -> bool:
+    """Only a plain convolution at the input's own precision reads dla_hwc4."""
+    op = node.op
+    if not isinstance(op, ops.Conv) or in_int8(node) != node.inputs[0].element.quantized:
+        return False
+    return op.groups <= MOST_IMAGE_GROUPS and op.window.dilation == (1, 1)
+
+
+def _axes(port: Port) -> list[int]:
+    """For each axis of the node as NHWC, that of the source with its trailing ones."""
+    rank = len(port.shape)
+    return [*range(rank, 4), *(port.transpose or range(rank))]
+
+
+def _typed(port: Port, x: Node) -> Port:
+    """Four axes, where a layer on the DLA gave it them, are again the source's and ones."""
+    update: dict[str, object] = {"dtype": x.element.dtype.name}
+    if port.dtype == "int16" and not x.element.quantized and x.element.dtype.kind == "f":
+        update |= {"scale": 1.0, "zero_point": 0}
+    if x.rank > len(port.shape):
+        update |= {"shape": x.shape, "transpose": tuple(_axes(port))}
+    return port.model_copy(update=update)
+
+
+def _planar(port: Port, x: Node, axes: Sequence[int], image: bool) -> Port:
+    shape, perm = nchw(x.shape), np.array(nchw(axes))
+    ones = np.equal(shape, 1)
+    perm[ones] = np.sort(perm[ones])  # so that a transpose which moves nothing is none
+    update = {
+        "shape": shape,
+        "transpose": None if perm.tolist() == [0, 1, 2, 3] else tuple(perm.tolist()),
+        "layout": _layout(shape, x.element.dtype.itemsize, image),
+    }
+    return _typed(port, x).model_copy(update=update)
+
+
+def _layout(shape: Shape, value_bytes: int, image: bool) -> Layout:
+    batch, channels, height, width = shape
+    if image:
+        lanes, whole_row = 1 if channels == 1 else 4, ROW_BYTES // value_bytes
+        name, row = "dla_hwc4", -(-width * lanes // whole_row) * whole_row
+    else:
+        lanes = ATOM_BYTES // value_bytes
+        name, row = f"chw{lanes}", width * lanes
+    picture = -(-channels // lanes) * height * row
+    strides = picture, height * row, row, lanes
+    return Layout(format=name, lanes=lanes, strides=strides, elements=batch * picture)

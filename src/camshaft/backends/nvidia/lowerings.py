@@ -1,0 +1,204 @@
+"""Other spellings for what the DLA refuses. Those that do new arithmetic are for float nodes."""
+
+from dataclasses import replace
+from math import inf, isfinite, prod
+
+import numpy as np
+
+from camshaft.backends.nvidia.limits import MAX_KERNEL, MAX_POOL, MAX_SIZE
+from camshaft.ir import Node, Rule, Uses, Window, build, formulas, ops
+from camshaft.ir.build import binary, take, unary
+from camshaft.passes.driver import is_float
+from camshaft.passes.rewrites.pooling import step_by_pool
+from camshaft.passes.weights import blank
+
+
+def _relu(x: Node) -> Node:
+    return unary("clip", x, 0, inf)
+
+
+def _negated(x: Node) -> Node:
+    return build.constant(-x.value) if x.constant else binary("mul", x, -1)
+
+
+def clamp_apart(node: Node, _: Uses) -> Node | None:
+    op = node.op
+    if not isinstance(op, ops.Clamped) or op.clamp == ops.UNCLAMPED or not is_float(node):
+        return None
+    return unary("clip", formulas.clamped(node, *ops.UNCLAMPED), *op.clamp)
+
+
+def clip_from_zero(node: Node, _: Uses) -> Node | None:
+    op = node.op
+    if not isinstance(op, ops.Unary) or op.function != "clip" or not is_float(node):
+        return None
+    (x,), (low, high) = node.inputs, op.parameters
+    if not (isfinite(low) and low < high < inf):
+        return None  # the common lowering makes it a Max or a Min
+    shares = binary("add", binary("mul", x, 1 / (high - low)), -low / (high - low))
+    return binary("add", binary("mul", formulas.clamped(shares, 0, 1), high - low), low)
+
+
+def extreme_by_relu(node: Node, _: Uses) -> Node | None:
+    """max(x, c) = relu(x - c) + c, and min(a, b) = -max(-a, -b)."""
+    if not is_float(node):
+        return None
+    if node.op == ops.Binary("min"):
+        return _negated(binary("max", *map(_negated, node.inputs)))
+    if node.op != ops.Binary("max"):
+        return None
+    x, bound = sorted(node.inputs, key=lambda operand: operand.constant)
+    if not bound.constant:
+        return None
+    if not bound.value.any() and x.shape == node.shape:
+        return _relu(x)
+    return binary("add", formulas.clamped(binary("add", x, _negated(bound)), 0, inf), bound)
+
+
+def channels_repeated(node: Node, _: Uses) -> Node | None:
+    """An operand with one value for each pixel, as a spatial gate has, is given every channel."""
+    if not isinstance(node.op, ops.Binary) or not node.rank:
+        return None
+    channels = node.shape[-1]
+    thin = [x for x in node.inputs if not x.constant and x.shape[-1] < channels]
+    inputs = [take(x, -1, [0] * channels) if x in thin else x for x in node.inputs]
+    return node.on(*inputs) if thin else None
+
+
+def pad_with_zeros(node: Node, _: Uses) -> Node | None:
+    op = node.op
+    if not isinstance(op, ops.Pad) or not 0 < abs(op.value) < inf or not is_float(node):
+        return None
+    lowered = binary("add", node.inputs[0], -op.value)
+    return binary("add", build.pad(lowered, op.widths), op.value)
+
+
+def deconvolution_then_crop(node: Node, _: Uses) -> Node | None:
+    """A negative pad, which extends the result, becomes taps of zero."""
+    op = node.op
+    if not isinstance(op, ops.ConvTranspose) or not any(op.window.pads):
+        return None
+    x, weights, bias = node.inputs
+    if not weights.constant:
+        return None
+    top, left, bottom, right = (max(-pad, 0) for pad in op.window.pads)
+    rows, columns = op.window.kernel
+    kernel = top + rows + bottom, left + columns + right
+    value = blank(weights, (node.shape[3], *kernel, x.shape[3]))
+    value[:, top : top + rows, left : left + columns] = weights.value
+    unpadded = replace(op, window=Window(kernel, op.window.stride))
+    whole = replace(node, op=unpadded, inputs=(x, build.constant(value, weights.element), bias))
+    for axis in (1, 2):
+        start = max(op.window.pads[axis - 1], 0)
+        whole = take(whole, axis, range(start, start + node.shape[axis]))
+    return whole
+
+
+def dense_as_window(node: Node, _: Uses) -> Node | None:
+    """A flattened image that is too long for the channels is read whole by one kernel."""
+    if not isinstance(node.op, ops.Conv) or (node.op.window, node.op.groups) != (Window(), 1):
+        return None
+    x, weights, bias = node.inputs
+    before = x.inputs[0].shape if isinstance(x.op, ops.Reshape) else ()
+    if x.shape[3] <= MAX_SIZE or len(before) != 4 or prod(before[1:]) != x.shape[3]:
+        return None
+    if x.shape[1:3] != (1, 1) or not weights.constant:
+        return None
+    # Channels-first images end in their height and width, which are the short axes there.
+    perm = (0, 2, 3, 1) if max(before[1:3]) > MAX_KERNEL else (0, 1, 2, 3)
+    value = weights.value.reshape(-1, *before[1:]).transpose(perm)
+    op = replace(node.op, window=Window((value.shape[1], value.shape[2])))
+    image = build.transpose(build.reshape(x, before), perm)
+    return replace(node, op=op, inputs=(image, build.constant(value, weights.element), bias))
+
+
+def reduce_as_pool(node: Node, _: Uses) -> Node | None:
+    op = node.op
+    if not isinstance(op, ops.Reduce) or node.rank != 4:
+        return None
+    (x,) = node.inputs
+    if op.function in ("mean", "sum") and op.axes == (3,) and is_float(node):
+        share = 1 / x.shape[3] if op.function == "mean" else 1
+        return build.conv(x, np.full((1, 1, 1, x.shape[3]), share))
+    if not set(op.axes) <= {1, 2} or op.function not in ("mean", "max"):
+        return None
+    window = Window((x.shape[1] // node.shape[1], x.shape[2] // node.shape[2]))
+    pool = ops.MaxPool(window) if op.function == "max" else ops.AveragePool(window)
+    return replace(node, op=pool)
+
+
+def pool_in_steps(node: Node, _: Uses) -> Node | None:
+    """Small pools in a row: each takes what it can of both axes."""
+    op = node.op
+    if not isinstance(op, ops.MaxPool | ops.AveragePool) or op.window.dilation != (1, 1):
+        return None
+    averages = isinstance(op, ops.AveragePool)
+    if max(op.window.kernel) <= MAX_POOL or (averages and any(op.window.pads)):
+        return None
+    (x,), rest = node.inputs, op.window
+    while max(rest.kernel) > MAX_POOL:
+        axes = [_first_pool(rest, axis, node.shape[axis + 1] == 1, averages) for axis in (0, 1)]
+        first, after = (_window(*pair) for pair in zip(*axes, strict=True))
+        if first.kernel == (1, 1):
+            return None
+        x, rest = build.apply(type(op)(first), x), after
+    return replace(node, op=type(op)(rest), inputs=(x,))
+
+
+def mean_of_padded(node: Node, _: Uses) -> Node | None:
+    """A length with no small factor is summed eight at a time, with zeros after its end."""
+    op = node.op
+    if not isinstance(op, ops.AveragePool) or node.shape[1:3] != (1, 1) or not is_float(node):
+        return None
+    (x,) = node.inputs
+    if op.window.kernel != x.shape[1:3] or any(op.window.pads):
+        return None
+    while x.shape[1:3] != (1, 1):
+        rows, columns = (min(size, MAX_POOL) for size in x.shape[1:3])
+        window = Window(
+            stride=(rows, columns), pads=(0, 0, -x.shape[1] % rows, -x.shape[2] % columns)
+        )
+        size = replace(window, kernel=(rows, columns)).output(x.shape)
+        share = prod(size) / prod(x.shape[1:3])
+        x = build.conv(x, np.full((x.shape[3], rows, columns, 1), share), window=window)
+    return x
+
+
+_Axis = tuple[int, int, int, int]  # kernel, stride, and the pads before and after
+
+
+def _window(rows: _Axis, columns: _Axis) -> Window:
+    kernel, stride, before, after = zip(rows, columns, strict=True)
+    return Window(kernel, stride, pads=(*before, *after))
+
+
+def _first_pool(window: Window, axis: int, whole: bool, averages: bool) -> tuple[_Axis, _Axis]:
+    """Blocks that tile the window if there are any. Else maxima may overlap; averages may not."""
+    kernel, stride = window.kernel[axis], window.stride[axis]
+    before, after = window.pads[axis::2]
+    unchanged = (1, 1, 0, 0), (kernel, stride, before, after)
+    if kernel <= MAX_POOL:
+        return unchanged
+    for block in range(MAX_POOL, 1, -1) if not before + after else ():
+        if kernel % block == 0 and (whole or stride % block == 0):
+            return (block, block, 0, 0), (kernel // block, 1 if whole else stride // block, 0, 0)
+    if averages:
+        return unchanged
+    size = min(kernel // 2 + 1, MAX_POOL)
+    taken = min(before, size - 1), min(after, size - 1)
+    return (size, 1, *taken), (kernel - size + 1, stride, before - taken[0], after - taken[1])
+
+
+LOWERINGS: tuple[Rule, ...] = (
+    clamp_apart,
+    clip_from_zero,
+    extreme_by_relu,
+    channels_repeated,
+    pad_with_zeros,
+    step_by_pool,
+    deconvolution_then_crop,
+    dense_as_window,
+    reduce_as_pool,
+    pool_in_steps,
+    mean_of_padded,
+)

@@ -1,0 +1,102 @@
+"""The command that builds the engine, and the calibration cache that it reads."""
+
+import shlex
+import struct
+from collections.abc import Iterable, Mapping, Sequence
+
+from camshaft.backends.nvidia.network import Network
+from camshaft.results import Io, Port
+
+MODEL, CACHE, SCRIPT, ENGINE = "model.onnx", "model.cache", "build.sh", "model.engine"
+VERSIONS = "8.6 to 10.x"
+CACHE_HEADER = "TRT-8600-EntropyCalibration2"  # the calibrator that the DLA requires
+MIB = 1 << 20
+NOT_BUILT = (
+    f"These files were checked against the documented rules of TensorRT {VERSIONS}, not built."
+)
+_TYPES = {"float32": "fp32", "float16": "fp16"}
+
+
+def cache(scales: Mapping[str, float]) -> str:
+    """Each scale is the bits of a float32, in hexadecimal."""
+    lines = (f"{name}: {struct.pack('>f', scale).hex()}" for name, scale in scales.items())
+    return "\n".join([CACHE_HEADER, *lines]) + "\n"
+
+
+def read_cache(text: str) -> dict[str, float]:
+    entries = (line.rpartition(": ") for line in text.splitlines()[1:])
+    return {name: struct.unpack(">f", bytes.fromhex(bits))[0] for name, _, bits in entries}
+
+
+def for_gpu(network: Network, io: Io, int8: bool, sparse: bool) -> list[str]:
+    formats = any(port.dtype == "float16" for port in (*io.inputs, *io.outputs))
+    return [
+        f"--onnx={MODEL}",
+        *["--int8"] * int8,
+        "--fp16",
+        *(_formats(io) if formats else ()),
+        *_constraints(network, sparse),
+        f"--saveEngine={ENGINE}",
+    ]
+
+
+def for_dla(network: Network, io: Io, core: int, pool_bytes: int, sparse: bool) -> list[str]:
+    return [
+        f"--onnx={MODEL}",
+        f"--useDLACore={core}",
+        *(["--int8", f"--calib={CACHE}"] if network.scales else ()),
+        "--fp16",
+        f"--memPoolSize=dlaSRAM:{pool_bytes / MIB:.8g}",
+        *_formats(io),
+        *["--allowGPUFallback"] * bool(network.on_gpu),
+        *_listed("layerDeviceTypes", (f"{name}:GPU" for name in network.on_gpu)),
+        *_constraints(network, sparse),
+        f"--saveEngine={ENGINE}",
+    ]
+
+
+def setting(arguments: Sequence[str], option: str) -> list[str]:
+    """The entries of an option that takes a list."""
+    values = (x.partition("=")[2] for x in arguments if x.startswith(f"--{option}="))
+    return [entry for value in values for entry in value.split(",")]
+
+
+def script(arguments: Sequence[str]) -> str:
+    lines = " \\\n    ".join([*map(shlex.quote, arguments), '"$@"'])
+    return (
+        "#!/bin/sh\n"
+        f"# Builds {ENGINE} on the board. Further arguments go to trtexec.\n"
+        f"# {NOT_BUILT}\n"
+        'cd "$(dirname "$0")" || exit\n'
+        'PATH="$PATH:/usr/src/tensorrt/bin"\n'
+        f"exec trtexec \\\n    {lines}\n"
+    )
+
+
+def _formats(io: Io) -> list[str]:
+    def spec(port: Port) -> str:
+        return (
+            f"{_TYPES.get(port.dtype, port.dtype)}:{port.layout.format if port.layout else 'chw'}"
+        )
+
+    return [
+        *_listed("inputIOFormats", map(spec, io.inputs)),
+        *_listed("outputIOFormats", map(spec, io.outputs)),
+    ]
+
+
+def _constraints(network: Network, sparse: bool) -> list[str]:
+    """`prefer` warns where `obey` would fail the build, and is otherwise the same."""
+    return [
+        *["--sparsity=enable"] * sparse,
+        *["--precisionConstraints=prefer"] * bool(network.precisions),
+        *_listed(
+            "layerPrecisions", (f"{name}:{kind}" for name, kind in network.precisions.items())
+        ),
+        *_listed("layerOutputTypes", (f"{name}:int8" for name in network.int8_outputs)),
+    ]
+
+
+def _listed(option: str, entries: Iterable[str]) -> list[str]:
+    value = ",".join(entries)
+    return [f"--{option}={value}"] if value else []

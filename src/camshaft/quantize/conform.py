@@ -1,0 +1,172 @@
+"""A quantized graph as a compiler will really run it, so that the simulator scores that.
+
+These change its numbers a little. Each gives the same graph back where there is nothing to do.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from math import inf
+
+import numpy as np
+
+from camshaft.ir import Element, Graph, Node, build, integer, ops, quantized
+from camshaft.passes.lower_elementwise import never_negative
+from camshaft.quantize.weights import bias_constant, largest, weight_constant
+
+LAYER = ops.Conv | ops.ConvTranspose
+UNROUNDED_RANGE = 4  # of the 8-bit range, which may have been clipped
+
+
+def symmetric(graph: Graph) -> Graph:
+    """Activations without zero points, over the same range. The model's edges keep their types."""
+    if not any(x.element.quantized and x.element.zero_point for x in graph.operations):
+        return graph
+    edges = {x: _signed(x) for x in graph.inputs}
+    became: dict[Node, Node] = {}
+    for old in graph.nodes:
+        if isinstance(old.op, ops.Transpose) and old.inputs[0] in edges:
+            turned = edges[old.inputs[0]]
+            edges[old] = replace(old, inputs=(turned,), element=turned.element)
+        elif _only_shifts(old) and old.inputs[0] in edges:
+            edges[old] = edges[old.inputs[0]]
+        if old in edges:
+            became[old] = _converted(edges[old], _centred(old.element), old)
+        elif old.constant:
+            became[old] = old
+        else:
+            became[old] = _on_centred(old, [became[x] for x in old.inputs])
+    outputs = {
+        name: _converted(_converted(became[x], _signed(x).element, x), x.element, x)
+        for name, x in graph.outputs.items()
+    }
+    changed = replace(graph, outputs=outputs)
+    return graph if _types(changed) == _types(graph) else changed
+
+
+def spanning_weights(graph: Graph) -> Graph:
+    """Weights that come back as they are from rounding at each channel's largest / 127."""
+
+    def spanning(node: Node, _: Node) -> Node:
+        if not _is_narrow_layer(node):
+            return node
+        x, weights, bias = node.inputs
+        rows = (weights.value - weights.element.zeros(4)).reshape(len(weights.value), -1)
+        peaks, top = np.abs(rows).max(axis=1), largest(8)
+        if weights.element.zero_point == 0 and np.all((peaks == top) | (peaks == 0)):
+            return node
+        # Raising one weight by d steps costs d^2, and rounding all n of them again n / 12.
+        raised = np.flatnonzero((peaks > 0) & (12 * (top - peaks) ** 2 < rows.shape[1]))
+        places = raised, np.abs(rows[raised]).argmax(axis=1)
+        rows[places] = np.sign(rows[places]) * top
+        peaks = np.abs(rows).max(axis=1)
+        shares = np.where(peaks > 0, peaks / top, 1)
+        steps = np.rint(rows / shares[:, None]).reshape(weights.shape)
+        weights = weight_constant(steps, weights.element.scales() * shares, 8)
+        real_bias = (bias.value - bias.element.zeros()) * bias.element.scales().astype(np.float64)
+        return node.on(x, weights, bias_constant(real_bias, x.element, weights.element))
+
+    return _mapped(graph, spanning)
+
+
+def unrounded_epilogues(graph: Graph) -> Graph:
+    """A layer hands 16 bits to the one activation or sum that reads it."""
+    fused: dict[Node, Node] = {}  # each such reader, and its layer
+    for node in filter(_is_narrow_layer, graph.operations):
+        reader, *others = graph.readers[node] or (node,)
+        takes_it = isinstance(reader.op, ops.Unary) or reader.op.label in ("Add", "Prelu")
+        alone = not others and node not in graph.outputs.values() and node.shape == reader.shape
+        open_ended = isinstance(node.op, ops.Clamped) and node.op.clamp == ops.UNCLAMPED
+        if takes_it and alone and open_ended and integer.is_integer(reader):
+            fused[reader] = node
+
+    def widened(x: Node) -> Node:
+        element = quantized(np.int16, x.element.step, x.element.zero)
+        return build.constant(x.value, element) if x.constant else _converted(x, element, x)
+
+    def finer(node: Node, reach: int) -> Element:
+        return quantized(np.int16, node.element.step * reach / 256)
+
+    def unrounded(node: Node, old: Node) -> Node:
+        if old not in fused:
+            return node
+        layer = node.inputs[old.inputs.index(fused[old])]
+        inputs = widened(layer.inputs[0]), *layer.inputs[1:]
+        wide = replace(layer, inputs=inputs, element=finer(layer, UNROUNDED_RANGE))
+        operands = tuple(wide if x is layer else widened(x) for x in node.inputs)
+        result = replace(node, inputs=operands, element=finer(node, UNROUNDED_RANGE))
+        return _converted(result, node.element, node)
+
+    return _mapped(graph, unrounded)
+
+
+def _mapped(graph: Graph, change: Callable[[Node, Node], Node]) -> Graph:
+    """`change` is given each node on its new inputs, and the node as it was."""
+    became: dict[Node, Node] = {}
+    for old in graph.nodes:
+        became[old] = change(old.on(*(became[x] for x in old.inputs)), old)
+    outputs = {name: became[x] for name, x in graph.outputs.items()}
+    return graph if outputs == graph.outputs else replace(graph, outputs=outputs)
+
+
+def _types(graph: Graph) -> list[Element]:
+    return [x.element for x in graph.operations]
+
+
+def _is_narrow_layer(node: Node) -> bool:
+    fixed = all(x.constant for x in node.inputs[1:])
+    narrow = integer.is_integer(node) and node.element.width == 8
+    return isinstance(node.op, LAYER) and fixed and narrow
+
+
+def _converted(x: Node, element: Element, like: Node) -> Node:
+    return x if x.element == element else Node(ops.Convert(), (x,), element, like.sources)
+
+
+def _signed(x: Node) -> Node:
+    if not x.element.quantized or x.element.dtype != np.uint8:
+        return x
+    return _converted(x, quantized(np.int8, x.element.step, x.element.zero - 128), x)
+
+
+def _only_shifts(node: Node) -> bool:
+    return isinstance(node.op, ops.Convert) and _signed(node.inputs[0]).element == node.element
+
+
+def _centred(element: Element) -> Element:
+    if not element.quantized or (element.zero == 0 and element.dtype.kind == "i"):
+        return element
+    reach = max(abs(end - element.zero) for end in element.limits)
+    bits = 8 * element.dtype.itemsize
+    steps = 1 if reach == 1 << bits - 1 else reach / largest(bits)
+    return quantized(f"int{bits}", element.step * steps)
+
+
+def _on_centred(old: Node, inputs: list[Node]) -> Node:
+    op, element = old.op, _centred(old.element)
+    if isinstance(op, ops.Opaque):  # it takes and gives stored values
+        stored = [_converted(x, y.element, old) for x, y in zip(inputs, old.inputs, strict=True)]
+        return _converted(old.on(*stored), element, old)
+    if isinstance(op, LAYER) and integer.is_integer(old):
+        x, weights, bias = inputs
+        if x.element != old.inputs[0].element:
+            inputs[2] = bias_constant(bias.element.real(bias.value), x.element, weights.element)
+    elif integer.is_integer(old):
+        inputs = [_centred_constant(x) if x.constant else x for x in inputs]
+    node = replace(old, inputs=tuple(inputs), element=element)
+    if isinstance(op, ops.Convert) and inputs[0].element == element:
+        node = inputs[0]
+    # A range that starts at zero is often all that is left of a Relu.
+    rectifies = element.quantized and old.element.zero == old.element.limits[0]
+    if not rectifies or integer.only_picks(op) or never_negative(node):
+        return node
+    if isinstance(op, ops.Clamped):
+        return replace(node, op=replace(op, clamp=(0.0, op.clamp[1])))
+    if isinstance(op, ops.Convert) and inputs[0].element.quantized:
+        return node
+    return Node(ops.Unary("clip", (0.0, inf)), (node,), element, old.sources)
+
+
+def _centred_constant(x: Node) -> Node:
+    element = _centred(x.element)
+    stored = element.store(x.element.real(x.value))
+    return x if element == x.element else build.constant(stored, element)
