@@ -1,4 +1,7 @@
-"""Camshaft: a compiler for neural networks on automotive NPUs. Submodules are internal."""
+"""Camshaft: a compiler for neural networks on automotive NPUs.
+
+Submodules are internal, except `camshaft.plugin`.
+"""
 
 import os
 from importlib import import_module

@@ -1,5 +1,4 @@
 import json
-import sys
 
 import numpy as np
 import onnx
@@ -8,28 +7,9 @@ from PIL import Image
 
 import camshaft
 from camshaft.backends.hexagon import backend as hexagon
-from camshaft.cli import main
 from camshaft.flow.search.search import Search
-from tests.models import classifier, samples
 
 OPTIMIZE = ("optimize", "model.onnx", "--calibration", "samples.npy", "--effort", "quick")
-
-
-@pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
-    """Runs a command beside a model and samples; gives its status, output and errors."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-    classifier(tmp_path)
-    np.save("samples.npy", np.concatenate(samples(1, 3, 16, 16)))
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["camshaft", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_the_demo_builds_for_two_targets_and_ends_with_a_report(cli, tmp_path):

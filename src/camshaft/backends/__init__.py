@@ -16,5 +16,16 @@ def backend_for(target: Target) -> Backend:
             f"Target '{target.name}' needs the back end '{target.backend}', which is not installed."
             f" {suggest(target.backend, sorted(registered.names))}"
         )
-    backend: Backend = registered[target.backend].load()(target)
-    return backend
+    entry = registered[target.backend]
+    broken = f"Target '{target.name}': the back end '{target.backend}' cannot be loaded"
+    mend = "Install its package again, in a version made for this Camshaft."
+    try:
+        kind = entry.load()
+    except (ImportError, AttributeError) as error:
+        raise InputError(f"{broken}: {error}. {mend}") from error
+    if not (isinstance(kind, type) and issubclass(kind, Backend)):
+        raise InputError(f"{broken}: {entry.value} is not a subclass of Backend. {mend}")
+    unset = (name for name in ("executor", "exact") if not hasattr(kind, name))
+    if missing := sorted({*kind.__abstractmethods__, *unset}):
+        raise InputError(f"{broken}: {entry.value} lacks {', '.join(missing)}. {mend}")
+    return kind(target)

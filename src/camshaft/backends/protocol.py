@@ -87,6 +87,11 @@ class Backend(ABC):
         core = self.foresee(graph).graph
         return Dispatch(core, fallen_back(core, build))
 
-    def export(self, graph: Graph, folder: Path, build: Build) -> Build:
-        """Adds the files that only the bundle needs, and the search's candidates do not."""
+    def export(
+        self, network: Graph, folder: Path, build: Build, samples: Sequence[Tensors]
+    ) -> Build:
+        """Adds the files that only the bundle needs, and the search's candidates do not.
+
+        `network` is the quantized graph before any tiling, and `samples` are a few of its inputs.
+        """
         return build

@@ -10,6 +10,7 @@ from camshaft.cli.bench import bench
 from camshaft.cli.demo import demo
 from camshaft.cli.measure import measure
 from camshaft.cli.optimize import optimize
+from camshaft.cli.profile import profile
 from camshaft.cli.run import run
 from camshaft.cli.schedule import schedule
 from camshaft.cli.targets import targets
@@ -42,6 +43,7 @@ def camshaft(
 
 app.command()(demo)
 app.command()(targets)
+app.command()(profile)
 app.command()(optimize)
 app.command()(run)
 app.command()(bench)

@@ -25,6 +25,11 @@ def declared_inputs(path: Path) -> dict[str, tuple[int | None, ...]]:
     return dict(_format_of(path).declared_inputs(path))
 
 
+def read_graph(path: Path, input_shapes: Mapping[str, Shape]) -> Graph:
+    graph: Graph = _format_of(path).read(path, input_shapes)
+    return graph
+
+
 class Source:
     """A quantized model runs on the plain kernels that define its numbers, unless it is `timed`:
     then it gets its runtime's fastest, on one thread.
@@ -32,7 +37,7 @@ class Source:
 
     def __init__(self, path: Path, input_shapes: Mapping[str, Shape], timed: bool = False) -> None:
         self.path = path
-        self.graph: Graph = _format_of(path).read(path, input_shapes)
+        self.graph = read_graph(path, input_shapes)
         self._is_tflite = _format_of(path).__name__.endswith("tflite")
         self.executor = "LiteRT" if self._is_tflite else "ONNX Runtime"
         try:

@@ -33,6 +33,7 @@ from camshaft.targets import Target
 
 QDQ_FILE = "model.qdq.onnx"
 FALLBACKS_SHOWN = 12
+EXPORT_SAMPLES = 4
 # An artifact that is this much worse than the simulator is suspect, or wrong, below these levels.
 WORSE_BY_DB, SUSPECT_DB, WRONG_DB = 10.0, 20.0, 10.0
 TELLING_VALUES = 8  # the variance of fewer is mostly chance
@@ -65,10 +66,9 @@ def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path)
     ledger, effort = Ledger(techniques.ledger.probe, result.steps), techniques.effort
     with job.progress.doing(f"Compiling for {target.name}"):
         chosen, graph = choice.candidate.backend, choice.candidate.graph
-        build = chosen.export(graph, folder, chosen.compile(graph, folder, recipe.sram))
-        profile = profile_build(
-            recipe.model.name, job.source.graph.macs, chosen, graph, folder, build, recipe.sram
-        )
+        build = chosen.compile(graph, folder, recipe.sram)
+        build = chosen.export(result.graph, folder, build, ledger.probe.feeds[:EXPORT_SAMPLES])
+        profile = profile_build(job, choice, folder, build)
         (folder / QDQ_FILE).write_bytes(onnx.write(result.graph).SerializeToString())
     if recipe.no_fallback:
         refuse_fallbacks([(x.node, x.op, x.reason) for x in build.fallback], backend)

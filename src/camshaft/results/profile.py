@@ -30,10 +30,11 @@ class Layer(Record):
 class Advice(Record):
     """A hot spot, and what would help."""
 
-    layers: tuple[str, ...]
+    layers: tuple[str, ...]  # the slowest first
     share: float  # of the time
     finding: str
     remedy: str
+    options: tuple[str, ...] = ()  # of `camshaft optimize`, each of which acts on it
 
 
 class Profile(Record):
@@ -48,3 +49,4 @@ class Profile(Record):
     sram_bytes: int | None  # what the target has
     layers: tuple[Layer, ...]
     advice: tuple[Advice, ...] = ()
+    notes: tuple[str, ...] = ()

@@ -143,6 +143,15 @@ class Cpu(Backend):
         program, figures = native.program, timed_layers(native)
         return Dispatch(program.graph, self._reasons(program), figures, peak_macs_per_s(isa))
 
+    def export(
+        self, network: Graph, folder: Path, build: Build, samples: Sequence[Tensors]
+    ) -> Build:
+        if self.options.machine != "aarch64":
+            return build
+        from camshaft.backends.cpu.tflite import with_tflite
+
+        return with_tflite(network, folder, build, samples)
+
     def _lower(self, graph: Graph, sram_bytes: int | None) -> Program:
         isa, plan = self.toolchain.isa, partial(_plan, sram_bytes=sram_bytes)
         tuning = Tuning(self.options.spare_weight_mib << 20)

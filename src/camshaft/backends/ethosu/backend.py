@@ -13,11 +13,11 @@ from camshaft.backends.ethosu import layers, limits, micro
 from camshaft.backends.ethosu.lowerings import RULES
 from camshaft.backends.ethosu.options import OWN_INI, setup_for
 from camshaft.backends.ethosu.rewrites import rewrites_for
-from camshaft.backends.ethosu.simulate import simulate
 from camshaft.backends.ethosu.vela import Compiled, run_vela
 from camshaft.backends.protocol import Backend, Tensors
 from camshaft.cost import cost_fallbacks
 from camshaft.errors import InputError
+from camshaft.execute.litert_process import simulate
 from camshaft.ir import Graph, Node, ops
 from camshaft.passes.legalize import legalize
 from camshaft.passes.rewrites import Rewrite

@@ -11,6 +11,7 @@ from pydantic import PositiveInt
 
 from camshaft.backends import ports
 from camshaft.backends.hexagon import dialect, partition, qnn, support, worker
+from camshaft.backends.hexagon.dlc import with_dlc
 from camshaft.backends.hexagon.latency import latency
 from camshaft.backends.hexagon.placement import Placement, place
 from camshaft.backends.hexagon.rewrites import REWRITES
@@ -131,6 +132,11 @@ class Hexagon(Backend):
         )
         names = [port.name for port in build.io.outputs]
         return [dict(zip(names, outputs, strict=True)) for outputs in results]
+
+    def export(
+        self, network: Graph, folder: Path, build: Build, samples: Sequence[Tensors]
+    ) -> Build:
+        return with_dlc(folder, build)
 
     def _modes(self, core: Graph, shrink: int = 1) -> tuple[int, ...]:
         """Either can win, 3 more often. Size decides, not the clock, so that a build repeats."""

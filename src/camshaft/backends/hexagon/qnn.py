@@ -17,6 +17,7 @@ import numpy as np
 import onnx
 
 from camshaft.backends.hexagon import worker
+from camshaft.errors import ToolError
 from camshaft.ir import Array
 from camshaft.tool import run_tool
 
@@ -119,6 +120,18 @@ def emulate(
             with np.load(Path(scratch, f"{index}.out.npz")) as outputs:
                 results.append(list(outputs.values()))
         return results
+
+
+def containers(model: Path, options: Mapping[str, str]) -> list[bytes]:
+    """What QNN's IR back end makes of each of the model's NPU graphs, in their order."""
+    dumping = {"dump_qnn_ir_dlc": "1", "dump_qnn_ir_dlc_dir": ".", "profiling_level": "off"}
+    with TemporaryDirectory() as scratch:
+        shutil.copy(model, Path(scratch, worker.SOURCE))
+        _work("serialize", {**options, **dumping}, Path(scratch), check=True)
+        paths = sorted(Path(scratch).glob("*.dlc"), key=lambda path: (len(path.name), path.name))
+        if not paths:
+            raise ToolError("Qualcomm's IR back end wrote none.")
+        return [path.read_bytes() for path in paths]
 
 
 def _work(job: str, options: Mapping[str, str], folder: Path, check: bool) -> CompletedProcess[str]:

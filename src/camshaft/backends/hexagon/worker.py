@@ -1,7 +1,7 @@
 """The child process that loads Qualcomm's libraries. It works on the files of its own folder.
 
-Its arguments are `compile`, `explain` or `emulate`, and the provider's options as JSON. It is run
-as a script and imports nothing of Camshaft, which halves the time that it takes to start.
+Its arguments are `compile`, `explain`, `serialize` or `emulate`, and the provider's options in
+JSON. It is run as a script and imports nothing of Camshaft, which halves its time to start.
 """
 
 import json
@@ -33,9 +33,10 @@ def main(job: str, provider_options: dict[str, str]) -> None:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         _emulate(ort.InferenceSession(WRAPPER, options, enable_fallback=False))
         return
-    options.add_session_config_entry("ep.context_enable", "1")
-    options.add_session_config_entry("ep.context_embed_mode", "0")
-    options.add_session_config_entry("ep.context_file_path", WRAPPER)
+    if job != "serialize":  # the IR back end writes its own file, and has no context binary
+        options.add_session_config_entry("ep.context_enable", "1")
+        options.add_session_config_entry("ep.context_embed_mode", "0")
+        options.add_session_config_entry("ep.context_file_path", WRAPPER)
     ort.InferenceSession(SOURCE, options, enable_fallback=False)
 
 

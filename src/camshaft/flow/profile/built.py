@@ -1,34 +1,23 @@
-"""The profile of a graph that has been compiled."""
+"""The profile that a bundle keeps."""
 
 from pathlib import Path
 
-from camshaft.backends import Backend
-from camshaft.flow.profile.layers import layers_of, peak_macs_per_s
-from camshaft.ir import Graph
+from camshaft.flow.job import Job
+from camshaft.flow.profile.advice import Levers, rewrites_for
+from camshaft.flow.profile.subject import Subject
+from camshaft.flow.search.search import Choice
 from camshaft.results import Build
 from camshaft.results.profile import Profile
 
 
-def profile_build(
-    model: str,
-    macs: int,
-    backend: Backend,
-    graph: Graph,
-    folder: Path,
-    build: Build,
-    sram_bytes: int | None,
-) -> Profile:
-    target, dispatch = backend.target, backend.observe(graph, folder, build)
-    sram_bytes = min(filter(None, (sram_bytes, target.sram)), default=None)
-    precision = "w8a8" if graph.quantized else "fp16"
-    layers = layers_of(dispatch, target, build.latency, build.fallback, precision, sram_bytes)
-    return Profile(
-        model=model,
-        target=target.name,
-        macs=macs,
-        latency=build.latency,
-        peak_macs_per_s=dispatch.peak_macs_per_s or peak_macs_per_s(target.engine),
-        bandwidth_gb_s=target.engine.bandwidth_gb_s,
-        sram_bytes=sram_bytes,
-        layers=tuple(layers.values()),
+def profile_build(job: Job, choice: Choice, folder: Path, build: Build) -> Profile:
+    recipe, source, quantizer = job.recipe, job.source.graph, choice.quantized.quantizer
+    backend, graph = choice.candidate.backend, choice.candidate.graph
+    searched = recipe.effort != "quick"
+    floats = quantizer.graph if quantizer else None
+    rewrites = {} if searched else rewrites_for(backend, floats, graph)
+    levers = Levers(
+        None if source.quantized else choice.quantized.precision.name, rewrites, searched
     )
+    subject = Subject(recipe.model.name, source.macs, backend, graph, recipe.sram, levers)
+    return subject.observed(folder, build)

@@ -6,16 +6,23 @@ from itertools import accumulate
 
 from camshaft.backends.dispatch import Dispatch
 from camshaft.cost import LayerCost, layer_costs
-from camshaft.cost.work import BITS, Precision
-from camshaft.ir import FLOAT, Graph, Node, ops
+from camshaft.cost.work import Precision
+from camshaft.ir import Graph, Node, ops
 from camshaft.memory import lifetimes
 from camshaft.results import Fallback, Latency
 from camshaft.results.profile import Layer
 from camshaft.targets import Engine, Target
 
+_AROUND = ops.Convert | ops.Reshape | ops.Transpose
+
 
 def peak_macs_per_s(engine: Engine) -> float:
     return engine.macs_per_cycle * engine.clock_mhz * 1e6
+
+
+def precision_of(graph: Graph) -> Precision:
+    """For the cost model, which asks only where no element says."""
+    return "w8a8" if graph.quantized else "fp16"
 
 
 def layers_of(
@@ -23,21 +30,20 @@ def layers_of(
     target: Target,
     latency: Latency,
     fallback: Sequence[Fallback],
-    precision: Precision,
     sram_bytes: int | None,
 ) -> dict[Node, Layer]:
     """Their times add up to the latency, less its call."""
-    graph, on_host = dispatch.graph, dispatch.on_host
+    graph, on_host, precision = dispatch.graph, dispatch.on_host, precision_of(dispatch.graph)
     costs = layer_costs(graph, target, on_host=on_host, sram_bytes=sram_bytes, precision=precision)
     times_ms = _times_ms(dispatch, costs, latency, fallback)
-    layers = {}
-    for node, live_bytes, handed_on in zip(graph.operations, *_live(graph, precision), strict=True):
+    layers, names = {}, _names(graph)
+    for node, live_bytes, handed_on in zip(graph.operations, *_live(graph), strict=True):
         cost, figure, ms = costs[node], dispatch.figures.get(node), times_ms[node]
         engine = target.host if node in on_host else target.engine
         peak = (node not in on_host and dispatch.peak_macs_per_s) or peak_macs_per_s(engine)
         held_bytes = live_bytes if sram_bytes is None else min(live_bytes, sram_bytes)
         layers[node] = Layer(
-            name=graph.names[node],
+            name=names[node],
             sources=node.sources,
             op=node.op.label,
             shape=node.shape,
@@ -56,6 +62,21 @@ def layers_of(
             reason=on_host.get(node),
         )
     return layers
+
+
+def _names(graph: Graph) -> dict[Node, str]:
+    """Of the nodes that came from one source node, the one with most work gets its bare name."""
+    names: dict[Node, str] = {}
+    taken: set[str] = set()
+    counts: Counter[str] = Counter()
+    for node in sorted(graph.operations, key=lambda x: (-x.macs, isinstance(x.op, _AROUND))):
+        name = node.name
+        while name in taken:
+            counts[node.name] += 1
+            name = f"{node.name}#{counts[node.name] + 1}"
+        names[node] = name
+        taken.add(name)
+    return names
 
 
 def _times_ms(
@@ -87,21 +108,15 @@ def _shared(weights: Mapping[Node, float], total_ms: float) -> dict[Node, float]
     }
 
 
-def _live(graph: Graph, precision: Precision) -> tuple[list[int], list[int]]:
+def _live(graph: Graph) -> tuple[list[int], list[int]]:
     """For each operation, the bytes of activations that exist while it runs, and after it."""
     stored_as: dict[Node, Node] = {}
     for node in graph.nodes:
         stored_as[node] = stored_as[node.inputs[0]] if isinstance(node.op, ops.Reshape) else node
     steps = [graph.inputs, *((x, *x.inputs) for x in graph.operations), graph.outputs.values()]
-    narrowed = not graph.quantized
-
-    def size_bytes(node: Node) -> int:
-        as_built = narrowed and node.element == FLOAT
-        return node.size * BITS[precision][1] // 8 if as_built else node.nbytes
-
     touched = ([stored_as[x] for x in step if not stored_as[x].constant] for step in steps)
     made, freed = [0] * (len(steps) + 1), [0] * (len(steps) + 1)
-    for lifetime in lifetimes(touched, size_bytes).values():
+    for lifetime in lifetimes(touched, lambda node: node.nbytes).values():
         made[lifetime.start] += lifetime.size_bytes
         freed[lifetime.stop] += lifetime.size_bytes
     during = list(accumulate(new - old for new, old in zip(made, freed, strict=True)))[1:-2]

@@ -1,6 +1,6 @@
 """What a rewrite is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -23,6 +23,9 @@ class Rewrite:
     apply: Callable[[Graph, Chosen], Graph]
     exact: bool
     variant: str = ""
+    reach: Callable[[Graph], Iterable[Node]] | None = (
+        None  # what it changes, if it is slow to apply
+    )
 
     @property
     def label(self) -> str:

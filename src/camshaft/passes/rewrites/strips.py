@@ -22,8 +22,11 @@ def in_strips(sram: Sram, copy: Copy) -> Rewrite:
         cut = splice(graph, graph.operations, tiled)
         return _write(_read(cut, sram, copy), sram, copy)
 
+    def reach(graph: Graph) -> list[Node]:
+        return [node for region in plan_strips(graph, sram) for node in region.nodes]
+
     variant = f"whole tensors up to {sram.whole_share:.0%} of it"
-    return Rewrite("strips that stay in SRAM", apply, exact=True, variant=variant)
+    return Rewrite("strips that stay in SRAM", apply, exact=True, variant=variant, reach=reach)
 
 
 def _read(graph: Graph, sram: Sram, copy: Copy) -> Graph:

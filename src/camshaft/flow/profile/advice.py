@@ -1,0 +1,177 @@
+"""Hot spots: layers that are slow for one reason, and what `camshaft optimize` can do about it."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+
+from camshaft.backends import Backend
+from camshaft.cost.roofline import stored_bytes
+from camshaft.ir import FLOAT, Graph, Node, ops
+from camshaft.passes.rewrites.rewrite import Rewrite, everywhere
+from camshaft.quantize.precision import can_be_sparse
+from camshaft.results.profile import Advice, Layer
+from camshaft.units import format_bytes
+
+LEAST_SHARE = 0.05  # of the time, for a hot spot; of a hot spot's, for a remedy
+IDLE = 0.25  # the utilisation below which the MAC array's rate is not what holds a layer back
+KINDS_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Levers:
+    """What another build could change. `rewrites` gives the source nodes that each would touch."""
+
+    precision: str | None  # None for a model that arrives quantized, and so keeps its numbers
+    rewrites: Mapping[str, set[str]] = field(default_factory=dict)
+    searched: bool = False
+
+
+class Cause(Enum):
+    HOST = "off the target"
+    WEIGHTS = "waiting for weights"
+    SPILLS = "waiting for activations that do not fit in SRAM"
+    TRAFFIC = "waiting for activations"
+    NO_MACS = "work that has no MACs"
+    DEPTHWISE = "depthwise, with the MAC array mostly idle"
+    IDLE = "shapes that leave the MAC array mostly idle"
+    COMPUTE = "bound by the MAC array"
+
+
+def rewrites_for(backend: Backend, floats: Graph | None, integers: Graph) -> dict[str, set[str]]:
+    """The source nodes whose layers each of the back end's rewrites would change."""
+    found: dict[str, set[str]] = {}
+    for rewrite in backend.rewrites:
+        if (graph := integers if rewrite.exact else floats) and rewrite.name not in found:
+            found[rewrite.name] = {name for x in _changed(rewrite, graph) for name in x.sources}
+    return found
+
+
+def _changed(rewrite: Rewrite, graph: Graph) -> Iterable[Node]:
+    def outline(node: Node) -> Hashable:
+        return node.sources, node.op, node.shape, *(x.shape for x in node.inputs)
+
+    if rewrite.reach:
+        return rewrite.reach(graph)
+    kept = set(map(outline, rewrite.apply(graph, everywhere).operations))
+    return (node for node in graph.operations if outline(node) not in kept)
+
+
+def hot_spots(
+    layers: Mapping[Node, Layer],
+    backend: Backend,
+    levers: Levers,
+    sram_bytes: int | None,
+) -> tuple[Advice, ...]:
+    """The largest first. A layer on the host is one however quick it is."""
+    total_ms = sum(layer.ms for layer in layers.values()) or 1
+    groups: dict[tuple[Cause, str | None], dict[Node, Layer]] = defaultdict(dict)
+    for node, layer in sorted(layers.items(), key=lambda item: -item[1].ms):
+        groups[_cause(node, layer, sram_bytes), layer.reason][node] = layer
+    found = []
+    for (cause, reason), group in groups.items():
+        share = sum(layer.ms for layer in group.values()) / total_ms
+        if share >= LEAST_SHARE or cause is Cause.HOST:
+            remedies = dict(_Spot(cause, group, backend, levers, sram_bytes).remedies())
+            advice = Advice(
+                layers=tuple(layer.name for layer in group.values()),
+                share=share,
+                finding=f"{_kinds(group)}: {cause.value}" + (f" ({reason})" if reason else ""),
+                remedy=" ".join(remedies.values()) or _BEYOND_US[cause],
+                options=tuple(filter(None, remedies)),
+            )
+            found.append(advice)
+    return tuple(sorted(found, key=lambda advice: -advice.share))
+
+
+def _cause(node: Node, layer: Layer, sram_bytes: int | None) -> Cause:
+    if not layer.on_target:
+        return Cause.HOST
+    if not layer.macs:
+        return Cause.NO_MACS
+    if layer.bound == "memory":
+        if 2 * sum(stored_bytes(x) for x in node.inputs if x.constant) > layer.bytes:
+            return Cause.WEIGHTS
+        return Cause.SPILLS if sram_bytes and layer.live_bytes > sram_bytes else Cause.TRAFFIC
+    if layer.utilisation >= IDLE:
+        return Cause.COMPUTE
+    return Cause.DEPTHWISE if isinstance(node.op, ops.Conv) and node.op.groups > 1 else Cause.IDLE
+
+
+def _kinds(group: Mapping[Node, Layer]) -> str:
+    """Such as '12 Conv, 3 Add', the slowest kind first."""
+    times_ms: dict[str, list[float]] = defaultdict(list)
+    for layer in group.values():
+        times_ms[layer.op].append(layer.ms)
+    kinds = sorted(times_ms, key=lambda op: -sum(times_ms[op]))
+    others = sum(len(times_ms[op]) for op in kinds[KINDS_NAMED:])
+    named = ", ".join(f"{len(times_ms[op])} {op}" for op in kinds[:KINDS_NAMED])
+    return f"{named} and {others} more" if others else named
+
+
+@dataclass(frozen=True)
+class _Spot:
+    cause: Cause
+    group: Mapping[Node, Layer]
+    backend: Backend
+    levers: Levers
+    sram_bytes: int | None
+
+    def remedies(self) -> Iterator[tuple[str, str]]:
+        """Each is an option of `optimize` and a sentence."""
+        if self.cause is Cause.HOST:
+            if not self.levers.precision and self._matters(self._in_float):
+                yield "--calibration PATH", "--calibration quantizes what the model left in float."
+            return
+        if not self.levers.searched and (search := self._search()):
+            yield "--effort normal", f"The search (--effort normal) tries {search}."
+        if self.levers.precision:
+            yield from self._numbers()
+
+    def _search(self) -> str:
+        tried = [
+            f"'{name}'"
+            for name, places in self.levers.rewrites.items()
+            if self._matters(x for x in self.group if not places.isdisjoint(x.sources))
+        ]
+        if self.backend.runtime and self.cause is Cause.SPILLS:
+            tried.append(f"tiles that fit in {format_bytes(self.sram_bytes or 0)}")
+        return " and ".join(filter(None, [", ".join(tried[:-1]), *tried[-1:]]))
+
+    def _numbers(self) -> Iterator[tuple[str, str]]:
+        target, precision = self.backend.target, self.levers.precision
+        wide = (x for x in self.group if x.element.width == 16)
+        if precision not in ("w8a8", "w4a8") and self._matters(wide):
+            yield "--precision w8a8", "--precision w8a8 narrows them, and costs accuracy."
+            return
+        quicker = self.cause is Cause.COMPUTE and target.engine.speed.w4a8 > 1
+        full = (x for x in self.group if x.macs and x.inputs[1].element.width >= 8)
+        narrows = 4 in target.rules.weight_bits and precision != "w4a8" and self._matters(full)
+        if narrows and (quicker or self.cause is Cause.WEIGHTS):
+            sentence = "--precision w4a8 halves the weights; auto narrows them within --max-drop."
+            yield "--precision w4a8", sentence
+        dense = (x for x in self.group if isinstance(x.op, ops.Conv) and can_be_sparse(x))
+        if target.rules.sparsity and self.cause in _SPARSE_HELPS and self._matters(dense):
+            yield "--sparsity", "--sparsity drops half of the weights, and may need --fine-tune."
+
+    @property
+    def _in_float(self) -> Iterator[Node]:
+        return (x for x in self.group if x.element == FLOAT and not self.backend.refusal(x))
+
+    def _matters(self, nodes: Iterator[Node]) -> bool:
+        whole_ms = sum(layer.ms for layer in self.group.values())
+        return sum(self.group[node].ms for node in nodes) > LEAST_SHARE * whole_ms
+
+
+_SPARSE_HELPS = (Cause.WEIGHTS, Cause.COMPUTE)
+_FEWER_PIXELS = "No option aims at this; a smaller input would."
+_BEYOND_US = {
+    Cause.HOST: "Replace them in the model. --no-fallback refuses a build that has any.",
+    Cause.WEIGHTS: "No option aims at this; fewer channels would.",
+    Cause.SPILLS: _FEWER_PIXELS,
+    Cause.TRAFFIC: _FEWER_PIXELS,
+    Cause.NO_MACS: "No option aims at this; fewer such operators, or a smaller input, would.",
+    Cause.DEPTHWISE: "No option aims at this; dense layers use the array better.",
+    Cause.IDLE: "No option aims at this; layers with more channels use the array better.",
+    Cause.COMPUTE: "No option aims at this; only fewer MACs would.",
+}

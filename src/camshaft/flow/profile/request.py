@@ -1,0 +1,115 @@
+"""What `camshaft profile` does with a model, a recipe or a bundle."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from camshaft.backends import Backend, backend_for
+from camshaft.bundle.measured import governing, measurements
+from camshaft.bundle.names import Names
+from camshaft.bundle.store import damage, read_manifest
+from camshaft.errors import InputError
+from camshaft.execute.source import read_graph
+from camshaft.flow import plans
+from camshaft.flow.prepare import legal
+from camshaft.flow.profile.advice import Levers, rewrites_for
+from camshaft.flow.profile.drafts import drafted, one_range, ranges_on_noise
+from camshaft.flow.profile.measured import with_measurement
+from camshaft.flow.profile.subject import Subject
+from camshaft.flow.progress import Progress
+from camshaft.flow.recipe import Recipe, read_recipe
+from camshaft.ir import Graph
+from camshaft.passes import simplify, split_outputs
+from camshaft.results.profile import Profile
+from camshaft.targets import load_target
+
+DEFAULT_TARGET = "cpu"
+
+
+def profiles(
+    path: Path, options: Mapping[str, Any], compiled: bool, progress: Progress
+) -> list[Profile]:
+    """One for each target. `options` are a recipe's."""
+    path = path.expanduser()
+    with np.errstate(all="ignore"):
+        if path.is_dir():
+            return _of_bundle(path, options, compiled, progress)
+        return _of_model(read_recipe(path, options)[0], compiled, progress)
+
+
+def _of_bundle(
+    folder: Path, options: Mapping[str, Any], compiled: bool, progress: Progress
+) -> list[Profile]:
+    """The bundle's own comes first. Any other target is given its quantized network."""
+    manifest = read_manifest(folder)
+    if fixed := [key for key, value in options.items() if value and key != "target"]:
+        flag = fixed[0].removesuffix("s").replace("_", "-")
+        raise InputError(f"{folder} is built, so --{flag} cannot change it. Profile its model.")
+    if manifest.profile is None:
+        raise InputError(f"{folder} has no profile, as an older Camshaft made it. Build it again.")
+    own = manifest.profile
+    if measurement := governing(measurements(folder, manifest)):
+        own = with_measurement(own, measurement)
+    others = [x for x in options.get("target") or () if load_target(x).name != manifest.target]
+    if not others:
+        return [own]
+    if found := damage(folder, manifest, [manifest.files["qdq"]]):
+        raise InputError(f"{folder}: {found[0]}. Copy or build the bundle again.")
+    recipe, _ = read_recipe(folder / manifest.files["qdq"], {"target": others})
+    backends = _backends(recipe, compiled)
+    graph = _as_source_names(simplify(read_graph(recipe.model, {})), Names(manifest))
+    model = _Model(own.model, own.macs, graph, recipe)
+    return [own, *(model.on(backend, compiled, progress) for backend in backends)]
+
+
+def _of_model(recipe: Recipe, compiled: bool, progress: Progress) -> list[Profile]:
+    backends = _backends(recipe, compiled)
+    source = read_graph(recipe.model, recipe.input_shapes)
+    for backend in backends:
+        plans.check_request(recipe, backend.target, source)
+    model = _Model(recipe.model.name, source.macs, simplify(source), recipe)
+    return [model.on(backend, compiled, progress) for backend in backends]
+
+
+def _backends(recipe: Recipe, compiled: bool) -> list[Backend]:
+    names = dict.fromkeys(recipe.target or [DEFAULT_TARGET])
+    backends = [backend_for(load_target(name)) for name in names]
+    for backend in backends if compiled else ():
+        backend.require_tools()
+    return backends
+
+
+def _as_source_names(graph: Graph, names: Names) -> Graph:
+    """The QDQ file's nodes have names of the writer's making."""
+    became = {node: node for node in graph.inputs}
+    for node in graph.nodes[len(graph.inputs) :]:
+        sources = next(filter(None, map(names.sources, node.sources)), node.sources)
+        became[node] = replace(node, inputs=tuple(became[x] for x in node.inputs), sources=sources)
+    return replace(graph, outputs={name: became[x] for name, x in graph.outputs.items()})
+
+
+@dataclass(frozen=True)
+class _Model:
+    name: str
+    macs: int
+    graph: Graph
+    recipe: Recipe
+
+    def on(self, backend: Backend, compiled: bool, progress: Progress) -> Profile:
+        recipe, graph = self.recipe, split_outputs(legal(self.graph, backend))
+        floats = None if graph.quantized else graph
+        if floats:
+            seen = ranges_on_noise(floats) if compiled else one_range(floats)
+            graph = drafted(floats, seen, backend, recipe)
+        precision = "w8a8" if recipe.precision == "auto" else recipe.precision
+        levers = Levers(precision if floats else None, rewrites_for(backend, floats, graph))
+        subject = Subject(self.name, self.macs, backend, graph, recipe.sram, levers)
+        if not compiled:
+            return subject.foreseen()
+        with progress.doing(f"Compiling for {backend.target.name}"), TemporaryDirectory() as folder:
+            build = backend.compile(graph, Path(folder), recipe.sram)
+            return subject.observed(Path(folder), build).model_copy(update={"notes": build.notes})

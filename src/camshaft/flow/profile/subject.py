@@ -1,0 +1,64 @@
+"""A model on a target, and its profile: foreseen, or observed once it is compiled."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from camshaft.backends import Backend
+from camshaft.backends.dispatch import Dispatch
+from camshaft.cost import cost_fallbacks, estimate
+from camshaft.flow.profile.advice import Levers, hot_spots
+from camshaft.flow.profile.layers import layers_of, peak_macs_per_s, precision_of
+from camshaft.ir import Graph
+from camshaft.results import Build, Fallback, Latency
+from camshaft.results.profile import Profile
+
+
+@dataclass(frozen=True)
+class Subject:
+    """`macs` are the source model's, and `graph` is in the target's numbers."""
+
+    model: str
+    macs: int
+    backend: Backend
+    graph: Graph
+    sram_budget: int | None
+    levers: Levers
+
+    def foreseen(self) -> Profile:
+        target, dispatch = self.backend.target, self.backend.foresee(self.graph)
+        fallback = cost_fallbacks(dispatch.graph, dispatch.on_host, target)
+        latency = estimate(
+            dispatch.graph,
+            target,
+            on_host=dispatch.on_host,
+            sram_bytes=self._sram_bytes,
+            precision=precision_of(self.graph),
+            fallback_ms=sum(entry.cost_ms for entry in fallback),
+        )
+        return self._profile(dispatch, latency, fallback)
+
+    def observed(self, folder: Path, build: Build) -> Profile:
+        dispatch = self.backend.observe(self.graph, folder, build)
+        return self._profile(dispatch, build.latency, build.fallback)
+
+    @property
+    def _sram_bytes(self) -> int | None:
+        return min(filter(None, (self.sram_budget, self.backend.target.sram)), default=None)
+
+    def _profile(
+        self, dispatch: Dispatch, latency: Latency, fallback: Sequence[Fallback]
+    ) -> Profile:
+        target, sram_bytes = self.backend.target, self._sram_bytes
+        layers = layers_of(dispatch, target, latency, fallback, sram_bytes)
+        return Profile(
+            model=self.model,
+            target=target.name,
+            macs=self.macs,
+            latency=latency,
+            peak_macs_per_s=dispatch.peak_macs_per_s or peak_macs_per_s(target.engine),
+            bandwidth_gb_s=target.engine.bandwidth_gb_s,
+            sram_bytes=sram_bytes,
+            layers=tuple(layers.values()),
+            advice=hot_spots(layers, self.backend, self.levers, sram_bytes),
+        )

@@ -1,0 +1,44 @@
+"""All that a back end outside this package needs. docs/backends.md describes each name."""
+
+from camshaft.backends.dispatch import Dispatch, Figure
+from camshaft.backends.ports import peel
+from camshaft.backends.protocol import Backend, Tensors
+from camshaft.cost import cost_fallbacks, estimate, weight_bytes
+from camshaft.errors import InputError, ToolError
+from camshaft.formats.onnx import write as write_onnx
+from camshaft.formats.tflite.writer import write as write_tflite
+from camshaft.ir import Graph, Node, build, ops
+from camshaft.passes.rewrites.rewrite import Rewrite, by_rule
+from camshaft.results import Build, Compiler, Fallback, Io, Latency, Memory, Port
+from camshaft.targets import Target
+from camshaft.tool import run_tool
+
+__all__ = [
+    "Backend",
+    "Build",
+    "Compiler",
+    "Dispatch",
+    "Fallback",
+    "Figure",
+    "Graph",
+    "InputError",
+    "Io",
+    "Latency",
+    "Memory",
+    "Node",
+    "Port",
+    "Rewrite",
+    "Target",
+    "Tensors",
+    "ToolError",
+    "build",
+    "by_rule",
+    "cost_fallbacks",
+    "estimate",
+    "ops",
+    "peel",
+    "run_tool",
+    "weight_bytes",
+    "write_onnx",
+    "write_tflite",
+]
