@@ -48,3 +48,10 @@ def visit(browser, path):
     assert asked[0] == path.as_uri()
     others = [url for url in asked[1:] if not url.startswith("data:")]
     return others + [entry["message"] for entry in browser.get_log("browser")]
+
+
+def texts(browser, selector):
+    """Of the elements that are shown."""
+    script = """return [...document.querySelectorAll(arguments[0])]
+        .filter((x) => x.getClientRects().length).map((x) => x.textContent)"""
+    return browser.execute_script(script, selector)

@@ -7,6 +7,7 @@ import typer
 from typer import Option
 
 from camshaft.cli.bench import bench
+from camshaft.cli.compare import compare
 from camshaft.cli.demo import demo
 from camshaft.cli.measure import measure
 from camshaft.cli.optimize import optimize
@@ -49,5 +50,6 @@ app.command()(run)
 app.command()(bench)
 app.command()(verify)
 app.command()(measure)
+app.command()(compare)
 app.add_typer(thermal, name="thermal")
 app.command()(schedule)

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from camshaft.cli.options import Json
-from camshaft.cli.terminal import emit, say, show
+from camshaft.cli.terminal import emit, save, say, show
 from camshaft.units import parse_celsius
 
 
@@ -22,16 +22,26 @@ def schedule(
         Path | None,
         Option("--table", metavar="DIR", help="Write a time-triggered table, as JSON and C."),
     ] = None,
+    report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a page.")] = None,
+    trace: Annotated[
+        Path | None, Option(metavar="FILE.json", help="Write a simulated run, for Perfetto.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Check that the models on one ECU meet their deadlines together."""
     from camshaft.ecu import schedule as timing
+    from camshaft.report.ecu_trace import ecu_trace
+    from camshaft.report.pages.ecu import ecu_page
     from camshaft.report.timing import headline, tables
 
     planned = timing.plan_ecu(ecu, None if ambient is None else parse_celsius(ambient), drive)
     result = timing.schedule(planned)
     if table_folder:
         result = timing.with_table(result, planned, table_folder)
+    if report:
+        save(report, ecu_page(result))
+    if trace:
+        save(trace, ecu_trace(result))
     if as_json:
         emit(result.model_dump(mode="json"))
     else:

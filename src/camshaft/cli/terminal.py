@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import Any
 
 import rich.progress
@@ -13,7 +14,7 @@ from rich.console import Console
 from rich.text import Text
 
 from camshaft.flow.progress import Item, Progress
-from camshaft.report.tables import Table
+from camshaft.report.tables import ALARM, Table
 
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -38,7 +39,7 @@ def show(table: Table) -> None:
     for column, name in enumerate(table.header or [""] * len(table.rows[0])):
         drawn.add_column(text(name), style="cyan" if column == 0 else "", overflow="fold")
     for row in table.rows:
-        drawn.add_row(*(text(cell, "bold red" if "MISSED" in cell else "") for cell in row))
+        drawn.add_row(*(text(cell, "bold red" * bool(ALARM.search(cell))) for cell in row))
     say(f"\n{table.title}", "bold")
     Console().print(drawn)
     if table.caption:
@@ -47,6 +48,11 @@ def show(table: Table) -> None:
 
 def emit(document: Any) -> None:
     print(json.dumps(document, indent=2))
+
+
+def save(path: Path, content: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content, encoding="utf-8")
 
 
 class Bars(Progress):

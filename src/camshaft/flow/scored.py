@@ -25,12 +25,12 @@ def scored(job: Job, judge: Judge, verdict: Verdict, run: Run) -> Scored:
     if len(verdict.records):
         counts = draws(len(samples))
         pairing.update(counts.tobytes())
-        resampled = judge.resampled(verdict, counts)
+        resampled = judge.resampled(verdict, counts) - verdict.score
 
     scores: list[tuple[float, float]] = []
     losses, count = np.zeros(len(samples)), LOOKED_AT * job.recipe.worst_samples
     chosen_by = f"The furthest from the source model, of {min(count, len(samples))} looked at."
-    if metric and count:
+    if metric:
         with suppress(InputError):  # a user's `reduce` may have no value for one sample
             pairs = zip(judge.reference.records, verdict.records, strict=True)
             scores = [(metric.score([a]), metric.score([b])) for a, b in pairs]

@@ -1,5 +1,6 @@
 """A manifest in words. The terminal and the page show the same tables."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ SOURCES = {
 }
 BUDGETS = {"max_drop": "accuracy", "max_latency": "latency", "sram": "SRAM"}
 METRICS = {"top1": "top-1", "miou": "mIoU", "map": "mAP"}
+ALARM = re.compile("MISSED|FAILED")  # a cell with such a word is shown in red
 EXACT_DB = 199
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from camshaft.report import thermal_tables
 from camshaft.report.tables import SOURCES, Table
-from camshaft.results.schedule import Origin, Schedule, Timetable
+from camshaft.results.schedule import Origin, Schedule, Slice, Timetable
 from camshaft.units import format_ms
 
 POLICIES = {"fixed-priority": "fixed priority", "edf": "EDF", "fifo": "FIFO"}
@@ -25,18 +25,39 @@ def headline(schedule: Schedule) -> str:
 
 
 def tables(schedule: Schedule) -> list[Table]:
-    left_out = f"Left out, as the file does not give them: {', '.join(schedule.left_out)}."
     return [
-        _tasks(schedule),
-        _stages(schedule),
-        _engines(schedule),
-        _chains(schedule),
+        tasks(schedule),
+        stages(schedule),
+        engines(schedule),
+        chains(schedule),
         _lines("Chosen", schedule.chosen),
         _lines("What binds", schedule.binds),
         _lines("Any one of these would fit, the least first", (x.text for x in schedule.changes)),
-        *([_timetable(schedule.table)] if schedule.table else []),
+        *([timetable(schedule.table)] if schedule.table else []),
         *(thermal_tables.heat_tables(schedule.heat) if schedule.heat else []),
-        _lines("Notes", (*schedule.notes, *[left_out] * bool(schedule.left_out))),
+        _lines("Notes", notes(schedule)),
+    ]
+
+
+def notes(schedule: Schedule) -> list[str]:
+    left_out = f"Left out, as the file does not give them: {', '.join(schedule.left_out)}."
+    return [*schedule.notes, *[left_out] * bool(schedule.left_out)]
+
+
+def slots(table: Timetable) -> list[Slice]:
+    """One cycle. A slot that runs past its end goes on at its start."""
+    return [
+        Slice(
+            engine=slot.engine,
+            task=slot.task,
+            stage=f"stage {slot.stage + 1}",
+            job=slot.job,
+            start_ms=max(start_us, 0) / 1e3,
+            stop_ms=min(start_us + slot.duration_us, table.cycle_us) / 1e3,
+        )
+        for slot in table.slots
+        for start_us in (slot.start_us, slot.start_us - table.cycle_us)
+        if start_us + slot.duration_us > 0
     ]
 
 
@@ -52,7 +73,7 @@ def _lines(title: str, lines: Iterable[str]) -> Table:
     return Table(title, (), [("-", line) for line in lines])
 
 
-def _tasks(schedule: Schedule) -> Table:
+def tasks(schedule: Schedule) -> Table:
     rows = [
         (
             task.name + ("" if task.criticality == "QM" else f" (ASIL {task.criticality})"),
@@ -78,7 +99,7 @@ def _origin(origin: Origin) -> str:
     return source + (f", plus {origin.margin:.0%}" if origin.margin else "")
 
 
-def _stages(schedule: Schedule) -> Table:
+def stages(schedule: Schedule) -> Table:
     rows = [
         (
             task.name if len(task.stages) == 1 else f"{task.name}/{stage.name}",
@@ -95,7 +116,7 @@ def _stages(schedule: Schedule) -> Table:
     return Table("Stages", ("Stage", "Engine", "Time", "Cost", "Time from"), rows, caption)
 
 
-def _engines(schedule: Schedule) -> Table:
+def engines(schedule: Schedule) -> Table:
     rows = [
         (
             engine.name,
@@ -107,7 +128,7 @@ def _engines(schedule: Schedule) -> Table:
     return Table("Engines", ("Engine", "Policy", "Load"), rows)
 
 
-def _chains(schedule: Schedule) -> Table:
+def chains(schedule: Schedule) -> Table:
     def against(bound_ms: float | None, limit_ms: float | None) -> str:
         return _bound(bound_ms) + ("" if limit_ms is None else f" of {format_ms(limit_ms)}")
 
@@ -124,7 +145,7 @@ def _chains(schedule: Schedule) -> Table:
     return Table("Chains", ("Chain", "Data age", "Simulated", "Reaction", ""), rows)
 
 
-def _timetable(table: Timetable) -> Table:
+def timetable(table: Timetable) -> Table:
     rows = [
         (
             task.name,

@@ -38,8 +38,9 @@ class WorstSample(Record):
 class Scored(Record):
     """A build on the samples that it was scored on.
 
-    `resampled` holds its score on each draw of a seeded bootstrap. Builds with the same `pairing`
-    had the same samples and the same draws, so their differences make a paired test.
+    `resampled` holds how far its score moves on each draw of a seeded bootstrap. Builds with the
+    same `pairing` had the same samples and the same draws, so their differences make a
+    paired test.
     """
 
     pairing: str

@@ -11,7 +11,7 @@ _FACTORS = {
     **{"us": 1e-3, "µs": 1e-3, "s": 1e3, "min": 6e4},
 }
 _FIGURE = re.compile(r"([-+]?\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?)(?:[%x]| (\S+))?(?: .*)?")
-_BEYOND = {"exact": math.inf, "unbounded": math.inf, "never": math.inf}
+_BEYOND = {"exact": math.inf, "unbounded": math.inf, "never": math.inf, "at once": 0}
 
 
 def number_in(cell: str) -> float | None:
@@ -22,6 +22,7 @@ def number_in(cell: str) -> float | None:
 
 def ranks(cells: Sequence[str]) -> list[int] | None:
     """Each cell's place in order of size, empty ones first. None for a column of words."""
+    cells = ["" if cell == "-" else cell for cell in cells]
     numbers = [number_in(cell) if cell else -math.inf for cell in cells]
     known = [number for number in numbers if number is not None]
     if len(known) < len(cells) or not any(cells):

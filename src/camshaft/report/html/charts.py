@@ -80,6 +80,7 @@ class Rule:
     x: float | None = None
     y: float | None = None
     colour: Colour = "bad"
+    first: bool = False  # whether the text is at the left
 
 
 Mark: TypeAlias = Line | Dots | Boxes | Rule
@@ -152,7 +153,8 @@ class _Plot:
         self.x: Scale = fit(chart.x, xs, width // 75)
         self.y: Scale = fit(chart.y, ys, height // 45)
         longest = max((len(_shortened(text)) for _, text in self.y.ticks), default=0)
-        self.left, self.right = max(14 + LETTER_WIDTH * longest, 40), float(width - RIGHT)
+        least = width / 8 if rows else 40.0  # so that charts above each other mostly line up
+        self.left, self.right = max(14 + LETTER_WIDTH * longest, least), float(width - RIGHT)
         self.top, self.bottom = float(TOP), float(height - BOTTOM)
         described = {"role": "img", "aria-label": chart.title}
         self.root = Element("svg", described, viewBox=f"0 0 {width} {height}")
@@ -214,11 +216,14 @@ class _Plot:
         if rule.y is not None and self.chart.y.takes(rule.y):
             y = self._down(rule.y)
             _add(group, "path", style="line dashed", d=f"M{self.left:.1f} {y:.1f}H{self.right}")
-            _add(group, "text", rule.text, "end", x=self.right, y=y - 6)
+            style, x = ("", self.left + 4) if rule.first else ("end", self.right)
+            _add(group, "text", rule.text, style, x=x, y=y - 4)
         if rule.x is not None and self.chart.x.takes(rule.x):
             x = self._across(rule.x)
             _add(group, "path", style="line dashed", d=f"M{x:.1f} {self.top}V{self.bottom}")
-            self._beside(group, rule.text, x, self.top + 6, 6)
+            cramped = x + LETTER_WIDTH * len(rule.text) / 2 > self.right + RIGHT
+            style = "end" if rule.first or cramped else "middle"
+            _add(group, "text", rule.text, style, x=x, y=self.top - 5)
 
     def _dot(self, group: Element, dot: Dot) -> None:
         if self._takes(dot.x, dot.y):
@@ -235,7 +240,10 @@ class _Plot:
         left, right = sorted(map(self._across, (box.left, box.right)))
         top, bottom = sorted(map(self._down, (box.bottom, box.top)))
         width = max(right - left, 0.6)  # so that the briefest still shows
-        rectangle = _add(group, "rect", x=left, y=top, width=width, height=bottom - top)
+        style = "apart" * (min(width, bottom - top) > 4)
+        rectangle = _add(
+            group, "rect", style=style, x=left, y=top, width=width, height=bottom - top
+        )
         if box.tip:
             _add(rectangle, "title", box.tip)
         if box.text and LETTER_WIDTH * len(box.text) + 8 < width:

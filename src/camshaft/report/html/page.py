@@ -13,7 +13,7 @@ from markupsafe import Markup
 
 from camshaft.report.html.cells import ranks
 from camshaft.report.html.charts import Chart
-from camshaft.report.tables import SOURCES, Table
+from camshaft.report.tables import ALARM, SOURCES, Table
 
 State: TypeAlias = Literal["good", "bad", "warn", "plain"]
 
@@ -51,6 +51,10 @@ class Listing:
 @dataclass(frozen=True)
 class Notes:
     lines: Sequence[str]
+    title: str = ""
+
+    def __bool__(self) -> bool:
+        return bool(self.lines)
 
 
 @dataclass(frozen=True)
@@ -129,6 +133,7 @@ def render(page: Page) -> str:
             f"default-src 'none'; img-src data:; style-src {_allowed(style)}; "
             f"script-src {_allowed(script)}; base-uri 'none'; form-action 'none'"
         ),
+        alarm=ALARM,
         source_words=SOURCES,
         version=version("camshaft"),
     )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from camshaft.report import tables
 from camshaft.report.html import Code, Listing, Page, Section, render
-from camshaft.report.pages import layers, samples, steps, verdict
+from camshaft.report.pages import board, layers, samples, steps, verdict
 from camshaft.report.tables import Table
 from camshaft.results import Manifest
 from camshaft.results.evidence import Scored
@@ -21,6 +21,7 @@ def bundle_page(
     judged = verdict.on_the_board(manifest, governing)
     words, state = verdict.in_words(judged, measurements)
     sections = [
+        board.board(manifest, measurements, governing),
         steps.steps(manifest),
         *layers.sections(manifest),
         steps.sensitive(manifest),

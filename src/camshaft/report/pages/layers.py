@@ -2,6 +2,7 @@
 
 from collections import Counter
 from itertools import accumulate, groupby, pairwise
+from math import ceil, floor, log10
 
 from camshaft.report import tables
 from camshaft.report.html import (
@@ -36,6 +37,11 @@ def sections(manifest: Manifest) -> list[Section]:
     return [_time(profile), _memory(manifest, profile), _placement(manifest, profile)]
 
 
+def _name(layer: Layer) -> str:
+    """As the user knows it."""
+    return layer.sources[0] if layer.sources else layer.name
+
+
 def _kind(layer: Layer) -> str:
     return f"bound by {layer.bound}" if layer.on_target else "on the host"
 
@@ -45,7 +51,7 @@ def _sources(profile: Profile) -> list[str]:
 
 
 def _tip(layer: Layer) -> str:
-    return f"{layer.name} ({layer.op}): {format_ms(layer.ms)}"
+    return f"{_name(layer)} ({layer.op}): {format_ms(layer.ms)}"
 
 
 def _spans(profile: Profile) -> list[tuple[float, float]]:
@@ -57,7 +63,7 @@ def _time(profile: Profile) -> Section:
     slowest = max(profile.layers, key=lambda layer: layer.ms)
     waiting_ms = sum(x.ms for x in profile.layers if x.on_target and x.bound == "memory")
     lead = (
-        f"The slowest of {len(profile.layers):,} layers is '{slowest.name}', with "
+        f"The slowest of {len(profile.layers):,} layers is '{_name(slowest)}', with "
         f"{slowest.ms / total_ms:.0%} of the time. Layers bound by memory take "
         f"{waiting_ms / total_ms:.0%}."
     )
@@ -91,8 +97,8 @@ def _roofline(profile: Profile) -> Chart | None:
         radius = 3 + 7 * (layer.ms / slowest_ms) ** 0.5
         rate = layer.macs / layer.ms / 1e6
         dots[_kind(layer)].append(Dot(layer.intensity, rate, _tip(layer), radius))
-    low = min(ridge, *(layer.intensity for layer in working)) / 2
-    high = max(ridge, *(layer.intensity for layer in working)) * 2
+    low = 10.0 ** floor(log10(min(ridge / 2, *(layer.intensity for layer in working))))
+    high = 10.0 ** ceil(log10(max(ridge * 2, *(layer.intensity for layer in working))))
     roof = Line("", [(low, low * profile.bandwidth_gb_s), (ridge, peak), (high, peak)], "ink")
     return Chart(
         "Roofline",
@@ -100,8 +106,8 @@ def _roofline(profile: Profile) -> Chart | None:
         Axis("GMAC/s", log=True),
         [roof, *(Dots(kind, dots[kind], colour) for kind, colour in KINDS.items())],
         _sources(profile),
-        f"The roofs are {profile.bandwidth_gb_s:g} GB/s and {peak:,.0f} GMAC/s. A larger dot takes "
-        "longer. One above the slope finds its data on the chip.",
+        f"The roofs are {profile.bandwidth_gb_s:g} GB/s off the chip and {peak:,.0f} GMAC/s. A "
+        "larger dot takes longer. One above the slope finds its data on the chip.",
         across=2,
         height=300,
     )
@@ -133,7 +139,7 @@ def every_layer(profile: Profile | None) -> Section:
     def row(number: int, layer: Layer) -> tuple[str, ...]:
         return (
             str(number),
-            ", ".join(dict.fromkeys([layer.name, *layer.sources])),
+            ", ".join(layer.sources) or layer.name,
             layer.op,
             format_shape(layer.shape),
             f"{layer.macs:,}",
@@ -193,7 +199,7 @@ def _memory(manifest: Manifest, profile: Profile) -> Section:
         [memory_source(manifest), *_sources(profile)],
         height=240,
     )
-    lead = f"Activations peak at '{fullest.name}', with {format_bytes(fullest.live_bytes)}."
+    lead = f"Activations peak at '{_name(fullest)}', with {format_bytes(fullest.live_bytes)}."
     return Section("Memory", lead, [chart])
 
 
@@ -218,7 +224,7 @@ def _engines(profile: Profile) -> Chart:
     timed = zip(profile.layers, _spans(profile), strict=True)
     for name, group in groupby(timed, lambda each: engine(each[0])):
         layers, spans = zip(*group, strict=True)
-        text = layers[0].name if len(layers) == 1 else f"{len(layers)} layers"
+        text = _name(layers[0]) if len(layers) == 1 else f"{len(layers)} layers"
         tip = f"{text}: {format_ms(spans[-1][1] - spans[0][0])}"
         box = Box.in_row(names.index(name), spans[0][0], spans[-1][1], tip, text)
         marks.append(Boxes("", [box], 0 if layers[0].on_target else "bad"))

@@ -37,12 +37,13 @@ def _latencies(manifest: Manifest) -> Chart | None:
     bars = [Box.bar(i, x.ms, format_ms(x.ms), x.step) for i, x in enumerate(taken)]
     drafts = [bar for bar, step in zip(bars, taken, strict=True) if step.draft]
     real = [bar for bar in bars if bar not in drafts]
-    limits = [Rule("budget", x=x.limit) for x in manifest.budgets if x.name == "max_latency"]
+    limit = next((x.limit for x in manifest.budgets if x.name == "max_latency"), None)
+    rule = Rule("budget", x=_near(limit, max(step.ms for step in taken)))
     return Chart(
         "Latency after each step",
         Axis("ms", low=0),
         Axis(names=[step.step for step in taken]),
-        [Boxes("a rough draft", drafts, "muted"), Boxes("quantized" * bool(drafts), real), *limits],
+        [Boxes("a rough draft", drafts, "muted"), Boxes("quantized" * bool(drafts), real), rule],
         [manifest.latency.source],
         across=2,
     )
@@ -97,8 +98,10 @@ def front(manifest: Manifest) -> Section:
             dots[kind].append(Dot(point.ms, value, _described(point), 7 if point.chosen else 5))
         chosen, meeting, missing = dots.items()
         marks = [Dots(*missing, "bad"), Dots(*meeting, "muted"), Dots(*chosen)]
-        near = limit is not None and limit <= 4 * max(values)  # or it would squash the points
-        rule = Rule("budget", limits.get("max_latency"), limit if near else None)
+        slowest_ms = max(point.ms for point in points)
+        rule = Rule(
+            "budget", _near(limits.get("max_latency"), slowest_ms), _near(limit, max(values))
+        )
         latency = Axis("Latency, ms")
         return Chart(title, latency, axis, [*marks, rule], [sources[0], source], across=2)
 
@@ -115,6 +118,11 @@ def front(manifest: Manifest) -> Section:
             Listing(search.front(manifest), sources),
         ],
     )
+
+
+def _near(limit: float | None, largest: float) -> float | None:
+    """A budget far beyond the figures would squash them."""
+    return limit if limit is not None and limit <= 4 * largest else None
 
 
 def _described(point: Point) -> str:

@@ -1,0 +1,129 @@
+"""Every check, and what else differs between the two bundles."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from camshaft.bundle.compare.accuracy import accuracy
+from camshaft.bundle.compare.latency import latency
+from camshaft.bundle.compare.rules import Limits, Side, growth, unlike
+from camshaft.bundle.measured import measurements
+from camshaft.bundle.store import read_manifest
+from camshaft.results import Fallback, Manifest
+from camshaft.results.comparison import Check, Comparison
+
+MEMORIES = {"SRAM": "sram_bytes", "weights": "weight_bytes", "DRAM": "dram_bytes"}
+FALLBACKS_NAMED = 10
+
+
+def compare(old_folder: Path, new_folder: Path, limits: Limits) -> Comparison:
+    old, new = (Side(x, read_manifest(x)) for x in (old_folder, new_folder))
+    timing, notes = latency(old, new, limits)
+    checks = (
+        accuracy(old, new, limits),
+        timing,
+        *_memories(old.manifest, new.manifest, limits),
+        _fallbacks(old.manifest, new.manifest, limits),
+        _outputs(old, new),
+    )
+    return Comparison(
+        old=str(old_folder),
+        new=str(new_folder),
+        ok=not any(check.failed for check in checks),
+        checks=checks,
+        notes=(*notes, *_differences(old.manifest, new.manifest)),
+    )
+
+
+def _memories(old: Manifest, new: Manifest, limits: Limits) -> Iterator[Check]:
+    kinds = [each.target_definition.get("backend") for each in (old, new)]
+    for name, key in MEMORIES.items():
+        before, after = getattr(old.memory, key), getattr(new.memory, key)
+        if before is None or after is None:
+            continue
+        check = growth(
+            name, "bytes", before, after, limits.growth, f"As built: {new.memory.method}."
+        )
+        why = "the back ends {} and {} count memory differently".format(*kinds)
+        yield check if kinds[0] == kinds[1] else unlike(check, why, limits)
+
+
+def _fallbacks(old: Manifest, new: Manifest, limits: Limits) -> Check:
+    added = _new_fallbacks(old, new)
+    named = [f"'{x.node}' ({x.op}): {x.reason}" for x in added[:FALLBACKS_NAMED]]
+    named += [f"and {len(added) - len(named)} more"] * (len(added) > len(named))
+    return Check(
+        name="fallbacks",
+        unit="nodes",
+        old=len(old.fallback),
+        new=len(new.fallback),
+        change=len(new.fallback) - len(old.fallback),
+        limit=None if limits.allow_fallbacks else 0,
+        outcome="regressed" if added and not limits.allow_fallbacks else "ok",
+        basis=f"New on the host: {'; '.join(named)}." if added else "Nothing is new on the host.",
+    )
+
+
+def _new_fallbacks(old: Manifest, new: Manifest) -> list[Fallback]:
+    """Another export may rename its nodes, so there a node that left stands for one of its kind."""
+    olds, news = ({(x.node, x.op) for x in each.fallback} for each in (old, new))
+    renamed = Counter(op for _, op in olds - news if _differs(old, new, "model"))
+    added = []
+    for each in new.fallback:
+        if (each.node, each.op) not in olds:
+            renamed[each.op] -= 1
+            added += [each] * (renamed[each.op] < 0)
+    return added
+
+
+def _outputs(old: Side, new: Side) -> Check:
+    """The score is the simulator's, so it cannot show an artifact that computes something else."""
+
+    def faults(side: Side) -> list[str]:
+        runs = measurements(side.folder, side.manifest)
+        found = ["The artifact failed its check in the build."] * (not side.manifest.sound)
+        departed = any(run.outputs and not run.outputs.ok for run in runs)
+        return found + ["Its outputs failed their check on a board."] * departed
+
+    before, after = faults(old), faults(new)
+    return Check(
+        name="artifact",
+        unit="faults",
+        old=len(before),
+        new=len(after),
+        change=len(after) - len(before),
+        limit=0,
+        outcome="regressed" if after else "ok",
+        basis=" ".join(after) or "No check of its outputs failed.",
+    )
+
+
+def _differs(old: Manifest, new: Manifest, what: str) -> bool:
+    before, after = (each.origin and each.origin.sha256.get(what) for each in (old, new))
+    return bool(before and after and before != after)
+
+
+def _differences(old: Manifest, new: Manifest) -> Iterator[str]:
+    facts = {
+        "target": [x.target for x in (old, new)],
+        "compiler": [f"{x.compiler.name} {x.compiler.version}" for x in (old, new)],
+        "version of Camshaft": [x.camshaft_version for x in (old, new)],
+        "precision": [x.precision.name for x in (old, new)],
+    }
+    for what, (before, after) in facts.items():
+        if before != after:
+            yield f"The {what} was {before}, and is {after}."
+    if old.target == new.target and old.target_definition != new.target_definition:
+        yield "The target's definition differs, which may move the estimates by itself."
+    given = {
+        "model": "source model differs",
+        "calibration": "calibration samples differ",
+        "validation": "validation samples differ",
+        "labels": "labels differ",
+    }
+    yield from (f"The {words}." for what, words in given.items() if _differs(old, new, what))
+    ports = [[(p.dtype, p.shape) for p in (*x.io.inputs, *x.io.outputs)] for x in (old, new)]
+    if ports[0] != ports[1]:
+        yield "The artifact's inputs or outputs differ in type or shape: its caller must change."
+    if missed := [budget.name for budget in new.budgets if not budget.met]:
+        yield f"The new bundle misses its own {' and '.join(missed)}."

@@ -1,0 +1,54 @@
+"""What every check has: the two sides, the limits, and the rule for a figure that grows."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from camshaft.results import Manifest
+from camshaft.results.comparison import Check, Outcome, Unit
+
+ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Limits:
+    slowdown: float = 0.05
+    growth: float = 0.05
+    drop: float | None = None  # in points. The default depends on whether chance can be tested.
+    allow_fallbacks: bool = False
+    allow_unlike: bool = False
+
+
+@dataclass(frozen=True)
+class Side:
+    folder: Path
+    manifest: Manifest
+
+
+def outcome(worse_by: float, limit: float, sure: bool = True) -> Outcome:
+    if worse_by <= ROUNDING or worse_by < limit - ROUNDING:
+        return "ok"
+    return "regressed" if sure else "noise"
+
+
+def growth(
+    name: str, unit: Unit, old: float, new: float, limit: float, basis: str, sure: bool = True
+) -> Check:
+    change = new / old - 1 if old else None if new else 0.0
+    judged = "regressed" if change is None else outcome(change, limit, sure)
+    return Check(
+        name=name,
+        unit=unit,
+        old=old,
+        new=new,
+        change=change,
+        limit=limit,
+        outcome=judged,
+        basis=basis,
+    )
+
+
+def unlike(check: Check, why: str, limits: Limits) -> Check:
+    if limits.allow_unlike:
+        return check.model_copy(update={"basis": f"UNLIKE, and judged as asked: {why}."})
+    basis = f"Not judged: {why}. --allow-unlike judges them anyway."
+    return check.model_copy(update={"outcome": "unlike", "basis": basis})
