@@ -17,7 +17,7 @@ from camshaft.report.measurements import by_temperature
 from camshaft.results.measurement import MeasuredLayer
 from tests.logs import samples as logs
 from tests.logs.samples import saved
-from tests.models import build, classifier, samples
+from tests.models import build, classifier, kernel, samples, save
 
 INPUTS = samples(1, 3, 16, 16, count=4)
 
@@ -105,11 +105,39 @@ def test_a_damaged_measurement_is_named(folder, tmp_path):
 
 def test_fallbacks_that_the_counter_cannot_see_are_not_free(folder, tmp_path):
     manifest = json.loads((folder / "manifest.json").read_text())
-    manifest["latency"]["fallback_ms"] = 0.25
+    manifest["latency"] |= {"fallback_ms": 0.25, "ms": manifest["latency"]["ms"] + 0.25}
     (folder / "manifest.json").write_text(json.dumps(manifest))
     (one,) = measure([pmu(tmp_path, 250_000)], folder).attached
     assert (one.latency.ms, one.latency.fallback_ms, one.max_latency_ms) == (0.75, 0.25, 0.75)
     assert "our estimate" in one.latency.method
+
+
+def test_one_of_hexagons_graphs_is_not_taken_for_the_inference(tmp_path):
+    text = """(float[1,3,16,16] x) => (float[1,4,16,16] y) {
+        a = Conv(x, w0)
+        b = Hardmax<axis=1>(a)
+        y = Conv(b, w1)
+    }"""
+    model = save(tmp_path, text, w0=kernel(4, 3, 1, 1), w1=kernel(4, 4, 1, 1))
+    folder = build(model, "sa8775p", calibration=INPUTS).path
+    (one,) = measure([saved(tmp_path, logs.QNN_BASIC)], folder).attached
+    assert one.latency is None and "runs 2 graphs" in one.notes[-1]
+    assert latency(folder).source != "measured"
+    assert "ONNX Runtime" in (folder / "vectors/README.md").read_text()
+
+
+def test_orin_logs_give_layers_clock_and_doubts(tmp_path):
+    folder = build(classifier(tmp_path), "orin-dla", calibration=INPUTS).path
+    names = ("trtexec-log", "trtexec-profile", "trtexec-layers", "tegrastats")
+    (one,) = measure([saved(tmp_path, logs.ALL[name], name) for name in names], folder).attached
+    assert (one.latency.ms, one.clock_mhz, one.temperature_c) == (2.5, 1369, 61.5)
+    subgraph = one.layers[1]
+    assert (subgraph.placement, subgraph.ms) == ("DLA", approx(3.01)) and subgraph.estimate_ms > 0
+    assert {"stem", "middle", "deep"} <= set(subgraph.sources) and len(one.notes) == 1
+
+    other = logs.TRTEXEC.replace("1x3x16x16", "8x3x16x16").replace("DlaLayer", "GpuLayer")
+    notes = " ".join(measure([saved(tmp_path, other)], folder).measurements[0].notes)
+    assert "another model's" in notes and "timed the GPU" in notes
 
 
 def test_energy_counts_only_the_power_during_the_timed_runs(tmp_path):

@@ -9,6 +9,7 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from camshaft import InputError
+from camshaft.backends.ports import unpack
 from camshaft.bundle.verify import verify
 from camshaft.execute.host import onnx_session
 from tests.models import build, classifier, samples
@@ -90,6 +91,31 @@ def test_hexagon_may_be_close_and_dumps_channels_last_in_float(hexagon, tmp_path
     inner[1].flat[inner[1].argmax()] = 0  # one wild value
     inner[1].transpose(0, 2, 3, 1).tofile(files[1])
     assert verify(hexagon.path, tmp_path).outputs.first_departure == stores[1].output[0]
+
+
+@pytest.mark.parametrize("target", ["orin-dla", "orin-gpu"])
+def test_orin_gives_packed_buffers_or_json(target, tmp_path):
+    bundle = build(classifier(tmp_path), target, calibration=INPUTS)
+    (port,) = bundle._record.io.outputs
+    buffer = np.fromfile(bundle.path / "vectors/expected/output-0.raw", port.dtype)
+    exported = [{"name": port.name, "values": unpack(port, buffer).ravel().tolist()}]
+    (results := tmp_path / "results").mkdir()
+    (results / "outputs.json").write_text(json.dumps(exported))
+    buffer[5:] = 77  # the DLA's padding holds anything
+    buffer.tofile(results / f"{port.name}.output.1.5.Int8.raw")
+    assert verify(bundle.path, results).outputs.equal
+
+    # On the DLA's input before it was rounded, the first layer is only close.
+    model = onnx.load(bundle.path / bundle.manifest["files"]["compiler_input"])
+    name = next(node.output[0] for node in model.graph.node if node.op_type == "Conv")
+    model.graph.output.append(onnx.ValueInfoProto(name=name))
+    (stem,) = onnx_session(model.SerializeToString(), optimize=False).run([name], {"x": INPUTS[0]})
+    for values, first in ((stem, None), (stem[:, ::-1], name)):
+        np.savez(results / "inner.npz", **{name: values})
+        assert verify(bundle.path, results).outputs.first_departure == first
+
+    text = (bundle.path / "vectors/README.md").read_text()
+    assert "sh build.sh --loadInputs=x:vectors/input-0.raw" in text
 
 
 def test_outputs_are_taken_in_each_form(ethos, tmp_path):

@@ -137,6 +137,11 @@ def test_a_compilers_estimate_never_reads_as_measured(tmp_path):
         read(tmp_path, samples.QNN_HEADER + row)
 
 
+def test_nor_does_the_emulators_time(tmp_path):
+    with pytest.raises(InputError, match="emulator"):
+        read(tmp_path, samples.QNN_BASIC.replace("4,COUNT", "0,COUNT"))
+
+
 def test_qhas(tmp_path):
     log = read(tmp_path, samples.QHAS)
     assert (log.latency_ms, log.cycles, timed(log)) == (0.8, 960000, [("stem:Conv", 0.2, None)])

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
+import onnx
+
 from camshaft.bundle import measured
 from camshaft.bundle.names import Names
 from camshaft.bundle.outputs import judge
@@ -69,7 +71,8 @@ def measure(
 
 def _intact(folder: Path) -> Manifest:
     manifest = read_manifest(folder)
-    if found := damage(folder, manifest, [manifest.files["artifact"]]):
+    roles = [role for role in ("artifact", "context_model") if role in manifest.files]
+    if found := damage(folder, manifest, [manifest.files[role] for role in roles]):
         raise InputError(f"{folder}: {found[0]}. Copy or build the bundle again.")
     return manifest
 
@@ -102,27 +105,56 @@ def _of_build(
             )
         notes += _doubts(log, manifest)
     if not clock_mhz and any(log.cycles and log.latency_ms is None for _, log in run):
-        clock_mhz = manifest.target_definition["engine"]["clock_mhz"]
-        notes.append(f"The clock is taken to be the target's {clock_mhz:g} MHz: see --clock.")
+        clock_mhz = _built_clock(manifest)
+        notes.append(f"The clock is taken to be the build's {clock_mhz:g} MHz: see --clock.")
     one = combined(run, temperature_c, clock_mhz)
     layers = Names(manifest).mapped(one.layers)
     if layers and manifest.profile and not any(layer.sources for layer in layers):
         notes.append("No layer has the name of one of the bundle's. Is the log another model's?")
-    changes = {
+    changes: dict[str, object] = {
         "build": measured.build_digest(manifest),
         "clock_mhz": clock_mhz or _sensed_clock(one, manifest),
         "layers": layers,
         "notes": (*one.notes, *notes),
     }
-    if one.latency and one.span == "accelerator" and (host_ms := manifest.latency.fallback_ms):
-        method = f"{one.latency.method}, and our estimate of {format_ms(host_ms)} for the fallbacks"
-        whole = {"ms": one.latency.ms + host_ms, "fallback_ms": host_ms, "method": method}
-        changes["latency"] = one.latency.model_copy(update=whole)
-        for tail in ("p99_latency_ms", "max_latency_ms"):
-            changes[tail] = getattr(one, tail) and getattr(one, tail) + host_ms
     if dump:
         changes["outputs"] = judge(folder, manifest, dump)
-    return one.model_copy(update=changes)
+    one = one.model_copy(update=changes)
+    return _with_fallbacks(one, folder, manifest) if manifest.latency.fallback_ms else one
+
+
+def _built_clock(manifest: Manifest) -> float:
+    """That of the estimate, which a board's own vela.ini may set."""
+    built = manifest.latency
+    own_ms = built.ms - built.fallback_ms - built.call_ms
+    if built.cycles and own_ms > 0:
+        return round(built.cycles / own_ms / 1e3, 3)
+    return float(manifest.target_definition["engine"]["clock_mhz"])
+
+
+def _with_fallbacks(one: Measurement, folder: Path, manifest: Manifest) -> Measurement:
+    """An NPU's own profiler does not see the host, whose work must not look free."""
+    timed = next((log for log in one.logs if log.latency_ms and log.span == one.span), None)
+    if not (one.latency and timed) or FORMATS[timed.format].sees_host:
+        return one
+    tails = ("p99_latency_ms", "max_latency_ms")
+    if (graphs := _graphs(folder, manifest)) > 1:
+        note = f"An inference runs {graphs} graphs, and {timed.file} times each alone: no latency."
+        dropped = dict.fromkeys(("latency", "span", "energy_mj", *tails))
+        return one.model_copy(update={**dropped, "notes": (*one.notes, note)})
+    host_ms, ms = manifest.latency.fallback_ms, one.latency.ms + manifest.latency.fallback_ms
+    method = f"{one.latency.method}, and our estimate of {format_ms(host_ms)} for the fallbacks"
+    latency = one.latency.model_copy(update={"ms": ms, "fallback_ms": host_ms, "method": method})
+    changes = {tail: getattr(one, tail) and getattr(one, tail) + host_ms for tail in tails}
+    energy_mj = one.energy_mj and one.energy_mj * ms / one.latency.ms
+    return one.model_copy(update={"latency": latency, "energy_mj": energy_mj, **changes})
+
+
+def _graphs(folder: Path, manifest: Manifest) -> int:
+    """Host nodes cut a Hexagon binary into several."""
+    if not (wrapper := manifest.files.get("context_model")):
+        return 1
+    return sum(node.op_type == "EPContext" for node in onnx.load(folder / wrapper).graph.node)
 
 
 def _doubts(log: Log, manifest: Manifest) -> list[str]:

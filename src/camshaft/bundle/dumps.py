@@ -44,7 +44,8 @@ class Dump:
         """In the tensor's own type, or in floats. `padded`: its elements in a packed buffer."""
         size = prod(shape)
         if self.values is not None:
-            if self.values.size in (size, padded) and self.values.dtype.kind in "biuf":
+            packed = self.values.shape == (padded,) and self.values.dtype == dtype
+            if packed or (self.values.size == size and self.values.dtype.kind in "biuf"):
                 return self.values
             found = f"is {format_shape(self.values.shape)} of {self.values.dtype}"
         else:

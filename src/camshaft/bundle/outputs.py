@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from camshaft.backends.ports import unpack
 from camshaft.bundle.dumps import Dump, dumps
 from camshaft.bundle.inner import Expected, inner_names, inner_values
 from camshaft.bundle.names import Names, folded
@@ -74,11 +75,15 @@ def judge(folder: Path, manifest: Manifest, source: Path) -> OutputCheck:
         )
     outputs = {port.name: port for port in ports}
     expected = {
-        port.name: Expected(_vector(folder / expected_file(n), port), port.scale, port.zero_point)
+        port.name: Expected(
+            read_vector(folder / expected_file(n), port), port.scale, port.zero_point
+        )
         for n, port in enumerate(ports)
     }
     if inner := found.keys() - expected.keys():
-        fed = [(x, _vector(folder / input_file(n), x)) for n, x in enumerate(manifest.io.inputs)]
+        fed = [
+            (x, read_vector(folder / input_file(n), x)) for n, x in enumerate(manifest.io.inputs)
+        ]
         expected |= inner_values(model, inner, fed)
 
     rule, names, checks, digest = _rule(manifest), Names(manifest), [], hashlib.sha256()
@@ -106,7 +111,7 @@ def judge(folder: Path, manifest: Manifest, source: Path) -> OutputCheck:
         equal=not problems and not any(check.differing for check in checks if check.is_output),
         rule=str(rule),
         tensors=tuple(checks),
-        first_departure=departed and departed.name,
+        first_departure=departed.name if departed else None,
         digest=digest.hexdigest()[:16],
         problems=tuple(problems),
         ignored=tuple(strangers),
@@ -135,10 +140,6 @@ def _rule(manifest: Manifest) -> _Rule:
     return _Rule(min(CLOSE_DB, max(LEAST_DB, own_db - MARGIN_DB)))
 
 
-def _vector(path: Path, port: Port) -> Array:
-    return read_vector(path, port).reshape(port.shape)
-
-
 def _matched(
     found: list[Dump], manifest: Manifest, inner: list[str], alone: bool
 ) -> tuple[dict[str, list[Dump]], list[str]]:
@@ -164,8 +165,11 @@ def _matched(
 def _stored(dump: Dump, wanted: Expected, port: Port | None) -> list[Array]:
     """As stored values of the tensor's shape, in each order of axes that the dump may have."""
     dtype, shape = wanted.values.dtype, wanted.values.shape
-    values = dump.read(dtype, shape)
-    layouts = [values.reshape(shape)]
+    padded = port.layout.elements if port and port.layout else None
+    values = dump.read(dtype, shape, padded)
+    if port and values.shape == (padded,) and values.dtype == dtype:
+        return [unpack(port, values)]
+    layouts: list[Array] = [values.reshape(shape)]
     if not port and len(shape) == 4:  # an NPU holds images channels-last, whatever the file says
         layouts.append(values.reshape(shape[0], *shape[2:], shape[1]).transpose(0, 3, 1, 2))
     elif port and values.ndim > 1 and values.squeeze().shape != layouts[0].squeeze().shape:

@@ -8,6 +8,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from camshaft.backends import Tensors
+from camshaft.backends.ports import unpack
 from camshaft.ir import Array
 from camshaft.results import Build, Port
 from camshaft.targets import Target
@@ -53,7 +54,7 @@ def write_vectors(
 
 
 def read_vector(path: Path, port: Port) -> Array:
-    return np.fromfile(path, _little(port))
+    return unpack(port, np.fromfile(path, _little(port)))
 
 
 def _little(port: Port) -> np.dtype[np.generic]:

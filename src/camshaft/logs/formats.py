@@ -19,9 +19,12 @@ class Format:
     mark: re.Pattern[str] | None
     read: Callable[[Path, str], Log]
     backend: str | None = None  # the only one whose artifacts the tool runs
+    sees_host: bool = True  # whether its latency has the fallbacks in it
 
 
-_trt, _qnn = partial(Format, backend="nvidia"), partial(Format, backend="hexagon")
+_trt = partial(Format, backend="nvidia")
+_qnn = partial(Format, backend="hexagon", sees_host=False)
+_arm = partial(Format, backend="ethosu", sees_host=False)
 _METER = Format(sensors.METER, "a table of power or temperature", None, sensors.read)
 FORMATS = {
     one.name: one
@@ -33,7 +36,7 @@ FORMATS = {
         _qnn("qnn-csv", "QNN's profiling events", qnn.EVENTS, qnn.read_events),
         _qnn("qnn-text", "qnn-profile-viewer's output", qnn.VIEWER, qnn.read_viewer),
         _qnn("qnn-summary", "QHAS JSON", qnn.SUMMARY, qnn.read_summary),
-        Format("ethosu-pmu", "Ethos-U's counters", ethosu.MARK, ethosu.read, "ethosu"),
+        _arm("ethosu-pmu", "Ethos-U's counters", ethosu.MARK, ethosu.read),
         Format(sensors.TEGRASTATS, "any Jetson's", tegrastats.START, sensors.read),
         _METER,
         Format("mlperf-tiny-energy", "the runner's results.txt", mlperf.MARK, mlperf.read),

@@ -107,6 +107,11 @@ def read_events(path: Path, form: str) -> Log:
         elif places and len(cells) > max(places):
             message, value, unit, source, name = (cells[place] for place in places)
             unit, is_node = unit.lower(), message.upper() == "NODE"
+            if (name, value) == ("Number of HVX threads used", "0"):
+                raise InputError(
+                    f"{path} is from Qualcomm's emulator, whose times mean nothing. Profile the "
+                    "context binary on the board."
+                )
             if unit not in ("us", "cycles") or (is_node and not line.endswith(("\n", ")"))):
                 continue
             if not re.fullmatch(NUMBER, value):

@@ -101,4 +101,4 @@ def spread(stamps: Column) -> Column:
     starts = np.flatnonzero(np.diff(stamps, prepend=np.nan) != 0)
     sizes = np.diff(starts, append=len(stamps))
     place = np.arange(len(stamps)) - np.repeat(starts, sizes)
-    return stamps + place / np.repeat(sizes, sizes)
+    return np.asarray(stamps + place / np.repeat(sizes, sizes))

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeAlias, get_args
+from typing import Any, TypeAlias, get_args
 
 from camshaft.logs import sensors
 from camshaft.results import Latency
@@ -66,7 +66,7 @@ def combined(run: Run, temperature_c: float | None, clock_mhz: float | None) -> 
     energy_mj = next((log.energy_mj for log in logs if log.energy_mj is not None), None)
     # Inferences can overlap or leave gaps, so their rate tells more than their latency.
     rate = next((log.inferences_per_s for log in logs if log.inferences_per_s), None)
-    each_ms = 1e3 / rate if rate else best and best.latency_ms
+    each_ms = 1e3 / rate if rate else best.latency_ms if best else None
     if energy_mj is None and power_w is not None and each_ms:
         energy_mj = power_w * each_ms
         if not rate:
@@ -78,11 +78,7 @@ def combined(run: Run, temperature_c: float | None, clock_mhz: float | None) -> 
         logs=tuple(logs),
         temperature_c=max(peaks, default=None) if temperature_c is None else temperature_c,
         clock_mhz=clock_mhz,
-        latency=best and _latency(best),
-        samples=best and best.samples,
-        p99_latency_ms=best and best.p99_latency_ms,
-        max_latency_ms=best and best.max_latency_ms,
-        span=best and best.span,
+        **(_timing(best) if best else {}),
         mean_power_w=power_w,
         energy_mj=energy_mj,
         layers=_layers(logs),
@@ -90,9 +86,11 @@ def combined(run: Run, temperature_c: float | None, clock_mhz: float | None) -> 
     )
 
 
-def _latency(log: Log) -> Latency:
+def _timing(log: Log) -> dict[str, Any]:
     method = f"{log.method}, in {log.file}"
-    return Latency(ms=log.latency_ms or 0, cycles=log.cycles, source="measured", method=method)
+    latency = Latency(ms=log.latency_ms or 0, cycles=log.cycles, source="measured", method=method)
+    spread = log.model_dump(include={"samples", "p99_latency_ms", "max_latency_ms", "span"})
+    return {"latency": latency, **spread}
 
 
 def _layers(logs: Sequence[Log]) -> tuple[MeasuredLayer, ...]:

@@ -52,7 +52,7 @@ def by_temperature(found: Sequence[Measurement], estimate: Latency | None = None
     columns = {
         "Temperature": [_figure(one.temperature_c, "C") for one in found],
         "Clock": [_figure(one.clock_mhz, "MHz") for one in found],
-        "Latency": [_ms(one.latency and one.latency.ms) for one in found],
+        "Latency": [_ms(one.latency.ms if one.latency else None) for one in found],
         "Slowest": [_ms(one.max_latency_ms) for one in found],
         "Of the estimate": [
             f"{one.latency.ms / estimate.ms:.2f}x"
