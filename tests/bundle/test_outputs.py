@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 
 import numpy as np
 import onnx
@@ -10,8 +11,10 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from camshaft import InputError
 from camshaft.backends.ports import unpack
+from camshaft.bundle.vectors import write_vectors
 from camshaft.bundle.verify import verify
 from camshaft.execute.host import onnx_session
+from camshaft.results import Io
 from tests.models import build, classifier, samples
 
 INPUTS = samples(1, 3, 16, 16, count=8)
@@ -162,3 +165,18 @@ def test_the_instructions_name_the_bundles_own_files(ethos, hexagon):
         text = (bundle.path / files["vectors"]).read_text()
         assert tool in text and files["artifact"] in text and "vectors/input-0.raw" in text
         assert "vectors/expected/output-0.raw" in bundle.manifest["hashes"]
+
+
+def test_names_stay_text_in_the_instructions(hexagon, tmp_path):
+    name = "a'b $(touch owned) `x`|<i>\nrm"
+    (port,) = hexagon._record.io.inputs
+    ports = (port.model_copy(update={"name": name}), port)
+    built = hexagon._record.model_copy(update={"io": Io(inputs=ports, outputs=())})
+    tensors = dict.fromkeys((name, port.name), vector(hexagon))
+    write_vectors(tmp_path, hexagon._backend.target, built, tensors, {})
+    lines = (tmp_path / "vectors/README.md").read_text().splitlines()
+    (echo,) = (line for line in lines if line.startswith("    echo"))
+    subprocess.run(["sh", "-c", echo], cwd=tmp_path, check=True)
+    assert (tmp_path / "inputs.txt").read_text().startswith(name.replace("\n", "?") + ":=vectors/")
+    assert not (tmp_path / "owned").exists()
+    assert not any("<i>" in line for line in lines if line.startswith("|"))
