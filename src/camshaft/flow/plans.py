@@ -20,14 +20,14 @@ from camshaft.targets import Target
 def check_request(recipe: Recipe, target: Target, graph: Graph) -> None:
     """Refuses at once what could only fail after the slow steps."""
     rules, wanted = target.rules, {recipe.precision, *recipe.layers.values()}
+    if "fp16" in recipe.layers.values() and not rules.wide_as_fp16:
+        raise InputError(f"[layers]: {target.name} cannot mix FP16 with integers. Use w8a16.")
     if "fp16" in wanted and not rules.fp16:
         raise InputError(f"{target.name} has no FP16. Use --precision w8a16 for the most accuracy.")
     if rules.wide_as_fp16 and any(name.endswith("a16") for name in wanted):
         raise InputError(
             f"{target.name} has no 16-bit integers. Use fp16, for the whole model or in [layers]."
         )
-    if "fp16" in recipe.layers.values() and not rules.wide_as_fp16:
-        raise InputError(f"[layers]: {target.name} cannot mix FP16 with integers. Use w8a16.")
     if any(name.endswith("a16") for name in wanted) and 16 not in rules.activation_bits:
         raise InputError(f"{target.name} has no 16-bit activations. Use --precision w8a8.")
     changes_numbers = wanted - {"auto", "w8a8"} or recipe.sparsity or recipe.fine_tune

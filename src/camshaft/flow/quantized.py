@@ -68,6 +68,12 @@ def as_imported(graph: Graph, techniques: Techniques) -> Quantized:
         detail += f"; {floats} nodes that it leaves in float are quantized"
     elif floats:
         notes = [f"The model leaves {floats} nodes in float. Give --calibration to quantize them."]
+    rules = techniques.backend.target.rules
+    if rules.symmetric_8_bit or rules.requantizes_weights:
+        notes += [
+            "This target takes only symmetric scales, and may round weights again, so the model's "
+            "own numbers can change. The float model would lose less."
+        ]
     techniques.enter("quantize", detail, graph)
     graph, steps = legal(graph, techniques.backend), tuple(techniques.ledger.steps)
     return Quantized(graph, Precision(name="as imported"), steps, notes=tuple(notes))

@@ -140,7 +140,8 @@ class Techniques:
         return min(samples, len(self.job.calibration))
 
     def _calibrate(self, graph: Graph, samples: int) -> tuple[Quantizer, Plan]:
-        found = statistics.calibrate(graph, self.job.inputs(samples, "Calibrating"))
+        symmetric = self.backend.target.rules.symmetric_8_bit
+        found = statistics.calibrate(graph, self.job.inputs(samples, "Calibrating"), symmetric)
         inputs = self.job.inputs(self.effort.gradient_samples, "Measuring sensitivity")
         repeats = self.effort.gradient_samples // len(inputs)
         quantizer = Quantizer(

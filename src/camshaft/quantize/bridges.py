@@ -49,7 +49,7 @@ def worth_building(
         if np.all(unbridged[node] == FIXED) and _can_bridge(graph, node)
     }
     setters = (node for node in statistics if sets_step(graph, node))
-    left = sum(_noise(node, np.ptp(statistics[node].bounds), sensitivity) for node in setters)
+    left = sum(_noise(node, statistics[node].span, sensitivity) for node in setters)
     chosen: dict[Node, Array] = {}
     for node in sorted(possible, key=gain, reverse=True):
         # Groups repeat a layer's work on the input, so they must be worth more than a gate.
@@ -90,7 +90,7 @@ def _gain(
     activation: Node, statistics: Mapping[Node, Statistics], sensitivity: Sensitivity
 ) -> float:
     return sum(
-        _noise(node, np.ptp(statistics[node].bounds), sensitivity)
+        _noise(node, statistics[node].span, sensitivity)
         - _noise(node, statistics[node].reach.sum(axis=0), sensitivity)
         for node in {layer_of(activation), activation}
     )

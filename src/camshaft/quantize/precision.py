@@ -61,6 +61,10 @@ def widenings(
     if not any(noises.values()):
         return
     costs = {x: _cost_ms(x, engine) if x in open_nodes else np.inf for x in quantizer.nodes}
+    if quantizer.rules.wide_as_fp16:  # whose products can be far slower than at half the rate
+        slower = max(1 / engine.speed.fp16 - 2, 0)
+        for x in quantizer.layers:
+            costs[x] += slower * x.macs / engine.macs_per_cycle / (engine.clock_mhz * 1e3)
     shores = []
     for x in quantizer.statistics:
         pass_ms, nodes = _pass_ms(x, engine), _touched(quantizer, [x])

@@ -130,10 +130,11 @@ class Quantizer:
         counts = np.sum([self.statistics[node].counts for node in nodes], axis=0)
         values, counts = Statistics(np.array(bounds), np.array(bounds), counts).histogram()
         response = ranges.response_of(self.graph, nodes[0]) if len(nodes) == 1 else np.positive
-        return Distribution(values, counts, bounds, response)
+        return Distribution(values, counts, bounds, response, self.rules.symmetric_8_bit)
 
     def _noise(self, group: Collection[Node], ends: Range) -> float:
         """Clipping counts twice: as measured on a few samples, and as all the samples suggest."""
+        ends = ranges.mirrored(ends) if self.rules.symmetric_8_bit else ends
         step, total = (ends[1] - ends[0]) / ranges.STEPS, 0.0
         for node in self._rounded(group):
             bounds = self.statistics[node].bounds

@@ -22,6 +22,7 @@ class Distribution:
     counts: Array
     bounds: Range
     response: Response
+    symmetric: bool = False  # whether the integers reach equally far to both sides of zero
 
     def rounding_error(self, step: Array) -> Array:
         """The summed squared error of rounding alone, for each step size."""
@@ -46,7 +47,16 @@ def percentile(data: Distribution, kept: float = 0.9999) -> Range:
     return min(float(data.values[ends[0]]), 0), max(float(data.values[ends[1]]), 0)
 
 
+def mirrored(ends: Range) -> Range:
+    reach = max(-ends[0], ends[1])
+    return -reach, reach
+
+
 def least_squares(data: Distribution) -> Range:
+    if data.symmetric:
+        reaches = mirrored(data.bounds)[1] * SHARES
+        error = data.rounding_error(2 * reaches / STEPS) + data.clipping_error(-reaches, reaches)
+        return mirrored((0.0, float(reaches[np.argmin(error)])))
     lows, highs = (end * SHARES for end in data.bounds)
     steps = (data.bounds[1] - data.bounds[0]) * SHARES[::4] / STEPS
     rounding = data.rounding_error(steps)[::-1] ** 0.5

@@ -54,7 +54,8 @@ def share_scales(
 
     def span(group: list[Slot]) -> float:
         lows, highs = zip(*(statistics[node].bounds for node, _ in group), strict=True)
-        return float(max(highs) - min(lows))
+        low, high = min(lows), max(highs)
+        return 2 * max(-low, high) if rules.symmetric_8_bit else high - low
 
     def join(own: list[Slot], other: list[Slot]) -> None:
         if other is not own:

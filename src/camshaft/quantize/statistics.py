@@ -38,10 +38,17 @@ class Statistics:
     high: Array
     counts: Array
     masked: bool = False  # whether its low end stands for a mask, and so must not be clipped
+    symmetric: bool = False  # whether its 8-bit range will reach equally far to both sides
 
     @property
     def bounds(self) -> tuple[float, float]:
         return float(self.low.min()), float(self.high.max())
+
+    @property
+    def span(self) -> float:
+        """What its integers must cover."""
+        low, high = self.bounds
+        return 2 * max(-low, high) if self.symmetric else high - low
 
     @property
     def reach(self) -> Array:
@@ -53,9 +60,8 @@ class Statistics:
         most, least = halves.max(axis=1), halves.min(axis=1)
         doubt = (most.sum(axis=0) + 1e-30) / (least.sum(axis=0) + 1e-30)
         unseen = ~most.any(axis=0)
-        return np.asarray(
-            np.minimum(most * doubt + unseen * most.max() / 4, most.max(axis=1)[:, None])
-        )
+        sides = np.minimum(most * doubt + unseen * most.max() / 4, most.max(axis=1)[:, None])
+        return np.asarray(np.maximum(sides, sides[::-1]) if self.symmetric else sides)
 
     def histogram(self) -> tuple[Array, Array]:
         """The values that were seen, rising, and about how often."""
@@ -95,11 +101,13 @@ def channel_bounds(values: Array) -> tuple[Array, Array]:
     return low.reshape(-1, channels).min(axis=0), high.reshape(-1, channels).max(axis=0)
 
 
-def calibrate(graph: Graph, samples: Iterable[Feeds]) -> dict[Node, Statistics]:
+def calibrate(
+    graph: Graph, samples: Iterable[Feeds], symmetric: bool = False
+) -> dict[Node, Statistics]:
     found = {}
     for node in activations(graph):
         low, high = np.zeros((2, 2, node.shape[-1] if node.rank else 1), np.float32)
-        found[node] = Statistics(low, high, np.zeros(BINS, np.float32))
+        found[node] = Statistics(low, high, np.zeros(BINS, np.float32), symmetric=symmetric)
     peaks = masks.row_peaks(graph)
     lowest_peak = dict.fromkeys(peaks, np.inf)
     observer = Observer(graph, [*found, *peaks.values()])

@@ -121,13 +121,8 @@ class Nvidia(Backend):
 
     def run_artifact(self, folder: Path, build: Build, samples: Sequence[Tensors]) -> list[Tensors]:
         assert isinstance(build.compiler.options, list)
-        emulator, io = Emulator(folder, build.compiler.options), build.io
-        results: list[Tensors] = []
-        for sample in samples:
-            stored = {port.name: ports.unpack(port, sample[port.name]) for port in io.inputs}
-            found = emulator.run(stored, {port.name: port.dtype for port in io.outputs})
-            results.append({port.name: ports.pack(port, found[port.name]) for port in io.outputs})
-        return results
+        emulator = Emulator(folder, build.compiler.options)
+        return [emulator.run(build.io, sample) for sample in samples]
 
     def _dispatch(self, graph: Graph) -> tuple[Dispatch, Io]:
         edges.require_narrow(graph)

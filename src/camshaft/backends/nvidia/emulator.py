@@ -12,16 +12,16 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from camshaft.backends import ports
 from camshaft.backends.nvidia import trtexec
 from camshaft.execute.host import onnx_session
 from camshaft.ir import Array
+from camshaft.results import Io
 
 _OUTPUT_CHANNELS = {"Conv": 0, "ConvTranspose": 1}  # the axis of the weights
 
 
 class Emulator:
-    """It takes and gives each port's stored values, in the shape of the model's own tensor."""
-
     def __init__(self, folder: Path, arguments: Sequence[str]) -> None:
         model = onnx.load(folder / trtexec.setting(arguments, "onnx")[0])
         self._scales: dict[str, float] = {}
@@ -33,8 +33,10 @@ class Emulator:
             _Rounder(model, self._scales, arguments).apply()
         self._session = onnx_session(model.SerializeToString(), optimize=False)
 
-    def run(self, stored: Mapping[str, Array], dtypes: Mapping[str, str]) -> dict[str, Array]:
-        """`dtypes` are the outputs'."""
+    def run(self, io: Io, buffers: Mapping[str, Array]) -> dict[str, Array]:
+        """Takes and gives the ports' buffers."""
+        stored = {port.name: ports.unpack(port, buffers[port.name]) for port in io.inputs}
+        dtypes = {port.name: port.dtype for port in io.outputs}
         feeds = {}
         for name, kind in self._inputs.items():
             feeds[name] = stored[name].astype(helper.tensor_dtype_to_np_dtype(kind))
@@ -44,7 +46,7 @@ class Emulator:
         for name, dtype in dtypes.items():
             if dtype == "int8" and name in self._scales:
                 outputs[name] = np.rint(outputs[name] / self._scales[name]).clip(-128, 127)
-        return {name: np.asarray(outputs[name], dtype) for name, dtype in dtypes.items()}
+        return {x.name: ports.pack(x, np.asarray(outputs[x.name], x.dtype)) for x in io.outputs}
 
 
 class _Rounder:
