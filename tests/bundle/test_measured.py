@@ -115,10 +115,11 @@ def test_fallbacks_that_the_counter_cannot_see_are_not_free(folder, tmp_path):
 def test_one_of_hexagons_graphs_is_not_taken_for_the_inference(tmp_path):
     text = """(float[1,3,16,16] x) => (float[1,4,16,16] y) {
         a = Conv(x, w0)
-        b = MaxPool<kernel_shape=[2,2], dilations=[2,2], pads=[1,1,1,1]>(a)
+        b = GridSample(a, grid)
         y = Conv(b, w1)
     }"""
-    model = save(tmp_path, text, w0=kernel(4, 3, 1, 1), w1=kernel(4, 4, 1, 1))
+    weights = {"w0": kernel(4, 3, 1, 1), "w1": kernel(4, 4, 1, 1)}
+    model = save(tmp_path, text, grid=kernel(1, 16, 16, 2), **weights)
     folder = build(model, "sa8775p", calibration=INPUTS).path
     (one,) = measure([saved(tmp_path, logs.QNN_BASIC)], folder).attached
     assert one.latency is None and "runs 2 graphs" in one.notes[-1]
@@ -164,6 +165,7 @@ def test_logs_pair_up_in_the_order_of_each_format(tmp_path):
     assert runs(*timings, cold, hot) == [(1, 42.5), (2, 85)]
     assert runs(*timings, hot) == [(1, 85), (2, 85)]
     assert runs(timings[0], cold, hot) == [(1, None), (None, 42.5), (None, 85)]
+    assert runs(timings[0], saved(tmp_path, logs.TIMES), hot) == [(1, None), (3, None), (None, 85)]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeAlias, get_args
 
 from camshaft.logs import sensors
+from camshaft.logs.formats import FORMATS
 from camshaft.results import Latency
 from camshaft.results.measurement import Log, MeasuredLayer, Measurement, Span
 
@@ -15,9 +16,12 @@ Run: TypeAlias = list[tuple[Path, Log]]
 def runs_of(logs: Run) -> list[Run]:
     """The first log of each format belongs to the first run, and so on.
 
-    A lone log without timings serves every run. Logs that cannot be paired stand alone.
+    A lone log without timings serves every run. Logs that cannot be paired, or come from several
+    vendors' tools, stand alone.
     """
     counts = Counter(log.format for _, log in logs)
+    if len({FORMATS[name].backend for name in counts} - {None}) > 1:
+        return [[one] for one in logs]
     runs: list[Run] = [[] for _ in range(max(counts.values(), default=1))]
     seen: Counter[str] = Counter()
     for path, log in logs:
