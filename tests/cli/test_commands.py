@@ -18,6 +18,8 @@ def test_the_demo_builds_for_two_targets_and_ends_with_a_report(cli, tmp_path):
     assert (
         out.splitlines()[-1] == f"Report: {tmp_path}/build/demo/bundles/ethos-u65-512/report.html"
     )
+    assert "demo ECU: at 85 °C, every deadline holds" in out
+    assert "surround view" in (tmp_path / "build/demo/ecu.html").read_text()
     for target in ("cpu", "ethos-u65-512"):
         folder = f"build/demo/bundles/{target}"
         assert camshaft.load(folder).manifest["accuracy"]["result"] > 98

@@ -29,12 +29,13 @@ class Simulator:
     def __init__(self, path: Path, precision: str) -> None:
         self.graph = simplify(onnx.read(path))
         self.run: Callable[..., dict[str, Array]]
+        self.native: Native | None = None
         if precision == "fp16":
             self._session = onnx_session(str(path))
             self.run, self.name = self._run_floats, "ONNX Runtime, which widens FP16 to float32"
         else:
             native = Native(self.graph, tuning=recalled(host_isas()[0], self.graph.rounding))
-            self.run, self.name = native.run, "generated C"
+            self.native, self.run, self.name = native, native.run, "generated C"
 
     def _run_floats(self, feeds: Tensors, threads: int = 1) -> dict[str, Array]:
         return dict(zip(self.graph.outputs, self._session.run(None, dict(feeds)), strict=True))

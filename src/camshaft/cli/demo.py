@@ -1,12 +1,13 @@
 """`camshaft demo`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from camshaft.cli.optimize import build
 from camshaft.cli.options import Json
+from camshaft.cli.terminal import save, say, show
 
 
 def demo(
@@ -14,6 +15,24 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """The whole job on a small built-in example, offline."""
-    from camshaft.demo.run import write_demo
+    from camshaft.demo.run import ECU, write_demo
 
-    build(write_demo(output), {}, as_json)
+    build(write_demo(output), {}, as_json, lambda: _schedule(output / ECU, as_json))
+
+
+def _schedule(ecu: Path, as_json: bool) -> dict[str, Any]:
+    from camshaft.ecu.schedule import plan_ecu, schedule
+    from camshaft.report import thermal_tables, timing
+    from camshaft.report.pages.ecu import ecu_page
+
+    result = schedule(plan_ecu(ecu))
+    page = ecu.with_suffix(".html").resolve()
+    save(page, ecu_page(result))
+    if not as_json:
+        show(timing.tasks(result))
+        for table in (thermal_tables.summary, thermal_tables.levels) if result.heat else ():
+            show(table(result.heat))
+        say(f"\n{timing.headline(result)}", "bold green" if result.schedulable else "bold red")
+        say(f"Its board is made up. Change it, and run `camshaft schedule {ecu}`.")
+        say(f"ECU report: {page}")
+    return {"schedule": result.model_dump(mode="json")}

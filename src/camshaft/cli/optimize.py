@@ -1,6 +1,6 @@
 """`camshaft optimize`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -82,7 +82,13 @@ def named_shape(text: str) -> tuple[str, str]:
     return name, shape
 
 
-def build(source: Path, options: Mapping[str, Any], as_json: bool) -> None:
+def build(
+    source: Path,
+    options: Mapping[str, Any],
+    as_json: bool,
+    afterwards: Callable[[], Mapping[str, Any]] = dict,
+) -> None:
+    """`afterwards` runs before the paths are printed. What it gives joins the JSON document."""
     from camshaft.flow import optimize
     from camshaft.flow.recipe import read_recipe
 
@@ -92,9 +98,6 @@ def build(source: Path, options: Mapping[str, Any], as_json: bool) -> None:
     asked = list(dict.fromkeys(recipe.target))
     left_out = asked[len(bundles) :]
     met = not left_out and all(bundle.met for bundle in bundles)
-    if as_json:
-        documents = [{"bundle": str(bundle.path), **bundle.manifest} for bundle in bundles]
-        emit(documents[0] if len(asked) == 1 else {"met": met, "bundles": documents})
     for bundle in () if as_json else bundles:
         manifest = bundle._record
         say(f"\n{tables.headline(manifest)}", "bold green" if manifest.met else "bold red")
@@ -109,6 +112,10 @@ def build(source: Path, options: Mapping[str, Any], as_json: bool) -> None:
         show(tables.summary(manifest))
     if len(bundles) > 1 and not as_json:
         show(search.side_by_side([bundle._record for bundle in bundles]))
+    more = {} if left_out else afterwards()
+    if as_json:
+        documents = [{"bundle": str(bundle.path), **bundle.manifest} for bundle in bundles]
+        emit({**(documents[0] if len(asked) == 1 else {"met": met, "bundles": documents}), **more})
     for bundle in () if as_json else bundles:
         say(f"\nBundle: {bundle.path}\nReport: {bundle.path / bundle._record.files['report']}")
     if left_out:

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from camshaft.cli import live
+from camshaft.cli.optimize import INTERRUPTED
 from camshaft.cli.options import Json
 from camshaft.cli.terminal import emit, save, say, show
 from camshaft.units import parse_celsius
@@ -26,18 +28,25 @@ def schedule(
     trace: Annotated[
         Path | None, Option(metavar="FILE.json", help="Write a simulated run, for Perfetto.")
     ] = None,
+    run: Annotated[
+        str | None, Option(metavar="SECONDS", help="Execute the plan on this host for so long.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Check that the models on one ECU meet their deadlines together."""
     from camshaft.ecu import schedule as timing
+    from camshaft.report import host
     from camshaft.report.ecu_trace import ecu_trace
     from camshaft.report.pages.ecu import ecu_page
     from camshaft.report.timing import headline, tables
 
+    duration_s = None if run is None else live.seconds(run)
     planned = timing.plan_ecu(ecu, None if ambient is None else parse_celsius(ambient), drive)
     result = timing.schedule(planned)
     if table_folder:
         result = timing.with_table(result, planned, table_folder)
+    if duration_s:
+        result = result.model_copy(update={"run": live.watched(planned.bounds, duration_s)})
     if report:
         save(report, ecu_page(result))
     if trace:
@@ -45,8 +54,12 @@ def schedule(
     if as_json:
         emit(result.model_dump(mode="json"))
     else:
-        for table in tables(result):
+        for table in (*tables(result), *(host.tables(result.run) if result.run else ())):
             show(table)
         say(f"\n{headline(result)}", "bold green" if result.on_time else "bold red")
-    if not result.on_time:
+        if result.run:
+            say(host.headline(result.run), "bold green" if result.run.met else "bold red")
+    if result.run and result.run.interrupted:
+        raise Exit(INTERRUPTED)
+    if not result.on_time or (result.run and not result.run.met):
         raise Exit(1)

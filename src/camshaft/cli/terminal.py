@@ -32,16 +32,20 @@ def complain(words: str) -> None:
     Console(stderr=True).print(text("Error: ", "bold red") + text(words), soft_wrap=True)
 
 
+def drawn(table: Table) -> rich.table.Table:
+    grid = rich.table.Table(box=None, show_header=bool(table.header), padding=(0, 1))
+    for column, name in enumerate(table.header or [""] * len(table.rows[0])):
+        grid.add_column(text(name), style="cyan" if column == 0 else "", overflow="fold")
+    for row in table.rows:
+        grid.add_row(*(text(cell, "bold red" * bool(ALARM.search(cell))) for cell in row))
+    return grid
+
+
 def show(table: Table) -> None:
     if not table.rows:
         return
-    drawn = rich.table.Table(box=None, show_header=bool(table.header), padding=(0, 1))
-    for column, name in enumerate(table.header or [""] * len(table.rows[0])):
-        drawn.add_column(text(name), style="cyan" if column == 0 else "", overflow="fold")
-    for row in table.rows:
-        drawn.add_row(*(text(cell, "bold red" * bool(ALARM.search(cell))) for cell in row))
     say(f"\n{table.title}", "bold")
-    Console().print(drawn)
+    Console().print(drawn(table))
     if table.caption:
         say(f" {table.caption}", "dim")
 

@@ -1,4 +1,4 @@
-"""The demo is an ordinary recipe, written out with its data so that it can be changed and rerun."""
+"""The demo is an ordinary recipe and ECU file, written out with its data for you to change."""
 
 import shutil
 from pathlib import Path
@@ -8,6 +8,7 @@ from camshaft.errors import InputError
 
 HERE = Path(__file__).parent
 RECIPE = "demo.toml"
+ECU = "ecu.toml"
 
 
 def write_demo(folder: Path) -> Path:
@@ -19,8 +20,9 @@ def write_demo(folder: Path) -> Path:
     ):
         raise InputError(f"{folder} holds something other than the demo. Choose another with -o.")
     folder.mkdir(parents=True, exist_ok=True)
-    if not (folder / RECIPE).is_file():
-        shutil.copyfile(HERE / RECIPE, folder / RECIPE)
+    for name in (RECIPE, ECU):
+        if not (folder / name).is_file():
+            shutil.copyfile(HERE / name, folder / name)
     shutil.copyfile(HERE / "road.onnx", folder / "road.onnx")
     write_scenes(folder / "calibration", 24, seed=1001)
     write_scenes(folder / "validation", 32, seed=1002)

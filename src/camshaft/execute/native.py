@@ -6,7 +6,7 @@ The kernels are compiled once for each instruction set. A graph is only data to 
 
 import ctypes
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache, partial
 from itertools import accumulate
@@ -71,6 +71,20 @@ class Native:
         outputs = work.collect()
         self._idle.append(work)
         return outputs
+
+    def in_pieces(self, feeds: Mapping[str, Array], cuts: list[int]) -> list[Callable[[], object]]:
+        """A run that pauses before each of these steps. Called in turn, the last gives outputs."""
+        work = _Workspace(self.program, self._execute, self._steps)
+        calls = [work.bound(steps) for steps in np.split(self._steps, cuts)]
+
+        def piece(number: int) -> object:
+            if number == 0:
+                work.connect(feeds)
+            if calls[number](None):
+                work.host.raise_error()
+            return work.collect() if number == len(cuts) else None
+
+        return [partial(piece, number) for number in range(len(calls))]
 
     def time_steps(self, feeds: Mapping[str, Array], runs: int = 10) -> list[float]:
         """The least time of each of the program's steps, in ms, within whole runs."""

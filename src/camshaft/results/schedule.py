@@ -3,6 +3,7 @@
 from typing import Literal, TypeAlias
 
 from camshaft.results.figures import Record, Source
+from camshaft.results.host import HostRun
 from camshaft.results.thermal import Heat
 
 Policy: TypeAlias = Literal["fixed-priority", "edf", "fifo"]
@@ -148,6 +149,7 @@ class Schedule(Record):
     timeline: Timeline
     table: Timetable | None = None
     heat: Heat | None = None
+    run: HostRun | None = None
     no_table: str | None = None  # why, if one was asked for
 
     @property

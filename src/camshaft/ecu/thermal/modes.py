@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import get_args
 
-from camshaft.ecu.analysis import Bounds, analyse, in_ms
+from camshaft.ecu.analysis import Bounds, analyse, fits, in_ms
 from camshaft.ecu.system import System
 from camshaft.results.schedule import Criticality
 from camshaft.results.thermal import Mode
@@ -48,26 +48,23 @@ def degrade(whole: Bounds) -> tuple[Mode, Bounds]:
     def part(stretches: dict[str, int]) -> System:
         return system.without(rank.keys() - stretches).stretched(stretches)
 
-    def fits(stretches: dict[str, int]) -> bool:
-        return analyse(part(stretches)).schedulable
-
     def let_in(names: Sequence[str]) -> None:
         for stretch in (1, *STRETCHES) if len(names) == 1 else (1,):
-            if fits(trial := running | dict.fromkeys(names, stretch)):
+            if fits(part(trial := running | dict.fromkeys(names, stretch))):
                 running.update(trial)
                 return
         if half := len(names) // 2:
             let_in(names[:half])
             let_in(names[half:])
 
-    if whole.schedulable or not fits(running):
+    if whole.schedulable or not fits(part(running)):
         return Mode(protects=whole.schedulable, slack_ms=slack_ms(whole)), whole
     let_in(queue[len(running) :])
     bounds = analyse(part(running))
     mode = Mode(
         dropped=tuple(name for name in rank if name not in running),
         stretched={name: stretch for name, stretch in running.items() if stretch > 1},
-        protects=all(running.get(name) == 1 for name in critical(system)),
+        protects=bounds.schedulable and all(running.get(x) == 1 for x in critical(system)),
         slack_ms=slack_ms(bounds),
     )
     return mode, bounds

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from camshaft.report import timing
+from camshaft.report import host, timing
 from camshaft.report.html import (
     Axis,
     Box,
@@ -57,6 +57,9 @@ def ecu_page(schedule: Schedule) -> str:
         gantt.timetable(schedule, sources),
         *(heat.sections(schedule.heat) if schedule.heat else []),
     ]
+    if schedule.run:
+        listings = [Listing(table, ["measured"]) for table in host.tables(schedule.run)]
+        sections.append(Section("On this host", blocks=listings))
     words = timing.headline(schedule).removeprefix(f"{schedule.ecu}: ")
     verdict = words[0].upper() + words[1:].removesuffix(".") + "."
     tiles = [*_tiles(schedule, sources), *(heat.tiles(schedule.heat) if schedule.heat else [])]

@@ -1,0 +1,40 @@
+"""`camshaft schedule --run`, shown while it lasts."""
+
+from itertools import chain
+from typing import TYPE_CHECKING
+
+from rich.console import Console, Group
+from rich.live import Live
+
+from camshaft.cli.terminal import drawn, text
+from camshaft.errors import InputError
+from camshaft.units import parse_duration_ms
+
+if TYPE_CHECKING:
+    from camshaft.ecu.analysis import Bounds
+    from camshaft.results.host import HostRun
+
+
+def seconds(given: str) -> float:
+    """Of "10", "10s" or "5min"."""
+    if not (duration_ms := parse_duration_ms(f"{given}s" if given[-1:].isdigit() else given)):
+        raise InputError(f"--run {given} is no time. Give the seconds to run for, such as 10.")
+    return duration_ms / 1e3
+
+
+def watched(bounds: "Bounds", duration_s: float) -> "HostRun":
+    """Tables on a terminal, and a line each second in a log."""
+    from camshaft.ecu.host.run import run
+    from camshaft.report import host
+
+    console = Console(stderr=True)
+    with Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False) as live:
+
+        def watch(so_far: "HostRun") -> None:
+            if console.is_terminal:
+                parts = [(text(x.title, "bold"), drawn(x)) for x in host.live(so_far)]
+                live.update(Group(*chain(*parts)), refresh=True)
+            else:
+                console.print(text(host.progress(so_far)), soft_wrap=True)
+
+        return run(bounds, duration_s, watch)

@@ -1,0 +1,1 @@
+"""A plan, executed on this host: a thread for each engine."""
