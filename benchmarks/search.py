@@ -82,7 +82,8 @@ def speed_row(model, target, folder):
         rivals = [1000 * RECORDED[model][target], plain]
     manifest = built.manifest
     # With our estimate for any kernels that the vendor's leaves out. The rivals are spared that.
-    cycles = manifest.latency.ms * 1e3 * manifest.target_definition["engine"]["clock_mhz"]
+    own_ms = manifest.latency.ms - manifest.latency.call_ms
+    cycles = own_ms * 1e3 * manifest.target_definition["engine"]["clock_mhz"]
     cells = [model, f"{cycles / 1e3:,.0f}"]
     cells += [f"{each / 1e3:,.0f} ({each / cycles:.2f}x)" for each in rivals]
     cells += [f"{manifest.accuracy.drop:.2f}", precision_in_words(manifest.precision)]

@@ -46,3 +46,17 @@ def test_a_board_that_cannot_be_used_is_told_why(tmp_path, text, cause):
     (path := tmp_path / "board.toml").write_text(text)
     with pytest.raises(InputError, match=cause):
         load_target(path)
+
+
+@pytest.mark.parametrize(
+    ("change", "macs_per_cycle", "fitted"),
+    [
+        ("clock_mhz = 1000", 8192, True),
+        ("bandwidth_gb_s = 20", 8192, False),
+        ("array.outputs = 16", 4096, False),
+    ],
+)
+def test_a_board_keeps_only_what_its_changes_leave_true(tmp_path, change, macs_per_cycle, fitted):
+    (path := tmp_path / "board.toml").write_text(f'extends = "orin-dla"\n[engine]\n{change}')
+    engine = load_target(path).engine
+    assert (engine.macs_per_cycle, bool(engine.error_band)) == (macs_per_cycle, fitted)

@@ -63,12 +63,11 @@ def estimate(
     if fallback_ms is None:
         fallback_ms = sum(cost.ms for node, cost in costs.items() if node in on_host)
     ms = engine.call_ms + engine_ms + fallback_ms
-    state = "fitted to published latencies" if engine.error_band else "uncalibrated"
     return Latency(
         ms=ms,
         cycles=None,
         source="model-estimate",
-        method=f"analytical model of {engine.name}, {state}",
+        method=f"analytical model of {engine.name}, {standing(engine.error_band)}",
         fallback_ms=fallback_ms,
         call_ms=engine.call_ms,
         band_ms=band_ms(ms, engine.error_band),
@@ -80,17 +79,22 @@ def band_ms(ms: float, ratios: tuple[float, float] | None) -> tuple[float, float
     return None if ratios is None else (ms * min(ratios), ms * max(ratios))
 
 
+def standing(error_band: tuple[float, float] | None) -> str:
+    return "fitted to measured latencies" if error_band else "uncalibrated"
+
+
 def times_ms(work: Work, engine: Engine) -> tuple[Any, Any, Any]:
     """Computing, transferring, and in all. The counts may be arrays, a value for each layer."""
-    cycles = (
+    cycles = np.maximum(  # a product's results leave through the vector unit as they are made
         work.array_macs / engine.macs_per_cycle
-        + work.depthwise_macs / (engine.depthwise_macs_per_cycle or 1)
-        + work.elements / engine.elements_per_cycle
+        + work.depthwise_macs / (engine.depthwise_macs_per_cycle or 1),
+        work.elements / engine.elements_per_cycle,
     )
     compute_ms = cycles / (engine.clock_mhz * 1e3)
     memory_ms = work.traffic_bytes / (engine.bandwidth_gb_s * 1e6)
     both = np.maximum if engine.double_buffering else np.add
-    start_ms = work.launches * engine.layer_cycles / (engine.clock_mhz * 1e3)
+    start_cycles = work.launches * engine.layer_cycles + work.groups * engine.group_cycles
+    start_ms = start_cycles / (engine.clock_mhz * 1e3)
     return compute_ms, memory_ms, start_ms + both(compute_ms, memory_ms)
 
 

@@ -44,16 +44,17 @@ def product_of(node: Node) -> Product | None:
     return Product(images, height, width, weights[3], channels // op.groups, op.groups, *geometry)
 
 
-def occupied_macs(product: Product, engine: Engine) -> int:
+def occupied_macs(product: Product, engine: Engine, wide: bool) -> int:
     """The MACs that the array could do in the time that it spends on this product."""
     array, (rows, columns) = engine.array, product.kernel
+    block = parts(array.inputs, 2 if wide else 1)  # it holds half as many 16-bit values
     # Narrow groups share the array, as the blocks on a diagonal.
-    fitting = min(array.inputs // product.inputs, array.outputs // product.outputs)
+    fitting = min(block // product.inputs, array.outputs // product.outputs)
     together = max(min(fitting, product.groups), 1)
     if product.groups == 1 and product.inputs <= IMAGE_CHANNELS:  # a row of taps goes in at once
-        depth = rows * whole(columns * product.inputs, array.inputs)
+        depth = rows * whole(columns * product.inputs, block)
     else:
-        depth = rows * columns * whole(together * product.inputs, array.inputs)
+        depth = rows * columns * whole(together * product.inputs, block)
     pixels = whole(product.images * product.height * product.width, array.pixels)
     # What stays in the array moves in or out a row at a time, and a shorter pass waits for that.
     if engine.dataflow == "weight-stationary":
@@ -62,6 +63,11 @@ def occupied_macs(product: Product, engine: Engine) -> int:
         depth = max(depth, array.pixels)
     outputs = whole(together * product.outputs, array.outputs)
     return parts(product.groups, together) * pixels * depth * outputs
+
+
+def runs(product: Product, engine: Engine) -> int:
+    """How often the array is set up anew: for each group, or each block of a depthwise layer."""
+    return parts(product.groups, engine.channel_block if product.depthwise else 1)
 
 
 def parts(size: int, block: int) -> int:

@@ -10,8 +10,9 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from camshaft.cost.product import Product, occupied_macs, product_of, whole
+from camshaft.cost.product import Product, occupied_macs, product_of, runs, whole
 from camshaft.cost.tiles import Operands, best_tiling
+from camshaft.cost.vector import passes
 from camshaft.ir import Graph, Node, ops
 from camshaft.targets import Target
 
@@ -23,8 +24,9 @@ BITS: dict[Precision, tuple[int, int]] = {  # of weights, and of activations
     "w4a8": (4, 8),
     "fp16": (16, 16),
 }
+_VIEWS = (ops.Reshape, ops.Concat, ops.Slice, ops.Pad)
+_GLOBAL = (ops.Transpose, ops.Reshape, ops.MatMul)
 SPARSE_SHARE = 0.625  # half of the weights, and a bit for each place
-_PASSES = {ops.Softmax: 3, ops.LayerNorm: 3, ops.Bilinear: 4}
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Work:
     traffic_bytes: float = 0  # to and from DRAM
     touched_bytes: float = 0  # its operands and its result, wherever they lie
     launches: float = 0
+    groups: float = 0  # beyond the first
     tile: tuple[int, int, int] | None = None
 
 
@@ -64,7 +67,7 @@ class _Counter:
         self.outputs = set(graph.outputs.values())
         self.resident: dict[Node, int] = {}
         self.unread = {node: len(readers) for node, readers in graph.readers.items()}
-        self.turn = {node: turn for turn, node in enumerate(graph.nodes)}
+        self.turn = {node: turn for turn, node in enumerate(graph.operations, 1)}
         self.joined: dict[Node, Node] = {}  # a node that is fused, and the one that it follows
         for node in graph.operations:
             if before := self._fused_with(node):
@@ -85,17 +88,17 @@ class _Counter:
         if node.op.label not in self.engine.fuses or node in self.on_host:
             return None
         last = max(
-            (x for x in node.inputs if not x.constant), key=self.turn.__getitem__, default=node
+            (x for x in node.inputs if not x.constant),
+            key=lambda x: self.turn.get(x, 0),
+            default=node,
         )
         follows = last in self.joined or (last.macs and last not in self.on_host)
         alone = len(self.graph.readers[last]) == 1 and last not in self.outputs
         return last if follows and alone and last.shape == node.shape else None
 
     def _work(self, node: Node, stored: bool) -> Work:
-        if isinstance(node.op, ops.Reshape):
-            if node.inputs[0] in self.resident and not self._leaves(node):
-                self.resident[node] = self.resident[node.inputs[0]]
-            return Work()
+        if not passes(node, self.engine) and isinstance(node.op, _VIEWS):
+            return self._view(node)
         operands = [x for x in dict.fromkeys(node.inputs) if x is not self.joined.get(node)]
         sizes = {x: self._bytes(x) for x in operands}
         if isinstance(node.op, ops.Slice | ops.Gather):
@@ -104,9 +107,10 @@ class _Counter:
         result_bytes = self._bytes(node) if stored else 0
         room_bytes = self.sram_bytes - sum(self.resident.values())
         # Half of the SRAM at least is left for the tiles that pass through it.
-        if result_bytes <= room_bytes - self.sram_bytes // 2 and not self._leaves(node):
-            self.resident[node] = result_bytes
-            room_bytes -= result_bytes
+        held_bytes = self._held_bytes(node) if stored else 0
+        if held_bytes <= room_bytes - self.sram_bytes // 2 and not self._leaves(node):
+            self.resident[node] = held_bytes
+            room_bytes -= held_bytes
         written_bytes = 0 if node in self.resident else result_bytes
         touched_bytes = sum(sizes.values()) + result_bytes
         if product := product_of(node):
@@ -117,6 +121,15 @@ class _Counter:
             touched_bytes=touched_bytes,
             launches=node not in self.joined,
         )
+
+    def _view(self, node: Node) -> Work:
+        """Its operands were written where it needs them, so at most it leaves the SRAM."""
+        if not all(x in self.resident for x in node.inputs):
+            return Work()
+        if self._leaves(node):
+            return Work(traffic_bytes=self._bytes(node))
+        self.resident[node] = self._held_bytes(node)
+        return Work()
 
     def _product(
         self,
@@ -131,7 +144,9 @@ class _Counter:
         input_bytes = loaded.get(x, 0)
         weight_bytes, speed = sum(loaded.values()) - input_bytes, self._speed(node)
         if self.rules.sparsity and is_sparse(weights):
-            weight_bytes, speed = round(weight_bytes * SPARSE_SHARE), speed * engine.speed.sparse
+            weight_bytes = round(weight_bytes * SPARSE_SHARE)
+            # Half of a block of inputs takes the array as long as a whole one.
+            speed *= engine.speed.sparse if product.inputs > engine.array.inputs else 1
         tile, traffic_bytes = None, float(input_bytes + weight_bytes + written_bytes)
         if self.sram_bytes and traffic_bytes > room_bytes:
             tiling = best_tiling(
@@ -145,50 +160,71 @@ class _Counter:
             tile, traffic_bytes = tiling.tile, read_bytes + written_bytes
         apart = product.depthwise and engine.depthwise_macs_per_cycle
         return Work(
-            array_macs=0 if apart else occupied_macs(product, engine) / speed,
+            array_macs=0 if apart else occupied_macs(product, engine, self._bits(x) > 8) / speed,
             depthwise_macs=node.macs * self._bits(x) / 8 if apart else 0,
+            elements=self._elements(node),
             traffic_bytes=traffic_bytes,
             touched_bytes=touched_bytes,
             launches=1,
+            groups=runs(product, engine) - 1,
             tile=tile,
         )
 
     def _speed(self, node: Node) -> float:
         x, weights, *_ = node.inputs
         speed = self.engine.speed
-        if not x.element.quantized and self.float_as == "fp16":
+        in_float = not x.element.quantized and self.float_as == "fp16"
+        if in_float or (self.rules.wide_as_fp16 and self._bits(x) > 8):
             return speed.fp16
         narrow = speed.w4a8 if self._bits(weights) <= 4 else 1
         return narrow * (speed.w8a16 if self._bits(x) > 8 else 1)
 
     def _elements(self, node: Node) -> float:
         op, tensors = node.op, [node, *(x for x in node.inputs if not x.constant)]
-        lanes = max(self._bits(x) for x in tensors if x.element.dtype != "i4" or x is not node) / 8
+        # Indices are few beside the values that they are found in.
+        lanes = max(map(self._bits, tensors[isinstance(op, ops.ArgMax) :]), default=8) / 8
+        if isinstance(op, ops.Convert):
+            return self._size(node) * self.engine.conversion_passes
         if isinstance(op, ops.Slice | ops.Gather):
-            return self._size(node) * lanes
-        elements: float = max(map(self._size, tensors))
+            elements = self._size(node)
+        else:
+            elements = max(map(self._size, tensors))
         if isinstance(op, ops.MaxPool | ops.AveragePool):  # rows first, and then columns
             elements = max(elements, self._size(node) * sum(op.window.kernel))
-        if isinstance(op, ops.Convert):
-            elements *= self.engine.conversion_passes
-        return elements * lanes * _PASSES.get(type(op), 1)
+        return elements * lanes * passes(node, self.engine)
+
+    def _held_bytes(self, node: Node) -> int:
+        """Where layers run on stripes of rows, a stripe for each layer that it must wait for."""
+        readers, rows = self.graph.readers[node], self.engine.stripe_rows
+        if not rows or node.rank != 4 or not readers or not all(map(self._takes_stripes, readers)):
+            return self._bytes(node)
+        waits = max(self.turn[x] for x in readers) - self.turn[node]
+        return round(self._bytes(node) * min(waits * rows / max(node.shape[1], 1), 1))
+
+    def _takes_stripes(self, node: Node) -> bool:
+        """Every stripe needs all of the weights, so they must stay in SRAM."""
+        weight_bytes = sum(self._bytes(x) for x in node.inputs if x.constant)
+        return not isinstance(node.op, _GLOBAL) and weight_bytes <= self.sram_bytes // 4
 
     def _leaves(self, node: Node) -> bool:
         return node in self.outputs or any(x in self.on_host for x in self.graph.readers[node])
 
     def _size(self, node: Node) -> int:
         """With the padding of the engine's own layout, which its inputs and outputs lack."""
-        if node.rank != 4 or not node.inputs or node in self.outputs:
+        if node.rank < 3 or not node.inputs or node in self.outputs:
             return node.size
-        return prod(node.shape[:3]) * whole(node.shape[3], self.engine.channel_block)
+        return prod(node.shape[:-1]) * whole(node.shape[-1], self.engine.channel_block)
 
     def _bits(self, node: Node) -> int:
-        if node.element.quantized or node.element.dtype.kind != "f":
-            return node.element.width if node.constant else 8 * node.element.dtype.itemsize
-        weight_bits, activation_bits = BITS[self.float_as]
-        if node.constant:
-            return weight_bits if node.rank > 1 else 32
-        return activation_bits
+        element = node.element
+        if element.quantized or element.dtype.kind != "f":
+            bits = element.width if node.constant else 8 * element.dtype.itemsize
+        elif node.constant:
+            bits = BITS[self.float_as][0] if node.rank > 1 else 32
+        else:
+            bits = BITS[self.float_as][1]
+        # Narrow weights are stored at the nearest width that the target has.
+        return min((x for x in self.rules.weight_bits if x >= bits), default=max(bits, 8))
 
     def _bytes(self, node: Node) -> int:
         return -(-self._size(node) * self._bits(node) // 8)

@@ -49,7 +49,8 @@ def notes(manifest: Manifest) -> list[str]:
 
 def latency_in_words(latency: Latency) -> str:
     cycles = f", {latency.cycles:,} cycles" if latency.cycles is not None else ""
-    return f"{format_ms(latency.ms)}{cycles} ({SOURCES[latency.source]}: {latency.method})"
+    band = ", likely {} to {}".format(*map(format_ms, latency.band_ms)) if latency.band_ms else ""
+    return f"{format_ms(latency.ms)}{band}{cycles} ({SOURCES[latency.source]}: {latency.method})"
 
 
 def precision_in_words(precision: Precision) -> str:

@@ -13,6 +13,7 @@ from camshaft.targets.model import Rules, Target
 __all__ = ["Engine", "Rules", "Target", "builtin_names", "load_target"]
 
 BUILTIN = Path(__file__).parent / "builtin"
+KEEP_THE_FIT = {"name", "clock_mhz", "energy", "vendor_step"}
 
 
 def builtin_names() -> list[str]:
@@ -26,7 +27,10 @@ def load_target(name: str | PathLike[str]) -> Target:
     path = _locate(str(name), Path())
     values = _read(path, ())
     if "backend" not in values:
-        raise InputError(f'{path} extends no target. Add a line such as extends = "ethos-u55-128".')
+        raise InputError(
+            f'{path} extends no target. Begin it with a line such as extends = "ethos-u55-128", '
+            'or with backend = "generic" if it describes an NPU of your own.'
+        )
     return validate(Target, values, str(path))
 
 
@@ -47,7 +51,19 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
         base = _read(_locate(str(own.pop("extends")), path.parent), (*extended_by, path.resolve()))
     if "options" in own or not base:
         own["folder"] = path.resolve().parent
+    if isinstance(own.get("engine"), dict) and "engine" in base:
+        base["engine"] = _still_true(base["engine"], own["engine"])
     return _merge(base, own)
+
+
+def _still_true(engine: Any, changes: dict[str, Any]) -> Any:
+    """The extended engine, less what follows from figures that are changed."""
+    if not isinstance(engine, dict):
+        return engine
+    outdated = {"macs_per_cycle"} if "array" in changes else set()
+    if changes.keys() - KEEP_THE_FIT:
+        outdated.add("error_band")
+    return {key: value for key, value in engine.items() if key not in outdated}
 
 
 def _merge(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:

@@ -33,6 +33,31 @@ class Speed(_Figures):
     sparse: Rate = 2
 
 
+class Passes(_Figures):
+    """What each kind of work asks of the vector unit for an element, where an Add asks 1."""
+
+    lookup: Amount = 1  # a function of one input
+    pool: Amount = 1  # for each row and each column of the window
+    reduce: Amount = 1
+    softmax: Amount = 3
+    layer_norm: Amount = 3
+    bilinear: Amount = 4
+    move: Amount = 1  # Concat, Slice and Pad; 0 if their operands are written in place
+    realign: Amount = 1  # such a move, where it cuts a block of channels
+    reshape: Amount = 0
+    transpose: Amount = 1  # where the channels stay last
+    shuffle: Amount = 1  # where they do not
+    gather: Amount = 1  # and a Slice with steps
+    dilation: Amount = 0  # rearranging the input of a dilated convolution
+
+
+class VendorStep(_Figures):
+    """From the time that the vendor's compiler simulates to that on silicon."""
+
+    call_ms: Amount = 0
+    error_band: tuple[Rate, Rate] | None = None
+
+
 class Energy(_Figures):
     """Picojoules. The defaults are assumed, and only their ratios are to be trusted."""
 
@@ -43,7 +68,7 @@ class Energy(_Figures):
 
 
 class Engine(_Figures):
-    name: str
+    name: str = "NPU"
     clock_mhz: Rate
     macs_per_cycle: Rate  # at 8 bits; by default, one for each cell of the array
     elements_per_cycle: Rate  # for work that is not a product
@@ -51,14 +76,18 @@ class Engine(_Figures):
     bandwidth_gb_s: Rate
     call_ms: Amount = 0.0  # the fixed cost of handing it work
     layer_cycles: Amount = 0.0  # the fixed cost of starting a layer
+    group_cycles: Amount = 0.0  # and of each further group, or block of depthwise channels
     array: MacArray = MacArray()
     dataflow: Literal["weight-stationary", "output-stationary"] = "weight-stationary"
     double_buffering: bool = True
     channel_block: Count = 1  # tensors are stored with a multiple of this many channels
+    stripe_rows: Count | None = None  # where chains of layers run on stripes that stay in SRAM
     depthwise_macs_per_cycle: Rate | None = None  # where a unit of their own runs those layers
     fuses: tuple[str, ...] = ()  # operators that are applied to a product's results as they leave
     speed: Speed = Speed()
+    passes: Passes = Passes()
     energy: Energy = Energy()
+    vendor_step: VendorStep = VendorStep()
     error_band: tuple[Rate, Rate] | None = None  # silicon's time over the estimate
 
     @model_validator(mode="before")

@@ -3,19 +3,35 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator
+from pydantic import AfterValidator, BeforeValidator
 
 from camshaft.config import Settings
 from camshaft.targets.engine import Engine
 from camshaft.units import parse_size_bytes
+
+NOMINAL_HOST = Engine(
+    name="a nominal application core",
+    clock_mhz=2000,
+    macs_per_cycle=16,
+    elements_per_cycle=4,
+    bandwidth_gb_s=10,
+    call_ms=0.05,
+)
+
+
+def _with_8(widths: tuple[int, ...]) -> tuple[int, ...]:
+    if 8 not in widths:
+        raise ValueError("every build starts from 8 bits, so add 8 to the list")
+    return widths
 
 
 class Rules(Settings):
     """What the quantizer may do."""
 
     rounding: Literal["float", "tflite"] = "float"
-    activation_bits: tuple[int, ...] = (8, 16)
-    weight_bits: tuple[int, ...] = (8,)  # the widths that the target gains from
+    activation_bits: Annotated[tuple[Literal[8, 16], ...], AfterValidator(_with_8)] = (8, 16)
+    # The widths that the target gains from.
+    weight_bits: Annotated[tuple[Literal[8, 7, 6, 5, 4], ...], AfterValidator(_with_8)] = (8,)
     symmetric_8_bit: bool = False  # whether activations can have no zero point
     symmetric_16_bit: bool = False
     # The widths at which Sigmoid, Tanh or Softmax must span exactly the function's range.
@@ -41,7 +57,7 @@ class Target(Settings):
     backend: str
     sram: Annotated[int, BeforeValidator(parse_size_bytes)] | None = None
     engine: Engine
-    host: Engine
+    host: Engine = NOMINAL_HOST
     rules: Rules = Rules()
     options: dict[str, Any] = {}
     sources: tuple[str, ...] = ()

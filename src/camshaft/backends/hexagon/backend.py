@@ -97,12 +97,11 @@ class Hexagon(Backend):
             attempt = qnn.compile_model(placed.given.model, settings.provider_options)
             attempts += [attempt] if attempt.estimate else []
         fallback = placed.fallback(first, self.target)
-        on_npu = [node for node in core.operations if node not in placed.on_host]
 
         def timed(attempt: qnn.Attempt) -> tuple[Latency, list[str]]:
             host_ms = sum(entry.cost_ms for entry in fallback)
             return latency(
-                attempt.estimate, on_npu, self.target.engine, first.vtcm_mb * MIB, host_ms
+                attempt.estimate, core, placed.on_host, self.target, first.vtcm_mb * MIB, host_ms
             )
 
         best = min(attempts, key=lambda attempt: timed(attempt)[0].ms)

@@ -1,53 +1,51 @@
-"""The time of one inference, from the compiler's estimate or from the roofline."""
+"""The time of one inference, from the compiler's estimate or from the analytical model."""
 
-from collections.abc import Sequence
+from collections.abc import Container
 
+from camshaft import cost
 from camshaft.backends.hexagon.qnn import Estimate
-from camshaft.cost import graph_ms, node_ms
-from camshaft.ir import Node
+from camshaft.ir import Graph, Node
 from camshaft.results import Latency
-from camshaft.targets import Engine
+from camshaft.targets import Target
 
 
 def latency(
-    estimate: Estimate | None,
-    nodes: Sequence[Node],
-    engine: Engine,
+    simulated: Estimate | None,
+    core: Graph,
+    on_host: Container[Node],
+    target: Target,
     vtcm_bytes: int,
     fallback_ms: float,
 ) -> tuple[Latency, list[str]]:
-    """With the notes that its reader needs. `nodes` are those on the NPU."""
-    if estimate is None:
-        return Latency(
-            ms=graph_ms(nodes, engine, vtcm_bytes) + fallback_ms,
-            cycles=None,
-            source="model-estimate",
-            method=f"roofline of {engine.name}, with {engine.call_ms:g} ms for the call",
-            fallback_ms=fallback_ms,
-        ), [
-            "Qualcomm's compiler gives no estimate for this SoC. The roofline is fitted to "
-            "published latencies of a few classifiers, and can be several times too low for a "
-            "model that moves much data."
+    """With the notes that its reader needs."""
+    ours = cost.estimate(
+        core, target, on_host=on_host, sram_bytes=vtcm_bytes, fallback_ms=fallback_ms
+    )
+    if simulated is None:
+        return ours, [
+            "Qualcomm's compiler gives no estimate for this SoC, so the search used ours."
         ]
-    missing_ms = _missing_ms(estimate.missing_ops, nodes, engine, vtcm_bytes)
+    # The compiler does not say which kernels it counts as free, so each pays for an average node.
+    share = simulated.missing_ops / max(sum(x not in on_host for x in core.operations), 1)
+    missing_ms = (ours.ms - ours.call_ms - fallback_ms) * min(share, 1)
     notes = []
-    if estimate.missing_ops:
+    if simulated.missing_ops:
         notes.append(
-            f"Qualcomm's estimate has no cost for {estimate.missing_ops} of its kernels "
-            f"('Missing Ops'). The latency adds {missing_ms:.3g} ms for them, from our roofline."
+            f"Qualcomm's estimate has no cost for {simulated.missing_ops} of its kernels "
+            f"('Missing Ops'). The latency adds {missing_ms:.3g} ms for them, from our model."
         )
+    clock_mhz, step = target.engine.clock_mhz, target.engine.vendor_step
+    own_ms = simulated.cycles / (clock_mhz * 1e3) + missing_ms
+    ms = step.call_ms + own_ms + fallback_ms
     return Latency(
-        ms=estimate.cycles / (engine.clock_mhz * 1e3) + missing_ms + fallback_ms,
-        cycles=estimate.cycles,
+        ms=ms,
+        cycles=simulated.cycles,
         source="vendor-estimate",
-        method=f"QNN's simulated cycles at {engine.clock_mhz:g} MHz, without the "
-        f"{engine.call_ms:g} ms that a call adds on silicon",
+        method=f"QNN's simulated cycles at {clock_mhz:g} MHz, plus "
+        f"{step.call_ms:g} ms for the call, {cost.standing(step.error_band)}",
         fallback_ms=fallback_ms,
-        uncosted=estimate.missing_ops,
+        uncosted=simulated.missing_ops,
+        call_ms=step.call_ms,
+        band_ms=cost.band_ms(ms, step.error_band),
+        energy_mj=ours.energy_mj,
     ), notes
-
-
-def _missing_ms(count: int, nodes: Sequence[Node], engine: Engine, vtcm_bytes: int) -> float:
-    """The compiler does not say which they are, so each pays as much as an average node."""
-    total_ms = sum(node_ms(node, engine, vtcm_bytes) for node in nodes)
-    return total_ms * min(count / max(len(nodes), 1), 1)

@@ -20,7 +20,7 @@ from camshaft.flow.search.spelling import Speller, Spelling
 from camshaft.ir import Graph
 from camshaft.results import Build, Gain, Rejection
 
-WORTHWHILE = 0.995  # of the latency
+WORTHWHILE = 0.995  # of the latency, less its call
 REASON_LENGTH = 300
 
 
@@ -148,7 +148,9 @@ class Climber:
         return self.excess(trial), trial.build.latency.ms
 
     def _beats(self, trial: Trial, rival: Trial) -> bool:
-        return self._rank(trial) < (self.excess(rival), WORTHWHILE * rival.build.latency.ms)
+        latency = rival.build.latency
+        to_beat_ms = latency.call_ms + WORTHWHILE * (latency.ms - latency.call_ms)
+        return self._rank(trial) < (self.excess(rival), to_beat_ms)
 
 
 def _hidden_work(build: Build, rival: Build) -> str | None:

@@ -153,7 +153,7 @@ class Search:
     def _cost(self, spelling: Spelling) -> Callable[[Graph], float]:
         def latency_ms(graph: Graph) -> float:
             trial = self._climber.start(graph, spelling, "mix precisions")
-            return trial.build.latency.ms if trial else inf
+            return trial.build.latency.ms - trial.build.latency.call_ms if trial else inf
 
         return latency_ms
 

@@ -1,0 +1,104 @@
+"""The back end: a standard QDQ model for the NPU's own compiler, and the plan that was costed."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from importlib import metadata
+from pathlib import Path
+
+from camshaft.backends import ports
+from camshaft.backends.generic.limits import Labels, Limits
+from camshaft.backends.generic.rewrites import rewrites_for
+from camshaft.backends.protocol import Backend, Tensors
+from camshaft.config import Settings, validate
+from camshaft.cost import LayerCost, cost_fallbacks, estimate, layer_costs, weight_bytes
+from camshaft.errors import InputError
+from camshaft.execute.host import onnx_session
+from camshaft.formats import onnx
+from camshaft.ir import Graph, Node
+from camshaft.passes.rewrites import Rewrite
+from camshaft.results import Build, Compiler, Memory
+from camshaft.targets import Target
+
+MODEL, PLAN = "model.onnx", "plan.json"
+LEAST_SRAM_BYTES = 1024
+
+
+class _Engine(Settings):
+    fuses: Labels
+
+
+class _File(Settings):
+    options: Limits
+    engine: _Engine
+
+
+class Generic(Backend):
+    executor = "ONNX Runtime on the QDQ model for the NPU's compiler"
+    exact = False
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        given = {"options": target.options, "engine": {"fuses": target.engine.fuses}}
+        self.limits = validate(_File, given, f"Target '{target.name}'").options
+        if target.sram is None or target.sram < LEAST_SRAM_BYTES:
+            raise InputError(
+                f"Target '{target.name}': 'sram' must give the NPU's own memory, of 1 KiB or more, "
+                'as in sram = "2MiB", above the first [table].'
+            )
+        self.sram_bytes = target.sram
+
+    @property
+    def rewrites(self) -> Sequence[Rewrite]:
+        engine = self.target.engine
+        return rewrites_for(engine.array.inputs, engine.channel_block, self.sram_bytes)
+
+    def refusal(self, node: Node) -> str | None:
+        return self.limits.refusal(node)
+
+    def compile(self, graph: Graph, folder: Path, sram_bytes: int | None) -> Build:
+        core, io = ports.peel(graph)
+        on_host = {node: reason for node in core.operations if (reason := self.refusal(node))}
+        fallback = cost_fallbacks(core, on_host, self.target)
+        asked_bytes = self.sram_bytes if sram_bytes is None else max(sram_bytes, LEAST_SRAM_BYTES)
+        pool_bytes = min(asked_bytes, self.sram_bytes)
+        costs = layer_costs(core, self.target, on_host=on_host, sram_bytes=pool_bytes)
+        (folder / MODEL).write_bytes(onnx.write(core).SerializeToString())
+        (folder / PLAN).write_text(_plan(core, costs, on_host), "utf-8")
+        return Build(
+            latency=estimate(
+                core,
+                self.target,
+                on_host=on_host,
+                sram_bytes=pool_bytes,
+                fallback_ms=sum(entry.cost_ms for entry in fallback),
+            ),
+            memory=Memory(
+                sram_bytes=pool_bytes,
+                weight_bytes=weight_bytes(core),
+                method="the SRAM that the plan may fill",
+            ),
+            io=io,
+            fallback=fallback,
+            compiler=Compiler(
+                name="camshaft",
+                version=metadata.version("camshaft"),
+                options={},
+                runtime="a compiler for this NPU that takes QDQ ONNX",
+            ),
+            files={"artifact": MODEL, "compiler_input": MODEL, "plan": PLAN},
+            notes=(f"No compiler for this NPU has seen {MODEL}: it obeys only the target's file.",),
+        )
+
+    def run_artifact(self, folder: Path, build: Build, samples: Sequence[Tensors]) -> list[Tensors]:
+        session = onnx_session(str(folder / build.files["artifact"]), optimize=False)
+        names = [port.name for port in build.io.outputs]
+        return [dict(zip(names, session.run(names, dict(x)), strict=True)) for x in samples]
+
+
+def _plan(graph: Graph, costs: Mapping[Node, LayerCost], on_host: Mapping[Node, str]) -> str:
+    layers = [
+        {"name": graph.names[node], "op": node.op.label, "on_host": node in on_host, **asdict(cost)}
+        for node, cost in costs.items()
+    ]
+    return json.dumps({"layers": layers}, indent=1)

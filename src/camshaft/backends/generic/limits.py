@@ -1,0 +1,76 @@
+"""What the target's file says that the NPU cannot run."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, PositiveInt
+
+from camshaft.config import Settings
+from camshaft.errors import suggest
+from camshaft.ir import Node, Window, ops
+from camshaft.ir.functions import BINARY, REDUCTIONS, UNARY
+
+ALWAYS = ("Input", "Constant", "Reshape", "Convert")
+_PLAIN = (
+    "ArgMax AveragePool Bilinear Concat Conv ConvTranspose Gather LayerNorm MatMul MaxPool Pad "
+    "Select Slice Softmax Transpose Upsample"
+)
+LABELS = sorted(
+    {
+        *ALWAYS,
+        *_PLAIN.split(),
+        *(ops.Unary(function).label for function in UNARY),
+        *(ops.Binary(function).label for function in BINARY),
+        *(ops.Reduce(function, ()).label for function in REDUCTIONS),
+    }
+)
+_OURS_FOR_ONNX = {
+    "batchnormalization": "Conv",
+    "flatten": "Reshape",
+    "gemm": "Conv",
+    "globalaveragepool": "ReduceMean",
+    "layernormalization": "LayerNorm",
+    "relu": "Clip",
+    "relu6": "Clip",
+    "resize": "Upsample' or 'Bilinear",
+    "split": "Slice",
+}
+
+
+def _known(label: str) -> str:
+    if label in LABELS:
+        return label
+    ours = _OURS_FOR_ONNX.get(label.lower())
+    mend = f"Write '{ours}', which it becomes." if ours else suggest(label, LABELS)
+    raise ValueError(f"there is no operator '{label}'. {mend}")
+
+
+Labels = tuple[Annotated[str, AfterValidator(_known)], ...]
+
+
+class Limits(Settings):
+    """None is no limit."""
+
+    operators: Labels | None = None
+    max_rank: Annotated[int, Field(ge=4)] | None = None
+    max_kernel: PositiveInt | None = None
+    max_stride: PositiveInt | None = None
+    max_dilation: PositiveInt | None = None
+    max_channels: PositiveInt | None = None
+
+    def refusal(self, node: Node) -> str | None:
+        op = node.op
+        if isinstance(op, ops.Opaque):
+            return op.reason
+        if op.label in ALWAYS:
+            return None
+        if self.operators is not None and op.label not in self.operators:
+            return f"{op.label} is not among the target's operators"
+        tensors = (node, *node.inputs)
+        sizes = {"rank": max(x.rank for x in tensors)}
+        if isinstance(window := getattr(op, "window", None), Window):
+            sizes |= {name: max(getattr(window, name)) for name in ("kernel", "stride", "dilation")}
+            sizes["channels"] = max(x.shape[3] for x in tensors[:2])
+        for name, size in sizes.items():
+            if size > (limit := getattr(self, f"max_{name}") or size):
+                return f"it needs a max_{name} of {size}, and the target's is {limit}"
+        return None
