@@ -159,7 +159,7 @@ ALL = {
     "ethosu-pmu": PMU,
     "tegrastats": TEGRASTATS,
     "power-csv": METER,
-    "mlperf-tiny-energy": MLPERF,
+    "mlperf-tiny": MLPERF,
 }
 
 

@@ -14,7 +14,7 @@ from tests.logs.samples import read
 
 FOLDERS = {
     "ethosu_pmu": {"ethosu-pmu"},
-    "power": {"power-csv", "mlperf-tiny-energy"},
+    "power": {"power-csv", "mlperf-tiny"},
     "qnn_profile": {"qnn-csv", "qnn-summary"},
     "tegrastats": {"tegrastats"},
     "trtexec_layerinfo": {"trtexec-layers"},

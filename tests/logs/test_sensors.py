@@ -92,8 +92,9 @@ def test_memory_does_not_grow_with_the_log(tmp_path, monkeypatch, header, row):
         "t,VDD_IN,VDD_SOC,VDD_IN_avg,tj_c\n0,5000,1000,1,42.5\n1,7000,1000,1,-256\n",
         "time_s,cpu_mw,npu_mw,temp_c\n0,1000,4000,42.5\n1,2000,5000,N/A\nTotal,3000,9000,\n",
         'time_s,remark,temp_c,power_w\n0,"fan\noff",42.5,5\n1,3" duct,40,7\n',
+        "UTC,Voltage (V),Current (A),Active Power (W),Computed Power (W),Temp\n10:00:00,6,1,6,6.1,42.5\n",
     ],
-    ids=["plain", "european", "current", "dates", "nvidia-smi", "jetson", "parts", "remarks"],
+    ids=["plain", "european", "current", "dates", "nvidia-smi", "jetson", "parts", "remarks", "mains"],
 )  # fmt: skip
 def test_meters(tmp_path, text):
     log = read(tmp_path, text)

@@ -174,3 +174,8 @@ def test_a_count_that_may_have_lost_digits_is_refused(tmp_path):
 def test_mlperf_tiny(tmp_path):
     log = read(tmp_path, samples.MLPERF)
     assert (log.latency_ms, log.mean_power_w, log.energy_mj) == approx((5, 0.04, 0.2))
+    window = "ulp-ml: Energy data for window 1\nulp-ml: Power : 900.0 uW\nulp-ml: Energy/Inf. : 30.0 uJ/inf.\n"
+    log = read(tmp_path, window)
+    assert (log.samples, log.mean_power_w, log.energy_mj) == approx((1, 0.0009, 0.03))
+    speed = "Performance results for window 1\n  # Inferences : 2000\n  Runtime: 10.0 sec.\n"
+    assert read(tmp_path, speed).latency_ms == 5

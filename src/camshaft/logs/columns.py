@@ -32,7 +32,9 @@ _NAMES: dict[Kind, re.Pattern[str]] = {
     "clock": re.compile(r"\b(clocks?|clk|freq|frequency)\b"),
     "current": re.compile(r"\b(current|curr|amps)\d*\b|^i$"),
     "voltage": re.compile(r"\b(voltage|volts?|vbus)\d*\b|^[uv]$"),
-    "time": re.compile(r"\b(time|timestamp|datetime|date|elapsed|epoch|uptime|seconds)\b|^ts?$"),
+    "time": re.compile(
+        r"\b(time|timestamp|datetime|date|elapsed|epoch|uptime|seconds|utc)\b|^ts?$"
+    ),
 }
 # Settings, shares and counts, which are named after the quantity without being it.
 _OTHER = re.compile(

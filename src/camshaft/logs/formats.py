@@ -39,7 +39,7 @@ FORMATS = {
         _arm("ethosu-pmu", "Ethos-U's counters", ethosu.MARK, ethosu.read),
         Format(sensors.TEGRASTATS, "any Jetson's", tegrastats.START, sensors.read),
         _METER,
-        Format("mlperf-tiny-energy", "the runner's results.txt", mlperf.MARK, mlperf.read),
+        Format("mlperf-tiny", "the runner's results.txt", mlperf.MARK, mlperf.read),
     )
 }
 

@@ -168,6 +168,8 @@ class _Block:
                 one.name for one in headings if re.search("avg|average|mean", one.name.lower())
             )
             return rails, (next(chain(means, rails)),)
+        if rails and len(self.header.of("current")) == 1:  # one circuit, measured in several ways
+            return rails, (next(iter(rails)),)
         by_rail = {_rail(name): name for name in rails}
         return rails, tuple(by_rail[rail] for rail in rails_of_total(by_rail))
 
