@@ -6,7 +6,7 @@ then never wait for each other, which gives two more bounds; the least of them a
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -17,7 +17,7 @@ from camshaft.ecu.windows import Load
 
 EXACT_ROUNDS = 16
 MOST_ROUNDS = 32
-HOPELESS = 4  # deadlines
+HOPELESS = 10  # deadlines
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,18 @@ class Bounds:
     finish_ns: dict[str, tuple[float, ...]]  # of each stage of each task
     costs: dict[str, tuple[Cost, ...]]
     utilisation: dict[str, float]
+    work: int  # how many times a stage was bounded
 
     def response_ns(self, task: str) -> float:
         return self.finish_ns[task][-1]
 
     def meets(self, task: Task) -> bool:
         return self.response_ns(task.name) <= task.deadline_ns
+
+    def share(self, task: Task, engines: Collection[str]) -> float:
+        """The load that it puts on these engines."""
+        pairs = zip(task.stages, self.costs[task.name], strict=True)
+        return sum(cost.total for stage, cost in pairs if stage.engine in engines) / task.period_ns
 
     @property
     def slack_ms(self) -> dict[str, float | None]:
@@ -113,10 +119,10 @@ def fits(system: System) -> bool:
 
 
 def _analyse(system: System, hopeful: bool, until_miss: bool) -> Bounds:
-    serial = {task.name for task in system.tasks}
+    serial, work = {task.name for task in system.tasks}, 0
     while True:
         routes = _visits(system, serial)
-        _settle(routes, hopeful, until_miss)
+        work += _settle(routes, hopeful, until_miss) * sum(map(len, routes))
         last = (route[-1] for route in routes if route[-1].serial)
         if not (overlapping := {x.task.name for x in last if x.finish > x.task.period_ns}):
             break
@@ -129,6 +135,7 @@ def _analyse(system: System, hopeful: bool, until_miss: bool) -> Bounds:
         {route[0].task.name: tuple(visit.bound for visit in route) for route in routes},
         {route[0].task.name: tuple(visit.cost for visit in route) for route in routes},
         {name: math.fsum(parts) for name, parts in shares.items()},
+        work,
     )
 
 
@@ -158,7 +165,8 @@ def _visits(system: System, serial: set[str]) -> list[list[_Visit]]:
     return routes
 
 
-def _settle(routes: list[list[_Visit]], hopeful: bool, until_miss: bool) -> None:
+def _settle(routes: list[list[_Visit]], hopeful: bool, until_miss: bool) -> int:
+    """Returns the number of rounds."""
     rounds, rising = 0, True
     while rising:
         rounds, rising = rounds + 1, False
@@ -176,14 +184,15 @@ def _settle(routes: list[list[_Visit]], hopeful: bool, until_miss: bool) -> None
                 latest = visit.bound = max(latest, visit.bound)
                 visit.finish = min(latest, cap)
             if until_miss and latest > task.deadline_ns:
-                return
+                return rounds
+    return rounds
 
 
 def _hastened(bound: float, task: Task, rounds: int) -> float:
     """Bounds that feed each other can creep up for ever, and raising one too far is safe."""
     if bound == math.inf or rounds > MOST_ROUNDS:
         return math.inf
-    if rounds > EXACT_ROUNDS // 4 and bound > HOPELESS * max(task.period_ns, task.deadline_ns):
+    if rounds > EXACT_ROUNDS // 2 and bound > HOPELESS * max(task.period_ns, task.deadline_ns):
         return bound * 2
     return bound * 11 // 10 if rounds > EXACT_ROUNDS else bound
 

@@ -122,6 +122,11 @@ class Choices:
         )
         return [sorted(x, key=lambda way: (way.timing.origin.drop, way.pieces)) for x in allowed]
 
+    @property
+    def breadth(self) -> tuple[int, int]:
+        """How much is open."""
+        return self.given_priorities.count(None), sum(map(len, self.ways))
+
     def _allowed(self, builds: tuple[Way, ...]) -> list[Way]:
         limit = math.inf if self.any_build else builds[0].placement.max_drop
         if limit is None:

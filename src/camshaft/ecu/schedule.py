@@ -5,6 +5,7 @@ from pathlib import Path
 
 from camshaft.ecu import advice, records, trials, words
 from camshaft.ecu.analysis import Bounds, analyse
+from camshaft.ecu.binds import binds
 from camshaft.ecu.choices import Choices, open_choices
 from camshaft.ecu.file import EcuFile, read_ecu
 from camshaft.ecu.synthesis import Outcome, synthesise
@@ -92,8 +93,8 @@ def schedule(planned: Planned) -> Schedule:
         engines=records.engine_loads(bounds),
         chains=records.chain_timings(bounds, seen),
         chosen=tuple(words.chosen(choices, plan)),
-        binds=() if fits else tuple(advice.binds(bounds, seen, planned.outcome)),
-        changes=() if fits else tuple(advice.changes(choices, plan, bounds)),
+        binds=() if fits else tuple(binds(bounds, seen, planned.outcome.least_load)),
+        changes=() if fits else tuple(advice.changes(choices, planned.outcome, bounds)),
         left_out=(*words.left_out(bounds, plan), *["heat"] * (not planned.heat)),
         notes=tuple(words.notes(choices, plan)),
         simulated_jobs=seen.jobs,

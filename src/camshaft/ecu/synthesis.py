@@ -1,6 +1,6 @@
 """Making the choices that a file leaves open. The analysis judges every candidate.
 
-Effort is counted in analyses and the walk is seeded, so a result repeats.
+Effort is counted in bounds and the walk is seeded, so a result repeats.
 """
 
 import math
@@ -10,13 +10,13 @@ from random import Random
 from typing import get_args
 
 from camshaft.ecu import priorities
-from camshaft.ecu.analysis import Bounds, analyse
+from camshaft.ecu.analysis import Bounds, analyse, fits
 from camshaft.ecu.choices import Choices, Plan, Way, deadline_ns
 from camshaft.ecu.mapping import balance
 from camshaft.ecu.windows import overloaded
 from camshaft.results.schedule import Criticality
 
-EFFORT = 40_000  # stages analysed
+EFFORT = 100_000  # times that a stage is bounded
 FEW_WAYS = 64  # so many combinations are all tried
 WARMTH = 0.05  # the walk takes a step that is worse by this share about one time in three
 
@@ -25,6 +25,7 @@ WARMTH = 0.05  # the walk takes a step that is worse by this share about one tim
 class Outcome:
     plan: Plan
     fits: bool
+    first: Plan  # where the search began
     least_load: float = 0.0  # on the busiest engine, whatever the mapping; 0 if not known
 
 
@@ -59,9 +60,10 @@ class _Search:
         self.scores: dict[Plan, float] = {}  # of the plans that could be the result
 
     def bounds(self, plan: Plan) -> Bounds:
-        self.left -= 1 if plan in self.seen else len(plan.ways)
+        self.left -= 1
         if plan not in self.seen:
             self.seen[plan] = analyse(self.choices.system(plan), hopeful=True)
+            self.left -= self.seen[plan].work
         return self.seen[plan]
 
     def score(self, plan: Plan) -> float:
@@ -155,7 +157,7 @@ class _Search:
             for way in options:
                 if wanted(way) >= wanted(plan.ways[position]):
                     break
-                if not self.score(plan.taking(position, way)):
+                if fits(self.choices.system(plan.taking(position, way))):
                     plan = plan.taking(position, way)
         return plan
 
@@ -169,8 +171,9 @@ def synthesise(choices: Choices, effort: int = EFFORT) -> Outcome:
         search.search(accurate, effort // 2)
     if not search.scores or search.scores[search.best]:
         least_load = search.search(choices.ways, 0)
-    fits = not search.scores[search.best]
-    return Outcome(search.tidy(search.best) if fits else search.best, fits, least_load)
+    found = not search.scores[search.best]
+    plan = search.tidy(search.best) if found else search.best
+    return Outcome(plan, found, next(iter(search.scores)), least_load)
 
 
 def _most_accurate(options: list[Way]) -> list[Way]:

@@ -8,18 +8,18 @@ A window can be endless at a load of exactly 1, and very long just under. Past a
 jobs, a bound in closed form takes over, which holds at any load up to 1.
 """
 
-import heapq
 import math
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from itertools import count, groupby
+from heapq import heappop, heappush
 from typing import NamedTuple
 
 from response_time_analysis import fifo, fp
 from response_time_analysis import model as rta
 
 OWN_WINDOW = 400  # jobs of one stage, under fixed priority
-SHARED_WINDOW = 1_500  # jobs of all stages, under EDF and FIFO
+FIFO_WINDOW = 300  # jobs of all stages
+EDF_WINDOW = 3_000
 # The library's blocking is a tick short of a segment. With two ticks a nanosecond, and rounding
 # up, its bounds are those of continuous time.
 TICKS = 2
@@ -107,19 +107,18 @@ def in_order(loads: tuple[Load, ...]) -> float:
     if overloaded(utilisation(loads)):
         return math.inf
     tasks = rta.TaskSet(tuple(map(_rival, loads)))
-    bound = fifo.rta(tasks, _ENGINE, TICKS * _horizon(loads)).response_time_bound
+    bound = fifo.rta(tasks, _ENGINE, TICKS * _horizon(loads, FIFO_WINDOW)).response_time_bound
     return math.ceil(sum(load.burst for load in loads)) if bound is None else _ns(bound)
 
 
-def _horizon(loads: Sequence[Load]) -> int:
-    return math.ceil(SHARED_WINDOW / sum(1 / load.period for load in loads))
+def _horizon(loads: Sequence[Load], jobs: int) -> int:
+    return math.ceil(jobs / sum(1 / load.period for load in loads))
 
 
-@lru_cache(maxsize=1 << 12)
 def _busy_window(loads: tuple[Load, ...]) -> int | None:
-    length, horizon = 1, _horizon(loads)
+    length, horizon = 1, _horizon(loads, EDF_WINDOW)
     while length <= horizon:
-        work = sum(-(-(length + x.jitter) // x.period) * x.cost for x in loads)
+        work = sum([-(-(length + jitter) // period) * cost for period, jitter, cost, *_ in loads])
         if work <= length:
             return length
         length = work
@@ -132,38 +131,36 @@ def by_deadline(loads: tuple[Load, ...], index: int) -> float:
     if overloaded(utilisation(loads)):
         return math.inf
     own, others = loads[index], loads[:index] + loads[index + 1 :]
-
-    def blocking(deadline: int) -> int:
-        return max([x.longest for x in others if x.due + x.jitter > deadline], default=0)
-
+    # A job can block only if it arrived before the window and is due later. So the blocking falls
+    # as the deadline rises; each step is (up to which deadline, how long).
+    steps = [(ONCE, 0)]
+    for reach, longest in sorted(((x.due + x.jitter, x.longest) for x in others), reverse=True):
+        if reach > own.due and longest > steps[-1][1]:
+            steps.append((reach, longest))
     if (window := _busy_window(loads)) is None:
         # The work that is due by d is at most d x the load, and this much more.
         late = sum(x.cost * max(0, 1 - x.due / x.period) for x in loads)
-        return max(own.due, 0) + blocking(own.due) + math.ceil(late)
+        return max(own.due, 0) + steps[-1][1] + math.ceil(late)
 
-    firsts = (x.due + max(0, -((x.due - own.due) // x.period)) * x.period for x in loads)
-    deadlines = heapq.merge(*(count(at, x.period) for at, x in zip(firsts, loads, strict=True)))
-    worst, start, blocked = own.cost, 0, 0
-    for deadline, _ in groupby(deadlines):
-        later = deadline - own.due
-        if window - later <= worst:
-            break
-        if blocked != (blocked := blocking(deadline)):
-            start = 0
-        ahead = [
-            (x.period, x.jitter, x.cost, (deadline - x.due) // x.period + 1)
-            for x in others
-            if x.due <= deadline
-        ]
-        before = blocked + (later // own.period + 1) * own.cost - own.last
+    jobs = sorted(
+        (x.due + offset, -ONCE if n == index else offset - x.jitter, x.cost)
+        for n, x in enumerate(loads)
+        for offset in range(0, window + x.jitter, x.period)
+    )
+    worst, first = own.cost, own.due
+    for reach, blocking in reversed(steps):
         # A job that arrives just as the last segment could start goes first. A blocker began an
         # instant before the window, so it leaves that start an instant earlier.
-        edge = int(own.last > 0 and not blocked)
-        start = max(start, before)
-        while start < (
-            work := before
-            + sum([min(-(-(start + edge + j) // t), most) * c for t, j, c, most in ahead])
-        ):
-            start = work
-        worst = max(worst, min(start + own.last, window) - later)
+        edge = int(own.last > 0 and not blocking)
+        start = blocking - own.last
+        waiting: list[tuple[int, int]] = []
+        for deadline, arrival, cost in jobs:
+            if deadline >= reach or window - (deadline - own.due) <= worst:
+                break
+            heappush(waiting, (arrival, cost))
+            if deadline >= first:
+                while waiting and waiting[0][0] < start + edge:
+                    start += heappop(waiting)[1]
+                worst = max(worst, min(start + own.last, window) - (deadline - own.due))
+        first = reach
     return worst

@@ -8,6 +8,9 @@ from camshaft.results.thermal import Heat
 
 Policy: TypeAlias = Literal["fixed-priority", "edf", "fifo"]
 Criticality: TypeAlias = Literal["QM", "A", "B", "C", "D"]
+ChangeKind: TypeAlias = Literal[
+    "priorities", "split", "build", "speed", "time", "period", "deadline", "drop"
+]
 
 
 class Origin(Record):
@@ -99,9 +102,9 @@ class Timeline(Record):
 class Change(Record):
     """One change with which every deadline holds, by the same analysis."""
 
-    kind: Literal["priorities", "split", "build", "speed", "time", "period", "deadline", "drop"]
+    kind: ChangeKind
     subject: str
-    size: float  # as a share of what is changed; 0 if no time changes
+    size: float  # the ratio of the longer time to the shorter, less 1; 0 if no time changes
     text: str
 
 

@@ -1,0 +1,90 @@
+"""Times and clocks that can be changed by degrees, and the least degree that makes a system fit."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from camshaft.ecu import words
+from camshaft.ecu.analysis import fits
+from camshaft.ecu.system import Stage, System, Task
+from camshaft.ecu.words import duration
+
+MOST_FACTOR = 16.0  # no time or clock is changed by more
+STEPS = 10  # of bisection, which leave 0.3%
+
+
+@dataclass(frozen=True)
+class Lever:
+    """Something that can be made `factor` times easier."""
+
+    subject: str
+    pulled: Callable[[float], System]
+    advice: Callable[[float], str]
+
+
+def least(levers: list[Lever]) -> tuple[Lever, float] | None:
+    """Each lever is first tried at the best factor so far, so most cost one analysis."""
+    best, high = None, MOST_FACTOR
+    for lever in levers:
+        if fits(lever.pulled(high)):
+            best, low = best or lever, 1.0
+            while high / low > MOST_FACTOR ** (0.5**STEPS):
+                middle = math.sqrt(low * high)
+                if fits(lever.pulled(middle)):
+                    best, high = lever, middle
+                else:
+                    low = middle
+    return (best, high) if best else None
+
+
+def shown_ns(time_ns: float, towards: Callable[[float], int]) -> int:
+    """To three digits, so that the figure that is printed is the one that was analysed."""
+    unit: int = 10 ** max(0, math.floor(math.log10(max(time_ns, 1))) - 2)
+    return max(1, towards(time_ns / unit) * unit)
+
+
+def faster(system: System, engines: list[str]) -> Lever:
+    def percent(factor: float) -> float:
+        return math.ceil(1000 * (factor - 1)) / 10
+
+    name = words.listed(engines)
+    return Lever(
+        name,
+        lambda factor: system.slowed(dict.fromkeys(engines, 1 + percent(factor) / 100)),
+        lambda factor: f"Run {name} {percent(factor):g}% faster.",
+    )
+
+
+def shorter(system: System, task: Task, stage: Stage) -> Lever:
+    name = task.name if len(task.stages) == 1 else f"{task.name}/{stage.name}"
+
+    def time_ns(factor: float) -> int:
+        return shown_ns(stage.time_ns / factor, math.floor)
+
+    def pulled(factor: float) -> System:
+        segments = tuple(max(1, ns * time_ns(factor) // stage.time_ns) for ns in stage.segments_ns)
+        short = replace(
+            stage,
+            segments_ns=segments,
+            best_ns=min(stage.best_ns, sum(segments)),
+            dram_gb_s=stage.dram_gb_s * stage.time_ns / sum(segments),
+        )
+        stages = tuple(short if other is stage else other for other in task.stages)
+        return system.with_task(replace(task, stages=stages))
+
+    was = duration(stage.time_ns)
+    return Lever(name, pulled, lambda x: f"Shorten {name} from {was} to {duration(time_ns(x))}.")
+
+
+def rarer(system: System, task: Task) -> Lever:
+    follows = task.deadline_ns == task.period_ns
+
+    def period_ns(factor: float) -> int:
+        return shown_ns(task.period_ns * factor, math.ceil)
+
+    def pulled(factor: float) -> System:
+        deadline_ns = period_ns(factor) if follows else task.deadline_ns
+        return system.with_task(replace(task, period_ns=period_ns(factor), deadline_ns=deadline_ns))
+
+    what = f"{task.name}'s period{' and deadline' * follows} from {duration(task.period_ns)}"
+    return Lever(task.name, pulled, lambda x: f"Lengthen {what} to {duration(period_ns(x))}.")
