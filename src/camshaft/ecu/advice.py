@@ -47,7 +47,7 @@ def _by_choosing(choices: Choices, plan: Plan, bounds: Bounds) -> Iterator[Chang
         if freed.breadth in tried or (helped and freed.any_priority):
             continue
         tried.add(freed.breadth)
-        if (outcome := synthesise(freed, EFFORT // 30)).fits:
+        if (outcome := synthesise(freed, EFFORT // 15)).fits:
             steps = list(_steps(freed, outcome.plan, plan))
             text, helped = "; ".join(step for _, step in steps), True
             text = f"{text[0].upper()}{text[1:]}."

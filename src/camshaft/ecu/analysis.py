@@ -17,6 +17,7 @@ from camshaft.ecu.windows import Load
 
 EXACT_ROUNDS = 16
 MOST_ROUNDS = 32
+MOST_STEPS = 200
 HOPELESS = 10  # deadlines
 
 
@@ -88,6 +89,7 @@ class _Visit:
     """One stage of one task, while its bound rises."""
 
     task: Task
+    position: int
     engine: Engine
     cost: Cost
     earliest: int
@@ -145,7 +147,8 @@ def _visits(system: System, serial: set[str]) -> list[list[_Visit]]:
     for task, stage_costs in zip(system.tasks, costs(system, serial), strict=True):
         route, earliest, latest = [], 0, task.jitter_ns
         for stage, cost in zip(task.stages, stage_costs, strict=True):
-            visit = _Visit(task, system.engine[stage.engine], cost, earliest, task.name in serial)
+            engine = system.engine[stage.engine]
+            visit = _Visit(task, len(route), engine, cost, earliest, task.name in serial)
             visit.arrives_by(latest)
             earliest, latest = earliest + cost.best, latest + cost.total
             visit.bound = latest
@@ -211,10 +214,16 @@ def _delay(visit: _Visit) -> float:
         return _delay_by_priority(visit, visit.load, rivals)
     if rivals is None:
         return math.inf
-    loads = tuple(sorted((visit.load, *rivals)))
-    if policy == "edf":
-        return windows.by_deadline(loads, loads.index(visit.load))
-    return min(_queued(visit), windows.in_order(loads))
+    if policy == "fifo":
+        return min(_queued(visit), windows.in_order(tuple(sorted((visit.load, *rivals)))))
+    # A later stage of its own task can be ahead of it only with an earlier job.
+    ahead = (
+        load._replace(due=load.due + load.period)
+        if rival.task is visit.task and rival.position > visit.position
+        else load
+        for rival, load in zip(visit.rivals, rivals, strict=True)
+    )
+    return windows.by_deadline(visit.load, tuple(ahead))
 
 
 def _queued(visit: _Visit) -> float:
@@ -266,7 +275,9 @@ def _as_a_whole(route: list[_Visit], limit: float) -> float:
         rivals.append((period, max(0, rival.finish - rival.earliest), rival.cost.total, most))
     own = sum(visit.cost.total + visit.blocking for visit in route)
     length: float = own
-    while task.jitter_ns + length < limit and length <= task.period_ns:
+    for _ in range(MOST_STEPS):
+        if task.jitter_ns + length >= limit or length > task.period_ns:
+            break
         work = own + sum([min(-(-(length + span) // t), most) * c for t, span, c, most in rivals])
         if work <= length:
             return task.jitter_ns + length

@@ -16,7 +16,7 @@ from camshaft.ecu.mapping import balance
 from camshaft.ecu.windows import overloaded
 from camshaft.results.schedule import Criticality
 
-EFFORT = 100_000  # times that a stage is bounded
+EFFORT = 50_000  # times that a stage is bounded
 FEW_WAYS = 64  # so many combinations are all tried
 WARMTH = 0.05  # the walk takes a step that is worse by this share about one time in three
 

@@ -47,7 +47,8 @@ def _jobs(
     jobs = []
     for task in sorted(system.tasks, key=lambda task: -task.priority):
         first = arrival = phase(task)
-        for number, start in enumerate(range(first, max(span_ns, first + 1), task.period_ns)):
+        stop = max(first + 1, min(span_ns, first + 3 * span_ns))
+        for number, start in enumerate(range(first, stop, task.period_ns)):
             arrival = max(arrival, start + delay(task, number))  # frames keep their order
             work = []
             for stage in task.stages:

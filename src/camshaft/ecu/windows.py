@@ -20,6 +20,7 @@ from response_time_analysis import model as rta
 OWN_WINDOW = 400  # jobs of one stage, under fixed priority
 FIFO_WINDOW = 300  # jobs of all stages
 EDF_WINDOW = 3_000
+BACKLOG = 10  # periods; with bursts too, the closed form is near enough and far quicker
 # The library's blocking is a tick short of a segment. With two ticks a nanosecond, and rounding
 # up, its bounds are those of continuous time.
 TICKS = 2
@@ -72,6 +73,10 @@ def utilisation(loads: Sequence[Load]) -> float:
     return math.fsum(load.cost / load.period for load in loads)
 
 
+def _bursty(loads: Sequence[Load]) -> bool:
+    return any(load.jitter > 2 * load.period for load in loads)
+
+
 def overloaded(share: float) -> bool:
     return share > 1 + 1e-15  # shares that make exactly 1 can sum to the next float
 
@@ -83,7 +88,7 @@ def by_priority(own: Load, higher: tuple[Load, ...], blocking: int) -> float:
     if taken >= 1 or overloaded(utilisation((own, *higher))):
         return math.inf
     linear = math.ceil((blocking + own.cost + sum(load.burst for load in higher)) / (1 - taken))
-    if not higher or own.jitter > OWN_WINDOW * own.period:
+    if not higher or (linear > BACKLOG * own.period and _bursty((own, *higher))):
         return linear
     task = _task(own)
     blockers = [_rival(Load(ONCE, 0, blocking, blocking), 0)] if blocking else []
@@ -106,9 +111,12 @@ def in_order(loads: tuple[Load, ...]) -> float:
     """The same for each of `loads`."""
     if overloaded(utilisation(loads)):
         return math.inf
+    linear = math.ceil(sum(load.burst for load in loads))
+    if linear > BACKLOG * min(loads).period and _bursty(loads):
+        return linear
     tasks = rta.TaskSet(tuple(map(_rival, loads)))
     bound = fifo.rta(tasks, _ENGINE, TICKS * _horizon(loads, FIFO_WINDOW)).response_time_bound
-    return math.ceil(sum(load.burst for load in loads)) if bound is None else _ns(bound)
+    return linear if bound is None else _ns(bound)
 
 
 def _horizon(loads: Sequence[Load], jobs: int) -> int:
@@ -126,11 +134,11 @@ def _busy_window(loads: tuple[Load, ...]) -> int | None:
 
 
 @lru_cache(maxsize=1 << 15)
-def by_deadline(loads: tuple[Load, ...], index: int) -> float:
-    """Tries the job of `loads[index]` at each deadline at which one more job gets ahead of it."""
+def by_deadline(own: Load, others: tuple[Load, ...]) -> float:
+    """Tries its job at each deadline at which one more job gets ahead of it."""
+    loads = (own, *others)
     if overloaded(utilisation(loads)):
         return math.inf
-    own, others = loads[index], loads[:index] + loads[index + 1 :]
     # A job can block only if it arrived before the window and is due later. So the blocking falls
     # as the deadline rises; each step is (up to which deadline, how long).
     steps = [(ONCE, 0)]
@@ -143,7 +151,7 @@ def by_deadline(loads: tuple[Load, ...], index: int) -> float:
         return max(own.due, 0) + steps[-1][1] + math.ceil(late)
 
     jobs = sorted(
-        (x.due + offset, -ONCE if n == index else offset - x.jitter, x.cost)
+        (x.due + offset, offset - x.jitter if n else -ONCE, x.cost)
         for n, x in enumerate(loads)
         for offset in range(0, window + x.jitter, x.period)
     )
