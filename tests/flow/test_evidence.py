@@ -1,6 +1,7 @@
 """The worst samples, and the command that repeats a build."""
 
 import hashlib
+import os
 import subprocess
 import sys
 from io import BytesIO
@@ -66,6 +67,13 @@ def test_the_worst_sample_is_the_one_that_is_clipped(tmp_path, labelled):
         assert (source.caption, built.caption[:12]) == ("says class 2, right", "says class 1")
     else:
         assert source.curve == (0, 20, 30) and built.curve == pytest.approx((0, 1, 1), abs=0.1)
+
+
+def test_a_sample_whose_name_is_not_utf_8_is_shown(tmp_path):
+    (folder := tmp_path / os.fsdecode(b"Stra\xdfe")).mkdir()
+    np.save(folder / os.fsdecode(b"S\xfcd.npy"), INPUTS[0])
+    (found,) = worst(build(classifier(tmp_path), NPU, calibration=folder))
+    assert found.name == "S?d.npy"
 
 
 def test_pictures_can_be_kept_out(tmp_path):

@@ -130,7 +130,7 @@ class MeanAveragePrecision(Metric):
                 if score > _DRAWN_ABOVE
             ]
 
-        caption = f"over {_DRAWN_ABOVE}"
+        caption = f"boxes over {_DRAWN_ABOVE}"
         return box_views(picture, sure(wanted), sure(found), caption) if picture else ()
 
     def _kept(self, sample: Sample, outputs: Outputs) -> tuple[np.ndarray, ...]:

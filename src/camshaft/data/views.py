@@ -16,7 +16,7 @@ Found: TypeAlias = Sequence[tuple[Sequence[float], str, int]]  # a box, its labe
 
 TITLES = ("Source model", "This build")
 SIDE, LEAST_SIDE = 360, 8
-BARS, CURVE_VALUES = 5, 128
+BARS, LABELS, CURVE_VALUES = 5, 8, 128
 RED = (255, 40, 40)
 
 
@@ -28,7 +28,7 @@ def _view(title: str, picture: Image.Image, caption: str = "") -> View:
 def _sized(picture: Image.Image) -> Image.Image:
     scale = SIDE / max(picture.size)
     size = max(round(picture.width * scale), 1), max(round(picture.height * scale), 1)
-    return picture.resize(size, Image.Resampling["NEAREST" if scale > 1 else "LANCZOS"])
+    return picture.resize(size, Image.Resampling["NEAREST" if scale > 2 else "LANCZOS"])
 
 
 def _input(picture: Picture) -> Views:
@@ -63,17 +63,19 @@ def mask_views(picture: Picture, wanted: np.ndarray, found: np.ndarray) -> Views
 
 
 def box_views(picture: Image.Image, wanted: Found, found: Found, caption: str) -> Views:
-    """Boxes are in the picture's pixels."""
+    """Boxes are in the picture's pixels, the surest first."""
 
     def drawn(boxes: Found) -> Image.Image:
         canvas = _sized(picture)
         pen, scale = ImageDraw.Draw(canvas), canvas.width / picture.width
-        for box, label, number in reversed(boxes):
+        for box, _, number in reversed(boxes):
             low, high = (
                 np.sort(np.reshape(box, (2, 2)) * scale, axis=0).clip(0, canvas.size).tolist()
             )
             pen.rectangle([*low, *high], outline=_colour(number), width=2)
-            pen.text((low[0] + 4, low[1] + 3), label, "white", stroke_width=1, stroke_fill="black")
+        for box, label, _ in reversed(boxes[:LABELS]):
+            left, top = (np.multiply(box[:2], scale).clip(0, canvas.size) + 3).tolist()
+            pen.text((left, top), label, "white", stroke_width=1, stroke_fill="black")
         return canvas
 
     pairs = zip(TITLES, (wanted, found), strict=True)
@@ -84,7 +86,7 @@ def class_views(
     picture: Picture, wanted: np.ndarray, found: np.ndarray, truth: int, names: Sequence[str]
 ) -> Views:
     """The scores of the same few classes in both, the label's among them."""
-    rows = [np.nan_to_num(row.astype(np.float64)) for row in (wanted, found)]
+    rows = [np.nan_to_num(row.astype(np.float32)) for row in (wanted, found)]
     leaders = [truth, *(int(row.argmax()) for row in rows), *np.argsort(-rows[0])[:BARS].tolist()]
     shown = sorted([*dict.fromkeys(leaders)][:BARS], key=lambda number: -rows[0][number])
 

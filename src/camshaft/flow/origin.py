@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from camshaft.bundle.store import file_hash
-from camshaft.config import read_text
 from camshaft.data.files import list_files
 from camshaft.flow.job import Job
 from camshaft.flow.recipe import PATH_KEYS, Recipe
@@ -34,10 +33,11 @@ def origin(job: Job, target: Target) -> Origin:
     folder, words = Path.cwd(), "the folder where the build was run"
     if not source.absolute().is_relative_to(folder):
         folder, words = source.parent, f"the folder that holds {source.name}"
+    typed = command(recipe, target, folder, evaluated=job.evaluate is not None)
     return Origin(
-        command=command(recipe, target, folder, evaluated=job.evaluate is not None),
+        command=typed.encode(errors="replace").decode(),  # a path need not be UTF-8
         folder=words,
-        recipe=None if source == recipe.model else read_text(source),
+        recipe=recipe.given.text,
         sha256={name: digest for name, digest in hashes.items() if digest},
         versions={"python": platform.python_version()} | {x: version(x) for x in PACKAGES},
         host=f"{platform.system()} on {platform.machine()}",

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
-from camshaft.config import Settings, read_toml, validate
+from camshaft.config import Settings, read_text, read_toml, validate
 from camshaft.data import MetricSettings, Preprocess
 from camshaft.errors import InputError
 from camshaft.results import BudgetName
@@ -40,6 +40,7 @@ class Given(NamedTuple):
 
     source: Path
     options: Mapping[str, Any]
+    text: str | None  # of the recipe, which may be edited while the build runs
 
 
 class Recipe(Settings):
@@ -103,7 +104,7 @@ def read_recipe(source: str | os.PathLike[str], options: Mapping[str, Any]) -> t
         elif value is not None:
             values[key] = value
     recipe = validate(Recipe, values, where)
-    recipe._given = Given(path, options)
+    recipe._given = Given(path, options, None if path == recipe.model else read_text(path))
     return recipe, folder
 
 

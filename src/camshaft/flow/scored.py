@@ -47,7 +47,7 @@ def scored(job: Job, judge: Judge, verdict: Verdict, run: Run) -> Scored:
         picture = samples.picture(sample)
         views = metric and metric.views(sample, picture, wanted, ours)
         worst = WorstSample(
-            name=sample.name,
+            name=sample.name.encode(errors="replace").decode(),  # a file's name need not be UTF-8
             scores=scores[position] if scores else None,
             snr_db=part.snr_db,
             views=views or output_views(picture, part, wanted, ours),

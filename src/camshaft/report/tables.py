@@ -16,6 +16,8 @@ BUDGETS = {"max_drop": "accuracy", "max_latency": "latency", "sram": "SRAM"}
 METRICS = {"top1": "top-1", "miou": "mIoU", "map": "mAP"}
 ALARM = re.compile("MISSED|FAILED")  # a cell with such a word is shown in red
 EXACT_DB = 199
+MOST_SENSITIVE = 16
+LONG_NAME = 40
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,12 @@ def state(manifest: Manifest) -> str:
 
 def metric_name(manifest: Manifest) -> str:
     return METRICS.get(manifest.accuracy.metric, manifest.accuracy.metric)
+
+
+def node_name(name: str) -> str:
+    """TFLite's converter names a tensor after all that it fused, with semicolons between."""
+    first, _, others = name.partition(";")
+    return f"{first};…" if len(others) > LONG_NAME else name
 
 
 def notes(manifest: Manifest) -> list[str]:
@@ -121,7 +129,7 @@ def sensitivity(manifest: Manifest) -> Table:
     precision = manifest.precision
     rows = [
         (
-            ", ".join([x.node, *x.merged]),
+            ", ".join(map(node_name, [x.node, *x.merged])),
             x.op,
             x.kind,
             f"{x.share:.1%}",
@@ -134,7 +142,7 @@ def sensitivity(manifest: Manifest) -> Table:
                 else 8
             ),
         )
-        for x in manifest.accuracy.sensitivity
+        for x in manifest.accuracy.sensitivity[:MOST_SENSITIVE]
         if x.share >= 0.005
     ]
     caption = "Each one's share of the outputs' error when all are 8-bit, by backpropagation."

@@ -3,7 +3,19 @@
 from collections.abc import Sequence
 
 from camshaft.report import measurements as tables
-from camshaft.report.html import Axis, Block, Chart, Dot, Dots, Line, Listing, Notes, Rule, Section
+from camshaft.report.html import (
+    Axis,
+    Block,
+    Chart,
+    Dot,
+    Dots,
+    Line,
+    Listing,
+    Mark,
+    Notes,
+    Rule,
+    Section,
+)
 from camshaft.report.tables import SOURCES
 from camshaft.results import Manifest
 from camshaft.results.measurement import MeasuredLayer, Measurement
@@ -46,7 +58,8 @@ def _by_temperature(manifest: Manifest, runs: Sequence[Measurement]) -> Chart | 
     dots = Dots("", [Dot(c, ms, f"{format_ms(ms)} at {c:g} °C") for c, ms in points])
     rules = [Rule("budget", y=x.limit) for x in manifest.budgets if x.name == "max_latency"]
     rules.append(Rule("as built", y=manifest.latency.ms, colour="muted", first=True))
-    marks, sources = [*rules, Line("", points), dots], ["measured", manifest.latency.source]
+    marks: list[Mark] = [*rules, Line("", points), dots]
+    sources = ["measured", manifest.latency.source]
     return Chart("By temperature", Axis("°C"), Axis("ms", low=0), marks, sources, across=2)
 
 
@@ -62,5 +75,5 @@ def _by_layer(layers: Sequence[MeasuredLayer], source: str) -> Chart | None:
     equal = Line("", [(value, value) for value in (min(values), max(values))], "muted", dashed=True)
     axes = Axis("Estimated, ms", log=True), Axis("Measured, ms", log=True)
     caption = "A layer above the line is slower than was estimated."
-    marks = [equal, Dots("", dots)]
+    marks: list[Mark] = [equal, Dots("", dots)]
     return Chart("By layer", *axes, marks, ["measured", source], caption, across=2)

@@ -1,5 +1,6 @@
 """report.html: a build's evidence, with the verdict first."""
 
+import shlex
 from collections.abc import Sequence
 
 from camshaft.report import tables
@@ -48,7 +49,7 @@ def _reproduction(manifest: Manifest) -> Section:
     listed = options if isinstance(options, list) else [f"{k}={v}" for k, v in options.items()]
     versions = [
         (compiler.name, compiler.version),
-        ("Its options", " ".join(listed)),
+        ("Its options", shlex.join(listed)),
         ("Runtime needed", compiler.runtime),
         *(origin.versions if origin else {"camshaft": manifest.camshaft_version}).items(),
         *([("Built on", origin.host)] if origin else []),
@@ -61,7 +62,7 @@ def _reproduction(manifest: Manifest) -> Section:
     return Section(
         "Reproduction",
         blocks=[
-            origin and Code("Command", origin.command, f"Run it in {origin.folder}."),
+            Code("Command", origin.command, f"Run it in {origin.folder}.") if origin else None,
             Code("Its recipe", origin.recipe) if origin and origin.recipe else None,
             Table("Versions", (), versions),
             Listing(

@@ -16,6 +16,7 @@ from camshaft.report.html import (
     Page,
     Rule,
     Section,
+    State,
     Tile,
     render,
 )
@@ -63,7 +64,7 @@ def ecu_page(schedule: Schedule) -> str:
     words = timing.headline(schedule).removeprefix(f"{schedule.ecu}: ")
     verdict = words[0].upper() + words[1:].removesuffix(".") + "."
     tiles = [*_tiles(schedule, sources), *(heat.tiles(schedule.heat) if schedule.heat else [])]
-    state = "good" if schedule.on_time else "bad"
+    state: State = "good" if schedule.on_time else "bad"
     notes = timing.notes(schedule)
     return render(Page("ECU report", schedule.ecu, verdict, state, tiles, sections, notes))
 

@@ -68,7 +68,11 @@ def _trips(heat: Heat) -> list[Rule]:
 
 
 def _temperature(heat: Heat) -> Chart:
-    marks = [*_trips(heat), *_ends(heat), Line("", _swept(heat, lambda x: x.temperature_c))]
+    marks: list[Mark] = [
+        *_trips(heat),
+        *_ends(heat),
+        Line("", _swept(heat, lambda x: x.temperature_c)),
+    ]
     title = "Junction temperature"
     return Chart(title, _ambient(heat), Axis("°C"), marks, [heat.source], across=2, height=340)
 

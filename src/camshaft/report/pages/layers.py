@@ -39,7 +39,7 @@ def sections(manifest: Manifest) -> list[Section]:
 
 def _name(layer: Layer) -> str:
     """As the user knows it."""
-    return layer.sources[0] if layer.sources else layer.name
+    return tables.node_name(layer.sources[0] if layer.sources else layer.name)
 
 
 def _kind(layer: Layer) -> str:
@@ -67,9 +67,12 @@ def _time(profile: Profile) -> Section:
         f"{slowest.ms / total_ms:.0%} of the time. Layers bound by memory take "
         f"{waiting_ms / total_ms:.0%}."
     )
-    advice = [f"{x.finding} {x.remedy}" for x in profile.advice]
+    if profile.latency.call_ms:
+        lead += f" The call itself adds {format_ms(profile.latency.call_ms)}."
+    rows = [(f"{x.share:.0%}", x.finding, x.remedy) for x in profile.advice]
+    advice = Listing(Table("Hot spots", ("Time", "What", "Remedy"), rows), _sources(profile))
     blocks = [_by_layer(profile), _roofline(profile), _by_operator(profile)]
-    return Section("Time", lead, [*blocks, Notes(advice)])
+    return Section("Time", lead, [*blocks, advice, Notes(profile.notes)])
 
 
 def _by_layer(profile: Profile) -> Chart:
@@ -139,7 +142,7 @@ def every_layer(profile: Profile | None) -> Section:
     def row(number: int, layer: Layer) -> tuple[str, ...]:
         return (
             str(number),
-            ", ".join(layer.sources) or layer.name,
+            ", ".join(map(tables.node_name, layer.sources)) or layer.name,
             layer.op,
             format_shape(layer.shape),
             f"{layer.macs:,}",
@@ -212,7 +215,7 @@ def _placement(manifest: Manifest, profile: Profile | None) -> Section:
             f"island{'s' * (islands > 1)}, for about {format_ms(manifest.latency.fallback_ms)}."
         )
     listing = Listing(tables.fallbacks(manifest), ["model-estimate"])
-    return Section("Placement", lead, [profile and _engines(profile), listing])
+    return Section("Placement", lead, [_engines(profile) if profile else None, listing])
 
 
 def _engines(profile: Profile) -> Chart:

@@ -17,7 +17,8 @@ def worst(manifest: Manifest, scored: Scored | None) -> Section:
 def _strip(sample: WorstSample, metric: str) -> Strip:
     detail = f"signal over error: {decibels(sample.snr_db)}"
     if sample.scores:
-        detail = "{} from {:.2f} to {:.2f}; {}".format(metric, *sample.scores, detail)
+        before, after = sample.scores
+        detail = f"{metric} from {before:.4g} to {after:.4g}; {detail}"
     # The source model's chart and the build's share a scale.
     values = [x for view in sample.views if view.title != "Error" for x in view.curve]
     values += [x for view in sample.views for x in (*view.bars.values(), *[0] * bool(view.bars))]

@@ -16,7 +16,8 @@ def steps(manifest: Manifest) -> Section:
     if len(taken) > 1 and taken[-1].ms:
         lead = f"The search went from {format_ms(taken[0].ms)} to {format_ms(taken[-1].ms)}. "
     drop, metric = manifest.accuracy.drop, tables.metric_name(manifest)
-    lead += f"All steps together cost {drop:z.2f} points of {metric}."
+    verb = "gained" if round(drop, 2) < 0 else "cost"
+    lead += f"All steps together {verb} {abs(drop):.2f} points of {metric}."
     charts = [_latencies(manifest), _noise(manifest)]
     return Section(
         "Gains and costs",
@@ -74,7 +75,8 @@ def sensitive(manifest: Manifest) -> Section:
         why = "it keeps the model's own numbers, is FP16, or spreads its error evenly"
         return Section("Sensitive layers", f"None stands out in this build: {why}.")
     shares = [x.share / found[0].share for x in found[: len(table.rows)]]
-    lead = f"'{found[0].node}' gives {found[0].share:.0%} of the error that 8 bits leave."
+    first = found[0]
+    lead = f"'{tables.node_name(first.node)}' gives {first.share:.0%} of the error at 8 bits."
     listing = Listing(table, ["model-estimate"], shares, bar_column=3)
     return Section("Sensitive layers", lead, [listing])
 

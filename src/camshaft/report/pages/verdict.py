@@ -79,7 +79,7 @@ def _accuracy(manifest: Manifest) -> Tile:
     return Tile(
         "Accuracy",
         f"{accuracy.result:.2f}" + f" {metric}" * (accuracy.metric in tables.METRICS),
-        f"Lost: {accuracy.drop:z.2f} {metric}, from {accuracy.reference:.2f}.",
+        f"The source model's {metric} is {accuracy.reference:.2f}: {-accuracy.drop:+z.2f}.",
         scoring_source(manifest),
     )
 
