@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 import pydantic
 from pydantic_core import ErrorDetails
 
+from camshaft import limits
 from camshaft.errors import InputError, suggest
 
 
@@ -47,8 +48,11 @@ _TOML_MENDS = {
 }
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit_bytes: int = limits.TEXT_BYTES) -> str:
     try:
+        if path.is_char_device():
+            raise InputError(f"{path} is a device. Name a file.")
+        limits.check_bytes(path, path.stat().st_size, limit_bytes)
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from error
@@ -58,10 +62,27 @@ def read_text(path: Path) -> str:
 
 def read_toml(path: str | Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(Path(path)))
+        return tomllib.loads(read_text(Path(path), limits.SETTINGS_BYTES))
+    except RecursionError:
+        raise _too_deep(path) from None
     except tomllib.TOMLDecodeError as error:
         mend = next((mend for cause, mend in _TOML_MENDS.items() if cause in str(error)), "")
         raise InputError(f"{path} is not valid TOML: {error}. {mend}".strip()) from error
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except RecursionError:
+        raise _too_deep(path) from None
+    except ValueError as error:
+        raise InputError(f"{path} is damaged, or is not JSON: {error}. Make it again.") from error
+
+
+def _too_deep(path: str | Path) -> InputError:
+    return InputError(
+        f"{path} nests its lists or tables too deeply. Check that it is the right file."
+    )
 
 
 def validate(model_type: type[Model], values: Mapping[str, Any], where: str) -> Model:

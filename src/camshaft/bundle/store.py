@@ -1,14 +1,13 @@
 """A bundle's folder is written whole or not at all, and never in place of anything else."""
 
 import hashlib
-import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from tempfile import mkdtemp
 
-from camshaft.config import read_text, validate
+from camshaft.config import read_json, validate
 from camshaft.errors import InputError
 from camshaft.results import Manifest
 from camshaft.results.evidence import Scored
@@ -27,10 +26,7 @@ def read_manifest(folder: Path) -> Manifest:
             )
         found = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
         raise InputError(f"{folder} is not a bundle: {found}. Make one with `camshaft optimize`.")
-    try:
-        values = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path} is damaged: {error}. Copy or build the bundle again.") from error
+    values = read_json(path)
     version = values.get("format_version") if isinstance(values, dict) else None
     if not isinstance(version, int):
         raise InputError(f"{folder} is not a bundle: its {MANIFEST} is another program's.")

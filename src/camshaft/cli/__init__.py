@@ -19,6 +19,9 @@ def main() -> None:
     except InputError as error:
         complain(str(error))
         sys.exit(2)
+    except MemoryError:
+        complain("Out of memory. Check the model's shapes, or use a machine with more.")
+        sys.exit(2)
     except OSError as error:
         complain(f"{error.filename or 'A file'}: {error.strerror or error}.")
         sys.exit(2)

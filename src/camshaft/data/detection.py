@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, FiniteFloat
 
-from camshaft.config import validate
-from camshaft.data.labels import read_class_names, read_json
+from camshaft.config import read_json, validate
+from camshaft.data.labels import read_class_names
 from camshaft.data.matching import match_one_each
 from camshaft.data.metric import Metric, MetricSettings, Outputs
 from camshaft.data.samples import Sample, Samples

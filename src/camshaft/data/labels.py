@@ -1,17 +1,15 @@
 """Each sample's class, from a table, an array, JSON or the sample's folder."""
 
 import csv
-import json
 import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from camshaft.config import read_text
+from camshaft.config import read_json, read_text
 from camshaft.data.files import ARRAY_SUFFIXES
 from camshaft.data.matching import match_in_order, match_names, require_all
 from camshaft.data.metric import MetricSettings
@@ -39,15 +37,6 @@ def whole_number(text: str) -> int | None:
         return None
     value = float(text.replace(",", "."))
     return int(value) if value.is_integer() else None
-
-
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"{path} is not valid JSON: {error}. Mend it, or export it again."
-        ) from error
 
 
 def open_label_array(path: Path, column: str | None) -> StoredArray:

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from camshaft.config import read_json
 from camshaft.data.classification import Top1
 from camshaft.data.detection import MeanAveragePrecision
 from camshaft.data.files import ARRAY_SUFFIXES
 from camshaft.data.hooks import Hook, open_hook
-from camshaft.data.labels import folder_labels, open_label_array, read_json, read_labels
+from camshaft.data.labels import folder_labels, open_label_array, read_labels
 from camshaft.data.metric import Metric, MetricSettings, Outputs
 from camshaft.data.samples import Sample, Samples
 from camshaft.data.segmentation import MeanIou

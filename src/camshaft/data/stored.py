@@ -101,6 +101,11 @@ def _open_archive(path: Path, file: IO[bytes], spool: Spool) -> dict[str | None,
                     skipped = sum(_ZIP_ENTRY.unpack(file.read(_ZIP_ENTRY.size)))
                     arrays[name] = StoredArray(path, file.tell() + skipped + member.tell(), *header)
                 else:
+                    if entry.file_size > shutil.disk_usage(tempfile.gettempdir()).free:
+                        raise InputError(
+                            f"'{name}' in {path} unpacks to more than {tempfile.gettempdir()} "
+                            "holds. Give fewer samples, or set TMPDIR to a folder with more room."
+                        )
                     copy, offset = spool.append(member)
                     arrays[name] = StoredArray(copy, offset, *header, spool)
     if not arrays:

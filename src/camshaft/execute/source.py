@@ -6,6 +6,7 @@ from types import ModuleType
 
 from camshaft.errors import InputError
 from camshaft.execute.host import onnx_session
+from camshaft.formats.inputs import model_bytes
 from camshaft.ir import Array, Graph, Shape
 
 OTHER_FRAMEWORKS = (
@@ -22,11 +23,11 @@ OTHER_FRAMEWORKS = (
 
 
 def declared_inputs(path: Path) -> dict[str, tuple[int | None, ...]]:
-    return dict(_format_of(path).declared_inputs(path))
+    return dict(_format_of(path, {}).declared_inputs(path))
 
 
 def read_graph(path: Path, input_shapes: Mapping[str, Shape]) -> Graph:
-    graph: Graph = _format_of(path).read(path, input_shapes)
+    graph: Graph = _format_of(path, input_shapes).read(path, input_shapes)
     return graph
 
 
@@ -37,8 +38,9 @@ class Source:
 
     def __init__(self, path: Path, input_shapes: Mapping[str, Shape], timed: bool = False) -> None:
         self.path = path
-        self.graph = read_graph(path, input_shapes)
-        self._is_tflite = _format_of(path).__name__.endswith("tflite")
+        reader = _format_of(path, input_shapes)
+        self.graph: Graph = reader.read(path, input_shapes)
+        self._is_tflite = reader.__name__.endswith("tflite")
         self.executor = "LiteRT" if self._is_tflite else "ONNX Runtime"
         try:
             if self._is_tflite:
@@ -70,17 +72,14 @@ class Source:
         )
 
 
-def _format_of(path: Path) -> ModuleType:
+def _format_of(path: Path, input_shapes: Mapping[str, Shape]) -> ModuleType:
     """By the content, as a name can mislead. A file that is neither gets its suffix's message."""
     from camshaft.formats import onnx, tflite
+    from camshaft.formats.tflite.trial import refuse_if_it_crashes
 
     if path.suffix.lower() in OTHER_FRAMEWORKS:
         raise InputError(f"{path} is not an ONNX or TFLite model. Export it to one of the two.")
-    try:
-        with path.open("rb") as file:
-            marked = file.read(8)[4:] == b"TFL3"
-    except OSError as error:
-        raise InputError(
-            f"Cannot read the model {path}: {error.strerror}. Check the path."
-        ) from error
-    return tflite if marked or path.suffix.lower() == ".tflite" else onnx
+    if model_bytes(path, 8)[4:] == b"TFL3":
+        refuse_if_it_crashes(path, input_shapes)
+        return tflite
+    return tflite if path.suffix.lower() == ".tflite" else onnx

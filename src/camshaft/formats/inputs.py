@@ -1,9 +1,27 @@
-"""Fixing the dynamic sizes of a model's inputs."""
+"""What the readers share: a model's bytes, and fixing the dynamic sizes of its inputs."""
 
 from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
 
+from camshaft import limits
 from camshaft.errors import InputError, suggest
 from camshaft.ir import Shape
+
+
+def model_bytes(path: Path, count: int = -1) -> bytes:
+    try:
+        if path.is_fifo() or path.is_char_device():  # which may never end
+            raise InputError(f"The model {path} is not a file. Name the ONNX or TFLite file.")
+        limits.check_bytes(f"The model {path}", path.stat().st_size, limits.MODEL_BYTES)
+        with path.open("rb") as file:
+            content = file.read(count)
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the model {path}: {error.strerror}. Check the path."
+        ) from error
+    if not content:
+        raise InputError(f"The model {path} is an empty file. Export or copy it again.")
+    return content
 
 
 def check_names(given: Iterable[str], inputs: Collection[str]) -> None:
@@ -22,6 +40,7 @@ def check_fit(name: str, declared: Sequence[int | None], described: str, shape: 
             f"Input '{name}' has the shape {described}, which {list(shape)} does not fit. "
             "Only dynamic sizes can be chosen, and each must be at least 1."
         )
+    limits.check_tensor(f"Input '{name}'", shape)
     return shape
 
 

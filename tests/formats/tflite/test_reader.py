@@ -42,7 +42,7 @@ def test_the_corpus_matches_litert(corpus, name):
     integer = "int8" in name
     steps = 1 if "ad_" in name else 0  # ten FULLY_CONNECTED, which round as TFLite Micro's do
     path = corpus / "models" / f"{name}.tflite"
-    graph = assert_matches_litert(path, steps=steps, fast=not integer)
+    graph = assert_matches_litert(path, steps=steps, share=1e-3, fast=not integer)
     assert not opaque(graph)
     assert graph.rounding is (Rounding.TFLITE if integer else Rounding.FLOAT)
 
@@ -320,7 +320,7 @@ def test_a_file_cut_at_any_length(tmp_path):
     content, path = small_conv("int8").content(), tmp_path / "cut.tflite"
     for length in range(len(content) - 3):  # up to three bytes at the end are padding
         path.write_bytes(content[:length])
-        with pytest.raises(InputError, match=r"cut\.tflite is (cut short|empty)"):
+        with pytest.raises(InputError, match=r"cut\.tflite is (cut short|an empty)"):
             read(path)
 
 

@@ -11,13 +11,14 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from camshaft import limits
 from camshaft.errors import InputError
 from camshaft.formats import qdq
-from camshaft.formats.onnx import runtime, source
+from camshaft.formats.onnx import runtime, sizes, source
 from camshaft.formats.onnx.call import LOWERINGS, Call, NoFormError, Result
 from camshaft.formats.onnx.lower import KEEP_CONSTANTS, MOVE_ONLY, input_element
 from camshaft.formats.onnx.runtime import name_of, title
-from camshaft.formats.onnx.values import Known, Tensor, Value, Values, as_output, enter
+from camshaft.formats.onnx.values import Known, Tensor, Value, Values, as_output, enter, type_of
 from camshaft.formats.onnx.writer import FLOAT_KEY, ROUNDING_KEY
 from camshaft.ir import Graph, Node, Rounding, Shape, build, walk
 
@@ -41,6 +42,7 @@ def read(
 
 
 def _read(model: onnx.ModelProto, input_shapes: Mapping[str, Shape]) -> Graph:
+    sizes.check_structure(model)
     model = source.inline_functions(model)
     reader = _Reader(source.opsets(model))
     dtypes = {entry.name: source.edge_dtype(entry) for entry in source.fed_inputs(model)}
@@ -55,7 +57,7 @@ def _read(model: onnx.ModelProto, input_shapes: Mapping[str, Shape]) -> Graph:
         if isinstance(value, tuple) or 0 in value.shape:
             raise InputError(f"Output '{entry.name}' is a sequence or empty. Export without it.")
         if not entry.type.tensor_type.elem_type:
-            entry = helper.make_value_info(entry.name, runtime.type_of(value))
+            entry = helper.make_value_info(entry.name, type_of(value))
         (outputs[entry.name],) = reader.credit(
             [as_output(value, source.edge_dtype(entry))], entry.name
         )
@@ -69,6 +71,7 @@ class _Reader:
     opsets: Mapping[str, int]
     credited: set[Node] = field(default_factory=set)
     within: str | None = None
+    grown_values: int = 0
 
     def graph(self, graph: onnx.GraphProto, outer: Scope) -> list[Value | Values]:
         weights = {tensor.name: Known(_array(tensor)) for tensor in graph.initializer}
@@ -85,6 +88,8 @@ class _Reader:
             if missing := wanted.intersection(node.output) - results.keys():
                 raise InputError(f"{title(node)} cannot give its output '{missing.pop()}'.")
             computed = {name: x for name, x in results.items() if isinstance(x, Tensor)}
+            for tensor in computed.values():
+                limits.check_tensor(title(node), tensor.shape)
             named = self.credit([x.held for x in computed.values()], self.within or name_of(node))
             scope |= results
             for (name, tensor), held in zip(computed.items(), named, strict=True):
@@ -112,6 +117,8 @@ class _Reader:
         operands = {name: scope[name] for name in _reads(node)}
         tensors = {name: x for name, x in operands.items() if not isinstance(x, tuple)}
         only_tensors = len(tensors) == len(operands)
+        if schema and only_tensors and operands:
+            self.check_results(node, schema, tensors)
         key = ".".join(filter(None, (node.domain, node.op_type)))
         foldable = only_tensors and key not in KEEP_CONSTANTS and not key.startswith(RANDOM)
         if foldable and all(isinstance(x, Known) for x in operands.values()):
@@ -129,6 +136,16 @@ class _Reader:
         if self.within:
             raise NoFormError(f"it is built on {node.op_type}, where {reason}")
         return {**runtime.opaque(node, tensors, self.opsets, reason)}
+
+    def check_results(
+        self, node: onnx.NodeProto, schema: onnx.defs.OpSchema, operands: Mapping[str, Value]
+    ) -> None:
+        for shape in sizes.foreseen_shapes(node, schema, operands):
+            limits.check_tensor(title(node), shape)
+            if all(isinstance(x, Known) for x in operands.values()):
+                given = sum(limits.values_in(x.shape) for x in operands.values())
+                self.grown_values += max(limits.values_in(shape) - given, 0)
+                limits.check_growth(title(node), self.grown_values)
 
     def fold(self, node: onnx.NodeProto, operands: Mapping[str, Value]) -> Scope:
         first = operands.get(node.input[0]) if node.input else None
@@ -190,8 +207,7 @@ def _kept_in_float(value: Value | Values | None) -> Value | Values | None:
 def _function(schema: Any, node: onnx.NodeProto, call: Call) -> onnx.FunctionProto | None:
     if schema.has_context_dependent_function:
         types = [
-            runtime.type_of(x) if isinstance(x, Known | Tensor) else onnx.TypeProto()
-            for x in call.inputs
+            type_of(x) if isinstance(x, Known | Tensor) else onnx.TypeProto() for x in call.inputs
         ]
         body = schema.get_context_dependent_function_with_opset_version(
             min(schema.context_dependent_function_opset_versions),
@@ -221,7 +237,7 @@ def _bind(
 def _reads(node: onnx.NodeProto) -> list[str]:
     """Its inputs, and what its subgraphs take from outside."""
     names = list(node.input)
-    for graph in runtime.subgraphs(node):
+    for graph in sizes.subgraphs(node):
         own = {entry.name for entry in graph.input} | {x.name for x in graph.initializer}
         own.update(name for inner in graph.node for name in inner.output)
         used = [name for inner in graph.node for name in _reads(inner)]
@@ -273,6 +289,7 @@ def _attribute(entry: onnx.AttributeProto) -> Any:
 
 def _array(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Any:
     if isinstance(tensor, onnx.SparseTensorProto):
+        limits.check_growth(f"The sparse '{tensor.values.name}'", limits.values_in(tensor.dims))
         values, indices = _array(tensor.values), _array(tensor.indices)
         dense = np.zeros(tuple(tensor.dims), values.dtype)
         flat = indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape)

@@ -3,23 +3,23 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
+from threading import Timer
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from camshaft import limits
 from camshaft.errors import InputError
+from camshaft.formats.onnx.sizes import subgraphs
 from camshaft.formats.onnx.source import OLDEST_OPSET, is_plain
-from camshaft.formats.onnx.values import Known, Tensor, Value, Values, enter, leave
+from camshaft.formats.onnx.values import Known, Tensor, Value, Values, enter, leave, type_of
 from camshaft.ir import Array, Node, ops, plain
 
 IR_VERSION = 10
 SIZED_BY_DATA = frozenset({"Compress", "NonMaxSuppression", "NonZero", "Unique"})
-
-
-def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [a.g for a in node.attribute if a.type == onnx.AttributeProto.GRAPH]
 
 
 def schema_of(node: onnx.NodeProto, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
@@ -35,8 +35,10 @@ def fold(
     """The outputs of a node whose operands are all known."""
     model = _alone(node, operands, opsets)
     try:
-        results = _session(model).run(None, {})
+        results = _run(model, {})
     except Exception as refusal:  # ONNX Runtime's errors share no narrower base
+        if subgraphs(node):  # which the evaluator below would run with no limit
+            raise _cannot_run(node, refusal) from refusal
         # It lacks the newest opsets, and many operators on the rarer types.
         from onnx.reference import ReferenceEvaluator
 
@@ -76,10 +78,6 @@ def opaque(
     }
 
 
-def type_of(value: Value) -> onnx.TypeProto:
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
-
-
 def name_of(node: onnx.NodeProto) -> str:
     return str(node.name or next(filter(None, node.output), node.op_type))
 
@@ -110,15 +108,40 @@ def _alone(
     return helper.make_model(graph, opset_imports=imports, ir_version=IR_VERSION)
 
 
-def _session(model: onnx.ModelProto) -> Any:
+def _run(model: onnx.ModelProto, feeds: Mapping[str, Array]) -> Any:
+    """What a loop needs cannot be foreseen, so it runs under a limit on time and memory."""
     import onnxruntime as ort
 
     options = ort.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if loops := bool(subgraphs(model.graph.node[0])):
+        _register_capped_allocator()
+        options.add_session_config_entry("session.use_env_allocators", "1")
     data = model.SerializeToString()
-    return ort.InferenceSession(data, options, ["CPUExecutionProvider"], enable_fallback=False)
+    session = ort.InferenceSession(data, options, ["CPUExecutionProvider"], enable_fallback=False)
+    if not loops:
+        return session.run(None, feeds)
+    run = ort.RunOptions()
+    timer = Timer(limits.LOOP_S, setattr, (run, "terminate", True))
+    timer.start()
+    try:
+        return session.run(None, feeds, run)
+    finally:
+        timer.cancel()
+        if run.terminate:
+            raise TimeoutError(f"it loops past the limit of {limits.LOOP_S} s")
+
+
+@cache
+def _register_capped_allocator() -> None:
+    import onnxruntime as ort
+
+    memory = ort.OrtMemoryInfo(
+        "Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT
+    )
+    ort.create_and_register_allocator(memory, ort.OrtArenaCfg({"max_mem": limits.LOOP_BYTES}))
 
 
 def _sized_by_operands(model: onnx.ModelProto, opsets: Mapping[str, int]) -> bool:
@@ -147,8 +170,10 @@ def _trials(model: onnx.ModelProto, fed: Mapping[str, Tensor]) -> list[list[Arra
     for fill in (1, 0):
         feeds = {name: np.full(value.shape, fill, value.dtype) for name, value in fed.items()}
         try:
-            results.append(_session(model).run(None, feeds))
+            results.append(_run(model, feeds))
         except Exception as refusal:  # ONNX Runtime's errors share no narrower base
+            if isinstance(refusal, TimeoutError):
+                raise _cannot_run(node, refusal) from refusal
             refusals.append(refusal)
     if not results:
         raise _cannot_run(node, refusals[0]) from refusals[0]

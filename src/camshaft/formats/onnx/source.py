@@ -7,8 +7,10 @@ import numpy as np
 import onnx
 import onnx.inliner
 
+from camshaft import limits
 from camshaft.errors import InputError
 from camshaft.formats import inputs
+from camshaft.formats.onnx import sizes
 from camshaft.formats.onnx.values import DType
 from camshaft.ir import Shape
 
@@ -16,12 +18,7 @@ OLDEST_OPSET = 7
 
 
 def load(path: Path, *, weights: bool = True) -> onnx.ModelProto:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read the model {path}: {error.strerror}.") from error
-    if not data:
-        raise InputError(f"The model {path} is an empty file. Export or copy it again.")
+    data = inputs.model_bytes(path)
     if data.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the model. Run `git lfs pull`.")
     damaged = InputError(
@@ -31,10 +28,14 @@ def load(path: Path, *, weights: bool = True) -> onnx.ModelProto:
     try:
         model = onnx.load_model_from_string(data)
     except Exception as error:  # protobuf, which has no type hints, raises its own
+        if "depth" in str(error).lower():
+            limits.check_nesting(limits.NESTING + 1)
         raise damaged from error
+    limits.check_nodes(len(model.graph.node))
     if not model.graph.output or not model.opset_import or not _names_are_text(model.graph):
         raise damaged
     if weights:
+        sizes.check_external_data(model, path)
         try:
             onnx.load_external_data_for_model(model, str(path.parent))
         except (OSError, ValueError, onnx.checker.ValidationError) as error:
@@ -135,8 +136,8 @@ def _declared_shape(entry: onnx.ValueInfoProto) -> tuple[int | None, ...]:
 
 def _describe(entry: onnx.ValueInfoProto) -> str:
     dims = entry.type.tensor_type.shape.dim
-    sizes = (str(dim.dim_value) if dim.dim_value > 0 else dim.dim_param or "?" for dim in dims)
-    return f"[{', '.join(sizes)}]"
+    words = (str(dim.dim_value) if dim.dim_value > 0 else dim.dim_param or "?" for dim in dims)
+    return f"[{', '.join(words)}]"
 
 
 def _checked(entry: onnx.ValueInfoProto, shape: Shape) -> Shape:
@@ -147,12 +148,12 @@ def _checked(entry: onnx.ValueInfoProto, shape: Shape) -> Shape:
 
 def _completed(entry: onnx.ValueInfoProto, named: Mapping[str, int]) -> Shape:
     dims = entry.type.tensor_type.shape.dim
-    sizes = [
+    shape = [
         size or named.get(dim.dim_param) or (1 if axis == 0 else 0)
         for axis, (size, dim) in enumerate(zip(_declared_shape(entry), dims, strict=True))
     ]
     ranked = entry.type.tensor_type.HasField("shape")
-    if ranked and all(sizes):
-        return tuple(sizes)
+    if ranked and all(shape):
+        return _checked(entry, tuple(shape))
     state = f"the dynamic shape {_describe(entry)}" if ranked else "no declared shape"
-    raise inputs.needs_a_shape(entry.name, state, sizes)
+    raise inputs.needs_a_shape(entry.name, state, shape)

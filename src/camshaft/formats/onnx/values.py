@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
+import onnx
+from onnx import helper
 
 from camshaft.ir import FLOAT, Array, Element, Node, Shape, build, ops, plain, quantized
 
@@ -103,6 +105,10 @@ class Tensor:
 Value: TypeAlias = Known | Tensor
 Values: TypeAlias = tuple[Value, ...]
 """An ONNX sequence."""
+
+
+def type_of(value: Value) -> onnx.TypeProto:
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
 
 
 def offset(dtype: DType) -> int:

@@ -12,7 +12,9 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from camshaft import limits
 from camshaft.errors import InputError
+from camshaft.formats.inputs import model_bytes
 from camshaft.formats.tflite.runtime import is_flatbuffer
 from camshaft.ir import Array, Element, Node, Shape, plain, quantized
 
@@ -47,14 +49,7 @@ def listed(vector: Any) -> list[int]:
 
 
 def load(path: Path) -> Model:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise InputError(
-            f"Cannot read the model {path}: {error.strerror}. Check the path."
-        ) from None
-    if not content:
-        raise InputError(f"The model {path} is empty. Copy or export it again.")
+    content = model_bytes(path)
     if content[4:8] != IDENTIFIER and len(content) >= 8:
         raise InputError(
             f"{path} is not a TFLite model: it lacks the mark '{IDENTIFIER.decode()}'. "
@@ -63,15 +58,35 @@ def load(path: Path) -> Model:
     damaged = InputError(f"The model {path} is cut short or damaged. Copy or export it again.")
     if not is_flatbuffer(content):
         raise damaged
+    packed = schema.Model.GetRootAs(content)
+    subgraphs = map(packed.Subgraphs, range(packed.SubgraphsLength()))
+    limits.check_nodes(sum(subgraph.OperatorsLength() for subgraph in subgraphs))
     model = schema.ModelT.InitFromPackedBuf(content)
     if not model.subgraphs or not listed(model.subgraphs[0].outputs):
         raise InputError(f"The model {path} has no outputs. Export it again.")
+    if not all(_indices_hold(model, subgraph) for subgraph in model.subgraphs):
+        raise InputError(f"{path} names a tensor or an operator it lacks. Export it again.")
+    for tensor in (x for subgraph in model.subgraphs for x in subgraph.tensors or ()):
+        limits.check_tensor(f"{path}: the tensor '{text(tensor.name)}'", listed(tensor.shape))
     for buffer in model.buffers or ():
         if buffer.offset > 1:  # large models keep their data after the flatbuffer
             if buffer.offset + buffer.size > len(content):
                 raise damaged
             buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
     return model
+
+
+def _indices_hold(model: Model, subgraph: Any) -> bool:
+    tensors, operators = subgraph.tensors or (), subgraph.operators or ()
+    named = [*listed(subgraph.inputs), *listed(subgraph.outputs)]
+    for operator in operators:
+        named += [index for index in listed(operator.inputs) if index != -1]  # -1 leaves one out
+        named += [*listed(operator.outputs), *listed(operator.intermediates)]
+    return (
+        all(0 <= index < len(tensors) for index in named)
+        and all(x.opcodeIndex < len(model.operatorCodes or ()) for x in operators)
+        and all(x.buffer < max(len(model.buffers or ()), 1) for x in tensors)
+    )
 
 
 def operator_name(model: Model, operator: Operator) -> str:

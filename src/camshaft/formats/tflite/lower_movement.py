@@ -192,7 +192,9 @@ def _pad(call: Call) -> Node:
 @lowers("MIRROR_PAD")
 def _mirror_pad(call: Call) -> Node:
     x = call.like_output()
-    widths = zip(x.shape, call.stored(1), strict=True)
+    widths = list(zip(x.shape, call.stored(1), strict=True))
+    if any(max(pair) > size for size, pair in widths):
+        raise ValueError("it mirrors more than the tensor holds")
     if call.option("mode"):
         return _take_each(x, [np.pad(range(size), pair, "symmetric") for size, pair in widths])
     return _take_each(x, [np.pad(range(size), pair, "reflect") for size, pair in widths])

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from camshaft import limits
 from camshaft.errors import InputError
 from camshaft.formats.inputs import check_fit, check_names, needs_a_shape
 from camshaft.formats.tflite import flatbuffer
@@ -27,7 +28,10 @@ from camshaft.formats.tflite.flatbuffer import (
 from camshaft.formats.tflite.runtime import LiteRt, edge_names
 from camshaft.ir import Array, Element, Graph, Node, Rounding, Shape, build, credit, ops, walk
 
-MOST_TRIPS = 4096  # of a loop that is unrolled
+MOST_TRIPS = 4096  # of all the loops that are unrolled
+# Which operand holds the sizes that the result grows by.
+SIZED_BY = {"FILL": 0, "BROADCAST_TO": 1, "TILE": 1, "ONE_HOT": 1, "SCATTER_ND": 2}
+SIZED_BY |= {"RESIZE_BILINEAR": 1, "RESIZE_NEAREST_NEIGHBOR": 1, "SPARSE_TO_DENSE": 1}
 
 _COMPILED = "Give the model as it was before that compiler ran."
 _AFTERWARDS = "Export the model without it, and run it afterwards."
@@ -62,16 +66,15 @@ def read(path: str | Path, input_shapes: Mapping[str, Shape] | None = None) -> G
     reader = _Reader(model, path)
     try:
         shapes = _fix_shapes(_declared(main), input_shapes or {})
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    try:
         inputs = [build.placeholder(k, shapes[k], element_of(x)) for k, x in input_tensors.items()]
         reader.known.update(inputs)
         results = zip(output_tensors.items(), reader.run(main, inputs), strict=True)
         outputs = {name: reader.at_edge(tensor, value) for (name, tensor), value in results}
     except UnsupportedError as error:
         raise InputError(f"{path}: {error}. Export it with float or 8-bit tensors.") from None
-    except IndexError:
-        raise InputError(
-            f"{path} names a tensor or an operator it lacks. Export it again."
-        ) from None
     graph = Graph(tuple(inputs), outputs)
     integer = any(node.element.quantized for node in graph.nodes)
     return replace(graph, rounding=Rounding.TFLITE) if integer else graph
@@ -114,6 +117,7 @@ class _Reader:
         self._converted: dict[tuple[Node, Element], Node] = {}
         self._variables: dict[str, Value] = {}
         self._initialising = False
+        self._operators = self._trips = self._depth = 0
         self._flow: dict[str, Callable[[Call], Sequence[Value]]] = {
             "ASSIGN_VARIABLE": self._assign_variable,
             "CALL_ONCE": self._call_once,
@@ -138,6 +142,8 @@ class _Reader:
             made = listed(operator.outputs)
             name = (text(tensors[made[0]].name) if made else "") or f"{op_type}_{position}"
             title = f"{self.path}: node '{name}' ({op_type})"
+            self._operators += 1
+            limits.check_nodes(self._operators)
             try:
                 call = Call(
                     op_type,
@@ -147,7 +153,10 @@ class _Reader:
                     [tensors[index] for index in listed(operator.intermediates)],
                     self._convert,
                 )
+                _check_sizes(title, call)
                 results = self._lower(call)
+                for result in results:
+                    limits.check_tensor(title, result.shape)
                 values.update(zip(made, self._credit(results, name), strict=True))
             except _RefusedError as error:
                 raise InputError(f"{title}: {error}") from None
@@ -228,7 +237,11 @@ class _Reader:
         ]
 
     def _inline(self, index: int, inputs: Sequence[Value]) -> list[Value]:
-        return self.run(self.model.subgraphs[index], inputs)
+        self._depth += 1
+        limits.check_nesting(self._depth)
+        results = self.run(self.model.subgraphs[index], inputs)
+        self._depth -= 1
+        return results
 
     def _composite(self, call: Call) -> Sequence[Value]:
         return self._inline(call.operator.builtinOptions2.decompositionSubgraphIndex, call.values)
@@ -240,12 +253,13 @@ class _Reader:
 
     def _while(self, call: Call) -> Sequence[Value]:
         state = call.values
-        for _ in range(MOST_TRIPS + 1):
+        while self._trips <= MOST_TRIPS:
             if not _decided(*self._inline(call.option("condSubgraphIndex"), state)):
                 return state
+            self._trips += 1
             state = self._inline(call.option("bodySubgraphIndex"), state)
         raise _RefusedError(
-            f"it loops over {MOST_TRIPS} times. Export one step of it as the model."
+            f"the model loops over {MOST_TRIPS} times. Export one step of it as the model."
         )
 
     def _call_once(self, call: Call) -> Sequence[Value]:
@@ -269,6 +283,12 @@ class _Reader:
         if str(handle) not in self._variables:
             raise _RefusedError(f"it reads a variable that has no fixed value. {_STATE}")
         return [self._variables[str(handle)]]
+
+
+def _check_sizes(title: str, call: Call) -> None:
+    """The shapes in the file need not be those that its operands ask for."""
+    if call.op_type in SIZED_BY and not isinstance(x := call.values[SIZED_BY[call.op_type]], Node):
+        limits.check_growth(title, limits.values_in(x.ravel().tolist()))
 
 
 def _decided(condition: Value) -> bool:
