@@ -16,6 +16,7 @@ from camshaft.flow.prepare import legal
 from camshaft.ir import Array, Graph, Node
 from camshaft.quantize import bridges, sensitivity, statistics
 from camshaft.quantize.equalise import equalise
+from camshaft.quantize.precision import noise_of
 from camshaft.quantize.quantizer import FEEDBACK_GAIN, Plan, Quantizer
 from camshaft.quantize.refit import refit
 from camshaft.quantize.weights import largest
@@ -34,7 +35,7 @@ class Techniques:
     ledger: Ledger
     steering: Probe  # of held-out calibration samples, so that the validation set steers nothing
     _origins: dict[Quantizer, tuple[Quantizer, Mapping[Node, Array]]] = field(default_factory=dict)
-    _leaner: dict[frozenset[Node], tuple[Quantizer, Plan]] = field(default_factory=dict)
+    _leaner: dict[Hashable, tuple[Quantizer, Plan]] = field(default_factory=dict)
 
     def quantize(self, graph: Graph) -> tuple[Quantizer, Plan, Graph]:
         """The build at the precision that was asked for, and the quantizer that made it."""
@@ -76,17 +77,17 @@ class Techniques:
             return quantizer, plan
         (plain, bridged), wide = self._origins[quantizer], set(map(_identity, plan.wide))
         inside = frozenset(x for x in bridged if _identity(x) in wide)
-        if not inside:
+        measured, noise = (plain.statistics, plain.sensitivity), noise_of(quantizer, plan)
+        needed = {x for x in inside if bridges.needed_at_16_bits(x, *measured)}
+        products = frozenset(x for x in needed if bridges.can_be_a_product(x, *measured, noise))
+        dropped = inside - needed
+        if not dropped and not products:
             return quantizer, plan
-        if inside not in self._leaner:
-            measured = plain.statistics, plain.sensitivity
-            needed = {x for x in inside if bridges.needed_at_16_bits(x, *measured)}
-            kept = {x: groups for x, groups in bridged.items() if x not in inside or x in needed}
+        if (dropped, products) not in self._leaner:
+            kept = {x: groups for x, groups in bridged.items() if x not in dropped}
             self._leaner.clear()
-            # A gated one stays whole, as even 16 bits can be too few for its smallest channel.
-            products = {x for x in needed if not bridges.gate_of(x)}
-            self._leaner[inside] = self._equalised(plain, kept, products)
-        lean, asked = self._leaner[inside]
+            self._leaner[dropped, products] = self._equalised(plain, kept, products)
+        lean, asked = self._leaner[dropped, products]
         nodes = frozenset(node for node in lean.nodes if _identity(node) in wide)
         carried = replace(asked, wide=nodes, wide_tensors=plan.wide_tensors)
         return lean, plans.accepted(carried, lean, self.backend)

@@ -20,6 +20,7 @@ WORTH_OF_NOISE, WORTH_OF_SIGNAL = 0.03, 5e-4
 # Only four of the eight more bits are counted on: Hexagon's 16-bit layers drop the low byte of a
 # sum, which shifts a channel that uses little of its tensor's range.
 LEFT_AT_16_BITS = 1 / 16**2
+TOLERATED_SHARE = 0.1
 CHANNEL_GROUPS = 4
 GATES = {"silu": ops.Unary("sigmoid"), "hardswish": ops.Unary("hardsigmoid", (1 / 6, 0.5))}
 
@@ -65,6 +66,17 @@ def needed_at_16_bits(
     activation: Node, statistics: Mapping[Node, Statistics], sensitivity: Sensitivity
 ) -> bool:
     return _gain(activation, statistics, sensitivity) * LEFT_AT_16_BITS > WORTH_OF_SIGNAL
+
+
+def can_be_a_product(
+    activation: Node, statistics: Mapping[Node, Statistics], sensitivity: Sensitivity, noise: float
+) -> bool:
+    """Scaling afterwards leaves the layer's channels uneven, which even 16 bits may not resolve.
+
+    `noise` is that of the whole build. Channel groups scale afterwards too, so they gain nothing.
+    """
+    left = _gain(activation, statistics, sensitivity) / 256**2
+    return not gate_of(activation) or left < TOLERATED_SHARE * noise
 
 
 def build_bridge(activation: Node, factors: Array, groups: Array) -> Node:

@@ -74,7 +74,9 @@ class Quantizer:
             group = tuple(node for node, _ in slots)
             if fixed:
                 low, high = fixed.real(np.array(fixed.limits)).tolist()
-                found[group] = Choice("fixed", (low, high), self._noise(group, (low, high)))
+                # A sigmoid's range ends one step short of 1, which is rounding and not clipping.
+                noise = self._noise(group, (low, high + fixed.step))
+                found[group] = Choice("fixed", (low, high), noise)
             else:
                 found[group] = self.choice(group)
         return found
