@@ -8,6 +8,7 @@ from camshaft.ecu.system import System, Task
 NS_PER_US = 1_000
 MOST_SLOTS = 3_000
 CLOSE_ENOUGH = 0.005  # of a period; a longer cycle would only make the table larger
+MOST_SHORTENING = 0.25
 SAME = 1e-6  # so that 30 Hz, which no microsecond divides, goes three times into 100 ms
 
 
@@ -44,7 +45,8 @@ def cycles(system: System) -> list[Cycle]:
             if not length_us or sum(slots) > MOST_SLOTS:
                 break
             shortening = max(1 - ratios[name] / jobs[name] for name in jobs)
-            found[length_us] = Cycle(length_us, jobs, shortening if shortening > SAME else 0.0)
+            if shortening <= MOST_SHORTENING:
+                found[length_us] = Cycle(length_us, jobs, shortening if shortening > SAME else 0.0)
     by_length = [found[length_us] for length_us in sorted(found)]
     nearest = min(by_length, key=lambda cycle: cycle.shortening, default=None)
     if nearest is None:

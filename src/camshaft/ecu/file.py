@@ -59,6 +59,12 @@ def _asil(value: Any) -> Any:
     return re.sub(r"^ASIL[\s_-]*", "", value.strip().upper()) if isinstance(value, str) else value
 
 
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise InputError("it should be a number, and not true or false.")
+    return value
+
+
 def _trimmed(value: Any) -> Any:
     return value.strip() if isinstance(value, str) else value
 
@@ -67,7 +73,8 @@ Duration = Annotated[int, BeforeValidator(_nanoseconds)]
 Time = Annotated[Duration, AfterValidator(_above_zero)]
 Size = Annotated[int, BeforeValidator(parse_size_bytes), Field(le=2**40)]
 Share = Annotated[float, BeforeValidator(_share), Field(le=100)]
-Rate = Annotated[float, Field(ge=1e-3, le=1e6)]
+Number = Annotated[float, BeforeValidator(_number)]
+Rate = Annotated[Number, Field(ge=1e-3, le=1e6)]
 Name = Annotated[str, Field(min_length=1), BeforeValidator(_trimmed)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(_listed)]
 Listed = BeforeValidator(_listed)
@@ -77,10 +84,10 @@ class EngineTable(Settings):
     name: Name
     policy: Annotated[Policy, BeforeValidator(_policy)] = "fixed-priority"
     preemptive: bool = False
-    speed: float = Field(default=1.0, ge=0.01, le=100)
+    speed: Number = Field(default=1.0, ge=0.01, le=100)
     switch: Duration = 0
     call: Duration | None = None
-    contention: float = Field(default=1.0, ge=1, le=100)
+    contention: Number = Field(default=1.0, ge=1, le=100)
     copy_gb_s: Rate | None = None
     dma: Name | None = None
 
@@ -102,7 +109,7 @@ class Placement(Settings):
     best: Duration = 0
     margin: Share | None = None
     split: bool = False
-    max_drop: float | None = Field(default=None, allow_inf_nan=False)
+    max_drop: Number | None = Field(default=None, allow_inf_nan=False)
     switch: Duration | None = None
     traffic: Size | None = None
     input: Size | None = None
@@ -150,7 +157,9 @@ class TaskTable(Settings):
     period: Annotated[int, BeforeValidator(_period), AfterValidator(_above_zero)]
     deadline: Time | None = None
     jitter: Duration = 0
-    priority: int | None = Field(default=None, ge=1, le=1_000_000)
+    priority: Annotated[int, BeforeValidator(_number)] | None = Field(
+        default=None, ge=1, le=1_000_000
+    )
     criticality: Annotated[Criticality, BeforeValidator(_asil)] = "QM"
     stages: Annotated[tuple[StageTable, ...], Listed]
 

@@ -14,11 +14,12 @@ def unused(given: Given) -> list[int]:
     return [level for low, high in gaps for level in range(low + 1, min(high, low + free + 1))]
 
 
-def by_deadline(given: Given, deadlines: Sequence[int]) -> tuple[int, ...]:
+def in_order_of(given: Given, keys: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+    """The least key first, as far as the given priorities allow."""
     levels, found = iter(unused(given)), list(given)
-    for task in sorted(range(len(given)), key=deadlines.__getitem__):
+    for task in sorted(range(len(given)), key=keys.__getitem__):
         if given[task] is None:
-            sooner = (x for x, due in zip(given, deadlines, strict=True) if due <= deadlines[task])
+            sooner = (x for x, key in zip(given, keys, strict=True) if key <= keys[task])
             floor = max(filter(None, sooner), default=0)
             found[task] = next(level for level in levels if level > floor)
     return tuple(level or 0 for level in found)

@@ -17,7 +17,9 @@ from camshaft.ecu.windows import overloaded
 from camshaft.results.schedule import Criticality
 
 EFFORT = 50_000  # times that a stage is bounded
+RANKS = get_args(Criticality)
 FEW_WAYS = 64  # so many combinations are all tried
+STEP_COST = 10  # of making a plan, in the same unit
 WARMTH = 0.05  # the walk takes a step that is worse by this share about one time in three
 
 
@@ -35,10 +37,10 @@ def badness(bounds: Bounds) -> float:
     def miss(bound: float, limit: int) -> float:
         return 0.1 + min(math.log(bound / limit), 3) if bound > limit else 0.0
 
-    system, ranks = bounds.system, get_args(Criticality)
+    system = bounds.system
     return (
         sum(
-            4 ** ranks.index(task.criticality)
+            4 ** RANKS.index(task.criticality)
             * miss(bounds.response_ns(task.name), task.deadline_ns)
             for task in system.tasks
         )
@@ -52,7 +54,9 @@ class _Search:
         self.choices, self.left = choices, effort
         self.given = choices.given_priorities
         self.deadlines = [deadline_ns(task) for task in choices.file.task]
-        self.by_deadline = priorities.by_deadline(self.given, self.deadlines)
+        keys = [(-RANKS.index(x.criticality), deadline_ns(x)) for x in choices.file.task]
+        self.by_criticality = priorities.in_order_of(self.given, keys)
+        self.by_deadline = priorities.in_order_of(self.given, [key[1:] for key in keys])
         ranked = any(engine.policy == "fixed-priority" for engine in choices.file.engine)
         self.free = [n for n, given in enumerate(self.given) if given is None and ranked]
         self.random = Random(0)
@@ -60,7 +64,7 @@ class _Search:
         self.scores: dict[Plan, float] = {}  # of the plans that could be the result
 
     def bounds(self, plan: Plan) -> Bounds:
-        self.left -= 1
+        self.left -= STEP_COST
         if plan not in self.seen:
             self.seen[plan] = analyse(self.choices.system(plan), hopeful=True)
             self.left -= self.seen[plan].work
@@ -76,9 +80,9 @@ class _Search:
 
     def prioritise(self, ways: tuple[Way, ...]) -> Plan | None:
         """These ways with priorities that make them fit."""
-        plan = Plan(ways, self.by_deadline)
-        if not self.score(plan):
-            return plan
+        for plan in (Plan(ways, self.by_deadline), Plan(ways, self.by_criticality)):
+            if not self.score(plan):
+                return plan
         if not self.free or any(map(overloaded, self.bounds(plan).utilisation.values())):
             return None
 

@@ -19,7 +19,7 @@ DEFAULT_MARGINS = {"measured": 0.0, "vendor-estimate": 0.2, "model-estimate": 0.
 class Layer:
     name: str
     time_ns: int
-    spill_ns: int = 0  # to put its live tensors in DRAM and fetch them back, at a split after it
+    spill_ns: int = 0  # to put what it hands on in DRAM and fetch them back, at a split after it
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def _layers(manifest: Manifest, work_ns: int) -> tuple[Layer, ...]:
         Layer(
             layer.name,
             math.ceil(work_ns * layer.ms / profiled_ms),
-            math.ceil(2 * layer.live_bytes / profile.bandwidth_gb_s),
+            math.ceil(2 * layer.handed_on_bytes / profile.bandwidth_gb_s),
         )
         for layer in profile.layers
     )

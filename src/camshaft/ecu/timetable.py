@@ -40,7 +40,7 @@ Pieces = dict[tuple[str, int], list[_Piece]]  # of each job of each task, in ord
 
 def timetable(system: System) -> Timetable:
     """The table whose tightest deadline has the most slack that the solver finds."""
-    reason = f"even the shortest cycle has over {MOST_SLOTS:,} slots"
+    reason = f"every cycle that is near to the periods has over {MOST_SLOTS:,} slots"
     for cycle in cycles(system):
         try:
             table = _solve(system, cycle, _pieces(system, cycle))
