@@ -62,7 +62,9 @@ def requested(recipe: Recipe, quantizer: Quantizer, backend: Backend) -> Plan:
     inner, pins = inner_layers(quantizer), pinned(recipe, quantizer)
     wide = set(quantizer.nodes if recipe.precision == "w8a16" else ()) - pins.keys()
     if backend.target.rules.wide_as_fp16:  # what falls back runs in float anyway
-        wide |= {x for x in quantizer.nodes if x not in pins and backend.refusal(x)}
+        hosted = backend.foresee(quantizer.graph).on_host
+        away = {(x.sources, x.op.label) for x in hosted}
+        wide |= {x for x in quantizer.nodes if (x.sources, x.op.label) in away} - pins.keys()
     wide |= {node for node, (_, bits) in pins.items() if bits == 16}
     bits = dict.fromkeys(inner if recipe.precision == "w4a8" else (), 4)
     bits |= {node: pins[node][0] for node in quantizer.layers if node in pins}

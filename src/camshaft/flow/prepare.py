@@ -17,8 +17,9 @@ TOLERANCE = 1e-3  # of an output's range; float32's own noise is a hundred times
 
 def legal(graph: Graph, backend: Backend) -> Graph:
     rules = backend.target.rules
-    if rules.rounding == "tflite" and graph.quantized and graph.rounding is not Rounding.TFLITE:
-        graph = replace(graph, rounding=Rounding.TFLITE)
+    imposed = rules.rounding == "tflite" or rules.symmetric_8_bit
+    if imposed and graph.quantized and graph.rounding != rules.rounding:
+        graph = replace(graph, rounding=Rounding(rules.rounding))
     graph = conform.symmetric(graph) if rules.symmetric_8_bit else graph
     graph = legalize(graph, backend.refusal, backend.lowerings)
     graph = conform.spanning_weights(graph) if rules.requantizes_weights else graph

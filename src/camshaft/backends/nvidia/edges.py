@@ -1,7 +1,7 @@
 """The ports of an engine: on the DLA in its own formats, so that no GPU kernel reformats them."""
 
 import re
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -28,10 +28,10 @@ def plainly_named(core: Graph, io: Io) -> tuple[Graph, Io]:
         return port.model_copy(update={"name": name})
 
     io = Io(inputs=tuple(map(renamed, io.inputs)), outputs=tuple(map(renamed, io.outputs)))
-    inputs = zip(core.inputs, io.inputs, strict=True)
-    became = {x: build.placeholder(port.name, x.shape, x.element) for x, port in inputs}
+    pairs = zip(core.inputs, io.inputs, strict=True)
+    inputs = tuple(build.placeholder(port.name, x.shape, x.element) for x, port in pairs)
     outputs = dict(zip((port.name for port in io.outputs), core.outputs.values(), strict=True))
-    return _substituted(replace(core, outputs=outputs), became, became.values()), io
+    return _with_inputs(replace(core, outputs=outputs), inputs), io
 
 
 def require_narrow(graph: Graph) -> None:
@@ -105,8 +105,8 @@ def native(graph: Graph, on_gpu: Container[Node], io: Io) -> tuple[Graph, Io]:
     return replace(graph, outputs=nodes), Io(inputs=tuple(inputs), outputs=tuple(outputs))
 
 
-def _substituted(graph: Graph, became: dict[Node, Node], inputs: Iterable[Node]) -> Graph:
-    inputs, became = tuple(inputs), dict(became)
+def _with_inputs(graph: Graph, inputs: tuple[Node, ...]) -> Graph:
+    became = dict(zip(graph.inputs, inputs, strict=True))
     for old in graph.nodes:
         became.setdefault(old, old.on(*(became[x] for x in old.inputs)))
     outputs = {name: became[x] for name, x in graph.outputs.items()}

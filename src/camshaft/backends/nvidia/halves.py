@@ -10,6 +10,15 @@ from camshaft.ir import FLOAT, Element, Graph, Node, build, ops, plain
 HALF = plain(np.float16)
 
 
+def is_wide(element: Element) -> bool:
+    return element.quantized and element.width == 16
+
+
+def is_real(element: Element) -> bool:
+    """Whether the file holds it as float32."""
+    return element.quantized or element.dtype in (np.float16, np.float32)
+
+
 def real_constant(x: Node, element: Element) -> Node:
     return build.constant(x.element.real(x.value), element)
 
@@ -19,7 +28,7 @@ def for_gpu(graph: Graph) -> Graph:
     became: dict[Node, Node] = {}
     for old in graph.nodes:
         inputs = [became[x] for x in old.inputs]
-        if old.constant or not (old.element.quantized and old.element.width == 16):
+        if old.constant or not is_wide(old.element):
             became[old] = old.on(*inputs)
             continue
         large = any(map(overflows_half, (old, *old.inputs[:2])))

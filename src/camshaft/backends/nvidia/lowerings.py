@@ -5,7 +5,7 @@ from math import inf, isfinite, prod
 
 import numpy as np
 
-from camshaft.backends.nvidia.limits import MAX_KERNEL, MAX_POOL, MAX_SIZE
+from camshaft.backends.nvidia.limits import MAX_KERNEL, MAX_POOL, MAX_SIZE, MAX_STRIDE
 from camshaft.ir import Node, Rule, Uses, Window, build, formulas, ops
 from camshaft.ir.build import binary, take, unary
 from camshaft.passes.driver import is_float
@@ -71,6 +71,19 @@ def pad_with_zeros(node: Node, _: Uses) -> Node | None:
         return None
     lowered = binary("add", node.inputs[0], -op.value)
     return binary("add", build.pad(lowered, op.widths), op.value)
+
+
+def stride_by_pool(node: Node, _: Uses) -> Node | None:
+    """A convolution keeps the largest factor of each stride that it can."""
+    op = node.op
+    if not isinstance(op, ops.Conv) or max(op.window.stride) <= MAX_STRIDE:
+        return None
+    rows, columns = (
+        max(x for x in range(1, MAX_STRIDE + 1) if stride % x == 0) for stride in op.window.stride
+    )
+    dense = replace(node, op=replace(op, window=replace(op.window, stride=(rows, columns))))
+    rest = op.window.stride[0] // rows, op.window.stride[1] // columns
+    return build.apply(ops.MaxPool(Window(stride=rest)), dense)
 
 
 def deconvolution_then_crop(node: Node, _: Uses) -> Node | None:
@@ -196,6 +209,7 @@ LOWERINGS: tuple[Rule, ...] = (
     channels_repeated,
     pad_with_zeros,
     step_by_pool,
+    stride_by_pool,
     deconvolution_then_crop,
     dense_as_window,
     reduce_as_pool,

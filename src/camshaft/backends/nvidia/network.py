@@ -4,7 +4,7 @@ The GPU is given Q and DQ nodes. The DLA takes none: its scales go into a calibr
 """
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from camshaft.backends.nvidia.halves import HALF
+from camshaft.backends.nvidia.halves import HALF, is_real
 from camshaft.backends.nvidia.partition import turns
 from camshaft.backends.nvidia.planes import PlanarReshape, in_int8, nchw
 from camshaft.errors import InputError
@@ -47,6 +47,12 @@ def implicit(graph: Graph, on_gpu: Container[Node], io: Io) -> Network:
 
 
 class _Floats(Draft):
+    """FP16 is a matter of trtexec's flags, and not of the file."""
+
+    def weights(self, stored: Array, element: Element, axis: int = 0) -> str:
+        real = np.moveaxis(element.real(np.moveaxis(stored, axis, 0)), 0, axis)
+        return self.constant(real, np.float32, "weights")
+
     def constant(self, value: Any, dtype: Any = np.int64, role: str = "constant") -> str:
         return super().constant(value, _widened(dtype), role)
 
@@ -62,8 +68,7 @@ class _Pairs(_Floats):
         return Tensor(self.constant(real, real.dtype), FLOAT if element.quantized else element)
 
     def weights(self, stored: Array, element: Element, axis: int = 0) -> str:
-        real = np.moveaxis(element.real(np.moveaxis(stored, axis, 0)), 0, axis)
-        name = self.constant(real, np.float32, "weights")
+        name = super().weights(stored, element, axis)
         if not element.quantized or stored.ndim == 1:
             return name
         scales = np.broadcast_to(element.scales(), stored.shape[axis])
@@ -74,6 +79,8 @@ class _Pairs(_Floats):
 
 
 class _Scales(_Floats):
+    """It notes each tensor's scale, and writes nothing for it."""
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.scales: dict[str, float] = {}
@@ -90,10 +97,6 @@ class _Scales(_Floats):
         real = element.real(stored)
         return Tensor(self.constant(real, real.dtype), element)
 
-    def weights(self, stored: Array, element: Element, axis: int = 0) -> str:
-        real = np.moveaxis(element.real(np.moveaxis(stored, axis, 0)), 0, axis)
-        return self.constant(real, np.float32, "weights")
-
 
 class _Parsed(Writer):
     """What both devices' files share."""
@@ -104,12 +107,12 @@ class _Parsed(Writer):
         super().__init__(graph)
         self.precisions: dict[str, str] = {}
 
-    def finish(self, operations: Any = ()) -> onnx.ModelProto:
+    def finish(self, operations: Sequence[Node] = ()) -> onnx.ModelProto:
         model = self.model(operations)
         del model.metadata_props[:]
         nodes = {x.name: x for x in self.graph.inputs} | dict(self.graph.outputs)
         for edge in (*model.graph.input, *model.graph.output):
-            if _is_real(nodes[edge.name].element):
+            if is_real(nodes[edge.name].element):
                 edge.type.tensor_type.elem_type = TensorProto.FLOAT
         return model
 
@@ -130,14 +133,14 @@ class _Parsed(Writer):
         raise NotImplementedError
 
     def _pin(self, node: Node, layers: list[onnx.NodeProto], precision: str) -> None:
-        if _is_real(node.element):
+        if is_real(node.element):
             kept = (x for x in layers if not x.op_type.endswith(("Cast", "uantizeLinear")))
             self.precisions |= {x.name: precision for x in kept}
 
     def _convert(self, node: Node, x: Tensor) -> Tensor:
         real = self.draft.real(x)
-        if not (_is_real(x.element) and _is_real(node.element)):
-            dtype = np.float32 if _is_real(node.element) else node.element.dtype
+        if not (is_real(x.element) and is_real(node.element)):
+            dtype = np.float32 if is_real(node.element) else node.element.dtype
             real = self.draft.cast(real, dtype)
         return self.draft.store(real, node.element)
 
@@ -156,7 +159,7 @@ class _Parsed(Writer):
         return self.draft.add("Identity", result)
 
     def _opaque_operand(self, node: Node) -> str:
-        name = super()._opaque_operand(node)
+        name = self._view(node, tuple(range(node.rank))).name
         if node.element == HALF:
             return self.draft.add("Cast", name, to=TensorProto.FLOAT16)
         return name
@@ -193,10 +196,6 @@ class _Explicit(_Parsed):
         """With --fp16 any layer may use it, so those that were scored in float32 are held to it."""
         if node.element == FLOAT and not isinstance(node.op, ops.Convert | ops.Movement):
             self._pin(node, layers, "fp32")
-
-    def _exactly(self, node: Node) -> Tensor:
-        tensor = super()._exactly(node)
-        return Tensor(self.draft.real(tensor), FLOAT) if node.element.quantized else tensor
 
 
 class _Implicit(_Parsed):
@@ -277,23 +276,13 @@ class _Implicit(_Parsed):
 
     def _exactly(self, node: Node) -> Tensor:
         names = (name for name, x in self.graph.outputs.items() if x is node)
-        if self._naming and any(name in self._planar for name in names):
+        if any(name in self._planar for name in names):
             return self._view(node, NCHW)
         return super()._exactly(node)
-
-    _naming = False
-
-    def _name_outputs(self) -> None:
-        self._naming = True
-        super()._name_outputs()
 
 
 def _clamps(node: Node) -> bool:
     return isinstance(node.op, ops.Clamped) and node.op.clamp != ops.UNCLAMPED
-
-
-def _is_real(element: Element) -> bool:
-    return element.quantized or element.dtype in (np.float16, np.float32)
 
 
 def _widened(dtype: Any) -> Any:

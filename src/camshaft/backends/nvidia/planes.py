@@ -11,7 +11,7 @@ from types import UnionType
 
 import numpy as np
 
-from camshaft.backends.nvidia.halves import HALF, real_constant
+from camshaft.backends.nvidia.halves import HALF, is_real, is_wide, real_constant
 from camshaft.backends.nvidia.limits import MAX_KERNEL, image
 from camshaft.ir import FLOAT, Array, Element, Graph, Node, Shape, Window, build, ops
 from camshaft.ir.types import quantized
@@ -67,7 +67,7 @@ class Planes:
     def _input(self, x: Node, core: Graph, on_gpu: Mapping[Node, str]) -> Node:
         on_dla = any(reader not in on_gpu for reader in core.readers[x])
         shape = image(x.shape) if on_dla or (x.rank < 4 and not on_gpu) else x.shape
-        return build.placeholder(x.name, shape, HALF if _is_wide(x.element) else x.element)
+        return build.placeholder(x.name, shape, HALF if is_wide(x.element) else x.element)
 
     def _node(self, op: ops.Op, *inputs: Node, element: Element | None = None) -> Node:
         node = Node(op, inputs, element or inputs[0].element, self._sources)
@@ -81,11 +81,11 @@ class Planes:
         return FLOAT if self._reason else HALF
 
     def _spell(self, old: Node, inputs: list[Node]) -> Node:
-        op, element = old.op, self._float if _is_wide(old.element) else old.element
+        op, element = old.op, self._float if is_wide(old.element) else old.element
         if isinstance(op, ops.Convert):
             (x,) = self._operands(old, inputs)
             return self._convert(x, element)
-        if _is_wide(old.element) or self._needs_float(old):
+        if is_wide(old.element) or self._needs_float(old):
             inputs = [real_constant(x, self._float) if x.constant else x for x in inputs]
             result = self._layer(old, self._operands(old, inputs), self._float)
             return self._convert(result, element)
@@ -259,23 +259,15 @@ def in_int8(node: Node) -> bool:
     return node.element.quantized and all(x.element.quantized for x in tensors)
 
 
-def _is_wide(element: Element) -> bool:
-    return element.quantized and element.width == 16
-
-
 def _shift(element: Element) -> float:
     return element.zero * element.step if element.quantized else 0.0
 
 
 def _tensor_of(node: Node) -> Node:
     """Converts between real values leave the file's tensor as it is."""
-    while isinstance(node.op, ops.Convert) and _is_real(node) and _is_real(node.inputs[0]):
+    while isinstance(node.op, ops.Convert) and all(is_real(x.element) for x in (node, *node.inputs)):
         (node,) = node.inputs
     return node
-
-
-def _is_real(node: Node) -> bool:
-    return node.element.quantized or node.element.dtype in (np.float16, np.float32)
 
 
 def _scale_operand(x: Node, shape: Shape) -> Node:

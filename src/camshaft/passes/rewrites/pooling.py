@@ -32,7 +32,7 @@ def _centred(rows: int, columns: int) -> Window:
 
 def step_by_pool(node: Node, _: Uses) -> Node | None:
     """A slice that skips rows or columns is a crop, then a pool of one pixel."""
-    if not isinstance(node.op, ops.Slice) or node.rank != 4 or not is_stored(node):
+    if not isinstance(node.op, ops.Slice) or node.rank != 4:
         return None
     (x,), (batch, rows, columns, channels) = node.inputs, node.op.ranges
     if rows.step == columns.step == 1:
@@ -41,6 +41,10 @@ def step_by_pool(node: Node, _: Uses) -> Node | None:
         x = build.take(x, axis, range(kept[0], min(kept[-1] + kept.step, x.shape[axis])))
     pooled = build.apply(ops.MaxPool(Window(stride=(rows.step, columns.step))), x)
     return build.take(build.take(pooled, 0, batch), 3, channels)
+
+
+def _stored_step_by_pool(node: Node, uses: Uses) -> Node | None:
+    return step_by_pool(node, uses) if is_stored(node) else None
 
 
 def _stride_by_pool(node: Node, _: Uses) -> Node | None:
@@ -56,6 +60,6 @@ def _stride_by_pool(node: Node, _: Uses) -> Node | None:
     return build.apply(ops.MaxPool(Window(stride=(rows // shared, columns // shared))), even)
 
 
-SLICES_BY_POOLS = Rewrite("strided slices by pools", by_rule(step_by_pool), exact=True)
+SLICES_BY_POOLS = Rewrite("strided slices by pools", by_rule(_stored_step_by_pool), exact=True)
 STRIDES_BY_POOLS = Rewrite("uneven strides by pools", by_rule(_stride_by_pool), exact=True)
 CASCADED_POOLS = Rewrite("cascaded max pools", by_shared_rule(_cascade), exact=True)
