@@ -53,4 +53,8 @@ def _together(first: Fallback, second: Fallback) -> Fallback:
         key: getattr(first, key) + getattr(second, key)
         for key in ("cost_ms", "boundary_bytes", "macs")
     }
-    return (second if first.op == "Convert" else first).model_copy(update=sums)
+    return (
+        second
+        if first.op in ("Convert", "Reshape", "Transpose") and second.op != "Convert"
+        else first
+    ).model_copy(update=sums)

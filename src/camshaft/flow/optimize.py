@@ -90,8 +90,10 @@ def _build(job: Job, backend: Backend, compilers: Compilers, output: Path) -> tu
             )
             graph = prepare(job.source.graph, backend, ledger)
         if job.recipe.no_fallback:
-            opaque = [(x.name, x.op) for x in graph.nodes if isinstance(x.op, ops.Opaque)]
-            refuse_fallbacks([(name, op.label, op.reason) for name, op in opaque], backend)
+            opaque = {x: backend.refusal(x) for x in graph.nodes if isinstance(x.op, ops.Opaque)}
+            refuse_fallbacks(
+                [(x.name, x.op.label, why) for x, why in opaque.items() if why], backend
+            )
         judge = Judge(job, parts)
         _ = judge.reference  # now, so that a fault in the labels or a hook shows at once
         steering = Probe(job, job.held_out, parts, effort.probe_samples)

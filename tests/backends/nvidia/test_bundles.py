@@ -117,7 +117,8 @@ def test_an_operator_that_camshaft_only_carries_goes_to_tensorrt(target, tmp_pat
         y = Asinh(first)
     }"""
     model = models.save(tmp_path, text, w=models.kernel(8, 3, 1, 1))
-    bundle = models.build(model, target, calibration=IMAGES)
+    bundle = models.build(model, target, calibration=IMAGES, no_fallback=target == "orin-gpu")
+    assert [x["op"] for x in bundle.manifest["fallback"]] == ["Asinh"] * (target == "orin-dla")
     assert "Asinh" in {layer.op_type for layer in files(bundle).graph.node}
     assert faults(bundle) == [] and models.step_db(bundle, "compile") > 25
 
@@ -172,7 +173,7 @@ def test_a_recipe_can_put_one_layer_into_fp16(tmp_path):
 
 @on_both
 def test_sixteen_bit_integers_are_refused(target, tmp_path):
-    with pytest.raises(InputError, match="has no 16-bit integers. Use fp16"):
+    with pytest.raises(InputError, match=r"has no 16-bit integers\. Use fp16"):
         models.build(models.classifier(tmp_path), target, calibration=IMAGES, precision="w8a16")
 
 

@@ -265,7 +265,9 @@ def _shift(element: Element) -> float:
 
 def _tensor_of(node: Node) -> Node:
     """Converts between real values leave the file's tensor as it is."""
-    while isinstance(node.op, ops.Convert) and all(is_real(x.element) for x in (node, *node.inputs)):
+    while isinstance(node.op, ops.Convert) and all(
+        is_real(x.element) for x in (node, *node.inputs)
+    ):
         (node,) = node.inputs
     return node
 
@@ -278,10 +280,16 @@ def _scale_operand(x: Node, shape: Shape) -> Node:
 
 
 def _owner(node: Node, core: Graph, on_gpu: Mapping[Node, str]) -> Node:
-    """A conversion on the GPU is named after the layer that it serves."""
-    while isinstance(node.op, ops.Convert) and node in on_gpu and node.inputs[0] not in on_gpu:
-        reader = next((x for x in core.readers[node] if x in on_gpu), None)
-        if reader is None:
-            break
-        node = reader
+    """A change of type or layout on the GPU is named after the layer that it serves."""
+
+    def serves(x: Node) -> bool:
+        layouts = ops.Transpose(build.TO_NCHW), ops.Transpose(build.TO_NHWC)
+        return x in on_gpu and (isinstance(x.op, ops.Convert) or x.op in layouts)
+
+    for neighbours in (lambda x: x.inputs, core.readers.__getitem__):
+        found = node
+        while serves(found) and (beside := [x for x in neighbours(found) if x in on_gpu]):
+            found = beside[0]
+        if not serves(found):
+            return found
     return node
