@@ -55,7 +55,7 @@ def share_scales(
     def span(group: list[Slot]) -> float:
         lows, highs = zip(*(statistics[node].bounds for node, _ in group), strict=True)
         low, high = min(lows), max(highs)
-        return 2 * max(-low, high) if rules.symmetric_8_bit else high - low
+        return float(2 * max(-low, high) if rules.symmetric_8_bit else high - low)
 
     def join(own: list[Slot], other: list[Slot]) -> None:
         if other is not own:

@@ -96,8 +96,8 @@ def native(graph: Graph, on_gpu: Container[Node], io: Io) -> tuple[Graph, Io]:
     for (name, x), port in zip(graph.outputs.items(), io.outputs, strict=True):
         if is_native(x) and x not in on_gpu:
             axes = _axes(port)
-            if isinstance(x.op, ops.Transpose) and _is_free(x.inputs[0], graph, on_gpu):
-                x, axes = x.inputs[0], [axes[axis] for axis in build.inverse(x.op.perm)]
+            if isinstance(turn := x.op, ops.Transpose) and _is_free(x.inputs[0], graph, on_gpu):
+                x, axes = x.inputs[0], [axes[axis] for axis in build.inverse(turn.perm)]
             outputs.append(_planar(port, x, axes, image=False))
         else:
             outputs.append(_typed(port, x))

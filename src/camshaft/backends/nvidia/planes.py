@@ -227,8 +227,8 @@ class Planes:
         return self._turn(flat, build.TO_NCHW)
 
     def _turn(self, x: Node, perm: Sequence[int]) -> Node:
-        if isinstance(x.op, ops.Transpose) and x not in self.on_gpu:
-            x, perm = x.inputs[0], [x.op.perm[axis] for axis in perm]
+        if isinstance(earlier := x.op, ops.Transpose) and x not in self.on_gpu:
+            x, perm = x.inputs[0], [earlier.perm[axis] for axis in perm]
         dims = tuple(x.shape[axis] for axis in perm)
         moved = [axis for axis in nchw(perm) if x.shape[axis] > 1]
         if moved == [axis for axis in build.TO_NCHW if x.shape[axis] > 1]:
