@@ -56,3 +56,11 @@ def test_a_cache_that_cannot_be_written_says_so(tmp_path):
     (tmp_path / "my cache").touch()
     with pytest.raises(InputError, match="Set CAMSHAFT_CACHE"):
         cache.cached(".bin", 0, pytest.fail)
+
+
+@pytest.mark.parametrize("damage", [b"", b"who", b"whale", b"whole and more"])
+def test_a_damaged_file_is_a_miss(damage):
+    cache.write("key", b"whole", "kernels")
+    cache.cached("", "key", pytest.fail).write_bytes(damage)
+    assert cache.read("key", "kernels") is None
+    assert cache.cached("", "key", lambda x: x.write_bytes(b"whole")).read_bytes() == b"whole"

@@ -15,7 +15,6 @@ from platformdirs import user_cache_path
 from camshaft.errors import InputError
 
 LIMIT_BYTES = 256 << 20  # for each shelf
-HASH_BYTES = 32
 ABANDONED_S = 24 * 3600
 
 
@@ -26,33 +25,28 @@ def cached(
 
     Processes that miss at once each make their own; a rename puts it in place whole.
     """
-    path = _path(suffix, key, shelf)
-    if path.is_file():
-        with suppress(OSError):  # a read-only cache still serves
-            os.utime(path)
+    if path := _sound_file(suffix, key, shelf):
         return path
     with scratch_folder(shelf) as scratch:
-        make(Path(scratch, path.name))
-        _evict(path.parent)
-        Path(scratch, path.name).replace(path)
-    return path
+        make(made := Path(scratch, f"made{suffix}"))
+        _evict(_folder(shelf))
+        return made.replace(_folder(shelf) / f"{_key_hash(key)}-{_hash(made.read_bytes())}{suffix}")
 
 
 def read(key: object, shelf: str) -> bytes | None:
     """What `write` was given, unless it is gone or damaged."""
     with suppress(OSError):
-        stored = _path("", key, shelf).read_bytes()
-        if hashlib.sha256(stored[HASH_BYTES:]).digest() == stored[:HASH_BYTES]:
-            return stored[HASH_BYTES:]
+        if path := _sound_file("", key, shelf):
+            return path.read_bytes()
     return None
 
 
 def write(key: object, content: bytes, shelf: str) -> None:
     """A cache that is full or read-only costs only time."""
     with suppress(OSError, InputError):
-        _path("", key, shelf).unlink(missing_ok=True)
-        stored = hashlib.sha256(content).digest() + content
-        cached("", key, lambda path: path.write_bytes(stored), shelf)
+        for path in _files("", key, shelf):
+            path.unlink(missing_ok=True)
+        cached("", key, lambda path: path.write_bytes(content), shelf)
 
 
 @cache
@@ -74,8 +68,27 @@ def scratch_folder(shelf: str = "kernels") -> tempfile.TemporaryDirectory[str]:
         ) from None
 
 
-def _path(suffix: str, key: object, shelf: str) -> Path:
-    return _folder(shelf) / (hashlib.sha256(repr(key).encode()).hexdigest()[:32] + suffix)
+def _sound_file(suffix: str, key: object, shelf: str) -> Path | None:
+    """A file's name holds the hash of its content, so damage is a miss."""
+    for path in _files(suffix, key, shelf):
+        with suppress(OSError):
+            if path.stem.endswith(_hash(path.read_bytes())):
+                with suppress(OSError):  # a read-only cache still serves
+                    os.utime(path)
+                return path
+    return None
+
+
+def _files(suffix: str, key: object, shelf: str) -> list[Path]:
+    return sorted(_folder(shelf).glob(f"{_key_hash(key)}-*{suffix}"))
+
+
+def _key_hash(key: object) -> str:
+    return _hash(repr(key).encode())
+
+
+def _hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
 
 
 def _folder(shelf: str) -> Path:

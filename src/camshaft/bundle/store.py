@@ -1,11 +1,7 @@
-"""A bundle's folder is written whole or not at all, and never in place of anything else."""
+"""A bundle's manifest, and the hashes of its files."""
 
 import hashlib
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from tempfile import mkdtemp
 
 from camshaft.config import read_json, validate
 from camshaft.errors import InputError
@@ -41,7 +37,7 @@ def read_manifest(folder: Path) -> Manifest:
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     """It holds the hash of every file so far. The report comes later, and may be drawn again."""
-    hashes = {name: file_hash(folder / name) for name in _files(folder)}
+    hashes = {name: file_hash(folder / name) for name in files_in(folder)}
     text = manifest.model_copy(update={"hashes": hashes}).model_dump_json(indent=2)
     (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")
 
@@ -68,63 +64,6 @@ def damage(folder: Path, manifest: Manifest, names: list[str]) -> list[str]:
     ]
 
 
-def check_destination(folder: Path) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file, and a bundle is a folder. Choose another output.")
-    if folder.is_dir() and any(folder.iterdir()):
-        try:
-            read_manifest(folder)
-        except InputError as error:
-            raise InputError(
-                f"{folder} is not empty, and is not a bundle that this version can replace, so it "
-                "is left alone. Choose a new or empty folder for the output."
-            ) from error
-
-
-@contextmanager
-def staged(destination: Path) -> Iterator[Path]:
-    """An empty folder that takes the destination's place if the block ends well."""
-    destination = destination.resolve()
-    try:
-        check_destination(destination)
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        holder = Path(mkdtemp(prefix=f".{destination.name[:64]}.partial-", dir=destination.parent))
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {destination}: {error.strerror}. Choose another output."
-        ) from error
-    new, old = holder / "new", holder / "old"
-    try:
-        new.mkdir()
-        yield new
-        check_destination(destination)
-        is_current = destination.exists() and destination.samefile(".")
-        if destination.exists():
-            _keep_additions(destination, new)
-            destination.rename(old)
-        new.rename(destination)
-        if is_current:  # the user's shell stands in the old folder, so that is filled and put back
-            for path in list(old.iterdir()):
-                path.rename(Path(mkdtemp(dir=holder), path.name))
-            shutil.copytree(destination, old, symlinks=True, dirs_exist_ok=True)
-            destination.rename(new)
-            old.rename(destination)
-    finally:
-        if old.exists() and not destination.exists():
-            old.rename(destination)
-        shutil.rmtree(holder)
-
-
-def _files(folder: Path) -> list[str]:
+def files_in(folder: Path) -> list[str]:
     paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
     return sorted(str(PurePosixPath(path.relative_to(folder))) for path in paths)
-
-
-def _keep_additions(old: Path, new: Path) -> None:
-    """Files that the user put into the earlier bundle are theirs, and stay."""
-    manifest = read_manifest(old) if any(old.iterdir()) else None
-    ours = {MANIFEST, *manifest.hashes, *manifest.files.values()} if manifest else set()
-    for name in set(_files(old)) - ours:
-        kept = new / (f"{name}.kept" if (new / name).exists() else name)
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy2(old / name, kept, follow_symlinks=False)

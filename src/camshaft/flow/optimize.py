@@ -10,7 +10,7 @@ import numpy as np
 
 from camshaft.backends import Backend, backend_for
 from camshaft.bundle import Bundle, load
-from camshaft.bundle.store import check_destination, staged
+from camshaft.bundle.staging import check_destination, staged
 from camshaft.errors import InputError
 from camshaft.flow import plans
 from camshaft.flow.effort import effort_for
