@@ -15,6 +15,8 @@ from collections import defaultdict
 from pathlib import Path
 
 import common
+from response_time_analysis import fp
+from response_time_analysis import model as rta
 
 from camshaft.ecu import trials, windows
 from camshaft.ecu.analysis import analyse
@@ -26,6 +28,7 @@ from tests.ecu.systems import POLICIES, large_ecu, random_system, write_ecu
 
 KINDS = ("One engine", "Pipelines", "Pipelines, switching and contention")
 SEGMENTS = 1_000  # simulated for each system
+HORIZON_NS = 10**9
 MOST_ANALYSIS_S = 1
 MOST_SYNTHESIS_S = 30
 
@@ -69,6 +72,43 @@ def timed(work, *arguments):
     return work(*arguments), time.process_time() - start
 
 
+def by_the_library(system):
+    """The peer: response-time-analysis on each engine, with each stage's bound as the next one's
+    jitter. Returns how many tasks pass."""
+    stages = [(task, n) for task in system.tasks for n in range(len(task.stages))]
+    latest, before = defaultdict(int), None
+    while latest != before:
+        before = latest.copy()
+        for engine in system.engines:
+            run = rta.FullyPreemptive if engine.preemptive else rta.FullyNonPreemptive
+            here = {
+                (task, n): rta.Task(
+                    rta.PeriodicWithJitter(task.period_ns, latest[task, n]),
+                    run(rta.WCET(task.stages[n].time_ns)),
+                    rta.Deadline(index + 1),  # unused, but it keeps equal stages apart
+                    rta.Priority(10**6 - task.priority),
+                )
+                for index, (task, n) in enumerate(stages)
+                if task.stages[n].engine == engine.name
+            }
+            for (task, n), own in here.items():
+                found = fp.rta(rta.taskset(here.values()), own, rta.IdealProcessor(), HORIZON_NS)
+                delay = found.response_time_bound or HORIZON_NS
+                latest[task, n + 1] = min(latest[task, n] + delay, HORIZON_NS)
+    return sum(latest[task, len(task.stages)] <= task.deadline_ns for task in system.tasks)
+
+
+def peer(folder):
+    for load in (0.3, 0.5, 0.65):
+        systems = [
+            plan_ecu(write_ecu(folder, **large_ecu(seed, load=load))).system for seed in range(5)
+        ]
+        ours, our_s = timed(list, map(analyse, systems))
+        theirs, their_s = timed(sum, map(by_the_library, systems))
+        passed = sum(found.meets(task) for found in ours for task in found.system.tasks)
+        yield f"{load:.0%}", passed, theirs, f"{their_s / our_s:.1f}x"
+
+
 def table_in_words(system):
     try:
         return f"{len(timetable(system).slots)} slots"
@@ -104,6 +144,8 @@ def main():
         heads = ("Analysis, s", "Simulation and advice, s", "Synthesis, s", "Fits: given / chosen")
         with tempfile.TemporaryDirectory() as folder:
             common.print_table(("Policy", "Load", *heads, "Table"), speed(Path(folder), misses))
+            heads = ("Load", "Of 100 tasks, pass", "By the library alone", "Its time over ours")
+            common.print_table(heads, peer(Path(folder)))
     common.finish(misses)
 
 

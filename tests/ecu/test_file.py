@@ -1,6 +1,9 @@
 import json
+import os
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -103,6 +106,15 @@ def test_a_mistake_is_named(cli, tmp_path, old, new, cause):
     assert (status, out) == (2, "") and "ecu.toml" in errors and cause in errors
 
 
+def test_a_name_that_the_terminal_cannot_spell(tmp_path):
+    (tmp_path / "ecu.toml").write_text(SMALL.replace("lanes", "Spur über"), "utf-8")
+    command = [sys.executable, "-m", "camshaft", "schedule", tmp_path / "ecu.toml"]
+    done = subprocess.run(
+        command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"}
+    )
+    assert done.returncode == 0 and b"Spur \\xfcber" in done.stdout
+
+
 def test_a_file_as_people_type_it(tmp_path):
     typed = SMALL.replace('"33ms"', '"40 FPS"\ncriticality = "asil b"').replace(
         '"4ms"', '"4000 µs"'
@@ -193,6 +205,16 @@ def test_an_estimate_gets_a_margin_and_a_measurement_replaces_it(bundle, tmp_pat
     (task,) = solve(tmp_path, STAGE).tasks
     assert (task.response_ms, task.stages[0].origin.source) == (6, "measured")
     assert solve(tmp_path, STAGE | {"margin": "50%"}).tasks[0].response_ms == 9
+
+
+def test_fallbacks_load_the_host(bundle, tmp_path):
+    manifest = store.read_manifest(bundle)
+    latency = manifest.latency.model_copy(update={"ms": 10, "fallback_ms": 2})
+    changed = manifest.model_copy(update={"latency": latency})
+    (bundle / store.MANIFEST).write_text(changed.model_dump_json())
+    assert "has no 'host'" in solve(tmp_path, STAGE).notes[-1]
+    result = solve(tmp_path, STAGE, engines=[{"name": "npu", "host": "cpu"}, {"name": "cpu"}])
+    assert [engine.utilisation for engine in result.engines] == pytest.approx([0.12, 0.024])
 
 
 def test_a_bundle_is_split_at_its_own_layers(bundle, tmp_path):

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from io import TextIOWrapper
 
 from camshaft.errors import InputError
 
@@ -9,6 +10,8 @@ from camshaft.errors import InputError
 def main() -> None:
     """Exits with 0 when done, 1 if a budget or a check was missed, and 2 on bad input."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that we clean up
+    if isinstance(sys.stdout, TextIOWrapper):  # a user's names may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         from camshaft.cli.commands import app
         from camshaft.cli.terminal import complain

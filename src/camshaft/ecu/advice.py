@@ -57,8 +57,8 @@ def _by_choosing(choices: Choices, plan: Plan, bounds: Bounds) -> Iterator[Chang
 def _steps(choices: Choices, new: Plan, old: Plan) -> Iterator[tuple[str, str]]:
     for position, (way, before) in enumerate(zip(new.ways, old.ways, strict=True)):
         name = words.label(choices, position, way)
-        if way.engine is not before.engine:
-            yield name, f"run {name} on {way.engine.name}"
+        if not way.placed_as(before):
+            yield name, f"run {name} {words.place_in_words(way)}"
         if way.timing.origin.pick != before.timing.origin.pick:
             build = (
                 words.build_in_words(way) if way.timing.origin.pick else "its bundle's own build"

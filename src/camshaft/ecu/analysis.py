@@ -145,7 +145,8 @@ def _visits(system: System, serial: set[str]) -> list[list[_Visit]]:
     routes = []
     sharing: dict[str, list[_Visit]] = {engine.name: [] for engine in system.engines}
     for task, stage_costs in zip(system.tasks, costs(system, serial), strict=True):
-        route, earliest, latest = [], 0, task.jitter_ns
+        route: list[_Visit] = []
+        earliest, latest = 0, task.jitter_ns
         for stage, cost in zip(task.stages, stage_costs, strict=True):
             engine = system.engine[stage.engine]
             visit = _Visit(task, len(route), engine, cost, earliest, task.name in serial)

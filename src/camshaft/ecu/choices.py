@@ -38,7 +38,7 @@ class Way:
 
     @cached_property
     def stages(self) -> tuple[Stage, ...]:
-        """The work, between the copies that a DMA makes for it."""
+        """The work and its fallbacks, between the copies that a DMA makes for it."""
         engine, placement, timing = self.engine, self.placement, self.timing
         segments, split_after = self._segments()
         copy_in, copy_out = self.copies_ns
@@ -63,11 +63,20 @@ class Way:
                 return []
             return [Stage(f"{self.name} {what}", engine.dma, (time_ns,), dram_gb_s=copy_gb_s)]
 
-        return (*copy("input", copy_in), work, *copy("output", copy_out))
+        # The engine may wait for its fallbacks, so they count in its time as well as the host's.
+        hosted = []
+        if engine.host and timing.fallback_ns:
+            origin = timing.origin.model_copy(update={"bundle": None, "source": "model-estimate"})
+            name = f"{self.name} fallbacks"
+            hosted = [Stage(name, engine.host, (timing.fallback_ns,), origin=origin)]
+        return (*copy("input", copy_in), work, *hosted, *copy("output", copy_out))
 
     @property
     def work(self) -> Stage:
         return next(stage for stage in self.stages if stage.name == self.name)
+
+    def placed_as(self, other: Self) -> bool:
+        return self.engine is other.engine and self.placement is other.placement
 
     def _segments(self) -> tuple[list[int], tuple[str, ...]]:
         timing = self.timing
@@ -156,7 +165,7 @@ class Choices:
                 for x, own, rank in zip(file.task, stages, plan.priorities, strict=True)
             ),
             tuple(Chain(x.name, x.tasks, x.max_age, x.max_reaction) for x in file.chain),
-            file.dram and file.dram.bandwidth_gb_s,
+            file.dram.bandwidth_gb_s if file.dram else None,
         )
 
 

@@ -52,7 +52,7 @@ def costs(system: System, serial: Collection[str]) -> list[list[Cost]]:
         reloads = (
             victim.switch_ns * slowdown(system, owner, victim, serial) / engine.speed
             for owner, victim in sharers
-            if victim.switch_ns and victim is not stage
+            if victim.switch_ns and (owner is not task or victim is not stage)
         )
         own = math.ceil((stage.time_ns + load) * scale)
         return Cost(own + math.ceil(max(reloads, default=0)), 0, 0, best)

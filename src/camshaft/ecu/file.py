@@ -90,6 +90,7 @@ class EngineTable(Settings):
     contention: Number = Field(default=1.0, ge=1, le=100)
     copy_gb_s: Rate | None = None
     dma: Name | None = None
+    host: Name | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -206,7 +207,10 @@ class EcuFile(Settings):
         _names("chain", (x.name for x in self.chain))
         for engine in self.engine:
             others = [name for name in engines if name != engine.name]
-            _known(f"The engine '{engine.name}'", "engine", filter(None, [engine.dma]), others)
+            helpers = [name for name in (engine.dma, engine.host) if name]
+            if engine.name in helpers:
+                raise ValueError(f"The engine '{engine.name}' names itself. Name another engine")
+            _known(f"The engine '{engine.name}'", "engine", helpers, others)
         for task in self.task:
             if not task.stages:
                 raise ValueError(f"The task '{task.name}' has no stages. Add one")

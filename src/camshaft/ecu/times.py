@@ -30,6 +30,7 @@ class Timing:
     traffic_bytes: int = 0
     input_bytes: int = 0
     output_bytes: int = 0
+    fallback_ns: int = 0  # the part of its time that is the host's work
     origin: Origin = field(default_factory=Origin)
     notes: tuple[str, ...] = ()
 
@@ -90,11 +91,6 @@ def _of_bundle(folder: Path, placement: Placement, margins: Margins) -> list[Tim
         figure = "measured, a typical run and not the longest"
     margin, whose = _margin(latency, placement, margins)
     notes = [f"{placement.bundle}: {format_ms(figure_ms)} ({figure}), plus {margin:.0%} ({whose})."]
-    if manifest.latency.fallback_ms:
-        notes.append(
-            f"{placement.bundle}: its fallbacks, {format_ms(manifest.latency.fallback_ms)}, count "
-            "as time on its own engine, and as no load on the host."
-        )
     if not manifest.met:
         notes.append(f"{placement.bundle}: the build missed a budget of its own.")
 
@@ -111,6 +107,7 @@ def _of_bundle(folder: Path, placement: Placement, margins: Margins) -> list[Tim
             inputs + outputs + memory.weight_bytes + 2 * (memory.dram_bytes or 0),
             inputs,
             outputs,
+            math.ceil(manifest.latency.fallback_ms * (1 + origin.margin) * NS_PER_MS),
             origin,
             tuple(notes),
         )

@@ -1,6 +1,6 @@
 """What was chosen, assumed and left out, in words."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from camshaft.ecu.analysis import Bounds
 from camshaft.ecu.choices import Choices, Plan, Way
@@ -30,6 +30,11 @@ def split_in_words(way: Way) -> str:
     return f"into {len(segments)} segments of at most {duration(max(segments))}{where}"
 
 
+def place_in_words(way: Way) -> str:
+    bundle = f" as {way.placement.bundle}" if way.placement.bundle else ""
+    return f"on {way.engine.name}{bundle}, in {duration(way.timing.time_ns)}"
+
+
 def build_in_words(way: Way) -> str:
     origin = way.timing.origin
     return (
@@ -51,8 +56,8 @@ def chosen(choices: Choices, plan: Plan) -> Iterator[str]:
         yield f"Priorities: {order}."
     for position, (way, options) in enumerate(zip(plan.ways, choices.ways, strict=True)):
         name = label(choices, position, way)
-        if any(other.engine is not way.engine for other in options):
-            yield f"{name} runs on {way.engine.name}."
+        if not all(map(way.placed_as, options)):
+            yield f"{name} runs {place_in_words(way)}."
         if way.timing.origin.pick:
             yield f"{name} uses {build_in_words(way)}."
         if way.pieces > 1 and len(way.work.segments_ns) > 1:
@@ -76,7 +81,7 @@ def left_out(bounds: Bounds, plan: Plan) -> Iterator[str]:
 def notes(choices: Choices, plan: Plan) -> Iterator[str]:
     yield from dict.fromkeys(note for way in plan.ways for note in way.timing.notes)
     ways = [(label(choices, position, way), way) for position, way in enumerate(plan.ways)]
-    gaps = {
+    gaps: dict[str, Callable[[Way], object]] = {
         "No 'traffic' is given, so the DRAM's bandwidth does not slow": lambda way: (
             choices.file.dram and not way.work.dram_gb_s and way.placement.traffic is None
         ),
@@ -86,6 +91,9 @@ def notes(choices: Choices, plan: Plan) -> Iterator[str]:
         ),
         "The bundle has no times of layers, so there is no split of": lambda way: (
             way.placement.split and way.placement.bundle and not way.timing.layers
+        ),
+        "The engine has no 'host', so no other engine is loaded by the fallbacks of": lambda way: (
+            way.timing.fallback_ns and not way.engine.host
         ),
         "The engine has no 'call', so a split costs no call in": lambda way: (
             way.pieces > 1 and way.engine.call is None and not way.timing.call_ns

@@ -11,16 +11,16 @@ POLICIES = {"fixed-priority": "fixed priority", "edf": "EDF", "fifo": "FIFO"}
 
 
 def headline(schedule: Schedule) -> str:
+    missed = [task.name for task in schedule.tasks if not task.met]
+    missed += [f"the chain {chain.name}" for chain in schedule.chains if not chain.met]
     if schedule.no_table:
         return f"{schedule.ecu}: the table is MISSED. {schedule.no_table}"
-    if schedule.heat and all(x.met for x in (*schedule.tasks, *schedule.chains)):
+    if schedule.heat and not missed:
         return f"{schedule.ecu}: {thermal_tables.verdict(schedule.heat)}"
     if schedule.on_time and not schedule.schedulable:
         return f"{schedule.ecu}: every deadline holds by the table, but not without it"
     if schedule.schedulable:
         return f"{schedule.ecu}: every deadline holds"
-    missed = [task.name for task in schedule.tasks if not task.met]
-    missed += [f"the chain {chain.name}" for chain in schedule.chains if not chain.met]
     return f"{schedule.ecu}: a deadline can be MISSED by {', '.join(missed)}"
 
 
