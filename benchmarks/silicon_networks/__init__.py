@@ -16,7 +16,7 @@ from . import classifiers, detectors, segmenters
 from .blocks import norm
 from .classifiers import regnet, resnet
 
-ASSUMED_RANGE = 8.0
+ASSUMED_RANGE = 0, 6  # it implies every ReLU and ReLU6, as a calibrated one would
 
 
 @dataclass(frozen=True)
@@ -89,8 +89,8 @@ NVIDIA = {
 
 def quantized(graph, rules, precision):
     """On one assumed range: good only for asking a compiler what the graph costs."""
-    ends = np.full((2, 1), ASSUMED_RANGE, np.float32)
-    seen = statistics.Statistics(-ends, ends, np.zeros(statistics.BINS, np.float32))
+    low, high = (np.full((2, 1), end, np.float32) for end in ASSUMED_RANGE)
+    seen = statistics.Statistics(low, high, np.zeros(statistics.BINS, np.float32))
     ranges = dict.fromkeys(statistics.activations(graph), seen)
     quantizer = Quantizer(graph, ranges, Sensitivity(), rules)
     if precision == "fp16":
