@@ -35,12 +35,8 @@ def _layer(x, **settings):
     return conv(x, width(x), 3 if settings else 1, **settings)
 
 
-def _halves(x):
-    return conv(x, width(x) // 2), conv(x, width(x) // 2)
-
-
-def _half_from(start):
-    return lambda x: build.take(x, 3, range(start, start + width(x) // 2))
+def _halves(join, short=0):
+    return lambda x: join(*(conv(x, width(x) // 2 - short) for _ in range(2)))
 
 
 def _reshaped(x):
@@ -59,8 +55,8 @@ PROBES = {
     "softmax": (lambda x: build.apply(ops.Softmax(), x), _nothing),
     "layer_norm": (lambda x: build.apply(ops.LayerNorm(1e-5), x), _nothing),
     "bilinear": (lambda x: blocks.resized(blocks.pool(x, 1, 2), x), _nothing),
-    "move": (lambda x: blocks.concat(*_halves(x)), lambda x: blocks.add(*_halves(x))),
-    "realign": (_half_from(20), _half_from(0)),
+    "move": (_halves(blocks.concat), _halves(blocks.add)),
+    "realign": (_halves(blocks.concat, short=4), _halves(blocks.add)),
     "reshape": (_reshaped, _nothing),
     "transpose": (lambda x: build.transpose(x, (0, 2, 1, 3)), _nothing),
     "shuffle": (lambda x: build.transpose(x, (0, 3, 1, 2)), _nothing),

@@ -1,8 +1,13 @@
+import re
+from pathlib import Path
+
 import pytest
 
 from camshaft import InputError
 from camshaft.backends import backend_for
-from camshaft.targets import builtin_names, load_target
+from camshaft.backends.generic.limits import Limits
+from camshaft.targets import Engine, Rules, Target, builtin_names, load_target
+from camshaft.targets.engine import MacArray, Passes, Speed
 
 
 @pytest.mark.parametrize("name", builtin_names())
@@ -60,3 +65,13 @@ def test_a_board_keeps_only_what_its_changes_leave_true(tmp_path, change, macs_p
     (path := tmp_path / "board.toml").write_text(f'extends = "orin-dla"\n[engine]\n{change}')
     engine = load_target(path).engine
     assert (engine.macs_per_cycle, bool(engine.error_band)) == (macs_per_cycle, fitted)
+
+
+def test_every_key_is_documented_and_the_examples_open(tmp_path):
+    text = (Path(__file__).parents[2] / "docs/targets.md").read_text(encoding="utf-8")
+    tables = Target, Engine, Rules, Limits, MacArray, Speed, Passes
+    keys = {key for table in tables for key in table.model_fields} - {"folder"}
+    assert {key for key in keys if not re.search(rf"`\[?{key}\]?`", text)} == set()
+    for example in re.findall(r"```toml\n(.*?)```", text, re.S):
+        (path := tmp_path / "board.toml").write_text(example)
+        assert backend_for(load_target(path)).target.name == "board"

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from camshaft.report.tables import SOURCES, Table, latency_in_words
+from camshaft.report.tables import SOURCES, Table, energy_rows, latency_in_words
 from camshaft.report.trace import Level, Span, trace_json
 from camshaft.results.profile import Layer, Profile
 from camshaft.units import format_bytes, format_ms, format_shape
@@ -110,6 +110,7 @@ def latencies(profiles: Sequence[Profile]) -> Table:
     rows = []
     for profile in profiles:
         rows.append((profile.target, latency_in_words(profile.latency)))
+        rows += [("", " ".join(row)) for row in energy_rows(profile.latency)]
         rows += [("", note) for note in profile.notes]
     return Table("Latency", (), rows)
 

@@ -61,6 +61,14 @@ def latency_in_words(latency: Latency) -> str:
     return f"{format_ms(latency.ms)}{band}{cycles} ({SOURCES[latency.source]}: {latency.method})"
 
 
+def energy_rows(latency: Latency) -> list[tuple[str, str]]:
+    if latency.energy_mj is None:
+        return []
+    return [
+        ("Energy", f"{latency.energy_mj:.3g} mJ (estimated by Camshaft: good for ranking only)")
+    ]
+
+
 def precision_in_words(precision: Precision) -> str:
     departures = {
         "nodes at 16 bits": len(precision.wide_nodes),
@@ -82,6 +90,7 @@ def summary(manifest: Manifest) -> Table:
         ("Scored by", _scoring_in_words(manifest.accuracy)),
         ("Latency", latency_in_words(manifest.latency)),
         *([("Source model", latency_in_words(baseline))] if baseline else []),
+        *energy_rows(manifest.latency),
         ("Memory", _memory_in_words(manifest.memory)),
         ("Precision", precision_in_words(manifest.precision)),
         ("Fallback", _fallback_in_words(manifest)),

@@ -4,12 +4,13 @@ from collections.abc import Iterable
 
 from camshaft.report.tables import Table
 from camshaft.targets import Engine, Target
+from camshaft.targets.engine import MacArray
 from camshaft.units import format_bytes
 
 
 def target_list(targets: Iterable[Target]) -> Table:
     rows = [(target.name, target.description) for target in targets]
-    caption = "`camshaft targets NAME` says more. -t also takes a TOML file that extends one."
+    caption = "`camshaft targets NAME` says more. -t also takes a TOML file of your own."
     return Table("Targets", ("Name", "What it is"), rows, caption)
 
 
@@ -20,6 +21,7 @@ def target_details(target: Target) -> Table:
         ("What it is", target.description),
         ("Back end", target.backend),
         ("Engine", _engine(target.engine)),
+        ("Cost model", _cost_model(target.engine)),
         ("Host", _engine(target.host)),
         ("SRAM", "no limit" if target.sram is None else format_bytes(target.sram)),
         (
@@ -41,3 +43,18 @@ def _engine(engine: Engine) -> str:
         f"{engine.name}: {engine.macs_per_cycle:g} MACs a cycle at {engine.clock_mhz:g} MHz, "
         f"{engine.bandwidth_gb_s:g} GB/s"
     )
+
+
+def _cost_model(engine: Engine) -> str:
+    array, band = engine.array, engine.error_band
+    shape = f"{array.pixels} x {array.inputs} x {array.outputs}"
+    parts = [f"{engine.dataflow} array of {shape} (pixels, inputs, outputs)"] * (
+        array != MacArray()
+    )
+    parts.append(f"{engine.call_ms:g} ms a call")
+    parts.append(
+        "silicon likely takes {:g} to {:g} times its figure".format(*band)
+        if band
+        else "uncalibrated"
+    )
+    return "; ".join(parts)
