@@ -30,8 +30,9 @@ def _schedule(ecu: Path, as_json: bool) -> dict[str, Any]:
     save(page, ecu_page(result))
     if not as_json:
         show(timing.tasks(result))
-        for table in (thermal_tables.summary, thermal_tables.levels) if result.heat else ():
-            show(table(result.heat))
+        if result.heat:
+            show(thermal_tables.summary(result.heat))
+            show(thermal_tables.levels(result.heat))
         say(f"\n{timing.headline(result)}", "bold green" if result.schedulable else "bold red")
         say(f"Its board is made up. Change it, and run `camshaft schedule {ecu}`.")
         say(f"ECU report: {page}")

@@ -1,6 +1,5 @@
 """`camshaft schedule --run`, shown while it lasts."""
 
-from itertools import chain
 from typing import TYPE_CHECKING
 
 from rich.console import Console, Group
@@ -32,8 +31,8 @@ def watched(bounds: "Bounds", duration_s: float) -> "HostRun":
 
         def watch(so_far: "HostRun") -> None:
             if console.is_terminal:
-                parts = [(text(x.title, "bold"), drawn(x)) for x in host.live(so_far)]
-                live.update(Group(*chain(*parts)), refresh=True)
+                parts = [Group(text(x.title, "bold"), drawn(x)) for x in host.live(so_far)]
+                live.update(Group(*parts), refresh=True)
             else:
                 console.print(text(host.progress(so_far)), soft_wrap=True)
 

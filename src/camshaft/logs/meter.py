@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -30,6 +30,7 @@ _CELL = re.compile(r"([-+]?[0-9.,]*[0-9][.,]?(?:[eE][-+]?[0-9]{1,2})?)\s*°?([A-
 _OPEN_QUOTE = re.compile(r'(?:^|[,;\t|])"[^"]*$')
 _GROUPED = r"[-+]?[1-9][0-9]{0,2}%s[0-9]{3}"
 _SPREADSHEET_DAYS = (36_526, 73_051)  # the years 2000 to 2100
+_REMARK = re.compile(r"\W*(#(?![A-Z/0]+[!?]|N/A)|total|sum)", re.I)  # not a spreadsheet's #REF!
 _MISSING = {"", "-", "--", "na", "n/a", "[n/a]", "#n/a", "nan", "null", "none", "off", "offline"}
 # Beyond these, a column without a unit is in thousandths or millionths.
 _PLAUSIBLE: dict[Kind, tuple[float, str]] = {
@@ -84,29 +85,36 @@ def _cells(line: str, delimiter: str) -> list[str]:
     return [cell.strip() for cell in row]
 
 
-def read(path: Path, header: Header, interval_s: float) -> Iterator[Readings]:
+def read(path: Path, header: Header, interval_s: float, typed: bool = False) -> Iterator[Readings]:
     if any(re.search("\ufffd[WAVs]", cell) for cell in header.cells):
         raise InputError(f"{path} is not UTF-8 text, so its units are unclear. Save it as UTF-8.")
     timeline = Timeline(interval_s)
-    rows = _rows(text.lines(path), header)
+    rows = _rows(path, header, typed)
     while block := list(islice(rows, BLOCK)):
+        if typed:
+            _Block(path, header, block).check_order()
         yield _Block(path, header, block).readings(timeline)
 
 
-def _rows(lines: Iterable[str], header: Header) -> Iterator[tuple[int, list[str]]]:
+def _rows(path: Path, header: Header, typed: bool) -> Iterator[tuple[int, list[str]]]:
     last = max(one.place for one in header.headings)
     key = (header.of("time") or header.headings)[0].place
     before: list[str] = []
-    numbered = islice(enumerate(lines, 1), header.line, None)
+    numbered = islice(enumerate(text.lines(path), 1), header.line, None)
     for number, line in numbered:
         while line.count('"') % 2 and len(line) < 1000 and _OPEN_QUOTE.search(line):
             line += next(numbered, (0, '"'))[1]  # a remark in a cell may hold a line break
         cells = _cells(line, header.delimiter)
         # Empty rows, comments, a repeated header and a row of totals start with no digit.
         if len(cells) <= last or not re.match(r"[-+.\[]?[0-9]|\w{3} .*[0-9]:", cells[key]):
+            if typed and re.search(r"\d", line) and not _REMARK.match(line):
+                raise InputError(
+                    f"{path}, line {number}: '{line.strip()[:40]}' is not a time and its values. "
+                    "Mend it, or start it with #."
+                )
             continue
         # With no newline after it, the last cell may have been cut.
-        cut = not line.endswith("\n") and len(cells) == last + 1
+        cut = not typed and not line.endswith("\n") and len(cells) == last + 1
         if not (cut and before and _is_shorter(cells[last], before[last])):
             yield number, cells
         before = cells
@@ -145,6 +153,11 @@ class _Block:
             power_from=power_from,
             stamps=stamps,
         )
+
+    def check_order(self) -> None:
+        if (back := np.diff(self._stamps()) < 0).any():
+            number = self.rows[int(back.argmax()) + 1][0]
+            raise InputError(f"{self.path}, line {number}: the time goes back. Sort the rows.")
 
     def _all(self, kind: Kind) -> list[tuple[str, Column]]:
         usable = (one for one in self.header.of(kind) if one.unit or kind != "clock")

@@ -144,6 +144,10 @@ def test_a_short_peak_passes_where_a_lasting_one_does_not(judge):
         assert "ends in shutdown" in headline(stopped) and all(tables(stopped))
 
 
+def test_a_drives_last_row_counts_without_a_newline(judge):
+    assert judge(drive="time_s,ambient_c\n0,20\n# 1 hill\n5,100\n60,9").heat.drive.duration_s == 60
+
+
 def test_range():
     shares = [range_cost(100, Vehicle(speed_km_h=speed)).share for speed in (30, 100)]
     assert shares == pytest.approx([0.0226, 0.0069], abs=1e-4)
@@ -187,6 +191,10 @@ def test_a_mistake_is_named(judge, old, new, message):
         ("time_h,ambient_c\n0,20\n600,20\n", "over 24 hours"),
         ("time_s,ambient_c\n0,293\n60,293\n", "Check its unit"),
         ("time_s,power_w\n0,2\n60,2\n", "not a profile"),
+        ("time_s,ambient_c\n0,20\n60,30\n50,40\n", "line 4: the time goes back"),
+        ("time_s,ambient_c\n0,20\nnoon,90\n60,20\n", "line 3: 'noon,90' is not a time"),
+        ("time_s,ambient_c\n0,20\n30,\n60,20\n", "no ambient at 30 s"),
+        ("time_s,ambient_c\n#REF!,20\n30,20\n60,20\n", "line 2: '#REF!,20' is not a time"),
     ],
 )
 def test_a_mistake_in_a_drive_is_named(judge, rows, message):

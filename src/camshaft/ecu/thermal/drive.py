@@ -39,18 +39,20 @@ class Course:
 
 def read_profile(path: Path) -> Profile:
     parts = []
-    for block in read_series(path):
+    for block in read_series(path, typed=True):
         names = list(block.temperatures_c)
         names = [name for name in names if "amb" in name.lower()] or names
         if len(names) != 1 or not block.stamped:
             raise InputError(f"{path} is not a profile of one ambient against time. {EXAMPLE}")
         if block.seconds[-1] > 3600 * LONGEST_H:
             raise InputError(f"{path} lasts over {LONGEST_H} hours. Shorten it, or check its unit.")
-        rows = np.column_stack([block.seconds, block.temperatures_c[names[0]]])
-        parts.append(rows[np.isfinite(rows[:, 1])])
+        parts.append(np.column_stack([block.seconds, block.temperatures_c[names[0]]]))
     time_s, ambient_c = np.vstack([np.empty((0, 2)), *parts]).T
     if not len(time_s) or time_s[-1] == 0:
         raise InputError(f"{path} covers no time. {EXAMPLE}")
+    if np.isnan(ambient_c).any():
+        gap_s = time_s[np.isnan(ambient_c)][0]
+        raise InputError(f"{path} has no ambient at {gap_s:g} s. Fill it in, or remove that row.")
     if ambient_c.min() < COLDEST_C or ambient_c.max() > HOTTEST_C:
         raise InputError(
             f"{path} has an ambient outside {COLDEST_C} to {HOTTEST_C} °C. Check its unit."

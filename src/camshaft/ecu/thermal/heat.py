@@ -121,7 +121,7 @@ def _ceiling_c(board: Board, name: str) -> float:
 def _drive(board: Board, profile: Profile) -> Drive:
     course, governor = follow(board.governor, profile), board.governor
     steps_s, levels = np.diff(course.time_s), course.level.astype(int)
-    duration_s, energy_j = course.time_s[-1], course.power_w[:-1] @ steps_s
+    duration_s, energy_j = course.time_s[-1], float(course.power_w[:-1] @ steps_s)
     shut_down = bool(course.temperature_c[-1] >= governor.shutdown_c)
     depth = len(board.levels) if shut_down else int(levels.max())
     stretches = np.array_split(np.arange(len(levels)), min(TRACE_MOMENTS, len(levels)))

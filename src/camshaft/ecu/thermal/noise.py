@@ -68,7 +68,8 @@ def covariance(jacobian: Vector, residuals: Vector, floor: float) -> Vector:
     scale = np.maximum(np.linalg.norm(jacobian, axis=0), 1e-12)
     basis, singular, turn = np.linalg.svd(jacobian / scale, full_matrices=False)
     freedom = len(residuals) - len(singular)
-    scores, spreads = [], []
+    scores: list[float] = []
+    spreads = []
     for noise in _noises(len(residuals)):
         white = noise.whitened(basis)
         information, pull = basis.T @ white, white.T @ residuals
@@ -78,6 +79,6 @@ def covariance(jacobian: Vector, residuals: Vector, floor: float) -> Vector:
             freedom * np.log(variance) + noise.log_determinant + np.linalg.slogdet(information)[1]
         )
         spreads.append(variance * basis.T @ noise.coloured(basis))
-    spread = np.average(spreads, axis=0, weights=np.exp((min(scores) - np.array(scores)) / 2))
+    spread = np.average(spreads, axis=0, weights=np.exp((np.min(scores) - np.array(scores)) / 2))
     back = turn.T / np.maximum(singular, 1e-9) / scale[:, None]
     return np.asarray(back @ spread @ back.T)
