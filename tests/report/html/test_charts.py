@@ -65,3 +65,4 @@ def test_figures_are_ranked_by_their_size(rising):
 
 def test_names_and_shapes_are_not_figures():
     assert ranks(["12", "conv"]) is ranks(["1x3x8"]) is ranks(["", ""]) is None
+    assert ranks(["5 Conv: bound by the MAC array"]) is None

@@ -10,7 +10,7 @@ _FACTORS = {
     **{"k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12},
     **{"us": 1e-3, "µs": 1e-3, "s": 1e3, "min": 6e4},
 }
-_FIGURE = re.compile(r"([-+]?\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?)(?:[%x]| (\S+))?(?: .*)?")
+_FIGURE = re.compile(r"([-+]?\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?)(?:[%x]| (\S+))?(?: (?:in|of) .*)?")
 _BEYOND = {"exact": math.inf, "unbounded": math.inf, "never": math.inf, "at once": 0}
 
 

@@ -65,6 +65,8 @@ def ecu_page(schedule: Schedule) -> str:
     verdict = words[0].upper() + words[1:].removesuffix(".") + "."
     tiles = [*_tiles(schedule, sources), *(heat.tiles(schedule.heat) if schedule.heat else [])]
     state: State = "good" if schedule.on_time else "bad"
+    if schedule.run and not schedule.run.met:
+        verdict, state = f"{verdict} {host.headline(schedule.run)}.", "bad"
     notes = timing.notes(schedule)
     return render(Page("ECU report", schedule.ecu, verdict, state, tiles, sections, notes))
 

@@ -63,7 +63,11 @@ def _ends(heat: Heat) -> list[Rule]:
 
 
 def _trips(heat: Heat) -> list[Rule]:
-    trips = [Rule(f"to {x.point}", y=x.trip_c, colour="warn", first=True) for x in heat.levels[1:]]
+    """Trips lie close together, so their texts take turns at either end."""
+    trips = [
+        Rule(f"to {level.point}", y=level.trip_c, colour="warn", first=number % 2 == 1)
+        for number, level in enumerate(reversed(heat.levels[1:]))
+    ]
     return [*trips, Rule("shutdown", y=heat.shutdown_c, first=True)]
 
 

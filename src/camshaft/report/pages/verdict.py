@@ -79,7 +79,7 @@ def _accuracy(manifest: Manifest) -> Tile:
     return Tile(
         "Accuracy",
         f"{accuracy.result:.2f}" + f" {metric}" * (accuracy.metric in tables.METRICS),
-        f"The source model's {metric} is {accuracy.reference:.2f}: {-accuracy.drop:+z.2f}.",
+        f"Change in {metric}: {-accuracy.drop:+z.2f}, from {accuracy.reference:.2f}.",
         scoring_source(manifest),
     )
 
@@ -102,6 +102,11 @@ def _latency(judged: Manifest, built: Manifest, measurement: Measurement | None)
 def _placement(manifest: Manifest) -> Tile:
     count, precision = len(manifest.fallback), tables.precision_in_words(manifest.precision)
     if not count:
-        return Tile("Fallbacks", "None", f"All runs on the target, as {precision}.", "as compiled")
+        source = (
+            "by the target's rules"
+            if memory_source(manifest) == "model-estimate"
+            else "as compiled"
+        )
+        return Tile("Fallbacks", "None", f"All runs on the target, as {precision}.", source)
     detail = f"On the host, for about {format_ms(manifest.latency.fallback_ms)}."
     return Tile("Fallbacks", f"{count} node{'s' * (count > 1)}", detail, "model-estimate", "warn")
