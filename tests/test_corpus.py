@@ -40,6 +40,7 @@ def test_the_resnet18_example(corpus, tmp_path):
     bundle = build(tmp_path / "recipe.toml", labels=images / "validation_labels.csv", **data)
     assert bundle.manifest["accuracy"]["reference"] == pytest.approx(80.4, abs=0.21)
     assert bundle.manifest["accuracy"]["drop"] <= 1.5
+    assert bundle.manifest["profile"]["macs"] == 1_814_073_344
     assert bundle.manifest["fallback"] == []
 
 

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from camshaft.cli.optimize import named_shape
 from camshaft.cli.options import Json
-from camshaft.cli.terminal import bars, emit, say, show
+from camshaft.cli.terminal import bars, emit, save, say, show
 from camshaft.errors import InputError
 
 if TYPE_CHECKING:
@@ -52,8 +52,7 @@ def profile(
     with bars() as progress:
         found = profiles(model, options, compiled, progress)
     if trace:
-        trace.parent.mkdir(parents=True, exist_ok=True)
-        trace.write_text(report.profile_trace(found), encoding="utf-8")
+        save(trace, report.profile_trace(found))
     if as_json:
         documents = [each.model_dump(mode="json") for each in found]
         emit(documents[0] if len(found) == 1 else {"macs": found[0].macs, "profiles": documents})
