@@ -27,6 +27,7 @@ def profile(
     ] = None,
     input_shape: Annotated[list[str] | None, Option(help="NAME=1x3x640x640; repeatable.")] = None,
     precision: Annotated[str | None, Option(help="w8a8 (default), w8a16, w4a8 or fp16.")] = None,
+    sparsity: Annotated[bool, Option("--sparsity", help="With 2:4 sparse weights.")] = False,
     sram: Annotated[str | None, Option(help="On-chip memory allowed, such as 512KiB.")] = None,
     compiled: Annotated[
         bool, Option("--compile", help="Ask the vendor's compiler; on cpu, measure.")
@@ -47,6 +48,7 @@ def profile(
         "target": target or None,
         "input_shapes": dict(map(named_shape, input_shape or ())),
         "precision": precision,
+        "sparsity": sparsity or None,
         "sram": sram,
     }
     with bars() as progress:

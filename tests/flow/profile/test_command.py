@@ -94,6 +94,18 @@ def test_the_advice_for_heavy_weights_helps_when_it_is_taken(profile, tmp_path):
     assert narrow["latency"]["cycles"] < 0.9 * plain["latency"]["cycles"]
 
 
+def test_sparsity_is_advised_where_the_array_gains_by_it(profile, tmp_path):
+    text = """(float[1,64,16,16] x) => (float[1,64,10,10] y) {
+        a = Conv(x, w0)  b = Relu(a)  c = Conv(b, w1)  d = Relu(c)  y = Conv(d, w2)
+    }"""
+    shapes = [(64, 64, 3, 3), (64, 64, 5, 5), (64, 64, 1, 1)]
+    save(tmp_path, text, **{f"w{i}": kernel(*shape) for i, shape in enumerate(shapes)})
+    assert "--sparsity" not in options_of(profile("model.onnx", "-t", "ethos-u65-512"))
+    dense, sparse = (profile("model.onnx", "-t", "ethos-u85-512", *x) for x in ((), ["--sparsity"]))
+    assert "--sparsity" in options_of(dense)
+    assert by_name(sparse)["c"]["ms"] < 0.7 * by_name(dense)["c"]["ms"]
+
+
 def test_a_rewrite_is_named_only_for_the_layers_that_it_changes(profile, tmp_path):
     text = """(float[1,3,96,96] x) => (float[1,16,48,48] y) {
         y = Conv<pads=[1,1,1,1], strides=[2,2]>(x, w)

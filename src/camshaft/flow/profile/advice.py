@@ -150,7 +150,7 @@ class _Spot:
         if narrows and (quicker or self.cause is Cause.WEIGHTS):
             sentence = "--precision w4a8 halves the weights; auto narrows them within --max-drop."
             yield "--precision w4a8", sentence
-        dense = (x for x in self.group if isinstance(x.op, ops.Conv) and can_be_sparse(x))
+        dense = (x for x in self.group if can_be_sparse(x) and not is_sparse(x.inputs[1]))
         if target.rules.sparsity and self.cause in _SPARSE_HELPS and self._matters(dense):
             yield "--sparsity", "--sparsity drops half of the weights, and may need --fine-tune."
 

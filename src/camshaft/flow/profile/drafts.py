@@ -8,7 +8,7 @@ from camshaft.backends import Backend
 from camshaft.flow import plans
 from camshaft.flow.prepare import legal
 from camshaft.flow.recipe import Recipe
-from camshaft.ir import Graph, Node
+from camshaft.ir import Graph, Node, build, rewrite
 from camshaft.quantize.quantizer import Quantizer
 from camshaft.quantize.sensitivity import Sensitivity
 from camshaft.quantize.statistics import Statistics, activations, calibrate
@@ -36,4 +36,13 @@ def drafted(
     if recipe.precision == "fp16":
         return legal(quantizer.to_half(), backend)
     plan = plans.requested(recipe, quantizer, backend)
-    return legal(quantizer.convert(plan, clip=False).graph, backend)
+    converted = quantizer.convert(plan, clip=False)
+    thinned = {converted.twins[layer].inputs[1] for layer in plan.sparse}
+    return legal(rewrite(converted.graph, lambda x, _: _sparse(x) if x in thinned else None), backend)
+
+
+def _sparse(weights: Node) -> Node:
+    """The larger two of every four are kept."""
+    fours = weights.value.reshape(-1, 4).copy()
+    np.put_along_axis(fours, np.argsort(np.abs(fours), axis=1)[:, :2], 0, axis=1)
+    return build.constant(fours.reshape(weights.shape), weights.element)
