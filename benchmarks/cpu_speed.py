@@ -22,9 +22,9 @@ import numpy as np
 import peers  # noqa: F401 (it turns OpenVINO's telemetry off)
 
 import camshaft
-from camshaft.codegen import find_isa, host_isas
+from camshaft.codegen import Tuning, find_isa, host_isas
 from camshaft.execute.native import Native, peak_macs_per_s
-from camshaft.execute.tuning import recalled
+from camshaft.execute.tuning import recalled, tune
 
 CALIBRATION_SAMPLES = 2  # the peers' ranges do not change their speed
 TINY = {
@@ -51,6 +51,8 @@ class Subject:
     def __init__(self, source, folder, isa, *options):
         if not (folder / "manifest.json").exists():
             common.build(source, "cpu", folder, *options, cache=folder.parents[1] / "cache")
+        # As the build did, unless the bundle was kept from before the code changed.
+        tune(camshaft.load(folder)._simulator.graph, isa, Tuning())
         start = perf_counter()
         self.bundle = camshaft.load(folder)
         self.load_ms = 1e3 * (perf_counter() - start)

@@ -81,11 +81,28 @@ def conv(m, legacy=False):
     return m.weighted(ops.Conv(window, groups), m.image(groups * depth), shape, legacy)
 
 
+def dense(m):
+    x = m.image(m.int(1, 40))
+    return m.weighted(ops.Conv(rounds_once=True), x, (m.int(1, 70), 1, 1, x.shape[3]))
+
+
 def conv_transpose(m, legacy=False):
     x, window = m.image(), m.window()
     pads = m.pick([window.pads, (*window.pads[:2], *m.pair(-2, 0)), (*m.pair(-2, 0), 0, 0)])
     op = ops.ConvTranspose(replace(window, pads=pads))
     return m.weighted(op, x, (m.int(1, 5), *window.kernel, x.shape[3]), legacy)
+
+
+def followed(m, function, channels, kernel=1, groups=1):
+    """A convolution, and then a PRelu or the sum with its input."""
+    x = m.input((m.int(1, 2), *m.pair(3, 13), channels))
+    window = Window((kernel, kernel), pads=(kernel // 2,) * 4)
+    y = m.weighted(ops.Conv(window, groups), x, (channels, kernel, kernel, channels // groups))
+    slopes = m.input((1, 1, 1, channels), m.element(1))
+    operands = m.pick([(x, y), (y, x)])
+    if function == "prelu":
+        operands = y, build.constant(random_values(slopes, m.rng), slopes.element)
+    return build.apply(ops.Binary(function, clamp=m.pick(CLAMPS)), *operands, element=m.element(8))
 
 
 def binary(m, function):
@@ -197,6 +214,7 @@ KINDS = {
     **{f: lambda m, f=f: binary(m, f) for f in ("add", "sub", "mul", "max", "min", "prelu")},
     **{f"reduce_{f}": lambda m, f=f: reduce(m, f) for f in ("mean", "sum", "max", "min")},
     **{f: lambda m, f=f: unary(m, f) for f in UNARY},
+    "dense": dense,
 }
 
 

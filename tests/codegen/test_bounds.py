@@ -10,7 +10,7 @@ import numpy as np
 
 from camshaft.codegen import Tuning, host_isas
 from camshaft.execute import native, reference
-from camshaft.execute.calls import pointers
+from camshaft.execute.calls import Call, pointers
 from camshaft.ir import FLOAT, Rounding, Window, build, ops
 from tests.quantized_nodes import KINDS, Maker, graph_of, random_feeds
 
@@ -35,8 +35,8 @@ def run_fenced(graph, isa, tuning):
     noise = np.random.default_rng(0).integers(0, 256, made.program.arena_bytes, np.uint8)
     results = [np.zeros_like(value) for value in expected.values()]
     spaces = [fenced(x) for x in (noise, made.program.constants, *feeds.values(), *results)]
-    steps = ctypes.c_void_p(made._steps.ctypes.data), ctypes.c_int64(len(made._steps))
-    assert made._execute(*steps, pointers(spaces), None, None, None) == 0
+    call = Call(made._steps.ctypes.data, len(made._steps), pointers(spaces))
+    assert made._execute(ctypes.byref(call)) == 0
     np.testing.assert_equal(spaces[-len(results) :], list(expected.values()))
 
 

@@ -11,7 +11,7 @@ from camshaft.execute import reference
 from camshaft.execute.native import Native
 from camshaft.ir import FLOAT, Rounding, Window, build, litert_unary, ops, plain, quantized
 from camshaft.ir.litert_unary import fixed_output
-from tests.quantized_nodes import KINDS, Maker, graph_of, random_feeds
+from tests.quantized_nodes import KINDS, Maker, followed, graph_of, random_feeds
 
 # Below, at, above and a multiple of: 4, 8 and 16 lanes, and panels of 16 and 64 channels.
 CHANNELS = [1, 3, 4, 5, 7, 8, 9, 15, 16, 17, 19, 32, 33, 48, 63, 64, 65, 80, 128, 131]
@@ -160,6 +160,63 @@ def test_winograd_is_used_only_while_its_sums_are_exact(depth, size):
     assert any(step.kernel == "winograd" for step in steps) == (size == 4)
 
 
+def by_rule(rule):
+    return lambda arguments: arguments.get("finish", {}).get("output", {}).get("rule") == rule
+
+
+@pytest.mark.parametrize("size", [1, 4])
+@pytest.mark.parametrize(("function", "rule"), [("prelu", "RULE_PRELU"), ("add", "RULE_RESIDUAL")])
+def test_a_convolution_takes_in_the_layer_after_it(function, rule, size):
+    m, nodes = Maker(size, 8), []
+    for channels in (2, 8, 16, 19, 32, 48, 80):
+        for kernel, groups in [(1, 1), (3, 1), (1, channels), (3, channels), (1, 2 - channels % 2)]:
+            y = followed(m, function, channels, kernel, groups)
+            padded = build.apply(ops.MaxPool(Window((3, 3), pads=(1, 1, 1, 1))), y)
+            reread = m.weighted(ops.Conv(), y, (3, 1, 1, channels))
+            nodes.append(
+                m.pick([y, padded, reread, build.concat([y, m.input(y.shape, y.element)], 3)])
+            )
+    check(*nodes, tuning=tiles_of(size)["tuning"], using=by_rule(rule))
+
+
+def test_every_sum_is_rounded_as_litert_does():
+    """The biases sweep the sums across all of the output's steps, and their ties."""
+    x = build.placeholder("x", (1, 1, 256, 1), quantized(np.int8, 1.0))
+    feeds = {"x": np.arange(-128, 128, dtype=np.int8).reshape(x.shape)}
+    nodes = []
+    for scale, once, low in product([2, 16, 37.3, 96], [False, True], [-np.inf, 0.0]):
+        weights = build.constant(np.ones((100, 1, 1, 1)), quantized(np.int8, 1.0))
+        bias = build.constant(256 * np.arange(-50, 50), quantized(np.int32, 1.0))
+        op = ops.Conv(clamp=(low, np.inf), rounds_once=once)
+        nodes.append(build.apply(op, x, weights, bias, element=quantized(np.int8, scale, -3)))
+    check(*nodes, feeds=feeds, using=by_rule("RULE_SIGNED"))
+
+
+@pytest.mark.parametrize("unrolling", [1, 2, 3, 4])
+def test_any_unrolling(unrolling):
+    m = Maker(unrolling, 8)
+    nodes = [followed(m, "add", channels, kernel) for channels in (48, 83) for kernel in (1, 3)]
+    check(*nodes, tuning=Tuning(tile_size=lambda node: 4, unrolling=lambda node: unrolling))
+
+
+def test_a_few_large_weights_do_not_saturate():
+    """AVX2 takes them apart. Pairs that add up to 128 are the largest that it need not."""
+    m, nodes, feeds = Maker(10, 8), [], {}
+    for kernel, depth, channels in [(1, 128, 40), (3, 61, 16), (3, 64, 3)]:
+        values = m.rng.integers(-20, 21, (channels, kernel * kernel * depth))
+        for pair in [(64, 64), (64, 65), (-64, -65), (-128, -128), (127, 127)]:
+            start = 2 * m.int(0, depth // 2 - 1)
+            values[m.int(0, channels - 1), start : start + 2] = pair
+        x = m.input((1, 7, 9, depth), quantized(np.int8, 1.0))
+        weights = build.constant(values.reshape(-1, kernel, kernel, depth), quantized(np.int8, 1.0))
+        bias = build.constant(-126 * values.sum(axis=1), quantized(np.int32, 1.0))
+        op = ops.Conv(Window((kernel, kernel), (2, 2)))
+        nodes.append(build.apply(op, x, weights, bias, element=quantized(np.int8, 4.0)))
+        feeds[x.name] = m.rng.integers(126, 128, x.shape, np.int8)
+    splits = any(isa.quads_saturate for isa in host_isas())
+    check(*nodes, feeds=feeds, using=lambda arguments: arguments.get("split_count") or not splits)
+
+
 def test_thin_layers_and_depthwise_rows():
     m, nodes = Maker(8, 8), []
     for channels, stride in product([1, 2, 3, 6, 8, 12, 24, 40, 144], [1, 2]):
@@ -172,10 +229,7 @@ def test_thin_layers_and_depthwise_rows():
                 ops.ConvTranspose(Window((2, 2), (2, 2))), x, (m.int(1, 12), 2, 2, channels)
             ),
         ]
-    check(
-        *nodes,
-        using=lambda x: x.get("finish", {}).get("output", {}).get("rule") == "RULE_RECTIFIED",
-    )
+    check(*nodes, using=by_rule("RULE_RECTIFIED"))
     tabled = [build.apply(ops.Unary("tanh"), node, element=m.element()) for node in nodes]
     check(*tabled, nodes[0], using=lambda arguments: "table" in arguments.get("finish", {}))
 

@@ -114,6 +114,16 @@ def test_feeds_are_checked_and_may_be_strided():
         native.run({})
 
 
+def test_the_shortcut_takes_only_what_needs_no_conversion():
+    graph = graph_of(KINDS["dense"](Maker(0, 8)))
+    native, samples = Native(graph), [random_feeds(graph, seed) for seed in range(2)]
+    shortcut, expected = native.shortcut(), [native.run(feeds) for feeds in samples]
+    ((name, value),) = samples[1].items()
+    np.testing.assert_equal([shortcut(samples[0]), shortcut(np.asfortranarray(value))], expected)
+    others = value.astype(np.int16), value[0], value.tolist(), {"y": value}, {name: value, "y": 0}
+    assert not any(map(shortcut, others))
+
+
 def test_it_is_freed_as_soon_as_it_is_dropped():
     gc.disable()
     try:

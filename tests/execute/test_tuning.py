@@ -36,6 +36,22 @@ def test_the_fastest_algorithm_is_kept_and_timed_only_once(fastest, monkeypatch,
     np.testing.assert_equal(native.run(feeds), reference.run(graph, feeds))
 
 
+def test_the_fastest_unrolling_is_kept(monkeypatch, tmp_path):
+    isa = host_isas()[0]
+    fastest = isa.panel_vectors // 2
+
+    def time_steps(native, feeds, runs):
+        return [1 + (step.arguments.get("panel") != fastest) for step in native.program.steps]
+
+    monkeypatch.setattr(Native, "time_steps", time_steps)
+    monkeypatch.setattr(tuning, "SHELF", tmp_path)
+    m = Maker(0, 8)
+    graph = graph_of(m.weighted(ops.Conv(), m.input((1, 20, 20, 64)), (128, 1, 1, 64)))
+    tuning.tune(graph, isa, Tuning())
+    native = Native(graph, tuning=tuning.recalled(isa, graph.rounding))
+    assert native.program.steps[-1].arguments["panel"] == fastest
+
+
 def test_every_step_is_timed():
     m = Maker(0, 8)
     graph = graph_of(m.weighted(ops.Conv(), m.image(4), (4, 1, 1, 4)))

@@ -74,7 +74,8 @@ class Bundle:
             raise InputError(f"{path}: {found[0]}. Copy or build the bundle again.")
         # Now rather than at the first run, as a later build may take this folder's place.
         self._simulator = Simulator(path / stored, self._record.precision.name)
-        inputs = self._simulator.graph.inputs
+        native, inputs = self._simulator.native, self._simulator.graph.inputs
+        self._shortcut = native.shortcut() if native else lambda inputs: None
         self._inputs = [data.InputSpec(x.name, x.shape, x.element.dtype) for x in inputs]
 
     def __repr__(self) -> str:
@@ -87,6 +88,8 @@ class Bundle:
 
     def run(self, inputs: Array | Mapping[str, Array], *, threads: int = 1) -> dict[str, Array]:
         """Takes and gives the source model's own names, shapes, layouts and types."""
+        if threads == 1 and (outputs := self._shortcut(inputs)):
+            return outputs
         return self._simulator.run(data.as_feeds(inputs, self._inputs), threads)
 
     def _open_samples(self, source: Any) -> data.Samples:

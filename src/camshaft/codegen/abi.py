@@ -28,7 +28,7 @@ STRUCTS = {
         for kind, fields in re.findall(r"(?:struct )?(\w+) ([\w, ]+);", body)
         for field in fields.split(", ")
     }
-    for name, body in re.findall(r"struct (\w+) \{(.*?)\};", _HEADER, re.DOTALL)
+    for name, body in re.findall(r"struct (\w+) \{([^*]*?)\};", _HEADER)  # those with no pointers
 }
 
 

@@ -22,28 +22,37 @@ KINDS = {"i": "SIGNED", "u": "UNSIGNED", "f": "REAL", "b": "TRUTH"}
 
 
 def lookup(builder: Builder, node: Node, op: Lookup) -> None:
-    (x,) = node.inputs
+    (x,), table = node.inputs, np.ascontiguousarray(op.table).view(np.uint8)
+    if (item(x), item(node)) == (1, 2):
+        table = np.concatenate([table, table[::2], table[1::2]])
     builder.emit(
         "lookup",
         node.size,
         GRAIN_VALUES,
         x=builder.exact(x),
         y=builder.result(node),
-        table=builder.constant(op.table),
+        table=builder.constant(table),
         x_item=item(x),
         y_item=item(node),
     )
 
 
 def convert(builder: Builder, node: Node, op: ops.Convert) -> None:
-    """From one quantized type to another is a Lookup by now."""
+    """From one quantized type to another is a Lookup by now, unless it is from int16."""
     before, after = node.inputs[0].element, node.element
-    x, y = builder.exact(node.inputs[0]), builder.result(node)
+    rescales = before.quantized and after.quantized
+    x, y = (builder.operand if rescales else builder.exact)(node.inputs[0]), builder.result(node)
 
     def emit(kernel: str, x: Ref, y: Ref, **arguments: Any) -> None:
         builder.emit(kernel, node.size, GRAIN_VALUES, x=x, y=y, **arguments)
 
-    if before.quantized:
+    if rescales:
+        factor, output = (
+            fields.factor(before.step / after.step),
+            fields.output(node, builder.rounding),
+        )
+        emit("rescale", x, y, x_zero=before.zero, factor=factor, output=output)
+    elif before.quantized:
         emit("dequantize", x, y, scale=before.step, item=before.dtype.itemsize, zero=before.zero)
     elif not after.quantized:
         emit("cast", x, y, **_kind("x", before), **_kind("y", after))

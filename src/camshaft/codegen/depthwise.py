@@ -3,7 +3,8 @@
 import numpy as np
 
 from camshaft.codegen import fields, movement
-from camshaft.codegen.filters import Filters, finish, may_overflow
+from camshaft.codegen.filters import Filters
+from camshaft.codegen.finish import finish
 from camshaft.codegen.program import Builder, round_up
 from camshaft.ir import Node, Window
 
@@ -16,7 +17,7 @@ SETUP_COST = 2  # of each vector in a period, in output vectors
 def lower(builder: Builder, node: Node, x: Node, filters: Filters, window: Window) -> None:
     """`x` has a channel for each of the node's."""
     isa, (batch, height, width, channels) = builder.isa, node.shape
-    group, offset = (2, 128) if isa.quad_offset is None else (4, isa.quad_offset)
+    group, offset = 2 if isa.quads_saturate else 4, isa.quad_offset
     # The input gains its offset where it is copied, or else where it is made.
     gained = offset if any(window.pads) or movement.maker(builder, x) is not None else 0
     fill = np.array(x.element.zero + gained).astype(np.int8)
@@ -37,7 +38,6 @@ def lower(builder: Builder, node: Node, x: Node, filters: Filters, window: Windo
         weights, taps = np.pad(weights, [(0, 0), (0, 0), (0, 1)]), np.pad(taps, [(0, 0), (0, 1)])
     weights = weights.reshape(len(weights), -1).astype(f"i{4 // group}")
     weights = np.pad(weights, [(0, 0), (0, -weights.shape[1] % group)])
-    bias = dealt.bias_for(x.element.zero + offset)
     builder.emit(
         "depthwise",
         batch * height,
@@ -55,7 +55,7 @@ def lower(builder: Builder, node: Node, x: Node, filters: Filters, window: Windo
         grid=fields.grid(
             node.shape, (x_image, x_row, pixels * x_pixel), (height * row_bytes, row_bytes, period)
         ),
-        finish=finish(builder, node, bias, dealt.factors, exact=not may_overflow(node, filters)),
+        finish=finish(builder, node, dealt, x.element.zero + offset),
     )
     builder.movable[builder.values[node]] = len(builder.steps) - 1
 

@@ -16,6 +16,16 @@ def item(node: Node) -> int:
     return node.element.dtype.itemsize
 
 
+def is_activation(node: Node) -> bool:
+    element = node.element
+    one_scale = isinstance(element.scale, float) and isinstance(element.zero_point, int)
+    return one_scale and element.dtype in (np.int8, np.int16)
+
+
+def is_byte(node: Node) -> bool:
+    return is_activation(node) and item(node) == 1
+
+
 def output(node: Node, rounding: Rounding, wide: bool = False) -> Fields:
     low, high = integer.output_limits(node, rounding)
     fixed = "RULE_FIXED_WIDE" if wide else "RULE_FIXED"

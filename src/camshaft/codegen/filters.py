@@ -1,35 +1,42 @@
-"""A convolution's weights, and what turns its sums into outputs, as the kernels take them."""
+"""A convolution's weights, as the kernels take them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from camshaft.codegen import fields
-from camshaft.codegen.fields import Fields, item
-from camshaft.codegen.prepare import Lookup
-from camshaft.codegen.program import Builder, round_up
-from camshaft.ir import Array, Node, Rounding, fixed_point, integer
+from camshaft.codegen.fields import item
+from camshaft.codegen.program import round_up
+from camshaft.ir import Array, Node, integer
 
 INT32_LIMIT = 1 << 31
-MOST_MERGED_SHIFT = 23  # so that the zero point, raised by it and by 31, fits beside a product
+MOST_PAIR = 128  # of two weights together, so that their products with bytes fit 16 bits
 
 
 @dataclass(frozen=True)
 class Filters:
-    """Output channels: weights [out, height, width, in] less their zero points, and the rest."""
+    """Output channels: weights [out, height, width, in] less their zero points, and the rest.
+
+    `channels` says which of the node's each one is. No input is over `reach` from its zero point.
+    """
 
     weights: Array
     bias: Array
     factors: Array
+    channels: Array
+    reach: int
 
-    def take(self, channels: slice | Array) -> "Filters":
-        return Filters(self.weights[channels], self.bias[channels], self.factors[channels])
+    def take(self, kept: slice | Array) -> "Filters":
+        parts = self.weights, self.bias, self.factors, self.channels
+        weights, bias, factors, channels = (part[kept] for part in parts)
+        return replace(self, weights=weights, bias=bias, factors=factors, channels=channels)
 
     def repeated(self, times: int) -> "Filters":
         return self.take(np.tile(np.arange(len(self.bias)), times))
 
     def bias_for(self, zero: int) -> Array:
         """For inputs in which `zero` stands for 0."""
+        if not zero:
+            return self.bias
         sums = self.weights.sum(axis=(1, 2, 3), dtype=np.int32).astype(np.int64)
         return np.asarray(self.bias - zero * sums)
 
@@ -39,6 +46,19 @@ class Filters:
             return True
         return bool(np.all(np.abs(self.weights, dtype=np.int16).sum(axis=(1, 2, 3)) <= limit))
 
+    def sums_stay_under(self, limit: Array | int) -> bool:
+        """In size, and with their bias."""
+        return self.weigh_at_most((limit - 1 - np.abs(self.bias)) // self.reach)
+
+    def sum_limits(self) -> Array:
+        """For each channel, two rows that its sums with their bias lie between."""
+        sizes = np.abs(self.weights, dtype=np.int16).sum(axis=(1, 2, 3), dtype=np.int64)
+        return np.stack([self.bias - self.reach * sizes, self.bias + self.reach * sizes])
+
+    def fit_32_bits(self) -> bool:
+        """Whether the sums do, and also their float products with the factors."""
+        return self.sums_stay_under(INT32_LIMIT // np.maximum(2 * self.factors, 1))
+
 
 def filters_of(node: Node) -> Filters:
     x, weights, bias = node.inputs
@@ -46,13 +66,13 @@ def filters_of(node: Node) -> Filters:
     if np.any(weights.element.zero_point) or centred.dtype != np.int8:
         centred = centred - weights.element.zeros(4).astype(np.int16)
     factors = integer.product_factor(x.element, weights.element, node.element)
-    return Filters(centred, bias.value - bias.element.zeros(), np.broadcast_to(factors, bias.shape))
-
-
-def may_overflow(node: Node, filters: Filters) -> bool:
-    x = node.inputs[0]
-    reach = (1 << 8 * item(x) - 1) + abs(x.element.zero)
-    return not filters.weigh_at_most((INT32_LIMIT - 1 - np.abs(filters.bias)) // reach)
+    return Filters(
+        centred,
+        bias.value - bias.element.zeros(),
+        np.broadcast_to(factors, bias.shape),
+        np.arange(bias.size),
+        reach=(1 << 8 * item(x) - 1) + abs(x.element.zero),
+    )
 
 
 def panel_of(channels: int, lanes: int, most_vectors: int) -> int:
@@ -74,43 +94,25 @@ def packed(weights: Array, group: int, lanes: int, panel: int) -> Array:
     return np.concatenate([rows[i : i + width].T.ravel() for i in range(0, len(rows), width)])
 
 
-def finish(
-    builder: Builder, node: Node, bias: Array, factors: Array, *, exact: bool, wide: bool = False
-) -> Fields:
-    """Sums are `exact` if, with their bias, they cannot wrap. `wide` ones have 64 bits."""
-    lanes, output = builder.isa.lanes, fields.output(node, builder.rounding, wide)
-    spare = np.zeros(-len(bias) % lanes, np.int64)
-    bias, factors = np.concatenate([bias, spare]), np.concatenate([factors, spare])
-    bias = bias.astype(np.float64 if wide else np.int32)
-    multipliers: Array
-    shifts: Array
-    if builder.rounding is Rounding.FLOAT:
-        multipliers = shifts = factors.astype(np.float32)  # it has no shifts, so any will do
-    else:
-        multipliers, shifts = (x.astype(np.int32) for x in fixed_point.split(factors))
-        rights = np.where(multipliers, -shifts, 1).astype(np.int64)
-        rectified = exact and not wide and output["low"] >= output["zero"]
-        if rectified and rights.min() > 0 and rights.max() <= MOST_MERGED_SHIFT:
-            output["rule"], shifts = "RULE_RECTIFIED", (rights - 1).astype(np.int32)
-            bias = bias.astype(np.int64) * multipliers + (1 << 30)
-            bias += 2 * output["zero"] + 1 << 30 + rights
-            bias = bias.reshape(-1, lanes // 2, 2).swapaxes(1, 2)
-    return {
-        "bias": builder.constant(bias),
-        "factors": builder.constant(multipliers),
-        "shifts": builder.constant(shifts),
-        "output": output,
-        **({} if wide else _absorbed_table(builder, node)),
-    }
+def saturating(quads: Array) -> Array:
+    """For bytes whose last axis is even: which pairs of them AVX2's product could saturate on."""
+    return np.asarray(np.abs(quads[..., ::2].astype(np.int16) + quads[..., 1::2]) > MOST_PAIR)
 
 
-def _absorbed_table(builder: Builder, node: Node) -> Fields:
-    """A table from bytes to bytes that alone reads the node is applied to its results at once."""
-    readers = builder.graph.readers[node]
-    if len(readers) != 1 or node in builder.graph.outputs.values() or not builder.isa.quick_tables:
-        return {}
-    (reader,) = readers
-    if not isinstance(reader.op, Lookup) or (item(node), item(reader)) != (1, 1):
-        return {}
-    builder.absorbed.add(reader)
-    return {"table": builder.constant(reader.op.table), "tabled": True}
+def unsaturated(weights: Array, taps: Array, width: int) -> tuple[Array, Array]:
+    """Moves the second weight of each such pair to a further tap, of four bytes.
+
+    From [out, tap, run], it gives [out, 1, every tap's bytes], and the taps of each panel of
+    `width` channels. A panel that needs fewer than another has some of zeros.
+    """
+    padded = np.pad(weights, [(0, 0), (0, 0), (0, -weights.shape[2] % 4)])
+    offsets = np.add.outer(taps, np.arange(0, padded.shape[2], 4)).ravel()
+    quads = padded.reshape(len(padded), -1, 4)
+    moved = np.zeros_like(quads)
+    moved[..., 1::2] = quads[..., 1::2] * saturating(quads)
+    starts = np.arange(0, len(quads), width)
+    needed = np.logical_or.reduceat(moved.view(np.int32)[..., 0] != 0, starts)
+    places = np.argsort(~needed, axis=1, kind="stable")[:, : needed.sum(axis=1).max()]
+    further = np.take_along_axis(moved, places[np.arange(len(quads)) // width, :, None], 1)
+    joined = np.concatenate([quads - moved, further], 1).reshape(len(quads), 1, -1)
+    return joined, np.concatenate([np.tile(taps, (len(starts), 1)), offsets[places]], 1)

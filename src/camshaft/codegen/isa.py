@@ -9,25 +9,31 @@ from camshaft.errors import InputError, suggest
 
 @dataclass(frozen=True)
 class Isa:
-    """`quad_offset` is what its four-byte dot product adds to each input; None if it has none.
+    """`quad_offset` is what its four-byte dot product adds to each input.
 
-    Costs are in the time of its fastest multiplication: that of one of 16-bit pairs, and that of
-    fetching a vector from the last-level cache.
+    Costs are in the time of its fastest instruction that multiplies: that of the dot product of
+    bytes, that of one of 16-bit pairs, and that of fetching a vector of a large model's weights.
     """
 
     name: str
     machine: str | None
     lanes: int
     panel_vectors: int
-    quad_offset: int | None
+    quad_offset: int
+    quad_cost: float
     pair_cost: float
     fetch_cost: float
     features: tuple[str, ...] = ()  # as NumPy names them
     flags: tuple[str, ...] = ()
 
     @property
+    def quads_saturate(self) -> bool:
+        """Whether its dot product of bytes is exact only for some weights: see `unsaturated`."""
+        return self.lanes == 8
+
+    @property
     def quick_tables(self) -> bool:
-        """Whether convolutions can look their results up: see `table_of` in finish.h."""
+        """Whether convolutions can look their results up: AVX2 lacks the registers."""
         return self.lanes != 8
 
 
@@ -36,10 +42,10 @@ _AVX512_FLAGS = (*(f"-m{feature.lower()}" for feature in _AVX512), "-mbmi2")
 
 # The fastest first.
 ISAS = (
-    Isa("avx512-vnni", "x86_64", 16, 4, 128, 1, 10, _AVX512, _AVX512_FLAGS),
-    Isa("avx2", "x86_64", 8, 2, None, 1, 8, ("AVX2",), ("-mavx2",)),
-    Isa("neon-dotprod", "aarch64", 4, 4, 0, 4, 5, ("ASIMDDP",), ("-mcpu=cortex-a55",)),
-    Isa("portable", None, 4, 4, 0, 2, 1),
+    Isa("avx512-vnni", "x86_64", 16, 4, 128, 1, 1, 10, _AVX512, _AVX512_FLAGS),
+    Isa("avx2", "x86_64", 8, 2, 128, 1.6, 1, 8, ("AVX2",), ("-mavx2",)),
+    Isa("neon-dotprod", "aarch64", 4, 4, 0, 1, 4, 5, ("ASIMDDP",), ("-mcpu=cortex-a55",)),
+    Isa("portable", None, 4, 4, 0, 1, 2, 1),
 )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from camshaft.codegen import arithmetic, movement, products
+from camshaft.codegen.fields import is_activation, item
 from camshaft.codegen.isa import Isa
 from camshaft.codegen.prepare import Lookup, prepare
 from camshaft.codegen.program import ALIGNMENT, Builder, Planner, Program, Tuning, round_up
@@ -25,7 +26,7 @@ def lower(
         if not node.size:
             builder.result(node)
         elif node in builder.absorbed:
-            builder.values[node] = builder.values[node.inputs[0]]
+            builder.values[node] = builder.values[builder.absorbed[node]]
         elif fits(node) and (isinstance(node.op, ops.Concat) or all(x.size for x in node.inputs)):
             lowering(builder, node, node.op)
             if isinstance(node.op, Lookup | ops.Binary):
@@ -59,33 +60,27 @@ def _always(node: Node) -> bool:
     return True
 
 
-def _is_activation(node: Node) -> bool:
-    element = node.element
-    one_scale = isinstance(element.scale, float) and isinstance(element.zero_point, int)
-    return one_scale and element.dtype in (np.int8, np.int16)
-
-
 def _all_integer(node: Node) -> bool:
-    alike = all(_is_activation(x) and x.element.dtype == node.element.dtype for x in node.inputs)
-    return alike and _is_activation(node) and integer.has_integer_form(node.op)
+    alike = all(is_activation(x) and x.element.dtype == node.element.dtype for x in node.inputs)
+    return alike and is_activation(node) and integer.has_integer_form(node.op)
 
 
 def _integer_conv(node: Node) -> bool:
     x, weights, bias = node.inputs
-    alike = _is_activation(x) and _is_activation(node) and x.element.dtype == node.element.dtype
+    alike = is_activation(x) and is_activation(node) and x.element.dtype == node.element.dtype
     fixed = weights.constant and bias.constant and weights.element.dtype.itemsize == 1
     return alike and fixed and integer.is_integer(node)
 
 
 def _comparable(node: Node) -> bool:
-    return node.inputs[0].element == FLOAT or _is_activation(node.inputs[0])
+    return node.inputs[0].element == FLOAT or is_activation(node.inputs[0])
 
 
 def _convertible(node: Node) -> bool:
     """Rounding a double to a half by way of a float would round twice."""
     (x,) = node.inputs
     if x.element.quantized:
-        return _is_activation(x) and node.element == FLOAT
+        return is_activation(x) and (node.element == FLOAT or (item(x) > 1 and is_activation(node)))
     if node.element.quantized:
         return node.element.dtype.itemsize <= 2
     return (x.element.dtype.name, node.element.dtype.name) != ("float64", "float16")

@@ -127,7 +127,8 @@ def _redirected(builder: Builder, x: Node, y: Ref, y_strides: Shape, flip: int =
     grid, finish = step.arguments["grid"], step.arguments["finish"]
     if y_strides != strides(x.shape, 1):
         together = x.shape[2] // grid["width"]
-        if step.kernel != "conv" or (together > 1 and y_strides[2] != x.shape[3]):
+        dense = step.kernel != "conv" or "other" in finish
+        if dense or (together > 1 and y_strides[2] != x.shape[3]):
             return False
         image, row, pixel, _ = y_strides
         grid = grid | {"y_image": image, "y_row": row, "y_pixel": together * pixel}

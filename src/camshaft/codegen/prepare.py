@@ -4,7 +4,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from camshaft.codegen.fields import item
+from camshaft.codegen import attention
+from camshaft.codegen.fields import is_activation, item
 from camshaft.ir import Array, Graph, Node, Rounding, Uses, build, integer, ops, rewrite, walk
 
 ELEMENTWISE = ops.Unary | ops.Binary | ops.Convert | ops.Select
@@ -25,9 +26,8 @@ def prepare(graph: Graph) -> Graph:
         values = [x.value for x in node.inputs]
         return build.constant(integer.evaluate(node, values, graph.rounding), node.element)
 
-    return _tabulate(
-        rewrite(graph, lambda node, uses: fold(node, uses) or _move_narrow(node, uses))
-    )
+    graph = rewrite(graph, lambda node, uses: fold(node, uses) or _move_narrow(node, uses))
+    return _tabulate(rewrite(graph, attention.in_bands))
 
 
 def _move_narrow(node: Node, uses: Uses) -> Node | None:
@@ -83,7 +83,10 @@ def _has_kernel(node: Node, origin: Node) -> bool:
     """Whether arithmetic beats the table: only tables from bytes to bytes fit in registers."""
     if isinstance(node.op, ops.Convert):
         x = node.inputs[0].element
-        return x.quantized and x.dtype.kind == "i" and node.element.dtype == np.float32
+        rescales = node.inputs[0] is origin and item(origin) > 1 and is_activation(node)
+        return (
+            x.quantized and x.dtype.kind == "i" and (rescales or node.element.dtype == np.float32)
+        )
     wide = item(origin) > 1 and isinstance(node.op, ops.Binary)
     return wide and integer.is_integer(node) and integer.has_integer_form(node.op)
 

@@ -14,11 +14,12 @@ from camshaft.codegen.filters import (
     INT32_LIMIT,
     Filters,
     filters_of,
-    finish,
-    may_overflow,
     packed,
     panel_of,
+    saturating,
+    unsaturated,
 )
+from camshaft.codegen.finish import finish
 from camshaft.codegen.isa import Isa
 from camshaft.codegen.program import Builder, Ref, round_up
 from camshaft.ir import Array, Node, Rounding, Shape, build, integer, ops
@@ -26,6 +27,7 @@ from camshaft.ir.window import Pads
 
 WIDENED_BYTES = 1 << 18  # of a matrix at a time, so that they stay in the cache
 FOLDS = (1, 2, 4, 8)
+SPLIT_COST = 1.3  # of a step that is a tap of its own, and that every panel then takes
 # In multiplications' time: finishing a vector and placing a pixel; a lone vector waits for loads.
 FINISH_COST, PIXEL_COST, LONE_VECTOR_COST = 5, 4, 1.3
 
@@ -38,6 +40,7 @@ class Method:
     x_dtype: np.dtype[Any]
     wide: bool
     offset: int = 0  # what each input has gained when it meets the weights
+    step_cost: float = 1.0  # of one vector of weights
 
     @property
     def group(self) -> int:
@@ -72,7 +75,7 @@ def conv(builder: Builder, node: Node, op: ops.Conv) -> None:
     for group in range(groups):
         part = filters.take(slice(group * per_group, (group + 1) * per_group))
         x_at, y_at = group * group_depth * x_strides[3], group * per_group * y_strides[3]
-        _emit(builder, node, method, part, image + x_at, taps, y + y_at, grid)
+        _emit(builder, node, method, part, image + x_at, taps, y + y_at, grid, groups == 1)
     if groups == 1 and item(node) == 1 and not method.wide:
         builder.movable[y] = len(builder.steps) - 1
     return None
@@ -143,7 +146,7 @@ def _margins(phases: list[Phase], length: int) -> tuple[int, int]:
 def matmul(builder: Builder, node: Node, op: ops.MatMul) -> None:
     a, b = node.inputs
     (rows, depth), columns = a.shape[-2:], b.shape[-1]
-    fits_32_bits = item(node) == 1 and depth * 255 * 255 < INT32_LIMIT
+    fits_32_bits = item(node) == 1 and _largest_filter(node).fit_32_bits()
     multiply = (_as_convolution if fits_32_bits else _in_doubles)(builder, node)
     all_a, all_b, y = builder.operand(a), builder.operand(b), builder.result(node)
     numbers = (np.arange(prod(x.shape[:-2])).reshape(x.shape[:-2]) for x in (a, b))
@@ -152,33 +155,44 @@ def matmul(builder: Builder, node: Node, op: ops.MatMul) -> None:
         y += rows * columns * item(node)
 
 
+def _largest_filter(node: Node) -> Filters:
+    """Stands for any column of an 8-bit MatMul's second matrix."""
+    a, b = node.inputs
+    factors = integer.product_factor(a.element, b.element, node.element).reshape(1)
+    zeros = np.zeros(1, np.int64)
+    return Filters(np.full((1, 1, 1, a.shape[-1]), 255, np.int16), zeros, factors, zeros, 255)
+
+
 def _as_convolution(builder: Builder, node: Node) -> Callable[[Ref, Ref, Ref], None]:
     """Both matrices lose their zero points and are widened; the second is packed as weights."""
     first, second = (x.element for x in node.inputs)
     (rows, depth), columns = node.inputs[0].shape[-2:], node.shape[-1]
-    lanes, panel = round_up(columns, builder.isa.lanes), _panel(builder.isa, columns)
+    lanes, panel = round_up(columns, builder.isa.lanes), _panel(builder, node, columns)
     at_once = min(rows, round_up(WIDENED_BYTES // (2 * depth) + 1, ENUMS["CONV_ROWS"]))
     widened = builder.scratch(2 * at_once * depth)
-    matrix = builder.scratch(2 * round_up(depth, 2) * lanes)
     packing = {"rows": depth, "columns": columns, "zero": second.zero, "panel": panel}
     widening = {"x_item": 1, "y_item": 2, "offset": -first.zero, "length": depth}
-    factors = np.full(columns, integer.product_factor(first, second, node.element))
     product = {
         "mode": "LONG_PAIRS",
-        "weights": matrix,
         "taps": builder.constant([0], np.int32),
         "tap_count": 1,
         "depth": -(-depth // 2),
-        "finish": finish(builder, node, np.zeros(columns, np.int64), factors, exact=True),
+        "finish": finish(builder, node, _largest_filter(node).repeated(columns), 0),
     }
 
     def multiply(a: Ref, b: Ref, y: Ref) -> None:
-        builder.emit("pack", lanes // builder.isa.lanes, 8, x=b, y=matrix, **packing)
+        if (key := (b, *packing.values())) not in builder.packed:  # the bands of attention share it
+            builder.packed[key] = builder.scratch(2 * round_up(depth, 2) * lanes)
+            builder.emit(
+                "pack", lanes // builder.isa.lanes, 8, x=b, y=builder.packed[key], **packing
+            )
         for row in range(0, rows, at_once):
             count = min(at_once, rows - row)
             builder.emit("pad_image", count, x=a + row * depth, y=widened, height=count, **widening)
             grid = fields.grid((1, 1, count), (0, 0, 2 * depth), (0, 0, columns))
-            _emit_conv(builder, columns, x=widened, y=y + row * columns, grid=grid, **product)
+            _emit_conv(
+                builder, columns, panel, x=widened, y=y + row * columns, grid=grid, **product
+            )
 
     return multiply
 
@@ -197,18 +211,29 @@ def _in_doubles(builder: Builder, node: Node) -> Callable[[Ref, Ref, Ref], None]
 
 
 def _method(builder: Builder, node: Node, filters: Filters, singles: bool, padded: bool) -> Method:
-    x = node.inputs[0]
+    x, isa = node.inputs[0], builder.isa
     # At 8 bits LiteRT's sums wrap, as ours do.
-    wide = item(x) > 1 if builder.rounding is Rounding.TFLITE else may_overflow(node, filters)
-    if singles:
-        return Method("SINGLES", np.dtype(np.int16), wide)
-    if filters.weights.itemsize > 1:
-        return Method("LONG_PAIRS", np.dtype(np.int16), wide)
-    if item(x) > 1 or builder.isa.quad_offset is None:
-        return Method("PAIRS", np.dtype(np.int16), wide)
-    offset = builder.isa.quad_offset
-    gains = padded or movement.maker(builder, x) is not None
-    return Method("OFFSET_QUADS" if offset and gains else "QUADS", np.dtype(np.int8), wide, offset)
+    wide = item(x) > 1 if builder.rounding is Rounding.TFLITE else not filters.fit_32_bits()
+    pairs = Method("PAIRS", np.dtype(np.int16), wide, step_cost=isa.pair_cost)
+    if singles or filters.weights.itemsize > 1:
+        return replace(pairs, mode="SINGLES" if singles else "LONG_PAIRS")
+    if item(x) > 1 or (wide and isa.quads_saturate):
+        return pairs
+    cost = isa.quad_cost * (1 + SPLIT_COST * _split_share(isa, filters))
+    if isa.quads_saturate and cost >= 2 * isa.pair_cost:
+        return pairs
+    gains = padded or isa.quads_saturate or movement.maker(builder, x) is not None
+    mode = "OFFSET_QUADS" if isa.quad_offset and gains else "QUADS"
+    return Method(mode, np.dtype(np.int8), wide, isa.quad_offset, cost)
+
+
+def _split_share(isa: Isa, filters: Filters) -> float:
+    """About how many of a panel's steps must be split in two, as they could saturate."""
+    if not isa.quads_saturate:
+        return 0.0
+    flat = filters.weights.ravel()
+    share = saturating(flat[flat.size % 2 :]).sum() / max(flat.size // 2, 1)
+    return float(1 - (1 - share) ** (2 * min(isa.panel_vectors * isa.lanes, len(filters.bias))))
 
 
 def _image(builder: Builder, x: Node, pads: Pads, method: Method) -> tuple[Ref, Shape]:
@@ -227,10 +252,10 @@ def _emit(
     taps: Array,
     y: Ref,
     grid: Fields,
+    whole: bool = False,
 ) -> None:
     """`taps` holds the offset in x of each kernel row and column."""
     isa, (channels, kernel_height, _, run) = builder.isa, filters.weights.shape
-    exact = builder.rounding is Rounding.TFLITE and not may_overflow(node, filters)
     adjacent = np.all(np.diff(taps) == run * method.x_dtype.itemsize)
     if adjacent and method.group > 1:  # a whole row of the kernel is one run
         taps = taps[:, 0]
@@ -239,22 +264,33 @@ def _emit(
             filters, grid = _folded(isa, method, filters, grid)
     channels = len(filters.bias)
     weights = filters.weights.reshape(channels, taps.size, -1)
-    bias = filters.bias_for(node.inputs[0].element.zero + method.offset)
+    panel, tap_count, depth = (
+        _panel(builder, node, channels),
+        taps.size,
+        -(-weights.shape[2] // method.group),
+    )
+    split_count = 0
+    if method.group == 4 and isa.quads_saturate:
+        weights, taps = unsaturated(weights, taps.ravel(), panel * isa.lanes)
+        split_count = taps.shape[1] - tap_count
+    zero = node.inputs[0].element.zero + method.offset
     # The most that one lane can gain in a step bounds how many steps fit 32 bits.
     gain = method.group * ((1 << 8 * item(node) - 1) + method.offset) * 128 * weights.itemsize
     _emit_conv(
         builder,
         channels,
+        panel,
         mode=method.mode,
         x=x,
         y=y,
-        weights=builder.constant(packed(weights, method.group, isa.lanes, _panel(isa, channels))),
+        weights=builder.constant(packed(weights, method.group, isa.lanes, panel)),
         taps=builder.constant(taps, np.int32),
-        tap_count=taps.size,
-        depth=-(-weights.shape[2] // method.group),
+        tap_count=tap_count,
+        depth=depth,
+        split_count=split_count,
         flush=(INT32_LIMIT - 1) // gain if method.wide else 0,
         grid=grid,
-        finish=finish(builder, node, bias, filters.factors, exact=exact, wide=method.wide),
+        finish=finish(builder, node, filters, zero, wide=method.wide, whole=whole),
     )
 
 
@@ -283,15 +319,17 @@ def _products_cost(isa: Isa, method: Method, channels: int, taps: int, run: int)
     """Of one pixel."""
     vectors = max(-(-channels // isa.lanes), LONE_VECTOR_COST)
     steps = taps * -(-run // method.group)
-    return float(vectors * steps * (isa.pair_cost if method.group < 4 else 1))
+    return float(vectors * steps * method.step_cost)
 
 
-def _emit_conv(builder: Builder, channels: int, **arguments: Any) -> None:
-    panel = _panel(builder.isa, channels)
+def _emit_conv(builder: Builder, channels: int, panel: int, **arguments: Any) -> None:
     blocks = -(-arguments["grid"]["pixels"] // ENUMS["CONV_BLOCK"])
-    tasks = blocks * -(-channels // (panel * builder.isa.lanes))
-    builder.emit("conv", tasks, channels=channels, panel=panel, **arguments)
+    count = -(-channels // (panel * builder.isa.lanes))
+    builder.emit(
+        "conv", blocks * count, channels=channels, panel=panel, panel_count=count, **arguments
+    )
 
 
-def _panel(isa: Isa, channels: int) -> int:
-    return panel_of(channels, isa.lanes, isa.panel_vectors)
+def _panel(builder: Builder, node: Node, channels: int) -> int:
+    most = builder.isa.panel_vectors
+    return panel_of(channels, builder.isa.lanes, min(builder.tuning.unrolling(node) or most, most))

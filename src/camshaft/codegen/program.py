@@ -87,10 +87,14 @@ class Tuning:
     `tile_size` is that of Winograd's algorithm for a layer: 1 for the direct one, and None to leave
     it to the cost model. Larger tiles have larger weights. Layers take them in their order, while
     the spare bytes last.
+
+    `unrolling` is the most vectors of a layer's channels that are summed at once. Fewer leave
+    registers for more pixels, and need fewer weights in the cache. None leaves it to a rule.
     """
 
     spare_weight_bytes: int = 40 << 20
     tile_size: Callable[[Node], int | None] = lambda node: None
+    unrolling: Callable[[Node], int | None] = lambda node: None
 
 
 class Builder:
@@ -99,13 +103,14 @@ class Builder:
         self.isa = isa
         self.tuning = tuning
         self.rounding = graph.rounding
+        self.weight_bytes = sum(x.nbytes for x in graph.nodes if x.constant)
         self.label = ""
         self.steps: list[Step] = []
         self.host_nodes: list[Node] = []
         self.values = {x: Ref(Buffer(x.nbytes, port=i)) for i, x in enumerate(graph.inputs)}
         self.elementwise: dict[Node, int] = {}  # may overwrite an operand; with its last step
         self.movable: dict[Ref, int] = {}  # results of one convolution step, and its index
-        self.absorbed: set[Node] = set()  # done by the steps of their one operand
+        self.absorbed: dict[Node, Node] = {}  # done by the steps of this operand
         self.growth_bytes: dict[tuple[Node, int], int] = {}  # of weights, at a tile size
         self._constants: dict[bytes, Ref] = {}
 
@@ -172,7 +177,8 @@ class Builder:
 
     def _can_become_port(self, value: Ref, node: Node) -> bool:
         """Kernels can write straight to the caller's buffer if none reads it back."""
-        read = (step.arguments.get(key) for step in self.steps for key in "xab")
+        read = [step.arguments.get(key) for step in self.steps for key in "xab"]
+        read += [step.arguments.get("finish", {}).get("other") for step in self.steps]
         buffers = (ref.outermost.buffer for ref in read if isinstance(ref, Ref))
         return value.is_all_of(node) and value.buffer not in buffers
 

@@ -10,13 +10,15 @@ import numpy as np
 
 from camshaft.codegen.abi import ENUMS
 from camshaft.codegen.fields import Fields
-from camshaft.codegen.filters import Filters, finish, may_overflow, packed, panel_of
+from camshaft.codegen.filters import Filters, packed, panel_of
+from camshaft.codegen.finish import finish
 from camshaft.codegen.program import Builder, round_up
 from camshaft.ir import Array, Node, Window, ops
 
 CHUNK_BYTES = ENUMS["WINOGRAD_CHUNK"]
 MOST_BLOCK_TILES = 24
 LEAST_BAND_BYTES = 1 << 17  # of transformed tiles at a time, unless the input is smaller
+NEAR_BYTES, NEAR_SHARE = 1 << 23, 0.3  # weights that all stay in the cache, and what fetching costs
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,8 @@ def _cost(builder: Builder, node: Node, window: Window, form: Form) -> float:
     vectors, pairs = -(-node.shape[3] // isa.lanes), -(-depth // 2)
     products = form.points * vectors * (pairs + 1) * isa.pair_cost
     transforms = vectors * form.output_cost + -(-pairs // isa.lanes) * form.input_cost
-    fetching = form.points * vectors * pairs * isa.fetch_cost
+    near = builder.weight_bytes * 2 * form.points // 9 <= NEAR_BYTES
+    fetching = form.points * vectors * pairs * isa.fetch_cost * (NEAR_SHARE if near else 1)
     return max(tiles * products, fetching) + fetching / 4 + tiles * transforms
 
 
@@ -94,11 +97,14 @@ def lower(builder: Builder, node: Node, filters: Filters, window: Window, form: 
     x, lanes = node.inputs[0], builder.isa.lanes
     builder.growth_bytes[node.inputs[1], form.size] = _growth_bytes(filters, form)
     channels, depth = node.shape[3], x.shape[3]
-    panel = panel_of(channels, lanes, 3 if channels <= 3 * lanes and lanes > 8 else 2)
+    usual = 3 if channels <= 3 * lanes and lanes > 8 else 2
+    panel = panel_of(
+        channels, lanes, min(builder.tuning.unrolling(node) or usual, builder.isa.panel_vectors)
+    )
     weights = builder.constant(packed(_transformed(filters.weights, form), 2, lanes, panel))
     rows, columns = _corners(node, window, form)
     count = node.shape[0] * len(rows) * len(columns)
-    whole = 2 * ENUMS["CONV_ROWS"] if panel < 3 else 8  # as many as the registers hold
+    whole = 4 * ENUMS["CONV_ROWS"] // max(panel, 2)  # as many as the registers hold
     block = ENUMS["WINOGRAD_BYTES"] // (form.points * panel * 4 * lanes) // whole * whole
     block = min(block, MOST_BLOCK_TILES)
     chunks = -(-2 * depth // CHUNK_BYTES)
@@ -121,8 +127,7 @@ def lower(builder: Builder, node: Node, filters: Filters, window: Window, form: 
     }
     image, y = builder.operand(x), builder.result(node)
     transformed = builder.scratch(form.points * chunks * chunk_bytes)
-    bias, exact = filters.bias_for(x.element.zero), not may_overflow(node, filters)
-    finishing = finish(builder, node, bias, filters.factors, exact=exact)
+    finishing = finish(builder, node, filters, x.element.zero, whole=True)
     for start in range(0, count, band):
         tiles: Fields = {**layout, "start": start, "count": min(band, count - start)}
         builder.emit(

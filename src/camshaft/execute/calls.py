@@ -18,6 +18,19 @@ Serve: TypeAlias = Callable[[int, Any, int], None]
 """Takes a host node's number, the addresses of its operands, and the address for its result."""
 
 
+class Call(ctypes.Structure):
+    """The struct of steps.h. One argument is quicker to pass than six."""
+
+    _fields_ = (
+        ("steps", ctypes.c_void_p),
+        ("count", ctypes.c_int64),
+        ("spaces", ctypes.POINTER(ctypes.c_void_p)),
+        ("host", HOST_FUNCTION),
+        ("user", ctypes.c_void_p),
+        ("progress", ctypes.c_void_p),
+    )
+
+
 class Host:
     """The callback for one run. An exception cannot pass through C, so it waits here."""
 

@@ -19,7 +19,7 @@ import numpy as np
 from camshaft.codegen import Isa, Program, Toolchain, Tuning, abi, find_isa, host_isas, lower
 from camshaft.codegen.program import aligned_bytes
 from camshaft.errors import InputError
-from camshaft.execute.calls import Host, array_at, checked_input, pointers
+from camshaft.execute.calls import Call, Host, array_at, checked_input, pointers
 from camshaft.execute.host import run_node
 from camshaft.ir import Array, Graph, Node
 
@@ -58,14 +58,14 @@ class Native:
         work.connect(feeds)
         if threads > 1:
             progress = aligned_bytes(abi.progress_bytes(len(self._steps)))
-            share = partial(work.run_all, _address(progress))
+            share = work.bound(self._steps, progress)
             helpers = [_helpers(os.getpid()).submit(share) for _ in range(threads - 1)]
             try:
                 failed = share()
             finally:  # they must not outlive `progress`
                 wait([helper for helper in helpers if not helper.cancel()])
         else:
-            failed = work.run_all(None)
+            failed = work.run_all()
         if failed:
             work.host.raise_error()
         outputs = work.collect()
@@ -80,11 +80,42 @@ class Native:
         def piece(number: int) -> object:
             if number == 0:
                 work.connect(feeds)
-            if calls[number](None):
+            if calls[number]():
                 work.host.raise_error()
             return work.collect() if number == len(cuts) else None
 
         return [partial(piece, number) for number in range(len(calls))]
+
+    def shortcut(self) -> Callable[[Any], dict[str, Array] | None]:
+        """`run` for a tiny model, whose time would otherwise be mostly Python's.
+
+        It takes one array, alone or in a dict, and gives None unless that needs no conversion.
+        """
+        graph = self.program.graph
+        ports = (*graph.inputs, *graph.outputs.values())
+        if len(graph.inputs) != 1 or any(x.nbytes > STAGED_BYTES for x in ports):
+            return lambda given: None
+        name, shape, dtype = ports[0].name, ports[0].shape, ports[0].element.dtype
+        ndarray, take, give_back = np.ndarray, self._idle.pop, self._idle.append
+
+        def run(given: Any) -> dict[str, Array] | None:
+            value = given.get(name) if type(given) is dict and len(given) == 1 else given
+            if type(value) is not ndarray or value.dtype is not dtype or value.shape != shape:
+                return None
+            try:
+                work = take()
+            except IndexError:
+                return None
+            work.first_room[...] = value
+            if work.run_all():
+                work.host.raise_error()
+            outputs = {}
+            for key, copy in work.copiers:
+                outputs[key] = copy()
+            give_back(work)
+            return outputs
+
+        return run
 
     def time_steps(self, feeds: Mapping[str, Array], runs: int = 10) -> list[float]:
         """The least time of each of the program's steps, in ms, within whole runs."""
@@ -95,7 +126,7 @@ class Native:
         for _ in range(runs):
             for index, call in enumerate(calls):
                 start = perf_counter()
-                call(None)
+                call()
                 least_s[index] = min(least_s[index], perf_counter() - start)
                 work.host.raise_error()
         return [1e3 * seconds for seconds in least_s]
@@ -116,11 +147,14 @@ class _Workspace:
         self._execute = execute
         self.host = Host(partial(_serve, program))
         self.run_all = self.bound(steps)
+        self.first_room: Any = ports[0][3]
+        self.copiers = [(name, room.copy) for _, name, _, room in self._outputs if room is not None]
 
-    def bound(self, steps: Array) -> Any:
-        """A function that runs these steps, given `progress`."""
-        count = ctypes.c_int64(len(steps))
-        return partial(self._execute, _address(steps), count, self._spaces, self.host.pointer, None)
+    def bound(self, steps: Array, progress: Array | None = None) -> Callable[[], int]:
+        """A function that runs these steps."""
+        shared = None if progress is None else progress.ctypes.data
+        call = Call(steps.ctypes.data, len(steps), self._spaces, self.host.pointer, None, shared)
+        return partial(self._execute, ctypes.byref(call))
 
     def connect(self, feeds: Mapping[str, Array]) -> None:
         for space, name, x, room in self._inputs:
@@ -156,10 +190,6 @@ def _staging(port: Node) -> Array | None:
     return np.empty(port.shape, port.element.dtype) if port.nbytes <= STAGED_BYTES else None
 
 
-def _address(array: Array) -> ctypes.c_void_p:
-    return ctypes.c_void_p(array.ctypes.data)
-
-
 def _serve(program: Program, number: int, operands: Any, result: int) -> None:
     node, addresses = program.host_nodes[number], iter(operands)
     values = [
@@ -174,10 +204,9 @@ def peak_macs_per_s(isa: Isa) -> float:
     """What one core of this host does with the set's fastest exact product, in registers."""
     tasks, at_start, arena = 20_000, np.zeros(1, np.int64), aligned_bytes(4 * isa.lanes)
     step = np.array([abi.ENUMS["PEAK"], tasks, tasks, at_start.ctypes.data], np.int64)
-    call = partial(_entry_point(isa), _address(step), ctypes.c_int64(1), pointers([arena]))
-    least_s = min(repeat(lambda: call(None, None, None), number=1, repeat=500))
-    in_a_lane = 2 if isa.quad_offset is None else 4
-    return tasks * abi.ENUMS["PEAK_SUMS"] * isa.lanes * in_a_lane / least_s
+    call = ctypes.byref(Call(step.ctypes.data, 1, pointers([arena])))
+    least_s = min(repeat(partial(_entry_point(isa), call), number=1, repeat=500))
+    return tasks * abi.ENUMS["PEAK_SUMS"] * 4 * isa.lanes / least_s
 
 
 @cache

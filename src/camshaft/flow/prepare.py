@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from camshaft.backends import Backend
 from camshaft.flow.ledger import Ledger
-from camshaft.ir import Graph, Rounding
+from camshaft.ir import Graph, Node, Rounding, Uses, ops, rewrite
 from camshaft.passes import GROUPS, split_outputs
 from camshaft.passes.legalize import legalize
 from camshaft.quantize import conform, masks
@@ -17,6 +17,8 @@ TOLERANCE = 1e-3  # of an output's range; float32's own noise is a hundred times
 
 def legal(graph: Graph, backend: Backend) -> Graph:
     rules = backend.target.rules
+    if rules.rounding == "tflite" and graph.quantized:
+        graph = rewrite(graph, _in_fixed_point)
     imposed = rules.rounding == "tflite" or rules.symmetric_8_bit
     if imposed and graph.quantized and graph.rounding != rules.rounding:
         graph = replace(graph, rounding=Rounding(rules.rounding))
@@ -24,6 +26,13 @@ def legal(graph: Graph, backend: Backend) -> Graph:
     graph = legalize(graph, backend.refusal, backend.lowerings)
     graph = conform.spanning_weights(graph) if rules.requantizes_weights else graph
     return conform.unrounded_epilogues(graph) if rules.float_epilogues else graph
+
+
+def _in_fixed_point(node: Node, uses: Uses) -> Node | None:
+    """Such a target rounds a dense layer as it does a convolution, like TFLite Micro."""
+    if isinstance(node.op, ops.Conv) and node.op.rounds_once:
+        return replace(node, op=replace(node.op, rounds_once=False))
+    return None
 
 
 def prepare(graph: Graph, backend: Backend, ledger: Ledger) -> Graph:

@@ -85,6 +85,11 @@ def rescale(total: Array, factor: Any, rounding: Rounding, wide: bool = False) -
     return scale(total, *fixed_point.split(factor))
 
 
+def rounds_once(node: Node, rounding: Rounding) -> bool:
+    """Whether a convolution's sums take one float64 product, with ties away from zero."""
+    return rounding is Rounding.TFLITE and isinstance(node.op, ops.Conv) and node.op.rounds_once
+
+
 def add_factors(node: Node) -> tuple[int, float, float, float]:
     """LiteRT's sum: the bits that both inputs are raised by, their factors, and the sum's."""
     a, b = (operand.element.step for operand in node.inputs)
@@ -158,6 +163,10 @@ def _conv(node: Node, rounding: Rounding, x: Array, weights: Array, bias: Array)
     # float64 holds these sums exactly, and has fast matrix products.
     total = node.op.products(x.astype(np.float64), weights.astype(np.float64)).astype(np.int64)
     factor = product_factor(node.inputs[0].element, node.inputs[1].element, node.element)
+    if rounds_once(node, rounding):
+        total = (total + bias).astype(np.int64 if node.element.width > 8 else np.int32)
+        steps = total * factor
+        return np.asarray(np.trunc(steps + np.copysign(np.nextafter(0.5, 0), steps)))
     return rescale(total + bias, factor, rounding, wide=node.element.width > 8)
 
 

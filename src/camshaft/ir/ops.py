@@ -110,16 +110,19 @@ class Opaque(Op):
 class Conv(Clamped):
     """Inputs: x, constant weights [out, height, width, in / groups] and a constant bias [out].
 
-    A product with a constant matrix is a 1x1 convolution.
+    A product with a constant matrix is a 1x1 convolution. One that was LiteRT's FULLY_CONNECTED
+    `rounds_once` under Rounding.TFLITE: by a float64 product, not by the fixed-point steps.
     """
 
     window: Window = field(default_factory=Window)
     groups: int = 1
+    rounds_once: bool = field(default=False, kw_only=True)
 
     def shape(self, *inputs: Shape) -> Shape:
         x, weights, bias = inputs
         _require(len(x) == 4 and x[3] == weights[3] * self.groups, self, inputs)
         _require(weights[1:3] == self.window.kernel and bias == weights[:1], self, inputs)
+        _require(self.groups == 1 or not self.rounds_once, self, inputs)
         return (x[0], *self.window.output(x), weights[0])
 
     def products(self, x: Array, weights: Array) -> Array:

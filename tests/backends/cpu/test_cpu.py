@@ -1,3 +1,4 @@
+import platform
 import shutil
 import subprocess
 import sys
@@ -9,12 +10,13 @@ import pytest
 from camshaft.backends import backend_for
 from camshaft.codegen import Toolchain, Tuning, host_isas, lower
 from camshaft.codegen.source import write_source
+from camshaft.codegen.toolchain import LINK_FLAGS
 from camshaft.errors import InputError
 from camshaft.execute import reference
 from camshaft.ir import FLOAT, Graph, Node, Rounding, Window, build, ops
 from camshaft.targets import load_target
 from tests.needs import need
-from tests.quantized_nodes import KINDS, Maker, graph_of, random_feeds
+from tests.quantized_nodes import KINDS, Maker, followed, graph_of, random_feeds
 
 ZIG = [sys.executable, "-m", "ziglang", "cc"]
 HOSTILE = '*/ #error "\\\n??/ \0 %s $name é /*'
@@ -47,7 +49,8 @@ def every_operator(rounding):
     nodes = [KINDS[kind](m) for m in makers for kind in [*kinds, "silu"] * 2]
     wide = makers[0].weighted(ops.Conv(), makers[0].image(5), (31, 1, 1, 5))
     rectified = [rectified_conv(makers[0], 21, groups) for groups in (1, 21)]
-    return graph_of(*nodes, wide, *rectified, rounding=rounding)
+    fused = [followed(makers[0], kind, 48, 3) for kind in ("prelu", "add")]
+    return graph_of(*nodes, wide, *rectified, *fused, rounding=rounding)
 
 
 def backend_with(tmp_path, options, extends="cpu"):
@@ -103,6 +106,14 @@ def test_the_recorded_options_rebuild_the_library(cpu, tmp_path):
     np.testing.assert_equal(
         cpu.run_artifact(tmp_path, made, [feeds]), [reference.run(graph, feeds)]
     )
+
+
+@pytest.mark.parametrize("isa", host_isas(), ids=lambda isa: isa.name)
+def test_the_kernels_need_no_c_library(isa, tmp_path):
+    need(sys.platform == "linux", "needs Linux")
+    toolchain = Toolchain(isa)
+    link = [*LINK_FLAGS, "-Wl,-z,defs", toolchain.kernel_object(), "-o", "kernels.so"]
+    toolchain.run(link, tmp_path)
 
 
 def test_a_damaged_library_is_named(cpu, tmp_path):
@@ -237,6 +248,36 @@ def test_a_bundle_for_a_newer_processor_runs_on_an_older(tmp_path, monkeypatch):
     assert "rebuilt" in built_and_checked(backend, network(), tmp_path).notes[0]
 
 
+RUN_TWICE = """
+#include "model.h"
+static float image[3 * 9 * 8], result[19 * 9 * 8];
+static char arena[MODEL_ARENA_BYTES];
+int main(void) {
+    const void *inputs[] = {image};
+    void *outputs[] = {result};
+    int refused = 0;
+    for (int i = 0; i < 2; i++)
+        refused += model_run(inputs, outputs, arena, 0, 0) == MODEL_UNSUPPORTED;
+    return 10 * refused + model_supported();
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("isa", "processor", "status"),
+    [("avx2", "Nehalem", 20), ("avx2", "Haswell", 1), ("avx512-vnni", "Haswell", 20)],
+)
+def test_a_run_on_an_older_processor_is_refused(isa, processor, status, tmp_path):
+    here = platform.machine() == "x86_64" and shutil.which("gcc")
+    need(here and shutil.which("qemu-x86_64"), "needs x86-64, gcc and qemu-x86_64")
+    backend = backend_with(tmp_path, f'machine = "x86_64"\nisa = "{isa}"')
+    archive = backend.compile(network(), tmp_path, None).files["static_library"]
+    (tmp_path / "main.c").write_text(RUN_TWICE)
+    subprocess.run(["gcc", "-Isource", "main.c", archive, "-o", "main"], cwd=tmp_path, check=True)
+    line = ["qemu-x86_64", "-cpu", processor, tmp_path / "main"]
+    assert subprocess.run(line, check=False).returncode == status
+
+
 # With no C library at hand for AArch64, it starts itself and makes its own system calls.
 BARE_PROGRAM = """
 #include "model.h"
@@ -251,9 +292,9 @@ void _start(void) {
     static const long at[] = {OFFSETS};
     void *ports[MODEL_INPUTS + MODEL_OUTPUTS];
     for (int i = 0; i < MODEL_INPUTS + MODEL_OUTPUTS; i++) ports[i] = data + at[i];
-    if (!model_supported()) call(93, 77, 0, 0);
     call(63, 0, data, at[MODEL_INPUTS]);
     long status = model_run((const void **)ports, ports + MODEL_INPUTS, arena, 0, 0);
+    if (status == MODEL_UNSUPPORTED && !model_supported()) call(93, 77, 0, 0);
     call(64, 1, ports[MODEL_INPUTS], at[MODEL_INPUTS + MODEL_OUTPUTS] - at[MODEL_INPUTS]);
     call(93, status, 0, 0);
 }

@@ -29,7 +29,6 @@ CASES = []
 
 # Where LiteRT rounds in a way of its own: the most steps that a result may differ by.
 STEPS = {
-    **{("FULLY_CONNECTED", dtype): 1 for dtype in EVERY},
     ("AVERAGE_POOL_2D", "uint8"): 1,
     ("RESIZE_BILINEAR", "uint8"): 1,
     ("ABS", "int16"): 1,

@@ -40,9 +40,8 @@ def labels(graph):
 )
 def test_the_corpus_matches_litert(corpus, name):
     integer = "int8" in name
-    steps = 1 if "ad_" in name else 0  # ten FULLY_CONNECTED, which round as TFLite Micro's do
     path = corpus / "models" / f"{name}.tflite"
-    graph = assert_matches_litert(path, steps=steps, share=1e-3, fast=not integer)
+    graph = assert_matches_litert(path, share=1e-3, fast=not integer)
     assert not opaque(graph)
     assert graph.rounding is (Rounding.TFLITE if integer else Rounding.FLOAT)
 

@@ -126,13 +126,21 @@ def _caller(entry: Any, library: Library, folder: Path, io: Io) -> Callable[[Ten
         (value,) = reference.run(graph, feeds).values()
         array_at(result, value.shape, value.dtype)[...] = value
 
+    host = Host(serve)
+
     def run(feeds: Tensors) -> Tensors:
         inputs = [checked_input(x.name, feeds.get(x.name), x.shape, x.dtype) for x in io.inputs]
         outputs = {y.name: np.empty(y.shape, y.dtype) for y in io.outputs}
-        host = Host(serve)
-        ports = pointers(inputs), pointers(list(outputs.values()))
-        entry(*ports, arena.ctypes.data, host.pointer, None)
+        status = entry(
+            pointers(inputs),
+            pointers(list(outputs.values())),
+            arena.ctypes.data,
+            host.pointer,
+            None,
+        )
         host.raise_error()
+        if status:
+            raise ToolError(f"{folder / library.file} failed with status {status}: see its header.")
         return outputs
 
     return run

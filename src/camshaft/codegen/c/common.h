@@ -11,6 +11,9 @@
    compiler knows that no store changes them. */
 #define KERNEL(name) \
     OUTLINE void name(const struct name s, char *const *spaces, int64_t first, int64_t last)
+/* The same by address, where a copy would be so large as to call the C library. */
+#define LARGE_KERNEL(name) \
+    OUTLINE void name(const struct name *s, char *const *spaces, int64_t first, int64_t last)
 #define AT(where) (spaces[(where) >> OFFSET_BITS] + ((where) & (((ref)1 << OFFSET_BITS) - 1)))
 
 /* Runs the body with `name` as a constant, so that each case gets a loop of its own. */
@@ -104,8 +107,8 @@ INLINE struct byte_limits byte_limits_of(struct output o) {
 }
 
 /* Of four vectors of steps, in the order of `saturate_bytes`. */
-INLINE bytes stored_bytes(const ints *steps, int64_t rule, struct byte_limits to) {
-    bytes stored = saturate_bytes(steps, rule == RULE_RECTIFIED ? (shorts){0} : to.zero);
+INLINE bytes stored_bytes(const ints *steps, struct byte_limits to) {
+    bytes stored = saturate_bytes(steps, to.zero);
     return __builtin_expect(to.clamps, 0) ? LESSER(GREATER(stored, to.low), to.high) : stored;
 }
 

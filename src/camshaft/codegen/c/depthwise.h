@@ -37,10 +37,9 @@ INLINE void add_taps(ints *sums, struct zipped z, const ints *weights) {
 /* All that one vector of a period needs. */
 struct column {
     const ints *weights;
-    const char *table;
-    struct byte_limits to;
+    struct finisher finisher;
     struct channel_factors k[4];
-    int8_t flip;
+    ints bias[4];
 };
 
 INLINE struct column column_at(const struct depthwise *s, char *const *spaces, int64_t at,
@@ -48,21 +47,19 @@ INLINE struct column column_at(const struct depthwise *s, char *const *spaces, i
     const int64_t groups = (s->tap_count + ZIPPED_TAPS - 1) / ZIPPED_TAPS;
     struct column c;
     c.weights = (const ints *)AT(s->weights) + at / VECTOR_BYTES * groups * 4;
-    c.table = table_of(&s->finish, spaces);
-    c.to = byte_limits_of(s->finish.output);
-    c.flip = s->finish.flip;
-    UNROLL for (int j = 0; j < 4; j++)
-        c.k[j] = factors_at(&s->finish, spaces, at + j * LANES, rule);
+    c.finisher = finisher_of(&s->finish, spaces);
+    UNROLL for (int j = 0; j < 4; j++) {
+        c.k[j] = factors_at(&c.finisher, at + j * LANES, rule);
+        c.bias[j] = LOAD(ints, c.finisher.bias + 4 * (at + j * LANES));
+    }
     return c;
 }
 
 INLINE void store_sums(char *y, ints *sums, const struct column *c, int64_t count, int64_t rule) {
     UNROLL for (int j = 0; j < 4; j++)
-        sums[j] = steps_from_sum(sums[j], c->k + j, rule);
-    bytes stored = stored_bytes(sums, rule, c->to);
-    if (c->table) stored = lookup_bytes(c->table, stored);
-    stored ^= c->flip;
-    store_first(y, (char *)&stored, VECTOR_BYTES, count);
+        sums[j] = steps_from_sum(sums[j], &c->finisher, c->k + j, 0, rule);
+    const bytes stored = finished_bytes(&c->finisher, stored_bytes(sums, c->finisher.to));
+    store_first(y, (const char *)&stored, VECTOR_BYTES, count);
 }
 
 /* Any window. `known` is the count of taps where the loop is made for it, or else 0. */
@@ -74,7 +71,7 @@ INLINE void along_rows(const struct depthwise s, char *const *spaces, const char
     for (; rows; rows--, x_row += s.grid.x_row, y += s.grid.y_row) {
         const char *x = x_row;
         for (int64_t done = at; done < s.grid.y_row; done += s.grid.y_pixel, x += s.grid.x_pixel) {
-            ints sums[4] = {splat(0), splat(0), splat(0), splat(0)};
+            ints sums[4] = {c.bias[0], c.bias[1], c.bias[2], c.bias[3]};
             const ints *weights = c.weights;
             UNROLL for (int tap = 0; tap < known; tap += ZIPPED_TAPS, weights += 4)
                 add_taps(sums, zip_taps(x, taps + tap, known - tap, flip), weights);
@@ -96,7 +93,7 @@ INLINE void down_columns(const struct depthwise s, char *const *spaces, const ch
         struct zipped upper = zip_taps(x, taps, 3, 0), middle = upper;
         if (stride == 1) middle = zip_taps(x += down, taps, 3, 0);
         for (int64_t row = 0; row < rows; row++) {
-            ints sums[4] = {splat(0), splat(0), splat(0), splat(0)};
+            ints sums[4] = {c.bias[0], c.bias[1], c.bias[2], c.bias[3]};
             add_taps(sums, upper, c.weights);
             if (stride == 2) middle = zip_taps(x += down, taps, 3, 0);
             add_taps(sums, middle, c.weights + 4);
@@ -108,22 +105,28 @@ INLINE void down_columns(const struct depthwise s, char *const *spaces, const ch
     }
 }
 
-KERNEL(depthwise) {
+INLINE void depthwise_band(const struct depthwise s, char *const *spaces, const char *x, char *y,
+                           int64_t rows, const int64_t rule) {
+    for (int64_t at = 0; at < s.grid.y_pixel; at += VECTOR_BYTES)
+        if (LANES != 8 && s.slide)
+            EITHER(stride, s.slide, 1, 2,
+                   down_columns(s, spaces, x + at, y, rows, at, stride, rule));
+        else if (LANES == 8 && s.tap_count == 9 && !s.x_flip)
+            along_rows(s, spaces, x + at, y, rows, at, 9, rule);
+        else
+            EITHER(known, s.tap_count, 1, 0,
+                   along_rows(s, spaces, x + at, y, rows, at, known, rule));
+}
+
+LARGE_KERNEL(depthwise) {
     for (int64_t rows; first < last; first += rows) {
-        const int64_t row = first % s.grid.height;
-        const char *x = AT(s.x) + first / s.grid.height * s.grid.x_image + row * s.grid.x_row;
-        char *y = AT(s.y) + first * s.grid.y_row;
-        rows = least(least(s.band, last - first), s.grid.height - row);
-        for (int64_t at = 0; at < s.grid.y_pixel; at += VECTOR_BYTES)
-            FOR_FINISH(s.finish, {
-                if (LANES != 8 && s.slide)
-                    EITHER(stride, s.slide, 1, 2,
-                           down_columns(s, spaces, x + at, y, rows, at, stride, rule));
-                else if (LANES == 8 && s.tap_count == 9 && !s.x_flip)
-                    along_rows(s, spaces, x + at, y, rows, at, 9, rule);
-                else
-                    EITHER(known, s.tap_count, 1, 0,
-                           along_rows(s, spaces, x + at, y, rows, at, known, rule));
-            });
+        const int64_t row = first % s->grid.height;
+        const char *x = AT(s->x) + first / s->grid.height * s->grid.x_image + row * s->grid.x_row;
+        char *y = AT(s->y) + first * s->grid.y_row;
+        rows = least(least(s->band, last - first), s->grid.height - row);
+#define BAND depthwise_band(*s, spaces, x, y, rows, rule)
+        IF_QUICK_RULE(s->finish.output.rule, BAND)
+        else EITHER(rule, s->finish.output.rule, RULE_SIGNED, RULE_FIXED, BAND);
+#undef BAND
     }
 }

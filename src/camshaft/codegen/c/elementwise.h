@@ -12,6 +12,20 @@ OUTLINE void lookup_run(char *y, const char *x, int64_t count, const char *restr
         store_part(y + i, lookup_bytes(table, load_part(x + i, count - i) - start), count - i);
 }
 
+/* From bytes to 16 bits. The entries' low bytes are one table, and their high bytes the next. */
+INLINE int64_t lookup_planes(char *y, const char *x, const char *planes, int64_t i, int64_t last) {
+    for (; i + VECTOR_BYTES <= last; i += VECTOR_BYTES) {
+        const bytes indices = LOAD(bytes, x + i), low = lookup_bytes(planes, indices),
+                    high = lookup_bytes(planes + 256, indices);
+        UNROLL for (int at = 0; at < VECTOR_BYTES; at += 2 * LANES)
+            STORE(y + 2 * (i + at),
+                  (CONVERT(LOAD(half_bytes, (const char *)&low + at), shorts) & 255) |
+                      CONVERT(LOAD(half_bytes, (const char *)&high + at), shorts) << 8);
+    }
+    return i;
+}
+
+/* Otherwise a value at a time, as gathers are no quicker. */
 KERNEL(lookup) {
     const char *x = AT(s.x), *table = AT(s.table);
     char *y = AT(s.y);
@@ -19,10 +33,12 @@ KERNEL(lookup) {
         lookup_run(y + first, x + first, last - first, table, 0);
         return;
     }
+    if (s.x_item == 1 && s.y_item == 2 && LANES != 8)
+        first = lookup_planes(y, x, table + 512, first, last);
 #define ENTRIES(size) \
     if (s.y_item == size) \
     EITHER( \
-        x_item, s.x_item, 1, 2, for (int64_t i = first; i < last; i++) { \
+        x_item, s.x_item, 1, 2, _Pragma("GCC unroll 8") for (int64_t i = first; i < last; i++) { \
             int64_t index = x_item == 1 ? LOAD(uint8_t, x + i) : LOAD(uint16_t, x + 2 * i); \
             __builtin_memcpy(y + i * size, table + index * size, size); \
         })
@@ -31,6 +47,18 @@ KERNEL(lookup) {
     ENTRIES(4);
     ENTRIES(8);
 #undef ENTRIES
+}
+
+KERNEL(rescale) {
+    const struct scaling by = scaling_of(s.factor);
+    const struct limits to = limits_of(s.output);
+    const ints zero = splat(s.x_zero);
+    const char *x = AT(s.x);
+    char *y = AT(s.y);
+    FOR_OUTPUT(s.output, for (; first < last; first += LANES) store_values(
+                             y + first * item,
+                             stored_from_sum(load_values(x + 2 * first, 2) - zero, rule, by, to),
+                             item, last - first));
 }
 
 /* NaN fails the first comparison, and so becomes the lowest value. */
@@ -169,7 +197,7 @@ INLINE void binary_runs(const struct binary s, char *const *spaces, int64_t firs
             UNROLL for (int j = 0; j < 4; j++, a += a_step, b += b_step)
                 steps[j] = round_to_ints(combine_reals(load_values(a, 1) - a_zero,
                                                        load_values(b, 1) - b_zero, &k, function));
-            STORE(y, in_order(stored_bytes(steps, rule, to)));
+            STORE(y, in_order(stored_bytes(steps, to)));
             y += VECTOR_BYTES;
         }
         for (; left > 0; left -= LANES) {

@@ -1,53 +1,126 @@
-/* From a convolution's sums to its 8-bit output: bias, scale, clamp, and perhaps a table. */
+/* From a convolution's sums to its 8-bit output: scale, clamp, and what was fused after it. */
 #pragma once
 #include "common.h"
 
-#define FOR_FINISH(finish, ...) \
-    do { \
-        if ((finish).output.rule == RULE_RECTIFIED) { \
-            const int64_t rule = RULE_RECTIFIED; \
-            __VA_ARGS__; \
-        } else { \
-            EITHER(rule, (finish).output.rule, RULE_FLOAT, RULE_FIXED, __VA_ARGS__); \
-        } \
-    } while (0)
+/* Runs the body with `rule` as a constant, if it is that one. An `else` may follow. */
+#define IF_RULE(value, one, ...) \
+    if ((value) == (one)) { \
+        const int64_t rule = one; \
+        __VA_ARGS__; \
+    }
 
-/* What one vector of channels needs. Each rule uses a part. */
-struct channel_factors {
-    struct scaling by;
-    ints bias, shift;
-    half_longs even, odd;
+/* The rules that are short enough to be worth a copy in every loop. */
+#define IF_QUICK_RULE(value, ...) \
+    IF_RULE(value, RULE_FLOAT, __VA_ARGS__) \
+    else IF_RULE(value, RULE_RECTIFIED, __VA_ARGS__) else IF_RULE(value, RULE_PRELU, __VA_ARGS__)
+
+/* A `struct finish`, with its addresses found and its numbers in every lane. */
+struct finisher {
+    int64_t rule;
+    const char *bias, *factors, *shifts, *extras, *table, *other;
+    struct byte_limits to;
+    bytes flip;
+    floats low, high, own_factor, other_factor;
+    ints other_zero;
 };
 
-INLINE struct scaling channel_scaling(const struct finish *f, char *const *spaces,
-                                      int64_t channel) {
-    ints factors = LOAD(ints, AT(f->factors) + 4 * channel);
-    return scaling_of_lanes((floats)factors, factors, LOAD(ints, AT(f->shifts) + 4 * channel));
+INLINE struct finisher finisher_of(const struct finish *f, char *const *spaces) {
+    return (struct finisher){
+        .rule = f->output.rule,
+        .bias = AT(f->bias),
+        .factors = AT(f->factors),
+        .shifts = AT(f->shifts),
+        .extras = AT(f->extras),
+        .table = f->tabled ? AT(f->table) : 0,
+        .other = AT(f->other),
+        .to = byte_limits_of(f->output),
+        .flip = (bytes){0} + (int8_t)f->flip,
+        .low = splat_float(f->low),
+        .high = splat_float(f->high),
+        .own_factor = splat_float(f->own_factor),
+        .other_factor = splat_float(f->other_factor),
+        .other_zero = splat(f->other_zero),
+    };
 }
 
-INLINE struct channel_factors factors_at(const struct finish *f, char *const *spaces,
-                                         int64_t channel, int64_t rule) {
-    struct channel_factors k = {.by = channel_scaling(f, spaces, channel)};
-    if (rule == RULE_RECTIFIED) {
-        k.shift = LOAD(ints, AT(f->shifts) + 4 * channel);
-        k.even = LOAD(half_longs, AT(f->bias) + 8 * channel);
-        k.odd = LOAD(half_longs, AT(f->bias) + 8 * channel + VECTOR_BYTES);
-    } else {
-        k.bias = LOAD(ints, AT(f->bias) + 4 * channel);
-    }
+/* What one vector of channels needs. Each rule reads a part. */
+struct channel_factors {
+    ints factor, shift;
+    half_longs extras[2];
+};
+
+INLINE struct channel_factors factors_at(const struct finisher *f, int64_t channel, int64_t rule) {
+    struct channel_factors k = {
+        LOAD(ints, f->factors + 4 * channel), LOAD(ints, f->shifts + 4 * channel), {{0}, {0}}};
+    if (rule == RULE_RECTIFIED || rule == RULE_SIGNED || rule == RULE_DOUBLE) UNROLL
+        for (int i = 0; i < 2; i++)
+            k.extras[i] = LOAD(half_longs, f->extras + 8 * channel + i * VECTOR_BYTES);
     return k;
 }
 
-INLINE ints steps_from_sum(ints sum, const struct channel_factors *k, int64_t rule) {
-    if (rule == RULE_RECTIFIED)
-        return high_sums(sum, k->by.multiplier, k->even, k->odd) >> k->shift;
-    if (rule == RULE_FIXED) return scale_fixed(sum + k->bias, k->by);
-    return round_to_ints(CONVERT(sum + k->bias, floats) * k->by.real);
+INLINE struct scaling channel_scaling(const struct channel_factors *k) {
+    return scaling_of_lanes((floats)k->factor, k->factor, k->shift);
 }
 
-/* With 8 lanes a table takes so many registers that it is better left to a step of its own. */
-INLINE const char *table_of(const struct finish *f, char *const *spaces) {
-    return LANES != 8 && f->tabled ? AT(f->table) : 0;
+/* Ties away from zero. What is past 17 bits only keeps its sign. */
+INLINE ints steps_by_doubles(doubles sum, const struct channel_factors *k) {
+    const doubles most = (doubles){0} + 0x1p17, under_half = (doubles){0} + 0x1.fffffffffffffp-2,
+                  steps = LESSER(GREATER(sum * LOAD(doubles, k->extras), -most), most);
+    return CONVERT(steps + (doubles)(((longs)steps & INT64_MIN) | (longs)under_half), ints);
+}
+
+/* LiteRT's two roundings make one, whose ties lie a little nearer to 0. */
+INLINE ints merged_steps(ints sum, const struct channel_factors *k, int64_t rule) {
+#if LANES == 16
+    const ints sign = rule == RULE_SIGNED ? sum & INT32_MIN : splat(0);
+    return floor_of_sum(CONVERT(sum, floats), (floats)k->factor, (floats)k->shift,
+                        (floats)((ints)k->extras[0] | sign));
+#else
+    if (rule == RULE_RECTIFIED)
+        return high_sums(sum, k->factor, k->extras[0], k->extras[1]) >> k->shift;
+    return (high_sums(sum + sum, k->factor, k->extras[0], k->extras[1]) + (sum >> 31)) >> k->shift;
+#endif
+}
+
+/* The sum has its bias. `at` is where its results go, within the output. */
+INLINE ints steps_from_sum(ints sum, const struct finisher *f, const struct channel_factors *k,
+                           int64_t at, int64_t rule) {
+    if (rule == RULE_RECTIFIED || rule == RULE_SIGNED) return merged_steps(sum, k, rule);
+    if (rule == RULE_FIXED) return scale_fixed(sum, channel_scaling(k));
+    if (rule == RULE_DOUBLE) return steps_by_doubles(CONVERT(sum, doubles), k);
+    floats steps = CONVERT(sum, floats) * (floats)k->factor;
+    if (rule == RULE_FLOAT) return nearest_ints(steps);
+    steps = LESSER(GREATER(steps, f->low), f->high) + 0x1.8p23f - 0x1.8p23f;
+    if (rule == RULE_PRELU)
+        return nearest_ints(
+            SELECT(steps < 0, steps * (floats)k->shift * f->other_factor, steps * f->own_factor));
+    const floats other = CONVERT(load_values(f->other + at, 1) - f->other_zero, floats);
+    return nearest_ints(steps * f->own_factor + other * f->other_factor);
+}
+
+#if LANES == 8
+OUTLINE /* it takes so many steps that a call costs little */
+#else
+INLINE
+#endif
+bytes looked_up(const char *table, bytes stored) {
+    return lookup_bytes(table, stored);
+}
+
+INLINE bytes finished_bytes(const struct finisher *f, bytes stored) {
+    return (__builtin_expect(!!f->table, 0) ? looked_up(f->table, stored) : stored) ^ f->flip;
+}
+
+/* Four vectors make one of bytes, so a thin panel stores several pixels at once. */
+INLINE void store_pixels(const struct finisher *f, const ints *from, char *y, const int64_t *y_at,
+                         int64_t pixels, int64_t count, const int vectors) {
+    const int together = 4 / vectors, width = VECTOR_BYTES / together;
+    ints steps[4];
+    UNROLL for (int j = 0; j < 4; j++)
+        steps[j] = j < together * vectors ? from[j] : steps[j - 1];
+    const bytes stored = finished_bytes(f, in_order(stored_bytes(steps, f->to)));
+    UNROLL for (int p = 0; p < together; p++)
+        if (!p || p < pixels) store_first(y + y_at[p], (char *)&stored + p * width, width, count);
 }
 
 /* Sums of `pixels` pixels, each of as many vectors as the panel has, and their offsets in y. */
@@ -56,30 +129,21 @@ struct sums {
     ints values[CONV_BLOCK * MOST_PANEL];
 };
 
-/* Four vectors make one of bytes, so a thin panel does several pixels at once. */
-INLINE void finish_pixels(const struct finish *f, char *const *spaces, const struct sums *sums,
-                          char *y, int64_t channel, int64_t count, const int vectors,
-                          const int64_t rule) {
-    const int together = 4 / vectors, width = VECTOR_BYTES / together;
-    const struct byte_limits to = byte_limits_of(f->output);
-    const char *table = table_of(f, spaces);
+INLINE void finish_pixels(const struct finisher f, const struct sums *sums, int64_t first, char *y,
+                          int64_t channel, int64_t count, const int vectors, const int64_t rule) {
+    const int together = 4 / vectors;
     const int64_t pixels = sums->pixels;
-    const int8_t flip = f->flip;
     struct channel_factors k[4];
     UNROLL for (int v = 0; v < vectors; v++)
-        k[v] = factors_at(f, spaces, channel + v * LANES, rule);
-    for (int64_t i = 0; i < pixels; i += together) {
+        k[v] = factors_at(&f, channel + v * LANES, rule);
+    for (int64_t i = first; i < pixels; i += together) {
         ints steps[4];
-        UNROLL for (int j = 0; j < 4; j++)
-            steps[j] = j < together * vectors
-                           ? steps_from_sum(sums->values[i * vectors + j], k + j % vectors, rule)
-                           : steps[j - 1];
-        bytes stored = in_order(stored_bytes(steps, rule, to));
-        if (table) stored = lookup_bytes(table, stored);
-        stored ^= flip;
-        UNROLL for (int p = 0; p < together; p++)
-            if (!p || i + p < pixels)
-                store_first(y + sums->y_at[i + p], (char *)&stored + p * width, width, count);
+        UNROLL for (int j = 0; j < together * vectors; j++) {
+            const int64_t v = j % vectors, pixel = least(i + j / vectors, pixels - 1);
+            steps[j] = steps_from_sum(sums->values[i * vectors + j], &f, k + v,
+                                      sums->y_at[pixel] + channel + v * LANES, rule);
+        }
+        store_pixels(&f, steps, y + channel, sums->y_at + i, pixels - i, count, vectors);
     }
 }
 
@@ -89,10 +153,16 @@ INLINE void finish_pixels(const struct finish *f, char *const *spaces, const str
         else EITHER(vectors, count, 3, 4, __VA_ARGS__); \
     } while (0)
 
-/* `count` channels from `channel` on. y is where channel 0 goes. */
-OUTLINE void finish_bytes(const struct finish *f, char *const *spaces, const struct sums *sums,
-                          char *y, int64_t channel, int64_t count) {
-    FOR_FINISH(
-        *f, FOR_PANEL((count + LANES - 1) / LANES,
-                      finish_pixels(f, spaces, sums, y + channel, channel, count, vectors, rule)));
+/* Of the pixels from `first` on, `count` channels from `channel` on. y is where channel 0 goes. */
+OUTLINE void finish_bytes(const struct finisher *f, const struct sums *sums, int64_t first, char *y,
+                          int64_t channel, int64_t count) {
+#define FINISH \
+    FOR_PANEL((count + LANES - 1) / LANES, \
+              finish_pixels(*f, sums, first, y, channel, count, vectors, rule))
+    IF_QUICK_RULE(f->rule, FINISH)
+    IF_RULE(f->rule, RULE_SIGNED, FINISH)
+    IF_RULE(f->rule, RULE_RESIDUAL, FINISH)
+    IF_RULE(f->rule, RULE_DOUBLE, FINISH)
+    IF_RULE(f->rule, RULE_FIXED, FINISH)
+#undef FINISH
 }

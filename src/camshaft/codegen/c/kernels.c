@@ -8,12 +8,6 @@
 #include "rows.h"
 #include "softmax.h"
 
-struct call {
-    char *const *spaces;
-    camshaft_host *host;
-    void *user;
-};
-
 static int call_host(const struct host *s, const struct call *call) {
     char *const *spaces = call->spaces;
     const void *inputs[s->count + 1];
@@ -28,11 +22,15 @@ static int run_tasks(const struct step *step, const struct call *call, int64_t f
     case id: \
         name(*(const struct name *)step->arguments, call->spaces, first, last); \
         return 0
+#define LARGE_CASE(id, name) \
+    case id: \
+        name(step->arguments, call->spaces, first, last); \
+        return 0
     switch (step->kernel) {
-        CASE(CONV, conv);
-        CASE(DEPTHWISE, depthwise);
+        LARGE_CASE(CONV, conv);
+        LARGE_CASE(DEPTHWISE, depthwise);
+        LARGE_CASE(WINOGRAD, winograd);
         CASE(WINOGRAD_INPUT, winograd_input);
-        CASE(WINOGRAD, winograd);
         CASE(PACK, pack);
         CASE(MATMUL, matmul);
         CASE(PEAK, peak);
@@ -45,6 +43,7 @@ static int run_tasks(const struct step *step, const struct call *call, int64_t f
         CASE(QUANTIZE, quantize);
         CASE(DEQUANTIZE, dequantize);
         CASE(CAST, cast);
+        CASE(RESCALE, rescale);
         CASE(BINARY, binary);
         CASE(MAX_POOL, max_pool);
         CASE(AVERAGE_POOL, average_pool);
@@ -57,6 +56,7 @@ static int run_tasks(const struct step *step, const struct call *call, int64_t f
         return call_host(step->arguments, call);
     }
 #undef CASE
+#undef LARGE_CASE
 }
 
 INLINE int64_t grains_taken(int64_t both) { return (both & 0xFFFFFFFF) + (both >> 32); }
@@ -92,15 +92,15 @@ static int share_tasks(const struct step *step, const struct call *call, struct 
 }
 
 /* The last `progress` counts the threads in `taken`, and has the status in `done`. */
-CAMSHAFT_LINKAGE
-int camshaft_execute(const struct step *steps, int64_t count, char *const *spaces,
-                     camshaft_host *host, void *user, struct progress *progress) {
-    const struct call call = {spaces, host, user};
+CAMSHAFT_LINKAGE int camshaft_execute(const struct call *call) {
+    struct progress *progress = call->progress;
     const int from_end =
-        progress && __atomic_fetch_add(&progress[count].taken, 1, __ATOMIC_RELAXED) % 2;
+        progress && __atomic_fetch_add(&progress[call->count].taken, 1, __ATOMIC_RELAXED) % 2;
     int status = 0;
-    for (int64_t i = 0; i < count && !status; i++)
-        status = progress ? share_tasks(steps + i, &call, progress + i, from_end, progress + count)
-                          : run_tasks(steps + i, &call, 0, steps[i].tasks);
+    for (int64_t i = 0; i < call->count && !status; i++) {
+        const struct step *step = call->steps + i;
+        status = progress ? share_tasks(step, call, progress + i, from_end, progress + call->count)
+                          : run_tasks(step, call, 0, step->tasks);
+    }
     return status;
 }

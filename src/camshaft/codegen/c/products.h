@@ -1,22 +1,28 @@
 /* Convolutions and matrix products.
 
-   A tile is CONV_ROWS pixels by up to MOST_PANEL vectors of channels, and its sums stay in
-   registers. A block of tiles is then finished (bias, scale, clamp) while it is still in the
-   first-level cache. The input's zero point is folded into the bias. */
+   A tile is some pixels by up to MOST_PANEL vectors of channels, and its sums stay in registers.
+   Whole tiles of the usual kinds are finished (scale, clamp) right there. The others are stored,
+   and finished a block at a time. The input's zero point is folded into the bias. */
 #pragma once
 #include "finish.h"
+
+enum { MOST_SUMS = CONV_ROWS * MOST_PANEL, MOST_ROWS = 2 * CONV_ROWS };
 
 /* `ahead` runs through the next panel's weights, to fetch them. It may pass their end. */
 struct window {
     const char *weights;
     uintptr_t ahead;
     const int32_t *taps;
-    int64_t tap_count, depth;
+    int64_t tap_count, depth, split_count;
 };
 
+/* One task. Its sums start from `bias`, and y is where channel 0 goes. */
 struct block {
-    const char *x;
+    const char *x, *bias;
+    char *y;
+    int64_t channel, count;
     struct window window;
+    struct finisher finisher;
     int64_t x_at[CONV_BLOCK];
     struct sums sums;
 };
@@ -32,25 +38,26 @@ INLINE void multiply_add(ints *sums, const char *x, const ints *w, const int vec
     if (mode == QUADS && LANES == 16) values ^= sign_bits();
     UNROLL for (int v = 0; v < vectors; v++) {
         if (mode == SINGLES) values = load_values(x + v * LANES * 2, 2);
-#if LANES != 8
-        if (mode <= OFFSET_QUADS) sums[v] = dot_quads(sums[v], values, w[v]);
-#endif
-        if (mode > OFFSET_QUADS) sums[v] = dot_pairs(sums[v], values, w[v]);
+        sums[v] = mode <= OFFSET_QUADS ? dot_quads(sums[v], values, w[v])
+                                       : dot_pairs(sums[v], values, w[v]);
     }
 }
 
-INLINE void sum_tile(ints *to, const char *const *x, struct window *window, const int rows,
-                     const int vectors, const int64_t mode) {
+/* The tile's first pixel is `pixel`. */
+INLINE void sum_tile(ints *sums, const struct block *b, int64_t pixel, struct window *window,
+                     const int rows, const int vectors, const int64_t mode) {
+    const int splits = LANES == 8 && mode == OFFSET_QUADS;
     const int64_t length = mode == SINGLES ? 4 : 4 * window->depth;
-    const int32_t *tap = window->taps, *last_tap = tap + window->tap_count;
-    const char *weights = window->weights;
-    ints sums[CONV_ROWS][4];
+    const int32_t *tap = window->taps, *first_split = tap + window->tap_count,
+                  *last_tap = first_split + (splits ? window->split_count : 0);
+    const char *weights = window->weights, *x[MOST_ROWS];
     UNROLL for (int row = 0; row < rows; row++) {
+        x[row] = b->x + b->x_at[pixel + row];
         UNROLL for (int v = 0; v < vectors; v++)
-            sums[row][v] = splat(0);
+            sums[row * vectors + v] = LOAD(ints, b->bias + v * VECTOR_BYTES);
     }
     do {
-        int64_t at = *tap, end = at + length;
+        int64_t at = *tap, end = at + (splits && tap >= first_split ? 4 : length);
         do {
             ints w[4];
             if (vectors == MOST_PANEL && rows == CONV_ROWS)
@@ -60,94 +67,152 @@ INLINE void sum_tile(ints *to, const char *const *x, struct window *window, cons
                 w[v] = mode == PAIRS ? (ints)CONVERT(LOAD(half_bytes, weights), shorts)
                                      : LOAD(ints, weights);
             UNROLL for (int row = 0; row < rows; row++)
-                multiply_add(sums[row], x[row] + at, w, vectors, mode);
+                multiply_add(sums + row * vectors, x[row] + at, w, vectors, mode);
         } while ((at += 4) != end);
     } while (++tap != last_tap);
-    UNROLL for (int row = 0; row < rows; row++) {
-        UNROLL for (int v = 0; v < vectors; v++)
-            to[row * vectors + v] = sums[row][v];
+}
+
+INLINE void scale_tile(ints *sums, const struct block *b, int64_t pixel, const int rows,
+                       const int vectors, const int64_t rule) {
+    UNROLL for (int v = 0; v < vectors; v++) {
+        const int64_t channel = b->channel + v * LANES;
+        const struct channel_factors k = factors_at(&b->finisher, channel, rule);
+        UNROLL for (int row = 0; row < rows; row++)
+            sums[row * vectors + v] = steps_from_sum(sums[row * vectors + v], &b->finisher, &k,
+                                                     b->sums.y_at[pixel + row] + channel, rule);
     }
 }
 
-/* Covers `count` with tiles of a constant number of `rows`. The last may have one too many. */
+/* Sums and finishes whole tiles, and gives the count of their pixels. A lone vector takes more
+   rows, so that its products need not wait for each other. */
+INLINE int64_t finish_tiles(struct block *b, const int vectors, const int64_t mode) {
+    const int rows = vectors == 1 ? MOST_ROWS : CONV_ROWS;
+    struct window window = b->window;
+    int64_t pixel = 0;
+    for (; pixel + rows <= b->sums.pixels; pixel += rows) {
+        ints sums[MOST_SUMS];
+        sum_tile(sums, b, pixel, &window, rows, vectors, mode);
+#define SCALE scale_tile(sums, b, pixel, rows, vectors, rule)
+        IF_QUICK_RULE(b->finisher.rule, SCALE)
+        else EITHER(rule, b->finisher.rule, RULE_SIGNED, RULE_RESIDUAL, SCALE);
+#undef SCALE
+        UNROLL for (int row = 0; row < rows; row += 4 / vectors)
+            store_pixels(&b->finisher, sums + row * vectors, b->y + b->channel,
+                         b->sums.y_at + pixel + row, 4, b->count, vectors);
+    }
+    return pixel;
+}
+
+OUTLINE int64_t finish_whole_tiles(struct block *b, int64_t panel, int64_t mode) {
+#ifdef IS_PORTABLE
+    return 0; /* its sums are in memory anyway */
+#endif
+    if (b->finisher.rule == RULE_FIXED || b->finisher.rule == RULE_DOUBLE) return 0;
+    if (mode == QUADS && LANES != 8) FOR_PANEL(panel, return finish_tiles(b, vectors, QUADS));
+    if (mode == OFFSET_QUADS && LANES >= 8)
+        FOR_PANEL(panel, return finish_tiles(b, vectors, OFFSET_QUADS));
+    if (mode == PAIRS && LANES == 8) FOR_PANEL(panel, return finish_tiles(b, vectors, PAIRS));
+    return 0;
+}
+
+/* Covers the rest of `count` with tiles of a constant number of `rows`. The last may have one too
+   many. */
 #define FOR_ROWS(start, count, most, ...) \
     do { \
-        int64_t start = 0; \
         for (const int rows = most; start + rows <= (count) + 1; start += rows) __VA_ARGS__; \
         for (const int rows = 4; start + rows <= (count) + 1; start += rows) __VA_ARGS__; \
         for (const int rows = 1; start < (count); start += rows) __VA_ARGS__; \
     } while (0)
 
-INLINE void sum_tiles(struct block *b, const int vectors, const int64_t mode) {
+INLINE void sum_tiles(struct block *b, int64_t pixel, const int vectors, const int64_t mode) {
     const int64_t pixels = b->sums.pixels;
     struct window window = b->window;
     FOR_ROWS(pixel, pixels, CONV_ROWS, {
-        const char *x[CONV_ROWS];
-        UNROLL for (int row = 0; row < rows; row++)
-            x[row] = b->x + b->x_at[pixel + row];
-        sum_tile(b->sums.values + pixel * vectors, x, &window, rows, vectors, mode);
+        ints sums[MOST_SUMS];
+        sum_tile(sums, b, pixel, &window, rows, vectors, mode);
+        UNROLL for (int i = 0; i < rows * vectors; i++)
+            b->sums.values[pixel * vectors + i] = sums[i];
     });
 }
 
-OUTLINE void sum_block(struct block *b, int64_t panel, int64_t mode) {
-    if (mode == QUADS && LANES != 8) FOR_PANEL(panel, sum_tiles(b, vectors, QUADS));
-    else if (mode == OFFSET_QUADS && LANES == 16)
-        FOR_PANEL(panel, sum_tiles(b, vectors, OFFSET_QUADS));
-    else if (mode == PAIRS) FOR_PANEL(panel, sum_tiles(b, vectors, PAIRS));
-    else if (mode == LONG_PAIRS) FOR_PANEL(panel, sum_tiles(b, vectors, LONG_PAIRS));
-    else FOR_PANEL(panel, sum_tiles(b, vectors, SINGLES));
+/* Stores the sums of the pixels from `first` on. */
+OUTLINE void sum_block(struct block *b, int64_t first, int64_t panel, int64_t mode) {
+    if (mode == QUADS && LANES != 8) FOR_PANEL(panel, sum_tiles(b, first, vectors, QUADS));
+    else if (mode == OFFSET_QUADS && LANES >= 8)
+        FOR_PANEL(panel, sum_tiles(b, first, vectors, OFFSET_QUADS));
+    else if (mode == PAIRS) FOR_PANEL(panel, sum_tiles(b, first, vectors, PAIRS));
+    else if (mode == LONG_PAIRS) FOR_PANEL(panel, sum_tiles(b, first, vectors, LONG_PAIRS));
+    else FOR_PANEL(panel, sum_tiles(b, first, vectors, SINGLES));
+}
+
+struct position {
+    int64_t image, row, column;
+};
+
+INLINE struct position position_of(struct grid g, int64_t pixel) {
+    if (!pixel) return (struct position){0, 0, 0}; /* a tiny layer would notice the divisions */
+    return (struct position){pixel / g.width / g.height, pixel / g.width % g.height,
+                             pixel % g.width};
 }
 
 /* A row past the last pixel repeats it, so that every tile is whole. */
-INLINE void place_block(struct block *b, struct grid g, int64_t pixel) {
-    int64_t column = pixel % g.width, row = pixel / g.width % g.height,
-            image = pixel / g.width / g.height;
-    const int64_t pixels = b->sums.pixels = least(CONV_BLOCK, g.pixels - pixel);
-    for (int64_t i = 0; i < pixels; column = 0) {
-        int64_t x = image * g.x_image + row * g.x_row + column * g.x_pixel;
-        int64_t y = image * g.y_image + row * g.y_row + column * g.y_pixel;
-        for (int64_t end = least(pixels, i + g.width - column); i < end;
-             i++, x += g.x_pixel, y += g.y_pixel)
+INLINE void place_block(struct block *b, struct grid g, struct position *at, int64_t pixels) {
+    for (int64_t i = 0; i < pixels;) {
+        const int64_t run = least(pixels - i, g.width - at->column);
+        int64_t x = at->image * g.x_image + at->row * g.x_row + at->column * g.x_pixel;
+        int64_t y = at->image * g.y_image + at->row * g.y_row + at->column * g.y_pixel;
+        for (int64_t end = i + run; i < end; i++, x += g.x_pixel, y += g.y_pixel)
             b->x_at[i] = x, b->sums.y_at[i] = y;
-        if (++row == g.height) row = 0, image++;
+        if ((at->column += run) < g.width) break;
+        at->column = 0;
+        if (++at->row == g.height) at->row = 0, at->image++;
     }
     if (pixels < CONV_BLOCK) b->x_at[pixels] = b->x_at[pixels - 1];
+    b->sums.pixels = pixels;
 }
 
 /* Only RULE_FLOAT has 16-bit outputs from 32-bit sums. */
-OUTLINE void finish_shorts(const struct conv *s, char *const *spaces, const struct sums *sums,
-                           int64_t channel, int64_t vectors) {
+OUTLINE void finish_shorts(const struct conv *s, const struct block *b, int64_t vectors) {
     const struct limits to = limits_of(s->finish.output);
-    const int64_t pixels = sums->pixels;
-    for (int64_t v = 0; v < vectors; v++, channel += LANES) {
-        const struct channel_factors k = factors_at(&s->finish, spaces, channel, RULE_FLOAT);
+    const int64_t pixels = b->sums.pixels;
+    for (int64_t v = 0, channel = b->channel; v < vectors; v++, channel += LANES) {
+        const struct channel_factors k = factors_at(&b->finisher, channel, RULE_FLOAT);
         const int64_t count = s->channels - channel;
-        char *y = AT(s->y) + channel * 2;
+        char *y = b->y + channel * 2;
         for (int64_t i = 0; i < pixels; i++) {
-            const ints sum = sums->values[i * vectors + v] + k.bias;
-            store_values(y + sums->y_at[i], stored_from_sum(sum, RULE_FLOAT, k.by, to), 2, count);
+            const ints sum = b->sums.values[i * vectors + v];
+            store_values(y + b->sums.y_at[i],
+                         stored_from_sum(sum, RULE_FLOAT, channel_scaling(&k), to), 2, count);
         }
     }
 }
 
+INLINE ints stored_from_total(doubles total, const struct channel_factors *k, int64_t rule,
+                              struct limits to) {
+    if (rule == RULE_DOUBLE) return stored_from_steps(steps_by_doubles(total, k), to);
+    return stored_from_wide_sum(total, rule, channel_scaling(k), to);
+}
+
 /* Sums in parts that each fit 32 bits: whole taps where those are short, or else parts of one. */
-OUTLINE void wide_block(const struct conv *s, char *const *spaces, struct block *b, int64_t channel,
-                        int64_t vectors) {
+OUTLINE void wide_block(const struct conv *s, struct block *b, int64_t vectors) {
+    static const ints no_bias[MOST_PANEL];
     doubles totals[MOST_PANEL][CONV_BLOCK];
     struct window *window = &b->window;
     const char *x = b->x;
+    const int32_t *taps = window->taps;
     const int64_t pixels = b->sums.pixels,
                   taps_at_once = s->depth < s->flush ? s->flush / s->depth : 1;
+    b->bias = (const char *)no_bias;
     for (int64_t v = 0; v < vectors; v++)
         for (int64_t i = 0; i < pixels; i++)
-            totals[v][i] = LOAD(doubles, AT(s->finish.bias) + 8 * (channel + v * LANES));
+            totals[v][i] = LOAD(doubles, b->finisher.bias + 8 * (b->channel + v * LANES));
     for (int64_t tap = 0; tap < s->tap_count; tap += taps_at_once)
         for (int64_t done = 0; done < s->depth; done += s->flush) {
             b->x = x + 4 * done;
-            window->taps = (const int32_t *)AT(s->taps) + tap;
+            window->taps = taps + tap;
             window->tap_count = least(taps_at_once, s->tap_count - tap);
             window->depth = least(s->flush, s->depth - done);
-            sum_block(b, vectors, s->mode);
+            sum_block(b, 0, vectors, s->mode);
             window->weights += window->tap_count * window->depth * vectors * weight_bytes(s->mode);
             for (int64_t v = 0; v < vectors; v++)
                 for (int64_t i = 0; i < pixels; i++)
@@ -155,37 +220,57 @@ OUTLINE void wide_block(const struct conv *s, char *const *spaces, struct block 
         }
     const struct output output = s->finish.output;
     const struct limits to = limits_of(output);
-    for (int64_t v = 0; v < vectors; v++, channel += LANES) {
-        const struct scaling by = channel_scaling(&s->finish, spaces, channel);
+    for (int64_t v = 0, channel = b->channel; v < vectors; v++, channel += LANES) {
         const int64_t count = s->channels - channel;
-        char *y = AT(s->y) + channel * output.item;
-        EITHER(rule, output.rule, RULE_FLOAT, RULE_FIXED_WIDE,
-               for (int64_t i = 0; i < pixels; i++) store_values(
-                   y + b->sums.y_at[i], stored_from_wide_sum(totals[v][i], rule, by, to),
-                   output.item, count));
+        char *y = b->y + channel * output.item;
+#define STORE_ALL \
+    const struct channel_factors k = factors_at(&b->finisher, channel, rule); \
+    for (int64_t i = 0; i < pixels; i++) \
+    store_values(y + b->sums.y_at[i], stored_from_total(totals[v][i], &k, rule, to), output.item, \
+                 count)
+        IF_RULE(output.rule, RULE_DOUBLE, STORE_ALL)
+        else EITHER(rule, output.rule, RULE_FLOAT, RULE_FIXED_WIDE, STORE_ALL);
+#undef STORE_ALL
     }
 }
 
-KERNEL(conv) {
+LARGE_KERNEL(conv) {
     struct block b;
-    const int64_t width = s.panel * LANES, panels = (s.channels + width - 1) / width,
-                  vector_bytes = s.tap_count * s.depth * weight_bytes(s.mode);
-    for (int64_t task = first, channel = first % panels * width; task < last; task++) {
-        const int64_t count = least(width, s.channels - channel),
-                      vectors = (count + LANES - 1) / LANES;
-        const char *weights = AT(s.weights) + channel / LANES * vector_bytes;
-        if (task == first || !channel) place_block(&b, s.grid, task / panels * CONV_BLOCK);
-        b.x = AT(s.x) + (s.mode == SINGLES ? 2 * channel : 0);
-        b.window = (struct window){weights, (uintptr_t)weights + vectors * vector_bytes,
-                                   (const int32_t *)AT(s.taps), s.tap_count, s.depth};
-        if (s.flush) {
-            wide_block(&s, spaces, &b, channel, vectors);
-        } else {
-            sum_block(&b, vectors, s.mode);
-            if (s.finish.output.item == 2) finish_shorts(&s, spaces, &b.sums, channel, vectors);
-            else finish_bytes(&s.finish, spaces, &b.sums, AT(s.y), channel, count);
+    const int64_t width = s->panel * LANES, splits = LANES == 8 ? s->split_count : 0,
+                  vector_bytes = (s->tap_count * s->depth + splits) * weight_bytes(s->mode);
+    int64_t pixel = first ? first / s->panel_count * CONV_BLOCK : 0,
+            panel = first ? first % s->panel_count : 0;
+    struct position at = position_of(s->grid, pixel);
+    b.finisher = finisher_of(&s->finish, spaces);
+    b.y = AT(s->y);
+    for (int64_t task = first; task < last; task++) {
+        if (task == first || !panel) {
+            place_block(&b, s->grid, &at, least(CONV_BLOCK, s->grid.pixels - pixel));
+            pixel += CONV_BLOCK;
         }
-        if ((channel += width) >= s.channels) channel = 0;
+        b.channel = panel * width, b.count = least(width, s->channels - b.channel);
+        b.x = AT(s->x) + (s->mode == SINGLES ? 2 * b.channel : 0);
+        b.bias = b.finisher.bias + 4 * b.channel;
+        const int64_t vectors = (b.count + LANES - 1) / LANES;
+        const char *weights = AT(s->weights) + panel * s->panel * vector_bytes;
+        const int32_t *taps =
+            (const int32_t *)AT(s->taps) + (splits ? panel * (s->tap_count + splits) : 0);
+        b.window = (struct window){weights,  (uintptr_t)weights + vectors * vector_bytes,
+                                   taps,     s->tap_count,
+                                   s->depth, splits};
+        if (s->flush) {
+            wide_block(s, &b, vectors);
+        } else if (s->finish.output.item == 2) {
+            sum_block(&b, 0, vectors, s->mode);
+            finish_shorts(s, &b, vectors);
+        } else {
+            const int64_t done = finish_whole_tiles(&b, vectors, s->mode);
+            if (done < b.sums.pixels) {
+                sum_block(&b, done, vectors, s->mode);
+                finish_bytes(&b.finisher, &b.sums, done, b.y, b.channel, b.count);
+            }
+        }
+        if (++panel == s->panel_count) panel = 0;
     }
 }
 
@@ -238,11 +323,7 @@ KERNEL(peak) {
         sums[i] = w + i;
     for (; first < last; first++) {
         UNROLL for (int i = 0; i < PEAK_SUMS; i++)
-#if LANES == 8
-            sums[i] = dot_pairs(sums[i], sums[(i + 1) % PEAK_SUMS], w);
-#else
             sums[i] = dot_quads(sums[i], sums[(i + 1) % PEAK_SUMS], w);
-#endif
     }
     UNROLL for (int i = 0; i < PEAK_SUMS; i++)
         w ^= sums[i];

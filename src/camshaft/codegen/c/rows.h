@@ -91,10 +91,22 @@ INLINE int32_t index_of_greatest(const char *x, int64_t count, int64_t item) {
     return best;
 }
 
+/* A key is a value above its index, reversed so that the first of equals wins. */
+INLINE int32_t index_by_keys(const char *x, int64_t count, int64_t item) {
+    ints most = splat(INT32_MIN), reversed = 0xFFFF - lane_numbers();
+    for (; count > 0; count -= LANES, x += LANES * item, reversed -= LANES)
+        most =
+            GREATER(most, SELECT(first_lanes(count), load_values(x, item) << 16 | reversed, most));
+    return ~greatest_lane(most) & 0xFFFF;
+}
+
 KERNEL(argmax) {
-    for (int64_t row = first; row < last; row++) {
-        const char *x = AT(s.x) + row * s.count * s.item;
-        if (s.item == 1) STORE(AT(s.y) + 4 * row, index_of_greatest(x, s.count, 1));
-        else STORE(AT(s.y) + 4 * row, index_of_greatest(x, s.count, s.item));
-    }
+    const int by_keys = s.item < 4 && s.count >= 4 && s.count <= 0x10000;
+    const char *x = AT(s.x) + first * s.count * s.item;
+    char *y = AT(s.y);
+    for (int64_t row = first; row < last; row++, x += s.count * s.item)
+        if (by_keys)
+            EITHER(item, s.item, 1, 2, STORE(y + 4 * row, index_by_keys(x, s.count, item)));
+        else if (s.item == 1) STORE(y + 4 * row, index_of_greatest(x, s.count, 1));
+        else STORE(y + 4 * row, index_of_greatest(x, s.count, s.item));
 }

@@ -17,9 +17,15 @@ enum ref_layout { OFFSET_BITS = 40 };
 #define REF(space, offset) (((ref)(space) << OFFSET_BITS) + (offset))
 
 /* How an accumulator is brought to the output's scale: by one float32 product, by LiteRT's
-   fixed-point steps, or by those that it uses for 64-bit accumulators. RULE_RECTIFIED is
-   RULE_FIXED where negative results are clamped away: its two roundings then make one. */
-enum rule { RULE_FLOAT, RULE_FIXED, RULE_FIXED_WIDE, RULE_RECTIFIED };
+   fixed-point steps, or by those that it uses for 64-bit accumulators.
+
+   The rest are for convolutions. RULE_SIGNED is RULE_FIXED with its two roundings merged, where
+   the sums allow; RULE_RECTIFIED is shorter still, where negative results are clamped away.
+   RULE_DOUBLE is one float64 product. The last two are RULE_FLOAT and then a PRelu or a sum. */
+enum rule {
+    RULE_FLOAT, RULE_FIXED, RULE_FIXED_WIDE,
+    RULE_SIGNED, RULE_RECTIFIED, RULE_DOUBLE, RULE_PRELU, RULE_RESIDUAL
+};
 enum function { ADD, SUB, MUL, PRELU, MAX, MIN, SUM };
 enum kind { SIGNED, UNSIGNED, REAL, TRUTH };
 
@@ -29,10 +35,20 @@ struct output { int64_t rule, item, zero, low, high; };
 /* The output's pixels, and where each one's window starts in a padded input. */
 struct grid { int64_t height, width, pixels, x_image, x_row, x_pixel, y_image, y_row, y_pixel; };
 
-/* For each output channel of a convolution. Under RULE_RECTIFIED, `bias` has 64 bits and holds
-   the rounding and the zero point too, for a vector's even lanes and then for its odd ones. If
-   `tabled`, each 8-bit result then indexes `table`. Last, the bits in `flip` are flipped. */
-struct finish { ref bias, factors, shifts, table; int64_t tabled, flip; struct output output; };
+/* The first four hold a value for each output channel of a convolution. `extras` have 64 bits: the
+   factors of RULE_DOUBLE, or the merged roundings of a vector's even lanes and then its odd ones.
+   With 16 lanes the merged rules take floats instead: a factor's two parts, and a nudge.
+
+   A PRelu has its slopes in `shifts`, and a sum its second operand in `other`, laid out as y is.
+   They take the convolution's own result, from `low` to `high` steps, times `own_factor`.
+
+   If `tabled`, each 8-bit result then indexes `table`. Last, the bits in `flip` are flipped. */
+struct finish {
+    ref bias, factors, shifts, extras, table, other;
+    int64_t tabled, flip, low, high, other_zero;
+    double own_factor, other_factor;
+    struct output output;
+};
 
 /* QUADS: int8 by int8, four to a lane. OFFSET_QUADS: the same, with the input already unsigned.
    PAIRS: int16 by int8, two to a lane. LONG_PAIRS: int16 by int16. SINGLES: the same, with one
@@ -41,11 +57,15 @@ enum mode { QUADS, OFFSET_QUADS, PAIRS, LONG_PAIRS, SINGLES };
 
 /* A window is `tap_count` runs of `depth` lanes' worth of input, at the offsets in `taps`.
    Output channels come in panels of `panel` vectors. Where `flush` is not 0, sums move from 32 to
-   64 bits after that many products. A task is one panel of CONV_BLOCK pixels. */
+   64 bits after that many products. A task is one panel of CONV_BLOCK pixels.
+
+   With 8 lanes, two neighbours among four weights must not add up to more than 128 in size. Those
+   that would are moved to `split_count` further taps of one lane each, and `taps` then has a list
+   for each panel. */
 enum conv_tile { CONV_ROWS = 6, CONV_BLOCK = 60 };
 struct conv {
     ref x, y, weights, taps;
-    int64_t mode, channels, panel, tap_count, depth, flush;
+    int64_t mode, channels, panel, panel_count, tap_count, depth, flush, split_count;
     struct grid grid;
     struct finish finish;
 };
@@ -124,11 +144,15 @@ struct shuffle { ref x, y, pieces; int64_t piece_count, x_stride, y_stride; };
 /* Matrices of bytes. A task is 16 of the longer side. */
 struct transpose { ref x, y; int64_t rows, columns; };
 
-/* Exact. In these four a task is one value. Tables are indexed by the bits of x. */
+/* Exact. In these four a task is one value. Tables are indexed by the bits of x. One from 8
+   bits to 16 is followed by its entries' low bytes, and then their high ones. */
 struct lookup { ref x, y, table; int64_t x_item, y_item; };
 struct quantize { ref x, y; double scale; struct output output; };
 struct dequantize { ref x, y; double scale; int64_t item, zero; };
 struct cast { ref x, y; int64_t x_kind, x_item, y_kind, y_item; };
+
+/* From 16 bits to another scale. A task is one value. */
+struct rescale { ref x, y; int64_t x_zero; struct factor factor; struct output output; };
 
 /* An operand that does not `move` has one value for the whole run. Under RULE_FIXED the operands
    of a sum are first raised by `bits`. */
@@ -185,8 +209,8 @@ struct host { ref x, y, offsets; int64_t node, count; };
 
 enum kernel {
     CONV, DEPTHWISE, WINOGRAD_INPUT, WINOGRAD, PACK, MATMUL, PEAK, PAD_IMAGE, COPY, GATHER, SHUFFLE,
-    TRANSPOSE, LOOKUP, QUANTIZE, DEQUANTIZE, CAST, BINARY, MAX_POOL, AVERAGE_POOL, BILINEAR, REDUCE,
-    SOFTMAX, LAYER_NORM, ARGMAX, HOST
+    TRANSPOSE, LOOKUP, QUANTIZE, DEQUANTIZE, CAST, RESCALE, BINARY, MAX_POOL, AVERAGE_POOL,
+    BILINEAR, REDUCE, SOFTMAX, LAYER_NORM, ARGMAX, HOST
 };
 
 /* Threads take `grain` tasks at a time. */
@@ -198,13 +222,20 @@ struct progress { int64_t taken, done; };
 
 typedef int camshaft_host(void *user, int node, const void *const *inputs, void *output);
 
+/* To share the work, several threads run one call whose `progress` is count + 1 structs of zeros.
+   A lone thread leaves it NULL. */
+struct call {
+    const struct step *steps;
+    int64_t count;
+    char *const *spaces;
+    camshaft_host *host;
+    void *user;
+    struct progress *progress;
+};
+
 #ifndef CAMSHAFT_LINKAGE
 #define CAMSHAFT_LINKAGE __attribute__((visibility("protected")))
 #endif
 
-/* Runs the steps and gives 0, or else what `host` failed with. To share the work, several threads
-   call it with one `progress`: count + 1 structs of zeros.
-  A lone thread passes NULL. */
-CAMSHAFT_LINKAGE
-int camshaft_execute(const struct step *steps, int64_t count, char *const *spaces,
-                     camshaft_host *host, void *user, struct progress *progress);
+/* Runs the steps and gives 0, or else what `host` failed with. */
+CAMSHAFT_LINKAGE int camshaft_execute(const struct call *call);

@@ -34,3 +34,15 @@ PLAIN_CODE static int has_instructions(void) {
     return 1;
 #endif
 }
+
+/* Asking takes microseconds under a hypervisor, and the library has no variable of its own. So a
+   lone thread notes a yes in the slack at the arena's end, which no kernel writes. */
+PLAIN_CODE static int can_run(char *arena_end, int alone) {
+    const unsigned long long yes = 0x9B1D6E47C2A5F300 + LANES;
+    unsigned long long noted;
+    __builtin_memcpy(&noted, arena_end - sizeof yes, sizeof yes);
+    if (noted == yes) return 1;
+    if (!has_instructions()) return 0;
+    if (alone) __builtin_memcpy(arena_end - sizeof yes, &yes, sizeof yes);
+    return 1;
+}

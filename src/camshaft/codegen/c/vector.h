@@ -76,11 +76,14 @@ INLINE void copy_by_halves(char *to, const char *from, int64_t count) {
 }
 
 /* Each header defines:
-     dot_quads(sum, x, w)   adds four products of bytes to each lane; with 16 lanes x is unsigned
+     dot_quads(sum, x, w)   adds four products of bytes to each lane; from 8 lanes on x is unsigned,
+                            and with 8 the sum of two neighbours' products must fit 16 bits
      dot_pairs(sum, x, w)   adds two products of 16-bit values to each lane
      high_product(a, b)     a x b / 2^31, ties up
-     high_sums(a, b, even, odd)   the upper half of a x b plus 64 bits for each lane
-     round_to_ints(v)       ties to even; what is past 16 bits may only keep its sign
+     high_sums(a, b, even, odd)   with fewer than 16 lanes: the upper half of a x b plus 64 bits
+     nearest_ints(v)        ties to even; v is under 2^31, and past 16 bits may only keep its sign
+     round_to_ints(v)       the same for any v
+     floor_of_sum(x, high, low, nudge)   with 16 lanes: x (high + low) + nudge + 1/2, rounded down
      saturate_bytes(v, zero)      four vectors plus `zero`; each 16 bytes take 4 lanes of each
      narrow_bytes(v), narrow_shorts(v)   the low bits of each lane
      gather_ints(table, indices), lookup_bytes(table, indices)
@@ -208,13 +211,15 @@ INLINE void copy_bytes(char *to, const char *from, int64_t count) {
     STORE(to + count - VECTOR_BYTES, LOAD(bytes, from + count - VECTOR_BYTES));
 }
 
-/* All ones in the first `count` lanes. */
-INLINE ints first_lanes(int64_t count) {
-    ints index;
+INLINE ints lane_numbers(void) {
+    ints numbers;
     UNROLL for (int i = 0; i < LANES; i++)
-        index[i] = i;
-    return index < (int32_t)least(count, LANES);
+        numbers[i] = i;
+    return numbers;
 }
+
+/* All ones in the first `count` lanes. */
+INLINE ints first_lanes(int64_t count) { return lane_numbers() < (int32_t)least(count, LANES); }
 
 INLINE int32_t sum_of_lanes(ints v) {
     int32_t sum = 0;

@@ -1,9 +1,19 @@
-/* AVX2. It has no dot_quads, as vpmaddubsw saturates: 8-bit inputs are widened for dot_pairs. */
+/* AVX2: Haswell, Zen and later. */
 #include <immintrin.h>
 
 INLINE ints dot_pairs(ints sum, ints x, ints w) {
     sum += (ints)_mm256_madd_epi16((__m256i)x, (__m256i)w);
     __asm__ volatile("" : "+x"(sum)); /* or all the products are hoisted, and the sums spill */
+    return sum;
+}
+
+/* vpmaddubsw saturates, so the weights must rule that out. No register is left for the ones. */
+INLINE ints dot_quads(ints sum, ints x, ints w) {
+    static const shorts ones = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+    __m256i products = _mm256_maddubs_epi16((__m256i)x, (__m256i)w);
+    __asm__ volatile("vpmaddwd %2, %1, %1\n\tvpaddd %1, %0, %0"
+                     : "+x"(sum), "+x"(products)
+                     : "m"(ones));
     return sum;
 }
 
@@ -22,6 +32,8 @@ INLINE ints high_sums(ints a, ints b, half_longs even, half_longs odd) {
                                         _mm256_srli_epi64((__m256i)b, 32));
     return (ints)_mm256_blend_epi32(_mm256_srli_epi64((__m256i)even, 32), (__m256i)odd, 0xAA);
 }
+
+INLINE ints nearest_ints(floats v) { return (ints)_mm256_cvtps_epi32((__m256)v); }
 
 /* What does not fit becomes the lowest value, as NaN should. */
 INLINE ints round_to_ints(floats v) {

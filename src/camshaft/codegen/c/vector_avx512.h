@@ -20,14 +20,17 @@ INLINE ints high_product(ints a, ints b) {
     return (ints)_mm512_mask_blend_epi32(0xAAAA, _mm512_srli_epi64(even, 31), odd + odd);
 }
 
-INLINE ints high_sums(ints a, ints b, half_longs even, half_longs odd) {
-    even += (half_longs)_mm512_mul_epi32((__m512i)a, (__m512i)b);
-    odd += (half_longs)_mm512_mul_epi32((__m512i)_mm512_movehdup_ps((__m512)a),
-                                        _mm512_srli_epi64((__m512i)b, 32));
-    __mmask16 evens = 0x5555;
-    __asm__("" : "+Yk"(evens)); /* or Clang makes it a slower shuffle, across the whole vector */
-    return (ints)_mm512_mask_shuffle_epi32((__m512i)odd, evens, (__m512i)even, _MM_PERM_DDBB);
+/* Each step rounds down, to a grid on which every whole number still lies: see finish.py. */
+INLINE ints floor_of_sum(floats x, floats high, floats low, floats nudge) {
+#define DOWN (_MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)
+    __m512 sum = _mm512_fmadd_round_ps((__m512)x, (__m512)low, (__m512)nudge, DOWN);
+    sum = _mm512_fmadd_round_ps((__m512)x, (__m512)high, sum, DOWN);
+    return (ints)_mm512_cvt_roundps_epi32(_mm512_add_round_ps(sum, _mm512_set1_ps(0.5f), DOWN),
+                                          DOWN);
+#undef DOWN
 }
+
+INLINE ints nearest_ints(floats v) { return (ints)_mm512_cvtps_epi32((__m512)v); }
 
 /* What does not fit becomes the lowest value, as NaN should. */
 INLINE ints round_to_ints(floats v) {

@@ -19,6 +19,8 @@ INLINE ints high_sums(ints a, ints b, half_longs even, half_longs odd) {
     return (ints)vtrn2q_s32((int32x4_t)evens, (int32x4_t)odds);
 }
 
+INLINE ints nearest_ints(floats v) { return (ints)vcvtnq_s32_f32((float32x4_t)v); }
+
 /* NaN becomes the lowest value. */
 INLINE ints round_to_ints(floats v) {
     return (ints)vcvtnq_s32_f32((float32x4_t)GREATER(v, splat_float(INT16_MIN)));

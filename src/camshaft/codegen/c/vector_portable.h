@@ -1,10 +1,12 @@
 /* Any little-endian processor that GCC or Clang can build for. */
 
+#define IS_PORTABLE
+
 INLINE ints add_halves(shorts v) { return ((ints)v << 16 >> 16) + ((ints)v >> 16); }
 
 INLINE ints dot_quads(ints sum, ints x, ints w) {
     shorts even = (shorts)x << 8 >> 8, odd = (shorts)x >> 8;
-    if (LANES == 16) even &= 255, odd &= 255;
+    if (LANES >= 8) even &= 255, odd &= 255;
     return sum + add_halves(even * ((shorts)w << 8 >> 8)) + add_halves(odd * ((shorts)w >> 8));
 }
 
@@ -25,6 +27,15 @@ INLINE ints high_sums(ints a, ints b, half_longs even, half_longs odd) {
 INLINE ints round_to_ints(floats v) {
     v = LESSER(GREATER(v, splat_float(INT16_MIN)), splat_float(INT16_MAX));
     return (ints)(v + 0x1.8p23f) - 0x4B400000;
+}
+
+INLINE ints nearest_ints(floats v) { return round_to_ints(v); }
+
+INLINE ints floor_of_sum(floats x, floats high, floats low, floats nudge) {
+    const doubles sum = CONVERT(x, doubles) * (CONVERT(high, doubles) + CONVERT(low, doubles)) +
+                        (CONVERT(nudge, doubles) + 0.5);
+    const ints toward_zero = CONVERT(sum, ints);
+    return toward_zero + CONVERT(CONVERT(toward_zero, doubles) > sum, ints);
 }
 
 INLINE bytes saturate_bytes(const ints *v, shorts zero) {

@@ -5,7 +5,7 @@
 #pragma once
 #include "products.h"
 
-enum { INVERSE_OF_9 = 0x38E38E39, MOST_SUMS = CONV_ROWS * MOST_PANEL };
+enum { INVERSE_OF_9 = 0x38E38E39 };
 
 /* In place, on the `size` + 2 values that lie `step` apart. */
 INLINE void transform_input(shorts *d, const int step, const int size) {
@@ -33,14 +33,10 @@ INLINE void transform_output(ints *y, const int y_step, const ints *m, const int
     y[2 * y_step] = even + far_even * 4, y[3 * y_step] = odd + (far_odd + m[5]) * 4;
 }
 
-struct corner {
-    int64_t image, row, column;
-};
-
-INLINE struct corner corner_of(const struct tiles *t, char *const *spaces, uint32_t tile) {
+INLINE struct position corner_of(const struct tiles *t, char *const *spaces, uint32_t tile) {
     const uint32_t columns = t->column_count, rows = t->row_count, line = tile / columns;
-    return (struct corner){line / rows, ((const int32_t *)AT(t->rows))[line % rows],
-                           ((const int32_t *)AT(t->columns))[tile % columns]};
+    return (struct position){line / rows, ((const int32_t *)AT(t->rows))[line % rows],
+                             ((const int32_t *)AT(t->columns))[tile % columns]};
 }
 
 /* Bit i is set if pixel i of a tile's span lies in the image. */
@@ -78,8 +74,8 @@ INLINE void transform_vector(char *y, uintptr_t corner, int64_t down, int64_t ac
     }
 }
 
-INLINE void transform_tile(const struct winograd_input s, const char *x, char *y, struct corner at,
-                           const bytes *fill, const int size) {
+INLINE void transform_tile(const struct winograd_input s, const char *x, char *y,
+                           struct position at, const bytes *fill, const int size) {
     const int64_t top = at.row - s.top, left = at.column - s.left,
                   down = s.tiles.row_step * s.width * s.channels,
                   across = s.tiles.column_step * s.channels;
@@ -98,7 +94,7 @@ INLINE void transform_tile(const struct winograd_input s, const char *x, char *y
 KERNEL(winograd_input) {
     const bytes fill = (bytes){0} + (int8_t)s.fill;
     for (int64_t tile = first; tile < last; tile++) {
-        const struct corner at = corner_of(&s.tiles, spaces, s.tiles.start + tile);
+        const struct position at = corner_of(&s.tiles, spaces, s.tiles.start + tile);
         EITHER(size, s.tiles.size, 2, 4,
                transform_tile(s, AT(s.x), AT(s.y) + tile * WINOGRAD_CHUNK, at, &fill, size));
     }
@@ -137,7 +133,8 @@ INLINE void multiply_points(const struct winograd *s, ints *products, const char
     for (int64_t point = span * span; point; point--, x += point_bytes) {
         const char *next = weights + depth * vectors * VECTOR_BYTES;
         uintptr_t ahead = (uintptr_t)next;
-        FOR_ROWS(tile, count, MOST_SUMS / vectors < 12 ? MOST_SUMS / vectors : 12,
+        int64_t tile = 0;
+        FOR_ROWS(tile, count, MOST_SUMS / vectors < MOST_ROWS ? MOST_SUMS / vectors : MOST_ROWS,
                  multiply_tiles(products + tile * vectors, x + tile * WINOGRAD_CHUNK, weights,
                                 &ahead, depth, chunk_bytes, rows, vectors));
         products += count * vectors, weights = next;
@@ -150,9 +147,9 @@ OUTLINE void multiply_block(const struct winograd *s, ints *products, const char
 }
 
 /* Adds a tile's pixels to `sums`. Those past the image's edge are written, but not counted. */
-INLINE void collect_tile(const struct winograd *s, struct sums *sums, struct corner at,
-                         const ints *products, int64_t point_step, int64_t vectors,
-                         const int size) {
+INLINE void collect_tile(const struct winograd *s, struct sums *sums, struct position at,
+                         const ints *products, const char *bias, int64_t point_step,
+                         int64_t vectors, const int size) {
     const int span = size + 2;
     int64_t rows = 0, columns = 0;
     UNROLL for (int i = 0; i < size; i++) {
@@ -167,7 +164,7 @@ INLINE void collect_tile(const struct winograd *s, struct sums *sums, struct cor
             sums->y_at[pixel + i * columns + j] = corner + i * down + j * across;
     }
     for (int64_t v = 0; v < vectors; v++) {
-        const ints *from = products + v;
+        const ints *from = products + v, start = LOAD(ints, bias + v * VECTOR_BYTES);
         ints half[4 * 6], line[6], *to = sums->values + pixel * vectors + v;
         UNROLL for (int j = 0; j < span; j++) {
             UNROLL for (int i = 0; i < span; i++) {
@@ -179,35 +176,36 @@ INLINE void collect_tile(const struct winograd *s, struct sums *sums, struct cor
         UNROLL for (int i = 0; i < size; i++) {
             transform_output(line, 1, half + i * span, size);
             UNROLL for (int j = 0; j < size; j++)
-                to[j * vectors] = size == 2 ? line[j] >> 2 : line[j] * INVERSE_OF_9 >> 6;
+                to[j * vectors] = start + (size == 2 ? line[j] >> 2 : line[j] * INVERSE_OF_9 >> 6);
             ADVANCE(to, columns * vectors);
         }
     }
     sums->pixels += rows * columns;
 }
 
-KERNEL(winograd) {
+LARGE_KERNEL(winograd) {
     ints products[WINOGRAD_BYTES / VECTOR_BYTES + MOST_PANEL];
     struct sums sums;
-    const int64_t points = (s.tiles.size + 2) * (s.tiles.size + 2),
-                  blocks = (s.tiles.count + s.block - 1) / s.block;
+    const struct finisher finisher = finisher_of(&s->finish, spaces);
+    const int64_t points = (s->tiles.size + 2) * (s->tiles.size + 2),
+                  blocks = (s->tiles.count + s->block - 1) / s->block;
     for (int64_t task = first; task < last; task++) {
-        const int64_t start = task % blocks * s.block,
-                      count = least(s.block, s.tiles.count - start),
-                      channel = task / blocks * s.panel * LANES,
-                      channels = least(s.panel * LANES, s.channels - channel),
+        const int64_t start = task % blocks * s->block,
+                      count = least(s->block, s->tiles.count - start),
+                      channel = task / blocks * s->panel * LANES,
+                      channels = least(s->panel * LANES, s->channels - channel),
                       panel = (channels + LANES - 1) / LANES;
-        multiply_block(&s, products, AT(s.x) + start * WINOGRAD_CHUNK,
-                       AT(s.weights) + 4 * channel * points * s.depth, count, panel);
+        multiply_block(s, products, AT(s->x) + start * WINOGRAD_CHUNK,
+                       AT(s->weights) + 4 * channel * points * s->depth, count, panel);
         sums.pixels = 0;
         for (int64_t tile = 0; tile < count; tile++) {
-            const struct corner at = corner_of(&s.tiles, spaces, s.tiles.start + start + tile);
-            EITHER(
-                size, s.tiles.size, 2, 4,
-                collect_tile(&s, &sums, at, products + tile * panel, count * panel, panel, size));
-            if (tile + 1 < count && sums.pixels + s.tiles.size * s.tiles.size <= CONV_BLOCK)
+            const struct position at = corner_of(&s->tiles, spaces, s->tiles.start + start + tile);
+            EITHER(size, s->tiles.size, 2, 4,
+                   collect_tile(s, &sums, at, products + tile * panel, finisher.bias + 4 * channel,
+                                count * panel, panel, size));
+            if (tile + 1 < count && sums.pixels + s->tiles.size * s->tiles.size <= CONV_BLOCK)
                 continue;
-            finish_bytes(&s.finish, spaces, &sums, AT(s.y), channel, channels);
+            finish_bytes(&finisher, &sums, 0, AT(s->y), channel, channels);
             sums.pixels = 0;
         }
     }

@@ -20,6 +20,7 @@ from camshaft.formats.onnx.lower import KEEP_CONSTANTS, MOVE_ONLY, input_element
 from camshaft.formats.onnx.runtime import name_of, title
 from camshaft.formats.onnx.values import Known, Tensor, Value, Values, as_output, enter, type_of
 from camshaft.formats.onnx.writer import FLOAT_KEY, ROUNDING_KEY
+from camshaft.formats.onnx.writer_ops import ROUNDS_ONCE_KEY
 from camshaft.ir import Graph, Node, Rounding, Shape, build, walk
 
 Scope: TypeAlias = dict[str, Value | Values]
@@ -163,6 +164,8 @@ class _Reader:
         if any(entry.key == FLOAT_KEY for entry in node.metadata_props):
             inputs[0] = _kept_in_float(inputs[0])
         attributes = {entry.name: _attribute(entry) for entry in node.attribute}
+        if any(entry.key == ROUNDS_ONCE_KEY for entry in node.metadata_props):
+            attributes["rounds_once"] = True
         call = Call(node.op_type, self.opsets[""], inputs, attributes, wanted)
         results: Sequence[Result]
         if key == "If":

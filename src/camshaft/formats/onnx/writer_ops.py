@@ -11,6 +11,8 @@ from camshaft.ir import Node, Window, build, integer, ops, quantized
 
 T = TypeVar("T")
 
+ROUNDS_ONCE_KEY = "camshaft.rounds_once"
+
 SPATIAL = (ops.Conv, ops.ConvTranspose, ops.MaxPool, ops.AveragePool, ops.Upsample, ops.Bilinear)
 """ONNX has these only as NCHW."""
 
@@ -73,7 +75,10 @@ def _weights(site: Site, perm: tuple[int, ...]) -> tuple[str, str]:
 
 def _conv(site: Site, op: ops.Conv, x: str) -> str:
     attributes = {**_window(op.window), "dilations": op.window.dilation, "group": op.groups}
-    return site.draft.add("Conv", x, *_weights(site, build.TO_NCHW), **attributes)
+    result = site.draft.add("Conv", x, *_weights(site, build.TO_NCHW), **attributes)
+    if op.rounds_once:
+        site.draft.graph.node[-1].metadata_props.add(key=ROUNDS_ONCE_KEY, value="1")
+    return result
 
 
 def _conv_transpose(site: Site, op: ops.ConvTranspose, x: str) -> str:

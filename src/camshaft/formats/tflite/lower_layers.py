@@ -95,12 +95,13 @@ def _mediapipe_transpose_conv(call: Call) -> Node:
     return _spread(call, x, window, size, bias_index=2)
 
 
-def _dense(call: Call, x: Node, matrix: Node) -> Node:
+def _dense(call: Call, x: Node, matrix: Node, rounds_once: bool = False) -> Node:
     """Along the last axis, for a constant matrix [out, in]."""
     stored = matrix.value[:, None, None, :]
     weights = build.constant(stored, matrix.element)
     image = build.as_image(x)
-    result = call.apply(ops.Conv(clamp=call.clamp), image, weights, _bias(call, 2, x, weights))
+    op = ops.Conv(clamp=call.clamp, rounds_once=rounds_once)
+    result = call.apply(op, image, weights, _bias(call, 2, x, weights))
     return build.reshape(result, (*x.shape[:-1], len(stored)))
 
 
@@ -116,7 +117,7 @@ def _fully_connected(call: Call) -> Node:
     matrix = call.weights(1, (0, 1)) if call.is_constant(1) else call.x(1)
     x = call.x() if call.option("keepNumDims") else build.reshape(call.x(), (-1, matrix.shape[1]))
     if matrix.constant:
-        return _dense(call, x, matrix)
+        return _dense(call, x, matrix, rounds_once=matrix.element.quantized)
     product = _matmul(call, x, build.transpose(matrix, (1, 0)))
     if call.has(2) and not (call.is_constant(2) and not call.stored(2).any()):
         product = build.binary("add", product, call.real(2))

@@ -108,6 +108,8 @@ def _weights_and_bias(file: File, node: Node, depthwise: bool = False) -> tuple[
 
 
 def _conv(file: File, node: Node, op: ops.Conv, x: Tensor) -> Tensor:
+    if op.rounds_once and op.window == Window():
+        return _fully_connected(file, node, x)
     depthwise = op.groups == x.shape[3] > 1
     x, options = _placed(file, x, op.window, 0.0)
     options["dilationHFactor"], options["dilationWFactor"] = op.window.dilation
@@ -115,6 +117,12 @@ def _conv(file: File, node: Node, op: ops.Conv, x: Tensor) -> Tensor:
         options["depthMultiplier"] = node.shape[3] // op.groups
     name = "DEPTHWISE_CONV_2D" if depthwise else "CONV_2D"
     return _activated(file, node, name, x, *_weights_and_bias(file, node, depthwise), **options)
+
+
+def _fully_connected(file: File, node: Node, x: Tensor) -> Tensor:
+    weights, bias = _weights_and_bias(file, node)
+    file.tensors[weights.index].shape = [node.shape[3], x.shape[3]]
+    return _activated(file, node, "FULLY_CONNECTED", x, weights, bias, keepNumDims=True)
 
 
 def _conv_transpose(file: File, node: Node, op: ops.ConvTranspose, x: Tensor) -> Tensor:

@@ -76,7 +76,8 @@ def _convolve(call: Call, op: ops.Op, image: Node, weights: Known) -> Node:
 def _conv(call: Call) -> Node:
     image = to_image(call.node())
     weights = _kernel(call.known(1, "weights"))
-    op = ops.Conv(_window(call, image, weights.shape[1:3]), call.get("group", 1))
+    window = _window(call, image, weights.shape[1:3])
+    op = ops.Conv(window, call.get("group", 1), rounds_once=call.get("rounds_once", False))
     return _convolve(call, op, image, weights)
 
 
