@@ -192,6 +192,70 @@ def test_every_sum_is_rounded_as_litert_does():
     check(*nodes, feeds=feeds, using=by_rule("RULE_SIGNED"))
 
 
+@pytest.mark.parametrize("low", [-np.inf, 0.0])
+def test_long_sums_next_to_every_step(low):
+    """Each channel's sums straddle one step, but for the last layer's, which are constant."""
+    x = build.placeholder("x", (1, 1, 7, 1), quantized(np.int8, 1.0))
+    feeds, nodes = {"x": np.arange(-3, 4, dtype=np.int8).reshape(x.shape)}, []
+    for scale in [1.0, 1.7, 1234.567, 8000.7, 16001.3, 16500.1, 30011.7, 400_001.0, 2.0**23]:
+        steps = np.arange(-128, 128) + 0.5 * (scale < 2**23)
+        weights = build.constant(np.ones((256, 1, 1, 1)), quantized(np.int8, 1.0))
+        bias = build.constant(np.rint(steps * np.float32(scale)), quantized(np.int32, 1.0))
+        op = ops.Conv(clamp=(low, np.inf))
+        nodes.append(build.apply(op, x, weights, bias, element=quantized(np.int8, scale)))
+    check(*nodes, feeds=feeds)
+
+
+@both_widths
+def test_some_channels_are_read_where_they_lie(bits):
+    m, nodes = Maker(11, bits), []
+    for depth in (8, 19, 32):
+        x = m.image(2 * depth + 3)
+        a, b, c, d = (build.take(x, 3, range(i, i + depth)) for i in (0, 1, 3, depth + 3))
+        nodes += [
+            m.weighted(ops.Conv(), a, (m.int(1, 20), 1, 1, depth)),
+            build.concat([d, a], 3),
+            build.concat([d, a], 0),
+            m.weighted(ops.Conv(Window((2, 2)), depth), b, (depth, 2, 2, 1)),
+            m.weighted(ops.Conv(Window((3, 3))), b, (5, 3, 3, depth)),
+            m.weighted(ops.ConvTranspose(Window((2, 2), (2, 2))), a, (3, 2, 2, depth)),
+            build.apply(ops.MaxPool(Window((2, 2))), a),
+            build.binary("add", c, d),
+            c,
+        ]
+    check(*nodes)
+    steps = Native(graph_of(*nodes[:2]), "portable").program.steps
+    assert sum(step.kernel == "copy" for step in steps) == 3  # the input, and the concat's parts
+
+
+@pytest.mark.parametrize(("heads", "rows", "bits"), [(1, 800, 8), (3, 190, 16)])
+def test_attention_runs_in_bands(heads, rows, bits):
+    m = Maker(12, bits)
+    queries, keys = m.input((1, heads, rows, 4)), m.input((1, 1, 4, 1000))
+    scores = build.apply(ops.MatMul(), queries, keys, element=m.element(10))
+    scores = build.apply(ops.Binary("add"), m.operand((1, 1, rows, 1000)), scores)
+    shares = build.apply(ops.Softmax(), scores, element=fixed_output("Softmax", bits))
+    result = build.apply(ops.MatMul(), shares, m.input((1, heads, 1000, 5)), element=m.element(1))
+    check(result)
+    lowered = Native(graph_of(result)).program.graph
+    assert max(x.nbytes for x in lowered.nodes if x.op == ops.Softmax()) < scores.nbytes / 2
+
+
+@both_widths
+def test_every_value_changes_width_and_the_first_greatest_wins(bits):
+    m, other = Maker(13, bits), Maker(14, 24 - bits)
+    values = np.arange(-(1 << bits - 1), (1 << bits - 1) + 3).astype(f"int{bits}")
+    x = m.input(values.shape)
+    elements = [maker.element() for maker in (m, other, other, other)]
+    check(*(build.convert(x, element) for element in elements), feeds={x.name: values})
+    for count in (4, 17, 65536, 65537):
+        x = m.input((3, count))
+        values = np.full(x.shape, x.element.limits[0], x.element.dtype)
+        values[1, -1] = values[2, [2, -1]] = x.element.limits[1]
+        found = check(build.apply(ops.ArgMax(), x), feeds={x.name: values})["y0"]
+        assert found.ravel().tolist() == [0, count - 1, 2]
+
+
 @pytest.mark.parametrize("unrolling", [1, 2, 3, 4])
 def test_any_unrolling(unrolling):
     m = Maker(unrolling, 8)

@@ -21,7 +21,7 @@ def lower(builder: Builder, node: Node, x: Node, filters: Filters, window: Windo
     # The input gains its offset where it is copied, or else where it is made.
     gained = offset if any(window.pads) or movement.maker(builder, x) is not None else 0
     fill = np.array(x.element.zero + gained).astype(np.int8)
-    image, x_strides = movement.padded_image(builder, x, window.pads, fill, gained)
+    image, x_strides = movement.padded_image(builder, x, window.pads, fill, gained, spread=False)
     x_image, x_row, x_pixel = fields.window_strides(window, x_strides)
     row_bytes = width * channels
     band = max(BAND_BYTES // row_bytes, LEAST_BAND_ROWS)

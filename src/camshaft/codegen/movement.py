@@ -9,7 +9,7 @@ import numpy as np
 
 from camshaft.codegen import fields
 from camshaft.codegen.fields import item, strides
-from camshaft.codegen.program import Builder, Ref
+from camshaft.codegen.program import Builder, Ref, View
 from camshaft.ir import Array, Node, Shape, ops
 from camshaft.ir.window import Pads
 
@@ -57,8 +57,16 @@ def slice_(builder: Builder, node: Node, op: ops.Slice) -> None:
     joined = any(isinstance(reader.op, ops.Concat) for reader in readers[node])
     if is_run and len(readers[x]) > 1 and not joined:
         builder.values[node] = builder.exact(x) + start
-    else:
+        return
+
+    def copy_out() -> None:
         _read_strided(builder, x, start, loops, builder.result(node))
+
+    some_channels = node.shape[:-1] == x.shape[:-1] and op.ranges[-1].step == 1
+    if some_channels and not is_run and len(readers[x]) > 1 and node.shape[-1] >= SHORT_RUN_BYTES:
+        builder.views[node] = View(builder.operand(x) + start, strides(x.shape, item(x)), copy_out)
+    else:
+        copy_out()
 
 
 def upsample(builder: Builder, node: Node, op: ops.Upsample) -> None:
@@ -101,9 +109,9 @@ def concat(builder: Builder, node: Node, op: ops.Concat) -> None:
     for x, y in places:
         if _is_delivered(builder, node, x):
             continue
-        value = builder.exact(x)
-        if _is_run(node) and (all_end_here or len(readers[x]) == 1) and value.is_all_of(x):
-            value.buffer.inside = y
+        fits = _is_run(node) and (all_end_here or len(readers[x]) == 1) and x not in builder.views
+        if fits and builder.exact(x).is_all_of(x):
+            builder.exact(x).buffer.inside = y
         elif not _redirected(builder, x, y, strides(node.shape, item(node))):
             _write_strided(builder, x, y, strides(node.shape, item(node)))
 
@@ -196,13 +204,18 @@ def max_pool(builder: Builder, node: Node, op: ops.MaxPool) -> None:
 
 
 def padded_image(
-    builder: Builder, x: Node, pads: Pads, fill: Array, offset: int = 0
+    builder: Builder, x: Node, pads: Pads, fill: Array, offset: int = 0, *, spread: bool = True
 ) -> tuple[Ref, Shape]:
-    """An NHWC tensor plus `offset`, in a margin of `fill` and of its type; and the strides."""
+    """An NHWC tensor plus `offset`, in a margin of `fill` and of its type; and the strides.
+
+    If it may be `spread`, its pixels can have gaps between them.
+    """
     top, left, bottom, right = pads
     batch, height, width, channels = x.shape
     shape = (batch, top + height + bottom, left + width + right, channels)
     if shape == x.shape and fill.itemsize == item(x) and not offset:
+        if x in builder.views and spread:
+            return builder.views[x][:2]
         return builder.operand(x), strides(shape, item(x))
     y = builder.scratch(prod(shape) * fill.itemsize)
     y_strides = strides(shape, fill.itemsize)
@@ -256,8 +269,9 @@ def _read_strided(builder: Builder, x: Node, start: int, loops: list[Shape], y: 
 
 def _write_strided(builder: Builder, x: Node, y: Ref, y_strides: Shape) -> None:
     if x.size:
-        loops = zip(x.shape, strides(x.shape, item(x)), y_strides, strict=True)
-        _copy(builder, builder.exact(x), y, [*loops, (item(x), 1, 1)])
+        start, x_strides, *_ = builder.views.get(x) or (builder.exact(x), strides(x.shape, item(x)))
+        loops = zip(x.shape, x_strides, y_strides, strict=True)
+        _copy(builder, start, y, [*loops, (item(x), 1, 1)])
 
 
 def _copy(builder: Builder, x: Ref, y: Ref, loops: Sequence[Shape]) -> None:

@@ -190,9 +190,8 @@ def _as_convolution(builder: Builder, node: Node) -> Callable[[Ref, Ref, Ref], N
             count = min(at_once, rows - row)
             builder.emit("pad_image", count, x=a + row * depth, y=widened, height=count, **widening)
             grid = fields.grid((1, 1, count), (0, 0, 2 * depth), (0, 0, columns))
-            _emit_conv(
-                builder, columns, panel, x=widened, y=y + row * columns, grid=grid, **product
-            )
+            places = {"x": widened, "y": y + row * columns, "weights": builder.packed[key]}
+            _emit_conv(builder, columns, panel, grid=grid, **places, **product)
 
     return multiply
 

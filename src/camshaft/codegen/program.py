@@ -8,7 +8,7 @@ import numpy as np
 
 from camshaft.codegen.abi import ENUMS
 from camshaft.codegen.isa import Isa
-from camshaft.ir import Array, Graph, Node
+from camshaft.ir import Array, Graph, Node, Shape
 from camshaft.memory import Arena, Lifetime, lifetimes
 
 ALIGNMENT = 64  # also the slack that kernels may read past the end of an operand
@@ -47,6 +47,14 @@ class Ref:
         buffer = self.buffer
         placed = buffer.port is not None or buffer.data is not None or buffer.inside is not None
         return buffer.size_bytes == node.nbytes and not placed
+
+
+class View(NamedTuple):
+    """A value that lies spread within another. `copy_out` gives it room of its own."""
+
+    start: Ref
+    strides: Shape
+    copy_out: Callable[[], None]
 
 
 class Address(NamedTuple):
@@ -111,6 +119,8 @@ class Builder:
         self.elementwise: dict[Node, int] = {}  # may overwrite an operand; with its last step
         self.movable: dict[Ref, int] = {}  # results of one convolution step, and its index
         self.absorbed: dict[Node, Node] = {}  # done by the steps of this operand
+        self.views: dict[Node, View] = {}  # copied out only if a reader needs them dense
+        self.packed: dict[tuple[Any, ...], Ref] = {}  # matrices as weights, by place and layout
         self.growth_bytes: dict[tuple[Node, int], int] = {}  # of weights, at a tile size
         self._constants: dict[bytes, Ref] = {}
 
@@ -133,6 +143,8 @@ class Builder:
         """A node's value, for a kernel that reads no byte beyond it."""
         if node.constant and node not in self.values:
             self.values[node] = self.constant(node.value)
+        elif node in self.views:
+            self.views.pop(node).copy_out()
         return self.values[node]
 
     def operand(self, node: Node) -> Ref:
