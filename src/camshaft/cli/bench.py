@@ -6,7 +6,7 @@ from typer import Option
 
 from camshaft.cli.options import BundlePath, Json
 from camshaft.cli.terminal import emit, show
-from camshaft.report import tables
+from camshaft.report.table import Table
 from camshaft.units import format_ms
 
 
@@ -18,6 +18,7 @@ def bench(
 ) -> None:
     """Time preprocessing, inference and postprocessing."""
     from camshaft.bundle import bench, load
+    from camshaft.report.tables import latency_in_words
 
     timings = bench.bench(load(bundle), runs, threads)
     if as_json:
@@ -30,8 +31,8 @@ def bench(
     }
     rows = []
     for title, stage in stages.items():
-        rows.append((title, tables.latency_in_words(stage)))
+        rows.append((title, latency_in_words(stage)))
         if spread := [f"{rank} {format_ms(ms)}" for rank, ms in stage.percentiles_ms.items()]:
             rows.append(("", ", ".join(spread)))
     rows.append(("Together", format_ms(timings.total_ms)))
-    show(tables.Table(f"One frame on {timings.target}", (), rows))
+    show(Table(f"One frame on {timings.target}", (), rows))

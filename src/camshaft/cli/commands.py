@@ -1,6 +1,5 @@
 """The commands. Each imports its own work, so that the others start quickly."""
 
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
@@ -29,6 +28,8 @@ app = typer.Typer(
 
 def _print_version(asked: bool) -> None:
     if asked:
+        from importlib.metadata import version
+
         say(version("camshaft"))
         raise typer.Exit
 

@@ -11,7 +11,6 @@ from typer import Argument, Option
 from camshaft.cli.options import Json
 from camshaft.cli.terminal import bars, complain, emit, say, show
 from camshaft.errors import InputError
-from camshaft.report import search, tables
 
 FALLBACKS_SHOWN = 20
 INTERRUPTED = 130  # the status that a shell gives to Ctrl-C
@@ -91,6 +90,7 @@ def build(
     """`afterwards` runs before the paths are printed. What it gives joins the JSON document."""
     from camshaft.flow import optimize
     from camshaft.flow.recipe import read_recipe
+    from camshaft.report import search, tables
 
     recipe, folder = read_recipe(source, options)
     with bars() as progress:

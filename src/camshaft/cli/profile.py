@@ -12,7 +12,7 @@ from camshaft.cli.terminal import bars, emit, save, say, show
 from camshaft.errors import InputError
 
 if TYPE_CHECKING:
-    from camshaft.report.tables import Table
+    from camshaft.report.table import Table
 
 FIGURE = re.compile(r"[\d,.]*( M|%| \w*B)?")
 

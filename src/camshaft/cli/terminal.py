@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.text import Text
 
 from camshaft.flow.progress import Item, Progress
-from camshaft.report.tables import ALARM, Table
+from camshaft.report.table import ALARM, Table
 
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from xml.etree import ElementTree as Xml
 
-from camshaft.report.tables import Table
+from camshaft.report.table import Table
 from camshaft.results.comparison import Check, Comparison
 from camshaft.units import format_bytes, format_ms
 

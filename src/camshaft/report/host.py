@@ -1,6 +1,6 @@
 """A plan's run on this host, in words."""
 
-from camshaft.report.tables import Table
+from camshaft.report.table import Table
 from camshaft.results.host import HostRun, TaskRun
 from camshaft.units import format_ms
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from camshaft.report.tables import SOURCES, Table
+from camshaft.report.table import Table
+from camshaft.report.tables import SOURCES
 from camshaft.results import Latency
 from camshaft.results.measurement import Log, MeasuredLayer, Measurement, OutputCheck
 from camshaft.units import format_ms

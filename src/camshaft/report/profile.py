@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from camshaft.report.tables import SOURCES, Table, energy_rows, latency_in_words
+from camshaft.report.table import Table
+from camshaft.report.tables import SOURCES, energy_rows, latency_in_words
 from camshaft.report.trace import Level, Span, trace_json
 from camshaft.results.profile import Layer, Profile
 from camshaft.units import format_bytes, format_ms, format_shape

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from camshaft.report.tables import BUDGETS, SOURCES, Table, precision_in_words
+from camshaft.report.table import Table
+from camshaft.report.tables import BUDGETS, SOURCES, precision_in_words
 from camshaft.results import Gain, Manifest
 from camshaft.units import format_bytes, format_ms
 

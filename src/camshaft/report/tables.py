@@ -1,9 +1,6 @@
 """A manifest in words. The terminal and the page show the same tables."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-
+from camshaft.report.table import Table
 from camshaft.results import Accuracy, Budget, Latency, Manifest, Memory, Port, Precision, Step
 from camshaft.units import format_bytes, format_ms, format_shape
 
@@ -14,18 +11,9 @@ SOURCES = {
 }
 BUDGETS = {"max_drop": "accuracy", "max_latency": "latency", "sram": "SRAM"}
 METRICS = {"top1": "top-1", "miou": "mIoU", "map": "mAP"}
-ALARM = re.compile("MISSED|FAILED")  # a cell with such a word is shown in red
 EXACT_DB = 199
 MOST_SENSITIVE = 16
 LONG_NAME = 40
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    caption: str = ""
 
 
 def headline(manifest: Manifest) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from camshaft.report.tables import Table
+from camshaft.report.table import Table
 from camshaft.targets import Engine, Target
 from camshaft.targets.engine import MacArray
 from camshaft.units import format_bytes

@@ -2,7 +2,7 @@
 
 import math
 
-from camshaft.report.tables import Table
+from camshaft.report.table import Table
 from camshaft.results.thermal import Drive, Heat, Interval, Level, RangeCost, Settled, ThermalFit
 from camshaft.units import COLDEST_C
 

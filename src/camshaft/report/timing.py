@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from camshaft.report import thermal_tables
-from camshaft.report.tables import SOURCES, Table
+from camshaft.report.table import Table
+from camshaft.report.tables import SOURCES
 from camshaft.results.schedule import Origin, Schedule, Slice, Timetable
 from camshaft.units import format_ms
 

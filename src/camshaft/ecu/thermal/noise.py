@@ -74,7 +74,7 @@ def covariance(jacobian: Vector, residuals: Vector, floor: float) -> Vector:
         white = noise.whitened(basis)
         information, pull = basis.T @ white, white.T @ residuals
         left = residuals @ noise.whitened(residuals) - pull @ np.linalg.solve(information, pull)
-        variance = max(left, 0) / freedom + floor**2
+        variance = max(float(left), 0) / freedom + floor**2
         scores.append(
             freedom * np.log(variance) + noise.log_determinant + np.linalg.slogdet(information)[1]
         )

@@ -7,6 +7,7 @@ from enum import Enum
 
 from camshaft.backends import Backend
 from camshaft.cost.roofline import stored_bytes
+from camshaft.cost.work import is_sparse
 from camshaft.ir import FLOAT, Graph, Node, ops
 from camshaft.passes.rewrites.rewrite import Rewrite, everywhere
 from camshaft.quantize.precision import can_be_sparse

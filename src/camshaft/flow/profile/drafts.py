@@ -38,7 +38,8 @@ def drafted(
     plan = plans.requested(recipe, quantizer, backend)
     converted = quantizer.convert(plan, clip=False)
     thinned = {converted.twins[layer].inputs[1] for layer in plan.sparse}
-    return legal(rewrite(converted.graph, lambda x, _: _sparse(x) if x in thinned else None), backend)
+    draft = rewrite(converted.graph, lambda x, _: _sparse(x) if x in thinned else None)
+    return legal(draft, backend)
 
 
 def _sparse(weights: Node) -> Node:

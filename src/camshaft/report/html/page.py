@@ -13,7 +13,8 @@ from markupsafe import Markup
 
 from camshaft.report.html.cells import ranks
 from camshaft.report.html.charts import Chart
-from camshaft.report.tables import ALARM, SOURCES, Table
+from camshaft.report.table import ALARM, Table
+from camshaft.report.tables import SOURCES
 
 State: TypeAlias = Literal["good", "bad", "warn", "plain"]
 

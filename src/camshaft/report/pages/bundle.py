@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from camshaft.report import tables
 from camshaft.report.html import Code, Listing, Page, Section, render
 from camshaft.report.pages import board, layers, samples, steps, verdict
-from camshaft.report.tables import Table
+from camshaft.report.table import Table
 from camshaft.results import Manifest
 from camshaft.results.evidence import Scored
 from camshaft.results.measurement import Measurement

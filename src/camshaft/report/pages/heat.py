@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from camshaft.report import thermal_tables
 from camshaft.report.html import Axis, Chart, Line, Listing, Mark, Rule, Section, Tile
-from camshaft.report.tables import Table
+from camshaft.report.table import Table
 from camshaft.results.thermal import Drive, Heat, Level, Settled
 
 

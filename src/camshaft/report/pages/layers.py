@@ -21,7 +21,7 @@ from camshaft.report.html import (
     Section,
 )
 from camshaft.report.pages.verdict import memory_source
-from camshaft.report.tables import Table
+from camshaft.report.table import Table
 from camshaft.results import Manifest
 from camshaft.results.profile import Layer, Profile
 from camshaft.units import format_bytes, format_ms, format_shape
