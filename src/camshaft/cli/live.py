@@ -1,17 +1,15 @@
 """`camshaft schedule --run`, shown while it lasts."""
 
-from typing import TYPE_CHECKING
-
 from rich.console import Console, Group
 from rich.live import Live
 
 from camshaft.cli.terminal import drawn, text
+from camshaft.ecu.analysis import Bounds
+from camshaft.ecu.host.run import run
 from camshaft.errors import InputError
+from camshaft.report import host
+from camshaft.results.host import HostRun
 from camshaft.units import parse_duration_ms
-
-if TYPE_CHECKING:
-    from camshaft.ecu.analysis import Bounds
-    from camshaft.results.host import HostRun
 
 
 def seconds(given: str) -> float:
@@ -21,15 +19,12 @@ def seconds(given: str) -> float:
     return duration_ms / 1e3
 
 
-def watched(bounds: "Bounds", duration_s: float) -> "HostRun":
+def watched(bounds: Bounds, duration_s: float) -> HostRun:
     """Tables on a terminal, and a line each second in a log."""
-    from camshaft.ecu.host.run import run
-    from camshaft.report import host
-
     console = Console(stderr=True)
     with Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False) as live:
 
-        def watch(so_far: "HostRun") -> None:
+        def watch(so_far: HostRun) -> None:
             if console.is_terminal:
                 parts = [Group(text(x.title, "bold"), drawn(x)) for x in host.live(so_far)]
                 live.update(Group(*parts), refresh=True)

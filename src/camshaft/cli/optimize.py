@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from camshaft.cli.options import Json
-from camshaft.cli.terminal import bars, complain, emit, say, show
+from camshaft.cli.terminal import complain, emit, say, show
 from camshaft.errors import InputError
 
 FALLBACKS_SHOWN = 20
@@ -88,6 +88,7 @@ def build(
     afterwards: Callable[[], Mapping[str, Any]] = dict,
 ) -> None:
     """`afterwards` runs before the paths are printed. What it gives joins the JSON document."""
+    from camshaft.cli.bars import bars
     from camshaft.flow import optimize
     from camshaft.flow.recipe import read_recipe
     from camshaft.report import search, tables

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from camshaft.cli.optimize import named_shape
 from camshaft.cli.options import Json
-from camshaft.cli.terminal import bars, emit, save, say, show
+from camshaft.cli.terminal import emit, save, say, show
 from camshaft.errors import InputError
 
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ def profile(
     as_json: Json = False,
 ) -> None:
     """Show each layer's work, traffic, time and bottleneck. Needs no data."""
+    from camshaft.cli.bars import bars
     from camshaft.flow.profile.request import profiles
     from camshaft.report import profile as report
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from camshaft.cli.options import BundlePath, Json
-from camshaft.cli.terminal import bars, emit, say
+from camshaft.cli.terminal import emit, say
 from camshaft.units import format_shape
 
 
@@ -20,6 +20,7 @@ def run(
     """Run a bundle on this host: natively for cpu, otherwise in the simulator."""
     from camshaft.bundle import load
     from camshaft.bundle.batch import run_to_file
+    from camshaft.cli.bars import bars
 
     with bars() as progress:
         names, shapes = run_to_file(load(bundle), samples, output, threads, progress.track)

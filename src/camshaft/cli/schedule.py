@@ -5,7 +5,6 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from camshaft.cli import live
 from camshaft.cli.optimize import INTERRUPTED
 from camshaft.cli.options import Json
 from camshaft.cli.terminal import emit, save, say, show
@@ -34,6 +33,7 @@ def schedule(
     as_json: Json = False,
 ) -> None:
     """Check that the models on one ECU meet their deadlines together."""
+    from camshaft.cli import live
     from camshaft.ecu import schedule as timing
     from camshaft.report import host
     from camshaft.report.ecu_trace import ecu_trace
