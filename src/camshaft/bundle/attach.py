@@ -9,7 +9,7 @@ import onnx
 from camshaft.bundle import measured
 from camshaft.bundle.names import Names
 from camshaft.bundle.outputs import judge
-from camshaft.bundle.store import damage, read_manifest
+from camshaft.bundle.store import read_manifest, require_intact
 from camshaft.errors import InputError
 from camshaft.logs import FORMATS, read_log
 from camshaft.logs.run import Run, clocked, combined, runs_of
@@ -72,8 +72,7 @@ def measure(
 def _intact(folder: Path) -> Manifest:
     manifest = read_manifest(folder)
     roles = [role for role in ("artifact", "context_model") if role in manifest.files]
-    if found := damage(folder, manifest, [manifest.files[role] for role in roles]):
-        raise InputError(f"{folder}: {found[0]}. Copy or build the bundle again.")
+    require_intact(folder, manifest, [manifest.files[role] for role in roles])
     return manifest
 
 

@@ -9,10 +9,9 @@ from typing import Any
 
 from camshaft import data
 from camshaft.backends import Backend, Tensors, backend_for, ports
-from camshaft.bundle.store import damage, read_manifest
+from camshaft.bundle.store import read_manifest, require_intact
 from camshaft.codegen import host_isas
 from camshaft.config import validate
-from camshaft.errors import InputError
 from camshaft.execute.host import onnx_session
 from camshaft.execute.native import Native
 from camshaft.execute.tuning import recalled
@@ -70,8 +69,7 @@ class Bundle:
         self._record = read_manifest(path)
         self.manifest: dict[str, Any] = self._record.model_dump(mode="json")
         stored = self._record.files["qdq"]
-        if found := damage(path, self._record, [stored]):
-            raise InputError(f"{path}: {found[0]}. Copy or build the bundle again.")
+        require_intact(path, self._record, [stored])
         # Now rather than at the first run, as a later build may take this folder's place.
         self._simulator = Simulator(path / stored, self._record.precision.name)
         native, inputs = self._simulator.native, self._simulator.graph.inputs

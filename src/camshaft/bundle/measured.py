@@ -4,10 +4,10 @@ import hashlib
 import json
 from pathlib import Path
 from typing import get_args
-from uuid import uuid4
 
 from pydantic import ValidationError
 
+from camshaft.bundle.store import write_whole
 from camshaft.errors import InputError
 from camshaft.results import Latency, Manifest
 from camshaft.results.measurement import Measurement, Span
@@ -45,17 +45,11 @@ def best_latency(folder: Path, manifest: Manifest) -> Latency:
 
 
 def store(folder: Path, measurement: Measurement) -> Path:
-    """Whole or not at all. It is named after its content, so attaching twice changes nothing."""
+    """It is named after its content, so attaching twice changes nothing."""
     text = measurement.model_dump_json(indent=2) + "\n"
     path = folder / FOLDER / f"{_digest(text)}.json"
     path.parent.mkdir(exist_ok=True)
-    partial = path.with_name(f".{uuid4().hex}.partial")
-    try:
-        partial.write_text(text, encoding="utf-8")
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-    return path
+    return write_whole(path, text)
 
 
 def _read(path: Path) -> Measurement:

@@ -12,7 +12,7 @@ from camshaft.backends.ports import unpack
 from camshaft.bundle.dumps import Dump, dumps
 from camshaft.bundle.inner import Expected, inner_names, inner_values
 from camshaft.bundle.names import Names, folded
-from camshaft.bundle.store import damage
+from camshaft.bundle.store import require_intact
 from camshaft.bundle.vectors import INSTRUCTIONS, expected_file, input_file, read_vector
 from camshaft.errors import InputError
 from camshaft.execute.deviation import deviations
@@ -129,8 +129,7 @@ def _require_vectors(folder: Path, manifest: Manifest) -> None:
         *map(input_file, range(len(manifest.io.inputs))),
         *map(expected_file, range(len(manifest.io.outputs))),
     ]
-    if found := damage(folder, manifest, files):
-        raise InputError(f"{folder}: {found[0]}. Copy or build the bundle again.")
+    require_intact(folder, manifest, files)
 
 
 def _rule(manifest: Manifest) -> _Rule:

@@ -2,6 +2,7 @@
 
 import hashlib
 from pathlib import Path, PurePosixPath, PureWindowsPath
+from uuid import uuid4
 
 from camshaft.config import read_json, validate
 from camshaft.errors import InputError
@@ -45,8 +46,7 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
 def read_scored(folder: Path, manifest: Manifest) -> Scored | None:
     if "scored" not in manifest.files:
         return None
-    if found := damage(folder, manifest, [SCORED_FILE]):
-        raise InputError(f"{folder}: {found[0]}. Copy or build the bundle again.")
+    require_intact(folder, manifest, [SCORED_FILE])
     return Scored.model_validate_json((folder / SCORED_FILE).read_bytes())
 
 
@@ -62,6 +62,21 @@ def damage(folder: Path, manifest: Manifest, names: list[str]) -> list[str]:
         for name in names
         if not (folder / name).is_file() or file_hash(folder / name) != manifest.hashes.get(name)
     ]
+
+
+def require_intact(folder: Path, manifest: Manifest, names: list[str]) -> None:
+    if found := damage(folder, manifest, names):
+        raise InputError(f"{folder}: {found[0]}. Copy or build the bundle again.")
+
+
+def write_whole(path: Path, text: str) -> Path:
+    """For a file that is added to a finished bundle: a reader finds all of it or none."""
+    partial = path.with_name(f".{uuid4().hex}.partial")
+    try:
+        partial.write_text(text, encoding="utf-8")
+        return partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def files_in(folder: Path) -> list[str]:

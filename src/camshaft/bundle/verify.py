@@ -7,7 +7,7 @@ import numpy as np
 from camshaft.backends import Tensors
 from camshaft.bundle.bundle import Bundle, run_artifact
 from camshaft.bundle.outputs import judge
-from camshaft.bundle.store import damage, read_manifest
+from camshaft.bundle.store import damage, read_manifest, require_intact
 from camshaft.errors import InputError
 from camshaft.execute.deviation import NO_ERROR_DB, deviations
 from camshaft.results import Record
@@ -41,8 +41,7 @@ def write_check(folder: Path, feeds: Tensors, simulated: Tensors, real: Tensors)
 def read_check(bundle: Bundle, group: str) -> Tensors:
     graph = bundle._simulator.graph
     names = [node.name for node in graph.inputs] if group == "input" else list(graph.outputs)
-    if found := damage(bundle.path, bundle._record, [CHECK_FILE]):
-        raise InputError(f"{bundle.path}: {found[0]}. Copy or build the bundle again.")
+    require_intact(bundle.path, bundle._record, [CHECK_FILE])
     with np.load(bundle.path / CHECK_FILE) as stored:
         return {name: stored[f"{group}_{position}"] for position, name in enumerate(names)}
 

@@ -1,6 +1,6 @@
 """What it costs to run some nodes on the host."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from camshaft.cost.roofline import node_ms
 from camshaft.ir import Graph, Node
@@ -8,13 +8,23 @@ from camshaft.results import Fallback
 from camshaft.targets import Target
 
 
-def islands(graph: Graph, on_host: Mapping[Node, str]) -> dict[Node, int]:
-    """For each host node, the turn of the host in which it runs, using as few turns as can be."""
-    turn: dict[Node, int] = {}  # even on the target, odd on the host
+def turns(graph: Graph, on_host: Container[Node]) -> dict[Node, int]:
+    """When each node runs, with the fewest hand-overs: even on the target, and odd on the host."""
+    turn: dict[Node, int] = {}
     for node in graph.nodes:
         earliest = max((turn[operand] for operand in node.inputs), default=0)
         turn[node] = earliest + (earliest % 2 != (node in on_host))
-    return {node: turn[node] // 2 for node in graph.nodes if node in on_host}
+    return turn
+
+
+def in_turns(graph: Graph, on_host: Container[Node]) -> list[Node]:
+    """The operations, in the order in which they then run."""
+    return sorted(graph.operations, key=turns(graph, on_host).__getitem__)
+
+
+def islands(graph: Graph, on_host: Container[Node]) -> dict[Node, int]:
+    """For each host node, the turn of the host in which it runs."""
+    return {node: turn // 2 for node, turn in turns(graph, on_host).items() if node in on_host}
 
 
 def cost_fallbacks(

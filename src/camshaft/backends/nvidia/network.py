@@ -13,8 +13,8 @@ import onnx
 from onnx import TensorProto
 
 from camshaft.backends.nvidia.halves import HALF, is_real
-from camshaft.backends.nvidia.partition import turns
 from camshaft.backends.nvidia.planes import PlanarReshape, in_int8, nchw
+from camshaft.cost.fallback import in_turns
 from camshaft.errors import InputError
 from camshaft.formats.onnx import writer_ops
 from camshaft.formats.onnx.writer import Order, Writer
@@ -212,8 +212,7 @@ class _Implicit(_Parsed):
             self.views[x] = {order: self.draft.store(x.name, x.element)}
 
     def network(self) -> Network:
-        turn = turns(self.graph, self._on_gpu)
-        model = self.finish(sorted(self.graph.operations, key=turn.__getitem__))
+        model = self.finish(in_turns(self.graph, self._on_gpu))
         for edge in (*model.graph.input, *model.graph.output):
             if edge.name in self._planar:
                 dims = edge.type.tensor_type.shape.dim

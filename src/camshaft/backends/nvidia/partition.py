@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Container
 
 from camshaft.backends.nvidia import limits
+from camshaft.cost.fallback import turns
 from camshaft.ir import FLOAT, Graph, Node
 
 WORTH_A_SUBGRAPH = 0.01  # of the model's MACs
@@ -33,15 +34,6 @@ def place(core: Graph, most_subgraphs: int) -> dict[Node, str]:
         else:
             break
     return on_gpu
-
-
-def turns(graph: Graph, on_gpu: Container[Node]) -> dict[Node, int]:
-    """When each node runs, with the fewest hand-overs: even on the DLA, and odd on the GPU."""
-    turn: dict[Node, int] = {}
-    for node in graph.nodes:
-        earliest = max((turn[x] for x in node.inputs), default=0)
-        turn[node] = earliest + (earliest % 2 != (node in on_gpu))
-    return turn
 
 
 def subgraphs(graph: Graph, on_gpu: Container[Node]) -> list[list[Node]]:

@@ -9,10 +9,9 @@ import numpy as np
 from camshaft.backends.cpu.backend import LIBRARY_FILE
 from camshaft.backends.cpu.library import Library, loaded
 from camshaft.bundle.compare.rules import Side, growth, outcome
-from camshaft.bundle.store import damage
+from camshaft.bundle.store import require_intact
 from camshaft.bundle.verify import CHECK_FILE
 from camshaft.config import read_text
-from camshaft.errors import InputError
 from camshaft.results.comparison import Check
 
 # Where a library and its arena land moves its time by some percent, so each heat loads both anew.
@@ -39,8 +38,7 @@ def race(old: Side, new: Side, limit: float) -> Check | None:
 def _library(side: Side) -> Library | None:
     if LIBRARY_FILE not in side.manifest.hashes:
         return None
-    if found := damage(side.folder, side.manifest, list(side.manifest.hashes)):
-        raise InputError(f"{side.folder}: {found[0]}. Copy or build the bundle again.")
+    require_intact(side.folder, side.manifest, list(side.manifest.hashes))
     return Library.model_validate_json(read_text(side.folder / LIBRARY_FILE))
 
 

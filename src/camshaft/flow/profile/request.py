@@ -11,7 +11,7 @@ import numpy as np
 from camshaft.backends import Backend, backend_for
 from camshaft.bundle.measured import governing, measurements
 from camshaft.bundle.names import Names
-from camshaft.bundle.store import damage, read_manifest
+from camshaft.bundle.store import read_manifest, require_intact
 from camshaft.errors import InputError
 from camshaft.execute.source import read_graph
 from camshaft.flow import plans
@@ -57,8 +57,7 @@ def _of_bundle(
     others = [x for x in options.get("target") or () if load_target(x).name != manifest.target]
     if not others:
         return [own]
-    if found := damage(folder, manifest, [manifest.files["qdq"]]):
-        raise InputError(f"{folder}: {found[0]}. Copy or build the bundle again.")
+    require_intact(folder, manifest, [manifest.files["qdq"]])
     recipe, _ = read_recipe(folder / manifest.files["qdq"], {"target": others})
     backends = _backends(recipe, compiled)
     graph = _as_source_names(simplify(read_graph(recipe.model, {})), Names(manifest))
