@@ -5,7 +5,7 @@ from math import isfinite
 import numpy as np
 import pytest
 
-from camshaft.cost import estimate, layer_costs
+from camshaft.cost import cost_fallbacks, estimate, layer_costs
 from camshaft.ir import Graph, Window, build, ops
 from camshaft.targets import Target, builtin_names, load_target
 from tests import zoo
@@ -47,7 +47,7 @@ def graph_of(y):
 
 
 def cost(y, target, of=None, **options):
-    return layer_costs(graph_of(y), target, **options)[of or y]
+    return layer_costs(graph_of(y), target, **{"precision": "w8a8"} | options)[of or y]
 
 
 @pytest.mark.parametrize(
@@ -163,10 +163,20 @@ def test_energy_adds_up_the_work_and_the_traffic():
 
 def test_an_estimate_has_the_call_and_the_band():
     graph = graph_of(conv(conv(image())))
-    fitted = estimate(graph, npu(call_ms=52, error_band=[0.5, 2]))
+    fitted = estimate(graph, npu(call_ms=52, error_band=[0.5, 2]), precision="w8a8")
     assert (fitted.ms, fitted.call_ms, *fitted.band_ms) == pytest.approx((2100, 52, 1050, 4200))
     assumed = estimate(graph, npu())
     assert assumed.band_ms is None and "uncalibrated" in assumed.method
+
+
+def test_an_estimate_costs_its_fallbacks_as_they_are_listed():
+    middle = build.unary("sin", conv(image()))
+    graph, on_host = graph_of(conv(middle)), {middle: "why"}
+    target = npu(call_ms=52, error_band=[0.5, 2])
+    (listed,) = cost_fallbacks(graph, on_host, target)
+    found = estimate(graph, target, on_host=on_host)
+    assert found.fallback_ms == listed.cost_ms > 52
+    assert "the host's part is uncalibrated" in found.method
 
 
 @pytest.mark.parametrize("name", builtin_names())

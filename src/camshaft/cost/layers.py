@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from camshaft.cost.fallback import cost_fallbacks
 from camshaft.cost.roofline import node_ms
 from camshaft.cost.work import Precision, Work, count_work
 from camshaft.ir import Graph, Node, ops
@@ -30,7 +31,7 @@ def layer_costs(
     *,
     on_host: Container[Node] = (),
     sram_bytes: int | None = None,
-    precision: Precision = "w8a8",
+    precision: Precision = "fp16",
 ) -> dict[Node, LayerCost]:
     """For each of `graph.operations`, without the cost of any call.
 
@@ -53,21 +54,25 @@ def estimate(
     *,
     on_host: Container[Node] = (),
     sram_bytes: int | None = None,
-    precision: Precision = "w8a8",
+    precision: Precision = "fp16",
     fallback_ms: float | None = None,
 ) -> Latency:
-    """One inference. `fallback_ms` is all that the host's nodes cost, if it is known better."""
+    """One inference. `fallback_ms` is that of `cost_fallbacks`, unless it is known better."""
     costs = layer_costs(graph, target, on_host=on_host, sram_bytes=sram_bytes, precision=precision)
     engine = target.engine
     engine_ms = sum(cost.ms for node, cost in costs.items() if node not in on_host)
     if fallback_ms is None:
-        fallback_ms = sum(cost.ms for node, cost in costs.items() if node in on_host)
+        reasons = {node: "" for node in costs if node in on_host}
+        fallback_ms = sum(entry.cost_ms for entry in cost_fallbacks(graph, reasons, target))
     ms = engine.call_ms + engine_ms + fallback_ms
+    method = f"analytical model of {engine.name}, {standing(engine.error_band)}"
+    if fallback_ms and engine.error_band:
+        method += "; the host's part is uncalibrated"
     return Latency(
         ms=ms,
         cycles=None,
         source="model-estimate",
-        method=f"analytical model of {engine.name}, {standing(engine.error_band)}",
+        method=method,
         fallback_ms=fallback_ms,
         call_ms=engine.call_ms,
         band_ms=band_ms(ms, engine.error_band),

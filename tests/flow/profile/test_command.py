@@ -12,6 +12,7 @@ from camshaft.results.measurement import MeasuredLayer, Measurement
 from tests.models import build, classifier, kernel, samples, save
 
 MACS = 8 * 8 * 16 * 27 + 8 * 8 * 32 * 144 + 16 * 32 * 288 + 2560
+EXAMPLE = Path(__file__).parents[3] / "examples" / "my_npu.toml"
 TARGETS = (
     "cpu",
     "cpu-aarch64",
@@ -122,6 +123,17 @@ def test_compiling_gives_the_compilers_figures(profile, target, source):
     found = profile("model.onnx", "-t", target, "--compile")
     assert {x["source"] for x in found["layers"]} == {found["latency"]["source"]} == {source}
     assert found["macs"] == MACS
+
+
+def test_an_fp16_build_is_costed_as_fp16(profile, tmp_path):
+    (tmp_path / "npu.toml").write_text(
+        EXAMPLE.read_text().replace("[rules]", "[rules]\nfp16 = true")
+    )
+    narrow, half, compiled = (
+        profile("model.onnx", "-t", "npu.toml", *options)["latency"]["ms"]
+        for options in ([], ["--precision", "fp16"], ["--precision", "fp16", "--compile"])
+    )
+    assert narrow < half == compiled
 
 
 def test_targets_stand_side_by_side(cli, profile):

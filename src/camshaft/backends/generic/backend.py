@@ -59,27 +59,20 @@ class Generic(Backend):
     def compile(self, graph: Graph, folder: Path, sram_bytes: int | None) -> Build:
         core, io = ports.peel(graph)
         on_host = {node: reason for node in core.operations if (reason := self.refusal(node))}
-        fallback = cost_fallbacks(core, on_host, self.target)
         asked_bytes = self.sram_bytes if sram_bytes is None else max(sram_bytes, LEAST_SRAM_BYTES)
         pool_bytes = min(asked_bytes, self.sram_bytes)
         costs = layer_costs(core, self.target, on_host=on_host, sram_bytes=pool_bytes)
         (folder / MODEL).write_bytes(onnx.write(core).SerializeToString())
         (folder / PLAN).write_text(_plan(core, costs, on_host), "utf-8")
         return Build(
-            latency=estimate(
-                core,
-                self.target,
-                on_host=on_host,
-                sram_bytes=pool_bytes,
-                fallback_ms=sum(entry.cost_ms for entry in fallback),
-            ),
+            latency=estimate(core, self.target, on_host=on_host, sram_bytes=pool_bytes),
             memory=Memory(
                 sram_bytes=pool_bytes,
                 weight_bytes=weight_bytes(core),
                 method="the SRAM that the plan may fill",
             ),
             io=io,
-            fallback=fallback,
+            fallback=cost_fallbacks(core, on_host, self.target),
             compiler=Compiler(
                 name="camshaft",
                 version=metadata.version("camshaft"),

@@ -92,23 +92,15 @@ class Nvidia(Backend):
         (folder / trtexec.SCRIPT).write_text(trtexec.script(arguments), "utf-8", newline="\n")
         (folder / trtexec.SCRIPT).chmod(0o755)
 
-        fallback = cost_fallbacks(core, on_gpu, self.target)
         return Build(
-            latency=estimate(
-                core,
-                self.target,
-                on_host=on_gpu,
-                sram_bytes=pool_bytes,
-                precision="fp16",
-                fallback_ms=sum(entry.cost_ms for entry in fallback),
-            ),
+            latency=estimate(core, self.target, on_host=on_gpu, sram_bytes=pool_bytes),
             memory=Memory(
                 sram_bytes=pool_bytes,
                 weight_bytes=weight_bytes(core),
                 method="the DLA's managed pool" if self._on_dla else "the GPU has no such pool",
             ),
             io=io,
-            fallback=fallback,
+            fallback=cost_fallbacks(core, on_gpu, self.target),
             compiler=Compiler(
                 name="trtexec",
                 version=trtexec.VERSIONS,

@@ -6,7 +6,6 @@ from itertools import accumulate
 
 from camshaft.backends.dispatch import Dispatch
 from camshaft.cost import LayerCost, layer_costs
-from camshaft.cost.work import Precision
 from camshaft.ir import Graph, Node, ops
 from camshaft.memory import lifetimes
 from camshaft.results import Fallback, Latency
@@ -20,11 +19,6 @@ def peak_macs_per_s(engine: Engine) -> float:
     return engine.macs_per_cycle * engine.clock_mhz * 1e6
 
 
-def precision_of(graph: Graph) -> Precision:
-    """For the cost model, which asks only where no element says."""
-    return "w8a8" if graph.quantized else "fp16"
-
-
 def layers_of(
     dispatch: Dispatch,
     target: Target,
@@ -33,8 +27,8 @@ def layers_of(
     sram_bytes: int | None,
 ) -> dict[Node, Layer]:
     """Their times add up to the latency, less its call."""
-    graph, on_host, precision = dispatch.graph, dispatch.on_host, precision_of(dispatch.graph)
-    costs = layer_costs(graph, target, on_host=on_host, sram_bytes=sram_bytes, precision=precision)
+    graph, on_host = dispatch.graph, dispatch.on_host
+    costs = layer_costs(graph, target, on_host=on_host, sram_bytes=sram_bytes)
     times_ms = _times_ms(dispatch, costs, latency, fallback)
     layers, names = {}, _names(graph)
     for node, live_bytes, handed_on in zip(graph.operations, *_live(graph), strict=True):

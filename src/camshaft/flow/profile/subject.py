@@ -8,7 +8,7 @@ from camshaft.backends import Backend
 from camshaft.backends.dispatch import Dispatch
 from camshaft.cost import cost_fallbacks, estimate
 from camshaft.flow.profile.advice import Levers, hot_spots
-from camshaft.flow.profile.layers import layers_of, peak_macs_per_s, precision_of
+from camshaft.flow.profile.layers import layers_of, peak_macs_per_s
 from camshaft.ir import Graph
 from camshaft.results import Build, Fallback, Latency
 from camshaft.results.profile import Profile
@@ -27,16 +27,9 @@ class Subject:
 
     def foreseen(self) -> Profile:
         target, dispatch = self.backend.target, self.backend.foresee(self.graph)
-        fallback = cost_fallbacks(dispatch.graph, dispatch.on_host, target)
-        latency = estimate(
-            dispatch.graph,
-            target,
-            on_host=dispatch.on_host,
-            sram_bytes=self._sram_bytes,
-            precision=precision_of(self.graph),
-            fallback_ms=sum(entry.cost_ms for entry in fallback),
-        )
-        return self._profile(dispatch, latency, fallback)
+        graph, on_host = dispatch.graph, dispatch.on_host
+        latency = estimate(graph, target, on_host=on_host, sram_bytes=self._sram_bytes)
+        return self._profile(dispatch, latency, cost_fallbacks(graph, on_host, target))
 
     def observed(self, folder: Path, build: Build) -> Profile:
         dispatch = self.backend.observe(self.graph, folder, build)
