@@ -103,6 +103,11 @@ def test_unlike_figures_are_judged_only_if_asked(base, edited, name, changes):
     assert allowed.outcome == "ok" and "UNLIKE" in allowed.basis
 
 
+def test_estimates_by_two_methods_name_both(base, edited):
+    basis = check("latency", base, edited(latency={"method": "a guess"})).basis
+    assert "the old (Vela's cycles" in basis and "the new (a guess)" in basis
+
+
 def scoring(folder, wrong, seed=0):
     """A classifier that errs on just the samples `wrong`: they light a feature of its own."""
     folder.mkdir()

@@ -137,6 +137,7 @@ def _timeline(profile: Profile) -> Iterator[Span | Level]:
 
 def _short(name: str) -> str:
     """The end of a name tells most."""
+    name = " ".join(name.splitlines())
     return name if len(name) <= LONGEST_NAME else f"...{name[3 - LONGEST_NAME :]}"
 
 

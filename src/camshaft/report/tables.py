@@ -1,7 +1,17 @@
 """A manifest in words. The terminal and the page show the same tables."""
 
 from camshaft.report.table import Table
-from camshaft.results import Accuracy, Budget, Latency, Manifest, Memory, Port, Precision, Step
+from camshaft.results import (
+    Accuracy,
+    Budget,
+    Latency,
+    Manifest,
+    Memory,
+    Port,
+    Precision,
+    Sensitive,
+    Step,
+)
 from camshaft.units import format_bytes, format_ms, format_shape
 
 SOURCES = {
@@ -33,6 +43,10 @@ def metric_name(manifest: Manifest) -> str:
     return METRICS.get(manifest.accuracy.metric, manifest.accuracy.metric)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def node_name(name: str) -> str:
     """TFLite's converter names a tensor after all that it fused, with semicolons between."""
     first, _, others = name.partition(";")
@@ -40,13 +54,17 @@ def node_name(name: str) -> str:
 
 
 def notes(manifest: Manifest) -> list[str]:
-    return [*_advice(manifest), *manifest.notes]
+    of_profile = manifest.profile.notes if manifest.profile else ()
+    return [*_advice(manifest), *manifest.notes, *of_profile]
 
 
 def latency_in_words(latency: Latency) -> str:
     cycles = f", {latency.cycles:,} cycles" if latency.cycles is not None else ""
     band = ", likely {} to {}".format(*map(format_ms, latency.band_ms)) if latency.band_ms else ""
-    return f"{format_ms(latency.ms)}{band}{cycles} ({SOURCES[latency.source]}: {latency.method})"
+    origin = f"{SOURCES[latency.source]}: {latency.method}"
+    if latency.source == "vendor-estimate" and latency.fallback_ms:
+        origin += f"; {format_ms(latency.fallback_ms)} on the host is {SOURCES['model-estimate']}"
+    return f"{format_ms(latency.ms)}{band}{cycles} ({origin})"
 
 
 def energy_rows(latency: Latency) -> list[tuple[str, str]]:
@@ -58,12 +76,13 @@ def energy_rows(latency: Latency) -> list[tuple[str, str]]:
 
 
 def precision_in_words(precision: Precision) -> str:
-    departures = {
-        "nodes at 16 bits": len(precision.wide_nodes),
-        "layers with narrower weights": len(precision.weight_bits),
-        "layers 2:4 sparse": len(precision.sparse),
-    }
-    return ", ".join([precision.name, *(f"{n} {what}" for what, n in departures.items() if n)])
+    departures = (
+        (precision.wide_nodes, "node", "at 16 bits"),
+        (precision.weight_bits, "layer", "with narrower weights"),
+        (precision.sparse, "layer", "2:4 sparse"),
+    )
+    listed = (f"{counted(len(names), noun)} {how}" for names, noun, how in departures if names)
+    return ", ".join([precision.name, *listed])
 
 
 def budget_value(name: str, value: float) -> str:
@@ -97,7 +116,7 @@ def ledger(manifest: Manifest, *, every_part: bool) -> Table:
         shown = step.outputs if every_part else [step.worst]
         score = "" if step.score is None else f"{step.score:.2f}"
         detail = step.detail + ("" if step.kept else "; undone, as it did not help")
-        checked = [f"{step.executor}, {step.samples} samples"] if every_part else []
+        checked = [f"{step.executor}, {counted(step.samples, 'sample')}"] if every_part else []
         return [step.step, *(decibels(part.snr_db) for part in shown), score, detail, *checked]
 
     shown = parts if every_part or len(parts) == 1 else ["Worst part"]
@@ -123,7 +142,12 @@ def fallbacks(manifest: Manifest) -> Table:
 
 
 def sensitivity(manifest: Manifest) -> Table:
-    precision = manifest.precision
+    def bits(found: Sensitive) -> int:
+        precision = manifest.precision
+        if found.kind == "weights":
+            return precision.weight_bits.get(found.node, 8)
+        return 16 if found.node in precision.wide_nodes else 8
+
     rows = [
         (
             ", ".join(map(node_name, [x.node, *x.merged])),
@@ -131,13 +155,7 @@ def sensitivity(manifest: Manifest) -> Table:
             x.kind,
             f"{x.share:.1%}",
             x.range_method or "",
-            str(
-                precision.weight_bits.get(x.node, 8)
-                if x.kind == "weights"
-                else 16
-                if x.node in precision.wide_nodes
-                else 8
-            ),
+            str(bits(x)),
         )
         for x in manifest.accuracy.sensitivity[:MOST_SENSITIVE]
         if x.share >= 0.005
@@ -203,7 +221,7 @@ def _fallback_in_words(manifest: Manifest) -> str:
     if not manifest.fallback:
         return "none: all of it runs on the target"
     cost = format_ms(manifest.latency.fallback_ms)
-    return f"{len(manifest.fallback)} nodes run on the host, about {cost} of the latency"
+    return f"{counted(len(manifest.fallback), 'node')} on the host, about {cost} of the latency"
 
 
 def _budget_in_words(budget: Budget) -> str:

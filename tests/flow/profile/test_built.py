@@ -48,6 +48,27 @@ def test_velas_cycles_go_to_the_layer_that_spends_them(tmp_path, output):
     assert max(x["sram_bytes"] for x in layers) <= manifest["memory"]["sram_bytes"]
 
 
+@pytest.mark.parametrize(
+    ("target", "sram", "taken"), [("orin-gpu", None, 0), ("orin-dla", 6000, 4096)]
+)
+def test_no_layer_has_more_sram_than_the_build(tmp_path, target, sram, taken):
+    text = "(float[1,32,16,16] x) => (float[1,32,16,16] y) { y = Conv(x, w) }"
+    model = save(tmp_path, text, w=kernel(32, 32, 1, 1))
+    manifest = build(model, target, calibration=samples(1, 32, 16, 16, count=4), sram=sram).manifest
+    most = max(x["sram_bytes"] for x in manifest["profile"]["layers"])
+    assert most == manifest["memory"]["sram_bytes"] == taken
+
+
+def test_a_build_at_8_bits_is_not_advised_to_use_8_bits(tmp_path):
+    text = """(float[1,32,64,64] x) => (float[1,32,64,64] y) {
+        a = Conv(x, w)  b = Sigmoid(a)  c = Mul(a, b)  y = Exp(c)
+    }"""
+    model = save(tmp_path, text, w=kernel(32, 32, 1, 1))
+    manifest, _ = profile_of(model, "orin-dla", samples(1, 32, 64, 64, count=4))
+    assert manifest["precision"]["name"] == "mixed"  # as the Exp is on the GPU
+    assert all("--precision w8a8" not in x["options"] for x in manifest["profile"]["advice"])
+
+
 def with_a_grid_sample(folder):
     text = """(float[1,3,16,16] x) => (float[1,8,14,14] y) {
         first = Conv(x, w0)  sampled = GridSample(first, grid)  y = Conv(sampled, w1)

@@ -1,8 +1,9 @@
 import json
-from itertools import pairwise
+from itertools import groupby, pairwise
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 from camshaft.bundle.measured import build_digest, store
@@ -134,6 +135,33 @@ def test_an_fp16_build_is_costed_as_fp16(profile, tmp_path):
         for options in ([], ["--precision", "fp16"], ["--precision", "fp16", "--compile"])
     )
     assert narrow < half == compiled
+
+
+def test_work_that_is_not_counted_is_named(profile, tmp_path):
+    assert profile("model.onnx")["notes"] == []
+    text = "(float[1,4,6,6,6] x) => (float[1,4,4,4,4] y) { y = Conv(x, w) }"
+    save(tmp_path, text, w=kernel(4, 4, 3, 3, 3))
+    for options in ([], ["--compile"]):
+        note = profile("model.onnx", "-t", "orin-gpu", *options)["notes"][0]
+        assert "(Conv)" in note and "no MACs" in note and "too low" in note
+
+
+def test_the_dla_and_the_gpu_take_turns_as_they_are_costed(profile, tmp_path):
+    text = """(float[1,8,8,8] x) => (float[1,8,8,8] y) {
+        a = Conv(x, w)  p = Exp(a)  b = Conv(x, v)  q = Exp(b)  y = Add(p, q)
+    }"""
+    save(tmp_path, text, w=kernel(8, 8, 1, 1), v=kernel(8, 8, 1, 1, seed=1))
+    found = profile("model.onnx", "-t", "orin-dla")
+    assert [key for key, _ in groupby(x["on_target"] for x in found["layers"])] == [True, False]
+    exps = [x for x in found["layers"] if x["sources"][0] in ("p", "q")]
+    assert len(exps) > 2 and {x["reason"] for x in exps} == {"the DLA has no Exp layer"}
+
+
+def test_a_name_stays_in_its_row(cli, tmp_path):
+    model = onnx.load(tmp_path / "model.onnx")
+    model.graph.node[0].name = "one\ntwo"
+    onnx.save(model, tmp_path / "model.onnx")
+    assert "one two" in cli("profile", "model.onnx")[1].split("\n\n")[0]
 
 
 def test_targets_stand_side_by_side(cli, profile):

@@ -60,6 +60,18 @@ def test_the_page_has_every_section_and_asks_for_nothing(browser, bundle):
     assert set(read_manifest(bundle).hashes.values()) <= set(texts(browser, "td"))
 
 
+def test_what_camshaft_adds_to_a_vendors_estimate_is_said(browser, bundle, tmp_path):
+    method = "its cycles, plus Camshaft's own 0.4 ms for the call"
+    latency = Latency(
+        ms=2, cycles=1, source="vendor-estimate", method=method, call_ms=0.4, fallback_ms=1.5
+    )
+    manifest = read_manifest(bundle).model_copy(update={"latency": latency})
+    (page := tmp_path / "page.html").write_text(bundle_page(manifest, None), encoding="utf-8")
+    visit(browser, page)
+    assert method in "".join(texts(browser, ".tile"))
+    assert "1.50 ms on the host is estimated by Camshaft" in "".join(texts(browser, "td"))
+
+
 def test_names_stay_text(browser, bundle):
     visit(browser, bundle / "report.html")
     assert browser.find_elements("id", "mine") == []
@@ -84,9 +96,9 @@ def test_a_thousand_layers_sort_filter_and_print(browser, bundle, tmp_path):
 
     in_order = [layer.name for layer in layers]
     assert names_after_clicking("Layer") == in_order
-    assert names_after_clicking("Traffic") == in_order[::-1]  # though its cells mix B and KiB
-    assert names_after_clicking("Traffic") == in_order
-    assert names_after_clicking("Traffic") == in_order[500:] + in_order[:500]
+    assert names_after_clicking("Bytes") == in_order[::-1]  # though its cells mix B and KiB
+    assert names_after_clicking("Bytes") == in_order
+    assert names_after_clicking("Bytes") == in_order[500:] + in_order[:500]
 
     clipped = f"const x = document.querySelector(`{LAYERS}`).parentNode; "
     clipped += "return x.scrollHeight > x.clientHeight"

@@ -41,7 +41,7 @@ def latency(
         ms=ms,
         cycles=simulated.cycles,
         source="vendor-estimate",
-        method=f"QNN's simulated cycles at {clock_mhz:g} MHz, plus "
+        method=f"QNN's simulated cycles at {clock_mhz:g} MHz, plus Camshaft's own "
         f"{step.call_ms:g} ms for the call, {cost.standing(step.error_band)}",
         fallback_ms=fallback_ms,
         uncosted=simulated.missing_ops,

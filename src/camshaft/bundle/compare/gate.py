@@ -6,7 +6,7 @@ from pathlib import Path
 
 from camshaft.bundle.compare.accuracy import accuracy
 from camshaft.bundle.compare.latency import latency
-from camshaft.bundle.compare.rules import Limits, Side, growth, unlike
+from camshaft.bundle.compare.rules import Limits, Side, both, growth, unlike
 from camshaft.bundle.measured import measurements
 from camshaft.bundle.store import read_manifest
 from camshaft.results import Fallback, Manifest
@@ -37,13 +37,12 @@ def compare(old_folder: Path, new_folder: Path, limits: Limits) -> Comparison:
 
 def _memories(old: Manifest, new: Manifest, limits: Limits) -> Iterator[Check]:
     kinds = [each.target_definition.get("backend") for each in (old, new)]
+    basis = f"As built: {both(old.memory.method, new.memory.method)}."
     for name, key in MEMORIES.items():
         before, after = getattr(old.memory, key), getattr(new.memory, key)
         if before is None or after is None:
             continue
-        check = growth(
-            name, "bytes", before, after, limits.growth, f"As built: {new.memory.method}."
-        )
+        check = growth(name, "bytes", before, after, limits.growth, basis)
         why = "the back ends {} and {} count memory differently".format(*kinds)
         yield check if kinds[0] == kinds[1] else unlike(check, why, limits)
 

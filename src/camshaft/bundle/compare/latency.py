@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import sqrt
 from statistics import median
 
-from camshaft.bundle.compare.rules import Limits, Side, growth, unlike
+from camshaft.bundle.compare.rules import Limits, Side, both, growth, unlike
 from camshaft.bundle.measured import governing, measurements
 from camshaft.results.comparison import Check
 from camshaft.results.measurement import Measurement
@@ -34,15 +34,15 @@ def latency(old: Side, new: Side, limits: Limits) -> tuple[Check, list[str]]:
 
 def _as_built(old: Side, new: Side, limits: Limits) -> Check:
     before, after = old.manifest.latency, new.manifest.latency
-    basis = f"Both are {after.source}s: {after.method}."
+    basis = f"Both are {after.source}s: {both(before.method, after.method)}."
     check = growth("latency", "ms", before.ms, after.ms, limits.slowdown, basis)
     if before.source == after.source == "measured":
         from camshaft.bundle.compare.race import race
 
         why = "each was timed when it was built, and they cannot both be timed on this host"
         return race(old, new, limits.slowdown) or unlike(check, why, limits)
-    origins = [f"{x.manifest.latency.source} ({x.manifest.compiler.name})" for x in (old, new)]
-    if origins[0] != origins[1]:
+    if (before.source, old.manifest.compiler.name) != (after.source, new.manifest.compiler.name):
+        origins = (f"{x.source} ({x.method})" for x in (before, after))
         return unlike(check, "the old latency is {}, the new {}".format(*origins), limits)
     return check
 

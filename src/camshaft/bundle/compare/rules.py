@@ -47,6 +47,11 @@ def growth(
     )
 
 
+def both(old: str, new: str) -> str:
+    """How the two figures were got."""
+    return new if old == new else f"the old ({old}) and the new ({new})"
+
+
 def unlike(check: Check, why: str, limits: Limits) -> Check:
     if limits.allow_unlike:
         return check.model_copy(update={"basis": f"UNLIKE, and judged as asked: {why}."})

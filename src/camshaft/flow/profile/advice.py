@@ -167,7 +167,7 @@ class _Spot:
 _SPARSE_HELPS = (Cause.WEIGHTS, Cause.COMPUTE)
 _FEWER_PIXELS = "No option aims at this; a smaller input would."
 _BEYOND_US = {
-    Cause.HOST: "Replace them in the model. --no-fallback refuses a build that has any.",
+    Cause.HOST: "Replace the operators that the target lacks. --no-fallback refuses any fallback.",
     Cause.WEIGHTS: "No option aims at this; fewer channels would.",
     Cause.SPILLS: _FEWER_PIXELS,
     Cause.TRAFFIC: _FEWER_PIXELS,

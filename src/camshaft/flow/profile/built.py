@@ -16,8 +16,9 @@ def profile_build(job: Job, choice: Choice, folder: Path, build: Build) -> Profi
     searched = recipe.effort != "quick"
     floats = quantizer.graph if quantizer else None
     rewrites = {} if searched else rewrites_for(backend, floats, graph)
-    levers = Levers(
-        None if source.quantized else choice.quantized.precision.name, rewrites, searched
-    )
+    # Where 8 bits were asked for, what is wider stays so when they are asked for again.
+    narrowest = recipe.precision == "w8a8" or (recipe.precision == "auto" and not searched)
+    precision = "w8a8" if narrowest else choice.quantized.precision.name
+    levers = Levers(None if source.quantized else precision, rewrites, searched)
     subject = Subject(recipe.model.name, source.macs, backend, graph, recipe.sram, levers)
     return subject.observed(folder, build)

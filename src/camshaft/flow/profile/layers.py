@@ -6,6 +6,7 @@ from itertools import accumulate
 
 from camshaft.backends.dispatch import Dispatch
 from camshaft.cost import LayerCost, layer_costs
+from camshaft.cost.fallback import in_turns
 from camshaft.ir import Graph, Node, ops
 from camshaft.memory import lifetimes
 from camshaft.results import Fallback, Latency
@@ -30,8 +31,9 @@ def layers_of(
     graph, on_host = dispatch.graph, dispatch.on_host
     costs = layer_costs(graph, target, on_host=on_host, sram_bytes=sram_bytes)
     times_ms = _times_ms(dispatch, costs, latency, fallback)
-    layers, names = {}, _names(graph)
-    for node, live_bytes, handed_on in zip(graph.operations, *_live(graph), strict=True):
+    layers, names, order = {}, _names(graph), in_turns(graph, on_host)
+    reasons = _reasons(on_host, fallback)
+    for node, live_bytes, handed_on in zip(order, *_live(graph, order), strict=True):
         cost, figure, ms = costs[node], dispatch.figures.get(node), times_ms[node]
         engine = target.host if node in on_host else target.engine
         peak = (node not in on_host and dispatch.peak_macs_per_s) or peak_macs_per_s(engine)
@@ -53,9 +55,18 @@ def layers_of(
             handed_on_bytes=handed_on,
             placement=engine.name,
             on_target=node not in on_host,
-            reason=on_host.get(node),
+            reason=reasons.get(node),
         )
     return layers
+
+
+def _reasons(on_host: Mapping[Node, str], fallback: Sequence[Fallback]) -> dict[Node, str]:
+    """The conversions around a host node are there for the same reason as it is."""
+    listed = {entry.node: entry.reason for entry in fallback}
+    return {
+        node: listed.get(node.name, own) if isinstance(node.op, _AROUND) else own
+        for node, own in on_host.items()
+    }
 
 
 def _names(graph: Graph) -> dict[Node, str]:
@@ -102,12 +113,12 @@ def _shared(weights: Mapping[Node, float], total_ms: float) -> dict[Node, float]
     }
 
 
-def _live(graph: Graph) -> tuple[list[int], list[int]]:
+def _live(graph: Graph, order: Sequence[Node]) -> tuple[list[int], list[int]]:
     """For each operation, the bytes of activations that exist while it runs, and after it."""
     stored_as: dict[Node, Node] = {}
     for node in graph.nodes:
         stored_as[node] = stored_as[node.inputs[0]] if isinstance(node.op, ops.Reshape) else node
-    steps = [graph.inputs, *((x, *x.inputs) for x in graph.operations), graph.outputs.values()]
+    steps = [graph.inputs, *((x, *x.inputs) for x in order), graph.outputs.values()]
     touched = ([stored_as[x] for x in step if not stored_as[x].constant] for step in steps)
     made, freed = [0] * (len(steps) + 1), [0] * (len(steps) + 1)
     for lifetime in lifetimes(touched, lambda node: node.nbytes).values():

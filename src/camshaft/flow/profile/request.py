@@ -111,4 +111,5 @@ class _Model:
             return subject.foreseen()
         with progress.doing(f"Compiling for {backend.target.name}"), TemporaryDirectory() as folder:
             build = backend.compile(graph, Path(folder), recipe.sram)
-            return subject.observed(Path(folder), build).model_copy(update={"notes": build.notes})
+            found = subject.observed(Path(folder), build)
+        return found.model_copy(update={"notes": (*found.notes, *build.notes)})

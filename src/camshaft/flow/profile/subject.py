@@ -9,7 +9,7 @@ from camshaft.backends.dispatch import Dispatch
 from camshaft.cost import cost_fallbacks, estimate
 from camshaft.flow.profile.advice import Levers, hot_spots
 from camshaft.flow.profile.layers import layers_of, peak_macs_per_s
-from camshaft.ir import Graph
+from camshaft.ir import Graph, ops
 from camshaft.results import Build, Fallback, Latency
 from camshaft.results.profile import Profile
 
@@ -33,7 +33,13 @@ class Subject:
 
     def observed(self, folder: Path, build: Build) -> Profile:
         dispatch = self.backend.observe(self.graph, folder, build)
-        return self._profile(dispatch, build.latency, build.fallback)
+        profile = self._profile(dispatch, build.latency, build.fallback)
+        taken_bytes = build.memory.sram_bytes  # which may be less than it was allowed
+        layers = (
+            x.model_copy(update={"sram_bytes": min(x.sram_bytes, taken_bytes)})
+            for x in profile.layers
+        )
+        return profile.model_copy(update={"layers": tuple(layers)})
 
     @property
     def _sram_bytes(self) -> int | None:
@@ -54,4 +60,15 @@ class Subject:
             sram_bytes=sram_bytes,
             layers=tuple(layers.values()),
             advice=hot_spots(layers, self.backend, self.levers, sram_bytes),
+            notes=_uncounted(dispatch.graph, latency),
         )
+
+
+def _uncounted(graph: Graph, latency: Latency) -> tuple[str, ...]:
+    carried = sorted({x.op.label for x in graph.operations if isinstance(x.op, ops.Opaque)})
+    if not carried:
+        return ()
+    note = f"Camshaft only carries some nodes ({', '.join(carried)}), and counts no MACs for them."
+    if latency.source != "measured":
+        note += " Their time is only that of one pass over their tensors, so it may be far too low."
+    return (note,)

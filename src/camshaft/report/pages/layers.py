@@ -16,7 +16,6 @@ from camshaft.report.html import (
     Line,
     Listing,
     Mark,
-    Notes,
     Rule,
     Section,
 )
@@ -72,7 +71,7 @@ def _time(profile: Profile) -> Section:
     rows = [(f"{x.share:.0%}", x.finding, x.remedy) for x in profile.advice]
     advice = Listing(Table("Hot spots", ("Time", "What", "Remedy"), rows), _sources(profile))
     blocks = [_by_layer(profile), _roofline(profile), _by_operator(profile)]
-    return Section("Time", lead, [*blocks, advice, Notes(profile.notes)])
+    return Section("Time", lead, [*blocks, advice])
 
 
 def _by_layer(profile: Profile) -> Chart:
@@ -153,20 +152,12 @@ def every_layer(profile: Profile | None) -> Section:
             layer.bound if layer.on_target else "host",
         )
 
-    header = (
-        "#",
-        "Layer",
-        "Operator",
-        "Output",
-        "MACs",
-        "Traffic",
-        "Time",
-        "Share",
-        "Use",
-        "Bound",
-    )
+    header = ("#", "Layer", "Operator", "Output", "MACs", "Bytes", "Time", "Share", "Use", "Bound")
     rows = [row(*each) for each in enumerate(profile.layers, 1)]
-    caption = "Use is the share of the MAC array that is at work."
+    caption = (
+        "Bytes are those of its operands, weights and result, wherever they lie. "
+        "Use is the share of the MAC array that is at work."
+    )
     table, bars = Table("Layers", header, rows, caption), [ms / slowest_ms for ms in times_ms]
     return Section("Layers", blocks=[Listing(table, _sources(profile), bars, bar_column=7)])
 
@@ -209,10 +200,10 @@ def _memory(manifest: Manifest, profile: Profile) -> Section:
 def _placement(manifest: Manifest, profile: Profile | None) -> Section:
     lead = "Everything runs on the target. Nothing falls back to the host."
     if manifest.fallback:
-        islands = len({x.island for x in manifest.fallback})
+        islands = tables.counted(len({x.island for x in manifest.fallback}), "island")
         lead = (
-            f"The host runs {len(manifest.fallback)} of the source model's nodes, in {islands} "
-            f"island{'s' * (islands > 1)}, for about {format_ms(manifest.latency.fallback_ms)}."
+            f"The host runs {len(manifest.fallback)} of the source model's nodes, in {islands}, "
+            f"for about {format_ms(manifest.latency.fallback_ms)}."
         )
     listing = Listing(tables.fallbacks(manifest), ["model-estimate"])
     return Section("Placement", lead, [_engines(profile) if profile else None, listing])

@@ -96,6 +96,8 @@ def _latency(judged: Manifest, built: Manifest, measurement: Measurement | None)
         details.append("Likely {} to {}.".format(*map(format_ms, latency.band_ms)))
     elif latency.cycles is not None:
         details.append(f"{latency.cycles:,} cycles.")
+    if latency.source == "vendor-estimate" and latency.call_ms:  # not all of it is the compiler's
+        details.append(f"{latency.method}.")
     return Tile("Latency", format_ms(latency.ms), " ".join(details), latency.source)
 
 
@@ -109,4 +111,4 @@ def _placement(manifest: Manifest) -> Tile:
         )
         return Tile("Fallbacks", "None", f"All runs on the target, as {precision}.", source)
     detail = f"On the host, for about {format_ms(manifest.latency.fallback_ms)}."
-    return Tile("Fallbacks", f"{count} node{'s' * (count > 1)}", detail, "model-estimate", "warn")
+    return Tile("Fallbacks", tables.counted(count, "node"), detail, "model-estimate", "warn")
