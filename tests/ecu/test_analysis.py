@@ -72,6 +72,20 @@ def test_a_task_does_not_wait_for_itself(policy, preemptive):
     assert responses(system(alone, policy=policy, preemptive=preemptive)) == [7]
 
 
+@pytest.mark.parametrize("ranked", [False, True])
+@pytest.mark.parametrize("policy", POLICIES)
+def test_cameras_whose_whole_work_fits_in_a_period_meet_it(policy, ranked):
+    route = stage("cpu", 2), stage("npu", 5), stage("cpu", 1)
+    cameras = (task(str(n), 33.3, *route, priority=1 + n * ranked) for n in range(4))
+    assert max(responses(system(*cameras, policy=policy))) == 4 * 8
+
+
+def test_equal_priorities_are_bounded_as_fifo():
+    route = stage("cpu", 2), stage("npu", 6), stage("cpu", 1)
+    cameras = [task(str(n), 33.3, *route) for n in range(4)]
+    assert responses(system(*cameras)) == responses(system(*cameras, policy="fifo"))
+
+
 @pytest.mark.parametrize("policy", POLICIES)
 def test_a_pipeline_may_fill_its_engine(policy):
     piped = task("a", 10, stage("cpu", 2), stage("npu", 10), deadline_ms=30)

@@ -4,7 +4,7 @@ from rich.console import Console, Group
 from rich.live import Live
 
 from camshaft.cli.terminal import drawn, text
-from camshaft.ecu.analysis import Bounds
+from camshaft.ecu.bounds import Bounds
 from camshaft.ecu.host.run import run
 from camshaft.errors import InputError
 from camshaft.report import host

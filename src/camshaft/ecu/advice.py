@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from camshaft.ecu import levers, words
-from camshaft.ecu.analysis import Bounds, analyse, fits
+from camshaft.ecu.analysis import analyse, fits
+from camshaft.ecu.bounds import Bounds
 from camshaft.ecu.choices import Choices, Plan
 from camshaft.ecu.levers import Lever, shown_ns
 from camshaft.ecu.synthesis import EFFORT, Outcome, synthesise

@@ -2,86 +2,23 @@
 
 A stage arrives when the one before it ends, so that one's spread is its jitter, and the bounds are
 raised together until none moves. A task is serial if each job ends within its period. Its stages
-then never wait for each other, which gives two more bounds; the least of them all counts.
+then never wait for each other, which gives two more bounds. One more takes all the engines for one.
+The least of them all counts.
 """
 
 import math
-from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
 
-from camshaft.ecu import windows
+from camshaft.ecu import one_engine, windows
+from camshaft.ecu.bounds import Bounds
 from camshaft.ecu.costs import Cost, costs
-from camshaft.ecu.system import NS_PER_MS, Chain, Engine, System, Task
+from camshaft.ecu.system import Engine, System, Task
 from camshaft.ecu.windows import Load
 
 EXACT_ROUNDS = 16
 MOST_ROUNDS = 32
 MOST_STEPS = 200
 HOPELESS = 10  # deadlines
-
-
-@dataclass(frozen=True)
-class Bounds:
-    """Times count from the start of the period, and are infinite where there is no bound."""
-
-    system: System
-    finish_ns: dict[str, tuple[float, ...]]  # of each stage of each task
-    costs: dict[str, tuple[Cost, ...]]
-    utilisation: dict[str, float]
-    work: int  # how many times a stage was bounded
-
-    def response_ns(self, task: str) -> float:
-        return self.finish_ns[task][-1]
-
-    def meets(self, task: Task) -> bool:
-        return self.response_ns(task.name) <= task.deadline_ns
-
-    def share(self, task: Task, engines: Collection[str]) -> float:
-        """The load that it puts on these engines."""
-        pairs = zip(task.stages, self.costs[task.name], strict=True)
-        return sum(cost.total for stage, cost in pairs if stage.engine in engines) / task.period_ns
-
-    @property
-    def slack_ms(self) -> dict[str, float | None]:
-        tasks = self.system.tasks
-        return {x.name: in_ms(x.deadline_ns - self.response_ns(x.name)) for x in tasks}
-
-    @property
-    def schedulable(self) -> bool:
-        return all(map(self.meets, self.system.tasks)) and all(map(self.holds, self.system.chains))
-
-    def age_ns(self, chain: Chain) -> float:
-        """After Dürr et al., 2019."""
-        age = self.response_ns(chain.tasks[-1])
-        for writer, reader in pairwise(self.system.task[name] for name in chain.tasks):
-            engine = self.system.engine[writer.stages[0].engine]
-            waits_for_it = (
-                engine.policy == "fixed-priority"
-                and [stage.engine for stage in writer.stages] == [reader.stages[0].engine]
-                and writer.priority < reader.priority
-            )
-            age += writer.period_ns
-            age += writer.jitter_ns if waits_for_it else self.response_ns(writer.name)
-        return age
-
-    def reaction_ns(self, chain: Chain) -> float:
-        """After Davare et al., 2007."""
-        return sum(self.system.task[x].period_ns + self.response_ns(x) for x in chain.tasks)
-
-    def limits(self, chain: Chain) -> Iterator[tuple[float, int]]:
-        """Each bound that the chain has a limit on, with that limit."""
-        if chain.max_age_ns is not None:
-            yield self.age_ns(chain), chain.max_age_ns
-        if chain.max_reaction_ns is not None:
-            yield self.reaction_ns(chain), chain.max_reaction_ns
-
-    def holds(self, chain: Chain) -> bool:
-        return all(bound <= limit for bound, limit in self.limits(chain))
-
-
-def in_ms(time_ns: float) -> float | None:
-    return time_ns / NS_PER_MS if math.isfinite(time_ns) else None
 
 
 @dataclass(eq=False)
@@ -94,6 +31,7 @@ class _Visit:
     cost: Cost
     earliest: int
     serial: bool
+    ceiling: float  # on its finish, whatever the other bounds come to
     bound: float = 0  # on its finish
     finish: float = 0  # that bound as the others see it
     load: Load | None = None  # None if it can arrive arbitrarily late
@@ -144,12 +82,15 @@ def _analyse(system: System, hopeful: bool, until_miss: bool) -> Bounds:
 def _visits(system: System, serial: set[str]) -> list[list[_Visit]]:
     routes = []
     sharing: dict[str, list[_Visit]] = {engine.name: [] for engine in system.engines}
-    for task, stage_costs in zip(system.tasks, costs(system, serial), strict=True):
+    all_costs = costs(system, serial)
+    busy = one_engine.busy_windows(system, all_costs)
+    for task, stage_costs, window in zip(system.tasks, all_costs, busy, strict=True):
         route: list[_Visit] = []
         earliest, latest = 0, task.jitter_ns
+        most_wait = window - sum(cost.total for cost in stage_costs)
         for stage, cost in zip(task.stages, stage_costs, strict=True):
-            engine = system.engine[stage.engine]
-            visit = _Visit(task, len(route), engine, cost, earliest, task.name in serial)
+            engine, ceiling = system.engine[stage.engine], latest + cost.total + most_wait
+            visit = _Visit(task, len(route), engine, cost, earliest, task.name in serial, ceiling)
             visit.arrives_by(latest)
             earliest, latest = earliest + cost.best, latest + cost.total
             visit.bound = latest
@@ -180,11 +121,11 @@ def _settle(routes: list[list[_Visit]], hopeful: bool, until_miss: bool) -> int:
             cap = task.deadline_ns if hopeful else math.inf
             for position, visit in enumerate(route):
                 visit.arrives_by(min(latest, cap))
-                latest += _delay(visit)
+                latest = min(latest + _delay(visit), visit.ceiling)
                 if visit.serial and position:
                     latest = min(latest, _as_a_whole(route[: position + 1], latest))
                 if min(max(latest, visit.bound), cap) > visit.finish:
-                    rising, latest = True, _hastened(latest, task, rounds)
+                    rising, latest = True, min(_hastened(latest, task, rounds), visit.ceiling)
                 latest = visit.bound = max(latest, visit.bound)
                 visit.finish = min(latest, cap)
             if until_miss and latest > task.deadline_ns:
@@ -212,11 +153,14 @@ def _delay(visit: _Visit) -> float:
         return math.inf
     policy, rivals = visit.engine.policy, _loads(visit.rivals)
     if policy == "fixed-priority":
-        return _delay_by_priority(visit, visit.load, rivals)
+        delay = _delay_by_priority(visit, visit.load, rivals)
+        if rivals and all(x.task.priority == visit.task.priority for x in visit.rivals):
+            return min(delay, visit.blocking + _delay_in_order(visit, visit.load, rivals))
+        return delay
     if rivals is None:
         return math.inf
     if policy == "fifo":
-        return min(_queued(visit), windows.in_order(tuple(sorted((visit.load, *rivals)))))
+        return _delay_in_order(visit, visit.load, rivals)
     # A later stage of its own task can be ahead of it only with an earlier job.
     ahead = (
         load._replace(due=load.due + load.period)
@@ -227,11 +171,16 @@ def _delay(visit: _Visit) -> float:
     return windows.by_deadline(visit.load, tuple(ahead))
 
 
+def _delay_in_order(visit: _Visit, load: Load, rivals: tuple[Load, ...]) -> float:
+    """Under FIFO, or among equal priorities."""
+    return min(_queued(visit), windows.in_order(tuple(sorted((load, *rivals)))))
+
+
 def _queued(visit: _Visit) -> float:
     """The most work that a FIFO queue can hold as it joins: a job is in one stage at a time."""
     work: float = 0
-    for name in {x.task.name for x in (visit, *visit.others)}:
-        here = [x for x in (visit, *visit.others) if x.task.name == name]
+    for name in {x.task.name for x in (visit, *visit.rivals)}:
+        here = [x for x in (visit, *visit.rivals) if x.task.name == name]
         span = max(x.finish for x in here) - min(x.earliest for x in here)
         if span == math.inf:
             return math.inf

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from camshaft.ecu import words
-from camshaft.ecu.analysis import Bounds
+from camshaft.ecu.bounds import Bounds
 from camshaft.ecu.system import Task
 from camshaft.ecu.trials import Seen
 from camshaft.ecu.windows import overloaded

@@ -1,6 +1,6 @@
 """Bounds and simulated runs as the records that users see."""
 
-from camshaft.ecu.analysis import Bounds, in_ms
+from camshaft.ecu.bounds import Bounds, in_ms
 from camshaft.ecu.system import NS_PER_MS, Task
 from camshaft.ecu.trials import Scenario, Seen
 from camshaft.results.schedule import (

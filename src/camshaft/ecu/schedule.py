@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from camshaft.ecu import advice, records, trials, words
-from camshaft.ecu.analysis import Bounds, analyse
+from camshaft.ecu.analysis import analyse
 from camshaft.ecu.binds import binds
+from camshaft.ecu.bounds import Bounds
 from camshaft.ecu.choices import Choices, open_choices
 from camshaft.ecu.file import EcuFile, read_ecu
 from camshaft.ecu.synthesis import Outcome, synthesise

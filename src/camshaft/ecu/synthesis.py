@@ -10,7 +10,8 @@ from random import Random
 from typing import get_args
 
 from camshaft.ecu import priorities
-from camshaft.ecu.analysis import Bounds, analyse, fits
+from camshaft.ecu.analysis import analyse, fits
+from camshaft.ecu.bounds import Bounds
 from camshaft.ecu.choices import Choices, Plan, Way, deadline_ns
 from camshaft.ecu.mapping import balance
 from camshaft.ecu.windows import overloaded

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from random import Random
 
-from camshaft.ecu.analysis import Bounds
+from camshaft.ecu.bounds import Bounds
 from camshaft.ecu.simulator import Job, Run, simulate
 from camshaft.ecu.system import Chain, Stage, System, Task
 

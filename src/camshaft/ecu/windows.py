@@ -19,7 +19,7 @@ from response_time_analysis import model as rta
 
 OWN_WINDOW = 400  # jobs of one stage, under fixed priority
 FIFO_WINDOW = 300  # jobs of all stages
-EDF_WINDOW = 3_000
+BUSY_WINDOW = 3_000
 BACKLOG = 10  # periods; with bursts too, the closed form is near enough and far quicker
 # The library's blocking is a tick short of a segment. With two ticks a nanosecond, and rounding
 # up, its bounds are those of continuous time.
@@ -123,8 +123,9 @@ def _horizon(loads: Sequence[Load], jobs: int) -> int:
     return math.ceil(jobs / sum(1 / load.period for load in loads))
 
 
-def _busy_window(loads: tuple[Load, ...]) -> int | None:
-    length, horizon = 1, _horizon(loads, EDF_WINDOW)
+def busy_window(loads: Sequence[Load], horizon: int) -> int | None:
+    """None if it outlasts the horizon, or holds too many jobs."""
+    length, horizon = 1, min(horizon, _horizon(loads, BUSY_WINDOW))
     while length <= horizon:
         work = sum([-(-(length + jitter) // period) * cost for period, jitter, cost, *_ in loads])
         if work <= length:
@@ -145,7 +146,7 @@ def by_deadline(own: Load, others: tuple[Load, ...]) -> float:
     for reach, longest in sorted(((x.due + x.jitter, x.longest) for x in others), reverse=True):
         if reach > own.due and longest > steps[-1][1]:
             steps.append((reach, longest))
-    if (window := _busy_window(loads)) is None:
+    if (window := busy_window(loads, ONCE)) is None:
         # The work that is due by d is at most d x the load, and this much more.
         late = sum(x.cost * max(0, 1 - x.due / x.period) for x in loads)
         return max(own.due, 0) + steps[-1][1] + math.ceil(late)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from camshaft.ecu.analysis import Bounds
+from camshaft.ecu.bounds import Bounds
 from camshaft.ecu.choices import Choices, Plan, Way
 from camshaft.ecu.system import NS_PER_MS
 from camshaft.units import format_ms

@@ -9,7 +9,7 @@ from random import Random
 from threading import Condition, Event, Lock
 from time import perf_counter_ns
 
-from camshaft.ecu.analysis import Bounds
+from camshaft.ecu.bounds import Bounds
 from camshaft.ecu.host.tally import Tally
 from camshaft.ecu.host.work import Work
 from camshaft.ecu.system import Engine, Task

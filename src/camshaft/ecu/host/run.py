@@ -8,7 +8,7 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from threading import Event
 
-from camshaft.ecu.analysis import Bounds, in_ms
+from camshaft.ecu.bounds import Bounds, in_ms
 from camshaft.ecu.host.dispatch import Dispatcher
 from camshaft.ecu.host.work import Work, Workshop
 from camshaft.ecu.system import NS_PER_MS, Task

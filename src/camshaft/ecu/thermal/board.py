@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from camshaft.ecu import trials
-from camshaft.ecu.analysis import Bounds, analyse
+from camshaft.ecu.analysis import analyse
+from camshaft.ecu.bounds import Bounds
 from camshaft.ecu.system import System
 from camshaft.ecu.thermal import modes
 from camshaft.ecu.thermal.governor import Governor

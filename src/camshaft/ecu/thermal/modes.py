@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import get_args
 
-from camshaft.ecu.analysis import Bounds, analyse, fits, in_ms
+from camshaft.ecu.analysis import analyse, fits
+from camshaft.ecu.bounds import Bounds, in_ms
 from camshaft.ecu.system import System
 from camshaft.results.schedule import Criticality
 from camshaft.results.thermal import Mode
