@@ -101,6 +101,10 @@ def test_meters(tmp_path, text):
     assert (log.format, log.mean_power_w, log.max_temperature_c) == ("power-csv", approx(6), 42.5)
 
 
+def test_a_meter_may_give_one_column(tmp_path):
+    assert read(tmp_path, "Bench supply\nPower (mW)\n5000\n7000\n").mean_power_w == 6
+
+
 def test_power_is_weighed_by_time_but_not_over_a_pause(tmp_path):
     times_s = np.r_[np.arange(0, 10, 0.1), np.arange(10, 20.1, 1)]
     rows = "".join(f"{t:.1f},{10 if t < 10 else 2}\n" for t in times_s)

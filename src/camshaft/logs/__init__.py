@@ -2,6 +2,6 @@
 
 from camshaft.logs.formats import FORMATS, read_log
 from camshaft.logs.readings import Readings
-from camshaft.logs.series import read_series
+from camshaft.logs.series import read_series, read_typed
 
-__all__ = ["FORMATS", "Readings", "read_log", "read_series"]
+__all__ = ["FORMATS", "Readings", "read_log", "read_series", "read_typed"]

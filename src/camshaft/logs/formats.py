@@ -7,7 +7,17 @@ from functools import partial
 from pathlib import Path
 
 from camshaft.errors import InputError
-from camshaft.logs import ethosu, meter, mlperf, qnn, sensors, tegrastats, text, trtexec
+from camshaft.logs import (
+    ethosu,
+    mlperf,
+    qnn,
+    qnn_summary,
+    sensors,
+    table,
+    tegrastats,
+    text,
+    trtexec,
+)
 from camshaft.logs import trtexec_json as exports
 from camshaft.results.measurement import Log
 
@@ -35,7 +45,7 @@ FORMATS = {
         _trt("trtexec-layers", "--exportLayerInfo", exports.LAYERS, exports.read_layers),
         _qnn("qnn-csv", "QNN's profiling events", qnn.EVENTS, qnn.read_events),
         _qnn("qnn-text", "qnn-profile-viewer's output", qnn.VIEWER, qnn.read_viewer),
-        _qnn("qnn-summary", "QHAS JSON", qnn.SUMMARY, qnn.read_summary),
+        _qnn("qnn-summary", "QHAS JSON", qnn_summary.MARK, qnn_summary.read),
         _arm("ethosu-pmu", "Ethos-U's counters", ethosu.MARK, ethosu.read),
         Format(sensors.TEGRASTATS, "any Jetson's", tegrastats.START, sensors.read),
         _METER,
@@ -55,7 +65,7 @@ def _recognise(path: Path) -> Format:
     for form in FORMATS.values():
         if form.mark and (match := form.mark.search(head, 0, end)):
             found, end = form, match.end()
-    if found or meter.find_header(head):
+    if found or table.find_header(head):
         return found or _METER
     cause = "is not a log that Camshaft knows"
     if "\0" in head:

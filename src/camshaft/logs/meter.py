@@ -1,6 +1,5 @@
 """A table of power or temperature against time, as a meter, a script or a spreadsheet saves it."""
 
-import csv
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from camshaft.errors import InputError
-from camshaft.logs import text
-from camshaft.logs.columns import JETSON_RAIL, UNITS, Heading, Kind, heading
+from camshaft.logs import table
+from camshaft.logs.columns import JETSON_RAIL, UNITS, Heading, Kind
 from camshaft.logs.readings import (
     BLOCK,
     SENSOR_OFF_C,
@@ -23,14 +22,10 @@ from camshaft.logs.readings import (
     spread,
     total,
 )
+from camshaft.logs.table import CELL, Header
 
-_PREAMBLE_LINES = 200
-_DELIMITERS = ",;\t|"
-_CELL = re.compile(r"([-+]?[0-9.,]*[0-9][.,]?(?:[eE][-+]?[0-9]{1,2})?)\s*°?([A-Za-zµμ]*)")
-_OPEN_QUOTE = re.compile(r'(?:^|[,;\t|])"[^"]*$')
 _GROUPED = r"[-+]?[1-9][0-9]{0,2}%s[0-9]{3}"
 _SPREADSHEET_DAYS = (36_526, 73_051)  # the years 2000 to 2100
-_REMARK = re.compile(r"\W*(#(?![A-Z/0]+[!?]|N/A)|total|sum)", re.I)  # not a spreadsheet's #REF!
 _MISSING = {"", "-", "--", "na", "n/a", "[n/a]", "#n/a", "nan", "null", "none", "off", "offline"}
 # Beyond these, a column without a unit is in thousandths or millionths.
 _PLAUSIBLE: dict[Kind, tuple[float, str]] = {
@@ -41,89 +36,15 @@ _PLAUSIBLE: dict[Kind, tuple[float, str]] = {
 }
 
 
-@dataclass(frozen=True)
-class Header:
-    line: int  # counted from 1
-    delimiter: str
-    cells: list[str]
-    headings: list[Heading]
-
-    def of(self, kind: Kind) -> list[Heading]:
-        """A running average or a peak counts only where there is nothing else."""
-        found = [one for one in self.headings if one.kind == kind]
-        return [one for one in found if not one.is_statistic] or found
-
-    def fits(self, cells: list[str]) -> bool:
-        """Whether these are values under it. Prose also has commas and the word "power"."""
-        if len(cells) <= self.headings[-1].place:
-            return False
-        values = (_CELL.fullmatch(cells[one.place]) for one in self.headings)
-        return any(value and len(value[2]) <= 4 for value in values)
-
-
-def find_header(head: str) -> Header | None:
-    """The last line that names quantities before the first that holds their values."""
-    header = None
-    for number, line in enumerate(head.split("\n", _PREAMBLE_LINES)[:_PREAMBLE_LINES], 1):
-        delimiter = max(_DELIMITERS, key=lambda one: len(_cells(line[:10_000], one)))
-        cells = _cells(line[:10_000], delimiter)
-        numbers = sum(bool(_CELL.fullmatch(cell)) for cell in cells)
-        if header and header.fits(cells):
-            return header
-        headings = [one for place, cell in enumerate(cells) if (one := heading(place, cell))]
-        kinds = {one.kind for one in headings}
-        if len(cells) > 1 and not numbers and kinds & {"power", "temperature", "current"}:
-            header = Header(number, delimiter, cells, headings)
-    return None
-
-
-def _cells(line: str, delimiter: str) -> list[str]:
-    line = line.rstrip("\n")
-    if '"' not in line:
-        return [cell.strip() for cell in line.split(delimiter)]
-    row = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True))
-    return [cell.strip() for cell in row]
-
-
 def read(path: Path, header: Header, interval_s: float, typed: bool = False) -> Iterator[Readings]:
     if any(re.search("\ufffd[WAVs]", cell) for cell in header.cells):
         raise InputError(f"{path} is not UTF-8 text, so its units are unclear. Save it as UTF-8.")
     timeline = Timeline(interval_s)
-    rows = _rows(path, header, typed)
-    while block := list(islice(rows, BLOCK)):
+    rows = table.rows(path, header, typed)
+    while (block := _Block(path, header, list(islice(rows, BLOCK)))).rows:
         if typed:
-            _Block(path, header, block).check_order()
-        yield _Block(path, header, block).readings(timeline)
-
-
-def _rows(path: Path, header: Header, typed: bool) -> Iterator[tuple[int, list[str]]]:
-    last = max(one.place for one in header.headings)
-    key = (header.of("time") or header.headings)[0].place
-    before: list[str] = []
-    numbered = islice(enumerate(text.lines(path), 1), header.line, None)
-    for number, line in numbered:
-        while line.count('"') % 2 and len(line) < 1000 and _OPEN_QUOTE.search(line):
-            line += next(numbered, (0, '"'))[1]  # a remark in a cell may hold a line break
-        cells = _cells(line, header.delimiter)
-        # Empty rows, comments, a repeated header and a row of totals start with no digit.
-        if len(cells) <= last or not re.match(r"[-+.\[]?[0-9]|\w{3} .*[0-9]:", cells[key]):
-            if typed and re.search(r"\d", line) and not _REMARK.match(line):
-                raise InputError(
-                    f"{path}, line {number}: '{line.strip()[:40]}' is not a time and its values. "
-                    "Mend it, or start it with #."
-                )
-            continue
-        # With no newline after it, the last cell may have been cut.
-        cut = not typed and not line.endswith("\n") and len(cells) == last + 1
-        if not (cut and before and _is_shorter(cells[last], before[last])):
-            yield number, cells
-        before = cells
-
-
-def _is_shorter(cell: str, before: str) -> bool:
-    return (
-        len(re.split("[.,]", cell)[0]) < len(re.split("[.,]", before)[0]) or not cell[-1:].isalnum()
-    )
+            block.check_order()
+        yield block.readings(timeline)
 
 
 @dataclass(frozen=True)
@@ -193,7 +114,7 @@ class _Block:
             cells = [cells[one.place].strip("[]") for _, cells in self.rows]
             if ":" in cells[0]:
                 found = spread(np.array([clock_seconds(cell) for cell in cells]))
-            elif _CELL.fullmatch(cells[0]) and cells[0].count(".") < 2:
+            elif CELL.fullmatch(cells[0]) and cells[0].count(".") < 2:
                 found = self._column(one)
                 if one.unit is None:
                     self._refuse_days(one, found)
@@ -244,7 +165,7 @@ class _Block:
         if cell.lower() in _MISSING:
             return np.nan
         where = f"{self.path}, line {number}: '{cell[:40]}' under '{one.name}'"
-        match = _CELL.fullmatch(cell.replace("\u2212", "-"))
+        match = CELL.fullmatch(cell.replace("\u2212", "-"))
         unit = re.sub("[µμ]", "u", match[2]).lower() if match else ""
         if not match or (unit and unit not in UNITS[one.kind]):
             raise InputError(f"{where} is not a number. Mend or remove that line.")

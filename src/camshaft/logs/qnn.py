@@ -1,4 +1,4 @@
-"""QNN's profiles: the events as CSV or as text, and the HTP analysis summary (QHAS)."""
+"""QNN's profiling events, as CSV or as text."""
 
 import csv
 import re
@@ -6,19 +6,17 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
-from typing import Any, Generic, TypeVar
-
-from pydantic import BaseModel, ConfigDict
+from typing import Any
 
 from camshaft.errors import InputError
 from camshaft.logs import text
-from camshaft.logs.text import CUT, NUMBER, Amount
+from camshaft.logs.text import NUMBER
 from camshaft.logs.timings import timings
 from camshaft.results.measurement import Log, MeasuredLayer, Span
 
 EVENTS = re.compile(r"(?i)[,;\t]\W{0,8}Event Identifier|Event Identifier\W{0,8}[,;\t]")
 VIEWER = re.compile(r"Execute Stats \(Average\)")
-SUMMARY = re.compile(r'"htp_overall_summary"\s*:')
+SHARED = "A layer's time is its share of the cycles of all threads."
 
 _NET_RUN, _CALL, _ACCELERATOR = "NetRun", "QNN (execute) time", "Accelerator (execute) time"
 _HOST_SIDE = (_NET_RUN, _CALL, "RPC (execute) time")
@@ -75,7 +73,7 @@ class _Events:
         notes = []
         if cycles:
             details["cycles over all threads"] = whole
-            notes.append("A layer's time is its share of the cycles of all threads.")
+            notes.append(SHARED)
         if layers and latency["span"] == "accelerator":
             notes.append(
                 "Timing each node slows the call, so the latency is the accelerator's alone. "
@@ -156,62 +154,3 @@ def read_viewer(path: Path, form: str) -> Log:
 def _one_graph(path: Path, graphs: set[str]) -> None:
     if len(graphs) > 1:
         raise InputError(f"{path} times {len(graphs)} graphs. Profile one at a time.")
-
-
-Row = TypeVar("Row")
-
-
-class _Table(BaseModel, Generic[Row]):
-    data: list[Row] = []
-
-
-class _Core(BaseModel):
-    model_config = ConfigDict(extra="allow")
-
-    time_us: Amount
-    timeline_cycles: Amount
-
-
-class _Node(BaseModel):
-    qnn_op: str
-    qnn_op_type: str | None = None
-    cycles: Amount
-    percent_active_cycles: Amount
-
-
-class _Tables(BaseModel):
-    htp_overall_summary: _Table[_Core]
-    qnn_op_instances_nodes: _Table[_Node] = _Table[_Node]()
-
-
-class _Summary(BaseModel):
-    data: _Tables
-
-
-def read_summary(path: Path, form: str) -> Log:
-    summary, cut = text.parse_json(path, text.whole(path), _Summary)
-    if not (cores := summary.data.htp_overall_summary.data):
-        raise InputError(f"{path} times no inference. Make the summary from an optrace profile.")
-    core = max(cores, key=lambda core: core.time_us)
-    ms = core.time_us / 1e3
-    layers = tuple(
-        MeasuredLayer(
-            name=node.qnn_op,
-            op=node.qnn_op_type,
-            cycles=round(node.cycles),
-            ms=ms * node.percent_active_cycles / 100,
-        )
-        for node in summary.data.qnn_op_instances_nodes.data
-    )
-    figures = (core.model_extra or {}).items()
-    return Log(
-        file=path.name,
-        format=form,
-        latency_ms=ms,
-        span="accelerator",
-        method="the time of QNN's HTP analysis summary",
-        cycles=round(core.timeline_cycles),
-        layers=layers or None,
-        details={key: x for key, x in figures if isinstance(x, int | float) and abs(x) < 1e30},
-        notes=("A layer's time is its share of the cycles of all threads.", *[CUT] * cut),
-    )

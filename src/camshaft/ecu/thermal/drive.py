@@ -10,7 +10,7 @@ import numpy as np
 from camshaft.ecu.thermal.governor import Governor
 from camshaft.ecu.thermal.noise import Vector
 from camshaft.errors import InputError
-from camshaft.logs import read_series
+from camshaft.logs import read_typed
 from camshaft.units import COLDEST_C, HOTTEST_C
 
 POLL_S = 0.1
@@ -38,12 +38,15 @@ class Course:
 
 
 def read_profile(path: Path) -> Profile:
+    unlike = InputError(f"{path} is not a profile of one ambient against time. {EXAMPLE}")
+    if (blocks := read_typed(path)) is None:
+        raise unlike
     parts = []
-    for block in read_series(path, typed=True):
+    for block in blocks:
         names = list(block.temperatures_c)
         names = [name for name in names if "amb" in name.lower()] or names
         if len(names) != 1 or not block.stamped:
-            raise InputError(f"{path} is not a profile of one ambient against time. {EXAMPLE}")
+            raise unlike
         if block.seconds[-1] > 3600 * LONGEST_H:
             raise InputError(f"{path} lasts over {LONGEST_H} hours. Shorten it, or check its unit.")
         parts.append(np.column_stack([block.seconds, block.temperatures_c[names[0]]]))
