@@ -97,7 +97,7 @@ def test_every_key_is_in_the_manual():
         ('name = "npu"', 'name = "npu"\npolicy = "rms"', "'engine[0].policy' cannot be"),
         ("[[engine]]", 'chain = [{name = "c", tasks = ["lane"]}]\n[[engine]]', "mean 'lanes'?"),
         ("[[engine]]", "version = 2\n[[engine]]", "'version' cannot be 2"),
-        (SMALL, "", "'engine' is missing"),
+        (SMALL, "", "has no [[task]]. Add one"),
     ],
 )
 def test_a_mistake_is_named(cli, tmp_path, old, new, cause):

@@ -11,7 +11,7 @@ from camshaft.ecu.windows import overloaded
 from camshaft.ecu.words import duration
 
 
-def binds(bounds: Bounds, seen: Seen, least_load: float) -> Iterator[str]:
+def binds(bounds: Bounds, seen: Seen, least_load: float = 0.0) -> Iterator[str]:
     system = bounds.system
     if overloaded(least_load):
         yield f"Every mapping loads some engine to {least_load:.0%} or more."

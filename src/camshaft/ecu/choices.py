@@ -118,6 +118,11 @@ class Choices:
         """The task of each stage."""
         return [number for number, task in enumerate(self.file.task) for _ in task.stages]
 
+    @property
+    def ranked(self) -> bool:
+        """Whether any engine goes by priorities."""
+        return any(engine.policy == "fixed-priority" for engine in self.file.engine)
+
     @cached_property
     def given_priorities(self) -> list[int | None]:
         return [None if self.any_priority else task.priority for task in self.file.task]

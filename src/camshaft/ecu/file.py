@@ -189,8 +189,8 @@ class EcuFile(Settings):
 
     version: Literal[1] = 1
     name: Name | None = None
-    engine: Annotated[tuple[EngineTable, ...], Listed]
-    task: Annotated[tuple[TaskTable, ...], Listed]
+    engine: Annotated[tuple[EngineTable, ...], Listed] = ()
+    task: Annotated[tuple[TaskTable, ...], Listed] = ()
     chain: Annotated[tuple[ChainTable, ...], Listed] = ()
     dram: Dram | None = None
     margins: Margins = Margins()
@@ -199,7 +199,7 @@ class EcuFile(Settings):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if not self.task:
-            raise ValueError("It has no [[task]]. Add one")
+            raise ValueError("It has no [[task]]. Add one, with a name, a period and stages")
         if sum(len(x.stages) for x in self.task) > MOST_STAGES or len(self.engine) > MOST_ENGINES:
             raise ValueError(f"An ECU may have {MOST_ENGINES} engines and {MOST_STAGES} stages")
         engines = _names("engine", (x.name for x in self.engine))

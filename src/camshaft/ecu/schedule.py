@@ -1,5 +1,6 @@
 """`schedule`, in order: read, choose, bound, simulate, and advise if it does not fit."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from camshaft.ecu.choices import Choices, open_choices
 from camshaft.ecu.file import EcuFile, read_ecu
 from camshaft.ecu.synthesis import Outcome, synthesise
 from camshaft.ecu.system import System
-from camshaft.ecu.thermal.replan import throttled_plans
+from camshaft.ecu.thermal.replan import at_point, throttled_plans
 from camshaft.errors import InputError
 from camshaft.results.schedule import Schedule
 from camshaft.results.thermal import Heat
@@ -81,12 +82,23 @@ def with_table(result: Schedule, planned: Planned, folder: Path) -> Schedule:
     return result.model_copy(update={"table": table})
 
 
+def _hot_binds(planned: Planned) -> Iterator[str]:
+    """At the first throttle level that is too slow, if the ECU gets there."""
+    heat, thermal = planned.heat, planned.file.thermal
+    if not heat or not thermal or heat.met:
+        return
+    if point := next((level.point for level in heat.levels if not level.schedulable), None):
+        bounds = at_point(planned.system, thermal, point)
+        yield from (
+            f"At the clocks of '{point}': {x}" for x in binds(bounds, trials.checked(bounds))
+        )
+
+
 def schedule(planned: Planned) -> Schedule:
     choices, plan, bounds = planned.choices, planned.outcome.plan, planned.bounds
-    seen = trials.observe(bounds)
-    if faults := trials.violations(bounds, seen):
-        raise AssertionError(f"The simulator refutes the analysis of {planned.path}: {faults[0]}")
-    fits = bounds.schedulable
+    seen, fits = trials.checked(bounds), bounds.schedulable
+    changes = () if fits else tuple(advice.changes(choices, planned.outcome, bounds))
+    cool = ["The changes are for full clocks, and may not fit when throttled."]
     return Schedule(
         ecu=planned.file.name or planned.path.stem,
         schedulable=fits and (not planned.heat or planned.heat.met),
@@ -94,10 +106,12 @@ def schedule(planned: Planned) -> Schedule:
         engines=records.engine_loads(bounds),
         chains=records.chain_timings(bounds, seen),
         chosen=tuple(words.chosen(choices, plan)),
-        binds=() if fits else tuple(binds(bounds, seen, planned.outcome.least_load)),
-        changes=() if fits else tuple(advice.changes(choices, planned.outcome, bounds)),
+        binds=tuple(
+            _hot_binds(planned) if fits else binds(bounds, seen, planned.outcome.least_load)
+        ),
+        changes=changes,
         left_out=(*words.left_out(bounds, plan), *["heat"] * (not planned.heat)),
-        notes=tuple(words.notes(choices, plan)),
+        notes=(*words.notes(choices, plan), *cool * bool(changes and planned.heat)),
         simulated_jobs=seen.jobs,
         heat=planned.heat,
         timeline=records.timeline(seen.shown),

@@ -7,18 +7,16 @@ import math
 from dataclasses import dataclass, replace
 from itertools import product
 from random import Random
-from typing import get_args
 
 from camshaft.ecu import priorities
 from camshaft.ecu.analysis import analyse, fits
 from camshaft.ecu.bounds import Bounds
 from camshaft.ecu.choices import Choices, Plan, Way, deadline_ns
 from camshaft.ecu.mapping import balance
+from camshaft.ecu.system import RANKS
 from camshaft.ecu.windows import overloaded
-from camshaft.results.schedule import Criticality
 
 EFFORT = 50_000  # times that a stage is bounded
-RANKS = get_args(Criticality)
 FEW_WAYS = 64  # so many combinations are all tried
 STEP_COST = 10  # of making a plan, in the same unit
 WARMTH = 0.05  # the walk takes a step that is worse by this share about one time in three
@@ -41,8 +39,7 @@ def badness(bounds: Bounds) -> float:
     system = bounds.system
     return (
         sum(
-            4 ** RANKS.index(task.criticality)
-            * miss(bounds.response_ns(task.name), task.deadline_ns)
+            4 ** RANKS[task.criticality] * miss(bounds.response_ns(task.name), task.deadline_ns)
             for task in system.tasks
         )
         + sum(miss(*limit) for chain in system.chains for limit in bounds.limits(chain))
@@ -55,11 +52,10 @@ class _Search:
         self.choices, self.left = choices, effort
         self.given = choices.given_priorities
         self.deadlines = [deadline_ns(task) for task in choices.file.task]
-        keys = [(-RANKS.index(x.criticality), deadline_ns(x)) for x in choices.file.task]
+        keys = [(-RANKS[x.criticality], deadline_ns(x)) for x in choices.file.task]
         self.by_criticality = priorities.in_order_of(self.given, keys)
         self.by_deadline = priorities.in_order_of(self.given, [key[1:] for key in keys])
-        ranked = any(engine.policy == "fixed-priority" for engine in choices.file.engine)
-        self.free = [n for n, given in enumerate(self.given) if given is None and ranked]
+        self.free = [n for n, given in enumerate(self.given) if given is None and choices.ranked]
         self.random = Random(0)
         self.seen: dict[Plan, Bounds] = {}
         self.scores: dict[Plan, float] = {}  # of the plans that could be the result

@@ -3,11 +3,12 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Self, get_args
 
 from camshaft.results.schedule import Criticality, Origin, Policy
 
 NS_PER_MS = 1_000_000
+RANKS = {name: rank for rank, name in enumerate(get_args(Criticality))}  # 0 is QM
 
 
 @dataclass(frozen=True)

@@ -197,3 +197,10 @@ def violations(bounds: Bounds, seen: Seen) -> list[str]:
         for chain in bounds.system.chains
         if seen.age_ns.get(chain.name, 0) > bounds.age_ns(chain)
     ]
+
+
+def checked(bounds: Bounds, segments: int = SEGMENTS) -> Seen:
+    seen = observe(bounds, segments)
+    if faults := violations(bounds, seen):
+        raise AssertionError(f"The simulator refutes the analysis: {faults[0]}")
+    return seen

@@ -51,8 +51,7 @@ def order_in_words(choices: Choices, plan: Plan) -> str:
 
 
 def chosen(choices: Choices, plan: Plan) -> Iterator[str]:
-    ranked = any(engine.policy == "fixed-priority" for engine in choices.file.engine)
-    if ranked and (order := order_in_words(choices, plan)):
+    if choices.ranked and (order := order_in_words(choices, plan)):
         yield f"Priorities: {order}."
     for position, (way, options) in enumerate(zip(plan.ways, choices.ways, strict=True)):
         name = label(choices, position, way)

@@ -40,11 +40,15 @@ def _celsius(value: float | None, otherwise: str = "") -> str:
     return otherwise if value is None else f"{value:.1f} °C"
 
 
-def _limit(ambient_c: float | None) -> str:
-    """Rounded down, so that the figure itself holds."""
+def limit_c(ambient_c: float | None) -> float | None:
+    """Rounded down, so that the figure itself holds. None if it is colder than any ambient."""
     if ambient_c is None or ambient_c < COLDEST_C:
-        return "at no ambient"
-    return f"up to {_celsius(math.floor(10 * ambient_c + 1e-6) / 10)}"
+        return None
+    return math.floor(10 * ambient_c + 1e-6) / 10
+
+
+def _limit(ambient_c: float | None) -> str:
+    return "at no ambient" if (shown := limit_c(ambient_c)) is None else f"up to {_celsius(shown)}"
 
 
 def _watts(value: float | None) -> str:

@@ -1,5 +1,6 @@
 """The records of heat and power. All but a fit are our estimates, from the board's constants."""
 
+from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
 from camshaft.results.figures import Record, Source
@@ -7,6 +8,12 @@ from camshaft.results.figures import Record, Source
 # cycling: it throttles, cools through the hysteresis, lets go and heats again, for good.
 Condition: TypeAlias = Literal["normal", "throttled", "cycling", "shutdown", "runaway"]
 Interval: TypeAlias = tuple[float, float]
+
+
+def least_slack_ms(slack_ms: Mapping[str, float | None]) -> float | None:
+    """None if any response is unbounded."""
+    bounded = [ms for ms in slack_ms.values() if ms is not None]
+    return min(bounded) if len(bounded) == len(slack_ms) else None
 
 
 class FittedBranch(Record):

@@ -88,6 +88,14 @@ def test_the_top_of_the_grade_is_judged_unless_told_otherwise(judge):
     assert judge(TASKS + BOARD + "ambient_c = 60", ambient_c=0).heat.judged.ambient_c == 0
 
 
+def test_a_miss_that_only_heat_causes_says_what_binds(judge):
+    assert not judge(ambient_c=90).binds
+    assert judge().binds[0].startswith("At the clocks of 'low': npu is loaded to 160.0%: brake 60")
+    overloaded = judge(TASKS.replace('"10ms"', '"80ms"') + BOARD)
+    assert overloaded.binds[0].startswith("npu is loaded to 110.0%")
+    assert "may not fit when throttled" in overloaded.notes[-1]
+
+
 def test_a_degraded_mode_keeps_the_critical_task_and_all_else_that_fits(judge):
     first, second, third = (level.mode for level in judge().heat.levels)
     assert not (first.dropped or first.stretched or second.dropped or second.stretched)
@@ -191,6 +199,9 @@ def test_a_mistake_is_named(judge, old, new, message):
         ("time_h,ambient_c\n0,20\n600,20\n", "over 24 hours"),
         ("time_s,ambient_c\n0,293\n60,293\n", "Check its unit"),
         ("time_s,power_w\n0,2\n60,2\n", "not a profile"),
+        ("time_s,ambient_c\n", "not a profile.*'time_s,ambient_c'"),
+        ("0,20\n60,30\n", "not a profile.*'time_s,ambient_c'"),
+        ("ambient_c\n20\n30\n", "not a profile"),
         ("time_s,ambient_c\n0,20\n60,30\n50,40\n", "line 4: the time goes back"),
         ("time_s,ambient_c\n0,20\nnoon,90\n60,20\n", "line 3: 'noon,90' is not a time"),
         ("time_s,ambient_c\n0,20\n30,\n60,20\n", "no ambient at 30 s"),

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from camshaft.ecu import trials
-from camshaft.ecu.analysis import analyse
 from camshaft.ecu.bounds import Bounds
 from camshaft.ecu.system import System
 from camshaft.ecu.thermal import modes
 from camshaft.ecu.thermal.governor import Governor
 from camshaft.ecu.thermal.physics import Heater
-from camshaft.ecu.thermal.settings import DRAM, Point, Thermal
+from camshaft.ecu.thermal.replan import at_point
+from camshaft.ecu.thermal.settings import Point, Thermal
 from camshaft.results.thermal import Level, Mode
 
 SIMULATED_SEGMENTS = 2_000
@@ -25,19 +25,14 @@ class Board:
     @cached_property
     def whole(self) -> dict[str, Bounds]:
         """The whole plan at each point."""
-        speeds = {name: self.thermal.speeds(point) for name, point in self.thermal.points.items()}
-        return {
-            name: analyse(self.system.slowed(shares, shares.get(DRAM, 1.0)))
-            for name, shares in speeds.items()
-        }
+        return {name: at_point(self.system, self.thermal, name) for name in self.thermal.points}
 
     @cached_property
     def degraded(self) -> list[tuple[Mode, Bounds]]:
         """What runs at each level, checked by the simulator."""
         found = [modes.degrade(self.whole[point.name]) for point in self.thermal.levels]
         for _, bounds in found:
-            if faults := trials.violations(bounds, trials.observe(bounds, SIMULATED_SEGMENTS)):
-                raise AssertionError(f"The simulator refutes a throttle level: {faults[0]}")
+            trials.checked(bounds, SIMULATED_SEGMENTS)
         return found
 
     def heater(self, point: Point, running: Bounds) -> Heater:

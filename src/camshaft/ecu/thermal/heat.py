@@ -1,6 +1,6 @@
 """Whether a plan's deadlines hold when the ECU is hot, and at what power."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,15 @@ from camshaft.ecu.thermal import modes
 from camshaft.ecu.thermal.board import Board
 from camshaft.ecu.thermal.drive import Profile, follow, read_profile
 from camshaft.ecu.thermal.settings import COLDEST_AMBIENT_C, DRAM, GRADE_TOPS_C, Thermal, Vehicle
-from camshaft.results.thermal import Drive, Heat, Moment, PointCost, RangeCost, Settled
+from camshaft.results.thermal import (
+    Drive,
+    Heat,
+    Moment,
+    PointCost,
+    RangeCost,
+    Settled,
+    least_slack_ms,
+)
 
 SWEEP_STEP_K = 5
 TRACE_MOMENTS = 400
@@ -70,11 +78,6 @@ def range_cost(power_w: float, vehicle: Vehicle) -> RangeCost:
     )
 
 
-def _least(slack_ms: Mapping[str, float | None]) -> float | None:
-    bounded = [ms for ms in slack_ms.values() if ms is not None]
-    return min(bounded) if len(bounded) == len(slack_ms) else None
-
-
 def _settled(board: Board, ambient_c: float) -> Settled:
     governor = board.governor
     outcome = governor.settle(ambient_c)
@@ -84,8 +87,8 @@ def _settled(board: Board, ambient_c: float) -> Settled:
     return Settled(
         ambient_c=ambient_c,
         **vars(outcome),
-        slack_ms=_least(level.slack_ms) if level else None,
-        mode_slack_ms=_least(level.mode.slack_ms) if level else None,
+        slack_ms=least_slack_ms(level.slack_ms) if level else None,
+        mode_slack_ms=least_slack_ms(level.mode.slack_ms) if level else None,
         all_hold=depth <= board.all_hold_to,
         critical_hold=depth <= board.critical_hold_to,
         time_to_throttle_s=(

@@ -1,20 +1,18 @@
 """Degraded modes: what still runs when the clocks are too slow for the whole plan."""
 
 from collections.abc import Sequence
-from typing import get_args
 
 from camshaft.ecu.analysis import analyse, fits
 from camshaft.ecu.bounds import Bounds, in_ms
-from camshaft.ecu.system import System
-from camshaft.results.schedule import Criticality
+from camshaft.ecu.system import RANKS, System
 from camshaft.results.thermal import Mode
 
 STRETCHES = (2, 3, 4)
 
 
 def ranks(system: System) -> dict[str, int]:
-    """0 is QM. A task that feeds a chain counts as high as the highest that it feeds."""
-    rank = {task.name: get_args(Criticality).index(task.criticality) for task in system.tasks}
+    """A task that feeds a chain counts as high as the highest that it feeds."""
+    rank = {task.name: RANKS[task.criticality] for task in system.tasks}
     for _ in system.chains:  # one chain may feed another
         for chain in system.chains:
             for place, name in enumerate(chain.tasks):

@@ -1,11 +1,19 @@
-"""Making the file's open choices again, for the clocks of a hot ECU."""
+"""A plan at the clocks of a hot ECU, and the file's open choices made again for them."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
+from camshaft.ecu.analysis import analyse
+from camshaft.ecu.bounds import Bounds
 from camshaft.ecu.choices import Choices
 from camshaft.ecu.synthesis import Outcome, synthesise
+from camshaft.ecu.system import System
 from camshaft.ecu.thermal.settings import DRAM, Thermal
+
+
+def at_point(system: System, thermal: Thermal, point: str) -> Bounds:
+    speeds = thermal.speeds(thermal.points[point])
+    return analyse(system.slowed(speeds, speeds.get(DRAM, 1.0)))
 
 
 def throttled_plans(choices: Choices, thermal: Thermal) -> Iterator[tuple[str, Outcome]]:

@@ -1,16 +1,15 @@
 """An ECU's temperature, power and slack: against the ambient, and over a drive."""
 
-import math
 from collections.abc import Callable, Mapping
 
 from camshaft.report import thermal_tables
 from camshaft.report.html import Axis, Chart, Line, Listing, Mark, Rule, Section, Tile
 from camshaft.report.table import Table
-from camshaft.results.thermal import Drive, Heat, Level, Settled
+from camshaft.results.thermal import Drive, Heat, Level, Settled, least_slack_ms
 
 
 def tiles(heat: Heat) -> list[Tile]:
-    hottest_c, state = heat.hottest_ambient_c, heat.judged
+    hottest_c, state = thermal_tables.limit_c(heat.hottest_ambient_c), heat.judged
     power = "None" if state.power_w is None else f"{state.power_w:,.3g} W"
     detail = f"At {state.ambient_c:g} °C there is {state.condition}."
     if state.temperature_c is not None:
@@ -18,7 +17,7 @@ def tiles(heat: Heat) -> list[Tile]:
     return [
         Tile(
             "Ambient limit",
-            "None" if hottest_c is None else f"{math.floor(10 * hottest_c + 1e-6) / 10:g} °C",
+            "None" if hottest_c is None else f"{hottest_c:g} °C",
             "The hottest at which every deadline holds.",
             heat.source,
             "good" if heat.met else "bad",
@@ -99,9 +98,8 @@ def _stairs(
     points, from_c = [], heat.sweep[0].ambient_c
     for level in heat.levels:
         to_c = min(level.holds_to_c, heat.sweep[-1].ambient_c)
-        known = [ms for ms in slacks(level).values() if ms is not None]
-        if to_c > from_c and known and len(known) == len(slacks(level)):
-            points += [(from_c, min(known)), (to_c, min(known))]
+        if to_c > from_c and (least_ms := least_slack_ms(slacks(level))) is not None:
+            points += [(from_c, least_ms), (to_c, least_ms)]
         from_c = max(from_c, to_c)
     return points
 
