@@ -3,13 +3,12 @@
 import hashlib
 import io
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 
 import numpy as np
 
 from camshaft import cache
 from camshaft.backends import Tensors
-from camshaft.ir import Graph, Node, build, ops, quantized
+from camshaft.ir import Graph, Node, build, ops, quantized, remap
 from camshaft.ir.digest import digest
 
 SHELF = "weights"
@@ -38,13 +37,19 @@ def kept_fit(
 
 
 def _restored(rough: Graph, content: bytes) -> Graph:
-    became: dict[Node, Node] = {node: node for node in rough.nodes}
-    with np.load(io.BytesIO(content)) as arrays:
-        for place, node in enumerate(rough.operations):
-            inputs = [became[x] for x in node.inputs]
-            for index in (1, 2) if f"{place}.1" in arrays else ():
-                old, name = inputs[index].element, f"{place}.{index}"
-                element = quantized(old.dtype, arrays[f"{name}.scale"], old.zero_point, old.bits)
-                inputs[index] = build.constant(arrays[name], element)
-            became[node] = node.on(*inputs)
-    return replace(rough, outputs={name: became[node] for name, node in rough.outputs.items()})
+    places = {node: place for place, node in enumerate(rough.operations)}
+
+    def fitted(node: Node, old: Node) -> Node:
+        if f"{places.get(old)}.1" not in arrays:
+            return node
+        x, *constants = node.inputs
+        return node.on(x, *(kept(y, f"{places[old]}.{i}") for i, y in enumerate(constants, 1)))
+
+    def kept(constant: Node, name: str) -> Node:
+        old = constant.element
+        element = quantized(old.dtype, arrays[f"{name}.scale"], old.zero_point, old.bits)
+        return build.constant(arrays[name], element)
+
+    with np.load(io.BytesIO(content)) as file:
+        arrays = dict(file)
+    return remap(rough, fitted)

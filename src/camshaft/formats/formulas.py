@@ -20,6 +20,26 @@ def nonzero(x: Node) -> Node:
     return unary("abs", unary("sign", x))
 
 
+def below(a: Node, b: Node) -> Node:
+    return above(b, a)
+
+
+def at_least(a: Node, b: Node) -> Node:
+    return negate(below(a, b))
+
+
+def at_most(a: Node, b: Node) -> Node:
+    return negate(above(a, b))
+
+
+def unequal(a: Node, b: Node) -> Node:
+    return nonzero(binary("sub", a, b))
+
+
+def equal(a: Node, b: Node) -> Node:
+    return negate(unequal(a, b))
+
+
 def truncate(x: Node) -> Node:
     return binary("mul", unary("sign", x), unary("floor", unary("abs", x)))
 

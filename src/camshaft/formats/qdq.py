@@ -9,7 +9,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from camshaft.ir import FLOAT, Array, Element, Graph, Node, Uses, build, integer, ops, quantized
+from camshaft.ir import (
+    FLOAT,
+    Array,
+    Element,
+    Graph,
+    Node,
+    Uses,
+    build,
+    ending_in,
+    integer,
+    ops,
+    quantized,
+)
 from camshaft.ir.rewrite import rewrite
 
 INT32_ROOM = 2**31 - 1
@@ -53,7 +65,7 @@ def absorb(graph: Graph) -> Graph:
             rounded[node] = replace(node, inputs=inputs, element=wanted[node])
         elif computed := _computed(node, sources, wanted[node], graph):
             rounded[node] = computed
-    return replace(graph, outputs={name: became[node] for name, node in graph.outputs.items()})
+    return ending_in(graph, became)
 
 
 def _dequantizes(node: Node) -> bool:
@@ -115,7 +127,7 @@ def _moved(node: Node, sources: list[Node | None]) -> Node | None:
     element = inputs[0].element
     if any(x.element != element for x in inputs):
         return None
-    if isinstance(op, ops.Clamped) and op.clamp != ops.UNCLAMPED:
+    if ops.clamp_of(op) != ops.UNCLAMPED:
         return None
     if isinstance(op, ops.Pad) and element.real(element.store(np.array(op.value))) != op.value:
         return None

@@ -2,12 +2,13 @@
 
 from camshaft.ir import build, ops
 from camshaft.ir.graph import Graph, Node, walk
-from camshaft.ir.rewrite import Rule, Uses, credit, rewrite
-from camshaft.ir.types import FLOAT, INDEX, Array, Element, Rounding, Shape, plain, quantized
+from camshaft.ir.rewrite import Rule, Uses, credit, ending_in, remap, rewrite
+from camshaft.ir.types import FLOAT, HALF, INDEX, Array, Element, Rounding, Shape, plain, quantized
 from camshaft.ir.window import Window
 
 __all__ = [
     "FLOAT",
+    "HALF",
     "INDEX",
     "Array",
     "Element",
@@ -20,9 +21,11 @@ __all__ = [
     "Window",
     "build",
     "credit",
+    "ending_in",
     "ops",
     "plain",
     "quantized",
+    "remap",
     "rewrite",
     "walk",
 ]

@@ -67,8 +67,7 @@ def is_integer(node: Node) -> bool:
 
 def output_limits(node: Node, rounding: Rounding) -> tuple[int, int]:
     """The lowest and highest stored value, with the fused activation."""
-    clamp = node.op.clamp if isinstance(node.op, ops.Clamped) else ops.UNCLAMPED
-    low, high = node.element.store(np.array(clamp), rounding)
+    low, high = node.element.store(np.array(ops.clamp_of(node.op)), rounding)
     return int(low), int(high)
 
 

@@ -452,6 +452,12 @@ class Bilinear(Op):
         first = position.astype(np.int64)
         return first, np.minimum(first + 1, length - 1), position - first
 
+    def matrix(self, axis: int, length: int) -> Array:
+        """The same as weights [output index, input index]."""
+        first, second, share = self.neighbours(axis, length)
+        picks = np.eye(length)
+        return np.asarray(picks[first] * (1 - share[:, None]) + picks[second] * share[:, None])
+
     def evaluate(self, *inputs: Array) -> Array:
         (x,) = inputs
         for axis in (1, 2):
@@ -459,6 +465,13 @@ class Bilinear(Op):
             share = share.astype(x.dtype).reshape(-1, *[1] * (3 - axis))
             x = x.take(first, axis) * (1 - share) + x.take(second, axis) * share
         return x
+
+
+SPATIAL: TypeAlias = Conv | ConvTranspose | MaxPool | AveragePool | Upsample | Bilinear
+
+
+def clamp_of(op: Op) -> Clamp:
+    return op.clamp if isinstance(op, Clamped) else UNCLAMPED
 
 
 def _require(fits: bool, op: Op, inputs: tuple[Shape, ...]) -> None:

@@ -1,7 +1,7 @@
 """Applying a rule to every node of a graph."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -32,9 +32,21 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
             node = new
         uses[node] += readers
         became[old] = node
-    if all(became[node] is node for node in outputs):
-        return graph
-    return replace(graph, outputs={name: became[node] for name, node in graph.outputs.items()})
+    return ending_in(graph, became)
+
+
+def remap(graph: Graph, change: Callable[[Node, Node], Node]) -> Graph:
+    """`change` is given each node on its new inputs, and as it was. It may change a node's type."""
+    became: dict[Node, Node] = {}
+    for old in graph.nodes:
+        became[old] = change(old.on(*(became[x] for x in old.inputs)), old)
+    return ending_in(graph, became)
+
+
+def ending_in(graph: Graph, became: Mapping[Node, Node]) -> Graph:
+    """With what became of each output. The same graph object comes back if none changed."""
+    outputs = {name: became.get(node, node) for name, node in graph.outputs.items()}
+    return graph if outputs == graph.outputs else replace(graph, outputs=outputs)
 
 
 def credit(root: Node, sources: Iterable[str], known: Container[Node]) -> Node:

@@ -89,6 +89,7 @@ class Element:
 
 
 FLOAT = Element(np.dtype(np.float32))
+HALF = Element(np.dtype(np.float16))
 INDEX = Element(np.dtype(np.int32))
 
 
@@ -108,6 +109,23 @@ def quantized(
         zeros[0] if len(set(zeros)) == 1 else tuple(zeros),
         None if bits == 8 * np.dtype(dtype).itemsize else bits,
     )
+
+
+def signed(element: Element) -> Element:
+    """The same real values in a signed type, if it is quantized."""
+    return _as_kind(element, "i", -1)
+
+
+def unsigned(element: Element) -> Element:
+    """The same real values in an unsigned type, if it is quantized."""
+    return _as_kind(element, "u", 1)
+
+
+def _as_kind(element: Element, kind: str, sign: int) -> Element:
+    if not element.quantized or element.dtype.kind == kind:
+        return element
+    size = element.dtype.itemsize
+    return quantized(f"{kind}{size}", element.scale, element.zeros() + sign * (1 << 8 * size - 1))
 
 
 def _along_first_axis(values: Array, rank: int) -> Array:

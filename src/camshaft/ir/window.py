@@ -1,7 +1,7 @@
 """The geometry of an operator that slides over height and width."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -25,6 +25,16 @@ class Window:
         (kh, kw), (dh, dw) = self.kernel, self.dilation
         return (kh - 1) * dh + 1, (kw - 1) * dw + 1
 
+    def same(self, size: Shape) -> "Window":
+        """With the pads that give the size over the stride. An odd pixel goes after."""
+        rows, columns = (
+            max((-(-length // stride) - 1) * stride + extent - length, 0)
+            for length, stride, extent in zip(size, self.stride, self.extent, strict=True)
+        )
+        return replace(
+            self, pads=(rows // 2, columns // 2, rows - rows // 2, columns - columns // 2)
+        )
+
     def output(self, shape: Shape) -> Pair:
         """The output's height and width, for an NHWC input."""
         top, left, bottom, right = self.pads
@@ -35,9 +45,14 @@ class Window:
 
     def taps(self, x: Array, fill: float) -> Iterator[tuple[int, int, Array]]:
         """For each kernel row and column, the input that it meets at every output position."""
-        top, left, bottom, right = self.pads
-        padded = np.pad(x, [(0, 0), (top, bottom), (left, right), (0, 0)], constant_values=fill)
+        padded = np.pad(x, border(self.pads), constant_values=fill)
         height, width = self.output(x.shape)
         (sh, sw), (dh, dw) = self.stride, self.dilation
         for i, j in np.ndindex(self.kernel):
             yield i, j, padded[:, i * dh :: sh, j * dw :: sw][:, :height, :width]
+
+
+def border(pads: Sequence[int] | Array) -> tuple[Pair, ...]:
+    """A window's pads, as the widths before and after each axis of an NHWC tensor."""
+    top, left, bottom, right = pads
+    return (0, 0), (top, bottom), (left, right), (0, 0)

@@ -156,9 +156,7 @@ def affine_as_depthwise(node: Node, uses: Uses) -> Node | None:
 
 
 def _is_open_conv(node: Node) -> bool:
-    return (
-        is_float_conv(node) and isinstance(node.op, ops.Clamped) and node.op.clamp == ops.UNCLAMPED
-    )
+    return is_float_conv(node) and ops.clamp_of(node.op) == ops.UNCLAMPED
 
 
 def _per_channel(node: Node, function: str) -> tuple[Node, Array] | None:

@@ -11,8 +11,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from camshaft.ir import Array, Graph, Node, Rounding, Rule, Uses, build, integer, ops, rewrite, walk
+from camshaft.ir import Array, Graph, Node, Rounding, Rule, build, integer, ops, rewrite, walk
 from camshaft.passes import lower_elementwise, lower_layers, lower_movement, lower_rank
+from camshaft.passes.layout import merge_moves
 
 Refusal: TypeAlias = Callable[[Node], str | None]
 
@@ -32,7 +33,7 @@ def legalize(graph: Graph, refusal: Refusal, lowerings: Sequence[Rule] = ()) -> 
     """`lowerings` are tried before the common ones. A node that none helps stays as it is."""
     search = _Search(refusal, (*lowerings, *LOWERINGS), graph.rounding)
     lowered = rewrite(graph, lambda node, _: search.lower(node))
-    return graph if lowered is graph else rewrite(lowered, _join_moves)
+    return graph if lowered is graph else rewrite(lowered, merge_moves)
 
 
 class _Search:
@@ -131,14 +132,3 @@ def _sample(x: Node, rng: np.random.Generator) -> Array:
         pool = 3 * rng.standard_normal(count)
         pool = np.abs(pool) if lower_elementwise.never_negative(x) else pool
     return np.resize(pool.astype(x.element.dtype), x.shape)
-
-
-def _join_moves(node: Node, _: Uses) -> Node | None:
-    """Two reshapes or two transposes in a row, as neighbouring lowerings leave them."""
-    second, inner = node.op, node.inputs[0] if node.inputs else node
-    first = inner.op
-    if isinstance(first, ops.Reshape) and isinstance(second, ops.Reshape):
-        return build.reshape(inner.inputs[0], node.shape)
-    if isinstance(first, ops.Transpose) and isinstance(second, ops.Transpose):
-        return build.transpose(inner.inputs[0], [first.perm[axis] for axis in second.perm])
-    return None

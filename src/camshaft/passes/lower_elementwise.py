@@ -22,7 +22,7 @@ def never_negative(node: Node, depth: int = 8) -> bool:
     op = node.op
     if node.constant:
         return bool(np.all(node.element.real(node.value) >= 0))
-    if isinstance(op, ops.Clamped) and op.clamp[0] >= 0:
+    if ops.clamp_of(op)[0] >= 0:
         return True
     if isinstance(op, ops.Unary):
         clipped = op.function == "clip" and min(op.parameters) >= 0

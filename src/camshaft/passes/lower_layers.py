@@ -10,6 +10,7 @@ import numpy as np
 
 from camshaft.ir import INDEX, Array, Node, Rule, Uses, Window, build, formulas, ops, quantized
 from camshaft.ir.build import concat, reshape, take
+from camshaft.ir.window import border
 from camshaft.passes.driver import is_float
 from camshaft.passes.lower_rank import MAX_PIECES
 from camshaft.passes.weights import blank, for_outputs
@@ -21,10 +22,6 @@ WINDOWED = ops.Conv | ops.MaxPool | ops.AveragePool
 def _with_weights(node: Node, op: ops.Op, x: Node, value: Array) -> Node:
     _, weights, bias = node.inputs
     return replace(node, op=op, inputs=(x, build.constant(value, weights.element), bias))
-
-
-def _bordered(x: Node, pads: Sequence[int], value: float = 0.0) -> Node:
-    return build.pad(x, [(0, 0), pads[0::2], pads[1::2], (0, 0)], value)
 
 
 def pointwise_as_one_image(node: Node, _: Uses) -> Node | None:
@@ -55,7 +52,7 @@ def pad_first(node: Node, _: Uses) -> Node | None:
     if not isinstance(op, ops.Conv | ops.MaxPool) or not any(op.window.pads):
         return None
     x, *constants = node.inputs
-    x = _bordered(x, op.window.pads, 0.0 if isinstance(op, ops.Conv) else -np.inf)
+    x = build.pad(x, border(op.window.pads), 0.0 if isinstance(op, ops.Conv) else -np.inf)
     unpadded = replace(op, window=replace(op.window, pads=(0, 0, 0, 0)))
     return replace(node, op=unpadded, inputs=(x, *constants))
 
@@ -117,7 +114,7 @@ def stride_into_depth(node: Node, _: Uses) -> Node | None:
     height, width = node.shape[1] + kernel[0] - 1, node.shape[2] + kernel[1] - 1
     top, left = op.window.pads[:2]
     missing = height * sh - top - x.shape[1], width * sw - left - x.shape[2]
-    x = _bordered(x, (top, left, *(max(count, 0) for count in missing)))
+    x = build.pad(x, border((top, left, *(max(count, 0) for count in missing))))
     x = take(take(x, 1, range(height * sh)), 2, range(width * sw))
     blocks = build.transpose(reshape(x, (-1, sh, width, sw * x.shape[3])), (0, 2, 1, 3))
     value = blank(weights, (node.shape[3], kernel[0] * sh, kernel[1] * sw, x.shape[3]))
@@ -259,10 +256,8 @@ def bilinear_by_matrices(node: Node, _: Uses) -> Node | None:
         return None
     (x,) = node.inputs
     for axis in (1, 2):
-        first, second, share = op.neighbours(axis, x.shape[axis])
-        picks = np.eye(x.shape[axis])
-        matrix = picks[first] * (1 - share[:, None]) + picks[second] * share[:, None]
-        if not np.array_equal(matrix, picks):
+        matrix = op.matrix(axis, x.shape[axis])
+        if not np.array_equal(matrix, np.eye(x.shape[axis])):
             x = build.move_axis(build.dense(build.move_axis(x, axis, -1), matrix), -1, axis)
     return x
 

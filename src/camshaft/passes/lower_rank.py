@@ -9,7 +9,6 @@ from camshaft.ir import Node, Rule, Shape, Uses, build, ops
 from camshaft.ir.build import reshape
 
 MAX_PIECES = 64
-SPATIAL = ops.Conv | ops.ConvTranspose | ops.MaxPool | ops.AveragePool | ops.Upsample | ops.Bilinear
 
 
 def _padded(shape: Sequence[int]) -> Shape:
@@ -155,7 +154,7 @@ def _free_axes(node: Node) -> dict[int, int]:
     if isinstance(op, ops.Transpose):
         return dict(enumerate(op.perm))
     free: Sequence[int] = ()
-    if isinstance(op, SPATIAL):
+    if isinstance(op, ops.SPATIAL):
         free = [0]
     elif isinstance(op, ops.Unary | ops.Binary | ops.Select | ops.ArgMax):
         free = axes
@@ -170,7 +169,7 @@ def _free_axes(node: Node) -> dict[int, int]:
 
 def in_pieces(node: Node, axis: int, count: int) -> Node:
     source, length = _free_axes(node)[axis], node.shape[axis]
-    split = node.inputs[: 1 if isinstance(node.op, SPATIAL) else None]
+    split = node.inputs[: 1 if isinstance(node.op, ops.SPATIAL) else None]
     pieces = []
     for piece in range(count):
         span = range(piece * length // count, (piece + 1) * length // count)

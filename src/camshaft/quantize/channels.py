@@ -94,7 +94,7 @@ def _ties(node: Node, ids: Mapping[Node, Array]) -> Iterator[tuple[Array, Array 
 
 def _homogeneous(op: ops.Op) -> bool:
     """Whether scaling a channel of every input scales that channel of the output."""
-    if isinstance(op, ops.Clamped) and not all(end in (0, np.inf, -np.inf) for end in op.clamp):
+    if not all(end in (0, np.inf, -np.inf) for end in ops.clamp_of(op)):
         return False
     match op:
         case ops.Unary("clip", ends):

@@ -3,13 +3,13 @@
 These change its numbers a little. Each gives the same graph back where there is nothing to do.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from math import inf
 
 import numpy as np
 
-from camshaft.ir import Element, Graph, Node, build, integer, ops, quantized
+from camshaft.ir import Element, Graph, Node, build, integer, ops, quantized, remap
+from camshaft.ir.types import signed
 from camshaft.passes.lower_elementwise import never_negative
 from camshaft.quantize.weights import bias_constant, largest, weight_constant
 
@@ -65,7 +65,7 @@ def spanning_weights(graph: Graph) -> Graph:
         real_bias = (bias.value - bias.element.zeros()) * bias.element.scales().astype(np.float64)
         return node.on(x, weights, bias_constant(real_bias, x.element, weights.element))
 
-    return _mapped(graph, spanning)
+    return remap(graph, spanning)
 
 
 def unrounded_epilogues(graph: Graph) -> Graph:
@@ -75,7 +75,7 @@ def unrounded_epilogues(graph: Graph) -> Graph:
         reader, *others = graph.readers[node] or (node,)
         takes_it = isinstance(reader.op, ops.Unary) or reader.op.label in ("Add", "Prelu")
         alone = not others and node not in graph.outputs.values() and node.shape == reader.shape
-        open_ended = isinstance(node.op, ops.Clamped) and node.op.clamp == ops.UNCLAMPED
+        open_ended = ops.clamp_of(node.op) == ops.UNCLAMPED
         if takes_it and alone and open_ended and integer.is_integer(reader):
             fused[reader] = node
 
@@ -96,16 +96,7 @@ def unrounded_epilogues(graph: Graph) -> Graph:
         result = replace(node, inputs=operands, element=finer(node, UNROUNDED_RANGE))
         return _converted(result, node.element, node)
 
-    return _mapped(graph, unrounded)
-
-
-def _mapped(graph: Graph, change: Callable[[Node, Node], Node]) -> Graph:
-    """`change` is given each node on its new inputs, and the node as it was."""
-    became: dict[Node, Node] = {}
-    for old in graph.nodes:
-        became[old] = change(old.on(*(became[x] for x in old.inputs)), old)
-    outputs = {name: became[x] for name, x in graph.outputs.items()}
-    return graph if outputs == graph.outputs else replace(graph, outputs=outputs)
+    return remap(graph, unrounded)
 
 
 def _types(graph: Graph) -> list[Element]:
@@ -125,7 +116,7 @@ def _converted(x: Node, element: Element, like: Node) -> Node:
 def _signed(x: Node) -> Node:
     if not x.element.quantized or x.element.dtype != np.uint8:
         return x
-    return _converted(x, quantized(np.int8, x.element.step, x.element.zero - 128), x)
+    return _converted(x, signed(x.element), x)
 
 
 def _only_shifts(node: Node) -> bool:

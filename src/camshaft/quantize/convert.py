@@ -5,13 +5,22 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from camshaft.ir import FLOAT, Array, Element, Graph, Node, Rounding, build, integer, ops, plain
+from camshaft.ir import (
+    FLOAT,
+    HALF,
+    Array,
+    Element,
+    Graph,
+    Node,
+    Rounding,
+    build,
+    integer,
+    ops,
+)
 from camshaft.passes import output_parts
 from camshaft.quantize.scales import Slot, element_for
 from camshaft.quantize.weights import bias_constant, round_to_nearest
 from camshaft.targets import Rules
-
-HALF = plain("float16")
 
 
 @dataclass(frozen=True)

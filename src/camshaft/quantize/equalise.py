@@ -11,11 +11,11 @@ so is cross-layer equalisation too.
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from camshaft.ir import Array, Graph, Node, build, credit
+from camshaft.ir import Array, Graph, Node, build, credit, remap
 from camshaft.passes.weights import is_float_conv, per_input, reweighted
 from camshaft.quantize import bridges
 from camshaft.quantize.channels import FIXED, classes, sets_step
@@ -121,9 +121,9 @@ def _rescale(
     wide: Collection[Node],
 ) -> Graph:
     scaled_later = {bridges.layer_of(x) for x in bridged if x in wide or not bridges.gate_of(x)}
-    became: dict[Node, Node] = {}
-    for old in graph.nodes:
-        node = old.on(*(became[x] for x in old.inputs))
+    known: set[Node] = set()
+
+    def scaled(node: Node, old: Node) -> Node:
         if is_float_conv(old) and old in factors:
             weights = old.inputs[1].value / per_input(old, factors[old.inputs[0]])
             own = np.ones_like(factors[old]) if old in scaled_later else factors[old]
@@ -134,6 +134,8 @@ def _rescale(
                 if old in wide
                 else bridges.build_bridge(node, factors[old], bridged[old])
             )
-            node = credit(made, old.sources, set(became.values()))
-        became[old] = node
-    return replace(graph, outputs={name: became[node] for name, node in graph.outputs.items()})
+            node = credit(made, old.sources, known)
+        known.add(node)
+        return node
+
+    return remap(graph, scaled)

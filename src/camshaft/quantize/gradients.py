@@ -122,9 +122,7 @@ def _average_pool(node: Node, _: int, gradient: Array, y: Array, inputs: list[Ar
 def _bilinear(node: Node, _: int, gradient: Array, y: Array, inputs: list[Array]) -> Array:
     assert isinstance(node.op, ops.Bilinear)
     for axis in (1, 2):
-        first, second, share = node.op.neighbours(axis, inputs[0].shape[axis])
-        picks = np.eye(inputs[0].shape[axis])
-        matrix = (picks[first].T * (1 - share) + picks[second].T * share).astype(np.float32)
+        matrix = node.op.matrix(axis, inputs[0].shape[axis]).T.astype(np.float32)
         gradient = np.moveaxis(np.tensordot(matrix, gradient, (1, axis)), 0, axis)
     return gradient
 

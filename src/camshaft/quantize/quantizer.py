@@ -6,13 +6,13 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from camshaft.ir import Graph, Node, ops
+from camshaft.ir import HALF, Graph, Node, ops
 from camshaft.passes.weights import is_float_conv
 from camshaft.quantize import ranges, scales, weights
-from camshaft.quantize.convert import HALF, Converted, convert
+from camshaft.quantize.convert import Converted, convert
 from camshaft.quantize.ranges import Distribution, Range
 from camshaft.quantize.sensitivity import Sensitivity
-from camshaft.quantize.statistics import Statistics
+from camshaft.quantize.statistics import Statistics, joint_bounds
 from camshaft.quantize.threads import one_thread
 from camshaft.targets import Rules
 
@@ -116,8 +116,7 @@ class Quantizer:
         return float((errors * self.sensitivity.weights.get(layer, 0)).sum() * FEEDBACK_GAIN)
 
     def _bounds(self, group: Iterable[Node]) -> Range:
-        lows, highs = zip(*(self.statistics[node].bounds for node in group), strict=True)
-        return min(lows), max(highs)
+        return joint_bounds(self.statistics, group)
 
     def _rounded(self, group: Collection[Node]) -> list[Node]:
         """The members whose values are rounded; the others only pass those values on."""

@@ -15,7 +15,7 @@ import numpy as np
 
 from camshaft.execute.floating import Observer
 from camshaft.execute.native import Native
-from camshaft.ir import Array, Graph, Node, build, ops
+from camshaft.ir import Array, Graph, Node, build, ending_in, ops
 from camshaft.passes.weights import is_float_conv
 from camshaft.quantize import weights as quantized_weights
 from camshaft.quantize.convert import Converted
@@ -91,7 +91,7 @@ def refit(
                 waiting[x] -= 1
                 if not waiting[x] and not x.constant:
                     spool.drop(x)
-    return replace(rough, outputs={name: became[node] for name, node in rough.outputs.items()})
+    return ending_in(rough, became)
 
 
 def _real(constant: Node) -> Array:

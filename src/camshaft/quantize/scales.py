@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from camshaft.ir import FLOAT, Element, Graph, Node, integer, ops, quantized
 from camshaft.quantize.ranges import Range
-from camshaft.quantize.statistics import Statistics
+from camshaft.quantize.statistics import Statistics, joint_bounds
 from camshaft.targets import Rules
 
 Slot: TypeAlias = tuple[Node, int]  # a tensor at a width
@@ -53,8 +53,7 @@ def share_scales(
         return next((dictated[slot] for slot in group if dictated[slot]), None)
 
     def span(group: list[Slot]) -> float:
-        lows, highs = zip(*(statistics[node].bounds for node, _ in group), strict=True)
-        low, high = min(lows), max(highs)
+        low, high = joint_bounds(statistics, (node for node, _ in group))
         return float(2 * max(-low, high) if rules.symmetric_8_bit else high - low)
 
     def join(own: list[Slot], other: list[Slot]) -> None:
@@ -106,8 +105,8 @@ def assign(
         if element is None and bits == 8:
             element = element_for(choose(nodes), bits, rules)
         elif element is None:
-            lows, highs = zip(*(statistics[node].bounds for node in nodes), strict=True)
-            element = element_for((min(lows) * HEADROOM, max(highs) * HEADROOM), bits, rules)
+            low, high = joint_bounds(statistics, nodes)
+            element = element_for((low * HEADROOM, high * HEADROOM), bits, rules)
         elements |= dict.fromkeys(group, element)
     return elements
 

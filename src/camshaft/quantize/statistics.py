@@ -81,6 +81,13 @@ class Statistics:
         self.counts += np.bincount(bins, minlength=BINS).astype(np.float32) * stride
 
 
+def joint_bounds(
+    statistics: Mapping[Node, Statistics], nodes: Iterable[Node]
+) -> tuple[float, float]:
+    lows, highs = zip(*(statistics[node].bounds for node in nodes), strict=True)
+    return min(lows), max(highs)
+
+
 def activations(graph: Graph) -> list[Node]:
     """The float tensors that depend on the inputs."""
     varying = set(graph.inputs)

@@ -9,6 +9,7 @@ from camshaft.ir import Node, Rounding, Rule, Uses, Window, build, formulas, int
 from camshaft.ir.build import concat, reshape, take
 from camshaft.ir.litert_unary import fixed_output
 from camshaft.passes.lower_movement import integer_conv
+from camshaft.passes.rewrites.staging import copy_by_maximum
 
 BRICK = 16  # the channels that the NPU moves at a time
 STRIP_VALUES = 49152  # their 32-bit products take half of a 384 KiB cache
@@ -118,8 +119,7 @@ def matmul_in_strips(node: Node, _: Uses) -> Node | None:
         return None
     spans = (range(start, min(start + rows, length)) for start in range(0, length, rows))
     # Vela reads a slice where it lies; a maximum that changes nothing brings it into SRAM.
-    lowest = build.constant(a.element.limits[0], a.element)
-    strips = (build.binary("max", take(a, -2, span), lowest) for span in spans)
+    strips = (copy_by_maximum(take(a, -2, span)) for span in spans)
     return concat([node.on(strip, b) for strip in strips], -2)
 
 

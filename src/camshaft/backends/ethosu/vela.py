@@ -80,14 +80,13 @@ def _contents(content: bytes, reasons: dict[str, str]) -> tuple[tuple[HostOperat
     """The operators that Vela's output leaves to the CPU, and the size of its constants."""
     from ai_edge_litert import schema_py_generated as schema
 
-    builtins = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+    from camshaft.formats.tflite.flatbuffer import operator_name
+
     model = schema.ModelT.InitFromPackedBuf(content)
     graph = model.subgraphs[0]
     on_host = []
     for operator in graph.operators or ():
-        code = model.operatorCodes[operator.opcodeIndex]
-        builtin = builtins[max(code.builtinCode, code.deprecatedBuiltinCode)]
-        name = code.customCode.decode() if builtin == "CUSTOM" else builtin
+        name = operator_name(model, operator)
         if name != NPU_OPERATOR:
             outputs = tuple(graph.tensors[index].name.decode() for index in operator.outputs)
             on_host.append(HostOperator(name, outputs, reasons.get(outputs[0])))

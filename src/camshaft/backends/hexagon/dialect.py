@@ -13,6 +13,7 @@ import numpy as np
 from camshaft.backends.hexagon.support import refusal
 from camshaft.ir import (
     FLOAT,
+    HALF,
     Element,
     Graph,
     Node,
@@ -23,12 +24,11 @@ from camshaft.ir import (
     formulas,
     integer,
     ops,
-    plain,
     quantized,
     rewrite,
 )
+from camshaft.ir.window import border
 
-HALF = plain(np.float16)
 _MERGED_UP_TO = 8  # elements
 _BLOCK_ROWS, _BLOCK_CHANNELS = 8, 32  # of the NPU's tensor layout
 # Below it an 8-bit Softmax comes out too large: by 1% at 2^-11, and by 20% at 2^-15.
@@ -104,8 +104,8 @@ def _no_output_padding(node: Node) -> Node | None:
     if not isinstance(op, ops.ConvTranspose) or min(op.window.pads) >= 0:
         return None
     strides = np.array(op.window.stride * 2)
-    top, left, bottom, right = extra = np.maximum(-(op.window.pads // strides), 0)
-    x = build.pad(node.inputs[0], [(0, 0), (top, bottom), (left, right), (0, 0)])
+    extra = np.maximum(-(op.window.pads // strides), 0)
+    x = build.pad(node.inputs[0], border(extra))
     window = replace(op.window, pads=tuple((op.window.pads + extra * strides).tolist()))
     return replace(node, op=replace(op, window=window), inputs=(x, *node.inputs[1:]))
 
@@ -115,8 +115,8 @@ def _tall_padding_apart(node: Node) -> Node | None:
     op = node.op
     if not isinstance(op, ops.Conv) or max(op.window.pads[0::2]) <= op.window.extent[0]:
         return None
-    (x, *constants), (top, left, bottom, right) = node.inputs, op.window.pads
-    padded = _copy(build.pad(x, [(0, 0), (top, bottom), (left, right), (0, 0)]))
+    x, *constants = node.inputs
+    padded = _copy(build.pad(x, border(op.window.pads)))
     window = replace(op.window, pads=(0, 0, 0, 0))
     return replace(node, op=replace(op, window=window), inputs=(padded, *constants))
 

@@ -8,8 +8,9 @@ import onnx
 from onnx import TensorProto, helper
 
 from camshaft.errors import InputError
-from camshaft.formats.onnx import unsigned, write
+from camshaft.formats.onnx import write
 from camshaft.ir import Graph, Node, build, credit, ops
+from camshaft.ir.types import unsigned
 from camshaft.results import Io, Port
 
 

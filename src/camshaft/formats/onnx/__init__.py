@@ -4,9 +4,8 @@ from camshaft.formats.onnx.call import LOWERINGS
 from camshaft.formats.onnx.reader import read
 from camshaft.formats.onnx.source import declared_inputs
 from camshaft.formats.onnx.writer import write
-from camshaft.formats.onnx.writer_draft import unsigned
 
 OPERATORS = tuple(sorted({*LOWERINGS, "If"}))
 """The operators that the reader lowers itself. It also expands the standard's functions."""
 
-__all__ = ["OPERATORS", "declared_inputs", "read", "unsigned", "write"]
+__all__ = ["OPERATORS", "declared_inputs", "read", "write"]

@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from camshaft.ir import FLOAT, Array, Element, Node, Shape, build, ops, plain, quantized
+from camshaft.ir import FLOAT, Array, Node, Shape, build, ops, plain, quantized
+from camshaft.ir.types import signed
 
 DType: TypeAlias = np.dtype[Any]
 BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
@@ -120,11 +121,6 @@ def offset(dtype: DType) -> int:
 
 def bit_width(dtype: DType) -> int:
     return int(dtype.name.removeprefix("u").removeprefix("int"))
-
-
-def signed(element: Element) -> Element:
-    dtype = f"i{element.dtype.itemsize}"
-    return quantized(dtype, element.scale, element.zero - offset(element.dtype))
 
 
 def enter(node: Node) -> Tensor:

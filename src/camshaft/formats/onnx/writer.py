@@ -14,8 +14,10 @@ import onnx
 from onnx import helper
 
 from camshaft.formats.onnx import writer_opaque, writer_ops
-from camshaft.formats.onnx.writer_draft import Draft, Tensor, declaration, unsigned
+from camshaft.formats.onnx.writer_draft import Draft, Tensor, declaration
 from camshaft.ir import Element, Graph, Node, Uses, build, integer, ops, rewrite
+from camshaft.ir.types import unsigned
+from camshaft.ir.window import border
 
 OPSET = 21
 ROUNDING_KEY = "camshaft.rounding"
@@ -81,7 +83,7 @@ class Writer:
         if isinstance(op, ops.Opaque):
             return {_own(node): Tensor(self._opaque(node, op), node.element)}
         # A convolution's spelling lays out its own weights.
-        operands = node.inputs[:1] if isinstance(op, writer_ops.SPATIAL) else node.inputs
+        operands = node.inputs[:1] if isinstance(op, ops.SPATIAL) else node.inputs
         order = self._order(node)
         tensors = [self._view(x, order) for x in operands]
         if isinstance(op, ops.Convert):
@@ -98,7 +100,7 @@ class Writer:
 
     def _order(self, node: Node) -> Order:
         """The order of the operands' axes: where there is a choice, that which moves least."""
-        if isinstance(node.op, writer_ops.SPATIAL):
+        if isinstance(node.op, ops.SPATIAL):
             return build.TO_NCHW
         if isinstance(node.op, writer_ops.FIXED_AXES):
             return _own(node.inputs[0])
@@ -178,6 +180,7 @@ class Writer:
         return op.clamp != ops.UNCLAMPED
 
     def _stored_as(self, node: Node) -> Element:
+        """Unsigned, as ONNX Runtime's quantizer would choose."""
         return node.element if node in self.outputs else unsigned(node.element)
 
     def _name_outputs(self) -> None:
@@ -228,7 +231,6 @@ def _explicit_padding(node: Node, uses: Uses) -> Node | None:
         return None
     if not extra.any():
         return None
-    top, left, bottom, right = extra
-    x = build.pad(node.inputs[0], [(0, 0), (top, bottom), (left, right), (0, 0)], value)
+    x = build.pad(node.inputs[0], border(extra), value)
     window = replace(op.window, pads=tuple(pads.tolist()))
     return replace(node, op=replace(op, window=window), inputs=(x, *node.inputs[1:]))

@@ -10,6 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from camshaft.ir import Array, Element, Shape
+from camshaft.ir.types import unsigned
 
 
 @dataclass(frozen=True)
@@ -18,14 +19,6 @@ class Tensor:
 
     name: str
     element: Element
-
-
-def unsigned(element: Element) -> Element:
-    """The same real values in the unsigned type that ONNX Runtime's quantizer would choose."""
-    if not element.quantized or element.dtype.kind == "u":
-        return element
-    size = element.dtype.itemsize
-    return Element(np.dtype(f"u{size}"), element.scale, element.zero + (1 << (8 * size - 1)))
 
 
 def declaration(name: str, dtype: np.dtype[Any], shape: Shape) -> onnx.ValueInfoProto:

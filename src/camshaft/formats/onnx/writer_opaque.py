@@ -6,6 +6,7 @@ import onnx
 from onnx import compose, helper, version_converter
 
 from camshaft.errors import InputError
+from camshaft.formats.onnx.source import domain_of
 from camshaft.formats.onnx.writer_draft import Draft, declaration
 from camshaft.ir import Graph, Node, ops
 
@@ -56,10 +57,10 @@ def inline(draft: Draft, node: Node, operands: Sequence[str]) -> list[onnx.Value
     draft.graph.initializer.extend(graph.initializer)
     draft.functions |= {(function.domain, function.name): function for function in model.functions}
     for entry in model.opset_import:
-        draft.opsets.setdefault("" if entry.domain == "ai.onnx" else entry.domain, entry.version)
+        draft.opsets.setdefault(domain_of(entry.domain), entry.version)
     return list(graph.output)
 
 
 def _opset(model: onnx.ModelProto) -> int:
-    standard = (entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
+    standard = (entry.version for entry in model.opset_import if not domain_of(entry.domain))
     return max(standard, default=0)

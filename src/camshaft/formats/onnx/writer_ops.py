@@ -13,11 +13,8 @@ T = TypeVar("T")
 
 ROUNDS_ONCE_KEY = "camshaft.rounds_once"
 
-SPATIAL = (ops.Conv, ops.ConvTranspose, ops.MaxPool, ops.AveragePool, ops.Upsample, ops.Bilinear)
-"""ONNX has these only as NCHW."""
-
 FIXED_AXES = (ops.MatMul, ops.LayerNorm, ops.Reshape)
-"""These need the axes in the node's own order. All others take any order."""
+"""These need the axes in the node's own order. The spatial ones need NCHW; the rest take any."""
 
 # Each function's ONNX operator, and the attributes that hold its parameters.
 _FUNCTIONS = {

@@ -19,6 +19,7 @@ from camshaft.formats.tflite.flatbuffer import (
     text,
 )
 from camshaft.ir import FLOAT, Array, Element, Node, Rounding, Shape, build, ops, quantized
+from camshaft.ir.types import signed
 
 CLAMPS: dict[str, ops.Clamp] = {
     "NONE": ops.UNCLAMPED,
@@ -163,7 +164,7 @@ def inner(declared: Element) -> Element:
     if not declared.quantized:
         return FLOAT
     if declared.dtype == np.uint8:
-        return quantized(np.int8, declared.scale, declared.zeros() - 128)
+        return signed(declared)
     require(declared.dtype in (np.int8, np.int16), f"it works on quantized {declared.dtype}")
     return declared
 

@@ -12,15 +12,6 @@ from camshaft.ir.window import Pair
 SAME = 0  # the schema's Padding
 
 
-def _same_pads(window: Window, size: Shape) -> tuple[int, int, int, int]:
-    """The output is the input's size over the stride. An odd pixel goes after."""
-    rows, columns = (
-        max((-(-length // stride) - 1) * stride + extent - length, 0)
-        for length, stride, extent in zip(size, window.stride, window.extent, strict=True)
-    )
-    return rows // 2, columns // 2, rows - rows // 2, columns - columns // 2
-
-
 def _window(call: Call, x: Node, kernel: Pair) -> Window:
     window = Window(
         kernel,
@@ -28,7 +19,7 @@ def _window(call: Call, x: Node, kernel: Pair) -> Window:
         (call.option("dilationHFactor", 1), call.option("dilationWFactor", 1)),
     )
     same = call.option("padding") == SAME
-    return replace(window, pads=_same_pads(window, x.shape[1:3])) if same else window
+    return window.same(x.shape[1:3]) if same else window
 
 
 def _bias(call: Call, index: int, x: Node, weights: Node) -> Node:
@@ -77,7 +68,7 @@ def _transpose_conv(call: Call) -> Node:
     _, height, width, _ = call.stored(1).shape
     window = Window((height, width), (call.option("strideH"), call.option("strideW")))
     if call.option("padding") == SAME:
-        window = replace(window, pads=_same_pads(window, size))
+        window = window.same(size)
     return _spread(call, call.x(2), window, size, bias_index=3)
 
 
@@ -91,7 +82,7 @@ def _mediapipe_transpose_conv(call: Call) -> Node:
     size = ops.ConvTranspose(window).shape(x.shape, call.stored(1).shape, ())[1:3]
     if padding == 1:
         size = (x.shape[1] * stride_h, x.shape[2] * stride_w)
-        window = replace(window, pads=_same_pads(window, size))
+        window = window.same(size)
     return _spread(call, x, window, size, bias_index=2)
 
 

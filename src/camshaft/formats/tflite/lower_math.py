@@ -5,7 +5,19 @@ from functools import reduce
 
 import numpy as np
 
-from camshaft.formats.formulas import above, log_softmax, negate, nonzero, product, truncate
+from camshaft.formats.formulas import (
+    above,
+    at_least,
+    at_most,
+    below,
+    equal,
+    log_softmax,
+    negate,
+    nonzero,
+    product,
+    truncate,
+    unequal,
+)
 from camshaft.formats.tflite.call import CLAMPS, Call, clipped, lowers, require, scaled
 from camshaft.formats.tflite.flatbuffer import dtype_of
 from camshaft.ir import Node, build, ops, quantized
@@ -54,14 +66,14 @@ OF_ONE: dict[str, Callable[[Node], Node]] = {
 }
 OF_TWO: dict[str, Callable[[Node, Node], Node]] = {
     "ADD_N": lambda a, b: binary("add", a, b),
-    "EQUAL": lambda a, b: negate(nonzero(binary("sub", a, b))),
+    "EQUAL": equal,
     "FLOOR_DIV": _floor_div,
     "FLOOR_MOD": lambda a, b: binary("sub", a, binary("mul", _floor_div(a, b), b)),
     "GREATER": above,
-    "GREATER_EQUAL": lambda a, b: negate(above(b, a)),
-    "LESS": lambda a, b: above(b, a),
-    "LESS_EQUAL": lambda a, b: negate(above(a, b)),
-    "NOT_EQUAL": lambda a, b: nonzero(binary("sub", a, b)),
+    "GREATER_EQUAL": at_least,
+    "LESS": below,
+    "LESS_EQUAL": at_most,
+    "NOT_EQUAL": unequal,
 }
 
 

@@ -11,7 +11,8 @@ from camshaft.errors import InputError
 from camshaft.formats.tflite.writer_file import File, Tensor
 from camshaft.formats.tflite.writer_forms import is_legacy, spelled_out
 from camshaft.formats.tflite.writer_ops import WRITERS
-from camshaft.ir import Element, Graph, Node, ops, quantized, walk
+from camshaft.ir import Element, Graph, Node, ops, walk
+from camshaft.ir.types import unsigned
 
 
 def write(graph: Graph) -> bytes:
@@ -71,7 +72,7 @@ class _Writer:
                 self.add(part)
             tensor = self.read(spelling, spelling.element)
         else:
-            shift = _unsigned if self._runs_unsigned(node) else lambda element: element
+            shift = unsigned if self._runs_unsigned(node) else lambda element: element
             # A convolution lays out its own weights and bias.
             operands = node.inputs[: 1 if isinstance(op, ops.Conv | ops.ConvTranspose) else None]
             inputs = [self.read(x, shift(x.element)) for x in operands]
@@ -104,7 +105,3 @@ class _Writer:
             inputs = [self.read(x, x.element) for x in node.inputs]
             self._inlined[key] = self.file.inline(op.model, inputs)
         return Tensor(self._inlined[key][op.output], node.shape, node.element)
-
-
-def _unsigned(element: Element) -> Element:
-    return quantized(np.uint8, element.scale, element.zero + 128)

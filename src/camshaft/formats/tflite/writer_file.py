@@ -9,7 +9,7 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from camshaft.formats.tflite.flatbuffer import AlignedBuffer
+from camshaft.formats.tflite.flatbuffer import IDENTIFIER, AlignedBuffer
 from camshaft.ir import INDEX, Array, Element, Shape
 
 _OPTIONS = {  # where the name does not follow from the operator's
@@ -104,7 +104,7 @@ class File:
         model.version, model.description, model.subgraphs = 3, "Camshaft", [graph]
         model.buffers, model.operatorCodes = self._buffers, list(self._codes.values())
         builder = flatbuffers.Builder(1 << 16)
-        builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+        builder.Finish(model.Pack(builder), IDENTIFIER)
         return bytes(builder.Output())
 
     def _add(self, entry: Any) -> int:

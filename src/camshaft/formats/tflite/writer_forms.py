@@ -4,6 +4,7 @@ from dataclasses import replace
 from math import inf
 
 from camshaft.ir import FLOAT, Node, Shape, Window, build, formulas, integer, litert_unary, ops
+from camshaft.ir.window import border
 
 _NATIVE_FLOAT = ("gelu", "gelu_tanh", "hardswish")
 
@@ -16,12 +17,8 @@ def is_legacy(node: Node) -> bool:
 
 def is_same(window: Window, shape: Shape) -> bool:
     """Whether TFLite's SAME padding places the kernel exactly as this window does."""
-    for axis, size in enumerate(window.output(shape)):
-        length, stride = shape[axis + 1], window.stride[axis]
-        total = max((size - 1) * stride + window.extent[axis] - length, 0)
-        if size != -(-length // stride) or window.pads[axis] != total // 2:
-            return False
-    return True
+    same = window.same(shape[1:3])
+    return (window.output(shape), window.pads[:2]) == (same.output(shape), same.pads[:2])
 
 
 def float_reason(node: Node) -> str | None:
@@ -104,8 +101,7 @@ def _prelu(node: Node) -> Node:
 
 
 def _dilated_pool(node: Node, window: Window) -> Node:
-    top, left, bottom, right = window.pads
-    x = build.pad(node.inputs[0], [(0, 0), (top, bottom), (left, right), (0, 0)], -inf)
+    x = build.pad(node.inputs[0], border(window.pads), -inf)
     for axis in (0, 1):
         step, size = window.stride[axis], node.shape[axis + 1]
         starts = range(0, window.extent[axis], window.dilation[axis])

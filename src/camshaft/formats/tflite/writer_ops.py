@@ -12,7 +12,8 @@ from camshaft.formats.tflite.writer_file import File, Tensor
 from camshaft.formats.tflite.writer_forms import is_legacy, is_same
 from camshaft.ir import FLOAT, INDEX, Element, Node, Rounding, Window, integer, ops, plain
 from camshaft.ir.litert_unary import RELUS, form
-from camshaft.ir.types import quantized
+from camshaft.ir.types import quantized, signed, unsigned
+from camshaft.ir.window import border
 
 SAME, VALID = schema.Padding.SAME, schema.Padding.VALID
 
@@ -89,8 +90,7 @@ def _placed(file: File, x: Tensor, window: Window, fill: float) -> tuple[Tensor,
     options = {"strideH": window.stride[0], "strideW": window.stride[1], "padding": VALID}
     if any(window.pads) and is_same(window, x.shape):
         return x, options | {"padding": SAME}
-    top, left, bottom, right = window.pads
-    return _padded(file, x, [(0, 0), (top, bottom), (left, right), (0, 0)], fill), options
+    return _padded(file, x, border(window.pads), fill), options
 
 
 def _weights_and_bias(file: File, node: Node, depthwise: bool = False) -> tuple[Tensor, Tensor]:
@@ -98,7 +98,7 @@ def _weights_and_bias(file: File, node: Node, depthwise: bool = False) -> tuple[
     value, element = weights.value, replace(weights.element, bits=None)
     if is_legacy(node):
         value = value.astype(np.int16) + 128
-        element = quantized(np.uint8, element.scale, element.zero + 128)
+        element = unsigned(element)
     sums = bias.element
     if element.quantized:
         scales = node.inputs[0].element.scales() * element.scales()
@@ -135,9 +135,9 @@ def _conv_transpose(file: File, node: Node, op: ops.ConvTranspose, x: Tensor) ->
         padding, made, before = SAME, wanted, before * 0
     else:
         # Where a negative pad extends the result, more rows of zeros give the bias alone.
-        top, left, bottom, right = -(np.minimum(pads, 0) // np.tile(stride, 2))
-        x = _padded(file, x, [(0, 0), (int(top), int(bottom)), (int(left), int(right)), (0, 0)])
-        before = before + stride * (top, left)
+        extra = -(np.minimum(pads, 0) // np.tile(stride, 2))
+        x = _padded(file, x, border(extra.tolist()))
+        before = before + stride * extra[:2]
         padding, made = VALID, (np.array(x.shape[1:3]) - 1) * stride + kernel
     shape = (x.shape[0], int(made[0]), int(made[1]), node.shape[3])
     weights, bias = _weights_and_bias(file, node)
@@ -202,8 +202,7 @@ def _convert(file: File, node: Node, op: ops.Op, x: Tensor) -> Tensor:
     source, wanted = x.element, node.element
     if source.quantized and wanted.quantized:
         if wanted.dtype == "u1" and source.width > 8:
-            signed = quantized(np.int8, wanted.scale, wanted.zero - 128)
-            x = file.operator("QUANTIZE", [x], x.shape, signed)
+            x = file.operator("QUANTIZE", [x], x.shape, signed(wanted))
         return x if source == wanted else _emit(file, node, "QUANTIZE", x)
     if source != FLOAT and (source.quantized or wanted.quantized):
         x = file.operator("DEQUANTIZE" if source.quantized else "CAST", [x], x.shape, FLOAT)

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from camshaft.ir import Array, Graph, Node, build, ops
+from camshaft.ir import Array, Graph, Node, build, ending_in, ops
 from camshaft.passes.rewrites.lanes import is_dense, is_stored, joins_channels, picking, reading
 from camshaft.passes.rewrites.rewrite import Chosen, Rewrite
 
@@ -47,9 +47,7 @@ def _absorb(graph: Graph, chosen: Chosen) -> Graph:
             became[old] = reading(old, *gathered(old.inputs[0]))
         else:
             became[old] = old.on(*map(operand, old.inputs))
-    if all(became[node] is node for node in graph.outputs.values()):
-        return graph
-    return replace(graph, outputs={name: became[node] for name, node in graph.outputs.items()})
+    return ending_in(graph, became)
 
 
 def _scattered(graph: Graph) -> dict[Node, list[Origin]]:

@@ -9,7 +9,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from camshaft.ir import Array, Graph, Node, Uses, Window, build, ops
+from camshaft.ir import Array, Graph, Node, Uses, Window, build, ending_in, ops
 from camshaft.passes import output_parts
 from camshaft.passes.driver import is_float
 from camshaft.passes.rewrites.lanes import MACS_PER_VALUE, dense_weights, is_dense, joins_channels
@@ -20,15 +20,14 @@ from camshaft.passes.weights import is_float_conv
 def _collapse(graph: Graph, chosen: Chosen) -> Graph:
     chains = _chains(graph)
     became: dict[Node, Node] = {}
-    changed = False
     for old in graph.nodes:
-        became[old] = old.on(*(became[x] for x in old.inputs))
         steps = chains.get(old, [])
         leaves = list(dict.fromkeys(x for step in steps for x in _varying(step) if x not in steps))
         if _pays(steps, leaves) and chosen(old):
-            became[old], changed = _as_conv(steps, leaves, [became[x] for x in leaves]), True
-    outputs = {name: became[node] for name, node in graph.outputs.items()}
-    return replace(graph, outputs=outputs) if changed else graph
+            became[old] = _as_conv(steps, leaves, [became[x] for x in leaves])
+        else:
+            became[old] = old.on(*(became[x] for x in old.inputs))
+    return ending_in(graph, became)
 
 
 def _chains(graph: Graph) -> dict[Node, list[Node]]:
@@ -58,7 +57,7 @@ def _is_linear(node: Node) -> bool:
 
 
 def _is_open(node: Node) -> bool:
-    return not isinstance(node.op, ops.Clamped) or node.op.clamp == ops.UNCLAMPED
+    return ops.clamp_of(node.op) == ops.UNCLAMPED
 
 
 def _varying(node: Node) -> list[Node]:
@@ -93,8 +92,7 @@ def _as_conv(steps: list[Node], leaves: list[Node], operands: list[Node]) -> Nod
     x = build.concat(operands, 3)
     x = x if len(operands) == 1 else replace(x, sources=sources)
     conv = build.conv(x, matrix[:, None, None, :-1], matrix[:, -1])
-    clamp = last.op.clamp if isinstance(last.op, ops.Clamped) else ops.UNCLAMPED
-    return replace(conv, op=ops.Conv(clamp=clamp), sources=sources)
+    return replace(conv, op=ops.Conv(clamp=ops.clamp_of(last.op)), sources=sources)
 
 
 def _merge(node: Node, uses: Uses) -> Node | None:

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from camshaft.ir import Array, Node, Uses, Window, build, ops
+from camshaft.ir.window import border
 from camshaft.passes.driver import by_constant
 from camshaft.passes.rewrites.rewrite import Rewrite, by_rule
 from camshaft.passes.weights import is_float_conv, per_input, reweighted
@@ -28,12 +29,11 @@ def _into_first_layer(node: Node, uses: Uses) -> Node | None:
     layer = reweighted(node, weights * per_input(node, factors), bias + inside, x)
     fill = -shifts / factors
     if np.allclose(fill, fill[0], rtol=1e-6, atol=0):
-        pads = op.window.pads
-        padded = build.pad(x, [(0, 0), pads[0::2], pads[1::2], (0, 0)], float(fill[0]))
+        padded = build.pad(x, border(op.window.pads), float(fill[0]))
         unpadded = replace(op, window=replace(op.window, pads=(0, 0, 0, 0)))
         return replace(layer, op=unpadded, inputs=(padded, *layer.inputs[1:]))
-    border = op.products(np.broadcast_to(shifts, (1, *x.shape[1:])), weights) - inside
-    total = build.binary("add", replace(layer, op=replace(op, clamp=ops.UNCLAMPED)), border)
+    excess = op.products(np.broadcast_to(shifts, (1, *x.shape[1:])), weights) - inside
+    total = build.binary("add", replace(layer, op=replace(op, clamp=ops.UNCLAMPED)), excess)
     return replace(total, op=ops.Binary("add", clamp=op.clamp))
 
 

@@ -5,7 +5,7 @@ The compiler decides by itself which tensors get the SRAM. The copies added here
 
 from dataclasses import replace
 
-from camshaft.ir import Graph, Node, build, credit, ops
+from camshaft.ir import Graph, Node, build, credit, ending_in, ops
 from camshaft.passes.rewrites.dilation import is_wide, with_rows_stacked
 from camshaft.passes.rewrites.rewrite import Chosen, Rewrite
 from camshaft.passes.rewrites.staging import LANES, Copy, comes_in, goes_out, in_lanes
@@ -52,7 +52,7 @@ def _read(graph: Graph, sram: Sram, copy: Copy) -> Graph:
             node = with_rows_stacked(node)
         became[old] = node if node is old else credit(node, old.sources, known)
         known.add(became[old])
-    return replace(graph, outputs={name: became[x] for name, x in graph.outputs.items()})
+    return ending_in(graph, became)
 
 
 def _write(graph: Graph, sram: Sram, copy: Copy) -> Graph:
@@ -72,7 +72,7 @@ def _write(graph: Graph, sram: Sram, copy: Copy) -> Graph:
             tall[old] = _too_tall(node, sram)
             node = replace(build.take(tall[old], 1, range(old.shape[1])), sources=old.sources)
         became[old] = node
-    return replace(graph, outputs={name: became[x] for name, x in graph.outputs.items()})
+    return ending_in(graph, became)
 
 
 def _only_just_fits(x: Node, sram: Sram) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from camshaft.ir import Node, Uses, Window, build, ops
+from camshaft.ir.window import border
 from camshaft.passes.lower_layers import dilation_by_zeros
 from camshaft.passes.rewrites.lanes import is_dense, reading, whole_blocks
 from camshaft.passes.rewrites.rewrite import Rewrite, by_shared_rule
@@ -26,7 +27,7 @@ def dilation_by_shifts(block: int) -> Rewrite:
             return None
         x = node.inputs[0]
         x, weights, bias = reading(node, whole_blocks(x, block), np.arange(x.shape[3])).inputs
-        x = build.pad(x, [(0, 0), op.window.pads[0::2], op.window.pads[1::2], (0, 0)])
+        x = build.pad(x, border(op.window.pads))
         taps = []
         for index in np.ndindex(op.window.kernel):
             corner = (0, *np.multiply(index, op.window.dilation).tolist(), 0)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import count, product
 from typing import TypeAlias
 
-from camshaft.ir import Graph, Node, Rounding, build, ops, walk
+from camshaft.ir import Graph, Node, Rounding, build, ending_in, ops, walk
 from camshaft.passes.tiling.check import find_fault
 from camshaft.passes.tiling.reach import COLUMNS, DIRECTIONS, ROWS, Reach, Reaches, images, narrowed
 
@@ -74,7 +74,7 @@ def splice(graph: Graph, order: Sequence[Node], tiled: Mapping[Region, Tiles]) -
             became.update({whole: became[x] for whole, x in ending[node].joined.items()})
         elif node not in inside:
             place(node)
-    return replace(graph, outputs={name: became.get(x, x) for name, x in graph.outputs.items()})
+    return ending_in(graph, became)
 
 
 class _Cutter:

@@ -10,7 +10,6 @@ from camshaft.ir import Graph, Node, Window, build, integer, ops
 ROWS, COLUMNS = DIRECTIONS = 0, 1
 
 _WINDOWED = ops.Conv | ops.ConvTranspose | ops.MaxPool | ops.AveragePool
-_SPATIAL = _WINDOWED | ops.Upsample | ops.Bilinear
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ Reaches: TypeAlias = Mapping[Node, tuple[Reach | None, ...]]
 
 def images(node: Node) -> tuple[Node, ...]:
     """The operands that are cut with the node: all but weights and biases."""
-    return node.inputs[:1] if isinstance(node.op, _SPATIAL) else node.inputs
+    return node.inputs[:1] if isinstance(node.op, ops.SPATIAL) else node.inputs
 
 
 def find_reaches(graph: Graph) -> Reaches:
@@ -59,7 +58,7 @@ def find_reaches(graph: Graph) -> Reaches:
         theirs = axes[max(moving, key=lambda x: x.size)] if moving else (1, 2)
         if not moving and any(_to_nhwc(reader) for reader in graph.readers[node]):
             own: tuple[int, ...] = (2, 3)
-        elif not moving or _to_nhwc(node) or isinstance(op, _SPATIAL | ops.Reshape | ops.Opaque):
+        elif not moving or _to_nhwc(node) or isinstance(op, ops.SPATIAL | ops.Reshape | ops.Opaque):
             own = (1, 2)
         elif isinstance(op, ops.Transpose):
             own = tuple(op.perm.index(axis) if axis < node.rank else axis for axis in theirs)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from itertools import pairwise
 
-from camshaft.ir import Graph, Node, ops, walk
+from camshaft.ir import Graph, Node, ending_in, ops, walk
 from camshaft.passes.tiling.estimate import work
 from camshaft.passes.tiling.footprint import Footprint
 
@@ -39,5 +39,4 @@ def _copied(footprint: Footprint, cone: list[Node], needed: int) -> Graph:
     became = {cone[-1]: copies[cone[-1]]}
     for node in footprint.order[needed:]:
         became[node] = node.on(*(became.get(x, x) for x in node.inputs))
-    outputs = {name: became.get(x, x) for name, x in footprint.graph.outputs.items()}
-    return replace(footprint.graph, outputs=outputs)
+    return ending_in(footprint.graph, became)

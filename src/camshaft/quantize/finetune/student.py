@@ -1,13 +1,11 @@
 """The trainable numbers of a quantized graph, and the graph that they stand for."""
 # mypy: allow-subclassing-any
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from camshaft.ir import Graph, Node, ops
+from camshaft.ir import Graph, Node, ops, remap
 from camshaft.quantize import weights as quantized_weights
 from camshaft.quantize.finetune.distance import twins
 
@@ -92,12 +90,12 @@ class Student(torch.nn.Module):
         return {node: value for layer in self.layers for node, value in layer.constants().items()}
 
     def written(self) -> Graph:
-        layers, graph = {layer.node: layer for layer in self.layers}, self.start
-        became: dict[Node, Node] = {}
-        for node in graph.nodes:
-            inputs = [became[x] for x in node.inputs]
-            became[node] = layers[node].written(inputs[0]) if node in layers else node.on(*inputs)
-        return replace(graph, outputs={name: became[x] for name, x in graph.outputs.items()})
+        layers = {layer.node: layer for layer in self.layers}
+
+        def trained(node: Node, old: Node) -> Node:
+            return layers[old].written(node.inputs[0]) if old in layers else node
+
+        return remap(self.start, trained)
 
 
 def _trainable(node: Node, original: Node, graph: Graph) -> bool:

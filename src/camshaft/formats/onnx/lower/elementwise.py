@@ -7,7 +7,16 @@ from math import inf
 import numpy as np
 from onnx import helper
 
-from camshaft.formats.formulas import above, negate, nonzero, truncate
+from camshaft.formats.formulas import (
+    above,
+    at_least,
+    at_most,
+    below,
+    equal,
+    negate,
+    nonzero,
+    truncate,
+)
 from camshaft.formats.onnx.call import Call, NoFormError, Result, lowers
 from camshaft.formats.onnx.source import is_plain
 from camshaft.formats.onnx.values import BOOL, DType, Known, Tensor, offset
@@ -40,15 +49,15 @@ COMPOSED: dict[str, Callable[[Node], Node]] = {
     "Log1p": lambda x: unary("log", binary("add", x, 1)),
     "Cosh": lambda x: binary("mul", binary("add", unary("exp", x), _exp_of_minus(x)), 0.5),
     "Sinh": lambda x: binary("mul", binary("sub", unary("exp", x), _exp_of_minus(x)), 0.5),
-    "Not": lambda x: negate(x),
+    "Not": negate,
 }
 
 LOGIC: dict[str, Callable[[Node, Node], Node]] = {
-    "Greater": lambda a, b: above(a, b),
-    "Less": lambda a, b: above(b, a),
-    "GreaterOrEqual": lambda a, b: negate(above(b, a)),
-    "LessOrEqual": lambda a, b: negate(above(a, b)),
-    "Equal": lambda a, b: negate(nonzero(binary("sub", a, b))),
+    "Greater": above,
+    "Less": below,
+    "GreaterOrEqual": at_least,
+    "LessOrEqual": at_most,
+    "Equal": equal,
     "And": lambda a, b: binary("mul", a, b),
     "Or": lambda a, b: binary("max", a, b),
     "Xor": lambda a, b: unary("abs", binary("sub", a, b)),

@@ -138,13 +138,10 @@ def _nearest(call: Call, x: Node, axes: list[_Axis], legacy: bool) -> Node:
 
 
 def _is_bilinear(op: ops.Bilinear, matrices: list[Array]) -> bool:
-    for index, matrix in enumerate(matrices, 1):
-        first, second, share = op.neighbours(index, matrix.shape[1])
-        unit = np.eye(matrix.shape[1])
-        theirs = unit[first] * (1 - share[:, None]) + unit[second] * share[:, None]
-        if not np.allclose(theirs, matrix, rtol=0, atol=1e-5):
-            return False
-    return True
+    return all(
+        np.allclose(op.matrix(axis, matrix.shape[1]), matrix, rtol=0, atol=1e-5)
+        for axis, matrix in enumerate(matrices, 1)
+    )
 
 
 def _filtered(call: Call, x: Node, axes: list[_Axis], rule: str) -> Node:

@@ -8,7 +8,7 @@ import numpy as np
 from camshaft.formats.onnx.call import Call, NoFormError, lowers
 from camshaft.formats.onnx.values import Known
 from camshaft.ir import Array, Node, Window, build, ops
-from camshaft.ir.window import Pair
+from camshaft.ir.window import Pair, border
 
 
 def to_image(x: Node) -> Node:
@@ -38,10 +38,9 @@ def _window(call: Call, image: Node, kernel: Sequence[int]) -> Window:
     if mode == "VALID":
         before = after = (0, 0)
     elif mode.startswith("SAME"):
-        sizes = np.array(image.shape[1:3])
-        total = np.maximum((-(-sizes // stride) - 1) * stride + window.extent - sizes, 0)
-        first = total // 2 if mode == "SAME_UPPER" else total - total // 2
-        before, after = _pair(first.tolist(), 0), _pair((total - first).tolist(), 0)
+        top, left, bottom, right = window.same(image.shape[1:3]).pads
+        fewer, more = (top, left), (bottom, right)
+        before, after = (fewer, more) if mode == "SAME_UPPER" else (more, fewer)
     return replace(window, pads=(*before, *after))
 
 
@@ -147,8 +146,8 @@ def _average_pool(call: Call) -> Node:
     stated = _window(call, image, call.get("kernel_shape"))
     window = _rounded_up(call, image, stated)
     if call.get("count_include_pad", 0):
-        top, left, bottom, right = stated.pads
-        image = build.pad(image, [(0, 0), (top, bottom), (left, right), (0, 0)])
+        _, _, bottom, right = stated.pads
+        image = build.pad(image, border(stated.pads))
         window = replace(window, pads=(0, 0, window.pads[2] - bottom, window.pads[3] - right))
     if window.dilation == (1, 1):
         return from_image(build.apply(ops.AveragePool(window), image), call)
