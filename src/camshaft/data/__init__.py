@@ -3,8 +3,9 @@
 from camshaft.data.feeds import InputSpec, as_feeds
 from camshaft.data.metric import Metric, MetricSettings, draws, drop_interval
 from camshaft.data.preprocess import Placement, Preprocess
-from camshaft.data.samples import Sample, Samples, open_samples, sample_shapes
+from camshaft.data.samples import Sample, Samples, open_samples
 from camshaft.data.scoring import open_metric
+from camshaft.data.shapes import sample_shapes
 from camshaft.data.sources import hold
 
 __all__ = [

@@ -1,7 +1,7 @@
 """Samples in exactly the shapes and types that a model takes, read one at a time."""
 
 import hashlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,14 +10,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from camshaft.data.assign import assign, sole_input
 from camshaft.data.feeds import Feeds, InputSpec, Shape, arrange, cast, fits, wrong_shape
-from camshaft.data.files import image_size, read_picture
+from camshaft.data.files import read_picture
 from camshaft.data.preprocess import Placement, Preprocess, Size, size_of
 from camshaft.data.sources import Array, Arrays, Picture, hold
-from camshaft.errors import InputError, suggest
-from camshaft.units import format_shape
-
-Declared = Mapping[str, tuple[int | None, ...]]
+from camshaft.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -164,10 +162,10 @@ def open_samples(
     entries: list[Entry] = []
     for part in source.parts:
         if isinstance(part, Picture):
-            _sole_input(source.name, declared, preprocess)
+            sole_input(source.name, declared, preprocess)
             entries.append(Entry(part.name, len(entries), part.path))
             continue
-        arrays = _assign(part, declared, preprocess)
+        arrays = assign(part, declared, preprocess)
         rows = _count_rows(part, arrays, specs, preprocess)
         if rows is None:
             entries.append(Entry(part.name, len(entries), part.path, arrays))
@@ -178,53 +176,6 @@ def open_samples(
     samples = Samples(source.name, entries, tuple(inputs), preprocess, len(entries))
     samples[0]  # a recipe that does not suit the model fails here, not minutes into a build
     return samples
-
-
-def _unfilled(names: Collection[str], preprocess: Preprocess) -> list[str]:
-    for name in [*preprocess.fill, *filter(None, [preprocess.input])]:
-        if name not in names:
-            raise InputError(
-                f"[preprocess]: the model has no input '{name}'. {suggest(name, names)}"
-            )
-    return [name for name in names if name not in preprocess.fill]
-
-
-def _sole_input(label: str, declared: Declared, preprocess: Preprocess) -> str:
-    """The input that gets a picture, or an array with no name."""
-    names = _unfilled(declared, preprocess)
-    if not names or preprocess.input not in (None, *names):
-        raise InputError(
-            "[preprocess]: 'fill' names the input that the samples are for. Remove it."
-        )
-    others = [name for name in names if name != (preprocess.input or names[0])]
-    if others:
-        raise InputError(
-            f"{label} gives one value a sample, but the model takes {names}. Give every input by "
-            f'name (a .npz or a dict), or add fill = {{ "{others[0]}" = 0 }} under [preprocess].'
-        )
-    return names[0]
-
-
-def _assign(part: Arrays, declared: Declared, preprocess: Preprocess) -> dict[str, Array]:
-    label = str(part.path or part.name)
-    if None in part.arrays:
-        return {_sole_input(label, declared, preprocess): part.arrays[None]}
-    wanted = _unfilled(declared, preprocess)
-    arrays = {name: part.arrays[name] for name in declared if name in part.arrays}
-    missing = [name for name in wanted if name not in arrays]
-    spare = [array for name, array in part.arrays.items() if name not in declared]
-    if len(wanted) == 1 and missing and part.path:
-        # A file's names are often arbitrary (arr_0), and its labels may lie beside the samples.
-        if len(spare) > 1:
-            spare = [array for array in spare if len(array.shape) >= len(declared[wanted[0]])]
-        if len(spare) == 1:
-            return arrays | {wanted[0]: spare[0]}
-    if missing or not arrays:
-        raise InputError(
-            f"{label} holds {list(part.arrays)}, but the model takes {wanted or list(declared)}. "
-            "Name each array after its input."
-        )
-    return arrays
 
 
 def _count_rows(
@@ -252,68 +203,3 @@ def _count_rows(
             f"{label} has unequal numbers of samples: {counts}. Give each input as many."
         )
     return counts[misfits[0]]
-
-
-def sample_shapes(
-    source: Any, declared: Declared, preprocess: Preprocess | None = None
-) -> dict[str, Shape]:
-    """Every input's shape, with each dynamic size (None) as the samples have it."""
-    preprocess = preprocess or Preprocess()
-    shapes = {
-        name: (1, *shape[1:]) if len(shape) > 1 and shape[0] is None else shape
-        for name, shape in declared.items()
-    }
-    dynamic = [name for name, shape in shapes.items() if None in shape]
-    found: dict[str, tuple[Shape, str]] = {}
-    for part in hold(source).parts if dynamic else ():
-        label = str(part.path or part.name)
-        for name, shape in _implied_shapes(part, shapes, dynamic, preprocess).items():
-            first, first_label = found.setdefault(name, (shape, label))
-            if shape != first:
-                raise InputError(
-                    f"Input '{name}' has a dynamic shape, and the samples disagree: {first_label} "
-                    f"gives {format_shape(first)} and {label} gives {format_shape(shape)}. Choose "
-                    f"one with --input-shape {name}={format_shape(first)}."
-                )
-    for name in dynamic:
-        if name not in found:
-            raise InputError(
-                f"Input '{name}' has a dynamic shape ({format_shape(shapes[name])}) that the "
-                f"samples do not settle. Give its sizes with --input-shape {name}=SHAPE."
-            )
-        shapes[name] = found[name][0]
-    return {name: tuple(size or 0 for size in shape) for name, shape in shapes.items()}
-
-
-def _implied_shapes(
-    part: Picture | Arrays, shapes: Declared, dynamic: list[str], preprocess: Preprocess
-) -> dict[str, Shape]:
-    if isinstance(part, Arrays):
-        arrays = _assign(part, shapes, preprocess)
-        return {n: _settle(part, arrays[n].shape, n, shapes[n]) for n in dynamic if n in arrays}
-
-    size, implied = image_size(part.path), {}
-    for name in dynamic:  # a filled input that looks like a picture is a mask over it
-        shape = shapes[name]
-        if axis := preprocess.channel_axis(name, shape):
-            sizes = (0, 0, *size) if axis == -3 else (0, *size, 0)
-            pairs = zip(shape, sizes[-len(shape) :], strict=True)
-            implied[name] = tuple(fixed or given for fixed, given in pairs)
-    return implied
-
-
-def _settle(part: Arrays, given: Shape, name: str, shape: tuple[int | None, ...]) -> Shape:
-    rank = len(shape)
-    if len(given) == rank + 1 and part.may_be_stack:
-        readings = [given[1:]]
-    else:  # as it is; a stack with no batch axis; one sample with none
-        readings = [given, (1, *given[1:]), (1, *given)]
-    if rank == 4:
-        whole = [reading for reading in readings if len(reading) == 4]
-        readings += [(n, c, h, w) for n, h, w, c in whole] + [(n, h, w, c) for n, c, h, w in whole]
-    for reading in readings:
-        if len(reading) == rank and all(
-            a in (None, b) for a, b in zip(shape, reading, strict=True)
-        ):
-            return reading
-    raise wrong_shape(str(part.path or part.name), given, name, shape)

@@ -1,24 +1,20 @@
 """Compiling the chosen graph, checking the real thing, and writing the bundle."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from camshaft.backends import Backend
 from camshaft.bundle.bench import measure
-from camshaft.bundle.bundle import Simulator, run_artifact
+from camshaft.bundle.bundle import Simulator
 from camshaft.bundle.header import HEADER_FILE, io_header
 from camshaft.bundle.store import FORMAT_VERSION, SCORED_FILE, write_manifest
-from camshaft.bundle.vectors import INSTRUCTIONS, write_vectors
-from camshaft.bundle.verify import CHECK_FILE, write_check
+from camshaft.bundle.vectors import INSTRUCTIONS
+from camshaft.bundle.verify import CHECK_FILE
 from camshaft.errors import InputError
-from camshaft.execute.deviation import deviations
 from camshaft.execute.source import Source
-from camshaft.flow.effort import Effort
+from camshaft.flow.artifact import check_artifact
 from camshaft.flow.job import Job
 from camshaft.flow.ledger import Ledger
 from camshaft.flow.origin import origin
@@ -28,22 +24,12 @@ from camshaft.flow.scored import scored
 from camshaft.flow.search.search import Choice, Search
 from camshaft.flow.techniques import Techniques
 from camshaft.formats import onnx
-from camshaft.results import Accuracy, Budget, Build, Latency, Manifest, Step
+from camshaft.results import Accuracy, Budget, Build, Latency, Manifest
 from camshaft.targets import Target
 
 QDQ_FILE = "model.qdq.onnx"
 FALLBACKS_SHOWN = 12
 EXPORT_SAMPLES = 4
-# An artifact that is this much worse than the simulator is suspect, or wrong, below these levels.
-WORSE_BY_DB, SUSPECT_DB, WRONG_DB = 10.0, 20.0, 10.0
-TELLING_VALUES = 8  # the variance of fewer is mostly chance
-
-
-@dataclass(frozen=True)
-class ArtifactCheck:
-    exact: bool
-    astray: bool
-    notes: tuple[str, ...]
 
 
 def refuse_fallbacks(nodes: Sequence[tuple[str, str, str]], backend: Backend) -> None:
@@ -77,7 +63,7 @@ def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path)
     simulator = Simulator(folder / QDQ_FILE, result.precision.name)
     verdict = judge.verdict(simulator.run, "Scoring the build")
     with job.progress.doing("Running the artifact"):
-        check = _check_artifact(backend, folder, build, simulator, ledger, effort, verdict.score)
+        check = check_artifact(backend, folder, build, simulator, ledger, effort, verdict.score)
     interval = judge.interval(verdict)
     accuracy = Accuracy(
         metric=judge.name,
@@ -128,64 +114,6 @@ def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path)
     write_manifest(folder, manifest)
     write_report(folder)
     return not check.astray
-
-
-def _check_artifact(
-    backend: Backend,
-    folder: Path,
-    build: Build,
-    simulator: Simulator,
-    ledger: Ledger,
-    effort: Effort,
-    score: float,
-) -> ArtifactCheck:
-    """The ledger's last two steps: the stored graph, and the real thing."""
-    probe = ledger.probe
-    simulated = [simulator.run(feeds) for feeds in probe.feeds]
-    stored = Step(
-        step="store",
-        detail="the QDQ file, read back",
-        executor=simulator.name,
-        samples=len(simulated),
-        outputs=probe.compare(simulated),
-    )
-    ledger.enter(stored, score=score)
-
-    count = len(simulated) if build.latency.source == "measured" else effort.artifact_samples
-    runs = run_artifact(backend, folder, build, simulator.graph, probe.feeds[:count])
-    real = [run.outputs for run in runs]
-    if not backend.timed:
-        write_vectors(folder, backend.target, build, runs[0].stored_inputs, runs[0].stored_outputs)
-    feeds = {node.name: probe.feeds[0][node.name] for node in simulator.graph.inputs}
-    write_check(folder, feeds, simulated[0], real[0])
-    pairs = list(zip(simulated, real, strict=False))
-    equal = all(np.array_equal(a[name], b[name], equal_nan=True) for a, b in pairs for name in a)
-    gap_db = min(part.snr_db for part in deviations(probe.parts, pairs))
-    found, expected = probe.compare(real), probe.compare(simulated[:count])
-    detail = (
-        "equal to the simulator, bit for bit"
-        if equal
-        else (
-            f"{gap_db:.1f} dB from the simulator, whose worst on the same samples is "
-            f"{min(part.snr_db for part in expected):.1f} dB"
-        )
-    )
-    step = Step(
-        step="compile", detail=detail, executor=backend.executor, samples=len(real), outputs=found
-    )
-    ledger.enter(step, score=score if equal and backend.exact else None)
-    notes, astray = [], False
-    for ours, theirs in zip(expected, found, strict=True):
-        if theirs.snr_db < min(ours.snr_db - WORSE_BY_DB, SUSPECT_DB):
-            values = len(real) * simulator.graph.outputs[theirs.output].size
-            wrong = theirs.snr_db < WRONG_DB and values >= TELLING_VALUES
-            astray |= wrong
-            notes.append(
-                f"The artifact's '{theirs.label}' is {theirs.snr_db:.1f} dB from the source "
-                f"model's, where the simulator's is {ours.snr_db:.1f} dB. "
-                + ("Do not deploy it." if wrong else "Check it on the board.")
-            )
-    return ArtifactCheck(equal and backend.exact, astray, tuple(notes))
 
 
 def _budgets(job: Job, backend: Backend, build: Build, drop: float) -> tuple[Budget, ...]:

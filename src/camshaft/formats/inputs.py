@@ -7,6 +7,9 @@ from camshaft import limits
 from camshaft.errors import InputError, suggest
 from camshaft.ir import Shape
 
+# What NumPy and the IR raise when a lowering meets operands that make no sense.
+MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, MemoryError)
+
 
 def model_bytes(path: Path, count: int = -1) -> bytes:
     try:

@@ -1,20 +1,20 @@
 """From an ONNX model to a graph: each node is folded, lowered, expanded or left opaque."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from camshaft import limits
 from camshaft.errors import InputError
 from camshaft.formats import qdq
-from camshaft.formats.onnx import runtime, sizes, source
+from camshaft.formats.inputs import MALFORMED
+from camshaft.formats.onnx import protos, runtime, sizes, source
 from camshaft.formats.onnx.call import LOWERINGS, Call, NoFormError, Result
 from camshaft.formats.onnx.lower import KEEP_CONSTANTS, MOVE_ONLY, input_element
 from camshaft.formats.onnx.runtime import name_of, title
@@ -26,8 +26,6 @@ from camshaft.ir import Graph, Node, Rounding, Shape, build, walk
 Scope: TypeAlias = dict[str, Value | Values]
 
 RANDOM = ("Random", "Bernoulli", "Multinomial")
-# What NumPy and the IR raise when a lowering meets operands that make no sense.
-MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, MemoryError)
 
 
 def read(
@@ -75,15 +73,15 @@ class _Reader:
     grown_values: int = 0
 
     def graph(self, graph: onnx.GraphProto, outer: Scope) -> list[Value | Values]:
-        weights = {tensor.name: Known(_array(tensor)) for tensor in graph.initializer}
-        weights |= {x.values.name: Known(_array(x)) for x in graph.sparse_initializer}
+        weights = {tensor.name: Known(protos.array_of(tensor)) for tensor in graph.initializer}
+        weights |= {x.values.name: Known(protos.array_of(x)) for x in graph.sparse_initializer}
         return self.body(graph.node, [entry.name for entry in graph.output], {**outer, **weights})
 
     def body(
         self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], scope: Scope
     ) -> list[Value | Values]:
-        ordered = _in_order(nodes, outputs, scope)
-        wanted = {*outputs, *(name for node in ordered for name in _reads(node))}
+        ordered = protos.in_order(nodes, outputs, scope)
+        wanted = {*outputs, *(name for node in ordered for name in protos.reads(node))}
         for node in ordered:
             results = self.node(node, scope, tuple(name in wanted for name in node.output))
             if missing := wanted.intersection(node.output) - results.keys():
@@ -115,7 +113,7 @@ class _Reader:
         schema = runtime.schema_of(node, self.opsets)
         if schema and not schema.min_input <= len(node.input) <= schema.max_input:
             raise InputError(f"{title(node)} has the wrong number of inputs. Export it again.")
-        operands = {name: scope[name] for name in _reads(node)}
+        operands = {name: scope[name] for name in protos.reads(node)}
         tensors = {name: x for name, x in operands.items() if not isinstance(x, tuple)}
         only_tensors = len(tensors) == len(operands)
         if schema and only_tensors and operands:
@@ -163,7 +161,7 @@ class _Reader:
         inputs = [scope[name] if name else None for name in node.input]
         if any(entry.key == FLOAT_KEY for entry in node.metadata_props):
             inputs[0] = _kept_in_float(inputs[0])
-        attributes = {entry.name: _attribute(entry) for entry in node.attribute}
+        attributes = {entry.name: protos.attribute_value(entry) for entry in node.attribute}
         if any(entry.key == ROUNDS_ONCE_KEY for entry in node.metadata_props):
             attributes["rounds_once"] = True
         call = Call(node.op_type, self.opsets[""], inputs, attributes, wanted)
@@ -187,7 +185,7 @@ class _Reader:
     def expand(self, node: onnx.NodeProto, call: Call) -> Scope:
         """Reads the function by which the standard defines an operator."""
         schema = runtime.schema_of(node, self.opsets)
-        function = _function(schema, node, call) if schema else None
+        function = protos.function_of(schema, node, call) if schema else None
         if schema is None or function is None:
             raise NoFormError("accelerators have no such operator")
         given = {k: v.default_value for k, v in schema.attributes.items() if v.default_value.name}
@@ -195,7 +193,7 @@ class _Reader:
         bound = zip(function.input, call.inputs, strict=False)
         scope = {name: value for name, value in bound if value is not None}
         absent = set(function.input) - scope.keys()
-        nodes = [_bind(inner, given, absent) for inner in function.node]
+        nodes = [protos.bind(inner, given, absent) for inner in function.node]
         names = zip(node.output, function.output, call.wanted, strict=False)
         outputs = {outer: inner for outer, inner, used in names if used}
         opsets = {**self.opsets, **{x.domain: x.version for x in function.opset_import}}
@@ -205,105 +203,6 @@ class _Reader:
 
 def _kept_in_float(value: Value | Values | None) -> Value | Values | None:
     return Tensor(qdq.barrier(value.node), value.dtype) if isinstance(value, Tensor) else value
-
-
-def _function(schema: Any, node: onnx.NodeProto, call: Call) -> onnx.FunctionProto | None:
-    if schema.has_context_dependent_function:
-        types = [
-            type_of(x) if isinstance(x, Known | Tensor) else onnx.TypeProto() for x in call.inputs
-        ]
-        body = schema.get_context_dependent_function_with_opset_version(
-            min(schema.context_dependent_function_opset_versions),
-            node.SerializeToString(),
-            [entry.SerializeToString() for entry in types],
-        )
-    elif schema.has_function:
-        body = schema.get_function_with_opset_version(min(schema.function_opset_versions))
-    else:
-        return None
-    return onnx.FunctionProto.FromString(body) if body else None
-
-
-def _bind(
-    template: onnx.NodeProto, given: Mapping[str, onnx.AttributeProto], absent: set[str]
-) -> onnx.NodeProto:
-    """A function's node, with the caller's attributes and without the inputs that it left out."""
-    inputs = ["" if name in absent else name for name in template.input]
-    node = helper.make_node(template.op_type, inputs, template.output, domain=template.domain)
-    for entry in template.attribute:
-        if not entry.ref_attr_name or entry.ref_attr_name in given:
-            node.attribute.append(given.get(entry.ref_attr_name, entry))
-            node.attribute[-1].name = entry.name
-    return node
-
-
-def _reads(node: onnx.NodeProto) -> list[str]:
-    """Its inputs, and what its subgraphs take from outside."""
-    names = list(node.input)
-    for graph in sizes.subgraphs(node):
-        own = {entry.name for entry in graph.input} | {x.name for x in graph.initializer}
-        own.update(name for inner in graph.node for name in inner.output)
-        used = [name for inner in graph.node for name in _reads(inner)]
-        names += [name for name in (*used, *(x.name for x in graph.output)) if name not in own]
-    return list(dict.fromkeys(filter(None, names)))
-
-
-def _in_order(
-    nodes: Sequence[onnx.NodeProto], outputs: Iterable[str], scope: Scope
-) -> list[onnx.NodeProto]:
-    """The nodes that the outputs need, each after those that it reads, however they were saved."""
-    makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
-    needs: dict[int, list[int]] = {}
-    waiting = [(name, "The model's output list") for name in outputs]
-    while waiting:
-        name, reader = waiting.pop()
-        if name not in makers and name not in scope:
-            raise InputError(f"{reader} reads '{name}', which nothing gives. Export it again.")
-        if name in makers and makers[name] not in needs:
-            node = nodes[makers[name]]
-            needs[makers[name]] = [makers[x] for x in _reads(node) if x in makers]
-            waiting += [(x, title(node)) for x in _reads(node)]
-    try:
-        return [_standard(nodes[index]) for index in TopologicalSorter(needs).static_order()]
-    except CycleError as error:
-        node = nodes[error.args[1][0]]
-        raise InputError(f"{title(node)} depends on its own output. Export it again.") from error
-
-
-def _standard(node: onnx.NodeProto) -> onnx.NodeProto:
-    """With the standard domain's usual name."""
-    if node.domain != "ai.onnx":
-        return node
-    renamed = onnx.NodeProto()
-    renamed.CopyFrom(node)
-    renamed.domain = ""
-    return renamed
-
-
-def _attribute(entry: onnx.AttributeProto) -> Any:
-    value = helper.get_attribute_value(entry)
-    if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
-        return _array(value)
-    if entry.type == onnx.AttributeProto.STRINGS:
-        return [text.decode() for text in value]
-    is_text = isinstance(value, bytes)
-    return value.decode(errors="surrogateescape") if is_text else value
-
-
-def _array(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Any:
-    if isinstance(tensor, onnx.SparseTensorProto):
-        limits.check_growth(f"The sparse '{tensor.values.name}'", limits.values_in(tensor.dims))
-        values, indices = _array(tensor.values), _array(tensor.indices)
-        dense = np.zeros(tuple(tensor.dims), values.dtype)
-        flat = indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape)
-        dense.flat[flat] = values
-        return dense
-    try:
-        return numpy_helper.to_array(tensor)
-    except (*MALFORMED, OSError, onnx.checker.ValidationError) as error:
-        raise InputError(
-            f"The weights '{tensor.name}' are damaged or missing ({error}). Export them again."
-        ) from error
 
 
 def _rounding(model: onnx.ModelProto) -> Rounding:
