@@ -139,3 +139,19 @@ def test_as_feeds():
         as_feeds({"xx": right}, [X], "input")
     with pytest.raises(InputError, match="takes uint8"):
         as_feeds(right / 255, [spec(*X.shape, dtype=np.uint8)], "input")
+
+
+@pytest.mark.parametrize(("place", "value"), [(8, 1), (10, 9)], ids=["password", "Deflate64"])
+def test_an_archive_that_python_cannot_unpack(tmp_path, place, value):
+    content = bytearray((path := saved(tmp_path / "x.npz", np.savez, STACK)).read_bytes())
+    content[content.rindex(b"PK\x01\x02") + place] = value  # in its entry of the directory
+    path.write_bytes(content)
+    with pytest.raises(InputError, match=r"x\.npz cannot be read as NumPy arrays"):
+        open_samples(path, [X])
+
+
+def test_a_header_with_a_negative_size(tmp_path):
+    path = saved(tmp_path / "x.npy", np.save, STACK)
+    path.write_bytes(path.read_bytes().replace(b"(5, 3,", b"(5,-3,"))
+    with pytest.raises(InputError, match="claims the shape"):
+        open_samples(path, [X])

@@ -18,7 +18,16 @@ import numpy as np
 from camshaft.data.feeds import Shape, require_numbers
 from camshaft.errors import InputError
 
-_UNREADABLE = (OSError, ValueError, EOFError, TokenError, zipfile.BadZipFile, zlib.error)
+# zipfile raises RuntimeError for a password, or a compression that it lacks.
+_UNREADABLE = (
+    OSError,
+    ValueError,
+    RuntimeError,
+    EOFError,
+    TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 _ZIP_ENTRY = struct.Struct("<26xHH")  # a local header, up to the sizes of its two trailing fields
 
 
@@ -119,6 +128,8 @@ def _read_header(file: IO[bytes], size_bytes: int, name: str) -> tuple[Shape, np
     read = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
     shape, fortran_order, dtype = read(file)
     require_numbers(dtype, name)
+    if min(shape, default=0) < 0:
+        raise ValueError(f"it claims the shape {shape}")
     if size_bytes - file.tell() < math.prod(shape) * dtype.itemsize:
         raise ValueError("it is cut short")
     return shape, dtype, fortran_order

@@ -67,11 +67,13 @@ def move_axis(x: Node, source: int, destination: int) -> Node:
 
 def take(x: Node, axis: int, indices: Sequence[int] | Array) -> Node:
     """Those indices of one axis: a Slice where they rise evenly, and otherwise a Gather."""
-    kept = tuple(int(index) for index in indices)
+    # A range is never written out: a damaged model may ask for billions of indices.
+    kept = indices if isinstance(indices, range) else np.asarray(indices, np.int64).tolist()
     axis %= x.rank
     step = kept[1] - kept[0] if len(kept) > 1 else 1
-    if step <= 0 or kept != tuple(run := range(kept[0], kept[-1] + 1, step)):
-        return apply(ops.Gather(axis, kept), x)
+    run = range(kept[0], kept[-1] + 1, max(step, 1))
+    if step <= 0 or len(run) != len(kept) or (isinstance(kept, list) and kept != list(run)):
+        return apply(ops.Gather(axis, tuple(kept)), x)
     if run == range(x.shape[axis]):
         return x
     ranges = tuple(run if i == axis else range(size) for i, size in enumerate(x.shape))

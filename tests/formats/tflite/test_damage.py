@@ -62,3 +62,22 @@ def test_an_edge_that_names_no_tensor(tmp_path, index):
     model.op("TANH", [model.input(3)])
     model.graph.outputs = [index]
     assert "names a tensor or an operator it lacks" in read_and_run(model.save(tmp_path))
+
+
+def test_an_operand_of_the_wrong_type(tmp_path):
+    model = Sketch()
+    model.op("MIRROR_PAD", [model.input(3), model.constant([[1, 1]], "float32")], "MirrorPad")
+    assert "(MIRROR_PAD)" in read_and_run(model.save(tmp_path))
+
+
+def test_more_zero_points_than_scales(tmp_path):
+    model = Sketch("int8")
+    model.op("TANH", [x := model.input(3)])
+    model[x].quantization.zeroPoint = [0, 1, 2]
+    assert "damaged" in read_and_run(model.save(tmp_path))
+
+
+def test_a_slice_of_billions_is_refused_without_listing_it(tmp_path):
+    model = Sketch()
+    model.op("SLICE", [model.input(3), [0], [2**31 - 1]])
+    assert "Slice cannot take" in read_and_run(model.save(tmp_path))

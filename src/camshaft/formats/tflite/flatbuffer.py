@@ -68,6 +68,8 @@ def load(path: Path) -> Model:
         raise InputError(f"{path} names a tensor or an operator it lacks. Export it again.")
     for tensor in (x for subgraph in model.subgraphs for x in subgraph.tensors or ()):
         limits.check_tensor(f"{path}: the tensor '{text(tensor.name)}'", listed(tensor.shape))
+        if not _zero_points_fit(tensor.quantization):
+            raise damaged
     for buffer in model.buffers or ():
         if buffer.offset > 1:  # large models keep their data after the flatbuffer
             if buffer.offset + buffer.size > len(content):
@@ -87,6 +89,14 @@ def _indices_hold(model: Model, subgraph: Any) -> bool:
         and all(x.opcodeIndex < len(model.operatorCodes or ()) for x in operators)
         and all(x.buffer < max(len(model.buffers or ()), 1) for x in tensors)
     )
+
+
+def _zero_points_fit(parameters: Any) -> bool:
+    """There is one for all of the scales, or one for each."""
+    if parameters is None or not np.any(parameters.scale):
+        return True
+    zeros = listed(parameters.zeroPoint)
+    return len(set(zeros)) <= 1 or len(zeros) == len(parameters.scale)
 
 
 def operator_name(model: Model, operator: Operator) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 
 from camshaft import limits
 from camshaft.errors import InputError
-from camshaft.formats.inputs import check_fit, check_names, needs_a_shape
+from camshaft.formats.inputs import MALFORMED, check_fit, check_names, needs_a_shape
 from camshaft.formats.tflite import flatbuffer
 from camshaft.formats.tflite.call import OPERATORS, Call
 from camshaft.formats.tflite.flatbuffer import (
@@ -160,7 +160,7 @@ class _Reader:
                 values.update(zip(made, self._credit(results, name), strict=True))
             except _RefusedError as error:
                 raise InputError(f"{title}: {error}") from None
-            except (UnsupportedError, ValueError, LookupError, ArithmeticError) as error:
+            except (UnsupportedError, *MALFORMED) as error:
                 raise InputError(f"{title}: {error}. Check the model and its shapes.") from None
         outputs = [value(index) for index in listed(subgraph.outputs)]
         if any(output is None for output in outputs):
