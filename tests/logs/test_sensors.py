@@ -103,6 +103,8 @@ def test_meters(tmp_path, text):
 
 def test_a_meter_may_give_one_column(tmp_path):
     assert read(tmp_path, "Bench supply\nPower (mW)\n5000\n7000\n").mean_power_w == 6
+    remarks = "Power (mW)\n12,34\ntime_s,power_w\nPower in W\n0,5\n1,7\n"
+    assert read(tmp_path, remarks).mean_power_w == 6
 
 
 def test_power_is_weighed_by_time_but_not_over_a_pause(tmp_path):

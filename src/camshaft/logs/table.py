@@ -32,7 +32,7 @@ class Header:
 
     def fits(self, cells: list[str]) -> bool:
         """Whether these are values under it. Prose also has commas and the word "power"."""
-        if len(cells) <= self.headings[-1].place:
+        if len(cells) <= self.headings[-1].place or len(self.cells) == 1 < len(cells):
             return False
         values = (CELL.fullmatch(cells[one.place]) for one in self.headings)
         return any(value and len(value[2]) <= 4 for value in values)
@@ -50,8 +50,8 @@ def find_header(head: str) -> Header | None:
         headings = [one for place, cell in enumerate(cells) if (one := heading(place, cell))]
         kinds = {one.kind for one in headings}
         # A lone cell is as likely to be a title, unless it is short and has a unit.
-        tabular = len(cells) > 1 or any(one.unit and len(one.name.split()) <= 3 for one in headings)
-        if tabular and not numbers and kinds & {"power", "temperature", "current"}:
+        lone = not header and any(one.unit and len(one.name.split()) <= 3 for one in headings)
+        if (len(cells) > 1 or lone) and not numbers and kinds & {"power", "temperature", "current"}:
             header = Header(number, delimiter, cells, headings)
     return None
 
