@@ -43,6 +43,14 @@ def test_the_least_file(cli, tmp_path):
     assert "switching costs, transfers, DRAM contention, margins, heat" in " ".join(out.split())
 
 
+def test_typed_times_do_not_wait_for_the_compiler_to_load(tmp_path):
+    (tmp_path / "ecu.toml").write_text(SMALL)
+    command = [sys.executable, "-X", "importtime", "-m", "camshaft", "schedule", "ecu.toml"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    loaded = set(re.findall(r"\| +(\w+)$", done.stderr, re.MULTILINE))
+    assert "pydantic" in loaded and loaded.isdisjoint({"numpy", "onnx", "ortools", "scipy"})
+
+
 def test_a_miss_exits_1_and_has_no_bound_or_table(cli, tmp_path):
     (tmp_path / "ecu.toml").write_text(SMALL.replace("4ms", "40ms"))
     status, out, _ = cli("schedule", "ecu.toml", "--json", "--table", "table")

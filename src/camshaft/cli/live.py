@@ -6,17 +6,8 @@ from rich.live import Live
 from camshaft.cli.terminal import drawn, text
 from camshaft.ecu.bounds import Bounds
 from camshaft.ecu.host.run import run
-from camshaft.errors import InputError
 from camshaft.report import host
 from camshaft.results.host import HostRun
-from camshaft.units import parse_duration_ms
-
-
-def seconds(given: str) -> float:
-    """Of "10", "10s" or "5min"."""
-    if not (duration_ms := parse_duration_ms(f"{given}s" if given[-1:].isdigit() else given)):
-        raise InputError(f"--run {given} is no time. Give the seconds to run for, such as 10.")
-    return duration_ms / 1e3
 
 
 def watched(bounds: Bounds, duration_s: float) -> HostRun:

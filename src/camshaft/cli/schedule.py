@@ -8,7 +8,8 @@ from typer import Argument, Exit, Option
 from camshaft.cli.optimize import INTERRUPTED
 from camshaft.cli.options import Json
 from camshaft.cli.terminal import emit, save, say, show
-from camshaft.units import parse_celsius
+from camshaft.errors import InputError
+from camshaft.units import parse_celsius, parse_duration_ms
 
 
 def schedule(
@@ -33,21 +34,23 @@ def schedule(
     as_json: Json = False,
 ) -> None:
     """Check that the models on one ECU meet their deadlines together."""
-    from camshaft.cli import live
     from camshaft.ecu import schedule as timing
     from camshaft.report import host
     from camshaft.report.ecu_trace import ecu_trace
-    from camshaft.report.pages.ecu import ecu_page
     from camshaft.report.timing import headline, tables
 
-    duration_s = None if run is None else live.seconds(run)
+    duration_s = None if run is None else _seconds(run)
     planned = timing.plan_ecu(ecu, None if ambient is None else parse_celsius(ambient), drive)
     result = timing.schedule(planned)
     if table_folder:
         result = timing.with_table(result, planned, table_folder)
     if duration_s:
+        from camshaft.cli import live  # which loads the compiler and the runtimes
+
         result = result.model_copy(update={"run": live.watched(planned.bounds, duration_s)})
     if report:
+        from camshaft.report.pages.ecu import ecu_page
+
         save(report, ecu_page(result))
     if trace:
         save(trace, ecu_trace(result))
@@ -63,3 +66,10 @@ def schedule(
         raise Exit(INTERRUPTED)
     if not result.on_time or (result.run and not result.run.met):
         raise Exit(1)
+
+
+def _seconds(given: str) -> float:
+    """Of "10", "10s" or "5min"."""
+    if not (duration_ms := parse_duration_ms(f"{given}s" if given[-1:].isdigit() else given)):
+        raise InputError(f"--run {given} is no time. Give the seconds to run for, such as 10.")
+    return duration_ms / 1e3
