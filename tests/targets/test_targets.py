@@ -45,7 +45,11 @@ def test_a_mistake_is_named(tmp_path, text, message):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [('sram = "1MiB"', "extends no target"), ('extends="cpu"\nengine.clock_mhz=inf', "finite")],
+    [
+        ('extends = "_hexagon"', "no target '_hexagon'"),
+        ('sram = "1MiB"', "extends no target"),
+        ('extends="cpu"\nengine.clock_mhz=inf', "finite"),
+    ],
 )
 def test_a_board_that_cannot_be_used_is_told_why(tmp_path, text, cause):
     (path := tmp_path / "board.toml").write_text(text)

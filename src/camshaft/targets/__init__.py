@@ -37,7 +37,7 @@ def load_target(name: str | PathLike[str]) -> Target:
 def _locate(name: str, folder: Path) -> Path:
     if name.lower().endswith(".toml"):
         return folder / Path(name).expanduser()
-    if name.lower() not in {path.stem for path in BUILTIN.iterdir()}:
+    if folder != BUILTIN and name.lower() not in builtin_names():
         raise InputError(f"There is no target '{name}'. {suggest(name, builtin_names())}")
     return BUILTIN / f"{name.lower()}.toml"
 
