@@ -4,7 +4,7 @@ import pytest
 from camshaft.cost import node_ms
 from camshaft.cost.fallback import islands
 from camshaft.ir import Graph, build
-from camshaft.targets import Engine
+from camshaft.targets import Engine, load_target
 
 
 def engine(**changes):
@@ -19,6 +19,13 @@ def test_a_node_takes_the_slower_of_its_work_and_its_traffic():
     starved = engine(clock_mhz=1e9)
     assert node_ms(node, starved) == pytest.approx((activation_bytes + weight_bytes) / 1e6)
     assert node_ms(node, starved, activation_bytes) == pytest.approx(weight_bytes / 1e6)
+
+
+def test_a_fallback_on_orins_gpu_pays_for_its_launch():
+    node = build.unary("exp", build.placeholder("x", (4,)))
+    gpu = load_target("orin-gpu").engine
+    launch_ms = gpu.layer_cycles / (gpu.clock_mhz * 1e3)
+    assert node_ms(node, load_target("orin-dla").host) == pytest.approx(launch_ms, rel=0.01)
 
 
 def test_host_nodes_that_do_not_wait_for_the_target_share_an_island():

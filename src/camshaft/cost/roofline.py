@@ -27,7 +27,9 @@ def node_ms(node: Node, engine: Engine, sram_bytes: int = 0) -> float:
         elements = max(elements, node.size * node.op.window.kernel[0] * node.op.window.kernel[1])
     cycles = max(node.macs / engine.macs_per_cycle, elements / engine.elements_per_cycle)
     cycles *= max(x.element.dtype.itemsize for x in activations)  # wider values fill more lanes
-    return max(cycles / (engine.clock_mhz * 1e3), traffic / (engine.bandwidth_gb_s * 1e6))
+    cycles_per_ms = engine.clock_mhz * 1e3
+    busy_ms = max(cycles / cycles_per_ms, traffic / (engine.bandwidth_gb_s * 1e6))
+    return engine.layer_cycles / cycles_per_ms + busy_ms
 
 
 def graph_ms(nodes: Iterable[Node], engine: Engine, sram_bytes: int = 0) -> float:
