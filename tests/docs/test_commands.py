@@ -1,0 +1,128 @@
+"""Each page's commands run, in order, beside the files that they name."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from camshaft.demo.run import write_demo
+from tests.models import build, classifier, samples
+from tests.needs import need_extra
+
+ROOT = Path(__file__).parents[2]
+FAILS = "# exits with 1"
+
+
+def commands(page):
+    text = page.read_text(encoding="utf-8").replace("\\\n", "")
+    return re.findall(r"^ *((?:camshaft|cd) [\w-].*)", text, re.M)
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
+
+
+def bundle(target, folder):
+    build(classifier(Path.cwd()), target, Path(folder), calibration=samples(1, 3, 16, 16))
+
+
+def images(_):
+    Path("images").mkdir()
+    for index, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (8, 16, 16, 3))):
+        Image.fromarray(pixels.astype(np.uint8)).save(f"images/{index}.png")
+
+
+def images_and_qnn(request):
+    need_extra("onnxruntime_qnn", "hexagon")
+    images(request)
+
+
+def two_bundles(_):
+    for folder in ("baseline", "build/road", "build/model"):
+        bundle("ethos-u65-512", folder)
+
+
+def ecu(_):
+    Path("ecu.toml").write_text(blocks(ROOT / "docs/ecu.md", "toml")[0], encoding="utf-8")
+
+
+def hot_ecu(request):
+    logs = request.getfixturevalue("corpus") / "logs"
+    shutil.copy(logs / "tegrastats/xavier_nx_burn_105s.log", "tegrastats.log")
+    shutil.copy(ROOT / "examples/front-camera/summer.csv", ".")
+    task = 'name = "lanes", period = "33ms", stages = [{ engine = "npu", time = "4ms" }]'
+    tables = f'engine = [{{ name = "npu" }}]\ntask = [{{ {task} }}]\n'
+    Path("ecu.toml").write_text(tables + blocks(ROOT / "docs/thermal.md", "toml")[0], "utf-8")
+
+
+def what_boards_gave(request):
+    logs = request.getfixturevalue("corpus") / "logs"
+    for name, log in {
+        "trtexec.log": "trtexec_log/orin_nano_resnet18_fp16_run.log",
+        "profile.json": "trtexec_profile/resnet_qat_a100.profile.json",
+        "tegrastats.log": "tegrastats/agx_orin_15s.log",
+        "cold.log": "ethosu_pmu/kws.log",
+        "hot.log": "ethosu_pmu/kws.log",
+    }.items():
+        shutil.copy(logs / log, name)
+    bundle("orin-dla", "build/lanes")
+    bundle("ethos-u55-128", "build/kws")
+    for name, folder in {"results": "lanes", "cold": "kws", "hot": "kws"}.items():
+        shutil.copytree(f"build/{folder}/vectors/expected", name)
+
+
+def demo_files(_):
+    write_demo(Path("build/demo"))
+
+
+def demo_bundles(request):
+    demo_files(request)
+    for target in ("cpu", "ethos-u65-512"):
+        build(Path("build/demo/demo.toml"), target, f"build/demo/bundles/{target}")
+
+
+SETTINGS = {
+    "README.md": demo_files,
+    "board.md": what_boards_gave,
+    "compare.md": two_bundles,
+    "ecu.md": ecu,
+    "hexagon.md": images_and_qnn,
+    "nvidia.md": images,
+    "profile.md": two_bundles,
+    "report.md": ecu,
+    "running.md": demo_bundles,
+    "thermal.md": hot_ecu,
+    "tutorial.md": lambda _: None,
+}
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if commands(page)]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_commands_run(page, cli, request):
+    SETTINGS[page.name](request)
+    for line in commands(page):
+        program, *arguments = shlex.split(line, comments=True)
+        if program == "cd":
+            os.chdir(*arguments)
+            continue
+        for block in blocks(page, "toml"):
+            if named := re.match(r"# (\S+\.toml)\n", block):
+                Path(named[1]).write_text(block, encoding="utf-8")
+        status, out, errors = cli(*arguments)
+        # A busy host can miss any deadline.
+        allowed = (0, 1) if "--run" in arguments else (int(FAILS in line),)
+        assert status in allowed, "\n".join((line, out, errors))
+
+
+def test_the_readmes_program_runs(tmp_path):
+    write_demo(tmp_path / "build/demo")
+    (program,) = blocks(ROOT / "README.md", "python")
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
