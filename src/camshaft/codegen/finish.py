@@ -48,9 +48,7 @@ def finish(
             vectors.update(factors=multipliers.astype(np.int32), shifts=shifts.astype(np.int32))
     made: Fields = {"output": output}
     if not wide and (reader := _lone_reader(builder, node)):
-        if isinstance(reader.op, Lookup) and (
-            builder.isa.quick_tables or __import__("os").environ.get("TAB")
-        ):
+        if isinstance(reader.op, Lookup) and builder.isa.quick_tables:
             made.update(table=builder.constant(reader.op.table), tabled=True)
         elif (slopes := _slopes(builder, node, reader)) is not None:
             made = _arithmetic(node, reader, "RULE_PRELU")
