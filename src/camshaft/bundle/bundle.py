@@ -64,10 +64,13 @@ def run_artifact(
 class Bundle:
     """A build on disk. `manifest` is its manifest.json, and `path` its folder."""
 
+    path: Path
+    manifest: dict[str, Any]
+
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
         self._record = read_manifest(path)
-        self.manifest: dict[str, Any] = self._record.model_dump(mode="json")
+        self.manifest = self._record.model_dump(mode="json")
         stored = self._record.files["qdq"]
         require_intact(path, self._record, [stored])
         # Now rather than at the first run, as a later build may take this folder's place.

@@ -6,7 +6,19 @@ import numpy as np
 
 from camshaft.codegen import attention
 from camshaft.codegen.fields import is_activation, item
-from camshaft.ir import Array, Graph, Node, Rounding, Uses, build, integer, ops, rewrite, walk
+from camshaft.ir import (
+    Array,
+    Graph,
+    Node,
+    Rounding,
+    Uses,
+    build,
+    ending_in,
+    integer,
+    ops,
+    rewrite,
+    walk,
+)
 
 ELEMENTWISE = ops.Unary | ops.Binary | ops.Convert | ops.Select
 
@@ -70,7 +82,7 @@ def _tabulate(graph: Graph) -> Graph:
             became[node] = replace(node, op=lookup, inputs=(became[tabled[node]],))
         else:
             became[node] = node.on(*(became[x] for x in node.inputs))
-    return replace(graph, outputs={name: became[node] for name, node in graph.outputs.items()})
+    return ending_in(graph, became)
 
 
 def _origin(node: Node, origins: dict[Node, Node]) -> Node:

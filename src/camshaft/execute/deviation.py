@@ -49,13 +49,14 @@ class _Sums:
         size = abs(self.origin) or 1
         varies = self.high - self.low > 1e-6 * size
         signal = self.squares - self.total**2 / count if varies else count * size**2
-        noise = self.error / signal
+        # One wrong index is no worse than another, however far off it is.
+        noise = self.error / signal if self.equal is None else 1 - self.equal / count
         return Deviation(
             output=output,
             slice=span,
             snr_db=-10 * np.log10(max(noise, 10 ** (-NO_ERROR_DB / 10))),
             max_error=self.worst / (self.high - self.low if varies else size),
-            agreement=100 * (max(1 - noise, 0) if self.equal is None else self.equal / count),
+            agreement=100 * max(1 - noise, 0),
         )
 
 

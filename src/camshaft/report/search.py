@@ -32,7 +32,7 @@ def front(manifest: Manifest) -> Table:
             str(number),
             point.precision,
             point.last_step,
-            f"{point.drop:.2f}",
+            f"{point.drop:z.2f}",
             *_costs(point.ms, point.cycles, point.sram_bytes),
             ("met" if point.met else "missed") + ", chosen" * point.chosen,
         )
@@ -58,7 +58,7 @@ def side_by_side(manifests: Sequence[Manifest]) -> Table:
         costs = _costs(latency.ms, latency.cycles, memory.sram_bytes)
         return {
             "Budgets": "met" if manifest.met else f"MISSED: {missed or 'its own check'}",
-            accuracy.metric: f"{accuracy.result:.2f} ({0 - accuracy.drop:+.2f})",
+            accuracy.metric: f"{accuracy.result:.2f} ({-accuracy.drop:+z.2f})",
             **dict(zip(("Latency", "Cycles", "SRAM"), costs, strict=True)),
             "Latency is": SOURCES[latency.source],
             "Weights": format_bytes(memory.weight_bytes),

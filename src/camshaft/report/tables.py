@@ -86,7 +86,7 @@ def precision_in_words(precision: Precision) -> str:
 
 
 def budget_value(name: str, value: float) -> str:
-    show = {"max_drop": "{:.2f} points".format, "max_latency": format_ms, "sram": format_bytes}
+    show = {"max_drop": "{:z.2f} points".format, "max_latency": format_ms, "sram": format_bytes}
     return str(show[name](value))
 
 

@@ -5,9 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from camshaft.backends.nvidia.limits import overflows_half
-from camshaft.ir import FLOAT, Element, Graph, Node, build, ops, plain
-
-HALF = plain(np.float16)
+from camshaft.ir import FLOAT, HALF, Element, Graph, Node, build, ending_in, ops
 
 
 def is_wide(element: Element) -> bool:
@@ -40,4 +38,4 @@ def for_gpu(graph: Graph) -> Graph:
         else:
             inputs = [real_constant(y, element) if y.constant else y for y in inputs]
             became[old] = replace(old, inputs=tuple(inputs), element=element)
-    return replace(graph, outputs={name: became[x] for name, x in graph.outputs.items()})
+    return ending_in(graph, became)

@@ -22,7 +22,7 @@ from camshaft.flow.profile.measured import with_measurement
 from camshaft.flow.profile.subject import Subject
 from camshaft.flow.progress import Progress
 from camshaft.flow.recipe import Recipe, read_recipe
-from camshaft.ir import Graph
+from camshaft.ir import Graph, ending_in
 from camshaft.passes import simplify, split_outputs
 from camshaft.results.profile import Profile
 from camshaft.targets import load_target
@@ -88,7 +88,7 @@ def _as_source_names(graph: Graph, names: Names) -> Graph:
     for node in graph.nodes[len(graph.inputs) :]:
         sources = next(filter(None, map(names.sources, node.sources)), node.sources)
         became[node] = replace(node, inputs=tuple(became[x] for x in node.inputs), sources=sources)
-    return replace(graph, outputs={name: became[x] for name, x in graph.outputs.items()})
+    return ending_in(graph, became)
 
 
 @dataclass(frozen=True)

@@ -128,5 +128,5 @@ def _near(limit: float | None, largest: float) -> float | None:
 
 
 def _described(point: Point) -> str:
-    costs = f"{format_ms(point.ms)}, drop {point.drop:.2f}, {format_bytes(point.sram_bytes)}"
+    costs = f"{format_ms(point.ms)}, drop {point.drop:z.2f}, {format_bytes(point.sram_bytes)}"
     return f"{point.precision}, after {point.last_step}: {costs}"
