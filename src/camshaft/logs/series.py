@@ -15,7 +15,7 @@ def read_typed(path: Path) -> Iterator[Readings] | None:
 
     None if it has no headings with values under them."""
     header = table.find_header(text.head(path))
-    return header and meter.read(path, header, DEFAULT_INTERVAL_S, typed=True)
+    return meter.read(path, header, DEFAULT_INTERVAL_S, typed=True) if header else None
 
 
 def read_series(path: Path, interval_s: float = DEFAULT_INTERVAL_S) -> Iterator[Readings]:
