@@ -13,6 +13,7 @@ from silicon_passes import vendor_build
 
 from camshaft.cost.layers import times_ms
 from camshaft.cost.work import Work, count_work
+from camshaft.errors import ToolError
 from camshaft.targets import load_target
 
 PUBLISHED = common.CORPUS / "data" / "silicon_latencies.csv"
@@ -80,13 +81,18 @@ def hexagon_rows(chips):
 def vendor_rows(chip):
     """A build's figure, as `backends/hexagon/latency.py` has it."""
     for (name, precision), ms in qualcomm_ms(chip).items():
-        if network := QUALCOMM.get(name):
+        if not (network := QUALCOMM.get(name)):
+            continue
+        try:
             latency = vendor_build(network.graph(), precision).latency
+        except ToolError as error:
+            print(f"\n{name} at {precision} is left out. {error}", flush=True)
+            continue
 
-            def predict(constants, own_ms=latency.ms - latency.call_ms):
-                return constants["vendor_step.call_ms"] + own_ms
+        def predict(constants, own_ms=latency.ms - latency.call_ms):
+            return constants["vendor_step.call_ms"] + own_ms
 
-            yield Row(name, network.family, precision, ms, predict)
+        yield Row(name, network.family, precision, ms, predict)
 
 
 def dla_rows():

@@ -164,3 +164,12 @@ def test_an_8_bit_silu_is_the_simulators_table(tmp_path):
     graph = Graph(x.inputs, {"y": build.convert(y, FLOAT)})
     feeds = {"x": np.resize(np.arange(-128, 128, dtype=np.float32) * 0.04, x.shape)}
     assert not build_and_compare(hexagon(), graph, tmp_path, 0, feeds).fallback
+
+
+@pytest.mark.parametrize(("channels", "groups"), [(16, 1), (321, 1), (352, 11)])
+def test_a_16_bit_scale_for_each_channel_avoids_the_depthwise_kernel(channels, groups, tmp_path):
+    scaled = zoo.conv(features("x", 4, 4, channels), channels, (1, 1), groups=channels)
+    graph = retyped("int16", y=scaled)
+    layers = [node.op for node in respell(graph).operations if isinstance(node.op, ops.Conv)]
+    assert layers[-1].groups == groups
+    agrees(graph, tmp_path)

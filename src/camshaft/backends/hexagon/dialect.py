@@ -212,7 +212,22 @@ def _depthwise_as_grouped(node: Node) -> Node | None:
         idle = np.broadcast_to(weights.element.zeros(4), weights.shape)
         both = build.constant(np.concatenate([weights.value, idle], 3), weights.element)
         return node.on(build.concat([x, x], 3), both, bias)
-    width = max((size for size in range(2, 33) if op.groups % size == 0), default=op.groups)
+    return _grouped(node, op, least_width=2)
+
+
+def _channel_scale_as_grouped(node: Node) -> Node | None:
+    """A 16-bit 1x1 depthwise layer is slow, and with some 300 channels can crash the compiler."""
+    op = node.op
+    if not isinstance(op, ops.Conv) or op.groups == 1 or node.element.dtype != np.int16:
+        return None
+    return _grouped(node, op, least_width=8) if node.inputs[1].shape[1:] == (1, 1, 1) else None
+
+
+def _grouped(node: Node, op: ops.Conv, least_width: int) -> Node:
+    """A depthwise layer as blocks on a diagonal, or as one block where no width divides it."""
+    x, weights, bias = node.inputs
+    widths = (size for size in range(least_width, _BLOCK_CHANNELS + 1) if op.groups % size == 0)
+    width = max(widths, default=op.groups)
     source = np.arange(node.shape[3]) * op.groups // node.shape[3] % width
     on_diagonal = source[:, None, None, None] == np.arange(width)
     blocks = np.where(on_diagonal, weights.value, weights.element.zeros(4))
@@ -343,6 +358,7 @@ _SPELLINGS: tuple[_Spelling, ...] = (
     _copy_before_padding,
     _max_by_row_blocks,
     _depthwise_as_grouped,
+    _channel_scale_as_grouped,
     _int4_only_per_channel,
     _narrow_operand,
     _fixed_output,
