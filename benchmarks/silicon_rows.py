@@ -15,10 +15,12 @@ from camshaft.cost.layers import times_ms
 from camshaft.cost.work import Work, count_work
 from camshaft.errors import ToolError
 from camshaft.targets import load_target
+from camshaft.tool import time_limit
 
 PUBLISHED = common.CORPUS / "data" / "silicon_latencies.csv"
 PRECISIONS = {"w8a8": "w8a8", "w8a16": "w8a16", "float": "fp16"}
 DLA_CLOCKS_MHZ = {"MAXN": 1600, "50W": 1369.6, "30W": 1369.6, "15W": 614.4, "1331MHz": 1331}
+MOST_COMPILE_S = 180
 SPEEDS = ("w8a16", "fp16", "sparse")
 
 
@@ -84,7 +86,8 @@ def vendor_rows(chip):
         if not (network := QUALCOMM.get(name)):
             continue
         try:
-            latency = vendor_build(network.graph(), precision).latency
+            with time_limit(MOST_COMPILE_S):
+                latency = vendor_build(network.graph(), precision).latency
         except ToolError as error:
             print(f"\n{name} at {precision} is left out. {error}", flush=True)
             continue
