@@ -12,7 +12,7 @@ from camshaft.ecu.choices import Choices, open_choices
 from camshaft.ecu.file import EcuFile, read_ecu
 from camshaft.ecu.synthesis import Outcome, synthesise
 from camshaft.ecu.system import System
-from camshaft.ecu.thermal.replan import at_point, throttled_plans
+from camshaft.ecu.thermal.replan import at_point, protective_plans, throttled_plans
 from camshaft.errors import InputError
 from camshaft.results.schedule import Schedule
 from camshaft.results.thermal import Heat
@@ -58,15 +58,34 @@ def _heated(planned: Planned, ambient_c: float | None, drive: Path | None) -> Pl
     if ambient_c is None and not drive:
         ambient_c = thermal.ambient_c
         drive = thermal.drive and planned.path.parent / thermal.drive.expanduser()
+
+    def replanned(outcome: Outcome, note: str) -> Planned | None:
+        bounds = analyse(planned.choices.system(outcome.plan))
+        if not bounds.schedulable:
+            return None
+        other = heat(bounds.system, thermal, ambient_c, drive)
+        other = other.model_copy(update={"notes": (note, *other.notes)})
+        return replace(planned, outcome=outcome, bounds=bounds, heat=other)
+
     first = heat(planned.system, thermal, ambient_c, drive)
+    best = replace(planned, heat=first)
     if planned.bounds.schedulable and not first.met:
         for point, outcome in throttled_plans(planned.choices, thermal):
-            bounds = analyse(planned.choices.system(outcome.plan))
-            if bounds.schedulable and (other := heat(bounds.system, thermal, ambient_c, drive)).met:
-                notes = (f"The choices were made for the clocks of '{point}'.", *other.notes)
-                other = other.model_copy(update={"notes": notes})
-                return replace(planned, outcome=outcome, bounds=bounds, heat=other)
-    return replace(planned, heat=first)
+            other = replanned(outcome, f"The choices were made for the clocks of '{point}'.")
+            if other and other.heat and other.heat.met:
+                return other
+    if planned.bounds.schedulable and not all(level.mode.protects for level in first.levels):
+        for point, plan in protective_plans(planned.choices, planned.outcome.plan, thermal):
+            note = f"The critical tasks' choices were made for the clocks of '{point}'."
+            other = replanned(replace(planned.outcome, plan=plan), note)
+            if other and _standing(other.heat) > _standing(best.heat):
+                best = other
+    return best
+
+
+def _standing(heat: Heat | None) -> tuple[bool, int]:
+    """Whether the judged heat is met, and then how many levels protect the critical tasks."""
+    return (heat.met, sum(level.mode.protects for level in heat.levels)) if heat else (False, 0)
 
 
 def with_table(result: Schedule, planned: Planned, folder: Path) -> Schedule:

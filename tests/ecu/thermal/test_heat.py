@@ -129,6 +129,31 @@ def test_open_choices_are_made_for_the_throttled_clocks(judge):
     assert "made for the clocks of 'mid'" in hot.heat.notes[0]
 
 
+def test_critical_tasks_are_split_so_that_a_degraded_mode_can_protect_them(judge):
+    text = """
+        engine = [{ name = "npu" }]
+        [[task]]
+        name = "brake"
+        period = "100ms"
+        deadline = "15ms"
+        criticality = "B"
+        stages = [{ engine = "npu", time = "1ms" }]
+        [[task]]
+        name = "objects"
+        period = "100ms"
+        criticality = "B"
+        stages = [{ engine = "npu", layers = ["2ms", "2ms"], split = true }]
+        [[task]]
+        name = "scene"
+        period = "10ms"
+        stages = [{ engine = "npu", time = "3ms" }]
+    """
+    result = judge(text + BOARD, 25)
+    assert result.schedulable and len(result.tasks[1].stages[0].segments_ms) == 2
+    assert [level.mode.protects for level in result.heat.levels] == [True] * 3
+    assert "critical tasks' choices" in result.heat.notes[0]
+
+
 def test_runaway_is_told_from_shutdown(judge):
     result = judge((TASKS + BOARD).replace("leakage_w = 0", "leakage_w = 6"))
     assert (result.heat.judged.condition, result.heat.judged.power_w) == ("runaway", None)

@@ -12,14 +12,14 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from camshaft.backends.nvidia.halves import HALF, is_real
+from camshaft.backends.nvidia.halves import is_real
 from camshaft.backends.nvidia.planes import PlanarReshape, in_int8, nchw
 from camshaft.cost.fallback import in_turns
 from camshaft.errors import InputError
 from camshaft.formats.onnx import writer_ops
 from camshaft.formats.onnx.writer import Order, Writer
 from camshaft.formats.onnx.writer_draft import Draft, Tensor
-from camshaft.ir import FLOAT, Array, Element, Graph, Node, build, ops
+from camshaft.ir import FLOAT, HALF, Array, Element, Graph, Node, build, ops
 from camshaft.results import Io
 
 OPSET = 17

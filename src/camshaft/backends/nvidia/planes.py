@@ -11,9 +11,9 @@ from types import UnionType
 
 import numpy as np
 
-from camshaft.backends.nvidia.halves import HALF, is_real, is_wide, real_constant
+from camshaft.backends.nvidia.halves import is_real, is_wide, real_constant
 from camshaft.backends.nvidia.limits import MAX_KERNEL, image
-from camshaft.ir import FLOAT, Array, Element, Graph, Node, Shape, Window, build, ops
+from camshaft.ir import FLOAT, HALF, Array, Element, Graph, Node, Shape, Window, build, ops
 from camshaft.ir.types import quantized
 from camshaft.ir.window import Pads
 

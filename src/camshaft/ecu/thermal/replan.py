@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from camshaft.ecu.analysis import analyse
 from camshaft.ecu.bounds import Bounds
-from camshaft.ecu.choices import Choices
+from camshaft.ecu.choices import Choices, Plan
 from camshaft.ecu.synthesis import Outcome, synthesise
 from camshaft.ecu.system import System
+from camshaft.ecu.thermal.modes import critical
 from camshaft.ecu.thermal.settings import DRAM, Thermal
 
 
@@ -33,3 +34,18 @@ def throttled_plans(choices: Choices, thermal: Thermal) -> Iterator[tuple[str, O
         if not outcome.fits:
             return
         yield point.name, outcome
+
+
+def protective_plans(choices: Choices, plan: Plan, thermal: Thermal) -> Iterator[tuple[str, Plan]]:
+    """The same for the critical tasks alone, whose ways then take their place in `plan`."""
+    file, names = choices.file, set(critical(choices.system(plan)))
+    places = [n for n, owner in enumerate(choices.owners) if file.task[owner].name in names]
+    alone = {
+        "task": tuple(task for task in file.task if task.name in names),
+        "chain": tuple(chain for chain in file.chain if names.issuperset(chain.tasks)),
+    }
+    builds = tuple(choices.builds[place] for place in places)
+    for point, outcome in throttled_plans(Choices(file.model_copy(update=alone), builds), thermal):
+        for place, way in zip(places, outcome.plan.ways, strict=True):
+            plan = plan.taking(place, way)
+        yield point, plan
