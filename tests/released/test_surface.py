@@ -1,0 +1,100 @@
+"""What programs and files may rely on. surface.txt only ever grows."""
+
+import inspect
+import subprocess
+import sys
+from dataclasses import is_dataclass
+from pathlib import Path
+from typing import get_args
+
+import typer
+
+import camshaft
+from camshaft import plugin
+from camshaft.backends.cpu.options import Options as CpuOptions
+from camshaft.backends.ethosu.options import Options as EthosOptions
+from camshaft.backends.generic.limits import Limits
+from camshaft.backends.hexagon.backend import Options as HexagonOptions
+from camshaft.backends.nvidia.backend import Options as NvidiaOptions
+from camshaft.cli.commands import app
+from camshaft.ecu.file import EcuFile
+from camshaft.flow.recipe import Recipe
+from camshaft.results import Manifest
+from camshaft.targets import Target
+
+PINNED = Path(__file__).with_name("surface.txt")
+FILES = {
+    "recipe": Recipe,
+    "ecu": EcuFile,
+    "target": Target,
+    "target(cpu).options": CpuOptions,
+    "target(ethosu).options": EthosOptions,
+    "target(generic).options": Limits,
+    "target(hexagon).options": HexagonOptions,
+    "target(nvidia).options": NvidiaOptions,
+    "manifest": Manifest,
+}
+
+
+def flags(name, command):
+    yield name
+    for parameter in command.params:
+        yield from (f"{name} {flag}" for flag in parameter.opts if flag.startswith("-"))
+    for word, inner in getattr(command, "commands", {}).items():
+        yield from flags(f"{name} {word}", inner)
+
+
+def names(name, value):
+    yield name
+    if inspect.isfunction(value):
+        for place, parameter in enumerate(inspect.signature(value).parameters.values()):
+            by_name_only = parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD)
+            yield f"{name}({'*' if by_name_only else place} {parameter.name})"
+    elif inspect.ismodule(value):
+        own = inspect.isclass if value is plugin.ops else inspect.isfunction
+        for member, inner in inspect.getmembers(value, own):
+            if inner.__module__ == value.__name__ and not member.startswith("_"):
+                yield from names(f"{name}.{member}", inner)
+    elif is_dataclass(value) or hasattr(value, "model_fields"):
+        known = getattr(value, "model_fields", None) or value.__dataclass_fields__
+        yield from (f"{name}.{field}" for field in known if not field.startswith("_"))
+    elif value in (camshaft.Bundle, plugin.Backend):
+        for member in {*vars(value), *value.__annotations__}:
+            if not member.startswith("_"):
+                yield from names(f"{name}.{member}", getattr(value, member, None))
+
+
+def keys(name, kind):
+    for key, field in getattr(kind, "model_fields", {}).items():
+        yield f"{name}.{field.alias or key}"
+        yield from keys(f"{name}.{field.alias or key}", field.annotation)
+    for inner in get_args(kind):
+        yield from keys(name, inner)
+
+
+def surface():
+    found = {*flags("camshaft", typer.main.get_command(app))}
+    for module in (camshaft, plugin):
+        for name in module.__all__:
+            found.update(names(f"{module.__name__}.{name}", getattr(module, name)))
+    return found.union(*(keys(name, kind) for name, kind in FILES.items()))
+
+
+def pinned():
+    return set(PINNED.read_text(encoding="utf-8").splitlines())
+
+
+def test_nothing_that_was_released_is_gone():
+    assert sorted(pinned() - surface()) == []
+
+
+def test_what_is_public_is_pinned():
+    assert sorted(surface() - pinned()) == []
+
+
+def test_help_imports_nothing_heavy():
+    program = "import sys, camshaft.cli.commands; print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    loaded = set(done.stdout.split())
+    assert "typer" in loaded
+    assert loaded.isdisjoint({"numpy", "pydantic", "onnx", "scipy", "jinja2", "rich.progress"})
