@@ -22,6 +22,8 @@ import numpy as np
 import peers  # noqa: F401 (it turns OpenVINO's telemetry off)
 
 import camshaft
+from camshaft.backends.cpu.backend import LIBRARY_FILE
+from camshaft.backends.cpu.library import Library, loaded
 from camshaft.codegen import Tuning, find_isa, host_isas
 from camshaft.execute.native import Native, peak_macs_per_s
 from camshaft.execute.tuning import recalled, tune
@@ -62,6 +64,12 @@ class Subject:
             native = Native(self.graph, isa.name, recalled(isa, self.graph.rounding))
             self.run = native.run
         self.program = native.program
+
+    def library(self):
+        """The artifact itself. `bundle.run` has the same bits, but is never tiled."""
+        folder = self.bundle.path
+        library = Library.model_validate_json((folder / LIBRARY_FILE).read_bytes())
+        return loaded(library, folder, self.bundle._record.io)
 
     def cost_cells(self, ms, peak):
         sizes = self.program.arena_bytes, self.program.constants.nbytes
@@ -190,11 +198,12 @@ class Benchmark:
         budget = whole.bundle.manifest["memory"]["sram_bytes"] // 2
         tiled, _, _ = self.suite_model(name, "tiled", "--sram", budget)
         arenas = [each.bundle.manifest["memory"]["sram_bytes"] for each in (whole, tiled)]
-        runners = [("whole", whole.run), ("tiled", tiled.run)]
-        before, after = least_times_ms(runners, samples[0], 3 * self.rounds).values()
+        with whole.library() as run_whole, tiled.library() as run_tiled:
+            runners = [("whole", run_whole), ("tiled", run_tiled)]
+            before, after = least_times_ms(runners, samples[0], 3 * self.rounds).values()
+            equal = self.same_outputs(runners, samples[0], f"{name} differs in half its arena.")
         self.require(arenas[1] <= budget, f"{name}'s arena is not halved.")
         self.require(after <= MOST_TILING_COST * before, f"{name} is too slow in half its arena.")
-        equal = self.same_outputs(runners, samples[0], f"{name} differs in half its arena.")
         sizes = (f"{size / 1024:,.0f}" for size in arenas)
         return name, *sizes, f"{before:.2f}", f"{after:.2f}", f"{after / before - 1:+.0%}", equal
 

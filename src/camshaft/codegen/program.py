@@ -112,6 +112,8 @@ class Builder:
         self.tuning = tuning
         self.rounding = graph.rounding
         self.weight_bytes = sum(x.nbytes for x in graph.nodes if x.constant)
+        quantized = (x for x in graph.operations if x.element.quantized)
+        self.largest_tensor_bytes = max((x.nbytes for x in quantized), default=0)
         self.label = ""
         self.steps: list[Step] = []
         self.host_nodes: list[Node] = []

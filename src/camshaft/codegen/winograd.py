@@ -17,7 +17,8 @@ from camshaft.ir import Array, Node, Window, ops
 
 CHUNK_BYTES = ENUMS["WINOGRAD_CHUNK"]
 MOST_BLOCK_TILES = 24
-LEAST_BAND_BYTES = 1 << 17  # of transformed tiles at a time, unless the input is smaller
+# Of transformed tiles at a time. Wider cores have larger caches, and fewer bands suit threads.
+BAND_BYTES_A_LANE, SHARED_BAND_BYTES = 1 << 15, 1 << 17
 NEAR_BYTES, NEAR_SHARE = 1 << 23, 0.3  # weights that all stay in the cache, and what fetching costs
 
 
@@ -108,9 +109,10 @@ def lower(builder: Builder, node: Node, filters: Filters, window: Window, form: 
     block = ENUMS["WINOGRAD_BYTES"] // (form.points * panel * 4 * lanes) // whole * whole
     block = min(block, MOST_BLOCK_TILES)
     chunks = -(-2 * depth // CHUNK_BYTES)
-    # Each band reads all the weights, so it must not be small beside them.
-    band_bytes = max(min(LEAST_BAND_BYTES, x.nbytes), weights.buffer.size_bytes // 2)
-    blocks = 2 if band_bytes >= LEAST_BAND_BYTES else 1  # an even count suits two threads
+    # A band adds little to the arena. It reads all the weights, so must not be small beside them.
+    room_bytes = min(BAND_BYTES_A_LANE * lanes, max(x.nbytes, builder.largest_tensor_bytes // 2))
+    band_bytes = max(room_bytes, weights.buffer.size_bytes // 2)
+    blocks = 2 if band_bytes >= SHARED_BAND_BYTES else 1  # an even count suits two threads
     band = round_up(max(band_bytes // (form.points * chunks * CHUNK_BYTES), 1), blocks * block)
     # Odd, or the points would share cache sets.
     chunk_bytes = (min(band, count) | 1) * CHUNK_BYTES
