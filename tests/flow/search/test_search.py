@@ -10,6 +10,7 @@ import pytest
 from camshaft import InputError, cache
 from camshaft.backends.ethosu import EthosU, vela
 from camshaft.flow import techniques
+from camshaft.flow.judge import Judge, Verdict
 from camshaft.flow.search import compilers
 from camshaft.flow.search.candidate import Candidate
 from camshaft.flow.search.front import Front
@@ -248,3 +249,16 @@ def test_an_address_that_is_no_cluster_is_named(optimize):
     need_extra("distributed", "cluster")
     with pytest.raises(InputError, match="No Dask scheduler answers at 'what://ever'"):
         optimize(cluster="what://ever")
+
+
+def test_auto_also_scores_the_plain_graph_where_the_rewritten_one_misses(optimize, monkeypatch):
+    def verdict(judge, graph, label=""):
+        plain = any(isinstance(node.op, ops.Pad) for node in graph.operations)
+        wide = any(node.element.dtype == np.int16 for node in graph.operations)
+        drop = 0 if plain else 0.5 if wide else 1.5
+        return Verdict(100 - drop, drop)
+
+    monkeypatch.setattr(Judge, "of", verdict)
+    bundle = optimize(Rewrite("shortcut", by_rule(shortcut), exact=False), precision="auto")
+    drops = {point["drop"] for point in bundle.manifest["search"]["front"]}
+    assert drops >= {0, 0.5}

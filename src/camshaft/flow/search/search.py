@@ -90,13 +90,19 @@ class Search:
             self._spell_drafts(graph)
         first = self._finalists(graph, self._techniques, self._drafted)
         rewrites = self._drafted.spelling.rewrites if self._drafted else {}
-        accurate = any(x.drop <= self._job.recipe.max_drop for x in self._front.entries)
-        if not accurate and not all(rewrite.exact for rewrite in rewrites):
-            first = self._finalists(graph, self._techniques, None)
+        max_drop, judge = self._job.recipe.max_drop, self._techniques.judge
+        polish = self._candidates // (POLISH_SHARE if self._drafted else 1)
+        if not all(rewrite.exact for rewrite in rewrites):
+            if not any(entry.drop <= max_drop for entry in self._front.entries):
+                first = self._finalists(graph, self._techniques, None)
+            elif judge.of(first.graph).drop > max_drop:
+                # A fixed `w8a8` would try this, and `auto` must not be the slower of the two.
+                plain = next(self._quantizations(graph, self._techniques, None))
+                if (entry := self._enter(plain, None, "quantize")) and entry.drop <= max_drop:
+                    self._polish(entry, polish)
         if not self._front.entries:  # the build's own compile will say why
             return self._unsearched(first)
-        share = POLISH_SHARE if self._drafted else 1
-        self._polish(self._front.best, self._candidates // share)
+        self._polish(self._front.best, polish)
         pick = self._job.recipe.pick
         return _choice(self._front.numbered(pick) if pick else self._front.best)
 
