@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from camshaft.codegen import Tuning, host_isas
+from camshaft.codegen.program import MATRICES
 from camshaft.execute import native, reference
 from camshaft.execute.calls import Call, pointers
 from camshaft.ir import FLOAT, Rounding, Window, build, ops
@@ -48,7 +49,8 @@ def run_all(seeds):
         nodes += [build.unary("abs", x), build.convert(x, FLOAT), build.transpose(x, (0, 2, 1))]
         window, image = Window((3, 3), pads=(1, 1, 1, 1)), m.image(m.int(1, 40))
         nodes.append(m.weighted(ops.Conv(window), image, (m.int(1, 40), 3, 3, image.shape[3])))
-        tuning = Tuning(tile_size=lambda node, seed=seed: [2, 4][seed // 2 % 2])
+        size = [2, 4, 1][seed // 2 % 3]
+        tuning = Tuning(tile_size=lambda node, size=size: size, unit=lambda node: MATRICES)
         for node in nodes:
             for isa in host_isas():
                 run_fenced(graph_of(node, rounding=m.pick(list(Rounding))), isa, tuning)

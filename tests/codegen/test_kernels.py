@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 from camshaft.codegen import Tuning, host_isas
+from camshaft.codegen.program import MATRICES
 from camshaft.execute import reference
 from camshaft.execute.native import Native
 from camshaft.ir import FLOAT, Rounding, Window, build, litert_unary, ops, plain, quantized
 from camshaft.ir.litert_unary import fixed_output
-from tests.quantized_nodes import KINDS, Maker, followed, graph_of, random_feeds
+from tests.quantized_nodes import KINDS, Maker, followed, graph_of, random_feeds, random_values
 
 # Below, at, above and a multiple of: 4, 8 and 16 lanes, and panels of 16 and 64 channels.
 CHANNELS = [1, 3, 4, 5, 7, 8, 9, 15, 16, 17, 19, 32, 33, 48, 63, 64, 65, 80, 128, 131]
@@ -239,6 +240,44 @@ def test_attention_runs_in_bands(heads, rows, bits):
     check(result)
     lowered = Native(graph_of(result)).program.graph
     assert max(x.nbytes for x in lowered.nodes if x.op == ops.Softmax()) < scores.nbytes / 2
+
+
+@pytest.mark.parametrize(
+    ("window", "bits"),
+    [
+        (Window((3, 3), pads=(1, 1, 1, 1)), 8),
+        (Window((3, 3), (2, 2), pads=(0, 0, 1, 1)), 8),
+        (Window((5, 3), (3, 1), pads=(3, 1, 0, 2)), 16),
+        (Window((2, 2), dilation=(3, 2)), 8),
+    ],
+)
+def test_a_bottleneck_runs_in_bands(window, bits):
+    m = Maker(15, bits)
+    expanded = m.weighted(ops.Conv(), m.input((1, 131, 90, 4)), (72, 1, 1, 4))
+    wide = build.apply(ops.Unary("tanh"), expanded, element=m.element(1))
+    wide = m.weighted(ops.Conv(window, 72), wide, (72, *window.kernel, 1))
+    slopes = m.input((1, 1, 1, 72), m.element(1))
+    slopes = build.constant(random_values(slopes, m.rng), slopes.element)
+    wide = build.apply(ops.Binary("prelu"), wide, slopes, element=m.element(8))
+    result = replace(m.weighted(ops.Conv(), wide, (5, 1, 1, 72)), op=ops.Conv())
+    assert len(np.unique(check(result)["y0"])) > 10
+    lowered = Native(graph_of(result)).program.graph
+    assert max(x.nbytes for x in lowered.nodes) < 0.6 * expanded.nbytes
+    assert expanded.nbytes in {x.nbytes for x in Native(graph_of(result, wide)).program.graph.nodes}
+
+
+def test_strips_at_the_edges_of_the_matrix_unit():
+    m, nodes = Maker(16, 8), []
+    for width, channels in product([1, 2, 7, 15, 16, 17, 33, 70], [5, 16, 33, 64, 83]):
+        depth, window = m.pick([1, 3, 16, 63, 64, 65, 131]), m.pick([Window(), m.window(2)])
+        rows, columns = (extent - 1 for extent in window.extent)
+        x = m.input((m.int(1, 2), rows + m.int(1, 9), columns + width, depth))
+        node = m.weighted(ops.Conv(window), x, (channels, *window.kernel, depth))
+        nodes.append(with_wide_output(node))
+    nodes += [followed(m, function, 32, 3) for function in ("prelu", "add")]
+    tuning = Tuning(tile_size=lambda node: 1, unit=lambda node: MATRICES)
+    has_unit = any(isa.matrices for isa in host_isas())
+    check(*nodes, tuning=tuning, using=lambda arguments: arguments.get("strips") or not has_unit)
 
 
 @both_widths

@@ -1,5 +1,7 @@
 """The instruction sets that the kernels are built for."""
 
+import ctypes
+import sys
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -25,6 +27,7 @@ class Isa:
     fetch_cost: float
     features: tuple[str, ...] = ()  # as NumPy names them
     flags: tuple[str, ...] = ()
+    matrices: bool = False  # whether it has Intel's matrix unit
 
     @property
     def quads_saturate(self) -> bool:
@@ -39,9 +42,12 @@ class Isa:
 
 _AVX512 = ("AVX512F", "AVX512BW", "AVX512DQ", "AVX512VL", "AVX512VNNI", "AVX512VBMI")
 _AVX512_FLAGS = (*(f"-m{feature.lower()}" for feature in _AVX512), "-mbmi2")
+_AMX_FLAGS = (*_AVX512_FLAGS, "-mamx-tile", "-mamx-int8")
+_REQUEST_MATRICES = (158, 0x1023, 18)  # as in supported.h
 
 # The fastest first.
 ISAS = (
+    Isa("amx", "x86_64", 16, 4, 128, 1, 1, 10, _AVX512, _AMX_FLAGS, matrices=True),
     Isa("avx512-vnni", "x86_64", 16, 4, 128, 1, 1, 10, _AVX512, _AVX512_FLAGS),
     Isa("avx2", "x86_64", 8, 2, 128, 1.6, 1, 8, ("AVX2",), ("-mavx2",)),
     Isa("neon-dotprod", "aarch64", 4, 4, 0, 1, 4, 5, ("ASIMDDP",), ("-mcpu=cortex-a55",)),
@@ -53,7 +59,13 @@ ISAS = (
 def host_isas() -> tuple[Isa, ...]:
     """Those that this machine runs, the fastest first."""
     present = import_module("numpy._core._multiarray_umath").__cpu_features__
-    return tuple(isa for isa in ISAS if all(map(present.get, isa.features)))
+    capable = (isa for isa in ISAS if all(map(present.get, isa.features)))
+    return tuple(isa for isa in capable if not isa.matrices or _is_given_matrices())
+
+
+def _is_given_matrices() -> bool:
+    request = map(ctypes.c_long, _REQUEST_MATRICES)
+    return sys.platform == "linux" and not ctypes.CDLL(None).syscall(*request)
 
 
 def find_isa(name: str) -> Isa:

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from camshaft.codegen import arithmetic, movement, products
+from camshaft.codegen import arithmetic, bottleneck, convolutions, matmul, movement
 from camshaft.codegen.fields import is_activation, item
 from camshaft.codegen.isa import Isa
 from camshaft.codegen.prepare import Lookup, prepare
 from camshaft.codegen.program import ALIGNMENT, Builder, Planner, Program, Tuning, round_up
-from camshaft.ir import FLOAT, Graph, Node, integer, ops
+from camshaft.ir import FLOAT, Graph, Node, integer, ops, rewrite
 from camshaft.memory import plan_arena
 
 
 def lower(
     graph: Graph, isa: Isa, plan: Planner = plan_arena, tuning: Tuning | None = None
 ) -> Program:
-    graph = prepare(graph)
+    graph = rewrite(prepare(graph), bottleneck.in_bands)
     builder = Builder(graph, isa, tuning or Tuning())
     for node in graph.operations:
         builder.label = graph.names[node]
@@ -95,12 +95,12 @@ _LOWERINGS: dict[
     ops.Bilinear: (_all_integer, arithmetic.bilinear),
     ops.Binary: (_all_integer, arithmetic.binary),
     ops.Concat: (_always, movement.concat),
-    ops.Conv: (_integer_conv, products.conv),
-    ops.ConvTranspose: (_integer_conv, products.conv_transpose),
+    ops.Conv: (_integer_conv, convolutions.conv),
+    ops.ConvTranspose: (_integer_conv, convolutions.conv_transpose),
     ops.Convert: (_convertible, arithmetic.convert),
     ops.Gather: (_always, movement.gather),
     ops.LayerNorm: (_all_integer, arithmetic.layer_norm),
-    ops.MatMul: (_all_integer, products.matmul),
+    ops.MatMul: (_all_integer, matmul.lower),
     ops.MaxPool: (_comparable, movement.max_pool),
     ops.Pad: (_always, movement.pad),
     ops.Reduce: (_all_integer, arithmetic.reduce),

@@ -12,6 +12,7 @@ from camshaft.ir import Array, Graph, Node, Shape
 from camshaft.memory import Arena, Lifetime, lifetimes
 
 ALIGNMENT = 64  # also the slack that kernels may read past the end of an operand
+VECTORS, MATRICES = 1, 2
 
 Planner = Callable[[Sequence[Lifetime], int], Arena]  # from the buffers and their alignment
 
@@ -98,11 +99,14 @@ class Tuning:
 
     `unrolling` is the most vectors of a layer's channels that are summed at once. Fewer leave
     registers for more pixels, and need fewer weights in the cache. None leaves it to a rule.
+
+    `unit` is VECTORS or MATRICES, for a direct convolution where the processor has both.
     """
 
     spare_weight_bytes: int = 40 << 20
     tile_size: Callable[[Node], int | None] = lambda node: None
     unrolling: Callable[[Node], int | None] = lambda node: None
+    unit: Callable[[Node], int | None] = lambda node: None
 
 
 class Builder:

@@ -202,7 +202,8 @@ def _serve(program: Program, number: int, operands: Any, result: int) -> None:
 
 def peak_macs_per_s(isa: Isa) -> float:
     """What one core of this host does with the set's fastest exact product, in registers."""
-    tasks, at_start, arena = 20_000, np.zeros(1, np.int64), aligned_bytes(4 * isa.lanes)
+    tasks = 200_000 if isa.matrices else 20_000
+    at_start, arena = np.zeros(1, np.int64), aligned_bytes(4 * isa.lanes)
     step = np.array([abi.ENUMS["PEAK"], tasks, tasks, at_start.ctypes.data], np.int64)
     call = ctypes.byref(Call(step.ctypes.data, 1, pointers([arena])))
     least_s = min(repeat(partial(_entry_point(isa), call), number=1, repeat=500))

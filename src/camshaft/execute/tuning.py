@@ -17,6 +17,7 @@ import numpy as np
 
 from camshaft import cache
 from camshaft.codegen import Isa, Tuning, winograd
+from camshaft.codegen.program import MATRICES, VECTORS
 from camshaft.errors import ToolError
 from camshaft.execute.native import Native
 from camshaft.ir import Graph, Node, Rounding, ops
@@ -44,8 +45,18 @@ class Knob:
         return replace(tuning, **change)
 
 
+def _is_dense_conv(node: Node) -> bool:
+    return isinstance(node.op, ops.Conv) and node.op.groups == 1
+
+
 # Each is tuned with the earlier ones as they were chosen.
 KNOBS = (
+    Knob(
+        "unit",
+        lambda isa: (VECTORS, MATRICES) if isa.matrices else (),
+        _is_dense_conv,
+        lambda arguments: MATRICES if arguments.get("strips") else VECTORS,
+    ),
     Knob(
         "tile_size",
         lambda isa: winograd.TILE_SIZES,
@@ -55,7 +66,7 @@ KNOBS = (
     Knob(
         "unrolling",
         lambda isa: range(isa.panel_vectors // 2, isa.panel_vectors + 1),
-        lambda node: isinstance(node.op, ops.Conv) and node.op.groups == 1,
+        _is_dense_conv,
         lambda arguments: arguments.get("panel", 1),
     ),
 )
@@ -85,7 +96,7 @@ def _tune(graph: Graph, isa: Isa, known: Tuning, knob: Knob) -> None:
     key_of = partial(_key, knob=knob, isa=isa, rounding=graph.rounding, tuning=known)
     choice = getattr(known, knob.name)
     missing = {key_of(x) for x in graph.nodes if knob.is_tuned(x) and choice(x) is None}
-    if not missing:
+    if not missing or not knob.values(isa):
         return
     forced = (knob.set(known, partial(_always, value)) for value in knob.values(isa))
     rivals = [Native(graph, isa.name, each) for each in (known, *forced)]

@@ -242,10 +242,13 @@ def test_a_library_for_another_machine_is_estimated_and_its_c_is_run(tmp_path):
     assert (tmp_path / made.files["artifact"]).read_bytes()[18:20] == b"\xb7\0"  # EM_AARCH64
 
 
-def test_a_bundle_for_a_newer_processor_runs_on_an_older(tmp_path, monkeypatch):
-    backend = backend_with(tmp_path, 'machine = "x86_64"\nisa = "avx512-vnni"')
+@pytest.mark.parametrize("isa", ["avx512-vnni", "amx"])
+def test_a_bundle_for_a_newer_processor_runs_on_an_older(isa, tmp_path, monkeypatch):
+    backend = backend_with(tmp_path, f'machine = "x86_64"\nisa = "{isa}"')
     monkeypatch.setattr("camshaft.backends.cpu.library.host_isas", lambda: host_isas()[-1:])
-    assert "rebuilt" in built_and_checked(backend, network(), tmp_path).notes[0]
+    graph = graph_of(rectified_conv(Maker(0, 8), 64, size=(9, 21)))
+    assert "rebuilt" in built_and_checked(backend, graph, tmp_path).notes[0]
+    assert (".slab" in (tmp_path / "source/model.c").read_text()) == (isa == "amx")
 
 
 RUN_TWICE = """
@@ -265,7 +268,12 @@ int main(void) {
 
 @pytest.mark.parametrize(
     ("isa", "processor", "status"),
-    [("avx2", "Nehalem", 20), ("avx2", "Haswell", 1), ("avx512-vnni", "Haswell", 20)],
+    [
+        ("avx2", "Nehalem", 20),
+        ("avx2", "Haswell", 1),
+        ("avx512-vnni", "Haswell", 20),
+        ("amx", "Haswell", 20),
+    ],
 )
 def test_a_run_on_an_older_processor_is_refused(isa, processor, status, tmp_path):
     here = platform.machine() == "x86_64" and shutil.which("gcc")

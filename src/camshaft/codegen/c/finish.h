@@ -125,8 +125,8 @@ INLINE void store_pixels(const struct finisher *f, const ints *from, char *y, co
 
 /* Sums of `pixels` pixels, each of as many vectors as the panel has, and their offsets in y. */
 struct sums {
-    int64_t pixels, y_at[CONV_BLOCK];
-    ints values[CONV_BLOCK * MOST_PANEL];
+    int64_t pixels, y_at[MOST_BLOCK];
+    ints values[(MOST_BLOCK + 1) * MOST_PANEL];
 };
 
 INLINE void finish_pixels(const struct finisher f, const struct sums *sums, int64_t first, char *y,

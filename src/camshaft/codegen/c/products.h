@@ -5,6 +5,10 @@
    and finished a block at a time. The input's zero point is folded into the bias. */
 #pragma once
 #include "finish.h"
+#if LANES == 16 && __AMX_INT8__
+#define HAS_MATRICES
+#include "matrices.h"
+#endif
 
 enum { MOST_SUMS = CONV_ROWS * MOST_PANEL, MOST_ROWS = 2 * CONV_ROWS };
 
@@ -23,7 +27,7 @@ struct block {
     int64_t channel, count;
     struct window window;
     struct finisher finisher;
-    int64_t x_at[CONV_BLOCK];
+    int64_t x_at[MOST_BLOCK + 1];
     struct sums sums;
 };
 
@@ -155,9 +159,10 @@ INLINE struct position position_of(struct grid g, int64_t pixel) {
                              pixel % g.width};
 }
 
-/* A row past the last pixel repeats it, so that every tile is whole. */
-INLINE void place_block(struct block *b, struct grid g, struct position *at, int64_t pixels) {
-    for (int64_t i = 0; i < pixels;) {
+/* Adds pixels to the block. A row past the last pixel repeats it, so that every tile is whole. */
+INLINE void place_pixels(struct block *b, struct grid g, struct position *at, int64_t count) {
+    const int64_t pixels = b->sums.pixels + count;
+    for (int64_t i = b->sums.pixels; i < pixels;) {
         const int64_t run = least(pixels - i, g.width - at->column);
         int64_t x = at->image * g.x_image + at->row * g.x_row + at->column * g.x_pixel;
         int64_t y = at->image * g.y_image + at->row * g.y_row + at->column * g.y_pixel;
@@ -167,9 +172,43 @@ INLINE void place_block(struct block *b, struct grid g, struct position *at, int
         at->column = 0;
         if (++at->row == g.height) at->row = 0, at->image++;
     }
-    if (pixels < CONV_BLOCK) b->x_at[pixels] = b->x_at[pixels - 1];
+    b->x_at[pixels] = b->x_at[pixels - 1];
     b->sums.pixels = pixels;
 }
+
+OUTLINE void place_strips(struct block *b, const struct conv *s, int64_t block) {
+    const struct strips t = s->strips;
+    const int64_t in_span = (t.span + t.pixels - 1) / t.pixels, first = block * t.together;
+    int64_t span = first / in_span, strip = first % in_span;
+    for (int64_t left = least(t.together, t.count - first); left; left--) {
+        struct position at =
+            position_of(s->grid, span * t.span + least(strip * t.pixels, t.span - t.pixels));
+        place_pixels(b, s->grid, &at, t.pixels);
+        if (++strip == in_span) strip = 0, span++;
+    }
+}
+
+#ifdef HAS_MATRICES
+/* Only the first block finds the weights far away, so only it `fetches` the next panel's. */
+OUTLINE void matrix_block(const struct conv *s, struct block *b, const char *bias, int64_t panel,
+                          int fetches) {
+    const int64_t strip = s->strips.pixels, pixels = b->sums.pixels;
+    const int64_t lines = fetches ? (4 * s->strips.slab * strip + pixels - 1) / pixels : 0;
+    for (int64_t v = 0; v < panel; v += 2)
+        for (int64_t pixel = 0; pixel < pixels; pixel += 2 * strip) {
+            const int64_t other = least(pixel + strip, pixels - strip);
+            const struct square q = {{b->x + b->x_at[pixel], b->x + b->x_at[other]},
+                                     b->window.weights + v * VECTOR_BYTES,
+                                     bias + v * VECTOR_BYTES,
+                                     b->sums.values + pixel * panel + v};
+            EITHER(strips, 1 + (other > pixel), 1, 2,
+                   EITHER(vectors, panel - v, 1, 2,
+                          sum_square(s, b->window.taps, q, panel, &b->window.ahead, lines, strips,
+                                     vectors)));
+        }
+    finish_bytes(&b->finisher, &b->sums, 0, b->y, b->channel, b->count);
+}
+#endif
 
 /* Only RULE_FLOAT has 16-bit outputs from 32-bit sums. */
 OUTLINE void finish_shorts(const struct conv *s, const struct block *b, int64_t vectors) {
@@ -238,15 +277,20 @@ LARGE_KERNEL(conv) {
     struct block b;
     const int64_t width = s->panel * LANES, splits = LANES == 8 ? s->split_count : 0,
                   vector_bytes = (s->tap_count * s->depth + splits) * weight_bytes(s->mode);
-    int64_t pixel = first ? first / s->panel_count * CONV_BLOCK : 0,
-            panel = first ? first % s->panel_count : 0;
-    struct position at = position_of(s->grid, pixel);
+    const int in_strips = LANES == 16 && s->strips.count;
+    int64_t block = first ? first / s->panel_count : 0, panel = first ? first % s->panel_count : 0;
+    struct position at = position_of(s->grid, block * CONV_BLOCK);
+#ifdef HAS_MATRICES
+    if (in_strips) shape_matrices(s->strips);
+#endif
     b.finisher = finisher_of(&s->finish, spaces);
     b.y = AT(s->y);
     for (int64_t task = first; task < last; task++) {
         if (task == first || !panel) {
-            place_block(&b, s->grid, &at, least(CONV_BLOCK, s->grid.pixels - pixel));
-            pixel += CONV_BLOCK;
+            const int64_t left = s->grid.pixels - block * CONV_BLOCK;
+            b.sums.pixels = 0;
+            if (in_strips) place_strips(&b, s, block);
+            else place_pixels(&b, s->grid, &at, least(CONV_BLOCK, left));
         }
         b.channel = panel * width, b.count = least(width, s->channels - b.channel);
         b.x = AT(s->x) + (s->mode == SINGLES ? 2 * b.channel : 0);
@@ -263,6 +307,10 @@ LARGE_KERNEL(conv) {
         } else if (s->finish.output.item == 2) {
             sum_block(&b, 0, vectors, s->mode);
             finish_shorts(s, &b, vectors);
+#ifdef HAS_MATRICES
+        } else if (in_strips) {
+            matrix_block(s, &b, AT(s->strips.bias) + 4 * b.channel, vectors, !block);
+#endif
         } else {
             const int64_t done = finish_whole_tiles(&b, vectors, s->mode);
             if (done < b.sums.pixels) {
@@ -270,8 +318,11 @@ LARGE_KERNEL(conv) {
                 finish_bytes(&b.finisher, &b.sums, done, b.y, b.channel, b.count);
             }
         }
-        if (++panel == s->panel_count) panel = 0;
+        if (++panel == s->panel_count) panel = 0, block++;
     }
+#ifdef HAS_MATRICES
+    if (in_strips) release_matrices();
+#endif
 }
 
 KERNEL(pack) {
@@ -318,6 +369,10 @@ KERNEL(matmul) {
 
 /* Each sum feeds another, so that the compiler can skip none. */
 KERNEL(peak) {
+#ifdef HAS_MATRICES
+    multiply_matrices((last - first) * PEAK_SUMS / 256); /* each does the work of 256 vectors */
+    return;
+#endif
     ints sums[PEAK_SUMS], w = LOAD(ints, AT(s.y));
     UNROLL for (int i = 0; i < PEAK_SUMS; i++)
         sums[i] = w + i;

@@ -55,18 +55,26 @@ struct finish {
    channel in each lane, for depthwise convolutions. */
 enum mode { QUADS, OFFSET_QUADS, PAIRS, LONG_PAIRS, SINGLES };
 
+/* For a matrix unit, the pixels of each `span`, whose windows are evenly spaced, are cut into
+   strips of `pixels`. A span's last strip may overlap the one before, and then stores the same
+   values again. A block is `together` of the `count` strips. The unit takes `slab` lanes of the
+   depth at a time. Its inputs stay signed, so it has a `bias` of its own. */
+struct strips { ref bias; int64_t span, pixels, count, together, slab; };
+
 /* A window is `tap_count` runs of `depth` lanes' worth of input, at the offsets in `taps`.
    Output channels come in panels of `panel` vectors. Where `flush` is not 0, sums move from 32 to
-   64 bits after that many products. A task is one panel of CONV_BLOCK pixels.
+   64 bits after that many products. A task is one panel of a block: CONV_BLOCK pixels, unless
+   there are `strips`.
 
    With 8 lanes, two neighbours among four weights must not add up to more than 128 in size. Those
    that would are moved to `split_count` further taps of one lane each, and `taps` then has a list
    for each panel. */
-enum conv_tile { CONV_ROWS = 6, CONV_BLOCK = 60 };
+enum conv_tile { CONV_ROWS = 6, CONV_BLOCK = 60, MOST_BLOCK = 64 };
 struct conv {
     ref x, y, weights, taps;
     int64_t mode, channels, panel, panel_count, tap_count, depth, flush, split_count;
     struct grid grid;
+    struct strips strips;
     struct finish finish;
 };
 

@@ -1,0 +1,206 @@
+"""Convolutions as plain sums of products: choosing the kernel's mode, and making its step."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from camshaft.codegen import fields, movement, strips
+from camshaft.codegen.abi import ENUMS
+from camshaft.codegen.fields import Fields, item
+from camshaft.codegen.filters import (
+    INT32_LIMIT,
+    Filters,
+    packed,
+    panel_of,
+    saturating,
+    unsaturated,
+)
+from camshaft.codegen.finish import finish
+from camshaft.codegen.isa import Isa
+from camshaft.codegen.program import MATRICES, Builder, Ref, round_up
+from camshaft.ir import Array, Node, Rounding, Shape, ops
+from camshaft.ir.window import Pads
+
+FOLDS = (1, 2, 4, 8)
+SPLIT_COST = 1.3  # of a step that is a tap of its own, and that every panel then takes
+# In multiplications' time: finishing a vector and placing a pixel; a lone vector waits for loads.
+FINISH_COST, PIXEL_COST, LONE_VECTOR_COST = 5, 4, 1.3
+
+
+@dataclass(frozen=True)
+class Method:
+    """A mode of the kernel, and the input's type for it. `wide` sums may pass 32 bits."""
+
+    mode: str
+    x_dtype: np.dtype[Any]
+    wide: bool
+    offset: int = 0  # what each input has gained when it meets the weights
+    step_cost: float = 1.0  # of one vector of weights
+    matrices: bool = False
+
+    @property
+    def group(self) -> int:
+        """The weights in one lane."""
+        return {"QUADS": 4, "OFFSET_QUADS": 4, "PAIRS": 2, "LONG_PAIRS": 2}.get(self.mode, 1)
+
+
+def method_for(
+    builder: Builder, node: Node, filters: Filters, singles: bool, padded: bool
+) -> Method:
+    x, isa = node.inputs[0], builder.isa
+    # At 8 bits LiteRT's sums wrap, as ours do.
+    wide = item(x) > 1 if builder.rounding is Rounding.TFLITE else not filters.fit_32_bits()
+    pairs = Method("PAIRS", np.dtype(np.int16), wide, step_cost=isa.pair_cost)
+    if singles or filters.weights.itemsize > 1:
+        return replace(pairs, mode="SINGLES" if singles else "LONG_PAIRS")
+    if item(x) > 1 or (wide and isa.quads_saturate):
+        return pairs
+    cost = isa.quad_cost * (1 + SPLIT_COST * _split_share(isa, filters))
+    if isa.quads_saturate and cost >= 2 * isa.pair_cost:
+        return pairs
+    gains = padded or isa.quads_saturate or movement.maker(builder, x) is not None
+    mode = "OFFSET_QUADS" if isa.quad_offset and gains else "QUADS"
+    return Method(mode, np.dtype(np.int8), wide, isa.quad_offset, cost)
+
+
+def on_the_better_unit(
+    builder: Builder, node: Node, method: Method, channels: int, depth: int
+) -> tuple[Method, float]:
+    """With the cost of a group's products."""
+    assert isinstance(node.op, ops.Conv)
+    isa, window, x_shape = builder.isa, node.op.window, node.inputs[0].shape
+    (rows, columns), padded_width = window.kernel, x_shape[2] + sum(window.pads[1::2])
+    runs = (rows, columns * depth) if window.dilation[1] == 1 else (rows * columns, depth)
+    x_strides = fields.window_strides(window, (0, padded_width, 1))
+    grid = fields.grid(node.shape, x_strides, x_strides)
+    methods = [method]
+    if isa.matrices:
+        methods.append(replace(method, mode="QUADS", matrices=True))
+    costs = {each: _products_cost(isa, each, grid, channels, *runs) for each in methods}
+    wanted = isa.matrices and builder.tuning.unit(node)
+    method = methods[wanted == MATRICES] if wanted else min(methods, key=costs.__getitem__)
+    return method, costs[method] * grid["pixels"]
+
+
+def _split_share(isa: Isa, filters: Filters) -> float:
+    """About how many of a panel's steps must be split in two, as they could saturate."""
+    if not isa.quads_saturate:
+        return 0.0
+    flat = filters.weights.ravel()
+    share = saturating(flat[flat.size % 2 :]).sum() / max(flat.size // 2, 1)
+    return float(1 - (1 - share) ** (2 * min(isa.panel_vectors * isa.lanes, len(filters.bias))))
+
+
+def padded_input(builder: Builder, x: Node, pads: Pads, method: Method) -> tuple[Ref, Shape]:
+    """The input gains the offset where it is copied or made, if it can, and not at every use."""
+    offset = method.offset if method.mode == "OFFSET_QUADS" else 0
+    fill = np.array(x.element.zero + offset).astype(method.x_dtype)
+    return movement.padded_image(builder, x, pads, fill, offset)
+
+
+def emit(
+    builder: Builder,
+    node: Node,
+    method: Method,
+    filters: Filters,
+    x: Ref,
+    taps: Array,
+    y: Ref,
+    grid: Fields,
+    whole: bool = False,
+) -> None:
+    """`taps` holds the offset in x of each kernel row and column."""
+    isa, (channels, kernel_height, _, run) = builder.isa, filters.weights.shape
+    adjacent = np.all(np.diff(taps) == run * method.x_dtype.itemsize)
+    if adjacent and method.group > 1:  # a whole row of the kernel is one run
+        taps = taps[:, 0]
+        filters = replace(filters, weights=filters.weights.reshape(channels, kernel_height, 1, -1))
+        if grid["y_pixel"] == channels * item(node):
+            filters, grid = _folded(isa, method, filters, grid)
+    channels = len(filters.bias)
+    weights = filters.weights.reshape(channels, taps.size, -1)
+    panel, tap_count, depth = (
+        panel_for(builder, node, channels),
+        taps.size,
+        -(-weights.shape[2] // method.group),
+    )
+    split_count, cut = 0, {}
+    if method.matrices:
+        cut = strips.layout(grid, depth)
+        depth = round_up(depth, cut["slab"])
+        weights = np.pad(weights, [(0, 0), (0, 0), (0, 4 * depth - weights.shape[2])])
+        bias = filters.bias_for(node.inputs[0].element.zero).astype(np.int32)
+        cut["bias"] = builder.constant(np.pad(bias, (0, -channels % isa.lanes)))
+    if method.group == 4 and isa.quads_saturate:
+        weights, taps = unsaturated(weights, taps.ravel(), panel * isa.lanes)
+        split_count = taps.shape[1] - tap_count
+    zero = node.inputs[0].element.zero + method.offset
+    # The most that one lane can gain in a step bounds how many steps fit 32 bits.
+    gain = method.group * ((1 << 8 * item(node) - 1) + method.offset) * 128 * weights.itemsize
+    emit_step(
+        builder,
+        channels,
+        panel,
+        mode=method.mode,
+        x=x,
+        y=y,
+        weights=builder.constant(packed(weights, method.group, isa.lanes, panel)),
+        taps=builder.constant(taps, np.int32),
+        tap_count=tap_count,
+        depth=depth,
+        split_count=split_count,
+        flush=(INT32_LIMIT - 1) // gain if method.wide else 0,
+        grid=grid,
+        strips=cut,
+        finish=finish(builder, node, filters, zero, wide=method.wide, whole=whole),
+    )
+
+
+def _folded(isa: Isa, method: Method, filters: Filters, grid: Fields) -> tuple[Filters, Fields]:
+    """Several thin pixels as one, where that fills vectors better. The weights are runs."""
+    channels, rows, run = len(filters.bias), filters.weights.shape[1], filters.weights.shape[3]
+    step: int = grid["x_pixel"] // method.x_dtype.itemsize
+
+    def grid_of(fold: int) -> Fields:
+        fewer = {key: grid[key] // fold for key in ("width", "pixels")}
+        return grid | fewer | {key: grid[key] * fold for key in ("x_pixel", "y_pixel")}
+
+    def cost(fold: int) -> float:
+        sizes = fold * channels, rows, run + (fold - 1) * step
+        products = _products_cost(isa, method, grid_of(fold), *sizes)
+        return (products + FINISH_COST * -(-fold * channels // isa.lanes) + PIXEL_COST) / fold
+
+    fold = min((fold for fold in FOLDS if grid["width"] % fold == 0), key=cost)
+    if fold == 1:
+        return filters, grid
+    parts = [
+        np.pad(filters.weights, [(0, 0)] * 3 + [(i * step, (fold - 1 - i) * step)])
+        for i in range(fold)
+    ]
+    return replace(filters.repeated(fold), weights=np.concatenate(parts)), grid_of(fold)
+
+
+def _products_cost(
+    isa: Isa, method: Method, grid: Fields, channels: int, taps: int, run: int
+) -> float:
+    """Of one pixel."""
+    vectors, depth = -(-channels // isa.lanes), -(-run // method.group)
+    if method.matrices:
+        return strips.pixel_cost(grid, vectors, taps, depth)
+    return max(vectors, LONE_VECTOR_COST) * taps * depth * method.step_cost
+
+
+def emit_step(builder: Builder, channels: int, panel: int, **arguments: Any) -> None:
+    blocks = -(-arguments["grid"]["pixels"] // ENUMS["CONV_BLOCK"])
+    if cut := arguments.get("strips"):
+        blocks = -(-cut["count"] // cut["together"])
+    count = -(-channels // (panel * builder.isa.lanes))
+    builder.emit(
+        "conv", blocks * count, channels=channels, panel=panel, panel_count=count, **arguments
+    )
+
+
+def panel_for(builder: Builder, node: Node, channels: int) -> int:
+    most = builder.isa.panel_vectors
+    return panel_of(channels, builder.isa.lanes, min(builder.tuning.unrolling(node) or most, most))
