@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from camshaft.codegen import find_isa, lower
 from camshaft.codegen.program import ALIGNMENT
 from camshaft.execute import reference
 from camshaft.execute.native import Native
@@ -21,7 +22,8 @@ def run(make):
     native, feeds = Native(graph), sample(graph)
     for threads in (1, 2):
         np.testing.assert_equal(native.run(feeds, threads), reference.run(graph, feeds))
-    return (native.program.arena_bytes - ALIGNMENT) / SIZE
+    # AVX2 would add its unsigned or 16-bit copy of each convolution's input.
+    return (lower(graph, find_isa("portable")).arena_bytes - ALIGNMENT) / SIZE
 
 
 def rows(x, start, stop):

@@ -28,7 +28,7 @@ class Backend(ABC):
     lowerings: ClassVar[Sequence[Rule]] = ()
     """Rewrites of its own for refused nodes, tried before the common ones."""
 
-    runtime: ClassVar[Runtime | None] = None
+    runtime: Runtime | None = None
     """How its compiler holds tensors, which tiling must foresee. None: it is not tiled."""
 
     def __init__(self, target: Target) -> None:

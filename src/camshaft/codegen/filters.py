@@ -108,7 +108,7 @@ def unsaturated(weights: Array, taps: Array, width: int) -> tuple[Array, Array]:
     padded = np.pad(weights, [(0, 0), (0, 0), (0, -weights.shape[2] % 4)])
     offsets = np.add.outer(taps, np.arange(0, padded.shape[2], 4)).ravel()
     quads = padded.reshape(len(padded), -1, 4)
-    moved = np.zeros_like(quads)
+    moved = np.zeros(quads.shape, quads.dtype)
     moved[..., 1::2] = quads[..., 1::2] * saturating(quads)
     starts = np.arange(0, len(quads), width)
     needed = np.logical_or.reduceat(moved.view(np.int32)[..., 0] != 0, starts)

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from camshaft.backends import backend_for
+from camshaft.codegen import ISAS, lower
 from camshaft.execute import reference
 from camshaft.execute.native import Native
 from camshaft.formats import tflite
@@ -20,13 +21,21 @@ from tests.passes.tiling.images import Maker, as_float, random_network, sample
 ENDS = {"Softmax": quantized("i1", 1 / 256, -128), "ArgMax": plain("i4")}
 
 
-def arena_bytes(graph):
-    return Native(graph).program.arena_bytes
+@pytest.fixture(params=ISAS, ids=lambda isa: isa.name)
+def isa(request):
+    """Each has scratch of its own, and none is needed on the host to plan an arena."""
+    return request.param
 
 
-def first_that_fits(graph, limit):
-    proposals = tilings(graph, limit, GENERATED_C)
-    words, tiled = next((words, x) for words, x in proposals if arena_bytes(x) <= limit)
+def arena_bytes(graph, isa=ISAS[-1]):
+    return lower(graph, isa).arena_bytes
+
+
+def first_that_fits(graph, limit, isa):
+    options = {"isa": isa.name, "machine": isa.machine or "x86_64"}
+    backend = backend_for(load_target("cpu")).varied(options)
+    proposals = tilings(graph, limit, backend.runtime)
+    words, tiled = next(x for x in proposals if backend._lower(x[1], limit).arena_bytes <= limit)
     np.testing.assert_equal(Native(tiled).run(sample(graph)), Native(graph).run(sample(graph)))
     return words, tiled
 
@@ -72,10 +81,10 @@ def test_a_graph_that_fits_or_cannot_be_cut_is_left_alone():
         assert not [*tilings(Graph((x,), {"y": y}), 1, GENERATED_C)]
 
 
-def test_a_stem_and_a_decoder_both_shrink_on_the_cpu():
+def test_a_stem_and_a_decoder_both_shrink_on_the_cpu(isa):
     graph = hourglass()
-    _, tiled = first_that_fits(graph, arena_bytes(graph) // 4)
-    assert Native(tiled).program.constants.nbytes < 1.2 * Native(graph).program.constants.nbytes
+    _, tiled = first_that_fits(graph, arena_bytes(graph, isa) // 4, isa)
+    assert lower(tiled, isa).constants.nbytes < 1.2 * lower(graph, isa).constants.nbytes
 
 
 def test_a_limit_out_of_reach_still_gives_the_smallest():
@@ -84,19 +93,19 @@ def test_a_limit_out_of_reach_still_gives_the_smallest():
     assert arena_bytes(smallest) < arena_bytes(graph) / 4
 
 
-def test_wide_halos_are_streamed():
+def test_wide_halos_are_streamed(isa):
     m = Maker()
     source = x = m.image(96, 32, 4)
     x = m.conv(x, 32)
     for _ in range(2):
         x = build.binary("add", x, m.conv(m.conv(x, 4, 1), 32, dilation=12))
     graph = Graph((source,), {"y": m.conv(x, 1, 1)})
-    words, tiled = first_that_fits(graph, arena_bytes(graph) * 2 // 3)
+    words, tiled = first_that_fits(graph, arena_bytes(graph, isa) // 2, isa)
     assert "streamed" in words
     assert tiled.macs == graph.macs
 
 
-def test_a_cheap_skip_connection_is_computed_twice():
+def test_a_cheap_skip_connection_is_computed_twice(isa):
     m = Maker()
     source = m.image(32, 32, 1)
     skip = m.conv(source, 64, 1)
@@ -105,28 +114,28 @@ def test_a_cheap_skip_connection_is_computed_twice():
         x = m.conv(x, 32)
         x = build.binary("mul", x, build.reduce("mean", x, [1, 2]))
     graph = Graph((source,), {"y": m.conv(build.concat([x, skip], 3), 1, 1)})
-    words, _ = first_that_fits(graph, skip.nbytes + x.nbytes)
+    words, _ = first_that_fits(graph, skip.nbytes + x.nbytes, isa)
     assert "computed twice" in words
 
 
-def test_branches_are_reordered():
+def test_branches_are_reordered(isa):
     m = Maker()
     source = m.image(1, 1, 8)
     idle = m.conv(source, 4096, 1)
     busy = m.conv(m.conv(m.conv(source, 4096, 1), 8, 1), 1, 1)
     graph = Graph((source,), {"y": m.conv(build.binary("mul", idle, busy), 1, 1)})
-    words, _ = first_that_fits(graph, arena_bytes(graph) - 2048)
+    words, _ = first_that_fits(graph, arena_bytes(graph, isa) - 2048, isa)
     assert "another order" in words
 
 
-def test_a_long_graph_is_cut_only_where_it_is_wide():
+def test_a_long_graph_is_cut_only_where_it_is_wide(isa):
     m = Maker()
     source = m.image(24, 24, 4)
     x = m.conv(source, 4, 1)
     for block in range(100):
         x = build.binary("add", x, m.conv(m.conv(x, 64 if block == 50 else 4, 1), 4, 1))
     graph = Graph((source,), {"y": x})
-    _, tiled = first_that_fits(graph, arena_bytes(graph) // 2)
+    _, tiled = first_that_fits(graph, arena_bytes(graph, isa) // 2, isa)
     assert len(tiled.operations) < len(graph.operations) + 50
 
 

@@ -48,11 +48,11 @@ PLANNING_WORK_TO_FIT = 200_000
 class Cpu(Backend):
     executor = "the compiled library (its C rebuilt for this host, if made for another)"
     exact = True
-    runtime = GENERATED_C
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self.options, self.toolchain = read_options(target)
+        self.runtime = replace(GENERATED_C, copies_images=self.toolchain.isa.quads_saturate)
 
     def require_tools(self) -> None:
         command = self.toolchain.command

@@ -19,6 +19,7 @@ class Runtime:
     ours: bool
     channel_multiple: int = 1
     cascades: bool = False  # whether a chain of layers passes its wide tensors on row by row
+    copies_images: bool = False  # whether even a convolution without padding reads a copy
 
 
 GENERATED_C = Runtime(ours=True)
@@ -102,7 +103,8 @@ class Footprint:
         x, (top, left, bottom, right) = node.inputs[0], node.op.window.pads
         batch, height, width, channels = x.shape
         values = batch * (top + height + bottom) * (left + width + right) * channels
-        return values * x.element.dtype.itemsize if values > x.size else 0
+        copied = values > x.size or (self.runtime.copies_images and isinstance(node.op, ops.Conv))
+        return values * x.element.dtype.itemsize if copied else 0
 
     def _partial_results(self, node: Node) -> int:
         """An NPU does these in several wider steps, whose results for all the rows are held."""
