@@ -150,6 +150,22 @@ def test_winograd_at_the_edges_of_its_tiles(size):
     check(*nodes, **tiles_of(size))
 
 
+@pytest.mark.parametrize("size", [2, 4])
+@pytest.mark.parametrize(("depth", "channels"), [(3, 5), (25, 25), (32, 48), (64, 17)])
+def test_thin_winograd_layers_keep_their_tiles_out_of_the_arena(depth, channels, size):
+    m = Maker(size, 8)
+    op = ops.Conv(Window((3, 3), (1, 1), (2, 1), (2, 1, 2, 1)))
+    node = with_wide_output(m.weighted(op, m.input((2, 27, 29, depth)), (channels, 3, 3, depth)))
+    check(node, **tiles_of(size))
+    graph = graph_of(node)
+    native = Native(graph, "portable", tiles_of(size)["tuning"])
+    kernels = [step.kernel for step in native.program.steps]
+    assert (kernels.count("winograd"), kernels.count("winograd_input")) == (1, 0)
+    feeds = random_feeds(graph)
+    expected = reference.run(graph, feeds)["y0"]
+    np.testing.assert_array_equal(native.run(feeds, threads=3)["y0"], expected)
+
+
 @pytest.mark.parametrize(("depth", "size"), [(227, 4), (228, 2)])
 def test_winograd_is_used_only_while_its_sums_are_exact(depth, size):
     """At a depth of 228 the largest sum passes 2^25."""

@@ -5,6 +5,7 @@ A dilated convolution is a plain one on pixels that lie a dilation apart, so its
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from camshaft.codegen.program import Builder, round_up
 from camshaft.ir import Array, Node, Window, ops
 
 CHUNK_BYTES = ENUMS["WINOGRAD_CHUNK"]
-MOST_BLOCK_TILES = 24
+MOST_BLOCK_TILES, LEAST_TASKS = 24, 4
 # Of transformed tiles at a time. Wider cores have larger caches, and fewer bands suit threads.
 BAND_BYTES_A_LANE, SHARED_BAND_BYTES = 1 << 15, 1 << 17
 NEAR_BYTES, NEAR_SHARE = 1 << 23, 0.3  # weights that all stay in the cache, and what fetching costs
@@ -106,17 +107,14 @@ def lower(builder: Builder, node: Node, filters: Filters, window: Window, form: 
     rows, columns = _corners(node, window, form)
     count = node.shape[0] * len(rows) * len(columns)
     whole = 4 * ENUMS["CONV_ROWS"] // max(panel, 2)  # as many as the registers hold
-    block = ENUMS["WINOGRAD_BYTES"] // (form.points * panel * 4 * lanes) // whole * whole
-    block = min(block, MOST_BLOCK_TILES)
     chunks = -(-2 * depth // CHUNK_BYTES)
-    # A band adds little to the arena. It reads all the weights, so must not be small beside them.
-    room_bytes = min(BAND_BYTES_A_LANE * lanes, max(x.nbytes, builder.largest_tensor_bytes // 2))
-    band_bytes = max(room_bytes, weights.buffer.size_bytes // 2)
-    blocks = 2 if band_bytes >= SHARED_BAND_BYTES else 1  # an even count suits two threads
-    band = round_up(max(band_bytes // (form.points * chunks * CHUNK_BYTES), 1), blocks * block)
-    # Odd, or the points would share cache sets.
-    chunk_bytes = (min(band, count) | 1) * CHUNK_BYTES
-    layout = {
+    tile_bytes, product_bytes = form.points * chunks * CHUNK_BYTES, form.points * panel * 4 * lanes
+    block = min(ENUMS["PRODUCT_BYTES"] // product_bytes // whole * whole, MOST_BLOCK_TILES)
+    stacked = (ENUMS["WINOGRAD_BYTES"] - tile_bytes) // (tile_bytes + product_bytes)
+    stacked = min(stacked // whole * whole, block)
+    image: Fields = dict(zip(("height", "width", "channels"), x.shape[1:], strict=True))
+    image.update(top=window.pads[0], left=window.pads[1], fill=x.element.zero)
+    layout: Fields = {
         "rows": builder.constant(rows, np.int32),
         "columns": builder.constant(columns, np.int32),
         "size": form.size,
@@ -124,43 +122,48 @@ def lower(builder: Builder, node: Node, filters: Filters, window: Window, form: 
         "column_count": len(columns),
         "row_step": window.dilation[0],
         "column_step": window.dilation[1],
-        "point_bytes": chunks * chunk_bytes,
-        "chunk_bytes": chunk_bytes,
     }
-    image, y = builder.operand(x), builder.result(node)
-    transformed = builder.scratch(form.points * chunks * chunk_bytes)
-    finishing = finish(builder, node, filters, x.element.zero, whole=True)
+    source = builder.operand(x)
+    multiply = partial(
+        builder.emit,
+        "winograd",
+        y=builder.result(node),
+        weights=weights,
+        height=node.shape[1],
+        width=node.shape[2],
+        channels=channels,
+        depth=-(-depth // 2),
+        panel=panel,
+        finish=finish(builder, node, filters, x.element.zero, whole=True),
+    )
+    # Where a task can keep its own tiles, threads pass none between them.
+    cached = weights.buffer.size_bytes <= BAND_BYTES_A_LANE * lanes
+    if stacked and cached and count >= LEAST_TASKS * stacked:
+        tiles = {**layout, **_spacing(stacked, chunks), "count": count}
+        multiply(-(-count // stacked), x=source, block=stacked, image=image, tiles=tiles)
+        return
+    band = _band_tiles(builder, x, weights.buffer.size_bytes, tile_bytes, block)
+    layout |= _spacing(min(band, count), chunks)
+    transformed = builder.scratch(form.points * layout["point_bytes"])
     for start in range(0, count, band):
-        tiles: Fields = {**layout, "start": start, "count": min(band, count - start)}
-        builder.emit(
-            "winograd_input",
-            tiles["count"],
-            2,
-            x=image,
-            y=transformed,
-            height=x.shape[1],
-            width=x.shape[2],
-            channels=depth,
-            top=window.pads[0],
-            left=window.pads[1],
-            fill=x.element.zero,
-            tiles=tiles,
-        )
-        builder.emit(
-            "winograd",
-            -(-tiles["count"] // block) * -(-channels // (panel * lanes)),
-            x=transformed,
-            y=y,
-            weights=weights,
-            height=node.shape[1],
-            width=node.shape[2],
-            channels=channels,
-            depth=-(-depth // 2),
-            panel=panel,
-            block=block,
-            tiles=tiles,
-            finish=finishing,
-        )
+        tiles = {**layout, "start": start, "count": min(band, count - start)}
+        arguments = {"x": source, "y": transformed, "image": image, "tiles": tiles}
+        builder.emit("winograd_input", tiles["count"], 2, **arguments)
+        tasks = -(-tiles["count"] // block) * -(-channels // (panel * lanes))
+        multiply(tasks, x=transformed, block=block, tiles=tiles)
+
+
+def _band_tiles(builder: Builder, x: Node, weight_bytes: int, tile_bytes: int, block: int) -> int:
+    """A band adds little to the arena. It reads every weight, so must not be small beside them."""
+    room_bytes = max(x.nbytes, builder.largest_tensor_bytes // 2)
+    band_bytes = max(min(BAND_BYTES_A_LANE * builder.isa.lanes, room_bytes), weight_bytes // 2)
+    blocks = 2 if band_bytes >= SHARED_BAND_BYTES else 1  # an even count suits two threads
+    return round_up(max(band_bytes // tile_bytes, 1), blocks * block)
+
+
+def _spacing(tiles: int, chunks: int) -> Fields:
+    chunk_bytes = (tiles | 1) * CHUNK_BYTES  # odd, or the points would share cache sets
+    return {"point_bytes": chunks * chunk_bytes, "chunk_bytes": chunk_bytes}
 
 
 def _transformed(weights: Array, form: Form) -> Array:

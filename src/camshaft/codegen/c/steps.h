@@ -91,24 +91,29 @@ struct depthwise {
 /* `count` tiles from `start` on. A tile is `size` x `size` output pixels, a step apart, from one
    of `rows` and one of `columns`. Transformed, it has (size + 2)^2 points of 16-bit channels,
    which lie as [point, chunk of channels, tile]. */
-enum winograd_sizes { WINOGRAD_CHUNK = 64, WINOGRAD_BYTES = 55296 };
+enum winograd_sizes { WINOGRAD_CHUNK = 64, PRODUCT_BYTES = 55296, WINOGRAD_BYTES = 87552 };
 struct tiles {
     ref rows, columns;
     int64_t size, row_count, column_count, row_step, column_step, start, count;
     int64_t point_bytes, chunk_bytes;
 };
 
+struct image { int64_t height, width, channels, top, left, fill; };
+
 /* A task is one tile. */
 struct winograd_input {
     ref x, y;
-    int64_t height, width, channels, top, left, fill;
+    struct image image;
     struct tiles tiles;
 };
 
-/* A task is one panel of `block` tiles, whose products must fit WINOGRAD_BYTES of the stack. */
+/* A task is one panel of `block` tiles, whose products take at most PRODUCT_BYTES of the stack.
+   Given an `image`, x is that, and a task is a whole block: it transforms its own tiles, and these
+   and their products must fit WINOGRAD_BYTES. */
 struct winograd {
     ref x, y, weights;
     int64_t height, width, channels, depth, panel, block;
+    struct image image;
     struct tiles tiles;
     struct finish finish;
 };

@@ -74,30 +74,34 @@ INLINE void transform_vector(char *y, uintptr_t corner, int64_t down, int64_t ac
     }
 }
 
-INLINE void transform_tile(const struct winograd_input s, const char *x, char *y,
+INLINE void transform_tile(const struct image s, const struct tiles t, const char *x, char *y,
                            struct position at, const bytes *fill, const int size) {
     const int64_t top = at.row - s.top, left = at.column - s.left,
-                  down = s.tiles.row_step * s.width * s.channels,
-                  across = s.tiles.column_step * s.channels;
-    const int rows = within(top, s.tiles.row_step, s.height, size + 2),
-              columns = within(left, s.tiles.column_step, s.width, size + 2);
+                  down = t.row_step * s.width * s.channels, across = t.column_step * s.channels;
+    const int rows = within(top, t.row_step, s.height, size + 2),
+              columns = within(left, t.column_step, s.width, size + 2);
     const uintptr_t corner =
         (uintptr_t)x + ((at.image * s.height + top) * s.width + left) * s.channels;
     for (uint64_t done = 0; done < 2 * (uint64_t)s.channels; done += VECTOR_BYTES)
         EITHER(whole, (rows & columns) == (4 << size) - 1, 1, 0,
-               transform_vector(y + done / WINOGRAD_CHUNK * s.tiles.chunk_bytes +
-                                    done % WINOGRAD_CHUNK,
-                                corner + done / 2, down, across, s.tiles.point_bytes, rows, columns,
+               transform_vector(y + done / WINOGRAD_CHUNK * t.chunk_bytes + done % WINOGRAD_CHUNK,
+                                corner + done / 2, down, across, t.point_bytes, rows, columns,
                                 whole ? 0 : fill, size));
 }
 
-KERNEL(winograd_input) {
+/* y is where the first of them goes. */
+OUTLINE void transform_tiles(const struct image s, const struct tiles t, char *const *spaces,
+                             const char *x, char *y, int64_t first, int64_t last) {
     const bytes fill = (bytes){0} + (int8_t)s.fill;
-    for (int64_t tile = first; tile < last; tile++) {
-        const struct position at = corner_of(&s.tiles, spaces, s.tiles.start + tile);
-        EITHER(size, s.tiles.size, 2, 4,
-               transform_tile(s, AT(s.x), AT(s.y) + tile * WINOGRAD_CHUNK, at, &fill, size));
+    for (int64_t tile = first; tile < last; tile++, y += WINOGRAD_CHUNK) {
+        const struct position at = corner_of(&t, spaces, t.start + tile);
+        EITHER(size, t.size, 2, 4, transform_tile(s, t, x, y, at, &fill, size));
     }
+}
+
+KERNEL(winograd_input) {
+    char *y = AT(s.y) + first * WINOGRAD_CHUNK;
+    transform_tiles(s.image, s.tiles, spaces, AT(s.x), y, first, last);
 }
 
 /* The products of some tiles at one point. Their inputs lie side by side, a chunk at a time. */
@@ -183,30 +187,42 @@ INLINE void collect_tile(const struct winograd *s, struct sums *sums, struct pos
     sums->pixels += rows * columns;
 }
 
-LARGE_KERNEL(winograd) {
-    ints products[WINOGRAD_BYTES / VECTOR_BYTES + MOST_PANEL];
+/* One panel of the `count` tiles from `start` on, which lie transformed at x. */
+OUTLINE void winograd_panel(const struct winograd *s, char *const *spaces, ints *products,
+                            const char *x, int64_t start, int64_t count, int64_t channel) {
     struct sums sums;
     const struct finisher finisher = finisher_of(&s->finish, spaces);
     const int64_t points = (s->tiles.size + 2) * (s->tiles.size + 2),
+                  channels = least(s->panel * LANES, s->channels - channel),
+                  panel = (channels + LANES - 1) / LANES;
+    multiply_block(s, products, x, AT(s->weights) + 4 * channel * points * s->depth, count, panel);
+    sums.pixels = 0;
+    for (int64_t tile = 0; tile < count; tile++) {
+        const struct position at = corner_of(&s->tiles, spaces, s->tiles.start + start + tile);
+        EITHER(size, s->tiles.size, 2, 4,
+               collect_tile(s, &sums, at, products + tile * panel, finisher.bias + 4 * channel,
+                            count * panel, panel, size));
+        if (tile + 1 < count && sums.pixels + s->tiles.size * s->tiles.size <= CONV_BLOCK) continue;
+        finish_bytes(&finisher, &sums, 0, AT(s->y), channel, channels);
+        sums.pixels = 0;
+    }
+}
+
+LARGE_KERNEL(winograd) {
+    ints room[WINOGRAD_BYTES / VECTOR_BYTES + MOST_PANEL] __attribute__((aligned(64)));
+    const int64_t points = (s->tiles.size + 2) * (s->tiles.size + 2), width = s->panel * LANES,
                   blocks = (s->tiles.count + s->block - 1) / s->block;
     for (int64_t task = first; task < last; task++) {
         const int64_t start = task % blocks * s->block,
-                      count = least(s->block, s->tiles.count - start),
-                      channel = task / blocks * s->panel * LANES,
-                      channels = least(s->panel * LANES, s->channels - channel),
-                      panel = (channels + LANES - 1) / LANES;
-        multiply_block(s, products, AT(s->x) + start * WINOGRAD_CHUNK,
-                       AT(s->weights) + 4 * channel * points * s->depth, count, panel);
-        sums.pixels = 0;
-        for (int64_t tile = 0; tile < count; tile++) {
-            const struct position at = corner_of(&s->tiles, spaces, s->tiles.start + start + tile);
-            EITHER(size, s->tiles.size, 2, 4,
-                   collect_tile(s, &sums, at, products + tile * panel, finisher.bias + 4 * channel,
-                                count * panel, panel, size));
-            if (tile + 1 < count && sums.pixels + s->tiles.size * s->tiles.size <= CONV_BLOCK)
-                continue;
-            finish_bytes(&finisher, &sums, 0, AT(s->y), channel, channels);
-            sums.pixels = 0;
+                      count = least(s->block, s->tiles.count - start);
+        if (!s->image.channels) {
+            const char *x = AT(s->x) + start * WINOGRAD_CHUNK;
+            winograd_panel(s, spaces, room, x, start, count, task / blocks * width);
+            continue;
         }
+        ints *products = room + points * s->tiles.point_bytes / VECTOR_BYTES;
+        transform_tiles(s->image, s->tiles, spaces, AT(s->x), (char *)room, start, start + count);
+        for (int64_t channel = 0; channel < s->channels; channel += width)
+            winograd_panel(s, spaces, products, (char *)room, start, count, channel);
     }
 }
