@@ -48,6 +48,19 @@ def test_mistakes_are_named_at_any_depth(task, message):
     assert str(error.value).startswith(f"ecu.toml: {message}")
 
 
+def test_the_known_keys_are_listed_once():
+    with pytest.raises(InputError) as raised:
+        validate(File, {"xx": 1, "yy": 2}, "ecu.toml")
+    assert str(raised.value).count("not a known key") == 2
+    assert str(raised.value).count("Choose from: task, version.") == 1
+
+
+def test_a_newer_file_asks_for_an_upgrade(tmp_path):
+    (path := tmp_path / "board.toml").write_text("version = 2\nnew_key = 1")
+    with pytest.raises(InputError, match=r"version 2\. Upgrade Camshaft to open it\.$"):
+        read_toml(path)
+
+
 def test_a_number_in_quotes():
     with pytest.raises(InputError, match=r"'version' cannot be .1.\. Write it without quotes"):
         validate(File, {"version": "1"}, "ecu.toml")

@@ -2,7 +2,7 @@
 
 import json
 import tomllib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from inspect import isclass
 from pathlib import Path
 from types import NoneType, UnionType
@@ -31,6 +31,7 @@ class Settings(pydantic.BaseModel):
 
 Model = TypeVar("Model", bound=pydantic.BaseModel)
 
+FILE_VERSION = 1  # of recipes, target files and ECU files
 _MISTAKES_SHOWN = 5
 _MISTYPED = ("extra_forbidden", "literal_error")
 _EXPECTED = {
@@ -62,12 +63,15 @@ def read_text(path: Path, limit_bytes: int = limits.TEXT_BYTES) -> str:
 
 def read_toml(path: str | Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(Path(path), limits.SETTINGS_BYTES))
+        values = tomllib.loads(read_text(Path(path), limits.SETTINGS_BYTES))
     except RecursionError:
         raise _too_deep(path) from None
     except tomllib.TOMLDecodeError as error:
         mend = next((mend for cause, mend in _TOML_MENDS.items() if cause in str(error)), "")
         raise InputError(f"{path} is not valid TOML: {error}. {mend}".strip()) from error
+    if isinstance(version := values.get("version"), int) and version > FILE_VERSION:
+        raise InputError(f"{path} has the format version {version}. Upgrade Camshaft to open it.")
+    return values
 
 
 def read_json(path: Path) -> Any:
@@ -95,12 +99,20 @@ def validate(model_type: type[Model], values: Mapping[str, Any], where: str) -> 
         by_key: dict[str, str] = {}
         for detail in details:
             by_key.setdefault(*_explain(model_type, detail))  # a union fails once for each member
-        mistakes = list(by_key.values())
+        mistakes = list(_without_repeated_lists(by_key.values()))
         if len(mistakes) > _MISTAKES_SHOWN:
             mistakes[_MISTAKES_SHOWN:] = [f"There are {len(mistakes) - _MISTAKES_SHOWN} more."]
         raise InputError(f"{where}: {' '.join(mistakes)}") from error
     except InputError as error:
         raise InputError(f"{where}: {error}") from error
+
+
+def _without_repeated_lists(mistakes: Iterable[str]) -> Iterator[str]:
+    listed = {""}
+    for mistake in mistakes:
+        cause, _, choices = mistake.partition(" Choose from: ")
+        yield cause if choices in listed else mistake
+        listed.add(choices)
 
 
 def _members(annotation: Any) -> Iterator[Any]:

@@ -7,7 +7,7 @@ from camshaft.cost import cost_fallbacks, estimate, weight_bytes
 from camshaft.errors import InputError, ToolError
 from camshaft.formats.onnx import write as write_onnx
 from camshaft.formats.tflite.writer import write as write_tflite
-from camshaft.ir import Graph, Node, build, ops
+from camshaft.ir import Element, Graph, Node, Window, build, ops
 from camshaft.passes.rewrites.rewrite import Rewrite, by_rule
 from camshaft.results import Build, Compiler, Fallback, Io, Latency, Memory, Port
 from camshaft.targets import Target
@@ -18,6 +18,7 @@ __all__ = [
     "Build",
     "Compiler",
     "Dispatch",
+    "Element",
     "Fallback",
     "Figure",
     "Graph",
@@ -31,6 +32,7 @@ __all__ = [
     "Target",
     "Tensors",
     "ToolError",
+    "Window",
     "build",
     "by_rule",
     "cost_fallbacks",

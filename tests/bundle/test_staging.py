@@ -77,7 +77,7 @@ def test_a_write_that_finds_no_room_leaves_the_earlier_bundle(bundle, tmp_path, 
     before = contents(tmp_path)
     done = optimize(tmp_path, preexec_fn=limit)
     assert done.returncode == 2 and "Traceback" not in done.stderr
-    assert "too large" in " ".join(done.stderr.split())
+    assert "no room to build" in (said := " ".join(done.stderr.split())) and "too large" in said
     assert contents(tmp_path) == before
 
 

@@ -88,6 +88,20 @@ def test_damage_is_named(bundle):
         camshaft.load(bundle.path)
 
 
+def test_a_manifest_that_names_no_network_is_damaged(bundle):
+    edit_manifest(bundle, files={})
+    with pytest.raises(InputError, match="damaged"):
+        camshaft.load(bundle.path)
+
+
+def test_the_class_opens_a_folder_and_checks_the_threads(bundle):
+    opened = camshaft.Bundle(str(bundle.path))
+    assert opened.manifest == bundle.manifest
+    for threads in (None, 0, -1, 1.5, "2", 10**6):
+        with pytest.raises(InputError, match="threads is"):
+            opened.run(INPUTS[0], threads=threads)
+
+
 def test_another_artifact_fails_though_its_hash_is_right(bundle, tmp_path):
     other = build(tmp_path / "model.onnx", output=tmp_path / "other", calibration=[3 * INPUTS[1]])
     name = bundle.manifest["files"]["artifact"]

@@ -104,7 +104,7 @@ def test_every_key_is_in_the_manual():
         ('name = "npu"', 'name = "npu"\ndma = "d"', "needs 'copy_gb_s'"),
         ('name = "npu"', 'name = "npu"\npolicy = "rms"', "'engine[0].policy' cannot be"),
         ("[[engine]]", 'chain = [{name = "c", tasks = ["lane"]}]\n[[engine]]', "mean 'lanes'?"),
-        ("[[engine]]", "version = 2\n[[engine]]", "'version' cannot be 2"),
+        ("[[engine]]", "version = 2\n[[engine]]", "version 2. Upgrade Camshaft"),
         (SMALL, "", "has no [[task]]. Add one"),
     ],
 )

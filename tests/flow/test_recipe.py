@@ -50,7 +50,7 @@ def test_an_option_wins_and_one_left_out_does_not(tmp_path):
         ('precision = "w8a61"', "Did you mean 'w8a16'"),
         ("max_drop = -1", "max_drop"),
         ("max_latency = 10", "max_latency"),
-        ("version = 2", "version"),
+        ("version = 2\nnew_key = 1", "version 2. Upgrade Camshaft"),
         ("calibration = 3", "path in quotes"),
         ('labels = "${NOT_SET_ANYWHERE}/x"', "NOT_SET_ANYWHERE"),
         ("[preprocess]\nmeen = 0", "Did you mean 'mean'"),

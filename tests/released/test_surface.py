@@ -34,6 +34,18 @@ FILES = {
     "target(nvidia).options": NvidiaOptions,
     "manifest": Manifest,
 }
+# Fields that the docs call internal, and members that are no fields but that the docs offer.
+INTERNAL = {
+    "camshaft.plugin.Backend.runtime",
+    "camshaft.plugin.Node.turn",
+    "camshaft.plugin.Rewrite.reach",
+    "camshaft.plugin.ops.Conv.rounds_once",
+    "target.folder",
+}
+OFFERED = {
+    plugin.Graph: ("names", "nodes", "operations"),
+    plugin.Node: ("constant", "macs", "nbytes", "size", "value"),
+}
 
 
 def flags(name, command):
@@ -58,6 +70,7 @@ def names(name, value):
     elif is_dataclass(value) or hasattr(value, "model_fields"):
         known = getattr(value, "model_fields", None) or value.__dataclass_fields__
         yield from (f"{name}.{field}" for field in known if not field.startswith("_"))
+        yield from (f"{name}.{x}" for x in OFFERED.get(value, ()) if hasattr(value, x))
     elif value in (camshaft.Bundle, plugin.Backend):
         for member in {*vars(value), *value.__annotations__}:
             if not member.startswith("_"):
@@ -77,7 +90,7 @@ def surface():
     for module in (camshaft, plugin):
         for name in module.__all__:
             found.update(names(f"{module.__name__}.{name}", getattr(module, name)))
-    return found.union(*(keys(name, kind) for name, kind in FILES.items()))
+    return found.union(*(keys(name, kind) for name, kind in FILES.items())) - INTERNAL
 
 
 def pinned():

@@ -108,7 +108,7 @@ def _of_build(
         notes.append(f"The clock is taken to be the build's {clock_mhz:g} MHz: see --clock.")
     one = combined(run, temperature_c, clock_mhz)
     layers = Names(manifest).mapped(one.layers)
-    if layers and manifest.profile and not any(layer.sources for layer in layers):
+    if layers and not any(layer.sources for layer in layers):
         notes.append("No layer has the name of one of the bundle's. Is the log another model's?")
     changes: dict[str, object] = {
         "build": measured.build_digest(manifest),

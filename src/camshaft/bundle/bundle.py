@@ -3,15 +3,17 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from camshaft import data
+from camshaft import data, limits
 from camshaft.backends import Backend, Tensors, backend_for, ports
 from camshaft.bundle.store import read_manifest, require_intact
 from camshaft.codegen import host_isas
 from camshaft.config import validate
+from camshaft.errors import InputError
 from camshaft.execute.host import onnx_session
 from camshaft.execute.native import Native
 from camshaft.execute.tuning import recalled
@@ -67,7 +69,8 @@ class Bundle:
     path: Path
     manifest: dict[str, Any]
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: str | PathLike[str]) -> None:
+        path = Path(path).expanduser()
         self.path = path.resolve()
         self._record = read_manifest(path)
         self.manifest = self._record.model_dump(mode="json")
@@ -91,6 +94,8 @@ class Bundle:
         """Takes and gives the source model's own names, shapes, layouts and types."""
         if threads == 1 and (outputs := self._shortcut(inputs)):
             return outputs
+        if not (isinstance(threads, Integral) and 1 <= threads <= limits.THREADS):
+            raise InputError(f"threads is {threads!r}. Give a number from 1 to {limits.THREADS}.")
         return self._simulator.run(data.as_feeds(inputs, self._inputs), threads)
 
     def _open_samples(self, source: Any) -> data.Samples:
@@ -105,4 +110,4 @@ class Bundle:
 
 def load(path: str | PathLike[str]) -> Bundle:
     """Opens a bundle's folder. Raises InputError if it is not one, or is damaged."""
-    return Bundle(Path(path).expanduser())
+    return Bundle(path)

@@ -23,7 +23,7 @@ class Names:
     """The layers of a bundle's profile, by every name that they go under."""
 
     def __init__(self, manifest: Manifest) -> None:
-        self._layers = manifest.profile.layers if manifest.profile else ()
+        self._layers = manifest.profile.layers
         self._places: dict[str, set[int]] = defaultdict(set)
         for place, layer in enumerate(self._layers):
             for name in (layer.name, *layer.sources):

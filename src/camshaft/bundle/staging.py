@@ -1,5 +1,6 @@
 """A bundle's folder is written whole or not at all, and never in place of anything else."""
 
+import errno
 import fcntl
 import os
 import shutil
@@ -10,6 +11,8 @@ from tempfile import mkdtemp
 
 from camshaft.bundle.store import MANIFEST, files_in, read_manifest
 from camshaft.errors import InputError
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def check_destination(folder: Path) -> None:
@@ -30,7 +33,7 @@ def staged(destination: Path) -> Iterator[Path]:
     """An empty folder that takes the destination's place if the block ends well."""
     destination = destination.resolve()
     parent, prefix = destination.parent, f".{destination.name[:64]}.partial-"
-    with ExitStack() as stack:
+    with _room_for(destination), ExitStack() as stack:
         try:
             parent.mkdir(parents=True, exist_ok=True)
             with _locked(parent):
@@ -52,6 +55,19 @@ def staged(destination: Path) -> Iterator[Path]:
                 _swap(holder, destination)
             finally:
                 _put_back(holder, destination)
+
+
+@contextmanager
+def _room_for(destination: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        raise InputError(
+            f"There is no room to build {destination}: {error.strerror}. Free some space there, "
+            "in the cache and under TMPDIR."
+        ) from error
 
 
 def _swap(holder: Path, destination: Path) -> None:

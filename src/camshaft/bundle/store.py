@@ -30,6 +30,8 @@ def read_manifest(folder: Path) -> Manifest:
     if version > FORMAT_VERSION:
         raise InputError(f"{folder} has the format version {version}. Upgrade Camshaft to open it.")
     manifest = validate(Manifest, values, str(path))
+    if "qdq" not in manifest.files:
+        raise InputError(f"{path} is damaged: its files have no 'qdq'. Build it again.")
     for name in (*manifest.files.values(), *manifest.hashes):
         if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
             raise InputError(f"{path} names '{name}', which is outside the bundle. Build it again.")

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
+from camshaft import limits
 from camshaft.cli.options import BundlePath, Json
 from camshaft.cli.terminal import emit, show
 from camshaft.report.table import Table
@@ -13,7 +14,7 @@ from camshaft.units import format_ms
 def bench(
     bundle: BundlePath,
     runs: Annotated[int, Option(min=1, help="The most runs of each stage.")] = 50,
-    threads: Annotated[int, Option(min=1, max=256)] = 1,
+    threads: Annotated[int, Option(min=1, max=limits.THREADS)] = 1,
     as_json: Json = False,
 ) -> None:
     """Time preprocessing, inference and postprocessing."""

@@ -65,7 +65,7 @@ def _bytes(ports: tuple[Port, ...]) -> int:
 def _layers(manifest: Manifest, work_ns: int) -> tuple[Layer, ...]:
     """The profile gives the shares, and the best latency the whole."""
     profile = manifest.profile
-    if not profile or not (profiled_ms := sum(layer.ms for layer in profile.layers)):
+    if not (profiled_ms := sum(layer.ms for layer in profile.layers)):
         return ()
     return tuple(
         Layer(

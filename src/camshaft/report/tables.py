@@ -54,8 +54,7 @@ def node_name(name: str) -> str:
 
 
 def notes(manifest: Manifest) -> list[str]:
-    of_profile = manifest.profile.notes if manifest.profile else ()
-    return [*_advice(manifest), *manifest.notes, *of_profile]
+    return [*_advice(manifest), *manifest.notes, *manifest.profile.notes]
 
 
 def latency_in_words(latency: Latency) -> str:

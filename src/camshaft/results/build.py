@@ -211,8 +211,8 @@ class Manifest(Build):
     precision: Precision
     accuracy: Accuracy
     search: Searched | None = None
-    profile: Profile | None = None
-    origin: Origin | None = None
+    profile: Profile
+    origin: Origin
     preprocess: dict[str, Any]
     inputs_described: str
     from_images: bool

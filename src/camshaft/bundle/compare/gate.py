@@ -98,7 +98,7 @@ def _outputs(old: Side, new: Side) -> Check:
 
 
 def _differs(old: Manifest, new: Manifest, what: str) -> bool:
-    before, after = (each.origin and each.origin.sha256.get(what) for each in (old, new))
+    before, after = (each.origin.sha256.get(what) for each in (old, new))
     return bool(before and after and before != after)
 
 

@@ -49,8 +49,6 @@ def _of_bundle(
     if fixed := [key for key, value in options.items() if value and key != "target"]:
         flag = fixed[0].removesuffix("s").replace("_", "-")
         raise InputError(f"{folder} is built, so --{flag} cannot change it. Profile its model.")
-    if manifest.profile is None:
-        raise InputError(f"{folder} has no profile, as an older Camshaft made it. Build it again.")
     own = manifest.profile
     if measurement := governing(measurements(folder, manifest)):
         own = with_measurement(own, measurement)

@@ -51,19 +51,19 @@ def _reproduction(manifest: Manifest) -> Section:
         (compiler.name, compiler.version),
         ("Its options", shlex.join(listed)),
         ("Runtime needed", compiler.runtime),
-        *(origin.versions if origin else {"camshaft": manifest.camshaft_version}).items(),
-        *([("Built on", origin.host)] if origin else []),
+        *origin.versions.items(),
+        ("Built on", origin.host),
     ]
     roles: dict[str, list[str]] = {}
     for role, name in manifest.files.items():
         roles.setdefault(name, []).append(role)
-    hashes = [(name, "given", digest) for name, digest in (origin.sha256 if origin else {}).items()]
+    hashes = [(name, "given", digest) for name, digest in origin.sha256.items()]
     hashes += [(name, ", ".join(roles.get(name, [])), x) for name, x in manifest.hashes.items()]
     return Section(
         "Reproduction",
         blocks=[
-            Code("Command", origin.command, f"Run it in {origin.folder}.") if origin else None,
-            Code("Its recipe", origin.recipe) if origin and origin.recipe else None,
+            Code("Command", origin.command, f"Run it in {origin.folder}."),
+            Code("Its recipe", origin.recipe) if origin.recipe else None,
             Table("Versions", (), versions),
             Listing(
                 Table(

@@ -31,9 +31,9 @@ MOST_OPERATORS = 9
 
 def sections(manifest: Manifest) -> list[Section]:
     profile = manifest.profile
-    if not profile or not profile.layers:
-        return [_placement(manifest, None)]
-    return [_time(profile), _memory(manifest, profile), _placement(manifest, profile)]
+    if not profile.layers:
+        return [_placement(manifest)]
+    return [_time(profile), _memory(manifest, profile), _placement(manifest)]
 
 
 def _name(layer: Layer) -> str:
@@ -132,8 +132,8 @@ def _by_operator(profile: Profile) -> Chart:
     return Chart("Time by operator", Axis("ms", low=0), names, marks, _sources(profile), across=2)
 
 
-def every_layer(profile: Profile | None) -> Section:
-    if not profile or not profile.layers:
+def every_layer(profile: Profile) -> Section:
+    if not profile.layers:
         return Section("Layers")
     times_ms = [layer.ms for layer in profile.layers]
     total_ms, slowest_ms = sum(times_ms) or 1, max(times_ms) or 1
@@ -197,7 +197,7 @@ def _memory(manifest: Manifest, profile: Profile) -> Section:
     return Section("Memory", lead, [chart])
 
 
-def _placement(manifest: Manifest, profile: Profile | None) -> Section:
+def _placement(manifest: Manifest) -> Section:
     lead = "Everything runs on the target. Nothing falls back to the host."
     if manifest.fallback:
         islands = tables.counted(len({x.island for x in manifest.fallback}), "island")
@@ -206,7 +206,8 @@ def _placement(manifest: Manifest, profile: Profile | None) -> Section:
             f"for about {format_ms(manifest.latency.fallback_ms)}."
         )
     listing = Listing(tables.fallbacks(manifest), ["model-estimate"])
-    return Section("Placement", lead, [_engines(profile) if profile else None, listing])
+    chart = _engines(manifest.profile) if manifest.profile.layers else None
+    return Section("Placement", lead, [chart, listing])
 
 
 def _engines(profile: Profile) -> Chart:
