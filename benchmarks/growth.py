@@ -2,7 +2,7 @@
 
     python benchmarks/growth.py [--target NAME] [--effort LEVEL] [--of nodes|pixels|samples ...]
 
-The models and the samples are generated. The extra samples are 708 MB, so keeping them would show.
+The models and the samples are generated. The extra samples are 553 MB, so keeping them would show.
 """
 
 import argparse
@@ -22,8 +22,8 @@ BLOCK_NODES = 3
 CASES = {
     "nodes": ((500, (64, 64), 8), (5000, (64, 64), 8)),
     "pixels": ((10, (342, 608), 8), (10, (1080, 1920), 8)),
-    # A build holds out a quarter of the samples, up to 64, and keeps those in memory.
-    "samples": ((10, (160, 160), 256), (10, (160, 160), 2560)),
+    # A build keeps a quarter of the samples in memory, up to 32, so both counts are above 128.
+    "samples": ((10, (160, 160), 200), (10, (160, 160), 2000)),
 }
 WARM_UP = (10, (64, 64), 4)
 
