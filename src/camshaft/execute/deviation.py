@@ -23,13 +23,18 @@ class _Sums:
     squares: float = 0.0
     error: float = 0.0
     worst: float = 0.0
+    worst_sample: float = 0.0  # its mean squared error; for indices, the share that differs
     low: float = np.inf
     high: float = -np.inf
     equal: int | None = None
 
     def add(self, wanted: Array, found: Array) -> None:
         if wanted.dtype.kind == "b" or (wanted.dtype.kind in "iu" and wanted.itemsize > 2):
-            self.equal = (self.equal or 0) + int((wanted == found).sum())
+            equal = int((wanted == found).sum())
+            self.equal = (self.equal or 0) + equal
+            self.worst_sample = max(
+                self.worst_sample, 1 - equal / wanted.size if wanted.size else 0
+            )
         finite = np.isfinite(wanted)
         wanted, found = (x[finite].astype(np.float64) for x in (wanted, found))
         if not wanted.size:
@@ -42,6 +47,8 @@ class _Sums:
         self.squares += float(centred @ centred)
         self.error += float(errors @ errors)
         self.worst = max(self.worst, errors.max())
+        if self.equal is None:
+            self.worst_sample = max(self.worst_sample, float(errors @ errors) / wanted.size)
         self.low, self.high = min(self.low, wanted.min()), max(self.high, wanted.max())
 
     def deviation(self, output: str, span: Span) -> Deviation:
@@ -51,13 +58,19 @@ class _Sums:
         signal = self.squares - self.total**2 / count if varies else count * size**2
         # One wrong index is no worse than another, however far off it is.
         noise = self.error / signal if self.equal is None else 1 - self.equal / count
+        worst_noise = self.worst_sample * (count / signal if self.equal is None else 1)
         return Deviation(
             output=output,
             slice=span,
-            snr_db=-10 * np.log10(max(noise, 10 ** (-NO_ERROR_DB / 10))),
+            snr_db=_snr_db(noise),
             max_error=self.worst / (self.high - self.low if varies else size),
             agreement=100 * max(1 - noise, 0),
+            worst_snr_db=_snr_db(worst_noise),
         )
+
+
+def _snr_db(noise: float) -> float:
+    return float(-10 * np.log10(max(noise, 10 ** (-NO_ERROR_DB / 10))))
 
 
 def deviations(

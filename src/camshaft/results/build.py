@@ -91,6 +91,7 @@ class Deviation(Record):
     snr_db: float  # the part's variance over its error's; 200 stands for no error at all
     max_error: float  # as a share of the part's range
     agreement: float  # points: the variance that is kept, or for indices the share that is equal
+    worst_snr_db: float | None = None  # the part's variance over the worst sample's error's
 
     @property
     def label(self) -> str:
