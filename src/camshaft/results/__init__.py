@@ -7,6 +7,7 @@ from camshaft.results.build import (
     Build,
     Compiler,
     Deviation,
+    Estimate,
     Fallback,
     Gain,
     Io,
@@ -20,6 +21,7 @@ from camshaft.results.build import (
     Searched,
     Sensitive,
     Step,
+    Verdict,
 )
 from camshaft.results.figures import Latency, Record, Source
 
@@ -30,6 +32,7 @@ __all__ = [
     "Build",
     "Compiler",
     "Deviation",
+    "Estimate",
     "Fallback",
     "Gain",
     "Io",
@@ -46,4 +49,5 @@ __all__ = [
     "Sensitive",
     "Source",
     "Step",
+    "Verdict",
 ]

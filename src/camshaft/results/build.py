@@ -2,11 +2,14 @@
 
 from typing import Any, Literal, TypeAlias
 
+from pydantic import computed_field
+
 from camshaft.results.evidence import Origin
 from camshaft.results.figures import Latency, Record
 from camshaft.results.profile import Profile
 
 BudgetName: TypeAlias = Literal["max_drop", "max_latency", "sram"]
+Verdict: TypeAlias = Literal["met", "missed", "unproven"]
 
 
 class Memory(Record):
@@ -129,6 +132,15 @@ class Sensitive(Record):
     range_method: str | None = None
 
 
+class Estimate(Record):
+    """The drop to expect on fresh samples, in points, between one-sided 90% confidence bounds."""
+
+    drop: float
+    low: float
+    high: float
+    method: str
+
+
 class Accuracy(Record):
     metric: str
     rule: str
@@ -142,6 +154,8 @@ class Accuracy(Record):
     exact: bool
     steps: tuple[Step, ...]
     sensitivity: tuple[Sensitive, ...] = ()
+    expected: Estimate | None = None
+    outputs: tuple[Deviation, ...] = ()  # on all the scored samples
 
 
 class Precision(Record):
@@ -159,6 +173,12 @@ class Budget(Record):
     limit: float  # points, ms or bytes
     value: float
     met: bool
+    doubts: tuple[str, ...] = ()  # why the evidence cannot settle it, each with its remedy
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def verdict(self) -> Verdict:
+        return "met" if self.met else "unproven" if self.doubts else "missed"
 
 
 class Gain(Record):
@@ -219,3 +239,12 @@ class Manifest(Build):
     from_images: bool
     target_definition: dict[str, Any]
     hashes: dict[str, str] = {}
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def verdict(self) -> Verdict:
+        """A failed check or a missed budget outweighs an unproven one."""
+        unmet = {budget.verdict for budget in self.budgets if not budget.met}
+        return (
+            "met" if self.met else "unproven" if self.sound and unmet == {"unproven"} else "missed"
+        )
