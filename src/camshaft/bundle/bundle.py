@@ -14,6 +14,7 @@ from camshaft.bundle.store import read_manifest, require_intact
 from camshaft.codegen import host_isas
 from camshaft.config import validate
 from camshaft.errors import InputError
+from camshaft.execute.finite import require_finite
 from camshaft.execute.host import onnx_session
 from camshaft.execute.native import Native
 from camshaft.execute.tuning import recalled
@@ -96,7 +97,9 @@ class Bundle:
             return outputs
         if not (isinstance(threads, Integral) and 1 <= threads <= limits.THREADS):
             raise InputError(f"threads is {threads!r}. Give a number from 1 to {limits.THREADS}.")
-        return self._simulator.run(data.as_feeds(inputs, self._inputs), threads)
+        feeds = data.as_feeds(inputs, self._inputs)
+        require_finite(self._simulator.graph, feeds)
+        return self._simulator.run(feeds, threads)
 
     def _open_samples(self, source: Any) -> data.Samples:
         preprocess = validate(data.Preprocess, self._record.preprocess, str(self.path))

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache, partial
 from itertools import accumulate
+from math import isfinite
 from time import perf_counter
 from timeit import repeat
 from typing import Any
@@ -89,7 +90,8 @@ class Native:
     def shortcut(self) -> Callable[[Any], dict[str, Array] | None]:
         """`run` for a tiny model, whose time would otherwise be mostly Python's.
 
-        It takes one array, alone or in a dict, and gives None unless that needs no conversion.
+        It takes one array, alone or in a dict, and gives None unless that is finite and needs no
+        conversion.
         """
         graph = self.program.graph
         ports = (*graph.inputs, *graph.outputs.values())
@@ -97,10 +99,13 @@ class Native:
             return lambda given: None
         name, shape, dtype = ports[0].name, ports[0].shape, ports[0].element.dtype
         ndarray, take, give_back = np.ndarray, self._idle.pop, self._idle.append
+        floats, vdot = dtype.kind == "f", np.vdot
 
         def run(given: Any) -> dict[str, Array] | None:
             value = given.get(name) if type(given) is dict and len(given) == 1 else given
             if type(value) is not ndarray or value.dtype is not dtype or value.shape != shape:
+                return None
+            if floats and not isfinite(vdot(value, value)):
                 return None
             try:
                 work = take()

@@ -1,4 +1,4 @@
-"""The fused LSTM of a float model, unrolled. Its state starts from zero on every run."""
+"""The fused LSTM of a float model, unrolled over its sequence from a zero state."""
 
 import numpy as np
 

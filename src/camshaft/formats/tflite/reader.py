@@ -14,7 +14,7 @@ import numpy as np
 from camshaft import limits
 from camshaft.errors import InputError
 from camshaft.formats.inputs import MALFORMED, check_fit, check_names, needs_a_shape
-from camshaft.formats.tflite import flatbuffer
+from camshaft.formats.tflite import flatbuffer, state
 from camshaft.formats.tflite.call import OPERATORS, Call
 from camshaft.formats.tflite.flatbuffer import (
     Model,
@@ -116,6 +116,7 @@ class _Reader:
         self.known: set[Node] = set()
         self._converted: dict[tuple[Node, Element], Node] = {}
         self._variables: dict[str, Value] = {}
+        self._state: set[Tensor] = set()
         self._initialising = False
         self._operators = self._trips = self._depth = 0
         self._flow: dict[str, Callable[[Call], Sequence[Value]]] = {
@@ -190,6 +191,12 @@ class _Reader:
     def _lower(self, call: Call) -> Sequence[Value]:
         if call.op_type in REFUSED:
             raise _RefusedError(REFUSED[call.op_type])
+        if state.carries_state(call, self._state):
+            raise _RefusedError(
+                "it keeps its state in a variable from one call to the next, which a build would "
+                f"forget. {_STATE} Name the two under [state] in the recipe."
+            )
+        self._state.update(state.variables(call))
         if call.op_type in self._flow:
             return self._flow[call.op_type](call)
         if not any(isinstance(value, Node) for value in call.values):
@@ -252,12 +259,12 @@ class _Reader:
         return self._inline(call.option(branch), inputs)
 
     def _while(self, call: Call) -> Sequence[Value]:
-        state = call.values
+        carried = call.values
         while self._trips <= MOST_TRIPS:
-            if not _decided(*self._inline(call.option("condSubgraphIndex"), state)):
-                return state
+            if not _decided(*self._inline(call.option("condSubgraphIndex"), carried)):
+                return carried
             self._trips += 1
-            state = self._inline(call.option("bodySubgraphIndex"), state)
+            carried = self._inline(call.option("bodySubgraphIndex"), carried)
         raise _RefusedError(
             f"the model loops over {MOST_TRIPS} times. Export one step of it as the model."
         )
