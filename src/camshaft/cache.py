@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -16,6 +17,8 @@ from camshaft.errors import InputError
 
 LIMIT_BYTES = 256 << 20  # for each shelf
 ABANDONED_S = 24 * 3600
+SCRATCH = "camshaft-"
+_ENTRY = re.compile(r"[0-9a-f]{32}-[0-9a-f]{32}")
 
 
 def cached(
@@ -60,7 +63,7 @@ def scratch_folder(shelf: str = "kernels") -> tempfile.TemporaryDirectory[str]:
     """Within the cache, since the system's temporary folder may forbid loading code."""
     try:
         _folder(shelf).mkdir(parents=True, exist_ok=True)
-        return tempfile.TemporaryDirectory(dir=_folder(shelf))
+        return tempfile.TemporaryDirectory(prefix=SCRATCH, dir=_folder(shelf))
     except OSError as error:
         raise InputError(
             f"The cache {_folder(shelf)} cannot be written: {error.strerror}. "
@@ -97,12 +100,15 @@ def _folder(shelf: str) -> Path:
 
 
 def _evict(folder: Path) -> None:
-    """Keeps the files that were used last, and no scratch folder that a killed process left."""
+    """Keeps the files that were used last, and no scratch folder that a killed process left.
+
+    It goes by our own names, as the cache may be set to a folder that holds other things.
+    """
     with suppress(FileNotFoundError):  # another process is evicting too
-        for path in folder.iterdir():
+        for path in folder.glob(f"{SCRATCH}????????"):
             if path.is_dir() and time.time() - path.stat().st_mtime > ABANDONED_S:
                 shutil.rmtree(path, ignore_errors=True)
-        files = [path for path in folder.iterdir() if path.is_file()]
+        files = [path for path in folder.iterdir() if _ENTRY.match(path.name)]
         kept_bytes = 0
         for path in sorted(files, key=lambda path: -path.stat().st_mtime):
             kept_bytes += path.stat().st_size

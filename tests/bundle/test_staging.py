@@ -23,9 +23,10 @@ import os, shutil, signal, sys
 from pathlib import Path
 from camshaft.bundle.staging import staged
 count, rename = iter(range(int(sys.argv[2]), -1, -1)), Path.rename
-Path.rename = lambda *x: rename(*x) if next(count) else os.kill(os.getpid(), signal.SIGKILL)
 with staged(Path(sys.argv[1])) as folder:
     shutil.copytree(sys.argv[1], folder, dirs_exist_ok=True)
+    (folder / "model.tflite").write_text("another")
+    Path.rename = lambda *x: rename(*x) if next(count) else os.kill(os.getpid(), signal.SIGKILL)
 """
 
 
@@ -43,12 +44,12 @@ def optimize(folder, **more):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, **more)
 
 
-@pytest.mark.parametrize("renames", [0, 1])
+@pytest.mark.parametrize("renames", [0, 20])
 def test_the_next_build_mends_what_a_kill_left(bundle, tmp_path, renames):
     before = contents(tmp_path)
     done = subprocess.run([sys.executable, "-c", KILLED_AT_A_RENAME, bundle, str(renames)])
     assert done.returncode == -signal.SIGKILL and contents(tmp_path) != before
-    assert not bundle.exists() or verify(bundle).ok
+    assert not (bundle / "manifest.json").exists() or verify(bundle).ok
     with pytest.raises(KeyboardInterrupt), staged(bundle):
         raise KeyboardInterrupt
     assert contents(tmp_path) == before

@@ -6,9 +6,10 @@ import pytest
 
 from camshaft.codegen.toolchain import ZIG
 from camshaft.ecu.cycle import cycles
-from camshaft.ecu.export import write_table
+from camshaft.ecu.export import table_files
 from camshaft.ecu.timetable import NoTableError, timetable
 from camshaft.ecu.timetable_check import faults
+from camshaft.files import write_whole
 from tests.ecu.systems import ns, random_system, stage, system, task
 
 
@@ -77,8 +78,11 @@ def test_the_checker_names_each_fault(ecu, change, fault):
 
 def test_the_header_compiles_and_says_what_the_json_says(ecu, tmp_path):
     name = 'x"; */ ??/ \\ é'
-    write_table(
-        timetable(replace(ecu, tasks=(replace(ecu.tasks[0], name=name), ecu.tasks[1]))), tmp_path
+    write_whole(
+        table_files(
+            timetable(replace(ecu, tasks=(replace(ecu.tasks[0], name=name), ecu.tasks[1]))),
+            tmp_path,
+        )
     )
     (tmp_path / "main.c").write_text(
         '#include <stdio.h>\n#include "timetable.h"\n'

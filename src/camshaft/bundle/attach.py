@@ -1,6 +1,6 @@
 """Reading a board's logs, and keeping them with the bundle that they were taken of."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -35,8 +35,13 @@ def measure(
     temperatures_c: Sequence[float] = (),
     clocks_mhz: Sequence[float] = (),
     outputs: Sequence[Path] = (),
+    report: Callable[[Path, tuple[Measurement, ...]], Mapping[Path, str]] | None = None,
 ) -> Reading:
-    """Each list has one entry for all runs, or one for each. Nothing is kept unless all is read."""
+    """Reads the logs, and attaches all of their runs to the bundle, or none.
+
+    Each list has one entry for all runs, or one for each. `report` gives the files that show the
+    bundle's measurements, to be written with them.
+    """
     if not paths and not outputs:
         raise InputError("There is nothing to read. Name a log, or give --outputs with --bundle.")
     if outputs and not folder:
@@ -61,11 +66,9 @@ def measure(
     reading = Reading(logs=tuple(shown[path] for path in paths), measurements=tuple(found))
     if not (folder and manifest):
         return reading
-    measured.measurements(folder, manifest)  # a damaged one is reported before anything is added
-    for measurement in found:
-        measured.store(folder, measurement)
+    attached = measured.measurements(folder, manifest, found)
+    measured.store(folder, *found, beside=report(folder, attached) if report else {})
     missed = tuple(miss for one in found for miss in _misses(one, manifest))
-    attached = measured.measurements(folder, manifest)
     return reading.model_copy(update={"attached": attached, "missed": missed})
 
 

@@ -3,14 +3,14 @@
 import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from zipfile import ZipFile
 
 import numpy as np
 
+from camshaft import files
 from camshaft.bundle.bundle import Bundle
+from camshaft.bundle.store import paths_read
 from camshaft.data import Sample
-from camshaft.errors import InputError
 from camshaft.ir import Shape
 
 
@@ -25,17 +25,16 @@ def run_to_file(
 
     Several samples are stacked on the first axis, in place of a batch axis of 1 if there is one.
     """
-    if output.is_dir() or output.resolve() == source.resolve():
-        raise InputError(f"{output} is a folder or the input itself. Name a new .npz file.")
     samples, outputs = bundle._open_samples(source), bundle._simulator.graph.outputs
+    read = {entry.path for entry in samples.entries if entry.path}
+    files.check_outputs([output], [*read, *paths_read(bundle.path)])
     count, names = len(samples), []
     shapes = {
         name: y.shape if count == 1 else (count, *y.shape[y.shape[:1] == (1,) :])
         for name, y in outputs.items()
     }
-    output.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=output.parent, prefix=".camshaft-") as folder:
-        paths = {name: Path(folder, f"{position}.npy") for position, name in enumerate(outputs)}
+    with files.replacing([files.followed(output)]) as (whole,), files.naming(output):
+        paths = {name: whole.with_name(f"{position}.npy") for position, name in enumerate(outputs)}
         for name, path in paths.items():
             header = {"descr": outputs[name].element.dtype.str, "fortran_order": False}
             with path.open("wb") as file:
@@ -45,12 +44,11 @@ def run_to_file(
             for name, value in bundle.run(sample.feeds, threads=threads).items():
                 with paths[name].open("ab") as file:
                     file.write(value.tobytes())
-        with ZipFile(whole := Path(folder, "whole.npz"), "w") as archive:
+        with ZipFile(whole, "w") as archive:
             for name, path in paths.items():
                 with (
                     path.open("rb") as file,
                     archive.open(f"{name}.npy", "w", force_zip64=True) as member,
                 ):
                     shutil.copyfileobj(file, member)
-        whole.replace(output)
     return names, shapes

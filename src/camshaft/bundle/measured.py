@@ -2,17 +2,18 @@
 
 import hashlib
 import json
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import get_args
 
 from pydantic import ValidationError
 
-from camshaft.bundle.store import write_whole
+from camshaft.bundle.store import MEASUREMENTS
 from camshaft.errors import InputError
+from camshaft.files import write_whole
 from camshaft.results import Latency, Manifest
 from camshaft.results.measurement import Measurement, Span
 
-FOLDER = "measurements"
 _DEPLOYED = ("artifact", "compiler_input", "qdq")
 
 
@@ -22,12 +23,19 @@ def build_digest(manifest: Manifest) -> str:
     return _digest(json.dumps([manifest.target, manifest.compiler.options, hashes]))
 
 
-def measurements(folder: Path, manifest: Manifest) -> tuple[Measurement, ...]:
-    """Those of this build, coldest first. An earlier build's stay in the folder, unused."""
-    found = (_read(path) for path in sorted((folder / FOLDER).glob("[!.]*.json")))
+def measurements(
+    folder: Path, manifest: Manifest, added: Iterable[Measurement] = ()
+) -> tuple[Measurement, ...]:
+    """Those of this build, with any that are about to be `added`, coldest first."""
     build = build_digest(manifest)
-    ours = (one for one in found if one.build == build)
+    found = {_file_name(one): one for one in (*_stored(folder), *added) if one.build == build}
+    ours = (found[name] for name in sorted(found))
     return tuple(sorted(ours, key=lambda one: (one.temperature_c is None, one.temperature_c)))
+
+
+def orphans(folder: Path, manifest: Manifest) -> list[Measurement]:
+    """Those of the builds that this one replaced."""
+    return [one for one in _stored(folder) if one.build != build_digest(manifest)]
 
 
 def governing(found: tuple[Measurement, ...]) -> Measurement | None:
@@ -44,12 +52,25 @@ def best_latency(folder: Path, manifest: Manifest) -> Latency:
     return chosen.latency if chosen and chosen.latency else manifest.latency
 
 
-def store(folder: Path, measurement: Measurement) -> Path:
-    """It is named after its content, so attaching twice changes nothing."""
-    text = measurement.model_dump_json(indent=2) + "\n"
-    path = folder / FOLDER / f"{_digest(text)}.json"
-    path.parent.mkdir(exist_ok=True)
-    return write_whole(path, text)
+def store(folder: Path, *found: Measurement, beside: Mapping[Path, str] = {}) -> None:
+    """Writes these and the files `beside` them, all or none.
+
+    Each is named after its content, so attaching twice changes nothing.
+    """
+    named = {folder / MEASUREMENTS / _file_name(one): _text(one) for one in found}
+    write_whole({**{path: text for path, text in named.items() if not path.exists()}, **beside})
+
+
+def _text(measurement: Measurement) -> str:
+    return measurement.model_dump_json(indent=2) + "\n"
+
+
+def _file_name(measurement: Measurement) -> str:
+    return f"{_digest(_text(measurement))}.json"
+
+
+def _stored(folder: Path) -> list[Measurement]:
+    return [_read(path) for path in sorted((folder / MEASUREMENTS).glob("[!.]*.json"))]
 
 
 def _read(path: Path) -> Measurement:

@@ -2,16 +2,17 @@
 
 import hashlib
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from uuid import uuid4
 
 from camshaft.config import read_json, validate
 from camshaft.errors import InputError
+from camshaft.files import is_sealed
 from camshaft.results import Manifest
 from camshaft.results.evidence import Scored
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 SCORED_FILE = "scored.json"
+MEASUREMENTS = "measurements"
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -71,14 +72,31 @@ def require_intact(folder: Path, manifest: Manifest, names: list[str]) -> None:
         raise InputError(f"{folder}: {found[0]}. Copy or build the bundle again.")
 
 
-def write_whole(path: Path, text: str) -> Path:
-    """For a file that is added to a finished bundle: a reader finds all of it or none."""
-    partial = path.with_name(f".{uuid4().hex}.partial")
-    try:
-        partial.write_text(text, encoding="utf-8")
-        return partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def own_files(manifest: Manifest) -> list[str]:
+    """All that the build wrote."""
+    return sorted({MANIFEST, *manifest.hashes, *manifest.files.values()})
+
+
+def paths_read(folder: Path) -> list[Path]:
+    """What a command that takes this bundle may read, and so must not write."""
+    return [folder / name for name in (*own_files(read_manifest(folder)), MEASUREMENTS)]
+
+
+def is_as_written(folder: Path, manifest: Manifest, name: str) -> bool:
+    """False for a file that is missing, was edited, or is now reached through a link."""
+    path = folder / name
+    if not path.is_file() or path.resolve() != folder.resolve() / name:
+        return False
+    if name == MANIFEST:
+        return _holds_no_more(read_json(path), manifest.model_dump(mode="json"))
+    return file_hash(path) == manifest.hashes[name] if name in manifest.hashes else is_sealed(path)
+
+
+def _holds_no_more(stored: object, known: object) -> bool:
+    """A manifest cannot hash itself, but a key that a user added shows."""
+    if not (isinstance(stored, dict) and isinstance(known, dict)):
+        return True
+    return all(key in known and _holds_no_more(x, known[key]) for key, x in stored.items())
 
 
 def files_in(folder: Path) -> list[str]:

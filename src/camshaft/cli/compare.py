@@ -9,6 +9,7 @@ from typer import Argument, Exit, Option
 from camshaft.cli.options import Json
 from camshaft.cli.terminal import emit, save, say, show
 from camshaft.errors import InputError
+from camshaft.files import check_outputs
 
 
 def compare(
@@ -32,17 +33,17 @@ def compare(
 ) -> None:
     """Fail if a bundle is slower, larger or less accurate than another, or has a new fallback."""
     from camshaft.bundle import compare as gate
+    from camshaft.bundle.store import paths_read
     from camshaft.report import comparison
 
     if max_drop is not None and not 0 <= max_drop < math.inf:
         raise InputError(f"--max-drop {max_drop} is no number of points. Give one such as 0.5.")
     shares = _share("--max-slowdown", max_slowdown), _share("--max-growth", max_growth)
     limits = gate.Limits(*shares, max_drop, allow_fallbacks, allow_unlike)
+    check_outputs([junit, markdown], [*paths_read(old), *paths_read(new)])
     result = gate.compare(old, new, limits)
-    if junit:
-        save(junit, comparison.junit(result))
-    if markdown:
-        save(markdown, comparison.markdown(result))
+    writers = ((junit, comparison.junit), (markdown, comparison.markdown))
+    save({path: write(result) for path, write in writers if path})
     if as_json:
         emit(result.model_dump(mode="json"))
     else:

@@ -8,6 +8,7 @@ from typer import Option
 from camshaft.cli.optimize import build
 from camshaft.cli.options import Json
 from camshaft.cli.terminal import save, say, show
+from camshaft.files import sealed
 
 
 def demo(
@@ -27,7 +28,7 @@ def _schedule(ecu: Path, as_json: bool) -> dict[str, Any]:
 
     result = schedule(plan_ecu(ecu))
     page = ecu.with_suffix(".html").resolve()
-    save(page, ecu_page(result))
+    save({page: sealed(ecu_page(result))})
     if not as_json:
         show(timing.tasks(result))
         if result.heat:

@@ -34,7 +34,7 @@ def measure(
     """Read logs from a board, and attach them to a bundle."""
     from camshaft.bundle import attach
     from camshaft.bundle.store import read_manifest
-    from camshaft.flow.report import write_report
+    from camshaft.flow.report import REPORT_FILE, report_file
     from camshaft.report import measurements as tables
 
     reading = attach.measure(
@@ -43,8 +43,8 @@ def measure(
         [parse_celsius(value) for value in temperature or []],
         [parse_clock_mhz(value) for value in clock or []],
         outputs or [],
+        report_file,
     )
-    report = write_report(bundle) if bundle else None
     if as_json:
         emit(reading.model_dump(mode="json", exclude_none=True))
         raise typer.Exit(1 if reading.missed else 0)
@@ -62,6 +62,6 @@ def measure(
         say(f"Note: {note}", "yellow")
     for miss in reading.missed:
         say(f"MISSED: {miss}.", "bold red")
-    if report:
-        say(f"\nAttached. Report: {report}")
+    if bundle:
+        say(f"\nAttached. Report: {bundle / REPORT_FILE}")
     raise typer.Exit(1 if reading.missed else 0)

@@ -10,6 +10,7 @@ from camshaft.cli.optimize import named_shape
 from camshaft.cli.options import Json
 from camshaft.cli.terminal import emit, save, say, show
 from camshaft.errors import InputError
+from camshaft.files import check_outputs
 
 if TYPE_CHECKING:
     from camshaft.report.table import Table
@@ -39,12 +40,14 @@ def profile(
     as_json: Json = False,
 ) -> None:
     """Show each layer's work, traffic, time and bottleneck. Needs no data."""
+    from camshaft.bundle.store import paths_read
     from camshaft.cli.bars import bars
     from camshaft.flow.profile.request import profiles
     from camshaft.report import profile as report
 
     if trace and trace.exists() and not _is_trace(trace):
         raise InputError(f"{trace} exists and is not a trace, so it is left alone. Choose another.")
+    check_outputs([trace], paths_read(model) if model.is_dir() else [model])
     options = {
         "target": target or None,
         "input_shapes": dict(map(named_shape, input_shape or ())),
@@ -55,7 +58,7 @@ def profile(
     with bars() as progress:
         found = profiles(model, options, compiled, progress)
     if trace:
-        save(trace, report.profile_trace(found))
+        save({trace: report.profile_trace(found)})
     if as_json:
         documents = [each.model_dump(mode="json") for each in found]
         emit(documents[0] if len(found) == 1 else {"macs": found[0].macs, "profiles": documents})

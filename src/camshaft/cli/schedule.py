@@ -1,15 +1,20 @@
 """`camshaft schedule`."""
 
+from itertools import chain
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
+from camshaft import files
 from camshaft.cli.optimize import INTERRUPTED
 from camshaft.cli.options import Json
-from camshaft.cli.terminal import emit, save, say, show
+from camshaft.cli.terminal import emit, say, show
 from camshaft.errors import InputError
 from camshaft.units import parse_celsius, parse_duration_ms
+
+if TYPE_CHECKING:
+    from camshaft.results.schedule import Schedule
 
 
 def schedule(
@@ -36,11 +41,18 @@ def schedule(
     """Check that the models on one ECU meet their deadlines together."""
     from camshaft.ecu import schedule as timing
     from camshaft.report import host
-    from camshaft.report.ecu_trace import ecu_trace
     from camshaft.report.timing import headline, tables
 
     duration_s = None if run is None else _seconds(run)
     planned = timing.plan_ecu(ecu, None if ambient is None else parse_celsius(ambient), drive)
+    outputs = [report, trace]
+    if table_folder:
+        from camshaft.ecu.export import HEADER_FILE, JSON_FILE
+
+        if table_folder.is_file():
+            raise InputError(f"{table_folder} is a file. Give --table another folder.")
+        outputs += [table_folder / JSON_FILE, table_folder / HEADER_FILE]
+    files.check_outputs(outputs, chain(planned.paths_read(), [drive] if drive else []))
     result = timing.schedule(planned)
     if table_folder:
         result = timing.with_table(result, planned, table_folder)
@@ -48,12 +60,7 @@ def schedule(
         from camshaft.cli import live  # which loads the compiler and the runtimes
 
         result = result.model_copy(update={"run": live.watched(planned.bounds, duration_s)})
-    if report:
-        from camshaft.report.pages.ecu import ecu_page
-
-        save(report, ecu_page(result))
-    if trace:
-        save(trace, ecu_trace(result))
+    _save(result, table_folder, report, trace)
     if as_json:
         emit(result.model_dump(mode="json"))
     else:
@@ -66,6 +73,29 @@ def schedule(
         raise Exit(INTERRUPTED)
     if not result.on_time or (result.run and not result.run.met):
         raise Exit(1)
+
+
+def _save(result: "Schedule", folder: Path | None, report: Path | None, trace: Path | None) -> None:
+    """Writes the files that were asked for: all of them, or none."""
+    from camshaft.report.ecu_trace import ecu_trace
+
+    texts: dict[Path, str] = {}
+    edited = []
+    if folder and result.table:
+        from camshaft.ecu.export import edited_files, table_files
+
+        texts |= table_files(result.table, folder)
+        edited = [files.followed(path) for path in edited_files(folder)]
+    if report:
+        from camshaft.report.pages.ecu import ecu_page
+
+        texts[report] = files.sealed(ecu_page(result))
+    if trace:
+        texts[trace] = ecu_trace(result)
+    files.write_whole(
+        {files.followed(path): text for path, text in texts.items()},
+        lambda old, new: old not in edited and files.is_earlier_output(old, new),
+    )
 
 
 def _seconds(given: str) -> float:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
+from camshaft.files import followed, write_whole
 from camshaft.report.table import ALARM, Table
 
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -49,6 +51,6 @@ def emit(document: Any) -> None:
     print(json.dumps(document, indent=2))
 
 
-def save(path: Path, content: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(content, encoding="utf-8")
+def save(texts: Mapping[Path, str]) -> None:
+    """Writes the files that the user named: all of them, or none."""
+    write_whole({followed(path): text for path, text in texts.items()})

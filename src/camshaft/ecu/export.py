@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader
+from pydantic import ValidationError
 
 from camshaft.bundle.header import c_string
-from camshaft.errors import InputError
 from camshaft.results.schedule import Timetable
 
 JSON_FILE = "timetable.json"
@@ -24,13 +24,17 @@ def header(table: Timetable) -> str:
     )
 
 
-def write_table(table: Timetable, folder: Path) -> None:
-    texts = {JSON_FILE: table.model_dump_json(indent=2) + "\n", HEADER_FILE: header(table)}
+def table_files(table: Timetable, folder: Path) -> dict[Path, str]:
+    text = table.model_dump_json(indent=2) + "\n"
+    return {folder / JSON_FILE: text, folder / HEADER_FILE: header(table)}
+
+
+def edited_files(folder: Path) -> list[Path]:
+    """An earlier table's files, unless both are just what its JSON would give."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, text in texts.items():
-            (folder / name).write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {folder}: {error.strerror}. Give --table another folder."
-        ) from error
+        table = Timetable.model_validate_json((folder / JSON_FILE).read_bytes())
+        if all(path.read_bytes() == x.encode() for path, x in table_files(table, folder).items()):
+            return []
+    except (OSError, ValidationError):
+        pass
+    return [folder / JSON_FILE, folder / HEADER_FILE]

@@ -36,6 +36,17 @@ class Planned:
     def system(self) -> System:
         return self.bounds.system
 
+    def paths_read(self) -> Iterator[Path]:
+        """The ECU file, and all that it names."""
+        yield self.path
+        if self.file.thermal and self.file.thermal.drive:
+            yield self.path.parent / self.file.thermal.drive.expanduser()
+        ways = (way for stage in self.choices.builds for builds in stage for way in builds)
+        for folder in filter(None, {way.timing.origin.bundle for way in ways}):
+            from camshaft.bundle.store import paths_read  # typed times need no NumPy
+
+            yield from paths_read(Path(folder))
+
 
 def plan_ecu(path: Path, ambient_c: float | None = None, drive: Path | None = None) -> Planned:
     choices = open_choices(read_ecu(path), path)
@@ -89,15 +100,13 @@ def _standing(heat: Heat | None) -> tuple[bool, int]:
 
 
 def with_table(result: Schedule, planned: Planned, folder: Path) -> Schedule:
-    """Writes the plan's time-triggered table into `folder`, or notes why there is none."""
-    from camshaft.ecu.export import write_table
+    """With the plan's time-triggered table for `folder`, or the reason why there is none."""
     from camshaft.ecu.timetable import NoTableError, timetable
 
     try:
         table = timetable(planned.system)
     except NoTableError as error:
         return result.model_copy(update={"no_table": f"{error} Nothing was written to {folder}."})
-    write_table(table, folder)
     return result.model_copy(update={"table": table})
 
 

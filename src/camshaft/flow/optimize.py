@@ -49,7 +49,7 @@ def optimize(
     outputs = _destinations(recipe.output.expanduser(), backends)
     for backend, output in zip(backends, outputs, strict=True):
         backend.require_tools()
-        check_destination(output)
+        check_destination(output, recipe.inputs)
     if recipe.fine_tune:
         require_torch()
     job = open_job(recipe, folder, evaluate, progress)
@@ -81,7 +81,7 @@ def _destinations(output: Path, backends: list[Backend]) -> list[Path]:
 
 def _build(job: Job, backend: Backend, compilers: Compilers, output: Path) -> tuple[Bundle, bool]:
     """The bundle, and whether Ctrl-C cut its search short."""
-    with staged(output) as folder:
+    with staged(output, job.recipe.inputs) as folder:
         with job.progress.doing(f"Simplifying for {backend.target.name}"):
             parts = parts_of(job.source.graph)
             effort = effort_for(job.source.graph, job.recipe.effort)

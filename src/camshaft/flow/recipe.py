@@ -73,6 +73,13 @@ class Recipe(Settings):
     def given(self) -> Given:
         return self._given
 
+    @property
+    def inputs(self) -> list[Path]:
+        """The files and folders that a build reads."""
+        named = (self.given.source, self.model, self.calibration, self.validation, self.labels)
+        paths = (*named, *(name for name in self.target if name.lower().endswith(".toml")))
+        return [Path(x).expanduser() for x in paths if isinstance(x, str | os.PathLike)]
+
     def limits(self, target: Target) -> dict[BudgetName, float]:
         found: dict[BudgetName, float | None] = {
             "max_drop": self.max_drop,

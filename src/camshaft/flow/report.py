@@ -3,14 +3,20 @@
 from pathlib import Path
 
 from camshaft.bundle.measured import governing, measurements
-from camshaft.bundle.store import read_manifest, read_scored, write_whole
+from camshaft.bundle.store import read_manifest, read_scored
+from camshaft.files import sealed, write_whole
 from camshaft.report.pages.bundle import bundle_page
+from camshaft.results.measurement import Measurement
 
 REPORT_FILE = "report.html"
 
 
-def write_report(folder: Path) -> Path:
+def report_file(folder: Path, found: tuple[Measurement, ...]) -> dict[Path, str]:
     manifest = read_manifest(folder)
-    found = measurements(folder, manifest)
     page = bundle_page(manifest, read_scored(folder, manifest), found, governing(found))
-    return write_whole(folder / REPORT_FILE, page)
+    return {folder / REPORT_FILE: sealed(page)}
+
+
+def write_report(folder: Path) -> Path:
+    write_whole(report_file(folder, measurements(folder, read_manifest(folder))))
+    return folder / REPORT_FILE

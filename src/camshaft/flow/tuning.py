@@ -1,5 +1,6 @@
 """Fine-tuning as a step of a build."""
 
+import os
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from camshaft.backends import Tensors
 from camshaft.data import Samples
 from camshaft.errors import InputError
+from camshaft.files import SCRATCH
 from camshaft.flow.techniques import Techniques
 from camshaft.ir import Graph
 from camshaft.quantize.quantizer import Quantizer
@@ -31,8 +33,10 @@ def require_torch() -> None:
 
 
 def checkpoint_path(output: Path) -> Path:
-    """Beside the bundle, whose own folder is written whole or not at all."""
+    """Beside the bundle or, where that is a mount point or its parent is read-only, in it."""
     output = output.resolve()
+    if output.is_dir() and (output.is_mount() or not os.access(output.parent, os.W_OK)):
+        return output / f"{SCRATCH}checkpoint"
     return output.with_name(f"{output.name[:200]}.camshaft-checkpoint")
 
 
