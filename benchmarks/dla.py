@@ -40,13 +40,14 @@ HEADS = (
 
 def drop_of_files(name, folder, manifest):
     """On the whole validation set, through the ports as the manifest gives them."""
-    emulator, graph = Emulator(folder, manifest.compiler.options), load(folder)._simulator.graph
+    bundle, emulator = load(folder), Emulator(folder, manifest.compiler.options)
+    graph = bundle._simulator.graph
 
     def run(feeds):
         stored = emulator.run(manifest.io, ports.encode(manifest.io.inputs, feeds, graph))
         return ports.decode(manifest.io.outputs, stored, graph)
 
-    return Judge(common.open_recipe(name), ()).verdict(run).drop
+    return Judge(common.open_recipe(name), (), bundle._backend).verdict(run).drop
 
 
 def rows(arguments, root, fallbacks, misses):

@@ -1,7 +1,8 @@
 """A graph as its target runs it, which is what a profile describes."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from camshaft.ir import Graph, Node
@@ -29,6 +30,14 @@ class Dispatch:
     on_host: Mapping[Node, str]
     figures: Mapping[Node, Figure] = field(default_factory=dict)
     peak_macs_per_s: float | None = None  # where it is known better than by the target's file
+
+    def runs(self, node: Node) -> bool:
+        """Whether the target runs a node of the graph that this one was peeled from."""
+        return (node.op, node.sources, node.shape) in self._on_target
+
+    @cached_property
+    def _on_target(self) -> set[Hashable]:
+        return {(x.op, x.sources, x.shape) for x in self.graph.operations if x not in self.on_host}
 
 
 def fallen_back(graph: Graph, build: Build) -> dict[Node, str]:

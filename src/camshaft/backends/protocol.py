@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 from camshaft.backends.dispatch import Dispatch, fallen_back
 from camshaft.backends.ports import Tensors, peel
 from camshaft.ir import Graph, Node, Rule
+from camshaft.passes.halves import with_half_rounding
 from camshaft.passes.rewrites import Rewrite
 from camshaft.passes.tiling import Runtime
 from camshaft.results import Build
@@ -75,6 +76,10 @@ class Backend(ABC):
     @abstractmethod
     def run_artifact(self, folder: Path, build: Build, samples: Sequence[Tensors]) -> list[Tensors]:
         """Runs the nearest thing to the artifact that runs here, on the ports of `build.io`."""
+
+    def simulated(self, graph: Graph) -> Graph:
+        """A graph that computes what the target makes of this one. Builds are scored by it."""
+        return with_half_rounding(graph)
 
     def foresee(self, graph: Graph) -> Dispatch:
         """How the target would run a graph, float or quantized. It runs no tool, and is quick."""

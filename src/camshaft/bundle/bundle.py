@@ -15,6 +15,7 @@ from camshaft.codegen import host_isas
 from camshaft.config import validate
 from camshaft.errors import InputError
 from camshaft.execute.finite import require_finite
+from camshaft.execute.floating import has_half_layers
 from camshaft.execute.host import onnx_session
 from camshaft.execute.native import Native
 from camshaft.execute.tuning import recalled
@@ -26,15 +27,15 @@ from camshaft.targets import Target
 
 
 class Simulator:
-    """Runs a stored QDQ file: on the C kernels or, if it is FP16, on ONNX Runtime."""
+    """Runs a stored QDQ file: on the C kernels or, if it has FP16 layers, on ONNX Runtime."""
 
     def __init__(self, path: Path, precision: str) -> None:
-        self.graph = simplify(onnx.read(path))
+        self.graph = simplify(onnx.read_with_halves(path))
         self.run: Callable[..., dict[str, Array]]
         self.native: Native | None = None
-        if precision == "fp16":
-            self._session = onnx_session(str(path))
-            self.run, self.name = self._run_floats, "ONNX Runtime, which widens FP16 to float32"
+        if precision == "fp16" or has_half_layers(self.graph):
+            self._session = onnx_session(str(path), optimize=not self.graph.quantized)
+            self.run, self.name = self._run_floats, "ONNX Runtime"
         else:
             native = Native(self.graph, tuning=recalled(host_isas()[0], self.graph.rounding))
             self.native, self.run, self.name = native, native.run, "generated C"

@@ -6,7 +6,17 @@ from dataclasses import replace
 from camshaft.execute import reference
 from camshaft.execute.host import onnx_session
 from camshaft.formats import onnx
-from camshaft.ir import Array, Graph, Node, ops
+from camshaft.ir import FLOAT, HALF, Array, Graph, Node, ops
+
+
+def has_half_layers(graph: Graph) -> bool:
+    """Whether it spells out FP16 convolutions, which the C kernels would leave to NumPy."""
+    rounds = (
+        isinstance(x.op, ops.Convert) and x.element == HALF and graph.readers[x]
+        for x in graph.operations
+    )
+    layers = (x for x in graph.operations if isinstance(x.op, ops.Conv | ops.ConvTranspose))
+    return any(rounds) and any(x.element == FLOAT for x in layers)
 
 
 class Floating:

@@ -55,7 +55,8 @@ def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path)
         build = chosen.compile(graph, folder, recipe.sram)
         build = chosen.export(result.graph, folder, build, ledger.probe.feeds[:EXPORT_SAMPLES])
         profile = profile_build(job, choice, folder, build)
-        (folder / QDQ_FILE).write_bytes(onnx.write(result.graph).SerializeToString())
+        stored = onnx.write(backend.simulated(result.graph))
+        (folder / QDQ_FILE).write_bytes(stored.SerializeToString())
     if recipe.no_fallback:
         refuse_fallbacks([(x.node, x.op, x.reason) for x in build.fallback], backend)
 

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from camshaft import data
+from camshaft.backends import Backend
 from camshaft.errors import InputError
 from camshaft.execute.deviation import Part, deviations_by_sample
 from camshaft.flow.job import Job, Run
@@ -30,7 +31,8 @@ class Verdict:
 
 
 class Judge:
-    def __init__(self, job: Job, parts: Sequence[Part]) -> None:
+    def __init__(self, job: Job, parts: Sequence[Part], backend: Backend) -> None:
+        self._backend = backend
         self._job, self.parts = job, parts
         self.metric = None if job.evaluate else job.metric
         self.scored_on = job.validation or (job.calibration if job.recipe.state else job.held_out)
@@ -71,7 +73,8 @@ class Judge:
 
     def of(self, graph: Graph, label: str = "Scoring") -> Verdict:
         if graph not in self._verdicts:
-            self._verdicts[graph] = self.verdict(runner(graph)[0], label)
+            run, _ = runner(self._backend.simulated(graph))
+            self._verdicts[graph] = self.verdict(run, label)
         return self._verdicts[graph]
 
     def interval(self, verdict: Verdict) -> tuple[float, float] | None:

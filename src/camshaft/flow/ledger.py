@@ -8,7 +8,7 @@ import numpy as np
 from camshaft.backends import Tensors
 from camshaft.data import Samples
 from camshaft.execute.deviation import Part, deviations
-from camshaft.execute.floating import Floating
+from camshaft.execute.floating import Floating, has_half_layers
 from camshaft.execute.native import Native
 from camshaft.flow.job import Job, Run
 from camshaft.ir import Graph
@@ -32,9 +32,9 @@ def parts_of(graph: Graph) -> list[Part]:
 
 def runner(graph: Graph) -> tuple[Run, str]:
     """The quickest faithful way to run it, and that way's name."""
-    return (
-        (Native(graph).run, SIMULATOR) if graph.quantized else (Floating(graph).run, "ONNX Runtime")
-    )
+    if graph.quantized and not has_half_layers(graph):
+        return Native(graph).run, SIMULATOR
+    return Floating(graph).run, "ONNX Runtime"
 
 
 class Probe:

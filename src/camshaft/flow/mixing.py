@@ -87,5 +87,6 @@ def _bisect(
         verdict = techniques.judge.of(graph)
         drops[index] = verdict.drop
         detail = precision_in_words(plans.describe(plan, lean, "auto"))
-        own.ledger.enter(own.ledger.measure("mix precisions", detail, graph), score=verdict.score)
+        step = own.ledger.measure("mix precisions", detail, own.backend.simulated(graph))
+        own.ledger.enter(step, score=verdict.score)
         yield quantized.of_plan(own, lean, plan, graph)

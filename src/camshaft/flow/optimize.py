@@ -94,7 +94,7 @@ def _build(job: Job, backend: Backend, compilers: Compilers, output: Path) -> tu
             refuse_fallbacks(
                 [(x.name, x.op.label, why) for x, why in opaque.items() if why], backend
             )
-        judge = Judge(job, parts)
+        judge = Judge(job, parts, backend)
         _ = judge.reference  # now, so that a fault in the labels or a hook shows at once
         steering = Probe(job, job.held_out, parts, effort.probe_samples)
         techniques = Techniques(job, backend, effort, judge, ledger, steering)

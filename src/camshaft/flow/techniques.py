@@ -96,7 +96,8 @@ class Techniques:
         judge, score = self.judge, None
         if self.effort.finalists and judge.labelled and (judge.samples or 0) <= SCORED_STEPS_UP_TO:
             score = judge.of(graph, f"Scoring: {step}").score
-        self.ledger.enter(self.ledger.measure(step, detail, graph), score=score, kept=kept)
+        measured = self.ledger.measure(step, detail, self.backend.simulated(graph))
+        self.ledger.enter(measured, score=score, kept=kept)
 
     def _equalise(self, graph: Graph) -> tuple[Quantizer, Plan]:
         """Enters the plain build, against which every technique is seen, and the equalised one."""

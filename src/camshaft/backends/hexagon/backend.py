@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic import PositiveInt
 
 from camshaft.backends import ports
-from camshaft.backends.hexagon import dialect, partition, qnn, support, worker
+from camshaft.backends.hexagon import arithmetic, dialect, partition, qnn, support, worker
 from camshaft.backends.hexagon.dlc import with_dlc
 from camshaft.backends.hexagon.latency import latency
 from camshaft.backends.hexagon.placement import Placement, place
@@ -83,10 +83,13 @@ class Hexagon(Backend):
     def refusal(self, node: Node) -> str | None:
         return support.refusal(node)
 
+    def simulated(self, graph: Graph) -> Graph:
+        return arithmetic.simulated(graph, self.foresee(graph).runs)
+
     def compile(self, graph: Graph, folder: Path, sram_bytes: int | None) -> Build:
         self.require_tools()
         peeled, io = ports.peel(graph)
-        core = dialect.respell(peeled)
+        core = dialect.respell(arithmetic.with_centred_sums(peeled, self.options.soc_model))
         allowed_mb = self.vtcm_mb if sram_bytes is None else max(sram_bytes // MIB, 1)
         first_mode, *other_modes = self._modes(core)
         settings = qnn.Settings(self.options.soc_model, min(allowed_mb, self.vtcm_mb), first_mode)
@@ -119,7 +122,7 @@ class Hexagon(Backend):
             fallback=fallback,
             compiler=_compiler(best.options),
             files=FILES,
-            notes=(*notes, *self._notes(peeled, placed, best.estimate)),
+            notes=(*notes, *self._notes(placed, best.estimate)),
         )
 
     def run_artifact(self, folder: Path, build: Build, samples: Sequence[Tensors]) -> list[Tensors]:
@@ -144,8 +147,7 @@ class Hexagon(Backend):
         small = sum(node.nbytes for node in core.operations) <= THOROUGH_LIMIT_BYTES * shrink
         return (3, 0) if small else (0,)
 
-    def _notes(self, peeled: Graph, placed: Placement, estimate: qnn.Estimate | None) -> list[str]:
-        narrowed = [node.name for node in peeled.operations if dialect.has_narrowed_operand(node)]
+    def _notes(self, placed: Placement, estimate: qnn.Estimate | None) -> list[str]:
         notes = []
         if placed.on_host:
             notes.append(f"Some nodes run on the host, so deploy {worker.WRAPPER} with the binary.")
@@ -153,11 +155,6 @@ class Hexagon(Backend):
             notes.append(f"The target's sram is more than the SoC's {self.vtcm_mb} MiB of VTCM.")
         if estimate and estimate.spill_bytes:
             notes.append(f"Each inference spills {estimate.spill_bytes / MIB:.1f} MiB to DRAM.")
-        if narrowed:
-            notes.append(
-                f"Hexagon reads the right side of a 16-bit MatMul at 8 bits ('{narrowed[0]}'), "
-                "which only its emulator shows."
-            )
         return notes
 
 

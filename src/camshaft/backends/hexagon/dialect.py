@@ -10,6 +10,7 @@ from itertools import cycle
 
 import numpy as np
 
+from camshaft.backends.hexagon import arithmetic
 from camshaft.backends.hexagon.support import refusal
 from camshaft.ir import (
     FLOAT,
@@ -44,10 +45,6 @@ def respell(graph: Graph) -> Graph:
 
         graph = rewrite(graph, rule)
     return _distinct_biases(graph)
-
-
-def has_narrowed_operand(node: Node) -> bool:
-    return isinstance(node.op, ops.MatMul) and node.element.quantized and node.element.width == 16
 
 
 def _distinct_biases(graph: Graph) -> Graph:
@@ -246,11 +243,10 @@ def _int4_only_per_channel(node: Node) -> Node | None:
 
 def _narrow_operand(node: Node) -> Node | None:
     """The right side of a product takes the weights' place, which has 8 bits."""
-    if not has_narrowed_operand(node):
+    if not arithmetic.has_narrowed_operand(node):
         return None
     a, b = node.inputs
-    narrow = quantized(np.int8, b.element.step * 257, round((b.element.zero + 32768) / 257) - 128)
-    return node.on(a, _converted(b, narrow))
+    return node.on(a, _converted(b, arithmetic.narrow_type(b.element)))
 
 
 def _fixed_output(node: Node) -> Node | None:

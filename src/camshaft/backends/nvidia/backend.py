@@ -68,6 +68,13 @@ class Nvidia(Backend):
         layer = isinstance(node.op, ops.Conv | ops.ConvTranspose)
         return "weights must be symmetric" if layer and node.inputs[1].element.zero_point else None
 
+    def simulated(self, graph: Graph) -> Graph:
+        if not self._on_dla:
+            return halves.simulated_on_gpu(graph)
+        core, _ = ports.peel(graph)
+        placed = Dispatch(core, partition.place(core, self.options.most_subgraphs))
+        return halves.simulated_on_dla(graph, placed.runs)
+
     def foresee(self, graph: Graph) -> Dispatch:
         return self._dispatch(graph)[0]
 

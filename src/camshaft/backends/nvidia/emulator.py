@@ -19,6 +19,7 @@ from camshaft.ir import Array
 from camshaft.results import Io
 
 _OUTPUT_CHANNELS = {"Conv": 0, "ConvTranspose": 1}  # the axis of the weights
+_BEFORE_Q = ("Relu", "Clip", "Reshape", "Transpose")
 
 
 class Emulator:
@@ -28,9 +29,7 @@ class Emulator:
         for name in trtexec.setting(arguments, "calib"):
             self._scales = trtexec.read_cache((folder / name).read_text("utf-8"))
         self._inputs = {x.name: x.type.tensor_type.elem_type for x in model.graph.input}
-        # Q and DQ nodes say all that matters: beside them, FP16's rounding is lost.
-        if not any(layer.op_type == "QuantizeLinear" for layer in model.graph.node):
-            _Rounder(model, self._scales, arguments).apply()
+        _Rounder(model, self._scales, arguments).apply()
         self._session = onnx_session(model.SerializeToString(), optimize=False)
 
     def run(self, io: Io, buffers: Mapping[str, Array]) -> dict[str, Array]:
@@ -47,6 +46,19 @@ class Emulator:
             if dtype == "int8" and name in self._scales:
                 outputs[name] = np.rint(outputs[name] / self._scales[name]).clip(-128, 127)
         return {x.name: ports.pack(x, np.asarray(outputs[x.name], x.dtype)) for x in io.outputs}
+
+
+def _held_by_pairs(graph: onnx.GraphProto) -> set[str]:
+    """The tensors that a DQ gives, or that go only to a Q, which TensorRT fuses into its layers."""
+    held = {layer.output[0] for layer in graph.node if layer.op_type == "DequantizeLinear"}
+    otherwise_read = {x.name for x in graph.output}
+    for layer in reversed(graph.node):
+        if otherwise_read.isdisjoint(layer.output):
+            held.update(layer.output)
+        passes_on = layer.op_type in _BEFORE_Q and layer.output[0] in held
+        if layer.op_type != "QuantizeLinear" and not passes_on:
+            otherwise_read.update(layer.input)
+    return held
 
 
 class _Rounder:
@@ -66,15 +78,15 @@ class _Rounder:
             x.name for x in declared if x.type.tensor_type.elem_type == TensorProto.FLOAT
         }
         self._constants = {x.name: x for x in self._graph.initializer}
-        self._floats -= self._constants.keys()
+        self._floats -= self._constants.keys() | _held_by_pairs(self._graph)
         self._nodes: list[onnx.NodeProto] = []
 
     def apply(self) -> None:
         for layer in self._graph.node:
             tensors = [name for name in (*layer.input, *layer.output) if name in self._floats]
             scaled = all(name in self._scales for name in tensors)
-            precision = self._pinned.get(layer.name, "int8" if scaled else "fp16")
-            if layer.op_type == "Cast":
+            precision = self._pinned.get(layer.name, "int8" if scaled and self._scales else "fp16")
+            if layer.op_type in ("Cast", "QuantizeLinear"):
                 precision = "fp32"
             for index, name in enumerate(layer.input):
                 if name in self._floats:

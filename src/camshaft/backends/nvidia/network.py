@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from camshaft.backends.nvidia.halves import is_real
+from camshaft.backends.nvidia.halves import held_to_float32, is_real
 from camshaft.backends.nvidia.planes import PlanarReshape, in_int8, nchw
 from camshaft.cost.fallback import in_turns
 from camshaft.errors import InputError
@@ -192,9 +192,13 @@ class _Parsed(Writer):
 class _Explicit(_Parsed):
     draft_type = _Pairs
 
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self._in_float32 = held_to_float32(graph)
+
     def _note(self, node: Node, layers: list[onnx.NodeProto]) -> None:
         """With --fp16 any layer may use it, so those that were scored in float32 are held to it."""
-        if node.element == FLOAT and not isinstance(node.op, ops.Convert | ops.Movement):
+        if node in self._in_float32:
             self._pin(node, layers, "fp32")
 
 

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Container
 
-from camshaft.backends.nvidia import limits
+from camshaft.backends.nvidia import halves, limits
 from camshaft.cost.fallback import turns
 from camshaft.ir import FLOAT, Graph, Node
 
 WORTH_A_SUBGRAPH = 0.01  # of the model's MACs
 IN_FLOAT = "it is left in float32, which the DLA lacks"
+TOO_FINE = "its values vary too little, for their size, to be held in FP16"
 ARRANGES = "it only arranges values beside a layer on the GPU"
 TOO_SMALL = "the DLA could run it, but too little lies there to be worth a hand-over"
 TOO_MANY = "the DLA could run it, but that would take more than {} subgraphs"
@@ -17,6 +18,7 @@ TOO_MANY = "the DLA could run it, but that would take more than {} subgraphs"
 def place(core: Graph, most_subgraphs: int) -> dict[Node, str]:
     """Each node on the GPU, with the reason. A float graph is judged as if quantized."""
     narrowed = any(x.element.quantized or x.element.dtype == "f2" for x in core.nodes)
+    too_fine = halves.beyond_half(core)
     on_gpu: dict[Node, str] = {}
     for node in core.operations:
         wide = node.element.dtype.kind == "f" and node.element.width > 16
@@ -24,6 +26,8 @@ def place(core: Graph, most_subgraphs: int) -> dict[Node, str]:
         floats |= narrowed and all(x.element == FLOAT for x in (node, *node.inputs))
         if reason := limits.refusal(node) or (IN_FLOAT if floats else None):
             on_gpu[node] = reason
+        elif node in too_fine:
+            on_gpu[node] = TOO_FINE
     _gather_arrangers(core, on_gpu)
     while on_gpu and (found := subgraphs(core, on_gpu)):
         least = min(found, key=_macs)

@@ -67,7 +67,8 @@ class Planes:
     def _input(self, x: Node, core: Graph, on_gpu: Mapping[Node, str]) -> Node:
         on_dla = any(reader not in on_gpu for reader in core.readers[x])
         shape = image(x.shape) if on_dla or (x.rank < 4 and not on_gpu) else x.shape
-        return build.placeholder(x.name, shape, HALF if is_wide(x.element) else x.element)
+        wide = HALF if on_dla else FLOAT
+        return build.placeholder(x.name, shape, wide if is_wide(x.element) else x.element)
 
     def _node(self, op: ops.Op, *inputs: Node, element: Element | None = None) -> Node:
         node = Node(op, inputs, element or inputs[0].element, self._sources)

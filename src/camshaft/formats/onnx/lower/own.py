@@ -1,10 +1,10 @@
-"""What only Camshaft's writer puts in a file."""
+"""What only Camshaft puts in a model."""
 
 from onnx import helper
 
 from camshaft.formats.onnx.call import Call, lowers
 from camshaft.formats.onnx.values import Tensor, enter, leave
-from camshaft.ir import Node, ops, plain
+from camshaft.ir import FLOAT, HALF, Node, build, ops, plain
 
 
 @lowers("ai.camshaft.LiteRT")
@@ -14,3 +14,9 @@ def _litert(call: Call) -> Tensor:
     op = ops.Opaque("tflite", call.get("op_type"), model, call.get("output"), dims, reason)
     element = plain(helper.tensor_dtype_to_np_dtype(call.get("dtype")))
     return enter(Node(op, tuple(leave(x, x.dtype) for x in call.values), element))
+
+
+@lowers("ai.camshaft.Half")
+def _half(call: Call) -> Tensor:
+    """A Cast to FP16 that does round."""
+    return Tensor(build.convert(build.convert(call.value().node, HALF), FLOAT), HALF.dtype)
