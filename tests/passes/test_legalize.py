@@ -7,6 +7,7 @@ import pytest
 from camshaft.execute import reference
 from camshaft.ir import Window, build, ops, quantized, walk
 from camshaft.passes.legalize import LOWERINGS, agree, legalize
+from camshaft.quantize import masks
 from tests.quantized_nodes import KINDS, Maker, as_float, graph_of, random_feeds
 
 X = build.placeholder("x", (1, 6, 6, 8))
@@ -103,10 +104,17 @@ def test_an_attention_mask_becomes_a_sum(fill):
     mask = build.placeholder("mask", (1, 1, 1, 8))
     masked = build.apply(ops.Select(), mask, build.constant(np.full((1, 1, 1, 1), fill)), X)
     graph = graph_of(build.apply(ops.Softmax(), masked))
-    lowered = legalize(graph, without("Select"))
+    lowered = legalize(masks.tame(graph), without("Select"))
     assert labels(lowered) == ["Mul", "Add", "Softmax"]
     truth = (np.arange(8) % 3 == 0).astype("f4").reshape(mask.shape)
     assert_same(graph, lowered, random_feeds(graph) | {"mask": truth})
+
+
+@pytest.mark.parametrize("fill", [-np.inf, -1e4, 1e9])
+def test_a_select_of_a_sentinel_that_no_softmax_reads_stays(fill):
+    truth = build.unary("clip", build.unary("sign", X), 0, 1)
+    graph = graph_of(build.apply(ops.Select(), truth, build.constant(np.full([1] * 4, fill)), X))
+    assert legalize(masks.tame(graph), without("Select")) is graph
 
 
 def test_a_select_that_guards_a_logarithm_stays():

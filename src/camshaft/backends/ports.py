@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from camshaft.ir import Array, Element, Graph, Node, Shape, build, ops, plain, quantized
+from camshaft.ir import Array, Element, Graph, Node, Shape, build, exact, ops, plain, quantized
 from camshaft.results import Io, Layout, Port
 
 Tensors: TypeAlias = Mapping[str, Array]
@@ -42,7 +42,7 @@ def peel(graph: Graph) -> tuple[Graph, Io]:
     core_outputs: dict[str, Node] = {}
     for name, whole in graph.outputs.items():
         for index, (part, span) in enumerate(_parts(became[whole])):
-            node, perm = _exit(part)
+            node, perm = _exit(part, whole)
             port_name = unique(f"{name}_{index}" if span else name)
             port = _port(port_name, node, name, whole.element, perm)
             outputs.append(port.model_copy(update={"slice": span}))
@@ -124,6 +124,11 @@ def _is_edge_convert(node: Node) -> bool:
     return before.dtype.kind == "f" or after.dtype.kind == "f" or after.dtype.itemsize >= 4
 
 
+def _drops_bits(node: Node) -> bool:
+    """Whether a cast drops a fraction or high bits. A port can stand for that only as its last."""
+    return exact.is_plain_integer(node.element) and not exact.is_widening(node)
+
+
 def _offset(source: Element, stored: Element) -> int | None:
     """What to add to one type's integers to get the other's, if that is all there is to do."""
     shift = stored.limits[0] - source.limits[0]
@@ -143,8 +148,10 @@ def _entries(
     for reader in graph.readers[node]:
         if isinstance(reader.op, ops.Transpose) and perm is None:
             yield from _entries(graph, reader, reader.op.perm)
-        elif _is_edge_convert(reader) and (
-            not node.element.quantized or node.element.dtype == "u1"
+        elif (
+            _is_edge_convert(reader)
+            and not _drops_bits(reader)
+            and (not node.element.quantized or node.element.dtype == "u1")
         ):
             yield from _entries(graph, reader, perm)
         else:
@@ -155,7 +162,7 @@ def _entries(
 
 def _parts(node: Node) -> Iterator[tuple[Node, tuple[int, int, int] | None]]:
     joined = node
-    while _is_edge_convert(joined) and not joined.inputs[0].element.quantized:
+    while _is_callers(joined, node) and not joined.inputs[0].element.quantized:
         joined = joined.inputs[0]
     if not isinstance(joined.op, ops.Concat) or joined.element.quantized:
         yield node, None
@@ -166,13 +173,20 @@ def _parts(node: Node) -> Iterator[tuple[Node, tuple[int, int, int] | None]]:
         start += part.shape[axis]
 
 
-def _exit(node: Node) -> tuple[Node, tuple[int, ...] | None]:
+def _is_callers(node: Node, output: Node) -> bool:
+    """Whether it is a conversion that the caller makes by casting to the output's type."""
+    return _is_edge_convert(node) and (not _drops_bits(node) or node.element == output.element)
+
+
+def _exit(node: Node, output: Node) -> tuple[Node, tuple[int, ...] | None]:
     """The node at which the caller takes over from the target, and its transpose."""
     perm = None
     while True:
         if isinstance(node.op, ops.Transpose) and perm is None:
             perm = build.inverse(node.op.perm)
-        elif not _is_edge_convert(node) or (node.element.quantized and node.element.dtype != "u1"):
+        elif not _is_callers(node, output) or (
+            node.element.quantized and node.element.dtype != "u1"
+        ):
             return node, perm
         node = node.inputs[0]
 

@@ -63,6 +63,26 @@ BINARY: dict[str, Callable[[Array, Array], Any]] = {
     "prelu": lambda x, slope: np.where(x >= 0, x, slope * x),
 }
 
+EXACT: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": lambda a, b: (a - np.fmod(a, b)) // b,  # towards zero
+    "mod": np.mod,  # with the divisor's sign
+    "max": np.maximum,
+    "min": np.minimum,
+    "equal": np.equal,
+    "less": np.less,
+    "less_equal": np.less_equal,
+    "and": np.logical_and,
+    "or": np.logical_or,
+    "not": np.logical_not,
+    "select": np.where,
+    "sum": np.sum,
+    "largest": np.max,
+    "smallest": np.min,
+}
+
 REDUCTIONS: dict[str, Callable[..., Any]] = {
     "mean": np.mean,
     "sum": np.sum,

@@ -6,6 +6,7 @@ A node is an integer node when it and all of its inputs are quantized. Then:
 - Conv and ConvTranspose have int8 weights, and an int32 bias at the input's scale x the weights'.
 - Activations into and out of one node have one width; only Convert changes it.
 - div, pow, Select and Opaque have no integer form: they stay float, between Converts.
+- Exact works on plain integers, which are never quantized.
 
 Under Rounding.FLOAT every float step is a single float32 operation, never fused.
 """
@@ -58,7 +59,7 @@ def only_picks(op: ops.Op) -> bool:
 def has_integer_form(op: ops.Op) -> bool:
     if isinstance(op, ops.Binary):
         return op.function not in ("div", "pow")
-    return not isinstance(op, ops.Select | ops.Opaque)
+    return not isinstance(op, ops.Select | ops.Exact | ops.Opaque)
 
 
 def is_integer(node: Node) -> bool:

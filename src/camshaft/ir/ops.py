@@ -1,7 +1,7 @@
 """The closed set of operators: each one's shape, real-valued reference and work.
 
 Every operator has one output. Spatial operators take NHWC. Axes are never negative. Truth values
-are the floats 0 and 1. `integer.py` says what each operator does on quantized tensors.
+are the floats 0 and 1, except to `Exact`. `integer.py` says what each does on quantized tensors.
 """
 
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from camshaft.ir.functions import BINARY, REDUCTIONS, UNARY
+from camshaft.ir.functions import BINARY, EXACT, REDUCTIONS, UNARY
 from camshaft.ir.types import Array, Shape
 from camshaft.ir.window import Pair, Window
 
@@ -298,6 +298,31 @@ class Reduce(Op):
 
     def evaluate(self, *inputs: Array) -> Array:
         return np.asarray(REDUCTIONS[self.function](inputs[0], axis=self.axes, keepdims=True))
+
+
+@dataclass(frozen=True)
+class Exact(Op):
+    """Arithmetic on plain integers and truth values. It wraps as C's does, and runs on the host.
+
+    The ranks are equal, and axes of size 1 broadcast. A reduction keeps its `axes`, with size 1.
+    """
+
+    function: str
+    axes: tuple[int, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return f"Integer{self.function.title().replace('_', '')}"
+
+    def shape(self, *inputs: Shape) -> Shape:
+        _require(len({len(shape) for shape in inputs}) == 1, self, inputs)
+        sizes = np.broadcast_shapes(*inputs)
+        return tuple(1 if axis in self.axes else size for axis, size in enumerate(sizes))
+
+    def evaluate(self, *inputs: Array) -> Array:
+        if self.axes:
+            return np.asarray(EXACT[self.function](inputs[0], axis=self.axes, keepdims=True))
+        return np.asarray(EXACT[self.function](*inputs))
 
 
 @dataclass(frozen=True)

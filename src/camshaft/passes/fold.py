@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from camshaft.ir import FLOAT, Node, Rounding, Rule, Uses, build, integer, ops
+from camshaft.ir import FLOAT, Node, Rounding, Rule, Uses, build, exact, integer, ops
 from camshaft.passes.driver import by_constant, is_float, remake
 
 COMMUTATIVE = ("add", "mul", "max", "min")
@@ -121,6 +121,36 @@ def merge_casts(node: Node, _: Uses) -> Node | None:
     return None
 
 
+def cast_image_first(node: Node, _: Uses) -> Node | None:
+    """An image that is arranged, shifted or scaled as integers, and then cast, is cast first.
+
+    Floats hold every step exactly, and the steps can then be quantized like any preprocessing.
+    """
+    if not isinstance(node.op, ops.Convert) or node.element != FLOAT:
+        return None
+    steps, (x,) = [], node.inputs
+    while exact.is_plain_integer(x.element) and _is_preprocessing(x):
+        steps.append(x)
+        (x,) = (operand for operand in x.inputs if not operand.constant)
+    image = isinstance(x.op, ops.Input) and exact.is_plain_integer(x.element)
+    if not steps or not image or x.element.width > 16:
+        return None
+    result = build.convert(x, FLOAT)
+    for step in reversed(steps):
+        operands = [build.constant(y.value) if y.constant else result for y in step.inputs]
+        op = ops.Binary(step.op.function) if isinstance(step.op, ops.Exact) else step.op
+        if not isinstance(op, ops.Convert):
+            result = replace(step, op=op, inputs=tuple(operands), element=FLOAT)
+    return result
+
+
+def _is_preprocessing(node: Node) -> bool:
+    scales = isinstance(node.op, ops.Exact) and node.op.function in ("add", "sub", "mul")
+    follows = scales or isinstance(node.op, ops.Movement) or exact.is_widening(node)
+    alone = sum(not x.constant for x in node.inputs) == 1
+    return follows and alone and exact.magnitude(node) <= exact.EXACT_IN_FLOAT32
+
+
 def merge_slices(node: Node, _: Uses) -> Node | None:
     if not isinstance(node.op, ops.Slice) or not isinstance(node.inputs[0].op, ops.Slice):
         return None
@@ -164,6 +194,7 @@ RULES: tuple[Rule, ...] = (
     shrink_constant,
     drop_expansion,
     merge_casts,
+    cast_image_first,
     merge_slices,
     merge_concats,
     slice_one_part,

@@ -12,9 +12,11 @@ import numpy as np
 
 from camshaft.ir import Array, Node, Rule, Uses, Window, build, ops
 from camshaft.passes.driver import by_constant, is_float, remake
+from camshaft.passes.sentinels import HUGE, sentinels_in
 from camshaft.passes.weights import is_float_conv, per_input, reweighted
 
 LARGEST_FILTER = 49  # taps; a larger average is quicker as a pool
+LARGEST_BIAS = 1e6  # a larger one is a sentinel
 
 
 def into_producer(node: Node, uses: Uses) -> Node | None:
@@ -40,6 +42,20 @@ def into_reader(node: Node, uses: Uses) -> Node | None:
         shift = (weights * per_input(node, found[1])).sum(axis=(1, 2, 3))
         return reweighted(node, weights, bias + shift, found[0])
     return None
+
+
+def sentinel_out_of_bias(node: Node, _: Uses) -> Node | None:
+    """A bias that masks some channels becomes a sum of its own, so that it sets no range."""
+    if not is_float_conv(node) or not isinstance(node.op, ops.Clamped):
+        return None
+    weights, bias = (x.value for x in node.inputs[1:])
+    masked = (np.abs(bias) >= LARGEST_BIAS) & np.isin(bias, sentinels_in(bias))
+    if not masked.any():
+        return None
+    unclamped = replace(node, op=replace(node.op, clamp=ops.UNCLAMPED))
+    conv = reweighted(unclamped, weights, np.where(masked, 0, bias))
+    total = build.binary("add", conv, np.where(masked, bias, 0))
+    return replace(total, op=ops.Binary("add", clamp=node.op.clamp))
 
 
 def merge_affine(node: Node, uses: Uses) -> Node | None:
@@ -164,12 +180,13 @@ def _per_channel(node: Node, function: str) -> tuple[Node, Array] | None:
     found = by_constant(node, function)
     if not found or not node.rank or found[1].size != found[1].shape[-1]:
         return None
-    if not np.all(found[1] > -1e4) or not np.all(np.isfinite(found[1])):
+    if not np.all((found[1] > -HUGE) & (found[1] < LARGEST_BIAS)):
         return None
     return found[0], np.broadcast_to(found[1].ravel(), node.shape[-1:])
 
 
 RULES: tuple[Rule, ...] = (
+    sentinel_out_of_bias,
     into_producer,
     merge_affine,
     into_reader,

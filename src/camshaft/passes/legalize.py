@@ -113,9 +113,6 @@ def agree(node: Node, spelling: Node, rounding: Rounding) -> bool:
         return bool(np.abs(found.astype(np.int32) - expected).max() <= 1)  # no two kernels agree
     if node.element.dtype.kind != "f":
         return np.array_equal(found, expected)
-    if isinstance(node.op, ops.Select):  # behind a mask, one huge negative value is as good as any
-        floor = lower_elementwise.MASKED / 2
-        expected, found = np.maximum(expected, floor), np.maximum(found, floor)
     defined = np.isfinite(expected)
     expected, found = expected[defined], found[defined]
     tolerance = max(FLOAT_TOLERANCE, 8 * float(np.finfo(node.element.dtype).eps))

@@ -10,8 +10,8 @@ import numpy as np
 from camshaft.ir import Node, Rule, Uses, build, formulas, ops
 from camshaft.ir.build import binary, unary
 from camshaft.passes.driver import is_float
+from camshaft.passes.sentinels import is_huge
 
-MASKED = -1e4  # a value at or below this is there to make a softmax give zero
 TINY = 1e-10  # keeps a logarithm finite, and with it the range that is calibrated
 
 _NEVER_NEGATIVE = ("abs", "exp", "hardsigmoid", "rsqrt", "sigmoid", "softplus", "sqrt")
@@ -40,7 +40,9 @@ def never_negative(node: Node, depth: int = 8) -> bool:
 
 
 def _may_be_undefined(node: Node, depth: int = 3) -> bool:
-    """Whether it comes from a function with a pole or a limited domain, as a Select may guard."""
+    """Whether it comes from a pole, a limited domain or a sentinel, as a Select may guard."""
+    if is_huge(node):
+        return True
     if node.op.label in ("Log", "Sqrt", "Rsqrt", "Reciprocal", "Div", "Pow"):
         return not node.inputs[-1].constant
     elementwise = isinstance(node.op, ops.Unary | ops.Binary | ops.Movement)
@@ -130,16 +132,13 @@ def pair_by_formula(node: Node, _: Uses) -> Node | None:
 
 
 def select_by_arithmetic(node: Node, _: Uses) -> Node | None:
-    """A mask is added rather than multiplied in: 0 x -inf is not 0."""
+    """Only for finite branches, as 0 x inf is not 0."""
     if not isinstance(node.op, ops.Select) or not is_float(node):
         return None
     truth, taken, other = node.inputs
     if _may_be_undefined(taken) or _may_be_undefined(other):
         return None
     terms = [(truth, taken), (binary("sub", 1, truth), other)]
-    for (where, value), kept in zip(terms, (other, taken), strict=True):
-        if value.constant and value.value.max() <= MASKED:
-            return binary("add", kept, binary("mul", where, np.maximum(value.value, -1e30)))
     return binary("add", *(binary("mul", value, where) for where, value in terms))
 
 

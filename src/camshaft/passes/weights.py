@@ -15,6 +15,12 @@ def is_float_conv(node: Node) -> bool:
     return is_float(node) and node.inputs[1].constant and node.inputs[2].constant
 
 
+def is_layer(node: Node) -> bool:
+    """Whether it sums products. A gain and a shift for each channel is only written as one."""
+    per_channel = isinstance(node.op, ops.Conv) and node.inputs[1].shape[1:] == (1, 1, 1)
+    return bool(node.macs) and not (per_channel and node.shape == node.inputs[0].shape)
+
+
 def reweighted(conv: Node, weights: Array, bias: Array, x: Node | None = None) -> Node:
     return conv.on(x or conv.inputs[0], build.constant(weights), build.constant(bias))
 

@@ -59,7 +59,7 @@ def equalise(
         if is_float_conv(node) and node.inputs[1].shape[3] == node.inputs[0].shape[3] > 1:
             extents = np.abs(node.inputs[1].value).max(axis=(1, 2)).astype(np.float64)
             terms.append(Term(of[node.inputs[0]], extents[None], gains * weight_step**2, -1))
-    factors = _solve(terms, 1 + max(int(own.max()) for own in of.values()))
+    factors = _solve(terms, 1 + max((int(own.max()) for own in of.values()), default=0))
     return _rescale(graph, {node: factors[own] for node, own in of.items()}, bridged, wide)
 
 

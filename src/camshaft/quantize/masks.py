@@ -6,31 +6,51 @@ from collections.abc import Container, Mapping
 
 import numpy as np
 
-from camshaft.ir import FLOAT, Graph, Node, Uses, build, ops, rewrite
+from camshaft.ir import FLOAT, Graph, Node, build, credit, ops, remap
+from camshaft.passes.driver import is_float
+from camshaft.passes.sentinels import HUGE, is_huge
 
-HUGE = 1e4
 MASK = 256.0  # deep enough for any logits that eight bits can resolve
 NEGLIGIBLE = 12.0  # e^-12 is under half a step of a 16-bit probability
 
 
 def tame(graph: Graph) -> Graph:
-    """Huge constants on the way into a Softmax become MASK."""
-    huge = {
-        x.op
-        for softmax in _softmaxes(graph)
-        for node in _sum_into(softmax)
+    """Huge constants on the way into a Softmax become MASK, and a Select of one becomes a sum.
+
+    Logits that are also an output keep their values.
+    """
+    shown = {x for output in graph.outputs.values() for x in _terms(output)}
+    terms = {x for softmax in _softmaxes(graph) for x in _terms(*softmax.inputs)} - shown
+    masking = {x for x in terms if is_float(x) and not x.macs and any(map(is_huge, x.inputs))}
+    known: set[Node] = set()
+
+    def tamed(node: Node, old: Node) -> Node:
+        node = credit(_tamed(node), old.sources, known) if old in masking else node
+        known.add(node)
+        return node
+
+    return remap(graph, tamed)
+
+
+def _tamed(node: Node) -> Node:
+    inputs = [
+        build.constant(np.where(abs(x.value) < HUGE, x.value, np.sign(x.value) * MASK))
+        if is_huge(x)
+        else x
         for x in node.inputs
-        if x.constant and x.element == FLOAT and np.abs(x.value).max() >= HUGE
-    }
+    ]
+    if not isinstance(node.op, ops.Select):
+        return node.on(*inputs)
+    if (index := _masked_branch(node)) is None:
+        return node
+    where = inputs[0] if index == 1 else build.binary("sub", 1, inputs[0])
+    return build.binary("add", inputs[3 - index], build.binary("mul", where, inputs[index]))
 
-    def tamed(node: Node, _: Uses) -> Node | None:
-        if not node.constant or node.op not in huge:
-            return None
-        return build.constant(
-            np.where(abs(node.value) < HUGE, node.value, np.sign(node.value) * MASK)
-        )
 
-    return rewrite(graph, tamed)
+def _masked_branch(node: Node) -> int | None:
+    """Which operand of a Select is a mask's value."""
+    branches = enumerate(node.inputs) if isinstance(node.op, ops.Select) else ()
+    return next((i for i, x in branches if i and is_huge(x) and x.value.max() <= -HUGE), None)
 
 
 def row_peaks(graph: Graph) -> dict[Node, Node]:
@@ -44,7 +64,7 @@ def floors(
     """How low a tensor's range need go, and whether it must go that low though no sample did."""
     found: dict[Node, tuple[float, bool]] = {}
     for softmax, peak in lowest_peak.items():
-        terms = _sum_into(softmax)
+        terms = _terms(*softmax.inputs)
         masks = [x for x in terms if x.op.label == "Mul" and any(map(_is_mask, x.inputs))]
         masks += [x for x in terms[1:] if not x.inputs and x in never_positive]
         found |= dict.fromkeys(masks, (-MASK, True))
@@ -66,10 +86,12 @@ def _is_mask(x: Node) -> bool:
     return x.constant and np.abs(x.value).max() == MASK
 
 
-def _sum_into(softmax: Node) -> list[Node]:
-    """The tensors that reach a Softmax through sums, moves and products with a constant."""
-    found = list(softmax.inputs)
+def _terms(total: Node) -> list[Node]:
+    """The tensors that reach one through sums, masks, moves and products with a constant."""
+    found = [total]
     for node in found:
+        if (index := _masked_branch(node)) and (kept := node.inputs[3 - index]) not in found:
+            found.append(kept)
         scales = node.op.label == "Mul" and any(x.constant for x in node.inputs)
         if scales or node.op.label in ("Add", "Sub") or isinstance(node.op, ops.Movement):
             found += [x for x in node.inputs if not x.constant and x not in found]

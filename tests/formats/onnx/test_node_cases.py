@@ -22,10 +22,10 @@ BY_FUNCTION_BODY = (
 )
 # ONNX has no case in which these are the only node, with plain tensors in and out.
 WITHOUT_CASES = re.compile(r"\.|Sequence|Simplified|GlobalLpPool|^Not$|^If$")
-# Forms that are left to the host, or that need float64.
+# Forms that are left to the host, that need float64, or that must stay exact on integers.
 NOT_LOWERED = re.compile(
     r"convtranspose_3d|negative_one_float64|with_argmax|training|einsum_batch_diagonal|mod_(mixed_sign_)?float|"
-    r"scatternd_.*(add|max|min|mean|multiply)"
+    r"scatternd_.*(add|max|min|mean|multiply)|cumsum_.*int32|pow_types_int"
 )
 # Its stored result counts the padding that ceil_mode adds; ONNX Runtime does not, and nor do we.
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"

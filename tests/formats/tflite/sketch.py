@@ -147,5 +147,5 @@ def assert_keeps_the_invariants(node):
         x, weights, bias = (operand.element for operand in node.inputs)
         assert (weights.dtype, bias.dtype) == (np.int8, np.int32)
         np.testing.assert_array_equal(bias.scales(), x.scales() * weights.scales())
-    elif not isinstance(node.op, ops.Convert | ops.Opaque | ops.ArgMax):
+    elif not isinstance(node.op, ops.Convert | ops.Opaque | ops.ArgMax | ops.Exact):
         assert len({x.element.dtype for x in (node, *node.inputs)}) == 1

@@ -7,6 +7,7 @@ from importlib import metadata
 from pathlib import Path
 
 from camshaft.backends import ports
+from camshaft.backends.exact import exact_nodes
 from camshaft.backends.generic.limits import Labels, Limits
 from camshaft.backends.generic.rewrites import rewrites_for
 from camshaft.backends.protocol import Backend, Tensors
@@ -58,7 +59,8 @@ class Generic(Backend):
 
     def compile(self, graph: Graph, folder: Path, sram_bytes: int | None) -> Build:
         core, io = ports.peel(graph)
-        on_host = {node: reason for node in core.operations if (reason := self.refusal(node))}
+        refused = {node: reason for node in core.operations if (reason := self.refusal(node))}
+        on_host = exact_nodes(core) | refused
         asked_bytes = self.sram_bytes if sram_bytes is None else max(sram_bytes, LEAST_SRAM_BYTES)
         pool_bytes = min(asked_bytes, self.sram_bytes)
         costs = layer_costs(core, self.target, on_host=on_host, sram_bytes=pool_bytes)

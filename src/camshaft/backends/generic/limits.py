@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, PositiveInt
 
+from camshaft.backends.exact import INTEGERS
 from camshaft.config import Settings
 from camshaft.errors import suggest
 from camshaft.ir import Node, Window, ops
@@ -61,6 +62,8 @@ class Limits(Settings):
         op = node.op
         if isinstance(op, ops.Opaque):
             return op.reason
+        if isinstance(op, ops.Exact):
+            return INTEGERS
         if op.label in ALWAYS:
             return None
         if self.operators is not None and op.label not in self.operators:

@@ -4,6 +4,7 @@ from functools import partial, reduce
 
 import numpy as np
 
+from camshaft.backends.exact import INTEGERS
 from camshaft.ir import Node, Uses, Window, build, integer, ops
 
 MAX_RANK = 5
@@ -19,6 +20,8 @@ def refusal(node: Node) -> str | None:
     op = node.op
     if isinstance(op, ops.Opaque):
         return op.reason
+    if isinstance(op, ops.Exact):
+        return INTEGERS
     if isinstance(op, ops.Input | ops.Constant):
         return None
     if any(x.size == 0 for x in (node, *node.inputs)):

@@ -11,14 +11,14 @@ from camshaft.flow.recipe import Recipe
 from camshaft.ir import Graph, Node, build, rewrite
 from camshaft.quantize.quantizer import Quantizer
 from camshaft.quantize.sensitivity import Sensitivity
-from camshaft.quantize.statistics import Statistics, activations, calibrate
+from camshaft.quantize.statistics import BINS, Statistics, activations, calibrate
 
 REACH = 4.0
 
 
 def one_range(graph: Graph) -> dict[Node, Statistics]:
     """The same for every tensor. Nothing is run."""
-    alike = Statistics(np.full((2, 1), -REACH), np.full((2, 1), REACH), np.zeros(0))
+    alike = Statistics(np.full((2, 1), -REACH), np.full((2, 1), REACH), np.zeros(BINS))
     return dict.fromkeys(activations(graph), alike)
 
 

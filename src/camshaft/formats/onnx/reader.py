@@ -16,7 +16,7 @@ from camshaft.formats import qdq
 from camshaft.formats.inputs import MALFORMED
 from camshaft.formats.onnx import protos, runtime, sizes, source
 from camshaft.formats.onnx.call import LOWERINGS, Call, NoFormError, Result
-from camshaft.formats.onnx.lower import KEEP_CONSTANTS, MOVE_ONLY, input_element
+from camshaft.formats.onnx.lower import KEEP_CONSTANTS, MOVE_ONLY, input_element, integers
 from camshaft.formats.onnx.runtime import name_of, title
 from camshaft.formats.onnx.values import Known, Tensor, Value, Values, as_output, enter, type_of
 from camshaft.formats.onnx.writer import FLOAT_KEY, ROUNDING_KEY
@@ -169,6 +169,8 @@ class _Reader:
         if key == "If":
             branch = "then_branch" if call.known(0, "cond").array.item() else "else_branch"
             results = self.graph(call.get(branch), scope)
+        elif not node.domain and integers.applies(call):
+            results = [integers.lower(call)]
         elif key in LOWERINGS:
             result = LOWERINGS[key](call)
             results = result if isinstance(result, list) else [result]

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from camshaft.ir import FLOAT, Array, Node, Shape, build, ops, plain, quantized
+from camshaft.ir import FLOAT, Array, Node, Shape, build, exact, ops, plain, quantized
 from camshaft.ir.types import signed
 
 DType: TypeAlias = np.dtype[Any]
@@ -82,8 +82,8 @@ class Known:
 class Tensor:
     """A computed tensor, with the dtype that ONNX gives it.
 
-    The node is float, unless it holds indices or what a QuantizeLinear made. The latter is signed
-    even where the dtype is not.
+    Plain integers may be held in a narrower type than the dtype. Those of 8 or 16 bits, and truth
+    values, may be held as floats. What a QuantizeLinear made is signed even where the dtype is not.
     """
 
     held: Node
@@ -132,6 +132,15 @@ def enter(node: Node) -> Tensor:
     return Tensor(node if indices else build.convert(node, FLOAT), element.dtype)
 
 
+def integers_of(value: Value) -> Node:
+    """Integers or truth values as such: in their dtype, or in a narrower one that holds them."""
+    if isinstance(value, Known):
+        return build.constant(value.array, plain(value.dtype))
+    if exact.is_plain_integer(value.held.element):
+        return value.held
+    return exact.from_floats(value.node, plain(value.dtype))
+
+
 def leave(value: Value, dtype: DType) -> Node:
     """A node that stores ONNX's values in the given dtype."""
     if isinstance(value, Known):
@@ -139,6 +148,8 @@ def leave(value: Value, dtype: DType) -> Node:
             return value.node
         return build.constant(value.array, plain(dtype))
     node = value.node if value.held.element.quantized else value.held
+    if value.dtype.kind in "biu" and dtype.kind in "biu":
+        return exact.cast(integers_of(value), plain(dtype))
     if isinstance(node.op, ops.Convert) and node.inputs[0].element == plain(dtype):
         return node.inputs[0]
     return build.convert(node, plain(dtype))

@@ -24,6 +24,13 @@ _FUNCTIONS = {
     "leaky_relu": ("LeakyRelu", "alpha"),
     "prelu": ("PRelu",),
 }
+_EXACT = {
+    "largest": "ReduceMax",
+    "less_equal": "LessOrEqual",
+    "select": "Where",
+    "smallest": "ReduceMin",
+    "sum": "ReduceSum",
+}
 
 
 @dataclass(frozen=True)
@@ -119,6 +126,15 @@ def _reduce(site: Site, op: ops.Reduce, x: str) -> str:
     return site.draft.add(op.label, x, axes, noop_with_empty_axes=None if op.axes else 1)
 
 
+def _exact(site: Site, op: ops.Exact, *operands: str) -> str:
+    op_type, axes = _EXACT.get(op.function, op.function.title()), sorted(map(site.axis, op.axes))
+    if not axes:
+        return site.draft.add(op_type, *operands)
+    if op.function != "sum" and site.draft.opsets[""] < 18:
+        return site.draft.add(op_type, *operands, axes=axes)
+    return site.draft.add(op_type, *operands, site.draft.constant(axes))
+
+
 def _arg_max(site: Site, op: ops.ArgMax, x: str) -> str:
     indices = site.draft.add("ArgMax", x, axis=site.axis(site.node.rank), keepdims=0)
     return site.draft.cast(indices, site.node.element.dtype)
@@ -188,6 +204,7 @@ _SPELLINGS: dict[type[ops.Op], Callable[..., str]] = {
     ops.Concat: lambda site, op, *parts: site.draft.add("Concat", *parts, axis=site.axis(op.axis)),
     ops.Conv: _conv,
     ops.ConvTranspose: _conv_transpose,
+    ops.Exact: _exact,
     ops.Gather: _gather,
     ops.LayerNorm: _layer_norm,
     ops.MatMul: lambda site, op, a, b: site.draft.add("MatMul", a, b),

@@ -18,7 +18,7 @@ from camshaft.formats.tflite.flatbuffer import (
     listed,
     text,
 )
-from camshaft.ir import FLOAT, Array, Element, Node, Rounding, Shape, build, ops, quantized
+from camshaft.ir import FLOAT, Array, Element, Node, Rounding, Shape, build, exact, ops, quantized
 from camshaft.ir.types import signed
 
 CLAMPS: dict[str, ops.Clamp] = {
@@ -95,6 +95,19 @@ class Call:
 
     def x(self, index: int = 0) -> Node:
         """An input as float32, int8 or int16."""
+        require(not is_wide_integer(self.declared(index)), "its integers must stay exact")
+        return self._held(index)
+
+    def integers(self, index: int = 0) -> Node:
+        """An input of plain integers or truth values, as such."""
+        value = self._input(index)[1]
+        if not isinstance(value, Node):
+            return build.constant(self.stored(index), self.declared(index))
+        if exact.is_plain_integer(value.element):
+            return value
+        return self.convert(value, self.declared(index))
+
+    def _held(self, index: int) -> Node:
         tensor, value = self._input(index)
         declared = element_of(tensor)
         require(not isinstance(declared.scale, tuple), "an input has a scale for each channel")
@@ -109,7 +122,7 @@ class Call:
 
     def like_output(self, index: int = 0) -> Node:
         """An input in the output's type, for an operator that only picks values."""
-        x = self.x(index)
+        x = self._held(index)
         if x.constant and x.element != self.element:
             stored = self.element.store(x.element.real(x.value), Rounding.TFLITE)
             return build.constant(stored, self.element)
@@ -158,11 +171,16 @@ def require(holds: object, reason: str) -> None:
         raise UnsupportedError(reason)
 
 
+def is_wide_integer(declared: Element) -> bool:
+    """Whether it is a plain integer of over a byte. Bytes are held as floats, as images are."""
+    return exact.is_plain_integer(declared) and declared.dtype.itemsize > 1
+
+
 def inner(declared: Element) -> Element:
     """The type that holds a tensor inside the graph."""
     require(declared.dtype.kind != "c", "it works on complex numbers")
     if not declared.quantized:
-        return FLOAT
+        return declared if is_wide_integer(declared) else FLOAT
     if declared.dtype == np.uint8:
         return signed(declared)
     require(declared.dtype in (np.int8, np.int16), f"it works on quantized {declared.dtype}")

@@ -15,12 +15,19 @@ from camshaft.formats.formulas import (
     negate,
     nonzero,
     product,
-    truncate,
     unequal,
 )
-from camshaft.formats.tflite.call import CLAMPS, Call, clipped, lowers, require, scaled
-from camshaft.formats.tflite.flatbuffer import dtype_of
-from camshaft.ir import Node, build, ops, quantized
+from camshaft.formats.tflite.call import (
+    CLAMPS,
+    Call,
+    clipped,
+    is_wide_integer,
+    lowers,
+    require,
+    scaled,
+)
+from camshaft.formats.tflite.flatbuffer import element_of
+from camshaft.ir import FLOAT, Node, build, exact, ops, quantized
 from camshaft.ir.build import binary, unary
 
 UNARY = {
@@ -114,12 +121,13 @@ def _convert(call: Call) -> Node:
 
 @lowers("CAST")
 def _cast(call: Call) -> Node:
-    source, target = call.declared(0).dtype, dtype_of(call.outputs[0])
+    source, target = call.declared(0), element_of(call.outputs[0])
     require(not call.element.quantized, "it gives quantized values")
-    x = call.real()
-    if target.kind == "b":
-        return nonzero(x)
-    return truncate(x) if source.kind == "f" and target.kind != "f" else x
+    if target.dtype.kind == "f":
+        return call.convert(call.integers(), FLOAT) if is_wide_integer(source) else call.real()
+    if target == exact.BOOL and not is_wide_integer(source):
+        return nonzero(call.real())
+    return exact.cast(call.integers() if exact.is_plain_integer(source) else call.real(), target)
 
 
 def _same_rank(*nodes: Node) -> list[Node]:
@@ -137,16 +145,9 @@ def _pick(call: Call) -> Node:
     return binary(PICKS[call.op_type], call.like_output(0), call.like_output(1))
 
 
-def _whole(call: Call, x: Node) -> Node:
-    """Without its fraction, if the operator works on plain integers."""
-    source = call.declared(0)
-    return x if source.quantized or source.dtype.kind == "f" else truncate(x)
-
-
 @lowers("DIV")
 def _div(call: Call) -> Node:
-    quotient = binary("div", call.real(0), call.real(1))
-    return clipped(_whole(call, quotient), call.clamp)
+    return clipped(binary("div", call.real(0), call.real(1)), call.clamp)
 
 
 @lowers("POW")
@@ -194,8 +195,6 @@ def _reduce(call: Call) -> Node:
         reduced = product(call.real(), wide)
     else:
         reduced = call.apply(ops.Reduce(function, wide), x)
-    if function == "mean":
-        reduced = _whole(call, reduced)
     kept = [size for axis, size in enumerate(x.shape) if axis not in axes]
     return reduced if call.option("keepDims") else build.reshape(reduced, kept)
 

@@ -185,7 +185,7 @@ def _broadcast_to(call: Call) -> Node:
 
 @lowers("PAD", "PADV2")
 def _pad(call: Call) -> Node:
-    value = call.real_values(2).item() if call.has(2) else 0.0
+    value = call.declared(2).real(call.stored(2)).item() if call.has(2) else 0.0
     return build.pad(call.like_output(), call.stored(1).tolist(), value)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from camshaft import limits
 from camshaft.errors import InputError
 from camshaft.formats.inputs import MALFORMED, check_fit, check_names, needs_a_shape
-from camshaft.formats.tflite import flatbuffer, state
+from camshaft.formats.tflite import flatbuffer, lower_integers, state
 from camshaft.formats.tflite.call import OPERATORS, Call
 from camshaft.formats.tflite.flatbuffer import (
     Model,
@@ -26,7 +26,19 @@ from camshaft.formats.tflite.flatbuffer import (
     text,
 )
 from camshaft.formats.tflite.runtime import LiteRt, edge_names
-from camshaft.ir import Array, Element, Graph, Node, Rounding, Shape, build, credit, ops, walk
+from camshaft.ir import (
+    Array,
+    Element,
+    Graph,
+    Node,
+    Rounding,
+    Shape,
+    build,
+    credit,
+    exact,
+    ops,
+    walk,
+)
 
 MOST_TRIPS = 4096  # of all the loops that are unrolled
 # Which operand holds the sizes that the result grows by.
@@ -178,9 +190,12 @@ class _Reader:
         if x.element == element:
             return x
         if (x, element) not in self._converted:
-            self._converted[x, element] = Node(ops.Convert(), (x,), element, x.sources)
+            plain = exact.is_plain_integer(element) and not x.element.quantized
+            made = exact.from_floats(x, element) if plain else build.convert(x, element)
             if x in self.known:
-                self.known.add(self._converted[x, element])
+                made = credit(made, x.sources, self.known) if made not in self.known else made
+                self.known.update(walk([made], self.known))
+            self._converted[x, element] = made
         return self._converted[x, element]
 
     def _credit(self, results: Sequence[Value], name: str) -> list[Value]:
@@ -204,7 +219,8 @@ class _Reader:
         try:
             if call.op_type not in OPERATORS:
                 raise UnsupportedError("Camshaft has no form for this operator")
-            results = OPERATORS[call.op_type](call)
+            lowering = OPERATORS[call.op_type]
+            results = lower_integers.lower(call) if lower_integers.applies(call) else lowering(call)
         except UnsupportedError as reason:
             return self._opaque(call, str(reason))
         return [results] if isinstance(results, Node | np.ndarray) else results

@@ -3,7 +3,18 @@
 from dataclasses import replace
 from math import inf
 
-from camshaft.ir import FLOAT, Node, Shape, Window, build, formulas, integer, litert_unary, ops
+from camshaft.ir import (
+    FLOAT,
+    Node,
+    Shape,
+    Window,
+    build,
+    exact,
+    formulas,
+    integer,
+    litert_unary,
+    ops,
+)
 from camshaft.ir.window import border
 
 _NATIVE_FLOAT = ("gelu", "gelu_tanh", "hardswish")
@@ -40,6 +51,8 @@ def spelled_out(node: Node) -> Node | None:
     op, x = node.op, node.inputs[0]
     if isinstance(op, ops.Convert | ops.ArgMax):
         return None
+    if isinstance(op, ops.Exact):
+        return _exact(node, op)
     if isinstance(op, ops.Conv | ops.ConvTranspose) and not all(
         part.constant for part in node.inputs[1:]
     ):
@@ -61,6 +74,31 @@ def spelled_out(node: Node) -> Node | None:
         return _dilated_pool(node, op.window)
     if isinstance(op, ops.AveragePool) and any(op.window.pads) and not is_same(op.window, x.shape):
         return formulas.unpadded_pool(node)
+    return None
+
+
+def _exact(node: Node, op: ops.Exact) -> Node | None:
+    """What TFLite Micro has no integer kernel for, by those that it has."""
+    x, element = node.inputs[0], node.element
+
+    def by(function: str, *operands: Node | int) -> Node:
+        return exact.apply(function, element.dtype, *operands)
+
+    if op.axes and exact.magnitude(node) <= exact.EXACT_IN_FLOAT32:
+        function = {"largest": "max", "smallest": "min"}.get(op.function, op.function)
+        return build.convert(build.reduce(function, build.convert(x, FLOAT), op.axes), element)
+    if op.function == "select":
+        _, taken, other = node.inputs
+        return exact.cast(
+            by("add", by("mul", x, taken), by("mul", by("sub", 1, x), other)), element
+        )
+    if op.function == "div" and element == exact.INT64:
+        raise NotImplementedError("TFLite divides no 64-bit integers, so give it 32-bit ones")
+    if op.function == "mod" and element != exact.INT64:
+        divisor = node.inputs[1]
+        rest = by("sub", x, by("mul", by("div", x, divisor), divisor))
+        signs = (by("max", by("min", y, 1), -1) for y in (rest, divisor))
+        return by("add", rest, by("mul", by("less", by("mul", *signs), 0), divisor))
     return None
 
 

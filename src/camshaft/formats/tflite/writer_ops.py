@@ -25,6 +25,13 @@ _FUNCTIONS = {  # where the name is not ours in capitals
     "min": "MINIMUM",
 }
 _REDUCTIONS = {"mean": "MEAN", "sum": "SUM", "max": "REDUCE_MAX", "min": "REDUCE_MIN"}
+_EXACT = _FUNCTIONS | {
+    **{function: f"LOGICAL_{function.upper()}" for function in ("and", "or", "not")},
+    "largest": "REDUCE_MAX",
+    "mod": "FLOOR_MOD",
+    "select": "SELECT_V2",
+    "smallest": "REDUCE_MIN",
+}
 
 
 def _emit(file: File, node: Node, name: str, *inputs: Tensor, **options: Any) -> Tensor:
@@ -221,6 +228,15 @@ def _reduce(file: File, node: Node, op: ops.Reduce, x: Tensor) -> Tensor:
     return _emit(file, node, _REDUCTIONS[op.function], x, file.constant(op.axes), keepDims=True)
 
 
+def _exact(file: File, node: Node, op: ops.Exact, *inputs: Tensor) -> Tensor:
+    name = _EXACT.get(op.function, op.function.upper())
+    if op.axes:
+        return _emit(file, node, name, *inputs, file.constant(op.axes), keepDims=True)
+    if name in ("ADD", "SUB", "MUL", "DIV"):
+        return _emit(file, node, name, *inputs, fusedActivationFunction=0)
+    return _emit(file, node, name, *inputs)
+
+
 def _arg_max(file: File, node: Node, op: ops.ArgMax, x: Tensor) -> Tensor:
     if x.element.width == 16:  # LiteRT has none at 16 bits; float32 keeps the order
         x = file.operator("DEQUANTIZE" if x.element.quantized else "CAST", [x], x.shape, FLOAT)
@@ -251,6 +267,7 @@ WRITERS: dict[type[ops.Op], Callable[..., Tensor]] = {
     ops.Conv: _conv,
     ops.ConvTranspose: _conv_transpose,
     ops.Convert: _convert,
+    ops.Exact: _exact,
     ops.Gather: lambda file, node, op, x: _emit(
         file, node, "GATHER", x, file.constant(op.indices), axis=op.axis
     ),

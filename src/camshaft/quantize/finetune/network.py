@@ -42,7 +42,7 @@ class Network:
         waiting = Counter([*wanted, *(x for node in self.graph.operations for x in node.inputs)])
         for node in self.graph.operations:
             inputs = [values[x] for x in node.inputs]
-            if isinstance(node.op, ops.Opaque):
+            if isinstance(node.op, ops.Opaque | ops.Exact):
                 values[node] = self._on_host(node, inputs)
             elif isinstance(node.op, ops.Unary | ops.Binary) and node.op.function in SINGULAR:
                 y = evaluate(node.op, *map(_guarded, inputs))

@@ -3,6 +3,7 @@
 from camshaft.formats.onnx.lower import (
     elementwise,
     fused,
+    integers,
     linear,
     movement,
     own,
@@ -36,6 +37,7 @@ __all__ = [
     "elementwise",
     "fused",
     "input_element",
+    "integers",
     "linear",
     "movement",
     "own",

@@ -19,11 +19,10 @@ from camshaft.formats.formulas import (
 )
 from camshaft.formats.onnx.call import Call, NoFormError, Result, lowers
 from camshaft.formats.onnx.source import is_plain
-from camshaft.formats.onnx.values import BOOL, DType, Known, Tensor, offset
-from camshaft.ir import FLOAT, Node, build, ops
+from camshaft.formats.onnx.values import BOOL, INT64, DType, Known, Tensor, integers_of, offset
+from camshaft.ir import FLOAT, INDEX, Node, build, exact, ops, plain
 from camshaft.ir.build import binary, convert, unary
 
-EXACT_IN_FLOAT32 = 1 << 24
 LARGEST = np.finfo(np.float32).max.item()
 
 # The function, and its attributes with their defaults.
@@ -81,7 +80,7 @@ def _operands(call: Call) -> list[Node]:
         if 0 in value.shape:
             raise NoFormError("one of its inputs is empty")
         if isinstance(value, Known):
-            if value.dtype.kind in "iu" and np.abs(value.array).max() > EXACT_IN_FLOAT32:
+            if value.dtype.kind in "iu" and np.abs(value.array).max() > exact.EXACT_IN_FLOAT32:
                 raise NoFormError("its integers are too large for float32")
             value = value.moved(lambda part: part.reshape((1,) * (rank - part.ndim) + part.shape))
         nodes.append(build.with_rank(value.node, rank))
@@ -208,12 +207,13 @@ def _cast(call: Call) -> Result:
         raise NoFormError(f"it casts to {dtype.name}")
     if isinstance(value, Known):
         return Known(value.array.astype(dtype))
-    if dtype == BOOL:
+    if dtype == BOOL and not exact.is_plain_integer(value.held.element):
         return Tensor(nonzero(value.node), dtype)
-    if value.dtype.kind not in "biu":
-        return Tensor(whole(value.node, dtype), dtype)
-    indices = dtype.kind in "iu" and dtype.itemsize >= 4 and not value.held.element.quantized
-    return Tensor(value.held if indices else value.node, dtype)
+    if dtype.kind not in "biu":
+        return Tensor(value.node, dtype)
+    x = integers_of(value) if value.dtype.kind in "biu" else value.node
+    fits_int32 = dtype == INT64 and np.can_cast(x.element.dtype, np.int32)
+    return Tensor(exact.cast(x, INDEX if fits_int32 else plain(dtype)), dtype)
 
 
 @lowers("Identity")

@@ -8,8 +8,8 @@ import numpy as np
 
 from camshaft.formats.formulas import tiled
 from camshaft.formats.onnx.call import Call, NoFormError, Result, axis_of, lowers
-from camshaft.formats.onnx.values import INT64, Known, Tensor, Value, Values, offset
-from camshaft.ir import Array, Node, build
+from camshaft.formats.onnx.values import INT64, Known, Tensor, Value, Values, leave, offset
+from camshaft.ir import Array, Node, build, exact
 
 MOVE_ONLY = frozenset(
     {"Expand", "Flatten", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Tile"}
@@ -78,7 +78,10 @@ def join(values: Sequence[Value], axis: int) -> Value:
         return Known(np.concatenate([x.array for x in values if isinstance(x, Known)], axis))
     values = [value for value in values if 0 not in value.shape]
     parts = [x.held if isinstance(x, Tensor) else x.node for x in values]
-    if len({part.element for part in parts}) > 1:
+    elements = {part.element for part in parts}
+    if len(elements) > 1 and any(map(exact.is_plain_integer, elements)):
+        parts = [leave(value, value.dtype) for value in values]
+    elif len(elements) > 1:
         parts = [value.node for value in values]
     return Tensor(build.concat(parts, axis_of(axis, parts[0].rank)), values[0].dtype)
 
@@ -207,6 +210,8 @@ def _pad(call: Call) -> Node:
     widths[axes] = np.reshape(pads, (2, -1)).T
     added, cropped = np.maximum(widths, 0), np.maximum(-widths, 0)
     if mode == "constant":
+        if exact.is_plain_integer(x.element):  # it may be held in a type too narrow for the fill
+            x = leave(call.value(), call.value().dtype)
         x = build.pad(x, added.tolist(), _fill(call))
     for axis, (front, back) in enumerate(cropped):
         kept = np.arange(front, x.shape[axis] - back)
@@ -216,7 +221,8 @@ def _pad(call: Call) -> Node:
 
 def _fill(call: Call) -> float:
     """The real value that a constant Pad puts in."""
-    fill, element = call.number(2, "value", 0.0), call.held().element
+    fill: float = call.array(2, "value", 0.0).item()  # an integer stays one, and so exact
+    element = call.held().element
     if not element.quantized:
         return fill
     return (fill - offset(call.value().dtype) - element.zero) * element.step

@@ -9,7 +9,7 @@ from camshaft.formats.onnx.call import Call, NoFormError, Result, axis_of, lower
 from camshaft.formats.onnx.lower.elementwise import whole
 from camshaft.formats.onnx.lower.movement import reshaped
 from camshaft.formats.onnx.values import INT64, Known, Tensor, Value
-from camshaft.ir import Node, build, ops
+from camshaft.ir import Node, build, exact, ops
 from camshaft.ir.build import binary, reduce, unary
 
 
@@ -61,7 +61,7 @@ def _arg_max(call: Call) -> Tensor:
     if call.get("select_last_index", 0):
         last = x.shape[axis] - 1
         from_end = build.apply(ops.ArgMax(), build.take(rows, -1, range(last, -1, -1)))
-        index = binary("sub", last, Tensor(from_end, INT64).node)
+        index = exact.apply("sub", INT64, last, from_end)
     else:
         index = build.apply(ops.ArgMax(), rows)
     if call.get("keepdims", 1):
