@@ -1,8 +1,8 @@
-"""The manifest's `io`, as a C header."""
+"""The manifest's `io` and `firmware`, as a C header."""
 
 from jinja2 import Environment, PackageLoader
 
-from camshaft.results import Io
+from camshaft.results import Build, Io
 
 HEADER_FILE = "model_io.h"
 
@@ -18,7 +18,8 @@ def c_string(text: str) -> str:
     return f'"{"".join(plain)}"'
 
 
-def io_header(io: Io) -> str:
+def io_header(io: Io, build: Build | None = None) -> str:
+    """With `build`, it also has the sizes of the memories that its firmware must provide."""
     environment = Environment(
         loader=PackageLoader("camshaft.bundle", "."), trim_blocks=True, keep_trailing_newline=True
     )
@@ -26,4 +27,4 @@ def io_header(io: Io) -> str:
     rank = max(len(port.shape) for port in (*io.inputs, *io.outputs))
     laid_out = any(port.layout for port in (*io.inputs, *io.outputs))
     template = environment.get_template("model_io.h.jinja")
-    return template.render(io=io, rank=max(rank, 1), laid_out=laid_out)
+    return template.render(io=io, build=build, rank=max(rank, 1), laid_out=laid_out)

@@ -16,6 +16,7 @@ class Memory(Record):
     sram_bytes: int
     weight_bytes: int
     dram_bytes: int | None = None  # working memory off the chip, where the compiler says
+    arena_bytes: int | None = None  # TFLite Micro's tensor arena, which is in one of those two
     lower_bound_bytes: int | None = None  # of sram_bytes, however the same buffers are placed
     method: str = ""
 
@@ -74,6 +75,16 @@ class Compiler(Record):
     runtime: str
 
 
+class Firmware(Record):
+    """What TFLite Micro and the Ethos-U driver must be given. Memories have Vela's names."""
+
+    model_memory: str
+    arena_memory: str
+    fast_memory_bytes: int  # the SRAM for `ethosu_init`; 0 where the arena is in SRAM itself
+    resolver: tuple[str, ...]  # the methods of MicroMutableOpResolver to call
+    driver_defines: dict[str, int]
+
+
 class Build(Record):
     """What a back end made. `files` maps a role to a path inside the bundle."""
 
@@ -84,6 +95,7 @@ class Build(Record):
     compiler: Compiler
     files: dict[str, str]
     notes: tuple[str, ...] = ()
+    firmware: Firmware | None = None
 
 
 class Deviation(Record):

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from camshaft.backends import ports
 from camshaft.backends.dispatch import Dispatch, fallen_back
-from camshaft.backends.ethosu import layers, limits, micro
+from camshaft.backends.ethosu import firmware, layers, limits, micro
 from camshaft.backends.ethosu.lowerings import RULES
 from camshaft.backends.ethosu.options import OWN_INI, setup_for
 from camshaft.backends.ethosu.rewrites import rewrites_for
@@ -22,7 +22,7 @@ from camshaft.ir import Graph, Node, ops
 from camshaft.passes.legalize import legalize
 from camshaft.passes.rewrites import Rewrite
 from camshaft.passes.tiling import VELA
-from camshaft.results import Build, Compiler, Io, Latency, Memory
+from camshaft.results import Build, Compiler, Io, Latency
 from camshaft.targets import Target
 
 INPUT = "model.tflite"
@@ -81,11 +81,9 @@ class EthosU(Backend):
 
         fallback = cost_fallbacks(core, self._on_host(compiled, owners), self.target)
         fallback_ms = sum(entry.cost_ms for entry in fallback)
-        notes = []
-        if limit is not None and compiled.sram_bytes > limit:
-            notes.append(
-                f"Vela was asked for {limit} bytes of SRAM, and needs {compiled.sram_bytes}."
-            )
+        memory, notes = firmware.memory(compiled, self._setup), []
+        if limit is not None and memory.sram_bytes > limit:
+            notes.append(f"It may have {limit} bytes of SRAM, and needs {memory.sram_bytes}.")
         options = self._setup.options
         return Build(
             latency=Latency(
@@ -95,12 +93,7 @@ class EthosU(Backend):
                 method=f"Vela's cycles at {compiled.clock_hz / 1e6:g} MHz, {options.system_config}",
                 fallback_ms=fallback_ms,
             ),
-            memory=Memory(
-                sram_bytes=compiled.sram_bytes,
-                weight_bytes=compiled.constant_bytes,
-                dram_bytes=compiled.dram_bytes or None,
-                method=f"Vela's allocation, {options.memory_mode}",
-            ),
+            memory=memory,
             io=io,
             fallback=fallback,
             compiler=Compiler(
@@ -110,6 +103,7 @@ class EthosU(Backend):
                 runtime="TFLite Micro with the Ethos-U core driver",
             ),
             files=files,
+            firmware=firmware.firmware(compiled, self._setup),
             notes=tuple(notes),
         )
 
@@ -133,26 +127,35 @@ class EthosU(Backend):
         return legalize(core, lambda node: limits.geometry(node, self._u85), RULES), io
 
     def _within(self, folder: Path, limit: int | None) -> tuple[Compiled, list[str]]:
-        """Vela takes the limit as a wish, and may pass it without a word."""
-        size, share = limit or self.target.sram, self._setup.options.sram_share
-        arguments = self._setup.arguments(int(size * share) if size and share < 1 else limit)
-        compiled = run_vela(folder, INPUT, arguments)
-        frugal = self._setup.arguments(limit, smallest=True)
-        if limit is not None and compiled.sram_bytes > limit and frugal != arguments:
-            smaller = run_vela(folder, INPUT, frugal)
-            if smaller.sram_bytes < compiled.sram_bytes:
-                return smaller, frugal
-        return compiled, arguments
+        """Vela takes the limit as a wish, and counts only its own part of the SRAM."""
+        setup, tried = self._setup, list[tuple[int, Compiled, list[str]]]()
+
+        def fits(arguments: list[str]) -> bool:
+            if all(arguments != earlier for _, _, earlier in tried):
+                compiled = run_vela(folder, INPUT, arguments)
+                tried.append((firmware.memory(compiled, setup).sram_bytes, compiled, arguments))
+            return limit is None or tried[-1][0] <= limit
+
+        size, share = limit or self.target.sram, setup.options.sram_share
+        if not fits(setup.arguments(int(size * share) if size and share < 1 else limit)):
+            assert limit is not None
+            needed, first, _ = tried[0]
+            room = limit - (needed - first.sram_bytes)
+            kept_to_it = first.sram_bytes <= limit and room > 0
+            if not (kept_to_it and fits(setup.arguments(room))):
+                fits(setup.arguments(limit, smallest=True))
+        return min(tried, key=lambda attempt: attempt[0])[1:]
 
     def _on_host(self, compiled: Compiled, owners: Mapping[str, Node]) -> dict[Node, str]:
         reasons: dict[Node, str] = {}
-        for operator in compiled.on_host:
-            node = owners[operator.outputs[0]]
-            reason = self._reason(node) or operator.reason or f"Vela has no {operator.name}"
-            if operator.name not in micro.OPERATORS:
+        for operator in compiled.outline.on_host:
+            node = owners[result := operator.outputs[0].name]
+            reason = self._reason(node) or compiled.reasons.get(result)
+            reason = reason or f"Vela has no {operator.name}"
+            if kernel := micro.lacks(operator):
                 raise InputError(
                     f"Node '{node.name}' ({node.op.label}) cannot run on {self.target.name}: "
-                    f"{reason.rstrip('.')}, and TFLite Micro has no {operator.name}. Export the "
+                    f"{reason.rstrip('.')}, and TFLite Micro has no {kernel}. Export the "
                     "model without it and do that step in your own code, or choose another target."
                 )
             reasons.setdefault(node, reason)

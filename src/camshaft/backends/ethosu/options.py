@@ -27,6 +27,18 @@ class Options(Settings):
 
 
 @dataclass(frozen=True)
+class Area:
+    """Where a memory mode keeps one kind of data, in the configuration file's words."""
+
+    port: str
+    memory: str
+
+    @property
+    def in_sram(self) -> bool:
+        return self.memory == "Sram"
+
+
+@dataclass(frozen=True)
 class Setup:
     """`ini` is the text of the configuration file, where Arm's own will not do."""
 
@@ -34,6 +46,9 @@ class Setup:
     ini: str | None
     sram_bytes: int | None  # the target's own limit, which overrides the memory mode's
     stock_memory: bool
+    constants: Area
+    arena: Area
+    cache: Area
 
     def arguments(self, sram_bytes: int | None, smallest: bool = False) -> list[str]:
         flags = {
@@ -82,4 +97,22 @@ def setup_for(target: Target) -> Setup:
         sections.write(changed := io.StringIO(), space_around_delimiters=False)
         ini = changed.getvalue()
     stock_memory = not own and options.memory_mode == stock.options["memory_mode"]
-    return Setup(options, ini, target.sram if target.sram != stock.sram else None, stock_memory)
+
+    def area(kind: str) -> Area:
+        port = _inherited(
+            sections, f"Memory_Mode.{options.memory_mode}", f"{kind}_mem_area", "Axi0"
+        )
+        system = f"System_Config.{options.system_config}"
+        return Area(port, _inherited(sections, system, f"{port.lower()}_port", "Sram"))
+
+    sram_bytes = target.sram if target.sram != stock.sram else None
+    return Setup(options, ini, sram_bytes, stock_memory, *map(area, ("const", "arena", "cache")))
+
+
+def _inherited(sections: configparser.ConfigParser, name: str, key: str, default: str) -> str:
+    """Vela itself reports a parent that is missing, or that is its own."""
+    for _ in sections:
+        if sections.has_option(name, key):
+            return sections.get(name, key)
+        name = sections.get(name, "inherit", fallback="")
+    return default

@@ -1,0 +1,90 @@
+"""The operators and tensors of Vela's output, without their data."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from camshaft.ir import Element, Shape
+
+NPU_OPERATOR = "ethos-u"
+_PLAN = b"OfflineMemoryAllocation"  # a version, a subgraph, a count, and each tensor's offset
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    shape: Shape
+    element: Element
+    constant: bool
+    offset: int | None  # in the tensor arena, where Vela has placed it
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.element.dtype.itemsize
+
+    @property
+    def type(self) -> str:
+        return self.element.dtype.name
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    inputs: tuple[Tensor, ...]  # without those that are left out
+    outputs: tuple[Tensor, ...]
+    options: Any = None
+
+
+@dataclass(frozen=True)
+class Outline:
+    tensors: tuple[Tensor, ...]
+    operators: tuple[Operator, ...]
+    ports: int
+    constant_bytes: int
+
+    @property
+    def on_host(self) -> tuple[Operator, ...]:
+        return tuple(x for x in self.operators if x.name != NPU_OPERATOR)
+
+
+def outline_of(content: bytes) -> Outline:
+    from ai_edge_litert import schema_py_generated as schema
+
+    from camshaft.formats.tflite.flatbuffer import element_of, listed, operator_name, text
+
+    model = schema.ModelT.InitFromPackedBuf(content)
+    graph = model.subgraphs[0]
+    sizes = [0 if buffer.data is None else len(buffer.data) for buffer in model.buffers]
+    offsets = [-1] * len(graph.tensors)
+    for entry in model.metadata or ():
+        if entry.name == _PLAN:
+            offsets = np.frombuffer(bytes(model.buffers[entry.buffer].data), "<i4")[3:].tolist()
+    tensors = tuple(
+        Tensor(
+            name=text(x.name),
+            shape=tuple(listed(x.shape)),
+            element=element_of(x),
+            constant=sizes[x.buffer] > 0,
+            offset=None if offset < 0 else offset,
+        )
+        for x, offset in zip(graph.tensors, offsets, strict=True)
+    )
+
+    def picked(indices: Any) -> tuple[Tensor, ...]:
+        return tuple(tensors[index] for index in listed(indices) if index >= 0)
+
+    return Outline(
+        tensors=tensors,
+        operators=tuple(
+            Operator(operator_name(model, x), picked(x.inputs), picked(x.outputs), x.builtinOptions)
+            for x in graph.operators or ()
+        ),
+        ports=len(listed(graph.inputs)) + len(listed(graph.outputs)),
+        constant_bytes=sum(sizes[index] for index in {x.buffer for x in graph.tensors}),
+    )
