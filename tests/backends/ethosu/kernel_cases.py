@@ -123,6 +123,9 @@ SPATIAL = {
     "ADD with a scale": lambda s: s.op(
         "ADD", [s.input(8, scale=1.0)] * 2, "Add", out={"scale": 1.0}, potScaleInt16=False
     ),
+    "GREATER": lambda s: s.op(  # on enough values that some lie close together
+        "GREATER", [x := s.input(200, 1), s.input(1, 200, like=x)], out={"dtype": "bool"}
+    ),
     "FULLY_CONNECTED of float by int8": _hybrid,
     "TFLite_Detection_PostProcess": _detections,
     **{
@@ -161,7 +164,7 @@ ANY_RANK = {
     ),
     **_each("MAXIMUM MINIMUM", lambda s, name: s.moves(name, s.pair(like=True))),
     **_each(
-        "EQUAL NOT_EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL",
+        "EQUAL NOT_EQUAL GREATER_EQUAL LESS LESS_EQUAL",
         lambda s, name: s.op(name, s.pair(like=True), out={"dtype": "bool"}),
     ),
     "ADD_N": lambda s: s.moves("ADD_N", [x := s.x(), s.input(*s.shape, like=x)]),
