@@ -26,6 +26,9 @@ class Backend(ABC):
     exact: ClassVar[bool]
     """Whether `run_artifact` gives the reference interpreter's bits."""
 
+    artifact_speed: ClassVar[int] = 1
+    """How many times quicker `run_artifact` is than an emulator of an NPU's instructions."""
+
     lowerings: ClassVar[Sequence[Rule]] = ()
     """Rewrites of its own for refused nodes, tried before the common ones."""
 

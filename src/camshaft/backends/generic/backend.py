@@ -37,6 +37,7 @@ class _File(Settings):
 class Generic(Backend):
     executor = "ONNX Runtime on the QDQ model for the NPU's compiler"
     exact = False
+    artifact_speed = 20
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)

@@ -50,6 +50,7 @@ class _File(Settings):
 class Nvidia(Backend):
     executor = "ONNX Runtime, rounding the files for TensorRT as its documentation says"
     exact = False
+    artifact_speed = 20
     lowerings = LOWERINGS
 
     def __init__(self, target: Target) -> None:
