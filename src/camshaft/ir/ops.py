@@ -416,7 +416,10 @@ class Gather(Movement):
 
 @dataclass(frozen=True)
 class Concat(Movement):
+    """One that is `apart` joins unlike values for the caller or the host, and so stays float."""
+
     axis: int
+    apart: bool = field(default=False, kw_only=True, compare=False)
 
     def shape(self, *inputs: Shape) -> Shape:
         ((before, after), *others) = {(x[: self.axis], x[self.axis + 1 :]) for x in inputs}

@@ -53,6 +53,7 @@ class _Search:
     def _refused(self, node: Node) -> bool:
         # The reshapes around a lowering mostly cancel with those of its neighbours.
         free = isinstance(node.op, ops.Input | ops.Constant | ops.Reshape)
+        free |= isinstance(node.op, ops.Concat) and node.op.apart
         return not free and self._refusal(node) is not None
 
     def _accepted(self, node: Node, depth: int, may_stay: Callable[[Node], bool]) -> Node | None:

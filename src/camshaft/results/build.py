@@ -99,7 +99,7 @@ class Build(Record):
 
 
 class Deviation(Record):
-    """How far one output, or one part of a concatenated one, is from the source model's."""
+    """How far one output, or one part of it, is from the source model's."""
 
     output: str
     slice: tuple[int, int, int] | None
@@ -107,9 +107,12 @@ class Deviation(Record):
     max_error: float  # as a share of the part's range
     agreement: float  # points: the variance that is kept, or for indices the share that is equal
     worst_snr_db: float | None = None  # the part's variance over the worst sample's error's
+    subset: str | None = None  # as a subscript, if the part is only some of the slice's values
 
     @property
     def label(self) -> str:
+        if self.subset:
+            return self.output + self.subset
         if self.slice is None:
             return self.output
         axis, start, stop = self.slice
