@@ -6,6 +6,7 @@ and the table of ONNX operators in NVIDIA's Deep-Learning-Accelerator-SW.
 
 import re
 import struct
+from math import ceil
 from pathlib import Path
 
 import numpy as np
@@ -69,7 +70,7 @@ class Files:
 def dla_faults(folder, arguments):
     """In words, each way in which the files break the rules."""
     files = Files(folder, arguments)
-    faults = [*_of_command(files), *_of_ports(files)]
+    faults = [*_of_command(files), *_of_ports(files), *_wide_ports(files)]
     for layer in filter(files.on_dla, files.graph.node):
         faults += [f"{layer.name}: {fault}" for fault in _of_layer(files, layer)]
     return faults
@@ -80,6 +81,7 @@ def gpu_faults(folder, arguments):
     files = Files(folder, arguments)
     faults = ["a cache beside Q and DQ"] * ("--calib" in files.options)
     faults += ["the opset is too new"] * (files.opset > 17)
+    faults += _wide_ports(files)
     for layer in files.graph.node:
         makers = [getattr(files.makers.get(name), "op_type", None) for name in layer.input]
         rules = {}
@@ -100,6 +102,18 @@ def gpu_faults(folder, arguments):
     return faults
 
 
+def _wide_ports(files):
+    ports = (*files.graph.input, *files.graph.output)
+    wide = TensorProto.INT64, TensorProto.DOUBLE
+    return [f"{x.name}: 8.6 narrows this port" for x in ports if files.types[x.name] in wide]
+
+
+def banks(channels, width, kernel, dilation, value_bytes):
+    weight_bytes = ceil(channels * kernel[0] * kernel[1] * value_bytes / 128) * 128
+    entries = ceil(ceil(channels * value_bytes / 32) * width / 4)
+    return ceil(weight_bytes / 32768) + ceil(entries * ((kernel[0] - 1) * dilation + 1) / 256)
+
+
 def _attributes(layer):
     return {x.name: helper.get_attribute_value(x) for x in layer.attribute}
 
@@ -108,7 +122,14 @@ def _of_command(files):
     layers = [layer.name for layer in files.graph.node]
     named = {*files.precisions, *files.devices, *files.pairs("--layerOutputTypes")}
     pool = float(files.pairs("--memPoolSize")["dlaSRAM"]) * 2**20
+    # The parser makes a Constant layer of these operands, which is folded only with fallback on.
+    parsed = (x for x in files.graph.node if x.op_type in (*ELEMENTWISE, "PRelu"))
+    folded = any(name in files.constants for x in parsed for name in x.input)
+    softmaxes = {x.name for x in files.graph.node if x.op_type == "Softmax"}
     rules = {
+        "no INT8 for a Softmax's unnamed result": softmaxes.isdisjoint(
+            files.pairs("--layerOutputTypes")
+        ),
         "opset 17 at most": files.opset <= 17,
         "unique layer names": len(set(layers)) == len(layers),
         "options name layers of the file": named <= set(layers),
@@ -116,7 +137,7 @@ def _of_command(files):
         "positive scales": all(0 < scale < np.inf for scale in files.scales.values()),
         "a cache goes with --int8": bool(files.scales) == ("--int8" in files.options),
         "constraints are on": "--precisionConstraints" in files.options or not files.precisions,
-        "fallback is allowed if used": bool(files.devices)
+        "fallback is allowed if used": (bool(files.devices) or folded)
         == ("--allowGPUFallback" in files.options),
         "16 loadables at most": files.subgraphs <= 16,
         "a pool is a power of two from 4 KiB": pool in [2**n for n in range(12, 21)],
@@ -174,6 +195,9 @@ def _of_layer(files, layer):
         rules["kernel"] = _within(kernel, 1, 32) and _within(dilations, 1, 32)
         rules["stride"] = _within(strides, 1, 8)
         rules["padding below the kernel"] = all(np.less(pads, kernel * 2))
+        rules["16 banks"] = banks(x[1], x[3], kernel, dilations[0], 1 if int8 else 2) <= 16
+    elif kind == "BatchNormalization":
+        rules["a Scale layer"] = all(value is not None for value in constants[1:])
     elif kind == "ConvTranspose":
         rules["no padding"] = not any(pads) and not any(given.get("output_padding", ()))
         rules["no groups or dilation"] = given.get("group", 1) == 1 == max(dilations)
@@ -189,6 +213,10 @@ def _of_layer(files, layer):
         rules["FP16"] = not int8
         if kind == "Softmax":
             alone = np.prod(y[1:]) == y[given["axis"]]
+            after = {
+                other.op_type for other in files.readers(layer.output[0]) if files.on_dla(other)
+            }
+            rules["no Slice or Concat after its reshape"] = not {"Slice", "Concat"} & after
             rules["length"] = given["axis"] > 0 and (alone or y[given["axis"]] <= 1024)
     elif kind == "Clip":
         rules["bounds"] = constants[1] == 0 and 1 <= constants[2] <= 127
@@ -207,6 +235,7 @@ def _of_layer(files, layer):
         rules["equal ranges"] = not int8 or len(set(scales)) == 1
     elif kind == "Slice":
         rules["no stride, and not the batch"] = np.all(constants[4] == 1) and 0 not in constants[3]
+        rules["bounds that need no layers"] = all(x.dtype == np.int32 for x in constants[1:])
     elif kind == "Resize":
         nearest = given["mode"] == b"nearest"
         factors, mapping = constants[2], given["coordinate_transformation_mode"]

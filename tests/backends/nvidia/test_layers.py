@@ -10,7 +10,7 @@ from camshaft.backends import backend_for, ports
 from camshaft.execute import reference
 from camshaft.flow.plans import accepted
 from camshaft.flow.prepare import legal
-from camshaft.ir import Window, build, ops
+from camshaft.ir import Window, build, ops, plain
 from camshaft.passes import simplify
 from camshaft.quantize.quantizer import Plan
 from camshaft.targets import load_target
@@ -47,6 +47,7 @@ BEYOND_A_LIMIT = {
     "rows_joined": zoo.conv(build.concat([zoo.conv(X), zoo.conv(X, kernel=(1, 3))], 1)),
     "sliced_rows": build.take(build.reshape(zoo.conv(X), (1, -1, 16)), 1, range(3, 9)),
     "long_flatten": build.dense(build.reshape(DEEP, (1, -1)), zoo.noise(3, DEEP.size) / 90),
+    "softmax_sliced": build.take(build.apply(ops.Softmax(), zoo.conv(X)), 3, range(1, 5)),
     "relu6": zoo.conv(X, clamp=(0.0, 6.0)),
     "floored": build.unary("clip", X, -1, inf),
 }
@@ -151,6 +152,76 @@ def test_padding_within_the_dilated_kernel_is_an_option(tmp_path):
     assert lenient.latency.ms < strict.latency.ms
     (fault,) = documented.dla_faults(tmp_path, lenient.compiler.options)
     assert "padding below the kernel" in fault
+
+
+def wide(height, width, channels):
+    return build.placeholder("wide", (1, height, width, channels))
+
+
+@pytest.mark.parametrize(
+    ("x", "layer", "precision"),
+    [
+        (wide(4, 80, 256), {"dilation": (12, 12), "pads": (12,) * 4}, "int8"),
+        (wide(4, 80, 256), {"dilation": (6, 6), "pads": (6,) * 4, "stride": (2, 2)}, "fp16"),
+        (wide(4, 80, 256), {"dilation": (12, 12), "pads": (12,) * 4, "groups": 2}, "int8"),
+        (wide(8, 1100, 64), {"kernel": (7, 3), "pads": (3, 1, 3, 1), "stride": (1, 2)}, "int8"),
+    ],
+)
+def test_a_layer_beyond_the_convolution_buffer_is_cut_to_fit(x, layer, precision, tmp_path):
+    backend, graph = orin(), one_of("large", zoo.conv(x, out=4, **layer))
+    window = graph.outputs["y"].op.window
+    value_bytes = 1 if precision == "int8" else 2
+    assert (
+        documented.banks(x.shape[3], x.shape[2], window.kernel, window.dilation[0], value_bytes)
+        > 16
+    )
+    made = build_and_check(backend, built := converted(graph, backend, precision), tmp_path)
+    assert made.fallback == ()
+    feeds = zoo.feeds(graph)
+    random_graphs.assert_alike(reference.run(built, feeds), reference.run(graph, feeds), 0.03)
+
+
+@pytest.mark.parametrize(("width", "fits"), [(640, True), (641, False)])
+def test_the_convolution_buffer_is_used_to_its_last_bank(width, fits):
+    assert (documented.banks(256, width, (3, 3), 1, 1) <= 16) == fits
+    assert (orin().refusal(zoo.conv(wide(3, width, 256), out=1)) is None) == fits
+
+
+def test_a_copy_that_the_convolution_buffer_cannot_hold_is_a_fallback(tmp_path):
+    padded = build.pad(wide(1, 4000, 64), [(0, 0), (1, 0), (0, 0), (0, 0)])
+    made = build_and_check(orin(), converted(one_of("pad", padded), orin()), tmp_path)
+    assert [x.node for x in made.fallback if "convolution buffer" in x.reason] == ["pad"]
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "allowed"),
+    [
+        ("add", (8,), False),
+        ("sub", (8,), False),
+        ("mul", (1,), False),
+        ("add", (10, 12, 8), True),
+        ("prelu", (8,), True),
+    ],
+)
+def test_fallback_is_allowed_only_for_constants_that_tensorrt_must_fold(
+    function, shape, allowed, tmp_path
+):
+    node = build.binary(function, build.unary("abs", X), zoo.noise(*shape))
+    made = build_and_check(orin(), converted(one_of("y", node), orin()), tmp_path)
+    assert made.fallback == ()
+    assert ("--allowGPUFallback" in made.compiler.options) == allowed
+    assert any("add --buildDLAStandalone" in note for note in made.notes) != allowed
+
+
+@on_both
+def test_no_port_has_64_bits(target, tmp_path):
+    count = build.placeholder("count", (1, 10, 12), plain("i8"))
+    best = build.convert(build.apply(ops.ArgMax(), X), plain("i8"))
+    graph = zoo.graph_of({"best": best, "y": build.binary("add", best, count)})
+    feeds = zoo.feeds(graph) | {"count": np.arange(120).reshape(1, 10, 12)}
+    made = build_and_check(orin(target), graph, tmp_path, feeds, share=0.05)
+    assert {x.dtype for x in (*made.io.inputs, *made.io.outputs)} <= {"int32", "float32", "float16"}
+    assert emulated(orin(target), graph, tmp_path, made, feeds)["y"].dtype == np.int64
 
 
 def test_a_sum_of_unlike_scales_runs_in_fp16(tmp_path):

@@ -127,9 +127,9 @@ class Nvidia(Backend):
     def _dispatch(self, graph: Graph) -> tuple[Dispatch, Io]:
         edges.require_narrow(graph)
         if not self._on_dla:
-            core, io = edges.plainly_named(*edges.in_floats(writable(graph)))
+            core, io = edges.plainly_named(*edges.within_32_bits(*edges.in_floats(writable(graph))))
             return Dispatch(halves.for_gpu(core), {}), io
-        core, io = edges.plainly_named(*ports.peel(writable(graph)))
+        core, io = edges.plainly_named(*edges.within_32_bits(*ports.peel(writable(graph))))
         on_gpu = partition.place(core, self.options.most_subgraphs)
         planes = Planes(core, on_gpu, self.target.rules.equal_scales, self.options.dilated_padding)
         core, io = edges.native(planes.graph, planes.on_gpu, io)
@@ -148,6 +148,11 @@ class Nvidia(Backend):
         if self._on_dla and on_gpu:
             count = len(partition.subgraphs(core, on_gpu))
             notes.append(f"The GPU runs the fallbacks. Subgraphs on the DLA: {count}.")
+        elif made.has_constant_layers:
+            notes.append(
+                "It is one DLA subgraph. The command allows GPU fallback only so that TensorRT "
+                "folds constants, and a standalone loadable cannot allow it."
+            )
         elif self._on_dla:
             notes.append("It is one DLA subgraph. For a cuDLA loadable, add --buildDLAStandalone.")
         if self._on_dla and made.scales and (count := list(made.precisions.values()).count("fp16")):

@@ -8,12 +8,13 @@ import numpy as np
 
 from camshaft.backends.nvidia.planes import in_int8, is_native, nchw
 from camshaft.errors import InputError
-from camshaft.ir import FLOAT, Graph, Node, Shape, build, ops
+from camshaft.ir import FLOAT, Element, Graph, Node, Shape, build, ops, plain
 from camshaft.results import Io, Layout, Port
 
 ROW_BYTES = 64  # of an image in dla_hwc4
 ATOM_BYTES = 32  # of one pixel's channels in chw32 and chw16
 IMAGE_CHANNELS, MOST_IMAGE_GROUPS = (1, 3, 4), 4
+_NARROWER = {"int64": "int32", "float64": "float32"}
 
 
 def plainly_named(core: Graph, io: Io) -> tuple[Graph, Io]:
@@ -32,6 +33,29 @@ def plainly_named(core: Graph, io: Io) -> tuple[Graph, Io]:
     inputs = tuple(build.placeholder(port.name, x.shape, x.element) for x, port in pairs)
     outputs = dict(zip((port.name for port in io.outputs), core.outputs.values(), strict=True))
     return _with_inputs(replace(core, outputs=outputs), inputs), io
+
+
+def within_32_bits(core: Graph, io: Io) -> tuple[Graph, Io]:
+    """TensorRT 8.6 makes a 64-bit port a 32-bit one, and 10 does not. Both keep a 32-bit port."""
+    inputs, became = [], {}
+    for x in core.inputs:
+        element = _narrowed(x)
+        inputs.append(x if element == x.element else build.placeholder(x.name, x.shape, element))
+        became[x] = build.convert(inputs[-1], x.element)
+    for old in core.nodes:
+        became.setdefault(old, old.on(*(became[x] for x in old.inputs)))
+    outputs = {name: build.convert(became[x], _narrowed(x)) for name, x in core.outputs.items()}
+
+    def retyped(ports: Sequence[Port]) -> tuple[Port, ...]:
+        return tuple(x.model_copy(update={"dtype": _NARROWER.get(x.dtype, x.dtype)}) for x in ports)
+
+    io = Io(inputs=retyped(io.inputs), outputs=retyped(io.outputs))
+    return replace(core, inputs=tuple(inputs), outputs=outputs), io
+
+
+def _narrowed(x: Node) -> Element:
+    dtype = x.element.dtype.name
+    return plain(_NARROWER[dtype]) if dtype in _NARROWER else x.element
 
 
 def require_narrow(graph: Graph) -> None:

@@ -8,6 +8,7 @@ from math import inf
 
 import numpy as np
 
+from camshaft.backends.nvidia import cbuf
 from camshaft.ir import Node, Shape, Window, integer, ops
 
 MAX_BATCH, MAX_SIZE = 4096, 8192
@@ -114,7 +115,7 @@ def _conv(node: Node, window: Window) -> str | None:
     padded = np.add(node.inputs[0].shape[1:3], window.pads[:2]) + window.pads[2:]
     if any(np.greater_equal(window.pads, window.kernel * 2)) and padded.max() > MAX_SIZE:
         return f"its padded input is longer than the DLA's {MAX_SIZE}"
-    return None
+    return None if cbuf.holds_conv(node) else cbuf.TOO_LARGE
 
 
 def _deconvolution(window: Window) -> str | None:

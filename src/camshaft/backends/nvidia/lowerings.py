@@ -1,16 +1,20 @@
 """Other spellings for what the DLA refuses. Those that do new arithmetic are for float nodes."""
 
 from dataclasses import replace
+from itertools import pairwise
 from math import inf, isfinite, prod
 
 import numpy as np
 
+from camshaft.backends.nvidia import cbuf
 from camshaft.backends.nvidia.limits import MAX_KERNEL, MAX_POOL, MAX_SIZE, MAX_STRIDE
 from camshaft.ir import Node, Rule, Uses, Window, build, formulas, ops
 from camshaft.ir.build import binary, take, unary
 from camshaft.passes.driver import is_float
 from camshaft.passes.rewrites.pooling import step_by_pool
 from camshaft.passes.weights import blank
+
+MOST_TILES = 16
 
 
 def _relu(x: Node) -> Node:
@@ -84,6 +88,51 @@ def stride_by_pool(node: Node, _: Uses) -> Node | None:
     dense = replace(node, op=replace(op, window=replace(op.window, stride=(rows, columns))))
     rest = op.window.stride[0] // rows, op.window.stride[1] // columns
     return build.apply(ops.MaxPool(Window(stride=rest)), dense)
+
+
+def dilated_rows_as_channels(node: Node, _: Uses) -> Node | None:
+    """The convolution buffer then holds only the rows that the kernel reads, not those between."""
+    op = node.op
+    if not isinstance(op, ops.Conv) or op.groups > 1 or cbuf.holds_conv(node):
+        return None
+    (x, weights, bias), window = node.inputs, op.window
+    if window.dilation[0] == 1 or not weights.constant:
+        return None
+    top, left, bottom, right = window.pads
+    x = build.pad(x, [(0, 0), (top, bottom), (0, 0), (0, 0)])
+    height = x.shape[1] - window.extent[0] + 1
+    starts = range(0, window.extent[0], window.dilation[0])
+    x = build.concat([take(x, 1, range(start, start + height)) for start in starts], 3)
+    value = weights.value.transpose(0, 2, 1, 3).reshape(node.shape[3], 1, -1, x.shape[3])
+    row = Window((1, window.kernel[1]), window.stride, (1, window.dilation[1]), (0, left, 0, right))
+    inputs = x, build.constant(value, weights.element), bias
+    return replace(node, op=replace(op, window=row), inputs=inputs)
+
+
+def conv_in_columns(node: Node, _: Uses) -> Node | None:
+    """The fewest tiles, side by side, whose rows fit in the convolution buffer."""
+    op = node.op
+    if not isinstance(op, ops.Conv) or cbuf.holds_conv(node):
+        return None
+    (x, *constants), window = node.inputs, op.window
+    top, left, bottom, _right = window.pads
+
+    def tile(first: int, end: int) -> Node | None:
+        start = first * window.stride[1] - left
+        stop = (end - 1) * window.stride[1] - left + window.extent[1]
+        kept = range(max(start, 0), min(stop, x.shape[2]))
+        if not kept:
+            return None
+        own = replace(window, pads=(top, kept.start - start, bottom, stop - kept.stop))
+        part = replace(node, op=replace(op, window=own), inputs=(take(x, 2, kept), *constants))
+        return part if cbuf.holds_conv(part) else None
+
+    for count in range(2, min(node.shape[2], MOST_TILES) + 1):
+        edges = (node.shape[2] * index // count for index in range(count + 1))
+        tiles = [part for span in pairwise(edges) if (part := tile(*span))]
+        if len(tiles) == count:
+            return build.concat(tiles, 2)
+    return None
 
 
 def deconvolution_then_crop(node: Node, _: Uses) -> Node | None:
@@ -210,6 +259,8 @@ LOWERINGS: tuple[Rule, ...] = (
     pad_with_zeros,
     step_by_pool,
     stride_by_pool,
+    dilated_rows_as_channels,
+    conv_in_columns,
     deconvolution_then_crop,
     dense_as_window,
     reduce_as_pool,

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto
+from onnx import TensorProto, numpy_helper
 
 from camshaft.backends.nvidia.halves import held_to_float32, is_real
 from camshaft.backends.nvidia.planes import PlanarReshape, in_int8, nchw
@@ -24,6 +24,7 @@ from camshaft.results import Io
 
 OPSET = 17
 NCHW: Order = build.TO_NCHW
+_READ_AS_TENSORS = ("Add", "Sub", "Mul", "PRelu")  # a constant operand is parsed into a layer
 
 
 @dataclass
@@ -35,6 +36,7 @@ class Network:
     precisions: dict[str, str] = field(default_factory=dict)
     int8_outputs: list[str] = field(default_factory=list)  # of layers that run in float
     on_gpu: list[str] = field(default_factory=list)
+    has_constant_layers: bool = False  # which TensorRT folds only if GPU fallback is allowed
 
 
 def explicit(graph: Graph) -> Network:
@@ -211,6 +213,7 @@ class _Implicit(_Parsed):
         self._on_gpu, self._gpu_layers = on_gpu, list[str]()
         self._planar = {port.name for port in (*io.inputs, *io.outputs) if port.layout}
         self._rounded: set[str] = set()  # tensors that a float layer reads as 8-bit values
+        self._replaced: set[str] = set()  # the operands of what is written as a Scale layer
         for x in graph.inputs:
             order = NCHW if x.name in self._planar else tuple(range(x.rank))
             self.views[x] = {order: self.draft.store(x.name, x.element)}
@@ -225,8 +228,21 @@ class _Implicit(_Parsed):
         # A layer is named after its result, which may since have taken an output's name.
         renamed = {layer.name: layer.output[0] for layer in model.graph.node}
         scales = {renamed.get(name, name): step for name, step in self.draft.scales.items()}
-        narrowed = [name for name in self.precisions if name in self._rounded]
-        return Network(model, scales, self.precisions, narrowed, self._gpu_layers)
+        # The parser gives a Softmax's scale to an unnamed reshape after it, so it has no INT8 form.
+        unscaled = {layer.name for layer in model.graph.node if layer.op_type == "Softmax"}
+        narrowed = [name for name in self.precisions if name in self._rounded - unscaled]
+        replaced = self._replaced - {name for layer in model.graph.node for name in layer.input}
+        for index in reversed(range(len(model.graph.initializer))):
+            if model.graph.initializer[index].name in replaced:
+                del model.graph.initializer[index]
+        constants = {x.name for x in model.graph.initializer}
+        has_constant_layers = any(
+            layer.op_type in _READ_AS_TENSORS and not constants.isdisjoint(layer.input)
+            for layer in model.graph.node
+        )
+        return Network(
+            model, scales, self.precisions, narrowed, self._gpu_layers, has_constant_layers
+        )
 
     def _views(self, node: Node) -> dict[Order, Tensor]:
         on_gpu = node in self._on_gpu
@@ -267,6 +283,11 @@ class _Implicit(_Parsed):
             return add("Reshape", *operands, self.draft.constant(nchw(node.shape)))
         if node in self._on_gpu:
             return super()._spell(site, *operands)
+        if node.op.label in ("Add", "Sub", "Mul"):
+            for x, constant in zip(operands, node.inputs[::-1], strict=True):
+                if constant.constant and constant.shape[1:3] == (1, 1):
+                    self._replaced.update(operands)
+                    return self._scale_layer(node, x, constant)
         name = super()._spell(site, *operands)
         layer = self.draft.graph.node[-1]
         if isinstance(node.op, ops.Upsample | ops.Bilinear):  # the DLA wants scales, not sizes
@@ -275,7 +296,21 @@ class _Implicit(_Parsed):
             layer.input[2:] = [self.draft.constant(factors, np.float32)]
         elif isinstance(node.op, ops.AveragePool):
             layer.attribute.append(onnx.helper.make_attribute("count_include_pad", 1))
+        elif isinstance(node.op, ops.Slice):  # TensorRT 10 makes layers of bounds in int64
+            for bounds in self.draft.graph.initializer[-4:]:
+                narrow = numpy_helper.to_array(bounds).astype(np.int32)
+                bounds.CopyFrom(numpy_helper.from_array(narrow, bounds.name))
         return name
+
+    def _scale_layer(self, node: Node, x: str, constant: Node) -> str:
+        """The one operator that is parsed into a Scale layer, which holds its own constants."""
+        ones, zeros = np.ones(node.shape[3]), np.zeros(node.shape[3])
+        value = constant.element.real(constant.value).ravel() * ones
+        forms = {"Add": (ones, value), "Sub": (ones, -value), "Mul": (value, zeros)}
+        parameters = (
+            self.draft.constant(y, np.float32) for y in (*forms[node.op.label], zeros, ones)
+        )
+        return self.draft.add("BatchNormalization", x, *parameters, epsilon=0.0)
 
     def _exactly(self, node: Node) -> Tensor:
         names = (name for name, x in self.graph.outputs.items() if x is node)

@@ -11,6 +11,7 @@ from types import UnionType
 
 import numpy as np
 
+from camshaft.backends.nvidia import cbuf
 from camshaft.backends.nvidia.halves import is_real, is_wide, real_constant
 from camshaft.backends.nvidia.limits import MAX_KERNEL, image
 from camshaft.ir import FLOAT, HALF, Array, Element, Graph, Node, Shape, Window, build, ops
@@ -20,6 +21,7 @@ from camshaft.ir.window import Pads
 WEIGHT_OF_ONE = quantized(np.int8, 1 / 127)
 LAYER = ops.Conv | ops.ConvTranspose
 VIEWS = ops.Slice | ops.Concat  # the DLA does these by addressing, as it does a reshape
+SHUFFLES = ops.Reshape | ops.Softmax  # TensorRT's parser puts a reshape after every Softmax
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,7 @@ class Planes:
                 whole = (range(1),) * added + tuple(range(kept[0], kept[-1] + 1) for kept in ranges)
                 if image(old.shape) == x.shape:
                     return x
-                return self._node(ops.Slice(whole), self._stored(x, ops.Reshape))
+                return self._node(ops.Slice(whole), self._stored(x, SHUFFLES))
             case ops.Unary("silu"):
                 gate = HALF if x.element.quantized else x.element
                 inputs = [x, self._node(ops.Unary("sigmoid"), x, element=gate)]
@@ -179,7 +181,10 @@ class Planes:
         constants = build.constant(kind.store(ones), kind), build.constant([shift] * len(ones))
         window = replace(window, kernel=(ones.shape[1], ones.shape[2]))
         op = ops.Conv(window, x.shape[3] // ones.shape[3])
-        return self._node(op, x, *constants, element=element)
+        node = self._node(op, x, *constants, element=element)
+        if not cbuf.holds(x.shape[3], x.shape[2], window, 1 if narrow else 2):
+            self.on_gpu[node] = cbuf.TOO_LARGE
+        return node
 
     def _padded_first(self, x: Node, op: ops.Conv) -> tuple[Node, ops.Conv]:
         """A convolution's own padding must be less than its kernel."""
@@ -204,8 +209,9 @@ class Planes:
         x, missing = made[start], np.subtract(pads, start).tolist()
         for axis in (0, 1):
             while missing[axis] or missing[axis + 2]:
-                before = min(missing[axis], MAX_KERNEL - 1)
-                after = min(missing[axis + 2], MAX_KERNEL - 1 - before)
+                most = _longest_kernel(x, axis) - 1
+                before = min(missing[axis], most)
+                after = min(missing[axis + 2], most - before)
                 missing[axis], missing[axis + 2] = missing[axis] - before, missing[axis + 2] - after
                 taps, grown = np.eye(before + after + 1)[after], before + after
                 ones = np.tile(np.expand_dims(taps, (0, 2 - axis, 3)), (x.shape[3], 1, 1, 1))
@@ -217,7 +223,7 @@ class Planes:
     def _concat(self, parts: list[Node], axis: int) -> Node:
         """The DLA joins only channels."""
         swap = [*range(axis), 3, *range(axis + 1, 3), axis][:4]
-        turned = (self._stored(self._turn(x, swap), ops.Reshape) for x in parts)
+        turned = (self._stored(self._turn(x, swap), SHUFFLES) for x in parts)
         return self._turn(self._node(ops.Concat(3), *turned), swap) if parts[1:] else parts[0]
 
     def _reshape(self, x: Node, dims: Shape) -> Node:
@@ -258,6 +264,16 @@ def is_native(node: Node) -> bool:
 def in_int8(node: Node) -> bool:
     tensors = node.inputs[:2] if isinstance(node.op, LAYER) else node.inputs
     return node.element.quantized and all(x.element.quantized for x in tensors)
+
+
+def _longest_kernel(x: Node, axis: int) -> int:
+    """Along the rows or the columns of `x`. Where not even 2 fits the DLA, the GPU takes it."""
+    value_bytes = 1 if x.element.quantized else 2
+    for size in range(MAX_KERNEL, 1, -1):
+        window = Window((1, size) if axis else (size, 1))
+        if cbuf.holds(x.shape[3], x.shape[2], window, value_bytes):
+            return size
+    return MAX_KERNEL
 
 
 def _shift(element: Element) -> float:

@@ -48,7 +48,7 @@ def for_dla(network: Network, io: Io, core: int, pool_bytes: int, sparse: bool) 
         "--fp16",
         f"--memPoolSize=dlaSRAM:{pool_bytes / MIB:.8g}",
         *_formats(io),
-        *["--allowGPUFallback"] * bool(network.on_gpu),
+        *(["--allowGPUFallback"] if network.on_gpu or network.has_constant_layers else ()),
         *_listed("layerDeviceTypes", (f"{name}:GPU" for name in network.on_gpu)),
         *_constraints(network, sparse),
         f"--saveEngine={ENGINE}",
