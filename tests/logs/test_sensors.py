@@ -8,7 +8,7 @@ import pytest
 from pytest import approx
 
 from camshaft import InputError
-from camshaft.logs import read_log, read_series
+from camshaft.logs import read_log, read_series, read_typed
 from tests.logs import samples
 from tests.logs.samples import read, saved, tegrastats
 
@@ -129,3 +129,66 @@ def test_power_is_weighed_by_time_but_not_over_a_pause(tmp_path):
 def test_an_unclear_table_names_its_cause(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("header", "last", "duration_s", "celsius", "watts"),
+    [
+        ("time (hrs),temp (℉),power_milliwatt", "2,212,6000", 7200, 100, 6),
+        ("Time [mins],Temp [m°C],Power [kW]", "2,45000,0.006", 120, 45, 6),
+        ("time_days,temp_degK,measured_power", "2,318.15,6", 172_800, 45, 6),
+        ("Time,Temp,Power\nmin,°F,mW", "2,113,6000", 120, 45, 6),
+        ("Time,Temp,Power\n[ms],[deg F],", "2000,113,6", 2, 45, 6),
+        ("Time (mm:ss),Temp (CPU),Power (total)", "01:30,45,6", 90, 45, 6),
+        ("Time (h:min),jetson_nano_temp,raw_power_w", "01:30,45,6", 5400, 45, 6),
+        ("measurement_time,temp_r_c,Power 15W (W)", "2,45,6", 2, 45, 6),
+    ],
+)
+def test_units_in_headings_are_understood(tmp_path, header, last, duration_s, celsius, watts):
+    first = ("00:00" if ":" in last else "0") + last[last.index(",") :]
+    log = read(tmp_path, f"{header}\n{first}\n{last}\n")
+    found = log.duration_s, log.max_temperature_c, log.mean_power_w
+    assert found == approx((duration_s, celsius, watts)) and not log.notes
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "time_m,temp_c",
+        "time (weeks),temp_c",
+        "time_100ms,temp_c",
+        "Time (10 ms),temp_c",
+        "time_s,Temp (°R)",
+        "time_s,Temp (0.1 C)",
+        "time_s,temp_c_x10",
+        "time_s,temp_milli_c",
+        "time_s,power_dBm",
+        "time_s,mw_power",
+        "Time,Power\ns,dBm",
+    ],
+)
+def test_a_unit_that_is_not_understood_is_refused(tmp_path, header):
+    with pytest.raises(InputError, match="is not a known unit"):
+        read(tmp_path, f"{header}\n0,5\n1,7\n")
+
+
+def test_headings_may_repeat_but_not_change(tmp_path):
+    assert read(tmp_path, "time_s,power_w\n0,5\ntime_s,power_w\n1,7\n").notes == ()
+    with pytest.raises(InputError, match="line 3: the headings change"):
+        read(tmp_path, "time_s,power_w\n0,5\ntime_s,power_mw\n1,700\n")
+
+
+def test_no_row_is_dropped_in_silence(tmp_path):
+    log = read(tmp_path, "time_s,temp_c,power_w\n0,40,5\n,120,5\n# fan\n\n2,41\n3,42,5\n4,43,5\n")
+    assert (log.samples, log.notes) == (3, ("Lines 3, 6 hold no whole reading, and were skipped.",))
+    assert read(tmp_path, "power_w,temp_c\n5,40\nN/A,120\n").max_temperature_c == 120
+    whole = tegrastats(1, 50, 4000)
+    lines = ["$ tegrastats\n", whole, whole[:100] + "\n", whole, whole[60:], whole[:100]]
+    assert "Lines 3, 5, 6 " in read(tmp_path, "".join(lines)).notes[0]
+
+
+@pytest.mark.parametrize("row", ["summit,95", "noon,hot", "00:61:xx,95"])
+def test_a_typed_table_refuses_a_row_that_it_cannot_use(tmp_path, row):
+    path = saved(tmp_path, f"time,ambient_c\n00:00:00,20\n{row}\n00:10:00,20\n")
+    with pytest.raises(InputError, match="line 3"):
+        list(read_typed(path))

@@ -179,3 +179,46 @@ def test_mlperf_tiny(tmp_path):
     assert (log.samples, log.mean_power_w, log.energy_mj) == approx((1, 0.0009, 0.03))
     speed = "Performance results for window 1\n  # Inferences : 2000\n  Runtime: 10.0 sec.\n"
     assert read(tmp_path, speed).latency_ms == 5
+
+
+def test_the_slowest_call_of_all_the_runs_in_a_log_is_kept(tmp_path):
+    slow = samples.TRTEXEC.replace("max = 4 ms", "max = 40 ms")
+    assert read(tmp_path, slow + samples.TRTEXEC).max_latency_ms == 40
+    trials = samples.MLPERF.replace("10.0", "30.0") + 2 * samples.MLPERF
+    assert (read(tmp_path, trials).latency_ms, read(tmp_path, trials).max_latency_ms) == (5, 15)
+
+
+def test_qnn_times_in_another_unit_are_converted(tmp_path):
+    assert read(tmp_path, samples.QNN_BASIC.replace("5000,US", "7,MS")).max_latency_ms == 7
+    assert read(tmp_path, samples.QNN_TEXT.replace("1900 us", "7.5 ms")).max_latency_ms == 7.5
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (samples.QNN_BASIC.replace("5000,US", "7,TICKS"), "no unit of time"),
+        (samples.QNN_TEXT.replace("1900 us", "1,900 us"), "not a plain number"),
+        (samples.QNN_BASIC.replace("5000,US", "5.000,US"), "not a plain number"),
+        (samples.TRTEXEC.replace("max = 4 ms", "max = 4 s"), "not plain milliseconds"),
+        (samples.TRTEXEC.replace("(ms)", "(us)"), "not plain milliseconds"),
+        (samples.TIMES.replace(', "latencyMs" : 3', ""), "row 2 is not whole"),
+        (samples.PROFILE.replace('"averageMs" : 3,', ""), "row 5 is not whole"),
+    ],
+    ids=["qnn", "viewer", "grouped", "trtexec", "table", "times", "profile"],
+)
+def test_a_time_that_cannot_be_read_is_refused(tmp_path, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        (samples.PMU + "NPU TOTAL: 9,000,000 cycles\n", 7),
+        (samples.QNN_BASIC + "0,EXECUTE,90000\n", 12),
+        (samples.MLPERF + "Runtime: 12 min\n", 9),
+    ],
+    ids=["pmu", "qnn", "mlperf"],
+)
+def test_a_line_that_is_skipped_is_named(tmp_path, text, line):
+    assert read(tmp_path, text).notes[-1].startswith(f"Line {line} ")

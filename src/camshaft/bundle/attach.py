@@ -6,12 +6,13 @@ from typing import TypeVar
 
 import onnx
 
+from camshaft.backends.ethosu.outline import outline_of
 from camshaft.bundle import measured
 from camshaft.bundle.names import Names
 from camshaft.bundle.outputs import judge
 from camshaft.bundle.store import read_manifest, require_intact
 from camshaft.errors import InputError
-from camshaft.logs import FORMATS, read_log
+from camshaft.logs import FORMATS, ethosu, read_log
 from camshaft.logs.run import Run, clocked, combined, runs_of
 from camshaft.results import Manifest, Record
 from camshaft.results.measurement import Log, Measurement
@@ -47,7 +48,7 @@ def measure(
     if outputs and not folder:
         raise InputError(f"{outputs[0]} can only be judged against a bundle. Add --bundle.")
     manifest = _intact(folder) if folder else None
-    logs = [(path, read_log(path)) for path in paths]
+    logs = [(path, _read(path, folder, manifest)) for path in paths]
     runs = runs_of(logs)
     conditions = zip(
         runs,
@@ -79,6 +80,18 @@ def _intact(folder: Path) -> Manifest:
     return manifest
 
 
+def _read(path: Path, folder: Path | None, manifest: Manifest | None) -> Log:
+    log = read_log(path)
+    if not (folder and manifest and FORMATS[log.format].backend == _backend(manifest) == "ethosu"):
+        return log
+    outline = outline_of((folder / manifest.files["artifact"]).read_bytes())
+    return ethosu.read(path, log.format, len(outline.operators) - len(outline.on_host))
+
+
+def _backend(manifest: Manifest) -> str:
+    return str(manifest.target_definition["backend"])
+
+
 def _each(values: Sequence[Value], runs: int, option: str) -> Sequence[Value | None]:
     if len(values) == runs:
         return values
@@ -100,7 +113,7 @@ def _of_build(
 ) -> Measurement:
     notes = []
     for path, log in run:
-        if FORMATS[log.format].backend not in (None, manifest.target_definition["backend"]):
+        if FORMATS[log.format].backend not in (None, _backend(manifest)):
             raise InputError(
                 f"{path} is a {log.format} file, and that tool cannot have run {folder}, which is "
                 f"built for {manifest.target}. Name the bundle that ran, or leave --bundle out."

@@ -22,11 +22,20 @@ from camshaft.logs.readings import (
     spread,
     total,
 )
-from camshaft.logs.table import CELL, Header
+from camshaft.logs.table import CELL, MISSING, Header
+from camshaft.logs.text import Skipped
 
 _GROUPED = r"[-+]?[1-9][0-9]{0,2}%s[0-9]{3}"
 _SPREADSHEET_DAYS = (36_526, 73_051)  # the years 2000 to 2100
-_MISSING = {"", "-", "--", "na", "n/a", "[n/a]", "#n/a", "nan", "null", "none", "off", "offline"}
+_MINUTES_AND_SECONDS = {unit for unit, seconds in UNITS["time"].items() if seconds in (1, 60)}
+_EXAMPLES: dict[Kind, str] = {
+    "time": "time_s",
+    "temperature": "temperature_c",
+    "power": "power_w",
+    "current": "current_a",
+    "voltage": "voltage_v",
+    "clock": "clock_mhz",
+}
 # Beyond these, a column without a unit is in thousandths or millionths.
 _PLAUSIBLE: dict[Kind, tuple[float, str]] = {
     "power": (1500, "power_mw"),
@@ -36,14 +45,17 @@ _PLAUSIBLE: dict[Kind, tuple[float, str]] = {
 }
 
 
-def read(path: Path, header: Header, interval_s: float, typed: bool = False) -> Iterator[Readings]:
+def read(
+    path: Path, header: Header, interval_s: float, skipped: Skipped | None
+) -> Iterator[Readings]:
+    """With nowhere to list `skipped` lines, every row must be whole and in order."""
     if any(re.search("\ufffd[WAVs]", cell) for cell in header.cells):
         raise InputError(f"{path} is not UTF-8 text, so its units are unclear. Save it as UTF-8.")
     timeline = Timeline(interval_s)
-    rows = table.rows(path, header, typed)
+    rows, latest = table.rows(path, header, skipped), -np.inf
     while (block := _Block(path, header, list(islice(rows, BLOCK)))).rows:
-        if typed:
-            block.check_order()
+        if not skipped:
+            latest = block.check_order(latest)
         yield block.readings(timeline)
 
 
@@ -75,10 +87,16 @@ class _Block:
             stamps=stamps,
         )
 
-    def check_order(self) -> None:
-        if (back := np.diff(self._stamps()) < 0).any():
-            number = self.rows[int(back.argmax()) + 1][0]
-            raise InputError(f"{self.path}, line {number}: the time goes back. Sort the rows.")
+    def check_order(self, earlier: float) -> float:
+        """Gives its last stamp, which is the next block's `earlier`."""
+        stamps = self._stamps()
+        for wrong, cause in (
+            (np.isnan(stamps) & ~np.isnan(stamps).all(), "the time cannot be read. Mend it"),
+            (np.diff(stamps, prepend=earlier) < 0, "the time goes back. Sort the rows"),
+        ):
+            if wrong.any():
+                raise InputError(f"{self.path}, line {self.rows[int(wrong.argmax())][0]}: {cause}.")
+        return float(stamps[-1])
 
     def _all(self, kind: Kind) -> list[tuple[str, Column]]:
         usable = (one for one in self.header.of(kind) if one.unit or kind != "clock")
@@ -112,7 +130,9 @@ class _Block:
         found = np.full(len(self.rows), np.nan)
         for one in sorted(self.header.of("time"), key=lambda one: one.unit is None):
             cells = [cells[one.place].strip("[]") for _, cells in self.rows]
-            if ":" in cells[0]:
+            if cells[0].count(":") == 1 and one.unit in _MINUTES_AND_SECONDS:
+                found = np.array([_minutes_and_seconds(cell) for cell in cells])
+            elif ":" in cells[0]:
                 found = spread(np.array([clock_seconds(cell) for cell in cells]))
             elif CELL.fullmatch(cells[0]) and cells[0].count(".") < 2:
                 found = self._column(one)
@@ -145,6 +165,11 @@ class _Block:
             )
 
     def _column(self, one: Heading) -> Column:
+        if one.unclear:
+            raise InputError(
+                f"{self.path}: '{one.unclear}' in the heading '{one.name}' is not a known unit of "
+                f"{one.kind}. Convert the column, or name its unit, as in '{_EXAMPLES[one.kind]}'."
+            )
         if self.header.delimiter == ";":
             self._refuse_grouping(one)
         try:
@@ -162,7 +187,7 @@ class _Block:
         return values
 
     def _value(self, one: Heading, number: int, cell: str) -> float:
-        if cell.lower() in _MISSING:
+        if cell.lower() in MISSING:
             return np.nan
         where = f"{self.path}, line {number}: '{cell[:40]}' under '{one.name}'"
         match = CELL.fullmatch(cell.replace("\u2212", "-"))
@@ -178,8 +203,13 @@ class _Block:
         )
 
 
+def _minutes_and_seconds(cell: str) -> float:
+    found = re.fullmatch(r"([0-9]{1,9}):([0-9]{2}(?:[.,][0-9]{1,9})?)", cell)
+    return 60 * int(found[1]) + float(found[2].replace(",", ".")) if found else np.nan
+
+
 def _converted(values: Column, kind: Kind, unit: str | None) -> Column:
-    if unit in ("k", "kelvin"):
+    if unit in ("k", "degk", "kelvin"):
         return values - 273.15
     if unit in ("f", "degf", "fahrenheit"):
         return (values - 32) / 1.8

@@ -10,7 +10,7 @@ from typing import Any
 
 from camshaft.errors import InputError
 from camshaft.logs import text
-from camshaft.logs.text import NUMBER
+from camshaft.logs.text import NUMBER, Skipped
 from camshaft.logs.timings import timings
 from camshaft.results.measurement import Log, MeasuredLayer, Span
 
@@ -23,7 +23,8 @@ _HOST_SIDE = (_NET_RUN, _CALL, "RPC (execute) time")
 _DEVICE_SIDE = (_ACCELERATOR, "QNN accelerator (execute) time")
 _NODE = re.compile(r"(.+?)[: ]OpId_[0-9]+(?: \(\w+\))?")
 _COLUMNS = ("message", "time", "unit of measurement", "timing source", "event identifier")
-_STATED = re.compile(rf"(.+): +({NUMBER}) +(us|cycles)\b")
+_STATED = re.compile(r"(.+): +([0-9][0-9.,e+-]*) +(\w+)")
+_US_PER_UNIT = {"ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}
 
 
 @dataclass
@@ -35,6 +36,8 @@ class _Events:
     nodes: dict[tuple[str, str], list[float]] = field(default_factory=lambda: defaultdict(list))
 
     def add(self, name: str, value: float, unit: str, is_node: bool = False) -> None:
+        if unit in _US_PER_UNIT:
+            value, unit = value * _US_PER_UNIT[unit], "us"
         if is_node or _NODE.fullmatch(name):
             self.nodes[name, unit].append(value)
         elif unit == "us" and name in (*_HOST_SIDE, *_DEVICE_SIDE):
@@ -55,7 +58,7 @@ class _Events:
             "context binary on the board with profiling on."
         )
 
-    def log(self, path: Path, form: str, **latency: Any) -> Log:
+    def log(self, path: Path, form: str, skipped: Skipped, **latency: Any) -> Log:
         medians_ms = {name: median(values) / 1e3 for name, values in self.root_us.items()}
         # The nodes' cycles are summed over threads, so they share the time and do not tell it.
         cycles = sum(median(values) for (_, unit), values in self.nodes.items() if unit != "us")
@@ -85,13 +88,14 @@ class _Events:
             **latency,
             layers=layers or None,
             details={**details},
-            notes=tuple(notes),
+            notes=(*notes, *skipped.notes),
         )
 
 
 def read_events(path: Path, form: str) -> Log:
     """From ONNX Runtime's provider, or from qnn-profile-viewer, which adds a preamble."""
     events, graphs, places, delimiter = _Events(), set(), list[int](), ","
+    skipped = Skipped()
     for number, line in enumerate(text.lines(path), 1):
         if heading := EVENTS.search(line):
             delimiter = max(",;\t", key=line.count)
@@ -110,27 +114,28 @@ def read_events(path: Path, form: str) -> Log:
                     f"{path} is from Qualcomm's emulator, whose times mean nothing. Profile the "
                     "context binary on the board."
                 )
-            if unit not in ("us", "cycles") or (is_node and not line.endswith(("\n", ")"))):
+            is_call = (message.upper(), source.upper()) == ("EXECUTE", "NETRUN")
+            if not _is_time(f"{path}, line {number}", _NET_RUN if is_call else name, value, unit):
                 continue
-            if not re.fullmatch(NUMBER, value):
-                raise InputError(
-                    f"{path}, line {number}: '{value[:40]}' is not a plain number. Give the "
-                    "file as QNN wrote it."
-                )
-            if (message.upper(), source.upper()) == ("EXECUTE", "NETRUN"):
+            if not line.endswith(("\n", ")")) and is_node:
+                skipped.add(number)
+                continue
+            if is_call:
                 graphs |= {name} if line.endswith("\n") else set()
                 name = _NET_RUN
             events.add(name, float(value), unit, is_node)
+        elif places and any(cells):
+            skipped.add(number)
     _one_graph(path, graphs)
     name, span = events.timed(path)
     times_ms = [us / 1e3 for us in events.root_us[name]]
-    return events.log(path, form, **timings(times_ms, span, f"QNN's '{name}'"))
+    return events.log(path, form, skipped, **timings(times_ms, span, f"QNN's '{name}'"))
 
 
 def read_viewer(path: Path, form: str) -> Log:
     sections: dict[str, _Events] = defaultdict(_Events)
     section, graphs = "", set()
-    for line in text.lines(path):
+    for number, line in enumerate(text.lines(path), 1):
         words = line.strip()[:1000]
         if heading := re.search(r"Stats(?: \((\w+)\))?:", words):
             section = heading[1] or ""
@@ -138,17 +143,38 @@ def read_viewer(path: Path, form: str) -> Log:
             graphs.add(graph[0])
         elif stated := _STATED.match(words):
             name = re.sub(r"^Backend \((.*)\)$", r"\1", stated[1])
-            sections[section].add(name, float(stated[2]), stated[3])
+            if _is_time(f"{path}, line {number}", name, stated[2], stated[3]):
+                sections[section].add(name, float(stated[2]), stated[3])
     _one_graph(path, graphs)
     name, span = sections["Average"].timed(path)
+    means_us, maxima_us = (sections[each].root_us[name] for each in ("Average", "Max"))
+    longest_us = max(*means_us, *maxima_us) if maxima_us or means_us[1:] else None
     return sections["Average"].log(
         path,
         form,
-        latency_ms=sections["Average"].root_us[name][-1] / 1e3,
-        max_latency_ms=max((us / 1e3 for us in sections["Max"].root_us[name]), default=None),
+        Skipped(),
+        latency_ms=means_us[-1] / 1e3,
+        max_latency_ms=longest_us and longest_us / 1e3,
         span=span,
         method=f"the mean of QNN's '{name}'",
     )
+
+
+def _is_time(where: str, name: str, value: str, unit: str) -> bool:
+    """False for an event that counts something else. A time that cannot be read is refused."""
+    if unit != "cycles" and unit not in _US_PER_UNIT:
+        if name not in (*_HOST_SIDE, *_DEVICE_SIDE):
+            return False
+        raise InputError(
+            f"{where}: '{unit[:40]}' is no unit of time. Give the file as QNN wrote it."
+        )
+    # QNN counts whole microseconds and cycles, so there 5.200 is a spreadsheet's 5200.
+    grouped = unit in ("us", "cycles") and re.fullmatch(r"[0-9]{1,3}\.[0-9]{3}", value)
+    if grouped or not re.fullmatch(NUMBER, value):
+        raise InputError(
+            f"{where}: '{value[:40]}' is not a plain number. Give the file as QNN wrote it."
+        )
+    return True
 
 
 def _one_graph(path: Path, graphs: set[str]) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from camshaft.errors import InputError
 from camshaft.logs.readings import Column, Readings
 from camshaft.logs.series import read_series
+from camshaft.logs.text import Skipped
 from camshaft.results.measurement import Log
 
 TEGRASTATS, METER = "tegrastats", "power-csv"
@@ -48,8 +49,8 @@ class _Sums(defaultdict[str, _Sum]):
 def summary(path: Path, form: str, period: tuple[float, float] | None = None) -> Log | None:
     """Of the samples whose stamps lie in `period`, or of all. None if there is no such sample."""
     power, temperatures, rails, clocks = _Sum(), _Sums(_Sum), _Sums(_Sum), _Sums(_Sum)
-    samples, last = 0, None
-    for block in read_series(path):
+    samples, last, skipped = 0, None, Skipped()
+    for block in read_series(path, skipped=skipped):
         # tegrastats samples evenly, whatever its whole-second stamps say.
         weights = _durations(block) if form == METER else np.ones(len(block.seconds))
         if period:
@@ -81,7 +82,7 @@ def summary(path: Path, form: str, period: tuple[float, float] | None = None) ->
         max_temperatures_c=peaks or None,
         mean_rails_w={name: one.mean for name, one in rails.known().items()} or None,
         mean_clocks_mhz={name: one.mean for name, one in clocks.known().items()} or None,
-        notes=tuple(notes),
+        notes=(*notes, *skipped.notes),
     )
 
 

@@ -26,6 +26,7 @@ from camshaft.logs.readings import (
     spread,
     total,
 )
+from camshaft.logs.text import Skipped
 
 START = re.compile(r"RAM \d+/\d+MB\s")
 LONGEST = 4000
@@ -41,6 +42,7 @@ _FIELD = re.compile(
     )""",
     re.VERBOSE,
 )
+_FRAGMENT = re.compile(r"RAM |@-?[0-9]|[0-9]mW")  # and not a prompt or a title
 _ENGINES = {"GR3D": "gpu", "EMC": "memory"}
 _STAMP = re.compile(r"(\d\d-\d\d-\d{4} \d\d:\d\d):(\d\d)")
 
@@ -56,10 +58,10 @@ class _Layout:
 Row: TypeAlias = tuple[_Layout, str, tuple[str, ...]]  # with what precedes RAM, and the numbers
 
 
-def read(lines: Iterable[str], interval_s: float) -> Iterator[Readings]:
+def read(lines: Iterable[str], interval_s: float, skipped: Skipped) -> Iterator[Readings]:
     timeline = Timeline(interval_s)
     block: list[Row] = []
-    for row in _whole(_rows(lines)):
+    for row in _whole(_rows(lines, skipped), skipped):
         # Samples of one second stay together, to be spaced over it.
         if len(block) >= BLOCK and (row[1] != block[-1][1] or len(block) >= 2 * BLOCK):
             yield _readings(block, timeline)
@@ -69,23 +71,22 @@ def read(lines: Iterable[str], interval_s: float) -> Iterator[Readings]:
         yield _readings(block, timeline)
 
 
-def _rows(lines: Iterable[str]) -> Iterator[Row]:
+def _rows(lines: Iterable[str], skipped: Skipped) -> Iterator[tuple[int, Row]]:
     recent: deque[_Layout] = deque(maxlen=8)
-    for line in lines:
+    for number, line in enumerate(lines, 1):
         # The last RAM: after a power cut, the next run's first line follows on a broken one.
-        start = line.rfind(" RAM ") + 1 or line.find("RAM ")
+        start, match = line.rfind(" RAM ") + 1 or line.find("RAM "), None
         for layout in recent:
             if match := layout.pattern.fullmatch(line, start):
                 break
-        else:
-            if len(line) > LONGEST or not START.match(line, start):
-                continue
+        if not match and len(line) <= LONGEST and START.match(line, start):
             layout = _layout(line[start:].rstrip())
             recent.appendleft(layout)
-            if not (match := layout.pattern.fullmatch(line, start)):
-                continue
-        if layout.keys:
-            yield layout, line[:start], match.groups()
+            match = layout.pattern.fullmatch(line, start)
+        if match and layout.keys:
+            yield number, (layout, line[:start], match.groups())
+        elif _FRAGMENT.search(line):
+            skipped.add(number)
 
 
 def _layout(line: str) -> _Layout:
@@ -123,19 +124,23 @@ def _any_digits(text: str) -> str:
     return "[-0-9.]++".join(map(re.escape, re.split(r"[-0-9.]+", text)))
 
 
-def _whole(rows: Iterable[Row]) -> Iterator[Row]:
+def _whole(rows: Iterable[tuple[int, Row]], skipped: Skipped) -> Iterator[Row]:
     """Without a line that stops short of the one before it, unless the next does the same."""
     last: _Layout | None = None
-    doubtful: Row | None = None
-    for row in rows:
-        layout = row[0]
-        if doubtful and doubtful[0] is layout:
-            yield doubtful
-        elif layout is not last and last and _stops_short(layout, last):
-            doubtful = row
+    doubtful: tuple[int, Row] | None = None
+    for number, row in rows:
+        layout, confirmed = row[0], False
+        if doubtful and (confirmed := doubtful[1][0] is layout):
+            yield doubtful[1]
+        elif doubtful:
+            skipped.add(doubtful[0])
+        if not confirmed and layout is not last and last and _stops_short(layout, last):
+            doubtful = number, row
             continue
         last, doubtful = layout, None
         yield row
+    if doubtful:
+        skipped.add(doubtful[0])
 
 
 def _stops_short(layout: _Layout, before: _Layout) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Annotated, TextIO, TypeVar
@@ -15,6 +16,7 @@ from camshaft.errors import InputError
 LONGEST_LINE = 2**20  # a longer one comes in pieces, so that memory stays flat
 HEAD = 2**21  # a board's banner and its list of operators can come before the first figure
 LARGEST_JSON = 100 * 2**20
+LINES_NAMED = 5
 NUMBER = r"[0-9]{1,20}+(?:\.[0-9]{0,20}+)?+(?:e[-+]?[0-9]{1,2})?+"
 CUT = "The file is cut short; what came before the cut was read."
 
@@ -22,6 +24,29 @@ Amount = Annotated[float, Field(ge=0, lt=1e15, allow_inf_nan=False)]
 Shape = TypeVar("Shape")
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+
+
+@dataclass
+class Skipped:
+    """The lines that a reader could not use, so that none is dropped in silence."""
+
+    count: int = 0
+    first: list[int] = field(default_factory=list)
+
+    def add(self, number: int) -> None:
+        self.count += 1
+        if len(self.first) < LINES_NAMED:
+            self.first.append(number)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        if not self.count:
+            return ()
+        named = ", ".join(map(str, sorted(self.first)))
+        if self.count == 1:
+            return (f"Line {named} holds no whole reading, and was skipped.",)
+        more = f" and {self.count - LINES_NAMED:,} more" if self.count > LINES_NAMED else ""
+        return (f"Lines {named}{more} hold no whole reading, and were skipped.",)
 
 
 @contextmanager

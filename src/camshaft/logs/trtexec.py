@@ -27,6 +27,7 @@ _STATISTIC = re.compile(
     rf"\b(min|max|mean|median|percentile)(?:\(({NUMBER})%\))?(?: =|:) ({NUMBER}) ?ms"
     rf"(?: at ({NUMBER})%)?"
 )
+_OTHER_UNIT = re.compile(rf"\b(?:max|mean|median)(?: =|:) (?!{NUMBER} ?ms)[0-9.,]+ ?[a-zµμ]*s\b")
 _AVERAGE = re.compile(
     rf"Average on \d+ runs - GPU latency: {NUMBER} ms - Host latency: ({NUMBER}) m"
 )
@@ -53,6 +54,7 @@ class _Run:
     notes: list[str] = field(default_factory=list)
     error: str | None = None
     failed: bool = False
+    unread: str | None = None  # a line of times that are not plain milliseconds
     profile_ms: float | None = None
     _heading: str | None = None  # TensorRT 7 gives each statistic a line, under a heading
     _iterations: int = 0  # above 0 inside the profile's table
@@ -105,13 +107,18 @@ class _Run:
                 self._heading = _SERIES.get(title)
             for name, rank, ms, at in _STATISTIC.findall(words) if self._heading else ():
                 key = f"p{rank or at}" if name == "percentile" else name
-                self.series[self._heading or ""][key] = float(ms)
+                found = self.series[self._heading or ""]
+                found[key] = max(float(ms), found.get(key, 0)) if key == "max" else float(ms)
+            if self._heading and _OTHER_UNIT.search(words):
+                self.unread = self.unread or words[:200]
 
     def _row(self, words: str) -> bool:
         """Whether the line is in the table. Names moved from its left to its right in 8.6."""
         if not self._columns and "Layer" in words:
             self._columns = 4 if "Median" in words else 3
             self._name_first = words.startswith("Layer")
+            if "(ms)" not in words and re.search(r"\(\w+\)", words):
+                self.unread = self.unread or words[:200]
             return True
         count = self._columns
         cells = words.rsplit(None, count) if self._name_first else words.split(None, count)
@@ -141,7 +148,8 @@ class _Run:
                 }
         if self.averages:
             method = "the median of trtexec's running averages"
-            return {"latency_ms": median(self.averages), "span": "call", "method": method}
+            figures = {"latency_ms": median(self.averages), "max_latency_ms": max(self.averages)}
+            return {**figures, "span": "call", "method": method}
         if self.profile_ms:
             method = "the sum of trtexec's layers"
             return {"latency_ms": self.profile_ms, "span": "layers", "method": method}
@@ -161,6 +169,11 @@ def read(path: Path, form: str) -> Log:
         if "&&&& RUNNING" in line:
             runs.append(_Run())
         runs[-1].feed(line)
+    if unread := next((run.unread for run in runs if run.unread), None):
+        raise InputError(
+            f"{path}: the times in '{unread}' are not plain milliseconds. Give the log as trtexec "
+            "wrote it."
+        )
     timed = [run for run in runs if run.latency()]
     run = (timed or runs)[-1]
     if run.failed and not timed and not run.placed:
@@ -168,6 +181,10 @@ def read(path: Path, form: str) -> Log:
             f"{path}: trtexec failed before it timed anything ({run.error or 'no cause given'}). "
             "Mend that, and run it again."
         )
+    latency = run.latency()
+    if len(timed) > 1:
+        figures = (x.latency().get(key) for x in timed for key in ("latency_ms", "max_latency_ms"))
+        latency["max_latency_ms"] = max(filter(None, figures), default=None)
     layers, notes = rebooked(run.layers())
     details = dict(run.details)
     if compute := run.series["compute"].get("median"):
@@ -177,7 +194,10 @@ def read(path: Path, form: str) -> Log:
         details |= {"dla_subgraphs": places.count(DLA), "gpu_layers": places.count(GPU)}
     streams = details.get("Inference Streams", details.get("Streams", "1"))
     remarks = {
-        f"It holds {len(timed)} timed runs, and this is the last.": len(timed) > 1,
+        f"It holds {len(timed)} timed runs. This is the last, with the slowest call of all.": len(
+            timed
+        )
+        > 1,
         f"trtexec failed: {run.error or 'no cause given'}": run.failed,
         "It holds no latency, and throughput does not tell it: queries overlap.": not timed,
         f"{streams} streams ran at once, which lengthens each inference.": streams != "1",
@@ -186,7 +206,7 @@ def read(path: Path, form: str) -> Log:
     return Log(
         file=path.name,
         format=form,
-        **run.latency(),
+        **latency,
         **run.facts,
         layers=layers or None,
         details=details,

@@ -54,6 +54,7 @@ def read_profile(path: Path, form: str) -> Log:
     found, cut = text.parse_json(path, source, list[_Row])
     rows = [row for row in found if row.name is not None and row.ms is not None]
     _require(rows, path, "layer")
+    _require_each([(row.name is None) == (row.ms is None) for row in found], cut, path, "averageMs")
     layers, notes = rebooked(MeasuredLayer(name=row.name or "", ms=row.ms) for row in rows)
     total_ms, share = sum(row.ms or 0 for row in rows), sum(row.percentage for row in rows) / 100
     if cut:  # the shares tell what the missing rows took
@@ -74,6 +75,7 @@ def read_times(path: Path, form: str) -> Log:
     found, cut = text.parse_json(path, text.whole(path), list[_Inference])
     times_ms = [run.ms for run in found if run.ms is not None]
     _require(times_ms, path, "inference")
+    _require_each([run.ms is not None for run in found], cut, path, "latencyMs")
     duration_s = (max(run.end_ms for run in found) - min(run.start_ms for run in found)) / 1e3
     compute_ms = [run.compute_ms for run in found if run.compute_ms is not None]
     return Log(
@@ -102,6 +104,15 @@ def read_layers(path: Path, form: str) -> Log:
         for layer in engine.layers
     )
     return Log(file=path.name, format=form, layers=layers, notes=(CUT,) * cut)
+
+
+def _require_each(whole: list[bool], cut: bool, path: Path, key: str) -> None:
+    """The row that lacks its time may be the slowest. A cut explains only the last."""
+    if False in (whole[:-1] if cut else whole):
+        raise InputError(
+            f"{path}: row {whole.index(False) + 1} is not whole, with its '{key}'. Export it from "
+            "trtexec again."
+        )
 
 
 def _require(found: object, path: Path, what: str) -> None:

@@ -142,6 +142,7 @@ def _notes(samples: Samples, branches: Sequence[FittedBranch], interval_s: float
         yield f"A branch is faster than the {step_s:.3g} s between samples, so its time is a guess."
     if steps_s.max() > 10 * step_s:
         yield f"The log has a gap of {steps_s.max():.3g} s, over which the power is a guess."
+    yield from samples.notes
     if not samples.stamped:
         yield f"The log has no times. Samples count as {interval_s:g} s apart; see --interval."
 

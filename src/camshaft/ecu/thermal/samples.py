@@ -9,6 +9,7 @@ import numpy as np
 from camshaft.ecu.thermal.noise import Vector
 from camshaft.errors import InputError, suggest
 from camshaft.logs import Readings, read_series
+from camshaft.logs.text import Skipped
 
 MOST_SAMPLES = 20_000
 AMBIENT_WORDS = ("amb", "room", "chamber", "inlet")
@@ -24,6 +25,7 @@ class Samples:
     rail: str
     count: int  # in the log; a long one is averaged down to fewer
     stamped: bool
+    notes: tuple[str, ...] = ()  # of what the log holds and these do not
 
 
 def read_samples(path: Path, sensor: str | None, rail: str | None, interval_s: float) -> Samples:
@@ -32,18 +34,26 @@ def read_samples(path: Path, sensor: str | None, rail: str | None, interval_s: f
     names = [sensor, *filter(None, [ambient])]
     # A row holds the sums of `stride` samples, then their count.
     sums, stride, count = np.empty((0, 3 + len(names))), 1, 0
-    for block in read_series(path, interval_s):
+    skipped, incomplete = Skipped(), 0
+    for block in read_series(path, interval_s, skipped):
         missing = np.full(len(block.seconds), np.nan)
         power_w = block.rails_w.get(rail, missing) if rail else block.power_w
         sensors = [block.temperatures_c.get(name, missing) for name in names]
         rows = np.column_stack([block.seconds, power_w, *sensors, np.ones(len(missing))])
         rows = rows[np.isfinite(rows).all(axis=1)]
-        count += len(rows)
+        count, incomplete = count + len(rows), incomplete + len(missing) - len(rows)
         sums = np.vstack([sums, _merged(rows, stride)])
         while len(sums) > MOST_SAMPLES:
             sums, stride = _merged(sums, 2), 2 * stride
     means = sums[:, :-1] / sums[:, -1:]
     time_s, power_w, temperature_c, *rest = means[np.unique(means[:, 0], return_index=True)[1]].T
+    notes = list(skipped.notes)
+    if incomplete:
+        notes.append(
+            f"{incomplete:,} of the samples lack a temperature or the power, and are left out."
+        )
+    if repeated := len(means) - len(time_s):
+        notes.append(f"{repeated:,} of the samples repeat the time before them, and are left out.")
     return Samples(
         time_s=time_s - time_s[:1],
         power_w=power_w,
@@ -53,6 +63,7 @@ def read_samples(path: Path, sensor: str | None, rail: str | None, interval_s: f
         rail=rail or " + ".join(first.power_from),
         count=count,
         stamped=first.stamped,
+        notes=tuple(notes),
     )
 
 
