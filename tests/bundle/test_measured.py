@@ -9,7 +9,7 @@ from pytest import approx
 
 from camshaft import InputError
 from camshaft.bundle.attach import measure
-from camshaft.bundle.measured import best_latency, measurements
+from camshaft.bundle.measured import governing, measurements
 from camshaft.bundle.names import Names
 from camshaft.bundle.store import read_manifest
 from camshaft.bundle.verify import verify
@@ -34,7 +34,8 @@ def folder(built, tmp_path):
 
 
 def latency(folder):
-    return best_latency(folder, read_manifest(folder))
+    manifest = read_manifest(folder)
+    return (governing(measurements(folder, manifest)) or manifest).latency
 
 
 def pmu(tmp_path, cycles):
@@ -190,3 +191,26 @@ def test_an_estimate_stands_beside_one_row_only(built):
     rows = [MeasuredLayer(name="stem:Conv", ms=2), MeasuredLayer(name="stem:Transpose", ms=1)]
     mapped = Names(manifest).mapped(rows)
     assert [row.estimate_ms for row in mapped] == [manifest.profile.layers[0].ms, None]
+
+
+def test_a_report_for_each_npu_operator_is_summed_by_inference(tmp_path):
+    text = """(float[1,3,16,16] x) => (float[1,4,16,16] y) {
+        a = Conv(x, w0)
+        b = Hardmax(a)
+        y = Conv(b, w1)
+    }"""
+    weights = {"w0": kernel(4, 3, 1, 1), "w1": kernel(4, 4, 1, 1)}
+    model = save(tmp_path, text, **weights)
+    folder = build(model, "ethos-u55-128", calibration=INPUTS).path
+
+    def cycles(form, *counts):
+        (log,) = measure([saved(tmp_path, "".join(map(form.format, counts)))], folder).logs
+        return log.cycles, log.max_cycles, log.samples
+
+    zephyr, bare = "Ethos-U PMU report:\nethosu_pmu_cycle_cntr : {}\n", "NPU TOTAL: {} cycles\n"
+    assert cycles(zephyr, 15_000, 180_000) == cycles(bare, 15_000, 180_000) == (195_000, 195_000, 1)
+    assert cycles(zephyr, 180, 15, 180, 15, 200) == (195, 215, 2)
+    assert cycles(bare, 195) == (195, 195, 1)
+    assert cycles(f"Profile for Inference:\n{bare}", 195, 195) == (195, 195, 2)
+    with pytest.raises(InputError, match="1 of the model's 2 NPU operators"):
+        cycles(zephyr, 15_000)

@@ -11,15 +11,15 @@ from pydantic import ValidationError
 from camshaft.bundle.store import MEASUREMENTS
 from camshaft.errors import InputError
 from camshaft.files import write_whole
-from camshaft.results import Latency, Manifest
+from camshaft.results import Manifest
 from camshaft.results.measurement import Measurement, Span
 
-_DEPLOYED = ("artifact", "compiler_input", "qdq")
+DEPLOYED = ("artifact", "compiler_input", "qdq")
 
 
 def build_digest(manifest: Manifest) -> str:
     """The same for a rebuild that changes nothing on the board."""
-    hashes = [manifest.hashes.get(manifest.files.get(role, "")) for role in _DEPLOYED]
+    hashes = [manifest.hashes.get(manifest.files.get(role, "")) for role in DEPLOYED]
     return _digest(json.dumps([manifest.target, manifest.compiler.options, hashes]))
 
 
@@ -44,12 +44,6 @@ def governing(found: tuple[Measurement, ...]) -> Measurement | None:
         if timed := [one for one in found if one.span == span]:
             return max(timed, key=lambda one: one.latency.ms if one.latency else 0)
     return None
-
-
-def best_latency(folder: Path, manifest: Manifest) -> Latency:
-    """What the board measured if a log is attached, and else the build's own figure."""
-    chosen = governing(measurements(folder, manifest))
-    return chosen.latency if chosen and chosen.latency else manifest.latency
 
 
 def store(folder: Path, *found: Measurement, beside: Mapping[Path, str] = {}) -> None:

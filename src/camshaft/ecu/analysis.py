@@ -7,6 +7,7 @@ The least of them all counts.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from camshaft.ecu import one_engine, windows
@@ -38,6 +39,7 @@ class _Visit:
     others: list["_Visit"] = field(default_factory=list)  # on its engine
     rivals: list["_Visit"] = field(default_factory=list)  # those of them that can go first
     blocking: int = 0  # by another task's segment that has begun
+    endless: bool = False  # whether it, or a stage that it can wait for, has an unknown time
 
     def arrives_by(self, latest: float) -> None:
         self.load = None
@@ -83,7 +85,9 @@ def _visits(system: System, serial: set[str]) -> list[list[_Visit]]:
     routes = []
     sharing: dict[str, list[_Visit]] = {engine.name: [] for engine in system.engines}
     all_costs = costs(system, serial)
-    busy = one_engine.busy_windows(system, all_costs)
+    busy: Sequence[float] = one_engine.busy_windows(system, all_costs)
+    if any(stage.unknown for task in system.tasks for stage in task.stages):
+        busy = [math.inf] * len(busy)
     for task, stage_costs, window in zip(system.tasks, all_costs, busy, strict=True):
         route: list[_Visit] = []
         earliest, latest = 0, task.jitter_ns
@@ -107,6 +111,8 @@ def _visits(system: System, serial: set[str]) -> list[list[_Visit]]:
             blockers = [x for x in visit.others if x.task.priority > priority]
         lengths = (x.cost.longest for x in blockers if x.task is not visit.task)
         visit.blocking = max(lengths, default=0)
+        ahead = visit.rivals if visit.engine.preemptive else visit.others
+        visit.endless = any(x.task.stages[x.position].unknown for x in (visit, *ahead))
     return routes
 
 
@@ -149,7 +155,7 @@ def _loads(visits: list[_Visit]) -> tuple[Load, ...] | None:
 
 def _delay(visit: _Visit) -> float:
     """From its latest arrival to its latest finish."""
-    if visit.load is None:
+    if visit.load is None or visit.endless:
         return math.inf
     policy, rivals = visit.engine.policy, _loads(visit.rivals)
     if policy == "fixed-priority":
@@ -214,6 +220,8 @@ def _delay_by_priority(visit: _Visit, load: Load, rivals: tuple[Load, ...] | Non
 def _as_a_whole(route: list[_Visit], limit: float) -> float:
     """A serial job waits only while another task runs on the engine that it needs. So over its
     whole route, each job of the others counts once, and not once for every stage."""
+    if any(visit.endless for visit in route):
+        return math.inf
     task = route[0].task
     rivals = []
     for rival in {x for visit in route for x in visit.rivals if x.task is not task}:

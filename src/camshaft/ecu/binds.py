@@ -13,6 +13,8 @@ from camshaft.ecu.words import duration
 
 def binds(bounds: Bounds, seen: Seen, least_load: float = 0.0) -> Iterator[str]:
     system = bounds.system
+    unknown = dict.fromkeys(x.unknown for task in system.tasks for x in task.stages if x.unknown)
+    yield from unknown
     if overloaded(least_load):
         yield f"Every mapping loads some engine to {least_load:.0%} or more."
     full = {name for name, share in bounds.utilisation.items() if overloaded(share)}
@@ -25,6 +27,8 @@ def binds(bounds: Bounds, seen: Seen, least_load: float = 0.0) -> Iterator[str]:
     for task in (task for task in system.tasks if not bounds.meets(task)):
         if bounds.response_ns(task.name) < math.inf:
             yield _late(bounds, task, seen)
+        elif unknown:
+            yield f"{task.name} has no bound: it runs, or can wait for, a stage that has none."
         elif full.isdisjoint(stage.engine for stage in task.stages):
             yield f"{task.name} has no bound: it waits for stages whose arrival has none."
     for chain in (chain for chain in system.chains if not bounds.holds(chain)):

@@ -56,6 +56,7 @@ class Way:
             _given(placement.switch, engine.switch),
             traffic / sum(segments) * (1 + timing.origin.margin),
             timing.origin.model_copy(update={"split_after": split_after}),
+            timing.unknown,
         )
 
         def copy(what: str, time_ns: int) -> list[Stage]:

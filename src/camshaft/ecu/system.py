@@ -31,6 +31,7 @@ class Stage:
     switch_ns: int = 0  # to load it, after the engine ran something else
     dram_gb_s: float = 0.0  # what it draws while nothing slows it
     origin: Origin = field(default_factory=Origin, compare=False)
+    unknown: str | None = None  # why its time has no bound, and its segments are only a guess
 
     @property
     def time_ns(self) -> int:

@@ -6,13 +6,9 @@ from pathlib import Path
 
 from camshaft.ecu.file import Margins, Placement
 from camshaft.ecu.system import NS_PER_MS
-from camshaft.report.tables import SOURCES
-from camshaft.results import Latency, Manifest, Port
+from camshaft.results import Manifest, Port
 from camshaft.results.schedule import Origin
 from camshaft.units import format_ms
-
-# For an estimate with no error band of its own. They are assumptions, and the summary says so.
-DEFAULT_MARGINS = {"measured": 0.0, "vendor-estimate": 0.2, "model-estimate": 0.5}
 
 
 @dataclass(frozen=True)
@@ -33,6 +29,7 @@ class Timing:
     fallback_ns: int = 0  # the part of its time that is the host's work
     origin: Origin = field(default_factory=Origin)
     notes: tuple[str, ...] = ()
+    unknown: str | None = None  # why no deadline can rest on it
 
 
 def timings(placement: Placement, folder: Path, margins: Margins) -> list[Timing]:
@@ -44,16 +41,6 @@ def timings(placement: Placement, folder: Path, margins: Margins) -> list[Timing
     grown = [round(time_ns * (1 + margin)) for time_ns in times]
     layers = tuple(Layer(f"layer {n}", time_ns) for n, time_ns in enumerate(grown, 1))
     return [Timing(sum(grown), layers if len(layers) > 1 else (), origin=Origin(margin=margin))]
-
-
-def _margin(latency: Latency, placement: Placement, margins: Margins) -> tuple[float, str]:
-    key = latency.source.replace("-", "_")
-    for given in (placement.margin, getattr(margins, key)):
-        if given is not None:
-            return given, "the file's"
-    if latency.band_ms and latency.ms:
-        return max(0.0, latency.band_ms[1] / latency.ms - 1), "the top of its error band"
-    return DEFAULT_MARGINS[latency.source], f"a default; set '{key}' under [margins]"
 
 
 def _bytes(ports: tuple[Port, ...]) -> int:
@@ -80,19 +67,18 @@ def _layers(manifest: Manifest, work_ns: int) -> tuple[Layer, ...]:
 def _of_bundle(folder: Path, placement: Placement, margins: Margins) -> list[Timing]:
     # A file of typed times should not wait for NumPy and the runtimes to load.
     from camshaft.bundle import measured, store
+    from camshaft.ecu import wcet
 
     manifest = store.read_manifest(folder)
-    measurement = measured.governing(measured.measurements(folder, manifest))
-    latency = measured.best_latency(folder, manifest)
-    figure_ms, figure = latency.ms, SOURCES[latency.source]
-    if measurement and measurement.max_latency_ms:
-        figure_ms, figure = max(figure_ms, measurement.max_latency_ms), "the longest measured"
-    elif latency.source == "measured":
-        figure = "measured, a typical run and not the longest"
-    margin, whose = _margin(latency, placement, margins)
-    notes = [f"{placement.bundle}: {format_ms(figure_ms)} ({figure}), plus {margin:.0%} ({whose})."]
-    if not manifest.met:
-        notes.append(f"{placement.bundle}: the build missed a budget of its own.")
+    deployed = [manifest.files[role] for role in measured.DEPLOYED if role in manifest.files]
+    store.require_intact(folder, manifest, deployed)
+    runs = measured.measurements(folder, manifest)
+    worst = wcet.worst_known(manifest, runs, placement, margins)
+    figure_ms, figure, name = worst.ms, worst.what, placement.bundle
+    remarks = wcet.remarks(manifest, runs, measured.orphans(folder, manifest), worst)
+    notes = [f"{name}: {format_ms(figure_ms)} ({figure}), plus {worst.margin:.0%} ({worst.whose})."]
+    notes += (f"{name}: {remark}" for remark in remarks)
+    unknown = wcet.why_unknown(manifest, runs)
 
     call_ms = manifest.target_definition.get("engine", {}).get("call_ms", 0.0)
     inputs, outputs = _bytes(manifest.io.inputs), _bytes(manifest.io.outputs)
@@ -103,22 +89,24 @@ def _of_bundle(folder: Path, placement: Placement, margins: Margins) -> list[Tim
         return Timing(
             time_ns,
             _layers(manifest, time_ns),
-            math.ceil((latency.call_ms or call_ms) * (1 + origin.margin) * NS_PER_MS),
+            math.ceil((manifest.latency.call_ms or call_ms) * (1 + origin.margin) * NS_PER_MS),
             inputs + outputs + memory.weight_bytes + 2 * (memory.dram_bytes or 0),
             inputs,
             outputs,
             math.ceil(manifest.latency.fallback_ms * (1 + origin.margin) * NS_PER_MS),
             origin,
             tuple(notes),
+            unknown and f"{name}: {unknown}",
         )
 
     origin = Origin(
-        source=latency.source, bundle=str(folder), margin=margin, drop=manifest.accuracy.drop
+        source=worst.source, bundle=str(folder), margin=worst.margin, drop=manifest.accuracy.drop
     )
     builds = [timing(figure_ms, origin)]
     # Another build is as much slower on the board as this one, and has the margin of an estimate.
     built = manifest.latency
-    other_margin, whose = _margin(built, placement, margins)
+    own = wcet.as_built(manifest, placement, margins)
+    other_margin, whose = own.margin, own.whose
     for pick, point in enumerate(manifest.search.front if manifest.search else (), 1):
         if not point.chosen and built.ms:
             changes = {"source": built.source, "margin": other_margin, "pick": pick}

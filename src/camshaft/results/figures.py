@@ -18,6 +18,7 @@ class Latency(Record):
     cycles: int | None
     source: Source
     method: str
+    max_ms: float | None = None  # the longest of the runs, where the build timed them itself
     fallback_ms: float = 0.0
     uncosted: int = 0  # kernels that `cycles` leaves out, and `ms` has by our estimate
     call_ms: float = 0.0  # the part of `ms` that any model would pay

@@ -5,9 +5,10 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
-from time import perf_counter
+from time import perf_counter, thread_time
 
 import numpy as np
 
@@ -41,6 +42,7 @@ from camshaft.targets import Target
 LIBRARY_FILE = f"{SOURCE_FOLDER}/library.json"
 MOST_TIMED_RUNS = 15
 TIMING_LIMIT_S = 1.0
+LEAST_TAIL_RUNS, MOST_TAIL_RUNS, TAIL_LIMIT_S = 3, 300, 0.5
 PLANNING_WORK = 10_000  # about a second
 PLANNING_WORK_TO_FIT = 200_000
 
@@ -146,6 +148,8 @@ class Cpu(Backend):
     def export(
         self, network: Graph, folder: Path, build: Build, samples: Sequence[Tensors]
     ) -> Build:
+        if build.latency.source == "measured":
+            build = _with_longest_run(folder, build, samples)
         if self.options.machine != "aarch64":
             return build
         from camshaft.backends.cpu.tflite import with_tflite
@@ -207,6 +211,24 @@ def _measure(
     return Latency(
         ms=ms, cycles=None, source="measured", method=method, fallback_ms=min(fallback_ms, ms)
     )
+
+
+def _with_longest_run(folder: Path, build: Build, samples: Sequence[Tensors]) -> Build:
+    """Adds the tail that a schedule needs, from real samples and with the cold first run.
+
+    It is CPU time: what other work takes from a task is for the schedule's analysis to add.
+    """
+    library = Library.model_validate_json(read_text(folder / LIBRARY_FILE))
+    times_s: list[float] = []
+    with loaded(library, folder, build.io) as run:
+        for feeds in islice(cycle(samples), MOST_TAIL_RUNS):
+            start = thread_time()
+            run(feeds)
+            times_s.append(thread_time() - start)
+            if len(times_s) >= LEAST_TAIL_RUNS and sum(times_s) >= TAIL_LIMIT_S:
+                break
+    max_ms = max(1e3 * max(times_s, default=0), build.latency.ms)
+    return build.model_copy(update={"latency": build.latency.model_copy(update={"max_ms": max_ms})})
 
 
 def _ports(nodes: Mapping[str, Node]) -> tuple[Port, ...]:
