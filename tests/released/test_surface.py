@@ -39,6 +39,7 @@ INTERNAL = {
     "camshaft.plugin.Backend.runtime",
     "camshaft.plugin.Node.turn",
     "camshaft.plugin.Rewrite.reach",
+    "camshaft.plugin.ops.Concat.apart",
     "camshaft.plugin.ops.Conv.rounds_once",
     "target.folder",
 }

@@ -6,11 +6,14 @@ from typing import TypeAlias
 
 import numpy as np
 
+from camshaft.execute.parts import Part, Span
+from camshaft.execute.ranking import Ranking
 from camshaft.ir import Array
 from camshaft.results import Deviation
 
-Span: TypeAlias = tuple[int, int, int] | None  # axis, start, stop
-Part: TypeAlias = tuple[str, Span]
+__all__ = ["NO_ERROR_DB", "Part", "deviations", "deviations_by_sample"]
+
+Parts: TypeAlias = Sequence[Part | tuple[str, Span]]  # a pair is an output and a slice of it
 Outputs: TypeAlias = Mapping[str, Array]
 NO_ERROR_DB = 200.0
 
@@ -51,17 +54,18 @@ class _Sums:
             self.worst_sample = max(self.worst_sample, float(errors @ errors) / wanted.size)
         self.low, self.high = min(self.low, wanted.min()), max(self.high, wanted.max())
 
-    def deviation(self, output: str, span: Span) -> Deviation:
+    def deviation(self, part: Part) -> Deviation:
         count = max(self.count, 1)
-        size = abs(self.origin) or 1
-        varies = self.high - self.low > 1e-6 * size
+        size = part.variance**0.5 if part.constant else abs(self.origin) or 1
+        varies = not part.constant and self.high - self.low > 1e-6 * size
         signal = self.squares - self.total**2 / count if varies else count * size**2
         # One wrong index is no worse than another, however far off it is.
         noise = self.error / signal if self.equal is None else 1 - self.equal / count
         worst_noise = self.worst_sample * (count / signal if self.equal is None else 1)
         return Deviation(
-            output=output,
-            slice=span,
+            output=part.output,
+            slice=part.span,
+            subset=part.subset,
             snr_db=_snr_db(noise),
             max_error=self.worst / (self.high - self.low if varies else size),
             agreement=100 * max(1 - noise, 0),
@@ -73,24 +77,45 @@ def _snr_db(noise: float) -> float:
     return float(-10 * np.log10(max(noise, 10 ** (-NO_ERROR_DB / 10))))
 
 
-def deviations(
-    parts: Sequence[Part], pairs: Iterable[tuple[Outputs, Outputs]]
-) -> tuple[Deviation, ...]:
+def deviations(parts: Parts, pairs: Iterable[tuple[Outputs, Outputs]]) -> tuple[Deviation, ...]:
     """For each part, from pairs of (wanted, found) outputs."""
     return deviations_by_sample(parts, pairs)[0]
 
 
 def deviations_by_sample(
-    parts: Sequence[Part], pairs: Iterable[tuple[Outputs, Outputs]]
+    parts: Parts, pairs: Iterable[tuple[Outputs, Outputs]]
 ) -> tuple[tuple[Deviation, ...], Array]:
     """Also the points of agreement that each sample (a row) costs each part (a column)."""
-    sums = {part: _Sums() for part in parts}
+    sums = {x if isinstance(x, Part) else Part(*x): _Sums() for x in parts}
+    rankings = dict.fromkeys(ranking for part in sums for ranking in part.rankings)
     so_far = [[0.0] * len(sums)]
-    for pair in pairs:
-        for (name, span), summed in sums.items():
-            index = (*[slice(None)] * span[0], slice(*span[1:])) if span else ...
-            summed.add(*(np.asarray(outputs[name])[index] for outputs in pair))
+    for wanted, given in pairs:
+        found, counted = _aligned(rankings, wanted, given)
+        for part, summed in sums.items():
+            a, b = (part.of(np.asarray(outputs[part.output])) for outputs in (wanted, found))
+            if part.output in counted:
+                a, b = (x[part.of(counted[part.output])] for x in (a, b))
+            summed.add(a, b)
         so_far.append([x.error if x.equal is None else x.count - x.equal for x in sums.values()])
-    found = tuple(summed.deviation(*part) for part, summed in sums.items())
+    result = tuple(summed.deviation(part) for part, summed in sums.items())
     shares = np.diff(so_far, axis=0) / [total or 1 for total in so_far[-1]]
-    return found, shares * [100 - part.agreement for part in found]
+    return result, shares * [100 - part.agreement for part in result]
+
+
+def _aligned(
+    rankings: Iterable[Ranking], wanted: Outputs, found: Outputs
+) -> tuple[Outputs, Outputs]:
+    """`found` with its ranked rows in the wanted order, and which of their values count."""
+    aligned: dict[str, Array] = {}
+    counted: dict[str, Array] = {}
+    for ranking in rankings:
+        partners, tied = ranking.match(wanted, found)
+        for name, places in ranking.positions.items():
+            moved = np.take_along_axis(places, partners[..., None], axis=1)
+            aligned.setdefault(name, np.array(found[name])).flat[places] = np.ravel(found[name])[
+                moved
+            ]
+            counted.setdefault(name, np.ones(np.shape(found[name]), bool)).flat[places[tied]] = (
+                False
+            )
+    return {**found, **aligned}, counted

@@ -1,7 +1,6 @@
 """The accuracy ledger: after each step, how far the outputs are from the source model's."""
 
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from camshaft.execute.floating import Floating, has_half_layers
 from camshaft.execute.native import Native
 from camshaft.flow.job import Job, Run
 from camshaft.ir import Graph
-from camshaft.passes import output_parts, simplify, split_outputs
+from camshaft.passes import output_spans, simplify, split_outputs
 from camshaft.results import Deviation, Step
 
 HELD_BYTES = 1 << 27  # of inputs and outputs that a probe keeps in memory
@@ -21,13 +20,8 @@ SIMULATOR = "generated C"
 
 
 def parts_of(graph: Graph) -> list[Part]:
-    found: list[Part] = []
-    for name, output in split_outputs(simplify(graph)).outputs.items():
-        axis, parts = output_parts(output)
-        ends = list(accumulate((part.shape[axis] for part in parts if part.rank), initial=0))
-        spans = [(axis, start, stop) for start, stop in pairwise(ends)]
-        found += [(name, span) for span in spans] if len(parts) > 1 else [(name, None)]
-    return found
+    outputs = split_outputs(simplify(graph)).outputs.items()
+    return [Part(name, span) for name, output in outputs for _, span in output_spans(output)]
 
 
 def runner(graph: Graph) -> tuple[Run, str]:

@@ -1,6 +1,6 @@
 """What precision the user asked for, as a plan that the target accepts, and back into words."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
@@ -9,10 +9,12 @@ import numpy as np
 from camshaft.backends import Backend
 from camshaft.errors import InputError, suggest
 from camshaft.execute.deviation import NO_ERROR_DB
+from camshaft.execute.parts import Part
 from camshaft.flow.recipe import Recipe
 from camshaft.ir import Graph, Node
 from camshaft.quantize.precision import can_be_sparse, inner_layers
 from camshaft.quantize.quantizer import Plan, Quantizer
+from camshaft.quantize.unlike import needing_16_bits
 from camshaft.results import Precision, Sensitive
 from camshaft.targets import Target
 
@@ -58,9 +60,13 @@ def pinned(recipe: Recipe, quantizer: Quantizer) -> dict[Node, tuple[int, int]]:
     }
 
 
-def requested(recipe: Recipe, quantizer: Quantizer, backend: Backend) -> Plan:
+def requested(
+    recipe: Recipe, quantizer: Quantizer, backend: Backend, parts: Sequence[Part] = ()
+) -> Plan:
     inner, pins = inner_layers(quantizer), pinned(recipe, quantizer)
     wide = set(quantizer.nodes if recipe.precision == "w8a16" else ()) - pins.keys()
+    if recipe.precision == "auto":
+        wide |= for_unlike_values(quantizer, parts) - pins.keys()
     if backend.target.rules.wide_as_fp16:  # what falls back runs in float anyway
         hosted = backend.foresee(quantizer.graph).on_host
         away = {(x.sources, x.op.label) for x in hosted}
@@ -70,6 +76,13 @@ def requested(recipe: Recipe, quantizer: Quantizer, backend: Backend) -> Plan:
     bits |= {node: pins[node][0] for node in quantizer.layers if node in pins}
     sparse = frozenset(filter(can_be_sparse, inner if recipe.sparsity else ()))
     return accepted(Plan(frozenset(wide), weight_bits=bits, sparse=sparse), quantizer, backend)
+
+
+def for_unlike_values(quantizer: Quantizer, parts: Sequence[Part]) -> frozenset[Node]:
+    """The nodes that work at 16 bits so that no value of an output hides behind a larger one."""
+    if 16 not in quantizer.rules.activation_bits:
+        return frozenset()
+    return quantizer.node_set & needing_16_bits(quantizer.graph, parts)
 
 
 def accepted(plan: Plan, quantizer: Quantizer, backend: Backend) -> Plan:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from camshaft.backends import Backend
 from camshaft.flow.ledger import Ledger
 from camshaft.ir import Graph, Node, Rounding, Uses, ops, rewrite
-from camshaft.passes import GROUPS, split_outputs
+from camshaft.passes import GROUPS, separate_parts, split_outputs
 from camshaft.passes.legalize import legalize
 from camshaft.quantize import conform, masks
 
@@ -35,13 +35,19 @@ def _in_fixed_point(node: Node, uses: Uses) -> Node | None:
     return None
 
 
-def prepare(graph: Graph, backend: Backend, ledger: Ledger) -> Graph:
-    """A group that changes the result is undone, and the ledger says so."""
+def prepare(graph: Graph, backend: Backend, ledger: Ledger, rescaled: bool = True) -> Graph:
+    """A group that changes the result is undone, and the ledger says so.
+
+    Unlike values are computed apart only if the outputs will be `rescaled` to integers of ours.
+    """
+    parts = ledger.probe.parts if rescaled else ()
     last = ledger.measure("read", f"{len(graph.operations)} operators", graph, SAMPLES)
     ledger.enter(last)
     groups: dict[str, Callable[[Graph], Graph]] = {
         **GROUPS,
-        "legalize": lambda graph: masks.tame(split_outputs(legal(graph, backend))),
+        "legalize": lambda graph: masks.tame(
+            split_outputs(legal(separate_parts(graph, parts), backend))
+        ),
     }
     for name, group in groups.items():
         changed = group(graph)

@@ -43,7 +43,9 @@ def draft(graph: Graph, techniques: Techniques) -> Graph:
     """Made in a moment, and good only for asking the compiler what the graph would cost."""
     seen = statistics.calibrate(graph, techniques.steering.feeds[:DRAFT_SAMPLES])
     quantizer = Quantizer(graph, seen, Sensitivity(), techniques.backend.target.rules)
-    plan = plans.requested(techniques.job.recipe, quantizer, techniques.backend)
+    plan = plans.requested(
+        techniques.job.recipe, quantizer, techniques.backend, techniques.steering.parts
+    )
     return legal(quantizer.convert(plan, clip=False).graph, techniques.backend)
 
 
@@ -64,7 +66,10 @@ def as_imported(graph: Graph, techniques: Techniques) -> Quantized:
     detail, notes = "the model's own numbers are kept", []
     floats = len(integer_nodes(graph, statistics.activations(graph)))
     if floats and techniques.job.calibrated:
-        graph = _with_ranges(graph, techniques).convert(Plan(), clip=False).graph
+        quantizer = _with_ranges(graph, techniques)
+        wide = plans.for_unlike_values(quantizer, techniques.steering.parts)
+        plan = plans.accepted(Plan(wide), quantizer, techniques.backend)
+        graph = quantizer.convert(plan, clip=False).graph
         detail += f"; {floats} nodes that it leaves in float are quantized"
     elif floats:
         notes = [f"The model leaves {floats} nodes in float. Give --calibration to quantize them."]

@@ -1,6 +1,6 @@
 """Graph-to-graph rewrites."""
 
 from camshaft.passes.clean import GROUPS, simplify
-from camshaft.passes.outputs import output_parts, split_outputs
+from camshaft.passes.outputs import output_parts, output_spans, separate_parts, split_outputs
 
-__all__ = ["GROUPS", "output_parts", "simplify", "split_outputs"]
+__all__ = ["GROUPS", "output_parts", "output_spans", "separate_parts", "simplify", "split_outputs"]

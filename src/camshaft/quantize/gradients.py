@@ -27,7 +27,7 @@ def backpropagate(
             if x in values:
                 with np.errstate(all="ignore"):
                     rule = _RULES.get(type(node.op), _spread)
-                    known = all(value is not None for value in inputs)
+                    known = rule is _opaque or all(value is not None for value in inputs)
                     part = (rule if known else _spread)(node, index, gradient, values[node], inputs)
                     part = _sum_to(np.asarray(part, np.float32), x.shape)
                 if not np.isfinite(part.sum()):
@@ -190,6 +190,16 @@ def _move(node: Node, index: int, gradient: Array, y: Array, inputs: list[Array]
     return np.bincount(origins.ravel(), gradient.ravel(), x.size + 1)[1:].reshape(x.shape)
 
 
+def _opaque(node: Node, index: int, gradient: Array, y: Array, inputs: list[Array]) -> Array:
+    """A TopK or a Gather only picks values, so each is followed back to where it came from."""
+    if not node.op.label.upper().startswith(("GATHER", "TOPK")) or index:
+        return _spread(node, index, gradient, y, inputs)
+    x = inputs[index]
+    values, places = np.unique(x, return_index=True)
+    nearest = np.searchsorted(values, y.ravel()).clip(max=len(values) - 1)
+    return np.bincount(places[nearest], gradient.ravel(), x.size).reshape(x.shape)
+
+
 def _spread(node: Node, index: int, gradient: Array, y: Array, inputs: list[Array]) -> Array:
     """For an operator whose insides are unknown: noise of the same energy, in no set direction."""
     x = node.inputs[index]
@@ -208,6 +218,7 @@ _RULES: dict[type[ops.Op], Callable[..., Any]] = {
     ops.LayerNorm: _layer_norm,
     ops.MatMul: _matmul,
     ops.MaxPool: _max_pool,
+    ops.Opaque: _opaque,
     ops.Reduce: _reduce,
     ops.Select: _select,
     ops.Softmax: _softmax,

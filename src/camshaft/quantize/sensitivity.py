@@ -5,18 +5,21 @@ e leaves on them. One backward pass gives v . J for every tensor at once. Each p
 is weighed by its own variance, so that noise is a share of the signal, averaged over the parts.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from camshaft.execute.floating import Observer
+from camshaft.execute.parts import Part
 from camshaft.ir import Array, Graph, Node, ops
-from camshaft.passes import output_parts
+from camshaft.passes import output_parts, output_spans
 from camshaft.quantize.gradients import backpropagate, weight_gradient
 from camshaft.quantize.ranges import SHARES, Range
 from camshaft.quantize.statistics import SampleFeeds, Statistics
 from camshaft.quantize.threads import one_thread
+
+SIGNS = np.array([-1, 1], np.float32)
 
 
 @dataclass
@@ -41,8 +44,13 @@ class Sensitivity:
 
 @one_thread()
 def measure(
-    graph: Graph, statistics: Mapping[Node, Statistics], samples: SampleFeeds, repeats: int = 1
+    graph: Graph,
+    statistics: Mapping[Node, Statistics],
+    samples: SampleFeeds,
+    repeats: int = 1,
+    judged: Sequence[Part] = (),
 ) -> Sensitivity:
+    """`judged` are the parts of the outputs, of which the graph shows only those in a Concat."""
     parts = _float_parts(graph, statistics)
     observer = Observer(graph, statistics)
     random = np.random.default_rng(0)
@@ -53,7 +61,13 @@ def measure(
             variances[part].append(
                 np.nan_to_num(np.array([values[part].mean(), values[part].var()]))
             )
-    weights = {part: _weight(np.array(variances[part]), part.size * len(parts)) for part in parts}
+    weights: dict[Node, Array | float] = {x: _weight(np.array(variances[x]), x.size) for x in parts}
+    count = len(parts)
+    for name in dict.fromkeys(part.output for part in judged if part.mask is not None):
+        own = [part for part in judged if part.output == name]
+        found_apart = _unlike_weights(graph.outputs[name], own)
+        weights |= {port: weight for port, weight in found_apart.items() if port in weights}
+        count += len(own) - len(found_apart.keys() & weights.keys())
 
     def add(table: dict[Node, Array], node: Node, value: Array) -> None:
         table[node] = table.get(node, 0) + value.astype(np.float64)
@@ -61,7 +75,7 @@ def measure(
     for values in map(observer.run, samples):
         for _ in range(repeats):
             seeds = {
-                part: random.choice(np.array([-weight, weight], np.float32), part.shape)
+                part: random.choice(SIGNS, part.shape) * np.float32(weight * count**-0.5)
                 for part, weight in weights.items()
             }
             probes += 1
@@ -89,6 +103,14 @@ def _float_parts(graph: Graph, statistics: Mapping[Node, Statistics]) -> list[No
         if part not in statistics:
             parts += [x for x in part.inputs if x not in parts]
     return [part for part in dict.fromkeys(parts) if part in statistics]
+
+
+def _unlike_weights(output: Node, parts: list[Part]) -> dict[Node, Array]:
+    """For each port of an output, a weight for each value."""
+    masks = [part.where(output.shape) for part in parts]
+    each = [(part.variance * mask.sum()) ** -0.5 for part, mask in zip(parts, masks, strict=True)]
+    weights = np.select(masks, each)
+    return {port: Part("", span).of(weights) for port, span in output_spans(output)}
 
 
 def _weight(moments: Array, values: int) -> float:
