@@ -12,7 +12,7 @@ from camshaft.execute.unlike import Ranges, alike, kinds_of
 from camshaft.ir import Array, Graph, Node
 from camshaft.passes import output_spans, simplify, split_outputs
 from camshaft.passes.rankings import ranked_positions
-from camshaft.passes.scores import full_scales
+from camshaft.passes.scores import full_scales, is_embedding
 
 
 def parts_of(graph: Graph, samples: Sequence[Tensors]) -> list[Part]:
@@ -21,7 +21,7 @@ def parts_of(graph: Graph, samples: Sequence[Tensors]) -> list[Part]:
     parts: list[Part] = []
     for name, output in split_outputs(simplify(graph)).outputs.items():
         joined = [Part(name, span) for _, span in output_spans(output)]
-        if _is_real(output):
+        if _is_real(output) and not is_embedding(output):
             values = np.stack([output.element.real(x[name]) for x in samples]).astype(np.float32)
             values = values.reshape(-1, *output.shape or (1,))
             ranges = Ranges.seen(values, scales[name])

@@ -19,6 +19,18 @@ def is_score(node: Node) -> bool:
     return bounded or isinstance(node.op, ops.Softmax)
 
 
+def is_embedding(output: Node) -> bool:
+    """Whether it is rectified features, pooled. They are alike, though some are seldom active."""
+    node = output
+    while isinstance(node.op, ops.Reshape | ops.Transpose | ops.Convert):
+        (node,) = node.inputs
+    if not isinstance(node.op, ops.AveragePool | ops.Reduce):
+        return False
+    op = node.inputs[0].op
+    clips = isinstance(op, ops.Unary) and op.function == "clip" and op.parameters[0] == 0
+    return clips or ops.clamp_of(op)[0] == 0
+
+
 def full_scales(graph: Graph) -> dict[str, Array]:
     """For each value of each output, what a score of 1 would make it; 0 if it is no score."""
     ends = {node for node in graph.nodes if is_score(node) or node.macs or not node.inputs}

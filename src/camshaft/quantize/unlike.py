@@ -21,7 +21,16 @@ def needing_16_bits(graph: Graph, parts: Sequence[Part]) -> set[Node]:
     layers = {node for node in graph.operations if _mixes_channels(node)}
     alike = {node for node in graph.nodes if is_score(node) or node.element.quantized}
     tail = walk(ports, layers | alike)
-    return {*tail, *layers.intersection([*ports, *(x for node in tail for x in node.inputs)])}
+    last = layers.intersection([*ports, *(x for node in tail for x in node.inputs)])
+    # QNN cannot widen an input that has only been reshaped, so that input is wide from the start.
+    fed = [x for layer in last for x in layer.inputs if _is_moved_input(x)]
+    return {*tail, *last, *walk(fed)}
+
+
+def _is_moved_input(node: Node) -> bool:
+    while isinstance(node.op, ops.Reshape | ops.Transpose):
+        (node,) = node.inputs
+    return isinstance(node.op, ops.Input)
 
 
 def _too_coarse(parts: list[Part]) -> bool:
