@@ -8,6 +8,8 @@ from camshaft.quantize import ranges
 from camshaft.quantize.scales import element_for
 from camshaft.quantize.statistics import calibrate
 from camshaft.targets import Rules
+from tests.models import build as optimize
+from tests.models import kernel, samples, save, worst_snr_db
 
 
 def distribution(values, response=np.positive):
@@ -54,3 +56,17 @@ def test_a_type_holds_its_range_and_an_exact_zero(low, span, bits, symmetric):
     found = element.real(element.store(wanted))
     assert found[1] == 0
     assert abs(found - wanted).max() <= 0.52 * element.step
+
+
+@pytest.mark.parametrize("precision", ["w8a8", "w8a16"])
+def test_a_range_from_a_few_values_holds_on_fresh_samples(tmp_path, precision):
+    text = "(float[1,8] x) => (y) { a = MatMul(x, v)  b = Relu(a)  y = MatMul(b, w) }"
+    model = save(tmp_path, text, v=kernel(8, 16), w=kernel(16, 1, seed=1))
+    bundle = optimize(model, calibration=samples(1, 8, count=16), precision=precision)
+    assert worst_snr_db(model, bundle, samples(1, 8, count=1000, seed=500)) > 23
+
+
+def test_a_tensor_of_many_values_gets_no_headroom():
+    values = np.linspace(-4, 4, 801)
+    data = ranges.Distribution(values, 1e6 * np.exp(-(values**2) / 2), (-4, 4), np.positive)
+    assert ranges.extrapolated(data, np.array([0.3, 0.3])) == (-4, 4)

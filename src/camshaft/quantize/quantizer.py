@@ -12,7 +12,7 @@ from camshaft.quantize import ranges, scales, weights
 from camshaft.quantize.convert import Converted, convert
 from camshaft.quantize.ranges import Distribution, Range
 from camshaft.quantize.sensitivity import Sensitivity
-from camshaft.quantize.statistics import Statistics, joint_bounds
+from camshaft.quantize.statistics import Statistics, joint_bounds, joint_overshoot
 from camshaft.quantize.threads import one_thread
 from camshaft.targets import Rules
 
@@ -94,6 +94,9 @@ class Quantizer:
             proposals = {"min-max": data.bounds}
             if not on_grid and not silent:
                 proposals = {name: method(data) for name, method in ranges.METHODS.items()}
+            if not silent:
+                overshoot = joint_overshoot(self.statistics, group)
+                proposals["extrapolated"] = ranges.extrapolated(data, overshoot)
             if any(self.statistics[node].masked for node in group):
                 proposals = {name: (data.bounds[0], ends[1]) for name, ends in proposals.items()}
             options = [
@@ -139,7 +142,7 @@ class Quantizer:
         step, total = (ends[1] - ends[0]) / ranges.STEPS, 0.0
         for node in self._rounded(group):
             bounds = self.statistics[node].bounds
-            data = self._distribution([node], bounds)
+            data = self._distribution([node], bounds).with_tails(self.statistics[node].overshoot)
             gain = self.sensitivity.channels.get(node, np.zeros(1)).sum()
             rounding = data.rounding_error(np.array([step]))[0]
             clipping = data.clipping_error(*ends)[0]

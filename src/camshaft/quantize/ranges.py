@@ -1,7 +1,7 @@
 """Ways to choose the range that a tensor's integers span."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -12,6 +12,7 @@ Range: TypeAlias = tuple[float, float]
 Response: TypeAlias = Callable[[Array], Array]
 STEPS = 255
 SHARES = np.geomspace(1, 1 / 64, 73)  # of the extreme value, tried as a range's end
+TAIL = np.arange(0.25, 8, 0.5)  # in mean overshoots
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,17 @@ class Distribution:
     bounds: Range
     response: Response
     symmetric: bool = False  # whether the integers reach equally far to both sides of zero
+
+    def with_tails(self, overshoot: Array) -> "Distribution":
+        """With the one value beyond each bound that as many fresh samples would bring."""
+        shares = np.exp(-TAIL) / np.exp(-TAIL).sum()
+        below, above = self.bounds[0] - overshoot[0] * TAIL, self.bounds[1] + overshoot[1] * TAIL
+        return replace(
+            self,
+            values=np.concatenate([below[::-1], self.values, above]),
+            counts=np.concatenate([shares[::-1], self.counts, shares]),
+            bounds=(float(below[-1]), float(above[-1])),
+        )
 
     def rounding_error(self, step: Array) -> Array:
         """The summed squared error of rounding alone, for each step size."""
@@ -64,6 +76,12 @@ def least_squares(data: Distribution) -> Range:
     error += data.clipping_error(lows, np.inf)[:, None] + data.clipping_error(-np.inf, highs)
     low, high = np.unravel_index(np.argmin(error), error.shape)
     return float(lows[low]), float(highs[high])
+
+
+def extrapolated(data: Distribution, overshoot: Array) -> Range:
+    """Min-max with the headroom that pays on fresh samples. Only few values call for any."""
+    low, high = least_squares(data.with_tails(overshoot))
+    return min(low, data.bounds[0]), max(high, data.bounds[1])
 
 
 def entropy(data: Distribution) -> Range:

@@ -5,13 +5,14 @@ from typing import TypeAlias
 
 from camshaft.ir import FLOAT, Element, Graph, Node, integer, ops, quantized
 from camshaft.quantize.ranges import Range
-from camshaft.quantize.statistics import Statistics, joint_bounds
+from camshaft.quantize.statistics import Statistics, joint_bounds, joint_overshoot
 from camshaft.targets import Rules
 
 Slot: TypeAlias = tuple[Node, int]  # a tensor at a width
 ALIKE = 1.25  # a scale this much coarser costs less than the rounding of a conversion
 OPERANDS_ALIKE = 2.0  # a bit is worth less than keeping a layer at 8 bits
 HEADROOM = 1.5  # 16 bits can spare some range for values that calibration did not see
+OVERSHOOTS = 4  # or this many of the mean overshoot, if that is more
 SILENT = 1e-12
 
 
@@ -106,7 +107,9 @@ def assign(
             element = element_for(choose(nodes), bits, rules)
         elif element is None:
             low, high = joint_bounds(statistics, nodes)
-            element = element_for((low * HEADROOM, high * HEADROOM), bits, rules)
+            below, above = OVERSHOOTS * joint_overshoot(statistics, nodes)
+            ends = min(low * HEADROOM, low - below), max(high * HEADROOM, high + above)
+            element = element_for(ends, bits, rules)
         elements |= dict.fromkeys(group, element)
     return elements
 

@@ -1,7 +1,7 @@
 """What values each tensor takes on the calibration samples. Memory is flat in their number."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from math import gcd
 from typing import Protocol, TypeAlias
 
@@ -28,6 +28,8 @@ DROPPED_BITS = 17
 BINS = 1 << (32 - DROPPED_BITS)
 BIN_VALUES = (np.arange(BINS, dtype=np.uint32) * 2 + 1 << DROPPED_BITS - 1).view(np.float32)
 VALUES_PER_SAMPLE = 1 << 15
+PEAKS = 17  # of the most extreme samples; the upper half show how fast a tensor's tail falls
+FEW_VALUES = 32  # in a sample; the peak of more is steadier, and its tail lighter
 
 
 @dataclass
@@ -39,6 +41,8 @@ class Statistics:
     counts: Array
     masked: bool = False  # whether its low end stands for a mask, and so must not be clipped
     symmetric: bool = False  # whether its 8-bit range will reach equally far to both sides
+    peaks: Array = field(default_factory=lambda: np.zeros((2, 0)))  # [below, above zero], rising
+    size: int = 1  # values in a sample
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -63,6 +67,20 @@ class Statistics:
         sides = np.minimum(most * doubt + unseen * most.max() / 4, most.max(axis=1)[:, None])
         return np.asarray(np.maximum(sides, sides[::-1]) if self.symmetric else sides)
 
+    @property
+    def overshoot(self) -> Array:
+        """How far [below, above] the bounds a fresh sample goes on average, when it leaves them.
+
+        One in n + 1 does, after n samples. In an exponential tail the excess over any threshold has
+        the same mean, so the most extreme samples give it. That is doubled for a tensor of few
+        values, which tend to leave the range together, and halved for a large one.
+        """
+        tail = self.peaks[:, self.peaks.shape[1] // 2 :]
+        if tail.shape[1] < 2:
+            return np.zeros(2)
+        caution = 0.5 + 1.5 * min(FEW_VALUES / self.size, 1)
+        return np.asarray(caution * (tail[:, 1:] - tail[:, :1]).mean(axis=1))
+
     def histogram(self) -> tuple[Array, Array]:
         """The values that were seen, rising, and about how often."""
         seen = np.flatnonzero((self.counts > 0) & np.isfinite(BIN_VALUES))
@@ -73,6 +91,8 @@ class Statistics:
         low, high = channel_bounds(values)
         np.minimum(self.low[sample % 2], low, out=self.low[sample % 2])
         np.maximum(self.high[sample % 2], high, out=self.high[sample % 2])
+        peaks = np.column_stack([self.peaks, np.maximum([-low.min(), high.max()], 0)])
+        self.peaks = np.sort(peaks)[:, -PEAKS:]
         flat = values.ravel()
         stride = max(flat.size // VALUES_PER_SAMPLE, 1)
         while gcd(stride, flat.size) > 1:  # or it would meet the same channels every time
@@ -86,6 +106,13 @@ def joint_bounds(
 ) -> tuple[float, float]:
     lows, highs = zip(*(statistics[node].bounds for node in nodes), strict=True)
     return min(lows), max(highs)
+
+
+def joint_overshoot(statistics: Mapping[Node, Statistics], nodes: Collection[Node]) -> Array:
+    """That of the tensors which set the joint bounds."""
+    reach = np.abs([statistics[node].bounds for node in nodes])
+    overshoots = np.array([statistics[node].overshoot for node in nodes])
+    return np.asarray(overshoots[reach.argmax(axis=0), [0, 1]])
 
 
 def activations(graph: Graph) -> list[Node]:
@@ -114,7 +141,9 @@ def calibrate(
     found = {}
     for node in activations(graph):
         low, high = np.zeros((2, 2, node.shape[-1] if node.rank else 1), np.float32)
-        found[node] = Statistics(low, high, np.zeros(BINS, np.float32), symmetric=symmetric)
+        found[node] = Statistics(
+            low, high, np.zeros(BINS, np.float32), symmetric=symmetric, size=node.size or 1
+        )
     peaks = masks.row_peaks(graph)
     lowest_peak = dict.fromkeys(peaks, np.inf)
     observer = Observer(graph, [*found, *peaks.values()])
@@ -133,4 +162,5 @@ def calibrate(
             np.maximum(found[node].low, floor, out=found[node].low)
             np.minimum(found[node].low, floor if reached else 0, out=found[node].low)
             found[node].masked = reached
+            found[node].peaks[0] = 0  # nothing under the floor counts
     return found
