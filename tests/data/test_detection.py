@@ -59,7 +59,7 @@ def test_score_equals_cocoeval_and_prints_nothing(tmp_path, capsys, seed):
     assert capsys.readouterr().out == ""
 
     truth = COCO(tmp_path / "boxes.json")
-    found = [box for s in samples for box in metric.detect(s, predictions[s.index])]
+    found = [box for s in samples for box in metric.predict(s, predictions[s.index])]
     peer = COCOeval(truth, truth.loadRes(found), "bbox")
     peer.evaluate()
     peer.accumulate()

@@ -16,7 +16,7 @@ from camshaft.data import InputSpec, Preprocess, open_samples, views
 from tests.models import build, classifier, samples, save
 
 NPU = "ethos-u55-128"
-INPUTS = samples(1, 3, 16, 16, count=4)
+INPUTS = samples(1, 3, 16, 16, count=16)
 
 
 def worst(bundle):

@@ -155,7 +155,7 @@ def test_a_missed_budget_gives_a_marked_bundle(model, option, name):
     assert "MISSED" in (bundle.path / "report.html").read_text()
 
 
-def test_labels_give_a_score_and_say_when_they_are_too_few(model, tmp_path):
+def test_labels_give_a_score_and_its_interval(model, tmp_path):
     scoring = labelled(tmp_path, model)
     bundle = build(model, calibration=INPUTS, precision="w4a8", max_drop=5, **scoring)
     accuracy = bundle.manifest["accuracy"]
@@ -163,7 +163,7 @@ def test_labels_give_a_score_and_say_when_they_are_too_few(model, tmp_path):
     assert (accuracy["metric"], accuracy["reference"]) == ("top1", 100)
     assert accuracy["result"] == pytest.approx(100 * np.mean(found == np.load(scoring["labels"])))
     assert accuracy["interval"][0] < 5 < accuracy["interval"][1]
-    assert "too small to tell" in (bundle.path / "report.html").read_text()
+    assert not bundle.met
 
 
 def test_a_metric_with_no_samples_to_score_is_not_ignored(model):

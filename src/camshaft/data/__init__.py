@@ -1,7 +1,8 @@
 """Samples as a model takes them, and metrics that score its outputs against labels."""
 
+from camshaft.data import drop
 from camshaft.data.feeds import InputSpec, as_feeds
-from camshaft.data.metric import Metric, MetricSettings, draws, drop_interval
+from camshaft.data.metric import Metric, MetricSettings, SelfLabelling, draws, drop_interval
 from camshaft.data.preprocess import Placement, Preprocess
 from camshaft.data.samples import Sample, Samples, open_samples
 from camshaft.data.scoring import open_metric
@@ -16,8 +17,10 @@ __all__ = [
     "Preprocess",
     "Sample",
     "Samples",
+    "SelfLabelling",
     "as_feeds",
     "draws",
+    "drop",
     "drop_interval",
     "hold",
     "open_metric",

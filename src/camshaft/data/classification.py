@@ -7,15 +7,17 @@ import numpy as np
 
 from camshaft.data.feeds import as_array
 from camshaft.data.labels import read_class_names, whole_number
-from camshaft.data.metric import Metric, MetricSettings, Outputs
+from camshaft.data.metric import MetricSettings, Outputs, SelfLabelling
 from camshaft.data.samples import Sample, Samples
 from camshaft.data.views import Picture, Views, class_views
 from camshaft.errors import InputError, suggest
 from camshaft.units import format_shape
 
 
-class Top1(Metric):
+class Top1(SelfLabelling):
     name = "top1"
+    least_samples = 30
+    gains = (1, 2, 4, 8, 16, 32)
 
     def __init__(
         self,
@@ -76,11 +78,20 @@ class Top1(Metric):
             )
         return None
 
-    def record(self, sample: Sample, outputs: Outputs) -> bool:
+    def label(self, sample: Sample) -> int:
+        return self.classes[sample.index]
+
+    def as_label(self, predicted: float) -> float:
+        return predicted
+
+    def match(self, sample: Sample, predicted: float, label: float) -> bool:
+        return predicted == label
+
+    def predict(self, sample: Sample, outputs: Outputs) -> float:
+        """The class, or NaN if the scores hold one."""
         scores = as_array(self.prediction(sample, outputs), "What the decode hook returns")
-        truth = self.classes[sample.index]
         if scores.size == 1 and (self.decode or scores.dtype in (np.int32, np.int64)):
-            return bool(scores.item() == truth)  # the model ends in ArgMax
+            return float(scores.item())  # the model ends in ArgMax
         if scores.size == 1:
             raise InputError(
                 "top1 needs a score for each class, but the output is one number. Give a decode "
@@ -89,7 +100,7 @@ class Top1(Metric):
         if sample.index == self.samples.entries[0].index and (why := self.misfit(scores.shape)):
             raise InputError(f"{self.where}: {why}")
         row = _first_row(scores)
-        return bool(row.argmax() == truth and not np.isnan(row).any())
+        return np.nan if np.isnan(row).any() else float(row.argmax())
 
     def views(self, sample: Sample, picture: Picture, wanted: Outputs, found: Outputs) -> Views:
         first, second = (as_array(self.prediction(sample, x), sample.name) for x in (wanted, found))

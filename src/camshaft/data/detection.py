@@ -16,7 +16,7 @@ from pydantic import BaseModel, FiniteFloat
 from camshaft.config import read_json, validate
 from camshaft.data.labels import read_class_names
 from camshaft.data.matching import match_one_each
-from camshaft.data.metric import Metric, MetricSettings, Outputs
+from camshaft.data.metric import MetricSettings, Outputs, SelfLabelling
 from camshaft.data.samples import Sample, Samples
 from camshaft.data.views import Found, Picture, Views, box_views
 from camshaft.errors import InputError
@@ -24,7 +24,7 @@ from camshaft.errors import InputError
 _RECALLS = np.linspace(0, 1, 101)
 _IOU_STEPS = 10
 _ANY_AREA = (0, np.inf)
-_DRAWN_ABOVE = 0.25
+_SURE_ABOVE = 0.25  # the score of a box that is drawn, or stands as a label
 
 
 class _Image(BaseModel):
@@ -64,8 +64,9 @@ class Matches:
     objects: dict[int, int]  # the number to be found, by category
 
 
-class MeanAveragePrecision(Metric):
+class MeanAveragePrecision(SelfLabelling):
     name = "map"
+    gains = (1, 2, 4)
 
     def __init__(
         self, settings: MetricSettings, samples: Samples, folder: Path, path: Path
@@ -111,7 +112,7 @@ class MeanAveragePrecision(Metric):
         else:
             self.by_position = True
 
-    def detect(self, sample: Sample, outputs: Outputs) -> list[dict[str, Any]]:
+    def predict(self, sample: Sample, outputs: Outputs) -> list[dict[str, Any]]:
         """The sample's boxes after NMS, in COCO's result format."""
         boxes, scores, classes = self._kept(sample, outputs)
         boxes = self._to_picture(sample, boxes)
@@ -127,10 +128,10 @@ class MeanAveragePrecision(Metric):
             return [
                 (box, f"{self.names[self.category_of[number]]} {score:.2f}", number)
                 for box, score, number in zip(*self._kept(sample, outputs), strict=True)
-                if score > _DRAWN_ABOVE
+                if score > _SURE_ABOVE
             ]
 
-        caption = f"boxes over {_DRAWN_ABOVE}"
+        caption = f"boxes over {_SURE_ABOVE}"
         return box_views(picture, sure(wanted), sure(found), caption) if picture else ()
 
     def _kept(self, sample: Sample, outputs: Outputs) -> tuple[np.ndarray, ...]:
@@ -183,14 +184,24 @@ class MeanAveragePrecision(Metric):
                 place = self.samples.preprocess.place(size, self.samples.input_size)
         return place.boxes_to_picture(boxes) if place else boxes
 
-    def record(self, sample: Sample, outputs: Outputs) -> Matches:
+    def label(self, sample: Sample) -> list[_Annotation]:
+        return self.truths[str(self.images[sample.index].id)]
+
+    def as_label(self, predicted: list[dict[str, Any]]) -> list[_Annotation]:
+        """The sure boxes. Of a detector that is never sure, those with half its best score."""
+        least = min(_SURE_ABOVE, max((box["score"] for box in predicted), default=0) / 2)
+        return [_Annotation(**box) for box in predicted if box["score"] > least]
+
+    def match(
+        self, sample: Sample, predicted: list[dict[str, Any]], label: list[_Annotation]
+    ) -> Matches:
         from pycocotools.cocoeval import COCOeval
 
         # Filled in by hand, as COCOeval.evaluate prints, and wants all images at once.
         matcher = COCOeval(iouType="bbox")
         matcher.params.maxDets = [self.settings.max_boxes]
         truths, found = matcher._gts, matcher._dts = defaultdict(list), defaultdict(list)
-        for number, truth in enumerate(self.truths[str(self.images[sample.index].id)], 1):
+        for number, truth in enumerate(label, 1):
             crowd = int(bool(truth.iscrowd))
             truths[0, truth.category_id].append(
                 {
@@ -201,7 +212,7 @@ class MeanAveragePrecision(Metric):
                     "ignore": crowd,
                 }
             )
-        for number, box in enumerate(self.detect(sample, outputs), 1):
+        for number, box in enumerate(predicted, 1):
             found[0, box["category_id"]].append(box | {"id": number, "area": 1})
 
         keys = sorted(truths.keys() | found.keys())

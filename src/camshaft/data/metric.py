@@ -59,6 +59,7 @@ class Metric(ABC):
     """Keeps a small record of each sample, and scores records in points from 0 to 100."""
 
     name: str
+    least_samples = 10  # fewer prove nothing
 
     def __init__(self, settings: MetricSettings, samples: Samples, folder: Path) -> None:
         self.settings, self.samples = settings, samples
@@ -90,6 +91,28 @@ class Metric(ABC):
                 f"[metric]: the model has no output '{name}'. {suggest(name, outputs)}"
             )
         return outputs[name]
+
+
+class SelfLabelling(Metric):
+    """A metric for which one model's predictions can stand as another's labels."""
+
+    gains: tuple[int, ...]  # by which a build's errors are amplified, to make them countable
+
+    @abstractmethod
+    def predict(self, sample: Sample, outputs: Outputs) -> Any: ...
+
+    @abstractmethod
+    def label(self, sample: Sample) -> Any: ...
+
+    @abstractmethod
+    def as_label(self, predicted: Any) -> Any: ...
+
+    @abstractmethod
+    def match(self, sample: Sample, predicted: Any, label: Any) -> Any:
+        """The record of a prediction against a label."""
+
+    def record(self, sample: Sample, outputs: Outputs) -> Any:
+        return self.match(sample, self.predict(sample, outputs), self.label(sample))
 
 
 def draws(count: int) -> np.ndarray:

@@ -15,6 +15,7 @@ from camshaft.bundle.verify import CHECK_FILE
 from camshaft.errors import InputError
 from camshaft.execute.source import Source
 from camshaft.flow.artifact import check_artifact
+from camshaft.flow.budgets import budgets
 from camshaft.flow.job import Job
 from camshaft.flow.ledger import Ledger
 from camshaft.flow.origin import origin
@@ -24,7 +25,7 @@ from camshaft.flow.scored import scored
 from camshaft.flow.search.search import Choice, Search
 from camshaft.flow.techniques import Techniques
 from camshaft.formats import onnx
-from camshaft.results import Accuracy, Budget, Build, Latency, Manifest
+from camshaft.results import Accuracy, Build, Latency, Manifest
 from camshaft.targets import Target
 
 QDQ_FILE = "model.qdq.onnx"
@@ -46,7 +47,7 @@ def refuse_fallbacks(nodes: Sequence[tuple[str, str, str]], backend: Backend) ->
 
 
 def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path) -> bool:
-    """Whether the artifact computes what it should."""
+    """Compiles the choice and writes the bundle. Gives whether its artifact passed the check."""
     job, backend, judge = techniques.job, techniques.backend, techniques.judge
     recipe, target, result = job.recipe, backend.target, choice.quantized
     ledger, effort = Ledger(techniques.ledger.probe, result.steps), techniques.effort
@@ -62,26 +63,27 @@ def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path)
 
     # From here on it is the stored file that runs, as it will for whoever loads the bundle.
     simulator = Simulator(folder / QDQ_FILE, result.precision.name)
-    verdict = judge.verdict(simulator.run, "Scoring the build")
+    evaluation = judge.evaluate(simulator.run, "Scoring the build", outputs=True)
     with job.progress.doing("Running the artifact"):
-        check = check_artifact(backend, folder, build, simulator, ledger, effort, verdict.score)
-    interval = judge.interval(verdict)
+        check = check_artifact(backend, folder, build, simulator, ledger, effort, evaluation.score)
+    held = budgets(recipe.limits(target), build, evaluation, judge.doubts)
     accuracy = Accuracy(
         metric=judge.name,
         rule=judge.rule,
-        reference=judge.reference.score,
-        result=verdict.score,
-        drop=verdict.drop,
-        interval=interval,
-        conclusive=None if interval is None else not interval[0] <= recipe.max_drop < interval[1],
+        reference=judge.reference.points,
+        result=evaluation.score,
+        drop=evaluation.drop,
+        interval=judge.interval(evaluation),
+        conclusive=not held[0].doubts,
         samples=judge.samples,
         executor=simulator.name,
         exact=check.exact,
         steps=tuple(ledger.steps),
         sensitivity=result.sensitivity,
+        expected=evaluation.expected,
+        outputs=evaluation.outputs,
     )
-    budgets = _budgets(job, backend, build, verdict.drop)
-    binding = search.notes([budget for budget in budgets if not budget.met])
+    binding = search.notes([budget for budget in held if budget.verdict == "missed"])
     files = {"qdq": QDQ_FILE, "report": REPORT_FILE, "header": HEADER_FILE, "check": CHECK_FILE}
     files |= {} if backend.timed else {"vectors": INSTRUCTIONS}
     manifest = Manifest(
@@ -94,9 +96,9 @@ def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path)
         camshaft_version=version("camshaft"),
         model=recipe.model.name,
         target=target.name,
-        met=all(budget.met for budget in budgets) and not check.astray,
+        met=all(budget.met for budget in held) and not check.astray,
         sound=not check.astray,
-        budgets=budgets,
+        budgets=held,
         macs=result.graph.macs,
         float_latency=_float_latency(job) if build.latency.source == "measured" else None,
         precision=result.precision,
@@ -110,19 +112,11 @@ def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path)
         target_definition=_stored_target(target, build),
     )
     (folder / HEADER_FILE).write_text(io_header(build.io), encoding="utf-8")
-    samples = scored(job, judge, verdict, simulator.run)
+    samples = scored(job, judge, evaluation, simulator.run)
     (folder / SCORED_FILE).write_text(samples.model_dump_json(), encoding="utf-8")
     write_manifest(folder, manifest)
     write_report(folder)
     return not check.astray
-
-
-def _budgets(job: Job, backend: Backend, build: Build, drop: float) -> tuple[Budget, ...]:
-    values = {"max_drop": drop, "max_latency": build.latency.ms, "sram": build.memory.sram_bytes}
-    return tuple(
-        Budget(name=name, limit=limit, value=values[name], met=values[name] <= limit)
-        for name, limit in job.recipe.limits(backend.target).items()
-    )
 
 
 def _stored_target(target: Target, build: Build) -> dict[str, Any]:

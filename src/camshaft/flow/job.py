@@ -1,6 +1,7 @@
 """A recipe with its model and its samples opened."""
 
-from collections.abc import Callable, Iterator, Sequence
+import hashlib
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -18,6 +19,15 @@ from camshaft.ir import Array, Shape
 
 Run: TypeAlias = Callable[[Tensors], Tensors]
 RANDOM_SAMPLES = 8
+LEAST_HELD_OUT = 4
+
+
+def fingerprint(tensors: Tensors, left_out: Collection[str] = ()) -> bytes:
+    """Tells equal samples, wherever they came from."""
+    digest = hashlib.sha256()
+    for name in sorted(tensors.keys() - left_out):
+        digest.update(np.asarray(tensors[name]).tobytes())
+    return digest.digest()
 
 
 @dataclass(frozen=True)
@@ -45,6 +55,7 @@ class Job:
     metric: data.Metric | None
     evaluate: Callable[..., Any] | None
     progress: Progress
+    seen: Sequence[bytes] = ()  # the fingerprint of each calibration sample
 
     def inputs(self, count: int, label: str) -> Inputs:
         """At most `count` calibration samples."""
@@ -63,8 +74,25 @@ class Job:
         count = len(self.calibration)
         if self.source.graph.quantized:  # nothing is fitted, and its reference kernels are slow
             return self.calibration.spread(RANDOM_SAMPLES)
-        held = min(count // 8, 16) if self.validation else min(count // 4, 64)
+        held = min(count // 8, 16)
+        if not self.validation:
+            held = min(max(count // 4, min(count // 2, LEAST_HELD_OUT)), 64)
         return self.calibration.spread(max(held, 1) if self.calibrated and count >= 4 else count)
+
+    def fingerprints(self, *, held_out: bool) -> set[bytes]:
+        """Of the calibration samples, with or without those that are held out."""
+        samples = self.calibration if held_out else self.fitting(len(self.calibration), "").samples
+        return {self.seen[entry.index] for entry in samples.entries}
+
+    def pairs(
+        self, run: Run, samples: Samples, label: str
+    ) -> Iterator[tuple[Sample, Tensors, Tensors]]:
+        """Each sample with the source model's outputs and those of `run`, each on its own state."""
+        state: dict[str, Array] = {}
+        for sample, found in self.results(run, samples, label):
+            wanted = self.source.run({**sample.feeds, **state})
+            state = {name: wanted[output] for name, output in self.recipe.state.items()}
+            yield sample, wanted, found
 
     def results(self, run: Run, samples: Samples, label: str) -> Iterator[tuple[Sample, Tensors]]:
         """Each sample, as it was fed, with its outputs. State is carried from one to the next."""
@@ -122,8 +150,9 @@ def open_job(
         evaluate,
         progress,
     )
-    for _ in job.inputs(len(job.calibration), "Checking the samples"):
-        pass  # reading one checks it, and the later steps may use only some
+    # Reading a sample checks it, and the later steps may use only some.
+    checked = job.inputs(len(job.calibration), "Checking the samples")
+    job = replace(job, seen=[fingerprint(feeds, recipe.state) for feeds in checked])
     if recipe.state:
         carried = (sample.feeds for sample, _ in job.results(source.run, job.calibration, "State"))
         job = replace(job, calibration=data.open_samples(carried, specs))

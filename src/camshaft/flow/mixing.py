@@ -1,6 +1,7 @@
 """Mixed precision: the few plans that are worth fitting and scoring.
 
-Predicted noise orders the plans and says which to try; the validation set only confirms them.
+Predicted noise orders the plans and says which to try; the bound on each one's drop, and not
+the luck of the validation set, says whether it will do.
 """
 
 from collections.abc import Callable, Iterator
@@ -32,10 +33,12 @@ def finalists(
 ) -> Iterator[Quantized]:
     """Wider ones where `graph` misses the accuracy budget, and narrower ones where it meets it."""
     backend, recipe = techniques.backend, techniques.job.recipe
-    start, drop = Rung(plan, precision.noise_of(quantizer, plan)), techniques.judge.of(graph).drop
+    start, drop = Rung(plan, precision.noise_of(quantizer, plan)), techniques.judge.of(graph).bound
     if drop > recipe.max_drop:
         ladder = [start, *_wider(techniques, quantizer, plan)]
         yield from _bisect(techniques, quantizer, ladder, {0: drop})
+    elif techniques.judge.doubts:  # a budget that cannot be checked is not spent
+        return
     elif narrower := _narrower(techniques, quantizer, plan):
         # Before any slow fitting, the compiler says whether even the narrowest would be faster.
         narrowest = narrower[-1].plan
@@ -84,9 +87,9 @@ def _bisect(
         lean, plan = techniques.without_idle_bridges(quantizer, ladder[index].plan)
         graph = legal(techniques.fit(lean, plan), techniques.backend)
         own = replace(techniques, ledger=techniques.ledger.copy())
-        verdict = techniques.judge.of(graph)
-        drops[index] = verdict.drop
+        evaluation = techniques.judge.of(graph)
+        drops[index] = evaluation.bound
         detail = precision_in_words(plans.describe(plan, lean, "auto"))
         step = own.ledger.measure("mix precisions", detail, own.backend.simulated(graph))
-        own.ledger.enter(step, score=verdict.score)
+        own.ledger.enter(step, score=evaluation.score)
         yield quantized.of_plan(own, lean, plan, graph)

@@ -16,7 +16,7 @@ from camshaft.flow import plans
 from camshaft.flow.effort import effort_for
 from camshaft.flow.finish import finish, refuse_fallbacks
 from camshaft.flow.job import Job, open_job
-from camshaft.flow.judge import Judge
+from camshaft.flow.judge import judge_for
 from camshaft.flow.ledger import Ledger, Probe, parts_of
 from camshaft.flow.prepare import legal, prepare
 from camshaft.flow.progress import Progress
@@ -94,8 +94,8 @@ def _build(job: Job, backend: Backend, compilers: Compilers, output: Path) -> tu
             refuse_fallbacks(
                 [(x.name, x.op.label, why) for x, why in opaque.items() if why], backend
             )
-        judge = Judge(job, parts, backend)
-        _ = judge.reference  # now, so that a fault in the labels or a hook shows at once
+        judge = judge_for(job, backend, graph, parts)
+        _ = judge.doubts  # now, so that a fault in the labels or a hook shows at once
         steering = Probe(job, job.held_out, parts, effort.probe_samples)
         techniques = Techniques(job, backend, effort, judge, ledger, steering)
         for rewrite in (True, False):  # a compiler may get a rewritten graph silently wrong

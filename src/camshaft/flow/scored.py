@@ -13,31 +13,31 @@ from camshaft.data.views import output_views
 from camshaft.errors import InputError
 from camshaft.execute.deviation import deviations
 from camshaft.flow.job import Job, Run
-from camshaft.flow.judge import Judge, Verdict
+from camshaft.flow.judge import Evaluation, Judge
 from camshaft.results.evidence import Scored, WorstSample
 
 LOOKED_AT = 2  # for each that is shown: many samples tie on their scores, and the error decides
 
 
-def scored(job: Job, judge: Judge, verdict: Verdict, run: Run) -> Scored:
+def scored(job: Job, judge: Judge, evaluation: Evaluation, run: Run) -> Scored:
     samples, metric, resampled = judge.scored_on, judge.metric, np.empty(0)
     pairing = hashlib.sha256(samples.digest().encode())
-    if len(verdict.records):
+    if len(evaluation.records):
         counts = draws(len(samples))
         pairing.update(counts.tobytes())
-        resampled = judge.resampled(verdict, counts) - verdict.score
+        resampled = judge.resampled(evaluation, counts) - evaluation.score
 
     scores: list[tuple[float, float]] = []
     losses, count = np.zeros(len(samples)), LOOKED_AT * job.recipe.worst_samples
     chosen_by = f"The furthest from the source model, of {min(count, len(samples))} looked at."
     if metric:
         with suppress(InputError):  # a user's `reduce` may have no value for one sample
-            pairs = zip(judge.reference.records, verdict.records, strict=True)
+            pairs = zip(judge.reference.records, evaluation.records, strict=True)
             scores = [(metric.score([a]), metric.score([b])) for a, b in pairs]
             losses = np.subtract(*np.transpose(scores))
             chosen_by = f"Those of the {len(samples)} samples whose scores fall most."
-    elif len(verdict.records):
-        losses = np.max(verdict.records, axis=1)
+    elif len(evaluation.records):
+        losses = np.max(evaluation.records, axis=1)
         chosen_by = f"Those of the {len(samples)} samples that are furthest from the source model."
 
     found = []
@@ -67,9 +67,7 @@ def _both(
     """With the source model's outputs and the build's. State needs all the samples before."""
     needed = range(max(positions, default=-1) + 1) if job.recipe.state else positions
     samples = replace(judge.scored_on, entries=[judge.scored_on.entries[x] for x in needed])
-    runs = (
-        job.results(each, samples, "Drawing the worst samples") for each in (job.source.run, run)
-    )
-    for position, (sample, wanted), (_, ours) in zip(needed, *runs, strict=True):
+    pairs = job.pairs(run, samples, "Drawing the worst samples")
+    for position, (sample, wanted, ours) in zip(needed, pairs, strict=True):
         if position in positions:
             yield position, sample, wanted, ours

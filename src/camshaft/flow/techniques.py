@@ -94,8 +94,8 @@ class Techniques:
 
     def enter(self, step: str, detail: str, graph: Graph, kept: bool = True) -> None:
         judge, score = self.judge, None
-        if self.effort.finalists and judge.labelled and (judge.samples or 0) <= SCORED_STEPS_UP_TO:
-            score = judge.of(graph, f"Scoring: {step}").score
+        if self.effort.finalists and judge.metric and (judge.samples or 0) <= SCORED_STEPS_UP_TO:
+            score = judge.points(graph, f"Scoring: {step}")
         measured = self.ledger.measure(step, detail, self.backend.simulated(graph))
         self.ledger.enter(measured, score=score, kept=kept)
 

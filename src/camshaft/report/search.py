@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from camshaft.report.table import Table
-from camshaft.report.tables import BUDGETS, SOURCES, precision_in_words
+from camshaft.report.tables import BUDGETS, SOURCES, VERDICTS, precision_in_words
 from camshaft.results import Gain, Manifest
 from camshaft.units import format_bytes, format_ms
 
@@ -33,12 +33,23 @@ def front(manifest: Manifest) -> Table:
             point.precision,
             point.last_step,
             f"{point.drop:z.2f}",
+            "" if point.drop_bound is None else f"{point.drop_bound:z.2f}",
             *_costs(point.ms, point.cycles, point.sram_bytes),
-            ("met" if point.met else "missed") + ", chosen" * point.chosen,
+            ("met" if point.met else "not met") + ", chosen" * point.chosen,
         )
         for number, point in enumerate(manifest.search.front if manifest.search else (), 1)
     ]
-    header = ("Build", "Precision", "Last step", "Drop", "Latency", "Cycles", "SRAM", "Budgets")
+    header = (
+        "Build",
+        "Precision",
+        "Last step",
+        "Drop",
+        "Its bound",
+        "Latency",
+        "Cycles",
+        "SRAM",
+        "Budgets",
+    )
     caption = (
         "The builds that no other betters in latency, accuracy and memory at once. To get another, "
         "add --pick and its number to the same command."
@@ -54,10 +65,11 @@ def rejections(manifest: Manifest) -> Table:
 def side_by_side(manifests: Sequence[Manifest]) -> Table:
     def column(manifest: Manifest) -> dict[str, str]:
         latency, memory, accuracy = manifest.latency, manifest.memory, manifest.accuracy
-        missed = " and ".join(BUDGETS[budget.name] for budget in manifest.budgets if not budget.met)
+        unmet = [BUDGETS[x.name] for x in manifest.budgets if x.verdict == manifest.verdict]
+        which = "" if manifest.met else f": {' and '.join(unmet) or 'its own check'}"
         costs = _costs(latency.ms, latency.cycles, memory.sram_bytes)
         return {
-            "Budgets": "met" if manifest.met else f"MISSED: {missed or 'its own check'}",
+            "Budgets": VERDICTS[manifest.verdict] + which,
             accuracy.metric: f"{accuracy.result:.2f} ({-accuracy.drop:+z.2f})",
             **dict(zip(("Latency", "Cycles", "SRAM"), costs, strict=True)),
             "Latency is": SOURCES[latency.source],

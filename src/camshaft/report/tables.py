@@ -20,6 +20,7 @@ SOURCES = {
     "model-estimate": "estimated by Camshaft",
 }
 BUDGETS = {"max_drop": "accuracy", "max_latency": "latency", "sram": "SRAM"}
+VERDICTS = {"met": "met", "missed": "MISSED", "unproven": "UNPROVEN"}
 METRICS = {"top1": "top-1", "miou": "mIoU", "map": "mAP"}
 EXACT_DB = 199
 MOST_SENSITIVE = 16
@@ -31,11 +32,12 @@ def headline(manifest: Manifest) -> str:
 
 
 def state(manifest: Manifest) -> str:
-    missed = [BUDGETS[budget.name] for budget in manifest.budgets if not budget.met]
     faults = [] if manifest.sound else ["the artifact FAILED its check"]
-    if missed:
-        names = " and ".join(filter(None, [", ".join(missed[:-1]), missed[-1]]))
-        faults.append(f"the {names} {'budgets are' if len(missed) > 1 else 'budget is'} MISSED")
+    for verdict in ("missed", "unproven"):
+        if found := [BUDGETS[x.name] for x in manifest.budgets if x.verdict == verdict]:
+            names = " and ".join(filter(None, [", ".join(found[:-1]), found[-1]]))
+            budgets = "budgets are" if len(found) > 1 else "budget is"
+            faults.append(f"the {names} {budgets} {VERDICTS[verdict]}")
     return ", and ".join(faults) or "every budget is met"
 
 
@@ -54,7 +56,8 @@ def node_name(name: str) -> str:
 
 
 def notes(manifest: Manifest) -> list[str]:
-    return [*_advice(manifest), *manifest.notes, *manifest.profile.notes]
+    doubts = [doubt for budget in manifest.budgets for doubt in budget.doubts]
+    return [*doubts, *_advice(manifest), *manifest.notes, *manifest.profile.notes]
 
 
 def latency_in_words(latency: Latency) -> str:
@@ -93,6 +96,7 @@ def summary(manifest: Manifest) -> Table:
     baseline = manifest.float_latency
     rows = [
         ("Accuracy", _accuracy_in_words(manifest.accuracy)),
+        *_outlook(manifest.accuracy),
         ("Scored by", _scoring_in_words(manifest.accuracy)),
         ("Latency", latency_in_words(manifest.latency)),
         *([("Source model", latency_in_words(baseline))] if baseline else []),
@@ -200,6 +204,24 @@ def _accuracy_in_words(accuracy: Accuracy) -> str:
     )
 
 
+def _outlook(accuracy: Accuracy) -> list[tuple[str, str]]:
+    """What to expect of fresh samples, and of the worst of them."""
+    rows = []
+    if expected := accuracy.expected:
+        words = f"{expected.drop:z.2f} points"
+        if expected.high > expected.low:
+            words += f", and at most {expected.high:z.2f} with 90% confidence"
+        rows.append(("Expected drop", f"{words} (estimated by Camshaft, from {expected.method})"))
+    known = [
+        (x.worst_snr_db, x.label, x.snr_db) for x in accuracy.outputs if x.worst_snr_db is not None
+    ]
+    if known:
+        worst_db, label, mean_db = min(known)
+        words = f"'{label}' is {decibels(worst_db)} there, and {decibels(mean_db)} over all samples"
+        rows.append(("Worst sample", words))
+    return rows
+
+
 def _scoring_in_words(accuracy: Accuracy) -> str:
     likeness = "equals the last step" if accuracy.exact else "is only close to the last step"
     return f"{accuracy.rule} The build ran as {accuracy.executor}, which {likeness} of the ledger."
@@ -225,19 +247,17 @@ def _fallback_in_words(manifest: Manifest) -> str:
 
 def _budget_in_words(budget: Budget) -> str:
     value, limit = (budget_value(budget.name, each) for each in (budget.value, budget.limit))
-    return (
-        f"{BUDGETS[budget.name]} {'met' if budget.met else 'MISSED'}: {value}, of {limit} allowed"
-    )
+    return f"{BUDGETS[budget.name]} {VERDICTS[budget.verdict]}: {value}, of {limit} allowed"
 
 
 def _advice(manifest: Manifest) -> list[str]:
     accuracy, advice = manifest.accuracy, []
-    if accuracy.conclusive is False:
+    if accuracy.conclusive is False and not accuracy.expected:
         advice.append(
             f"The validation set ({accuracy.samples} samples) is too small to tell whether the "
             "accuracy budget holds: the drop's interval lies on both sides of it."
         )
-    missed = any(budget.name == "max_drop" and not budget.met for budget in manifest.budgets)
+    missed = any(x.name == "max_drop" and x.verdict == "missed" for x in manifest.budgets)
     if missed and accuracy.sensitivity:
         first = accuracy.sensitivity[0]
         advice.append(f"The largest source of error is '{first.node}' ({first.share:.0%} of it).")

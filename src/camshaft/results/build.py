@@ -217,6 +217,7 @@ class Point(Record):
     sram_bytes: int
     met: bool
     chosen: bool
+    drop_bound: float | None = None  # what the budget is held against
 
 
 class Rejection(Record):

@@ -13,9 +13,9 @@ triples = st.lists(st.tuples(*[st.integers(0, 6)] * 3), min_size=1, max_size=12)
 def front_of(values):
     front = Front(LIMITS)
     for ms, drop, sram_bytes in values:
-        latency, memory = SimpleNamespace(ms=ms), SimpleNamespace(sram_bytes=sram_bytes)
+        latency, memory = SimpleNamespace(ms=ms, uncosted=0), SimpleNamespace(sram_bytes=sram_bytes)
         trial = SimpleNamespace(build=SimpleNamespace(latency=latency, memory=memory))
-        front.add(Entry(None, drop, trial))
+        front.add(Entry(None, drop, drop, trial))
     return front
 
 

@@ -13,13 +13,19 @@ from camshaft.results import Budget, BudgetName, Point
 @dataclass(frozen=True, eq=False)
 class Entry:
     quantized: Quantized
-    drop: float
+    drop: float  # as measured
+    bound: float  # on the drop, which is what the search goes by
     trial: Trial
 
     @property
     def values(self) -> dict[BudgetName, float]:
         latency, memory = self.trial.build.latency, self.trial.build.memory
-        return {"max_latency": latency.ms, "max_drop": self.drop, "sram": memory.sram_bytes}
+        return {"max_latency": latency.ms, "max_drop": self.bound, "sram": memory.sram_bytes}
+
+    @property
+    def uncosted(self) -> bool:
+        """Whether part of its time is unknown, so that any costed build may be faster."""
+        return bool(self.trial.build.latency.uncosted)
 
 
 class Front:
@@ -29,7 +35,8 @@ class Front:
 
     def add(self, entry: Entry) -> None:
         def betters(a: Entry, b: Entry) -> bool:
-            return all(value <= b.values[name] for name, value in a.values.items())
+            within = all(value <= b.values[name] for name, value in a.values.items())
+            return within and a.uncosted <= b.uncosted
 
         if not any(betters(other, entry) for other in self.entries):
             self.entries = [other for other in self.entries if not betters(entry, other)] + [entry]
@@ -37,7 +44,10 @@ class Front:
     @property
     def best(self) -> Entry:
         """The fastest that meets every budget, or else the nearest to that."""
-        return min(self.entries, key=lambda x: (self._misses(x), x.values["max_latency"], x.drop))
+        return min(
+            self.entries,
+            key=lambda x: (self._misses(x), x.uncosted, x.values["max_latency"], x.bound),
+        )
 
     def numbered(self, number: int) -> Entry:
         """From 1, in the order of `points`."""
@@ -48,7 +58,7 @@ class Front:
             )
         return _fastest_first(self.entries)[number - 1]
 
-    def points(self, chosen: Entry) -> tuple[Point, ...]:
+    def points(self, chosen: Entry, *, provable: bool) -> tuple[Point, ...]:
         entries = _fastest_first({*self.entries, chosen})
         return tuple(
             Point(
@@ -57,8 +67,9 @@ class Front:
                 ms=entry.trial.build.latency.ms,
                 cycles=entry.trial.build.latency.cycles,
                 drop=entry.drop,
+                drop_bound=entry.bound,
                 sram_bytes=entry.trial.build.memory.sram_bytes,
-                met=not self._misses(entry)[0],
+                met=provable and not self._misses(entry)[0],
                 chosen=entry is chosen,
             )
             for entry in entries
@@ -95,7 +106,10 @@ class Front:
             max(entry.values[name] - limit, 0) / max(limit, 1 if name == "max_drop" else 1e-9)
             for name, limit in self._limits.items()
         ]
-        return sum(share > 0 for share in shares), sum(shares)
+        unknown = entry.uncosted and entry.values["max_latency"] <= self._limits.get(
+            "max_latency", -1
+        )
+        return sum(share > 0 for share in shares) + unknown, sum(shares)
 
 
 def _fastest_first(entries: Iterable[Entry]) -> list[Entry]:

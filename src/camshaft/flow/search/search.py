@@ -74,7 +74,7 @@ class Search:
         return Searched(
             candidates=self._climber.compiled,
             steps=choice.entry.trial.gains,
-            front=self._front.points(choice.entry),
+            front=self._front.points(choice.entry, provable=not self._techniques.judge.doubts),
             rejected=tuple(self._climber.rejections.values()),
             interrupted=self.interrupted,
         )
@@ -93,12 +93,12 @@ class Search:
         max_drop, judge = self._job.recipe.max_drop, self._techniques.judge
         polish = self._candidates // (POLISH_SHARE if self._drafted else 1)
         if not all(rewrite.exact for rewrite in rewrites):
-            if not any(entry.drop <= max_drop for entry in self._front.entries):
+            if not any(entry.bound <= max_drop for entry in self._front.entries):
                 first = self._finalists(graph, self._techniques, None)
-            elif judge.of(first.graph).drop > max_drop:
+            elif judge.of(first.graph).bound > max_drop:
                 # A fixed `w8a8` would try this, and `auto` must not be the slower of the two.
                 plain = next(self._quantizations(graph, self._techniques, None))
-                if (entry := self._enter(plain, None, "quantize")) and entry.drop <= max_drop:
+                if (entry := self._enter(plain, None, "quantize")) and entry.bound <= max_drop:
                     self._polish(entry, polish)
         if not self._front.entries:  # the build's own compile will say why
             return self._unsearched(first)
@@ -168,9 +168,8 @@ class Search:
         trial = self._climber.start(result.graph, spelling, step)
         if not trial:
             return None
-        entry = Entry(
-            result, self._techniques.judge.of(result.graph).drop, trial.after(gains, step)
-        )
+        evaluation = self._techniques.judge.of(result.graph)
+        entry = Entry(result, evaluation.drop, evaluation.bound, trial.after(gains, step))
         self._front.add(entry)
         return self._polish(entry, 0) if self._climber.excess(entry.trial) else entry
 

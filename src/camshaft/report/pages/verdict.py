@@ -5,9 +5,11 @@ from dataclasses import replace
 
 from camshaft.report import tables
 from camshaft.report.html import State, Tile
-from camshaft.results import BudgetName, Manifest
+from camshaft.results import Budget, BudgetName, Manifest, Verdict
 from camshaft.results.measurement import Measurement
 from camshaft.units import format_bytes, format_ms
+
+STATES: dict[Verdict, State] = {"met": "good", "missed": "bad", "unproven": "warn"}
 
 
 def on_the_board(manifest: Manifest, measurement: Measurement | None) -> Manifest:
@@ -15,7 +17,9 @@ def on_the_board(manifest: Manifest, measurement: Measurement | None) -> Manifes
     if not measurement or not (latency := measurement.latency):
         return manifest
     budgets = tuple(
-        budget.model_copy(update={"value": latency.ms, "met": latency.ms <= budget.limit})
+        Budget(
+            name=budget.name, limit=budget.limit, value=latency.ms, met=latency.ms <= budget.limit
+        )
         if budget.name == "max_latency"
         else budget
         for budget in manifest.budgets
@@ -30,7 +34,7 @@ def in_words(manifest: Manifest, measurements: Sequence[Measurement]) -> tuple[s
     if any(one.outputs and not one.outputs.ok for one in measurements):
         return f"{words}. On the board, the outputs FAILED their check.", "bad"
     if not manifest.met:
-        return f"{words}.", "bad"
+        return f"{words}.", STATES[manifest.verdict]
     if manifest.accuracy.conclusive is False:
         return f"{words}, but the samples are too few to be sure of the accuracy.", "warn"
     estimated = manifest.latency.source != "measured"
@@ -63,8 +67,8 @@ def tiles(judged: Manifest, built: Manifest, measurement: Measurement | None) ->
         budgeted[budget.name] = replace(
             tile,
             detail=f"Budget: {allowed}. {tile.detail}",
-            state="good" if budget.met else "bad",
-            mark="met" if budget.met else "MISSED",
+            state=STATES[budget.verdict],
+            mark=tables.VERDICTS[budget.verdict],
             used=budget.value / budget.limit if budget.limit else float(not budget.met),
         )
     found = [*budgeted.values(), _placement(built)]
@@ -76,10 +80,13 @@ def tiles(judged: Manifest, built: Manifest, measurement: Measurement | None) ->
 
 def _accuracy(manifest: Manifest) -> Tile:
     accuracy, metric = manifest.accuracy, tables.metric_name(manifest)
+    detail = f"Change in {metric}: {-accuracy.drop:+z.2f}, from {accuracy.reference:.2f}."
+    if accuracy.expected:
+        detail += f" On fresh samples, a drop of at most {accuracy.expected.high:z.2f} is expected."
     return Tile(
         "Accuracy",
         f"{accuracy.result:.2f}" + f" {metric}" * (accuracy.metric in tables.METRICS),
-        f"Change in {metric}: {-accuracy.drop:+z.2f}, from {accuracy.reference:.2f}.",
+        detail,
         scoring_source(manifest),
     )
 

@@ -1,0 +1,65 @@
+"""Scoring with no labels, by how near the outputs are to the source model's."""
+
+from functools import cached_property
+
+import numpy as np
+
+from camshaft.data import drop
+from camshaft.execute.deviation import deviations_by_sample
+from camshaft.flow.job import LEAST_HELD_OUT, Run
+from camshaft.flow.judge.base import Evaluation, Judge, Score
+from camshaft.ir import Array
+from camshaft.results import Deviation, Estimate
+
+AGREEMENT = (
+    "Agreement with the source model is the share of an output's variance that the build keeps "
+    "(for indices, the share that is equal), on the worst output or part of one; 1 point is 20 dB."
+)
+
+
+class ByAgreement(Judge):
+    @property
+    def least_samples(self) -> int:
+        return LEAST_HELD_OUT
+
+    @property
+    def name(self) -> str:
+        return "agreement"
+
+    @property
+    def rule(self) -> str:
+        kind = "calibration" if self.job.calibrated else "random"
+        if self.job.validation:
+            kind = "validation"
+        elif len(self.scored_on) < len(self.job.calibration):
+            kind = "held-out calibration"
+        return f"There are no labels. {AGREEMENT} Measured on {self.samples} {kind} samples."
+
+    @cached_property
+    def reference(self) -> Score:
+        for _ in self.job.results(self._witness.run, self.scored_on, "Running the source model"):
+            pass
+        return Score(100.0)
+
+    def score(self, run: Run, label: str) -> Score:
+        return Score(self.evaluate(run, label).score)
+
+    def resampled(self, evaluation: Evaluation, counts: Array) -> Array:
+        return np.asarray(100 - (counts @ np.array(evaluation.records)).max(axis=1))
+
+    def evaluate(self, run: Run, label: str, *, outputs: bool = False) -> Evaluation:
+        pairs = (pair[1:] for pair in self.job.pairs(run, self.scored_on, label))
+        found, losses = deviations_by_sample(self.parts, pairs)
+        estimates = list(map(self._estimate, found, losses.T))
+        score = min(part.agreement for part in found)
+        expected = max(estimates, key=lambda x: x.high).model_copy(
+            update={"drop": 100 - score, "low": max(x.low for x in estimates)}
+        )
+        return Evaluation(score, round(100 - score, 9), expected, list(losses), found)
+
+    def _estimate(self, part: Deviation, losses: Array) -> Estimate:
+        estimate, output = drop.from_noise(losses), self.job.source.graph.outputs[part.output]
+        if self.smooth or self.keeps_numbers or output.element.dtype.kind == "f":
+            return estimate
+        counted = drop.from_count(estimate.drop, 100 / (len(losses) * output.size))
+        return max(estimate, counted, key=lambda x: x.high)

@@ -1,0 +1,180 @@
+"""What every way of scoring offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import cycle
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from camshaft.backends import Backend, Tensors
+from camshaft.data import Metric, drop
+from camshaft.execute.deviation import Part
+from camshaft.flow.job import Job, Run
+from camshaft.flow.judge.doubts import Doubt, Witness
+from camshaft.flow.ledger import MOST_SAMPLES, Probe, runner
+from camshaft.ir import Array, Graph
+from camshaft.quantize.scales import integer_nodes
+from camshaft.quantize.statistics import activations
+from camshaft.results import Deviation, Estimate
+
+GAIN = 8  # for a score whose samples we cannot look into
+
+
+@dataclass(frozen=True)
+class Score:
+    points: float
+    records: Sequence[Any] = ()  # one for each sample, where there are any
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    score: float
+    drop: float  # as measured on the scored samples
+    expected: Estimate  # on fresh ones
+    records: Sequence[Any] = ()
+    outputs: tuple[Deviation, ...] = ()
+
+    @property
+    def bound(self) -> float:
+        """What the budget must cover: the estimate's upper bound, and what was measured."""
+        return max(self.drop, self.expected.high)
+
+
+class Judge(ABC):
+    def __init__(self, job: Job, backend: Backend, graph: Graph, parts: Sequence[Part]) -> None:
+        self.job, self.backend, self.parts = job, backend, parts
+        self.scored_on = job.validation or (job.calibration if job.recipe.state else job.held_out)
+        self._evaluations: WeakKeyDictionary[Graph, Evaluation] = WeakKeyDictionary()
+        self._witness = Witness(job)
+
+        rules = backend.target.rules
+        self._fits = job.calibrated and job.recipe.precision != "fp16"
+        self._fits &= not graph.quantized or bool(integer_nodes(graph, activations(graph)))
+        requantized = rules.symmetric_8_bit or rules.requantizes_weights
+        self.keeps_numbers = graph.quantized and not self._fits and not requantized
+        # Past an ArgMax or a TopK, a larger error is no longer more of the same error.
+        self.smooth = not any(
+            node.element.dtype.kind in "iu" and node.element.width > 16
+            for node in graph.operations
+            if not node.element.quantized
+            if any(x.element.quantized or x.element.dtype.kind == "f" for x in node.inputs)
+        )
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def rule(self) -> str:
+        """How a build is scored, in words."""
+
+    @property
+    @abstractmethod
+    def least_samples(self) -> int:
+        """Fewer prove nothing, whatever they show."""
+
+    @property
+    def samples(self) -> int | None:
+        return len(self.scored_on)
+
+    @property
+    def metric(self) -> Metric | None:
+        return None
+
+    @abstractmethod
+    def score(self, run: Run, label: str) -> Score: ...
+
+    @abstractmethod
+    def evaluate(self, run: Run, label: str, *, outputs: bool = False) -> Evaluation:
+        """Scores a build and estimates its drop. With `outputs`, also compares each output."""
+
+    def resampled(self, evaluation: Evaluation, counts: Array) -> Array:
+        """A score for each row of `counts`, which says how many times each sample is drawn."""
+        return np.full(len(counts), evaluation.score)
+
+    def interval(self, evaluation: Evaluation) -> tuple[float, float] | None:
+        """The 95% interval of the measured drop."""
+        return None
+
+    @cached_property
+    def reference(self) -> Score:
+        return self.score(self._witness.run, "Scoring the source model")
+
+    @cached_property
+    def doubts(self) -> tuple[Doubt, ...]:
+        """Why these samples and this metric could not show that a build is good."""
+        _ = self.reference  # which the witness watches
+        found = [self._witness.of_numbers()]
+        if not self.keeps_numbers:
+            found.append(self._witness.of_samples(self.least_samples, fitted=self._fits))
+        if not any(doubt and doubt.blind for doubt in found):
+            found.append(self._doubt_reference())
+        return tuple(filter(None, found))
+
+    def of(self, graph: Graph, label: str = "Scoring") -> Evaluation:
+        if graph not in self._evaluations:
+            self._evaluations[graph] = self.evaluate(self._runner(graph), label)
+        return self._evaluations[graph]
+
+    def points(self, graph: Graph, label: str) -> float:
+        """The score alone, which is quicker than an evaluation."""
+        return self.score(self._runner(graph), label).points
+
+    def _runner(self, graph: Graph) -> Run:
+        return runner(self.backend.simulated(graph))[0]
+
+    def _doubt_reference(self) -> Doubt | None:
+        return None
+
+    def _drop(self, points: float) -> float:
+        # Rounded, or 80.4 - 79.4 would miss a budget of 1.
+        return round(self.reference.points - points, 9)
+
+    def _guesser(self) -> Run:
+        """A model that ignores its input: it gives the source's outputs for other samples."""
+        answers = Probe(self.job, self.scored_on, self.parts, MOST_SAMPLES).wanted
+        turns = cycle(answers[1:] + answers[:1])
+        return lambda _: {name: np.array(value) for name, value in next(turns).items()}
+
+    def _counted(self, run: Run, measured: float, step: float, label: str) -> Estimate:
+        """For a score that moves by `step` with each sample. Larger errors narrow the bound."""
+        if self.keeps_numbers and not measured:
+            return Estimate(drop=0, low=0, high=0, method="the model's own numbers, which are kept")
+        plain, budget = drop.from_count(measured, step), self.job.recipe.max_drop
+        if not (self.smooth and measured <= budget < plain.high) or self.job.recipe.state:
+            return plain
+        gains = cycle([GAIN, -GAIN])
+        louder = self._attempt(
+            lambda feeds: amplified(self.job.source.run(feeds), run(feeds), next(gains)), label
+        )
+        if louder is None:
+            return plain
+        return min(plain, drop.from_count(self._drop(louder.points), step, GAIN), key=_high)
+
+    def _attempt(self, run: Run, label: str) -> Score | None:
+        """The score of outputs that no model gave, which a user's code is free to refuse."""
+        try:
+            return self.score(run, label)
+        except Exception:
+            return None
+
+
+def amplified(wanted: Tensors, found: Tensors, gain: int) -> Tensors:
+    """The outputs of a build whose errors are `gain` times as large."""
+
+    def louder(a: Array, b: Array) -> Array:
+        if a.dtype.kind == "b" or (a.dtype.kind in "iu" and a.itemsize > 2):
+            return b
+        a = a.astype(np.float32, copy=False)
+        return np.where(np.isfinite(a), a + gain * (b - a), b)
+
+    return found if gain == 1 else {name: louder(a, found[name]) for name, a in wanted.items()}
+
+
+def _high(estimate: Estimate) -> float:
+    return estimate.high

@@ -1,0 +1,156 @@
+"""Scoring by a metric, on labelled samples."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from camshaft import data
+from camshaft.backends import Tensors
+from camshaft.data import Metric, Sample, SelfLabelling, drop
+from camshaft.errors import InputError
+from camshaft.execute.deviation import deviations
+from camshaft.flow.job import Run
+from camshaft.flow.judge import doubts
+from camshaft.flow.judge.base import Evaluation, Judge, Score, amplified
+from camshaft.ir import Array
+from camshaft.results import Estimate
+
+RESAMPLES = 400
+KINDS_OF_ANSWER = 4  # right or wrong, of either class
+
+Both: TypeAlias = tuple[Any, Any]  # a record by the labels, and one by the source's predictions
+
+
+class ByLabels(Judge):
+    @property
+    def metric(self) -> Metric:
+        assert self.job.metric
+        return self.job.metric
+
+    @property
+    def name(self) -> str:
+        return self.metric.name
+
+    @property
+    def least_samples(self) -> int:
+        return self.metric.least_samples
+
+    @property
+    def rule(self) -> str:
+        return f"{self.name} on {self.samples} labelled validation samples."
+
+    def score(self, run: Run, label: str) -> Score:
+        results = self.job.results(run, self.scored_on, label)
+        records = [self.metric.record(sample, outputs) for sample, outputs in results]
+        return Score(self.metric.score(records), records)
+
+    def evaluate(self, run: Run, label: str, *, outputs: bool = False) -> Evaluation:
+        records: list[Any] = []
+        louder: defaultdict[int, list[Both]] = defaultdict(list)
+        gains = self._gains
+
+        def recorded() -> Iterator[tuple[Tensors, Tensors]]:
+            for sample, wanted, found in self.job.pairs(run, self.scored_on, label):
+                with suppress(InputError):  # a hook may refuse outputs that no model gives
+                    versions = (amplified(wanted, found, gain) for gain in gains)
+                    for gain, both in zip(
+                        gains, self._both(sample, wanted, versions), strict=False
+                    ):
+                        louder[gain].append(both)
+                scored = len(louder[1]) > len(records)
+                records.append(louder[1][-1][0] if scored else self.metric.record(sample, found))
+                yield wanted, found
+
+        if gains or outputs:
+            found = deviations(self.parts if outputs else (), recorded())
+        else:
+            found, records = (), list(self.score(run, label).records)
+        points = self.metric.score(records)
+        if gains and all(len(louder[gain]) == len(records) for gain in gains):
+            losses = {gain: self._loss(louder[gain]) for gain in gains}
+            step = self._step(records) or 0
+            expected = drop.from_gains(losses, self._chance_loss, len(records), step)
+        else:
+            expected = self._unamplified(run, records, self._drop(points), label)
+        return Evaluation(points, self._drop(points), expected, records, found)
+
+    def resampled(self, evaluation: Evaluation, counts: Array) -> Array:
+        return self.metric.weighted_scores(evaluation.records, counts)
+
+    def interval(self, evaluation: Evaluation) -> tuple[float, float]:
+        return data.drop_interval(self.metric, self.reference.records, evaluation.records)
+
+    def _doubt_reference(self) -> doubts.Doubt | None:
+        chance, spread = None, 0.0
+        if guessed := self._guessed:
+            chance, spread = guessed.points, float(self._drops(guessed.records).std())
+        return doubts.of_reference(self.job, self.reference.points, chance, spread)
+
+    def _unamplified(
+        self, run: Run, records: Sequence[Any], measured: float, label: str
+    ) -> Estimate:
+        resampled = drop.from_resamples(measured, self._drops(records)[1:], len(records))
+        if not (step := self._step(records)):
+            return resampled
+        counted = self._counted(run, measured, step, label)
+        # Where as many samples gain as lose, a count of the net change says too little.
+        return counted if counted.high > resampled.high or counted.drop != measured else resampled
+
+    def _step(self, records: Sequence[Any]) -> float | None:
+        """What a sample is worth, if it is all or nothing."""
+        seen = (*records, *self.reference.records, *(self._guessed or self.reference).records)
+        kinds: set[str] = set()
+        for record in seen:
+            kinds.add(repr(record))
+            if len(kinds) > KINDS_OF_ANSWER:
+                return None
+        return 100 / len(records)
+
+    @property
+    def _gains(self) -> tuple[int, ...]:
+        if not (isinstance(self.metric, SelfLabelling) and self.smooth and self._guessed):
+            return ()
+        return tuple(sign * gain for gain in self.metric.gains for sign in (1, -1))
+
+    def _both(self, sample: Sample, wanted: Tensors, versions: Iterable[Tensors]) -> Iterator[Both]:
+        metric = self.metric
+        if isinstance(metric, SelfLabelling):
+            labels = metric.label(sample), metric.as_label(metric.predict(sample, wanted))
+            for outputs in versions:
+                predicted = metric.predict(sample, outputs)
+                yield (
+                    metric.match(sample, predicted, labels[0]),
+                    metric.match(sample, predicted, labels[1]),
+                )
+
+    def _loss(self, records: Sequence[Both]) -> drop.Loss:
+        labelled, own = zip(*records, strict=True)
+        return drop.Loss(
+            self._drops(labelled), 100 - self.metric.weighted_scores(own, self._counts)
+        )
+
+    def _drops(self, records: Sequence[Any]) -> Array:
+        return np.asarray(self._references - self.metric.weighted_scores(records, self._counts))
+
+    @cached_property
+    def _counts(self) -> Array:
+        """The samples as they are, and then resampled."""
+        draws = data.draws(len(self.scored_on))[:RESAMPLES]
+        return np.vstack([np.ones_like(draws[0]), draws])
+
+    @cached_property
+    def _references(self) -> Array:
+        return self.metric.weighted_scores(self.reference.records, self._counts)
+
+    @cached_property
+    def _guessed(self) -> Score | None:
+        return self._attempt(self._guesser(), "Scoring guesses")
+
+    @cached_property
+    def _chance_loss(self) -> drop.Loss:
+        pairs = self.job.pairs(self._guesser(), self.scored_on, "Scoring guesses")
+        return self._loss([next(self._both(x, wanted, [guess])) for x, wanted, guess in pairs])
