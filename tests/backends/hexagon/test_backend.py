@@ -160,10 +160,6 @@ def test_a_build_repeats_from_its_files_and_holds_no_path(tmp_path):
         assert str(tmp_path.parents[1]).encode() not in content
         assert sys.prefix.encode() not in content
 
-    assert again.estimate.missing_ops > 0
-    assert made.latency.ms > made.latency.cycles / (target.engine.clock_mhz * 1e3)
-    assert any("Missing Ops" in note for note in made.notes)
-
 
 @pytest.mark.parametrize(
     ("chip_bytes", "budget_bytes", "reserved_mb"),

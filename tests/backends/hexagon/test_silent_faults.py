@@ -127,6 +127,18 @@ def test_a_16_bit_silu_leaves_other_tensors_alone(rows, tmp_path):
     agrees(graph, tmp_path)
 
 
+def test_a_strided_column_kernel_on_a_cropped_image(tmp_path):
+    cropped = build.take(features("x", 9, 17, 8), 2, range(3, 12))
+    agrees(retyped("int8", y=zoo.conv(cropped, 8, (3, 1), stride=(2, 2))), tmp_path)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_an_average_in_stages_with_a_narrow_result(dtype, tmp_path):
+    x = build.placeholder("x", (1, 24, 24, 8))
+    pools = {f"by_{n}": build.apply(ops.AveragePool(Window((n, n), (n, n))), x) for n in (4, 6, 8)}
+    agrees(retyped(dtype, **pools), tmp_path)
+
+
 def test_an_average_with_wide_or_uneven_padding(tmp_path):
     windows = {
         "wide": Window((5, 5), (2, 2), pads=(2, 2, 2, 2)),

@@ -120,6 +120,23 @@ def test_only_what_is_faster_right_and_on_the_target_is_taken(optimize):
     assert "What each step gained" in (bundle.path / "report.html").read_text()
 
 
+def test_costed_kernels_beat_uncosted_ones_that_seem_faster(optimize, monkeypatch):
+    real = EthosU.compile
+
+    def with_short_pads_uncosted(self, graph, *arguments):
+        made = real(self, graph, *arguments)
+        short = sum(isinstance(x.op, ops.Pad) and x.shape[1] < 90 for x in graph.operations)
+        latency = made.latency.model_copy(update={"uncosted": short})
+        return made.model_copy(update={"latency": latency})
+
+    monkeypatch.setattr(EthosU, "compile", with_short_pads_uncosted)
+    plain = optimize().manifest["latency"]
+    bundle = optimize(Rewrite("slower", by_rule(longer_detour), exact=True))
+    assert taken(bundle) == ["slower"]
+    assert plain["uncosted"] > bundle.manifest["latency"]["uncosted"] == 0
+    assert plain["cycles"] < cycles(bundle)
+
+
 def test_a_rewrite_that_loses_on_the_whole_is_taken_where_it_wins(optimize):
     bundle = optimize(Rewrite("mixed", by_rule(shortcut_or_longer), exact=False))
     assert taken(bundle) == ["mixed, at 1x24x24"]

@@ -13,6 +13,7 @@ from camshaft.backends import ports
 from camshaft.backends.hexagon import arithmetic, dialect, partition, qnn, support, worker
 from camshaft.backends.hexagon.dlc import with_dlc
 from camshaft.backends.hexagon.latency import latency
+from camshaft.backends.hexagon.missing_ops import with_costed_kernels
 from camshaft.backends.hexagon.placement import Placement, place
 from camshaft.backends.hexagon.rewrites import REWRITES
 from camshaft.backends.protocol import Backend, Tensors
@@ -20,7 +21,7 @@ from camshaft.config import Settings, validate
 from camshaft.cost import weight_bytes
 from camshaft.errors import InputError
 from camshaft.ir import Graph, Node
-from camshaft.results import Build, Compiler, Latency, Memory
+from camshaft.results import Build, Compiler, Memory
 from camshaft.targets import Target
 
 MIB = 1 << 20
@@ -89,7 +90,8 @@ class Hexagon(Backend):
     def compile(self, graph: Graph, folder: Path, sram_bytes: int | None) -> Build:
         self.require_tools()
         peeled, io = ports.peel(graph)
-        core = dialect.respell(arithmetic.with_centred_sums(peeled, self.options.soc_model))
+        centred = arithmetic.with_centred_sums(peeled, self.options.soc_model)
+        core = dialect.respell(with_costed_kernels(centred))
         allowed_mb = self.vtcm_mb if sram_bytes is None else max(sram_bytes // MIB, 1)
         first_mode, *other_modes = self._modes(core)
         settings = qnn.Settings(self.options.soc_model, min(allowed_mb, self.vtcm_mb), first_mode)
@@ -100,17 +102,11 @@ class Hexagon(Backend):
             attempt = qnn.compile_model(placed.given.model, settings.provider_options)
             attempts += [attempt] if attempt.estimate else []
         fallback = placed.fallback(first, self.target)
-
-        def timed(attempt: qnn.Attempt) -> tuple[Latency, list[str]]:
-            host_ms = sum(entry.cost_ms for entry in fallback)
-            return latency(
-                attempt.estimate, core, placed.on_host, self.target, first.vtcm_mb * MIB, host_ms
-            )
-
-        best = min(attempts, key=lambda attempt: timed(attempt)[0].ms)
+        host_ms = sum(entry.cost_ms for entry in fallback)
+        timed = [(*latency(attempt, placed, self.target, host_ms), attempt) for attempt in attempts]
+        time, notes, best = min(timed, key=lambda each: (each[0].uncosted, each[0].ms))
         for name, content in {**best.files, worker.SOURCE: placed.given.model}.items():
             (folder / name).write_bytes(content)
-        time, notes = timed(best)
         return Build(
             latency=time,
             memory=Memory(

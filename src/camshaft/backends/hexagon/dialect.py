@@ -11,7 +11,7 @@ from itertools import cycle
 import numpy as np
 
 from camshaft.backends.hexagon import arithmetic
-from camshaft.backends.hexagon.support import refusal
+from camshaft.backends.hexagon.support import is_staged_pool, refusal
 from camshaft.ir import (
     FLOAT,
     HALF,
@@ -34,6 +34,7 @@ _MERGED_UP_TO = 8  # elements
 _BLOCK_ROWS, _BLOCK_CHANNELS = 8, 32  # of the NPU's tensor layout
 # Below it an 8-bit Softmax comes out too large: by 1% at 2^-11, and by 20% at 2^-15.
 _FINEST_SOFTMAX_STEP = 2.0**-10
+_LARGEST_STRIDED_DEPTHWISE = 7
 _KEEP_ZERO = ("Add", "MaxPool", "Prelu")
 
 
@@ -175,6 +176,24 @@ def _copy_before_padding(node: Node) -> Node | None:
     return node.on(_copy(x), *others) if (cropped and enters_npu) or other_fill else None
 
 
+def _copy_cropped_columns(node: Node) -> Node | None:
+    """A kernel one column wide that skips columns reads the wrong ones of a cropped image."""
+    op = node.op
+    if not isinstance(op, ops.Conv) or op.window.stride[1] == 1:
+        return None
+    x, *constants = node.inputs
+    height, width = op.window.kernel
+    cropped = isinstance(x.op, ops.Slice)
+    return node.on(_copy(x), *constants) if cropped and width == 1 < height else None
+
+
+def _staged_pool_in_input_type(node: Node) -> Node | None:
+    """A pool in stages holds each in the output's type, whose range the first may overflow."""
+    if not is_staged_pool(node) or not integer.is_integer(node):
+        return None
+    return build.convert(replace(node, element=node.inputs[0].element), node.element)
+
+
 def _max_by_row_blocks(node: Node) -> Node | None:
     """The 8-bit kernel takes its operands for contiguous, which two blocks of rows need not be."""
     if node.op.label != "Max" or not integer.is_integer(node) or node.element.width != 8:
@@ -196,11 +215,8 @@ def _is_untiled(node: Node) -> bool:
 
 
 def _depthwise_as_grouped(node: Node) -> Node | None:
-    """The depthwise kernel rejects stride with dilation, and is 500x slower past stride 2."""
     op = node.op
-    if not isinstance(op, ops.Conv) or node.inputs[1].shape[3] > 1:
-        return None
-    if max(op.window.stride) <= (2 if op.window.dilation == (1, 1) else 1):
+    if not isinstance(op, ops.Conv) or node.inputs[1].shape[3] > 1 or _suits_depthwise(op.window):
         return None
     x, weights, bias = node.inputs
     if op.groups == 1 and node.shape[3] > 1:
@@ -210,6 +226,14 @@ def _depthwise_as_grouped(node: Node) -> Node | None:
         both = build.constant(np.concatenate([weights.value, idle], 3), weights.element)
         return node.on(build.concat([x, x], 3), both, bias)
     return _grouped(node, op, least_width=2)
+
+
+def _suits_depthwise(window: Window) -> bool:
+    """The kernel rejects stride with dilation. At other windows it is 500x slower, or uncosted."""
+    height, width = window.kernel
+    if window.stride == (2, 2) and not height == width <= _LARGEST_STRIDED_DEPTHWISE:
+        return False
+    return max(window.stride) <= (2 if window.dilation == (1, 1) else 1)
 
 
 def _channel_scale_as_grouped(node: Node) -> Node | None:
@@ -352,6 +376,8 @@ _SPELLINGS: tuple[_Spelling, ...] = (
     _tall_padding_apart,
     _pad_channels_by_conv,
     _copy_before_padding,
+    _copy_cropped_columns,
+    _staged_pool_in_input_type,
     _max_by_row_blocks,
     _depthwise_as_grouped,
     _channel_scale_as_grouped,

@@ -1,39 +1,32 @@
 """The time of one inference, from the compiler's estimate or from the analytical model."""
 
-from collections.abc import Container
-
 from camshaft import cost
-from camshaft.backends.hexagon.qnn import Estimate
-from camshaft.ir import Graph, Node
+from camshaft.backends.hexagon import qnn
+from camshaft.backends.hexagon.missing_ops import may_lack_cost
+from camshaft.backends.hexagon.placement import Placement
 from camshaft.results import Latency
 from camshaft.targets import Target
 
+KINDS_NAMED = 6
+
 
 def latency(
-    simulated: Estimate | None,
-    core: Graph,
-    on_host: Container[Node],
-    target: Target,
-    vtcm_bytes: int,
-    fallback_ms: float,
+    attempt: qnn.Attempt, placed: Placement, target: Target, fallback_ms: float
 ) -> tuple[Latency, list[str]]:
     """With the notes that its reader needs."""
+    core, on_host, simulated = placed.core, placed.on_host, attempt.estimate
     ours = cost.estimate(
-        core, target, on_host=on_host, sram_bytes=vtcm_bytes, fallback_ms=fallback_ms
+        core, target, on_host=on_host, sram_bytes=attempt.vtcm_mb << 20, fallback_ms=fallback_ms
     )
+    missing_ops = simulated.missing_ops if simulated else _missing_on_counting_soc(placed)
+    uncosted = missing_ops + ours.uncosted + len(placed.strays(attempt))
+    notes = [_explain(missing_ops, placed)] if missing_ops else []
     if simulated is None:
-        return ours, [
-            "Qualcomm's compiler gives no estimate for this SoC, so the search used ours."
-        ]
+        notes.append("Qualcomm's compiler gives no estimate for this SoC, so the search used ours.")
+        return ours.model_copy(update={"uncosted": uncosted}), notes
     # The compiler does not say which kernels it counts as free, so each pays for an average node.
-    share = simulated.missing_ops / max(sum(x not in on_host for x in core.operations), 1)
+    share = missing_ops / max(sum(x not in on_host for x in core.operations), 1)
     missing_ms = (ours.ms - ours.call_ms - fallback_ms) * min(share, 1)
-    notes = []
-    if simulated.missing_ops:
-        notes.append(
-            f"Qualcomm's estimate has no cost for {simulated.missing_ops} of its kernels "
-            f"('Missing Ops'). The latency adds {missing_ms:.3g} ms for them, from our model."
-        )
     clock_mhz, step = target.engine.clock_mhz, target.engine.vendor_step
     own_ms = simulated.cycles / (clock_mhz * 1e3) + missing_ms
     ms = step.call_ms + own_ms + fallback_ms
@@ -44,8 +37,30 @@ def latency(
         method=f"QNN's simulated cycles at {clock_mhz:g} MHz, plus Camshaft's own "
         f"{step.call_ms:g} ms for the call, {cost.standing(step.error_band)}",
         fallback_ms=fallback_ms,
-        uncosted=simulated.missing_ops,
+        uncosted=uncosted,
         call_ms=step.call_ms,
         band_ms=cost.band_ms(ms, step.error_band),
         energy_mj=ours.energy_mj,
     ), notes
+
+
+def _missing_on_counting_soc(placed: Placement) -> int:
+    """What the same model lacks on a SoC that counts. If that cannot compile it, one at least."""
+    attempt = qnn.compile_model(placed.given.model, qnn.COUNTING.provider_options)
+    return attempt.estimate.missing_ops if attempt.estimate else int(attempt.failed)
+
+
+def _explain(missing_ops: int, placed: Placement) -> str:
+    note = (
+        f"Qualcomm's compiler has no cost for {missing_ops} of the model's kernels "
+        "('Missing Ops'). On a board such a kernel can take tens of milliseconds."
+    )
+    suspects = (x for x in placed.core.operations if x not in placed.on_host and may_lack_cost(x))
+    kinds = {node.op.label: node.name for node in reversed(list(suspects))}
+    if not kinds:
+        return f"{note} It does not say which. Try another precision, or measure the bundle."
+    named = ", ".join(f"{op} ('{name}')" for op, name in sorted(kinds.items())[:KINDS_NAMED])
+    return (
+        f"{note} They are likely among those in FP16 or at 16 bits, such as {named}. "
+        "Try those at 8 bits, or measure the bundle."
+    )

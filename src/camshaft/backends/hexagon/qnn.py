@@ -23,6 +23,9 @@ from camshaft.tool import run_tool
 
 PROFILE = "profile.csv"
 
+_SIMULATED_MHZ = {52: 1497.6, 72: 1708.8}  # the compiler's cycles over its microseconds
+_CYCLES_WRAP = 1 << 32
+
 _REJECTION = re.compile(r"Validation FAILED.*\n((?:\s+Operator type.*\n)+)\s*REASON : (.*)")
 _ERROR = re.compile(r"(?:<E>|ERROR:) *(.*)")
 _HARMLESS = "unexpected GraphHtpSettings"  # every compile says it
@@ -45,6 +48,10 @@ class Settings:
             "profiling_level": "basic",
             "profiling_file_path": PROFILE,
         }
+
+
+COUNTING = Settings(soc_model=52, vtcm_mb=8, finalization_mode=0)
+"""Stands in for the SoCs that get no estimate, and so no count of `Missing Ops`."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +109,10 @@ def compile_model(model: bytes, options: dict[str, str], *, verbose: bool = Fals
             return Attempt(options, done.stdout + crash, failed=True)
         made = [name for name in (worker.BINARY, worker.WRAPPER) if (folder / name).exists()]
         files = {name: (folder / name).read_bytes() for name in made}
-        return Attempt(options, done.stdout, files=files, estimate=_estimate(folder / PROFILE))
+        if worker.WRAPPER in files:
+            files[worker.WRAPPER] = _for_old_runtimes(files[worker.WRAPPER])
+        estimate = _estimate(folder / PROFILE, int(options["soc_model"]))
+        return Attempt(options, done.stdout, files=files, estimate=estimate)
 
 
 def emulate(
@@ -141,12 +151,32 @@ def _work(job: str, options: Mapping[str, str], folder: Path, check: bool) -> Co
     return run_tool(name, command, folder, environment=environment, check=check)
 
 
-def _estimate(profile: Path) -> Estimate | None:
+def _for_old_runtimes(wrapper: bytes) -> bytes:
+    """ONNX Runtime writes its own IR version and all of its domains; an older one refuses them."""
+    model = onnx.load_from_string(wrapper)
+    used = {"", *_domains(model.graph)}
+    opsets = [entry for entry in model.opset_import if entry.domain in used]
+    model.ir_version = onnx.helper.find_min_ir_version_for(opsets, ignore_unknown=True)
+    del model.opset_import[:]
+    model.opset_import.extend(opsets)
+    return bytes(model.SerializeToString())
+
+
+def _domains(graph: onnx.GraphProto) -> set[str]:
+    inner = (_domains(entry.g) for node in graph.node for entry in node.attribute)
+    return {node.domain for node in graph.node}.union(*inner)
+
+
+def _estimate(profile: Path, soc_model: int) -> Estimate | None:
     """The sum over the binary's graphs, of which there are several where host nodes cut it."""
     totals: Counter[str] = Counter()
     if profile.exists():
         for row in csv.DictReader(profile.read_text(encoding="utf-8").splitlines()):
             totals[row["Event Identifier"]] += int(row["Time"]) if row["Time"].isdigit() else 0
     cycles = totals["Simulated (Accelerator exec cycles)"]
+    # The cycles wrap, after less than 3 s. The microseconds are coarser, and tell how often.
+    clock_mhz = _SIMULATED_MHZ.get(soc_model, _SIMULATED_MHZ[COUNTING.soc_model])
+    roughly = totals["Simulated (Accelerator exec time us)"] * clock_mhz
+    cycles += _CYCLES_WRAP * max(round((roughly - cycles) / _CYCLES_WRAP), 0)
     missing_ops = totals["Missing Ops (Number of Ops with no Costs associated)"]
     return Estimate(cycles, missing_ops, totals["Intermediate Spill"]) if cycles else None

@@ -6,6 +6,7 @@ import numpy as np
 
 from camshaft.backends.exact import INTEGERS
 from camshaft.ir import Node, Uses, Window, build, integer, ops
+from camshaft.passes.lower_layers import average_as_conv
 
 MAX_RANK = 5
 _SAFE_GATHER_LENGTH = 24
@@ -48,6 +49,14 @@ def refusal(node: Node) -> str | None:
     return None
 
 
+def is_staged_pool(node: Node) -> bool:
+    """Whether QNN makes it of smaller averages, one after another."""
+    if not isinstance(node.op, ops.AveragePool) or node.shape[1:3] == (1, 1):
+        return False
+    window = node.op.window
+    return window.kernel == window.stride and any(x > 2 and x % 2 == 0 for x in window.kernel)
+
+
 def _counts_padding_right(window: Window) -> bool:
     top, left, bottom, right = window.pads
     centred = window.kernel == (2 * top + 1, 2 * left + 1) == (2 * bottom + 1, 2 * right + 1)
@@ -86,4 +95,5 @@ def dilated_pool_by_maxima(node: Node, uses: Uses) -> Node | None:
     return x
 
 
-LOWERINGS = (dilated_pool_by_maxima,)
+# The common order would take a widely padded average at every pixel, and then skip most.
+LOWERINGS = (dilated_pool_by_maxima, average_as_conv)

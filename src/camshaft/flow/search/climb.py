@@ -144,13 +144,14 @@ class Climber:
         limit = self.limit_bytes
         return 0 if limit is None else max(trial.build.memory.sram_bytes - limit, 0)
 
-    def _rank(self, trial: Trial) -> tuple[int, float]:
-        return self.excess(trial), trial.build.latency.ms
+    def _rank(self, trial: Trial) -> tuple[int, int, float]:
+        """An uncosted kernel may take any time, so no figure makes up for one."""
+        return self.excess(trial), trial.build.latency.uncosted, trial.build.latency.ms
 
     def _beats(self, trial: Trial, rival: Trial) -> bool:
         latency = rival.build.latency
         to_beat_ms = latency.call_ms + WORTHWHILE * (latency.ms - latency.call_ms)
-        return self._rank(trial) < (self.excess(rival), to_beat_ms)
+        return self._rank(trial) < (self.excess(rival), latency.uncosted, to_beat_ms)
 
 
 def _hidden_work(build: Build, rival: Build) -> str | None:
