@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from camshaft.cost import uncosted
 from camshaft.ir import Graph, Node
 from camshaft.results import Build, Source
 
@@ -45,3 +46,11 @@ def fallen_back(graph: Graph, build: Build) -> dict[Node, str]:
     reasons = {(x.node, op): x.reason for x in build.fallback for op in (x.op, "Convert")}
     kinds = {node: (node.name, node.op.label) for node in graph.operations}
     return {node: reasons[kind] for node, kind in kinds.items() if kind in reasons}
+
+
+def counting_unknown_work(graph: Graph, build: Build) -> Build:
+    """With each host operator of unknown work as `uncosted`, if its back end has not said so."""
+    latency, on_host = build.latency, {entry.node for entry in build.fallback}
+    nodes = (node for node in graph.operations if node.name in on_host)
+    count = max(latency.uncosted, len(uncosted(nodes, measured=latency.source == "measured")))
+    return build.model_copy(update={"latency": latency.model_copy(update={"uncosted": count})})

@@ -3,6 +3,7 @@
 from camshaft.cost.fallback import cost_fallbacks
 from camshaft.cost.layers import LayerCost, band_ms, estimate, layer_costs, standing
 from camshaft.cost.roofline import graph_ms, node_ms, weight_bytes
+from camshaft.cost.unknown import uncosted
 
 __all__ = [
     "LayerCost",
@@ -13,5 +14,6 @@ __all__ = [
     "layer_costs",
     "node_ms",
     "standing",
+    "uncosted",
     "weight_bytes",
 ]

@@ -8,6 +8,7 @@ import numpy as np
 
 from camshaft.cost.fallback import cost_fallbacks
 from camshaft.cost.roofline import node_ms
+from camshaft.cost.unknown import uncosted
 from camshaft.cost.work import Precision, Work, count_work
 from camshaft.ir import Graph, Node, ops
 from camshaft.results import Latency
@@ -74,6 +75,7 @@ def estimate(
         source="model-estimate",
         method=method,
         fallback_ms=fallback_ms,
+        uncosted=len(uncosted(graph.operations)),
         call_ms=engine.call_ms,
         band_ms=band_ms(ms, engine.error_band),
         energy_mj=sum(cost.energy_mj for cost in costs.values()),

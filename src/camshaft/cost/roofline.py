@@ -25,6 +25,8 @@ def node_ms(node: Node, engine: Engine, sram_bytes: int = 0) -> float:
     elements = max(x.size for x in activations)
     if isinstance(node.op, ops.MaxPool | ops.AveragePool):
         elements = max(elements, node.size * node.op.window.kernel[0] * node.op.window.kernel[1])
+    if isinstance(node.op, ops.Opaque):
+        elements = max(elements, node.op.workload.values)
     cycles = max(node.macs / engine.macs_per_cycle, elements / engine.elements_per_cycle)
     cycles *= max(x.element.dtype.itemsize for x in activations)  # wider values fill more lanes
     cycles_per_ms = engine.clock_mhz * 1e3

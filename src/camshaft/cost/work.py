@@ -116,6 +116,7 @@ class _Counter:
         if product := product_of(node):
             return self._product(node, product, loaded, written_bytes, room_bytes, touched_bytes)
         return Work(
+            array_macs=node.macs / self.engine.speed.fp16,  # a carried operator's, in float
             elements=0 if node in self.joined else self._elements(node),
             traffic_bytes=sum(loaded.values()) + written_bytes,
             touched_bytes=touched_bytes,
@@ -191,6 +192,8 @@ class _Counter:
             elements = max(map(self._size, tensors))
         if isinstance(op, ops.MaxPool | ops.AveragePool):  # rows first, and then columns
             elements = max(elements, self._size(node) * sum(op.window.kernel))
+        if isinstance(op, ops.Opaque):
+            elements = max(elements, op.workload.values)
         return elements * lanes * passes(node, self.engine)
 
     def _held_bytes(self, node: Node) -> int:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
 
-from camshaft.ir.ops import Constant, Input, Op
+from camshaft.ir.ops import Constant, Input, Op, Opaque
 from camshaft.ir.types import Array, Element, Rounding, Shape
 
 
@@ -116,12 +116,18 @@ class Graph:
 
     @property
     def macs(self) -> int:
-        return sum(node.macs for node in self.nodes)
+        return sum(node.macs for node in one_per_operator(self.nodes))
 
     @property
     def quantized(self) -> bool:
         """Whether any activation is."""
         return any(node.element.quantized for node in self.operations)
+
+
+def one_per_operator(nodes: Iterable[Node]) -> list[Node]:
+    """A carried operator has a node for each of its outputs, and one of them stands for it."""
+    found = {(x.op.model, x.inputs) if isinstance(x.op, Opaque) else x: x for x in nodes}
+    return list(found.values())
 
 
 def walk(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:

@@ -13,6 +13,7 @@ import numpy as np
 from camshaft.ir.functions import BINARY, EXACT, REDUCTIONS, UNARY
 from camshaft.ir.types import Array, Shape
 from camshaft.ir.window import Pair, Window
+from camshaft.ir.workload import UNKNOWN, Workload
 
 Clamp: TypeAlias = tuple[float, float]
 UNCLAMPED: Clamp = (-inf, inf)
@@ -97,6 +98,7 @@ class Opaque(Op):
     output: int
     dims: Shape
     reason: str
+    workload: Workload = UNKNOWN
 
     @property
     def label(self) -> str:
@@ -104,6 +106,9 @@ class Opaque(Op):
 
     def shape(self, *inputs: Shape) -> Shape:
         return self.dims
+
+    def macs(self, *inputs: Shape) -> int:
+        return self.workload.macs
 
 
 @dataclass(frozen=True)

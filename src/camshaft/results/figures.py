@@ -20,7 +20,7 @@ class Latency(Record):
     method: str
     max_ms: float | None = None  # the longest of the runs, where the build timed them itself
     fallback_ms: float = 0.0
-    uncosted: int = 0  # kernels that `cycles` leaves out, and `ms` has by our estimate
+    uncosted: int = 0  # kernels and operators of unknown time, so that `ms` may be far too low
     call_ms: float = 0.0  # the part of `ms` that any model would pay
     band_ms: tuple[float, float] | None = None  # where silicon fell, for 8 in 10 unseen models
     energy_mj: float | None = None  # from assumed figures: good for ranking only

@@ -137,13 +137,13 @@ def test_an_fp16_build_is_costed_as_fp16(profile, tmp_path):
     assert narrow < half == compiled
 
 
-def test_work_that_is_not_counted_is_named(profile, tmp_path):
-    assert profile("model.onnx")["notes"] == []
+def test_a_carried_operators_work_is_counted(profile, tmp_path):
     text = "(float[1,4,6,6,6] x) => (float[1,4,4,4,4] y) { y = Conv(x, w) }"
     save(tmp_path, text, w=kernel(4, 4, 3, 3, 3))
     for options in ([], ["--compile"]):
-        note = profile("model.onnx", "-t", "orin-gpu", *options)["notes"][0]
-        assert "(Conv)" in note and "no MACs" in note and "too low" in note
+        found = profile("model.onnx", "-t", "orin-gpu", *options)
+        assert found["macs"] == sum(x["macs"] for x in found["layers"]) == 4**4 * 4 * 27
+        assert found["latency"]["uncosted"] == 0
 
 
 def test_the_dla_and_the_gpu_take_turns_as_they_are_costed(profile, tmp_path):

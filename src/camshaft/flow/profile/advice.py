@@ -146,7 +146,8 @@ class _Spot:
             yield "--precision w8a8", "--precision w8a8 narrows them, and costs accuracy."
             return
         quicker = self.cause is Cause.COMPUTE and target.engine.speed.w4a8 > 1
-        full = (x for x in self.group if x.macs and x.inputs[1].element.width >= 8)
+        layers = (x for x in self.group if x.macs and not isinstance(x.op, ops.Opaque))
+        full = (x for x in layers if x.inputs[1].element.width >= 8)
         narrows = 4 in target.rules.weight_bits and precision != "w4a8" and self._matters(full)
         if narrows and (quicker or self.cause is Cause.WEIGHTS):
             sentence = "--precision w4a8 halves the weights; auto narrows them within --max-drop."

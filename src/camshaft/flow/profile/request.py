@@ -22,6 +22,7 @@ from camshaft.flow.profile.measured import with_measurement
 from camshaft.flow.profile.subject import Subject
 from camshaft.flow.progress import Progress
 from camshaft.flow.recipe import Recipe, read_recipe
+from camshaft.flow.search.candidate import Candidate
 from camshaft.ir import Graph, ending_in
 from camshaft.passes import simplify, split_outputs
 from camshaft.results.profile import Profile
@@ -108,6 +109,6 @@ class _Model:
         if not compiled:
             return subject.foreseen()
         with progress.doing(f"Compiling for {backend.target.name}"), TemporaryDirectory() as folder:
-            build = backend.compile(graph, Path(folder), recipe.sram)
+            build = Candidate(backend, graph, recipe.sram).build(Path(folder))
             found = subject.observed(Path(folder), build)
         return found.model_copy(update={"notes": (*found.notes, *build.notes)})

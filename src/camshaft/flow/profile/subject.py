@@ -6,12 +6,14 @@ from pathlib import Path
 
 from camshaft.backends import Backend
 from camshaft.backends.dispatch import Dispatch
-from camshaft.cost import cost_fallbacks, estimate
+from camshaft.cost import cost_fallbacks, estimate, uncosted
 from camshaft.flow.profile.advice import Levers, hot_spots
 from camshaft.flow.profile.layers import layers_of, peak_macs_per_s
-from camshaft.ir import Graph, ops
+from camshaft.ir import Graph
 from camshaft.results import Build, Fallback, Latency
 from camshaft.results.profile import Profile
+
+NODES_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -60,15 +62,17 @@ class Subject:
             sram_bytes=sram_bytes,
             layers=tuple(layers.values()),
             advice=hot_spots(layers, self.backend, self.levers, sram_bytes),
-            notes=_uncounted(dispatch.graph, latency),
+            notes=_unknown_work(dispatch.graph, latency),
         )
 
 
-def _uncounted(graph: Graph, latency: Latency) -> tuple[str, ...]:
-    carried = sorted({x.op.label for x in graph.operations if isinstance(x.op, ops.Opaque)})
-    if not carried:
+def _unknown_work(graph: Graph, latency: Latency) -> tuple[str, ...]:
+    nodes = uncosted(graph.operations, measured=latency.source == "measured")
+    if not nodes or not latency.uncosted:
         return ()
-    note = f"Camshaft only carries some nodes ({', '.join(carried)}), and counts no MACs for them."
-    if latency.source != "measured":
-        note += " Their time is only that of one pass over their tensors, so it may be far too low."
-    return (note,)
+    named = ", ".join(f"'{x.name}' ({x.op.label})" for x in nodes[:NODES_NAMED])
+    more = f" and {len(nodes) - NODES_NAMED} more" if len(nodes) > NODES_NAMED else ""
+    return (
+        f"The time of {named}{more} is unknown: the work depends on the data, or Camshaft does "
+        "not know the operator. Export the model without that, or measure it on real inputs.",
+    )

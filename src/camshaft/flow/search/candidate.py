@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from camshaft.backends import Backend
+from camshaft.backends.dispatch import counting_unknown_work
 from camshaft.cache import code_hash
 from camshaft.ir import Graph
 from camshaft.ir.digest import digest
@@ -27,6 +28,10 @@ class Candidate:
     def key(self) -> tuple[object, ...]:
         return code_hash(), self.backend.fingerprint(), digest(self.graph), self.sram_bytes
 
+    def build(self, folder: Path) -> Build:
+        build = self.backend.compile(self.graph, folder, self.sram_bytes)
+        return counting_unknown_work(self.graph, build)
+
     def compile(self, limit_s: float, stop: Event | None = None) -> Outcome:
         try:
             with (
@@ -34,6 +39,6 @@ class Candidate:
                 time_limit(limit_s, stop),
                 np.errstate(all="ignore"),
             ):
-                return self.backend.compile(self.graph, Path(folder), self.sram_bytes)
+                return self.build(Path(folder))
         except Exception as error:  # whatever went wrong, it costs only this candidate
             return str(error) or type(error).__name__

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import TypeAlias
@@ -14,7 +15,7 @@ from camshaft import limits
 from camshaft.errors import InputError
 from camshaft.formats import qdq
 from camshaft.formats.inputs import MALFORMED
-from camshaft.formats.onnx import protos, runtime, sizes, source
+from camshaft.formats.onnx import control_flow, protos, runtime, sizes, source
 from camshaft.formats.onnx.call import LOWERINGS, Call, NoFormError, Result
 from camshaft.formats.onnx.lower import KEEP_CONSTANTS, MOVE_ONLY, input_element, integers
 from camshaft.formats.onnx.runtime import name_of, title
@@ -134,7 +135,8 @@ class _Reader:
             return self.fold(node, tensors)
         if self.within:
             raise NoFormError(f"it is built on {node.op_type}, where {reason}")
-        return {**runtime.opaque(node, tensors, self.opsets, reason)}
+        count = partial(control_flow.count, read=read)
+        return {**runtime.opaque(node, tensors, self.opsets, reason, count)}
 
     def check_results(
         self, node: onnx.NodeProto, schema: onnx.defs.OpSchema, operands: Mapping[str, Value]

@@ -1,9 +1,9 @@
 """Handing one node to ONNX Runtime: now, to fold it, or whenever the graph runs."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from threading import Timer
 from typing import Any
 
@@ -17,6 +17,7 @@ from camshaft.formats.onnx.sizes import subgraphs
 from camshaft.formats.onnx.source import OLDEST_OPSET, is_plain
 from camshaft.formats.onnx.values import Known, Tensor, Value, Values, enter, leave, type_of
 from camshaft.ir import Array, Node, ops, plain
+from camshaft.ir.workload import Workload
 
 IR_VERSION = 10
 SIZED_BY_DATA = frozenset({"Compress", "NonMaxSuppression", "NonZero", "Unique"})
@@ -53,7 +54,11 @@ def fold(
 
 
 def opaque(
-    node: onnx.NodeProto, operands: Mapping[str, Value], opsets: Mapping[str, int], reason: str
+    node: onnx.NodeProto,
+    operands: Mapping[str, Value],
+    opsets: Mapping[str, int],
+    reason: str,
+    count: Callable[[onnx.ModelProto], Workload],
 ) -> dict[str, Value]:
     """The node's outputs, left to the host. Trial runs give their shapes and prove that it runs."""
     fed = {name: value for name, value in operands.items() if isinstance(value, Tensor)}
@@ -68,12 +73,11 @@ def opaque(
         raise _sized_by_data(node)
     for entry, result in zip(model.graph.output, first, strict=True):
         entry.type.CopyFrom(type_of(Known(result)))
-    data = model.SerializeToString()
+    data, workload = model.SerializeToString(), count(model)
+    op = partial(ops.Opaque, "onnx", node.op_type, data, reason=reason, workload=workload)
     inputs = tuple(leave(value, value.dtype) for value in fed.values())
     return {
-        entry.name: enter(
-            Node(ops.Opaque("onnx", node.op_type, data, i, x.shape, reason), inputs, plain(x.dtype))
-        )
+        entry.name: enter(Node(op(i, x.shape), inputs, plain(x.dtype)))
         for i, (entry, x) in enumerate(zip(model.graph.output, first, strict=True))
     }
 

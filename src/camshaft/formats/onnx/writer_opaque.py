@@ -1,6 +1,7 @@
 """Writing the source operators that the IR only carries."""
 
 from collections.abc import Sequence
+from dataclasses import astuple
 
 import onnx
 from onnx import compose, helper, version_converter
@@ -30,6 +31,7 @@ def litert_node(draft: Draft, node: Node, operands: Sequence[str]) -> str:
         [
             helper.make_attribute("op_type", op.op_type),
             helper.make_attribute("reason", op.reason),
+            helper.make_attribute("workload", [int(x) for x in astuple(op.workload)]),
             helper.make_attribute("dims", op.dims, attr_type=onnx.AttributeProto.INTS),
             helper.make_attribute("dtype", helper.np_dtype_to_tensor_dtype(node.element.dtype)),
         ]
@@ -50,7 +52,10 @@ def inline(draft: Draft, node: Node, operands: Sequence[str]) -> list[onnx.Value
                 f"Node '{node.name}' ({node.op.op_type}) cannot be converted to ONNX opset "
                 f"{draft.opsets['']}: {error}. Export the model with a newer opset."
             ) from error
-    graph = compose.add_prefix_graph(model.graph, draft.fresh("inlined") + "/")
+    prefix = draft.fresh("inlined") + "/"
+    # Left to itself, ONNX renames a constant only after the subgraphs that read it.
+    constants = {x.name: prefix + x.name for x in model.graph.initializer}
+    graph = compose.add_prefix_graph(model.graph, prefix, name_map=constants)
     for entry, operand in zip(graph.input, operands, strict=True):
         draft.graph.node.append(helper.make_node("Identity", [operand], [entry.name], entry.name))
     draft.graph.node.extend(graph.node)

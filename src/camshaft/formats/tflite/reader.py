@@ -14,7 +14,7 @@ import numpy as np
 from camshaft import limits
 from camshaft.errors import InputError
 from camshaft.formats.inputs import MALFORMED, check_fit, check_names, needs_a_shape
-from camshaft.formats.tflite import flatbuffer, lower_integers, state
+from camshaft.formats.tflite import flatbuffer, lower_integers, state, workload
 from camshaft.formats.tflite.call import OPERATORS, Call
 from camshaft.formats.tflite.flatbuffer import (
     Model,
@@ -250,9 +250,10 @@ class _Reader:
         zeros = [np.zeros(x.shape, x.element.dtype) for x in inputs]
         shapes = [result.shape for result in self._ask_litert(call, self._alone(call), zeros)]
         model = self._alone(call, shapes)
+        work = workload.count(model)
         return [
             Node(
-                ops.Opaque("tflite", call.op_type, model, i, shapes[i], reason),
+                ops.Opaque("tflite", call.op_type, model, i, shapes[i], reason, work),
                 inputs,
                 element_of(x),
             )

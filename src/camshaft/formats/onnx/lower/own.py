@@ -1,17 +1,22 @@
 """What only Camshaft puts in a model."""
 
+from dataclasses import astuple
+
 from onnx import helper
 
 from camshaft.formats.onnx.call import Call, lowers
 from camshaft.formats.onnx.values import Tensor, enter, leave
 from camshaft.ir import FLOAT, HALF, Node, build, ops, plain
+from camshaft.ir.workload import UNKNOWN, Workload
 
 
 @lowers("ai.camshaft.LiteRT")
 def _litert(call: Call) -> Tensor:
     model = call.get("model").encode(errors="surrogateescape")
     dims, reason = tuple(call.get("dims")), call.get("reason")
-    op = ops.Opaque("tflite", call.get("op_type"), model, call.get("output"), dims, reason)
+    macs, values, counted, data_dependent = call.attributes.get("workload", astuple(UNKNOWN))
+    work = Workload(macs, values, bool(counted), bool(data_dependent))
+    op = ops.Opaque("tflite", call.get("op_type"), model, call.get("output"), dims, reason, work)
     element = plain(helper.tensor_dtype_to_np_dtype(call.get("dtype")))
     return enter(Node(op, tuple(leave(x, x.dtype) for x in call.values), element))
 
