@@ -11,17 +11,11 @@ from camshaft.execute.floating import Floating, has_half_layers
 from camshaft.execute.native import Native
 from camshaft.flow.job import Job, Run
 from camshaft.ir import Graph
-from camshaft.passes import output_spans, simplify, split_outputs
 from camshaft.results import Deviation, Step
 
 HELD_BYTES = 1 << 27  # of inputs and outputs that a probe keeps in memory
 MOST_SAMPLES = 32
 SIMULATOR = "generated C"
-
-
-def parts_of(graph: Graph) -> list[Part]:
-    outputs = split_outputs(simplify(graph)).outputs.items()
-    return [Part(name, span) for name, output in outputs for _, span in output_spans(output)]
 
 
 def runner(graph: Graph) -> tuple[Run, str]:

@@ -17,7 +17,8 @@ from camshaft.flow.effort import effort_for
 from camshaft.flow.finish import finish, refuse_fallbacks
 from camshaft.flow.job import Job, open_job
 from camshaft.flow.judge import judge_for
-from camshaft.flow.ledger import Ledger, Probe, parts_of
+from camshaft.flow.ledger import Ledger, Probe
+from camshaft.flow.parts import find_parts
 from camshaft.flow.prepare import legal, prepare
 from camshaft.flow.progress import Progress
 from camshaft.flow.recipe import Recipe
@@ -83,12 +84,13 @@ def _build(job: Job, backend: Backend, compilers: Compilers, output: Path) -> tu
     """The bundle, and whether Ctrl-C cut its search short."""
     with staged(output, job.recipe.inputs) as folder:
         with job.progress.doing(f"Simplifying for {backend.target.name}"):
-            parts = parts_of(job.source.graph)
             effort = effort_for(job.source.graph, job.recipe.effort)
+            parts = find_parts(job, effort)
             ledger = Ledger(
                 Probe(job, job.validation or job.held_out, parts, 2 * effort.probe_samples)
             )
-            graph = prepare(job.source.graph, backend, ledger)
+            rescaled = job.calibrated and job.recipe.precision != "fp16"
+            graph = prepare(job.source.graph, backend, ledger, rescaled)
         if job.recipe.no_fallback:
             opaque = {x: backend.refusal(x) for x in graph.nodes if isinstance(x.op, ops.Opaque)}
             refuse_fallbacks(

@@ -9,10 +9,22 @@ from camshaft.backends import Tensors
 from camshaft.execute.parts import Part, span_of
 from camshaft.execute.ranking import Ranking, rows_of, score_column
 from camshaft.execute.unlike import Ranges, alike, kinds_of
+from camshaft.flow.effort import Effort
+from camshaft.flow.job import Job
+from camshaft.flow.ledger import Probe
 from camshaft.ir import Array, Graph, Node
 from camshaft.passes import output_spans, simplify, split_outputs
 from camshaft.passes.rankings import ranked_positions
 from camshaft.passes.scores import full_scales, is_embedding
+
+LEAST_SAMPLES, LEAST_SLOW_SAMPLES = 16, 8  # a quantized model's reference kernels are slow
+
+
+def find_parts(job: Job, effort: Effort) -> list[Part]:
+    graph = job.source.graph
+    samples = job.calibration if job.calibrated else job.validation or job.calibration
+    count = max(effort.probe_samples, LEAST_SLOW_SAMPLES if graph.quantized else LEAST_SAMPLES)
+    return parts_of(graph, Probe(job, samples, (), count).wanted)
 
 
 def parts_of(graph: Graph, samples: Sequence[Tensors]) -> list[Part]:

@@ -149,10 +149,11 @@ class Techniques:
         quantizer = Quantizer(
             graph,
             found,
-            sensitivity.measure(graph, found, inputs, repeats),
+            sensitivity.measure(graph, found, inputs, repeats, self.steering.parts),
             self.backend.target.rules,
         )
-        return quantizer, plans.requested(self.job.recipe, quantizer, self.backend)
+        plan = plans.requested(self.job.recipe, quantizer, self.backend, self.steering.parts)
+        return quantizer, plan
 
 
 def _identity(node: Node) -> Hashable:

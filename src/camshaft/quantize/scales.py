@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TypeAlias
 
 from camshaft.ir import FLOAT, Element, Graph, Node, integer, ops, quantized
+from camshaft.passes import output_parts
 from camshaft.quantize.ranges import Range
 from camshaft.quantize.statistics import Statistics, joint_bounds, joint_overshoot
 from camshaft.targets import Rules
@@ -28,6 +29,8 @@ def integer_nodes(graph: Graph, activations: Collection[Node]) -> list[Node]:
                 indices.add(node)
         elif varying and indices.issuperset(varying) and not node.macs:
             indices.add(node)
+        elif _keeps_apart(node):
+            continue
         elif varying and integer.has_integer_form(node.op) and not _turns_input(node):
             chosen.append(node)
     return chosen
@@ -49,6 +52,7 @@ def share_scales(
     """Groups of slots that need one element type, each with that type where it is dictated."""
     groups: dict[Slot, list[Slot]] = {}
     dictated: dict[Slot, Element | None] = {}
+    ports = {part for output in graph.outputs.values() for part in output_parts(output)[1]}
 
     def required(group: list[Slot]) -> Element | None:
         return next((dictated[slot] for slot in group if dictated[slot]), None)
@@ -78,7 +82,7 @@ def share_scales(
             elif required(other) or required(own):
                 shares = required(own) in (None, required(other)) and all_alike
             else:
-                exclusive = len(other) == 1 and graph.readers[x] == (node,)
+                exclusive = len(other) == 1 and graph.readers[x] == (node,) and x not in ports
                 shares = exclusive or span(own + other) <= ALIKE * min(span(own), span(other))
             if shares:
                 join(own, other)
@@ -130,6 +134,12 @@ def _better_equal(node: Node) -> tuple[Node, ...]:
     if isinstance(node.op, ops.AveragePool):
         return (*node.inputs, node)
     return node.inputs if node.op.label in ("Add", "Sub") else ()
+
+
+def _keeps_apart(node: Node) -> bool:
+    while isinstance(node.op, ops.Reshape | ops.Transpose):
+        (node,) = node.inputs
+    return isinstance(node.op, ops.Concat) and node.op.apart
 
 
 def _turns_input(node: Node) -> bool:
