@@ -14,7 +14,7 @@ from camshaft.results.measurement import Log, Measurement
 from tests.models import build, classifier, kernel, samples, save
 
 NPU = "ethos-u55-128"
-INPUTS = samples(1, 3, 16, 16, count=8)
+INPUTS = samples(1, 3, 16, 16, count=300)
 TRUTH = np.arange(200) % 4
 FALLBACK = {"op": "Erf", "reason": "no", "cost_ms": 1, "boundary_bytes": 1, "macs": 0, "island": 0}
 
@@ -91,6 +91,7 @@ def test_an_artifact_that_failed_its_check_fails(base, edited):
     [
         ("latency", {"latency": {"source": "model-estimate"}}),
         ("latency", {"latency": {"source": "measured"}}),
+        ("latency", {"latency": {"uncosted": 1}}),
         ("latency", {"compiler": {"name": "QNN"}}),
         ("SRAM", {"target_definition": {"backend": "hexagon"}}),
         ("accuracy", {"accuracy": {"metric": "top1"}}),
@@ -122,14 +123,18 @@ def scoring(folder, wrong, seed=0):
     return build(model, NPU, worst_samples=0, **given).path
 
 
-def test_the_paired_test_tells_a_real_loss_from_luck(tmp_path):
+def test_the_paired_test_tells_a_small_loss_from_luck_and_a_large_one_fails(tmp_path):
     old = scoring(tmp_path / "old", range(60))
-    lucky = scoring(tmp_path / "lucky", range(20, 88))  # it gains 20 samples, and loses 28
+    lucky = scoring(tmp_path / "lucky", range(20, 83))  # it gains 20 samples, and loses 23
+    unlucky = scoring(tmp_path / "unlucky", range(20, 88))
     worse = scoring(tmp_path / "worse", range(68))  # it only loses 8
     elsewhere = scoring(tmp_path / "elsewhere", range(68), seed=1)
-    found = [check("accuracy", old, new) for new in (lucky, worse, elsewhere)]
-    assert [(each.old, each.new) for each in found] == [(70, 66)] * 3
-    assert [each.outcome for each in found] == ["noise", "regressed", "noise"]
+    found = [check("accuracy", old, new) for new in (lucky, worse, elsewhere, unlucky)]
+    assert [(each.old, each.new) for each in found] == [(70, 68.5)] + [(70, 66)] * 3
+    assert [each.outcome for each in found] == ["noise"] + ["regressed"] * 3
+    assert found[3].interval[1] > 0
+    assert "same labels" in check("function", old, lucky).basis
+    assert check("function", old, lucky).outcome == "ok"
     assert found[1].interval == pytest.approx((-4 - 2.72, -4 + 2.72), abs=0.6)  # 1.96 sigma
     assert "DIFFERENT samples" in found[2].basis
     assert check("accuracy", old, worse, drop=5).outcome == "ok"

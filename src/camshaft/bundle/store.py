@@ -77,6 +77,11 @@ def own_files(manifest: Manifest) -> list[str]:
     return sorted({MANIFEST, *manifest.hashes, *manifest.files.values()})
 
 
+def hashed_files(manifest: Manifest) -> list[str]:
+    """All that must be as the build wrote them."""
+    return sorted(set(own_files(manifest)) - {MANIFEST, manifest.files.get("report")})
+
+
 def paths_read(folder: Path) -> list[Path]:
     """What a command that takes this bundle may read, and so must not write."""
     return [folder / name for name in (*own_files(read_manifest(folder)), MEASUREMENTS)]

@@ -7,7 +7,7 @@ import numpy as np
 from camshaft.backends import Tensors
 from camshaft.bundle.bundle import Bundle, run_artifact
 from camshaft.bundle.outputs import judge
-from camshaft.bundle.store import damage, read_manifest, require_intact
+from camshaft.bundle.store import damage, hashed_files, read_manifest, require_intact
 from camshaft.errors import InputError
 from camshaft.execute.deviation import NO_ERROR_DB, deviations
 from camshaft.results import Record
@@ -50,8 +50,7 @@ def verify(folder: Path, outputs: Path | None = None) -> Verification:
     """`outputs` are what a board gave for the test vectors, judged in place of a run here."""
     manifest = read_manifest(folder)
     files = len(manifest.hashes)
-    hashed = {*manifest.hashes, *manifest.files.values()} - {manifest.files.get("report")}
-    if problems := damage(folder, manifest, sorted(hashed)):
+    if problems := damage(folder, manifest, hashed_files(manifest)):
         return Verification(ok=False, files=files, problems=tuple(problems))
     if outputs:
         board = judge(folder, manifest, outputs)

@@ -25,13 +25,13 @@ def compare(
         bool, Option("--allow-fallbacks", help="Let new nodes run on the host.")
     ] = False,
     allow_unlike: Annotated[
-        bool, Option("--allow-unlike", help="Judge figures from unlike sources, too.")
+        bool, Option("--allow-unlike", help="Accept unlike figures, and a changed function.")
     ] = False,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Write JUnit XML.")] = None,
     markdown: Annotated[Path | None, Option(metavar="FILE", help="Write Markdown.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Fail if a bundle is slower, larger or less accurate than another, or has a new fallback."""
+    """Fail if a bundle is worse than another, computes something else, or is not met."""
     from camshaft.bundle import compare as gate
     from camshaft.bundle.store import paths_read
     from camshaft.report import comparison

@@ -9,6 +9,7 @@ from camshaft.backends import Backend
 from camshaft.bundle.bench import measure
 from camshaft.bundle.bundle import Simulator
 from camshaft.bundle.header import HEADER_FILE, io_header
+from camshaft.bundle.probe import write_probe
 from camshaft.bundle.store import FORMAT_VERSION, SCORED_FILE, write_manifest
 from camshaft.bundle.vectors import INSTRUCTIONS
 from camshaft.bundle.verify import CHECK_FILE
@@ -86,6 +87,7 @@ def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path)
     binding = search.notes([budget for budget in held if budget.verdict == "missed"])
     files = {"qdq": QDQ_FILE, "report": REPORT_FILE, "header": HEADER_FILE, "check": CHECK_FILE}
     files |= {} if backend.timed else {"vectors": INSTRUCTIONS}
+    files |= write_probe(folder, simulator.graph, ledger.probe.feeds)
     manifest = Manifest(
         **{
             **dict(build),

@@ -19,13 +19,21 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>|~&$#@]|:(?=\S)|(?<=www)\.")
 
 
 def headline(comparison: Comparison) -> str:
-    def named(outcome: str, words: str) -> list[str]:
-        names = [check.name for check in comparison.checks if check.outcome == outcome]
+    def named(words: str) -> list[str]:
+        names = [
+            check.name for check in comparison.checks if check.failed and _fault(check) == words
+        ]
         return [f"{', '.join(names)} {words}"] if names else []
 
-    faults = [*named("regressed", "regressed"), *named("unlike", "could not be compared")]
+    faults = [*named("regressed"), *named("did not pass"), *named("could not be compared")]
     verdict = f"FAILED: {'; '.join(faults)}" if faults else "no regression"
     return f"{comparison.new} against {comparison.old}: {verdict}"
+
+
+def _fault(check: Check) -> str:
+    if check.outcome == "unlike":
+        return "could not be compared"
+    return "did not pass" if check.unit == "faults" else "regressed"
 
 
 def table(comparison: Comparison) -> Table:

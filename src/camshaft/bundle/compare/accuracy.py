@@ -1,4 +1,4 @@
-"""Whether a loss of accuracy is real: large enough to matter, and more than the samples' luck."""
+"""Whether a loss of accuracy counts: it is more than the samples' luck, or too large to risk."""
 
 import numpy as np
 
@@ -7,6 +7,7 @@ from camshaft.bundle.store import read_scored
 from camshaft.results.comparison import Check
 
 TESTED_DROP, UNTESTED_DROP = 0.1, 1.0  # points; a small set's score moves up to 1 by chance
+LARGE_DROP = 2.0  # fails even where the samples are too few to rule chance out
 
 
 def accuracy(old: Side, new: Side, limits: Limits) -> Check:
@@ -22,7 +23,9 @@ def accuracy(old: Side, new: Side, limits: Limits) -> Check:
         change=change,
         interval=interval,
         limit=limit,
-        outcome=outcome(-change, limit, sure=interval is None or interval[1] < 0),
+        outcome=outcome(
+            -change, limit, sure=not interval or interval[1] < 0 or -change > LARGE_DROP
+        ),
         basis=f"{after.metric}, {basis}.",
     )
     if before.metric != after.metric:
@@ -40,6 +43,6 @@ def _interval(old: Side, new: Side, change: float) -> tuple[tuple[float, float] 
     else:
         count = min(len(before), len(after))
         before, after = before[:count], np.roll(after[:count], 1)  # so that no draw meets itself
-        basis = "on DIFFERENT samples, so by an unpaired bootstrap, which finds only large losses"
+        basis = "on DIFFERENT samples, so by an unpaired bootstrap"
     low, high = np.percentile(change + after - before, [2.5, 97.5]).round(6).tolist()
     return (low, high), basis

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from camshaft.bundle.compare.accuracy import accuracy
+from camshaft.bundle.compare.function import function
 from camshaft.bundle.compare.latency import latency
-from camshaft.bundle.compare.rules import Limits, Side, both, growth, unlike
-from camshaft.bundle.measured import measurements
-from camshaft.bundle.store import read_manifest
+from camshaft.bundle.compare.rules import Limits, Side, both, differs, faults, growth, unlike
+from camshaft.bundle.measured import governing, measurements
+from camshaft.bundle.store import damage, hashed_files, read_manifest
 from camshaft.results import Fallback, Manifest
 from camshaft.results.comparison import Check, Comparison
+from camshaft.units import format_ms
 
 MEMORIES = {"SRAM": "sram_bytes", "weights": "weight_bytes", "DRAM": "dram_bytes"}
 FALLBACKS_NAMED = 10
@@ -18,14 +20,26 @@ FALLBACKS_NAMED = 10
 
 def compare(old_folder: Path, new_folder: Path, limits: Limits) -> Comparison:
     old, new = (Side(x, read_manifest(x)) for x in (old_folder, new_folder))
-    timing, notes = latency(old, new, limits)
-    checks = (
-        accuracy(old, new, limits),
-        timing,
-        *_memories(old.manifest, new.manifest, limits),
-        _fallbacks(old.manifest, new.manifest, limits),
-        _outputs(old, new),
+    damaged = [_damage(side) for side in (old, new)]
+    checks: tuple[Check, ...] = (
+        faults("files", damaged[0], damaged[1], "Each is as it was written."),
+        faults("verdict", _unmet(old), _unmet(new), "The new bundle meets its own budgets."),
+        faults("artifact", _unsound(old), _unsound(new), "No check of its outputs failed."),
     )
+    notes = [f"In the old bundle, {each}" for each in damaged[0]]
+    if damaged[1]:
+        notes.append("A damaged bundle is compared no further. Copy or build it again.")
+    else:
+        timing, remarks = latency(old, new, limits)
+        notes += remarks
+        checks = (
+            accuracy(old, new, limits),
+            timing,
+            *_memories(old.manifest, new.manifest, limits),
+            _fallbacks(old.manifest, new.manifest, limits),
+            function(old, new, limits),
+            *checks,
+        )
     return Comparison(
         old=str(old_folder),
         new=str(new_folder),
@@ -66,7 +80,7 @@ def _fallbacks(old: Manifest, new: Manifest, limits: Limits) -> Check:
 def _new_fallbacks(old: Manifest, new: Manifest) -> list[Fallback]:
     """Another export may rename its nodes, so there a node that left stands for one of its kind."""
     olds, news = ({(x.node, x.op) for x in each.fallback} for each in (old, new))
-    renamed = Counter(op for _, op in olds - news if _differs(old, new, "model"))
+    renamed = Counter(op for _, op in olds - news if differs(old, new, "model"))
     added = []
     for each in new.fallback:
         if (each.node, each.op) not in olds:
@@ -75,31 +89,33 @@ def _new_fallbacks(old: Manifest, new: Manifest) -> list[Fallback]:
     return added
 
 
-def _outputs(old: Side, new: Side) -> Check:
+def _damage(side: Side) -> list[str]:
+    return [f"{each}." for each in damage(side.folder, side.manifest, hashed_files(side.manifest))]
+
+
+def _unmet(side: Side) -> list[str]:
+    """A board's latency decides in place of the build's own."""
+    manifest, found = side.manifest, []
+    run = governing(measurements(side.folder, manifest))
+    for budget in manifest.budgets:
+        if budget.name == "max_latency" and run and run.latency:
+            if run.latency.ms > budget.limit:
+                found.append(
+                    f"On a board it takes {format_ms(run.latency.ms)}, over its max_latency."
+                )
+        elif not budget.met:
+            found.append(" ".join((f"Its {budget.name} is {budget.verdict}.", *budget.doubts)))
+    if not manifest.met and all(budget.met for budget in manifest.budgets):
+        found.append("Its build is not met.")
+    return found
+
+
+def _unsound(side: Side) -> list[str]:
     """The score is the simulator's, so it cannot show an artifact that computes something else."""
-
-    def faults(side: Side) -> list[str]:
-        runs = measurements(side.folder, side.manifest)
-        found = ["The artifact failed its check in the build."] * (not side.manifest.sound)
-        departed = any(run.outputs and not run.outputs.ok for run in runs)
-        return found + ["Its outputs failed their check on a board."] * departed
-
-    before, after = faults(old), faults(new)
-    return Check(
-        name="artifact",
-        unit="faults",
-        old=len(before),
-        new=len(after),
-        change=len(after) - len(before),
-        limit=0,
-        outcome="regressed" if after else "ok",
-        basis=" ".join(after) or "No check of its outputs failed.",
-    )
-
-
-def _differs(old: Manifest, new: Manifest, what: str) -> bool:
-    before, after = (each.origin.sha256.get(what) for each in (old, new))
-    return bool(before and after and before != after)
+    found = [] if side.manifest.sound else ["The artifact failed its check in the build."]
+    if any(x.outputs and not x.outputs.ok for x in measurements(side.folder, side.manifest)):
+        found.append("Its outputs failed their check on a board.")
+    return found
 
 
 def _differences(old: Manifest, new: Manifest) -> Iterator[str]:
@@ -120,9 +136,7 @@ def _differences(old: Manifest, new: Manifest) -> Iterator[str]:
         "validation": "validation samples differ",
         "labels": "labels differ",
     }
-    yield from (f"The {words}." for what, words in given.items() if _differs(old, new, what))
+    yield from (f"The {words}." for what, words in given.items() if differs(old, new, what))
     ports = [[(p.dtype, p.shape) for p in (*x.io.inputs, *x.io.outputs)] for x in (old, new)]
     if ports[0] != ports[1]:
         yield "The artifact's inputs or outputs differ in type or shape: its caller must change."
-    if missed := [budget.name for budget in new.budgets if not budget.met]:
-        yield f"The new bundle misses its own {' and '.join(missed)}."

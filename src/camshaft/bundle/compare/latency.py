@@ -36,6 +36,9 @@ def _as_built(old: Side, new: Side, limits: Limits) -> Check:
     before, after = old.manifest.latency, new.manifest.latency
     basis = f"Both are {after.source}s: {both(before.method, after.method)}."
     check = growth("latency", "ms", before.ms, after.ms, limits.slowdown, basis)
+    if after.uncosted > before.uncosted:
+        why = f"the new figure leaves out {after.uncosted} kernels, and the old {before.uncosted}"
+        return unlike(check, why, limits)
     if before.source == after.source == "measured":
         from camshaft.bundle.compare.race import race
 

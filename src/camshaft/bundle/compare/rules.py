@@ -1,5 +1,6 @@
 """What every check has: the two sides, the limits, and the rule for a figure that grows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,6 +46,26 @@ def growth(
         outcome=judged,
         basis=basis,
     )
+
+
+def faults(name: str, old: Sequence[str], new: Sequence[str], otherwise: str) -> Check:
+    """Fails on any fault of the new bundle, whatever the old one has."""
+    return Check(
+        name=name,
+        unit="faults",
+        old=len(old),
+        new=len(new),
+        change=len(new) - len(old),
+        limit=0,
+        outcome="regressed" if new else "ok",
+        basis=" ".join(new) or otherwise,
+    )
+
+
+def differs(old: Manifest, new: Manifest, what: str) -> bool:
+    """Of the model, the samples or the labels that both were built from."""
+    before, after = (each.origin.sha256.get(what) for each in (old, new))
+    return bool(before and after and before != after)
 
 
 def both(old: str, new: str) -> str:

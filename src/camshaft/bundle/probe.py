@@ -1,0 +1,36 @@
+"""The sample inputs that a bundle keeps, on which `compare` runs it beside another."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from camshaft.backends import Tensors
+from camshaft.bundle.bundle import Bundle
+from camshaft.bundle.store import require_intact
+from camshaft.bundle.verify import read_check
+from camshaft.ir import Graph
+
+PROBE_FILE = "probe.npz"
+MOST_SAMPLES, MOST_BYTES = 32, 1 << 20
+
+
+def write_probe(folder: Path, graph: Graph, samples: Sequence[Tensors]) -> dict[str, str]:
+    """Gives its role in the manifest. A large input has only the one sample of the check."""
+    sample_bytes = sum(node.nbytes for node in graph.inputs)
+    kept = samples[: min(MOST_SAMPLES, MOST_BYTES // max(sample_bytes, 1))]
+    if len(kept) < 2:
+        return {}
+    stacks = (np.stack([feeds[node.name] for feeds in kept]) for node in graph.inputs)
+    np.savez_compressed(folder / PROBE_FILE, *stacks, allow_pickle=False)
+    return {"probe": PROBE_FILE}
+
+
+def read_probe(bundle: Bundle) -> list[Tensors]:
+    if "probe" not in bundle._record.files:
+        return [read_check(bundle, "input")]
+    require_intact(bundle.path, bundle._record, [PROBE_FILE])
+    names = [node.name for node in bundle._simulator.graph.inputs]
+    with np.load(bundle.path / PROBE_FILE) as stored:
+        stacks = [stored[f"arr_{position}"] for position in range(len(names))]
+    return [dict(zip(names, sample, strict=True)) for sample in zip(*stacks, strict=True)]
