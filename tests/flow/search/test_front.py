@@ -1,3 +1,4 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 from hypothesis import given
@@ -50,3 +51,18 @@ def test_budgets_that_can_each_be_met_but_not_together_say_so():
 
 def test_a_budget_that_can_be_met_is_not_given_up_for_one_that_cannot():
     assert front_of([(30, 1.1, 1), (60, 1, 1)]).best.drop == 1
+
+
+def test_the_bound_decides_and_not_the_drop_that_was_measured():
+    front = front_of([(3, 0.5, 1)])
+    (lucky,) = front_of([(2, 1.5, 1)]).entries
+    front.add(replace(lucky, drop=0))
+    assert front.best.bound == 0.5
+
+
+def test_a_costed_build_beats_one_that_only_looks_faster():
+    front = front_of([(3, 0.5, 1)])
+    (unknown,) = front_of([(1, 0.5, 1)]).entries
+    unknown.trial.build.latency.uncosted = 1
+    front.add(unknown)
+    assert front.best.values["max_latency"] == 3

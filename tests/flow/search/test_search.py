@@ -10,13 +10,14 @@ import pytest
 from camshaft import InputError, cache
 from camshaft.backends.ethosu import EthosU, vela
 from camshaft.flow import techniques
-from camshaft.flow.judge import Judge, Verdict
+from camshaft.flow.judge import Evaluation, Judge
 from camshaft.flow.search import compilers
 from camshaft.flow.search.candidate import Candidate
 from camshaft.flow.search.front import Front
 from camshaft.ir import FLOAT, ops
 from camshaft.ir import build as nodes
 from camshaft.passes.rewrites import Rewrite, by_rule
+from camshaft.results import Estimate
 from tests.models import build, kernel, samples, save, step
 from tests.needs import need_extra
 
@@ -273,7 +274,7 @@ def test_auto_also_scores_the_plain_graph_where_the_rewritten_one_misses(optimiz
         plain = any(isinstance(node.op, ops.Pad) for node in graph.operations)
         wide = any(node.element.dtype == np.int16 for node in graph.operations)
         drop = 0 if plain else 0.5 if wide else 1.5
-        return Verdict(100 - drop, drop)
+        return Evaluation(100 - drop, drop, Estimate(drop=drop, low=drop, high=drop, method=""))
 
     monkeypatch.setattr(Judge, "of", verdict)
     bundle = optimize(Rewrite("shortcut", by_rule(shortcut), exact=False), precision="auto")
