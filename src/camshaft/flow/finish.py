@@ -113,7 +113,7 @@ def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path)
         from_images=job.calibration[0].placement is not None,
         target_definition=_stored_target(target, build),
     )
-    (folder / HEADER_FILE).write_text(io_header(build.io), encoding="utf-8")
+    (folder / HEADER_FILE).write_text(io_header(build.io, build), encoding="utf-8")
     samples = scored(job, judge, evaluation, simulator.run)
     (folder / SCORED_FILE).write_text(samples.model_dump_json(), encoding="utf-8")
     write_manifest(folder, manifest)

@@ -190,7 +190,9 @@ def test_the_header_and_the_instructions_state_what_the_manifest_does(tmp_path):
     inputs = models.samples(1, 3, 16, 16, count=8)
     bundle = models.build(models.classifier(tmp_path), "ethos-u85-512", calibration=inputs)
     arena, firmware = bundle.manifest["memory"]["arena_bytes"], bundle.manifest["firmware"]
-    steps = (bundle.path / "vectors/README.md").read_text()
+    header, steps = ((bundle.path / x).read_text() for x in ("model_io.h", "vectors/README.md"))
+    assert f"#define CAMSHAFT_TENSOR_ARENA_BYTES {arena}\n" in header
+    assert f"#define CAMSHAFT_FAST_MEMORY_BYTES {firmware['fast_memory_bytes']}\n" in header
     assert (
         f"arena of {arena} bytes" in steps and f"of {firmware['fast_memory_bytes']} bytes" in steps
     )
