@@ -19,9 +19,9 @@ FILES = Path(__file__).with_name("format_1")
 def old(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FILES, tmp_path / "old"))
 
-    def run(*arguments):
-        status, out, errors = cli(*arguments, "--json")
-        assert status == 0, errors
+    def run(*arguments, status=0):
+        found, out, errors = cli(*arguments, "--json")
+        assert found == status, errors
         return json.loads(out)
 
     return run
@@ -53,7 +53,10 @@ def test_each_command_takes_the_bundle(old):
 
 
 def test_the_recipe_and_the_target_file_build_again(old):
-    built, stored = old("optimize", "recipe.toml", "-o", "new"), camshaft.load("bundle").manifest
+    built = old("optimize", "recipe.toml", "-o", "new", status=1)  # it validates on its calibration
+    stored = camshaft.load("bundle").manifest
+    assert [x["verdict"] for x in built["budgets"]] == ["unproven", "met", "met"]
+    assert stored["verdict"] == "met"
     assert [x["limit"] for x in built["budgets"]] == [x["limit"] for x in stored["budgets"]]
     assert holds(built["preprocess"], stored["preprocess"])
     assert (built["accuracy"]["metric"], built["accuracy"]["reference"]) == ("top1", 100)
