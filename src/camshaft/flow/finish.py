@@ -53,8 +53,7 @@ def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path)
     recipe, target, result = job.recipe, backend.target, choice.quantized
     ledger, effort = Ledger(techniques.ledger.probe, result.steps), techniques.effort
     with job.progress.doing(f"Compiling for {target.name}"):
-        chosen, graph = choice.candidate.backend, choice.candidate.graph
-        build = chosen.compile(graph, folder, recipe.sram)
+        chosen, build = choice.candidate.backend, choice.candidate.build(folder)
         build = chosen.export(result.graph, folder, build, ledger.probe.feeds[:EXPORT_SAMPLES])
         profile = profile_build(job, choice, folder, build)
         stored = onnx.write(backend.simulated(result.graph))
