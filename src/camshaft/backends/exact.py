@@ -3,8 +3,8 @@
 from camshaft.ir import FLOAT, Graph, Node, exact, ops
 from camshaft.passes.sentinels import HUGE, is_huge
 from camshaft.passes.weights import is_layer
+from camshaft.quantize.unquantized import FEW_CONSTANTS
 
-FEW_CONSTANTS = 256  # values in an input
 INTEGERS = "it works on integers, which must stay exact"
 FLOATS = "it holds a size, an index or a sentinel, which needs float32"
 

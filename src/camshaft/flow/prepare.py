@@ -23,7 +23,7 @@ def legal(graph: Graph, backend: Backend) -> Graph:
     if imposed and graph.quantized and graph.rounding != rules.rounding:
         graph = replace(graph, rounding=Rounding(rules.rounding))
     graph = conform.symmetric(graph) if rules.symmetric_8_bit else graph
-    graph = legalize(graph, backend.refusal, backend.lowerings)
+    graph = legalize(masks.tame(graph), backend.refusal, backend.lowerings)
     graph = conform.spanning_weights(graph) if rules.requantizes_weights else graph
     return conform.unrounded_epilogues(graph) if rules.float_epilogues else graph
 
@@ -45,9 +45,7 @@ def prepare(graph: Graph, backend: Backend, ledger: Ledger, rescaled: bool = Tru
     ledger.enter(last)
     groups: dict[str, Callable[[Graph], Graph]] = {
         **GROUPS,
-        "legalize": lambda graph: masks.tame(
-            split_outputs(legal(separate_parts(graph, parts), backend))
-        ),
+        "legalize": lambda graph: split_outputs(legal(separate_parts(graph, parts), backend)),
     }
     for name, group in groups.items():
         changed = group(graph)

@@ -11,6 +11,7 @@ from camshaft.quantize import statistics
 from camshaft.quantize.quantizer import Plan, Quantizer
 from camshaft.quantize.scales import integer_nodes
 from camshaft.quantize.sensitivity import Sensitivity
+from camshaft.quantize.unquantized import following_settings
 from camshaft.results import Precision, Sensitive, Step
 
 LARGEST_HALF = 65504.0
@@ -35,6 +36,7 @@ def of_plan(techniques: Techniques, quantizer: Quantizer, plan: Plan, graph: Gra
         plans.describe(plan, quantizer, techniques.job.recipe.precision),
         tuple(techniques.ledger.steps),
         plans.sensitivities(quantizer),
+        _setting_notes(quantizer),
         quantizer=quantizer,
     )
 
@@ -51,8 +53,9 @@ def draft(graph: Graph, techniques: Techniques) -> Graph:
 
 def as_fp16(graph: Graph, techniques: Techniques) -> Quantized:
     quantizer = _with_ranges(graph, techniques)
+    halved = {x for node in quantizer.nodes for x in (node, *node.inputs)}
     for node, seen in quantizer.statistics.items():
-        if max(map(abs, seen.bounds)) > LARGEST_HALF:
+        if node in halved and max(map(abs, seen.bounds)) > LARGEST_HALF:
             raise InputError(
                 f"Node '{node.name}' gives values too large for FP16. Use --precision w8a16."
             )
@@ -82,6 +85,19 @@ def as_imported(graph: Graph, techniques: Techniques) -> Quantized:
     techniques.enter("quantize", detail, graph)
     graph, steps = legal(graph, techniques.backend), tuple(techniques.ledger.steps)
     return Quantized(graph, Precision(name="as imported"), steps, notes=tuple(notes))
+
+
+def _setting_notes(quantizer: Quantizer) -> tuple[str, ...]:
+    graph, notes = quantizer.graph, []
+    quantizable = set(integer_nodes(graph, quantizer.statistics))
+    for setting, nodes in following_settings(graph, quantizer.statistics).items():
+        if nodes & quantizable:
+            notes.append(
+                f"The samples cannot show the range of input '{setting.name}', so the nodes "
+                "that follow it stay in float. To quantize them, make it a constant, or a float "
+                "input whose samples span its range."
+            )
+    return tuple(notes)
 
 
 def _with_ranges(graph: Graph, techniques: Techniques) -> Quantizer:

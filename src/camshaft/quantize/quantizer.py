@@ -14,6 +14,7 @@ from camshaft.quantize.ranges import Distribution, Range
 from camshaft.quantize.sensitivity import Sensitivity
 from camshaft.quantize.statistics import Statistics, joint_bounds, joint_overshoot
 from camshaft.quantize.threads import one_thread
+from camshaft.quantize.unquantized import kept_in_float
 from camshaft.targets import Rules
 
 # Hessian-aware rounding leaves about this share of the noise of rounding to nearest.
@@ -47,7 +48,8 @@ class Quantizer:
     ) -> None:
         self.graph, self.rules = graph, rules
         self.statistics, self.sensitivity = statistics, sensitivity
-        self.nodes = scales.integer_nodes(graph, statistics)
+        in_float = kept_in_float(graph, statistics)
+        self.nodes = [x for x in scales.integer_nodes(graph, statistics) if x not in in_float]
         self.node_set = frozenset(self.nodes)
         self.layers = [node for node in self.nodes if is_float_conv(node)]
         self.weight_noise = cache(self._weight_noise)

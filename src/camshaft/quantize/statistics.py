@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from math import gcd
 from typing import Protocol, TypeAlias
+from zlib import crc32
 
 import numpy as np
 
@@ -40,6 +41,7 @@ class Statistics:
     high: Array
     counts: Array
     masked: bool = False  # whether its low end stands for a mask, and so must not be clipped
+    varied: bool = True  # false if it was the same in every sample, though an input was not
     symmetric: bool = False  # whether its 8-bit range will reach equally far to both sides
     peaks: Array = field(default_factory=lambda: np.zeros((2, 0)))  # [below, above zero], rising
     size: int = 1  # values in a sample
@@ -148,14 +150,21 @@ def calibrate(
     lowest_peak = dict.fromkeys(peaks, np.inf)
     observer = Observer(graph, [*found, *peaks.values()])
     random = np.random.default_rng(0)
+    digests: dict[Node, set[int]] = {node: set() for node in (*graph.inputs, *found)}
     for sample, feeds in enumerate(samples):
         values = observer.run(feeds)
+        for node, seen in digests.items():
+            if len(seen) < 2:
+                seen.add(crc32((values[node] if node in found else feeds[node.name]).tobytes()))
         for node, statistics in found.items():
             statistics.add(values[node], sample, random)
         for node, peak in peaks.items():
             lowest_peak[node] = values[peak].min(
                 initial=lowest_peak[node], where=values[peak] > -masks.MASK / 2
             )
+    if any(len(digests[x]) > 1 for x in graph.inputs):
+        for node, statistics in found.items():
+            statistics.varied = len(digests[node]) > 1
     never_positive = {node for node in found if not found[node].high.any()}
     for node, (floor, reached) in masks.floors(graph, lowest_peak, never_positive).items():
         if node in found:

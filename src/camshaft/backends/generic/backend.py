@@ -7,6 +7,7 @@ from importlib import metadata
 from pathlib import Path
 
 from camshaft.backends import ports
+from camshaft.backends.dispatch import Dispatch
 from camshaft.backends.exact import exact_nodes
 from camshaft.backends.generic.limits import Labels, Limits
 from camshaft.backends.generic.rewrites import rewrites_for
@@ -58,10 +59,17 @@ class Generic(Backend):
     def refusal(self, node: Node) -> str | None:
         return self.limits.refusal(node)
 
+    def foresee(self, graph: Graph) -> Dispatch:
+        core, _ = ports.peel(graph)
+        return Dispatch(core, self._on_host(core))
+
+    def _on_host(self, core: Graph) -> dict[Node, str]:
+        refused = {node: reason for node in core.operations if (reason := self.refusal(node))}
+        return exact_nodes(core) | refused
+
     def compile(self, graph: Graph, folder: Path, sram_bytes: int | None) -> Build:
         core, io = ports.peel(graph)
-        refused = {node: reason for node in core.operations if (reason := self.refusal(node))}
-        on_host = exact_nodes(core) | refused
+        on_host = self._on_host(core)
         asked_bytes = self.sram_bytes if sram_bytes is None else max(sram_bytes, LEAST_SRAM_BYTES)
         pool_bytes = min(asked_bytes, self.sram_bytes)
         costs = layer_costs(core, self.target, on_host=on_host, sram_bytes=pool_bytes)

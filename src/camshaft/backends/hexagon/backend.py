@@ -10,11 +10,12 @@ from typing import Any, Literal
 from pydantic import PositiveInt
 
 from camshaft.backends import ports
+from camshaft.backends.dispatch import Dispatch
 from camshaft.backends.hexagon import arithmetic, dialect, partition, qnn, support, worker
 from camshaft.backends.hexagon.dlc import with_dlc
 from camshaft.backends.hexagon.latency import latency
 from camshaft.backends.hexagon.missing_ops import with_costed_kernels
-from camshaft.backends.hexagon.placement import Placement, place
+from camshaft.backends.hexagon.placement import Placement, place, refusals
 from camshaft.backends.hexagon.rewrites import REWRITES
 from camshaft.backends.protocol import Backend, Tensors
 from camshaft.config import Settings, validate
@@ -84,6 +85,10 @@ class Hexagon(Backend):
     def refusal(self, node: Node) -> str | None:
         return support.refusal(node)
 
+    def foresee(self, graph: Graph) -> Dispatch:
+        core, _ = ports.peel(graph)
+        return Dispatch(core, refusals(core))
+
     def simulated(self, graph: Graph) -> Graph:
         return arithmetic.simulated(graph, self.foresee(graph).runs)
 
@@ -117,7 +122,7 @@ class Hexagon(Backend):
             io=partition.unsigned_ports(core, io),
             fallback=fallback,
             compiler=_compiler(best.options),
-            files=FILES,
+            files=FILES if placed.uses_npu else FILES | {"artifact": worker.WRAPPER},
             notes=(*notes, *self._notes(placed, best.estimate)),
         )
 
@@ -134,7 +139,7 @@ class Hexagon(Backend):
     def export(
         self, network: Graph, folder: Path, build: Build, samples: Sequence[Tensors]
     ) -> Build:
-        return with_dlc(folder, build)
+        return with_dlc(folder, build) if build.files["artifact"] == worker.BINARY else build
 
     def _modes(self, core: Graph, shrink: int = 1) -> tuple[int, ...]:
         """Either can win, 3 more often. Size decides, not the clock, so that a build repeats."""
@@ -145,7 +150,9 @@ class Hexagon(Backend):
 
     def _notes(self, placed: Placement, estimate: qnn.Estimate | None) -> list[str]:
         notes = []
-        if placed.on_host:
+        if not placed.uses_npu:
+            notes.append(f"The host runs all of the model, so {worker.WRAPPER} needs no binary.")
+        elif placed.on_host:
             notes.append(f"Some nodes run on the host, so deploy {worker.WRAPPER} with the binary.")
         if (self.target.sram or 0) // MIB > self.vtcm_mb:
             notes.append(f"The target's sram is more than the SoC's {self.vtcm_mb} MiB of VTCM.")

@@ -18,6 +18,8 @@ def latency(
     ours = cost.estimate(
         core, target, on_host=on_host, sram_bytes=attempt.vtcm_mb << 20, fallback_ms=fallback_ms
     )
+    if not placed.uses_npu:
+        return ours, []
     missing_ops = simulated.missing_ops if simulated else _missing_on_counting_soc(placed)
     uncosted = missing_ops + ours.uncosted + len(placed.strays(attempt))
     notes = [_explain(missing_ops, placed)] if missing_ops else []

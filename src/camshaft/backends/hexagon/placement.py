@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from camshaft.backends.hexagon import partition, qnn, support
+from camshaft.backends.exact import FLOATS, INTEGERS, exact_nodes
+from camshaft.backends.hexagon import partition, qnn, support, worker
 from camshaft.cost import cost_fallbacks
 from camshaft.errors import InputError, ToolError
-from camshaft.ir import Graph, Node
+from camshaft.ir import Graph, Node, ops
 from camshaft.results import Fallback
 from camshaft.targets import Target
 
@@ -27,6 +28,12 @@ class Placement:
             self.core, self.refused
         )
 
+    @property
+    def uses_npu(self) -> bool:
+        """False only where exactness left it nothing: other such models are refused."""
+        for_exactness = not {INTEGERS, FLOATS}.isdisjoint(self.refused.values())
+        return not for_exactness or any(x not in self.on_host for x in self.core.operations)
+
     @cached_property
     def given(self) -> partition.CompilerInput:
         return partition.compiler_input(self.core, self.on_host)
@@ -34,7 +41,8 @@ class Placement:
     def strays(self, attempt: qnn.Attempt) -> dict[str, str]:
         """The ONNX nodes on the CPU that were meant for the NPU, with their types."""
         left = attempt.left_on_cpu.items()
-        return {name: op for name, op in left if self.given.origin(name) not in self.on_host}
+        strays = {name: op for name, op in left if self.given.origin(name) not in self.on_host}
+        return strays if self.uses_npu else {}
 
     def fallback(self, attempt: qnn.Attempt, target: Target) -> tuple[Fallback, ...]:
         named: dict[Node, Node] = {}
@@ -59,11 +67,23 @@ class Placement:
         return tuple(entries)
 
 
+def refusals(core: Graph) -> dict[Node, str]:
+    """The nodes that are known to need the host before the compiler is asked."""
+    refused = {node: reason for node in core.operations if (reason := support.refusal(node))}
+    exact = exact_nodes(core)
+    computing = [*refused, *(x for x in exact if not isinstance(x.op, ops.Convert))]
+    beside = partition.conversions(core, computing)
+    return {node: reason for node, reason in exact.items() if node not in beside} | refused
+
+
 def place(core: Graph, settings: qnn.Settings, most_vtcm_mb: int) -> tuple[Placement, qnn.Attempt]:
     """Compiles until it succeeds: with more VTCM, or with what was turned down on the host."""
-    refused = {node: reason for node in core.operations if (reason := support.refusal(node))}
+    refused = refusals(core)
     while True:
         placed = Placement(core, refused)
+        if not placed.uses_npu:
+            files = {worker.WRAPPER: placed.given.model}
+            return placed, qnn.Attempt(settings.provider_options, "", files=files)
         attempt = qnn.compile_model(placed.given.model, settings.provider_options)
         if attempt.files and not placed.strays(attempt):
             return placed, attempt

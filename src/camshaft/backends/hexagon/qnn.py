@@ -120,8 +120,9 @@ def emulate(
 ) -> list[list[Array]]:
     """The outputs of the context binary in `folder`. Tensors are in the wrapper's order."""
     with TemporaryDirectory() as scratch:
-        for name in (worker.BINARY, worker.WRAPPER):
-            shutil.copy(folder / name, scratch)
+        shutil.copy(folder / worker.WRAPPER, scratch)
+        if (folder / worker.BINARY).exists():  # a model that the host runs alone has none
+            shutil.copy(folder / worker.BINARY, scratch)
         for index, inputs in enumerate(samples):
             np.savez(Path(scratch, f"{index}.in.npz"), *inputs)
         _work("emulate", {**options, "profiling_level": "off"}, Path(scratch), check=True)

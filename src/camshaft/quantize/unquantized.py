@@ -1,0 +1,195 @@
+"""The float nodes that must not be quantized, as no calibrated range holds what they compute.
+
+There are four kinds: those that carry a sentinel, those that follow a setting, those that scale an
+output by whole numbers, and those that work out an index.
+"""
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+import numpy as np
+
+from camshaft.ir import FLOAT, Array, Graph, Node, exact, ops
+from camshaft.passes.sentinels import HUGE, is_huge, sentinels_in
+from camshaft.passes.weights import is_layer
+from camshaft.quantize.statistics import BIN_VALUES, Statistics
+
+Seen: TypeAlias = Mapping[Node, Statistics]
+Signs: TypeAlias = frozenset[float]  # of the sentinels that a tensor may hold, as infinities
+
+FEW_INTEGERS = 16  # in an input; of more, even one sample shows the range
+FEW_CONSTANTS = 256  # in an input; more that never change are a mask, a table or a grid
+BOTH: Signs = frozenset({-np.inf, np.inf})
+
+
+def kept_in_float(graph: Graph, seen: Seen) -> frozenset[Node]:
+    """All four kinds."""
+    following = (node for nodes in following_settings(graph, seen).values() for node in nodes)
+    kinds = with_sentinels(graph, seen), _scaling_outputs(graph, seen), _making_indices(graph)
+    return frozenset(following).union(*kinds)
+
+
+def following_settings(graph: Graph, seen: Seen) -> dict[Node, set[Node]]:
+    """For each setting, the nodes whose range depends on it.
+
+    A setting is a small input whose range the samples cannot show: integers beside the model's
+    data, such as a size, a count or an id, or floats that were the same in every sample.
+    """
+    found = {}
+    for setting in graph.inputs:
+        if not _is_setting(setting, graph, seen):
+            continue
+        unseen, readers = {setting}, set()
+        for node in graph.operations:
+            masked = node in seen and seen[node].masked
+            if not masked and not unseen.isdisjoint(node.inputs):
+                readers.add(node)
+                if node not in seen or not seen[node].varied or not _has_own_range(node, unseen):
+                    unseen.add(node)
+        for node in reversed(graph.operations):  # a mask has its range from its meaning
+            only_masks = node in unseen and readers.isdisjoint(graph.readers[node])
+            if only_masks and node not in graph.outputs.values():
+                readers.discard(node)
+        found[setting] = readers
+    return found
+
+
+def _is_setting(x: Node, graph: Graph, seen: Seen) -> bool:
+    if x in seen:
+        return x.size <= FEW_CONSTANTS and not seen[x].varied and not seen[x].masked
+    beside_data = any(other in seen or other.size > x.size for other in graph.inputs)
+    return exact.is_plain_integer(x.element) and x.size <= FEW_INTEGERS and beside_data
+
+
+def _has_own_range(node: Node, unseen: set[Node]) -> bool:
+    """Whether its values stay within bounds, whatever its `unseen` operands hold."""
+    if isinstance(node.op, ops.Unary):
+        return node.op.function in ("sin", "cos") or not _unary_signs(node.op, BOTH)
+    if isinstance(node.op, ops.Convert):
+        return node.inputs[0].element == exact.BOOL
+    if isinstance(node.op, ops.Opaque):  # a look-up, which is only told where to look
+        return node.inputs[0] not in unseen or node.inputs[0].element != FLOAT
+    return isinstance(node.op, ops.Softmax | ops.LayerNorm)
+
+
+def _scaling_outputs(graph: Graph, seen: Seen) -> set[Node]:
+    """Between an output and larger tensors of integers or of unvaried floats, short of a layer."""
+    unseen = {x for x in graph.inputs if x in seen and not seen[x].varied and not seen[x].masked}
+    for node in graph.operations:
+        wide = (exact.is_plain_integer(x.element) and x.element.width > 8 for x in node.inputs)
+        follows = (
+            any(wide) if isinstance(node.op, ops.Convert) else unseen.intersection(node.inputs)
+        )
+        if follows and node in seen and not is_layer(node) and not _has_own_range(node, unseen):
+            unseen.add(node)
+    found = unseen.intersection(graph.outputs.values())
+    for node in reversed(graph.operations):
+        readers = graph.readers[node]
+        if node in unseen and any(x in found or _is_index(x) for x in readers):
+            found.add(node)
+    return found
+
+
+def _making_indices(graph: Graph) -> set[Node]:
+    """Before a cast to integers: all since the inputs, or since the last sum of two results."""
+    from_inputs = set(graph.inputs)
+    for node in graph.operations:
+        if not is_layer(node) and all(x in from_inputs or x.constant for x in node.inputs):
+            from_inputs.add(node)
+    found, indices = set[Node](), set[Node]()
+    for node in reversed(graph.operations):
+        readers = graph.readers[node]
+        alone = sum(not x.constant for x in node.inputs) == 1 and not is_layer(node)
+        if node.element != FLOAT:
+            continue
+        if node in from_inputs and any(x in found or _is_cast(x) for x in readers):
+            found.add(node)
+        elif alone and all(x in indices or _is_index(x) for x in readers) and readers:
+            indices.add(node)
+            found.add(node)
+    return found
+
+
+def _is_cast(node: Node) -> bool:
+    return isinstance(node.op, ops.Convert) and exact.is_plain_integer(node.element)
+
+
+def _is_index(node: Node) -> bool:
+    return _is_cast(node) and node.element.width > 16
+
+
+def with_sentinels(graph: Graph, seen: Seen) -> set[Node]:
+    """From where a sentinel enters, to the function that absorbs it. A layer saturates instead."""
+    signs: dict[Node, Signs] = {
+        x: _signs(sentinels_in(_values(seen[x])))
+        for x in graph.inputs
+        if x in seen and not seen[x].masked
+    }
+    found = set()
+    for node in graph.operations:
+        if is_layer(node) or (node in seen and seen[node].masked):
+            continue
+        operands = [
+            _constant_signs(x, node, seen) if x.constant else signs.get(x, frozenset())
+            for x in node.inputs
+        ]
+        if isinstance(node.op, ops.Pad) and not _only_pooled(node, node.op, graph):
+            operands.append(_signs(np.array([node.op.value])))
+        if not any(operands):
+            continue
+        signs[node] = _result_signs(node, operands) if node in seen else frozenset()
+        if signs[node] or any(signs.get(x) for x in node.inputs):
+            found.add(node)
+    return found
+
+
+def _values(seen: Statistics) -> Array:
+    """About those that were seen, the infinite among them."""
+    values = BIN_VALUES[seen.counts > 0]
+    return np.where(np.isfinite(values), values, np.copysign(np.inf, values))
+
+
+def _signs(values: Array) -> Signs:
+    return frozenset(np.copysign(np.inf, values[np.abs(values) >= HUGE]).tolist())
+
+
+def _constant_signs(x: Node, reader: Node, seen: Seen) -> Signs:
+    """Huge throughout, it is a sentinel where it is picked, or is switched on by a truth value."""
+    if not is_huge(x):
+        return frozenset()
+    if isinstance(reader.op, ops.Select | ops.Concat):
+        return _signs(x.value)
+    if reader.op.label != "Mul":
+        return _signs(sentinels_in(x.value))
+    factors = [_values(seen[other]) for other in reader.inputs if other in seen]
+    switched = all(np.all(np.abs(y - (y > 0.5)) < 0.02) for y in factors)
+    return _signs(x.value if switched else x.value[np.isinf(x.value)])
+
+
+def _only_pooled(node: Node, pad: ops.Pad, graph: Graph) -> bool:
+    """Such padding never wins, and so may be the lowest integer."""
+    readers = graph.readers[node]
+    return pad.value < 0 and bool(readers) and all(isinstance(x.op, ops.MaxPool) for x in readers)
+
+
+def _result_signs(node: Node, operands: list[Signs]) -> Signs:
+    op, signs = node.op, frozenset[float]().union(*operands)
+    match op:
+        case ops.Unary():
+            return _unary_signs(op, signs)
+        case ops.Softmax() | ops.LayerNorm():
+            return frozenset()
+        case ops.Binary("max" | "min" as function):
+            winner = np.inf if function == "max" else -np.inf
+            signs = (signs & {winner}) | (operands[0] & operands[1])
+        case ops.Binary("sub"):
+            signs = operands[0] | {-sign for sign in operands[1]}
+        case ops.Binary("mul" | "div" | "pow" | "prelu") | ops.Conv():
+            signs = BOTH
+    return _unary_signs(ops.Unary("clip", ops.clamp_of(op)), signs)
+
+
+def _unary_signs(op: ops.Unary, signs: Signs) -> Signs:
+    with np.errstate(all="ignore"):
+        results = op.evaluate(np.array(list(signs)))
+    return BOTH if np.isnan(results).any() else _signs(results)
