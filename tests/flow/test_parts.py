@@ -100,6 +100,13 @@ def regressor(folder, gains, offsets=0):
     return save(folder, text, v=noise(16, 32) / 4, w=w, b=b)
 
 
+def test_a_few_values_are_held_against_the_variance_on_the_samples(tmp_path):
+    _, parts, wanted = analysed(regressor(tmp_path, [1], 100), samples(1, 16, count=32))
+    error = np.std([x["y"] for x in wanted]) / 10
+    (part,) = deviations(parts, [(wanted[0], {"y": wanted[0]["y"] + error})])
+    assert part.snr_db == pytest.approx(20, abs=0.01)
+
+
 def worst_column_db(model, bundle, inputs):
     wanted = np.concatenate([run_onnx(model, x)["y"] for x in inputs])
     found = np.concatenate([bundle.run(x)["y"] for x in inputs])
@@ -111,7 +118,7 @@ def test_steering_beside_distance_has_a_scale_of_its_own(tmp_path, target):
     model, inputs = regressor(tmp_path, [100, 0.001]), samples(1, 16, count=64)
     bundle = build(model, target, calibration=inputs)
     assert worst_column_db(model, bundle, inputs) > 25
-    assert step_db(bundle, "compile") > 15  # against the variance of only a few samples
+    assert step_db(bundle, "compile") > 25
     assert not bundle.manifest["fallback"]
     assert bundle.manifest["precision"]["name"] == "w8a8"
     if target != "cpu":

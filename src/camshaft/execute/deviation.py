@@ -16,6 +16,7 @@ __all__ = ["NO_ERROR_DB", "Part", "deviations", "deviations_by_sample"]
 Parts: TypeAlias = Sequence[Part | tuple[str, Span]]  # a pair is an output and a slice of it
 Outputs: TypeAlias = Mapping[str, Array]
 NO_ERROR_DB = 200.0
+FEW_VALUES = 16  # the variance of fewer is mostly chance, so the part's own stands in for it
 
 
 @dataclass
@@ -56,9 +57,13 @@ class _Sums:
 
     def deviation(self, part: Part) -> Deviation:
         count = max(self.count, 1)
-        size = part.variance**0.5 if part.constant else abs(self.origin) or 1
-        varies = not part.constant and self.high - self.low > 1e-6 * size
-        signal = self.squares - self.total**2 / count if varies else count * size**2
+        size, spread = abs(self.origin) or 1, self.high - self.low
+        if part.constant or (part.bounds and count < FEW_VALUES):
+            signal, spread = count * part.variance, max(spread, part.variance**0.5)
+        elif spread > 1e-6 * size:
+            signal = self.squares - self.total**2 / count
+        else:
+            signal, spread = count * size**2, size
         # One wrong index is no worse than another, however far off it is.
         noise = self.error / signal if self.equal is None else 1 - self.equal / count
         worst_noise = self.worst_sample * (count / signal if self.equal is None else 1)
@@ -67,7 +72,7 @@ class _Sums:
             slice=part.span,
             subset=part.subset,
             snr_db=_snr_db(noise),
-            max_error=self.worst / (self.high - self.low if varies else size),
+            max_error=self.worst / spread,
             agreement=100 * max(1 - noise, 0),
             worst_snr_db=_snr_db(worst_noise),
         )

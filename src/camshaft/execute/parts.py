@@ -23,7 +23,7 @@ class Part:
     rankings: tuple[Ranking, ...] = ()
     kind: int = 0  # the parts of an output that are of one kind can share a scale
     bounds: tuple[float, float] | None = None  # None where it holds no real values that vary
-    variance: float = 1.0
+    variance: float = 1.0  # of its stored values
     constant: bool = False  # if so, its errors are held against its size
 
     def where(self, shape: Shape) -> Array:

@@ -12,7 +12,7 @@ from camshaft.execute.unlike import Ranges, alike, kinds_of
 from camshaft.flow.effort import Effort
 from camshaft.flow.job import Job
 from camshaft.flow.ledger import Probe
-from camshaft.ir import Array, Graph, Node
+from camshaft.ir import Array, Element, Graph, Node
 from camshaft.passes import output_spans, simplify, split_outputs
 from camshaft.passes.rankings import ranked_positions
 from camshaft.passes.scores import full_scales, is_embedding
@@ -40,7 +40,7 @@ def parts_of(graph: Graph, samples: Sequence[Tensors]) -> list[Part]:
             for positions in ranked:
                 if name in positions:
                     ranges.pool_rows(positions[name])
-            joined = list(_divided(joined, values, ranges))
+            joined = list(_divided(joined, values, ranges, output.element))
         parts += joined
     rankings = [_ranking(positions, parts, graph, samples) for positions in ranked]
     return [
@@ -53,7 +53,7 @@ def _is_real(output: Node) -> bool:
     return output.element.quantized or output.element.dtype.kind == "f"
 
 
-def _divided(joined: list[Part], values: Array, ranges: Ranges) -> Iterator[Part]:
+def _divided(joined: list[Part], values: Array, ranges: Ranges, element: Element) -> Iterator[Part]:
     """Each part as its groups of like values, with their figures."""
     parts, shape = [], values.shape[1:]
     for part in joined:
@@ -74,7 +74,7 @@ def _divided(joined: list[Part], values: Array, ranges: Ranges) -> Iterator[Part
             part,
             kind=int(kind),
             bounds=(float(lanes.low[index]), float(lanes.high[index])),
-            variance=float(variance) or 1.0,
+            variance=float(variance) / (element.step**2 if element.quantized else 1) or 1.0,
             constant=constant,
         )
 
@@ -85,9 +85,8 @@ def _ranking(
     spreads = {name: np.zeros(graph.outputs[name].shape) for name in positions}
     for part in parts:
         if part.output in spreads and _is_real(graph.outputs[part.output]):
-            element, own = graph.outputs[part.output].element, spreads[part.output]
-            step = element.step if element.quantized else 1
-            own[part.where(own.shape)] = part.variance**0.5 / step
+            own = spreads[part.output]
+            own[part.where(own.shape)] = part.variance**0.5
     columns = rows_of(positions, spreads).max(axis=(0, 1))
     rows = np.concatenate([rows_of(positions, sample) for sample in samples])
     return Ranking(positions, columns, score_column(rows, columns))
