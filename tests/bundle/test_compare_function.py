@@ -19,6 +19,10 @@ TEXT = """(float[1,3,4,4] x) => (float[1,{width}] {y}) {{
     active = Relu(hidden)
     {y} = Gemm<transB=1>(active, w1)
 }}"""
+HEADS = {
+    "ranked": ("float[1,8] y, int64[1,8] i", "y, i = TopK(z, c)", np.array([8]), 40),
+    "unlike": ("float[1,2] y", "y = Mul(z, c)", np.float32([300, 0.05]), 2),
+}
 SAMPLES = noise(600, 3, 4, 4, seed=5)
 
 
@@ -80,6 +84,27 @@ def test_one_stored_input_is_enough_for_other_weights(make, monkeypatch):
     monkeypatch.setattr("camshaft.bundle.probe.MOST_BYTES", 0)
     old, honest, other = make(), make(SAMPLES[300:]), make(nudge=2)
     assert failed(old, honest) == {} and "function" in failed(old, other)
+
+
+@pytest.mark.parametrize("stored_bytes", [0, 1 << 20])
+@pytest.mark.parametrize("head", HEADS)
+def test_ranked_rows_and_small_values_are_judged_for_what_they_are(
+    tmp_path, monkeypatch, head, stored_bytes
+):
+    monkeypatch.setattr("camshaft.bundle.probe.MOST_BYTES", stored_bytes)
+    outputs, node, constant, width = HEADS[head]
+    text = f"(float[1,48] x) => ({outputs}) {{ z = Gemm<transB=1>(x, w) {node} }}"
+
+    def made(name, weights, samples):
+        (folder := tmp_path / name).mkdir()
+        model = save(folder, text, w=weights, c=constant)
+        return build(model, "orin-gpu", calibration=samples.reshape(-1, 48)).path
+
+    weights = kernel(width, 48)
+    old, honest = made("old", weights, SAMPLES[:100]), made("honest", weights, SAMPLES[100:200])
+    weights[1:] *= -1
+    assert "function" not in failed(old, honest)
+    assert "function" in failed(old, made("other", weights, SAMPLES[:100]))
 
 
 @pytest.mark.parametrize("name", ["model.onnx", "model.qdq.onnx", "scored.json", "build.sh"])

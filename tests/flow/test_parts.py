@@ -5,9 +5,9 @@ import pytest
 
 from camshaft.execute import reference
 from camshaft.execute.deviation import deviations
-from camshaft.flow.parts import parts_of
 from camshaft.formats import onnx
 from camshaft.passes import output_parts, separate_parts, simplify
+from camshaft.passes.parts import parts_of
 from tests.formats.onnx.making import noise
 from tests.models import TARGETS, build, kernel, run_onnx, samples, save, snr_db, step, step_db
 

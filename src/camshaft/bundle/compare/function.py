@@ -13,8 +13,11 @@ from camshaft.bundle.bundle import Bundle
 from camshaft.bundle.compare.rules import Limits, Side, differs, faults
 from camshaft.bundle.probe import read_probe
 from camshaft.execute.deviation import deviations_by_sample
-from camshaft.ir import Array, Node
-from camshaft.results import Manifest
+from camshaft.execute.parts import Part
+from camshaft.ir import Array, Graph, Node
+from camshaft.passes import output_spans
+from camshaft.passes.parts import parts_of
+from camshaft.results import Deviation, Manifest
 from camshaft.results.comparison import Check
 from camshaft.units import format_shape
 
@@ -32,6 +35,8 @@ ALIKE_DB = {
 }
 CLIPPED = {"same": 1 / 2, "other": 1 / 16}  # the share of the samples that is left out
 UNLIKE_DB = 6.0  # two model files that are further apart are not alike, however noisy the builds
+ALIKE_INDICES_DB = 10.0  # nine in ten are equal: near ties flip in the best of builds
+FEW_VALUES, NEAR_SHARE = 32, 1 / 16
 ONE_OUTPUT_METRICS = ("top1", "miou")
 
 
@@ -108,21 +113,66 @@ def _outputs(old: Bundle, new: Bundle) -> Iterator[str]:
     model = "other" if differs(before, after, "model") else "same"
     stored = {"old": read_probe(old), "new": [_renamed(x, inputs) for x in read_probe(new)]}
     to_new = {theirs: ours for ours, theirs in inputs.items()}
-    parts = [(part.output, part.slice) for part in before.accuracy.steps[-1].outputs]
     for age, samples in stored.items():
         wanted = [old.run(feeds) for feeds in samples]
         found = [_renamed(new.run(_renamed(feeds, to_new)), outputs) for feeds in samples]
-        gaps, shares = deviations_by_sample(parts, zip(wanted, found, strict=True))
-        many = len(samples) >= MANY_SAMPLES
-        for gap, costs in zip(gaps, shares.T, strict=True):
-            gap_db = gap.snr_db - 10 * np.log10(_usual_share(costs, model))
-            own_db = -20 * np.log10(_noise(before, gap.output) + _noise(after, outputs[gap.output]))
-            if gap_db < _least_db(own_db, model, many):
+        for gap_db, part in _gaps(old._simulator.graph, wanted, found, model):
+            noise = _noise(before, part.output) + _noise(after, outputs[part.output])
+            own_db = -20 * np.log10(noise)
+            least_db = _least_db(own_db, model, len(samples) >= MANY_SAMPLES)
+            if _holds_indices(old._simulator.graph.outputs[part.output]):
+                least_db = min(least_db, ALIKE_INDICES_DB)
+            if gap_db < least_db:
                 yield (
-                    f"On the {age} bundle's stored inputs, the new '{gap.label}' is "
-                    f"{gap_db:.1f} dB from the old, where rounding explains {own_db:.1f} dB."
+                    f"On the {age} bundle's stored inputs, the new '{part.label}' is "
+                    f"{gap_db:.1f} dB from the old, and needs {least_db:.1f} dB."
                 )
                 return
+
+
+def _gaps(
+    graph: Graph, wanted: Sequence[Tensors], found: Sequence[Tensors], model: str
+) -> Iterator[tuple[float, Deviation]]:
+    """The SNR on the usual samples, of each part that has the values to show a difference."""
+    parts = parts_of(graph, wanted)
+    gaps, shares = deviations_by_sample(parts, zip(wanted, found, strict=True))
+    for part, gap, costs in zip(parts, gaps, shares.T, strict=True):
+        output, count = graph.outputs[part.output], len(wanted)
+        few = count < MANY_SAMPLES and count * part.where(output.shape).sum() < FEW_VALUES
+        if few and (
+            model == "same" if _holds_indices(output) else _is_near(part, output, wanted, found)
+        ):
+            continue
+        yield gap.snr_db - 10 * np.log10(_usual_share(costs, model)), gap
+
+
+def _holds_indices(output: Node) -> bool:
+    return not output.element.quantized and output.element.dtype.kind != "f"
+
+
+def _is_near(part: Part, output: Node, wanted: Sequence[Tensors], found: Sequence[Tensors]) -> bool:
+    """By its tensor's range, where the values are too few to have a variance."""
+    before, after = (
+        np.concatenate([output.element.real(part.of(x[part.output])).ravel() for x in side])
+        for side in (wanted, found)
+    )
+    errors = np.abs(before.astype(np.float64) - after)
+    own = next((node for node, span in output_spans(output) if span == part.span), output)
+    return bool(np.all(errors <= NEAR_SHARE * _span(own)))
+
+
+def _span(node: Node) -> float:
+    """The widest range of the quantized tensors that it is made from; 0 if there are none."""
+    widest, seen, pending = 0.0, set(), [node]
+    while pending:
+        if (node := pending.pop()).constant or node in seen:
+            continue
+        seen.add(node)
+        if node.element.quantized:
+            widest = max(widest, node.element.step * (2**node.element.width - 1))
+        else:
+            pending += node.inputs
+    return widest
 
 
 def _usual_share(costs: Array, model: str) -> float:
