@@ -187,6 +187,19 @@ def _copy_cropped_columns(node: Node) -> Node | None:
     return node.on(_copy(x), *constants) if cropped and width == 1 < height else None
 
 
+def _copy_before_skipping(node: Node) -> Node | None:
+    """A 1x1 kernel with both strides can read the wrong pixels of what enters the NPU."""
+    op = node.op
+    if not isinstance(op, ops.Conv) or op.window.kernel != (1, 1) or min(op.window.stride) == 1:
+        return None
+    x, *constants = node.inputs
+    source = x
+    while isinstance(source.op, ops.Reshape | ops.Convert) and not refusal(source):
+        source = source.inputs[0]
+    enters_npu = isinstance(source.op, ops.Input) or refusal(source)
+    return node.on(_copy(x), *constants) if enters_npu else None
+
+
 def _staged_pool_in_input_type(node: Node) -> Node | None:
     """A pool in stages holds each in the output's type, whose range the first may overflow."""
     if not is_staged_pool(node) or not integer.is_integer(node):
@@ -216,7 +229,11 @@ def _is_untiled(node: Node) -> bool:
 
 def _depthwise_as_grouped(node: Node) -> Node | None:
     op = node.op
-    if not isinstance(op, ops.Conv) or node.inputs[1].shape[3] > 1 or _suits_depthwise(op.window):
+    if not isinstance(op, ops.Conv) or node.inputs[1].shape[3] > 1:
+        return None
+    # On a picture's few channels, a small strided kernel gives wrong values.
+    thin = op.groups <= 4 and op.window.stride == (2, 2) and max(op.window.kernel) <= 2
+    if _suits_depthwise(op.window) and not thin:
         return None
     x, weights, bias = node.inputs
     if op.groups == 1 and node.shape[3] > 1:
@@ -377,6 +394,7 @@ _SPELLINGS: tuple[_Spelling, ...] = (
     _pad_channels_by_conv,
     _copy_before_padding,
     _copy_cropped_columns,
+    _copy_before_skipping,
     _staged_pool_in_input_type,
     _max_by_row_blocks,
     _depthwise_as_grouped,
