@@ -52,10 +52,17 @@ def verify(folder: Path, outputs: Path | None = None) -> Verification:
     files = len(manifest.hashes)
     if problems := damage(folder, manifest, hashed_files(manifest)):
         return Verification(ok=False, files=files, problems=tuple(problems))
+    # What is stored is then the wrong artifact's own outputs, which it would go on matching.
+    problems = [] if manifest.sound else ["the artifact failed its check in the build"]
     if outputs:
         board = judge(folder, manifest, outputs)
+        problems += board.problems
         return Verification(
-            ok=board.ok, files=files, problems=board.problems, executor="a board", outputs=board
+            ok=not problems,
+            files=files,
+            problems=tuple(problems),
+            executor="a board",
+            outputs=board,
         )
 
     bundle = Bundle(folder)
@@ -70,7 +77,7 @@ def verify(folder: Path, outputs: Path | None = None) -> Verification:
         (exchange,) = run_artifact(backend, bundle.path, manifest, graph, [feeds])
         results["artifact"], executor = exchange.outputs, backend.executor
     least_db = NO_ERROR_DB if manifest.accuracy.exact and not manifest.fallback else CLOSE_DB
-    problems = [
+    problems += [
         f"the {group} gives another '{part.output}' than was stored ({part.snr_db:.1f} dB apart)"
         for group, found in results.items()
         for part in deviations(

@@ -1,43 +1,59 @@
 """Running a build's artifact, and holding it against the simulator."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from camshaft.backends import Backend
+from camshaft.backends import Backend, Tensors
 from camshaft.bundle.bundle import Simulator, run_artifact
 from camshaft.bundle.vectors import write_vectors
 from camshaft.bundle.verify import write_check
-from camshaft.execute.deviation import deviations
-from camshaft.flow.effort import Effort
-from camshaft.flow.ledger import Ledger
+from camshaft.flow.excess import Excess, compared, excesses, snr_db
+from camshaft.flow.job import Job, Run, fingerprint
+from camshaft.flow.ledger import Probe
+from camshaft.flow.replay import replaying
 from camshaft.results import Build, Step
-
-# An artifact that is this much worse than the simulator is suspect, or wrong, below these levels.
-WORSE_BY_DB, SUSPECT_DB, WRONG_DB = 10.0, 20.0, 10.0
-TELLING_VALUES = 8  # the variance of fewer is mostly chance
 
 
 @dataclass(frozen=True)
 class ArtifactCheck:
-    exact: bool
-    astray: bool
-    notes: tuple[str, ...]
+    stored: Step  # the ledger's last two: the QDQ file, and the real thing
+    compiled: Step
+    equal: bool
+    excesses: Sequence[Excess]
+    run: Run  # gives the artifact's outputs for the samples that it ran on
+
+    @property
+    def sound(self) -> bool:
+        return not any(part.wrong for part in self.excesses)
 
 
 def check_artifact(
+    job: Job,
     backend: Backend,
     folder: Path,
     build: Build,
     simulator: Simulator,
-    ledger: Ledger,
-    effort: Effort,
-    score: float,
+    probe: Probe,
+    count: int,
+    others: Mapping[bytes, Tensors],
 ) -> ArtifactCheck:
-    """The ledger's last two steps: the stored graph, and the real thing."""
-    probe = ledger.probe
-    simulated = [simulator.run(feeds) for feeds in probe.feeds]
+    """Runs it on `count` of the probe's samples and on the `others`, and stores the first run."""
+    keys = list(map(fingerprint, probe.feeds[:count]))
+    samples = {**dict(zip(keys, probe.feeds, strict=False)), **others}
+    runs = run_artifact(backend, folder, build, simulator.graph, list(samples.values()))
+    results = {key: run.outputs for key, run in zip(samples, runs, strict=True)}
+    simulated, real = list(map(simulator.run, probe.feeds)), [results[key] for key in keys]
+    if not backend.timed:
+        write_vectors(folder, backend.target, build, runs[0].stored_inputs, runs[0].stored_outputs)
+    feeds = {node.name: probe.feeds[0][node.name] for node in simulator.graph.inputs}
+    write_check(folder, feeds, simulated[0], real[0])
+
+    pairs = zip(simulated, real, strict=False)
+    equal = all(np.array_equal(a[name], b[name], equal_nan=True) for a, b in pairs for name in a)
+    found = excesses(probe, job.source.graph, simulated, real)
     stored = Step(
         step="store",
         detail="the QDQ file, read back",
@@ -45,40 +61,29 @@ def check_artifact(
         samples=len(simulated),
         outputs=probe.compare(simulated),
     )
-    ledger.enter(stored, score=score)
-
-    count = len(simulated) if build.latency.source == "measured" else effort.artifact_samples
-    runs = run_artifact(backend, folder, build, simulator.graph, probe.feeds[:count])
-    real = [run.outputs for run in runs]
-    if not backend.timed:
-        write_vectors(folder, backend.target, build, runs[0].stored_inputs, runs[0].stored_outputs)
-    feeds = {node.name: probe.feeds[0][node.name] for node in simulator.graph.inputs}
-    write_check(folder, feeds, simulated[0], real[0])
-    pairs = list(zip(simulated, real, strict=False))
-    equal = all(np.array_equal(a[name], b[name], equal_nan=True) for a, b in pairs for name in a)
-    gap_db = min(part.snr_db for part in deviations(probe.parts, pairs))
-    found, expected = probe.compare(real), probe.compare(simulated[:count])
-    detail = (
-        "equal to the simulator, bit for bit"
+    compiled = Step(
+        step="compile",
+        detail="equal to the simulator, bit for bit"
         if equal
-        else (
-            f"{gap_db:.1f} dB from the simulator, whose worst on the same samples is "
-            f"{min(part.snr_db for part in expected):.1f} dB"
+        else _gap(probe, simulated, real, found),
+        executor=backend.executor,
+        samples=len(real),
+        outputs=tuple(part.artifact for part in found),
+    )
+    return ArtifactCheck(stored, compiled, equal, found, replaying(results))
+
+
+def _gap(
+    probe: Probe, simulated: Sequence[Tensors], real: Sequence[Tensors], found: Sequence[Excess]
+) -> str:
+    gap_db = min(part.snr_db for part in compared(probe, simulated, real))
+    if own := max(part.own for part in found):
+        return (
+            f"{gap_db:.1f} dB from the simulator; the model's own rounding puts it "
+            f"{snr_db(own):.1f} dB from its float form"
         )
+    same = compared(probe, probe.wanted, simulated[: len(real)])
+    return (
+        f"{gap_db:.1f} dB from the simulator, whose worst on the same samples is "
+        f"{min(part.snr_db for part in same):.1f} dB"
     )
-    step = Step(
-        step="compile", detail=detail, executor=backend.executor, samples=len(real), outputs=found
-    )
-    ledger.enter(step, score=score if equal and backend.exact else None)
-    notes, astray = [], False
-    for ours, theirs in zip(expected, found, strict=True):
-        if theirs.snr_db < min(ours.snr_db - WORSE_BY_DB, SUSPECT_DB):
-            values = len(real) * simulator.graph.outputs[theirs.output].size
-            wrong = theirs.snr_db < WRONG_DB and values >= TELLING_VALUES
-            astray |= wrong
-            notes.append(
-                f"The artifact's '{theirs.label}' is {theirs.snr_db:.1f} dB from the source "
-                f"model's, where the simulator's is {ours.snr_db:.1f} dB. "
-                + ("Do not deploy it." if wrong else "Check it on the board.")
-            )
-    return ArtifactCheck(equal and backend.exact, astray, tuple(notes))

@@ -6,6 +6,8 @@ from camshaft.ir import Graph
 
 MACS_PER_VALUE = 50  # a value costs about this many MACs, as statistics pass over it several times
 VALUES_PER_WEIGHT = 8  # what fitting a weight costs
+WORK_PER_NODE = 4000  # what an NPU's emulator spends on a node, however small
+FEW_VALUES, FEW_VALUES_SAMPLES = 8, 3  # an output that small can look right once by chance
 SCALE = {"quick": 1, "normal": 6, "thorough": 24}
 FINALISTS = {"quick": (0, 0), "normal": (3, 5), "thorough": (7, 10)}
 CANDIDATES = {"quick": (0, 0), "normal": (28, 48), "thorough": (80, 200)}
@@ -27,6 +29,7 @@ class Effort:
 def effort_for(graph: Graph, level: str) -> Effort:
     """Smaller models get more samples, up to where more would teach nothing."""
     work = 1 + graph.macs / MACS_PER_VALUE + sum(node.size for node in graph.operations)
+    few_values = any(node.size < FEW_VALUES for node in graph.outputs.values())
     weights = sum(node.size for node in graph.nodes if node.constant)
 
     def samples(budget: float, least: int, most: int, extra: int = 0) -> int:
@@ -39,7 +42,12 @@ def effort_for(graph: Graph, level: str) -> Effort:
         probe_samples=samples(6e8, 4, 32),
         bias_samples=samples(1e9, 8, 32),
         rounding_samples=samples(2e9, 32, 256 if level != "thorough" else 1024),
-        artifact_samples=samples(5e7, 1, 8 if level == "thorough" else 4),
+        artifact_samples=samples(
+            2.5e7,
+            FEW_VALUES_SAMPLES if few_values else 1,
+            10**9,
+            WORK_PER_NODE * len(graph.operations),
+        ),
         finalists=samples(7e7, *FINALISTS[level], VALUES_PER_WEIGHT * weights),
         candidates=samples(4e8, *CANDIDATES[level]),
     )

@@ -15,7 +15,6 @@ from camshaft.bundle.vectors import INSTRUCTIONS
 from camshaft.bundle.verify import CHECK_FILE
 from camshaft.errors import InputError
 from camshaft.execute.source import Source
-from camshaft.flow.artifact import check_artifact
 from camshaft.flow.budgets import budgets
 from camshaft.flow.job import Job
 from camshaft.flow.ledger import Ledger
@@ -24,6 +23,7 @@ from camshaft.flow.profile.built import profile_build
 from camshaft.flow.report import REPORT_FILE, write_report
 from camshaft.flow.scored import scored
 from camshaft.flow.search.search import Choice, Search
+from camshaft.flow.shipped import judge_shipped
 from camshaft.flow.techniques import Techniques
 from camshaft.formats import onnx
 from camshaft.results import Accuracy, Build, Latency, Manifest
@@ -51,7 +51,7 @@ def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path)
     """Compiles the choice and writes the bundle. Gives whether its artifact passed the check."""
     job, backend, judge = techniques.job, techniques.backend, techniques.judge
     recipe, target, result = job.recipe, backend.target, choice.quantized
-    ledger, effort = Ledger(techniques.ledger.probe, result.steps), techniques.effort
+    ledger = Ledger(techniques.ledger.probe, result.steps)
     with job.progress.doing(f"Compiling for {target.name}"):
         chosen, build = choice.candidate.backend, choice.candidate.build(folder)
         build = chosen.export(result.graph, folder, build, ledger.probe.feeds[:EXPORT_SAMPLES])
@@ -63,21 +63,20 @@ def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path)
 
     # From here on it is the stored file that runs, as it will for whoever loads the bundle.
     simulator = Simulator(folder / QDQ_FILE, result.precision.name)
-    evaluation = judge.evaluate(simulator.run, "Scoring the build", outputs=True)
-    with job.progress.doing("Running the artifact"):
-        check = check_artifact(backend, folder, build, simulator, ledger, effort, evaluation.score)
-    held = budgets(recipe.limits(target), build, evaluation, judge.doubts)
+    shipped = judge_shipped(techniques, folder, build, simulator, ledger)
+    evaluation = shipped.evaluation
+    held = budgets(recipe.limits(target), build, evaluation, (*judge.doubts, *shipped.doubts))
     accuracy = Accuracy(
         metric=judge.name,
         rule=judge.rule,
         reference=judge.reference.points,
         result=evaluation.score,
         drop=evaluation.drop,
-        interval=judge.interval(evaluation),
+        interval=shipped.interval(judge),
         conclusive=not held[0].doubts,
         samples=judge.samples,
-        executor=simulator.name,
-        exact=check.exact,
+        executor=shipped.executor,
+        exact=shipped.exact,
         steps=tuple(ledger.steps),
         sensitivity=result.sensitivity,
         expected=evaluation.expected,
@@ -91,14 +90,14 @@ def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path)
         **{
             **dict(build),
             "files": build.files | files | {"scored": SCORED_FILE},
-            "notes": (*build.notes, *result.notes, *check.notes, *binding),
+            "notes": (*build.notes, *result.notes, *shipped.notes, *binding),
         },
         format_version=FORMAT_VERSION,
         camshaft_version=version("camshaft"),
         model=recipe.model.name,
         target=target.name,
-        met=all(budget.met for budget in held) and not check.astray,
-        sound=not check.astray,
+        met=all(budget.met for budget in held) and shipped.sound,
+        sound=shipped.sound,
         budgets=held,
         macs=result.graph.macs,
         float_latency=_float_latency(job) if build.latency.source == "measured" else None,
@@ -113,11 +112,11 @@ def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path)
         target_definition=_stored_target(target, build),
     )
     (folder / HEADER_FILE).write_text(io_header(build.io, build), encoding="utf-8")
-    samples = scored(job, judge, evaluation, simulator.run)
+    samples = scored(job, judge, shipped.measured, shipped.run)
     (folder / SCORED_FILE).write_text(samples.model_dump_json(), encoding="utf-8")
     write_manifest(folder, manifest)
     write_report(folder)
-    return not check.astray
+    return shipped.sound
 
 
 def _stored_target(target: Target, build: Build) -> dict[str, Any]:

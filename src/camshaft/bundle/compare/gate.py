@@ -111,7 +111,7 @@ def _unmet(side: Side) -> list[str]:
 
 
 def _unsound(side: Side) -> list[str]:
-    """The score is the simulator's, so it cannot show an artifact that computes something else."""
+    """The score may be the simulator's, which cannot show an artifact that is wrong."""
     found = [] if side.manifest.sound else ["The artifact failed its check in the build."]
     if any(x.outputs and not x.outputs.ok for x in measurements(side.folder, side.manifest)):
         found.append("Its outputs failed their check on a board.")

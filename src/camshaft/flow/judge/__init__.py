@@ -12,7 +12,7 @@ from camshaft.flow.judge.function import ByFunction
 from camshaft.flow.judge.labels import ByLabels
 from camshaft.ir import Graph
 
-__all__ = ["Doubt", "Evaluation", "Judge", "judge_for"]
+__all__ = ["ByAgreement", "Doubt", "Evaluation", "Judge", "judge_for"]
 
 
 def judge_for(job: Job, backend: Backend, graph: Graph, parts: Sequence[Part]) -> Judge:

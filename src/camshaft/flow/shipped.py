@@ -1,0 +1,132 @@
+"""Judging the file that ships: itself where that is affordable, or else by its noise."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from camshaft.bundle.bundle import Simulator
+from camshaft.flow.artifact import check_artifact
+from camshaft.flow.excess import Excess, snr_db
+from camshaft.flow.job import Run
+from camshaft.flow.judge import ByAgreement, Doubt, Evaluation, Judge
+from camshaft.flow.ledger import HELD_BYTES, Ledger
+from camshaft.flow.replay import NotRecordedError, Recorder
+from camshaft.flow.techniques import Techniques
+from camshaft.results import Build
+
+MOST_RATIO = 10  # of noises, by which a task's loss can still be scaled
+NOTED_POINTS = 0.05
+
+
+@dataclass(frozen=True)
+class Shipped:
+    """`measured` is what `executor` scored. `evaluation` adds the artifact's further loss."""
+
+    run: Run  # for the judge's samples
+    executor: str
+    measured: Evaluation
+    evaluation: Evaluation
+    exact: bool
+    sound: bool
+    doubts: tuple[Doubt, ...]
+    notes: tuple[str, ...]
+
+    def interval(self, judge: Judge) -> tuple[float, float] | None:
+        added, ends = self.evaluation.drop - self.measured.drop, judge.interval(self.measured)
+        return ends and (ends[0] + added, ends[1] + added)
+
+
+def judge_shipped(
+    techniques: Techniques, folder: Path, build: Build, simulator: Simulator, ledger: Ledger
+) -> Shipped:
+    """Scores the stored file and the artifact, and enters both in the ledger."""
+    job, backend, judge, probe = techniques.job, techniques.backend, techniques.judge, ledger.probe
+    count = _affordable(techniques, build)
+    recorder = Recorder(simulator.run, 0 if backend.exact or job.recipe.state else count)
+    measured = judge.evaluate(recorder, "Scoring the build", outputs=True)
+    with job.progress.doing("Running the artifact"):
+        check = check_artifact(job, backend, folder, build, simulator, probe, count, recorder.feeds)
+    ledger.enter(check.stored, score=measured.score)
+
+    executor, exact, itself = simulator.name, check.equal and backend.exact, False
+    noisier = [part for part in check.excesses if part.noise]
+    # A quantized model is no more right than an artifact that only rounds otherwise.
+    comparable = not job.source.graph.quantized or (noisier and not isinstance(judge, ByAgreement))
+    if recorder.feeds and comparable:
+        with suppress(NotRecordedError):
+            measured = judge.evaluate(check.run, "Scoring the artifact", outputs=True)
+            executor, itself, noisier = backend.executor, True, []
+    ledger.enter(check.compiled, score=measured.score if exact or itself else None)
+
+    evaluation, doubts = _with_excess(judge, measured, noisier)
+    notes = [_noisier(part) + ". Do not deploy it." for part in check.excesses if part.wrong]
+    if check.sound and (added := evaluation.drop - measured.drop) > NOTED_POINTS:
+        worst = max(noisier, key=lambda part: part.ratio)
+        notes.append(
+            f"{_noisier(worst)}. The drop includes {added:.2f} points for that, by our estimate."
+        )
+    if not check.equal and not itself:
+        doubts += _drowned(check.excesses)
+    run = check.run if itself and not job.evaluate else simulator.run
+    return Shipped(run, executor, measured, evaluation, exact, check.sound, doubts, tuple(notes))
+
+
+def _affordable(techniques: Techniques, build: Build) -> int:
+    """How many samples the artifact may run on."""
+    if build.latency.source == "measured":
+        return len(techniques.ledger.probe.feeds)
+    graph, count = techniques.job.source.graph, techniques.effort.artifact_samples
+    sample_bytes = sum(node.nbytes for node in (*graph.inputs, *graph.outputs.values()))
+    return max(count, min(count * techniques.backend.artifact_speed, HELD_BYTES // sample_bytes))
+
+
+def _with_excess(
+    judge: Judge, simulated: Evaluation, noisier: Sequence[Excess]
+) -> tuple[Evaluation, tuple[Doubt, ...]]:
+    """Agreement loses the noise itself. A task's loss grows in step with it."""
+    if not noisier:
+        return simulated, ()
+    expected, worst = simulated.expected, max(noisier, key=lambda part: part.ratio)
+    doubts: tuple[Doubt, ...] = ()
+    if isinstance(judge, ByAgreement):
+        drops = {part.label: 100 - part.agreement for part in simulated.outputs}
+        drop = max(drops[part.artifact.label] + 100 * part.noise for part in noisier)
+        least = added = most = max(min(drop, 100) - simulated.drop, 0)
+    else:
+        least, added, most = (
+            min(max(x, 0) * (worst.ratio - 1), abs(simulated.score))
+            for x in (expected.low, expected.drop, expected.high)
+        )
+        if worst.ratio > MOST_RATIO:
+            remedy = "Score it on the board, or build at another precision."
+            text = f"{_noisier(worst)}, so the simulator cannot tell what it loses. {remedy}"
+            doubts = (Doubt(text, blind=False),)
+    if not most:
+        return simulated, doubts
+    update = {
+        "drop": expected.drop + added,
+        "low": expected.low + least,
+        "high": expected.high + most,
+        "method": f"{expected.method}, and the artifact's further noise",
+    }
+    raised = replace(simulated, score=simulated.score - added, drop=simulated.drop + added)
+    return replace(raised, expected=expected.model_copy(update=update)), doubts
+
+
+def _drowned(excesses: Sequence[Excess]) -> tuple[Doubt, ...]:
+    """Twice such noise is all of the signal, so an artifact of constants would pass."""
+    worst = max(excesses, key=lambda part: part.own)
+    text = (
+        f"The model's own rounding leaves '{worst.artifact.label}' only {snr_db(worst.own):.1f} dB "
+        "from its float form, which would hide any fault of the artifact. Give the float model, "
+        "or samples like those that it was quantized on."
+    )
+    return (Doubt(text, blind=False),) if 2 * worst.own >= 1 else ()
+
+
+def _noisier(part: Excess) -> str:
+    return (
+        f"The artifact's '{part.artifact.label}' is {part.artifact.snr_db:.1f} dB from the source "
+        f"model's, where the simulator's is {snr_db(part.simulated):.1f} dB"
+    )
