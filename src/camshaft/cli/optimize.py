@@ -37,6 +37,9 @@ def optimize(
     no_fallback: Annotated[
         bool, Option("--no-fallback", help="Refuse to run anything on the host.")
     ] = False,
+    whole_sequences: Annotated[
+        bool, Option("--whole-sequences", help="A fused LSTM starts afresh on every call.")
+    ] = False,
     effort: Annotated[str | None, Option(help="quick, normal (default) or thorough.")] = None,
     fine_tune: Annotated[int | None, Option(metavar="STEPS", help="Needs the train extra.")] = None,
     pick: Annotated[
@@ -65,6 +68,7 @@ def optimize(
         "precision": precision,
         "sparsity": sparsity or None,
         "no_fallback": no_fallback or None,
+        "whole_sequences": whole_sequences or None,
         "effort": effort,
         "fine_tune": fine_tune,
         "pick": pick,

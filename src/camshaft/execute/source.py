@@ -41,6 +41,7 @@ class Source:
         reader = _format_of(path, input_shapes)
         self.graph: Graph = reader.read(path, input_shapes)
         self._is_tflite = reader.__name__.endswith("tflite")
+        self.has_state: bool = self._is_tflite and reader.has_state(path)  # which `run` resets
         self.executor = "LiteRT" if self._is_tflite else "ONNX Runtime"
         try:
             if self._is_tflite:

@@ -58,6 +58,7 @@ class Recipe(Settings):
     precision: Annotated[Literal["auto", "w8a8", "w8a16", "w4a8", "fp16"], Folded] = "auto"
     sparsity: bool = False
     no_fallback: bool = False
+    whole_sequences: bool = False
     effort: Annotated[Literal["quick", "normal", "thorough"], Folded] = "normal"
     fine_tune: NonNegativeInt = 0
     pick: PositiveInt | None = None

@@ -5,6 +5,7 @@ import pytest
 from camshaft import InputError
 from camshaft.formats.tflite import read
 from tests.formats.tflite.sketch import TANH, Sketch, assert_matches_litert
+from tests.models import build, samples
 
 FORGETS = r"keeps its state in a variable.*state as an input and an output"
 
@@ -34,6 +35,15 @@ def test_an_lstm_is_read_only_if_it_is_given_a_sequence(batch, steps, time_major
     else:
         with pytest.raises(InputError, match=f"UNIDIRECTIONAL_SEQUENCE_LSTM.*{FORGETS}"):
             read(model.save(tmp_path))
+
+
+def test_a_sequence_is_not_taken_to_be_whole_unasked(tmp_path):
+    model = Sketch()
+    lstm(model, model.input(1, 3, 4), [variable(model, 1, 4) for _ in range(2)])
+    path, options = model.save(tmp_path), {"calibration": samples(1, 3, 4, count=64), "max_drop": 9}
+    unsure = build(path, "cpu-aarch64", **options).manifest
+    assert unsure["verdict"] == "unproven" and "state" in unsure["budgets"][0]["doubts"][0]
+    assert build(path, "cpu-aarch64", whole_sequences=True, **options).met
 
 
 def test_a_layer_that_goes_on_from_the_state_of_another_is_refused(tmp_path):

@@ -14,7 +14,7 @@ from camshaft.backends import Backend, Tensors
 from camshaft.data import Metric, drop
 from camshaft.execute.deviation import Part
 from camshaft.flow.job import Job, Run
-from camshaft.flow.judge.doubts import Doubt, Witness
+from camshaft.flow.judge.doubts import Doubt, Witness, of_state
 from camshaft.flow.ledger import MOST_SAMPLES, Probe, runner
 from camshaft.ir import Array, Graph
 from camshaft.quantize.scales import integer_nodes
@@ -109,7 +109,7 @@ class Judge(ABC):
     def doubts(self) -> tuple[Doubt, ...]:
         """Why these samples and this metric could not show that a build is good."""
         _ = self.reference  # which the witness watches
-        found = [self._witness.of_numbers()]
+        found = [self._witness.of_numbers(), of_state(self.job)]
         if not self.keeps_numbers:
             found.append(self._witness.of_samples(self.least_samples, fitted=self._fits))
         if not any(doubt and doubt.blind for doubt in found):

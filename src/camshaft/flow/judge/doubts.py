@@ -90,6 +90,18 @@ class Witness:
         return None
 
 
+def of_state(job: Job) -> Doubt | None:
+    """A TFLite file does not say whether its caller resets a fused recurrent layer."""
+    if job.recipe.whole_sequences or not job.source.has_state:
+        return None
+    return Doubt(
+        "In LiteRT the model's recurrent layers keep their state from one call to the next, but "
+        "the build starts every call from zero. If each call is a whole sequence, add "
+        "--whole-sequences. To stream, export the state as an input and an output.",
+        blind=False,
+    )
+
+
 def of_reference(job: Job, points: float, chance: float | None, spread: float) -> Doubt | None:
     """Whether the source scores too little. `spread` is the standard error of points - chance."""
     budget = job.recipe.max_drop

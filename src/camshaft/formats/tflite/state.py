@@ -5,15 +5,21 @@ layer that it was converted from did. One that is given a single step can only b
 """
 
 from collections.abc import Container
+from pathlib import Path
 
 from camshaft.formats.tflite.call import Call
-from camshaft.formats.tflite.flatbuffer import Tensor
+from camshaft.formats.tflite.flatbuffer import Tensor, load
 
 _OVER_SEQUENCES = {
     f"{direction}DIRECTIONAL_SEQUENCE_{cell}"
     for direction in ("UNI", "BI")
     for cell in ("LSTM", "RNN")
 }
+
+
+def has_state(path: Path) -> bool:
+    """Whether LiteRT would go on from the last call, unless its caller resets it."""
+    return any(x.isVariable for subgraph in load(path).subgraphs for x in subgraph.tensors or ())
 
 
 def variables(call: Call) -> list[Tensor]:
