@@ -33,6 +33,7 @@ def optimize(
     layers: Mapping[str, str] | None = None,
     state: Mapping[str, str] | None = None,
     no_fallback: bool | None = None,
+    whole_sequences: bool | None = None,
     effort: str | None = None,
     fine_tune: int | None = None,
     pick: int | None = None,
@@ -44,8 +45,8 @@ def optimize(
     The arguments are a recipe's keys. One that is left out takes the recipe's value, or else the
     default: `max_drop` 1.0, `precision` "auto", `effort` "normal". Samples are a path, stacked
     arrays, or any iterable of inputs as `Bundle.run` takes them. `evaluate(run)` gives points,
-    higher being better. A missed budget gives a bundle whose `met` is False; bad input raises
-    `InputError`.
+    higher being better. A missed or unproven budget gives a bundle whose `met` is False; bad
+    input raises `InputError`.
     """
     options = {key: value for key, value in locals().items() if key not in ("model", "evaluate")}
     recipe, folder = read_recipe(model, options)
