@@ -50,7 +50,8 @@ def excesses(
 ) -> list[Excess]:
     """`simulated` are the outputs for all of the probe's samples, and `real` for its first."""
     found, usual = compared(probe, probe.wanted, real), _noises(probe.compare(simulated))
-    more = _noises(found) - _noises(compared(probe, probe.wanted, simulated[: len(real)]))
+    same = _noises(compared(probe, probe.wanted, simulated[: len(real)]))
+    more = _noises(found) - same
     gap, own = _noises(compared(probe, simulated, real)), np.zeros(len(usual))
     if source.quantized and (more > 0).any():
         own = _noises(probe.compare(map(Floating(unrounded(source)).run, probe.feeds)))
@@ -58,7 +59,7 @@ def excesses(
     sizes = np.array([part.of(probe.wanted[0][part.output]).size for part in probe.parts])
     values = len(real) * sizes.clip(1, INDEPENDENT_VALUES)
     # Two roundings of one value are twice as far from each other as from the value.
-    expected = usual + 2 * own
+    expected = np.maximum(usual, same) + 2 * own
     # The squares of two errors differ by their difference times their sum.
     chance = SPREADS * np.sqrt(np.minimum(gap, 2 * expected) * 4 * expected / values)
     # One index can change with the smallest of errors.
