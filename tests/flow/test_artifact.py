@@ -162,3 +162,16 @@ def test_a_quantized_models_own_rounding_raises_no_alarm(tmp_path, monkeypatch):
         lambda *a: [{k: y[:, ::-1] for k, y in x.items()} for x in real(*a)],
     )
     assert not models.build(model, "sa8775p").manifest["sound"]
+
+
+def test_the_search_allows_for_an_artifact_that_loses_more_than_its_simulation(
+    tmp_path, monkeypatch
+):
+    model, inputs = regressor(tmp_path, 8)
+    options = {"calibration": inputs, "effort": "normal"}
+    plain = models.build(model, "orin-dla", precision="w8a8", **options).manifest["accuracy"]
+    spoil(monkeypatch, with_noise(spread(model, inputs) * (0.6 * plain["drop"] / 100) ** 0.5))
+    options["max_drop"] = 1.1 * plain["expected"]["high"]
+    assert not models.build(model, "orin-dla", precision="w8a8", **options).met
+    bundle = models.build(model, "orin-dla", **options)
+    assert bundle.met and bundle.manifest["precision"]["wide_nodes"]

@@ -23,7 +23,7 @@ from camshaft.flow.profile.built import profile_build
 from camshaft.flow.report import REPORT_FILE, write_report
 from camshaft.flow.scored import scored
 from camshaft.flow.search.search import Choice, Search
-from camshaft.flow.shipped import judge_shipped
+from camshaft.flow.shipped import Shipped, judge_shipped
 from camshaft.flow.techniques import Techniques
 from camshaft.formats import onnx
 from camshaft.results import Accuracy, Build, Latency, Manifest
@@ -47,8 +47,8 @@ def refuse_fallbacks(nodes: Sequence[tuple[str, str, str]], backend: Backend) ->
         )
 
 
-def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path) -> bool:
-    """Compiles the choice and writes the bundle. Gives whether its artifact passed the check."""
+def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path) -> Shipped:
+    """Compiles the choice, judges the artifact and writes the bundle."""
     job, backend, judge = techniques.job, techniques.backend, techniques.judge
     recipe, target, result = job.recipe, backend.target, choice.quantized
     ledger = Ledger(techniques.ledger.probe, result.steps)
@@ -116,7 +116,7 @@ def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path)
     (folder / SCORED_FILE).write_text(samples.model_dump_json(), encoding="utf-8")
     write_manifest(folder, manifest)
     write_report(folder)
-    return shipped.sound
+    return shipped
 
 
 def _stored_target(target: Target, build: Build) -> dict[str, Any]:

@@ -24,10 +24,13 @@ from camshaft.flow.progress import Progress
 from camshaft.flow.recipe import Recipe
 from camshaft.flow.search.compilers import Compilers, compilers_at
 from camshaft.flow.search.search import Choice, Search
+from camshaft.flow.shipped import Shipped
 from camshaft.flow.techniques import Techniques
 from camshaft.flow.tuning import checkpoint_path, fine_tuned, require_torch
 from camshaft.ir import ops
 from camshaft.targets import load_target
+
+ARTIFACT_MARGIN = 0.9  # of the budget, when a second search allows for the artifact's further loss
 
 
 def optimize(
@@ -100,20 +103,42 @@ def _build(job: Job, backend: Backend, compilers: Compilers, output: Path) -> tu
         _ = judge.doubts  # now, so that a fault in the labels or a hook shows at once
         steering = Probe(job, job.held_out, parts, effort.probe_samples)
         techniques = Techniques(job, backend, effort, judge, ledger, steering)
-        for rewrite in (True, False):  # a compiler may get a rewritten graph silently wrong
-            search = Search(techniques, compilers, rewrite)
+        rewrite, share = True, 1.0
+        while True:
+            search = Search(_aiming_at(share, techniques), compilers, rewrite)
             choice = search.run(graph)
             if job.recipe.fine_tune and not search.interrupted:
                 choice = _fine_tuned(choice, search, techniques, output)
             with job.progress.doing("Interrupted: " * search.interrupted + "Writing the bundle"):
-                sound = finish(choice, search, techniques, folder)
-            if sound or not choice.rewritten:
+                shipped = finish(choice, search, techniques, folder)
+            if not shipped.sound and choice.rewritten:  # a compiler may get it silently wrong
+                rewrite = False
+            elif share == 1 and not search.interrupted and _lost_more(choice, shipped, techniques):
+                share = ARTIFACT_MARGIN * judge.of(choice.quantized.graph).bound
+                share /= shipped.evaluation.bound
+            else:
                 break
             shutil.rmtree(folder)
             folder.mkdir()
     if job.recipe.fine_tune and not search.interrupted:
         checkpoint_path(output).unlink(missing_ok=True)
     return load(output), search.interrupted
+
+
+def _lost_more(choice: Choice, shipped: Shipped, techniques: Techniques) -> bool:
+    """Whether only the artifact misses the accuracy budget, and a search could do better."""
+    recipe, judge = techniques.job.recipe, techniques.judge
+    free = recipe.precision == "auto" and not recipe.pick and not recipe.fine_tune
+    if not (free and choice.quantized.quantizer and techniques.effort.finalists) or judge.doubts:
+        return False
+    return judge.of(choice.quantized.graph).bound <= recipe.max_drop < shipped.evaluation.bound
+
+
+def _aiming_at(share: float, techniques: Techniques) -> Techniques:
+    """For a search that may spend only this share of the accuracy budget."""
+    job = techniques.job
+    recipe = job.recipe.model_copy(update={"max_drop": share * job.recipe.max_drop})
+    return replace(techniques, job=replace(job, recipe=recipe))
 
 
 def _fine_tuned(choice: Choice, search: Search, techniques: Techniques, output: Path) -> Choice:
