@@ -66,12 +66,24 @@ def test_a_mounted_file_is_written_in_place(tmp_path, monkeypatch):
     (path := tmp_path / "out").write_text("same, and longer")
     inode = path.stat().st_ino
     monkeypatch.setattr(Path, "replace", busy)
-    monkeypatch.setattr(os, "link", busy)
     write_whole({path: "same"})
     assert (texts(tmp_path), path.stat().st_ino) == ({"out": "same"}, inode)
     with pytest.raises(InputError, match="No space"):
         write_whole({path: "same again", Path("/dev/full"): "more"})
     assert texts(tmp_path) == {"out": "same"}
+
+
+def test_an_edit_outlives_a_write_in_place(tmp_path, monkeypatch):
+    def locked(source, target):
+        if target == path:
+            raise OSError(errno.EPERM, "Operation not permitted")
+        return replace(source, target)
+
+    (path := tmp_path / "out").write_text("my notes")
+    replace = Path.replace
+    monkeypatch.setattr(Path, "replace", locked)
+    write_whole({path: "new"})
+    assert texts(tmp_path) == {"out": "new", "out.kept": "my notes"}
 
 
 def test_a_link_and_the_permissions_stay(tmp_path):

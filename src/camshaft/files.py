@@ -153,10 +153,7 @@ def _install(draft: Path, path: Path, is_ours: IsOurs, undo: ExitStack) -> Path 
         draft.replace(path)
         return None
     old = draft.with_name("old")
-    try:
-        os.link(path, old, follow_symlinks=False)
-    except OSError:  # a mounted file, or a file system without links
-        shutil.copy2(path, old, follow_symlinks=False)
+    shutil.copy2(path, old, follow_symlinks=False)  # a link would change with a write in place
     if not path.is_symlink():
         with suppress(OSError):  # not every file system has permissions
             shutil.copymode(path, draft)
