@@ -244,3 +244,13 @@ def test_the_command_takes_an_ambient(tmp_path):
     for ambient, status in (("-40", 0), ("100C", 1)):
         done = subprocess.run([*command, "--ambient", ambient], capture_output=True)
         assert (done.returncode, json.loads(done.stdout)["schedulable"]) == (status, not status)
+
+
+def test_a_branch_that_follows_each_burst_counts_at_its_peak(judge):
+    slow, fast = (judge(TASKS + BOARD.replace("30s", lag), 25).heat for lag in ("30s", "1ms"))
+    assert slow.judged.temperature_c == pytest.approx(25 + 2 * (5 + 0.4 * 12.5))
+    assert fast.judged.temperature_c == pytest.approx(25 + 2 * (5 + 12.5))
+    assert fast.judged.power_w == slow.judged.power_w
+    assert fast.hottest_ambient_c == pytest.approx(110 - 2 * (5 + 5))
+    driven = judge(TASKS + BOARD.replace("30s", "1ms"), drive="time_s,ambient_c\n0,25\n1,25\n")
+    assert driven.heat.drive.trace[-1].temperature_c == pytest.approx(fast.judged.temperature_c)

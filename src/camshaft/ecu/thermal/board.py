@@ -9,7 +9,7 @@ from camshaft.ecu.bounds import Bounds
 from camshaft.ecu.system import System
 from camshaft.ecu.thermal import modes
 from camshaft.ecu.thermal.governor import Governor
-from camshaft.ecu.thermal.physics import Heater
+from camshaft.ecu.thermal.physics import Heater, overshoot
 from camshaft.ecu.thermal.replan import at_point
 from camshaft.ecu.thermal.settings import Point, Thermal
 from camshaft.results.thermal import Level, Mode
@@ -48,6 +48,19 @@ class Board:
             leakage_w=thermal.watts_at(point, "leakage_w"),
             leakage_at_c=thermal.leakage_at_c,
             doubling_k=thermal.leakage_doubling_k,
+            ripple_k=self._ripple_k(point, running),
+        )
+
+    def _ripple_k(self, point: Point, running: Bounds) -> float:
+        """As if each engine did the work of the longest period in one burst, and all at once."""
+        period_s = max((task.period_ns for task in running.system.tasks), default=0) / 1e9
+        return sum(
+            branch.resistance_k_per_w
+            * self.thermal.busy_w_at(point, engine)
+            * overshoot(min(share, 1), period_s, branch.time_constant)
+            for branch in self.thermal.network
+            if branch.time_constant < period_s
+            for engine, share in running.utilisation.items()
         )
 
     @cached_property

@@ -83,7 +83,7 @@ def _polls(
     ]
     rises_k, level = [0.0] * len(branches), 0
     for ambient_c in ambients_c:
-        temperature_c = ambient_c + sum(rises_k)
+        temperature_c = ambient_c + governor.heaters[level].ripple_k + sum(rises_k)
         while level < deepest and temperature_c >= governor.trips_c[level + 1]:
             level += 1
         while temperature_c < governor.releases_c[level]:

@@ -161,7 +161,3 @@ def _notes(board: Board) -> Iterator[str]:
             )
         if DRAM in slowed and not system.dram_gb_s:
             yield f"'{point.name}' slows the DRAM, which is left out, as the file has no [dram]."
-    if max(task.period_ns for task in system.tasks) / 1e9 > min(
-        branch.time_constant for branch in thermal.network
-    ):
-        yield "Power is averaged over time. A branch is faster than a period, so peaks are hotter."

@@ -1,10 +1,11 @@
 """One junction behind a Foster network, heated by work and by leakage.
 
     P(T) = working + leakage * 2 ** ((T - reference) / doubling)
-    tau_i x_i' = R_i P(T) - x_i,    T = ambient + sum of x_i
+    tau_i x_i' = R_i P(T) - x_i,    T = ambient + ripple + sum of x_i
 
-T is a steady state at the ambient T - R P(T). That curve is concave, and peaks at the turning point
-where R P'(T) = 1. At a hotter ambient there is no steady state: leakage runs away.
+T is a steady state at the ambient T - ripple - R P(T). That curve is concave, and peaks at the
+turning point where R P'(T) = 1. At a hotter ambient there is no steady state: leakage runs away.
+P is the mean over time, and the ripple is what its bursts add in the branches that follow them.
 """
 
 import math
@@ -17,6 +18,12 @@ from scipy.special import lambertw
 MOST_DOUBLINGS = 200.0  # far past any runaway; it keeps an integrator's trial steps finite
 
 
+def overshoot(duty: float, period_s: float, time_constant_s: float) -> float:
+    """A branch's peak less its mean under a square wave, as a share of its rise at full duty."""
+    lags = period_s / time_constant_s
+    return math.expm1(-duty * lags) / math.expm1(-lags) - duty
+
+
 @dataclass(frozen=True)
 class Heater:
     """A board at one throttle level."""
@@ -27,6 +34,7 @@ class Heater:
     leakage_w: float
     leakage_at_c: float
     doubling_k: float
+    ripple_k: float = 0.0
 
     @property
     def resistance_k_per_w(self) -> float:
@@ -46,11 +54,11 @@ class Heater:
         temperature_c = min(max(self.turning_c, low_c), high_c)
         if math.isinf(temperature_c):
             return math.inf
-        return temperature_c - self.resistance_k_per_w * self.power_w(temperature_c)
+        return temperature_c - self.ripple_k - self.resistance_k_per_w * self.power_w(temperature_c)
 
     def steady_c(self, ambient_c: float) -> float | None:
         """The stable steady state, by Lambert's W; None in runaway."""
-        leakless_c = ambient_c + self.resistance_k_per_w * self.working_w
+        leakless_c = ambient_c + self.ripple_k + self.resistance_k_per_w * self.working_w
         e_folding_k = self.doubling_k / math.log(2)
         exponent = (leakless_c - self.turning_c) / e_folding_k
         if exponent > -1 - 1e-12:
@@ -59,22 +67,19 @@ class Heater:
 
     def time_to_s(self, temperature_c: float, ambient_c: float) -> float | None:
         """From power-on, with everything at the ambient; None if it never gets there."""
-        if ambient_c >= temperature_c:
+        if (start_c := ambient_c + self.ripple_k) >= temperature_c:
             return 0.0
         if ambient_c <= self.holds_to_c(-math.inf, temperature_c):
             return None
         resistances, lags = np.array(self.resistances_k_per_w), np.array(self.time_constants_s)
 
         def there(_: float, rises_k: np.ndarray) -> float:
-            return float(ambient_c + rises_k.sum() - temperature_c)
+            return float(start_c + rises_k.sum() - temperature_c)
 
         there.terminal = True  # type: ignore[attr-defined]
         (times_s,) = solve_ivp(
             lambda _, rises_k: (
-                (
-                    resistances * self.power_w(min(ambient_c + rises_k.sum(), temperature_c))
-                    - rises_k
-                )
+                (resistances * self.power_w(min(start_c + rises_k.sum(), temperature_c)) - rises_k)
                 / lags
             ),
             (0, 1e6 * lags.max()),
