@@ -86,6 +86,22 @@ def test_evidence_that_cannot_show_a_loss_proves_nothing(make, options, cause):
     assert cause in doubt(make(**options))
 
 
+def test_samples_that_are_sorted_by_class_do_not_look_like_chance(make):
+    labels = answers(FRESH)
+    rows = np.concatenate([np.flatnonzero(labels == each)[:16] for each in range(2)])
+    assert make(validation=FRESH[rows], labels=labels[rows], precision="w8a16").met
+
+
+def test_a_quantized_model_whose_numbers_are_kept_meets_a_budget_of_nothing(make, tmp_path):
+    model = make(validation=UNSEEN, labels=answers(UNSEEN)).path / "model.qdq.onnx"
+    options = {"validation": UNSEEN, "labels": tmp_path / "labels.npy", "max_drop": 0}
+    assert build(model, NPU, tmp_path / "again", **options).met
+
+
+def test_agreement_cannot_excuse_infinities_that_became_numbers(make):
+    assert "infinite values in 'y'" in doubt(make("r = Relu(z)  y = Log(r)", max_drop=50))
+
+
 def test_a_loss_that_even_poor_evidence_shows_is_a_miss(make):
     assert make(validation=FITTED, max_drop=1e-4).manifest["verdict"] == "missed"
 

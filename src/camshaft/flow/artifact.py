@@ -23,6 +23,7 @@ class ArtifactCheck:
     compiled: Step
     equal: bool
     excesses: Sequence[Excess]
+    real: Sequence[Tensors]  # the artifact's outputs for the probe's first samples
     run: Run  # gives the artifact's outputs for the samples that it ran on
 
     @property
@@ -70,7 +71,7 @@ def check_artifact(
         samples=len(real),
         outputs=tuple(part.artifact for part in found),
     )
-    return ArtifactCheck(stored, compiled, equal, found, replaying(results))
+    return ArtifactCheck(stored, compiled, equal, found, real, replaying(results))
 
 
 def _gap(

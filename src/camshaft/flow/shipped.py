@@ -5,6 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
+from camshaft.backends import Tensors
 from camshaft.bundle.bundle import Simulator
 from camshaft.flow.artifact import check_artifact
 from camshaft.flow.excess import Excess, snr_db
@@ -13,6 +16,7 @@ from camshaft.flow.judge import ByAgreement, Doubt, Evaluation, Judge
 from camshaft.flow.ledger import HELD_BYTES, Ledger
 from camshaft.flow.replay import NotRecordedError, Recorder
 from camshaft.flow.techniques import Techniques
+from camshaft.passes.sentinels import HUGE
 from camshaft.results import Build
 
 MOST_RATIO = 10  # of noises, by which a task's loss can still be scaled
@@ -68,6 +72,8 @@ def judge_shipped(
         )
     if not check.equal and not itself:
         doubts += _drowned(check.excesses)
+    if isinstance(judge, ByAgreement):
+        doubts += _made_finite(probe.wanted[: len(check.real)], check.real)
     run = check.run if itself and not job.evaluate else simulator.run
     return Shipped(run, executor, measured, evaluation, exact, check.sound, doubts, tuple(notes))
 
@@ -123,6 +129,20 @@ def _drowned(excesses: Sequence[Excess]) -> tuple[Doubt, ...]:
         "or samples like those that it was quantized on."
     )
     return (Doubt(text, blind=False),) if 2 * worst.own >= 1 else ()
+
+
+def _made_finite(wanted: Sequence[Tensors], real: Sequence[Tensors]) -> tuple[Doubt, ...]:
+    """Agreement leaves infinities out, as they have no variance, and so cannot see them go."""
+    return tuple(
+        Doubt(
+            f"The source model gives infinite values in '{name}', where the artifact gives "
+            "ordinary numbers. Bound them in the model, or score the build on labels.",
+            blind=False,
+        )
+        for name in wanted[0]
+        if any(np.isinf(outputs[name]).any() for outputs in wanted)
+        and not any((np.abs(outputs[name]) >= HUGE).any() for outputs in real)
+    )
 
 
 def _noisier(part: Excess) -> str:

@@ -223,6 +223,8 @@ def _outlook(accuracy: Accuracy) -> list[tuple[str, str]]:
 
 
 def _scoring_in_words(accuracy: Accuracy) -> str:
+    if not accuracy.exact and accuracy.steps[-1].score is not None:
+        return f"{accuracy.rule} The artifact itself was scored, as run by {accuracy.executor}."
     likeness = "equals the last step" if accuracy.exact else "is only close to the last step"
     return f"{accuracy.rule} The build ran as {accuracy.executor}, which {likeness} of the ledger."
 

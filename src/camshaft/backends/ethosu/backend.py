@@ -83,7 +83,7 @@ class EthosU(Backend):
         fallback_ms = sum(entry.cost_ms for entry in fallback)
         memory, notes = firmware.memory(compiled, self._setup), []
         if limit is not None and memory.sram_bytes > limit:
-            notes.append(f"It may have {limit} bytes of SRAM, and needs {memory.sram_bytes}.")
+            notes.append(f"It needs {memory.sram_bytes} bytes of SRAM, of {limit} allowed.")
         options = self._setup.options
         return Build(
             latency=Latency(

@@ -22,6 +22,7 @@ from camshaft.quantize.statistics import activations
 from camshaft.results import Deviation, Estimate
 
 GAIN = 8  # for a score whose samples we cannot look into
+KEPT = Estimate(drop=0, low=0, high=0, method="the model's own numbers, which are kept")
 
 
 @dataclass(frozen=True)
@@ -138,13 +139,15 @@ class Judge(ABC):
     def _guesser(self) -> Run:
         """A model that ignores its input: it gives the source's outputs for other samples."""
         answers = Probe(self.job, self.scored_on, self.parts, MOST_SAMPLES).wanted
-        turns = cycle(answers[1:] + answers[:1])
-        return lambda _: {name: np.array(value) for name, value in next(turns).items()}
+        # Each gets another's at random: neighbours are alike in a clip, or if sorted by class.
+        order = np.random.default_rng(0).permutation(len(answers))
+        turns = cycle(np.roll(order, 1)[np.argsort(order)])
+        return lambda _: {name: np.array(value) for name, value in answers[next(turns)].items()}
 
     def _counted(self, run: Run, measured: float, step: float, label: str) -> Estimate:
         """For a score that moves by `step` with each sample. Larger errors narrow the bound."""
         if self.keeps_numbers and not measured:
-            return Estimate(drop=0, low=0, high=0, method="the model's own numbers, which are kept")
+            return KEPT
         plain, budget = drop.from_count(measured, step), self.job.recipe.max_drop
         if not (self.smooth and measured <= budget < plain.high) or self.job.recipe.state:
             return plain

@@ -15,7 +15,7 @@ from camshaft.errors import InputError
 from camshaft.execute.deviation import deviations
 from camshaft.flow.job import Run
 from camshaft.flow.judge import doubts
-from camshaft.flow.judge.base import Evaluation, Judge, Score, amplified
+from camshaft.flow.judge.base import KEPT, Evaluation, Judge, Score, amplified
 from camshaft.ir import Array
 from camshaft.results import Estimate
 
@@ -51,7 +51,7 @@ class ByLabels(Judge):
     def evaluate(self, run: Run, label: str, *, outputs: bool = False) -> Evaluation:
         records: list[Any] = []
         louder: defaultdict[int, list[Both]] = defaultdict(list)
-        gains = self._gains
+        gains, equal = self._gains, list[bool]()
 
         def recorded() -> Iterator[tuple[Tensors, Tensors]]:
             for sample, wanted, found in self.job.pairs(run, self.scored_on, label):
@@ -63,6 +63,7 @@ class ByLabels(Judge):
                         louder[gain].append(both)
                 scored = len(louder[1]) > len(records)
                 records.append(louder[1][-1][0] if scored else self.metric.record(sample, found))
+                equal.append(all(np.array_equal(x, found[name]) for name, x in wanted.items()))
                 yield wanted, found
 
         if gains or outputs:
@@ -70,7 +71,9 @@ class ByLabels(Judge):
         else:
             found, records = (), list(self.score(run, label).records)
         points = self.metric.score(records)
-        if gains and all(len(louder[gain]) == len(records) for gain in gains):
+        if self.keeps_numbers and equal and all(equal):
+            expected = KEPT
+        elif gains and all(len(louder[gain]) == len(records) for gain in gains):
             losses = {gain: self._loss(louder[gain]) for gain in gains}
             step = self._step(records) or 0
             expected = drop.from_gains(losses, self._chance_loss, len(records), step)
