@@ -129,3 +129,10 @@ def test_a_latency_budget_that_the_board_misses_fails(old, tmp_path):
     new = shutil.copytree(old, tmp_path / "new")
     measure([saved(tmp_path, TIMES)], new)
     assert "On a board it takes 3.00 ms" in failed(old, new)["verdict"]
+
+
+def test_a_quick_call_does_not_excuse_a_slow_profile(old, tmp_path):
+    new = shutil.copytree(old, tmp_path / "new")
+    measure([saved(tmp_path, '[{"latencyMs": 0.001}]', "cold")], new, [25])
+    measure([saved(tmp_path, '[{"count": 9}, {"name": "a", "averageMs": 7}]', "hot")], new, [105])
+    assert "On a board it takes 7.00 ms" in failed(old, new)["verdict"]

@@ -16,7 +16,7 @@ from camshaft.logs import FORMATS, ethosu, read_log
 from camshaft.logs.run import Run, clocked, combined, runs_of
 from camshaft.results import Manifest, Record
 from camshaft.results.measurement import Log, Measurement
-from camshaft.units import format_ms, format_shape
+from camshaft.units import format_ms
 
 Value = TypeVar("Value")
 
@@ -174,16 +174,7 @@ def _graphs(folder: Path, manifest: Manifest) -> int:
 
 def _doubts(log: Log, manifest: Manifest) -> list[str]:
     """Signs that the log is of something else than the bundle, or leaves a part of it out."""
-    doubts = []
-    shapes = [value for key, value in log.details.items() if key.startswith("Input ")]
-    ours = [format_shape(port.shape) for port in manifest.io.inputs]
-    if shapes and sorted(map(str, shapes)) != sorted(ours):
-        doubts.append(
-            f"{log.file} ran inputs of {', '.join(map(str, shapes))}, and the bundle's are "
-            f"{', '.join(ours)}. Is it another model's?"
-        )
-    if _engine(manifest) == "dla" and log.details.get("dla_subgraphs") == 0:
-        doubts.append(f"{log.file} puts no layer on the DLA, so it timed the GPU.")
+    doubts = measured.mismatches(log, manifest)
     if log.span == "accelerator" and (call_ms := manifest.latency.call_ms):
         doubts.append(f"{log.file} leaves out the call, estimated at {format_ms(call_ms)}.")
     return doubts

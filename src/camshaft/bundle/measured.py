@@ -12,7 +12,8 @@ from camshaft.bundle.store import MEASUREMENTS
 from camshaft.errors import InputError
 from camshaft.files import write_whole
 from camshaft.results import Manifest
-from camshaft.results.measurement import Measurement, Span
+from camshaft.results.measurement import Log, Measurement, Span
+from camshaft.units import format_shape
 
 DEPLOYED = ("artifact", "compiler_input", "qdq")
 
@@ -44,6 +45,27 @@ def governing(found: tuple[Measurement, ...]) -> Measurement | None:
         if timed := [one for one in found if one.span == span]:
             return max(timed, key=lambda one: one.latency.ms if one.latency else 0)
     return None
+
+
+def is_timed(manifest: Manifest, found: Iterable[Measurement]) -> bool:
+    """Whether a run times an inference of this build, and so can take its own figure's place."""
+    return any(one.latency and not any(mismatches(x, manifest) for x in one.logs) for one in found)
+
+
+def mismatches(log: Log, manifest: Manifest) -> list[str]:
+    """In words, the signs that a log is of another model or another engine."""
+    found = []
+    shapes = [str(value) for key, value in log.details.items() if key.startswith("Input ")]
+    ours = [format_shape(port.shape) for port in manifest.io.inputs]
+    if shapes and sorted(shapes) != sorted(ours):
+        found.append(
+            f"{log.file} ran inputs of {', '.join(shapes)}, and the bundle's are "
+            f"{', '.join(ours)}. Is it another model's?"
+        )
+    for_dla = manifest.target_definition["options"].get("device") == "dla"
+    if for_dla and log.details.get("dla_subgraphs") == 0:
+        found.append(f"{log.file} puts no layer on the DLA, so it timed the GPU.")
+    return found
 
 
 def store(folder: Path, *found: Measurement, beside: Mapping[Path, str] = {}) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from camshaft.bundle.measured import is_timed, mismatches
 from camshaft.ecu.file import Margins, Placement
 from camshaft.logs import FORMATS
 from camshaft.report.tables import SOURCES
@@ -31,7 +32,7 @@ def worst_known(
     """The longest of all runs. The build's own figure counts until a run times an inference."""
     timed = (run for run in runs if _longest_ms(run, manifest))
     figures = [_of_run(run, manifest, placement, margins) for run in timed]
-    if not any(run.latency for run in runs):
+    if not is_timed(manifest, runs):
         figures.append(as_built(manifest, placement, margins))
     return max(figures, key=lambda figure: figure.ms * (1 + figure.margin))
 
@@ -57,7 +58,7 @@ def why_unknown(manifest: Manifest, runs: Sequence[Measurement]) -> str | None:
     """Why no deadline can rest on this bundle, with the remedy."""
     if not manifest.sound:
         return "its artifact failed its check, so its time is not the model's. Build it again."
-    if manifest.latency.uncosted and not any(run.latency for run in runs):
+    if manifest.latency.uncosted and not is_timed(manifest, runs):
         return (
             f"the time of {manifest.latency.uncosted} of its kernels is unknown. Attach a board's "
             "log with `camshaft measure`, or give the stage a 'time' in place of its 'bundle'."
@@ -73,6 +74,7 @@ def remarks(
             f"an earlier build was measured at {format_ms(earlier_ms)}, which is slower than the "
             "time used here. That measurement is of another artifact: measure this one again."
         )
+    yield from (sign for run in runs for log in run.logs for sign in mismatches(log, manifest))
     if any(run.outputs and not run.outputs.ok for run in runs):
         yield "its outputs FAILED their check on a board."
     if manifest.verdict == "unproven":

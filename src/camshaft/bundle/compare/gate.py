@@ -8,7 +8,7 @@ from camshaft.bundle.compare.accuracy import accuracy
 from camshaft.bundle.compare.function import function
 from camshaft.bundle.compare.latency import latency
 from camshaft.bundle.compare.rules import Limits, Side, both, differs, faults, growth, unlike
-from camshaft.bundle.measured import governing, measurements
+from camshaft.bundle.measured import is_timed, measurements
 from camshaft.bundle.store import damage, hashed_files, read_manifest
 from camshaft.results import Fallback, Manifest
 from camshaft.results.comparison import Check, Comparison
@@ -94,16 +94,15 @@ def _damage(side: Side) -> list[str]:
 
 
 def _unmet(side: Side) -> list[str]:
-    """A board's latency decides in place of the build's own."""
+    """The slowest run on a board decides in place of the build's own."""
     manifest, found = side.manifest, []
-    run = governing(measurements(side.folder, manifest))
+    runs = measurements(side.folder, manifest)
+    slowest_ms = max((run.latency.ms for run in runs if run.latency), default=0)
     for budget in manifest.budgets:
-        if budget.name == "max_latency" and run and run.latency:
-            if run.latency.ms > budget.limit:
-                found.append(
-                    f"On a board it takes {format_ms(run.latency.ms)}, over its max_latency."
-                )
-        elif not budget.met:
+        of_latency = budget.name == "max_latency"
+        if of_latency and slowest_ms > budget.limit:
+            found.append(f"On a board it takes {format_ms(slowest_ms)}, over its max_latency.")
+        elif not budget.met and not (of_latency and is_timed(manifest, runs)):
             found.append(" ".join((f"Its {budget.name} is {budget.verdict}.", *budget.doubts)))
     if not manifest.met and all(budget.met for budget in manifest.budgets):
         found.append("Its build is not met.")
