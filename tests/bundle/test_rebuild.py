@@ -81,6 +81,14 @@ def test_edits_links_empty_folders_and_permissions_stay(folder, rebuild):
     assert after["build.sh"][0] == before["build.sh"][0]
 
 
+def test_a_value_that_was_changed_in_the_manifest_is_kept(folder, rebuild):
+    manifest = json.loads((folder / "manifest.json").read_text())
+    manifest["notes"].append("Signed off.")
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    rebuild(folder)
+    assert json.loads((folder / "manifest.json.kept").read_text()) == manifest
+
+
 @pytest.mark.parametrize("moves", [1, 2, 9, 13, 20])
 def test_ctrl_c_among_the_moves_leaves_all_as_it_was(folder, rebuild, monkeypatch, moves):
     meddle(folder)

@@ -250,7 +250,7 @@ def test_the_most_accurate_build_that_fits_is_chosen(bundle, tmp_path):
     changes = {
         "search": Searched(candidates=4, steps=(), front=front, rejected=(), interrupted=False),
         "latency": manifest.latency.model_copy(update={"ms": 10}),
-        "accuracy": manifest.accuracy.model_copy(update={"drop": 0.5}),
+        "accuracy": manifest.accuracy.model_copy(update={"drop": 0.5, "expected": None}),
     }
     (bundle / store.MANIFEST).write_text(manifest.model_copy(update=changes).model_dump_json())
 

@@ -10,7 +10,7 @@ from camshaft import InputError
 from camshaft.bundle.attach import measure
 from camshaft.ecu.schedule import plan_ecu, schedule, with_table
 from tests.ecu.systems import write_ecu
-from tests.logs.samples import saved
+from tests.logs.samples import TRTEXEC, saved
 from tests.models import build, classifier, samples
 
 STAGE = {"engine": "npu", "bundle": "bundle"}
@@ -104,6 +104,30 @@ def test_a_measurement_or_another_way_takes_the_place_of_unknown_time(bundle):
     assert response_ms(bundle, {"either": [STAGE, {"engine": "npu", "time": "50ms"}]}) == 50
     measure([times(bundle, 7)], bundle)
     assert response_ms(bundle) == 7
+
+
+@pytest.mark.parametrize(
+    ("point", "fits"), [({}, True), ({"uncosted": 1}, False), ({"drop_bound": 3}, False)]
+)
+def test_another_build_is_chosen_by_its_bound_and_only_if_its_time_is_known(bundle, point, fits):
+    common = {"precision": "", "last_step": "", "cycles": None, "sram_bytes": 0, "met": True}
+    front = [common | {"ms": 5, "drop": 0, "drop_bound": 1, "chosen": False} | point]
+    search = {"candidates": 1, "steps": [], "front": front, "rejected": [], "interrupted": False}
+    edit(bundle, latency={"ms": 200, "band_ms": None}, accuracy={"drop": 0, "expected": None})
+    manifest = json.loads((bundle / "manifest.json").read_text())
+    (bundle / "manifest.json").write_text(json.dumps(manifest | {"search": search}))
+    assert schedule(plan(bundle, STAGE | {"max_drop": 2})).schedulable == fits
+
+
+@pytest.mark.parametrize("change", [("1x3x16x16", "1x3x8x8"), ("DlaLayer", "GpuLayer")])
+def test_a_log_of_another_model_or_engine_displaces_no_estimate(bundle, change):
+    edit(bundle, latency={"ms": 40, "band_ms": None})
+    measure([saved(bundle.parent, TRTEXEC.replace(*change))], bundle)
+    assert response_ms(bundle) == 60
+    edit(bundle, latency={"uncosted": 1})
+    assert response_ms(bundle) is None
+    measure([saved(bundle.parent, TRTEXEC)], bundle)
+    assert response_ms(bundle) < 10
 
 
 def test_an_unsound_bundle_has_no_bound_and_a_damaged_one_is_refused(bundle):

@@ -1,7 +1,9 @@
 """A bundle's manifest, and the hashes of its files."""
 
 import hashlib
+import json
 from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any
 
 from camshaft.config import read_json, validate
 from camshaft.errors import InputError
@@ -42,7 +44,9 @@ def read_manifest(folder: Path) -> Manifest:
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     """It holds the hash of every file so far. The report comes later, and may be drawn again."""
     hashes = {name: file_hash(folder / name) for name in files_in(folder)}
-    text = manifest.model_copy(update={"hashes": hashes}).model_dump_json(indent=2)
+    manifest = manifest.model_copy(update={"hashes": hashes})
+    seal = _seal(json.loads(manifest.model_dump_json()))
+    text = manifest.model_copy(update={"seal": seal}).model_dump_json(indent=2)
     (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")
 
 
@@ -93,15 +97,13 @@ def is_as_written(folder: Path, manifest: Manifest, name: str) -> bool:
     if not path.is_file() or path.resolve() != folder.resolve() / name:
         return False
     if name == MANIFEST:
-        return _holds_no_more(read_json(path), manifest.model_dump(mode="json"))
+        return manifest.seal == _seal(read_json(path))
     return file_hash(path) == manifest.hashes[name] if name in manifest.hashes else is_sealed(path)
 
 
-def _holds_no_more(stored: object, known: object) -> bool:
-    """A manifest cannot hash itself, but a key that a user added shows."""
-    if not (isinstance(stored, dict) and isinstance(known, dict)):
-        return True
-    return all(key in known and _holds_no_more(x, known[key]) for key, x in stored.items())
+def _seal(manifest: dict[str, Any]) -> str:
+    """The hash of all its other values, by which an edit shows."""
+    return hashlib.sha256(json.dumps(manifest | {"seal": ""}, sort_keys=True).encode()).hexdigest()
 
 
 def files_in(folder: Path) -> list[str]:

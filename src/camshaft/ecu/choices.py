@@ -189,7 +189,7 @@ def open_choices(file: EcuFile, path: Path) -> Choices:
         if placement.max_drop is not None and least > placement.max_drop:
             raise InputError(
                 f"no build of {placement.bundle} is within its 'max_drop'. The most accurate "
-                f"loses {least:.2f} points."
+                f"loses up to {least:.2f} points."
             )
         return [
             tuple(Way(name, engines[engine], placement, timing) for timing in found)

@@ -99,18 +99,19 @@ def _of_bundle(folder: Path, placement: Placement, margins: Margins) -> list[Tim
             unknown and f"{name}: {unknown}",
         )
 
-    origin = Origin(
-        source=worst.source, bundle=str(folder), margin=worst.margin, drop=manifest.accuracy.drop
-    )
+    accuracy = manifest.accuracy
+    drop = max(accuracy.drop, accuracy.expected.high) if accuracy.expected else accuracy.drop
+    origin = Origin(source=worst.source, bundle=str(folder), margin=worst.margin, drop=drop)
     builds = [timing(figure_ms, origin)]
     # Another build is as much slower on the board as this one, and has the margin of an estimate.
     built = manifest.latency
     own = wcet.as_built(manifest, placement, margins)
     other_margin, whose = own.margin, own.whose
     for pick, point in enumerate(manifest.search.front if manifest.search else (), 1):
-        if not point.chosen and built.ms:
+        if not point.chosen and not point.uncosted and built.ms:
             changes = {"source": built.source, "margin": other_margin, "pick": pick}
-            other = origin.model_copy(update=changes | {"drop": point.drop})
+            drop = point.drop if point.drop_bound is None else point.drop_bound
+            other = origin.model_copy(update=changes | {"drop": drop})
             note = (
                 f"{placement.bundle}: build {pick} takes {point.ms / built.ms:.2f} times the "
                 f"bundle's {format_ms(figure_ms)} ({figure}), plus {other_margin:.0%} ({whose})."

@@ -38,8 +38,8 @@ def place_in_words(way: Way) -> str:
 def build_in_words(way: Way) -> str:
     origin = way.timing.origin
     return (
-        f"build {origin.pick} of {way.placement.bundle}, which loses {origin.drop:.2f} points "
-        f"(make it with `camshaft optimize --pick {origin.pick}`)"
+        f"build {origin.pick} of {way.placement.bundle}, which loses up to {origin.drop:.2f} "
+        f"points (make it with `camshaft optimize --pick {origin.pick}`)"
     )
 
 

@@ -86,6 +86,7 @@ def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path)
     files = {"qdq": QDQ_FILE, "report": REPORT_FILE, "header": HEADER_FILE, "check": CHECK_FILE}
     files |= {} if backend.timed else {"vectors": INSTRUCTIONS}
     files |= write_probe(folder, simulator.graph, ledger.probe.feeds)
+    met = all(budget.met for budget in held) and shipped.sound
     manifest = Manifest(
         **{
             **dict(build),
@@ -96,14 +97,14 @@ def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path)
         camshaft_version=version("camshaft"),
         model=recipe.model.name,
         target=target.name,
-        met=all(budget.met for budget in held) and shipped.sound,
+        met=met,
         sound=shipped.sound,
         budgets=held,
         macs=result.graph.macs,
         float_latency=_float_latency(job) if build.latency.source == "measured" else None,
         precision=result.precision,
         accuracy=accuracy,
-        search=search.record(choice),
+        search=search.record(choice, met=met),
         profile=profile,
         origin=origin(job, target),
         preprocess=recipe.preprocess.model_dump(mode="json", exclude_defaults=True),

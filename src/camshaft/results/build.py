@@ -163,7 +163,7 @@ class Accuracy(Record):
     result: float
     drop: float
     interval: tuple[float, float] | None  # of the drop: 95%, by a paired bootstrap
-    conclusive: bool | None  # whether the whole interval lies on one side of the budget
+    conclusive: bool | None  # whether the evidence settles the accuracy budget
     samples: int | None
     executor: str
     exact: bool
@@ -218,6 +218,7 @@ class Point(Record):
     met: bool
     chosen: bool
     drop_bound: float | None = None  # what the budget is held against
+    uncosted: int = 0
 
 
 class Rejection(Record):
@@ -255,6 +256,7 @@ class Manifest(Build):
     from_images: bool
     target_definition: dict[str, Any]
     hashes: dict[str, str] = {}
+    seal: str = ""  # its own hash, so that a rebuild keeps an edited manifest
 
     @computed_field  # type: ignore[prop-decorator]
     @property

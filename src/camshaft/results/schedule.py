@@ -20,7 +20,7 @@ class Origin(Record):
     bundle: str | None = None  # the folder
     margin: float = 0.0  # the share that was added to the bundle's figure
     pick: int | None = None  # counted from 1 in the Pareto front, if not the bundle's own build
-    drop: float = 0.0  # of accuracy, in points
+    drop: float = 0.0  # the bound on its loss of accuracy, in points
     split_after: tuple[str, ...] = ()  # the layers at which it was chosen to split
 
 

@@ -58,7 +58,8 @@ class Front:
             )
         return _fastest_first(self.entries)[number - 1]
 
-    def points(self, chosen: Entry, *, provable: bool) -> tuple[Point, ...]:
+    def points(self, chosen: Entry, *, met: bool, provable: bool) -> tuple[Point, ...]:
+        """`met` is the verdict on the chosen one's artifact. The others were only simulated."""
         entries = _fastest_first({*self.entries, chosen})
         return tuple(
             Point(
@@ -69,7 +70,8 @@ class Front:
                 drop=entry.drop,
                 drop_bound=entry.bound,
                 sram_bytes=entry.trial.build.memory.sram_bytes,
-                met=provable and not self._misses(entry)[0],
+                uncosted=entry.trial.build.latency.uncosted,
+                met=met if entry is chosen else provable and not self._misses(entry)[0],
                 chosen=entry is chosen,
             )
             for entry in entries

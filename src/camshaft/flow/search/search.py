@@ -68,13 +68,14 @@ class Search:
         entry = self._enter(result, choice.entry.trial, step)
         return _choice(entry) if entry else self._unsearched(result)
 
-    def record(self, choice: Choice) -> Searched | None:
+    def record(self, choice: Choice, *, met: bool) -> Searched | None:
         if not choice.entry:
             return None
+        provable = not self._techniques.judge.doubts
         return Searched(
             candidates=self._climber.compiled,
             steps=choice.entry.trial.gains,
-            front=self._front.points(choice.entry, provable=not self._techniques.judge.doubts),
+            front=self._front.points(choice.entry, met=met, provable=provable),
             rejected=tuple(self._climber.rejections.values()),
             interrupted=self.interrupted,
         )
