@@ -65,6 +65,13 @@ def test_a_profile_counts_and_has_a_margin_unless_its_run_has_a_longest_call(bun
     assert result.tasks[0].response_ms == approx(30) and "at 105 °C" in result.notes[0]
 
 
+def test_the_longest_of_several_means_is_no_longest_call(bundle):
+    line = "[I] Average on 10 runs - GPU latency: 1 ms - Host latency: {} ms (enqueue 1 ms)\n"
+    text = "&&&& RUNNING TensorRT.trtexec\n" + "".join(map(line.format, (4, 5, 10)))
+    measure([saved(bundle.parent, text)], bundle)
+    assert response_ms(bundle) == approx(12)
+
+
 def test_a_slower_measurement_of_an_earlier_build_is_named(bundle):
     measure([times(bundle, 20)], bundle)
     edit(bundle, compiler={"options": ["other"]})

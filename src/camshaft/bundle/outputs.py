@@ -15,7 +15,7 @@ from camshaft.bundle.names import Names, folded
 from camshaft.bundle.store import require_intact
 from camshaft.bundle.vectors import INSTRUCTIONS, expected_file, input_file, read_vector
 from camshaft.errors import InputError
-from camshaft.execute.deviation import deviations
+from camshaft.execute.deviation import are_indices, deviations
 from camshaft.ir import Array
 from camshaft.results import Manifest, Port
 from camshaft.results.measurement import OutputCheck, TensorCheck
@@ -45,7 +45,7 @@ class _Rule:
         worst = float(np.nan_to_num(np.abs(a[differs] - b[differs]), nan=np.inf).max(initial=0))
         if self.least_db is None:
             departs = bool(worst)
-        elif wanted.dtype.kind == "b" or (wanted.dtype.kind in "iu" and wanted.itemsize > 2):
+        elif are_indices(wanted):
             departs = deviation.agreement < EQUAL_INDICES
         elif wanted.dtype.kind in "iu" and worst <= 1:
             departs = False

@@ -84,7 +84,8 @@ def remarks(
 
 
 def _of_run(run: Measurement, manifest: Manifest, placement: Placement, margins: Margins) -> Figure:
-    has_tail = run.max_latency_ms or any(log.max_latency_ms for log in run.logs)
+    maxima = [log for log in run.logs if log.max_latency_ms]
+    has_tail = not all(log.of_means for log in maxima) if maxima else run.max_latency_ms
     what = "the longest measured" if has_tail else "measured, a typical call"
     if run.temperature_c is not None:
         what += f" at {run.temperature_c:.0f} °C"

@@ -11,12 +11,17 @@ from camshaft.execute.ranking import Ranking
 from camshaft.ir import Array
 from camshaft.results import Deviation
 
-__all__ = ["NO_ERROR_DB", "Part", "deviations", "deviations_by_sample"]
+__all__ = ["NO_ERROR_DB", "Part", "are_indices", "deviations", "deviations_by_sample"]
 
 Parts: TypeAlias = Sequence[Part | tuple[str, Span]]  # a pair is an output and a slice of it
 Outputs: TypeAlias = Mapping[str, Array]
 NO_ERROR_DB = 200.0
 FEW_VALUES = 16  # the variance of fewer is mostly chance, so the part's own stands in for it
+
+
+def are_indices(values: Array) -> bool:
+    """Truth values and wide integers are equal or not, and never near."""
+    return values.dtype.kind == "b" or (values.dtype.kind in "iu" and values.itemsize > 2)
 
 
 @dataclass
@@ -33,7 +38,7 @@ class _Sums:
     equal: int | None = None
 
     def add(self, wanted: Array, found: Array) -> None:
-        if wanted.dtype.kind == "b" or (wanted.dtype.kind in "iu" and wanted.itemsize > 2):
+        if are_indices(wanted):
             equal = int((wanted == found).sum())
             self.equal = (self.equal or 0) + equal
             self.worst_sample = max(

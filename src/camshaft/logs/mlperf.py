@@ -40,6 +40,7 @@ def read(path: Path, form: str) -> Log:
         samples=len(trials["Energy/Inf"] or times_ms) or None,
         latency_ms=median(times_ms) if times_ms else None,
         max_latency_ms=max(times_ms, default=None),
+        of_means=bool(times_ms) or None,
         span="call" if times_ms else None,
         method="the median of the MLPerf Tiny runner's trials",
         mean_power_w=fmean(trials["Power"]) if trials["Power"] else None,

@@ -155,6 +155,7 @@ def read_viewer(path: Path, form: str) -> Log:
         Skipped(),
         latency_ms=means_us[-1] / 1e3,
         max_latency_ms=longest_us and longest_us / 1e3,
+        of_means=bool(longest_us and not maxima_us) or None,
         span=span,
         method=f"the mean of QNN's '{name}'",
     )

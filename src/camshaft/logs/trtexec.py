@@ -149,7 +149,7 @@ class _Run:
         if self.averages:
             method = "the median of trtexec's running averages"
             figures = {"latency_ms": median(self.averages), "max_latency_ms": max(self.averages)}
-            return {**figures, "span": "call", "method": method}
+            return {**figures, "of_means": True, "span": "call", "method": method}
         if self.profile_ms:
             method = "the sum of trtexec's layers"
             return {"latency_ms": self.profile_ms, "span": "layers", "method": method}

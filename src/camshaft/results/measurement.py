@@ -32,6 +32,7 @@ class Log(Record):
     latency_ms: float | None = None  # the median, unless `method` says otherwise
     p99_latency_ms: float | None = None
     max_latency_ms: float | None = None
+    of_means: bool | None = None  # whether that is only the longest of several means
     span: Span | None = None
     method: str | None = None
     cycles: int | None = None

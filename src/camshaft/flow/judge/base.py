@@ -12,7 +12,7 @@ import numpy as np
 
 from camshaft.backends import Backend, Tensors
 from camshaft.data import Metric, drop
-from camshaft.execute.deviation import Part
+from camshaft.execute.deviation import Part, are_indices
 from camshaft.flow.job import Job, Run
 from camshaft.flow.judge.doubts import Doubt, Witness, of_state
 from camshaft.flow.ledger import MOST_SAMPLES, Probe, runner
@@ -171,7 +171,7 @@ def amplified(wanted: Tensors, found: Tensors, gain: int) -> Tensors:
     """The outputs of a build whose errors are `gain` times as large."""
 
     def louder(a: Array, b: Array) -> Array:
-        if a.dtype.kind == "b" or (a.dtype.kind in "iu" and a.itemsize > 2):
+        if are_indices(a):
             return b
         a = a.astype(np.float32, copy=False)
         return np.where(np.isfinite(a), a + gain * (b - a), b)
