@@ -13,6 +13,7 @@ from camshaft.bundle.measured import governing, measurements
 from camshaft.bundle.names import Names
 from camshaft.bundle.store import read_manifest
 from camshaft.bundle.verify import verify
+from camshaft.flow.report import write_report
 from camshaft.report.measurements import by_temperature
 from camshaft.results.measurement import MeasuredLayer
 from tests.logs import samples as logs
@@ -140,6 +141,18 @@ def test_orin_logs_give_layers_clock_and_doubts(tmp_path):
     other = logs.TRTEXEC.replace("1x3x16x16", "8x3x16x16").replace("DlaLayer", "GpuLayer")
     notes = " ".join(measure([saved(tmp_path, other)], folder).measurements[0].notes)
     assert "another model's" in notes and "timed the GPU" in notes
+
+
+def test_another_models_log_does_not_make_the_report_met(tmp_path):
+    folder = build(classifier(tmp_path), "orin-dla", calibration=INPUTS).path
+    manifest = json.loads((folder / "manifest.json").read_text())
+    unknown = {"name": "max_latency", "limit": 9, "value": 1, "met": False, "doubts": ["Unknown."]}
+    (folder / "manifest.json").write_text(
+        json.dumps(manifest | {"met": False, "budgets": [unknown]})
+    )
+    for shape, met in (("8x3x16x16", False), ("1x3x16x16", True)):
+        measure([saved(tmp_path, logs.TRTEXEC.replace("1x3x16x16", shape))], folder)
+        assert ("very budget is met" in write_report(folder).read_text()) == met
 
 
 def test_energy_counts_only_the_power_during_the_timed_runs(tmp_path):

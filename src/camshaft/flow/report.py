@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from camshaft.bundle.measured import governing, measurements
+from camshaft.bundle.measured import governing, is_timed, measurements
 from camshaft.bundle.store import read_manifest, read_scored
 from camshaft.files import sealed, write_whole
 from camshaft.report.pages.bundle import bundle_page
@@ -13,7 +13,9 @@ REPORT_FILE = "report.html"
 
 def report_file(folder: Path, found: tuple[Measurement, ...]) -> dict[Path, str]:
     manifest = read_manifest(folder)
-    page = bundle_page(manifest, read_scored(folder, manifest), found, governing(found))
+    # A log of something else must not turn the build's own verdict into "met".
+    judged = governing(found) if manifest.met or is_timed(manifest, found) else None
+    page = bundle_page(manifest, read_scored(folder, manifest), found, judged)
     return {folder / REPORT_FILE: sealed(page)}
 
 
