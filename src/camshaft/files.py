@@ -48,7 +48,7 @@ def is_vacant(folder: Path) -> bool:
 
 
 def sealed(page: str) -> str:
-    """An HTML page with its own hash at its end, by which an edit shows."""
+    """HTML, XML or Markdown with its own hash at its end, by which an edit shows."""
     return f"{page}<!-- sha256 {hashlib.sha256(page.encode()).hexdigest()} -->\n"
 
 

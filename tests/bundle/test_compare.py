@@ -1,6 +1,7 @@
 import json
 import shutil
 from itertools import count
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -237,3 +238,13 @@ def test_the_command_writes_junit_markdown_and_json(cli, base, edited, tmp_path)
 def test_bad_input_exits_2(cli, base, arguments, cause):
     status, out, errors = cli("compare", base, *arguments)
     assert (status, out) == (2, "") and cause in errors
+
+
+@pytest.mark.parametrize("option", ["--markdown", "--junit"])
+def test_only_an_edited_comparison_is_kept(cli, base, option):
+    for _ in range(2):
+        cli("compare", base, base, option, "result")
+    assert not Path("result.kept").exists()
+    Path("result").write_text(Path("result").read_text() + "Signed off.")
+    cli("compare", base, base, option, "result")
+    assert Path("result.kept").read_text().endswith("Signed off.")

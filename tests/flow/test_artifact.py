@@ -175,3 +175,18 @@ def test_the_search_allows_for_an_artifact_that_loses_more_than_its_simulation(
     assert not models.build(model, "orin-dla", precision="w8a8", **options).met
     bundle = models.build(model, "orin-dla", **options)
     assert bundle.met and bundle.manifest["precision"]["wide_nodes"]
+
+
+def test_a_simulator_that_only_rounds_by_another_rule_loses_nothing(tmp_path):
+    inputs = models.samples(1, 32, 6, 6)
+    bundle = models.build(magnifier(tmp_path, 6), "ethos-u55-128", calibration=inputs)
+    assert models.step_db(bundle, "store") < 20 and bundle.met
+    assert "own rounding" in bundle.manifest["accuracy"]["expected"]["method"]
+    assert not models.build(magnifier(tmp_path, 14), "ethos-u55-128", calibration=inputs).met
+
+
+def test_auto_takes_fp16_where_weights_of_8_bits_lose_too_much(tmp_path):
+    model, inputs = regressor(tmp_path, 8)
+    bundle = models.build(model, "orin-dla", calibration=inputs, effort="normal", max_drop=1e-4)
+    assert bundle.met and bundle.manifest["precision"]["name"] == "fp16"
+    assert verify(bundle.path).ok

@@ -222,3 +222,16 @@ def test_scores_beside_pixels_survive_a_gather_on_the_host(tmp_path, target):
     bundle = build(model, target, calibration=inputs)
     assert bundle.manifest["accuracy"]["drop"] < 1
     assert snr_db(run_onnx(model, inputs[0])["y"][:, 4], bundle.run(inputs[0])["y"][:, 4]) > 20
+
+
+@pytest.mark.parametrize("target", ["ethos-u55-128", "orin-dla", "sa8775p"])
+def test_a_value_too_far_from_zero_for_16_bits_gets_its_offset_on_the_host(tmp_path, target):
+    model, inputs = regressor(tmp_path, [1, 0.001], [0, 48.1]), samples(1, 16, count=64)
+    bundle = build(model, target, calibration=inputs)
+    assert bundle.met and worst_column_db(model, bundle, inputs) > 25 < step_db(bundle, "compile")
+    assert len(bundle.manifest["fallback"]) == 1
+
+
+def test_among_few_values_a_smaller_difference_counts(tmp_path):
+    _, parts, _ = analysed(regressor(tmp_path, [8, 8, 8, 1]), samples(1, 16, count=32))
+    assert [part.span for part in parts] == [(1, 0, 3), (1, 3, 4)]

@@ -132,11 +132,8 @@ def test_a_model_of_integers_alone_builds_for_hexagon(tmp_path):
 @pytest.mark.parametrize(
     ("declared", "nodes", "given"),
     [
-        (
-            "int32[16,4] z",
-            "f = Cast<to=1>(z)  u = Add(t, f)",
-            lambda x: (9 * x[:, :4]).astype("i4"),
-        ),
+        ("int8[16,4] z", "f = Cast<to=1>(z)  u = Add(t, f)", lambda x: (9 * x[:, :4]).astype("i1")),
+        ("int64[16,4] z", "f = Cast<to=1>(z)  u = Mul(t, f)", lambda x: (x[:, :4] > 0) * 1),
         ("float[1,4] z", "u = Mul(t, z)", lambda x: x[:1, :4]),
         ("float[1,4] z", "u = Mul(t, large)", lambda x: x[:1, :4]),
     ],
@@ -145,3 +142,38 @@ def test_data_that_calibration_covers_is_still_quantized(declared, nodes, given)
     text = f"(float[16,8] x, {declared}) => (float[16,8] y) {{ {LAYER} {nodes} y = MatMul(u, w) }}"
     graph = simplify(read(parse(text, w=W, large=F32(32768))))
     assert not kept_in_float(graph, calibrate(graph, [{"x": x, "z": given(x)} for x in X]))
+
+
+def counter(folder, dtype, count, target="cpu-aarch64"):
+    """Calibrated on counts under 10, and a sample with counts in the thousands."""
+    text = f"""(float[16,8] x, {dtype}[1,{count}] counts) => (float[16,4] y) {{
+        {LAYER}  f = Cast<to=1>(counts)  u = MatMul(f, v)  y = Add(t, u)
+    }}"""
+    model, random = save(folder, text, w=W, v=noise(count, 4) / 50), np.random.default_rng(0)
+    feeds = [{"x": x, "counts": random.integers(0, 10, (1, count), dtype)} for x in X]
+    fresh = feeds[0] | {"counts": 500 * feeds[0]["counts"]}
+    return model, build(model, target, calibration=feeds), fresh
+
+
+@pytest.mark.parametrize(("dtype", "count"), [("int64", 300), ("uint16", 32)])
+def test_counts_that_a_layer_reads_are_not_clipped(tmp_path, dtype, count):
+    model, bundle, fresh = counter(tmp_path, dtype, count)
+    assert_close(run_onnx(model, fresh)["y"], bundle.run(fresh)["y"])
+
+
+def test_a_signal_of_integers_is_quantized_and_named(tmp_path):
+    _, bundle, _ = counter(tmp_path, "int32", 2000)
+    assert not bundle.manifest["fallback"]
+    assert any("'counts' are taken for" in note for note in bundle.manifest["notes"])
+
+
+@pytest.mark.parametrize("target", ["cpu-aarch64", "ethos-u55-128", "orin-dla", "sa8775p"])
+def test_a_quotient_is_cut_to_the_right_whole_number(tmp_path, target):
+    text = f"""(float[16,8] x, int32[64] i) => (float[16,4] t, float[64] low, int32[64] row) {{
+        {LAYER}  f = Cast<to=1>(i)  ratio = Div(f, width)  low = Floor(ratio)
+        row = Cast<to=6>(ratio)
+    }}"""
+    model, rows = save(tmp_path, text, w=W, width=F32(41)), np.arange(64, dtype=np.int32)
+    feeds = [{"x": x, "i": 41 * rows + n} for n, x in enumerate(X)]
+    for found in results(build(model, target, calibration=feeds), feeds[0]):
+        assert found["low"].tolist() == found["row"].tolist() == rows.tolist()

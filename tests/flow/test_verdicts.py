@@ -170,3 +170,15 @@ def test_an_unproven_build_is_written_and_exits_with_1(cli):
     assert status == 1 and "the accuracy budget is UNPROVEN" in out and "two sets apart" in out
     assert json.loads(Path("out/manifest.json").read_text())["verdict"] == "unproven"
     assert not camshaft.load("out").met
+
+
+def test_a_segmenter_that_is_worse_than_another_samples_mask_proves_nothing(tmp_path):
+    text = "(float[1,2,8,8] x) => (float[1,2,8,8] y) { y = Conv(x, w) }"
+    model = save(tmp_path, text, w=np.eye(2, dtype="f")[..., None, None])
+    masks = (np.arange(8)[:, None] + 3 * RANDOM.random((40, 8, 8)) > 5).astype(np.uint8)
+    np.save(tmp_path / "masks.npy", masks)
+    noisy = RANDOM.standard_normal((80, 1, 2, 8, 8), np.float32)
+    noisy[:40, 0, 1] += masks - 0.5
+    given = {"validation": noisy[:40], "labels": tmp_path / "masks.npy", "metric": "miou"}
+    bundle = build(model, NPU, calibration=noisy[40:], **given)
+    assert bundle.manifest["accuracy"]["reference"] > 43 and "near chance" in doubt(bundle)

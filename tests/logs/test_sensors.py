@@ -136,6 +136,8 @@ def test_an_unclear_table_names_its_cause(tmp_path, text, cause):
     [
         ("time (hrs),temp (℉),power_milliwatt", "2,212,6000", 7200, 100, 6),
         ("Time [mins],Temp [m°C],Power [kW]", "2,45000,0.006", 120, 45, 6),
+        ("t [us],T [°F],P [uW]", "2000000,212,6000000", 2, 100, 6),
+        ("t_s,T_K,P_W", "2,318.15,6", 2, 45, 6),
         ("time_days,temp_degK,measured_power", "2,318.15,6", 172_800, 45, 6),
         ("Time,Temp,Power\nmin,°F,mW", "2,113,6000", 120, 45, 6),
         ("Time,Temp,Power\n[ms],[deg F],", "2000,113,6", 2, 45, 6),

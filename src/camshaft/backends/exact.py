@@ -6,7 +6,7 @@ from camshaft.passes.weights import is_layer
 from camshaft.quantize.unquantized import FEW_CONSTANTS
 
 INTEGERS = "it works on integers, which must stay exact"
-FLOATS = "it holds a size, an index or a sentinel, which needs float32"
+FLOATS = "it holds a size, an index, an offset or a sentinel, which needs float32"
 
 
 def exact_nodes(core: Graph) -> dict[Node, str]:
@@ -46,7 +46,7 @@ def _wide_floats(core: Graph) -> list[Node]:
         return (*node.inputs, *core.readers[node])
 
     arithmetic = [node for node in core.operations if is_arithmetic(node)]
-    found = [x for x in arithmetic if any(map(is_origin, neighbours(x))) or _pads_with_huge(x)]
+    found = [x for x in arithmetic if any(map(is_origin, neighbours(x))) or _needs_float32(x)]
     left = set(arithmetic).difference(found)
     for node in found:
         joined = [x for x in dict.fromkeys(neighbours(node)) if x in left]
@@ -55,5 +55,5 @@ def _wide_floats(core: Graph) -> list[Node]:
     return found
 
 
-def _pads_with_huge(node: Node) -> bool:
-    return isinstance(node.op, ops.Pad) and abs(node.op.value) >= HUGE
+def _needs_float32(node: Node) -> bool:
+    return ops.is_pinned(node.op) or (isinstance(node.op, ops.Pad) and abs(node.op.value) >= HUGE)

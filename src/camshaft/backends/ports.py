@@ -68,6 +68,8 @@ def decode(ports: Iterable[Port], stored: Tensors, graph: Graph) -> dict[str, Ar
     for port in ports:
         value = _element(port).real(unpack(port, stored[port.name]))
         value = value.transpose(build.inverse(port.transpose or range(value.ndim)))
+        rank = graph.outputs[port.source].rank  # the DLA adds axes of size 1, to its own parts only
+        value = value.reshape(value.shape[:rank]) if port.slice else value
         parts[port.source].append((port.slice or (0, 0, 0), value))
     outputs = {}
     for name, node in graph.outputs.items():

@@ -7,9 +7,9 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from camshaft.cli.options import Json
-from camshaft.cli.terminal import emit, save, say, show
+from camshaft.cli.terminal import emit, say, show
 from camshaft.errors import InputError
-from camshaft.files import check_outputs
+from camshaft.files import check_outputs, followed, is_sealed, sealed, write_whole
 
 
 def compare(
@@ -43,7 +43,8 @@ def compare(
     check_outputs([junit, markdown], [*paths_read(old), *paths_read(new)])
     result = gate.compare(old, new, limits)
     writers = ((junit, comparison.junit), (markdown, comparison.markdown))
-    save({path: write(result) for path, write in writers if path})
+    texts = {followed(path): sealed(write(result)) for path, write in writers if path}
+    write_whole(texts, lambda old, _: is_sealed(old) or not old.stat().st_size)
     if as_json:
         emit(result.model_dump(mode="json"))
     else:

@@ -75,6 +75,10 @@ class Metric(ABC):
     def score(self, records: Sequence[Any]) -> float:
         return float(self.weighted_scores(records, np.ones((1, len(records)), np.int32))[0])
 
+    def prior_score(self) -> float | None:
+        """What guesses score that know only how the labels usually lie, if this metric can tell."""
+        return None
+
     def views(self, sample: Sample, picture: Picture, wanted: Outputs, found: Outputs) -> Views:
         """The source model's result beside the build's, if this metric knows how to draw them."""
         return ()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from camshaft.units import format_shape
 
 _VOID = 255
 _IGNORED = -1
+_PRIOR_SAMPLES = 64
 _MASK_TAG = re.compile(r"[-_.](masks?|labels?|seg|gt|l|train_?ids?)$", re.IGNORECASE)
 
 
@@ -130,7 +132,20 @@ class MeanIou(Metric):
         predicted = _resample(
             predicted, size, place or self.samples.preprocess.place(size, input_size)
         )
+        return self._overlaps(truth, predicted)
 
+    def prior_score(self) -> float:
+        """That of each mask as a guess at another."""
+        indices = [entry.index for entry in self.samples.spread(_PRIOR_SAMPLES).entries]
+        masks = (self._truth(x, None) for x in np.random.default_rng(0).permutation(indices))
+        records = []
+        for truth, guess in pairwise(masks):
+            sizes = zip(truth.shape, guess.shape, strict=True)
+            cells = np.ix_(*(np.arange(ours) * theirs // ours for ours, theirs in sizes))
+            records.append(self._overlaps(truth, guess[cells]))
+        return self.score(records) if records else 0.0
+
+    def _overlaps(self, truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         counted = (truth != _IGNORED) & (predicted != _IGNORED)
         truth, predicted = truth[counted], predicted[counted]
         length = max(truth.max(initial=0), predicted.max(initial=0)) + 1

@@ -14,6 +14,7 @@ from camshaft.ir import Array, Shape
 
 # With a tenth of an 8-bit range, rounding alone takes half of the default budget.
 SMALLER = 10.0
+SMALLER_AMONG_FEW, FEW_QUANTITIES = 5.0, 16  # each value of so small an output counts by itself
 MERGED = 3.0  # groups must be nearer than that, as each already holds lanes of several spans
 FURTHER = 16.0  # spans between two lanes, or between a lane and zero
 CLEAN_GAP = 8.0  # the spans of many like lanes, such as a picture's rows, leave no such gap
@@ -96,13 +97,13 @@ class _Rule(NamedTuple):
 
 def alike(ranges: Ranges, where: Array) -> list[Array]:
     """Masks that divide the values `where` into groups of like ones."""
-    groups = [where]
+    groups, smaller = [where], SMALLER if where.size > FEW_QUANTITIES else SMALLER_AMONG_FEW
     for view, gradual in _views(where.shape):
         shape, axis = view
         spread = [-1 if each == axis else 1 for each in range(len(shape))]
         finer = []
         for group in groups:
-            kinds = _kinds(ranges.lanes(view, group), _Rule(SMALLER, gradual))
+            kinds = _kinds(ranges.lanes(view, group), _Rule(smaller, gradual))
             masks = (group.reshape(shape) & (kinds == x).reshape(spread) for x in np.unique(kinds))
             finer += [mask.reshape(where.shape) for mask in masks if mask.any()]
         # Lanes that each span little may together span as much as the others, as a grid does.

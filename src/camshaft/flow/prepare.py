@@ -9,6 +9,7 @@ from camshaft.flow.ledger import Ledger
 from camshaft.ir import Graph, Node, Rounding, Uses, ops, rewrite
 from camshaft.passes import GROUPS, separate_parts, split_outputs
 from camshaft.passes.legalize import legalize
+from camshaft.passes.offsets import add_offsets_last
 from camshaft.quantize import conform, masks
 
 SAMPLES = 2
@@ -45,7 +46,9 @@ def prepare(graph: Graph, backend: Backend, ledger: Ledger, rescaled: bool = Tru
     ledger.enter(last)
     groups: dict[str, Callable[[Graph], Graph]] = {
         **GROUPS,
-        "legalize": lambda graph: split_outputs(legal(separate_parts(graph, parts), backend)),
+        "legalize": lambda graph: split_outputs(
+            legal(add_offsets_last(separate_parts(graph, parts), parts), backend)
+        ),
     }
     for name, group in groups.items():
         changed = group(graph)

@@ -6,12 +6,12 @@ from camshaft.errors import InputError
 from camshaft.flow import plans
 from camshaft.flow.prepare import legal
 from camshaft.flow.techniques import Techniques
-from camshaft.ir import Graph
+from camshaft.ir import Graph, exact
 from camshaft.quantize import statistics
 from camshaft.quantize.quantizer import Plan, Quantizer
 from camshaft.quantize.scales import integer_nodes
 from camshaft.quantize.sensitivity import Sensitivity
-from camshaft.quantize.unquantized import following_settings
+from camshaft.quantize.unquantized import following, following_settings, holds_flags
 from camshaft.results import Precision, Sensitive, Step
 
 LARGEST_HALF = 65504.0
@@ -57,7 +57,7 @@ def as_fp16(graph: Graph, techniques: Techniques) -> Quantized:
     for node, seen in quantizer.statistics.items():
         if node in halved and max(map(abs, seen.bounds)) > LARGEST_HALF:
             raise InputError(
-                f"Node '{node.name}' gives values too large for FP16. Use --precision w8a16."
+                f"Node '{node.name}' gives values too large for FP16. Use --precision auto."
             )
     techniques.enter("quantize", "to FP16", result := quantizer.to_half())
     result = legal(result, techniques.backend)
@@ -96,6 +96,14 @@ def _setting_notes(quantizer: Quantizer) -> tuple[str, ...]:
                 f"The samples cannot show the range of input '{setting.name}', so the nodes "
                 "that follow it stay in float. To quantize them, make it a constant, or a float "
                 "input whose samples span its range."
+            )
+    for x in graph.inputs:
+        wide = exact.is_plain_integer(x.element) and x.element.width > 8
+        data = wide and not holds_flags(x, graph, quantizer.statistics)
+        if data and following(x, graph, quantizer.statistics) & quantizer.node_set:
+            notes.append(
+                f"The integers of input '{x.name}' are taken for a picture or a signal, and are "
+                "quantized. Like floats, they saturate beyond the range of the calibration samples."
             )
     return tuple(notes)
 

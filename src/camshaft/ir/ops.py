@@ -262,6 +262,7 @@ class Binary(Clamped):
     """The ranks are equal, and axes of size 1 broadcast."""
 
     function: str
+    pinned: bool = False  # whether its last bit matters, so that it stays as it is, in float
 
     @property
     def label(self) -> str:
@@ -501,6 +502,10 @@ class Bilinear(Op):
 
 
 SPATIAL: TypeAlias = Conv | ConvTranspose | MaxPool | AveragePool | Upsample | Bilinear
+
+
+def is_pinned(op: Op) -> bool:
+    return isinstance(op, Binary) and op.pinned
 
 
 def clamp_of(op: Op) -> Clamp:

@@ -68,6 +68,8 @@ _PLAIN = re.compile(
     r"|(cpu|gpu|npu|dla|soc|core|ch|sensor|zone)?[0-9]?"
 )
 _SCALE = re.compile(r"(?<![\w.])(0[.,]0*1|10+|1e-?\d)\b")
+# What makes a lone K or F a temperature's: a sign of degrees, or a T before it.
+_DEGREES = re.compile(r"[°℃℉]|(deg(rees?)?|^t\d*)[\W_]+[kf]\W*$", re.IGNORECASE)
 _MINUTES_FIRST = re.compile(r"(?<![:a-z])(mm?|mins?):(ss?|secs?)\b")
 _STATISTIC = {"avg", "average", "mean", "max", "min", "peak", "std", "rms", "cumulative"}
 _TOTAL = {"total", "tot", "in", "input", "vin", "board", "module", "system", "wall", "main"}
@@ -98,7 +100,7 @@ def heading(place: int, name: str) -> Heading | None:
     unit: str | None
     if inner:
         kind, unit = inner[-1]
-    elif units and _stands_alone(*units[0], named, len(words)):
+    elif units and (_DEGREES.search(name) or _stands_alone(*units[0], named, len(words))):
         kind, unit = units[0]
     elif rail and set(named) <= {"power", "current"}:
         kind, unit = "power", "mw"

@@ -12,6 +12,7 @@ MOVES = (*fold.RULES, *layout.RULES)
 
 
 def _fold(graph: Graph) -> Graph:
+    graph = exhaust(graph, [fold.pin_quotient])
     return exhaust(exhaust(graph, fold.RULES), patterns.RULES)
 
 

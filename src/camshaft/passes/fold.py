@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from camshaft.ir import FLOAT, Node, Rounding, Rule, Uses, build, exact, integer, ops
+from camshaft.ir import FLOAT, Node, Rounding, Rule, Uses, build, exact, integer, ops, walk
 from camshaft.passes.driver import by_constant, is_float, remake
 
 COMMUTATIVE = ("add", "mul", "max", "min")
@@ -58,10 +58,21 @@ def drop_nan_guard(node: Node, _: Uses) -> Node | None:
     return probabilities if guards and isinstance(probabilities.op, ops.Softmax) else None
 
 
+def pin_quotient(node: Node, _: Uses) -> Node | None:
+    """A quotient that is cut to a whole number stays a quotient: 41 x (1 / 41) is under 1."""
+    casts = isinstance(node.op, ops.Convert) and exact.is_plain_integer(node.element)
+    if not casts and node.op not in (ops.Unary("floor"), ops.Unary("ceil")):
+        return None
+    (x,) = node.inputs
+    if x.op != ops.Binary("div") or not is_float(x) or any(y.macs for y in walk([x])):
+        return None
+    return node.on(replace(x, op=ops.Binary("div", pinned=True)))
+
+
 def respell(node: Node, _: Uses) -> Node | None:
     """The constant goes second; x - c, c - x, x / c and bounds become add, mul and clip."""
     op = node.op
-    if not isinstance(op, ops.Binary) or not is_float(node):
+    if not isinstance(op, ops.Binary) or op.pinned or not is_float(node):
         return None
     a, b = node.inputs
     if a.constant and op.function in COMMUTATIVE:

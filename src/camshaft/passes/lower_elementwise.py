@@ -124,6 +124,8 @@ def pair_by_formula(node: Node, _: Uses) -> Node | None:
     op = node.op
     if not isinstance(op, ops.Binary) or op.function not in _PAIRS or not is_float(node):
         return None
+    if op.pinned:
+        return None
     result = _PAIRS[op.function](*node.inputs)
     if op.clamp == ops.UNCLAMPED:
         return result

@@ -1,7 +1,7 @@
 """The float nodes that must not be quantized, as no calibrated range holds what they compute.
 
-There are four kinds: those that carry a sentinel, those that follow a setting, those that scale an
-output by whole numbers, and those that work out an index.
+There are five kinds: those that carry a sentinel, those that follow a setting, those that scale an
+output by whole numbers, those that work out an index, and those that a pass has pinned.
 """
 
 from collections.abc import Mapping
@@ -17,48 +17,64 @@ from camshaft.quantize.statistics import BIN_VALUES, Statistics
 Seen: TypeAlias = Mapping[Node, Statistics]
 Signs: TypeAlias = frozenset[float]  # of the sentinels that a tensor may hold, as infinities
 
-FEW_INTEGERS = 16  # in an input; of more, even one sample shows the range
+FEW_INTEGERS = 16  # in an input, of any type
+FEW_COUNTS = 1024  # wide integers in an input; more are a picture or a signal
 FEW_CONSTANTS = 256  # in an input; more that never change are a mask, a table or a grid
 BOTH: Signs = frozenset({-np.inf, np.inf})
 
 
 def kept_in_float(graph: Graph, seen: Seen) -> frozenset[Node]:
-    """All four kinds."""
-    following = (node for nodes in following_settings(graph, seen).values() for node in nodes)
+    """All five kinds."""
+    followers = (node for nodes in following_settings(graph, seen).values() for node in nodes)
     kinds = with_sentinels(graph, seen), _scaling_outputs(graph, seen), _making_indices(graph)
-    return frozenset(following).union(*kinds)
+    pinned = (node for node in graph.operations if ops.is_pinned(node.op))
+    return frozenset(followers).union(*kinds, pinned)
 
 
 def following_settings(graph: Graph, seen: Seen) -> dict[Node, set[Node]]:
     """For each setting, the nodes whose range depends on it.
 
-    A setting is a small input whose range the samples cannot show: integers beside the model's
-    data, such as a size, a count or an id, or floats that were the same in every sample.
+    A setting is a small input whose range the samples cannot show: integers such as sizes, counts
+    or ids, or floats that were the same in every sample.
     """
-    found = {}
-    for setting in graph.inputs:
-        if not _is_setting(setting, graph, seen):
-            continue
-        unseen, readers = {setting}, set()
-        for node in graph.operations:
-            masked = node in seen and seen[node].masked
-            if not masked and not unseen.isdisjoint(node.inputs):
-                readers.add(node)
-                if node not in seen or not seen[node].varied or not _has_own_range(node, unseen):
-                    unseen.add(node)
-        for node in reversed(graph.operations):  # a mask has its range from its meaning
-            only_masks = node in unseen and readers.isdisjoint(graph.readers[node])
-            if only_masks and node not in graph.outputs.values():
-                readers.discard(node)
-        found[setting] = readers
-    return found
+    return {x: following(x, graph, seen) for x in graph.inputs if _is_setting(x, graph, seen)}
+
+
+def following(source: Node, graph: Graph, seen: Seen) -> set[Node]:
+    """The nodes whose range depends on that of an input."""
+    unseen, readers = {source}, set()
+    for node in graph.operations:
+        masked = node in seen and seen[node].masked
+        if not masked and not unseen.isdisjoint(node.inputs):
+            readers.add(node)
+            if node not in seen or not seen[node].varied or not _has_own_range(node, unseen):
+                unseen.add(node)
+    for node in reversed(graph.operations):  # a mask has its range from its meaning
+        only_masks = node in unseen and readers.isdisjoint(graph.readers[node])
+        if only_masks and node not in graph.outputs.values():
+            readers.discard(node)
+    return readers
 
 
 def _is_setting(x: Node, graph: Graph, seen: Seen) -> bool:
     if x in seen:
         return x.size <= FEW_CONSTANTS and not seen[x].varied and not seen[x].masked
+    if not exact.is_plain_integer(x.element):
+        return False
     beside_data = any(other in seen or other.size > x.size for other in graph.inputs)
-    return exact.is_plain_integer(x.element) and x.size <= FEW_INTEGERS and beside_data
+    if beside_data and x.size <= FEW_INTEGERS:
+        return True
+    # Pictures have 8 bits and signals 16. Wider integers count something, and have no such limit.
+    counts = x.element.width > (8 if beside_data else 16)
+    return counts and x.size <= FEW_COUNTS and not holds_flags(x, graph, seen)
+
+
+def holds_flags(x: Node, graph: Graph, seen: Seen) -> bool:
+    """Whether integers were only ever 0 or 1 where they became floats, as a mask is."""
+    if x in seen:
+        return seen[x].bounds[0] == 0 and seen[x].bounds[1] <= 1
+    readers = (y for y in graph.readers[x] if isinstance(y.op, ops.Movement | ops.Convert))
+    return any(holds_flags(y, graph, seen) for y in readers)
 
 
 def _has_own_range(node: Node, unseen: set[Node]) -> bool:

@@ -5,10 +5,12 @@ from functools import cached_property
 import numpy as np
 
 from camshaft.data import drop
-from camshaft.execute.deviation import deviations_by_sample
+from camshaft.execute.deviation import deviations, deviations_by_sample
+from camshaft.execute.floating import Floating
 from camshaft.flow.job import LEAST_HELD_OUT, Run
 from camshaft.flow.judge.base import Evaluation, Judge, Score
 from camshaft.ir import Array
+from camshaft.passes.unrounded import unrounded
 from camshaft.results import Deviation, Estimate
 
 AGREEMENT = (
@@ -55,7 +57,17 @@ class ByAgreement(Judge):
         expected = max(estimates, key=lambda x: x.high).model_copy(
             update={"drop": 100 - score, "low": max(x.low for x in estimates)}
         )
+        if self.keeps_numbers and expected.high > self.job.recipe.max_drop:
+            expected = max(map(_beyond_rounding, estimates, self._own_drops), key=lambda x: x.high)
+            score = 100 - expected.drop
         return Evaluation(score, round(100 - score, 9), expected, list(losses), found)
+
+    @cached_property
+    def _own_drops(self) -> list[float]:
+        """For each part, how far a quantized source's rounding puts it from its float form."""
+        twin = Floating(unrounded(self.job.source.graph))
+        pairs = (pair[1:] for pair in self.job.pairs(twin.run, self.scored_on, "Scoring"))
+        return [100 - part.agreement for part in deviations(self.parts, pairs)]
 
     def _estimate(self, part: Deviation, losses: Array) -> Estimate:
         estimate, output = drop.from_noise(losses), self.job.source.graph.outputs[part.output]
@@ -63,3 +75,12 @@ class ByAgreement(Judge):
             return estimate
         counted = drop.from_count(estimate.drop, 100 / (len(losses) * output.size))
         return max(estimate, counted, key=lambda x: x.high)
+
+
+def _beyond_rounding(gap: Estimate, own: float) -> Estimate:
+    """Two roundings of one value are twice as far from each other as from the value."""
+    if 2 * own >= 100:  # so much would excuse anything
+        return gap
+    allowed = min(2 * own + gap.high - gap.low, 3 * own)  # both figures have their chance
+    less = {key: max(getattr(gap, key) - allowed, 0.0) for key in ("drop", "low", "high")}
+    return gap.model_copy(update=less | {"method": f"{gap.method}, less the model's own rounding"})

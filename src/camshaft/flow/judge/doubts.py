@@ -59,7 +59,7 @@ class Witness:
             return Doubt(
                 "The build was scored on random inputs, which say nothing of real ones. Give "
                 "samples with --calibration or --validation.",
-                blind=False,
+                blind=True,
             )
         if self.calls > 1 and distinct < min(least, self.calls / 2 + 1):
             return Doubt(

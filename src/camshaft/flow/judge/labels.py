@@ -91,6 +91,9 @@ class ByLabels(Judge):
         chance, spread = None, 0.0
         if guessed := self._guessed:
             chance, spread = guessed.points, float(self._drops(guessed.records).std())
+        # Wrong preprocessing can leave a model's own guesses far under those of the labels.
+        if (prior := self.metric.prior_score()) is not None and prior > self.reference.points:
+            chance = prior
         return doubts.of_reference(self.job, self.reference.points, chance, spread)
 
     def _unamplified(

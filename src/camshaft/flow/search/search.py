@@ -1,10 +1,12 @@
 """The search's stages: spelling on drafts, precision, and spelling again on the real graph."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import inf
 
+from camshaft.errors import InputError
 from camshaft.flow import mixing, quantized
 from camshaft.flow.effort import effort_for
 from camshaft.flow.quantized import Quantized
@@ -101,11 +103,25 @@ class Search:
                 plain = next(self._quantizations(graph, self._techniques, None))
                 if (entry := self._enter(plain, None, "quantize")) and entry.bound <= max_drop:
                     self._polish(entry, polish)
+        if drafts and not any(entry.bound <= max_drop for entry in self._front.entries):
+            self._try_fp16(graph)
         if not self._front.entries:  # the build's own compile will say why
             return self._unsearched(first)
         self._polish(self._front.best, polish)
         pick = self._job.recipe.pick
         return _choice(self._front.numbered(pick) if pick else self._front.best)
+
+    def _try_fp16(self, graph: Graph) -> None:
+        """The last resort of `auto`, since even the widest plan rounds its weights to 8 bits."""
+        recipe, judge = self._job.recipe, self._techniques.judge
+        free = recipe.precision == "auto" and not (recipe.layers or recipe.sparsity)
+        if recipe.fine_tune or judge.doubts or not (free and judge.backend.target.rules.fp16):
+            return
+        techniques = replace(self._techniques, ledger=self._techniques.ledger.copy())
+        with suppress(InputError):  # its values are too large for FP16
+            result = quantized.as_fp16(graph, techniques)
+            if judge.of(result.graph).bound <= recipe.max_drop:
+                self._enter(result, None, "fp16")
 
     def _at_once(self, graph: Graph, techniques: Techniques) -> Choice:
         """One build. It is compiled ahead only if there is a spelling, or may be a tiling."""
