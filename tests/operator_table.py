@@ -13,7 +13,7 @@ from camshaft.backends import backend_for
 from camshaft.flow.plans import accepted
 from camshaft.flow.prepare import legal
 from camshaft.formats import onnx, tflite
-from camshaft.quantize.quantizer import Plan, Quantizer
+from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
 from camshaft.quantize.sensitivity import Sensitivity
 from camshaft.quantize.statistics import calibrate
 from camshaft.targets import load_target
@@ -60,7 +60,7 @@ def quantizer_for(graph, backend):
 
 def on_host(cases, backend):
     """The names of the cases that fall back."""
-    graph = quantizer_for(zoo.graph_of(cases), backend).convert(Plan(), clip=False).graph
+    graph = quantizer_for(zoo.graph_of(cases), backend).convert(PrecisionPlan(), clip=False).graph
     with tempfile.TemporaryDirectory() as folder:
         return {x.node for x in backend.compile(legal(graph, backend), Path(folder), None).fallback}
 
@@ -71,7 +71,10 @@ def column(target):
         node = replace(node, sources=(name,))
         graph = zoo.graph_of({name: node})
         quantizer = quantizer_for(graph, backend)
-        wide = accepted(Plan(quantizer.node_set), quantizer, backend).wide == quantizer.node_set
+        wide = (
+            accepted(PrecisionPlan(quantizer.node_set), quantizer, backend).wide
+            == quantizer.node_set
+        )
         cells[name] = ("8, 16" if wide else "8") + " *" * (quantizer.graph is not graph)
         if not any(map(backend.refusal, quantizer.graph.operations)):
             accepted_cases[name] = node

@@ -9,7 +9,7 @@ import numpy as np
 from camshaft.ir import Graph, Node, build, ops, rewrite
 from camshaft.passes import simplify
 from camshaft.quantize import statistics
-from camshaft.quantize.quantizer import Plan, Quantizer
+from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
 from camshaft.quantize.sensitivity import Sensitivity
 
 from . import classifiers, detectors, segmenters
@@ -96,7 +96,7 @@ def quantized(graph, rules, precision):
     if precision == "fp16":
         return quantizer.to_half()
     wide = quantizer.node_set if precision == "w8a16" else frozenset()
-    return quantizer.convert(Plan(wide), clip=False).graph
+    return quantizer.convert(PrecisionPlan(wide), clip=False).graph
 
 
 def sparse(graph):

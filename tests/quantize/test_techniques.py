@@ -10,11 +10,11 @@ from camshaft.formats import onnx
 from camshaft.ir import Graph, Window, build, ops
 from camshaft.passes.legalize import legalize
 from camshaft.quantize import ranges, sensitivity, statistics
-from camshaft.quantize.bridges import worth_building
 from camshaft.quantize.equalise import equalise
 from camshaft.quantize.precision import noise_of
-from camshaft.quantize.quantizer import Plan, Quantizer
+from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
 from camshaft.quantize.refit import refit
+from camshaft.quantize.rescales import worth_building
 from camshaft.targets import Rules
 from tests import zoo
 from tests.graphs import random_model
@@ -81,7 +81,9 @@ def test_equalising_keeps_the_function_and_lessens_the_noise(case, prepare):
     even = equalised(graph)
     wanted, found = (reference.run(each, FEEDS[0])["y"] for each in (graph, even))
     np.testing.assert_allclose(found, wanted, atol=1e-5 * np.ptp(wanted))
-    before, after = (decibels(graph, calibrated(g).convert(Plan()).graph) for g in (graph, even))
+    before, after = (
+        decibels(graph, calibrated(g).convert(PrecisionPlan()).graph) for g in (graph, even)
+    )
     assert after > before + 8
 
 
@@ -93,7 +95,7 @@ def test_every_technique_holds_on_a_random_model(seed):
         [sample(i) for i in range(6)],
     )
     quantizer = calibrated(equalised(graph, feeds), feeds)
-    fitted = refit(quantizer.graph, quantizer.convert(Plan()), feeds, weights=True)
+    fitted = refit(quantizer.graph, quantizer.convert(PrecisionPlan()), feeds, weights=True)
     for name, wanted in reference.run(graph, feeds[0]).items():
         same = reference.run(quantizer.graph, feeds[0])[name]
         np.testing.assert_allclose(same, wanted, atol=1e-4 * abs(wanted).max())
@@ -114,8 +116,12 @@ def chain():
 
 def test_the_predicted_noise_is_the_measured_one():
     quantizer = calibrated(graph := chain())
-    measured_db = decibels(graph, refit(graph, quantizer.convert(Plan()), FEEDS, weights=True))
-    assert -10 * np.log10(noise_of(quantizer, Plan())) == pytest.approx(measured_db, abs=2.5)
+    measured_db = decibels(
+        graph, refit(graph, quantizer.convert(PrecisionPlan()), FEEDS, weights=True)
+    )
+    assert -10 * np.log10(noise_of(quantizer, PrecisionPlan())) == pytest.approx(
+        measured_db, abs=2.5
+    )
 
 
 def test_clipping_noise_grows_with_the_square_of_what_is_cut():
@@ -127,7 +133,7 @@ def test_clipping_noise_grows_with_the_square_of_what_is_cut():
 
 def test_bias_correction_and_then_the_hessian_each_help_four_bits():
     quantizer = calibrated(graph := chain())
-    rough = quantizer.convert(Plan(weight_bits=dict.fromkeys(quantizer.layers, 4)))
+    rough = quantizer.convert(PrecisionPlan(weight_bits=dict.fromkeys(quantizer.layers, 4)))
     corrected, fitted = (refit(graph, rough, FEEDS, weights=each) for each in (False, True))
     assert (
         decibels(graph, rough.graph) + 1 < decibels(graph, corrected) < decibels(graph, fitted) - 1
@@ -139,12 +145,12 @@ def test_bias_correction_and_then_the_hessian_each_help_four_bits():
 
 @pytest.mark.parametrize("between", ["gate", "groups", "clamped groups"])
 @pytest.mark.parametrize("spell", [spelt_out, lambda graph: graph])
-def test_a_wide_bridge_is_one_product_that_evens_the_channels(between, spell):
+def test_a_wide_rescale_is_one_product_that_evens_the_channels(between, spell):
     graph = spell(uneven_model(BETWEEN[between]))
     quantizer = calibrated(graph)
     measured = graph, quantizer.statistics, quantizer.sensitivity
-    bridged = worth_building(*measured)
-    even = equalise(*measured, 1 / 254, bridged, wide=bridged)
+    rescaled = worth_building(*measured)
+    even = equalise(*measured, 1 / 254, rescaled, wide=rescaled)
     assert len(even.operations) == len(graph.operations) + 1
     wanted, found = (reference.run(each, FEEDS[0])["y"] for each in (graph, even))
     assert snr_db(wanted, found) > 90

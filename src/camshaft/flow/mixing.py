@@ -15,8 +15,8 @@ from camshaft.flow.quantized import Quantized
 from camshaft.flow.techniques import Techniques
 from camshaft.ir import Graph
 from camshaft.quantize import precision
-from camshaft.quantize.precision import Rung
-from camshaft.quantize.quantizer import Plan, Quantizer
+from camshaft.quantize.precision import PrecisionLevel
+from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
 from camshaft.report.tables import precision_in_words
 
 # Of the budget, by the tries that would be left: with several in hand, a cheap plan is tried first.
@@ -27,16 +27,19 @@ WORTHWHILE = 0.98  # of the latency, by the compiler
 def finalists(
     techniques: Techniques,
     quantizer: Quantizer,
-    plan: Plan,
+    plan: PrecisionPlan,
     graph: Graph,
     latency_ms: Callable[[Graph], float],
 ) -> Iterator[Quantized]:
     """Wider ones where `graph` misses the accuracy budget, and narrower ones where it meets it."""
     backend, recipe = techniques.backend, techniques.job.recipe
-    start, drop = Rung(plan, precision.noise_of(quantizer, plan)), techniques.judge.of(graph).bound
+    start, drop = (
+        PrecisionLevel(plan, precision.noise_of(quantizer, plan)),
+        techniques.judge.of(graph).bound,
+    )
     if drop > recipe.max_drop:
-        ladder = [start, *_wider(techniques, quantizer, plan)]
-        yield from _bisect(techniques, quantizer, ladder, {0: drop})
+        levels = [start, *_wider(techniques, quantizer, plan)]
+        yield from _bisect(techniques, quantizer, levels, {0: drop})
     elif techniques.judge.doubts:  # a budget that cannot be checked is not spent
         return
     elif narrower := _narrower(techniques, quantizer, plan):
@@ -45,46 +48,57 @@ def finalists(
         goal_ms = WORTHWHILE * latency_ms(legal(graph, backend))
         rough = legal(quantizer.convert(narrowest).graph, backend)
         if narrowest.sparse or latency_ms(rough) < goal_ms:
-            ladder = [*narrower[::-1], start]
-            yield from _bisect(techniques, quantizer, ladder, {len(narrower): drop})
+            levels = [*narrower[::-1], start]
+            yield from _bisect(techniques, quantizer, levels, {len(narrower): drop})
 
 
-def _wider(techniques: Techniques, quantizer: Quantizer, plan: Plan) -> list[Rung]:
+def _wider(
+    techniques: Techniques, quantizer: Quantizer, plan: PrecisionPlan
+) -> list[PrecisionLevel]:
     if 16 not in quantizer.rules.activation_bits:
         return []
     backend, pins = techniques.backend, plans.pinned(techniques.job.recipe, quantizer)
-    allowed = plans.accepted(Plan(quantizer.node_set), quantizer, backend).wide - pins.keys()
+    allowed = (
+        plans.accepted(PrecisionPlan(quantizer.node_set), quantizer, backend).wide - pins.keys()
+    )
     return list(precision.widenings(quantizer, plan, allowed, backend.target.engine))
 
 
-def _narrower(techniques: Techniques, quantizer: Quantizer, plan: Plan) -> list[Rung]:
+def _narrower(
+    techniques: Techniques, quantizer: Quantizer, plan: PrecisionPlan
+) -> list[PrecisionLevel]:
     backend, pins = techniques.backend, plans.pinned(techniques.job.recipe, quantizer)
     free = [layer for layer in quantizer.layers if layer not in pins]
     allowed = {(layer, 8) for layer in free}
     for bits in quantizer.rules.weight_bits:
-        narrow = plans.accepted(Plan(weight_bits=dict.fromkeys(free, bits)), quantizer, backend)
+        narrow = plans.accepted(
+            PrecisionPlan(weight_bits=dict.fromkeys(free, bits)), quantizer, backend
+        )
         allowed |= narrow.weight_bits.items()
     return list(precision.narrowings(quantizer, plan, allowed, backend.target.engine))
 
 
 def _bisect(
-    techniques: Techniques, quantizer: Quantizer, ladder: list[Rung], drops: dict[int, float]
+    techniques: Techniques,
+    quantizer: Quantizer,
+    levels: list[PrecisionLevel],
+    drops: dict[int, float],
 ) -> Iterator[Quantized]:
-    """Closes in on the first rung that meets the budget. The ladder's noise falls."""
-    noises, budget = np.array([rung.noise for rung in ladder]), techniques.job.recipe.max_drop
+    """Closes in on the first level that meets the budget. Their noise falls."""
+    noises, budget = np.array([level.noise for level in levels]), techniques.job.recipe.max_drop
     for left in range(techniques.effort.finalists, 0, -1):
-        passed = min((i for i in drops if drops[i] <= budget), default=len(ladder))
+        passed = min((i for i in drops if drops[i] <= budget), default=len(levels))
         failed = max((i for i in drops if i < passed), default=-1)
         if passed - failed < 2:
             break
-        if passed == len(ladder):
+        if passed == len(levels):
             aim = noises[failed] * AIMS[min(left, len(AIMS)) - 1] * budget / drops[failed]
         elif failed < 0:
             aim = noises[passed] * max(budget / max(drops[passed], budget / 8, 1e-9), 2)
         else:
             aim = (noises[failed] * noises[passed]) ** 0.5
         index = int(np.clip(np.sum(noises > aim), failed + 1, passed - 1))
-        lean, plan = techniques.without_idle_bridges(quantizer, ladder[index].plan)
+        lean, plan = techniques.without_idle_rescales(quantizer, levels[index].plan)
         graph = legal(techniques.fit(lean, plan), techniques.backend)
         own = replace(techniques, ledger=techniques.ledger.copy())
         evaluation = techniques.judge.of(graph)

@@ -13,7 +13,7 @@ from camshaft.execute.parts import Part
 from camshaft.flow.recipe import Recipe
 from camshaft.ir import Graph, Node
 from camshaft.quantize.precision import can_be_sparse, inner_layers
-from camshaft.quantize.quantizer import Plan, Quantizer
+from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
 from camshaft.quantize.unlike import needing_16_bits
 from camshaft.results import Precision, Sensitive
 from camshaft.targets import Target
@@ -62,7 +62,7 @@ def pinned(recipe: Recipe, quantizer: Quantizer) -> dict[Node, tuple[int, int]]:
 
 def requested(
     recipe: Recipe, quantizer: Quantizer, backend: Backend, parts: Sequence[Part] = ()
-) -> Plan:
+) -> PrecisionPlan:
     inner, pins = inner_layers(quantizer), pinned(recipe, quantizer)
     wide = set(quantizer.nodes if recipe.precision == "w8a16" else ()) - pins.keys()
     if recipe.precision == "auto":
@@ -75,7 +75,9 @@ def requested(
     bits = dict.fromkeys(inner if recipe.precision == "w4a8" else (), 4)
     bits |= {node: pins[node][0] for node in quantizer.layers if node in pins}
     sparse = frozenset(filter(can_be_sparse, inner if recipe.sparsity else ()))
-    return accepted(Plan(frozenset(wide), weight_bits=bits, sparse=sparse), quantizer, backend)
+    return accepted(
+        PrecisionPlan(frozenset(wide), weight_bits=bits, sparse=sparse), quantizer, backend
+    )
 
 
 def for_unlike_values(quantizer: Quantizer, parts: Sequence[Part]) -> frozenset[Node]:
@@ -85,11 +87,13 @@ def for_unlike_values(quantizer: Quantizer, parts: Sequence[Part]) -> frozenset[
     return quantizer.node_set & needing_16_bits(quantizer.graph, parts)
 
 
-def accepted(plan: Plan, quantizer: Quantizer, backend: Backend) -> Plan:
+def accepted(plan: PrecisionPlan, quantizer: Quantizer, backend: Backend) -> PrecisionPlan:
     """The plan, with 8 bits for each node that it would drive off the target."""
     if not plan.wide and not plan.weight_bits:
         return plan
-    usual, unusual = (quantizer.convert(each, clip=False).twins for each in (Plan(), plan))
+    usual, unusual = (
+        quantizer.convert(each, clip=False).quantized_of for each in (PrecisionPlan(), plan)
+    )
     lost = {
         x for x in quantizer.nodes if backend.refusal(unusual[x]) and not backend.refusal(usual[x])
     }
@@ -97,7 +101,7 @@ def accepted(plan: Plan, quantizer: Quantizer, backend: Backend) -> Plan:
     return replace(plan, wide=plan.wide - lost, weight_bits=bits)
 
 
-def describe(plan: Plan, quantizer: Quantizer, asked: str) -> Precision:
+def describe(plan: PrecisionPlan, quantizer: Quantizer, asked: str) -> Precision:
     bits = {node.name: bits for node, bits in plan.weight_bits.items() if bits < 8}
     mixed = asked == "auto" and (plan.wide or bits)
     return Precision(

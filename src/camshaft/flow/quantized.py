@@ -8,7 +8,7 @@ from camshaft.flow.prepare import legal
 from camshaft.flow.techniques import Techniques
 from camshaft.ir import Graph, exact
 from camshaft.quantize import statistics
-from camshaft.quantize.quantizer import Plan, Quantizer
+from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
 from camshaft.quantize.scales import integer_nodes
 from camshaft.quantize.sensitivity import Sensitivity
 from camshaft.quantize.unquantized import following, following_settings, holds_flags
@@ -30,7 +30,9 @@ class Quantized:
     quantizer: Quantizer | None = None
 
 
-def of_plan(techniques: Techniques, quantizer: Quantizer, plan: Plan, graph: Graph) -> Quantized:
+def of_plan(
+    techniques: Techniques, quantizer: Quantizer, plan: PrecisionPlan, graph: Graph
+) -> Quantized:
     return Quantized(
         legal(graph, techniques.backend),
         plans.describe(plan, quantizer, techniques.job.recipe.precision),
@@ -71,7 +73,7 @@ def as_imported(graph: Graph, techniques: Techniques) -> Quantized:
     if floats and techniques.job.calibrated:
         quantizer = _with_ranges(graph, techniques)
         wide = plans.for_unlike_values(quantizer, techniques.steering.parts)
-        plan = plans.accepted(Plan(wide), quantizer, techniques.backend)
+        plan = plans.accepted(PrecisionPlan(wide), quantizer, techniques.backend)
         graph = quantizer.convert(plan, clip=False).graph
         detail += f"; {floats} nodes that it leaves in float are quantized"
     elif floats:

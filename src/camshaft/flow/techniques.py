@@ -14,10 +14,10 @@ from camshaft.flow.judge import Judge
 from camshaft.flow.ledger import Ledger, Probe
 from camshaft.flow.prepare import legal
 from camshaft.ir import Array, Graph, Node
-from camshaft.quantize import bridges, sensitivity, statistics
+from camshaft.quantize import rescales, sensitivity, statistics
 from camshaft.quantize.equalise import equalise
 from camshaft.quantize.precision import noise_of
-from camshaft.quantize.quantizer import FEEDBACK_GAIN, Plan, Quantizer
+from camshaft.quantize.quantizer import FEEDBACK_GAIN, PrecisionPlan, Quantizer
 from camshaft.quantize.refit import refit
 from camshaft.quantize.weights import largest
 
@@ -35,9 +35,9 @@ class Techniques:
     ledger: Ledger
     steering: Probe  # of held-out calibration samples, so that the validation set steers nothing
     _origins: dict[Quantizer, tuple[Quantizer, Mapping[Node, Array]]] = field(default_factory=dict)
-    _leaner: dict[Hashable, tuple[Quantizer, Plan]] = field(default_factory=dict)
+    _leaner: dict[Hashable, tuple[Quantizer, PrecisionPlan]] = field(default_factory=dict)
 
-    def quantize(self, graph: Graph) -> tuple[Quantizer, Plan, Graph]:
+    def quantize(self, graph: Graph) -> tuple[Quantizer, PrecisionPlan, Graph]:
         """The build at the precision that was asked for, and the quantizer that made it."""
         quantizer, plan = self._equalise(graph)
         converted = quantizer.convert(plan)
@@ -61,7 +61,7 @@ class Techniques:
             self.enter("make sparse", f"2:4 in {len(plan.sparse)} layers, {detail}", best)
         return quantizer, plan, best
 
-    def fit(self, quantizer: Quantizer, plan: Plan) -> Graph:
+    def fit(self, quantizer: Quantizer, plan: PrecisionPlan) -> Graph:
         """A plan's graph, with every technique."""
         inputs, converted = self._rounding_inputs, quantizer.convert(plan)
         track = self.job.progress.track
@@ -71,20 +71,22 @@ class Techniques:
         )
         return kept_fit(converted.graph, quantizer.graph, inputs, sparse, fit)
 
-    def without_idle_bridges(self, quantizer: Quantizer, plan: Plan) -> tuple[Quantizer, Plan]:
-        """At 16 bits most bridges can go, or be one product. Carries the plan to such a graph."""
+    def without_idle_rescales(
+        self, quantizer: Quantizer, plan: PrecisionPlan
+    ) -> tuple[Quantizer, PrecisionPlan]:
+        """At 16 bits most rescales can go, or be one product. Carries the plan to such a graph."""
         if quantizer not in self._origins:
             return quantizer, plan
-        (plain, bridged), wide = self._origins[quantizer], set(map(_identity, plan.wide))
-        inside = frozenset(x for x in bridged if _identity(x) in wide)
+        (plain, rescaled), wide = self._origins[quantizer], set(map(_identity, plan.wide))
+        inside = frozenset(x for x in rescaled if _identity(x) in wide)
         measured, noise = (plain.statistics, plain.sensitivity), noise_of(quantizer, plan)
-        needed = {x for x in inside if bridges.needed_at_16_bits(x, *measured)}
-        products = frozenset(x for x in needed if bridges.can_be_a_product(x, *measured, noise))
+        needed = {x for x in inside if rescales.needed_at_16_bits(x, *measured)}
+        products = frozenset(x for x in needed if rescales.can_be_a_product(x, *measured, noise))
         dropped = inside - needed
         if not dropped and not products:
             return quantizer, plan
         if (dropped, products) not in self._leaner:
-            kept = {x: groups for x, groups in bridged.items() if x not in dropped}
+            kept = {x: groups for x, groups in rescaled.items() if x not in dropped}
             self._leaner.clear()
             self._leaner[dropped, products] = self._equalised(plain, kept, products)
         lean, asked = self._leaner[dropped, products]
@@ -99,15 +101,15 @@ class Techniques:
         measured = self.ledger.measure(step, detail, self.backend.simulated(graph))
         self.ledger.enter(measured, score=score, kept=kept)
 
-    def _equalise(self, graph: Graph) -> tuple[Quantizer, Plan]:
+    def _equalise(self, graph: Graph) -> tuple[Quantizer, PrecisionPlan]:
         """Enters the plain build, against which every technique is seen, and the equalised one."""
         effort, progress = self.effort, self.job.progress
         plain, plain_plan = self._calibrate(graph, effort.survey_samples)
         baseline = plain.convert(plain_plan, clip=False).graph
         self.enter("quantize", "min-max ranges, rounding to nearest", baseline)
 
-        bridged = bridges.worth_building(graph, plain.statistics, plain.sensitivity)
-        even, even_plan = self._equalised(plain, bridged)
+        rescaled = rescales.worth_building(graph, plain.statistics, plain.sensitivity)
+        even, even_plan = self._equalised(plain, rescaled)
         with progress.doing("Choosing ranges"):
             noise = self.steering.noise(even.convert(even_plan).graph)
             kept = noise <= TOLERATED * self.steering.noise(plain.convert(plain_plan).graph)
@@ -115,18 +117,20 @@ class Techniques:
         detail = "a factor for each channel" + (f", and {added} more operators" if added else "")
         self.enter("equalise", detail, even.convert(even_plan, clip=False).graph, kept)
         if kept:
-            self._origins[even] = plain, bridged
+            self._origins[even] = plain, rescaled
             return even, even_plan
         if self._used(effort.survey_samples) == self._used(effort.calibration_samples):
             return plain, plain_plan
         return self._calibrate(graph, effort.calibration_samples)
 
     def _equalised(
-        self, plain: Quantizer, bridged: Mapping[Node, Array], wide: Collection[Node] = ()
-    ) -> tuple[Quantizer, Plan]:
+        self, plain: Quantizer, rescaled: Mapping[Node, Array], wide: Collection[Node] = ()
+    ) -> tuple[Quantizer, PrecisionPlan]:
         with self.job.progress.doing("Equalising channels"):
             step = FEEDBACK_GAIN**0.5 / largest(4 if self.job.recipe.precision == "w4a8" else 8)
-            scaled = equalise(plain.graph, plain.statistics, plain.sensitivity, step, bridged, wide)
+            scaled = equalise(
+                plain.graph, plain.statistics, plain.sensitivity, step, rescaled, wide
+            )
         return self._calibrate(legal(scaled, self.backend), self.effort.calibration_samples)
 
     def _better(self, step: str, detail: str, new: Graph, old: Graph) -> Graph:
@@ -141,7 +145,7 @@ class Techniques:
     def _used(self, samples: int) -> int:
         return min(samples, len(self.job.calibration))
 
-    def _calibrate(self, graph: Graph, samples: int) -> tuple[Quantizer, Plan]:
+    def _calibrate(self, graph: Graph, samples: int) -> tuple[Quantizer, PrecisionPlan]:
         symmetric = self.backend.target.rules.symmetric_8_bit
         found = statistics.calibrate(graph, self.job.inputs(samples, "Calibrating"), symmetric)
         inputs = self.job.inputs(self.effort.gradient_samples, "Measuring sensitivity")

@@ -15,11 +15,11 @@ FIXED = 0  # the class of the channels that cannot be scaled
 
 
 def classes(
-    graph: Graph, tensors: Collection[Node], bridged: Mapping[Node, Array]
+    graph: Graph, tensors: Collection[Node], rescaled: Mapping[Node, Array]
 ) -> dict[Node, Array]:
     """A class for each channel of each tensor; a class has one factor.
 
-    A `bridged` activation lets factors through, one for each of the given groups of its channels.
+    A `rescaled` activation lets factors through, one for each of the given groups of its channels.
     """
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
@@ -32,13 +32,13 @@ def classes(
     edges = [*graph.inputs, *graph.outputs.values()]
     ties: list[tuple[Array, Array | int]] = [(np.array([FIXED]), FIXED)]
     ties += [(ids[node], FIXED) for node in edges if node in ids]
-    gates = {spelt_gate(node) for node in bridged}
+    gates = {decomposed_gate(node) for node in rescaled}
     for node in graph.operations:
         if node in gates:
             ties += [(ids[node], FIXED)]
-        elif node in bridged:
-            firsts = np.unique(bridged[node], return_index=True)[1]
-            ties += [(ids[node], ids[node][firsts[bridged[node]]])]
+        elif node in rescaled:
+            firsts = np.unique(rescaled[node], return_index=True)[1]
+            ties += [(ids[node], ids[node][firsts[rescaled[node]]])]
             ties += [(ids[node], ids[x]) for x in node.inputs if x not in gates and not node.macs]
         elif node in ids and (passed := list(_ties(node, ids))):
             ties += passed
@@ -50,7 +50,7 @@ def classes(
     return {node: labels[own] for node, own in ids.items()}
 
 
-def spelt_gate(node: Node) -> Node | None:
+def decomposed_gate(node: Node) -> Node | None:
     """g(x), if the node is x g(x)."""
     if node.op != ops.Binary("mul"):
         return None

@@ -25,10 +25,10 @@ from camshaft.targets import Rules
 
 @dataclass(frozen=True)
 class Converted:
-    """`twins` gives the quantized form of each float node."""
+    """`quantized_of` gives the quantized form of each float node."""
 
     graph: Graph
-    twins: Mapping[Node, Node]
+    quantized_of: Mapping[Node, Node]
 
 
 def convert(
@@ -42,34 +42,34 @@ def convert(
     converter = _Converter(elements)
     for node in graph.nodes:
         if isinstance(node.op, ops.Convert) and node.element.quantized:
-            twin = converter.typed(node.inputs[0], node.element)
+            form = converter.typed(node.inputs[0], node.element)
         elif node in widths:
-            twin = converter.narrowed(node, widths[node], weight_bits.get(node, 8), rules)
+            form = converter.narrowed(node, widths[node], weight_bits.get(node, 8), rules)
         else:
-            twin = node.on(*(converter.typed(x, x.element) for x in node.inputs))
-        converter.twins[node] = twin
+            form = node.on(*(converter.typed(x, x.element) for x in node.inputs))
+        converter.quantized_of[node] = form
     outputs = {name: converter.output(node) for name, node in graph.outputs.items()}
     rounding = graph.rounding if graph.quantized else Rounding(rules.rounding)
-    return Converted(Graph(graph.inputs, outputs, rounding), converter.twins)
+    return Converted(Graph(graph.inputs, outputs, rounding), converter.quantized_of)
 
 
 class _Converter:
     def __init__(self, elements: Mapping[Slot, Element]) -> None:
-        self.twins: dict[Node, Node] = {}
+        self.quantized_of: dict[Node, Node] = {}
         self._elements = elements
         self._conversions: dict[tuple[Node, Element], Node] = {}
 
     def typed(self, x: Node, element: Element) -> Node:
-        """x's twin in that type. A float is quantized once, and requantized from there."""
-        twin = self.twins[x]
-        if twin.element == FLOAT and element.quantized:
-            before = twin.inputs[0] if isinstance(twin.op, ops.Convert) else twin
+        """The quantized form of x in that type. A float is quantized once, then requantized."""
+        form = self.quantized_of[x]
+        if form.element == FLOAT and element.quantized:
+            before = form.inputs[0] if isinstance(form.op, ops.Convert) else form
             if before.element.quantized and before.element.dtype.kind == "i":
-                twin = before
+                form = before
             else:
                 own = self._elements.get((x, 16)) or self._elements.get((x, 8), element)
-                twin = self._converted(twin, own, x)
-        return self._converted(twin, element, x)
+                form = self._converted(form, own, x)
+        return self._converted(form, element, x)
 
     def narrowed(self, node: Node, bits: int, weight_bits: int, rules: Rules) -> Node:
         element = self._elements.get((node, bits), node.element)
@@ -91,11 +91,11 @@ class _Converter:
             return node.on(self.typed(node.inputs[0], node.element))
         return self.typed(node, node.element)
 
-    def _converted(self, twin: Node, element: Element, x: Node) -> Node:
-        if twin.element == element:
-            return twin
-        made = Node(ops.Convert(), (twin,), element, x.sources)
-        return self._conversions.setdefault((twin, element), made)
+    def _converted(self, form: Node, element: Element, x: Node) -> Node:
+        if form.element == element:
+            return form
+        made = Node(ops.Convert(), (form,), element, x.sources)
+        return self._conversions.setdefault((form, element), made)
 
     def _operand(self, x: Node, node: Node, bits: int, rules: Rules) -> Node:
         shared = integer.only_picks(node.op)

@@ -17,7 +17,7 @@ import numpy as np
 
 from camshaft.ir import Array, Graph, Node, build, credit, remap
 from camshaft.passes.weights import is_float_conv, per_input, reweighted
-from camshaft.quantize import bridges
+from camshaft.quantize import rescales
 from camshaft.quantize.channels import FIXED, classes, sets_step
 from camshaft.quantize.sensitivity import Sensitivity
 from camshaft.quantize.statistics import Statistics
@@ -43,14 +43,14 @@ def equalise(
     statistics: Mapping[Node, Statistics],
     sensitivity: Sensitivity,
     weight_step: float,
-    bridged: Mapping[Node, Array],
+    rescaled: Mapping[Node, Array],
     wide: Collection[Node] = (),
 ) -> Graph:
     """`weight_step` is a weight's effective step, as a share of its kernel's largest.
 
-    `wide` are the bridged activations that will have 16 bits, and so can be scaled afterwards.
+    `wide` are the rescaled activations that will have 16 bits, and so can be scaled afterwards.
     """
-    of = classes(graph, statistics, bridged)
+    of = classes(graph, statistics, rescaled)
     terms = []
     for node, gains in sensitivity.channels.items():
         if sets_step(graph, node):
@@ -60,7 +60,7 @@ def equalise(
             extents = np.abs(node.inputs[1].value).max(axis=(1, 2)).astype(np.float64)
             terms.append(Term(of[node.inputs[0]], extents[None], gains * weight_step**2, -1))
     factors = _solve(terms, 1 + max((int(own.max()) for own in of.values()), default=0))
-    return _rescale(graph, {node: factors[own] for node, own in of.items()}, bridged, wide)
+    return _apply_factors(graph, {node: factors[own] for node, own in of.items()}, rescaled, wide)
 
 
 def _solve(terms: list[Term], count: int) -> Array:
@@ -114,13 +114,13 @@ def _minimise(terms: list[Term], free: Array, count: int) -> Array:
     )
 
 
-def _rescale(
+def _apply_factors(
     graph: Graph,
     factors: Mapping[Node, Array],
-    bridged: Mapping[Node, Array],
+    rescaled: Mapping[Node, Array],
     wide: Collection[Node],
 ) -> Graph:
-    scaled_later = {bridges.layer_of(x) for x in bridged if x in wide or not bridges.gate_of(x)}
+    scaled_later = {rescales.layer_of(x) for x in rescaled if x in wide or not rescales.gate_of(x)}
     known: set[Node] = set()
 
     def scaled(node: Node, old: Node) -> Node:
@@ -128,11 +128,11 @@ def _rescale(
             weights = old.inputs[1].value / per_input(old, factors[old.inputs[0]])
             own = np.ones_like(factors[old]) if old in scaled_later else factors[old]
             node = reweighted(node, weights * own[:, None, None, None], old.inputs[2].value * own)
-        if old in bridged:
+        if old in rescaled:
             made = (
                 build.binary("mul", node, factors[old])
                 if old in wide
-                else bridges.build_bridge(node, factors[old], bridged[old])
+                else rescales.build_rescale(node, factors[old], rescaled[old])
             )
             node = credit(made, old.sources, known)
         known.add(node)

@@ -1,7 +1,7 @@
 """Which nodes should work at 16 bits, at a given price of time in noise.
 
 A tensor loses its noise only if all that make and read it are wide. Each wide node costs time, and
-so does each tensor on the shore of an island, which must be converted. The best choice is then a
+so does each tensor on the boundary of an island, which must be converted. The best choice is then a
 minimum cut, with the wide nodes on the source's side.
 """
 
@@ -21,7 +21,7 @@ SOURCE, SINK = 0, 1
 class Islands:
     gains: Sequence[tuple[Collection[Node], float]]  # if all of these are wide
     costs: Mapping[Node, float]  # if it is wide
-    shores: Sequence[tuple[Collection[Node], float]]  # if some of these are wide, and some not
+    boundaries: Sequence[tuple[Collection[Node], float]]  # if some of these are wide, and some not
 
     def best(self, price: float) -> frozenset[Node]:
         """The smallest choice with the most gain less `price` times its cost."""
@@ -33,7 +33,7 @@ class Islands:
         edges = [(vertex[node], SINK, price * cost) for node, cost in self.costs.items()]
         for (nodes, gain), tensor in zip(self.gains, numbers, strict=False):
             edges += [(SOURCE, tensor, gain), *((tensor, vertex[x], np.inf) for x in nodes)]
-        for (nodes, cost), wide, narrow in zip(self.shores, numbers, numbers, strict=False):
+        for (nodes, cost), wide, narrow in zip(self.boundaries, numbers, numbers, strict=False):
             edges += [(wide, narrow, price * cost)]
             edges += [(vertex[x], wide, np.inf) for x in nodes]
             edges += [(narrow, vertex[x], np.inf) for x in nodes]

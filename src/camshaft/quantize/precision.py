@@ -8,7 +8,7 @@ import numpy as np
 
 from camshaft.ir import Node, ops, walk
 from camshaft.quantize.islands import Islands
-from camshaft.quantize.quantizer import Plan, Quantizer
+from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
 from camshaft.targets import Engine
 
 WORTHWHILE = 0.002  # of the whole time: what narrowing one layer must save
@@ -17,8 +17,8 @@ WIDE_NOISE = 1 / 150**2  # what is left of a tensor's noise at 16 bits
 
 
 @dataclass(frozen=True)
-class Rung:
-    plan: Plan
+class PrecisionLevel:
+    plan: PrecisionPlan
     noise: float  # predicted, as a share of the signal
 
 
@@ -39,7 +39,7 @@ def can_be_sparse(layer: Node) -> bool:
     return isinstance(layer.op, ops.Conv) and layer.inputs[1].shape[3] % 4 == 0
 
 
-def noise_of(quantizer: Quantizer, plan: Plan) -> float:
+def noise_of(quantizer: Quantizer, plan: PrecisionPlan) -> float:
     tensors = sum(
         choice.noise * (WIDE_NOISE if _touched(quantizer, group) <= plan.wide else 1)
         for group, choice in quantizer.tensors.items()
@@ -51,9 +51,9 @@ def noise_of(quantizer: Quantizer, plan: Plan) -> float:
 
 
 def widenings(
-    quantizer: Quantizer, start: Plan, allowed: Collection[Node], engine: Engine
-) -> Iterator[Rung]:
-    """More at 16 bits each time. For its noise, no plan is predicted to be faster than a rung."""
+    quantizer: Quantizer, start: PrecisionPlan, allowed: Collection[Node], engine: Engine
+) -> Iterator[PrecisionLevel]:
+    """More at 16 bits each time. For its noise, no plan is predicted to be faster than a level."""
     graph, open_nodes = quantizer.graph, start.wide.union(allowed)
     groups = {group: _touched(quantizer, group) for group in quantizer.tensors}
     groups = {group: nodes for group, nodes in groups.items() if not nodes <= start.wide}
@@ -65,17 +65,19 @@ def widenings(
         slower = max(1 / engine.speed.fp16 - 2, 0)
         for x in quantizer.layers:
             costs[x] += slower * x.macs / engine.macs_per_cycle / (engine.clock_mhz * 1e3)
-    shores = []
+    boundaries = []
     for x in quantizer.statistics:
         pass_ms, nodes = _pass_ms(x, engine), _touched(quantizer, [x])
-        shores.append((nodes, engine.conversion_passes * pass_ms))
+        boundaries.append((nodes, engine.conversion_passes * pass_ms))
         # The caller, too, has more to do for a wide input or output.
         if x not in costs:
             costs |= {reader: costs[reader] + pass_ms / len(nodes) for reader in nodes}
         elif x in graph.outputs.values():
             costs[x] += engine.conversion_passes * pass_ms
     costs |= dict.fromkeys(start.wide, 0.0)
-    islands = Islands([(groups[group], noise) for group, noise in noises.items()], costs, shores)
+    islands = Islands(
+        [(groups[group], noise) for group, noise in noises.items()], costs, boundaries
+    )
     fair_price = sum(noises.values()) / (sum(costs[node] for node in open_nodes) + 1e-12)
     plan = start
     for price in fair_price * PRICES:
@@ -83,12 +85,15 @@ def widenings(
         spared = sorted((x for x in noises if groups[x] <= wide), key=lambda x: -noises[x])
         if len(spared) > len(plan.wide_tensors):
             plan = replace(plan, wide=wide, wide_tensors=tuple(group[0] for group in spared))
-            yield Rung(plan, max(noise_of(quantizer, plan), 1e-12))
+            yield PrecisionLevel(plan, max(noise_of(quantizer, plan), 1e-12))
 
 
 def narrowings(
-    quantizer: Quantizer, start: Plan, allowed: Collection[tuple[Node, int]], engine: Engine
-) -> Iterator[Rung]:
+    quantizer: Quantizer,
+    start: PrecisionPlan,
+    allowed: Collection[tuple[Node, int]],
+    engine: Engine,
+) -> Iterator[PrecisionLevel]:
     """One layer with fewer bits or sparse weights each time: the most time for the least noise."""
     rules = quantizer.rules
     least_ms = WORTHWHILE * sum(_cost_ms(node, engine) for node in quantizer.nodes)
@@ -114,7 +119,7 @@ def narrowings(
         sparse_layers = plan.sparse | {layer} if sparse else plan.sparse - {layer}
         plan = replace(plan, weight_bits={**plan.weight_bits, layer: bits}, sparse=sparse_layers)
         total += added
-        yield Rung(plan, total)
+        yield PrecisionLevel(plan, total)
 
 
 def _touched(quantizer: Quantizer, group: Collection[Node]) -> frozenset[Node]:

@@ -22,7 +22,7 @@ FEEDBACK_GAIN = 0.25
 
 
 @dataclass(frozen=True)
-class Plan:
+class PrecisionPlan:
     """Where a build departs from 8-bit weights and activations."""
 
     wide: frozenset[Node] = frozenset()  # nodes that work at 16 bits
@@ -32,7 +32,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Choice:
+class RangeChoice:
     method: str
     range: Range
     noise: float
@@ -53,9 +53,9 @@ class Quantizer:
         self.node_set = frozenset(self.nodes)
         self.layers = [node for node in self.nodes if is_float_conv(node)]
         self.weight_noise = cache(self._weight_noise)
-        self._choices: dict[frozenset[Node], Choice] = {}
+        self._choices: dict[frozenset[Node], RangeChoice] = {}
 
-    def convert(self, plan: Plan, *, clip: bool = True) -> Converted:
+    def convert(self, plan: PrecisionPlan, *, clip: bool = True) -> Converted:
         """Weights are rounded to nearest. Without `clip`, every range is min-max."""
         widths = {node: 16 if node in plan.wide else 8 for node in self.nodes}
         groups = scales.share_scales(self.graph, widths, self.statistics, self.rules)
@@ -68,7 +68,7 @@ class Quantizer:
         return convert(self.graph, dict.fromkeys(self.nodes, 16), halves, {}, self.rules).graph
 
     @cached_property
-    def tensors(self) -> dict[tuple[Node, ...], Choice]:
+    def tensors(self) -> dict[tuple[Node, ...], RangeChoice]:
         """At 8 bits: each group of tensors that share a scale, and its range."""
         found = {}
         widths = dict.fromkeys(self.nodes, 8)
@@ -78,13 +78,13 @@ class Quantizer:
                 low, high = fixed.real(np.array(fixed.limits)).tolist()
                 # A sigmoid's range ends one step short of 1, which is rounding and not clipping.
                 noise = self._noise(group, (low, high + fixed.step))
-                found[group] = Choice("fixed", (low, high), noise)
+                found[group] = RangeChoice("fixed", (low, high), noise)
             else:
                 found[group] = self.choice(group)
         return found
 
     @one_thread()
-    def choice(self, group: Collection[Node]) -> Choice:
+    def choice(self, group: Collection[Node]) -> RangeChoice:
         """Of the methods' proposals, the range that leaves least noise on the outputs."""
         key = frozenset(group)
         if key not in self._choices:
@@ -102,7 +102,7 @@ class Quantizer:
             if any(self.statistics[node].masked for node in group):
                 proposals = {name: (data.bounds[0], ends[1]) for name, ends in proposals.items()}
             options = [
-                Choice(name, ends, self._noise(group, ends))
+                RangeChoice(name, ends, self._noise(group, ends))
                 for name, ends in proposals.items()
                 if ends[0] < ends[1] or name == "min-max"
             ]

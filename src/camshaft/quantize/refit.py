@@ -52,9 +52,9 @@ def refit(
 ) -> Graph:
     """Corrects every bias and, with `weights`, rounds by the Hessian. `graph` is the float one."""
     rough = converted.graph
-    layers = {converted.twins[x]: x for x in graph.nodes if is_float_conv(x)}
+    layers = {converted.quantized_of[x]: x for x in graph.nodes if is_float_conv(x)}
     layers = {
-        twin: x for twin, x in layers.items() if twin in rough.readers and twin.element.quantized
+        form: x for form, x in layers.items() if form in rough.readers and form.element.quantized
     }
     unclamped = {
         replace(x, op=replace(x.op, clamp=ops.UNCLAMPED)): x

@@ -12,7 +12,7 @@ from camshaft.flow.plans import accepted
 from camshaft.flow.prepare import legal
 from camshaft.ir import Window, build, ops, plain
 from camshaft.passes import simplify
-from camshaft.quantize.quantizer import Plan
+from camshaft.quantize.quantizer import PrecisionPlan
 from camshaft.targets import load_target
 from tests import test_random_graphs as random_graphs
 from tests import zoo
@@ -62,7 +62,7 @@ def converted(graph, backend, precision="int8"):
     quantizer = quantizer_for(graph, backend)
     if precision == "fp16":
         return legal(quantizer.to_half(), backend)
-    plan = Plan(frozenset(quantizer.nodes[::2] if precision == "mixed" else ()))
+    plan = PrecisionPlan(frozenset(quantizer.nodes[::2] if precision == "mixed" else ()))
     return legal(quantizer.convert(accepted(plan, quantizer, backend), clip=False).graph, backend)
 
 

@@ -37,7 +37,7 @@ def drafted(
         return legal(quantizer.to_half(), backend)
     plan = plans.requested(recipe, quantizer, backend)
     converted = quantizer.convert(plan, clip=False)
-    thinned = {converted.twins[layer].inputs[1] for layer in plan.sparse}
+    thinned = {converted.quantized_of[layer].inputs[1] for layer in plan.sparse}
     draft = rewrite(converted.graph, lambda x, _: _sparse(x) if x in thinned else None)
     return legal(draft, backend)
 

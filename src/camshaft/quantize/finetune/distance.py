@@ -84,7 +84,9 @@ def errors(
             yield _root_mean_square(rows) / signal**0.5
 
 
-def twins(teacher: Graph, student: Graph, *kinds: type[ops.Op]) -> Iterator[tuple[Node, Node]]:
+def paired_nodes(
+    teacher: Graph, student: Graph, *kinds: type[ops.Op]
+) -> Iterator[tuple[Node, Node]]:
     """Quantizing keeps each node's operator, its sources and its place in the order."""
     found: defaultdict[Hashable, list[Node]] = defaultdict(list)
     for node in student.operations:
@@ -119,4 +121,4 @@ def _ranks(output: Node) -> bool:
 
 
 def _inputs_of(teacher: Graph, student: Graph, *kinds: type[ops.Op]) -> list[Pair]:
-    return [Pair(a.inputs[0], b.inputs[0]) for a, b in twins(teacher, student, *kinds)]
+    return [Pair(a.inputs[0], b.inputs[0]) for a, b in paired_nodes(teacher, student, *kinds)]

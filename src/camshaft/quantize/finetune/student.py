@@ -7,7 +7,7 @@ from torch import Tensor
 
 from camshaft.ir import Graph, Node, ops, remap
 from camshaft.quantize import weights as quantized_weights
-from camshaft.quantize.finetune.distance import twins
+from camshaft.quantize.finetune.distance import paired_nodes
 
 
 class Layer(torch.nn.Module):
@@ -82,7 +82,7 @@ class Student(torch.nn.Module):
     def __init__(self, graph: Graph, teacher: Graph) -> None:
         super().__init__()
         self.start = graph
-        pairs = twins(teacher, graph, ops.Conv, ops.ConvTranspose)
+        pairs = paired_nodes(teacher, graph, ops.Conv, ops.ConvTranspose)
         self.layers = [Layer(node, x) for x, node in pairs if _trainable(node, x, graph)]
         self.registered = torch.nn.ModuleList(self.layers)
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from camshaft.ir import Array, Graph, Node, build, ops
 from camshaft.passes.weights import is_float_conv
-from camshaft.quantize.channels import FIXED, classes, sets_step, spelt_gate
+from camshaft.quantize.channels import FIXED, classes, decomposed_gate, sets_step
 from camshaft.quantize.sensitivity import Sensitivity
 from camshaft.quantize.statistics import Statistics
 
-# The noise that a bridge must remove: as a share of all that is left, and of the signal.
+# The noise that a rescale must remove: as a share of all that is left, and of the signal.
 WORTH_OF_NOISE, WORTH_OF_SIGNAL = 0.03, 5e-4
 # Only four of the eight more bits are counted on: Hexagon's 16-bit layers drop the low byte of a
 # sum, which shifts a channel that uses little of its tensor's range.
@@ -29,25 +29,25 @@ def layer_of(activation: Node) -> Node:
     """The node before an activation; a clamped layer is its own activation."""
     if isinstance(activation.op, ops.Unary):
         return activation.inputs[0]
-    return gate.inputs[0] if (gate := spelt_gate(activation)) else activation
+    return gate.inputs[0] if (gate := decomposed_gate(activation)) else activation
 
 
 def gate_of(activation: Node) -> ops.Op | None:
     if isinstance(activation.op, ops.Unary):
         return GATES.get(activation.op.function)
-    return gate.op if (gate := spelt_gate(activation)) else None
+    return gate.op if (gate := decomposed_gate(activation)) else None
 
 
 def worth_building(
     graph: Graph, statistics: Mapping[Node, Statistics], sensitivity: Sensitivity
 ) -> dict[Node, Array]:
-    """The activations to bridge, each with the group of each of its channels."""
+    """The activations to rescale, each with the group of each of its channels."""
     gain = cache(lambda node: _gain(node, statistics, sensitivity))
-    unbridged = classes(graph, statistics, {})
+    as_it_is = classes(graph, statistics, {})
     possible = {
         node: _groups(node, statistics[node])
         for node in statistics
-        if np.all(unbridged[node] == FIXED) and _can_bridge(graph, node)
+        if np.all(as_it_is[node] == FIXED) and _can_rescale(graph, node)
     }
     setters = (node for node in statistics if sets_step(graph, node))
     left = sum(_noise(node, statistics[node].span, sensitivity) for node in setters)
@@ -58,8 +58,8 @@ def worth_building(
         if gain(node) > price * max(WORTH_OF_NOISE * left, WORTH_OF_SIGNAL):
             chosen[node] = possible[node]
             left -= gain(node)
-    bridged = classes(graph, statistics, chosen)
-    return {node: groups for node, groups in chosen.items() if np.any(bridged[node] != FIXED)}
+    rescaled = classes(graph, statistics, chosen)
+    return {node: groups for node, groups in chosen.items() if np.any(rescaled[node] != FIXED)}
 
 
 def needed_at_16_bits(
@@ -79,7 +79,7 @@ def can_be_a_product(
     return not gate_of(activation) or left < TOLERATED_SHARE * noise
 
 
-def build_bridge(activation: Node, factors: Array, groups: Array) -> Node:
+def build_rescale(activation: Node, factors: Array, groups: Array) -> Node:
     """The activation times `factors`. Before a gate, the layer already has them; else not."""
     layer = layer_of(activation)
     if gate := gate_of(activation):
@@ -108,12 +108,12 @@ def _gain(
     )
 
 
-def _can_bridge(graph: Graph, node: Node) -> bool:
+def _can_rescale(graph: Graph, node: Node) -> bool:
     layer = layer_of(node)
     if not is_float_conv(layer) or {layer, node} & set(graph.outputs.values()):
         return False
     assert isinstance(layer.op, ops.Clamped)
-    gate = spelt_gate(node)
+    gate = decomposed_gate(node)
     own = (
         {node, gate}
         if gate and graph.readers[gate] == (node,) and gate not in graph.outputs.values()
