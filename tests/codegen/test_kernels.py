@@ -178,7 +178,7 @@ def test_winograd_is_used_only_while_its_sums_are_exact(depth, size):
 
 
 def by_rule(rule):
-    return lambda arguments: arguments.get("finish", {}).get("output", {}).get("rule") == rule
+    return lambda arguments: arguments.get("epilogue", {}).get("output", {}).get("rule") == rule
 
 
 @pytest.mark.parametrize("size", [1, 4])
@@ -332,7 +332,7 @@ def test_a_few_large_weights_do_not_saturate():
         op = ops.Conv(Window((kernel, kernel), (2, 2)))
         nodes.append(build.apply(op, x, weights, bias, element=quantized(np.int8, 4.0)))
         feeds[x.name] = m.rng.integers(126, 128, x.shape, np.int8)
-    splits = any(isa.quads_saturate for isa in host_isas())
+    splits = any(isa.dot4_saturates for isa in host_isas())
     check(*nodes, feeds=feeds, using=lambda arguments: arguments.get("split_count") or not splits)
 
 
@@ -350,7 +350,7 @@ def test_thin_layers_and_depthwise_rows():
         ]
     check(*nodes, using=by_rule("RULE_RECTIFIED"))
     tabled = [build.apply(ops.Unary("tanh"), node, element=m.element()) for node in nodes]
-    check(*tabled, nodes[0], using=lambda arguments: "table" in arguments.get("finish", {}))
+    check(*tabled, nodes[0], using=lambda arguments: "table" in arguments.get("epilogue", {}))
 
 
 def test_a_convolution_writes_into_its_readers_margin_or_concat():

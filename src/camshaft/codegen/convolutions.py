@@ -19,14 +19,14 @@ def conv(builder: Builder, node: Node, op: ops.Conv) -> None:
     if groups > 1 and x.shape[3] <= builder.isa.lanes // 2 and window.stride[1] > 1:
         filters, groups = _ungrouped(filters, groups), 1  # too few channels to fill a vector
     per_group, group_depth = node.shape[3] // groups, filters.weights.shape[3]
-    singles = groups > 1 and group_depth == 1
-    if singles and per_group > 1:
+    per_channel = groups > 1 and group_depth == 1
+    if per_channel and per_group > 1:
         repeat = ops.Gather(3, tuple(channel // per_group for channel in range(node.shape[3])))
         x = build.apply(repeat, x)
         movement.gather(builder, x, repeat)
-    method = direct.method_for(builder, node, filters, singles, any(window.pads))
+    method = direct.method_for(builder, node, filters, per_channel, any(window.pads))
     if item(x) == filters.weights.itemsize == 1 and not method.wide:
-        if singles:
+        if per_channel:
             return depthwise.lower(builder, node, x, filters, window)
         method, cost = direct.on_the_better_unit(builder, node, method, per_group, group_depth)
         if form := winograd.best_form(builder, node, filters, window, cost):
@@ -35,7 +35,7 @@ def conv(builder: Builder, node: Node, op: ops.Conv) -> None:
     y, y_strides = builder.result(node), strides(node.shape, item(node))
     grid = fields.grid(node.shape, fields.window_strides(window, x_strides), y_strides)
     taps = fields.tap_offsets(window, x_strides)
-    if singles:
+    if per_channel:
         return direct.emit(builder, node, method, filters, image, taps, y, grid)
     for group in range(groups):
         part = filters.take(slice(group * per_group, (group + 1) * per_group))
@@ -65,7 +65,7 @@ def conv_transpose(builder: Builder, node: Node, op: ops.ConvTranspose) -> None:
     )
     (top, bottom), (left, right) = _margins(rows, x.shape[1]), _margins(columns, x.shape[2])
     pads = (top, left, bottom, right)
-    method = direct.method_for(builder, node, filters, singles=False, padded=any(pads))
+    method = direct.method_for(builder, node, filters, per_channel=False, padded=any(pads))
     image, x_strides = direct.padded_input(builder, x, pads, method)
     y, y_strides = builder.result(node), strides(node.shape, item(node))
     weights = np.pad(filters.weights, [(0, 0), (0, 1), (0, 1), (0, 0)])  # tap -1 is all zeros

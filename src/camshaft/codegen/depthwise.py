@@ -3,8 +3,8 @@
 import numpy as np
 
 from camshaft.codegen import fields, movement
+from camshaft.codegen.epilogue import epilogue
 from camshaft.codegen.filters import Filters
-from camshaft.codegen.finish import finish
 from camshaft.codegen.program import Builder, round_up
 from camshaft.ir import Node, Window
 
@@ -17,7 +17,7 @@ SETUP_COST = 2  # of each vector in a period, in output vectors
 def lower(builder: Builder, node: Node, x: Node, filters: Filters, window: Window) -> None:
     """`x` has a channel for each of the node's."""
     isa, (batch, height, width, channels) = builder.isa, node.shape
-    group, offset = 2 if isa.quads_saturate else 4, isa.quad_offset
+    group, offset = 2 if isa.dot4_saturates else 4, isa.dot4_offset
     # The input gains its offset where it is copied, or else where it is made.
     gained = offset if any(window.pads) or movement.maker(builder, x) is not None else 0
     fill = np.array(x.element.zero + gained).astype(np.int8)
@@ -55,7 +55,7 @@ def lower(builder: Builder, node: Node, x: Node, filters: Filters, window: Windo
         grid=fields.grid(
             node.shape, (x_image, x_row, pixels * x_pixel), (height * row_bytes, row_bytes, period)
         ),
-        finish=finish(builder, node, dealt, x.element.zero + offset),
+        epilogue=epilogue(builder, node, dealt, x.element.zero + offset),
     )
     builder.movable[builder.values[node]] = len(builder.steps) - 1
 

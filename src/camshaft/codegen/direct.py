@@ -1,4 +1,4 @@
-"""Convolutions as plain sums of products: choosing the kernel's mode, and making its step."""
+"""Direct convolutions: choosing the GEMM micro-kernel, and making its step."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 
 from camshaft.codegen import fields, movement, strips
 from camshaft.codegen.abi import ENUMS
+from camshaft.codegen.epilogue import epilogue
 from camshaft.codegen.fields import Fields, item
 from camshaft.codegen.filters import (
     INT32_LIMIT,
@@ -16,7 +17,6 @@ from camshaft.codegen.filters import (
     saturating,
     unsaturated,
 )
-from camshaft.codegen.finish import finish
 from camshaft.codegen.isa import Isa
 from camshaft.codegen.program import MATRICES, Builder, Ref, round_up
 from camshaft.ir import Array, Node, Rounding, Shape, ops
@@ -24,8 +24,8 @@ from camshaft.ir.window import Pads
 
 FOLDS = (1, 2, 4, 8)
 SPLIT_COST = 1.3  # of a step that is a tap of its own, and that every panel then takes
-# In multiplications' time: finishing a vector and placing a pixel; a lone vector waits for loads.
-FINISH_COST, PIXEL_COST, LONE_VECTOR_COST = 5, 4, 1.3
+# In multiplications' time: a vector's epilogue and placing a pixel; a lone vector waits for loads.
+EPILOGUE_COST, PIXEL_COST, LONE_VECTOR_COST = 5, 4, 1.3
 
 
 @dataclass(frozen=True)
@@ -42,32 +42,32 @@ class Method:
     @property
     def group(self) -> int:
         """The weights in one lane."""
-        return {"QUADS": 4, "OFFSET_QUADS": 4, "PAIRS": 2, "LONG_PAIRS": 2}.get(self.mode, 1)
+        return {"S8S8": 4, "U8S8": 4, "S16S8": 2, "S16S16": 2}.get(self.mode, 1)
 
 
 def method_for(
-    builder: Builder, node: Node, filters: Filters, singles: bool, padded: bool
+    builder: Builder, node: Node, filters: Filters, per_channel: bool, padded: bool
 ) -> Method:
     x, isa = node.inputs[0], builder.isa
     # At 8 bits LiteRT's sums wrap, as ours do.
     wide = item(x) > 1 if builder.rounding is Rounding.TFLITE else not filters.fit_32_bits()
-    pairs = Method("PAIRS", np.dtype(np.int16), wide, step_cost=isa.pair_cost)
-    if singles or filters.weights.itemsize > 1:
-        return replace(pairs, mode="SINGLES" if singles else "LONG_PAIRS")
-    if item(x) > 1 or (wide and isa.quads_saturate):
+    pairs = Method("S16S8", np.dtype(np.int16), wide, step_cost=isa.dot2_cost)
+    if per_channel or filters.weights.itemsize > 1:
+        return replace(pairs, mode="DW_S16S16" if per_channel else "S16S16")
+    if item(x) > 1 or (wide and isa.dot4_saturates):
         return pairs
-    cost = isa.quad_cost * (1 + SPLIT_COST * _split_share(isa, filters))
-    if isa.quads_saturate and cost >= 2 * isa.pair_cost:
+    cost = isa.dot4_cost * (1 + SPLIT_COST * _split_share(isa, filters))
+    if isa.dot4_saturates and cost >= 2 * isa.dot2_cost:
         return pairs
-    gains = padded or isa.quads_saturate or movement.maker(builder, x) is not None
-    mode = "OFFSET_QUADS" if isa.quad_offset and gains else "QUADS"
-    return Method(mode, np.dtype(np.int8), wide, isa.quad_offset, cost)
+    gains = padded or isa.dot4_saturates or movement.maker(builder, x) is not None
+    mode = "U8S8" if isa.dot4_offset and gains else "S8S8"
+    return Method(mode, np.dtype(np.int8), wide, isa.dot4_offset, cost)
 
 
 def on_the_better_unit(
     builder: Builder, node: Node, method: Method, channels: int, depth: int
 ) -> tuple[Method, float]:
-    """With the cost of a group's products."""
+    """Chooses the vector or the matrix unit, and gives the cost of one group's GEMM."""
     assert isinstance(node.op, ops.Conv)
     isa, window, x_shape = builder.isa, node.op.window, node.inputs[0].shape
     (rows, columns), padded_width = window.kernel, x_shape[2] + sum(window.pads[1::2])
@@ -76,8 +76,8 @@ def on_the_better_unit(
     grid = fields.grid(node.shape, x_strides, x_strides)
     methods = [method]
     if isa.matrices:
-        methods.append(replace(method, mode="QUADS", matrices=True))
-    costs = {each: _products_cost(isa, each, grid, channels, *runs) for each in methods}
+        methods.append(replace(method, mode="S8S8", matrices=True))
+    costs = {each: _gemm_cost(isa, each, grid, channels, *runs) for each in methods}
     wanted = isa.matrices and builder.tuning.unit(node)
     method = methods[wanted == MATRICES] if wanted else min(methods, key=costs.__getitem__)
     return method, costs[method] * grid["pixels"]
@@ -85,7 +85,7 @@ def on_the_better_unit(
 
 def _split_share(isa: Isa, filters: Filters) -> float:
     """About how many of a panel's steps must be split in two, as they could saturate."""
-    if not isa.quads_saturate:
+    if not isa.dot4_saturates:
         return 0.0
     flat = filters.weights.ravel()
     share = saturating(flat[flat.size % 2 :]).sum() / max(flat.size // 2, 1)
@@ -94,7 +94,7 @@ def _split_share(isa: Isa, filters: Filters) -> float:
 
 def padded_input(builder: Builder, x: Node, pads: Pads, method: Method) -> tuple[Ref, Shape]:
     """The input gains the offset where it is copied or made, if it can, and not at every use."""
-    offset = method.offset if method.mode == "OFFSET_QUADS" else 0
+    offset = method.offset if method.mode == "U8S8" else 0
     fill = np.array(x.element.zero + offset).astype(method.x_dtype)
     return movement.padded_image(builder, x, pads, fill, offset)
 
@@ -132,7 +132,7 @@ def emit(
         weights = np.pad(weights, [(0, 0), (0, 0), (0, 4 * depth - weights.shape[2])])
         bias = filters.bias_for(node.inputs[0].element.zero).astype(np.int32)
         cut["bias"] = builder.constant(np.pad(bias, (0, -channels % isa.lanes)))
-    if method.group == 4 and isa.quads_saturate:
+    if method.group == 4 and isa.dot4_saturates:
         weights, taps = unsaturated(weights, taps.ravel(), panel * isa.lanes)
         split_count = taps.shape[1] - tap_count
     zero = node.inputs[0].element.zero + method.offset
@@ -153,7 +153,7 @@ def emit(
         flush=(INT32_LIMIT - 1) // gain if method.wide else 0,
         grid=grid,
         strips=cut,
-        finish=finish(builder, node, filters, zero, wide=method.wide, whole=whole),
+        epilogue=epilogue(builder, node, filters, zero, wide=method.wide, whole=whole),
     )
 
 
@@ -168,8 +168,8 @@ def _folded(isa: Isa, method: Method, filters: Filters, grid: Fields) -> tuple[F
 
     def cost(fold: int) -> float:
         sizes = fold * channels, rows, run + (fold - 1) * step
-        products = _products_cost(isa, method, grid_of(fold), *sizes)
-        return (products + FINISH_COST * -(-fold * channels // isa.lanes) + PIXEL_COST) / fold
+        products = _gemm_cost(isa, method, grid_of(fold), *sizes)
+        return (products + EPILOGUE_COST * -(-fold * channels // isa.lanes) + PIXEL_COST) / fold
 
     fold = min((fold for fold in FOLDS if grid["width"] % fold == 0), key=cost)
     if fold == 1:
@@ -181,9 +181,7 @@ def _folded(isa: Isa, method: Method, filters: Filters, grid: Fields) -> tuple[F
     return replace(filters.repeated(fold), weights=np.concatenate(parts)), grid_of(fold)
 
 
-def _products_cost(
-    isa: Isa, method: Method, grid: Fields, channels: int, taps: int, run: int
-) -> float:
+def _gemm_cost(isa: Isa, method: Method, grid: Fields, channels: int, taps: int, run: int) -> float:
     """Of one pixel."""
     vectors, depth = -(-channels // isa.lanes), -(-run // method.group)
     if method.matrices:

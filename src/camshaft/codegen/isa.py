@@ -11,7 +11,7 @@ from camshaft.errors import InputError, suggest
 
 @dataclass(frozen=True)
 class Isa:
-    """`quad_offset` is what its four-byte dot product adds to each input.
+    """`dot4_offset` is what its four-byte dot product adds to each input.
 
     Costs are in the time of its fastest instruction that multiplies: that of the dot product of
     bytes, that of one of 16-bit pairs, and that of fetching a vector of a large model's weights.
@@ -21,16 +21,16 @@ class Isa:
     machine: str | None
     lanes: int
     panel_vectors: int
-    quad_offset: int
-    quad_cost: float
-    pair_cost: float
+    dot4_offset: int
+    dot4_cost: float
+    dot2_cost: float
     fetch_cost: float
     features: tuple[str, ...] = ()  # as NumPy names them
     flags: tuple[str, ...] = ()
     matrices: bool = False  # whether it has Intel's matrix unit
 
     @property
-    def quads_saturate(self) -> bool:
+    def dot4_saturates(self) -> bool:
         """Whether its dot product of bytes is exact only for some weights: see `unsaturated`."""
         return self.lanes == 8
 
@@ -53,6 +53,7 @@ ISAS = (
     Isa("neon-dotprod", "aarch64", 4, 4, 0, 1, 4, 5, ("ASIMDDP",), ("-mcpu=cortex-a55",)),
     Isa("portable", None, 4, 4, 0, 1, 2, 1),
 )
+PORTABLE = ISAS[-1]
 
 
 @cache

@@ -22,19 +22,29 @@ def lower(
     builder = Builder(graph, isa, tuning or Tuning())
     for node in graph.operations:
         builder.label = graph.names[node]
-        fits, lowering = _LOWERINGS.get(type(node.op), (_always, _host))
         if not node.size:
             builder.result(node)
         elif node in builder.absorbed:
             builder.values[node] = builder.values[builder.absorbed[node]]
-        elif fits(node) and (isinstance(node.op, ops.Concat) or all(x.size for x in node.inputs)):
-            lowering(builder, node, node.op)
+        elif not unsupported(node):
+            _LOWERINGS[type(node.op)][1](builder, node, node.op)
             if isinstance(node.op, Lookup | ops.Binary):
                 builder.elementwise[node] = len(builder.steps) - 1
         else:
             _host(builder, node, node.op)
         movement.deliver(builder, node)
-    return builder.finish(plan)
+    return builder.build(plan)
+
+
+def unsupported(node: Node) -> str | None:
+    """Says why no kernel runs this node, so that it needs the caller's callback."""
+    if isinstance(node.op, ops.Opaque):
+        return node.op.reason
+    if not isinstance(node.op, ops.Concat) and not all(x.size for x in node.inputs):
+        return "one of its operands is empty"
+    if type(node.op) not in _LOWERINGS or not _LOWERINGS[type(node.op)][0](node):
+        return "no kernel takes its types"
+    return None
 
 
 def _host(builder: Builder, node: Node, op: ops.Op) -> None:

@@ -7,11 +7,11 @@ import numpy as np
 
 from camshaft.codegen import direct, fields
 from camshaft.codegen.abi import ENUMS
+from camshaft.codegen.epilogue import epilogue
 from camshaft.codegen.fields import item
 from camshaft.codegen.filters import (
     Filters,
 )
-from camshaft.codegen.finish import finish
 from camshaft.codegen.program import Builder, Ref, round_up
 from camshaft.ir import Node, integer, ops
 
@@ -48,11 +48,11 @@ def _as_convolution(builder: Builder, node: Node) -> Callable[[Ref, Ref, Ref], N
     packing = {"rows": depth, "columns": columns, "zero": second.zero, "panel": panel}
     widening = {"x_item": 1, "y_item": 2, "offset": -first.zero, "length": depth}
     product = {
-        "mode": "LONG_PAIRS",
+        "mode": "S16S16",
         "taps": builder.constant([0], np.int32),
         "tap_count": 1,
         "depth": -(-depth // 2),
-        "finish": finish(builder, node, _largest_filter(node).repeated(columns), 0),
+        "epilogue": epilogue(builder, node, _largest_filter(node).repeated(columns), 0),
     }
 
     def multiply(a: Ref, b: Ref, y: Ref) -> None:

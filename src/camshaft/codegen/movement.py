@@ -132,15 +132,15 @@ def _redirected(builder: Builder, x: Node, y: Ref, y_strides: Shape, flip: int =
     if index is None:
         return False
     step = builder.steps[index]
-    grid, finish = step.arguments["grid"], step.arguments["finish"]
+    grid, epilogue = step.arguments["grid"], step.arguments["epilogue"]
     if y_strides != strides(x.shape, 1):
         together = x.shape[2] // grid["width"]
-        dense = step.kernel != "conv" or "other" in finish
+        dense = step.kernel != "conv" or "other" in epilogue
         if dense or (together > 1 and y_strides[2] != x.shape[3]):
             return False
         image, row, pixel, _ = y_strides
         grid = grid | {"y_image": image, "y_row": row, "y_pixel": together * pixel}
-    changed = {"y": y, "grid": grid, "finish": finish | {"flip": flip}}
+    changed = {"y": y, "grid": grid, "epilogue": epilogue | {"flip": flip}}
     builder.steps[index] = replace(step, arguments={**step.arguments, **changed})
     return True
 

@@ -173,7 +173,7 @@ class Builder:
     def copy(self, x: Ref, y: Ref, size_bytes: int) -> None:
         self.emit("copy", size_bytes > 0, x=x, y=y, run=size_bytes, nest=self.nest([]))
 
-    def finish(self, plan: Planner) -> Program:
+    def build(self, plan: Planner) -> Program:
         self.label = "output"
         for port, node in enumerate(self.graph.outputs.values(), len(self.graph.inputs)):
             value = self.exact(node).outermost
@@ -196,7 +196,7 @@ class Builder:
     def _can_become_port(self, value: Ref, node: Node) -> bool:
         """Kernels can write straight to the caller's buffer if none reads it back."""
         read = [step.arguments.get(key) for step in self.steps for key in "xab"]
-        read += [step.arguments.get("finish", {}).get("other") for step in self.steps]
+        read += [step.arguments.get("epilogue", {}).get("other") for step in self.steps]
         buffers = (ref.outermost.buffer for ref in read if isinstance(ref, Ref))
         return value.is_all_of(node) and value.buffer not in buffers
 

@@ -2,15 +2,29 @@
 
 import shutil
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from string import Template
 from typing import Any
 
 from camshaft.codegen.abi import SOURCES, STRUCTS, progress_bytes
+from camshaft.codegen.isa import PORTABLE, Isa
+from camshaft.codegen.lower import lower
 from camshaft.codegen.program import Address, Program
-from camshaft.ir import Node
+from camshaft.ir import Graph, Node, Rounding, build
 
 _PLAIN = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789 _.,:;/()[]-+=")
+
+
+def generate(graph: Graph, name: str, folder: Path, isa: Isa = PORTABLE) -> Program:
+    """Compiles a graph, such as a host part, to C sources in a folder of their own."""
+    program = lower(graph, isa)
+    write_source(program, name, folder)
+    return program
+
+
+def host_node_file(number: int) -> str:
+    return f"host_{number}.onnx"
 
 
 def write_source(program: Program, name: str, folder: Path) -> None:
@@ -47,6 +61,21 @@ def write_source(program: Program, name: str, folder: Path) -> None:
     for suffix in ("c", "h"):
         template = Template((SOURCES / f"model.{suffix}.in").read_text("utf-8"))
         (folder / f"{name}.{suffix}").write_text(template.substitute(blanks), "utf-8")
+    for number, node in enumerate(program.host_nodes):
+        (folder / host_node_file(number)).write_bytes(_as_onnx(node, graph.rounding))
+
+
+def _as_onnx(node: Node, rounding: Rounding) -> bytes:
+    """A model of that one node, whose inputs are its operands that are not constant."""
+    from camshaft.formats import onnx
+
+    operands = [
+        x if x.constant else build.placeholder(f"input_{i}", x.shape, x.element)
+        for i, x in enumerate(node.inputs)
+    ]
+    inputs = tuple(x for x in operands if not x.constant)
+    alone = Graph(inputs, {"output": replace(node, inputs=tuple(operands))}, rounding)
+    return bytes(onnx.write(alone).SerializeToString())
 
 
 def _quoted(text: str) -> str:

@@ -10,9 +10,9 @@ from functools import partial
 import numpy as np
 
 from camshaft.codegen.abi import ENUMS
+from camshaft.codegen.epilogue import epilogue
 from camshaft.codegen.fields import Fields
 from camshaft.codegen.filters import Filters, packed, panel_of
-from camshaft.codegen.finish import finish
 from camshaft.codegen.program import Builder, round_up
 from camshaft.ir import Array, Node, Window, ops
 
@@ -80,7 +80,7 @@ def _cost(builder: Builder, node: Node, window: Window, form: Form) -> float:
     rows, columns = _corners(node, window, form)
     tiles = node.shape[0] * len(rows) * len(columns)
     vectors, pairs = -(-node.shape[3] // isa.lanes), -(-depth // 2)
-    products = form.points * vectors * (pairs + 1) * isa.pair_cost
+    products = form.points * vectors * (pairs + 1) * isa.dot2_cost
     transforms = vectors * form.output_cost + -(-pairs // isa.lanes) * form.input_cost
     near = builder.weight_bytes * 2 * form.points // 9 <= NEAR_BYTES
     fetching = form.points * vectors * pairs * isa.fetch_cost * (NEAR_SHARE if near else 1)
@@ -134,7 +134,7 @@ def lower(builder: Builder, node: Node, filters: Filters, window: Window, form: 
         channels=channels,
         depth=-(-depth // 2),
         panel=panel,
-        finish=finish(builder, node, filters, x.element.zero, whole=True),
+        epilogue=epilogue(builder, node, filters, x.element.zero, whole=True),
     )
     # Where a task can keep its own tiles, threads pass none between them.
     cached = weights.buffer.size_bytes <= BAND_BYTES_A_LANE * lanes

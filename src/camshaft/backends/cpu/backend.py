@@ -17,7 +17,6 @@ from camshaft.backends.cpu.library import (
     SOURCE_FOLDER,
     Library,
     build_libraries,
-    host_node_file,
     loaded,
 )
 from camshaft.backends.cpu.options import read_options
@@ -33,7 +32,7 @@ from camshaft.cost import cost_fallbacks, graph_ms
 from camshaft.errors import ToolError
 from camshaft.execute.native import Native, peak_macs_per_s
 from camshaft.execute.tuning import recalled, tune
-from camshaft.ir import Graph, Node, Rounding, build, integer, ops
+from camshaft.ir import Graph, Node, integer, ops
 from camshaft.memory import Arena, Lifetime, plan_arena
 from camshaft.passes.tiling import GENERATED_C
 from camshaft.results import Build, Compiler, Fallback, Io, Latency, Memory, Port
@@ -54,7 +53,7 @@ class Cpu(Backend):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self.options, self.toolchain = read_options(target)
-        self.runtime = replace(GENERATED_C, copies_images=self.toolchain.isa.quads_saturate)
+        self.runtime = replace(GENERATED_C, copies_images=self.toolchain.isa.dot4_saturates)
 
     def require_tools(self) -> None:
         command = self.toolchain.command
@@ -88,8 +87,6 @@ class Cpu(Backend):
         )
         write_source(program, name, folder / SOURCE_FOLDER)
         (folder / LIBRARY_FILE).write_text(library.model_dump_json(indent=2), "utf-8")
-        for number, node in enumerate(program.host_nodes):
-            (folder / host_node_file(number)).write_bytes(_as_onnx(node, graph.rounding))
         build_libraries(toolchain, library, folder)
 
         io = Io(inputs=_ports({x.name: x for x in graph.inputs}), outputs=_ports(graph.outputs))
@@ -236,16 +233,3 @@ def _ports(nodes: Mapping[str, Node]) -> tuple[Port, ...]:
         Port(name=name, dtype=node.element.dtype.name, shape=node.shape, source=name)
         for name, node in nodes.items()
     )
-
-
-def _as_onnx(node: Node, rounding: Rounding) -> bytes:
-    """A model of that one node, whose inputs are its operands that are not constant."""
-    from camshaft.formats import onnx
-
-    operands = [
-        x if x.constant else build.placeholder(f"input_{i}", x.shape, x.element)
-        for i, x in enumerate(node.inputs)
-    ]
-    inputs = tuple(x for x in operands if not x.constant)
-    alone = Graph(inputs, {"output": replace(node, inputs=tuple(operands))}, rounding)
-    return bytes(onnx.write(alone).SerializeToString())

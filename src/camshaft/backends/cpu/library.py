@@ -20,6 +20,7 @@ from camshaft.cache import scratch_folder
 from camshaft.codegen import Toolchain, find_isa, host_isas
 from camshaft.codegen.abi import SOURCES
 from camshaft.codegen.program import aligned_bytes
+from camshaft.codegen.source import host_node_file
 from camshaft.codegen.toolchain import HOST_MACHINE, LINK_FLAGS
 from camshaft.errors import ToolError
 from camshaft.execute import reference
@@ -56,10 +57,6 @@ class Library(Record):
     def runs_here(self) -> bool:
         same_host = (self.system, self.machine) == (sys.platform, HOST_MACHINE)
         return same_host and find_isa(self.isa) in host_isas()
-
-
-def host_node_file(number: int) -> str:
-    return f"{SOURCE_FOLDER}/host_{number}.onnx"
 
 
 def build_libraries(toolchain: Toolchain, library: Library, folder: Path) -> None:
@@ -115,7 +112,7 @@ def _caller(entry: Any, library: Library, folder: Path, io: Io) -> Callable[[Ten
     def host_graph(number: int) -> Graph:
         from camshaft.formats import onnx
 
-        return onnx.read(folder / host_node_file(number))
+        return onnx.read(folder / SOURCE_FOLDER / host_node_file(number))
 
     def serve(number: int, operands: Any, result: int) -> None:
         graph = host_graph(number)

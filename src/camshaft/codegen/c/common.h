@@ -17,7 +17,7 @@
 #define AT(where) (spaces[(where) >> OFFSET_BITS] + ((where) & (((ref)1 << OFFSET_BITS) - 1)))
 
 /* Runs the body with `name` as a constant, so that each case gets a loop of its own. */
-#define EITHER(name, value, one, other, ...) \
+#define SPECIALIZE(name, value, one, other, ...) \
     do { \
         if ((value) == (one)) { \
             const int64_t name = one; \
@@ -28,8 +28,8 @@
         } \
     } while (0)
 #define FOR_OUTPUT(output, ...) \
-    EITHER(item, (output).item, 1, 2, \
-           EITHER(rule, (output).rule, RULE_FLOAT, RULE_FIXED, __VA_ARGS__))
+    SPECIALIZE(item, (output).item, 1, 2, \
+               SPECIALIZE(rule, (output).rule, RULE_FLOAT, RULE_FIXED, __VA_ARGS__))
 
 struct loop {
     int64_t count, a, b, y;

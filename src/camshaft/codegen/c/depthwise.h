@@ -3,7 +3,7 @@
    The bytes under several taps are zipped, so that a lane holds one channel's and a dot product
    sums them. Zipping deals the channels out to four vectors, and `stored_bytes` collects them. */
 #pragma once
-#include "finish.h"
+#include "epilogue.h"
 
 enum { ZIPPED_TAPS = LANES == 8 ? 2 : 4 };
 
@@ -28,16 +28,16 @@ INLINE struct zipped zip_taps(const char *x, const int32_t *taps, const int coun
 INLINE void add_taps(ints *sums, struct zipped z, const ints *weights) {
     UNROLL for (int j = 0; j < 4; j++)
 #if LANES == 8
-        sums[j] = dot_pairs(sums[j], z.parts[j], weights[j]);
+        sums[j] = dot2_16bit(sums[j], z.parts[j], weights[j]);
 #else
-        sums[j] = dot_quads(sums[j], z.parts[j], weights[j]);
+        sums[j] = dot4_8bit(sums[j], z.parts[j], weights[j]);
 #endif
 }
 
 /* All that one vector of a period needs. */
 struct column {
     const ints *weights;
-    struct finisher finisher;
+    struct epilogue_state epilogue;
     struct channel_factors k[4];
     ints bias[4];
 };
@@ -47,18 +47,18 @@ INLINE struct column column_at(const struct depthwise *s, char *const *spaces, i
     const int64_t groups = (s->tap_count + ZIPPED_TAPS - 1) / ZIPPED_TAPS;
     struct column c;
     c.weights = (const ints *)AT(s->weights) + at / VECTOR_BYTES * groups * 4;
-    c.finisher = finisher_of(&s->finish, spaces);
+    c.epilogue = load_epilogue(&s->epilogue, spaces);
     UNROLL for (int j = 0; j < 4; j++) {
-        c.k[j] = factors_at(&c.finisher, at + j * LANES, rule);
-        c.bias[j] = LOAD(ints, c.finisher.bias + 4 * (at + j * LANES));
+        c.k[j] = factors_at(&c.epilogue, at + j * LANES, rule);
+        c.bias[j] = LOAD(ints, c.epilogue.bias + 4 * (at + j * LANES));
     }
     return c;
 }
 
 INLINE void store_sums(char *y, ints *sums, const struct column *c, int64_t count, int64_t rule) {
     UNROLL for (int j = 0; j < 4; j++)
-        sums[j] = steps_from_sum(sums[j], &c->finisher, c->k + j, 0, rule);
-    const bytes stored = finished_bytes(&c->finisher, stored_bytes(sums, c->finisher.to));
+        sums[j] = steps_from_sum(sums[j], &c->epilogue, c->k + j, 0, rule);
+    const bytes stored = table_and_flip(&c->epilogue, stored_bytes(sums, c->epilogue.to));
     store_first(y, (const char *)&stored, VECTOR_BYTES, count);
 }
 
@@ -109,13 +109,13 @@ INLINE void depthwise_band(const struct depthwise s, char *const *spaces, const 
                            int64_t rows, const int64_t rule) {
     for (int64_t at = 0; at < s.grid.y_pixel; at += VECTOR_BYTES)
         if (LANES != 8 && s.slide)
-            EITHER(stride, s.slide, 1, 2,
-                   down_columns(s, spaces, x + at, y, rows, at, stride, rule));
+            SPECIALIZE(stride, s.slide, 1, 2,
+                       down_columns(s, spaces, x + at, y, rows, at, stride, rule));
         else if (LANES == 8 && s.tap_count == 9 && !s.x_flip)
             along_rows(s, spaces, x + at, y, rows, at, 9, rule);
         else
-            EITHER(known, s.tap_count, 1, 0,
-                   along_rows(s, spaces, x + at, y, rows, at, known, rule));
+            SPECIALIZE(known, s.tap_count, 1, 0,
+                       along_rows(s, spaces, x + at, y, rows, at, known, rule));
 }
 
 LARGE_KERNEL(depthwise) {
@@ -125,8 +125,8 @@ LARGE_KERNEL(depthwise) {
         char *y = AT(s->y) + first * s->grid.y_row;
         rows = least(least(s->band, last - first), s->grid.height - row);
 #define BAND depthwise_band(*s, spaces, x, y, rows, rule)
-        IF_QUICK_RULE(s->finish.output.rule, BAND)
-        else EITHER(rule, s->finish.output.rule, RULE_SIGNED, RULE_FIXED, BAND);
+        IF_QUICK_RULE(s->epilogue.output.rule, BAND)
+        else SPECIALIZE(rule, s->epilogue.output.rule, RULE_SIGNED, RULE_FIXED, BAND);
 #undef BAND
     }
 }

@@ -37,7 +37,7 @@ KERNEL(lookup) {
         first = lookup_planes(y, x, table + 512, first, last);
 #define ENTRIES(size) \
     if (s.y_item == size) \
-    EITHER( \
+    SPECIALIZE( \
         x_item, s.x_item, 1, 2, _Pragma("GCC unroll 8") for (int64_t i = first; i < last; i++) { \
             int64_t index = x_item == 1 ? LOAD(uint8_t, x + i) : LOAD(uint16_t, x + 2 * i); \
             __builtin_memcpy(y + i * size, table + index * size, size); \
@@ -90,9 +90,10 @@ KERNEL(dequantize) {
     const int32_t zero = s.zero;
     const char *x = AT(s.x);
     char *y = AT(s.y);
-    EITHER(item, s.item, 1, 2,
-           for (; first + LANES <= last; first += LANES) STORE(
-               y + 4 * first, CONVERT(load_values(x + first * item, item) - zero, floats) * scale));
+    SPECIALIZE(item, s.item, 1, 2,
+               for (; first + LANES <= last; first += LANES)
+                   STORE(y + 4 * first,
+                         CONVERT(load_values(x + first * item, item) - zero, floats) * scale));
     for (; first < last; first++)
         STORE(y + 4 * first, (float)(load_value(x + first * s.item, s.item) - zero) * scale);
 }
@@ -218,6 +219,6 @@ KERNEL(binary) {
     CASE(PRELU);
 #undef CASE
     if (s.function == MAX || s.function == MIN)
-        EITHER(function, s.function, MAX, MIN,
-               binary_runs(s, spaces, first, last, function, RULE_FIXED, s.output.item));
+        SPECIALIZE(function, s.function, MAX, MIN,
+                   binary_runs(s, spaces, first, last, function, RULE_FIXED, s.output.item));
 }

@@ -1,5 +1,5 @@
 /* The kernels, and the loop that runs a program's steps. Nothing here needs a C library. */
-#include "products.h"
+#include "gemm.h"
 #include "depthwise.h"
 #include "winograd.h"
 #include "movement.h"

@@ -4,16 +4,16 @@
    The weights lie as for the vector kernels, which can therefore run the same step. Of the eight
    registers, four hold sums, two hold strips and two hold weights. */
 #pragma once
-#include "finish.h"
+#include "epilogue.h"
 
 /* The compilers' own intrinsics do not all say that they read memory. */
 #define LOAD_MATRIX(matrix, from, stride) \
-    __asm__ volatile("tileloadd (%0,%1), %%tmm" #matrix ::"r"(from), "r"((int64_t)(stride)) \
+    __asm__ volatile("tileloadd (%0,%1), %%tmm" #matrix::"r"(from), "r"((int64_t)(stride)) \
                      : "memory")
 #define STORE_MATRIX(matrix, to, stride) \
     __asm__ volatile("tilestored %%tmm" #matrix ", (%0,%1)" ::"r"(to), "r"((int64_t)(stride)) \
                      : "memory")
-#define ADD_PRODUCT(sums, x, w) __asm__ volatile("tdpbssd %%tmm" #w ", %%tmm" #x ", %%tmm" #sums ::)
+#define ADD_PRODUCT(sums, x, w) __asm__ volatile("tdpbssd %%tmm" #w ", %%tmm" #x ", %%tmm" #sums::)
 
 INLINE void shape_matrices(struct strips s) {
     const uint16_t run = 4 * s.slab;

@@ -30,7 +30,7 @@ KERNEL(max_pool) {
             AT(s.x) + task / s.grid.height * s.grid.x_image + task % s.grid.height * s.grid.x_row;
         char *y = AT(s.y) + task * s.grid.y_row;
         if (s.item == 1) max_pool_row(s, x, y, taps, 1);
-        else EITHER(item, s.item, 2, 4, max_pool_row(s, x, y, taps, item));
+        else SPECIALIZE(item, s.item, 2, 4, max_pool_row(s, x, y, taps, item));
     }
 }
 

@@ -37,7 +37,7 @@ KERNEL(reduce) {
     const struct scaling by = scaling_of(s.factor);
     const struct limits to = limits_of(s.output);
     const int32_t flip = -(s.function == MIN);
-    EITHER(
+    SPECIALIZE(
         item, s.output.item, 1, 2,
         for (int64_t task = first; task < last; task++) for (int64_t at = 0; at < s.inner;
                                                              at += LANES) {
@@ -59,7 +59,7 @@ KERNEL(reduce) {
 /* The input's zero point cancels. */
 KERNEL(layer_norm) {
     const struct limits to = limits_of(s.output);
-    EITHER(
+    SPECIALIZE(
         item, s.output.item, 1, 2, for (int64_t row = first; row < last; row++) {
             const char *x = AT(s.x) + row * s.count * item;
             char *y = AT(s.y) + row * s.count * item;
@@ -106,7 +106,7 @@ KERNEL(argmax) {
     char *y = AT(s.y);
     for (int64_t row = first; row < last; row++, x += s.count * s.item)
         if (by_keys)
-            EITHER(item, s.item, 1, 2, STORE(y + 4 * row, index_by_keys(x, s.count, item)));
+            SPECIALIZE(item, s.item, 1, 2, STORE(y + 4 * row, index_by_keys(x, s.count, item)));
         else if (s.item == 1) STORE(y + 4 * row, index_of_greatest(x, s.count, 1));
         else STORE(y + 4 * row, index_of_greatest(x, s.count, s.item));
 }

@@ -76,7 +76,7 @@ INLINE int64_t sum_of_bytes(const char *x, int64_t count) {
     int64_t i = 0;
     for (; i + VECTOR_BYTES <= count; i += VECTOR_BYTES) {
         shorts pairs = LOAD(shorts, x + i);
-        sums = dot_pairs(sums, (ints)((pairs & 255) + (pairs >> 8 & 255)), splat(0x10001));
+        sums = dot2_16bit(sums, (ints)((pairs & 255) + (pairs >> 8 & 255)), splat(0x10001));
     }
     int64_t sum = sum_of_lanes(sums);
     for (; i < count; i++) sum += (uint8_t)x[i];

@@ -43,17 +43,16 @@ struct grid { int64_t height, width, pixels, x_image, x_row, x_pixel, y_image, y
    They take the convolution's own result, from `low` to `high` steps, times `own_factor`.
 
    If `tabled`, each 8-bit result then indexes `table`. Last, the bits in `flip` are flipped. */
-struct finish {
+struct epilogue {
     ref bias, factors, shifts, extras, table, other;
     int64_t tabled, flip, low, high, other_zero;
     double own_factor, other_factor;
     struct output output;
 };
 
-/* QUADS: int8 by int8, four to a lane. OFFSET_QUADS: the same, with the input already unsigned.
-   PAIRS: int16 by int8, two to a lane. LONG_PAIRS: int16 by int16. SINGLES: the same, with one
-   channel in each lane, for depthwise convolutions. */
-enum mode { QUADS, OFFSET_QUADS, PAIRS, LONG_PAIRS, SINGLES };
+/* A GEMM micro-kernel's types: the input's, then the weights'. A lane sums four products of bytes,
+   or two with a 16-bit input. The last is for depthwise convolutions: a lane is one channel. */
+enum mode { S8S8, U8S8, S16S8, S16S16, DW_S16S16 };
 
 /* For a matrix unit, the pixels of each `span`, whose windows are evenly spaced, are cut into
    strips of `pixels`. A span's last strip may overlap the one before, and then stores the same
@@ -75,7 +74,7 @@ struct conv {
     int64_t mode, channels, panel, panel_count, tap_count, depth, flush, split_count;
     struct grid grid;
     struct strips strips;
-    struct finish finish;
+    struct epilogue epilogue;
 };
 
 /* 8 bits. The grid's pixel may be several of the image's, and a row may end within one. Inputs are
@@ -85,7 +84,7 @@ struct depthwise {
     ref x, y, weights, taps;
     int64_t tap_count, x_flip, band, slide;
     struct grid grid;
-    struct finish finish;
+    struct epilogue epilogue;
 };
 
 /* `count` tiles from `start` on. A tile is `size` x `size` output pixels, a step apart, from one
@@ -115,10 +114,10 @@ struct winograd {
     int64_t height, width, channels, depth, panel, block;
     struct image image;
     struct tiles tiles;
-    struct finish finish;
+    struct epilogue epilogue;
 };
 
-/* Makes LONG_PAIRS weights of a matrix, less its zero point. A task is one vector of columns. */
+/* Makes S16S16 weights of a matrix, less its zero point. A task is one vector of columns. */
 struct pack { ref x, y; int64_t rows, columns, zero, panel; };
 
 /* Products of 16-bit matrices. A task is one row. */

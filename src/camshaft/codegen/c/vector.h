@@ -76,9 +76,10 @@ INLINE void copy_by_halves(char *to, const char *from, int64_t count) {
 }
 
 /* Each header defines:
-     dot_quads(sum, x, w)   adds four products of bytes to each lane; from 8 lanes on x is unsigned,
+     FOR_ISA(name)          the name with the instruction set's after it
+     dot4_8bit(sum, x, w)   adds four products of bytes to each lane; from 8 lanes on x is unsigned,
                             and with 8 the sum of two neighbours' products must fit 16 bits
-     dot_pairs(sum, x, w)   adds two products of 16-bit values to each lane
+     dot2_16bit(sum, x, w)   adds two products of 16-bit values to each lane
      high_product(a, b)     a x b / 2^31, ties up
      high_sums(a, b, even, odd)   with fewer than 16 lanes: the upper half of a x b plus 64 bits
      nearest_ints(v)        ties to even; v is under 2^31, and past 16 bits may only keep its sign

@@ -1,14 +1,16 @@
 /* AVX2: Haswell, Zen and later. */
 #include <immintrin.h>
 
-INLINE ints dot_pairs(ints sum, ints x, ints w) {
+#define FOR_ISA(name) name##_avx2
+
+INLINE ints dot2_16bit(ints sum, ints x, ints w) {
     sum += (ints)_mm256_madd_epi16((__m256i)x, (__m256i)w);
     __asm__ volatile("" : "+x"(sum)); /* or all the products are hoisted, and the sums spill */
     return sum;
 }
 
 /* vpmaddubsw saturates, so the weights must rule that out. No register is left for the ones. */
-INLINE ints dot_quads(ints sum, ints x, ints w) {
+INLINE ints dot4_8bit(ints sum, ints x, ints w) {
     static const shorts ones = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
     __m256i products = _mm256_maddubs_epi16((__m256i)x, (__m256i)w);
     __asm__ volatile("vpmaddwd %2, %1, %1\n\tvpaddd %1, %0, %0"

@@ -1,13 +1,14 @@
 /* AVX-512 with VNNI and VBMI: Ice Lake, Zen 4 and later. */
 #include <immintrin.h>
 
+#define FOR_ISA(name) name##_avx512vnni
 #define HAS_MASKS
 
-INLINE ints dot_quads(ints sum, ints x, ints w) {
+INLINE ints dot4_8bit(ints sum, ints x, ints w) {
     return (ints)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)x, (__m512i)w);
 }
 
-INLINE ints dot_pairs(ints sum, ints x, ints w) {
+INLINE ints dot2_16bit(ints sum, ints x, ints w) {
     return (ints)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)x, (__m512i)w);
 }
 
@@ -20,7 +21,7 @@ INLINE ints high_product(ints a, ints b) {
     return (ints)_mm512_mask_blend_epi32(0xAAAA, _mm512_srli_epi64(even, 31), odd + odd);
 }
 
-/* Each step rounds down, to a grid on which every whole number still lies: see finish.py. */
+/* Each step rounds down, to a grid on which every whole number still lies: see epilogue.py. */
 INLINE ints floor_of_sum(floats x, floats high, floats low, floats nudge) {
 #define DOWN (_MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)
     __m512 sum = _mm512_fmadd_round_ps((__m512)x, (__m512)low, (__m512)nudge, DOWN);

@@ -1,11 +1,13 @@
 /* AArch64 with the dot-product extension: Cortex-A55, A76 and later. */
 #include <arm_neon.h>
 
-INLINE ints dot_quads(ints sum, ints x, ints w) {
+#define FOR_ISA(name) name##_neondot
+
+INLINE ints dot4_8bit(ints sum, ints x, ints w) {
     return (ints)vdotq_s32((int32x4_t)sum, (int8x16_t)x, (int8x16_t)w);
 }
 
-INLINE ints dot_pairs(ints sum, ints x, ints w) {
+INLINE ints dot2_16bit(ints sum, ints x, ints w) {
     int32x4_t low = vmull_s16(vget_low_s16((int16x8_t)x), vget_low_s16((int16x8_t)w));
     return sum + (ints)vpaddq_s32(low, vmull_high_s16((int16x8_t)x, (int16x8_t)w));
 }

@@ -1,16 +1,17 @@
 /* Any little-endian processor that GCC or Clang can build for. */
 
+#define FOR_ISA(name) name##_portable
 #define IS_PORTABLE
 
 INLINE ints add_halves(shorts v) { return ((ints)v << 16 >> 16) + ((ints)v >> 16); }
 
-INLINE ints dot_quads(ints sum, ints x, ints w) {
+INLINE ints dot4_8bit(ints sum, ints x, ints w) {
     shorts even = (shorts)x << 8 >> 8, odd = (shorts)x >> 8;
     if (LANES >= 8) even &= 255, odd &= 255;
     return sum + add_halves(even * ((shorts)w << 8 >> 8)) + add_halves(odd * ((shorts)w >> 8));
 }
 
-INLINE ints dot_pairs(ints sum, ints x, ints w) {
+INLINE ints dot2_16bit(ints sum, ints x, ints w) {
     return sum + (x << 16 >> 16) * (w << 16 >> 16) + (x >> 16) * (w >> 16);
 }
 

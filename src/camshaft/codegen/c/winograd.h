@@ -3,7 +3,7 @@
    The transforms are scaled to have no fractions, so each sum comes out times 4 or 576, modulo
    2^32. As 9 has an inverse there, that gives the sum itself if it is under 2^29 or 2^25. */
 #pragma once
-#include "products.h"
+#include "gemm.h"
 
 enum { INVERSE_OF_9 = 0x38E38E39 };
 
@@ -83,10 +83,11 @@ INLINE void transform_tile(const struct image s, const struct tiles t, const cha
     const uintptr_t corner =
         (uintptr_t)x + ((at.image * s.height + top) * s.width + left) * s.channels;
     for (uint64_t done = 0; done < 2 * (uint64_t)s.channels; done += VECTOR_BYTES)
-        EITHER(whole, (rows & columns) == (4 << size) - 1, 1, 0,
-               transform_vector(y + done / WINOGRAD_CHUNK * t.chunk_bytes + done % WINOGRAD_CHUNK,
-                                corner + done / 2, down, across, t.point_bytes, rows, columns,
-                                whole ? 0 : fill, size));
+        SPECIALIZE(
+            whole, (rows & columns) == (4 << size) - 1, 1, 0,
+            transform_vector(y + done / WINOGRAD_CHUNK * t.chunk_bytes + done % WINOGRAD_CHUNK,
+                             corner + done / 2, down, across, t.point_bytes, rows, columns,
+                             whole ? 0 : fill, size));
 }
 
 /* y is where the first of them goes. */
@@ -95,7 +96,7 @@ OUTLINE void transform_tiles(const struct image s, const struct tiles t, char *c
     const bytes fill = (bytes){0} + (int8_t)s.fill;
     for (int64_t tile = first; tile < last; tile++, y += WINOGRAD_CHUNK) {
         const struct position at = corner_of(&t, spaces, t.start + tile);
-        EITHER(size, t.size, 2, 4, transform_tile(s, t, x, y, at, &fill, size));
+        SPECIALIZE(size, t.size, 2, 4, transform_tile(s, t, x, y, at, &fill, size));
     }
 }
 
@@ -119,8 +120,7 @@ INLINE void multiply_tiles(ints *to, const char *x, const char *weights, uintptr
             UNROLL for (int v = 0; v < vectors; v++, weights += VECTOR_BYTES)
                 w[v] = LOAD(ints, weights);
             UNROLL for (int row = 0; row < rows; row++)
-                multiply_add(sums + row * vectors, at + row * WINOGRAD_CHUNK, w, vectors,
-                             LONG_PAIRS);
+                multiply_add(sums + row * vectors, at + row * WINOGRAD_CHUNK, w, vectors, S16S16);
         } while ((at += 4) != end);
         x += chunk_bytes;
     } while ((depth -= WINOGRAD_CHUNK / 4) > 0);
@@ -191,7 +191,7 @@ INLINE void collect_tile(const struct winograd *s, struct sums *sums, struct pos
 OUTLINE void winograd_panel(const struct winograd *s, char *const *spaces, ints *products,
                             const char *x, int64_t start, int64_t count, int64_t channel) {
     struct sums sums;
-    const struct finisher finisher = finisher_of(&s->finish, spaces);
+    const struct epilogue_state epilogue = load_epilogue(&s->epilogue, spaces);
     const int64_t points = (s->tiles.size + 2) * (s->tiles.size + 2),
                   channels = least(s->panel * LANES, s->channels - channel),
                   panel = (channels + LANES - 1) / LANES;
@@ -199,11 +199,11 @@ OUTLINE void winograd_panel(const struct winograd *s, char *const *spaces, ints 
     sums.pixels = 0;
     for (int64_t tile = 0; tile < count; tile++) {
         const struct position at = corner_of(&s->tiles, spaces, s->tiles.start + start + tile);
-        EITHER(size, s->tiles.size, 2, 4,
-               collect_tile(s, &sums, at, products + tile * panel, finisher.bias + 4 * channel,
-                            count * panel, panel, size));
+        SPECIALIZE(size, s->tiles.size, 2, 4,
+                   collect_tile(s, &sums, at, products + tile * panel, epilogue.bias + 4 * channel,
+                                count * panel, panel, size));
         if (tile + 1 < count && sums.pixels + s->tiles.size * s->tiles.size <= CONV_BLOCK) continue;
-        finish_bytes(&finisher, &sums, 0, AT(s->y), channel, channels);
+        epilogue_s8(&epilogue, &sums, 0, AT(s->y), channel, channels);
         sums.pixels = 0;
     }
 }

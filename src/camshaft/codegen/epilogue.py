@@ -1,4 +1,4 @@
-"""What turns a convolution's sums into outputs, and the layer after it that this can take in."""
+"""A convolution's epilogue: requantizing its sums, and the next layer where that can be fused."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ EXACT_SUM = 1 << 22
 MOST_FUSED_FACTOR = 1 << 14  # times two bytes, it still fits an int32
 
 
-def finish(
+def epilogue(
     builder: Builder,
     node: Node,
     filters: Filters,
@@ -22,7 +22,7 @@ def finish(
     wide: bool = False,
     whole: bool = False,
 ) -> Fields:
-    """For inputs in which `zero` stands for 0.
+    """Builds the epilogue's arguments, for inputs in which `zero` stands for 0.
 
     `wide` sums have 64 bits. A step is `whole` if its grid is the node's output, as it lies.
     """

@@ -1,4 +1,5 @@
-/* From a convolution's sums to its 8-bit output: scale, clamp, and what was fused after it. */
+/* The epilogue, from a convolution's sums to its 8-bit output: scale, clamp, and the fused layer.
+ */
 #pragma once
 #include "common.h"
 
@@ -14,8 +15,8 @@
     IF_RULE(value, RULE_FLOAT, __VA_ARGS__) \
     else IF_RULE(value, RULE_RECTIFIED, __VA_ARGS__) else IF_RULE(value, RULE_PRELU, __VA_ARGS__)
 
-/* A `struct finish`, with its addresses found and its numbers in every lane. */
-struct finisher {
+/* A `struct epilogue`, with its addresses found and its numbers in every lane. */
+struct epilogue_state {
     int64_t rule;
     const char *bias, *factors, *shifts, *extras, *table, *other;
     struct byte_limits to;
@@ -24,8 +25,8 @@ struct finisher {
     ints other_zero;
 };
 
-INLINE struct finisher finisher_of(const struct finish *f, char *const *spaces) {
-    return (struct finisher){
+INLINE struct epilogue_state load_epilogue(const struct epilogue *f, char *const *spaces) {
+    return (struct epilogue_state){
         .rule = f->output.rule,
         .bias = AT(f->bias),
         .factors = AT(f->factors),
@@ -49,7 +50,8 @@ struct channel_factors {
     half_longs extras[2];
 };
 
-INLINE struct channel_factors factors_at(const struct finisher *f, int64_t channel, int64_t rule) {
+INLINE struct channel_factors factors_at(const struct epilogue_state *f, int64_t channel,
+                                         int64_t rule) {
     struct channel_factors k = {
         LOAD(ints, f->factors + 4 * channel), LOAD(ints, f->shifts + 4 * channel), {{0}, {0}}};
     if (rule == RULE_RECTIFIED || rule == RULE_SIGNED || rule == RULE_DOUBLE) UNROLL
@@ -83,8 +85,8 @@ INLINE ints merged_steps(ints sum, const struct channel_factors *k, int64_t rule
 }
 
 /* The sum has its bias. `at` is where its results go, within the output. */
-INLINE ints steps_from_sum(ints sum, const struct finisher *f, const struct channel_factors *k,
-                           int64_t at, int64_t rule) {
+INLINE ints steps_from_sum(ints sum, const struct epilogue_state *f,
+                           const struct channel_factors *k, int64_t at, int64_t rule) {
     if (rule == RULE_RECTIFIED || rule == RULE_SIGNED) return merged_steps(sum, k, rule);
     if (rule == RULE_FIXED) return scale_fixed(sum, channel_scaling(k));
     if (rule == RULE_DOUBLE) return steps_by_doubles(CONVERT(sum, doubles), k);
@@ -107,18 +109,18 @@ bytes looked_up(const char *table, bytes stored) {
     return lookup_bytes(table, stored);
 }
 
-INLINE bytes finished_bytes(const struct finisher *f, bytes stored) {
+INLINE bytes table_and_flip(const struct epilogue_state *f, bytes stored) {
     return (__builtin_expect(!!f->table, 0) ? looked_up(f->table, stored) : stored) ^ f->flip;
 }
 
 /* Four vectors make one of bytes, so a thin panel stores several pixels at once. */
-INLINE void store_pixels(const struct finisher *f, const ints *from, char *y, const int64_t *y_at,
-                         int64_t pixels, int64_t count, const int vectors) {
+INLINE void store_pixels(const struct epilogue_state *f, const ints *from, char *y,
+                         const int64_t *y_at, int64_t pixels, int64_t count, const int vectors) {
     const int together = 4 / vectors, width = VECTOR_BYTES / together;
     ints steps[4];
     UNROLL for (int j = 0; j < 4; j++)
         steps[j] = j < together * vectors ? from[j] : steps[j - 1];
-    const bytes stored = finished_bytes(f, in_order(stored_bytes(steps, f->to)));
+    const bytes stored = table_and_flip(f, in_order(stored_bytes(steps, f->to)));
     UNROLL for (int p = 0; p < together; p++)
         if (!p || p < pixels) store_first(y + y_at[p], (char *)&stored + p * width, width, count);
 }
@@ -129,8 +131,9 @@ struct sums {
     ints values[(MOST_BLOCK + 1) * MOST_PANEL];
 };
 
-INLINE void finish_pixels(const struct finisher f, const struct sums *sums, int64_t first, char *y,
-                          int64_t channel, int64_t count, const int vectors, const int64_t rule) {
+INLINE void epilogue_pixels(const struct epilogue_state f, const struct sums *sums, int64_t first,
+                            char *y, int64_t channel, int64_t count, const int vectors,
+                            const int64_t rule) {
     const int together = 4 / vectors;
     const int64_t pixels = sums->pixels;
     struct channel_factors k[4];
@@ -149,20 +152,20 @@ INLINE void finish_pixels(const struct finisher f, const struct sums *sums, int6
 
 #define FOR_PANEL(count, ...) \
     do { \
-        if ((count) <= 2 || MOST_PANEL == 2) EITHER(vectors, count, 1, 2, __VA_ARGS__); \
-        else EITHER(vectors, count, 3, 4, __VA_ARGS__); \
+        if ((count) <= 2 || MOST_PANEL == 2) SPECIALIZE(vectors, count, 1, 2, __VA_ARGS__); \
+        else SPECIALIZE(vectors, count, 3, 4, __VA_ARGS__); \
     } while (0)
 
 /* Of the pixels from `first` on, `count` channels from `channel` on. y is where channel 0 goes. */
-OUTLINE void finish_bytes(const struct finisher *f, const struct sums *sums, int64_t first, char *y,
-                          int64_t channel, int64_t count) {
-#define FINISH \
+OUTLINE void epilogue_s8(const struct epilogue_state *f, const struct sums *sums, int64_t first,
+                         char *y, int64_t channel, int64_t count) {
+#define EPILOGUE \
     FOR_PANEL((count + LANES - 1) / LANES, \
-              finish_pixels(*f, sums, first, y, channel, count, vectors, rule))
-    IF_QUICK_RULE(f->rule, FINISH)
-    IF_RULE(f->rule, RULE_SIGNED, FINISH)
-    IF_RULE(f->rule, RULE_RESIDUAL, FINISH)
-    IF_RULE(f->rule, RULE_DOUBLE, FINISH)
-    IF_RULE(f->rule, RULE_FIXED, FINISH)
-#undef FINISH
+              epilogue_pixels(*f, sums, first, y, channel, count, vectors, rule))
+    IF_QUICK_RULE(f->rule, EPILOGUE)
+    IF_RULE(f->rule, RULE_SIGNED, EPILOGUE)
+    IF_RULE(f->rule, RULE_RESIDUAL, EPILOGUE)
+    IF_RULE(f->rule, RULE_DOUBLE, EPILOGUE)
+    IF_RULE(f->rule, RULE_FIXED, EPILOGUE)
+#undef EPILOGUE
 }

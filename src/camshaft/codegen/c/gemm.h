@@ -1,10 +1,10 @@
-/* Convolutions and matrix products.
+/* The GEMM micro-kernels, and the convolutions and matrix products that are built on them.
 
    A tile is some pixels by up to MOST_PANEL vectors of channels, and its sums stay in registers.
-   Whole tiles of the usual kinds are finished (scale, clamp) right there. The others are stored,
-   and finished a block at a time. The input's zero point is folded into the bias. */
+   Whole tiles of the usual kinds get their epilogue right there. The others are stored, and get it
+   a block at a time. The input's zero point is folded into the bias. */
 #pragma once
-#include "finish.h"
+#include "epilogue.h"
 #if LANES == 16 && __AMX_INT8__
 #define HAS_MATRICES
 #include "matrices.h"
@@ -26,32 +26,32 @@ struct block {
     char *y;
     int64_t channel, count;
     struct window window;
-    struct finisher finisher;
+    struct epilogue_state epilogue;
     int64_t x_at[MOST_BLOCK + 1];
     struct sums sums;
 };
 
 INLINE int64_t weight_bytes(int64_t mode) {
-    return mode == PAIRS ? VECTOR_BYTES / 2 : VECTOR_BYTES;
+    return mode == S16S8 ? VECTOR_BYTES / 2 : VECTOR_BYTES;
 }
 
 /* One pixel's step: `sums` gains the products of the input at `x` with a row of weights. */
 INLINE void multiply_add(ints *sums, const char *x, const ints *w, const int vectors,
                          const int64_t mode) {
     ints values = splat(LOAD(int32_t, x));
-    if (mode == QUADS && LANES == 16) values ^= sign_bits();
+    if (mode == S8S8 && LANES == 16) values ^= sign_bits();
     UNROLL for (int v = 0; v < vectors; v++) {
-        if (mode == SINGLES) values = load_values(x + v * LANES * 2, 2);
-        sums[v] = mode <= OFFSET_QUADS ? dot_quads(sums[v], values, w[v])
-                                       : dot_pairs(sums[v], values, w[v]);
+        if (mode == DW_S16S16) values = load_values(x + v * LANES * 2, 2);
+        sums[v] =
+            mode <= U8S8 ? dot4_8bit(sums[v], values, w[v]) : dot2_16bit(sums[v], values, w[v]);
     }
 }
 
 /* The tile's first pixel is `pixel`. */
-INLINE void sum_tile(ints *sums, const struct block *b, int64_t pixel, struct window *window,
-                     const int rows, const int vectors, const int64_t mode) {
-    const int splits = LANES == 8 && mode == OFFSET_QUADS;
-    const int64_t length = mode == SINGLES ? 4 : 4 * window->depth;
+INLINE void gemm_tile(ints *sums, const struct block *b, int64_t pixel, struct window *window,
+                      const int rows, const int vectors, const int64_t mode) {
+    const int splits = LANES == 8 && mode == U8S8;
+    const int64_t length = mode == DW_S16S16 ? 4 : 4 * window->depth;
     const int32_t *tap = window->taps, *first_split = tap + window->tap_count,
                   *last_tap = first_split + (splits ? window->split_count : 0);
     const char *weights = window->weights, *x[MOST_ROWS];
@@ -68,7 +68,7 @@ INLINE void sum_tile(ints *sums, const struct block *b, int64_t pixel, struct wi
                 __builtin_prefetch((void *)(window->ahead += vectors * weight_bytes(mode) / 8), 0,
                                    2);
             UNROLL for (int v = 0; v < vectors; v++, weights += weight_bytes(mode))
-                w[v] = mode == PAIRS ? (ints)CONVERT(LOAD(half_bytes, weights), shorts)
+                w[v] = mode == S16S8 ? (ints)CONVERT(LOAD(half_bytes, weights), shorts)
                                      : LOAD(ints, weights);
             UNROLL for (int row = 0; row < rows; row++)
                 multiply_add(sums + row * vectors, x[row] + at, w, vectors, mode);
@@ -80,43 +80,31 @@ INLINE void scale_tile(ints *sums, const struct block *b, int64_t pixel, const i
                        const int vectors, const int64_t rule) {
     UNROLL for (int v = 0; v < vectors; v++) {
         const int64_t channel = b->channel + v * LANES;
-        const struct channel_factors k = factors_at(&b->finisher, channel, rule);
+        const struct channel_factors k = factors_at(&b->epilogue, channel, rule);
         UNROLL for (int row = 0; row < rows; row++)
-            sums[row * vectors + v] = steps_from_sum(sums[row * vectors + v], &b->finisher, &k,
+            sums[row * vectors + v] = steps_from_sum(sums[row * vectors + v], &b->epilogue, &k,
                                                      b->sums.y_at[pixel + row] + channel, rule);
     }
 }
 
-/* Sums and finishes whole tiles, and gives the count of their pixels. A lone vector takes more
-   rows, so that its products need not wait for each other. */
-INLINE int64_t finish_tiles(struct block *b, const int vectors, const int64_t mode) {
+/* Runs whole tiles with their epilogue, and gives the count of their pixels. A lone vector takes
+   more rows, so that its products need not wait for each other. */
+INLINE int64_t fused_tiles(struct block *b, const int vectors, const int64_t mode) {
     const int rows = vectors == 1 ? MOST_ROWS : CONV_ROWS;
     struct window window = b->window;
     int64_t pixel = 0;
     for (; pixel + rows <= b->sums.pixels; pixel += rows) {
         ints sums[MOST_SUMS];
-        sum_tile(sums, b, pixel, &window, rows, vectors, mode);
+        gemm_tile(sums, b, pixel, &window, rows, vectors, mode);
 #define SCALE scale_tile(sums, b, pixel, rows, vectors, rule)
-        IF_QUICK_RULE(b->finisher.rule, SCALE)
-        else EITHER(rule, b->finisher.rule, RULE_SIGNED, RULE_RESIDUAL, SCALE);
+        IF_QUICK_RULE(b->epilogue.rule, SCALE)
+        else SPECIALIZE(rule, b->epilogue.rule, RULE_SIGNED, RULE_RESIDUAL, SCALE);
 #undef SCALE
         UNROLL for (int row = 0; row < rows; row += 4 / vectors)
-            store_pixels(&b->finisher, sums + row * vectors, b->y + b->channel,
+            store_pixels(&b->epilogue, sums + row * vectors, b->y + b->channel,
                          b->sums.y_at + pixel + row, 4, b->count, vectors);
     }
     return pixel;
-}
-
-OUTLINE int64_t finish_whole_tiles(struct block *b, int64_t panel, int64_t mode) {
-#ifdef IS_PORTABLE
-    return 0; /* its sums are in memory anyway */
-#endif
-    if (b->finisher.rule == RULE_FIXED || b->finisher.rule == RULE_DOUBLE) return 0;
-    if (mode == QUADS && LANES != 8) FOR_PANEL(panel, return finish_tiles(b, vectors, QUADS));
-    if (mode == OFFSET_QUADS && LANES >= 8)
-        FOR_PANEL(panel, return finish_tiles(b, vectors, OFFSET_QUADS));
-    if (mode == PAIRS && LANES == 8) FOR_PANEL(panel, return finish_tiles(b, vectors, PAIRS));
-    return 0;
 }
 
 /* Covers the rest of `count` with tiles of a constant number of `rows`. The last may have one too
@@ -128,25 +116,71 @@ OUTLINE int64_t finish_whole_tiles(struct block *b, int64_t panel, int64_t mode)
         for (const int rows = 1; start < (count); start += rows) __VA_ARGS__; \
     } while (0)
 
-INLINE void sum_tiles(struct block *b, int64_t pixel, const int vectors, const int64_t mode) {
+INLINE void stored_tiles(struct block *b, int64_t pixel, const int vectors, const int64_t mode) {
     const int64_t pixels = b->sums.pixels;
     struct window window = b->window;
     FOR_ROWS(pixel, pixels, CONV_ROWS, {
         ints sums[MOST_SUMS];
-        sum_tile(sums, b, pixel, &window, rows, vectors, mode);
+        gemm_tile(sums, b, pixel, &window, rows, vectors, mode);
         UNROLL for (int i = 0; i < rows * vectors; i++)
             b->sums.values[pixel * vectors + i] = sums[i];
     });
 }
 
+/* The micro-kernels that this instruction set has, as F(types, vectors). Each is named for its
+   types, its tile of pixels by vectors, and the instruction set: gemm_U8S8_6x2v_avx2. */
+#if LANES == 8
+#define PANELS(F, types) F(types, 1) F(types, 2)
+#define FUSED_GEMMS(F) PANELS(F, U8S8) PANELS(F, S16S8)
+#define BYTE_GEMMS(F) PANELS(F, U8S8)
+#else
+#define PANELS(F, types) F(types, 1) F(types, 2) F(types, 3) F(types, 4)
+#define FUSED_GEMMS BYTE_GEMMS
+#if LANES == 16
+#define BYTE_GEMMS(F) PANELS(F, S8S8) PANELS(F, U8S8)
+#else
+#define BYTE_GEMMS(F) PANELS(F, S8S8)
+#endif
+#endif
+#ifdef IS_PORTABLE /* its sums are in memory anyway */
+#undef FUSED_GEMMS
+#define FUSED_GEMMS(F)
+#endif
+#define GEMMS(F) BYTE_GEMMS(F) PANELS(F, S16S8) PANELS(F, S16S16) PANELS(F, DW_S16S16)
+
+#define DEFINE(types, vectors) \
+    OUTLINE void FOR_ISA(gemm_##types##_6x##vectors##v)(struct block * b, int64_t first) { \
+        stored_tiles(b, first, vectors, types); \
+    }
+GEMMS(DEFINE)
+#undef DEFINE
+
+#define DEFINE(types, vectors) \
+    OUTLINE int64_t FOR_ISA(gemm_fused_##types##_##vectors##v)(struct block * b) { \
+        return fused_tiles(b, vectors, types); \
+    }
+FUSED_GEMMS(DEFINE)
+#undef DEFINE
+
 /* Stores the sums of the pixels from `first` on. */
-OUTLINE void sum_block(struct block *b, int64_t first, int64_t panel, int64_t mode) {
-    if (mode == QUADS && LANES != 8) FOR_PANEL(panel, sum_tiles(b, first, vectors, QUADS));
-    else if (mode == OFFSET_QUADS && LANES >= 8)
-        FOR_PANEL(panel, sum_tiles(b, first, vectors, OFFSET_QUADS));
-    else if (mode == PAIRS) FOR_PANEL(panel, sum_tiles(b, first, vectors, PAIRS));
-    else if (mode == LONG_PAIRS) FOR_PANEL(panel, sum_tiles(b, first, vectors, LONG_PAIRS));
-    else FOR_PANEL(panel, sum_tiles(b, first, vectors, SINGLES));
+INLINE void gemm(struct block *b, int64_t first, int64_t panel, int64_t mode) {
+#define CASE(types, vectors) \
+    case types *MOST_PANEL + vectors: \
+        FOR_ISA(gemm_##types##_6x##vectors##v)(b, first); \
+        break;
+    switch (mode * MOST_PANEL + panel) { GEMMS(CASE) }
+#undef CASE
+}
+
+/* Runs whole tiles with their epilogue, if a micro-kernel can, and gives their count of pixels. */
+INLINE int64_t gemm_fused(struct block *b, int64_t panel, int64_t mode) {
+    if (b->epilogue.rule == RULE_FIXED || b->epilogue.rule == RULE_DOUBLE) return 0;
+#define CASE(types, vectors) \
+    case types *MOST_PANEL + vectors: \
+        return FOR_ISA(gemm_fused_##types##_##vectors##v)(b);
+    switch (mode * MOST_PANEL + panel) { FUSED_GEMMS(CASE) }
+#undef CASE
+    return 0;
 }
 
 struct position {
@@ -201,21 +235,21 @@ OUTLINE void matrix_block(const struct conv *s, struct block *b, const char *bia
                                      b->window.weights + v * VECTOR_BYTES,
                                      bias + v * VECTOR_BYTES,
                                      b->sums.values + pixel * panel + v};
-            EITHER(strips, 1 + (other > pixel), 1, 2,
-                   EITHER(vectors, panel - v, 1, 2,
-                          sum_square(s, b->window.taps, q, panel, &b->window.ahead, lines, strips,
-                                     vectors)));
+            SPECIALIZE(strips, 1 + (other > pixel), 1, 2,
+                       SPECIALIZE(vectors, panel - v, 1, 2,
+                                  sum_square(s, b->window.taps, q, panel, &b->window.ahead, lines,
+                                             strips, vectors)));
         }
-    finish_bytes(&b->finisher, &b->sums, 0, b->y, b->channel, b->count);
+    epilogue_s8(&b->epilogue, &b->sums, 0, b->y, b->channel, b->count);
 }
 #endif
 
 /* Only RULE_FLOAT has 16-bit outputs from 32-bit sums. */
-OUTLINE void finish_shorts(const struct conv *s, const struct block *b, int64_t vectors) {
-    const struct limits to = limits_of(s->finish.output);
+OUTLINE void epilogue_s16(const struct conv *s, const struct block *b, int64_t vectors) {
+    const struct limits to = limits_of(s->epilogue.output);
     const int64_t pixels = b->sums.pixels;
     for (int64_t v = 0, channel = b->channel; v < vectors; v++, channel += LANES) {
-        const struct channel_factors k = factors_at(&b->finisher, channel, RULE_FLOAT);
+        const struct channel_factors k = factors_at(&b->epilogue, channel, RULE_FLOAT);
         const int64_t count = s->channels - channel;
         char *y = b->y + channel * 2;
         for (int64_t i = 0; i < pixels; i++) {
@@ -244,31 +278,31 @@ OUTLINE void wide_block(const struct conv *s, struct block *b, int64_t vectors) 
     b->bias = (const char *)no_bias;
     for (int64_t v = 0; v < vectors; v++)
         for (int64_t i = 0; i < pixels; i++)
-            totals[v][i] = LOAD(doubles, b->finisher.bias + 8 * (b->channel + v * LANES));
+            totals[v][i] = LOAD(doubles, b->epilogue.bias + 8 * (b->channel + v * LANES));
     for (int64_t tap = 0; tap < s->tap_count; tap += taps_at_once)
         for (int64_t done = 0; done < s->depth; done += s->flush) {
             b->x = x + 4 * done;
             window->taps = taps + tap;
             window->tap_count = least(taps_at_once, s->tap_count - tap);
             window->depth = least(s->flush, s->depth - done);
-            sum_block(b, 0, vectors, s->mode);
+            gemm(b, 0, vectors, s->mode);
             window->weights += window->tap_count * window->depth * vectors * weight_bytes(s->mode);
             for (int64_t v = 0; v < vectors; v++)
                 for (int64_t i = 0; i < pixels; i++)
                     totals[v][i] += CONVERT(b->sums.values[i * vectors + v], doubles);
         }
-    const struct output output = s->finish.output;
+    const struct output output = s->epilogue.output;
     const struct limits to = limits_of(output);
     for (int64_t v = 0, channel = b->channel; v < vectors; v++, channel += LANES) {
         const int64_t count = s->channels - channel;
         char *y = b->y + channel * output.item;
 #define STORE_ALL \
-    const struct channel_factors k = factors_at(&b->finisher, channel, rule); \
+    const struct channel_factors k = factors_at(&b->epilogue, channel, rule); \
     for (int64_t i = 0; i < pixels; i++) \
     store_values(y + b->sums.y_at[i], stored_from_total(totals[v][i], &k, rule, to), output.item, \
                  count)
         IF_RULE(output.rule, RULE_DOUBLE, STORE_ALL)
-        else EITHER(rule, output.rule, RULE_FLOAT, RULE_FIXED_WIDE, STORE_ALL);
+        else SPECIALIZE(rule, output.rule, RULE_FLOAT, RULE_FIXED_WIDE, STORE_ALL);
 #undef STORE_ALL
     }
 }
@@ -283,7 +317,7 @@ LARGE_KERNEL(conv) {
 #ifdef HAS_MATRICES
     if (in_strips) shape_matrices(s->strips);
 #endif
-    b.finisher = finisher_of(&s->finish, spaces);
+    b.epilogue = load_epilogue(&s->epilogue, spaces);
     b.y = AT(s->y);
     for (int64_t task = first; task < last; task++) {
         if (task == first || !panel) {
@@ -293,8 +327,8 @@ LARGE_KERNEL(conv) {
             else place_pixels(&b, s->grid, &at, least(CONV_BLOCK, left));
         }
         b.channel = panel * width, b.count = least(width, s->channels - b.channel);
-        b.x = AT(s->x) + (s->mode == SINGLES ? 2 * b.channel : 0);
-        b.bias = b.finisher.bias + 4 * b.channel;
+        b.x = AT(s->x) + (s->mode == DW_S16S16 ? 2 * b.channel : 0);
+        b.bias = b.epilogue.bias + 4 * b.channel;
         const int64_t vectors = (b.count + LANES - 1) / LANES;
         const char *weights = AT(s->weights) + panel * s->panel * vector_bytes;
         const int32_t *taps =
@@ -304,18 +338,18 @@ LARGE_KERNEL(conv) {
                                    s->depth, splits};
         if (s->flush) {
             wide_block(s, &b, vectors);
-        } else if (s->finish.output.item == 2) {
-            sum_block(&b, 0, vectors, s->mode);
-            finish_shorts(s, &b, vectors);
+        } else if (s->epilogue.output.item == 2) {
+            gemm(&b, 0, vectors, s->mode);
+            epilogue_s16(s, &b, vectors);
 #ifdef HAS_MATRICES
         } else if (in_strips) {
             matrix_block(s, &b, AT(s->strips.bias) + 4 * b.channel, vectors, !block);
 #endif
         } else {
-            const int64_t done = finish_whole_tiles(&b, vectors, s->mode);
+            const int64_t done = gemm_fused(&b, vectors, s->mode);
             if (done < b.sums.pixels) {
-                sum_block(&b, done, vectors, s->mode);
-                finish_bytes(&b.finisher, &b.sums, done, b.y, b.channel, b.count);
+                gemm(&b, done, vectors, s->mode);
+                epilogue_s8(&b.epilogue, &b.sums, done, b.y, b.channel, b.count);
             }
         }
         if (++panel == s->panel_count) panel = 0, block++;
@@ -352,7 +386,7 @@ KERNEL(matmul) {
             doubles sums[ROWS];
             UNROLL for (int r = 0; r < ROWS; r++)
                 a[r] = AT(s.a) + least(row + r, last - 1) * s.depth * item, sums[r] = (doubles){0};
-            EITHER(
+            SPECIALIZE(
                 size, item, 1, 2, for (int64_t k = 0; k < s.depth; k++, b += s.columns * size) {
                     const doubles values =
                         CONVERT(load_values(b, size) - (int32_t)s.b_zero, doubles);
@@ -378,7 +412,7 @@ KERNEL(peak) {
         sums[i] = w + i;
     for (; first < last; first++) {
         UNROLL for (int i = 0; i < PEAK_SUMS; i++)
-            sums[i] = dot_quads(sums[i], sums[(i + 1) % PEAK_SUMS], w);
+            sums[i] = dot4_8bit(sums[i], sums[(i + 1) % PEAK_SUMS], w);
     }
     UNROLL for (int i = 0; i < PEAK_SUMS; i++)
         w ^= sums[i];
