@@ -19,7 +19,6 @@ from common import COST_HEADS, RECIPES
 from camshaft import load
 from camshaft.backends import ports
 from camshaft.backends.nvidia.emulator import Emulator
-from camshaft.flow.judge import Judge
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))
 from tests.backends.nvidia import documented
@@ -47,7 +46,9 @@ def drop_of_files(name, folder, manifest):
         stored = emulator.run(manifest.io, ports.encode(manifest.io.inputs, feeds, graph))
         return ports.decode(manifest.io.outputs, stored, graph)
 
-    return Judge(common.open_recipe(name), (), bundle._backend).verdict(run).drop
+    job = common.open_recipe(name)
+    records = [job.metric.record(*result) for result in job.results(run, job.validation, "")]
+    return manifest.accuracy.reference - job.metric.score(records)
 
 
 def rows(arguments, root, fallbacks, misses):

@@ -128,7 +128,9 @@ def _is_edge_convert(node: Node) -> bool:
 
 def _drops_bits(node: Node) -> bool:
     """Whether a cast drops a fraction or high bits. A port can stand for that only as its last."""
-    return exact.is_plain_integer(node.element) and not exact.is_widening(node)
+    before, after = node.inputs[0].element, node.element
+    counts = before.quantized and before.scale == 1 and before.width < after.width
+    return exact.is_plain_integer(after) and not (exact.is_widening(node) or counts)
 
 
 def _offset(source: Element, stored: Element) -> int | None:
