@@ -51,6 +51,27 @@ def test_a_rewrite_keeps_values_and_source_names(graph):
 
 
 @given(graphs())
+def test_a_value_keeps_its_id_through_a_rewrite_and_no_other_takes_it(graph):
+    def by_copies(node, uses):
+        if node.op != ops.Binary("sub"):
+            return None
+        a, b = node.inputs
+        negated = replace(node, op=ops.Binary("mul"), inputs=(b, build.constant([[-1]])))
+        return build.binary("add", a, negated)
+
+    rewritten = rewrite(graph, by_copies)
+    assert len(rewritten.by_id) == len(rewritten.nodes)
+    for node in graph.nodes:
+        np.testing.assert_array_equal(value(rewritten.by_id[node.id]), value(node))
+
+
+def test_a_copy_of_another_shape_is_another_value():
+    node = build.unary("abs", X)
+    assert node.on(build.unary("exp", X)).id == node.id
+    assert node.on(build.take(X, 1, [0, 1])).id != node.id
+
+
+@given(graphs())
 def test_a_rule_is_told_how_many_read_each_input(graph):
     def check(node, uses):
         for x in node.inputs:

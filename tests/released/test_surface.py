@@ -37,6 +37,7 @@ FILES = {
 # Fields that the docs call internal, and members that are no fields but that the docs offer.
 INTERNAL = {
     "camshaft.plugin.Backend.runtime",
+    "camshaft.plugin.Node.id",
     "camshaft.plugin.Node.turn",
     "camshaft.plugin.Rewrite.reach",
     "camshaft.plugin.ops.Concat.apart",

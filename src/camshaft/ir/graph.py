@@ -1,14 +1,21 @@
 """Nodes and graphs. Both are immutable, so copies share everything and dead code cannot exist."""
 
 import re
+import secrets
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import count
 from math import prod
+from typing import TypeAlias
 
 from camshaft.ir.ops import Constant, Input, Op, Opaque
 from camshaft.ir.types import Array, Element, Rounding, Shape
+
+ValueId: TypeAlias = tuple[int, Shape]
+NEW_ID: ValueId = (0, ())  # a node that is given it draws an id of its own
+_SERIALS = count(secrets.randbits(60))  # so that a graph from another process shares none
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +24,9 @@ class Node:
 
     `sources` are the names of the source model's nodes that it came from. Nodes that have a
     `turn` run in that order, as far as their operands allow; the rest run when first needed.
+
+    `id` pairs the nodes that stand for one tensor in graphs that were made from one another. A copy
+    keeps it while its shape stays, in any element type, and a rule's replacement inherits it.
     """
 
     op: Op
@@ -24,6 +34,7 @@ class Node:
     element: Element
     sources: tuple[str, ...] = ()
     turn: int = field(default=0, repr=False)
+    id: ValueId = field(default=NEW_ID, repr=False)
     shape: Shape = field(init=False)
 
     def __post_init__(self) -> None:
@@ -31,6 +42,8 @@ class Node:
         if any(size < 0 for size in shape):
             raise ValueError(f"{self.op.label} would give the shape {shape}")
         object.__setattr__(self, "shape", tuple(int(size) for size in shape))
+        if self.id is NEW_ID or self.id[1] != self.shape:
+            object.__setattr__(self, "id", (next(_SERIALS), self.shape))
 
     @property
     def rank(self) -> int:
@@ -98,6 +111,11 @@ class Graph:
             for operand in node.inputs:
                 found[operand][node] = None
         return {node: tuple(readers) for node, readers in found.items()}
+
+    @cached_property
+    def by_id(self) -> Mapping[ValueId, Node]:
+        """The node for each value id. Where a copy was converted further, it is the last one."""
+        return {node.id: node for node in self.nodes}
 
     @cached_property
     def names(self) -> Mapping[Node, str]:

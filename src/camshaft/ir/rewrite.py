@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import replace
 from typing import TypeAlias
 
-from camshaft.ir.graph import Graph, Node, walk
+from camshaft.ir.graph import NEW_ID, Graph, Node, ValueId, walk
 
 Uses: TypeAlias = Counter[Node]
 """How many nodes and outputs read each node. It guides what pays, never what is correct."""
@@ -25,7 +25,7 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
         new = rule(node, uses) if old not in graph.inputs else None
         if new is not None and new is not node:
             assert (new.shape, new.element) == (node.shape, node.element), (rule, node, new)
-            new = credit(new, node.sources, uses)
+            new = credit(new, node.sources, uses, node.id)
             fresh = walk([new], uses)
             uses.subtract(set(node.inputs))
             uses.update(operand for made in fresh for operand in set(made.inputs))
@@ -49,12 +49,19 @@ def ending_in(graph: Graph, became: Mapping[Node, Node]) -> Graph:
     return graph if outputs == graph.outputs else replace(graph, outputs=outputs)
 
 
-def credit(root: Node, sources: Iterable[str], known: Container[Node]) -> Node:
-    """`root`, with `sources` named on it and on those of its new nodes that name none."""
+def credit(
+    root: Node, sources: Iterable[str], known: Container[Node], value: ValueId | None = None
+) -> Node:
+    """Propagates provenance: `sources` go on `root`, and on those of its new nodes that have none.
+
+    A new root stands for `value`, if one is given. The other new nodes are new values, even those
+    that were made by copying.
+    """
     sources = tuple(sources)
     named: dict[Node, Node] = {}
     for node in walk([root], known):
         names = (*node.sources, *sources) if node is root else node.sources or sources
         inputs = tuple(named.get(operand, operand) for operand in node.inputs)
-        named[node] = replace(node, inputs=inputs, sources=tuple(dict.fromkeys(names)))
+        own = (value or node.id) if node is root else NEW_ID
+        named[node] = replace(node, inputs=inputs, sources=tuple(dict.fromkeys(names)), id=own)
     return named.get(root, root)

@@ -23,6 +23,7 @@ from camshaft.formats.onnx.values import Known, Tensor, Value, Values, as_output
 from camshaft.formats.onnx.writer import FLOAT_KEY, ROUNDING_KEY
 from camshaft.formats.onnx.writer_ops import ROUNDS_ONCE_KEY
 from camshaft.ir import Graph, Node, Rounding, Shape, build, walk
+from camshaft.ir.graph import NEW_ID
 
 Scope: TypeAlias = dict[str, Value | Values]
 
@@ -101,7 +102,7 @@ class _Reader:
         named: dict[Node, Node] = {}
         for node in walk(roots, self.credited):
             inputs = tuple(named.get(operand, operand) for operand in node.inputs)
-            named[node] = replace(node, inputs=inputs, sources=(name,))
+            named[node] = replace(node, inputs=inputs, sources=(name,), id=NEW_ID)
         self.credited.update(named.values())
         return [named.get(root, root) for root in roots]
 
