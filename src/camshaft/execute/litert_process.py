@@ -9,7 +9,7 @@ import numpy as np
 
 from camshaft.execute.litert import LiteRt
 from camshaft.ir import Array
-from camshaft.tool import run_tool
+from camshaft.tool import run_forked
 
 
 def simulate(
@@ -20,16 +20,18 @@ def simulate(
         paths = [Path(scratch, f"{index}.npz") for index in range(len(samples))]
         for path, inputs in zip(paths, samples, strict=True):
             np.savez(path, *inputs)
-        code = f"from {__name__} import main; main({fast})"
-        command = [sys.executable, "-P", "-c", code, str(model.resolve()), str(len(samples))]
-        run_tool("LiteRT", command, Path(scratch))
+        run_forked("LiteRT", __name__, [str(model.resolve()), len(samples), fast], Path(scratch))
         return [_load(path) for path in paths]
 
 
-def main(fast: bool) -> None:
+def warm_up() -> None:
+    import ai_edge_litert.interpreter  # noqa: F401
+
+
+def main(model_path: str, count: int, fast: bool) -> None:
     try:
-        model = LiteRt(Path(sys.argv[1]).read_bytes(), fast=fast)
-        for index in range(int(sys.argv[2])):
+        model = LiteRt(Path(model_path).read_bytes(), fast=fast)
+        for index in range(count):
             path = Path(f"{index}.npz")
             np.savez(path, *model.run_in_order(_load(path)))
     except (RuntimeError, ValueError) as error:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from camshaft import InputError, cache
-from camshaft.backends.ethosu import EthosU, vela
+from camshaft.backends.ethosu import EthosU
 from camshaft.flow import techniques
 from camshaft.flow.judge import Evaluation, Judge
 from camshaft.flow.search import compilers
@@ -154,7 +154,7 @@ def test_a_compiler_that_crashes_or_hangs_costs_one_candidate(optimize, monkeypa
     def compile_or_fail(backend, graph, folder, sram_bytes):
         if any(node.shape[1:2] == (114,) for node in graph.nodes):
             with compilers.tool.time_limit(0.5):
-                vela.run_tool("Vela", [sys.executable, "-c", code], folder)
+                compilers.tool.run_tool("Vela", [sys.executable, "-c", code], folder)
         return real_compile(backend, graph, folder, sram_bytes)
 
     monkeypatch.setattr(EthosU, "compile", compile_or_fail)
@@ -260,7 +260,9 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_bundle(optimize, monkeypat
 def test_a_compiler_that_is_no_longer_wanted_is_ended(tmp_path):
     Timer(0.3, (stop := Event()).set).start()
     with compilers.tool.time_limit(600, stop), pytest.raises(InputError, match="was stopped"):
-        vela.run_tool("Vela", [sys.executable, "-c", "import time; time.sleep(600)"], tmp_path)
+        compilers.tool.run_tool(
+            "Vela", [sys.executable, "-c", "import time; time.sleep(600)"], tmp_path
+        )
 
 
 def test_an_address_that_is_no_cluster_is_named(optimize):

@@ -2,7 +2,6 @@
 
 import csv
 import re
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ from tempfile import TemporaryDirectory
 from camshaft.backends.ethosu.layers import Command, commands
 from camshaft.backends.ethosu.outline import Outline, outline_of
 from camshaft.errors import ToolError
-from camshaft.tool import run_tool
+from camshaft.tool import run_forked
 
 _WARNING = re.compile(r"^Warning \(.*?\) operator: \w+, ofm: '(.*)'\nReason: (.*)$", re.MULTILINE)
 
@@ -31,11 +30,8 @@ class Compiled:
 
 def run_vela(folder: Path, model_name: str, arguments: Sequence[str]) -> Compiled:
     with TemporaryDirectory() as scratch:
-        # -P: a file in the bundle's folder must not shadow a module.
-        command = [sys.executable, "-P", "-m", "ethosu.vela", model_name, *arguments]
-        done = run_tool(
-            "Vela", [*command, "--enable-debug-db", "--output-dir", scratch], folder, check=False
-        )
+        words = [model_name, *arguments, "--enable-debug-db", "--output-dir", scratch]
+        done = run_forked("Vela", "ethosu.vela.vela", [words], folder, check=False)
         log = done.stdout
         if done.returncode:  # it gives its reason as the last line of a traceback
             reason = log.strip().rpartition("\n")[2].rpartition("Error: ")[2].strip("'\"")

@@ -1,11 +1,8 @@
 """Running Qualcomm's compiler and emulator, and reading what they leave."""
 
 import csv
-import json
-import os
 import re
 import shutil
-import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +16,7 @@ import onnx
 from camshaft.backends.hexagon import worker
 from camshaft.errors import ToolError
 from camshaft.ir import Array
-from camshaft.tool import run_tool
+from camshaft.tool import run_forked
 
 PROFILE = "profile.csv"
 
@@ -146,10 +143,8 @@ def containers(model: Path, options: Mapping[str, str]) -> list[bytes]:
 
 
 def _work(job: str, options: Mapping[str, str], folder: Path, check: bool) -> CompletedProcess[str]:
-    command = [sys.executable, "-P", worker.__file__, job, json.dumps(options)]
-    environment = {**os.environ, "ORT_DISABLE_TELEMETRY": "1"}
     name = "Qualcomm's emulator" if job == "emulate" else "Qualcomm's compiler"
-    return run_tool(name, command, folder, environment=environment, check=check)
+    return run_forked(name, worker.__file__, [job, dict(options)], folder, check=check)
 
 
 def _for_old_runtimes(wrapper: bytes) -> bytes:

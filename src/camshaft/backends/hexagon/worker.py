@@ -1,11 +1,11 @@
 """The child process that loads Qualcomm's libraries. It works on the files of its own folder.
 
-Its arguments are `compile`, `explain`, `serialize` or `emulate`, and the provider's options in
-JSON. It is run as a script and imports nothing of Camshaft, which halves its time to start.
+The job is `compile`, `explain`, `serialize` or `emulate`. The fork server loads this file by its
+path, and it imports nothing of Camshaft, which halves the server's time to start.
 """
 
-import json
-import sys
+import ctypes
+import os
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,15 @@ import numpy as np
 SOURCE = "model.onnx"
 WRAPPER = "model_ctx.onnx"
 BINARY = "model_ctx_qnn.bin"  # the provider names it after the wrapper
+
+
+def warm_up() -> None:
+    """Loads the libraries once for all jobs. It starts no thread, and creates no session."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime  # noqa: F401
+    import onnxruntime_qnn as qnn
+
+    ctypes.CDLL(qnn.get_qnn_htp_path())
 
 
 def main(job: str, provider_options: dict[str, str]) -> None:
@@ -47,7 +56,3 @@ def _emulate(session: Any) -> None:
         with np.load(path) as inputs:
             outputs = session.run(None, dict(zip(names, inputs.values(), strict=True)))
         np.savez(path.name.replace(".in.", ".out."), *outputs)
-
-
-if __name__ == "__main__":
-    main(sys.argv[1], json.loads(sys.argv[2]))
