@@ -76,7 +76,7 @@ def column(target):
             == quantizer.node_set
         )
         cells[name] = ("8, 16" if wide else "8") + " *" * (quantizer.graph is not graph)
-        if not any(map(backend.refusal, quantizer.graph.operations)):
+        if not any(map(backend.check_support, quantizer.graph.operations)):
             accepted_cases[name] = node
             continue
         try:

@@ -58,7 +58,7 @@ def simplified(seed):
 
 def legal(graph, target):
     backend = backend_for(load_target(target))
-    return legalize(graph, backend.refusal, backend.lowerings)
+    return legalize(graph, backend.check_support, backend.lowerings)
 
 
 @cache

@@ -1,13 +1,13 @@
 """All that a back end outside this package needs. docs/backends.md describes each name."""
 
-from camshaft.backends.dispatch import Dispatch, Figure
-from camshaft.backends.ports import peel
+from camshaft.backends.ports import strip_boundary
 from camshaft.backends.protocol import Backend, Tensors
 from camshaft.cost import cost_fallbacks, estimate, weight_bytes
 from camshaft.errors import InputError, ToolError
 from camshaft.formats.onnx import write as write_onnx
 from camshaft.formats.tflite.writer import write as write_tflite
 from camshaft.ir import Element, Graph, Node, Window, build, ops
+from camshaft.partition import Figure, Placement, partition
 from camshaft.passes.rewrites.rewrite import Rewrite, by_rule
 from camshaft.results import Build, Compiler, Fallback, Io, Latency, Memory, Port
 from camshaft.targets import Target
@@ -17,7 +17,6 @@ __all__ = [
     "Backend",
     "Build",
     "Compiler",
-    "Dispatch",
     "Element",
     "Fallback",
     "Figure",
@@ -27,6 +26,7 @@ __all__ = [
     "Latency",
     "Memory",
     "Node",
+    "Placement",
     "Port",
     "Rewrite",
     "Target",
@@ -38,8 +38,9 @@ __all__ = [
     "cost_fallbacks",
     "estimate",
     "ops",
-    "peel",
+    "partition",
     "run_tool",
+    "strip_boundary",
     "weight_bytes",
     "write_onnx",
     "write_tflite",

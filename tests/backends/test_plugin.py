@@ -71,7 +71,7 @@ def test_it_is_profiled_searched_bundled_and_verified(cli, install, tmp_path):
         ({"toy": "toy_npu:PROGRAM"}, "toy_npu:PROGRAM is not a subclass of"),
         (
             {"toy": "camshaft.plugin:Backend"},
-            "lacks compile, exact, executor, refusal, run_artifact",
+            "lacks check_support, compile, exact, executor, run_artifact",
         ),
     ],
 )

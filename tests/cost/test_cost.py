@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from camshaft.cost import node_ms
-from camshaft.cost.fallback import islands
+from camshaft.cost import cost_fallbacks, node_ms
 from camshaft.ir import Graph, build
+from camshaft.partition import Placement
 from camshaft.targets import Engine, load_target
 
 
@@ -31,6 +31,7 @@ def test_a_fallback_on_orins_gpu_pays_for_its_launch():
 def test_host_nodes_that_do_not_wait_for_the_target_share_an_island():
     x = build.placeholder("x", (4,))
     left, right = build.unary("sin", x), build.unary("cos", build.unary("abs", x))
-    after = build.unary("sin", build.binary("add", left, right))
-    found = islands(Graph((x,), {"y": after}), dict.fromkeys([left, right, after], "why"))
-    assert found == {left: 0, right: 0, after: 1}
+    after = build.unary("tanh", build.binary("add", left, right))
+    placement = Placement(Graph((x,), {"y": after}), dict.fromkeys([left, right, after], "why"))
+    found = {entry.op: entry.island for entry in cost_fallbacks(placement, load_target("sa8775p"))}
+    assert found == {"Sin": 0, "Cos": 0, "Tanh": 1}

@@ -7,6 +7,7 @@ import pytest
 
 from camshaft.cost import cost_fallbacks, estimate, layer_costs
 from camshaft.ir import Graph, Window, build, ops
+from camshaft.partition import Placement
 from camshaft.targets import Target, builtin_names, load_target
 from tests import zoo
 
@@ -173,7 +174,7 @@ def test_an_estimate_costs_its_fallbacks_as_they_are_listed():
     middle = build.unary("sin", conv(image()))
     graph, on_host = graph_of(conv(middle)), {middle: "why"}
     target = npu(call_ms=52, error_band=[0.5, 2])
-    (listed,) = cost_fallbacks(graph, on_host, target)
+    (listed,) = cost_fallbacks(Placement(graph, on_host), target)
     found = estimate(graph, target, on_host=on_host)
     assert found.fallback_ms == listed.cost_ms > 52
     assert "the host's part is uncalibrated" in found.method

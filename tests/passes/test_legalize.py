@@ -124,12 +124,12 @@ def test_a_select_that_guards_a_logarithm_stays():
 
 
 def test_a_chain_of_high_rank_leaves_none_behind():
-    def refusal(node):
+    def check_support(node):
         return "rank" if max(x.rank for x in (node, *node.inputs)) > 4 else None
 
     x = build.transpose(build.reshape(X, (2, 3, 2, 3, 2, 4)), (4, 2, 0, 5, 3, 1))
     x = build.pad(build.take(build.unary("tanh", x), 3, [1, 2]), [(0, 0)] * 5 + [(1, 0)])
     graph = graph_of(build.reshape(build.concat([x, x], 1), (-1,)))
-    lowered = legalize(graph, refusal)
+    lowered = legalize(graph, check_support)
     assert max(node.rank for node in walk(lowered.outputs.values())) == 4
     assert_same(graph, lowered)

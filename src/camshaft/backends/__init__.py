@@ -18,7 +18,7 @@ def backend_for(target: Target) -> Backend:
         )
     entry = registered[target.backend]
     broken = f"Target '{target.name}': the back end '{target.backend}' cannot be loaded"
-    mend = "Install its package again, in a version made for this Camshaft."
+    mend = "Install its package again, in a version made for this Camshaft: see CHANGELOG.md."
     try:
         kind = entry.load()
     except (ImportError, AttributeError) as error:

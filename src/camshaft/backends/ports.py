@@ -17,7 +17,7 @@ from camshaft.results import Io, Layout, Port
 Tensors: TypeAlias = Mapping[str, Array]
 
 
-def peel(graph: Graph) -> tuple[Graph, Io]:
+def strip_boundary(graph: Graph) -> tuple[Graph, Io]:
     """The graph that an NPU is given, whose inputs and outputs are the ports, by name."""
     taken: set[str] = set()
 

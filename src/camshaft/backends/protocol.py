@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from camshaft.backends.dispatch import Dispatch, fallen_back
-from camshaft.backends.ports import Tensors, peel
+from camshaft.backends.fallback import fallen_back
+from camshaft.backends.ports import Tensors, strip_boundary
 from camshaft.ir import Graph, Node, Rule
+from camshaft.partition import Placement, partition
 from camshaft.passes.halves import with_half_rounding
 from camshaft.passes.rewrites import Rewrite
 from camshaft.passes.tiling import Runtime
@@ -33,7 +34,7 @@ class Backend(ABC):
     """Rewrites of its own for refused nodes, tried before the common ones."""
 
     runtime: Runtime | None = None
-    """How its compiler holds tensors, which tiling must foresee. None: it is not tiled."""
+    """How its compiler holds tensors, which tiling must predict. None: it is not tiled."""
 
     def __init__(self, target: Target) -> None:
         """Checks `target.options`. It must work without the vendor's tools."""
@@ -65,7 +66,7 @@ class Backend(ABC):
         return type(self)(self.target.model_copy(update=changed)) if options else self
 
     @abstractmethod
-    def refusal(self, node: Node) -> str | None:
+    def check_support(self, node: Node) -> str | None:
         """Why the target cannot run this node, or None. A float node is judged as if quantized."""
 
     @abstractmethod
@@ -84,16 +85,14 @@ class Backend(ABC):
         """A graph that computes what the target makes of this one. Builds are scored by it."""
         return with_half_rounding(graph)
 
-    def foresee(self, graph: Graph) -> Dispatch:
-        """How the target would run a graph, float or quantized. It runs no tool, and is quick."""
-        core, _ = peel(graph)
-        refused = {node: reason for node in core.operations if (reason := self.refusal(node))}
-        return Dispatch(core, refused)
+    def predicted_placement(self, graph: Graph) -> Placement:
+        """Where each node of a graph, float or quantized, would run. It runs no tool."""
+        return partition(strip_boundary(graph)[0], self.check_support)
 
-    def observe(self, graph: Graph, folder: Path, build: Build) -> Dispatch:
-        """How it runs what `compile` made of `graph`, with each layer's figures if it has any."""
-        core = self.foresee(graph).graph
-        return Dispatch(core, fallen_back(core, build))
+    def reported_placement(self, graph: Graph, folder: Path, build: Build) -> Placement:
+        """Where `compile` put each node of `graph`, with each layer's figures if it has any."""
+        predicted = self.predicted_placement(graph)
+        return Placement(predicted.graph, fallen_back(predicted, build))
 
     def export(
         self, network: Graph, folder: Path, build: Build, samples: Sequence[Tensors]

@@ -11,6 +11,7 @@ from camshaft.cost.roofline import node_ms
 from camshaft.cost.unknown import uncosted
 from camshaft.cost.work import Precision, Work, count_work
 from camshaft.ir import Graph, Node, ops
+from camshaft.partition import Placement
 from camshaft.results import Latency
 from camshaft.targets import Engine, Target
 
@@ -63,8 +64,8 @@ def estimate(
     engine = target.engine
     engine_ms = sum(cost.ms for node, cost in costs.items() if node not in on_host)
     if fallback_ms is None:
-        reasons = {node: "" for node in costs if node in on_host}
-        fallback_ms = sum(entry.cost_ms for entry in cost_fallbacks(graph, reasons, target))
+        placement = Placement(graph, {node: "" for node in costs if node in on_host})
+        fallback_ms = sum(entry.cost_ms for entry in cost_fallbacks(placement, target))
     ms = engine.call_ms + engine_ms + fallback_ms
     method = f"analytical model of {engine.name}, {standing(engine.error_band)}"
     if fallback_ms and engine.error_band:

@@ -95,7 +95,9 @@ def _build(job: Job, backend: Backend, compilers: Compilers, output: Path) -> tu
             rescaled = job.calibrated and job.recipe.precision != "fp16"
             graph = prepare(job.source.graph, backend, ledger, rescaled)
         if job.recipe.no_fallback:
-            opaque = {x: backend.refusal(x) for x in graph.nodes if isinstance(x.op, ops.Opaque)}
+            opaque = {
+                x: backend.check_support(x) for x in graph.nodes if isinstance(x.op, ops.Opaque)
+            }
             refuse_fallbacks(
                 [(x.name, x.op.label, why) for x, why in opaque.items() if why], backend
             )

@@ -68,7 +68,7 @@ def requested(
     if recipe.precision == "auto":
         wide |= for_unlike_values(quantizer, parts) - pins.keys()
     if backend.target.rules.wide_as_fp16:  # what falls back runs in float anyway
-        hosted = backend.foresee(quantizer.graph).on_host
+        hosted = backend.predicted_placement(quantizer.graph).on_host
         away = {(x.sources, x.op.label) for x in hosted}
         wide |= {x for x in quantizer.nodes if (x.sources, x.op.label) in away} - pins.keys()
     wide |= {node for node, (_, bits) in pins.items() if bits == 16}
@@ -95,7 +95,9 @@ def accepted(plan: PrecisionPlan, quantizer: Quantizer, backend: Backend) -> Pre
         quantizer.convert(each, clip=False).quantized_of for each in (PrecisionPlan(), plan)
     )
     lost = {
-        x for x in quantizer.nodes if backend.refusal(unusual[x]) and not backend.refusal(usual[x])
+        x
+        for x in quantizer.nodes
+        if backend.check_support(unusual[x]) and not backend.check_support(usual[x])
     }
     bits = {node: bits for node, bits in plan.weight_bits.items() if node not in lost and bits < 8}
     return replace(plan, wide=plan.wide - lost, weight_bits=bits)

@@ -24,7 +24,7 @@ def legal(graph: Graph, backend: Backend) -> Graph:
     if imposed and graph.quantized and graph.rounding != rules.rounding:
         graph = replace(graph, rounding=Rounding(rules.rounding))
     graph = conform.symmetric(graph) if rules.symmetric_8_bit else graph
-    graph = legalize(masks.tame(graph), backend.refusal, backend.lowerings)
+    graph = legalize(masks.tame(graph), backend.check_support, backend.lowerings)
     graph = conform.spanning_weights(graph) if rules.requantizes_weights else graph
     return conform.unrounded_epilogues(graph) if rules.float_epilogues else graph
 

@@ -349,5 +349,5 @@ def test_bad_options(options, message, tmp_path):
 
 def test_only_what_has_no_integer_form_is_refused(cpu):
     x = build.placeholder("x", (4,))
-    assert cpu.refusal(build.binary("div", x, x)) == "it has no integer form"
-    assert cpu.refusal(build.binary("mul", x, x)) is None
+    assert cpu.check_support(build.binary("div", x, x)) == "it has no integer form"
+    assert cpu.check_support(build.binary("mul", x, x)) is None

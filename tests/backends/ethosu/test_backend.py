@@ -23,7 +23,7 @@ FAMILIES = ["ethos-u55-128", "ethos-u65-512", "ethos-u85-512"]
 
 def compile_for(target, graph, folder, sram_bytes=None):
     backend = backend_for(load_target(target))
-    graph = legalize(graph, backend.refusal, backend.lowerings)
+    graph = legalize(graph, backend.check_support, backend.lowerings)
     return backend, graph, backend.compile(graph, folder, sram_bytes)
 
 
@@ -71,7 +71,7 @@ def test_whatever_is_not_refused_runs_on_the_npu_exactly(target, tmp_path):
     backend = backend_for(load_target(target))
     seeds = enumerate(KINDS.items(), start=FAMILIES.index(target))
     made = [make(Maker(i, 8 if i % 3 else 16)) for i, (kind, make) in seeds if kind != "convert"]
-    accepted = [node for node in made if backend.refusal(node) is None]
+    accepted = [node for node in made if backend.check_support(node) is None]
     assert len(accepted) > 0.8 * len(made)
     assert compile_exactly(target, together(accepted), tmp_path).fallback == ()
 

@@ -77,7 +77,9 @@ def test_every_operator_runs_on_the_npu(target, dtype, weight_bits, share, tmp_p
     cases["scaled_silu"] = build.unary("silu", build.binary("mul", cases["softmax"], 2.8))
     cases["narrow_gate"] = build.unary("hardsigmoid", cases["sigmoid"], 0.2, 0.5)
     graph = zoo.graph_of({f"out_{name}": node for name, node in cases.items()})
-    graph = zoo.retyped(legalize(graph, backend.refusal, backend.lowerings), dtype, weight_bits)
+    graph = zoo.retyped(
+        legalize(graph, backend.check_support, backend.lowerings), dtype, weight_bits
+    )
     # In FP16, the emulator spoils 64 values of one of these outputs in about half of its runs.
     made = build_and_compare(backend, graph, tmp_path, share, runs=24 if dtype == "float16" else 1)
     assert made.fallback == ()
@@ -118,7 +120,7 @@ def test_imported_scales_weights_and_mixed_widths(tmp_path):
     }
     graph = zoo.graph_of({name: build.convert(node, FLOAT) for name, node in outputs.items()})
     backend = hexagon()
-    legal = legalize(graph, backend.refusal, backend.lowerings)
+    legal = legalize(graph, backend.check_support, backend.lowerings)
     np.testing.assert_equal(*(reference.run(each, zoo.feeds(graph)) for each in (graph, legal)))
     assert build_and_compare(backend, legal, tmp_path, 0.03).fallback == ()
 

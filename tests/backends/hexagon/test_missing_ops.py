@@ -81,7 +81,7 @@ def test_known_forms_get_costed_kernels_that_compute_the_same(target, dtype, sha
 
 @pytest.mark.parametrize("dtype", FORMS)
 def test_the_forms_have_no_cost_as_they_are(dtype):
-    core, _ = ports.peel(graph_of(dtype, **FORMS[dtype]))
+    core, _ = ports.strip_boundary(graph_of(dtype, **FORMS[dtype]))
     assert missing_ops(partition.compiler_input(core, {}).model) >= len(FORMS[dtype])
 
 
@@ -92,8 +92,10 @@ def test_any_8_bit_pool_stays_within_a_step():
         kernel, stride = (tuple(random.integers(1, most, 2).tolist()) for most in (12, 5))
         pools[index] = pool(kernel, stride, int(random.integers(min(kernel))))
     backend = hexagon()
-    graph = legalize(graph_of("int8", **{f"{k}": x for k, x in pools.items()}), backend.refusal)
-    core, _ = ports.peel(graph)
+    graph = legalize(
+        graph_of("int8", **{f"{k}": x for k, x in pools.items()}), backend.check_support
+    )
+    core, _ = ports.strip_boundary(graph)
     feeds = {x.name: x.element.store(zoo.noise(*x.shape)) for x in core.inputs}
     before, after = (reference.run(each, feeds) for each in (core, with_costed_kernels(core)))
     assert max(np.abs(before[x].astype(int) - after[x]).max() for x in before) <= 1
@@ -110,7 +112,7 @@ def test_what_remains_is_counted_and_named_with_or_without_a_counter(target, tmp
 def test_cycles_past_the_counters_end_are_not_lost(tmp_path):
     def cycles(rows):
         x = build.placeholder("x", (1, rows, 128, 3))
-        core, _ = ports.peel(graph_of("int8", y=zoo.conv(x, 3, (1, 128), groups=3)))
+        core, _ = ports.strip_boundary(graph_of("int8", y=zoo.conv(x, 3, (1, 128), groups=3)))
         model = partition.compiler_input(core, {}).model
         return qnn.compile_model(model, qnn.COUNTING.provider_options).estimate.cycles
 

@@ -19,7 +19,9 @@ def check(x, nodes, tmp_path):
     graph = Graph((x,), {name: build.convert(node, FLOAT) for name, node in nodes.items()})
     feeds = {"x": np.linspace(-1, 5, x.size, dtype=np.float32).reshape(x.shape)}
     backend = backend_for(load_target("sa8775p"))
-    built = backend.compile(legalize(graph, backend.refusal, backend.lowerings), tmp_path, None)
+    built = backend.compile(
+        legalize(graph, backend.check_support, backend.lowerings), tmp_path, None
+    )
     (results,) = backend.run_artifact(
         tmp_path, built, [ports.encode(built.io.inputs, feeds, graph)]
     )
@@ -150,7 +152,7 @@ def test_an_average_with_wide_or_uneven_padding(tmp_path):
         for name, window in windows.items()
     }
     graph = retyped("int8", **pools)
-    agrees(legalize(graph, hexagon().refusal, hexagon().lowerings), tmp_path)
+    agrees(legalize(graph, hexagon().check_support, hexagon().lowerings), tmp_path)
 
 
 def test_a_kernel_of_one_row_between_rows_of_padding(tmp_path):

@@ -97,7 +97,7 @@ def test_every_operator_keeps_the_rules(target, precision, tmp_path):
 def test_only_what_the_dla_lacks_falls_back():
     backend = orin()
     graphs = {name: legal(one_of(name, x), backend) for name, x in zoo.operators().items()}
-    refused = {name for name, x in graphs.items() if any(map(backend.refusal, x.operations))}
+    refused = {name for name, x in graphs.items() if any(map(backend.check_support, x.operations))}
     assert refused == ON_THE_GPU | {"concat", "transpose"}  # of a constant, and of the batch
 
 
@@ -184,7 +184,7 @@ def test_a_layer_beyond_the_convolution_buffer_is_cut_to_fit(x, layer, precision
 @pytest.mark.parametrize(("width", "fits"), [(640, True), (641, False)])
 def test_the_convolution_buffer_is_used_to_its_last_bank(width, fits):
     assert (documented.banks(256, width, (3, 3), 1, 1) <= 16) == fits
-    assert (orin().refusal(zoo.conv(wide(3, width, 256), out=1)) is None) == fits
+    assert (orin().check_support(zoo.conv(wide(3, width, 256), out=1)) is None) == fits
 
 
 def test_a_copy_that_the_convolution_buffer_cannot_hold_is_a_fallback(tmp_path):

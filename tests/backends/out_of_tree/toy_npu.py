@@ -19,7 +19,8 @@ from camshaft.plugin import (
     by_rule,
     cost_fallbacks,
     ops,
-    peel,
+    partition,
+    strip_boundary,
     weight_bytes,
     write_onnx,
 )
@@ -51,7 +52,7 @@ class Toy(Backend):
         if self.lanes not in LANES:
             raise InputError(f"Target '{target.name}': set 'lanes' to 8 or 16 in its [options].")
 
-    def refusal(self, node):
+    def check_support(self, node):
         if isinstance(node.op, ops.Opaque):
             return node.op.reason
         return "the toy has no LayerNorm" if isinstance(node.op, ops.LayerNorm) else None
@@ -60,12 +61,13 @@ class Toy(Backend):
         return {f"{lanes} lanes": {"lanes": lanes} for lanes in LANES}
 
     def compile(self, graph, folder, sram_bytes):
-        core, io = peel(graph)
-        on_host = {x: reason for x in core.operations if (reason := self.refusal(x))}
+        core, io = strip_boundary(graph)
+        placement = partition(core, self.check_support)
+        on_host = placement.on_host
         cycles = {core.names[x]: self._cycles(x) for x in core.operations if x not in on_host}
         (folder / PROGRAM).write_bytes(write_onnx(core).SerializeToString())
         (folder / TIMING).write_text(json.dumps(cycles), encoding="utf-8")
-        fallback = cost_fallbacks(core, on_host, self.target)
+        fallback = cost_fallbacks(placement, self.target)
         fallback_ms = sum(entry.cost_ms for entry in fallback)
         return Build(
             latency=Latency(
@@ -94,15 +96,15 @@ class Toy(Backend):
         names = [port.name for port in build.io.outputs]
         return [dict(zip(names, session.run(names, dict(x)), strict=True)) for x in samples]
 
-    def observe(self, graph, folder, build):
-        dispatch = super().observe(graph, folder, build)
+    def reported_placement(self, graph, folder, build):
+        placement = super().reported_placement(graph, folder, build)
         cycles = json.loads((folder / TIMING).read_text(encoding="utf-8"))
         figures = {
             node: Figure(self._ms(cycles[name]), "vendor-estimate")
-            for node, name in dispatch.graph.names.items()
+            for node, name in placement.graph.names.items()
             if name in cycles
         }
-        return replace(dispatch, figures=figures)
+        return replace(placement, figures=figures)
 
     def _cycles(self, node):
         if node.macs:

@@ -79,7 +79,7 @@ def assert_kept(rewrite, graph, data):
     n.assert_same(graph, changed)
     n.assert_same(graph, rewrite.apply(graph, lambda _: data.draw(st.booleans())))
     if rewrite.exact:
-        assert ports.peel(changed)[1] == ports.peel(graph)[1]
+        assert ports.strip_boundary(changed)[1] == ports.strip_boundary(graph)[1]
 
 
 CASES = [

@@ -21,9 +21,8 @@ from camshaft.backends.cpu.library import (
 )
 from camshaft.backends.cpu.options import read_options
 from camshaft.backends.cpu.timers import timed_layers
-from camshaft.backends.dispatch import Dispatch
 from camshaft.backends.protocol import Backend, Tensors
-from camshaft.codegen import Program, Tuning, host_isas, lower
+from camshaft.codegen import Program, Tuning, host_isas, lower, unsupported
 from camshaft.codegen.program import ALIGNMENT
 from camshaft.codegen.source import write_source
 from camshaft.codegen.toolchain import HOST_MACHINE
@@ -34,6 +33,7 @@ from camshaft.execute.native import Native, peak_macs_per_s
 from camshaft.execute.tuning import recalled, tune
 from camshaft.ir import Graph, Node, integer, ops
 from camshaft.memory import Arena, Lifetime, plan_arena
+from camshaft.partition import Placement, partition
 from camshaft.passes.tiling import GENERATED_C
 from camshaft.results import Build, Compiler, Fallback, Io, Latency, Memory, Port
 from camshaft.targets import Target
@@ -70,7 +70,7 @@ class Cpu(Backend):
     def fingerprint(self) -> str:
         return f"{super().fingerprint()} {self.toolchain.version}"
 
-    def refusal(self, node: Node) -> str | None:
+    def check_support(self, node: Node) -> str | None:
         if isinstance(node.op, ops.Opaque):
             return node.op.reason
         return None if integer.has_integer_form(node.op) else "it has no integer form"
@@ -90,7 +90,7 @@ class Cpu(Backend):
         build_libraries(toolchain, library, folder)
 
         io = Io(inputs=_ports({x.name: x for x in graph.inputs}), outputs=_ports(graph.outputs))
-        fallback = cost_fallbacks(program.graph, self._reasons(program), self.target)
+        fallback = cost_fallbacks(_placement(program), self.target)
         latency, notes = self._estimate(program, fallback), []
         if self.options.machine is None and library.runs_here:
             try:
@@ -130,17 +130,18 @@ class Cpu(Backend):
         with loaded(library, folder, build.io) as run:
             return [run(sample) for sample in samples]
 
-    def foresee(self, graph: Graph) -> Dispatch:
-        return Dispatch(graph, {x: reason for x in graph.operations if (reason := self.refusal(x))})
+    def predicted_placement(self, graph: Graph) -> Placement:
+        return partition(graph, self.check_support)
 
-    def observe(self, graph: Graph, folder: Path, build: Build) -> Dispatch:
+    def reported_placement(self, graph: Graph, folder: Path, build: Build) -> Placement:
         isa, tuning = self.toolchain.isa, Tuning(self.options.spare_weight_mib << 20)
         if build.latency.source != "measured":
-            program = lower(graph, isa, tuning=tuning)
-            return Dispatch(program.graph, self._reasons(program))
+            return _placement(lower(graph, isa, tuning=tuning))
         native = Native(graph, isa.name, recalled(isa, graph.rounding, tuning))
-        program, figures = native.program, timed_layers(native)
-        return Dispatch(program.graph, self._reasons(program), figures, peak_macs_per_s(isa))
+        placement = _placement(native.program)
+        return replace(
+            placement, figures=timed_layers(native), peak_macs_per_s=peak_macs_per_s(isa)
+        )
 
     def export(
         self, network: Graph, folder: Path, build: Build, samples: Sequence[Tensors]
@@ -166,9 +167,6 @@ class Cpu(Backend):
         direct = lower(graph, isa, plan, Tuning(spare_weight_bytes=0))  # it needs less scratch
         return min(program, direct, key=lambda each: each.arena_bytes)
 
-    def _reasons(self, program: Program) -> dict[Node, str]:
-        return {x: self.refusal(x) or "it is not quantized" for x in program.host_nodes}
-
     def _estimate(self, program: Program, fallback: Sequence[Fallback]) -> Latency:
         compiled = [x for x in program.graph.operations if x not in program.host_nodes]
         fallback_ms = sum(entry.cost_ms for entry in fallback)
@@ -179,6 +177,11 @@ class Cpu(Backend):
             method=f"a roofline of one {self.target.engine.name}",
             fallback_ms=fallback_ms,
         )
+
+
+def _placement(program: Program) -> Placement:
+    """The host is the caller, whose callback runs the nodes that have no kernel."""
+    return partition(program.graph, {x: unsupported(x) for x in program.host_nodes}.get)
 
 
 def _plan(buffers: Sequence[Lifetime], alignment: int, sram_bytes: int | None) -> Arena:

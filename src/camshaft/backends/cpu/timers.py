@@ -4,9 +4,9 @@ from collections import defaultdict
 
 import numpy as np
 
-from camshaft.backends.dispatch import Figure
 from camshaft.execute.native import Native
 from camshaft.ir import Node
+from camshaft.partition import Figure
 
 RUNS = 5
 

@@ -8,17 +8,18 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from camshaft.backends import ports
-from camshaft.backends.dispatch import Dispatch, fallen_back
 from camshaft.backends.ethosu import firmware, layers, limits, micro
 from camshaft.backends.ethosu.lowerings import RULES
 from camshaft.backends.ethosu.options import OWN_INI, setup_for
 from camshaft.backends.ethosu.rewrites import rewrites_for
 from camshaft.backends.ethosu.vela import Compiled, run_vela
+from camshaft.backends.fallback import fallen_back
 from camshaft.backends.protocol import Backend, Tensors
 from camshaft.cost import cost_fallbacks
 from camshaft.errors import InputError
 from camshaft.execute.litert_process import simulate
 from camshaft.ir import Graph, Node, ops
+from camshaft.partition import Placement, partition
 from camshaft.passes.legalize import legalize
 from camshaft.passes.rewrites import Rewrite
 from camshaft.passes.tiling import VELA
@@ -59,7 +60,7 @@ class EthosU(Backend):
             found |= {f"{share:.0%} of the SRAM": {"sram_share": share} for share in SRAM_SHARES}
         return found
 
-    def refusal(self, node: Node) -> str | None:
+    def check_support(self, node: Node) -> str | None:
         return limits.arithmetic(node, self._u85)
 
     def compile(self, graph: Graph, folder: Path, sram_bytes: int | None) -> Build:
@@ -79,7 +80,8 @@ class EthosU(Backend):
         (folder / ARTIFACT).write_bytes(compiled.model)
         (folder / LAYERS).write_bytes(_COMMANDS.dump_json(compiled.commands))
 
-        fallback = cost_fallbacks(core, self._on_host(compiled, owners), self.target)
+        placement = partition(core, self._left_by_vela(compiled, owners).get)
+        fallback = cost_fallbacks(placement, self.target)
         fallback_ms = sum(entry.cost_ms for entry in fallback)
         memory, notes = firmware.memory(compiled, self._setup), []
         if limit is not None and memory.sram_bytes > limit:
@@ -113,17 +115,18 @@ class EthosU(Backend):
         results = simulate(folder / build.files["compiler_input"], inputs)
         return [dict(zip(names, outputs, strict=True)) for outputs in results]
 
-    def observe(self, graph: Graph, folder: Path, build: Build) -> Dispatch:
+    def reported_placement(self, graph: Graph, folder: Path, build: Build) -> Placement:
         from camshaft.formats.tflite.writer import write_traced
 
         core, _ = self._core(graph)
         commands = _COMMANDS.validate_json((folder / LAYERS).read_bytes())
         figures = layers.figures(commands, core, write_traced(core)[1])
-        on_host = {x: why for x, why in fallen_back(core, build).items() if not figures[x].ms}
-        return Dispatch(core, on_host, {x: figures[x] for x in figures if x not in on_host})
+        listed = fallen_back(Placement(core, {}), build)
+        on_host = {x: why for x, why in listed.items() if not figures[x].ms}
+        return Placement(core, on_host, {x: figures[x] for x in figures if x not in on_host})
 
     def _core(self, graph: Graph) -> tuple[Graph, Io]:
-        core, io = ports.peel(graph)
+        core, io = ports.strip_boundary(graph)
         return legalize(core, lambda node: limits.geometry(node, self._u85), RULES), io
 
     def _within(self, folder: Path, limit: int | None) -> tuple[Compiled, list[str]]:
@@ -146,7 +149,8 @@ class EthosU(Backend):
                 fits(setup.arguments(limit, smallest=True))
         return min(tried, key=lambda attempt: attempt[0])[1:]
 
-    def _on_host(self, compiled: Compiled, owners: Mapping[str, Node]) -> dict[Node, str]:
+    def _left_by_vela(self, compiled: Compiled, owners: Mapping[str, Node]) -> dict[Node, str]:
+        """Vela's own support check: the nodes that it left to the CPU, with the reasons."""
         reasons: dict[Node, str] = {}
         for operator in compiled.outline.on_host:
             node = owners[result := operator.outputs[0].name]
@@ -165,5 +169,5 @@ class EthosU(Backend):
         in_float = any(x.element.dtype.kind == "f" for x in (node, *node.inputs))
         if isinstance(node.op, ops.Convert) and in_float:
             return "it converts to or from float, which Ethos-U does not have"
-        foreseen = self.refusal(node) or limits.geometry(node, self._u85)
-        return foreseen or ("it is in float, which Ethos-U does not have" if in_float else None)
+        predicted = self.check_support(node) or limits.geometry(node, self._u85)
+        return predicted or ("it is in float, which Ethos-U does not have" if in_float else None)

@@ -9,8 +9,8 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from camshaft.backends.dispatch import Figure
 from camshaft.ir import Graph, Node
+from camshaft.partition import Figure
 from camshaft.results import Record
 
 # Vela escapes nothing in a tensor's name, so the database is neither sound XML nor sound CSV.

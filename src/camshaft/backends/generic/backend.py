@@ -7,7 +7,6 @@ from importlib import metadata
 from pathlib import Path
 
 from camshaft.backends import ports
-from camshaft.backends.dispatch import Dispatch
 from camshaft.backends.exact import exact_nodes
 from camshaft.backends.generic.limits import Labels, Limits
 from camshaft.backends.generic.rewrites import rewrites_for
@@ -18,6 +17,7 @@ from camshaft.errors import InputError
 from camshaft.execute.host import onnx_session
 from camshaft.formats import onnx
 from camshaft.ir import Graph, Node
+from camshaft.partition import Placement, partition
 from camshaft.passes.rewrites import Rewrite
 from camshaft.results import Build, Compiler, Memory
 from camshaft.targets import Target
@@ -56,20 +56,19 @@ class Generic(Backend):
         engine = self.target.engine
         return rewrites_for(engine.array.inputs, engine.channel_block, self.sram_bytes)
 
-    def refusal(self, node: Node) -> str | None:
+    def check_support(self, node: Node) -> str | None:
         return self.limits.refusal(node)
 
-    def foresee(self, graph: Graph) -> Dispatch:
-        core, _ = ports.peel(graph)
-        return Dispatch(core, self._on_host(core))
+    def predicted_placement(self, graph: Graph) -> Placement:
+        return self._partition(ports.strip_boundary(graph)[0])
 
-    def _on_host(self, core: Graph) -> dict[Node, str]:
-        refused = {node: reason for node in core.operations if (reason := self.refusal(node))}
-        return exact_nodes(core) | refused
+    def _partition(self, core: Graph) -> Placement:
+        return partition(core, self.check_support, forced=exact_nodes(core))
 
     def compile(self, graph: Graph, folder: Path, sram_bytes: int | None) -> Build:
-        core, io = ports.peel(graph)
-        on_host = self._on_host(core)
+        core, io = ports.strip_boundary(graph)
+        placement = self._partition(core)
+        on_host = placement.on_host
         asked_bytes = self.sram_bytes if sram_bytes is None else max(sram_bytes, LEAST_SRAM_BYTES)
         pool_bytes = min(asked_bytes, self.sram_bytes)
         costs = layer_costs(core, self.target, on_host=on_host, sram_bytes=pool_bytes)
@@ -83,7 +82,7 @@ class Generic(Backend):
                 method="the SRAM that the plan may fill",
             ),
             io=io,
-            fallback=cost_fallbacks(core, on_host, self.target),
+            fallback=cost_fallbacks(placement, self.target),
             compiler=Compiler(
                 name="camshaft",
                 version=metadata.version("camshaft"),

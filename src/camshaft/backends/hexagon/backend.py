@@ -10,18 +10,19 @@ from typing import Any, Literal
 from pydantic import PositiveInt
 
 from camshaft.backends import ports
-from camshaft.backends.dispatch import Dispatch
 from camshaft.backends.hexagon import arithmetic, dialect, partition, qnn, support, worker
 from camshaft.backends.hexagon.dlc import with_dlc
 from camshaft.backends.hexagon.latency import latency
 from camshaft.backends.hexagon.missing_ops import with_costed_kernels
-from camshaft.backends.hexagon.placement import Placement, place, refusals
+from camshaft.backends.hexagon.placement import Placement as Placed
+from camshaft.backends.hexagon.placement import place, refusals
 from camshaft.backends.hexagon.rewrites import REWRITES
 from camshaft.backends.protocol import Backend, Tensors
 from camshaft.config import Settings, validate
 from camshaft.cost import weight_bytes
 from camshaft.errors import InputError
 from camshaft.ir import Graph, Node
+from camshaft.partition import Placement
 from camshaft.results import Build, Compiler, Memory
 from camshaft.targets import Target
 
@@ -82,20 +83,20 @@ class Hexagon(Backend):
         modes = self._modes(graph, FLOAT_BYTES if not graph.quantized else 1)
         return {f"finalization mode {mode}": {"finalization_mode": mode} for mode in modes}
 
-    def refusal(self, node: Node) -> str | None:
+    def check_support(self, node: Node) -> str | None:
         return support.refusal(node)
 
-    def foresee(self, graph: Graph) -> Dispatch:
-        core, _ = ports.peel(graph)
-        return Dispatch(core, refusals(core))
+    def predicted_placement(self, graph: Graph) -> Placement:
+        core, _ = ports.strip_boundary(graph)
+        return Placement(core, refusals(core))
 
     def simulated(self, graph: Graph) -> Graph:
-        return arithmetic.simulated(graph, self.foresee(graph).runs)
+        return arithmetic.simulated(graph, self.predicted_placement(graph).runs)
 
     def compile(self, graph: Graph, folder: Path, sram_bytes: int | None) -> Build:
         self.require_tools()
-        peeled, io = ports.peel(graph)
-        centred = arithmetic.with_centred_sums(peeled, self.options.soc_model)
+        stripped, io = ports.strip_boundary(graph)
+        centred = arithmetic.with_centred_sums(stripped, self.options.soc_model)
         core = dialect.respell(with_costed_kernels(centred))
         allowed_mb = self.vtcm_mb if sram_bytes is None else max(sram_bytes // MIB, 1)
         first_mode, *other_modes = self._modes(core)
@@ -148,7 +149,7 @@ class Hexagon(Backend):
         small = sum(node.nbytes for node in core.operations) <= THOROUGH_LIMIT_BYTES * shrink
         return (3, 0) if small else (0,)
 
-    def _notes(self, placed: Placement, estimate: qnn.Estimate | None) -> list[str]:
+    def _notes(self, placed: Placed, estimate: qnn.Estimate | None) -> list[str]:
         notes = []
         if not placed.uses_npu:
             notes.append(f"The host runs all of the model, so {worker.WRAPPER} needs no binary.")

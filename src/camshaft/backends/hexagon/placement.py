@@ -10,6 +10,7 @@ from camshaft.backends.hexagon import partition, qnn, support, worker
 from camshaft.cost import cost_fallbacks
 from camshaft.errors import InputError, ToolError
 from camshaft.ir import Graph, Node, ops
+from camshaft.partition import Placement as OnHost
 from camshaft.results import Fallback
 from camshaft.targets import Target
 
@@ -52,7 +53,7 @@ class Placement:
             named[node] = replace(node, inputs=inputs, sources=sources)
         graph = Graph((), {name: named[node] for name, node in self.core.outputs.items()})
         reasons = {named[node]: self.refused[cause] for node, cause in self.on_host.items()}
-        entries = list(cost_fallbacks(graph, reasons, target))
+        entries = list(cost_fallbacks(OnHost(graph, reasons), target))
         for name, op_type in self.strays(attempt).items():
             entry = Fallback(
                 node=name,

@@ -7,8 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from camshaft.backends import ports
-from camshaft.backends.dispatch import Dispatch
-from camshaft.backends.nvidia import edges, halves, limits, network, partition, trtexec
+from camshaft.backends.nvidia import edges, halves, limits, network, trtexec
 from camshaft.backends.nvidia.emulator import Emulator
 from camshaft.backends.nvidia.lowerings import LOWERINGS
 from camshaft.backends.nvidia.planes import Planes
@@ -18,6 +17,7 @@ from camshaft.cost import cost_fallbacks, estimate, weight_bytes
 from camshaft.cost.work import is_sparse
 from camshaft.formats.onnx.writer import writable
 from camshaft.ir import Graph, Node, ops
+from camshaft.partition import Placement, Policy, partition
 from camshaft.passes.rewrites import Rewrite
 from camshaft.passes.rewrites.channel_order import SHUFFLES_INTO_WEIGHTS
 from camshaft.passes.rewrites.linear import LINEAR_CHAINS, MERGED_CONVS
@@ -27,6 +27,7 @@ from camshaft.results import Build, Compiler, Io, Memory
 from camshaft.targets import Target
 
 LEAST_POOL_BYTES, WHOLE_POOL_BYTES = 4 << 10, 1 << 20
+WORTH_A_SUBGRAPH = 0.01  # of the model's MACs
 REWRITES = (
     NORMALISATION_INTO_WEIGHTS,
     LINEAR_CHAINS,
@@ -58,37 +59,44 @@ class Nvidia(Backend):
         where = f"Target '{target.name}'"
         self.options = validate(_File, {"options": target.options}, where).options
         self._on_dla = self.options.device == "dla"
+        self._policy = Policy(
+            target="the DLA",
+            host="the GPU",
+            moves_layouts=True,
+            least_share=WORTH_A_SUBGRAPH,
+            most_subgraphs=self.options.most_subgraphs,
+            subgraph_key=_batch,
+        )
 
     @property
     def rewrites(self) -> Sequence[Rewrite]:
         return REWRITES
 
-    def refusal(self, node: Node) -> str | None:
+    def check_support(self, node: Node) -> str | None:
         if self._on_dla:
-            return limits.refusal(node)
+            return limits.check_support(node)
         layer = isinstance(node.op, ops.Conv | ops.ConvTranspose)
         return "weights must be symmetric" if layer and node.inputs[1].element.zero_point else None
 
     def simulated(self, graph: Graph) -> Graph:
         if not self._on_dla:
             return halves.simulated_on_gpu(graph)
-        core, _ = ports.peel(graph)
-        placed = Dispatch(core, partition.place(core, self.options.most_subgraphs))
-        return halves.simulated_on_dla(graph, placed.runs)
+        placement = self._partition(ports.strip_boundary(graph)[0])
+        return halves.simulated_on_dla(graph, placement.runs)
 
-    def foresee(self, graph: Graph) -> Dispatch:
-        return self._dispatch(graph)[0]
+    def predicted_placement(self, graph: Graph) -> Placement:
+        return self._as_compiled(graph)[0]
 
-    def observe(self, graph: Graph, folder: Path, build: Build) -> Dispatch:
-        return self.foresee(graph)
+    def reported_placement(self, graph: Graph, folder: Path, build: Build) -> Placement:
+        return self.predicted_placement(graph)
 
     def compile(self, graph: Graph, folder: Path, sram_bytes: int | None) -> Build:
-        dispatch, io = self._dispatch(graph)
-        core, on_gpu, pool_bytes = dispatch.graph, dispatch.on_host, self._pool_bytes(sram_bytes)
+        placement, io = self._as_compiled(graph)
+        core, on_gpu, pool_bytes = placement.graph, placement.on_host, self._pool_bytes(sram_bytes)
         sparse = any(isinstance(x.op, ops.Conv) and is_sparse(x.inputs[1]) for x in graph.nodes)
         files = {"artifact": trtexec.MODEL, "compiler_input": trtexec.MODEL}
         if self._on_dla:
-            made = network.implicit(core, on_gpu, io)
+            made = network.implicit(placement, io)
             arguments = trtexec.for_dla(made, io, self.options.core, pool_bytes, sparse)
         else:
             made = network.explicit(core)
@@ -108,7 +116,7 @@ class Nvidia(Backend):
                 method="the DLA's managed pool" if self._on_dla else "the GPU has no such pool",
             ),
             io=io,
-            fallback=cost_fallbacks(core, on_gpu, self.target),
+            fallback=cost_fallbacks(placement, self.target),
             compiler=Compiler(
                 name="trtexec",
                 version=trtexec.VERSIONS,
@@ -116,7 +124,7 @@ class Nvidia(Backend):
                 runtime="the TensorRT that builds the engine",
             ),
             files=files | {"build": trtexec.SCRIPT},
-            notes=tuple(self._notes(dispatch, made)),
+            notes=tuple(self._notes(placement, made)),
         )
 
     def run_artifact(self, folder: Path, build: Build, samples: Sequence[Tensors]) -> list[Tensors]:
@@ -124,17 +132,23 @@ class Nvidia(Backend):
         emulator = Emulator(folder, build.compiler.options)
         return [emulator.run(build.io, sample) for sample in samples]
 
-    def _dispatch(self, graph: Graph) -> tuple[Dispatch, Io]:
+    def _partition(self, core: Graph) -> Placement:
+        return partition(core, limits.check_support, self._policy, halves.needing_float32(core))
+
+    def _as_compiled(self, graph: Graph) -> tuple[Placement, Io]:
+        """The graph that TensorRT is given, placed, and its ports."""
         edges.require_narrow(graph)
         if not self._on_dla:
             core, io = edges.plainly_named(*edges.within_32_bits(*edges.in_floats(writable(graph))))
-            return Dispatch(halves.for_gpu(core), {}), io
-        core, io = edges.plainly_named(*edges.within_32_bits(*ports.peel(writable(graph))))
-        on_gpu = partition.place(core, self.options.most_subgraphs)
+            return Placement(halves.for_gpu(core), {}), io
+        core, io = edges.plainly_named(
+            *edges.within_32_bits(*ports.strip_boundary(writable(graph)))
+        )
+        on_gpu = self._partition(core).on_host
         planes = Planes(core, on_gpu, self.target.rules.equal_scales, self.options.dilated_padding)
         core, io = edges.native(planes.graph, planes.on_gpu, io)
         reasons = {x: planes.on_gpu[x] for x in core.operations if x in planes.on_gpu}
-        return Dispatch(core, reasons), io
+        return Placement(core, reasons), io
 
     def _pool_bytes(self, sram_bytes: int | None) -> int:
         """A power of two."""
@@ -142,11 +156,11 @@ class Nvidia(Backend):
         allowed = max(most if sram_bytes is None else min(sram_bytes, most), LEAST_POOL_BYTES)
         return 1 << allowed.bit_length() - 1 if self._on_dla else 0
 
-    def _notes(self, dispatch: Dispatch, made: network.Network) -> list[str]:
-        core, on_gpu = dispatch.graph, dispatch.on_host
+    def _notes(self, placement: Placement, made: network.Network) -> list[str]:
+        core, on_gpu = placement.graph, placement.on_host
         notes = [f"{trtexec.NOT_BUILT} Run {trtexec.SCRIPT} on the board."]
         if self._on_dla and on_gpu:
-            count = len(partition.subgraphs(core, on_gpu))
+            count = len(self._policy.subgraphs(core, on_gpu))
             notes.append(f"The GPU runs the fallbacks. Subgraphs on the DLA: {count}.")
         elif made.has_constant_layers:
             notes.append(
@@ -166,3 +180,8 @@ class Nvidia(Backend):
         if (opset := made.model.opset_import[0].version) > network.OPSET:
             notes.append(f"An operator needs opset {opset}, which is newer than TensorRT 8.6.")
         return list(dict.fromkeys(notes))
+
+
+def _batch(node: Node) -> int:
+    """Layers of another batch size go into a loadable of their own."""
+    return limits.image(node.shape)[0]

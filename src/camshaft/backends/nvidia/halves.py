@@ -7,10 +7,25 @@ import numpy as np
 
 from camshaft.backends.nvidia.limits import overflows_half
 from camshaft.ir import FLOAT, HALF, Element, Graph, Node, build, ending_in, integer, ops
+from camshaft.partition.policy import LAYOUT_ONLY
 from camshaft.passes.halves import with_half_rounding
 
 # FP16 keeps about 30 dB of a value that is summed with one this much larger.
 CANCELS = 32
+IN_FLOAT = "it is left in float32, which the DLA lacks"
+TOO_FINE = "its values vary too little, for their size, to be held in FP16"
+
+
+def needing_float32(core: Graph) -> dict[Node, str]:
+    """The nodes that the DLA's FP16 would spoil. A float graph is judged as if quantized."""
+    narrowed = any(x.element.quantized or x.element.dtype == "f2" for x in core.nodes)
+    found = dict.fromkeys(beyond_half(core), TOO_FINE)
+    for node in core.operations if narrowed else ():
+        wide = node.element.dtype.kind == "f" and node.element.width > 16
+        computes = wide and not isinstance(node.op, LAYOUT_ONLY)
+        if computes or all(x.element == FLOAT for x in (node, *node.inputs)):
+            found[node] = IN_FLOAT
+    return found
 
 
 def is_wide(element: Element) -> bool:

@@ -21,7 +21,6 @@ MAX_CLIP = 127
 LARGEST_HALF = 65504.0
 ACTIVATIONS = ("abs", "clip", "leaky_relu", "sigmoid", "silu", "tanh")
 ELEMENTWISE = ("add", "sub", "mul", "max", "prelu")
-LAYOUT_ONLY = ops.Convert | ops.Reshape | ops.Transpose
 
 
 def image(shape: Shape) -> Shape:
@@ -37,7 +36,7 @@ def overflows_half(node: Node) -> bool:
     return element.quantized and element.step * element.limits[1] > LARGEST_HALF
 
 
-def refusal(node: Node) -> str | None:
+def check_support(node: Node) -> str | None:
     op = node.op
     if isinstance(op, ops.Input | ops.Constant):
         return None

@@ -4,7 +4,7 @@ The GPU is given Q and DQ nodes. The DLA takes none: its scales go into a calibr
 """
 
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,12 +14,12 @@ from onnx import TensorProto, numpy_helper
 
 from camshaft.backends.nvidia.halves import held_to_float32, is_real
 from camshaft.backends.nvidia.planes import PlanarReshape, in_int8, nchw
-from camshaft.cost.fallback import in_turns
 from camshaft.errors import InputError
 from camshaft.formats.onnx import writer_ops
 from camshaft.formats.onnx.writer import Order, Writer
 from camshaft.formats.onnx.writer_draft import Draft, Tensor
 from camshaft.ir import FLOAT, HALF, Array, Element, Graph, Node, build, ops
+from camshaft.partition import Placement
 from camshaft.results import Io
 
 OPSET = 17
@@ -44,8 +44,8 @@ def explicit(graph: Graph) -> Network:
     return Network(writer.finish(), precisions=writer.precisions)
 
 
-def implicit(graph: Graph, on_gpu: Container[Node], io: Io) -> Network:
-    return _Implicit(graph, on_gpu, io).network()
+def implicit(placement: Placement, io: Io) -> Network:
+    return _Implicit(placement, io).network()
 
 
 class _Floats(Draft):
@@ -208,9 +208,10 @@ class _Implicit(_Parsed):
     draft_type = _Scales
     draft: _Scales
 
-    def __init__(self, graph: Graph, on_gpu: Container[Node], io: Io) -> None:
+    def __init__(self, placement: Placement, io: Io) -> None:
+        graph, self._operations = placement.graph, placement.order
         super().__init__(graph)
-        self._on_gpu, self._gpu_layers = on_gpu, list[str]()
+        self._on_gpu, self._gpu_layers = placement.on_host, list[str]()
         self._planar = {port.name for port in (*io.inputs, *io.outputs) if port.layout}
         self._rounded: set[str] = set()  # tensors that a float layer reads as 8-bit values
         self._replaced: set[str] = set()  # the operands of what is written as a Scale layer
@@ -219,7 +220,7 @@ class _Implicit(_Parsed):
             self.views[x] = {order: self.draft.store(x.name, x.element)}
 
     def network(self) -> Network:
-        model = self.finish(in_turns(self.graph, self._on_gpu))
+        model = self.finish(self._operations)
         for edge in (*model.graph.input, *model.graph.output):
             if edge.name in self._planar:
                 dims = edge.type.tensor_type.shape.dim

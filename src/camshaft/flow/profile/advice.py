@@ -158,7 +158,7 @@ class _Spot:
 
     @property
     def _in_float(self) -> Iterator[Node]:
-        return (x for x in self.group if x.element == FLOAT and not self.backend.refusal(x))
+        return (x for x in self.group if x.element == FLOAT and not self.backend.check_support(x))
 
     def _matters(self, nodes: Iterator[Node]) -> bool:
         whole_ms = sum(layer.ms for layer in self.group.values())

@@ -21,4 +21,4 @@ def profile_build(job: Job, choice: Choice, folder: Path, build: Build) -> Profi
     precision = "w8a8" if narrowest else choice.quantized.precision.name
     levers = Levers(None if source.quantized else precision, rewrites, searched)
     subject = Subject(recipe.model.name, source.macs, backend, graph, recipe.sram, levers)
-    return subject.observed(folder, build)
+    return subject.reported(folder, build)

@@ -4,11 +4,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
-from camshaft.backends.dispatch import Dispatch
 from camshaft.cost import LayerCost, layer_costs
-from camshaft.cost.fallback import in_turns
 from camshaft.ir import Graph, Node, ops
 from camshaft.memory import lifetimes
+from camshaft.partition import Placement
 from camshaft.results import Fallback, Latency
 from camshaft.results.profile import Layer
 from camshaft.targets import Engine, Target
@@ -21,22 +20,22 @@ def peak_macs_per_s(engine: Engine) -> float:
 
 
 def layers_of(
-    dispatch: Dispatch,
+    placement: Placement,
     target: Target,
     latency: Latency,
     fallback: Sequence[Fallback],
     sram_bytes: int | None,
 ) -> dict[Node, Layer]:
     """Their times add up to the latency, less its call."""
-    graph, on_host = dispatch.graph, dispatch.on_host
+    graph, on_host = placement.graph, placement.on_host
     costs = layer_costs(graph, target, on_host=on_host, sram_bytes=sram_bytes)
-    times_ms = _times_ms(dispatch, costs, latency, fallback)
-    layers, names, order = {}, _names(graph), in_turns(graph, on_host)
+    times_ms = _times_ms(placement, costs, latency, fallback)
+    layers, names, order = {}, _names(graph), placement.order
     reasons = _reasons(on_host, fallback)
     for node, live_bytes, handed_on in zip(order, *_live(graph, order), strict=True):
-        cost, figure, ms = costs[node], dispatch.figures.get(node), times_ms[node]
+        cost, figure, ms = costs[node], placement.figures.get(node), times_ms[node]
         engine = target.host if node in on_host else target.engine
-        peak = (node not in on_host and dispatch.peak_macs_per_s) or peak_macs_per_s(engine)
+        peak = (node not in on_host and placement.peak_macs_per_s) or peak_macs_per_s(engine)
         held_bytes = live_bytes if sram_bytes is None else min(live_bytes, sram_bytes)
         layers[node] = Layer(
             name=names[node],
@@ -85,19 +84,19 @@ def _names(graph: Graph) -> dict[Node, str]:
 
 
 def _times_ms(
-    dispatch: Dispatch,
+    placement: Placement,
     costs: Mapping[Node, LayerCost],
     latency: Latency,
     fallback: Sequence[Fallback],
 ) -> dict[Node, float]:
-    untimed = [node for node in dispatch.on_host if node not in dispatch.figures]
+    untimed = [node for node in placement.on_host if node not in placement.figures]
     alike = Counter(node.name for node in untimed)
     on_host = {
         node: sum(entry.cost_ms for entry in fallback if entry.node == node.name) / alike[node.name]
         for node in untimed
     }
     others = {
-        node: dispatch.figures.get(node, cost).ms
+        node: placement.figures.get(node, cost).ms
         for node, cost in costs.items()
         if node not in on_host
     }

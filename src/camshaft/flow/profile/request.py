@@ -107,8 +107,8 @@ class _Model:
         levers = Levers(precision if floats else None, rewrites_for(backend, floats, graph))
         subject = Subject(self.name, self.macs, backend, graph, recipe.sram, levers)
         if not compiled:
-            return subject.foreseen()
+            return subject.predicted()
         with progress.doing(f"Compiling for {backend.target.name}"), TemporaryDirectory() as folder:
             build = Candidate(backend, graph, recipe.sram).build(Path(folder))
-            found = subject.observed(Path(folder), build)
+            found = subject.reported(Path(folder), build)
         return found.model_copy(update={"notes": (*found.notes, *build.notes)})

@@ -1,15 +1,15 @@
-"""A model on a target, and its profile: foreseen, or observed once it is compiled."""
+"""A model on a target, and its profile: predicted, or reported once it is compiled."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from camshaft.backends import Backend
-from camshaft.backends.dispatch import Dispatch
 from camshaft.cost import cost_fallbacks, estimate, uncosted
 from camshaft.flow.profile.advice import Levers, hot_spots
 from camshaft.flow.profile.layers import layers_of, peak_macs_per_s
 from camshaft.ir import Graph
+from camshaft.partition import Placement
 from camshaft.results import Build, Fallback, Latency
 from camshaft.results.profile import Profile
 
@@ -27,15 +27,15 @@ class Subject:
     sram_budget: int | None
     levers: Levers
 
-    def foreseen(self) -> Profile:
-        target, dispatch = self.backend.target, self.backend.foresee(self.graph)
-        graph, on_host = dispatch.graph, dispatch.on_host
+    def predicted(self) -> Profile:
+        target, placement = self.backend.target, self.backend.predicted_placement(self.graph)
+        graph, on_host = placement.graph, placement.on_host
         latency = estimate(graph, target, on_host=on_host, sram_bytes=self._sram_bytes)
-        return self._profile(dispatch, latency, cost_fallbacks(graph, on_host, target))
+        return self._profile(placement, latency, cost_fallbacks(placement, target))
 
-    def observed(self, folder: Path, build: Build) -> Profile:
-        dispatch = self.backend.observe(self.graph, folder, build)
-        profile = self._profile(dispatch, build.latency, build.fallback)
+    def reported(self, folder: Path, build: Build) -> Profile:
+        placement = self.backend.reported_placement(self.graph, folder, build)
+        profile = self._profile(placement, build.latency, build.fallback)
         taken_bytes = build.memory.sram_bytes  # which may be less than it was allowed
         layers = (
             x.model_copy(update={"sram_bytes": min(x.sram_bytes, taken_bytes)})
@@ -48,21 +48,21 @@ class Subject:
         return min(filter(None, (self.sram_budget, self.backend.target.sram)), default=None)
 
     def _profile(
-        self, dispatch: Dispatch, latency: Latency, fallback: Sequence[Fallback]
+        self, placement: Placement, latency: Latency, fallback: Sequence[Fallback]
     ) -> Profile:
         target, sram_bytes = self.backend.target, self._sram_bytes
-        layers = layers_of(dispatch, target, latency, fallback, sram_bytes)
+        layers = layers_of(placement, target, latency, fallback, sram_bytes)
         return Profile(
             model=self.model,
             target=target.name,
             macs=self.macs,
             latency=latency,
-            peak_macs_per_s=dispatch.peak_macs_per_s or peak_macs_per_s(target.engine),
+            peak_macs_per_s=placement.peak_macs_per_s or peak_macs_per_s(target.engine),
             bandwidth_gb_s=target.engine.bandwidth_gb_s,
             sram_bytes=sram_bytes,
             layers=tuple(layers.values()),
             advice=hot_spots(layers, self.backend, self.levers, sram_bytes),
-            notes=_unknown_work(dispatch.graph, latency),
+            notes=_unknown_work(placement.graph, latency),
         )
 
 

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from camshaft.backends import Backend
-from camshaft.backends.dispatch import counting_unknown_work
+from camshaft.backends.fallback import counting_unknown_work
 from camshaft.cache import code_hash
 from camshaft.ir import Graph
 from camshaft.ir.digest import digest
