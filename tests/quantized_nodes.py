@@ -6,8 +6,8 @@ from math import inf
 import numpy as np
 
 from camshaft.ir import FLOAT, Graph, Rounding, Window, build, ops, quantized, walk
-from camshaft.ir.functions import UNARY
 from camshaft.ir.litert_unary import fixed_output
+from camshaft.ir.ops import UNARY
 
 CLAMPS = [ops.UNCLAMPED, ops.UNCLAMPED, (0.0, inf), (0.0, 6.0), (-1.0, 1.0), (-0.3, 0.7)]
 PARAMETERS = {

@@ -6,7 +6,7 @@ import numpy as np
 
 from camshaft.execute import reference
 from camshaft.ir import FLOAT, Graph, Window, build, integer, ops, plain, quantized
-from camshaft.ir.functions import BINARY, REDUCTIONS, UNARY
+from camshaft.ir.ops import BINARY, REDUCTIONS, UNARY
 
 PARAMETERS = {
     "clip": (-0.5, 1.0),

@@ -3,7 +3,7 @@ import pytest
 
 from camshaft.execute import reference
 from camshaft.ir import FLOAT, build, ops
-from camshaft.quantize.gradients import backpropagate, weight_gradient
+from camshaft.quantize.gradients import backpropagate
 from tests import zoo
 
 STEPPED = ("arg_max", "ceil", "floor", "round", "sign", "select")
@@ -37,4 +37,5 @@ def test_the_weights_gradient(name):
     assert isinstance(layer.op, ops.Conv | ops.ConvTranspose)
     x, change = values[layer.inputs[0]], build.constant(zoo.noise(*layer.inputs[1].shape)).value
     measured = np.sum(layer.op.products(x, change) * seed)
-    assert np.sum(weight_gradient(layer, x, seed) * change) == pytest.approx(measured, rel=1e-3)
+    found = layer.op.weight_gradient(x, seed)
+    assert np.sum(found * change) == pytest.approx(measured, rel=1e-3)

@@ -40,8 +40,11 @@ INTERNAL = {
     "camshaft.plugin.Node.id",
     "camshaft.plugin.Node.turn",
     "camshaft.plugin.Rewrite.reach",
+    "camshaft.plugin.ops.Binary.pinned",
     "camshaft.plugin.ops.Concat.apart",
     "camshaft.plugin.ops.Conv.rounds_once",
+    "camshaft.plugin.ops.Elementwise",
+    "camshaft.plugin.ops.MultiResult",
     "target.folder",
 }
 OFFERED = {
@@ -58,6 +61,12 @@ def flags(name, command):
         yield from flags(f"{name} {word}", inner)
 
 
+def is_offered(module, member):
+    if module is plugin.ops:
+        return inspect.isclass(member) and issubclass(member, module.Op)
+    return inspect.isfunction(member) and member.__module__ == module.__name__
+
+
 def names(name, value):
     yield name
     if inspect.isfunction(value):
@@ -65,9 +74,8 @@ def names(name, value):
             by_name_only = parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD)
             yield f"{name}({'*' if by_name_only else place} {parameter.name})"
     elif inspect.ismodule(value):
-        own = inspect.isclass if value is plugin.ops else inspect.isfunction
-        for member, inner in inspect.getmembers(value, own):
-            if inner.__module__ == value.__name__ and not member.startswith("_"):
+        for member, inner in inspect.getmembers(value):
+            if is_offered(value, inner) and not member.startswith("_"):
                 yield from names(f"{name}.{member}", inner)
     elif is_dataclass(value) or hasattr(value, "model_fields"):
         known = getattr(value, "model_fields", None) or value.__dataclass_fields__

@@ -1,5 +1,6 @@
 """Rewrites that only the generated code gains from. None changes a bit of any result."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -24,10 +25,19 @@ ELEMENTWISE = ops.Unary | ops.Binary | ops.Convert | ops.Select
 
 
 @dataclass(frozen=True, eq=False)
-class Lookup(ops.Op):
+class Lookup(ops.Elementwise):
     """The table is indexed by the bits of the input, read as unsigned."""
 
     table: Array = field(repr=False)
+
+    integer_form = ops.IntegerForm.STORED
+    work = ops.Work.LOOKUP
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return np.asarray(self.table[inputs[0].view(f"u{inputs[0].itemsize}")])
+
+    def gradient(self, index: int, gradient: Array, y: Array, inputs: Sequence[Array]) -> Array:
+        return np.zeros(y.shape)
 
 
 def prepare(graph: Graph) -> Graph:

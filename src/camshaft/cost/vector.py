@@ -5,18 +5,6 @@ from itertools import accumulate
 from camshaft.ir import Node, ops
 from camshaft.targets import Engine
 
-_KINDS = {
-    ops.Unary: "lookup",
-    ops.MaxPool: "pool",
-    ops.AveragePool: "pool",
-    ops.Reduce: "reduce",
-    ops.ArgMax: "reduce",
-    ops.Softmax: "softmax",
-    ops.LayerNorm: "layer_norm",
-    ops.Bilinear: "bilinear",
-    ops.Gather: "gather",
-}
-
 
 def passes(node: Node, engine: Engine) -> float:
     op = node.op
@@ -28,23 +16,9 @@ def passes(node: Node, engine: Engine) -> float:
     if isinstance(op, ops.Reshape):
         before, after = ([size for size in x.shape if size > 1] for x in (*node.inputs, node))
         return engine.passes.reshape * (before != after)
-    kind = _kind(node, engine.channel_block)
-    return float(getattr(engine.passes, kind)) if kind else 1
-
-
-def _kind(node: Node, block: int) -> str | None:
-    op = node.op
-    if isinstance(op, ops.Unary) and op.function == "clip":
-        return None
-    if type(op) in _KINDS:
-        return _KINDS[type(op)]
-    if isinstance(op, ops.Transpose):
-        return "transpose" if op.perm[-1] == node.rank - 1 else "shuffle"
-    if isinstance(op, ops.Slice) and any(kept.step > 1 < len(kept) for kept in op.ranges):
-        return "gather"
-    if isinstance(op, ops.Concat | ops.Slice | ops.Pad):
-        return "realign" if any(cut % block for cut in _channel_cuts(node)) else "move"
-    return None
+    if op.work is ops.Work.MOVE and any(cut % engine.channel_block for cut in _channel_cuts(node)):
+        return engine.passes.realign
+    return 1 if op.work is ops.Work.ARITHMETIC else float(getattr(engine.passes, op.work))
 
 
 def _channel_cuts(node: Node) -> list[int]:

@@ -1,6 +1,10 @@
 """The graph that every stage reads and writes."""
 
-from camshaft.ir import build, ops
+# The operators decompose by `build` and round by `integer`, which name them only when called.
+from camshaft.ir import ops
+
+# isort: split
+from camshaft.ir import build
 from camshaft.ir.graph import Graph, Node, walk
 from camshaft.ir.rewrite import Rule, Uses, credit, ending_in, remap, rewrite
 from camshaft.ir.types import FLOAT, HALF, INDEX, Array, Element, Rounding, Shape, plain, quantized

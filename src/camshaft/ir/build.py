@@ -1,5 +1,7 @@
 """Short ways to make nodes. Those that would do nothing return their input."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
@@ -9,7 +11,7 @@ import numpy as np
 
 from camshaft.ir import ops
 from camshaft.ir.graph import Node
-from camshaft.ir.types import FLOAT, INDEX, Array, Element
+from camshaft.ir.types import FLOAT, Array, Element
 from camshaft.ir.window import Window
 
 TO_NHWC = (0, 2, 3, 1)
@@ -17,9 +19,8 @@ TO_NCHW = (0, 3, 1, 2)
 
 
 def apply(op: ops.Op, *inputs: Node, element: Element | None = None) -> Node:
-    """A node whose element type is, unless given, its first input's."""
-    default = INDEX if isinstance(op, ops.ArgMax) else inputs[0].element
-    return Node(op, inputs, element or default)
+    """A node whose element type is, unless given, the one that its operator gives."""
+    return Node(op, inputs, element or op.element(*(x.element for x in inputs)))
 
 
 def placeholder(name: str, shape: Sequence[int], element: Element = FLOAT) -> Node:

@@ -7,11 +7,11 @@ import numpy as np
 
 from camshaft.ir import build, ops
 from camshaft.ir.graph import Node, walk
+from camshaft.ir.types import BOOL as BOOL
 from camshaft.ir.types import INDEX, Element, plain
 
-BOOL, INT64 = plain(bool), plain(np.int64)
+INT64 = plain(np.int64)
 EXACT_IN_FLOAT32 = 1 << 24
-COMPARISONS = ("equal", "less", "less_equal")
 
 
 def is_plain_integer(element: Element) -> bool:
@@ -98,7 +98,7 @@ def _truth(x: Node) -> Node:
 def apply(
     function: str, dtype: np.dtype[Any], *operands: Node | int, axes: Sequence[int] = ()
 ) -> Node:
-    """A function of `functions.EXACT` on values of `dtype`, which may be held in a narrower type.
+    """A function of `ops.EXACT` on values of `dtype`, which may be held in a narrower type.
 
     It works in int32 where that is proved to be enough, as small hosts have no more.
     """
@@ -112,13 +112,10 @@ def apply(
 
 
 def _in_type(op: ops.Exact, operands: Sequence[Node | int], element: Element) -> Node:
-    truths = {"and": 2, "or": 2, "not": 1, "select": 1}.get(op.function, 0)
     nodes = [x if isinstance(x, Node) else build.constant(x, INT64) for x in operands]
     rank = max(x.rank for x in nodes)
     nodes = [
-        build.with_rank(cast(x, BOOL if index < truths else element), rank)
+        build.with_rank(cast(x, BOOL if op.role(index) is ops.Role.MASK else element), rank)
         for index, x in enumerate(nodes)
     ]
-    return build.apply(
-        op, *nodes, element=BOOL if op.function in COMPARISONS else nodes[-1].element
-    )
+    return build.apply(op, *nodes)

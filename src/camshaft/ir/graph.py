@@ -3,14 +3,15 @@
 import re
 import secrets
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import count
+from itertools import count, groupby
 from math import prod
 from typing import TypeAlias
 
-from camshaft.ir.ops import Constant, Input, Op, Opaque
+from camshaft.ir.ops.base import MultiResult, Op, Role
+from camshaft.ir.ops.leaves import Constant, Input
 from camshaft.ir.types import Array, Element, Rounding, Shape
 
 ValueId: TypeAlias = tuple[int, Shape]
@@ -20,7 +21,7 @@ _SERIALS = count(secrets.randbits(60))  # so that a graph from another process s
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """An operator applied to other nodes; the node also stands for its one output.
+    """An operator applied to other nodes; the node also stands for one result of it.
 
     `sources` are the names of the source model's nodes that it came from. Nodes that have a
     `turn` run in that order, as far as their operands allow; the rest run when first needed.
@@ -78,6 +79,15 @@ class Node:
             return self.op.name
         return self.sources[0] if self.sources else self.op.label
 
+    @property
+    def call(self) -> Hashable:
+        """What it shares with the nodes for its operator's other results, and with no others."""
+        return (self.op.call, self.inputs) if isinstance(self.op, MultiResult) else self
+
+    def operands(self, *roles: Role) -> tuple["Node", ...]:
+        """Its inputs that have one of these roles."""
+        return tuple(x for index, x in enumerate(self.inputs) if self.op.role(index) in roles)
+
     def on(self, *inputs: "Node") -> "Node":
         """The same operator on other inputs."""
         return self if inputs == self.inputs else replace(self, inputs=inputs)
@@ -93,10 +103,22 @@ class Graph:
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
-        """Every node after those that it reads: the inputs first, even if unused."""
+        """Every node after those that it reads: the inputs first, even if unused.
+
+        The results of one operator are adjacent.
+        """
         nodes = walk([*self.inputs, *self.outputs.values()])
         turns = sorted((node for node in nodes if node.turn), key=lambda node: node.turn)
-        return tuple(walk([*self.inputs, *turns, *nodes]) if turns else nodes)
+        calls: dict[Hashable, list[Node]] = {}
+        for node in walk([*self.inputs, *turns, *nodes]) if turns else nodes:
+            calls.setdefault(node.call, []).append(node)
+        return tuple(node for results in calls.values() for node in results)
+
+    @cached_property
+    def results(self) -> Mapping[Node, tuple[Node, ...]]:
+        """For each node, those of its operator's results that are used. One run gives them all."""
+        calls = (tuple(nodes) for _, nodes in groupby(self.nodes, lambda node: node.call))
+        return {node: results for results in calls for node in results}
 
     @cached_property
     def operations(self) -> tuple[Node, ...]:
@@ -143,9 +165,8 @@ class Graph:
 
 
 def one_per_operator(nodes: Iterable[Node]) -> list[Node]:
-    """A carried operator has a node for each of its outputs, and one of them stands for it."""
-    found = {(x.op.model, x.inputs) if isinstance(x.op, Opaque) else x: x for x in nodes}
-    return list(found.values())
+    """An operator has a node for each of its results, and one of them stands for it."""
+    return list({node.call: node for node in nodes}.values())
 
 
 def walk(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:

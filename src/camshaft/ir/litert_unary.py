@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from camshaft.ir import build, fixed_point, ops
-from camshaft.ir.functions import UNARY
 from camshaft.ir.graph import Node
 from camshaft.ir.types import Array, Element, quantized
 
@@ -25,11 +24,11 @@ RELUS = {
 }
 
 
-def fixed_output(label: str, width: int) -> Element:
+def fixed_output(kind: str, width: int) -> Element:
     """The one output type that LiteRT has for Sigmoid, Softmax or Tanh."""
     if width > 8:
         return quantized(np.int16, 2.0**-15)
-    return quantized(np.int8, 2.0**-7) if label == "Tanh" else quantized(np.int8, 2.0**-8, -128)
+    return quantized(np.int8, 2.0**-7) if kind == "Tanh" else quantized(np.int8, 2.0**-8, -128)
 
 
 def form(node: Node) -> Form | None:
@@ -61,10 +60,12 @@ def composed(node: Node) -> Node | None:
     if node.element.width > 8 and (x.element.zero or node.element.zero):
         return None
     if function == "silu":
-        gate = replace(node, op=ops.Unary("sigmoid"), element=fixed_output("", x.element.width))
+        gate = replace(
+            node, op=ops.Unary("sigmoid"), element=fixed_output("Sigmoid", x.element.width)
+        )
         return replace(node, op=ops.Binary("mul"), inputs=(x, gate))
     if function == "softmax" or (function in ("sigmoid", "tanh") and not form(node)):
-        fixed = fixed_output(op.label, node.element.width)
+        fixed = fixed_output(op.kind, node.element.width)
         if node.element != fixed:
             return build.convert(replace(node, element=fixed), node.element)
     return None
@@ -99,7 +100,7 @@ def _scaled(x: Array, factor: Any) -> Array:
 
 def _libm(name: str, x: Array) -> Array:
     """As a float32 C library gives it, whatever NumPy's own float32 code would."""
-    return np.asarray(UNARY[name](x.astype(np.float64)), F32)
+    return np.asarray(ops.UNARY[name].compute(x.astype(np.float64)), F32)
 
 
 def _looked_up(function: Callable[[Array, Element], Array]) -> Form:
@@ -182,8 +183,9 @@ def _sigmoid_curve(x: Array, source: Element, bits: int, top: int) -> Array:
 
 def _sigmoid_knots() -> Array:
     points = np.arange(257) / 24
-    values = UNARY["sigmoid"](points) * 65536
-    error = (values[:-1] + values[1:]) / 2 - UNARY["sigmoid"](points[:-1] + 1 / 48) * 65536
+    sigmoid = ops.UNARY["sigmoid"].compute
+    values = sigmoid(points) * 65536
+    error = (values[:-1] + values[1:]) / 2 - sigmoid(points[:-1] + 1 / 48) * 65536
     return np.append(np.rint(values[:255] - error[:255] / 2).astype(np.int64), 65535)
 
 

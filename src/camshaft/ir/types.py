@@ -91,6 +91,7 @@ class Element:
 FLOAT = Element(np.dtype(np.float32))
 HALF = Element(np.dtype(np.float16))
 INDEX = Element(np.dtype(np.int32))
+BOOL = Element(np.dtype(bool))
 
 
 def plain(dtype: DTypeLike) -> Element:

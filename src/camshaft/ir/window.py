@@ -1,6 +1,6 @@
 """The geometry of an operator that slides over height and width."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -35,6 +35,12 @@ class Window:
             self, pads=(rows // 2, columns // 2, rows - rows // 2, columns - columns // 2)
         )
 
+    def padded(self, side: int, before: int, after: int) -> "Window":
+        """With these pads on the rows (side 0) or on the columns."""
+        top, left, bottom, right = self.pads
+        pads = (top, before, bottom, after) if side else (before, left, after, right)
+        return replace(self, pads=pads)
+
     def output(self, shape: Shape) -> Pair:
         """The output's height and width, for an NHWC input."""
         top, left, bottom, right = self.pads
@@ -50,6 +56,16 @@ class Window:
         (sh, sw), (dh, dw) = self.stride, self.dilation
         for i, j in np.ndindex(self.kernel):
             yield i, j, padded[:, i * dh :: sh, j * dw :: sw][:, :height, :width]
+
+    def scatter(self, shape: Shape, tap: Callable[[int, int], Array]) -> Array:
+        """The opposite of `taps`: each one is added where it came from, in an input of `shape`."""
+        (top, left, bottom, right), (sh, sw), (dh, dw) = self.pads, self.stride, self.dilation
+        batch, rows, columns, channels = shape
+        total = np.zeros((batch, top + rows + bottom, left + columns + right, channels), np.float32)
+        height, width = self.output(shape)
+        for i, j in np.ndindex(self.kernel):
+            total[:, i * dh :: sh, j * dw :: sw][:, :height, :width] += tap(i, j)
+        return total[:, top : top + rows, left : left + columns]
 
 
 def border(pads: Sequence[int] | Array) -> tuple[Pair, ...]:

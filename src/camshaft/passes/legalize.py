@@ -12,6 +12,7 @@ from typing import TypeAlias
 import numpy as np
 
 from camshaft.ir import Array, Graph, Node, Rounding, Rule, build, integer, ops, rewrite, walk
+from camshaft.ir.signs import never_negative
 from camshaft.passes import lower_elementwise, lower_layers, lower_movement, lower_rank
 from camshaft.passes.layout import merge_moves
 
@@ -85,7 +86,7 @@ class _Search:
         operands = tuple(
             x if x.constant else (x.shape, x.element, node.inputs.index(x)) for x in node.inputs
         )
-        signs = tuple(map(lower_elementwise.never_negative, node.inputs))
+        signs = tuple(map(never_negative, node.inputs))
         key = rule, node.op, node.element, operands, signs
         if key not in self._verdicts:
             self._verdicts[key] = agree(node, spelling, self._rounding)
@@ -128,5 +129,5 @@ def _sample(x: Node, rng: np.random.Generator) -> Array:
         pool = rng.integers(*x.element.limits, count, endpoint=True)
     else:
         pool = 3 * rng.standard_normal(count)
-        pool = np.abs(pool) if lower_elementwise.never_negative(x) else pool
+        pool = np.abs(pool) if never_negative(x) else pool
     return np.resize(pool.astype(x.element.dtype), x.shape)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from camshaft.ir import INDEX, Array, Node, Rule, Uses, Window, build, formulas, ops, quantized
+from camshaft.ir import INDEX, Array, Node, Rule, Uses, Window, build, ops, quantized
 from camshaft.ir.build import concat, reshape, take
 from camshaft.ir.window import border
 from camshaft.passes.driver import is_float
@@ -222,9 +222,7 @@ def average_as_conv(node: Node, _: Uses) -> Node | None:
 
 
 def average_by_regions(node: Node, _: Uses) -> Node | None:
-    if not isinstance(node.op, ops.AveragePool) or not any(node.op.window.pads):
-        return None
-    return formulas.unpadded_pool(node)
+    return node.op.decompose(node) if isinstance(node.op, ops.AveragePool) else None
 
 
 def bilinear_by_upsample(node: Node, _: Uses) -> Node | None:

@@ -70,42 +70,14 @@ def _ties(node: Node, ids: Mapping[Node, Array]) -> Iterator[tuple[Array, Array 
     """Pairs of channels that need the same factor. None at all: the node lets no factor pass."""
     op, own = node.op, ids[node]
     if is_float_conv(node):
-        yield own, own if _homogeneous(op) else FIXED
-    elif not node.rank or node.inputs[0] not in ids or not _homogeneous(op):
+        yield own, own if ops.is_homogeneous(ops.clamp_of(op)) else FIXED
         return
-    elif isinstance(op, ops.Binary) and op.function in ("mul", "prelu"):
-        x, other = node.inputs
-        if x.shape[-1] == node.shape[-1]:
-            yield own, ids[x]
-            yield ids.get(other, np.array([FIXED])), FIXED
-    elif any(x not in ids for x in node.inputs):
+    scaled, coupling = op.homogeneous_in(node), op.coupling(node) if node.rank else {}
+    if not scaled or not all(i in coupling and node.inputs[i] in ids for i in scaled):
         return
-    elif isinstance(op, ops.Concat) and op.axis == node.rank - 1:
-        yield own, np.concatenate([ids[x] for x in node.inputs])
-    elif isinstance(op, ops.Slice):
-        yield own, ids[node.inputs[0]][list(op.ranges[-1])]
-    elif isinstance(op, ops.Gather) and op.axis == node.rank - 1:
-        yield own, ids[node.inputs[0]][list(op.indices)]
-    elif isinstance(op, ops.Pad):
-        yield own[op.widths[-1][0] :][: node.inputs[0].shape[-1]], ids[node.inputs[0]]
-    elif all(x.shape[-1:] == node.shape[-1:] for x in node.inputs):
-        yield from ((own, ids[x]) for x in node.inputs)
-
-
-def _homogeneous(op: ops.Op) -> bool:
-    """Whether scaling a channel of every input scales that channel of the output."""
-    if not all(end in (0, np.inf, -np.inf) for end in ops.clamp_of(op)):
-        return False
-    match op:
-        case ops.Unary("clip", ends):
-            return all(end in (0, np.inf, -np.inf) for end in ends)
-        case ops.Unary(function):
-            return function in ("abs", "leaky_relu")
-        case ops.Binary(function):
-            return function not in ("div", "pow")
-        case ops.Transpose(perm):
-            return perm[-1] == len(perm) - 1
-        case ops.Pad(_, value):
-            return value == 0
-    averages = ops.AveragePool | ops.Bilinear | ops.Reduce
-    return isinstance(op, ops.Movement | ops.Conv | ops.ConvTranspose | averages)
+    for index, x in enumerate(node.inputs):
+        if index in scaled:
+            made, read = coupling[index]
+            yield own[made], ids[x][read]
+        elif x in ids:
+            yield ids[x], FIXED

@@ -9,8 +9,8 @@ from math import inf
 import numpy as np
 
 from camshaft.ir import Element, Graph, Node, build, integer, ops, quantized, remap
+from camshaft.ir.signs import never_negative
 from camshaft.ir.types import signed
-from camshaft.passes.lower_elementwise import never_negative
 from camshaft.quantize.weights import bias_constant, largest, weight_constant
 
 LAYER = ops.Conv | ops.ConvTranspose

@@ -14,7 +14,7 @@ from camshaft.execute.floating import Observer
 from camshaft.execute.parts import Part
 from camshaft.ir import Array, Graph, Node, ops
 from camshaft.passes import output_parts, output_spans
-from camshaft.quantize.gradients import backpropagate, weight_gradient
+from camshaft.quantize.gradients import backpropagate, needed_for
 from camshaft.quantize.ranges import SHARES, Range
 from camshaft.quantize.statistics import SampleFeeds, Statistics
 from camshaft.quantize.threads import one_thread
@@ -52,7 +52,7 @@ def measure(
 ) -> Sensitivity:
     """`judged` are the parts of the outputs, of which the graph shows only those in a Concat."""
     parts = _float_parts(graph, statistics)
-    observer = Observer(graph, statistics)
+    observer = Observer(graph, needed_for(statistics))
     random = np.random.default_rng(0)
     found, probes = Sensitivity(), 0
     variances: dict[Node, list[Array]] = {part: [] for part in parts}
@@ -80,6 +80,8 @@ def measure(
             }
             probes += 1
             for node, gradient in backpropagate(graph, values, seeds):
+                if node not in statistics:  # a float that depends on no input
+                    continue
                 x, channels = values[node], statistics[node].low.shape[1]
                 live = (gradient * (x != 0)).reshape(-1, channels)
                 add(found.channels, node, np.einsum("rc,rc->c", live, live))
@@ -88,7 +90,7 @@ def measure(
                     source = values[node.inputs[0]]
                     # Less its mean, whose effect the bias takes up. A lone row is all signal.
                     centred = source - source.mean((0, 1, 2)) * (source.size > source.shape[3])
-                    squares = weight_gradient(node, centred, gradient) ** 2
+                    squares = node.op.weight_gradient(centred, gradient) ** 2
                     add(found.weights, node, squares.sum(axis=(1, 2)))
     for table in (found.channels, found.weights, found.clipping):
         for node in table:

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from camshaft.execute import reference
 from camshaft.execute.native import Native
 from camshaft.ir import Graph, Rounding, build, ops
-from camshaft.passes.tiling import reach
 from camshaft.passes.tiling.check import find_fault
 from camshaft.passes.tiling.cut import Grid, Region, checked_tiles, splice
 from camshaft.passes.tiling.reach import find_reaches
@@ -117,7 +116,7 @@ def test_the_checker_accepts_a_right_tiling_and_names_wrong_ones():
 
 
 def test_a_short_halo_never_leaves_the_tiler(monkeypatch):
-    true_reach = reach._window_reach
-    monkeypatch.setattr(reach, "_window_reach", lambda *x: replace(true_reach(*x), before=0))
+    true_halo = ops.Conv.halo
+    monkeypatch.setattr(ops.Conv, "halo", lambda *x: replace(true_halo(*x), before=0))
     with pytest.raises(AssertionError, match="4 strips is wrong"):
         cut_everywhere(two_layers(), Grid(4))

@@ -11,7 +11,7 @@ from typing import Any
 from camshaft.backends.ethosu.lowerings import BRICK, STRIP_VALUES
 from camshaft.formats.tflite.writer_forms import float_reason, is_same
 from camshaft.ir import Node, integer, litert_unary, ops
-from camshaft.passes.lower_elementwise import never_negative
+from camshaft.ir.signs import never_negative
 
 LONGEST_AXIS = 1 << 16
 LONG_ROW = 512  # LiteRT's 8-bit softmax aborts where a row's powers sum to this

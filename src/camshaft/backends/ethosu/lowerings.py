@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from camshaft.ir import Node, Rounding, Rule, Uses, Window, build, formulas, integer, ops, quantized
+from camshaft.ir import Node, Rounding, Rule, Uses, Window, build, integer, ops, quantized
 from camshaft.ir.build import concat, reshape, take
 from camshaft.ir.litert_unary import fixed_output
 from camshaft.passes.lower_movement import integer_conv
@@ -55,7 +55,7 @@ def table_by_thresholds(node: Node, _: Uses) -> Node | None:
     flags = quantized(np.int8, 1.0, -128)
     reached = integer_conv(column, np.ones((len(below), 1)), x.element.zero - below, flags)
     first = table[:1] - node.element.zero
-    summed = integer_conv(formulas.clamped(reached, 0, 1), np.array([shares]), first, node.element)
+    summed = integer_conv(ops.with_clamp(reached, 0, 1), np.array([shares]), first, node.element)
     return reshape(summed, node.shape)
 
 

@@ -8,7 +8,7 @@ from camshaft.backends.exact import INTEGERS
 from camshaft.config import Settings
 from camshaft.errors import suggest
 from camshaft.ir import Node, Window, ops
-from camshaft.ir.functions import BINARY, REDUCTIONS, UNARY
+from camshaft.ir.ops import BINARY, REDUCTIONS, UNARY
 
 ALWAYS = ("Input", "Constant", "Reshape", "Convert")
 _PLAIN = (

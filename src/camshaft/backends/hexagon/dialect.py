@@ -22,7 +22,6 @@ from camshaft.ir import (
     Uses,
     Window,
     build,
-    formulas,
     integer,
     ops,
     quantized,
@@ -324,7 +323,8 @@ def _by_formula(node: Node) -> Node | None:
     if function not in ("erf", "mish") and (function != "softplus" or node.element.width == 8):
         return None
     x = build.convert(node.inputs[0], FLOAT)
-    return build.convert(formulas.FUNCTIONS[function](x), node.element)
+    steps = node.op.decompose(build.apply(node.op, x))
+    return steps and build.convert(steps, node.element)
 
 
 def _silu_as_product(node: Node) -> Node | None:

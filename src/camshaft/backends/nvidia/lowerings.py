@@ -8,7 +8,7 @@ import numpy as np
 
 from camshaft.backends.nvidia import cbuf
 from camshaft.backends.nvidia.limits import MAX_KERNEL, MAX_POOL, MAX_SIZE, MAX_STRIDE
-from camshaft.ir import Node, Rule, Uses, Window, build, formulas, ops
+from camshaft.ir import Node, Rule, Uses, Window, build, ops
 from camshaft.ir.build import binary, take, unary
 from camshaft.passes.driver import is_float
 from camshaft.passes.rewrites.pooling import step_by_pool
@@ -29,7 +29,7 @@ def clamp_apart(node: Node, _: Uses) -> Node | None:
     op = node.op
     if not isinstance(op, ops.Clamped) or op.clamp == ops.UNCLAMPED or not is_float(node):
         return None
-    return unary("clip", formulas.clamped(node, *ops.UNCLAMPED), *op.clamp)
+    return unary("clip", ops.with_clamp(node, *ops.UNCLAMPED), *op.clamp)
 
 
 def clip_from_zero(node: Node, _: Uses) -> Node | None:
@@ -40,7 +40,7 @@ def clip_from_zero(node: Node, _: Uses) -> Node | None:
     if not (isfinite(low) and low < high < inf):
         return None  # the common lowering makes it a Max or a Min
     shares = binary("add", binary("mul", x, 1 / (high - low)), -low / (high - low))
-    return binary("add", binary("mul", formulas.clamped(shares, 0, 1), high - low), low)
+    return binary("add", binary("mul", ops.with_clamp(shares, 0, 1), high - low), low)
 
 
 def extreme_by_relu(node: Node, _: Uses) -> Node | None:
@@ -56,7 +56,7 @@ def extreme_by_relu(node: Node, _: Uses) -> Node | None:
         return None
     if not bound.value.any() and x.shape == node.shape:
         return _relu(x)
-    return binary("add", formulas.clamped(binary("add", x, _negated(bound)), 0, inf), bound)
+    return binary("add", ops.with_clamp(binary("add", x, _negated(bound)), 0, inf), bound)
 
 
 def channels_repeated(node: Node, _: Uses) -> Node | None:

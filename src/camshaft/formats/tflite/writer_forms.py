@@ -10,14 +10,17 @@ from camshaft.ir import (
     Window,
     build,
     exact,
-    formulas,
     integer,
     litert_unary,
     ops,
 )
 from camshaft.ir.window import border
 
-_NATIVE_FLOAT = ("gelu", "gelu_tanh", "hardswish")
+FLOAT_FUNCTIONS = frozenset(
+    {"abs", "atan", "ceil", "clip", "cos", "exp", "floor", "gelu", "gelu_tanh", "hardswish"}
+    | {"leaky_relu", "log", "round", "rsqrt", "sigmoid", "sign", "sin", "sqrt", "tanh"}
+)
+"""Those that TFLite has in float. Any other is decomposed."""
 
 
 def is_legacy(node: Node) -> bool:
@@ -42,7 +45,7 @@ def float_reason(node: Node) -> str | None:
         return None if exempt else "TFLite's 16-bit tensors have no zero point"
     if is_legacy(node) and (node.element.width > 8 or isinstance(elements[2].scale, tuple)):
         return "TFLite's weights have a zero point only with one scale, and at 8 bits"
-    if op.label in ("Add", "Sub") and integer.add_factors(node)[3] >= 1:
+    if ops.applies(op, "add", "sub") and integer.add_factors(node)[3] >= 1:
         return "its output's scale is too fine beside its inputs' for TFLite"
     return None
 
@@ -64,16 +67,16 @@ def spelled_out(node: Node) -> Node | None:
             return litert_unary.composed(node)
         if isinstance(op, ops.AveragePool | ops.Bilinear) and x.element != node.element:
             return build.convert(replace(node, element=x.element), node.element)
-        if op.label == "Prelu" and (node.element.width > 8 or x.shape != node.shape):
+        if ops.applies(op, "prelu") and (node.element.width > 8 or x.shape != node.shape):
             return _prelu(node)
     elif isinstance(op, ops.LayerNorm):
-        return formulas.layer_norm(x, op.epsilon)
+        return op.decompose(node)
     elif isinstance(op, ops.Unary):
-        return _float_function(x, op)
+        return _float_function(node, op)
     if isinstance(op, ops.MaxPool) and op.window.dilation != (1, 1):
         return _dilated_pool(node, op.window)
     if isinstance(op, ops.AveragePool) and any(op.window.pads) and not is_same(op.window, x.shape):
-        return formulas.unpadded_pool(node)
+        return op.decompose(node)
     return None
 
 
@@ -116,15 +119,17 @@ def _in_float(node: Node) -> Node:
     return build.convert(replace(node, inputs=inputs, element=FLOAT), node.element)
 
 
-def _float_function(x: Node, op: ops.Unary) -> Node | None:
+def _float_function(node: Node, op: ops.Unary) -> Node | None:
+    (x,) = node.inputs
     if op.function == "reciprocal":
         return build.binary("div", 1.0, x)
     if op.function == "power":
         return build.binary("pow", x, op.parameters[0])
-    native = op.function in _NATIVE_FLOAT or op == ops.Unary("elu", (1.0,))
-    if op.function in formulas.FUNCTIONS and not native:
-        return formulas.FUNCTIONS[op.function](x, *op.parameters)
-    return None
+    if op.function in FLOAT_FUNCTIONS or op == ops.Unary("elu", (1.0,)):
+        return None
+    if (parts := op.decompose(node)) is None:
+        raise NotImplementedError("TFLite lacks it")
+    return parts
 
 
 def _prelu(node: Node) -> Node:

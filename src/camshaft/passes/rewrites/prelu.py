@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from camshaft.ir import Array, Node, Uses, build, formulas, ops
+from camshaft.ir import Array, Node, Uses, build, ops
 from camshaft.passes.driver import by_constant
 from camshaft.passes.rewrites.rewrite import Rewrite, by_rule
 from camshaft.passes.weights import is_float_conv, reweighted
@@ -17,7 +17,7 @@ def _by_depthwise(node: Node, uses: Uses) -> Node | None:
     if slopes.max() <= 1 or slopes.min() >= 1:
         sides = (_scaled(x, factors, uses) for factors in (np.ones_like(slopes), slopes))
         return build.binary("max" if slopes.max() <= 1 else "min", *sides)
-    below = formulas.clamped(build.conv(x, -np.abs(slopes - 1)), 0, np.inf)
+    below = ops.with_clamp(build.conv(x, -np.abs(slopes - 1)), 0, np.inf)
     return build.binary("add", x, build.conv(below, np.sign(1 - slopes)))
 
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from camshaft.ir import Graph, Node, Rounding, build, ending_in, ops, walk
 from camshaft.passes.tiling.check import find_fault
-from camshaft.passes.tiling.reach import COLUMNS, DIRECTIONS, ROWS, Reach, Reaches, images, narrowed
+from camshaft.passes.tiling.reach import COLUMNS, DIRECTIONS, ROWS, Reaches, images
 
 Box: TypeAlias = tuple[range, ...]  # a part of a tensor: the indices on each axis
 
@@ -82,7 +82,7 @@ class _Cutter:
         self.made: list[Node] = []
         self._region = region
         self._counts = region.grid.rows, region.grid.columns
-        self._reaches: dict[Node, dict[int, Reach]] = {}
+        self._reaches: dict[Node, dict[int, ops.Halo]] = {}
         for node in region.nodes:
             cuts = {way: region.reaches[node][way] for way in DIRECTIONS if self._counts[way] > 1}
             self._reaches[node] = {way: reach for way, reach in cuts.items() if reach}
@@ -156,7 +156,7 @@ class _Cutter:
         needs, op, starts = self._needs(node, box), node.op, [0] * node.rank
         for reach in self._reaches[node].values():
             given = needs[0][1][reach.operand_axis]
-            op, starts[reach.axis] = narrowed(node, op, reach, box[reach.axis], given)
+            op, starts[reach.axis] = op.tile(node, reach, box[reach.axis], given)
         inputs = (*(self._part(*need) for need in needs), *node.inputs[len(needs) :])
         idle = isinstance(op, ops.Slice | ops.Pad) and op.shape(inputs[0].shape) == inputs[0].shape
         tile = inputs[0] if idle else replace(node, op=op, inputs=inputs)

@@ -1,0 +1,92 @@
+"""The closed set of operators, with a file for each family. `base.Op` lists an operator's parts.
+
+Spatial operators take NHWC. Axes are never negative. Truth values are the floats 0 and 1, except
+to `Exact`.
+"""
+
+from typing import TypeAlias
+
+from camshaft.ir.ops.base import (
+    UNCLAMPED,
+    Clamp,
+    Clamped,
+    Coupling,
+    Halo,
+    IntegerForm,
+    MultiResult,
+    Op,
+    Role,
+    Work,
+    clamp_of,
+    is_homogeneous,
+    with_clamp,
+)
+from camshaft.ir.ops.elementwise import (
+    Binary,
+    Convert,
+    Elementwise,
+    Exact,
+    Select,
+    Unary,
+    applies,
+    is_pinned,
+)
+from camshaft.ir.ops.functions import BINARY, EXACT, REDUCTIONS, UNARY
+from camshaft.ir.ops.layers import Conv, ConvTranspose, MatMul
+from camshaft.ir.ops.leaves import Constant, Input
+from camshaft.ir.ops.movement import Concat, Gather, Movement, Pad, Reshape, Slice, Transpose
+from camshaft.ir.ops.opaque import Opaque
+from camshaft.ir.ops.reductions import ArgMax, LayerNorm, Reduce, Softmax
+from camshaft.ir.ops.spatial import AveragePool, Bilinear, MaxPool, Upsample
+
+SPATIAL: TypeAlias = Conv | ConvTranspose | MaxPool | AveragePool | Upsample | Bilinear
+
+__all__ = [
+    "BINARY",
+    "EXACT",
+    "REDUCTIONS",
+    "SPATIAL",
+    "UNARY",
+    "UNCLAMPED",
+    "ArgMax",
+    "AveragePool",
+    "Bilinear",
+    "Binary",
+    "Clamp",
+    "Clamped",
+    "Concat",
+    "Constant",
+    "Conv",
+    "ConvTranspose",
+    "Convert",
+    "Coupling",
+    "Elementwise",
+    "Exact",
+    "Gather",
+    "Halo",
+    "Input",
+    "IntegerForm",
+    "LayerNorm",
+    "MatMul",
+    "MaxPool",
+    "Movement",
+    "MultiResult",
+    "Op",
+    "Opaque",
+    "Pad",
+    "Reduce",
+    "Reshape",
+    "Role",
+    "Select",
+    "Slice",
+    "Softmax",
+    "Transpose",
+    "Unary",
+    "Upsample",
+    "Work",
+    "applies",
+    "clamp_of",
+    "is_homogeneous",
+    "is_pinned",
+    "with_clamp",
+]
