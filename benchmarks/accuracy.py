@@ -2,11 +2,9 @@
 
     python benchmarks/accuracy.py [--models ...] [--columns ...] [--keep DIR] [--fine-tune STEPS]
 
-With --keep, a cell that is already there is not run again, and the tables show all that is there.
-So a long run can be done in parts, and `--keep DIR --columns` with no names only prints.
+With --keep, a cell that is already there is not run again, so a long run can be done in parts.
 """
 
-import argparse
 import sys
 import tempfile
 import traceback
@@ -18,11 +16,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import common
-from common import COST_HEADS, LATENCY_HEADS, RECIPES, Measured, print_table
+import figures
+from common import RECIPES, Measured
 from peers import PEERS
 
 import camshaft
 from camshaft.execute.host import onnx_session
+from camshaft.report.tables import precision_in_words
 from camshaft.results import Record
 
 TARGET = "sa8775p"
@@ -53,6 +53,8 @@ class Cell(Record):
     scores: dict[str, Score]
     build: Measured | None = None
     peer_version: str = ""
+    commit: str
+    machine: str
 
     @property
     def first(self):
@@ -86,7 +88,7 @@ def score(job, run):
 
 
 def measure(model, job, column, bundle_path, redo):
-    facts = {"metric": job.metric.name}
+    facts = {"metric": job.metric.name, "commit": common.THIS.commit, "machine": figures.machine()}
     with tempfile.TemporaryDirectory() as scratch, redirect_stdout(sys.stderr):
         if column.name in PEERS:
             peer = PEERS[column.name]
@@ -125,7 +127,10 @@ class Results:
         for model in models:
             for column in columns:
                 path = self.path(model, column)
-                if not (column.suits(model) and column.installed) or (path.exists() and not redo):
+                if not column.installed:
+                    print(f"{column} is not installed.", file=sys.stderr)
+                    continue
+                if not column.suits(model) or (path.exists() and not redo):
                     continue
                 print(f"Running {model}, {column}", file=sys.stderr, flush=True)
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -147,64 +152,22 @@ class Results:
         wanted = self.get(CLASSIFIER, "float").first.classes
         return 100 * sum(a == b for a, b in zip(wanted, found.classes, strict=True)) / len(wanted)
 
-    def text(self, model, column, way=None):
-        """The score by `way` or else the best, with its change from float; or why there is none."""
-        if cell := self.get(model, column):
-            found = cell.scores[way] if way else max(cell.scores.values(), key=lambda x: x.points)
-            return f"{found.points:.2f} ({0 - self.drop(model, found):+.2f})"
-        if (model, str(column)) in self.failed:
-            return "failed"
-        return "" if not column.suits(model) else "not run" if column.installed else "not installed"
 
-
-def auto_cells(results, model):
-    auto, plain = results.get(model, "auto"), results.get(model, "w8a8")
-    cycles = [cell.build.latency_cells[1] if cell else "" for cell in (auto, plain)]
-    if not auto:
-        return "", *cycles
-    precision = auto.build.manifest.precision
-    departures = {
-        "tensors at 16 bits": len(precision.wide_tensors),
-        "layers under 8 bits": len(precision.weight_bits),
-    }
-    details = [f"{count} {what}" for what, count in departures.items() if count]
-    return ", ".join([precision.name, *details]), *cycles
-
-
-def print_scores(results, models):
-    heads = ["Model", "Metric", "Float", "w8a8", "w8a8, qdq on ONNX Runtime", "auto"]
-    heads += ["auto's precision", "auto's cycles", "w8a8's cycles", "w4a8"]
-    rows = [
-        (
-            model,
-            results.get(model, "float").metric,
-            f"{results.get(model, 'float').first.points:.2f}",
-            *(results.text(model, Column("w8a8"), way) for way in (OWN, QDQ)),
-            results.text(model, Column("auto")),
-            *auto_cells(results, model),
-            *(results.text(model, Column(name)) for name in ("w4a8", *PEERS)),
-        )
-        for model in models
-    ]
-    print_table([*heads, *(peer.title for peer in PEERS.values())], rows)
-    print(f"\nPoints on the validation sets, with the change from float. Builds are for {TARGET}.")
-    print("A peer counts by the best of its settings on the validation set, which flatters it.")
-    for name, peer in PEERS.items():
-        if cells := [cell for model in models if (cell := results.get(model, name))]:
-            versions = ", ".join(sorted({cell.peer_version for cell in cells}))
-            settings = ", ".join(sorted({way for cell in cells for way in cell.scores}))
-            print(f"- {peer.title} {versions} ({settings}) {peer.note}")
-
-
-def print_tuning(results, steps):
-    columns = [Column("w8a8"), *(Column(name, each) for name in TUNABLE for each in (0, steps))]
-    rows = []
-    for column in columns:
-        cell = results.get(CLASSIFIER, column)
-        top1 = results.text(CLASSIFIER, column, OWN)
-        agreement = f"{results.agreement(cell.first):.1f}" if cell else ""
-        rows.append((" ".join(BUILDS[column.name][1:]), column.tuning_steps, top1, agreement))
-    print_table((CLASSIFIER, "Fine-tuning steps", "Top-1", "Agreement with float, %"), rows)
+def record(results, model, column, cell):
+    """A peer counts by the best of its settings on the validation set, which flatters it."""
+    found = {"metric": cell.metric, "commit": cell.commit, "machine": cell.machine}
+    if cell.build:
+        manifest = cell.build.manifest
+        found |= {"points": cell.first.points, "precision": precision_in_words(manifest.precision)}
+        found |= {"cycles": manifest.latency.cycles, **cell.build.figures}
+    else:
+        setting, best = max(cell.scores.items(), key=lambda item: item[1].points)
+        found |= {"points": best.points, "setting": setting, "version": cell.peer_version}
+    if QDQ in cell.scores:
+        found["qdq_points"] = cell.scores[QDQ].points
+    if model == CLASSIFIER:
+        found["agreement"] = results.agreement(cell.first)
+    common.record("accuracy", (str(column), model), **found)
 
 
 def build_misses(results, model, column, cell):
@@ -235,35 +198,27 @@ def tuning_misses(results, steps):
             yield f"Fine-tuning wins back {tuned - sparse:.1f} of sparsity's {dense - sparse:.1f}."
 
 
-def report(results, models, tuned_columns, steps):
-    """Prints the tables, and gives the limits that the cells in them miss."""
+def report(results, models, columns, steps):
+    """Records the cells, and gives the limits that they miss."""
     misses = [
         f"{model}, {column}: failed." for model, column in results.failed if column not in PEERS
     ]
     models = [model for model in models if results.get(model, "float")]
-    print_scores(results, models)
-    if steps and CLASSIFIER in models:
-        print_tuning(results, steps)
-        misses += tuning_misses(results, steps)
-    rows = []
     for model in models:
-        for column in (*map(Column, BUILDS), *tuned_columns):
+        for column in dict.fromkeys((Column("float"), *columns)):
             if cell := results.get(model, column):
-                rows.append((model, column, *cell.build.cost_cells, *cell.build.latency_cells))
-                found = () if column.tuning_steps else build_misses(results, model, column, cell)
+                record(results, model, column, cell)
+            if cell and cell.build and not column.tuning_steps:
+                found = build_misses(results, model, column, cell)
                 misses += (f"{model}, {column}: {miss}." for miss in found)
-    if rows:
-        print_table(("Model", "Build", *COST_HEADS, *LATENCY_HEADS), rows)
+    if steps and CLASSIFIER in models:
+        misses += tuning_misses(results, steps)
     return misses
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    common.add_choices(parser, "--models", RECIPES, default=list(RECIPES))
+    parser = common.parser(__doc__, RECIPES)
     common.add_choices(parser, "--columns", ["float", *BUILDS, *PEERS])
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="for bundles and results")
     parser.add_argument("--redo", action="store_true", help="run kept cells again")
     parser.add_argument(
         "--fine-tune", type=int, default=0, metavar="STEPS", help="also tune w4a8 and sparse"
@@ -275,12 +230,12 @@ def main():
     tuned = [Column(name, steps) for name in TUNABLE if steps]
     columns = [*map(Column, names), *(column for column in tuned if column.name in names)]
 
-    with tempfile.TemporaryDirectory() as scratch:
-        results = Results(arguments.keep or Path(scratch))
+    with common.folder(arguments.keep) as root:
+        results = Results(root)
         if names and "float" not in names:
             results.fill(arguments.models, [Column("float")], redo=False)
         results.fill(arguments.models, columns, arguments.redo)
-        common.finish(report(results, arguments.models, tuned, steps))
+        common.finish(report(results, arguments.models, columns, steps))
 
 
 if __name__ == "__main__":

@@ -6,19 +6,16 @@ The suite's drops are in their task's metric. The other models have no labels, s
 agreement with the source model.
 """
 
-import argparse
-import tempfile
 import wave
 from pathlib import Path
 
 import common
 import numpy as np
-from common import CORPUS, COST_HEADS, LATENCY_HEADS, RECIPES
+from common import CORPUS, RECIPES
 
 from camshaft.execute.source import Source
 
 TARGETS = ("cpu", "ethos-u65-512", "sa8775p")
-HEADS = ("Model", "Target", *COST_HEADS, "Metric", "Drop", "Fallbacks", "MACs on target, %")
 SEEDED_SAMPLES = 32
 SPEECH_FRAMES, SPEECH_FRAME, SPEECH_HOP = 256, 576, 512
 
@@ -77,54 +74,49 @@ def recipe_for(model, folder):
     return folder / "recipe.toml"
 
 
-def cells(built):
+def record(model, target, built):
     manifest = built.manifest
-    host_macs = sum(node.macs for node in manifest.fallback)
-    return (
-        *built.cost_cells,
-        manifest.accuracy.metric,
-        f"{manifest.accuracy.drop:.2f}",
-        len(manifest.fallback),
-        f"{100 * (1 - host_macs / manifest.macs):.2f}",
-        *built.latency_cells,
-        manifest.latency.source,
+    common.record(
+        "quick",
+        (model, target),
+        metric=manifest.accuracy.metric,
+        drop=manifest.accuracy.drop,
+        fallbacks=len(manifest.fallback),
+        share_on_target=1 - sum(node.macs for node in manifest.fallback) / manifest.macs,
+        ms=manifest.latency.ms,
+        cycles=manifest.latency.cycles,
+        source=manifest.latency.source,
+        **built.figures,
     )
 
 
-def rows(models, targets, root, failures):
-    for model in models:
-        folder = root / model.stem
-        folder.mkdir(parents=True, exist_ok=True)
-        recipe = recipe_for(model, folder)
-        for target in targets:
-            try:
-                built = common.build(recipe, target, folder / Path(target).stem, "--effort=quick")
-            except common.BuildError as error:
-                failures.append(f"{model.stem} for {target}: {error}")
-                yield model.stem, target, "failed"
-            else:
-                yield model.stem, target, *cells(built)
+def failures(model, targets, folder):
+    folder.mkdir(exist_ok=True)
+    recipe = recipe_for(model, folder)
+    for target in targets:
+        name = Path(target).stem
+        try:
+            built = common.build(recipe, target, folder / f"{name}-quick", "--effort=quick")
+        except common.BuildError as error:
+            yield f"{model.stem} for {target}: {error}"
+        else:
+            record(model.stem, name, built)
 
 
 def main():
     found = sorted(x for x in (CORPUS / "models").rglob("*") if x.suffix in (".onnx", ".tflite"))
     models = RECIPES | {path.stem: path for path in found}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = common.parser(__doc__)
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--all", action="store_true", help="every model in the corpus")
     common.add_choices(choice, "--models", models, default=list(RECIPES))
     parser.add_argument("--targets", nargs="+", default=TARGETS, metavar="NAME")
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="for the bundles")
     arguments = parser.parse_args()
     chosen = [models[name] for name in (models if arguments.all else arguments.models)]
 
-    failures = []
-    with tempfile.TemporaryDirectory() as scratch:
-        table = rows(chosen, arguments.targets, arguments.keep or Path(scratch), failures)
-        common.print_table((*HEADS, *LATENCY_HEADS, "Latency's source"), table)
-    common.finish(failures)
+    with common.folder(arguments.keep) as root:
+        failed = [x for each in chosen for x in failures(each, arguments.targets, root / each.stem)]
+    common.finish(failed)
 
 
 if __name__ == "__main__":

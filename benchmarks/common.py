@@ -1,32 +1,44 @@
-"""What the benchmarks share: the suite, ONNX Runtime's quantizer, measured builds and tables."""
+"""What the benchmarks share: the suite, ONNX Runtime's quantizer, measured builds and options."""
 
+import argparse
+import json
 import logging
 import os
-import subprocess
 import sys
 import tempfile
-import time
-from contextlib import suppress
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
-import psutil
+import figures
+import usage
 
+import camshaft
 from camshaft.bundle.store import read_manifest
 from camshaft.flow.job import open_job
 from camshaft.flow.progress import Progress
 from camshaft.flow.recipe import read_recipe
 from camshaft.results import Manifest, Record
 
-SUITE = Path(__file__).resolve().parent / "suite"
+ROOT = Path(__file__).resolve().parents[1]
+SUITE = ROOT / "benchmarks" / "suite"
 RECIPES = {path.stem: path for path in sorted(SUITE.glob("*.toml"))}
-CORPUS = Path(os.environ.get("CAMSHAFT_CORPUS", SUITE.parents[2] / "shared")).resolve()
+CORPUS = Path(os.environ.get("CAMSHAFT_CORPUS", ROOT.parent / "shared")).resolve()
 os.environ["CAMSHAFT_CORPUS"] = str(CORPUS)
 PER_CHANNEL_OPSET = 13
-SAMPLING_S = 0.1
 
 
 class BuildError(Exception):
     pass
+
+
+class Code(NamedTuple):
+    source: Path  # the folder that holds the package
+    commit: str
+
+
+_SOURCE = Path(camshaft.__file__).parents[1]
+THIS = Code(_SOURCE, figures.commit_of(_SOURCE))
 
 
 class Measured(Record):
@@ -34,50 +46,37 @@ class Measured(Record):
     wall_s: float
     cpu_s: float
     peak_bytes: int  # resident, of the build and its compilers together
+    commit: str = "unknown"
+    machine: str = "an unknown machine"
 
     @property
-    def cost_cells(self):
-        return f"{self.wall_s:.0f}", f"{self.cpu_s:.0f}", f"{self.peak_bytes / 1e6:,.0f}"
-
-    @property
-    def latency_cells(self):
-        latency = self.manifest.latency
-        return f"{latency.ms:.2f}", "" if latency.cycles is None else f"{latency.cycles:,}"
+    def figures(self):
+        """What the build cost, and where: a row from a kept bundle names that bundle's commit."""
+        return self.model_dump(exclude={"manifest"})
 
 
-COST_HEADS = ("Time, s", "CPU, s", "Peak RSS, MB")
-LATENCY_HEADS = ("Latency, ms", "Cycles")
+def kept_build(output):
+    if not (path := Path(f"{output}.measured")).exists() or not Path(output).exists():
+        return None
+    return Measured(**json.loads(path.read_bytes()) | {"manifest": read_manifest(output)})
 
 
-def build(source, target, output, *options, reuse=False, cache=None):
+def build(source, target, output, *options, reuse=True, cache=None, code=THIS):
     """Runs `camshaft optimize`, by default with an empty cache. A missed budget is no error."""
-    record = Path(f"{output}.measured")
-    if reuse and record.exists():
-        return Measured.model_validate_json(record.read_bytes())
+    if reuse and (kept := kept_build(output)):
+        return kept
+    Path(output).parent.mkdir(parents=True, exist_ok=True)
     command = [sys.executable, "-m", "camshaft", "optimize", source, "-t", target, "-o", output]
     with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryFile("w+") as log:
-        start_s, start_cpu_s, peak_bytes = time.perf_counter(), sum(os.times()[2:4]), 0
-        child = psutil.Popen(
-            list(map(str, [*command, *options])),
-            stdout=subprocess.DEVNULL,
-            stderr=log,
-            env={**os.environ, "CAMSHAFT_CACHE": str(cache or empty)},
-        )
-        while child.poll() is None:
-            with suppress(psutil.Error):  # a compiler ended meanwhile
-                family = [child, *child.children(recursive=True)]
-                peak_bytes = max(peak_bytes, sum(each.memory_info().rss for each in family))
-            time.sleep(SAMPLING_S)
-        wall_s, cpu_s = time.perf_counter() - start_s, sum(os.times()[2:4]) - start_cpu_s
+        settings = {"CAMSHAFT_CACHE": str(cache or empty), "PYTHONPATH": str(code.source)}
+        status, cost = usage.run([*map(str, (*command, *options))], os.environ | settings, log)
         log.seek(0)
         errors = log.read().strip()
-    if child.returncode not in (0, 1) or "Traceback (most recent call last)" in errors:
-        raise BuildError(f"the build ended with status {child.returncode}: {errors[-2000:]}")
-    measured = Measured(
-        manifest=read_manifest(output), wall_s=wall_s, cpu_s=cpu_s, peak_bytes=peak_bytes
-    )
-    record.write_text(measured.model_dump_json(), "utf-8")
-    return measured
+    if status not in (0, 1) or "Traceback (most recent call last)" in errors:
+        raise BuildError(f"the build ended with status {status}: {errors[-2000:]}")
+    cost |= {"commit": code.commit, "machine": figures.machine()}
+    Path(f"{output}.measured").write_text(json.dumps(cost), "utf-8")
+    return kept_build(output)
 
 
 def open_recipe(name):
@@ -130,18 +129,41 @@ def quantize_by_onnxruntime(model_path, samples, folder, *, every_operator):
     return quantized
 
 
+def parser(description, models=None, keep=True):
+    """A script's command line, with the options that the scripts share."""
+    found = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    if models is not None:
+        add_choices(found, "--models", models, default=list(models))
+    if keep:
+        found.add_argument("--keep", type=Path, metavar="DIR", help="keeps and reuses bundles")
+    return found
+
+
 def add_choices(parser, flag, known, **settings):
     """An option that takes some of `known`."""
     settings.setdefault("help", f"of {', '.join(known)}")
     parser.add_argument(flag, nargs="*", choices=list(known), metavar="NAME", **settings)
 
 
-def print_table(heads, rows):
-    """Markdown, a row at a time, as `rows` may be slow to come."""
-    print(f"\n| {' | '.join(heads)} |\n|{'---|' * len(heads)}", flush=True)
-    for row in rows:
-        cells = [*map(str, row), *[""] * (len(heads) - len(row))]
-        print(f"| {' | '.join(cells)} |", flush=True)
+@contextmanager
+def folder(kept):
+    """The folder that --keep names, or else a temporary one."""
+    with tempfile.TemporaryDirectory() as scratch:
+        (found := (kept or Path(scratch)).resolve()).mkdir(parents=True, exist_ok=True)
+        yield found
+
+
+def show(table, key, **found):
+    cells = (f"{name} {figures.short(x)}" for name, x in found.items())
+    print(f"{' '.join((table, *key))}: {', '.join(cells)}", flush=True)
+
+
+def record(table, key, **found):
+    """Prints a row of figures, and puts it in the results file."""
+    show(table, key, **found)
+    figures.save(table, key, {"commit": THIS.commit, "machine": figures.machine()} | found)
 
 
 def finish(misses):

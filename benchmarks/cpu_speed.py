@@ -8,12 +8,9 @@ its default, which may saturate. `--isa avx2` holds Camshaft and OpenVINO to AVX
 and LiteRT cannot be held, and so are shown but not counted.
 """
 
-import argparse
 import os
-import tempfile
 from functools import partial
 from importlib.util import find_spec
-from pathlib import Path
 from statistics import geometric_mean
 from time import perf_counter
 
@@ -42,8 +39,7 @@ LEAST_MEAN, LEAST_RATIO, LEAST_TINY_MEAN, LEAST_THREAD_GAIN, MOST_TILING_COST = 
     1.6,
     1.25,
 )
-PEERS = ("ORT FP32", "ORT INT8", "OpenVINO FP32", "OpenVINO INT8")
-COST_HEADS = ("Share of peak", "Load, ms", "Arena, KiB", "Weights, KiB")
+PEERS = ("ort_fp32_ms", "ort_int8_ms", "openvino_fp32_ms", "openvino_int8_ms")
 LEAST_TURN_S = 0.005
 
 
@@ -51,8 +47,7 @@ class Subject:
     """A bundle, built unless the folder has it, and loaded."""
 
     def __init__(self, source, folder, isa, *options):
-        if not (folder / "manifest.json").exists():
-            common.build(source, "cpu", folder, *options, cache=folder.parents[1] / "cache")
+        common.build(source, "cpu", folder, *options, cache=folder.parents[1] / "cache")
         # As the build did, unless the bundle was kept from before the code changed.
         tune(camshaft.load(folder)._simulator.graph, isa, Tuning())
         start = perf_counter()
@@ -71,10 +66,15 @@ class Subject:
         library = Library.model_validate_json((folder / LIBRARY_FILE).read_bytes())
         return loaded(library, folder, self.bundle._record.io)
 
-    def cost_cells(self, ms, peak):
-        sizes = self.program.arena_bytes, self.program.constants.nbytes
-        share = self.graph.macs / (ms / 1e3) / peak
-        return f"{share:.0%}", f"{self.load_ms:.0f}", *(f"{size / 1024:,.0f}" for size in sizes)
+    def figures(self, ms, peak):
+        return {
+            "ms": ms,
+            "share_of_peak": self.graph.macs / (ms / 1e3) / peak,
+            "peak_macs_per_s": peak,
+            "load_ms": self.load_ms,
+            "arena_kib": self.program.arena_bytes / 1024,
+            "weights_kib": self.program.constants.nbytes / 1024,
+        }
 
 
 def by_onnxruntime(path, exact=False):
@@ -99,7 +99,7 @@ def by_openvino(model, samples, folder):
         quantized = nncf.quantize(source, nncf.Dataset(samples), subset_size=len(samples))
         openvino.save_model(quantized, int8, compress_to_fp16=False)
     settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
-    for title, each in (("OpenVINO FP32", source), ("OpenVINO INT8", int8)):
+    for title, each in (("openvino_fp32_ms", source), ("openvino_int8_ms", int8)):
         request = core.compile_model(each, "CPU", settings).create_infer_request()
         yield title, partial(request.infer, share_inputs=True, share_outputs=True)
 
@@ -149,9 +149,8 @@ class Benchmark:
     def suite_model(self, name, part="bundle", *options):
         job = common.open_recipe(name)
         samples = [dict(sample.feeds) for sample in job.calibration.spread(CALIBRATION_SAMPLES)]
-        (self.folder / name).mkdir(exist_ok=True)
-        options = (*options, "--effort", self.effort) if self.effort else options
-        subject = Subject(common.RECIPES[name], self.folder / name / part, self.isa, *options)
+        output = self.folder / name / f"{part}-{self.effort}"
+        subject = Subject(common.RECIPES[name], output, self.isa, *options, "--effort", self.effort)
         return subject, job.recipe.model, samples
 
     def suite_row(self, name):
@@ -159,17 +158,17 @@ class Benchmark:
         int8 = self.folder / name / "int8.onnx"
         if not int8.exists():
             common.quantize_by_onnxruntime(model, samples, int8.parent, every_operator=False)
-        runners = [("ours", ours.run), ("ORT FP32", by_onnxruntime(model))]
-        runners += [("ORT INT8", by_onnxruntime(int8, exact)) for exact in (False, True)]
+        runners = [("ours", ours.run), ("ort_fp32_ms", by_onnxruntime(model))]
+        runners += [("ort_int8_ms", by_onnxruntime(int8, exact)) for exact in (False, True)]
         runners += by_openvino(model, samples, int8.parent)
         ms = least_times_ms(runners, samples[0], self.rounds)
-        counted = [title for title in PEERS if not (self.held and title.startswith("ORT"))]
+        counted = [title for title in PEERS if not (self.held and title.startswith("ort"))]
         ratio = min(ms[title] for title in counted) / ms["ours"]
         self.ratios.append(ratio)
         self.require(ratio >= LEAST_RATIO, f"{name} is under {LEAST_RATIO}x.")
         self.require(ours.bundle.met, f"{name} misses its accuracy budget.")
-        times = (f"{ms[title]:.2f}" for title in ("ours", *PEERS))
-        return name, *times, f"{ratio:.2f}x", *ours.cost_cells(ms["ours"], self.peak)
+        others = {title: ms[title] for title in PEERS}
+        return ours.figures(ms["ours"], self.peak) | others | {"ratio": ratio}
 
     def tiny_row(self, name):
         ours = Subject(TINY[name], self.folder / name / "bundle", self.isa, "--effort", "quick")
@@ -182,8 +181,8 @@ class Benchmark:
         runners = [("ours", ours.run), ("LiteRT", by_litert(TINY[name]))]
         ours_ms, litert_ms = least_times_ms(runners, feeds, 5 * self.rounds).values()
         self.ratios.append(litert_ms / ours_ms)
-        cells = f"{1e3 * ours_ms:.1f}", f"{1e3 * litert_ms:.1f}", f"{self.ratios[-1]:.2f}x"
-        return name, *cells, "yes" if equal else "NO", *ours.cost_cells(ours_ms, self.peak)
+        peer = {"litert_ms": litert_ms, "ratio": self.ratios[-1], "bit_equal": equal}
+        return ours.figures(ours_ms, self.peak) | peer
 
     def threads_row(self, name):
         ours, _, samples = self.suite_model(name)
@@ -191,7 +190,7 @@ class Benchmark:
         one, two = least_times_ms(runners, samples[0], 3 * self.rounds).values()
         self.require(one / two >= LEAST_THREAD_GAIN, f"{name} gains too little from two threads.")
         equal = self.same_outputs(runners, samples[0], f"{name} differs on two threads.")
-        return name, f"{one:.2f}", f"{two:.2f}", f"{one / two:.2f}x", equal
+        return {"ms": one, "gain": one / two, "bit_equal": equal}
 
     def tiling_row(self, name):
         whole, _, samples = self.suite_model(name)
@@ -204,59 +203,47 @@ class Benchmark:
             equal = self.same_outputs(runners, samples[0], f"{name} differs in half its arena.")
         self.require(arenas[1] <= budget, f"{name}'s arena is not halved.")
         self.require(after <= MOST_TILING_COST * before, f"{name} is too slow in half its arena.")
-        sizes = (f"{size / 1024:,.0f}" for size in arenas)
-        return name, *sizes, f"{before:.2f}", f"{after:.2f}", f"{after / before - 1:+.0%}", equal
+        sizes = {"whole_kib": arenas[0] / 1024, "tiled_kib": arenas[1] / 1024}
+        return sizes | {"ms": before, "slowing": after / before - 1, "bit_equal": equal}
 
     def same_outputs(self, runners, feeds, miss):
         first, second = (run(feeds) for _, run in runners)
         equal = all(np.array_equal(value, second[name]) for name, value in first.items())
         self.require(equal, miss)
-        return "yes" if equal else "NO"
+        return equal
 
-    def table(self, heads, row, names, least_mean=None):
+    def table(self, title, row, names, chosen, least_mean=None):
+        """Rows at other settings have other keys, and so replace none of the usual ones."""
         self.ratios = []
-        if names:
-            common.print_table(("Model", *heads), map(row, names))
-        if self.ratios:
+        isa = f"held to {self.isa.name}" if self.held else self.isa.name
+        for name in names:
+            if name in chosen:
+                common.record(title, (isa, self.effort, name), **row(name))
+        if least_mean and self.ratios and len(self.ratios) == len(names):
             mean = geometric_mean(self.ratios)
-            print(f"\nGeometric mean: {mean:.2f}x")
-            self.require(not least_mean or mean >= least_mean, f"A mean is under {least_mean}x.")
+            self.require(mean >= least_mean, f"A mean is {mean:.2f}x, under {least_mean}x.")
 
 
 def run_tables(benchmark, models):
-    def chosen(names):
-        return [name for name in names if name in models]
-
-    print(f"{benchmark.isa.name}: one core's peak is {benchmark.peak / 1e9:.0f} GMAC/s.")
-    print("Shares count the model's own products, so Winograd's algorithm can pass 100%.")
-    heads = (*(f"{title}, ms" for title in ("Camshaft", *PEERS)), "Against the fastest")
-    benchmark.table((*heads, *COST_HEADS), benchmark.suite_row, chosen(common.RECIPES), LEAST_MEAN)
-    heads = ("Camshaft, µs", "XNNPACK, µs", "Ratio", "Bit-equal", *COST_HEADS)
+    benchmark.table("cpu", benchmark.suite_row, common.RECIPES, models, LEAST_MEAN)
     least_mean = None if benchmark.held else LEAST_TINY_MEAN
-    benchmark.table(heads, benchmark.tiny_row, chosen(TINY), least_mean)
-    heads = ("One thread, ms", "Two, ms", "Gain", "Same outputs")
-    benchmark.table(heads, benchmark.threads_row, chosen(THREADED))
-    heads = ("Arena, KiB", "With --sram", "Time, ms", "With --sram", "Change", "Same outputs")
-    benchmark.table(heads, benchmark.tiling_row, chosen(TILED))
+    benchmark.table("cpu_tiny", benchmark.tiny_row, TINY, models, least_mean)
+    benchmark.table("cpu_threads", benchmark.threads_row, THREADED, models)
+    benchmark.table("cpu_tiled", benchmark.tiling_row, TILED, models)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    known = [*common.RECIPES, *TINY]
-    common.add_choices(parser, "--models", known, default=known)
+    parser = common.parser(__doc__, common.RECIPES | TINY)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--effort", help="of the suite's builds; quick may miss a budget")
-    parser.add_argument("--keep", type=Path, help="a folder for bundles and the peers' models")
+    parser.add_argument("--effort", default="normal", help="quick may miss a budget")
     parser.add_argument("--isa", choices=["avx2"], help="instead of this host's fastest")
     arguments = parser.parse_args()
     if not (find_spec("openvino") and find_spec("nncf")):
         parser.error("the peers are missing: pip install '.[bench]' in a clone")
     if arguments.isa:
         os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = (arguments.keep or Path(scratch)).resolve()
+    with common.folder(arguments.keep) as folder:
         os.environ["CAMSHAFT_CACHE"] = str(folder / "cache")  # it holds the builds' tuning
-        folder.mkdir(parents=True, exist_ok=True)
         isa = find_isa(arguments.isa) if arguments.isa else host_isas()[0]
         benchmark = Benchmark(folder, isa, arguments.rounds, arguments.effort)
         run_tables(benchmark, arguments.models)

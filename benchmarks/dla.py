@@ -1,6 +1,6 @@
 """The suite on Orin's DLA: NVIDIA's documented rules, the accuracy budget, and what falls back.
 
-    python benchmarks/dla.py [--models NAME ...] [--effort LEVEL] [--keep DIR [--reuse]]
+    python benchmarks/dla.py [--models NAME ...] [--effort LEVEL] [--keep DIR]
 
 The rules are checked on each bundle's files, by code that shares nothing with the back end. The
 drop is scored twice: by the simulator, and from those files as TensorRT is documented to round
@@ -8,13 +8,11 @@ them. Exits with 1 if a rule is broken, if a budget is missed, or if a model tha
 does not.
 """
 
-import argparse
 import sys
-import tempfile
 from pathlib import Path
 
 import common
-from common import COST_HEADS, RECIPES
+from common import RECIPES
 
 from camshaft import load
 from camshaft.backends import ports
@@ -24,17 +22,6 @@ sys.path.append(str(Path(__file__).resolve().parents[1]))
 from tests.backends.nvidia import documented
 
 WHOLE = ("espnet", "resnet18", "yolox_nano")
-HEADS = (
-    "Model",
-    "Broken rules",
-    "Layers",
-    "In FP16",
-    "On the GPU",
-    "DLA subgraphs",
-    "Drop, simulator",
-    "Drop, files",
-    "Estimate, ms",
-)
 
 
 def drop_of_files(name, folder, manifest):
@@ -51,46 +38,41 @@ def drop_of_files(name, folder, manifest):
     return manifest.accuracy.reference - job.metric.score(records)
 
 
-def rows(arguments, root, fallbacks, misses):
-    for name in arguments.models:
-        folder, effort = root / name, f"--effort={arguments.effort}"
-        built = common.build(RECIPES[name], "orin-dla", folder, effort, reuse=arguments.reuse)
-        manifest, options = built.manifest, built.manifest.compiler.options
-        faults, files = documented.dla_faults(folder, options), documented.Files(folder, options)
-        misses += [f"{name}: {fault}" for fault in faults]
-        misses += [f"{name} falls back"] * bool(name in WHOLE and manifest.fallback)
-        misses += [f"{name} misses a budget"] * (not manifest.met)
-        fallbacks += [(name, x.node, x.op, x.reason, f"{x.cost_ms:.3f}") for x in manifest.fallback]
-        on_dla = list(filter(files.on_dla, files.graph.node))
-        yield (
-            name,
-            len(faults),
-            len(files.graph.node),
-            sum(files.precision(layer) == "fp16" for layer in on_dla),
-            len(files.graph.node) - len(on_dla),
-            files.subgraphs,
-            f"{manifest.accuracy.drop:.2f}",
-            f"{drop_of_files(name, folder, manifest):.2f}",
-            f"{manifest.latency.ms:.2f}",
-            *built.cost_cells,
-        )
+def model_misses(name, effort, root):
+    folder = root / name / f"orin-dla-{'auto' if effort == 'normal' else effort}"
+    built = common.build(RECIPES[name], "orin-dla", folder, f"--effort={effort}")
+    manifest, options = built.manifest, built.manifest.compiler.options
+    faults, files = documented.dla_faults(folder, options), documented.Files(folder, options)
+    on_dla = list(filter(files.on_dla, files.graph.node))
+    common.record(
+        "dla",
+        (effort, name),
+        broken_rules=len(faults),
+        layers=len(files.graph.node),
+        in_fp16=sum(files.precision(layer) == "fp16" for layer in on_dla),
+        on_gpu=len(files.graph.node) - len(on_dla),
+        subgraphs=files.subgraphs,
+        drop=manifest.accuracy.drop,
+        files_drop=drop_of_files(name, folder, manifest),
+        ms=manifest.latency.ms,
+        **built.figures,
+    )
+    for each in manifest.fallback:
+        print(f"  On the GPU: {each.node} ({each.op}), {each.cost_ms:.3f} ms: {each.reason}")
+    yield from (f"{name}: {fault}" for fault in faults)
+    if name in WHOLE and manifest.fallback:
+        yield f"{name} falls back"
+    if not manifest.met:
+        yield f"{name} misses a budget"
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    common.add_choices(parser, "--models", RECIPES, default=list(RECIPES))
+    parser = common.parser(__doc__, RECIPES)
     parser.add_argument("--effort", choices=("quick", "normal", "thorough"), default="normal")
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="for the bundles")
-    parser.add_argument("--reuse", action="store_true", help="the bundles that were kept")
-    arguments = parser.parse_args()
-
-    fallbacks, misses = [], []
-    with tempfile.TemporaryDirectory() as scratch:
-        table = rows(arguments, arguments.keep or Path(scratch), fallbacks, misses)
-        common.print_table((*HEADS, *COST_HEADS), table)
-    common.print_table(("Model", "Node", "Operator", "Why it is on the GPU", "ms"), fallbacks)
+    arguments, misses = parser.parse_args(), []
+    with common.folder(arguments.keep) as root:
+        for name in arguments.models:
+            misses += model_misses(name, arguments.effort, root)
     common.finish(misses)
 
 

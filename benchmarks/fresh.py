@@ -2,12 +2,8 @@
 
     python benchmarks/fresh.py [--models NAME ...] [--target NAME] [--keep DIR]
 
-With --keep, it takes the bundles that search.py left in the same folder.
+With --keep, it takes the bundles that search.py or build_time.py left in the same folder.
 """
-
-import argparse
-import tempfile
-from pathlib import Path
 
 import common
 from common import CORPUS, RECIPES
@@ -41,34 +37,38 @@ def unseen_drop(model, bundle):
     return reference, reference - job.metric.score(found), drop_interval(job.metric, wanted, found)
 
 
-def rows(models, target, root, misses):
-    for model in models:
-        (root / model).mkdir(parents=True, exist_ok=True)
-        output = root / model / f"{target}-auto"
-        manifest = common.build(RECIPES[model], target, output, reuse=True).manifest
-        reference, drop, (low, high) = unseen_drop(model, camshaft.load(output))
-        if not manifest.met or manifest.latency.uncosted:
-            misses.append(f"{model}: {manifest.verdict}, {manifest.latency.uncosted} uncosted.")
-        if drop > manifest.budgets[0].limit:
-            misses.append(f"{model} loses {drop:.2f} points on {UNSEEN[model][0]}.")
-        accuracy = manifest.accuracy
-        figures = accuracy.drop, accuracy.expected.drop, accuracy.expected.high
-        unseen = f"{reference:.2f}", f"{drop:z.2f} ({low:z.2f} to {high:z.2f})"
-        yield model, manifest.verdict, *(f"{x:z.2f}" for x in figures), UNSEEN[model][0], *unseen
+def model_misses(model, target, root):
+    output = root / model / f"{target}-auto"
+    built = common.build(RECIPES[model], target, output)
+    manifest, accuracy = built.manifest, built.manifest.accuracy
+    reference, drop, (low, high) = unseen_drop(model, camshaft.load(output))
+    common.record(
+        "fresh",
+        (target, model),
+        verdict=manifest.verdict,
+        measured=accuracy.drop,
+        expected=accuracy.expected.drop,
+        bound=accuracy.expected.high,
+        data=UNSEEN[model][0],
+        reference=reference,
+        drop=drop,
+        low=low,
+        high=high,
+        **built.figures,
+    )
+    if not manifest.met or manifest.latency.uncosted:
+        yield f"{model}: {manifest.verdict}, {manifest.latency.uncosted} uncosted."
+    if drop > manifest.budgets[0].limit:
+        yield f"{model} loses {drop:.2f} points on {UNSEEN[model][0]}."
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    common.add_choices(parser, "--models", UNSEEN, default=list(UNSEEN))
+    parser = common.parser(__doc__, UNSEEN)
     parser.add_argument("--target", default="sa8775p")
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="for bundles")
     arguments, misses = parser.parse_args(), []
-    with tempfile.TemporaryDirectory() as scratch:
-        found = rows(arguments.models, arguments.target, arguments.keep or Path(scratch), misses)
-        heads = "Verdict", "Measured", "Expected", "Bound", "Unseen data", "Source", "Drop there"
-        common.print_table((arguments.target, *heads), found)
+    with common.folder(arguments.keep) as root:
+        for model in arguments.models:
+            misses += model_misses(model, arguments.target, root)
     common.finish(misses)
 
 

@@ -1,13 +1,11 @@
 """What ten times the nodes, the pixels and the samples cost. Exits with 1 if it grows faster.
 
     python benchmarks/growth.py [--target NAME] [--effort LEVEL] [--of nodes|pixels|samples ...]
+        [--keep DIR]
 
 The models and the samples are generated. The extra samples are 553 MB, so keeping them would show.
 """
 
-import argparse
-import tempfile
-from math import prod
 from pathlib import Path
 
 import common
@@ -56,38 +54,45 @@ def write_model(path, node_count, shape):
 
 def measure(case, arguments, folder):
     (node_count, size, count), samples, model = case, folder / "samples.npy", folder / "model.onnx"
+    name = f"{Path(arguments.target).stem}-{arguments.effort}-{node_count}-{size[1]}-{count}"
+    if kept := common.kept_build(folder / name):
+        return kept
     write_model(model, node_count, (1, 3, *size))
     np.save(samples, np.random.default_rng(1).random((count, 3, *size), np.float32))
     options = ("--calibration", samples, "--precision", "w8a8", "--effort", arguments.effort)
-    return common.build(
-        model, arguments.target, folder / "bundle", *options, cache=folder / "cache"
+    return common.build(model, arguments.target, folder / name, *options, cache=folder / "cache")
+
+
+def growth_misses(name, arguments, folder):
+    small, large = (measure(case, arguments, folder) for case in CASES[name])
+    time, memory = large.cpu_s / small.cpu_s, large.peak_bytes / small.peak_bytes
+    nodes, (height, width), samples = CASES[name][0]
+    common.record(
+        "growth",
+        (Path(arguments.target).stem, arguments.effort, name),
+        start=str({"nodes": nodes, "pixels": f"{width}x{height}", "samples": samples}[name]),
+        start_cpu_s=small.cpu_s,
+        start_peak_bytes=small.peak_bytes,
+        ratio=time,
+        **large.figures,
     )
-
-
-def rows(arguments, folder, misses):
-    # The first build compiles the kernels, and the C compiler's cost would hide ours.
-    measure(WARM_UP, arguments, folder)
-    for name in arguments.of:
-        small, large = (measure(case, arguments, folder) for case in CASES[name])
-        time, memory = large.cpu_s / small.cpu_s, large.peak_bytes / small.peak_bytes
-        if time > MOST_TIME_RATIO:
-            misses.append(f"Ten times the {name} take {time:.1f} times as long.")
-        if name == "samples" and memory > MOST_MEMORY_RATIO:
-            misses.append(f"Ten times the samples take {memory:.2f} times the memory.")
-        for (nodes, size, count), built in zip(CASES[name], (small, large), strict=True):
-            ratios = (f"{time:.1f}x", f"{memory:.2f}x") if built is large else ()
-            yield name, f"{nodes:,}", f"{prod(size):,}", f"{count:,}", *built.cost_cells, *ratios
+    if time > MOST_TIME_RATIO:
+        yield f"Ten times the {name} take {time:.1f} times as long."
+    if name == "samples" and memory > MOST_MEMORY_RATIO:
+        yield f"Ten times the samples take {memory:.2f} times the memory."
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = common.parser(__doc__)
     parser.add_argument("--target", default="cpu")
     parser.add_argument("--effort", default="normal", help="quick may skip some of the samples")
     common.add_choices(parser, "--of", CASES, default=list(CASES))
     arguments, misses = parser.parse_args(), []
-    heads = ("More", "Nodes", "Pixels", "Samples", *common.COST_HEADS, "CPU time", "Memory")
-    with tempfile.TemporaryDirectory() as scratch:
-        common.print_table(heads, rows(arguments, Path(scratch), misses))
+    with common.folder(arguments.keep) as folder:
+        # The first build compiles the kernels, and the C compiler's cost would hide ours.
+        measure(WARM_UP, arguments, folder)
+        for name in arguments.of:
+            misses += growth_misses(name, arguments, folder)
     common.finish(misses)
 
 

@@ -6,7 +6,6 @@ The log is generated. The peer is the loop that one would write for it: two regu
 line, for the hottest sensor and the total power, with no clocks, stamps or checks.
 """
 
-import argparse
 import json
 import os
 import random
@@ -63,10 +62,10 @@ def measured(*arguments):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = common.parser(__doc__, keep=False)
     parser.add_argument("--megabytes", type=int, default=1000)
     megabytes = parser.parse_args().megabytes
-    rows, peaks, misses = [], [], []
+    peaks, misses = [], []
     with tempfile.TemporaryDirectory() as scratch:
         for size in (megabytes / SHORT_SHARE, megabytes):
             write_log(path := Path(scratch, "tegrastats.log"), size * 1e6)
@@ -74,10 +73,8 @@ def main():
             wanted, peer_s, _ = measured("-c", PEER, path)
             misses += [f"{key} differs." for key in wanted if abs(log[key] - wanted[key]) > 1e-6]
             peaks.append(peak)
-            times = f"{cpu_s:.1f}", f"{peer_s:.1f}", f"{cpu_s / peer_s:.2f}x"
-            rows.append((f"{size:,.0f}", f"{log['samples']:,}", f"{peak:.0f}", *times))
-    heads = ("Log, MB", "Samples", "Peak RSS, MB", "CPU, s", "Peer's CPU, s", "Of the peer's")
-    common.print_table(heads, rows)
+            found = {"samples": log["samples"], "cpu_s": cpu_s, "ratio": cpu_s / peer_s}
+            common.record("logs", (f"{size:g}",), **found, peak_mb=peak)
     common.finish(misses + ["Memory is not flat."] * (peaks[1] > MOST_RATIO * peaks[0]))
 
 

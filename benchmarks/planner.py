@@ -1,11 +1,10 @@
-"""The arena planner on MiniMalloc's hard instances. Exits with 1 if under 9 fit, in 60 s each.
+"""The arena planner on MiniMalloc's hard instances. Exits with 1 if over 2 do not fit in 60 s each.
 
-    python benchmarks/planner.py [--work N]
+    python benchmarks/planner.py [--instances NAME ...] [--work N]
 
 The sizes depend on the work alone. The times are of one core of this host.
 """
 
-import argparse
 import csv
 import time
 
@@ -14,9 +13,8 @@ import common
 from camshaft.memory import Lifetime, plan_arena
 
 INSTANCES = "[A-Z].*.csv"  # the name holds the capacity
-LEAST_FITS = 9
+MOST_MISSES = 2
 MOST_CPU_S = 60
-HEADS = ("Instance", "Buffers", "Capacity", "Lower bound", "Heuristic", "Search", "CPU, s", "Fits")
 
 
 def read_buffers(path):
@@ -25,31 +23,36 @@ def read_buffers(path):
     return [Lifetime(int(row["lower"]), int(row["upper"]), int(row["size"])) for row in rows]
 
 
-def measure(paths, work, fitted):
-    for path in paths:
-        name, capacity, _ = path.name.split(".")
-        buffers, capacity = read_buffers(path), int(capacity)
-        start = time.process_time()
-        arena = plan_arena(buffers, capacity_bytes=capacity, work=work)
-        cpu_s = time.process_time() - start
-        if fits := arena.size_bytes <= capacity and cpu_s <= MOST_CPU_S:
-            fitted.append(name)
-        quick = plan_arena(buffers)
-        sizes = (capacity, arena.lower_bound_bytes, quick.size_bytes, arena.size_bytes)
-        cells = (f"{size:,}" for size in sizes)
-        yield name, len(buffers), *cells, f"{cpu_s:.1f}", "yes" if fits else "no"
+def fits(path, work):
+    name, capacity, _ = path.name.split(".")
+    buffers, capacity = read_buffers(path), int(capacity)
+    start = time.process_time()
+    arena = plan_arena(buffers, capacity_bytes=capacity, work=work)
+    cpu_s = time.process_time() - start
+    common.record(
+        "planner",
+        (str(work), name),
+        buffers=len(buffers),
+        capacity_bytes=capacity,
+        lower_bound_bytes=arena.lower_bound_bytes,
+        first_fit_bytes=plan_arena(buffers).size_bytes,
+        search_bytes=arena.size_bytes,
+        cpu_s=cpu_s,
+    )
+    return arena.size_bytes <= capacity and cpu_s <= MOST_CPU_S
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    folder = common.CORPUS / "data" / "minimalloc"
+    paths = {path.name.partition(".")[0]: path for path in sorted(folder.glob(INSTANCES))}
+    parser = common.parser(__doc__, keep=False)
+    common.add_choices(parser, "--instances", paths, default=list(paths))
     parser.add_argument("--work", type=int, default=600_000, help="the limit for each instance")
-    work = parser.parse_args().work
-    folder, fitted = common.CORPUS / "data" / "minimalloc", []
-    if not (paths := sorted(folder.glob(INSTANCES))):
+    arguments = parser.parse_args()
+    if not paths:
         common.finish([f"{folder} has no instances. Set CAMSHAFT_CORPUS."])
-    common.print_table(HEADS, measure(paths, work, fitted))
-    print(f"\n{len(fitted)} of {len(paths)} fit. Sizes are in bytes.")
-    common.finish([f"Under {LEAST_FITS} fit."] if len(fitted) < LEAST_FITS else [])
+    missed = [name for name in arguments.instances if not fits(paths[name], arguments.work)]
+    common.finish([f"{', '.join(missed)} do not fit."] if len(missed) > MOST_MISSES else [])
 
 
 if __name__ == "__main__":

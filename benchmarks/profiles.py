@@ -1,6 +1,5 @@
 """How long `camshaft profile` takes, and how near it comes to the compiler's own figures."""
 
-import argparse
 import json
 import os
 import subprocess
@@ -8,7 +7,8 @@ import sys
 import time
 from collections import Counter
 
-from common import RECIPES, add_choices, finish, print_table
+import common
+from common import RECIPES
 
 TARGETS = ("cpu", "ethos-u55-128", "ethos-u65-512", "ethos-u85-512", "sa8775p")
 MOST_S = 3
@@ -31,33 +31,32 @@ def shares(document):
     return Counter({name: ms / times_ms.total() for name, ms in times_ms.items()})
 
 
-def row(name, target, compiled, misses):
+def record(name, target, compiled, misses):
     quick, wall_s, cpu_s = profile(name, target)
     millions = round(quick["macs"] / 1e6)
     if wall_s >= MOST_S:
         misses.append(f"{name} on {target} took {wall_s:.1f} s")
     if millions != MILLION_MACS.get(name, millions):
         misses.append(f"{name} has {MILLION_MACS[name]} M MACs, not {millions} M")
-    cells = [name, target, f"{millions:,}", f"{wall_s:.1f}", f"{cpu_s:.1f}"]
+    found = {"million_macs": millions, "wall_s": wall_s, "cpu_s": cpu_s}
+    common.record("profile", (target, name), **found)
     if compiled:
         real = profile(name, target, "--compile")[0]
-        cells.append(f"{quick['latency']['ms'] / real['latency']['ms']:.2f}")
+        found = {"ratio": quick["latency"]["ms"] / real["latency"]["ms"]}
         if any(layer["source"] != "model-estimate" for layer in real["layers"]):
-            cells.append(f"{(shares(quick) & shares(real)).total():.0%}")
-    return cells
+            found["in_same_layers"] = (shares(quick) & shares(real)).total()
+        common.record("profile_compiled", (target, name), **found)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    add_choices(parser, "--models", RECIPES, default=list(RECIPES))
+    parser = common.parser(__doc__, RECIPES, keep=False)
     parser.add_argument("--targets", nargs="*", default=TARGETS)
     parser.add_argument("--compile", action="store_true", help="compare with the compiler's")
     asked, misses = parser.parse_args(), []
-    heads = ("Model", "Target", "M MACs", "Time, s", "CPU, s")
-    heads += ("Latency over the compiler's", "Time in the same layers") * asked.compile
-    cases = ((name, target) for target in asked.targets for name in asked.models)
-    print_table(heads, (row(*case, asked.compile, misses) for case in cases))
-    finish(misses)
+    for target in asked.targets:
+        for name in asked.models:
+            record(name, target, asked.compile, misses)
+    common.finish(misses)
 
 
 if __name__ == "__main__":

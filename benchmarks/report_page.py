@@ -5,9 +5,7 @@
 It needs the extra [dev], chromium and chromedriver, and no corpus.
 """
 
-import argparse
 import sys
-import tempfile
 from pathlib import Path
 from statistics import median
 
@@ -20,7 +18,6 @@ from tests import models
 from tests.browser import chromium, texts, visit
 
 LAYERS, CHANNELS, RUNS, MOST_S = 1000, 8, 7, 2.0
-HEADS = ("Page", "Size, kB", "Layers", "Opens in, s", "Main thread's CPU, s", "Requests")
 # From the start of the navigation to the load event, or to the first paint if that is later.
 OPENED = """
 const [done] = arguments;
@@ -63,20 +60,15 @@ def opened(browser, path):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--keep", type=Path, help="a folder for the bundle, which is then reused")
-    kept = parser.parse_args().keep
-    with tempfile.TemporaryDirectory() as scratch:
-        (folder := (kept or Path(scratch)).resolve()).mkdir(parents=True, exist_ok=True)
+    with common.folder(common.parser(__doc__).parse_args().keep) as folder:
         (blank := folder / "blank.html").write_text("<p>Nothing")
-        report = next(folder.glob("*/report.html"), None) or deep_report(folder)
+        (own := folder / "deep").mkdir(exist_ok=True)
+        report = next(own.glob("*/report.html"), None) or deep_report(own)
         with chromium() as browser:
             found = {path: opened(browser, path) for path in (blank, report)}
-        rows = [
-            (path.stem, f"{path.stat().st_size / 1e3:,.0f}", n, f"{wall:.2f}", f"{cpu:.2f}", asked)
-            for path, (n, wall, cpu, asked) in found.items()
-        ]
-    common.print_table(HEADS, rows)
+        for path, (layers, wall_s, cpu_s, requests) in found.items():
+            times = {"wall_s": wall_s, "cpu_s": cpu_s, "requests": requests}
+            common.record("page", (path.stem,), bytes=path.stat().st_size, layers=layers, **times)
     layers, wall_s, _, requests = found[report]
     goals = {
         f"The page has under {LAYERS} layers.": layers < LAYERS,

@@ -5,7 +5,6 @@
 The times are CPU seconds of one core of this host.
 """
 
-import argparse
 import math
 import statistics
 import sys
@@ -26,7 +25,7 @@ from camshaft.ecu.timetable import NoTableError, timetable
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tests.ecu.systems import POLICIES, large_ecu, random_system, write_ecu
 
-KINDS = ("One engine", "Pipelines", "Pipelines, switching and contention")
+KINDS = ("One engine", "Pipelines", "With switching and contention")
 SEGMENTS = 1_000  # simulated for each system
 HORIZON_NS = 10**9
 MOST_ANALYSIS_S = 1
@@ -49,20 +48,21 @@ def bounds(count, misses):
             ratios[kind, found.meets(task)] += [bound / longest] * (bound < math.inf)
             seen_to_miss[kind] += longest > task.deadline_ns
             verdicts[kind] += 1
-    rows = []
+    common.record("simulation", (), systems=count, jobs=jobs, over_bound=len(misses))
     for kind in KINDS:
         met, missed = ratios[kind, True], ratios[kind, False]
-        cells = [f"{verdicts[kind]:,}"]
-        for part in (met, met + missed):
+        found = {}
+        for name, part in {"all": met + missed, "passing": met}.items():
             deciles = statistics.quantiles(part, n=10)
-            cells.append(f"{deciles[4]:.2f} / {deciles[8]:.2f}")
-        exact = sum(ratio < 1.001 for ratio in met + missed)
-        counts = exact, unbounded[kind], len(met), verdicts[kind] - seen_to_miss[kind]
-        rows.append((kind, *cells, *(f"{n / verdicts[kind]:.0%}" for n in counts)))
-    print(f"{count:,} systems, {jobs:,} simulated jobs, {len(misses)} over their bound.")
-    print("Bound over longest simulated response: median / 90th percentile.")
-    heads = ("Tasks that pass", "All with a bound", "Exact", "No bound", "Pass", "Never seen late")
-    common.print_table(("Systems", "Tasks", *heads), rows)
+            found |= {f"{name}_median": deciles[4], f"{name}_90th": deciles[8]}
+        counts = {
+            "exact": sum(ratio < 1.001 for ratio in met + missed),
+            "unbounded": unbounded[kind],
+            "passing": len(met),
+            "never_late": verdicts[kind] - seen_to_miss[kind],
+        }
+        found |= {name: n / verdicts[kind] for name, n in counts.items()}
+        common.record("bounds", (kind,), tasks=verdicts[kind], **found)
 
 
 def timed(work, *arguments):
@@ -106,7 +106,8 @@ def peer(folder):
         ours, our_s = timed(list, map(analyse, systems))
         theirs, their_s = timed(sum, map(by_the_library, systems))
         passed = sum(found.meets(task) for found in ours for task in found.system.tasks)
-        yield f"{load:.0%}", passed, theirs, f"{their_s / our_s:.1f}x"
+        found = {"passing": passed, "peer_passing": theirs, "ratio": their_s / our_s}
+        common.record("schedule_peer", (f"{load:.0%}",), **found)
 
 
 def table_in_words(system):
@@ -126,26 +127,24 @@ def speed(folder, misses):
             planned, synthesis_s = timed(plan_ecu, opened)
             if analysis_s > MOST_ANALYSIS_S or synthesis_s > MOST_SYNTHESIS_S:
                 misses.append(f"{policy} at a load of {load} is too slow.")
-            fits = ("yes" if x.bounds.schedulable else "no" for x in (given, planned))
-            times = (f"{x:.2f}" for x in (analysis_s, checking_s, synthesis_s))
-            tabled = timed(table_in_words, given.system) if policy == POLICIES[0] else None
-            table = ["{}, {:.1f} s".format(*tabled)] if tabled else []
-            yield policy, f"{load:.0%}", *times, " / ".join(fits), *table
+            found = {"analysis_s": analysis_s, "checking_s": checking_s, "synthesis_s": synthesis_s}
+            found |= {"fits": given.bounds.schedulable, "chosen_fits": planned.bounds.schedulable}
+            if policy == POLICIES[0]:
+                found["timetable"], found["timetable_s"] = timed(table_in_words, given.system)
+            common.record("schedule_speed", (policy, f"{load:.0%}"), **found)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = common.parser(__doc__, keep=False)
     parser.add_argument("--systems", type=int, default=10_000)
     common.add_choices(parser, "--parts", ("bounds", "speed"), default=("bounds", "speed"))
     options, misses = parser.parse_args(), []
     if "bounds" in options.parts:
         bounds(options.systems, misses)
     if "speed" in options.parts:
-        heads = ("Analysis, s", "Simulation and advice, s", "Synthesis, s", "Fits: given / chosen")
         with tempfile.TemporaryDirectory() as folder:
-            common.print_table(("Policy", "Load", *heads, "Table"), speed(Path(folder), misses))
-            heads = ("Load", "Of 100 tasks, pass", "By the library alone", "Its time over ours")
-            common.print_table(heads, peer(Path(folder)))
+            speed(Path(folder), misses)
+            peer(Path(folder))
     common.finish(misses)
 
 

@@ -5,13 +5,12 @@
 Every cycle count is the vendor's estimate. With --keep, what is already there is not run again.
 """
 
-import argparse
 import tempfile
 from pathlib import Path
 from statistics import geometric_mean
 
 import common
-from common import CORPUS, COST_HEADS, RECIPES, print_table
+from common import CORPUS, RECIPES
 from expert import expert_cycles
 
 from camshaft.backends import backend_for
@@ -51,7 +50,7 @@ def kept_number(path, compute):
 def plain_cycles(model, target, folder, scratch):
     """Our own quick build, under the best of the compiler's options."""
     bundle = folder / f"{target}-quick"
-    built = common.build(RECIPES[model], target, bundle, "--effort=quick", reuse=True)
+    built = common.build(RECIPES[model], target, bundle, "--effort=quick")
     backend = backend_for(load_target(target))
     graph = legal(simplify(Source(bundle / built.manifest.files["qdq"], {}).graph), backend)
     others = [options for options in backend.variants(graph, None).values() if options]
@@ -68,79 +67,63 @@ def build_misses(built):
         yield f"it takes {built.wall_s:.0f} s and {built.peak_bytes / 1e9:.2f} GB"
 
 
-def speed_row(model, target, folder):
-    """The cells, the ratios to the peer and to our plain build, and the build."""
-    folder.mkdir(parents=True, exist_ok=True)
-    built = common.build(RECIPES[model], target, folder / f"{target}-auto", reuse=True)
+def speed(model, target, folder):
+    """Records the row, and gives the ratio to the peer and the build."""
+    built = common.build(RECIPES[model], target, folder / f"{target}-auto")
+    manifest, peer = built.manifest, 1000 * RECORDED[model][target]
+    # With our estimate for any kernels that the vendor's leaves out. The peers are spared that.
+    own_ms = manifest.latency.ms - manifest.latency.call_ms
+    cycles = own_ms * 1e3 * manifest.target_definition["engine"]["clock_mhz"]
     if target == HEXAGON:
         expert = kept_number(folder / "expert", lambda x: expert_cycles(model, target, x))
-        rivals = [min(expert, 1000 * RECORDED[model][target]), expert]
+        peer, more = min(expert, peer), {"expert_cycles": expert}
     else:
         plain = kept_number(
             folder / f"{target}-plain", lambda x: plain_cycles(model, target, folder, x)
         )
-        rivals = [1000 * RECORDED[model][target], plain]
-    manifest = built.manifest
-    # With our estimate for any kernels that the vendor's leaves out. The rivals are spared that.
-    own_ms = manifest.latency.ms - manifest.latency.call_ms
-    cycles = own_ms * 1e3 * manifest.target_definition["engine"]["clock_mhz"]
-    cells = [model, f"{cycles / 1e3:,.0f}"]
-    cells += [f"{each / 1e3:,.0f} ({each / cycles:.2f}x)" for each in rivals]
-    cells += [f"{manifest.accuracy.drop:.2f}", precision_in_words(manifest.precision)]
-    return [*cells, *built.cost_cells], [each / cycles for each in rivals], built
+        more = {"plain_ratio": plain / cycles}
+    more |= {"drop": manifest.accuracy.drop, "precision": precision_in_words(manifest.precision)}
+    common.record(
+        "search", (target, model), cycles=round(cycles), peer_cycles=peer, **more, **built.figures
+    )
+    return peer / cycles, built
 
 
-def speed_rows(models, target, root, misses):
+def speed_misses(models, target, root):
     least_mean, least = GOALS[target]
     ratios = []
     for model in models:
-        cells, found, built = speed_row(model, target, root / model)
-        ratios.append(found)
-        misses += (f"{model} for {target}: {miss}." for miss in build_misses(built))
-        if found[0] < least:
-            misses.append(f"{model} for {target}: {found[0]:.2f}x, under {least}x.")
-        yield cells
-    means = [geometric_mean(column) for column in zip(*ratios, strict=True)]
-    if means[0] < least_mean:
-        misses.append(f"{target}: the geometric mean is {means[0]:.2f}x, under {least_mean}x.")
-    yield "Geometric mean", "", *(f"{mean:.2f}x" for mean in means)
+        ratio, built = speed(model, target, root / model)
+        ratios.append(ratio)
+        yield from (f"{model} for {target}: {miss}." for miss in build_misses(built))
+        if ratio < least:
+            yield f"{model} for {target}: {ratio:.2f}x, under {least}x."
+    if len(ratios) == len(RECIPES) and (mean := geometric_mean(ratios)) < least_mean:
+        yield f"{target}: the geometric mean is {mean:.2f}x, under {least_mean}x."
 
 
-def fit_rows(root, misses):
-    for model, (source, kib, most_kilocycles) in FITS.items():
-        output = root / model / f"{SMALL}-{kib}"
-        built = common.build(source, SMALL, output, f"--sram={kib}KiB", reuse=True)
-        used_kib, cycles = built.manifest.memory.sram_bytes / 1024, built.manifest.latency.cycles
-        misses += (f"{model} for {SMALL}: {miss}." for miss in build_misses(built))
-        if most_kilocycles and cycles > 1000 * most_kilocycles:
-            misses.append(f"{model} for {SMALL}: {cycles:,} cycles, over {most_kilocycles:,},000.")
-        drop = f"{built.manifest.accuracy.drop:.2f}"
-        yield model, kib, f"{used_kib:.0f}", f"{cycles / 1e3:,.0f}", drop, *built.cost_cells
+def fit_misses(model, root):
+    source, kib, most_kilocycles = FITS[model]
+    built = common.build(source, SMALL, root / model / f"{SMALL}-{kib}", f"--sram={kib}KiB")
+    manifest, cycles = built.manifest, built.manifest.latency.cycles
+    found = {"allowed_kib": kib, "used_kib": manifest.memory.sram_bytes / 1024, "cycles": cycles}
+    common.record("sram", (SMALL, model), **found, drop=manifest.accuracy.drop, **built.figures)
+    yield from (f"{model} for {SMALL}: {miss}." for miss in build_misses(built))
+    if most_kilocycles and cycles > 1000 * most_kilocycles:
+        yield f"{model} for {SMALL}: {cycles:,} cycles, over {most_kilocycles:,},000."
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    common.add_choices(parser, "--models", RECIPES, default=list(RECIPES))
+    parser = common.parser(__doc__, RECIPES | FITS)
     common.add_choices(parser, "--targets", [*GOALS, SMALL], default=[*GOALS, SMALL])
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="for bundles and results")
     arguments, misses = parser.parse_args(), []
-    with tempfile.TemporaryDirectory() as scratch:
-        root = arguments.keep or Path(scratch)
+    with common.folder(arguments.keep) as root:
         for target in arguments.targets:
             if target == SMALL:
-                heads = (target, "Allowed, KiB", "Used, KiB", "Kilocycles", "Drop", *COST_HEADS)
-                print_table(heads, fit_rows(root, misses))
-                continue
-            rivals = (
-                ["Best expert build", "expert.py"]
-                if target == HEXAGON
-                else ["Today's route", "Our plain build"]
-            )
-            heads = (target, "Kilocycles", *rivals, "Drop", "Precision", *COST_HEADS)
-            print_table(heads, speed_rows(arguments.models, target, root, misses))
-    print("\nKilocycles are the vendors' estimates.")
+                for model in filter(FITS.get, arguments.models):
+                    misses += fit_misses(model, root)
+            else:
+                misses += speed_misses(filter(RECIPES.get, arguments.models), target, root)
     common.finish(misses)
 
 

@@ -115,7 +115,7 @@ def constants():
 
 def main():
     found = {key: float(f"{value:.2g}") for key, value in constants()}
-    common.print_table(("Constant", "Value"), [(key, f"{x:g}") for key, x in found.items()])
+    common.record("silicon_passes", (TARGET,), **found)
     common.finish(differences(TARGET, found))
 
 

@@ -1,9 +1,8 @@
 """`thermal fit` on seeded networks and on real logs. Exits with 1 if a goal is missed.
 
-python benchmarks/thermal.py [--networks N]
+python benchmarks/thermal.py [--networks N] [--branches N ...]
 """
 
-import argparse
 import tempfile
 from pathlib import Path
 
@@ -19,7 +18,6 @@ NOISE_K = 0.1
 LAGS_S = ((1.5, 4), (15, 40), (120, 300))
 MOST_ERROR = 0.05
 MOST_ERROR_K = 1.0
-HEADS = ("Branches", "Count found", "Worst total R", "Worst R", "Worst time", "In the interval")
 
 
 def write_log(path, random, resistances, lags_s):
@@ -47,30 +45,34 @@ def known(branches, networks, log, misses):
             parts.append(np.abs(found / np.column_stack([resistances, lags_s]) - 1).max(axis=0))
     if max(totals) > MOST_ERROR:
         misses.append(f"A resistance of {branches} branches is {max(totals):.1%} off.")
-    worst = (f"{error:.1%}" for error in (max(totals), *np.max(parts, axis=0)))
-    return branches, f"{len(parts)} of {networks}", *worst, f"{held} of {networks}"
+    resistance, lag = np.max(parts, axis=0)
+    errors = {"total_error": max(totals), "branch_error": resistance, "time_error": lag}
+    counts = {"networks": networks, "counted": len(parts), "in_interval": int(held)}
+    common.record("thermal", (str(branches),), **counts, **errors)
 
 
 def real(log, misses):
     try:
         result = fit(log)
     except InputError:
-        return log.name, "refused", "", ""
+        common.record("thermal_logs", (log.stem,), refused=True)
+        return
     if result.max_error_k > MOST_ERROR_K:
         misses.append(f"{log.name} is {result.max_error_k:.2f} K off.")
-    figures = (result.resistance_k_per_w, result.rms_k, result.max_error_k)
-    return log.name, *(f"{figure:.2f}" for figure in figures)
+    errors = {"rms_k": result.rms_k, "max_error_k": result.max_error_k}
+    common.record("thermal_logs", (log.stem,), k_per_w=result.resistance_k_per_w, **errors)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = common.parser(__doc__, keep=False)
     parser.add_argument("--networks", type=int, default=20, help="for each number of branches")
-    networks, misses = parser.parse_args().networks, []
+    parser.add_argument("--branches", nargs="*", type=int, choices=(1, 2, 3), default=(1, 2, 3))
+    arguments, misses = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as folder:
-        log = Path(folder) / "log.csv"
-        common.print_table(HEADS, (known(count, networks, log, misses) for count in (1, 2, 3)))
-    logs = sorted(common.CORPUS.glob("logs/tegrastats/*.log"))
-    common.print_table(("Log", "K/W", "RMS, K", "Most, K"), (real(log, misses) for log in logs))
+        for count in arguments.branches:
+            known(count, arguments.networks, Path(folder) / "log.csv", misses)
+    for log in sorted(common.CORPUS.glob("logs/tegrastats/*.log")):
+        real(log, misses)
     common.finish(misses)
 
 

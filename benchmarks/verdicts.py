@@ -6,7 +6,6 @@ Each seed draws a model, its data, its labels and the build's settings. The true
 thousands of samples that the build never saw. It needs no corpus.
 """
 
-import argparse
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -82,9 +81,11 @@ def shares(outcomes, accepts):
     return right, [accepts(x) for x in outcomes if x.comfortable]
 
 
-def row(name, outcomes, accepts):
-    found = shares(outcomes, accepts)
-    return name, len(outcomes), *(f"{sum(x)} of {len(x)} ({np.mean(x):.1%})" for x in found)
+def record(name, outcomes, accepts):
+    right, found = shares(outcomes, accepts)
+    counts = {"met": len(right), "right": int(sum(right))}
+    counts |= {"comfortable": len(found), "found": int(sum(found))}
+    common.record("verdicts", (name,), builds=len(outcomes), **counts)
 
 
 def met(outcome):
@@ -92,9 +93,7 @@ def met(outcome):
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = common.parser(__doc__, keep=False)
     parser.add_argument("--builds", type=int, default=300)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--verbose", action="store_true", help="a line for each build")
@@ -103,11 +102,10 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             outcomes.append(outcome(seed, Path(folder), arguments.verbose))
 
-    rows = [row(kind, [x for x in outcomes if x.kind == kind], met) for kind in KINDS]
-    rows.append(row("All", outcomes, met))
-    rows.append(row("All, by the measured drop alone", outcomes, lambda x: x.measured <= 1))
-    heads = f"Met, and truly within {TOLERATED}x", f"Truly within {COMFORTABLE}x, and met"
-    common.print_table(("", "Builds", *heads), rows)
+    for kind in KINDS:
+        record(kind, [x for x in outcomes if x.kind == kind], met)
+    record("all", outcomes, met)
+    record("by the measured drop", outcomes, lambda x: x.measured <= 1)
     right, found = map(np.mean, shares(outcomes, met))
     misses = []
     if right < LEAST_RIGHT:

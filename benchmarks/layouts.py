@@ -1,0 +1,409 @@
+"""How the docs show the results file. Each layout gives the tables and sentences of one block.
+
+`find(table, *start)` gives the rows whose keys start so, by the rest of their keys.
+"""
+
+from statistics import geometric_mean
+
+SUITE = ("resnet18", "espnet", "twinlitenet", "yolox_nano", "fastestdet")
+PEERS = {
+    "sa8775p": ("Expert's W8A8", "ONNX Runtime's W8A8 flow for QNN, at its best settings"),
+    "ethos-u65-512": ("onnx2tf and Vela", "onnx2tf and Vela"),
+    "ethos-u85-512": ("onnx2tf and Vela", "onnx2tf and Vela"),
+}
+METRICS = {"top1": "top-1", "miou": "mIoU", "map": "mAP"}
+MEAN = "Geometric mean"
+VNNI, AVX2 = ("avx512-vnni", "normal"), ("avx2", "normal")
+
+
+def table(heads, rows):
+    lines = [[*map(str, row), *[""] * (len(heads) - len(row))] for row in (heads, *rows)]
+    first, *rest = (f"| {' | '.join(line)} |".replace("|  ", "| ") for line in lines)
+    return "\n".join([first, "|---" * len(heads) + "|", *rest])
+
+
+def listed(words):
+    *first, last = words
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def short(number):
+    """Three digits, or all those before the point."""
+    return f"{number:,.0f}" if number >= 99.95 else f"{number:#.3g}"
+
+
+def times(ratio):
+    return f"{ratio:.2f}x" if ratio < 10 else f"{ratio:.1f}x"
+
+
+def ratio_cells(ratios):
+    return *map(times, ratios), times(geometric_mean(ratios))
+
+
+def values(rows, name):
+    """Those of a figure, with both bounds where only they were kept."""
+    found = [row[name] for row in rows if name in row]
+    return [x for each in found for x in (each if isinstance(each, list) else [each])]
+
+
+def span(rows, name, form):
+    found = sorted(values(rows, name))
+    return " to ".join(dict.fromkeys(format(x, form) for x in found[:1] + found[-1:]))
+
+
+def suite(rows):
+    return [rows[model] for model in SUITE if model in rows]
+
+
+def across(rows, name, form="z.2f"):
+    """A cell for each model of the suite."""
+    return [format(rows[x][name], form) if name in rows.get(x, ()) else "" for x in SUITE]
+
+
+def _speedups(rows):
+    return [row["peer_cycles"] / row["cycles"] for row in rows]
+
+
+def headline(find):
+    lines = []
+    for target, (_, peer) in PEERS.items():
+        ratios = _speedups(suite(find("search", target)))
+        lines.append((f"`{target}`", times(geometric_mean(ratios)), peer, times(min(ratios))))
+    heads = "Fewer cycles, by the vendor's estimate (geometric mean)", "Than", "Worst model"
+    yield table(("Target", *heads), lines)
+    floats, plain = (suite(find("accuracy", column)) for column in ("float", "w8a8"))
+    drop = max(
+        a["points"] - min(b["points"], b["qdq_points"]) for a, b in zip(floats, plain, strict=True)
+    )
+    quick = max(x for model in SUITE for x in values(find("quick", model).values(), "drop"))
+    vnni, avx2 = (values(find("cpu", *key).values(), "ratio") for key in (VNNI, AVX2))
+    yield (
+        f"At 8 bits throughout, none of the five loses more than {drop:.1f} points ({quick:.1f} at "
+        f"`--effort quick`). On one x86 core with AVX-512 VNNI they were measured at "
+        f"{times(geometric_mean(vnni))} the speed of the faster of ONNX Runtime and OpenVINO, and "
+        f"{times(min(vnni))} at worst. A core with only AVX2 gave {times(geometric_mean(avx2))} "
+        f"and {times(min(avx2))}."
+    )
+
+
+def search(find):
+    lines, without, builds = [], [], []
+    for target, (peer, _) in PEERS.items():
+        builds += (rows := suite(find("search", target)))
+        for title, name in ((f"**`{target}`**", "cycles"), (peer, "peer_cycles")):
+            lines.append((title, *(f"{row[name] / 1e3:,.0f}" for row in rows)))
+        lines.append(("Ratio", *ratio_cells(_speedups(rows))))
+        if plain := values(rows, "plain_ratio"):
+            lines.append(("Ratio to our plain build", *ratio_cells(plain)))
+        without.append(geometric_mean(_speedups(x for x in rows if "twinlitenet" not in x["key"])))
+    yield table(("Kilocycles", *SUITE, MEAN), lines)
+    yield (
+        f"Without twinlitenet the means against the peers are {listed(map(times, without))}. Each "
+        f"build took at most {max(values(builds, 'cpu_s')):.0f} CPU seconds and "
+        f"{max(values(builds, 'peak_bytes')) / 1e9:.1f} GB."
+    )
+
+
+def sram(find):
+    lines = [
+        (model, x["allowed_kib"], f"{x['used_kib']:.0f}", f"{x['cycles'] / 1e3:,.0f}")
+        for model, x in find("sram", "ethos-u55-128").items()
+    ]
+    yield table(("On `ethos-u55-128`", "`--sram`, KiB", "Used, KiB", "Kilocycles"), lines)
+
+
+def build_time(find):
+    groups = {}
+    for row in find("build_time").values():
+        groups.setdefault(row["key"][0], []).append(row)
+    for other, rows in groups.items():
+        cpu, latency = ([x[key] / x[f"other_{key}"] for x in rows] for key in ("cpu_s", "ms"))
+        lines = [
+            (
+                "{2}, `{1}`".format(*x["key"]),
+                f"{x['other_cpu_s']:.0f} / {x['cpu_s']:.0f}",
+                *(f"{ratio:.2f}" for ratio in ratios),
+                f"{x['other_drop']:z.2f} / {x['drop']:z.2f}",
+                x["verdict"],
+            )
+            for x, *ratios in zip(rows, cpu, latency, strict=True)
+        ]
+        lines.append((MEAN, "", *(f"{geometric_mean(each):.2f}" for each in (cpu, latency))))
+        heads = "CPU seconds, then / now", "Ratio", "Latency ratio", "Points lost, then / now"
+        yield table((f"Against `{other}`", *heads, "Verdict"), lines)
+
+
+def build_memory(find):
+    for target, x in find("build_memory", "vit_base").items():
+        yield (
+            f"For `{target}`, the model's {x['model_bytes'] / 1e6:.0f} MB take "
+            f"{x['peak_bytes'] / 1e9:.1f} GB and {x['cpu_s']:.0f} CPU seconds."
+        )
+
+
+def verdicts(find):
+    def share(part, whole):
+        return f"{part} of {whole} ({part / whole:.1%})" if whole else ""
+
+    titles = {kind: f"{kind.title()}s" for kind in ("classifier", "segmenter", "regressor")}
+    titles |= {"all": "All", "by the measured drop": "All, by the measured drop alone"}
+    rows = find("verdicts")
+    lines = [
+        (title, x["builds"], share(x["right"], x["met"]), share(x["found"], x["comfortable"]))
+        for key, title in titles.items()
+        if (x := rows.get(key))
+    ]
+    if lines:
+        heads = "Met, and truly within 1.25x the budget", "Truly within half of it, and met"
+        yield table(("", "Builds", *heads), lines)
+
+
+def fresh(find):
+    lines = [
+        (
+            x["key"][-1],
+            x["verdict"],
+            *(f"{x[name]:z.2f}" for name in ("measured", "expected", "bound")),
+            f"`{x['data']}`",
+            f"{x['drop']:z.2f} ({x['low']:z.2f} to {x['high']:z.2f})",
+        )
+        for x in suite(find("fresh", "sa8775p"))
+    ]
+    if lines:
+        heads = "Measured drop", "Expected", "Bound", "Unseen data", "Drop there (95% interval)"
+        yield table(("On `sa8775p`", "Verdict", *heads), lines)
+
+
+def accuracy(find):
+    def line(title, column, name="points"):
+        rows = find("accuracy", column)
+        versions = {".".join(x.split(".")[:2]) for x in values(rows.values(), "version")}
+        return title.format("/".join(sorted(versions))), *across(rows, name)
+
+    heads = (f"{x['key'][-1]}, {METRICS[x['metric']]}" for x in suite(find("accuracy", "float")))
+    lines = [
+        line("Float", "float"),
+        line("`auto`", "auto"),
+        line("`w8a8`", "w8a8"),
+        line("`w8a8`, its `qdq` file on ONNX Runtime", "w8a8", "qdq_points"),
+        line("`w4a8`", "w4a8"),
+        line("ONNX Runtime {}, min-max", "ort"),
+        line("NNCF {}, the better of two presets", "nncf"),
+        line("AIMET {}, without AdaRound", "aimet"),
+    ]
+    yield table(("", *heads), lines)
+
+
+def fine_tuning(find):
+    def cell(column):
+        return "{points:.1f} / {agreement:.1f}".format(**find("accuracy", column)["resnet18"])
+
+    titles = {"w4a8": "`w4a8`", "sparse": "2:4 sparse"}
+    lines = [(title, cell(key), cell(f"{key}-tuned-100")) for key, title in titles.items()]
+    yield table(("Top-1 / agreement with float, %", "Untrained", "100 steps"), lines)
+
+
+def growth(find):
+    lines = [
+        (
+            name.title(),
+            x["start"],
+            f"{x['start_cpu_s']:.0f} to {x['cpu_s']:.0f}: {x['ratio']:.1f}x",
+            f"{x['start_peak_bytes'] / 1e6:,.0f} to {x['peak_bytes'] / 1e6:,.0f}",
+        )
+        for name, x in find("growth", "cpu", "normal").items()
+    ]
+    yield table(("Ten times the", "From", "CPU seconds", "Peak memory, MB"), lines)
+
+
+def quick(find):
+    models = [find("quick", model).values() for model in SUITE]
+    lines = [
+        ("Points lost, at most", *(f"{max(values(x, 'drop')):z.1f}" for x in models)),
+        ("Nodes that fall back", *(span(x, "fallbacks", "d") for x in models)),
+    ]
+    yield table(("", *SUITE), lines)
+    rows = [row for model in models for row in model]
+    yield (
+        f"Each takes {span(rows, 'cpu_s', '.0f')} CPU seconds and at most "
+        f"{max(values(rows, 'peak_bytes')) / 1e9:.1f} GB."
+    )
+
+
+def _cpu(rows):
+    lines = [
+        (
+            x["key"][-1],
+            short(x["ms"]),
+            *(
+                f"{short(x[f'{peer}_fp32_ms'])} / {short(x[f'{peer}_int8_ms'])}"
+                for peer in ("ort", "openvino")
+            ),
+            times(x["ratio"]),
+            f"{x['share_of_peak']:.0%}",
+            f"{x['load_ms']:.0f}",
+            f"{x['arena_kib']:,.0f} / {x['weights_kib']:,.0f}",
+        )
+        for x in rows
+    ]
+    lines.append((MEAN, "", "", "", times(geometric_mean(values(rows, "ratio")))))
+    heads = "ms", "Camshaft", "ONNX Runtime FP32 / INT8", "OpenVINO FP32 / INT8"
+    heads += "Against the fastest", "Share of peak", "Load, ms", "Arena / weights, KiB"
+    yield table(heads, lines)
+    yield f"The core's measured peak is {max(values(rows, 'peak_macs_per_s')) / 1e9:.0f} GMAC/s."
+
+
+def cpu(find):
+    return _cpu(suite(find("cpu", *VNNI)))
+
+
+def cpu_avx2(find):
+    return _cpu(suite(find("cpu", *AVX2)))
+
+
+def cpu_tiny(find):
+    rows = find("cpu_tiny", *VNNI)
+    lines = [
+        (title, *(f"{1e3 * x:,.{int(x < 0.1)}f}" for x in values(rows.values(), name)))
+        for title, name in (("Camshaft", "ms"), ("LiteRT's XNNPACK", "litert_ms"))
+    ]
+    lines.append(("Ratio", *ratio_cells(values(rows.values(), "ratio"))))
+    yield table(("µs", *(name.removesuffix("_int8") for name in rows), MEAN), lines)
+
+
+def cpu_options(find):
+    gains = (f"{times(x['gain'])} on {model}" for model, x in find("cpu_threads", *VNNI).items())
+    x = find("cpu_tiled", *VNNI)["espnet"]
+    yield (
+        f"Two threads gain {listed(gains)}. With `--sram`, espnet's library runs in "
+        f"{x['tiled_kib']:,.0f} KiB, and takes {x['slowing']:.0%} longer."
+    )
+
+
+def silicon(find):
+    def cell(x):
+        return f"{x['error']:.0%} ({x['models']})" if x else ""
+
+    lines = []
+    for label in ("sa8295p", "sa8775p", "sa7255p", "sa8775p, from QNN's cycles", "orin-dla"):
+        rows, (target, *rest) = find("silicon", label), label.partition(",")
+        worst = ", ".join(rows["w8a8"]["errors"].split(", ")[:3])
+        cells = cell(rows["w8a8"]), f"{rows['w8a8']['family_error']:.0%}"
+        cells += tuple(cell(rows.get(precision)) for precision in ("w8a16", "fp16", "sparse"))
+        lines.append((f"`{target}`{''.join(rest)}", *cells, worst))
+    heads = "`w8a8`", "With its whole family left out", "`w8a16`", "FP16", "Sparse"
+    yield table(("Median error (architectures)", *heads, "The worst at `w8a8`"), lines)
+
+
+def dla(find):
+    rows = find("dla", "normal")
+    lines = [
+        ("Broken rules", *across(rows, "broken_rules", "d")),
+        ("Layers", *across(rows, "layers", "d")),
+        ("In FP16 on the DLA", *across(rows, "in_fp16", "d")),
+        ("On the GPU", *across(rows, "on_gpu", "d")),
+        ("Points lost, by `bundle.run`", *across(rows, "drop")),
+        ("By the files, rounded as TensorRT is documented to", *across(rows, "files_drop")),
+        ("Our estimate, ms", *across(rows, "ms")),
+    ]
+    yield table(("", *SUITE), lines)
+
+
+def profile(find):
+    notes = {"sa8775p": ", both with the call", "cpu": ", where that is measured"}
+    lines = []
+    for target in ("ethos-u55-128", "ethos-u65-512", "ethos-u85-512", *notes):
+        rows = find("profile_compiled", target)
+        same = span(rows.values(), "in_same_layers", ".0%")
+        lines.append((f"`{target}`{notes.get(target, '')}", *across(rows, "ratio"), same))
+    yield table(("Over that of `--compile`", *SUITE, "In the same layers"), lines)
+    yield f"The command takes {span(find('profile').values(), 'cpu_s', '.1f')} CPU seconds."
+
+
+def page(find):
+    x = find("page", "report")[""]
+    yield (
+        f"The page of a {x['layers']:,}-layer model is {x['bytes'] / 1e3:.0f} kB, opens in "
+        f"Chromium in {x['wall_s']:.2f} s, and makes {x['requests'] or 'no'} requests."
+    )
+
+
+def logs(find):
+    lines = [
+        (
+            f"{float(size):,g} MB",
+            f"{x['samples']:,}",
+            f"{x['peak_mb']:.0f} MB",
+            f"{x['cpu_s']:.1f}",
+            f"{x['ratio']:.1f}x",
+        )
+        for size, x in sorted(find("logs").items(), key=lambda item: float(item[0]))
+    ]
+    yield table(("Log", "Samples", "Peak memory", "CPU seconds", "Of the peer's"), lines)
+
+
+def planner(find):
+    rows = find("planner", "600000").values()
+    excess = [x["first_fit_bytes"] / x["capacity_bytes"] - 1 for x in rows]
+    fits = sum(x["search_bytes"] <= x["capacity_bytes"] for x in rows)
+    *_, second, slowest = sorted(values(rows, "cpu_s"))
+    yield (
+        f"They have {span(rows, 'buffers', 'd')} buffers. First fit is {min(excess):.0%} to "
+        f"{max(excess):.0%} over their capacity. The search fits {fits} of {len(rows)}: the "
+        f"slowest in {slowest:.1f} CPU seconds, the others in {second:.1f} or less."
+    )
+
+
+def bounds(find):
+    x, rows = find("simulation")[""], find("bounds")
+    yield (
+        f"Of {x['jobs'] / 1e6:.1f} million simulated jobs in {x['systems']:,} systems, "
+        f"{x['over_bound'] or 'none'} exceeded the bound."
+    )
+    lines = [
+        (
+            kind,
+            *(f"{x[f'{of}_median']:.2f} / {x[f'{of}_90th']:.2f}" for of in ("all", "passing")),
+            *(f"{x[name]:.0%}" for name in ("exact", "unbounded", "passing", "never_late")),
+        )
+        for kind, x in rows.items()
+    ]
+    heads = "Systems", "Bound over the longest response seen: median / 90th percentile"
+    heads += "The same, for tasks that pass", "Exact", "No bound", "Tasks that pass"
+    yield table((*heads, "Never seen late"), lines)
+
+
+def schedule_speed(find):
+    rows, x = find("schedule_speed").values(), find("schedule_peer", "65%")[""]
+    most = [max(values(rows, name)) for name in ("analysis_s", "synthesis_s", "timetable_s")]
+    yield (
+        "For 20 tasks on 4 engines, under each policy at loads of 30% to 80%, the analysis takes "
+        f"at most {most[0]:.2f} CPU seconds, synthesis {most[1]:.1f} and a table {most[2]:.1f}. "
+        f"At a load of 65%, {x['passing']} of 100 tasks pass, against {x['peer_passing']} by "
+        "response-time-analysis alone with each stage's bound as the next one's jitter; that takes "
+        f"{x['ratio']:.1f}x as long."
+    )
+
+
+def thermal(find):
+    lines = [
+        (
+            branches,
+            f"{x['counted']} of {x['networks']}",
+            *(f"{x[name]:.1%}" for name in ("total_error", "branch_error", "time_error")),
+            x["in_interval"],
+        )
+        for branches, x in find("thermal").items()
+    ]
+    heads = "Branches", "Right number found", "Worst error of the total resistance", "Of a branch's"
+    yield table((*heads, "Of a time constant", "Total inside its 95% interval"), lines)
+
+
+def thermal_logs(find):
+    lines = [
+        (f"`{log}`", "refused")
+        if x.get("refused")
+        else (f"`{log}`", f"{x['rms_k']:.2f}", f"{x['max_error_k']:.2f}")
+        for log, x in find("thermal_logs").items()
+    ]
+    yield table(("The corpus's tegrastats log", "RMS error, K", "Worst error, K"), lines)
