@@ -160,7 +160,7 @@ def _factors(node: Node, reader: Node) -> tuple[float, float]:
     """Those of `ir.integer`: of the node's own steps, and of the product or the other operand."""
     own, other, result = node.element, _other(node, reader).element, reader.element
     second = other.scales() / result.scales()
-    if reader.op.label == "Prelu":
+    if ops.applies(reader.op, "prelu"):
         second = integer.product_factor(own, other, result).astype(np.float32)
     return float(own.scales() / result.scales()), float(second)
 

@@ -85,7 +85,7 @@ class _Counter:
         return found
 
     def _fused_with(self, node: Node) -> Node | None:
-        if node.op.label not in self.engine.fuses or node in self.on_host:
+        if node.op.kind not in self.engine.fuses or node in self.on_host:
             return None
         last = max(
             (x for x in node.inputs if not x.constant),

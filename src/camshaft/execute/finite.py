@@ -33,10 +33,11 @@ def _is_additive_mask(graph: Graph, x: Node) -> bool:
     terms = [x]
     for term in terms:
         for reader in graph.readers[term]:
-            label = reader.op.label
-            if label in ("Softmax", "Exp") or (label == "Add" and not reader.element.quantized):
+            op = reader.op
+            float_sum = ops.applies(op, "add") and not reader.element.quantized
+            if float_sum or isinstance(op, ops.Softmax) or ops.applies(op, "exp"):
                 return True
-            moves = isinstance(reader.op, ops.Movement | ops.Convert)
-            if (moves or label in ("Add", "Sub", "Mul")) and reader not in terms:
+            moves = isinstance(op, ops.Movement | ops.Convert)
+            if (moves or ops.applies(op, "add", "sub", "mul")) and reader not in terms:
                 terms.append(reader)
     return False

@@ -143,4 +143,4 @@ def _makers(node: Node) -> frozenset[str]:
     """The operators that computed a node's values."""
     if isinstance(node.op, ops.Reshape | ops.Transpose | ops.Concat):
         return frozenset().union(*map(_makers, node.inputs))
-    return frozenset([node.op.label])
+    return frozenset([node.op.kind])

@@ -14,7 +14,8 @@ def is_score(node: Node) -> bool:
         x, total = node.inputs
         while isinstance(total.op, ops.Reshape):
             (total,) = total.inputs
-        return total.op.label == "ReduceSum" and total.inputs == (x,) and x.op == ops.Unary("exp")
+        sums = isinstance(total.op, ops.Reduce) and total.op.function == "sum"
+        return sums and total.inputs == (x,) and x.op == ops.Unary("exp")
     bounded = isinstance(node.op, ops.Unary) and node.op.function in BOUNDED
     return bounded or isinstance(node.op, ops.Softmax)
 

@@ -73,7 +73,7 @@ def unrounded_epilogues(graph: Graph) -> Graph:
     fused: dict[Node, Node] = {}  # each such reader, and its layer
     for node in filter(_is_narrow_layer, graph.operations):
         reader, *others = graph.readers[node] or (node,)
-        takes_it = isinstance(reader.op, ops.Unary) or reader.op.label in ("Add", "Prelu")
+        takes_it = isinstance(reader.op, ops.Unary) or ops.applies(reader.op, "add", "prelu")
         alone = not others and node not in graph.outputs.values() and node.shape == reader.shape
         open_ended = ops.clamp_of(node.op) == ops.UNCLAMPED
         if takes_it and alone and open_ended and integer.is_integer(reader):

@@ -65,7 +65,7 @@ def floors(
     found: dict[Node, tuple[float, bool]] = {}
     for softmax, peak in lowest_peak.items():
         terms = _terms(*softmax.inputs)
-        masks = [x for x in terms if x.op.label == "Mul" and any(map(_is_mask, x.inputs))]
+        masks = [x for x in terms if ops.applies(x.op, "mul") and any(map(_is_mask, x.inputs))]
         masks += [x for x in terms[1:] if not x.inputs and x in never_positive]
         found |= dict.fromkeys(masks, (-MASK, True))
         masked = bool(masks) or any(_is_mask(operand) for x in terms for operand in x.inputs)
@@ -92,7 +92,7 @@ def _terms(total: Node) -> list[Node]:
     for node in found:
         if (index := _masked_branch(node)) and (kept := node.inputs[3 - index]) not in found:
             found.append(kept)
-        scales = node.op.label == "Mul" and any(x.constant for x in node.inputs)
-        if scales or node.op.label in ("Add", "Sub") or isinstance(node.op, ops.Movement):
+        scales = ops.applies(node.op, "mul") and any(x.constant for x in node.inputs)
+        if scales or ops.applies(node.op, "add", "sub") or isinstance(node.op, ops.Movement):
             found += [x for x in node.inputs if not x.constant and x not in found]
     return found

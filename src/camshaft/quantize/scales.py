@@ -133,7 +133,7 @@ def from_input(node: Node) -> bool:
 def _better_equal(node: Node) -> tuple[Node, ...]:
     if isinstance(node.op, ops.AveragePool):
         return (*node.inputs, node)
-    return node.inputs if node.op.label in ("Add", "Sub") else ()
+    return node.inputs if ops.applies(node.op, "add", "sub") else ()
 
 
 def _keeps_apart(node: Node) -> bool:
@@ -159,9 +159,9 @@ def _dictated(
             lowest = 0 if source.dtype == "int8" else -128
             if not (rules.symmetric_8_bit and source.zero + lowest):
                 return quantized("int8", source.scale or 1, source.zero + lowest)
-    for label, fixed_widths in rules.fixed_outputs.items():
-        if node.op.label == label and bits in fixed_widths and widths.get(node) == bits:
-            if label == "Tanh" or (bits == 16 and rules.symmetric_16_bit):
+    for kind, fixed_widths in rules.fixed_outputs.items():
+        if node.op.kind == kind and bits in fixed_widths and widths.get(node) == bits:
+            if kind == "Tanh" or (bits == 16 and rules.symmetric_16_bit):
                 return quantized(f"int{bits}", 2.0 ** (1 - bits))
             return quantized(f"int{bits}", 2.0**-bits, -(1 << bits - 1))
     wanted = {x.element if isinstance(x.op, ops.Convert) else FLOAT for x in graph.readers[node]}

@@ -7,7 +7,7 @@ import pytest
 
 from camshaft import InputError
 from camshaft.backends import backend_for
-from camshaft.backends.generic.limits import LABELS
+from camshaft.backends.generic.limits import KINDS
 from camshaft.ir import Graph
 from camshaft.targets import load_target
 from tests import zoo
@@ -95,4 +95,4 @@ def test_a_mistake_is_named(tmp_path, text, message):
 
 
 def test_a_file_can_name_every_operator():
-    assert {node.op.label for node in Graph((), zoo.operators()).nodes} <= set(LABELS)
+    assert {node.op.kind for node in Graph((), zoo.operators()).nodes} <= set(KINDS)

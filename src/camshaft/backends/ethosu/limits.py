@@ -25,12 +25,11 @@ def arithmetic(node: Node, u85: bool) -> str | None:
     op = node.op
     if isinstance(op, ops.Opaque):
         return op.reason
-    if isinstance(op, ops.LayerNorm) or not integer.has_integer_form(op):
+    if type(op) not in _ARITHMETIC or not integer.has_integer_form(op):
         return f"Ethos-U has no {op.label}"
     if integer.is_integer(node) and (reason := float_reason(node)):
         return reason
-    check = _ARITHMETIC.get(type(op))
-    return check(node, op, u85) if check else None
+    return _ARITHMETIC[type(op)](node, op, u85)
 
 
 def geometry(node: Node, u85: bool) -> str | None:
@@ -66,7 +65,7 @@ def _function(node: Node, op: ops.Unary, u85: bool) -> str | None:
         return None
     # Their formulas pass through a logarithm or a sign, which quantize badly.
     awkward = op.function == "sqrt" or (
-        op.label == "Reciprocal" and not never_negative(node.inputs[0])
+        ops.applies(op, "reciprocal") and not never_negative(node.inputs[0])
     )
     return None if awkward and node.size <= _SMALL else f"Ethos-U has no {op.label}"
 
@@ -140,7 +139,12 @@ def _arg_max(node: Node, op: ops.ArgMax, u85: bool) -> str | None:
     return "this Ethos-U finds the largest of at most 127 values" if deep else None
 
 
+_ALWAYS = (
+    *(ops.Input, ops.Constant, ops.Convert, ops.Binary, ops.Conv, ops.ConvTranspose, ops.MaxPool),
+    *(ops.Concat, ops.Gather, ops.Pad, ops.Reshape, ops.Slice, ops.Transpose, ops.Upsample),
+)
 _ARITHMETIC: dict[type[ops.Op], Callable[[Node, Any, bool], str | None]] = {
+    **dict.fromkeys(_ALWAYS, lambda *_: None),
     ops.ArgMax: _arg_max,
     ops.AveragePool: _average_size,
     ops.Bilinear: _bilinear,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from camshaft.backends import ports
 from camshaft.backends.exact import exact_nodes
-from camshaft.backends.generic.limits import Labels, Limits
+from camshaft.backends.generic.limits import Kinds, Limits
 from camshaft.backends.generic.rewrites import rewrites_for
 from camshaft.backends.protocol import Backend, Tensors
 from camshaft.config import Settings, validate
@@ -27,7 +27,7 @@ LEAST_SRAM_BYTES = 1024
 
 
 class _Engine(Settings):
-    fuses: Labels
+    fuses: Kinds
 
 
 class _File(Settings):

@@ -15,13 +15,13 @@ _PLAIN = (
     "ArgMax AveragePool Bilinear Concat Conv ConvTranspose Gather LayerNorm MatMul MaxPool Pad "
     "Select Slice Softmax Transpose Upsample"
 )
-LABELS = sorted(
+KINDS = sorted(
     {
         *ALWAYS,
         *_PLAIN.split(),
-        *(ops.Unary(function).label for function in UNARY),
-        *(ops.Binary(function).label for function in BINARY),
-        *(ops.Reduce(function, ()).label for function in REDUCTIONS),
+        *(ops.Unary(function).kind for function in UNARY),
+        *(ops.Binary(function).kind for function in BINARY),
+        *(ops.Reduce(function, ()).kind for function in REDUCTIONS),
     }
 )
 _OURS_FOR_ONNX = {
@@ -37,21 +37,21 @@ _OURS_FOR_ONNX = {
 }
 
 
-def _known(label: str) -> str:
-    if label in LABELS:
-        return label
-    ours = _OURS_FOR_ONNX.get(label.lower())
-    mend = f"Write '{ours}', which it becomes." if ours else suggest(label, LABELS)
-    raise ValueError(f"there is no operator '{label}'. {mend}")
+def _known(kind: str) -> str:
+    if kind in KINDS:
+        return kind
+    ours = _OURS_FOR_ONNX.get(kind.lower())
+    mend = f"Write '{ours}', which it becomes." if ours else suggest(kind, KINDS)
+    raise ValueError(f"there is no operator '{kind}'. {mend}")
 
 
-Labels = tuple[Annotated[str, AfterValidator(_known)], ...]
+Kinds = tuple[Annotated[str, AfterValidator(_known)], ...]
 
 
 class Limits(Settings):
     """None is no limit."""
 
-    operators: Labels | None = None
+    operators: Kinds | None = None
     max_rank: Annotated[int, Field(ge=4)] | None = None
     max_kernel: PositiveInt | None = None
     max_stride: PositiveInt | None = None
@@ -64,9 +64,9 @@ class Limits(Settings):
             return op.reason
         if isinstance(op, ops.Exact):
             return INTEGERS
-        if op.label in ALWAYS:
+        if op.kind in ALWAYS:
             return None
-        if self.operators is not None and op.label not in self.operators:
+        if op.kind not in (KINDS if self.operators is None else self.operators):
             return f"{op.label} is not among the target's operators"
         tensors = (node, *node.inputs)
         sizes = {"rank": max(x.rank for x in tensors)}

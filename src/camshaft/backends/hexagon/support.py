@@ -8,6 +8,15 @@ from camshaft.backends.exact import INTEGERS
 from camshaft.ir import Node, Uses, Window, build, integer, ops
 from camshaft.passes.lower_layers import average_as_conv
 
+# As `dialect.py` writes them. Any other is decomposed, or left to the host.
+_KINDS = (
+    "Abs Add ArgMax Atan AveragePool Bilinear Ceil Clip Concat Conv ConvTranspose Convert Cos Div "
+    "Elu Erf Exp Floor Gather Gelu GeluTanh Hardsigmoid Hardswish LayerNorm LeakyRelu Log MatMul "
+    "Max MaxPool Min Mish Mul Pad Pow Power Prelu Reciprocal ReduceMax ReduceMean ReduceMin "
+    "ReduceSum Reshape Round Rsqrt Sigmoid Sign Silu Sin Slice Softmax Softplus Sqrt Sub Tanh "
+    "Transpose Upsample"
+)
+KINDS = frozenset(_KINDS.split())
 MAX_RANK = 5
 _SAFE_GATHER_LENGTH = 24
 # At rank 5 these are rejected, crash the compiler, give wrong values or take a scalar kernel.
@@ -32,8 +41,9 @@ def refusal(node: Node) -> str | None:
     limit = 4 if isinstance(op, _RANK_4_ONLY) or function == "prelu" else MAX_RANK
     if rank > limit:
         return f"it has {rank} axes, and Hexagon takes {limit}"
-    if isinstance(op, ops.Select):
-        return "Select has no integer form"
+    if op.kind not in KINDS:
+        known = integer.has_integer_form(op)
+        return f"QNN has no {op.label}" if known else f"{op.label} has no integer form"
     if isinstance(op, ops.MaxPool) and op.window.dilation != (1, 1):
         return "QNN has no dilated pooling"
     if isinstance(op, ops.AveragePool) and not _counts_padding_right(op.window):

@@ -135,7 +135,7 @@ def _reached(
 
 
 def _carries(node: Node) -> bool:
-    scales = node.op.label == "Mul" and any(x.constant for x in node.inputs)
+    scales = ops.applies(node.op, "mul") and any(x.constant for x in node.inputs)
     return scales or isinstance(node.op, ops.Convert | ops.Movement)
 
 
@@ -147,7 +147,8 @@ def _terms(node: Node) -> list[float]:
         weights, bias = (x.element.real(x.value) for x in node.inputs[1:])
         gain = np.sqrt(np.square(weights).sum(axis=(1, 2, 3))).max()
         return [_reach(node.inputs[0]) * gain, np.abs(bias).max()]
-    return list(map(_reach, node.inputs)) if node.op.label in ("Add", "Sub", "LayerNorm") else []
+    sums = ops.applies(node.op, "add", "sub") or isinstance(node.op, ops.LayerNorm)
+    return list(map(_reach, node.inputs)) if sums else []
 
 
 def _is_swamped(node: Node) -> bool:

@@ -171,7 +171,7 @@ class _Parsed(Writer):
         add, x, node = self.draft.add, operands[0], site.node
         match op := node.op:
             case ops.Reduce(function, axes) if function != "sum" and self.draft.opsets[""] < 18:
-                return add(op.label, x, axes=sorted(map(site.axis, axes))) if axes else x
+                return add(op.kind, x, axes=sorted(map(site.axis, axes))) if axes else x
             case ops.Unary("hardswish"):
                 return add("Mul", x, add("HardSigmoid", x, alpha=1 / 6, beta=0.5))
             case ops.Unary("mish"):
@@ -284,7 +284,7 @@ class _Implicit(_Parsed):
             return add("Reshape", *operands, self.draft.constant(nchw(node.shape)))
         if node in self._on_gpu:
             return super()._spell(site, *operands)
-        if node.op.label in ("Add", "Sub", "Mul"):
+        if ops.applies(node.op, "add", "sub", "mul"):
             for x, constant in zip(operands, node.inputs[::-1], strict=True):
                 if constant.constant and constant.shape[1:3] == (1, 1):
                     self._replaced.update(operands)
@@ -309,7 +309,7 @@ class _Implicit(_Parsed):
         value = constant.element.real(constant.value).ravel() * ones
         forms = {"Add": (ones, value), "Sub": (ones, -value), "Mul": (value, zeros)}
         parameters = (
-            self.draft.constant(y, np.float32) for y in (*forms[node.op.label], zeros, ones)
+            self.draft.constant(y, np.float32) for y in (*forms[node.op.kind], zeros, ones)
         )
         return self.draft.add("BatchNormalization", x, *parameters, epsilon=0.0)
 

@@ -99,7 +99,7 @@ class Planes:
         op = node.op
         if not node.element.quantized or isinstance(op, LAYER | ops.Movement | ops.Opaque):
             return False
-        if self._reason or op.label in ("Sigmoid", "Tanh", "Softmax"):
+        if self._reason or ops.applies(op, "sigmoid", "tanh") or isinstance(op, ops.Softmax):
             return True
         tensors = (node, *node.inputs) if isinstance(op, ops.AveragePool) else node.inputs
         return self._equal_scales and len({x.element for x in tensors if not x.constant}) > 1

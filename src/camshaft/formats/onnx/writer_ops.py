@@ -123,7 +123,7 @@ def _select(site: Site, op: ops.Select, condition: str, *choices: str) -> str:
 
 def _reduce(site: Site, op: ops.Reduce, x: str) -> str:
     axes = site.draft.constant(sorted(map(site.axis, op.axes)))
-    return site.draft.add(op.label, x, axes, noop_with_empty_axes=None if op.axes else 1)
+    return site.draft.add(op.kind, x, axes, noop_with_empty_axes=None if op.axes else 1)
 
 
 def _exact(site: Site, op: ops.Exact, *operands: str) -> str:

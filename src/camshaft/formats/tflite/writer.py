@@ -93,7 +93,7 @@ class _Writer:
     def _runs_unsigned(self, node: Node) -> bool:
         """Operators that give the same bits in both signs stay in that of their input."""
         op = node.op
-        either = isinstance(op, ops.Movement) or op.label in ("Add", "Sub", "Mul")
+        either = isinstance(op, ops.Movement) or ops.applies(op, "add", "sub", "mul")
         only_unsigned = (not x.constant and x.element not in self._held[x] for x in node.inputs)
         return is_legacy(node) or (either and any(only_unsigned))
 
