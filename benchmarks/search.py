@@ -14,8 +14,8 @@ from common import CORPUS, RECIPES
 from expert import expert_cycles
 
 from camshaft.backends import backend_for
+from camshaft.backends.legal import legal
 from camshaft.execute.source import Source
-from camshaft.flow.prepare import legal
 from camshaft.passes import simplify
 from camshaft.report.tables import precision_in_words
 from camshaft.targets import load_target

@@ -16,8 +16,8 @@ from silicon_networks import blocks, quantized
 from silicon_networks.blocks import conv, width
 
 from camshaft.backends import backend_for
+from camshaft.backends.legal import legal
 from camshaft.cost.work import count_work
-from camshaft.flow.prepare import legal
 from camshaft.ir import Graph, build, ops
 from camshaft.targets import load_target
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from camshaft import InputError
 from camshaft.backends import backend_for
+from camshaft.backends.legal import legal
 from camshaft.flow.plans import accepted
-from camshaft.flow.prepare import legal
 from camshaft.formats import onnx, tflite
 from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
 from camshaft.quantize.sensitivity import Sensitivity

@@ -38,6 +38,7 @@ def optimize(
     fine_tune: int | None = None,
     pick: int | None = None,
     cluster: str | None = None,
+    share_samples: bool | None = None,
     worst_samples: int | None = None,
 ) -> Bundle:
     """Builds a model, or a recipe, for one target, and gives the bundle that it wrote.

@@ -9,7 +9,7 @@ from camshaft import InputError
 from camshaft.bundle.header import io_header
 from camshaft.bundle.store import file_hash
 from camshaft.bundle.verify import verify
-from camshaft.flow import finish
+from camshaft.flow import write
 from camshaft.results import Io, Port
 from tests.models import build, classifier, samples
 
@@ -36,7 +36,7 @@ def test_an_interrupted_build_leaves_the_earlier_bundle_and_no_litter(
         raise KeyboardInterrupt
 
     before = contents(tmp_path)
-    monkeypatch.setattr(finish, "write_manifest", interrupt)
+    monkeypatch.setattr(write, "write_manifest", interrupt)
     with pytest.raises(KeyboardInterrupt):
         build(tmp_path / "model.onnx", calibration=INPUTS, precision="w8a16")
     assert contents(tmp_path) == before

@@ -15,7 +15,7 @@ import camshaft
 from camshaft import InputError
 from camshaft.backends.cpu import Cpu
 from camshaft.bundle.verify import verify
-from camshaft.flow import prepare
+from camshaft.flow import simplify
 from camshaft.ir import Graph
 from camshaft.ir import build as nodes
 from tests.formats.onnx.making import noise
@@ -284,7 +284,7 @@ def test_a_pass_that_changes_the_result_is_undone(model, monkeypatch):
             graph.inputs, {k: nodes.binary("mul", y, 1.1) for k, y in graph.outputs.items()}
         )
 
-    monkeypatch.setattr(prepare, "GROUPS", {**prepare.GROUPS, "faulty": faulty})
+    monkeypatch.setattr(simplify, "GROUPS", {**simplify.GROUPS, "faulty": faulty})
     bundle = build(model, calibration=INPUTS)
     assert not step(bundle, "faulty")["kept"]
     assert step_db(bundle, "faulty") < 25 < step_db(bundle, "compile")

@@ -8,7 +8,7 @@ import pytest
 
 import camshaft
 from camshaft.flow.budgets import budgets
-from camshaft.flow.judge import Evaluation
+from camshaft.flow.evaluator import Evaluation
 from camshaft.results import Estimate
 from tests.models import build, kernel, save
 

@@ -3,7 +3,7 @@ import pytest
 
 from camshaft.bundle.bundle import Simulator
 from camshaft.execute import reference
-from camshaft.flow.ledger import runner
+from camshaft.execute.runner import runner
 from camshaft.formats import onnx
 from camshaft.ir import FLOAT, HALF, Graph, build, ops, quantized
 from camshaft.passes.halves import with_half_rounding

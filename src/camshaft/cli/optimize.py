@@ -48,6 +48,9 @@ def optimize(
     cluster: Annotated[
         str | None, Option(metavar="ADDRESS", help="A Dask scheduler, to compile candidates on.")
     ] = None,
+    share_samples: Annotated[
+        bool, Option("--share-samples", help="Send samples to the cluster, to fit and score there.")
+    ] = False,
     worst_samples: Annotated[
         int | None, Option(metavar="N", help="Samples pictured in the report. Default: 4.")
     ] = None,
@@ -73,6 +76,7 @@ def optimize(
         "fine_tune": fine_tune,
         "pick": pick,
         "cluster": cluster,
+        "share_samples": share_samples or None,
         "worst_samples": worst_samples,
     }
     build(model, options, as_json)

@@ -10,8 +10,9 @@ from camshaft.backends import Backend, Tensors
 from camshaft.bundle.bundle import Simulator, run_artifact
 from camshaft.bundle.vectors import write_vectors
 from camshaft.bundle.verify import write_check
+from camshaft.execute.runner import Run
 from camshaft.flow.excess import Excess, compared, excesses, snr_db
-from camshaft.flow.job import Job, Run, fingerprint
+from camshaft.flow.job import Job, fingerprint
 from camshaft.flow.ledger import Probe
 from camshaft.flow.replay import replaying
 from camshaft.results import Build, Step

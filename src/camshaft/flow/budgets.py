@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from camshaft.flow.judge import Doubt, Evaluation
+from camshaft.flow.evaluator import Doubt, Evaluation
 from camshaft.results import Budget, BudgetName, Build, Latency
 
 

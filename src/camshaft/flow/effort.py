@@ -8,8 +8,9 @@ MACS_PER_VALUE = 50  # a value costs about this many MACs, as statistics pass ov
 VALUES_PER_WEIGHT = 8  # what fitting a weight costs
 WORK_PER_NODE = 4000  # what an NPU's emulator spends on a node, however small
 FEW_VALUES, FEW_VALUES_SAMPLES = 8, 3  # an output that small can look right once by chance
+ITEMISED_SAMPLES = {"quick": (0, 0), "normal": (0, 1000), "thorough": (1000, 1000)}
 SCALE = {"quick": 1, "normal": 6, "thorough": 24}
-FINALISTS = {"quick": (0, 0), "normal": (3, 5), "thorough": (7, 10)}
+PRECISIONS = {"quick": (0, 0), "normal": (3, 5), "thorough": (7, 10)}
 CANDIDATES = {"quick": (0, 0), "normal": (28, 48), "thorough": (80, 200)}
 
 
@@ -22,8 +23,9 @@ class Effort:
     bias_samples: int
     rounding_samples: int
     artifact_samples: int
-    finalists: int  # precisions that are fitted and scored, after the first
-    candidates: int  # spellings that are compiled
+    itemised_samples: int  # with no more validation samples, each technique is scored
+    precisions: int  # that are fitted and scored, after the first
+    candidates: int  # configurations that are compiled
 
 
 def effort_for(graph: Graph, level: str) -> Effort:
@@ -48,6 +50,7 @@ def effort_for(graph: Graph, level: str) -> Effort:
             10**9,
             WORK_PER_NODE * len(graph.operations),
         ),
-        finalists=samples(7e7, *FINALISTS[level], VALUES_PER_WEIGHT * weights),
+        itemised_samples=samples(2e7, *ITEMISED_SAMPLES[level]),
+        precisions=samples(7e7, *PRECISIONS[level], VALUES_PER_WEIGHT * weights),
         candidates=samples(4e8, *CANDIDATES[level]),
     )

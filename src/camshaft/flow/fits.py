@@ -1,39 +1,59 @@
-"""Fitted weights, kept in the cache: fitting is the slow part of a search that is resumed."""
+"""Fitting a plan's weights. They are kept in the cache, as fitting is the slow part of a search."""
 
 import hashlib
 import io
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 import numpy as np
 
 from camshaft import cache
-from camshaft.backends import Tensors
+from camshaft.flow.context import Context
 from camshaft.ir import Graph, Node, build, ops, quantized, remap
 from camshaft.ir.digest import digest
+from camshaft.quantize.convert import Converted
+from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
+from camshaft.quantize.refit import refit
+from camshaft.quantize.statistics import SampleFeeds
 
-SHELF = "weights"
+NAMESPACE = "weights"
 
 
-def kept_fit(
-    rough: Graph, teacher: Graph, samples: Iterable[Tensors], how: object, fit: Callable[[], Graph]
-) -> Graph:
-    """`fit` gives `rough` with other weights and biases."""
-    seen = hashlib.sha256()
-    for feeds in samples:
-        for value in feeds.values():
-            seen.update(np.asarray(value).tobytes())
-    key = cache.code_hash(), digest(rough), digest(teacher), seen.hexdigest(), how
-    if (content := cache.read(key, SHELF)) is not None:
-        return _restored(rough, content)
-    graph, arrays = fit(), {}
-    for place, (old, new) in enumerate(zip(rough.operations, graph.operations, strict=True)):
+def fit(context: Context, quantizer: Quantizer, plan: PrecisionPlan) -> Graph:
+    """Quantizes by a plan, and rounds the weights by the Hessian."""
+    job, teacher, converted = context.job, quantizer.graph, quantizer.convert(plan)
+    inputs = job.fitting(context.model.effort.rounding_samples, "Running the float model")
+    seen = hashlib.sha256(b"".join(job.seen[entry.index] for entry in inputs.samples.entries))
+    sparse = [layer in plan.sparse for layer in quantizer.layers]
+    key = cache.code_hash(), digest(converted.graph), digest(teacher), seen.hexdigest(), sparse
+    if (content := cache.read(key, NAMESPACE)) is None:
+        if context.cluster:
+            arguments = teacher, converted, list(inputs), plan.sparse
+            with job.progress.doing("Rounding weights on the cluster"):
+                content = context.cluster.call([teacher, converted.graph], _fitted, *arguments)
+        else:
+            content = _fitted(teacher, converted, inputs, plan.sparse, job.progress.track)
+        cache.write(key, content, NAMESPACE)
+    return _restored(converted.graph, content)  # always, so that a resumed build is the same build
+
+
+def _fitted(
+    teacher: Graph,
+    converted: Converted,
+    inputs: SampleFeeds,
+    sparse: Collection[Node],
+    track: Callable[[Sequence[Node], str, int], Iterable[Node]] = lambda nodes, *_: nodes,
+) -> bytes:
+    """The new weights and biases, as an .npz file."""
+    graph = refit(teacher, converted, inputs, weights=True, sparse=sparse, track=track)
+    arrays = {}
+    pairs = zip(converted.graph.operations, graph.operations, strict=True)
+    for place, (old, new) in enumerate(pairs):
         if isinstance(new.op, ops.Conv | ops.ConvTranspose) and old.inputs[2] is not new.inputs[2]:
             for index in (1, 2):
                 arrays[f"{place}.{index}"] = new.inputs[index].value
                 arrays[f"{place}.{index}.scale"] = new.inputs[index].element.scales()
     np.savez(file := io.BytesIO(), allow_pickle=False, **arrays)
-    cache.write(key, file.getvalue(), SHELF)
-    return _restored(rough, file.getvalue())  # so that a resumed build is the same build
+    return file.getvalue()
 
 
 def _restored(rough: Graph, content: bytes) -> Graph:

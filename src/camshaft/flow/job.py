@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -12,12 +12,12 @@ from camshaft import data
 from camshaft.backends import Tensors
 from camshaft.data import InputSpec, Sample, Samples
 from camshaft.errors import InputError, suggest
+from camshaft.execute.runner import Run
 from camshaft.execute.source import Source, declared_inputs
 from camshaft.flow.progress import Progress
 from camshaft.flow.recipe import Recipe
 from camshaft.ir import Array, Shape
 
-Run: TypeAlias = Callable[[Tensors], Tensors]
 RANDOM_SAMPLES = 8
 LEAST_HELD_OUT = 4
 

@@ -1,109 +1,84 @@
-"""Mixed precision: the few plans that are worth fitting and scoring.
+"""Mixed precision: the levels that a quantized graph could take, and the graph at each."""
 
-Predicted noise orders the plans and says which to try; the bound on each one's drop, and not
-the luck of the validation set, says whether it will do.
-"""
-
-from collections.abc import Callable, Iterator
+from collections.abc import Hashable
 from dataclasses import replace
 
-import numpy as np
-
-from camshaft.flow import plans, quantized
-from camshaft.flow.prepare import legal
-from camshaft.flow.quantized import Quantized
-from camshaft.flow.techniques import Techniques
-from camshaft.ir import Graph
-from camshaft.quantize import precision
+from camshaft.flow import plans
+from camshaft.flow.context import Context
+from camshaft.flow.fits import fit
+from camshaft.flow.ledger import Checked
+from camshaft.flow.ptq import Planned, plan_equalised
+from camshaft.flow.quantized import Quantized, of_plan
+from camshaft.ir import Node
+from camshaft.quantize import precision, rescales
 from camshaft.quantize.precision import PrecisionLevel
-from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
+from camshaft.quantize.quantizer import PrecisionPlan
 from camshaft.report.tables import precision_in_words
 
-# Of the budget, by the tries that would be left: with several in hand, a cheap plan is tried first.
-AIMS = (0, 0.6, 0.9, 1.2)
-WORTHWHILE = 0.98  # of the latency, by the compiler
 
-
-def finalists(
-    techniques: Techniques,
-    quantizer: Quantizer,
-    plan: PrecisionPlan,
-    graph: Graph,
-    latency_ms: Callable[[Graph], float],
-) -> Iterator[Quantized]:
-    """Wider ones where `graph` misses the accuracy budget, and narrower ones where it meets it."""
-    backend, recipe = techniques.backend, techniques.job.recipe
-    start, drop = (
-        PrecisionLevel(plan, precision.noise_of(quantizer, plan)),
-        techniques.judge.of(graph).bound,
-    )
-    if drop > recipe.max_drop:
-        levels = [start, *_wider(techniques, quantizer, plan)]
-        yield from _bisect(techniques, quantizer, levels, {0: drop})
-    elif techniques.judge.doubts:  # a budget that cannot be checked is not spent
-        return
-    elif narrower := _narrower(techniques, quantizer, plan):
-        # Before any slow fitting, the compiler says whether even the narrowest would be faster.
-        narrowest = narrower[-1].plan
-        goal_ms = WORTHWHILE * latency_ms(legal(graph, backend))
-        rough = legal(quantizer.convert(narrowest).graph, backend)
-        if narrowest.sparse or latency_ms(rough) < goal_ms:
-            levels = [*narrower[::-1], start]
-            yield from _bisect(techniques, quantizer, levels, {len(narrower): drop})
-
-
-def _wider(
-    techniques: Techniques, quantizer: Quantizer, plan: PrecisionPlan
-) -> list[PrecisionLevel]:
+def wider(context: Context, planned: Planned) -> list[PrecisionLevel]:
+    """Its own level, and then those with more at 16 bits."""
+    quantizer, backend = planned.quantizer, context.backend
     if 16 not in quantizer.rules.activation_bits:
-        return []
-    backend, pins = techniques.backend, plans.pinned(techniques.job.recipe, quantizer)
-    allowed = (
-        plans.accepted(PrecisionPlan(quantizer.node_set), quantizer, backend).wide - pins.keys()
-    )
-    return list(precision.widenings(quantizer, plan, allowed, backend.target.engine))
+        return [_level(planned)]
+    pins = plans.pinned(context.job.recipe, quantizer)
+    allowed = plans.accepted(PrecisionPlan(quantizer.node_set), quantizer, backend).wide
+    engine = backend.target.engine
+    found = precision.widenings(quantizer, planned.plan, allowed - pins.keys(), engine)
+    return [_level(planned), *found]
 
 
-def _narrower(
-    techniques: Techniques, quantizer: Quantizer, plan: PrecisionPlan
-) -> list[PrecisionLevel]:
-    backend, pins = techniques.backend, plans.pinned(techniques.job.recipe, quantizer)
+def narrower(context: Context, planned: Planned) -> list[PrecisionLevel]:
+    """The levels with narrow or sparse weights, the narrowest first, and then its own."""
+    quantizer, backend = planned.quantizer, context.backend
+    pins = plans.pinned(context.job.recipe, quantizer)
     free = [layer for layer in quantizer.layers if layer not in pins]
     allowed = {(layer, 8) for layer in free}
     for bits in quantizer.rules.weight_bits:
-        narrow = plans.accepted(
-            PrecisionPlan(weight_bits=dict.fromkeys(free, bits)), quantizer, backend
-        )
-        allowed |= narrow.weight_bits.items()
-    return list(precision.narrowings(quantizer, plan, allowed, backend.target.engine))
+        narrow = PrecisionPlan(weight_bits=dict.fromkeys(free, bits))
+        allowed |= plans.accepted(narrow, quantizer, backend).weight_bits.items()
+    found = precision.narrowings(quantizer, planned.plan, allowed, backend.target.engine)
+    return [*reversed(list(found)), _level(planned)]
 
 
-def _bisect(
-    techniques: Techniques,
-    quantizer: Quantizer,
-    levels: list[PrecisionLevel],
-    drops: dict[int, float],
-) -> Iterator[Quantized]:
-    """Closes in on the first level that meets the budget. Their noise falls."""
-    noises, budget = np.array([level.noise for level in levels]), techniques.job.recipe.max_drop
-    for left in range(techniques.effort.finalists, 0, -1):
-        passed = min((i for i in drops if drops[i] <= budget), default=len(levels))
-        failed = max((i for i in drops if i < passed), default=-1)
-        if passed - failed < 2:
-            break
-        if passed == len(levels):
-            aim = noises[failed] * AIMS[min(left, len(AIMS)) - 1] * budget / drops[failed]
-        elif failed < 0:
-            aim = noises[passed] * max(budget / max(drops[passed], budget / 8, 1e-9), 2)
-        else:
-            aim = (noises[failed] * noises[passed]) ** 0.5
-        index = int(np.clip(np.sum(noises > aim), failed + 1, passed - 1))
-        lean, plan = techniques.without_idle_rescales(quantizer, levels[index].plan)
-        graph = legal(techniques.fit(lean, plan), techniques.backend)
-        own = replace(techniques, ledger=techniques.ledger.copy())
-        evaluation = techniques.judge.of(graph)
-        drops[index] = evaluation.bound
-        detail = precision_in_words(plans.describe(plan, lean, "auto"))
-        step = own.ledger.measure("mix precisions", detail, own.backend.simulated(graph))
-        own.ledger.enter(step, score=evaluation.score)
-        yield quantized.of_plan(own, lean, plan, graph)
+def mixed(context: Context, first: Quantized, plan: PrecisionPlan) -> Quantized:
+    """Quantizes the graph of `first` by another plan."""
+    assert first.planned
+    planned = _without_idle_rescales(context, replace(first.planned, plan=plan))
+    graph = fit(context, planned.quantizer, planned.plan)
+    result = of_plan(context, planned, Checked(graph, first.steps))
+    detail, simulated = (
+        precision_in_words(result.precision),
+        context.backend.simulated(result.graph),
+    )
+    step = context.model.probe.step("mix precisions", detail, simulated)
+    return replace(result, steps=(*first.steps, step))
+
+
+def _level(planned: Planned) -> PrecisionLevel:
+    return PrecisionLevel(planned.plan, precision.noise_of(planned.quantizer, planned.plan))
+
+
+def _without_idle_rescales(context: Context, planned: Planned) -> Planned:
+    """At 16 bits most rescales can go, or be one product. Carries the plan to such a graph."""
+    plain, rescaled, plan = planned.plain, planned.rescaled, planned.plan
+    if not plain or not rescaled:
+        return planned
+    wide, noise = set(map(_identity, plan.wide)), _level(planned).noise
+    measured = plain.statistics, plain.sensitivity
+    inside = {x for x in rescaled if _identity(x) in wide}
+    needed = {x for x in inside if rescales.needed_at_16_bits(x, *measured)}
+    products = {x for x in needed if rescales.can_be_a_product(x, *measured, noise)}
+    dropped = inside - needed
+    if not dropped and not products:
+        return planned
+    kept = {x: groups for x, groups in rescaled.items() if x not in dropped}
+    lean = plan_equalised(context, plain, kept, products)
+    nodes = frozenset(node for node in lean.quantizer.nodes if _identity(node) in wide)
+    carried = replace(lean.plan, wide=nodes, wide_tensors=plan.wide_tensors)
+    return replace(lean, plan=plans.accepted(carried, lean.quantizer, context.backend))
+
+
+def _identity(node: Node) -> Hashable:
+    """What equalising leaves of a node."""
+    return node.sources, node.shape

@@ -1,4 +1,4 @@
-"""The main job: the stages in order."""
+"""The main job. Read from the top, it is the pipeline from a model to a bundle."""
 
 import shutil
 from collections.abc import Callable
@@ -13,21 +13,21 @@ from camshaft.bundle import Bundle, load
 from camshaft.bundle.staging import check_destination, staged
 from camshaft.errors import InputError
 from camshaft.flow import plans
-from camshaft.flow.effort import effort_for
-from camshaft.flow.finish import finish, refuse_fallbacks
-from camshaft.flow.job import Job, open_job
-from camshaft.flow.judge import judge_for
-from camshaft.flow.ledger import Ledger, Probe
-from camshaft.flow.parts import find_parts
-from camshaft.flow.prepare import legal, prepare
+from camshaft.flow.choice import Choice
+from camshaft.flow.context import Context
+from camshaft.flow.evaluator import evaluator_for
+from camshaft.flow.explore import Goal, Search
+from camshaft.flow.job import open_job
+from camshaft.flow.ledger import Checked
+from camshaft.flow.model import Model, open_model
 from camshaft.flow.progress import Progress
 from camshaft.flow.recipe import Recipe
-from camshaft.flow.search.compilers import Compilers, compilers_at
-from camshaft.flow.search.search import Choice, Search
 from camshaft.flow.shipped import Shipped
-from camshaft.flow.techniques import Techniques
-from camshaft.flow.tuning import checkpoint_path, fine_tuned, require_torch
+from camshaft.flow.simplify import legalize_for, simplify
+from camshaft.flow.tuning import checkpoint_path, require_torch
+from camshaft.flow.write import refuse_fallbacks, write_bundle
 from camshaft.ir import ops
+from camshaft.search.compilers import Compilers, compilers_at
 from camshaft.targets import load_target
 
 ARTIFACT_MARGIN = 0.9  # of the budget, when a second search allows for the artifact's further loss
@@ -39,7 +39,79 @@ def optimize(
     evaluate: Callable[..., Any] | None,
     progress: Progress,
 ) -> list[Bundle]:
-    """A bundle for each target. All that can be checked quickly is checked first."""
+    """Builds a bundle for each target. All that can be checked quickly is checked first."""
+    backends, outputs = _check(recipe)
+    job = open_job(recipe, folder, evaluate, progress)
+    for backend in backends:
+        plans.check_request(recipe, backend.target, job.source.graph)
+    bundles = []
+    # Models divide by zero and overflow, and the ledger shows it.
+    with compilers_at(recipe.cluster, backends) as compilers, np.errstate(all="ignore"):
+        with progress.doing("Simplifying"):
+            model = open_model(job)
+            simplified = simplify(model)
+        for backend, output in zip(backends, outputs, strict=True):
+            choice = _build(model, simplified, backend, compilers, output)
+            bundles.append(load(output))
+            if choice.interrupted:
+                break
+    return bundles
+
+
+def _build(
+    model: Model, simplified: Checked, backend: Backend, compilers: Compilers, output: Path
+) -> Choice:
+    """Legalizes, searches and writes for one target."""
+    recipe, progress = model.job.recipe, model.job.progress
+    with staged(output, recipe.inputs) as folder:
+        with progress.doing(f"Legalizing for {backend.target.name}"):
+            source = legalize_for(model, simplified, backend)
+        if recipe.no_fallback:
+            nodes = (x for x in source.graph.nodes if isinstance(x.op, ops.Opaque))
+            refused = [
+                (x.name, x.op.label, why) for x in nodes if (why := backend.check_support(x))
+            ]
+            refuse_fallbacks(refused, backend)
+        rules = backend.target.rules
+        requantized = rules.symmetric_8_bit or rules.requantizes_weights
+        evaluator = evaluator_for(model, simplified.graph, requantized)
+        cluster = compilers.cluster if recipe.share_samples else None
+        context = Context(model, backend, evaluator, cluster)
+        goal: Goal | None = Goal(recipe.max_drop)
+        while goal:
+            shutil.rmtree(folder)
+            folder.mkdir()
+            choice = Search(context, compilers, source, goal).run(checkpoint_path(output))
+            label = (
+                "Interrupted: writing the bundle" if choice.interrupted else "Writing the bundle"
+            )
+            with progress.doing(label):
+                shipped = write_bundle(context, choice, folder)
+            goal = _next_goal(context, goal, choice, shipped)
+    if recipe.fine_tune and not choice.interrupted:
+        checkpoint_path(output).unlink(missing_ok=True)
+    return choice
+
+
+def _next_goal(context: Context, goal: Goal, choice: Choice, shipped: Shipped) -> Goal | None:
+    """Says what to search for again, if the artifact turned out worse than its simulation."""
+    if not shipped.sound and choice.rewritten:  # a compiler may get a rewrite silently wrong
+        return replace(goal, rewrite=False)
+    recipe = context.job.recipe
+    free = recipe.precision == "auto" and not (
+        recipe.pick or recipe.fine_tune or choice.interrupted
+    )
+    searched = choice.quantized.planned and context.model.effort.precisions
+    if not (free and searched and goal.max_drop == recipe.max_drop) or context.evaluator.doubts:
+        return None
+    simulated, real = context.evaluate(choice.quantized.graph).bound, shipped.evaluation.bound
+    if goal.max_drop > 0 and simulated <= goal.max_drop < real:
+        return replace(goal, max_drop=ARTIFACT_MARGIN * goal.max_drop * simulated / real)
+    return None
+
+
+def _check(recipe: Recipe) -> tuple[list[Backend], list[Path]]:
+    """Checks what needs no model, and gives each target's back end and folder."""
     if not recipe.target:
         raise InputError("No target is given. Add -t TARGET; `camshaft targets` lists them.")
     if recipe.output is None:
@@ -49,6 +121,8 @@ def optimize(
             "--pick takes a build from one search's Pareto front. Give one target, and neither "
             "--effort quick nor --fine-tune."
         )
+    if recipe.share_samples and not recipe.cluster:
+        raise InputError("--share-samples sends samples to a cluster. Add --cluster ADDRESS.")
     backends = [backend_for(load_target(name)) for name in dict.fromkeys(recipe.target)]
     outputs = _destinations(recipe.output.expanduser(), backends)
     for backend, output in zip(backends, outputs, strict=True):
@@ -56,18 +130,7 @@ def optimize(
         check_destination(output, recipe.inputs)
     if recipe.fine_tune:
         require_torch()
-    job = open_job(recipe, folder, evaluate, progress)
-    for backend in backends:
-        plans.check_request(recipe, backend.target, job.source.graph)
-    bundles = []
-    # Models divide by zero and overflow, and the ledger shows it.
-    with compilers_at(recipe.cluster, backends) as compilers, np.errstate(all="ignore"):
-        for backend, output in zip(backends, outputs, strict=True):
-            bundle, interrupted = _build(job, backend, compilers, output)
-            bundles.append(bundle)
-            if interrupted:
-                break
-    return bundles
+    return backends, outputs
 
 
 def _destinations(output: Path, backends: list[Backend]) -> list[Path]:
@@ -81,72 +144,3 @@ def _destinations(output: Path, backends: list[Backend]) -> list[Path]:
     if (output / "manifest.json").exists():
         raise InputError(f"{output} is one bundle, and cannot hold several. Choose another output.")
     return [output / name for name in names]
-
-
-def _build(job: Job, backend: Backend, compilers: Compilers, output: Path) -> tuple[Bundle, bool]:
-    """The bundle, and whether Ctrl-C cut its search short."""
-    with staged(output, job.recipe.inputs) as folder:
-        with job.progress.doing(f"Simplifying for {backend.target.name}"):
-            effort = effort_for(job.source.graph, job.recipe.effort)
-            parts = find_parts(job, effort)
-            ledger = Ledger(
-                Probe(job, job.validation or job.held_out, parts, 2 * effort.probe_samples)
-            )
-            rescaled = job.calibrated and job.recipe.precision != "fp16"
-            graph = prepare(job.source.graph, backend, ledger, rescaled)
-        if job.recipe.no_fallback:
-            opaque = {
-                x: backend.check_support(x) for x in graph.nodes if isinstance(x.op, ops.Opaque)
-            }
-            refuse_fallbacks(
-                [(x.name, x.op.label, why) for x, why in opaque.items() if why], backend
-            )
-        judge = judge_for(job, backend, graph, parts)
-        _ = judge.doubts  # now, so that a fault in the labels or a hook shows at once
-        steering = Probe(job, job.held_out, parts, effort.probe_samples)
-        techniques = Techniques(job, backend, effort, judge, ledger, steering)
-        rewrite, share = True, 1.0
-        while True:
-            search = Search(_aiming_at(share, techniques), compilers, rewrite)
-            choice = search.run(graph)
-            if job.recipe.fine_tune and not search.interrupted:
-                choice = _fine_tuned(choice, search, techniques, output)
-            with job.progress.doing("Interrupted: " * search.interrupted + "Writing the bundle"):
-                shipped = finish(choice, search, techniques, folder)
-            if not shipped.sound and choice.rewritten:  # a compiler may get it silently wrong
-                rewrite = False
-            elif share == 1 and not search.interrupted and _lost_more(choice, shipped, techniques):
-                share = ARTIFACT_MARGIN * judge.of(choice.quantized.graph).bound
-                share /= shipped.evaluation.bound
-            else:
-                break
-            shutil.rmtree(folder)
-            folder.mkdir()
-    if job.recipe.fine_tune and not search.interrupted:
-        checkpoint_path(output).unlink(missing_ok=True)
-    return load(output), search.interrupted
-
-
-def _lost_more(choice: Choice, shipped: Shipped, techniques: Techniques) -> bool:
-    """Whether only the artifact misses the accuracy budget, and a search could do better."""
-    recipe, judge = techniques.job.recipe, techniques.judge
-    free = recipe.precision == "auto" and not recipe.pick and not recipe.fine_tune
-    if not (free and choice.quantized.quantizer and techniques.effort.finalists) or judge.doubts:
-        return False
-    return judge.of(choice.quantized.graph).bound <= recipe.max_drop < shipped.evaluation.bound
-
-
-def _aiming_at(share: float, techniques: Techniques) -> Techniques:
-    """For a search that may spend only this share of the accuracy budget."""
-    job = techniques.job
-    recipe = job.recipe.model_copy(update={"max_drop": share * job.recipe.max_drop})
-    return replace(techniques, job=replace(job, recipe=recipe))
-
-
-def _fine_tuned(choice: Choice, search: Search, techniques: Techniques, output: Path) -> Choice:
-    before = choice.quantized
-    assert before.quantizer
-    own = replace(techniques, ledger=Ledger(techniques.ledger.probe, before.steps))
-    graph = legal(fine_tuned(own, before.quantizer, before.graph, output), own.backend)
-    after = replace(before, graph=graph, steps=tuple(own.ledger.steps))
-    return search.with_graph(choice, after, "fine-tune")

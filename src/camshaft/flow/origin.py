@@ -18,7 +18,7 @@ from camshaft.targets import Target, load_target
 
 OUTPUT = "rebuilt"  # not the build's own folder: that is kept, and a manifest does not depend on it
 PACKAGES = ("camshaft", "numpy", "onnx", "onnxruntime", "ai-edge-litert")
-NOT_REPEATED = ("target", "output", "cluster")
+NOT_REPEATED = ("target", "output", "cluster", "share_samples")
 
 
 def origin(job: Job, target: Target) -> Origin:
@@ -80,7 +80,7 @@ def _flag(key: str, value: Any) -> list[str]:
         return [f"--input-shape={name}={shape}" for name, shape in sizes.items()]
     flag = "--" + key.replace("_", "-")
     if isinstance(value, bool):
-        return [flag] * value
+        return [flag] if value else []
     return [flag, str(value)] if isinstance(value, str | int | float | os.PathLike) else []
 
 

@@ -2,91 +2,95 @@
 
 from dataclasses import dataclass
 
+from camshaft.backends.legal import legal
 from camshaft.errors import InputError
 from camshaft.flow import plans
-from camshaft.flow.prepare import legal
-from camshaft.flow.techniques import Techniques
+from camshaft.flow.context import Context
+from camshaft.flow.ledger import Checked
+from camshaft.flow.ptq import Planned, post_training
 from camshaft.ir import Graph, exact
 from camshaft.quantize import statistics
 from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
 from camshaft.quantize.scales import integer_nodes
 from camshaft.quantize.sensitivity import Sensitivity
 from camshaft.quantize.unquantized import following, following_settings, holds_flags
-from camshaft.results import Precision, Sensitive, Step
+from camshaft.results import Precision, Sensitive
 
 LARGEST_HALF = 65504.0
 DRAFT_SAMPLES = 2
 
 
 @dataclass(frozen=True)
-class Quantized:
-    """`steps` are its ledger so far."""
-
-    graph: Graph
+class Quantized(Checked):
     precision: Precision
-    steps: tuple[Step, ...]
     sensitivity: tuple[Sensitive, ...] = ()
     notes: tuple[str, ...] = ()
-    quantizer: Quantizer | None = None
+    planned: Planned | None = None  # where the integers are ours
 
 
-def of_plan(
-    techniques: Techniques, quantizer: Quantizer, plan: PrecisionPlan, graph: Graph
-) -> Quantized:
+def quantize(context: Context, source: Checked) -> Quantized:
+    if source.graph.quantized:
+        return _as_imported(context, source)
+    if context.job.recipe.precision == "fp16":
+        return as_fp16(context, source)
+    return of_plan(context, *post_training(context, source))
+
+
+def of_plan(context: Context, planned: Planned, fitted: Checked) -> Quantized:
+    quantizer = planned.quantizer
     return Quantized(
-        legal(graph, techniques.backend),
-        plans.describe(plan, quantizer, techniques.job.recipe.precision),
-        tuple(techniques.ledger.steps),
+        legal(fitted.graph, context.backend),
+        fitted.steps,
+        plans.describe(planned.plan, quantizer, context.job.recipe.precision),
         plans.sensitivities(quantizer),
         _setting_notes(quantizer),
-        quantizer=quantizer,
+        planned,
     )
 
 
-def draft(graph: Graph, techniques: Techniques) -> Graph:
-    """Made in a moment, and good only for asking the compiler what the graph would cost."""
-    seen = statistics.calibrate(graph, techniques.steering.feeds[:DRAFT_SAMPLES])
-    quantizer = Quantizer(graph, seen, Sensitivity(), techniques.backend.target.rules)
-    plan = plans.requested(
-        techniques.job.recipe, quantizer, techniques.backend, techniques.steering.parts
-    )
-    return legal(quantizer.convert(plan, clip=False).graph, techniques.backend)
+def draft(context: Context, graph: Graph) -> Graph:
+    """Quantizes in a moment. The result is good only for asking the compiler what it costs."""
+    model, backend = context.model, context.backend
+    seen = statistics.calibrate(graph, model.steering.feeds[:DRAFT_SAMPLES])
+    quantizer = Quantizer(graph, seen, Sensitivity(), backend.target.rules)
+    plan = plans.requested(model.job.recipe, quantizer, backend, model.parts)
+    return legal(quantizer.convert(plan, clip=False).graph, backend)
 
 
-def as_fp16(graph: Graph, techniques: Techniques) -> Quantized:
-    quantizer = _with_ranges(graph, techniques)
+def as_fp16(context: Context, source: Checked) -> Quantized:
+    quantizer = _with_ranges(context, source.graph)
     halved = {x for node in quantizer.nodes for x in (node, *node.inputs)}
     for node, seen in quantizer.statistics.items():
         if node in halved and max(map(abs, seen.bounds)) > LARGEST_HALF:
             raise InputError(
                 f"Node '{node.name}' gives values too large for FP16. Use --precision auto."
             )
-    techniques.enter("quantize", "to FP16", result := quantizer.to_half())
-    result = legal(result, techniques.backend)
-    return Quantized(result, Precision(name="fp16"), tuple(techniques.ledger.steps))
+    graph = quantizer.to_half()
+    steps = *source.steps, context.step("quantize", "to FP16", graph)
+    return Quantized(legal(graph, context.backend), steps, Precision(name="fp16"))
 
 
-def as_imported(graph: Graph, techniques: Techniques) -> Quantized:
-    """Only what the model leaves in float is quantized, and only on real samples."""
+def _as_imported(context: Context, source: Checked) -> Quantized:
+    """Quantizes only what the model leaves in float, and only on real samples."""
+    graph, backend = source.graph, context.backend
     detail, notes = "the model's own numbers are kept", []
     floats = len(integer_nodes(graph, statistics.activations(graph)))
-    if floats and techniques.job.calibrated:
-        quantizer = _with_ranges(graph, techniques)
-        wide = plans.for_unlike_values(quantizer, techniques.steering.parts)
-        plan = plans.accepted(PrecisionPlan(wide), quantizer, techniques.backend)
+    if floats and context.job.calibrated:
+        quantizer = _with_ranges(context, graph)
+        wide = plans.for_unlike_values(quantizer, context.model.parts)
+        plan = plans.accepted(PrecisionPlan(wide), quantizer, backend)
         graph = quantizer.convert(plan, clip=False).graph
         detail += f"; {floats} nodes that it leaves in float are quantized"
     elif floats:
         notes = [f"The model leaves {floats} nodes in float. Give --calibration to quantize them."]
-    rules = techniques.backend.target.rules
+    rules = backend.target.rules
     if rules.symmetric_8_bit or rules.requantizes_weights:
         notes += [
             "This target takes only symmetric scales, and may round weights again, so the model's "
             "own numbers can change. The float model would lose less."
         ]
-    techniques.enter("quantize", detail, graph)
-    graph, steps = legal(graph, techniques.backend), tuple(techniques.ledger.steps)
-    return Quantized(graph, Precision(name="as imported"), steps, notes=tuple(notes))
+    steps = *source.steps, context.step("quantize", detail, graph)
+    return Quantized(legal(graph, backend), steps, Precision(name="as imported"), (), tuple(notes))
 
 
 def _setting_notes(quantizer: Quantizer) -> tuple[str, ...]:
@@ -110,7 +114,7 @@ def _setting_notes(quantizer: Quantizer) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def _with_ranges(graph: Graph, techniques: Techniques) -> Quantizer:
-    inputs = techniques.job.inputs(techniques.effort.calibration_samples, "Calibrating")
+def _with_ranges(context: Context, graph: Graph) -> Quantizer:
+    inputs = context.job.inputs(context.model.effort.calibration_samples, "Calibrating")
     seen = statistics.calibrate(graph, inputs)
-    return Quantizer(graph, seen, Sensitivity(), techniques.backend.target.rules)
+    return Quantizer(graph, seen, Sensitivity(), context.backend.target.rules)

@@ -63,6 +63,7 @@ class Recipe(Settings):
     fine_tune: NonNegativeInt = 0
     pick: PositiveInt | None = None
     cluster: str | None = None
+    share_samples: bool = False
     worst_samples: int = Field(default=4, ge=0, le=32)
     layers: dict[str, Annotated[LayerPrecision, Folded]] = {}
     state: dict[str, str] = {}

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from camshaft.backends import Tensors
-from camshaft.flow.job import Run, fingerprint
+from camshaft.execute.runner import Run
+from camshaft.flow.job import fingerprint
 
 
 class NotRecordedError(Exception):

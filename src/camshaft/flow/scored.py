@@ -12,27 +12,28 @@ from camshaft.data import Sample, draws
 from camshaft.data.views import output_views
 from camshaft.errors import InputError
 from camshaft.execute.deviation import deviations
-from camshaft.flow.job import Job, Run
-from camshaft.flow.judge import Evaluation, Judge
+from camshaft.execute.runner import Run
+from camshaft.flow.evaluator import Evaluation, Evaluator
+from camshaft.flow.job import Job
 from camshaft.results.evidence import Scored, WorstSample
 
 LOOKED_AT = 2  # for each that is shown: many samples tie on their scores, and the error decides
 
 
-def scored(job: Job, judge: Judge, evaluation: Evaluation, run: Run) -> Scored:
-    samples, metric, resampled = judge.scored_on, judge.metric, np.empty(0)
+def scored(job: Job, evaluator: Evaluator, evaluation: Evaluation, run: Run) -> Scored:
+    samples, metric, resampled = evaluator.scored_on, evaluator.metric, np.empty(0)
     pairing = hashlib.sha256(samples.digest().encode())
     if len(evaluation.records):
         counts = draws(len(samples))
         pairing.update(counts.tobytes())
-        resampled = judge.resampled(evaluation, counts) - evaluation.score
+        resampled = evaluator.resampled(evaluation, counts) - evaluation.score
 
     scores: list[tuple[float, float]] = []
     losses, count = np.zeros(len(samples)), LOOKED_AT * job.recipe.worst_samples
     chosen_by = f"The furthest from the source model, of {min(count, len(samples))} looked at."
     if metric:
         with suppress(InputError):  # a user's `reduce` may have no value for one sample
-            pairs = zip(judge.reference.records, evaluation.records, strict=True)
+            pairs = zip(evaluator.reference.records, evaluation.records, strict=True)
             scores = [(metric.score([a]), metric.score([b])) for a, b in pairs]
             losses = np.subtract(*np.transpose(scores))
             chosen_by = f"Those of the {len(samples)} samples whose scores fall most."
@@ -42,8 +43,8 @@ def scored(job: Job, judge: Judge, evaluation: Evaluation, run: Run) -> Scored:
 
     found = []
     positions = sorted(np.argsort(-losses, kind="stable")[:count].tolist())
-    for position, sample, wanted, ours in _both(job, judge, run, positions):
-        part = min(deviations(judge.parts, [(wanted, ours)]), key=lambda part: part.snr_db)
+    for position, sample, wanted, ours in _both(job, evaluator, run, positions):
+        part = min(deviations(evaluator.parts, [(wanted, ours)]), key=lambda part: part.snr_db)
         picture = samples.picture(sample)
         views = metric and metric.views(sample, picture, wanted, ours)
         worst = WorstSample(
@@ -62,11 +63,11 @@ def scored(job: Job, judge: Judge, evaluation: Evaluation, run: Run) -> Scored:
 
 
 def _both(
-    job: Job, judge: Judge, run: Run, positions: list[int]
+    job: Job, evaluator: Evaluator, run: Run, positions: list[int]
 ) -> Iterator[tuple[int, Sample, Tensors, Tensors]]:
     """With the source model's outputs and the build's. State needs all the samples before."""
     needed = range(max(positions, default=-1) + 1) if job.recipe.state else positions
-    samples = replace(judge.scored_on, entries=[judge.scored_on.entries[x] for x in needed])
+    samples = replace(evaluator.scored_on, entries=[evaluator.scored_on.entries[x] for x in needed])
     pairs = job.pairs(run, samples, "Drawing the worst samples")
     for position, (sample, wanted, ours) in zip(needed, pairs, strict=True):
         if position in positions:

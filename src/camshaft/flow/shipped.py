@@ -1,4 +1,4 @@
-"""Judging the file that ships: itself where that is affordable, or else by its noise."""
+"""Evaluating the file that ships: itself where that is affordable, or else by its noise."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,15 +9,15 @@ import numpy as np
 
 from camshaft.backends import Tensors
 from camshaft.bundle.bundle import Simulator
+from camshaft.execute.runner import Run
 from camshaft.flow.artifact import check_artifact
+from camshaft.flow.context import Context
+from camshaft.flow.evaluator import ByAgreement, Doubt, Evaluation, Evaluator
 from camshaft.flow.excess import Excess, snr_db
-from camshaft.flow.job import Run
-from camshaft.flow.judge import ByAgreement, Doubt, Evaluation, Judge
-from camshaft.flow.ledger import HELD_BYTES, Ledger
+from camshaft.flow.ledger import HELD_BYTES
 from camshaft.flow.replay import NotRecordedError, Recorder
-from camshaft.flow.techniques import Techniques
 from camshaft.passes.sentinels import HUGE
-from camshaft.results import Build
+from camshaft.results import Build, Step
 
 MOST_RATIO = 10  # of noises, by which a task's loss can still be scaled
 NOTED_POINTS = 0.05
@@ -27,43 +27,44 @@ NOTED_POINTS = 0.05
 class Shipped:
     """`measured` is what `executor` scored. `evaluation` adds the artifact's further loss."""
 
-    run: Run  # for the judge's samples
+    run: Run  # for the evaluator's samples
     executor: str
     measured: Evaluation
     evaluation: Evaluation
     exact: bool
     sound: bool
     doubts: tuple[Doubt, ...]
-    notes: tuple[str, ...]
+    notes: Sequence[str]
+    steps: tuple[Step, Step]  # the ledger's last two
 
-    def interval(self, judge: Judge) -> tuple[float, float] | None:
-        added, ends = self.evaluation.drop - self.measured.drop, judge.interval(self.measured)
+    def interval(self, evaluator: Evaluator) -> tuple[float, float] | None:
+        added, ends = self.evaluation.drop - self.measured.drop, evaluator.interval(self.measured)
         return ends and (ends[0] + added, ends[1] + added)
 
 
-def judge_shipped(
-    techniques: Techniques, folder: Path, build: Build, simulator: Simulator, ledger: Ledger
-) -> Shipped:
-    """Scores the stored file and the artifact, and enters both in the ledger."""
-    job, backend, judge, probe = techniques.job, techniques.backend, techniques.judge, ledger.probe
-    count = _affordable(techniques, build)
+def evaluate_shipped(context: Context, folder: Path, build: Build, simulator: Simulator) -> Shipped:
+    """Scores the stored file and the artifact."""
+    job, backend, evaluator = context.job, context.backend, context.evaluator
+    probe, count = context.model.probe, _affordable(context, build)
     recorder = Recorder(simulator.run, 0 if backend.exact or job.recipe.state else count)
-    measured = judge.evaluate(recorder, "Scoring the build", outputs=True)
+    measured = evaluator.evaluate(recorder, "Scoring the build", outputs=True)
     with job.progress.doing("Running the artifact"):
         check = check_artifact(job, backend, folder, build, simulator, probe, count, recorder.feeds)
-    ledger.enter(check.stored, score=measured.score)
+    stored = check.stored.model_copy(update={"score": measured.score})
 
     executor, exact, itself = simulator.name, check.equal and backend.exact, False
     noisier = [part for part in check.excesses if part.noise]
     # A quantized model is no more right than an artifact that only rounds otherwise.
-    comparable = not job.source.graph.quantized or (noisier and not isinstance(judge, ByAgreement))
+    by_agreement = isinstance(evaluator, ByAgreement)
+    comparable = not job.source.graph.quantized or (noisier and not by_agreement)
     if recorder.feeds and comparable:
         with suppress(NotRecordedError):
-            measured = judge.evaluate(check.run, "Scoring the artifact", outputs=True)
+            measured = evaluator.evaluate(check.run, "Scoring the artifact", outputs=True)
             executor, itself, noisier = backend.executor, True, []
-    ledger.enter(check.compiled, score=measured.score if exact or itself else None)
+    score = measured.score if exact or itself else None
+    steps = stored, check.compiled.model_copy(update={"score": score})
 
-    evaluation, doubts = _with_excess(judge, measured, noisier)
+    evaluation, doubts = _with_excess(evaluator, measured, noisier)
     notes = [_noisier(part) + ". Do not deploy it." for part in check.excesses if part.wrong]
     if check.sound and (added := evaluation.drop - measured.drop) > NOTED_POINTS:
         worst = max(noisier, key=lambda part: part.ratio)
@@ -72,30 +73,30 @@ def judge_shipped(
         )
     if not check.equal and not itself:
         doubts += _drowned(check.excesses)
-    if isinstance(judge, ByAgreement):
+    if by_agreement:
         doubts += _made_finite(probe.wanted[: len(check.real)], check.real)
     run = check.run if itself and not job.evaluate else simulator.run
-    return Shipped(run, executor, measured, evaluation, exact, check.sound, doubts, tuple(notes))
+    return Shipped(run, executor, measured, evaluation, exact, check.sound, doubts, notes, steps)
 
 
-def _affordable(techniques: Techniques, build: Build) -> int:
+def _affordable(context: Context, build: Build) -> int:
     """How many samples the artifact may run on."""
     if build.latency.source == "measured":
-        return len(techniques.ledger.probe.feeds)
-    graph, count = techniques.job.source.graph, techniques.effort.artifact_samples
+        return len(context.model.probe.feeds)
+    graph, count = context.job.source.graph, context.model.effort.artifact_samples
     sample_bytes = sum(node.nbytes for node in (*graph.inputs, *graph.outputs.values()))
-    return max(count, min(count * techniques.backend.artifact_speed, HELD_BYTES // sample_bytes))
+    return max(count, min(count * context.backend.artifact_speed, HELD_BYTES // sample_bytes))
 
 
 def _with_excess(
-    judge: Judge, simulated: Evaluation, noisier: Sequence[Excess]
+    evaluator: Evaluator, simulated: Evaluation, noisier: Sequence[Excess]
 ) -> tuple[Evaluation, tuple[Doubt, ...]]:
     """Agreement loses the noise itself. A task's loss grows in step with it."""
     if not noisier:
         return simulated, ()
     expected, worst = simulated.expected, max(noisier, key=lambda part: part.ratio)
     doubts: tuple[Doubt, ...] = ()
-    if isinstance(judge, ByAgreement):
+    if isinstance(evaluator, ByAgreement):
         drops = {part.label: 100 - part.agreement for part in simulated.outputs}
         drop = max(drops[part.artifact.label] + 100 * part.noise for part in noisier)
         least = added = most = max(min(drop, 100) - simulated.drop, 0)

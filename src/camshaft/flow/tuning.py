@@ -1,17 +1,17 @@
 """Fine-tuning as a step of a build."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
 from camshaft.backends import Tensors
+from camshaft.backends.legal import legal
 from camshaft.data import Samples
 from camshaft.errors import InputError
 from camshaft.files import SCRATCH
-from camshaft.flow.techniques import Techniques
-from camshaft.ir import Graph
-from camshaft.quantize.quantizer import Quantizer
+from camshaft.flow.context import Context
+from camshaft.flow.quantized import Quantized
 
 
 @dataclass(frozen=True)
@@ -40,21 +40,22 @@ def checkpoint_path(output: Path) -> Path:
     return output.with_name(f"{output.name[:200]}.camshaft-checkpoint")
 
 
-def fine_tuned(techniques: Techniques, quantizer: Quantizer, student: Graph, output: Path) -> Graph:
+def fine_tuned(context: Context, student: Quantized, checkpoint: Path) -> Quantized:
     from camshaft.quantize.finetune import Picture, fine_tune
 
-    job, path = techniques.job, checkpoint_path(output)
+    assert student.planned
+    job = context.job
     steps, samples = job.recipe.fine_tune, job.fitting(len(job.calibration), "").samples
     # An array that only has a picture's shape may be a spectrogram, whose mirror image is nonsense.
     spec = samples.image_input if samples[0].placement else None
     axis = spec and samples.preprocess.channel_axis(spec.name, spec.shape)
     tuned = fine_tune(
-        quantizer.graph,
-        student,
+        student.planned.quantizer.graph,
+        student.graph,
         _Feeds(samples),
         _Feeds(job.held_out),
         steps,
-        path,
+        checkpoint,
         Picture(spec.name, axis) if spec and axis else None,
         job.progress.track,
     )
@@ -66,5 +67,5 @@ def fine_tuned(techniques: Techniques, quantizer: Quantizer, student: Graph, out
         detail += f"; step {tuned.best_step} leaves {left:.0%} of the noise on held-out samples"
     else:
         detail += "; none lessened the noise on held-out samples"
-    techniques.enter("fine-tune", detail, tuned.graph, kept=tuned.best_step > 0)
-    return tuned.graph
+    step = context.step("fine-tune", detail, tuned.graph, kept=tuned.best_step > 0)
+    return replace(student, graph=legal(tuned.graph, context.backend), steps=(*student.steps, step))

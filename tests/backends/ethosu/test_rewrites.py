@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from camshaft.backends import backend_for
-from camshaft.flow.prepare import legal
+from camshaft.backends.legal import legal
 from camshaft.ir import Window, build, ops
 from camshaft.passes.rewrites import everywhere
 from camshaft.targets import load_target

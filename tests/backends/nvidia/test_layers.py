@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from camshaft.backends import backend_for, ports
+from camshaft.backends.legal import legal
 from camshaft.execute import reference
 from camshaft.flow.plans import accepted
-from camshaft.flow.prepare import legal
 from camshaft.ir import Window, build, ops, plain
 from camshaft.passes import simplify
 from camshaft.quantize.quantizer import PrecisionPlan

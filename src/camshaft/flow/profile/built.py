@@ -2,19 +2,19 @@
 
 from pathlib import Path
 
+from camshaft.flow.choice import Choice
 from camshaft.flow.job import Job
 from camshaft.flow.profile.advice import Levers, rewrites_for
 from camshaft.flow.profile.subject import Subject
-from camshaft.flow.search.search import Choice
 from camshaft.results import Build
 from camshaft.results.profile import Profile
 
 
 def profile_build(job: Job, choice: Choice, folder: Path, build: Build) -> Profile:
-    recipe, source, quantizer = job.recipe, job.source.graph, choice.quantized.quantizer
+    recipe, source, planned = job.recipe, job.source.graph, choice.quantized.planned
     backend, graph = choice.candidate.backend, choice.candidate.graph
     searched = recipe.effort != "quick"
-    floats = quantizer.graph if quantizer else None
+    floats = planned.quantizer.graph if planned else None
     rewrites = {} if searched else rewrites_for(backend, floats, graph)
     # Where 8 bits were asked for, what is wider stays so when they are asked for again.
     narrowest = recipe.precision == "w8a8" or (recipe.precision == "auto" and not searched)

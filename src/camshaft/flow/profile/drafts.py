@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from camshaft.backends import Backend
+from camshaft.backends.legal import legal
 from camshaft.flow import plans
-from camshaft.flow.prepare import legal
 from camshaft.flow.recipe import Recipe
 from camshaft.ir import Graph, Node, build, rewrite
 from camshaft.quantize.quantizer import Quantizer

@@ -9,23 +9,23 @@ from typing import Any
 import numpy as np
 
 from camshaft.backends import Backend, backend_for
+from camshaft.backends.legal import legal
 from camshaft.bundle.measured import governing, measurements
 from camshaft.bundle.names import Names
 from camshaft.bundle.store import read_manifest, require_intact
 from camshaft.errors import InputError
 from camshaft.execute.source import read_graph
 from camshaft.flow import plans
-from camshaft.flow.prepare import legal
 from camshaft.flow.profile.advice import Levers, rewrites_for
 from camshaft.flow.profile.drafts import drafted, one_range, ranges_on_noise
 from camshaft.flow.profile.measured import with_measurement
 from camshaft.flow.profile.subject import Subject
 from camshaft.flow.progress import Progress
 from camshaft.flow.recipe import Recipe, read_recipe
-from camshaft.flow.search.candidate import Candidate
 from camshaft.ir import Graph, ending_in
 from camshaft.passes import simplify, split_outputs
 from camshaft.results.profile import Profile
+from camshaft.search.candidate import Candidate
 from camshaft.targets import load_target
 
 DEFAULT_TARGET = "cpu"

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from camshaft.errors import InputError
 from camshaft.flow.quantized import Quantized
-from camshaft.flow.search.climb import Trial
 from camshaft.report.tables import BUDGETS, budget_value, precision_in_words
 from camshaft.results import Budget, BudgetName, Point
+from camshaft.search.trial import Trial
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +77,7 @@ class Front:
             for entry in entries
         )
 
-    def what_binds(self, missed: list[Budget]) -> list[str]:
+    def binding_constraints(self, missed: list[Budget]) -> list[str]:
         """For each missed budget: whether it is out of reach by itself, or only with the others."""
         found = []
         for budget in missed if self.entries else ():
@@ -89,11 +89,11 @@ class Front:
                     f"The {word} budget binds: the best that any build reached is {least}."
                 )
                 continue
-            rival = min(alone, key=self._misses)
+            nearest = min(alone, key=self._misses)
             costs = [
-                f"{BUDGETS[other]} at {budget_value(other, rival.values[other])}"
+                f"{BUDGETS[other]} at {budget_value(other, nearest.values[other])}"
                 for other, limit in self._limits.items()
-                if rival.values[other] > limit
+                if nearest.values[other] > limit
             ]
             if costs:
                 found.append(

@@ -7,8 +7,9 @@ import numpy as np
 from camshaft.data import drop
 from camshaft.execute.deviation import deviations, deviations_by_sample
 from camshaft.execute.floating import Floating
-from camshaft.flow.job import LEAST_HELD_OUT, Run
-from camshaft.flow.judge.base import Evaluation, Judge, Score
+from camshaft.execute.runner import Run
+from camshaft.flow.evaluator.base import Evaluation, Evaluator, Score
+from camshaft.flow.job import LEAST_HELD_OUT
 from camshaft.ir import Array
 from camshaft.passes.unrounded import unrounded
 from camshaft.results import Deviation, Estimate
@@ -19,7 +20,7 @@ AGREEMENT = (
 )
 
 
-class ByAgreement(Judge):
+class ByAgreement(Evaluator):
     @property
     def least_samples(self) -> int:
         return LEAST_HELD_OUT

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from camshaft.backends import Backend, Tensors
+from camshaft.backends import Tensors
 from camshaft.data import Metric, drop
 from camshaft.execute.deviation import Part, are_indices
-from camshaft.flow.job import Job, Run
-from camshaft.flow.judge.doubts import Doubt, Witness, of_state
-from camshaft.flow.ledger import MOST_SAMPLES, Probe, runner
+from camshaft.execute.runner import Run
+from camshaft.flow.evaluator.doubts import Doubt, Witness, of_state
+from camshaft.flow.job import Job
+from camshaft.flow.ledger import MOST_SAMPLES, Probe
 from camshaft.ir import Array, Graph
 from camshaft.quantize.scales import integer_nodes
 from camshaft.quantize.statistics import activations
@@ -45,17 +45,14 @@ class Evaluation:
         return max(self.drop, self.expected.high)
 
 
-class Judge(ABC):
-    def __init__(self, job: Job, backend: Backend, graph: Graph, parts: Sequence[Part]) -> None:
-        self.job, self.backend, self.parts = job, backend, parts
+class Evaluator(ABC):
+    def __init__(self, job: Job, graph: Graph, parts: Sequence[Part], requantized: bool) -> None:
+        self.job, self.parts = job, parts
         self.scored_on = job.validation or (job.calibration if job.recipe.state else job.held_out)
-        self._evaluations: WeakKeyDictionary[Graph, Evaluation] = WeakKeyDictionary()
         self._witness = Witness(job)
 
-        rules = backend.target.rules
         self._fits = job.calibrated and job.recipe.precision != "fp16"
         self._fits &= not graph.quantized or bool(integer_nodes(graph, activations(graph)))
-        requantized = rules.symmetric_8_bit or rules.requantizes_weights
         self.keeps_numbers = graph.quantized and not self._fits and not requantized
         # Past an ArgMax or a TopK, a larger error is no longer more of the same error.
         self.smooth = not any(
@@ -116,18 +113,6 @@ class Judge(ABC):
         if not any(doubt and doubt.blind for doubt in found):
             found.append(self._doubt_reference())
         return tuple(filter(None, found))
-
-    def of(self, graph: Graph, label: str = "Scoring") -> Evaluation:
-        if graph not in self._evaluations:
-            self._evaluations[graph] = self.evaluate(self._runner(graph), label)
-        return self._evaluations[graph]
-
-    def points(self, graph: Graph, label: str) -> float:
-        """The score alone, which is quicker than an evaluation."""
-        return self.score(self._runner(graph), label).points
-
-    def _runner(self, graph: Graph) -> Run:
-        return runner(self.backend.simulated(graph))[0]
 
     def _doubt_reference(self) -> Doubt | None:
         return None

@@ -1,18 +1,18 @@
-"""The changes to a spelling that are worth a compile, the most promising first."""
+"""The changes to a configuration that are worth a compile, the most promising first."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
-from camshaft.flow.search.spelling import Place, Spelling
 from camshaft.passes.rewrites import Rewrite
+from camshaft.search.config import Config, Place
 from camshaft.units import format_shape
 
 
 @dataclass(frozen=True)
 class Move:
     label: str
-    make: Callable[[Spelling], Spelling]
+    make: Callable[[Config], Config]
     tiles: bool = False
 
 
@@ -26,21 +26,21 @@ def variants(labels: Iterable[str]) -> Iterator[Move]:
     return (Move(label, partial(replace, variant=label)) for label in labels)
 
 
-def additions(spelling: Spelling, rewrites: Iterable[Rewrite]) -> Iterator[Move]:
+def additions(config: Config, rewrites: Iterable[Rewrite]) -> Iterator[Move]:
     for rewrite in rewrites:
-        if rewrite not in spelling.rewrites:
+        if rewrite not in config.rewrites:
             yield Move(rewrite.label, partial(_with, rewrite, frozenset()))
 
 
-def removals(spelling: Spelling, rewrites: Iterable[Rewrite]) -> Iterator[Move]:
+def removals(config: Config, rewrites: Iterable[Rewrite]) -> Iterator[Move]:
     for rewrite in rewrites:
-        if rewrite in spelling.rewrites:
+        if rewrite in config.rewrites:
             yield Move(f"undo: {rewrite.label}", partial(_without, rewrite))
 
 
-def by_place(spelling: Spelling, places: Mapping[Rewrite, Mapping[Place, int]]) -> Iterator[Move]:
+def by_place(config: Config, places: Mapping[Rewrite, Mapping[Place, int]]) -> Iterator[Move]:
     """What loses on the whole may win on some layers, and the reverse."""
-    in_use = {rewrite.name: rewrite for rewrite in spelling.rewrites}
+    in_use = {rewrite.name: rewrite for rewrite in config.rewrites}
     found = [
         (work, rewrite, place)
         for rewrite, works in places.items()
@@ -49,22 +49,22 @@ def by_place(spelling: Spelling, places: Mapping[Rewrite, Mapping[Place, int]]) 
     ]
     for _, rewrite, place in sorted(found, key=lambda entry: -entry[0]):
         everywhere = frozenset(places[rewrite])
-        off = place in spelling.rewrites.get(rewrite, everywhere)
+        off = place in config.rewrites.get(rewrite, everywhere)
         label = f"{'' if off else 'undo: '}{rewrite.label}, at {format_shape(place)}"
         yield Move(label, partial(_switched, rewrite, place, everywhere))
 
 
-def _without(rewrite: Rewrite, spelling: Spelling) -> Spelling:
-    others = {x: places for x, places in spelling.rewrites.items() if x.name != rewrite.name}
-    return replace(spelling, rewrites=others)
+def _without(rewrite: Rewrite, config: Config) -> Config:
+    others = {x: places for x, places in config.rewrites.items() if x.name != rewrite.name}
+    return replace(config, rewrites=others)
 
 
-def _with(rewrite: Rewrite, left_alone: frozenset[Place], spelling: Spelling) -> Spelling:
-    others = _without(rewrite, spelling).rewrites
-    return replace(spelling, rewrites={**others, rewrite: left_alone})
+def _with(rewrite: Rewrite, left_alone: frozenset[Place], config: Config) -> Config:
+    others = _without(rewrite, config).rewrites
+    return replace(config, rewrites={**others, rewrite: left_alone})
 
 
 def _switched(
-    rewrite: Rewrite, place: Place, everywhere: frozenset[Place], spelling: Spelling
-) -> Spelling:
-    return _with(rewrite, spelling.rewrites.get(rewrite, everywhere) ^ {place}, spelling)
+    rewrite: Rewrite, place: Place, everywhere: frozenset[Place], config: Config
+) -> Config:
+    return _with(rewrite, config.rewrites.get(rewrite, everywhere) ^ {place}, config)

@@ -16,17 +16,16 @@ from camshaft.bundle.verify import CHECK_FILE
 from camshaft.errors import InputError
 from camshaft.execute.source import Source
 from camshaft.flow.budgets import budgets
+from camshaft.flow.choice import Choice
+from camshaft.flow.context import Context
 from camshaft.flow.job import Job
-from camshaft.flow.ledger import Ledger
 from camshaft.flow.origin import origin
 from camshaft.flow.profile.built import profile_build
 from camshaft.flow.report import REPORT_FILE, write_report
 from camshaft.flow.scored import scored
-from camshaft.flow.search.search import Choice, Search
-from camshaft.flow.shipped import Shipped, judge_shipped
-from camshaft.flow.techniques import Techniques
+from camshaft.flow.shipped import Shipped, evaluate_shipped
 from camshaft.formats import onnx
-from camshaft.results import Accuracy, Build, Latency, Manifest
+from camshaft.results import Accuracy, Build, Latency, Manifest, Step
 from camshaft.targets import Target
 
 QDQ_FILE = "model.qdq.onnx"
@@ -47,14 +46,14 @@ def refuse_fallbacks(nodes: Sequence[tuple[str, str, str]], backend: Backend) ->
         )
 
 
-def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path) -> Shipped:
-    """Compiles the choice, judges the artifact and writes the bundle."""
-    job, backend, judge = techniques.job, techniques.backend, techniques.judge
+def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
+    """Compiles the choice, evaluates the artifact and writes the bundle."""
+    job, backend, evaluator = context.job, context.backend, context.evaluator
     recipe, target, result = job.recipe, backend.target, choice.quantized
-    ledger = Ledger(techniques.ledger.probe, result.steps)
+    feeds = context.model.probe.feeds
     with job.progress.doing(f"Compiling for {target.name}"):
         chosen, build = choice.candidate.backend, choice.candidate.build(folder)
-        build = chosen.export(result.graph, folder, build, ledger.probe.feeds[:EXPORT_SAMPLES])
+        build = chosen.export(result.graph, folder, build, feeds[:EXPORT_SAMPLES])
         profile = profile_build(job, choice, folder, build)
         stored = onnx.write(backend.simulated(result.graph))
         (folder / QDQ_FILE).write_bytes(stored.SerializeToString())
@@ -63,29 +62,29 @@ def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path)
 
     # From here on it is the stored file that runs, as it will for whoever loads the bundle.
     simulator = Simulator(folder / QDQ_FILE, result.precision.name)
-    shipped = judge_shipped(techniques, folder, build, simulator, ledger)
+    shipped = evaluate_shipped(context, folder, build, simulator)
     evaluation = shipped.evaluation
-    held = budgets(recipe.limits(target), build, evaluation, (*judge.doubts, *shipped.doubts))
+    held = budgets(recipe.limits(target), build, evaluation, (*evaluator.doubts, *shipped.doubts))
     accuracy = Accuracy(
-        metric=judge.name,
-        rule=judge.rule,
-        reference=judge.reference.points,
+        metric=evaluator.name,
+        rule=evaluator.rule,
+        reference=evaluator.reference.points,
         result=evaluation.score,
         drop=evaluation.drop,
-        interval=shipped.interval(judge),
+        interval=shipped.interval(evaluator),
         conclusive=not held[0].doubts,
-        samples=judge.samples,
+        samples=evaluator.samples,
         executor=shipped.executor,
         exact=shipped.exact,
-        steps=tuple(ledger.steps),
+        steps=(*_scored_last(context, choice), *shipped.steps),
         sensitivity=result.sensitivity,
         expected=evaluation.expected,
         outputs=evaluation.outputs,
     )
-    binding = search.notes([budget for budget in held if budget.verdict == "missed"])
+    binding = choice.notes([budget for budget in held if budget.verdict == "missed"])
     files = {"qdq": QDQ_FILE, "report": REPORT_FILE, "header": HEADER_FILE, "check": CHECK_FILE}
     files |= {} if backend.timed else {"vectors": INSTRUCTIONS}
-    files |= write_probe(folder, simulator.graph, ledger.probe.feeds)
+    files |= write_probe(folder, simulator.graph, feeds)
     met = all(budget.met for budget in held) and shipped.sound
     manifest = Manifest(
         **{
@@ -104,7 +103,7 @@ def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path)
         float_latency=_float_latency(job) if build.latency.source == "measured" else None,
         precision=result.precision,
         accuracy=accuracy,
-        search=search.record(choice, met=met),
+        search=choice.record(met=met, provable=not evaluator.doubts),
         profile=profile,
         origin=origin(job, target),
         preprocess=recipe.preprocess.model_dump(mode="json", exclude_defaults=True),
@@ -113,11 +112,21 @@ def finish(choice: Choice, search: Search, techniques: Techniques, folder: Path)
         target_definition=_stored_target(target, build),
     )
     (folder / HEADER_FILE).write_text(io_header(build.io, build), encoding="utf-8")
-    samples = scored(job, judge, shipped.measured, shipped.run)
+    samples = scored(job, evaluator, shipped.measured, shipped.run)
     (folder / SCORED_FILE).write_text(samples.model_dump_json(), encoding="utf-8")
     write_manifest(folder, manifest)
     write_report(folder)
     return shipped
+
+
+def _scored_last(context: Context, choice: Choice) -> list[Step]:
+    """The ledger, with the search's score on the step that made the chosen graph."""
+    steps = list(choice.quantized.steps)
+    if choice.entry and context.evaluator.metric:
+        last = max(index for index, step in enumerate(steps) if step.kept)
+        score = context.evaluate(choice.quantized.graph).score
+        steps[last] = steps[last].model_copy(update={"score": score})
+    return steps
 
 
 def _stored_target(target: Target, build: Build) -> dict[str, Any]:

@@ -1,7 +1,7 @@
-"""One way to tell a graph to the compiler: which rewrites where, a tiling, and its options."""
+"""A configuration: which rewrites where, a tiling, and the compiler's options."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TypeAlias
@@ -9,24 +9,31 @@ from typing import TypeAlias
 import numpy as np
 
 from camshaft.backends import Backend, Tensors
+from camshaft.backends.legal import legal
 from camshaft.execute.deviation import deviations
-from camshaft.flow.ledger import Probe, runner
-from camshaft.flow.prepare import TOLERANCE, legal
+from camshaft.execute.parts import Part
+from camshaft.execute.runner import runner
 from camshaft.ir import Graph, Node, Shape
 from camshaft.passes.rewrites import Rewrite
 from camshaft.passes.tiling import tilings
 
 Place: TypeAlias = Shape  # layers of one height and width tend to gain or lose alike
+TOLERANCE = 1e-3  # of an output's range; float32's own noise is a hundred times less
 EQUAL_INDICES = 99.9  # points; float32's noise flips a few ties
 
 
 @dataclass(frozen=True)
-class Spelling:
+class Config:
     """`rewrites` gives the places that each one leaves alone."""
 
     rewrites: Mapping[Rewrite, frozenset[Place]] = field(default_factory=dict)
     tiling: int | None = None
     variant: str | None = None
+
+    @property
+    def inexact(self) -> list[Rewrite]:
+        """The rewrites of the float graph."""
+        return [rewrite for rewrite in self.rewrites if not rewrite.exact]
 
 
 class WrongResultError(Exception):
@@ -34,43 +41,46 @@ class WrongResultError(Exception):
         super().__init__("it changed the result")
 
 
-class Speller:
-    """Carries spellings out, and checks each. Graphs that candidates share are made once."""
+class Rewriter:
+    """Applies configurations, and checks each on a sample. Shared graphs are made once."""
 
-    def __init__(self, backend: Backend, probe: Probe, limit_bytes: int | None) -> None:
-        self._backend, self._probe, self._limit_bytes = backend, probe, limit_bytes
+    def __init__(
+        self, backend: Backend, sample: Tensors, parts: Sequence[Part], limit_bytes: int | None
+    ) -> None:
+        self._backend, self.limit_bytes = backend, limit_bytes
+        self._sample, self._parts = sample, parts
         self.places: defaultdict[Rewrite, dict[Place, int]] = defaultdict(dict)  # with their work
         self._step: Callable[[Graph, Rewrite, frozenset[Place]], Graph] = lru_cache(64)(self._apply)
         self._outputs: Callable[[Graph], Tensors] = lru_cache(8)(self._run)
         self.tilings: Callable[[Graph], list[tuple[str, Graph]]] = lru_cache(4)(self._tile)
 
-    def floats(self, graph: Graph, spelling: Spelling) -> Graph:
+    def floats(self, graph: Graph, config: Config) -> Graph:
         """The float graph, rewritten."""
-        changed = self._rewritten(graph, spelling, exact=False)
+        changed = self._rewritten(graph, config, exact=False)
         if changed is not graph:
-            found = deviations(self._probe.parts, [(self._outputs(graph), self._outputs(changed))])
+            found = deviations(self._parts, [(self._outputs(graph), self._outputs(changed))])
             if not all(self._close(changed, x.output, x.max_error, x.agreement) for x in found):
                 raise WrongResultError
         return changed
 
-    def untiled(self, graph: Graph, spelling: Spelling) -> Graph:
-        return self._rewritten(graph, spelling, exact=True)
+    def untiled(self, graph: Graph, config: Config) -> Graph:
+        return self._rewritten(graph, config, exact=True)
 
-    def integers(self, graph: Graph, spelling: Spelling) -> Graph:
+    def integers(self, graph: Graph, config: Config) -> Graph:
         """The quantized graph, rewritten and tiled. It gives the same bits."""
-        changed = self.untiled(graph, spelling)
-        if spelling.tiling is not None and (found := self.tilings(changed)):
-            changed = legal(found[min(spelling.tiling, len(found) - 1)][1], self._backend)
+        changed = self.untiled(graph, config)
+        if config.tiling is not None and (found := self.tilings(changed)):
+            changed = legal(found[min(config.tiling, len(found) - 1)][1], self._backend)
         if changed is not graph:
             before, after = self._outputs(graph), self._outputs(changed)
             if not all(np.array_equal(before[x], after[x], equal_nan=True) for x in before):
                 raise WrongResultError
         return changed
 
-    def _rewritten(self, graph: Graph, spelling: Spelling, exact: bool) -> Graph:
+    def _rewritten(self, graph: Graph, config: Config, exact: bool) -> Graph:
         for rewrite in self._backend.rewrites:
-            if rewrite.exact == exact and rewrite in spelling.rewrites:
-                graph = self._step(graph, rewrite, spelling.rewrites[rewrite])
+            if rewrite.exact == exact and rewrite in config.rewrites:
+                graph = self._step(graph, rewrite, config.rewrites[rewrite])
         return graph
 
     def _apply(self, graph: Graph, rewrite: Rewrite, left_alone: frozenset[Place]) -> Graph:
@@ -85,11 +95,11 @@ class Speller:
         return graph if changed is graph else legal(changed, self._backend)
 
     def _tile(self, graph: Graph) -> list[tuple[str, Graph]]:
-        limit, runtime = self._limit_bytes, self._backend.runtime
+        limit, runtime = self.limit_bytes, self._backend.runtime
         return list(tilings(graph, limit, runtime)) if runtime and limit is not None else []
 
     def _run(self, graph: Graph) -> Tensors:
-        return runner(graph)[0](self._probe.feeds[0])
+        return runner(graph)[0](self._sample)
 
     @staticmethod
     def _close(graph: Graph, output: str, error: float, agreement: float) -> bool:

@@ -13,9 +13,9 @@ from camshaft.backends import Tensors
 from camshaft.data import Metric, Sample, SelfLabelling, drop
 from camshaft.errors import InputError
 from camshaft.execute.deviation import deviations
-from camshaft.flow.job import Run
-from camshaft.flow.judge import doubts
-from camshaft.flow.judge.base import KEPT, Evaluation, Judge, Score, amplified
+from camshaft.execute.runner import Run
+from camshaft.flow.evaluator import doubts
+from camshaft.flow.evaluator.base import KEPT, Evaluation, Evaluator, Score, amplified
 from camshaft.ir import Array
 from camshaft.results import Estimate
 
@@ -25,7 +25,7 @@ KINDS_OF_ANSWER = 4  # right or wrong, of either class
 Both: TypeAlias = tuple[Any, Any]  # a record by the labels, and one by the source's predictions
 
 
-class ByLabels(Judge):
+class ByLabels(Evaluator):
     @property
     def metric(self) -> Metric:
         assert self.job.metric

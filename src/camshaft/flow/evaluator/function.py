@@ -4,13 +4,13 @@ from math import isclose, isfinite
 
 from camshaft import data
 from camshaft.errors import InputError
-from camshaft.flow.job import Run
-from camshaft.flow.judge import doubts
-from camshaft.flow.judge.base import Evaluation, Judge, Score
+from camshaft.execute.runner import Run
+from camshaft.flow.evaluator import doubts
+from camshaft.flow.evaluator.base import Evaluation, Evaluator, Score
 from camshaft.results import Estimate
 
 
-class ByFunction(Judge):
+class ByFunction(Evaluator):
     @property
     def least_samples(self) -> int:
         return data.Metric.least_samples

@@ -1,17 +1,25 @@
-"""Compiling candidates on a user's Dask cluster."""
+"""Working on a user's Dask cluster."""
 
 import pickle
 import warnings
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from importlib.util import find_spec
+from typing import TypeVar
+
+import numpy as np
 
 from camshaft.backends import Backend
 from camshaft.cache import code_hash
 from camshaft.errors import InputError
-from camshaft.flow.search.candidate import Candidate, Outcome
+from camshaft.ir import Graph
+from camshaft.search.candidate import Candidate, Outcome
 
 CONNECT_S = 10
 POLL_S = 1
+
+Result = TypeVar("Result")
 
 
 class Cluster:
@@ -41,34 +49,53 @@ class Cluster:
             )
 
     def compile(self, candidate: Candidate, limit_s: float) -> Outcome | None:
-        """None if the cluster has gone. Dask itself hands a lost worker's task to another."""
+        """Compiles on a worker. None if the cluster has gone."""
         from distributed import KilledWorker
 
-        # With the nodes first and in order, pickle need not recurse down the graph.
-        packed = pickle.dumps((candidate.graph.nodes, candidate))
         try:
-            with warnings.catch_warnings(action="ignore"):  # that weights make a large task
-                future = self._client.submit(_compile, packed, limit_s, pure=False)
-            while self._client.status == "running" and self._client.nthreads():
-                try:
-                    outcome: Outcome = future.result(POLL_S)
-                    return outcome
-                except TimeoutError:
-                    continue
+            return self._submit([candidate.graph], _compile, (candidate, limit_s))
         except KilledWorker:
             return "it took down each worker that tried it"
-        except (OSError, CancelledError, RuntimeError):
-            pass
-        return None
+
+    def call(
+        self, graphs: Sequence[Graph], function: Callable[..., Result], *arguments: object
+    ) -> Result:
+        """Calls on a worker, or here if none can. `graphs` are those among the arguments."""
+        from distributed import KilledWorker
+
+        result = None
+        with suppress(KilledWorker):
+            result = self._submit(graphs, function, arguments)
+        return function(*arguments) if result is None else result
 
     def close(self) -> None:
         self._client.close()
+
+    def _submit(
+        self, graphs: Sequence[Graph], function: Callable[..., Result], arguments: Sequence[object]
+    ) -> Result | None:
+        """Dask itself hands a lost worker's task to another."""
+        # With the nodes first and in order, pickle need not recurse down a graph.
+        packed = pickle.dumps(([graph.nodes for graph in graphs], function, arguments))
+        with suppress(OSError, CancelledError, RuntimeError):
+            with warnings.catch_warnings(action="ignore"):  # that weights make a large task
+                future = self._client.submit(_unpack_and_call, packed, pure=False)
+            while self._client.status == "running" and self._client.nthreads():
+                with suppress(TimeoutError):
+                    result: Result = future.result(POLL_S)
+                    return result
+        return None
 
 
 def _identity(backends: list[Backend]) -> list[str]:
     return [code_hash(), *(backend.fingerprint() for backend in backends)]
 
 
-def _compile(packed: bytes, limit_s: float) -> Outcome:
-    candidate: Candidate = pickle.loads(packed)[1]
+def _unpack_and_call(packed: bytes) -> object:
+    _, function, arguments = pickle.loads(packed)
+    with np.errstate(all="ignore"):
+        return function(*arguments)
+
+
+def _compile(candidate: Candidate, limit_s: float) -> Outcome:
     return candidate.compile(limit_s)

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from camshaft.flow.search.front import Entry, Front
+from camshaft.flow.front import Entry, Front
 from camshaft.results import Budget
 
 LIMITS = {"max_latency": 3, "max_drop": 1.0, "sram": 4}

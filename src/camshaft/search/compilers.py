@@ -9,11 +9,11 @@ from threading import Event
 
 from camshaft import cache, tool
 from camshaft.backends import Backend
-from camshaft.flow.search.candidate import Candidate, Outcome
-from camshaft.flow.search.cluster import Cluster
 from camshaft.results import Build
+from camshaft.search.candidate import Candidate, Outcome
+from camshaft.search.cluster import Cluster
 
-SHELF = "candidates"
+NAMESPACE = "candidates"
 MOST_LOCAL = 4  # compilers at once; each can take a gigabyte
 # A compile has hung if it takes this long, and also so many times the slowest that has ended.
 LEAST_LIMIT_S, PATIENCE = 180.0, 8
@@ -23,12 +23,16 @@ class Compilers:
     """Each thread only waits for a compiler's own process, here or on the cluster."""
 
     def __init__(self, cluster: Cluster | None) -> None:
-        self._cluster, self._slowest_s, self._stop = cluster, 0.0, Event()
+        self.cluster, self._slowest_s, self._stop = cluster, 0.0, Event()
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else MOST_LOCAL
-        self._threads = ThreadPoolExecutor(cluster.threads if cluster else min(cores, MOST_LOCAL))
+        workers = cluster.threads if cluster else min(cores, MOST_LOCAL)
+        self._threads = ThreadPoolExecutor(workers)
+        # One compiles what the search waits for, and here the search itself needs a core.
+        self.spare = max(workers - (1 if cluster else 2), 0)
         self.asked: dict[object, Future[Outcome]] = {}
 
     def submit(self, candidate: Candidate) -> Future[Outcome]:
+        """Equal candidates get the same future."""
         key = candidate.key()
         if key in self.asked:
             return self.asked[key]
@@ -53,20 +57,20 @@ class Compilers:
     def close(self) -> None:
         self.cancel()
         self._threads.shutdown(wait=False)
-        if self._cluster:
-            self._cluster.close()
+        if self.cluster:
+            self.cluster.close()
 
     def _cached(self, candidate: Candidate, key: object, stop: Event) -> Outcome:
         """A failure is not kept, as the machine may have been its cause."""
-        if (kept := cache.read(key, SHELF)) is not None:
+        if (kept := cache.read(key, NAMESPACE)) is not None:
             with suppress(ValueError):
                 return Build.model_validate_json(kept)
         start_s, limit_s = time.monotonic(), max(LEAST_LIMIT_S, PATIENCE * self._slowest_s)
-        outcome = self._cluster and self._cluster.compile(candidate, limit_s)
+        outcome = self.cluster and self.cluster.compile(candidate, limit_s)
         outcome = outcome or candidate.compile(limit_s, stop)
         if isinstance(outcome, Build):
             self._slowest_s = max(self._slowest_s, time.monotonic() - start_s)
-            cache.write(key, outcome.model_dump_json().encode(), SHELF)
+            cache.write(key, outcome.model_dump_json().encode(), NAMESPACE)
         return outcome
 
 

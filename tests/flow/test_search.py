@@ -9,15 +9,16 @@ import pytest
 
 from camshaft import InputError, cache
 from camshaft.backends.ethosu import EthosU
-from camshaft.flow import techniques
-from camshaft.flow.judge import Evaluation, Judge
-from camshaft.flow.search import compilers
-from camshaft.flow.search.candidate import Candidate
-from camshaft.flow.search.front import Front
+from camshaft.flow import fits, ptq
+from camshaft.flow.context import Context
+from camshaft.flow.evaluator import Evaluation
+from camshaft.flow.front import Front
 from camshaft.ir import FLOAT, ops
 from camshaft.ir import build as nodes
 from camshaft.passes.rewrites import Rewrite, by_rule
 from camshaft.results import Estimate
+from camshaft.search import compilers
+from camshaft.search.candidate import Candidate
 from tests.models import build, kernel, samples, save, step
 from tests.needs import need_extra
 
@@ -74,7 +75,7 @@ def optimize(tmp_path, monkeypatch):
     model = save(tmp_path, text, w=kernel(16, 16, 1, 1), **numbers)
     monkeypatch.setenv("CAMSHAFT_CACHE", str(cache._folder("").parent / "search-tests"))
     monkeypatch.setattr(cache, "code_hash", lambda: str(tmp_path))
-    monkeypatch.setattr("camshaft.flow.search.candidate.code_hash", cache.code_hash)
+    monkeypatch.setattr("camshaft.search.candidate.code_hash", cache.code_hash)
 
     def run(*rewrites, **options):
         monkeypatch.setattr(EthosU, "rewrites", rewrites)
@@ -158,23 +159,20 @@ def test_a_compiler_that_crashes_or_hangs_costs_one_candidate(optimize, monkeypa
         return real_compile(backend, graph, folder, sram_bytes)
 
     monkeypatch.setattr(EthosU, "compile", compile_or_fail)
-    bundle = optimize(SHORTCUT, Rewrite("fatal", by_rule(longer_detour), exact=True))
+    bundle = optimize(Rewrite("fatal", by_rule(longer_detour), exact=True), SHORTCUT)
     assert taken(bundle) == ["shortcut"] and reason in rejected(bundle)["fatal"]
 
 
 def test_a_second_run_resumes_and_gives_the_same_bundle(optimize, monkeypatch):
     first = optimize(SHORTCUT, precision="auto").manifest
     monkeypatch.setattr(Candidate, "compile", pytest.fail)
-    real_refit = techniques.refit
-    monkeypatch.setattr(
-        techniques, "refit", lambda *a, **k: pytest.fail() if k["weights"] else real_refit(*a, **k)
-    )
+    monkeypatch.setattr(fits, "refit", pytest.fail)
     assert optimize(SHORTCUT, precision="auto").manifest == first
 
 
 @pytest.mark.parametrize("stage", ["quantize", "front"])
 def test_ctrl_c_gives_the_best_so_far(optimize, monkeypatch, stage):
-    owner, name = (techniques.Techniques, "fit") if stage == "quantize" else (Front, "add")
+    owner, name = (ptq, "fit") if stage == "quantize" else (Front, "add")
     real = getattr(owner, name)
 
     def interrupted(*arguments):
@@ -227,7 +225,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_bundle(optimize, monkeypat
     need_extra("distributed", "cluster")
     from distributed import LocalCluster
 
-    from camshaft.flow.search.cluster import Cluster
+    from camshaft.search.cluster import Cluster
 
     rewrites = [replace(SHORTCUT, exact=False), Rewrite("slower", by_rule(longer_detour), True)]
     monkeypatch.setattr(cache, "read", lambda *_: None)
@@ -252,7 +250,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_bundle(optimize, monkeypat
         monkeypatch.setattr(Candidate, "compile", lambda *_: "it was compiled here")
         assert optimize(*rewrites, cluster=cluster.scheduler_address).manifest == wanted
         assert killed
-        monkeypatch.setattr("camshaft.flow.search.cluster.code_hash", lambda: "other code")
+        monkeypatch.setattr("camshaft.search.cluster.code_hash", lambda: "other code")
         with pytest.raises(InputError, match="differs from this machine"):
             optimize(cluster=cluster.scheduler_address)
 
@@ -272,13 +270,13 @@ def test_an_address_that_is_no_cluster_is_named(optimize):
 
 
 def test_auto_also_scores_the_plain_graph_where_the_rewritten_one_misses(optimize, monkeypatch):
-    def verdict(judge, graph, label=""):
+    def verdict(context, graph):
         plain = any(isinstance(node.op, ops.Pad) for node in graph.operations)
         wide = any(node.element.dtype == np.int16 for node in graph.operations)
         drop = 0 if plain else 0.5 if wide else 1.5
         return Evaluation(100 - drop, drop, Estimate(drop=drop, low=drop, high=drop, method=""))
 
-    monkeypatch.setattr(Judge, "of", verdict)
+    monkeypatch.setattr(Context, "evaluate", verdict)
     bundle = optimize(Rewrite("shortcut", by_rule(shortcut), exact=False), precision="auto")
     drops = {point["drop"] for point in bundle.manifest["search"]["front"]}
     assert drops >= {0, 0.5}

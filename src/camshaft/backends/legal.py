@@ -1,0 +1,28 @@
+"""Legalization: a graph in the operators and the arithmetic that a target has."""
+
+from dataclasses import replace
+
+from camshaft.backends.protocol import Backend
+from camshaft.ir import Graph, Node, Rounding, Uses, ops, rewrite
+from camshaft.passes.legalize import legalize
+from camshaft.quantize import conform, masks
+
+
+def legal(graph: Graph, backend: Backend) -> Graph:
+    rules = backend.target.rules
+    if rules.rounding == "tflite" and graph.quantized:
+        graph = rewrite(graph, _in_fixed_point)
+    imposed = rules.rounding == "tflite" or rules.symmetric_8_bit
+    if imposed and graph.quantized and graph.rounding != rules.rounding:
+        graph = replace(graph, rounding=Rounding(rules.rounding))
+    graph = conform.symmetric(graph) if rules.symmetric_8_bit else graph
+    graph = legalize(masks.tame(graph), backend.check_support, backend.lowerings)
+    graph = conform.spanning_weights(graph) if rules.requantizes_weights else graph
+    return conform.unrounded_epilogues(graph) if rules.float_epilogues else graph
+
+
+def _in_fixed_point(node: Node, uses: Uses) -> Node | None:
+    """Such a target rounds a dense layer as it does a convolution, like TFLite Micro."""
+    if isinstance(node.op, ops.Conv) and node.op.rounds_once:
+        return replace(node, op=replace(node.op, rounds_once=False))
+    return None

@@ -1,0 +1,42 @@
+"""What the stages of one target's build read."""
+
+from dataclasses import dataclass
+
+from camshaft.backends import Backend
+from camshaft.flow.evaluator import Evaluation, Evaluator
+from camshaft.flow.job import Job
+from camshaft.flow.model import Model, stage
+from camshaft.flow.remote import runner_for
+from camshaft.ir import Graph
+from camshaft.results import Step
+from camshaft.search.cluster import Cluster
+
+
+@dataclass(frozen=True)
+class Context:
+    model: Model
+    backend: Backend
+    evaluator: Evaluator
+    cluster: Cluster | None  # one to which samples may be sent
+
+    @property
+    def job(self) -> Job:
+        return self.model.job
+
+    def evaluate(self, graph: Graph) -> Evaluation:
+        """Scores what the target makes of a graph, and bounds its drop."""
+        return _evaluate(self.model, self.evaluator, self.backend.simulated(graph), self.cluster)
+
+    def step(self, name: str, detail: str, graph: Graph, *, kept: bool = True) -> Step:
+        """Measures a quantized graph for the ledger, and scores it if the effort allows."""
+        evaluator, simulated, score = self.evaluator, self.backend.simulated(graph), None
+        if evaluator.metric and len(evaluator.scored_on) <= self.model.effort.itemised_samples:
+            run = runner_for(simulated, evaluator, self.cluster)
+            score = evaluator.score(run, f"Scoring: {name}").points
+        measured = self.model.probe.step(name, detail, simulated)
+        return measured.model_copy(update={"score": score, "kept": kept})
+
+
+@stage
+def _evaluate(_: Model, evaluator: Evaluator, graph: Graph, cluster: Cluster | None) -> Evaluation:
+    return evaluator.evaluate(runner_for(graph, evaluator, cluster), "Scoring")

@@ -1,0 +1,232 @@
+"""The search's stages: rewrites on drafts, then precision, then refinement of the best build."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+
+from camshaft.backends.legal import legal
+from camshaft.errors import InputError
+from camshaft.flow import mixing
+from camshaft.flow.choice import Choice
+from camshaft.flow.context import Context
+from camshaft.flow.effort import effort_for
+from camshaft.flow.front import Entry, Front
+from camshaft.flow.ledger import Checked
+from camshaft.flow.quantized import Quantized, as_fp16, draft, quantize
+from camshaft.flow.tuning import fine_tuned
+from camshaft.ir import Graph
+from camshaft.quantize.precision import PrecisionLevel
+from camshaft.report.tables import precision_in_words
+from camshaft.search.bisection import Bisection
+from camshaft.search.candidate import Candidate
+from camshaft.search.compilers import Compilers
+from camshaft.search.config import Config, Rewriter
+from camshaft.search.trial import Trial
+from camshaft.search.tuner import Tuner
+
+REFINING_SHARE = 4  # one candidate for the real graph, to this many for the drafts
+WORTH_FITTING = 0.98  # of the latency
+
+
+@dataclass(frozen=True)
+class Goal:
+    max_drop: float
+    rewrite: bool = True  # without it, only precision and tiling are searched
+
+
+class Search:
+    def __init__(self, context: Context, compilers: Compilers, source: Checked, goal: Goal) -> None:
+        model, backend, recipe = context.model, context.backend, context.job.recipe
+        self._context, self._compilers, self._source, self._goal = context, compilers, source, goal
+        self._recipe, self._progress = recipe, context.job.progress
+        self._candidates = model.effort.candidates if goal.rewrite else 0
+        limit_bytes = backend.target.sram if recipe.sram is None else recipe.sram
+        self._rewriter = Rewriter(backend, model.steering.feeds[0], model.parts, limit_bytes)
+        self._tuner = Tuner(backend, compilers, self._rewriter, model.job.source.graph, recipe.sram)
+        self._draft = lru_cache(4)(lambda graph: draft(context, graph))
+        self._front = Front(recipe.limits(backend.target) | {"max_drop": goal.max_drop})
+        self._drafted: Trial | None = None
+
+    def run(self, checkpoint: Path) -> Choice:
+        """Chooses a build. On Ctrl-C it is the best so far, if the effort allows for one."""
+        interrupted = False
+        if not self._context.model.effort.precisions:
+            found = self._at_once()
+        else:
+            try:
+                found = self._explore()
+            except KeyboardInterrupt:
+                found, interrupted = self._best_so_far(), True
+        if self._recipe.fine_tune and not interrupted:
+            found = self._fine_tune(found, checkpoint)
+        entry, result = _split(found)
+        plain = Candidate(self._context.backend, result.graph, self._recipe.sram)
+        return Choice(
+            result,
+            entry.trial.candidate if entry else plain,
+            entry,
+            self._front,
+            len(self._tuner.compiled),
+            tuple(self._tuner.rejections.values()),
+            interrupted,
+            not self._goal.rewrite,
+        )
+
+    def _explore(self) -> Entry | Quantized:
+        """Gives a bare graph only if the compiler took none. Its last compile will say why."""
+        drafts = not self._source.graph.quantized and self._recipe.precision != "fp16"
+        if drafts and self._candidates and self._context.backend.rewrites:
+            self._climb_on_drafts()
+        refining = self._candidates // (REFINING_SHARE if self._drafted else 1)
+        first = self._try_precisions(self._drafted)
+        if self._drafted and self._drafted.config.inexact:  # which may be what loses the accuracy
+            if not self._accurate:
+                first = self._try_precisions(None)
+            elif not self._is_accurate(first):
+                self._try_unrewritten(self._drafted, refining)
+        if drafts and not self._accurate:
+            self._try_fp16()
+        if not self._front.entries:
+            return first
+        self._refine(self._front.best, refining)
+        return self._front.numbered(self._recipe.pick) if self._recipe.pick else self._front.best
+
+    def _climb_on_drafts(self) -> None:
+        """Finds the configuration that compiles best. A draft costs what the real graph will."""
+        with self._progress.doing("Compiling a candidate"):
+            start = self._tuner.compile(self._drafted_as(Config()), Config(), "plain")
+        if start:
+            self._drafted = start = start.after((), "plain", draft=True)
+            trials = self._tuner.climb(start, self._drafted_as, self._candidates, draft=True)
+            with self._progress.doing("Compiling candidates"):
+                for _, self._drafted in trials:
+                    pass
+
+    def _try_precisions(self, drafted: Trial | None) -> Quantized:
+        """Enters the build at the precision that was asked for, and then `auto`'s. Gives the first.
+
+        They are wider where it misses the accuracy budget, and narrower where it meets it.
+        """
+        context, first = self._context, self._quantize(drafted)
+        entry = self._enter(first, drafted, "quantize")
+        if not entry or not first.planned or self._recipe.precision != "auto":
+            return first
+        if entry.bound > self._goal.max_drop:
+            self._bisect(entry, mixing.wider(context, first.planned), 0)
+        elif not context.evaluator.doubts:  # a budget that cannot be checked is not spent
+            levels = mixing.narrower(context, first.planned)
+            if len(levels) > 1 and self._could_win(entry, levels[0]):
+                self._bisect(entry, levels, len(levels) - 1)
+        return first
+
+    def _could_win(self, entry: Entry, level: PrecisionLevel) -> bool:
+        """Asks the compiler, before any slow fitting, whether a level would be faster."""
+        assert entry.quantized.planned
+        if level.plan.sparse:  # only fitting makes the zeros
+            return True
+        rough = replace(entry.quantized.planned, plan=level.plan).rounded()
+        with self._progress.doing("Compiling a candidate"):
+            graph = legal(rough, self._context.backend)
+            trial = self._tuner.compile(graph, entry.trial.config, "mix precisions")
+        return trial is not None and trial.own_ms < WORTH_FITTING * entry.trial.own_ms
+
+    def _bisect(self, first: Entry, levels: list[PrecisionLevel], own: int) -> None:
+        noises, tries = [level.noise for level in levels], self._context.model.effort.precisions
+        strategy = Bisection(noises, self._goal.max_drop, tries)
+        strategy.tell(own, first.bound)
+        while (index := strategy.propose()) is not None:
+            result = mixing.mixed(self._context, first.quantized, levels[index].plan)
+            self._enter(result, first.trial, precision_in_words(result.precision))
+            strategy.tell(index, self._context.evaluate(result.graph).bound)
+
+    def _try_unrewritten(self, drafted: Trial, refining: int) -> None:
+        """A fixed `w8a8` would try this, and `auto` must not be the slower of the two."""
+        exact = {x: places for x, places in drafted.config.rewrites.items() if x.exact}
+        config = replace(drafted.config, rewrites=exact)
+        trial = self._tuner.compile(self._drafted_as(config), config, "plain")
+        if trial and trial.beats(self._front.best.trial):
+            entry = self._enter(self._quantize(None), trial.after((), "plain", True), "quantize")
+            if entry and entry.bound <= self._goal.max_drop:
+                self._refine(entry, refining)
+
+    def _try_fp16(self) -> None:
+        """The last resort of `auto`, since even the widest plan rounds its weights to 8 bits."""
+        context, recipe = self._context, self._recipe
+        free = recipe.precision == "auto" and not (recipe.layers or recipe.sparsity)
+        has_fp16 = context.backend.target.rules.fp16
+        if free and has_fp16 and not (recipe.fine_tune or context.evaluator.doubts):
+            with suppress(InputError):  # its values are too large for FP16
+                if self._is_accurate(result := as_fp16(context, self._source)):
+                    self._enter(result, None, "fp16")
+
+    def _refine(self, entry: Entry, candidates: int) -> Entry:
+        """Climbs on the real graph. With no candidates to spend, it only tiles."""
+        graph = entry.quantized.graph
+        trials = self._tuner.climb(entry.trial, lambda _: graph, candidates, draft=False)
+        with self._progress.doing("Compiling candidates"):
+            for trial, best in trials:
+                if trial is best or trial.build.memory.sram_bytes < best.build.memory.sram_bytes:
+                    self._front.add(replace(entry, trial=trial))
+                entry = replace(entry, trial=best)
+        return entry
+
+    def _at_once(self) -> Entry | Quantized:
+        """Makes one build. It is compiled ahead only if it is rewritten, or may need tiling."""
+        result = self._quantize(self._drafted)
+        ahead = self._drafted or self._recipe.sram is not None
+        return (
+            self._front.best if ahead and self._enter(result, self._drafted, "quantize") else result
+        )
+
+    def _best_so_far(self) -> Entry | Quantized:
+        self._compilers.cancel()
+        if self._front.entries:
+            return self._front.best
+        model = self._context.model
+        hurried = replace(model, effort=effort_for(model.job.source.graph, "quick"))
+        self._context = replace(self._context, model=hurried)
+        with self._progress.doing("Interrupted: finishing the best so far"):
+            return self._at_once()
+
+    def _fine_tune(self, found: Entry | Quantized, checkpoint: Path) -> Entry | Quantized:
+        entry, result = _split(found)
+        tuned = fine_tuned(self._context, result, checkpoint)
+        return (entry and self._enter(tuned, entry.trial, "fine-tune")) or tuned
+
+    def _drafted_as(self, config: Config) -> Graph:
+        return self._draft(self._rewriter.floats(self._source.graph, config))
+
+    def _quantize(self, drafted: Trial | None) -> Quantized:
+        source = self._source
+        if drafted and (names := [rewrite.label for rewrite in drafted.config.inexact]):
+            graph = self._rewriter.floats(source.graph, drafted.config)
+            source = source.then(
+                self._context.model.probe.step("rewrite", ", ".join(names), graph), graph
+            )
+        return quantize(self._context, source)
+
+    def _enter(self, result: Quantized, earlier: Trial | None, step: str) -> Entry | None:
+        """Scores a build while it compiles, in the configuration of `earlier`, for the front."""
+        config, gains = (earlier.config, earlier.gains) if earlier else (Config(), ())
+        self._tuner.prefetch(result.graph, config)
+        evaluation = self._context.evaluate(result.graph)
+        with self._progress.doing("Compiling a candidate"):
+            trial = self._tuner.compile(result.graph, config, step)
+        if not trial:
+            return None
+        entry = Entry(result, evaluation.drop, evaluation.bound, trial.after(gains, step))
+        self._front.add(entry)
+        return self._refine(entry, 0) if trial.excess_bytes else entry
+
+    @property
+    def _accurate(self) -> bool:
+        """Whether any build so far meets the accuracy budget."""
+        return any(entry.bound <= self._goal.max_drop for entry in self._front.entries)
+
+    def _is_accurate(self, result: Quantized) -> bool:
+        return self._context.evaluate(result.graph).bound <= self._goal.max_drop
+
+
+def _split(found: Entry | Quantized) -> tuple[Entry | None, Quantized]:
+    return (found, found.quantized) if isinstance(found, Entry) else (None, found)

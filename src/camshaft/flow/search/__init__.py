@@ -1,1 +1,0 @@
-"""The search for the fastest build, with the target's own compiler as the judge."""

@@ -1,0 +1,43 @@
+"""Finding the cheapest precision that meets the accuracy budget, in a few tries.
+
+Predicted noise orders the levels and says which to try. The bound on each one's drop, and not the
+luck of the validation set, says whether it will do.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+# Of the budget, by the tries that would be left: with several in hand, a cheap level goes first.
+AIMS = (0, 0.6, 0.9, 1.2)
+
+
+class Bisection:
+    """Levels go by their index in `noises`, which falls. Tell it of one before it proposes any."""
+
+    def __init__(self, noises: Sequence[float], max_drop: float, tries: int) -> None:
+        self._noises, self._max_drop, self._left = np.array(noises), max_drop, tries
+        self._drops: dict[int, float] = {}
+
+    @property
+    def passed(self) -> int:
+        """The noisiest level that is known to meet the budget, or else one past the last."""
+        within = (level for level, drop in self._drops.items() if drop <= self._max_drop)
+        return min(within, default=len(self._noises))
+
+    def tell(self, level: int, drop: float) -> None:
+        self._drops[level] = drop
+
+    def propose(self) -> int | None:
+        noises, drops, budget, passed = self._noises, self._drops, self._max_drop, self.passed
+        failed = max((level for level in drops if level < passed), default=-1)
+        if passed - failed < 2 or not self._left:
+            return None
+        if passed == len(noises):
+            aim = noises[failed] * AIMS[min(self._left, len(AIMS)) - 1] * budget / drops[failed]
+        elif failed < 0:
+            aim = noises[passed] * max(budget / max(drops[passed], budget / 8, 1e-9), 2)
+        else:
+            aim = (noises[failed] * noises[passed]) ** 0.5
+        self._left -= 1
+        return int(np.clip(np.sum(noises > aim), failed + 1, passed - 1))
