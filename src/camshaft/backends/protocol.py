@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Self
 
 from camshaft.backends.fallback import fallen_back
 from camshaft.backends.ports import Tensors, strip_boundary
-from camshaft.ir import Graph, Node, Rule
+from camshaft.ir import Graph, Node
+from camshaft.ir.rules import RuleFunction
 from camshaft.partition import Placement, partition
 from camshaft.passes.halves import with_half_rounding
 from camshaft.passes.rewrites import Rewrite
@@ -30,7 +31,7 @@ class Backend(ABC):
     artifact_speed: ClassVar[int] = 1
     """How many times quicker `run_artifact` is than an emulator of an NPU's instructions."""
 
-    lowerings: ClassVar[Sequence[Rule]] = ()
+    lowerings: ClassVar[Sequence[RuleFunction]] = ()
     """Rewrites of its own for refused nodes, tried before the common ones."""
 
     runtime: Runtime | None = None

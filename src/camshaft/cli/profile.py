@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from camshaft.cli.optimize import named_shape
-from camshaft.cli.options import Json
+from camshaft.cli.options import Json, Verbose
 from camshaft.cli.terminal import emit, save, say, show
 from camshaft.errors import InputError
 from camshaft.files import check_outputs
@@ -38,6 +38,7 @@ def profile(
         Path | None, Option(metavar="FILE.json", help="Write a timeline for Perfetto.")
     ] = None,
     as_json: Json = False,
+    _: Verbose = False,
 ) -> None:
     """Show each layer's work, traffic, time and bottleneck. Needs no data."""
     from camshaft.bundle.store import paths_read

@@ -1,6 +1,7 @@
 """Printing. Results go to standard output; progress and errors go to standard error."""
 
 import json
+import logging
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -27,6 +28,19 @@ def say(words: str, style: str = "") -> None:
 
 def complain(words: str) -> None:
     Console(stderr=True).print(text("Error: ", "bold red") + text(words), soft_wrap=True)
+
+
+class _LogPrinter(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        Console(stderr=True).print(text(self.format(record), "dim"), soft_wrap=True)
+
+
+def log_verbosely(asked: bool) -> None:
+    """Prints all that the package logs, above any progress bars."""
+    if asked:
+        log = logging.getLogger("camshaft")
+        log.setLevel(logging.DEBUG)
+        log.addHandler(_LogPrinter())
 
 
 def drawn(table: Table) -> rich.table.Table:

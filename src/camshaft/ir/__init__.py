@@ -6,7 +6,8 @@ from camshaft.ir import ops
 # isort: split
 from camshaft.ir import build
 from camshaft.ir.graph import Graph, Node, walk
-from camshaft.ir.rewrite import Rule, Uses, credit, ending_in, remap, rewrite
+from camshaft.ir.rewrite import credit, ending_in, remap, rewrite
+from camshaft.ir.rules import Outcome, Rule, Uses, rule
 from camshaft.ir.types import FLOAT, HALF, INDEX, Array, Element, Rounding, Shape, plain, quantized
 from camshaft.ir.window import Window
 
@@ -18,6 +19,7 @@ __all__ = [
     "Element",
     "Graph",
     "Node",
+    "Outcome",
     "Rounding",
     "Rule",
     "Shape",
@@ -31,5 +33,6 @@ __all__ = [
     "quantized",
     "remap",
     "rewrite",
+    "rule",
     "walk",
 ]

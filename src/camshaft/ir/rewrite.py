@@ -1,36 +1,45 @@
-"""Applying a rule to every node of a graph."""
+"""The driver: applying rules to every node of a graph."""
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import replace
-from typing import TypeAlias
 
+from camshaft.ir import trace
 from camshaft.ir.graph import NEW_ID, Graph, Node, ValueId, walk
-
-Uses: TypeAlias = Counter[Node]
-"""How many nodes and outputs read each node. It guides what pays, never what is correct."""
-
-Rule: TypeAlias = Callable[[Node, Uses], Node | None]
-"""Gives a node of the same shape, element type and value, or None where it does not apply."""
+from camshaft.ir.rules import RuleFunction, RuleSet, Uses
 
 
-def rewrite(graph: Graph, rule: Rule) -> Graph:
-    """One sweep from the inputs on. The same graph object comes back if nothing changed."""
-    outputs = Counter(graph.outputs.values())
+def rewrite(
+    graph: Graph, *rules: RuleFunction, chosen: Callable[[Node], bool] | None = None
+) -> Graph:
+    """Sweeps once from the inputs on, and gives each node to the first rule that takes it.
+
+    `chosen` is asked at each node that a rule would replace. The same graph object comes back if
+    nothing changed.
+    """
+    table, fixed = RuleSet(*rules), len(graph.inputs)
+    if not any(table.candidates(node) for node in graph.nodes):
+        return graph
+    outputs, readers = Counter(graph.outputs.values()), graph.readers
     became: dict[Node, Node] = {}
     uses: Uses = Counter()
-    for old in graph.nodes:
-        node = old.on(*(became[operand] for operand in old.inputs))
-        readers = len(graph.readers[old]) + outputs[old]
-        new = rule(node, uses) if old not in graph.inputs else None
-        if new is not None and new is not node:
-            assert (new.shape, new.element) == (node.shape, node.element), (rule, node, new)
-            new = credit(new, node.sources, uses, node.id)
-            fresh = walk([new], uses)
-            uses.subtract(set(node.inputs))
-            uses.update(operand for made in fresh for operand in set(made.inputs))
-            node = new
-        uses[node] += readers
+    for place, old in enumerate(graph.nodes):
+        node = old.on(*map(became.__getitem__, old.inputs))
+        for rule in table.candidates(node) if place >= fixed else ():
+            if (new := rule(node, uses)) is None:
+                continue
+            if chosen and not chosen(node):
+                trace.declined(rule.name, node, "the search leaves this place alone")
+            elif new is not node:
+                assert (new.shape, new.element) == (node.shape, node.element), (rule, node, new)
+                trace.applied(rule.name, node)
+                new = credit(new, node.sources, uses, node.id)
+                fresh = walk([new], uses)
+                uses.subtract(set(node.inputs))
+                uses.update(operand for made in fresh for operand in set(made.inputs))
+                node = new
+            break
+        uses[node] = uses.get(node, 0) + len(readers[old]) + outputs.get(old, 0)
         became[old] = node
     return ending_in(graph, became)
 
@@ -39,7 +48,7 @@ def remap(graph: Graph, change: Callable[[Node, Node], Node]) -> Graph:
     """`change` is given each node on its new inputs, and as it was. It may change a node's type."""
     became: dict[Node, Node] = {}
     for old in graph.nodes:
-        became[old] = change(old.on(*(became[x] for x in old.inputs)), old)
+        became[old] = change(old.on(*map(became.__getitem__, old.inputs)), old)
     return ending_in(graph, became)
 
 

@@ -8,13 +8,14 @@ from itertools import pairwise, product
 
 import numpy as np
 
-from camshaft.ir import Array, Node, Uses, build, ops, walk
+from camshaft.ir import Array, Node, Outcome, Uses, build, ops, rule, walk
 from camshaft.passes.shuffle import LARGEST
 
 LARGEST_BLOCK = 8
 
 
-def blocks_by_slices(node: Node, _: Uses) -> Node | None:
+@rule()
+def blocks_by_slices(node: Node, op: ops.Reshape, _: Uses) -> Outcome:
     x = node
     for kind in (ops.Reshape, ops.Transpose, ops.Reshape):
         if not isinstance(x.op, kind):

@@ -1,42 +1,59 @@
-"""Constants, identities, and one spelling for each piece of arithmetic."""
+"""Constant folding, identities, and one canonical form for each piece of arithmetic."""
 
 from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
 
-from camshaft.ir import FLOAT, Node, Rounding, Rule, Uses, build, exact, integer, ops, walk
-from camshaft.passes.driver import by_constant, is_float, remake
+from camshaft.ir import (
+    FLOAT,
+    Node,
+    Outcome,
+    Rounding,
+    Rule,
+    Uses,
+    build,
+    exact,
+    integer,
+    ops,
+    rule,
+    walk,
+)
+from camshaft.passes.driver import by_constant, in_floats, is_float, remake
 
 COMMUTATIVE = ("add", "mul", "max", "min")
 CLOSED_GATE = 1e-15  # even 10^7 times this is lost in a float32 sum with 1
 
 
-def fold_constants(node: Node, _: Uses) -> Node | None:
-    """Quantized constants stay as they are, so that their numbers can be kept."""
-    if not node.inputs or isinstance(node.op, ops.Opaque):
+@rule()
+def fold_constants(node: Node, op: ops.Op, _: Uses) -> Outcome:
+    if not node.inputs or not all(x.constant for x in node.inputs):
         return None
-    if not all(x.constant and not x.element.quantized for x in node.inputs):
-        return None
+    if isinstance(op, ops.Opaque):
+        return "it is only carried"
+    if any(x.element.quantized for x in node.inputs):
+        return "a constant is quantized, and keeps its numbers"
     value = integer.evaluate(node, [x.value for x in node.inputs], Rounding.FLOAT)
     return build.constant(value, node.element)
 
 
-def drop_identity(node: Node, _: Uses) -> Node | None:
+@rule()
+def drop_identity(node: Node, op: ops.Movement | ops.Elementwise, _: Uses) -> Outcome:
     for function, neutral in (("add", 0), ("mul", 1)):
         if (found := by_constant(node, function)) and np.all(found[1] == neutral):
             return found[0]
     if len(node.inputs) != 1 or node.inputs[0].element != node.element:
         return None
-    keeps_all = isinstance(node.op, ops.Reshape | ops.Slice | ops.Concat | ops.Pad | ops.Upsample)
-    if node.inputs[0].shape == node.shape and (keeps_all or isinstance(node.op, ops.Convert)):
+    keeps_all = isinstance(op, ops.Reshape | ops.Slice | ops.Concat | ops.Pad | ops.Upsample)
+    if node.inputs[0].shape == node.shape and (keeps_all or isinstance(op, ops.Convert)):
         return node.inputs[0]
-    return node.inputs[0] if node.op == ops.Unary("clip", ops.UNCLAMPED) else None
+    return node.inputs[0] if op == ops.Unary("clip", ops.UNCLAMPED) else None
 
 
-def drop_closed_branch(node: Node, _: Uses) -> Node | None:
+@rule("add", guard=in_floats)
+def drop_closed_branch(node: Node, op: ops.Binary, _: Uses) -> Outcome:
     """x + g y is x where the gate g is zero. Gates start there, and some never open."""
-    if node.op != ops.Binary("add") or not is_float(node):
+    if op != ops.Binary("add"):
         return None
     for x, branch in (node.inputs, node.inputs[::-1]):
         gated = by_constant(branch, "mul")
@@ -46,22 +63,29 @@ def drop_closed_branch(node: Node, _: Uses) -> Node | None:
     return None
 
 
-def drop_nan_guard(node: Node, _: Uses) -> Node | None:
+@rule()
+def drop_nan_guard(node: Node, op: ops.Select, _: Uses) -> Outcome:
     """Exporters guard attention against rows that are all masked. Integers have no NaN to catch."""
-    if not isinstance(node.op, ops.Select) or node.inputs[2].shape != node.shape:
+    if node.inputs[2].shape != node.shape:
         return None
     test, probabilities = node.inputs[::2]
-    cone = [test]
-    while len(cone[-1].inputs) == 1 and cone[-1].op.label in ("Convert", "IsNaN"):
-        cone += cone[-1].inputs
-    guards = cone[-1] is probabilities and [x.op.label for x in cone].count("IsNaN") == 1
+    test = _before_casts(test)
+    is_nan = isinstance(test.op, ops.Opaque) and test.op.op_type == "IsNaN"
+    guards = is_nan and _before_casts(test.inputs[0]) is probabilities
     return probabilities if guards and isinstance(probabilities.op, ops.Softmax) else None
 
 
-def pin_quotient(node: Node, _: Uses) -> Node | None:
+def _before_casts(x: Node) -> Node:
+    while isinstance(x.op, ops.Convert):
+        (x,) = x.inputs
+    return x
+
+
+@rule()
+def pin_quotient(node: Node, op: ops.Convert | ops.Unary, _: Uses) -> Outcome:
     """A quotient that is cut to a whole number stays a quotient: 41 x (1 / 41) is under 1."""
-    casts = isinstance(node.op, ops.Convert) and exact.is_plain_integer(node.element)
-    if not casts and node.op not in (ops.Unary("floor"), ops.Unary("ceil")):
+    casts = isinstance(op, ops.Convert) and exact.is_plain_integer(node.element)
+    if not casts and op not in (ops.Unary("floor"), ops.Unary("ceil")):
         return None
     (x,) = node.inputs
     if x.op != ops.Binary("div") or not is_float(x) or any(y.macs for y in walk([x])):
@@ -69,11 +93,11 @@ def pin_quotient(node: Node, _: Uses) -> Node | None:
     return node.on(replace(x, op=ops.Binary("div", pinned=True)))
 
 
-def respell(node: Node, _: Uses) -> Node | None:
+@rule(guard=in_floats)
+def canonicalise(node: Node, op: ops.Binary, _: Uses) -> Outcome:
     """The constant goes second; x - c, c - x, x / c and bounds become add, mul and clip."""
-    op = node.op
-    if not isinstance(op, ops.Binary) or op.pinned or not is_float(node):
-        return None
+    if op.pinned:
+        return "its last bit matters"
     a, b = node.inputs
     if a.constant and op.function in COMMUTATIVE:
         return node.on(b, a)
@@ -88,18 +112,19 @@ def respell(node: Node, _: Uses) -> Node | None:
     if op.clamp != ops.UNCLAMPED or a.shape != node.shape or np.any(b.value != b.value.flat[0]):
         return None
     scalar = float(b.value.flat[0])
-    spellings = {
+    forms = {
         "max": ops.Unary("clip", (scalar, np.inf)),
         "min": ops.Unary("clip", (-np.inf, scalar)),
         "pow": ops.Unary("power", (scalar,)),
         "prelu": ops.Unary("leaky_relu", (scalar,)),
     }
-    return remake(node, spellings[op.function], a) if op.function in spellings else None
+    return remake(node, forms[op.function], a) if op.function in forms else None
 
 
-def shrink_constant(node: Node, _: Uses) -> Node | None:
+@rule()
+def shrink_constant(node: Node, op: ops.Binary, _: Uses) -> Outcome:
     """A constant that repeats along an axis is left to broadcast."""
-    if not isinstance(node.op, ops.Binary) or not node.inputs[1].constant:
+    if not node.inputs[1].constant:
         return None
     x, operand = node.inputs
     value = operand.value
@@ -110,10 +135,9 @@ def shrink_constant(node: Node, _: Uses) -> Node | None:
     return node.on(x, build.constant(value, operand.element)) if value.size < operand.size else None
 
 
-def drop_expansion(node: Node, _: Uses) -> Node | None:
+@rule()
+def drop_expansion(node: Node, op: ops.Binary | ops.Select, _: Uses) -> Outcome:
     """An elementwise operator broadcasts by itself."""
-    if not isinstance(node.op, ops.Binary | ops.Select):
-        return None
     for index, x in enumerate(node.inputs):
         if isinstance(x.op, ops.Gather) and x.inputs[0].shape[x.op.axis] == 1:
             slim = node.on(*node.inputs[:index], x.inputs[0], *node.inputs[index + 1 :])
@@ -122,9 +146,10 @@ def drop_expansion(node: Node, _: Uses) -> Node | None:
     return None
 
 
-def merge_casts(node: Node, _: Uses) -> Node | None:
+@rule()
+def merge_casts(node: Node, op: ops.Convert, _: Uses) -> Outcome:
     """A detour through float32 changes nothing for a narrower type."""
-    if isinstance(node.op, ops.Convert) and isinstance(node.inputs[0].op, ops.Convert):
+    if isinstance(node.inputs[0].op, ops.Convert):
         (middle,), (x,) = node.inputs, node.inputs[0].inputs
         lossless = x.element.quantized or x.element.dtype.itemsize < 4
         if middle.element == FLOAT and x.element == node.element and lossless:
@@ -132,12 +157,13 @@ def merge_casts(node: Node, _: Uses) -> Node | None:
     return None
 
 
-def cast_image_first(node: Node, _: Uses) -> Node | None:
+@rule()
+def cast_image_first(node: Node, op: ops.Convert, _: Uses) -> Outcome:
     """An image that is arranged, shifted or scaled as integers, and then cast, is cast first.
 
     Floats hold every step exactly, and the steps can then be quantized like any preprocessing.
     """
-    if not isinstance(node.op, ops.Convert) or node.element != FLOAT:
+    if node.element != FLOAT:
         return None
     steps, (x,) = [], node.inputs
     while exact.is_plain_integer(x.element) and _is_preprocessing(x):
@@ -149,9 +175,9 @@ def cast_image_first(node: Node, _: Uses) -> Node | None:
     result = build.convert(x, FLOAT)
     for step in reversed(steps):
         operands = [build.constant(y.value) if y.constant else result for y in step.inputs]
-        op = ops.Binary(step.op.function) if isinstance(step.op, ops.Exact) else step.op
-        if not isinstance(op, ops.Convert):
-            result = replace(step, op=op, inputs=tuple(operands), element=FLOAT)
+        real = ops.Binary(step.op.function) if isinstance(step.op, ops.Exact) else step.op
+        if not isinstance(real, ops.Convert):
+            result = replace(step, op=real, inputs=tuple(operands), element=FLOAT)
     return result
 
 
@@ -162,30 +188,29 @@ def _is_preprocessing(node: Node) -> bool:
     return follows and alone and exact.magnitude(node) <= exact.EXACT_IN_FLOAT32
 
 
-def merge_slices(node: Node, _: Uses) -> Node | None:
-    if not isinstance(node.op, ops.Slice) or not isinstance(node.inputs[0].op, ops.Slice):
+@rule()
+def merge_slices(node: Node, op: ops.Slice, _: Uses) -> Outcome:
+    if not isinstance(node.inputs[0].op, ops.Slice):
         return None
-    pairs = zip(node.inputs[0].op.ranges, node.op.ranges, strict=True)
+    pairs = zip(node.inputs[0].op.ranges, op.ranges, strict=True)
     ranges = tuple(first[second.start : second.stop : second.step] for first, second in pairs)
     return remake(node, ops.Slice(ranges), *node.inputs[0].inputs)
 
 
-def merge_concats(node: Node, uses: Uses) -> Node | None:
-    if not isinstance(node.op, ops.Concat):
-        return None
+@rule()
+def merge_concats(node: Node, op: ops.Concat, uses: Uses) -> Outcome:
     parts = [
-        part
-        for x in node.inputs
-        for part in (x.inputs if x.op == node.op and uses[x] == 1 else [x])
+        part for x in node.inputs for part in (x.inputs if x.op == op and uses[x] == 1 else [x])
     ]
     return node.on(*parts) if len(parts) > len(node.inputs) else None
 
 
-def slice_one_part(node: Node, _: Uses) -> Node | None:
+@rule()
+def slice_one_part(node: Node, op: ops.Slice, _: Uses) -> Outcome:
     """A slice that lies within one part of a Concat reads that part."""
-    if not isinstance(node.op, ops.Slice) or not isinstance(node.inputs[0].op, ops.Concat):
+    if not isinstance(node.inputs[0].op, ops.Concat):
         return None
-    axis, parts, ranges = node.inputs[0].op.axis, node.inputs[0].inputs, list(node.op.ranges)
+    axis, parts, ranges = node.inputs[0].op.axis, node.inputs[0].inputs, list(op.ranges)
     kept = ranges[axis]
     for part, start in zip(
         parts, accumulate((x.shape[axis] for x in parts), initial=0), strict=False
@@ -193,7 +218,7 @@ def slice_one_part(node: Node, _: Uses) -> Node | None:
         if start <= kept[0] and kept[-1] < start + part.shape[axis]:
             ranges[axis] = range(kept[0] - start, kept[-1] - start + 1, kept.step)
             return remake(node, ops.Slice(tuple(ranges)), part)
-    return None
+    return "it spans several parts"
 
 
 RULES: tuple[Rule, ...] = (
@@ -201,7 +226,7 @@ RULES: tuple[Rule, ...] = (
     drop_identity,
     drop_closed_branch,
     drop_nan_guard,
-    respell,
+    canonicalise,
     shrink_constant,
     drop_expansion,
     merge_casts,

@@ -9,7 +9,7 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from camshaft.ir import Node, Rule, Uses, build, ops, walk
+from camshaft.ir import Node, Outcome, Rule, Uses, build, ops, rule, walk
 from camshaft.passes.driver import remake
 
 Perm: TypeAlias = tuple[int, ...]
@@ -49,58 +49,64 @@ def permuted_op(op: ops.Op, perm: Perm) -> ops.Op | None:
     return None
 
 
-def merge_moves(node: Node, _: Uses) -> Node | None:
-    if isinstance(node.op, ops.Transpose) and isinstance(node.inputs[0].op, ops.Transpose):
-        return permute(node.inputs[0], node.op.perm)
-    if isinstance(node.op, ops.Reshape) and isinstance(node.inputs[0].op, ops.Reshape):
+@rule()
+def merge_moves(node: Node, op: ops.Transpose | ops.Reshape, _: Uses) -> Outcome:
+    if isinstance(op, ops.Transpose) and isinstance(node.inputs[0].op, ops.Transpose):
+        return permute(node.inputs[0], op.perm)
+    if isinstance(op, ops.Reshape) and isinstance(node.inputs[0].op, ops.Reshape):
         return build.reshape(node.inputs[0].inputs[0], node.shape)
     return None
 
 
-def sink_transpose(node: Node, _: Uses) -> Node | None:
+@rule()
+def sink_transpose(node: Node, op: ops.Op, _: Uses) -> Outcome:
     """op(T(a), b) = T(op(a, T'(b))), where T'(b) is free or puts the channels last."""
     for lead in node.inputs:
         if not isinstance(lead.op, ops.Transpose) or _is_camera_input(lead):
             continue
         perm, back = lead.op.perm, build.inverse(lead.op.perm)
-        op = permuted_op(node.op, back)
-        if op is None:
+        moved = permuted_op(op, back)
+        if moved is None:
             continue
         if not isinstance(op, ops.Concat) and lead.size < max(x.size for x in node.inputs):
             continue
         free = all(x.op == lead.op or _is_weight(x) or not moves_data(x, back) for x in node.inputs)
         if perm == build.TO_NCHW or (free and (moves_data(lead, back) or len(node.inputs) == 1)):
-            return build.transpose(remake(node, op, *(permute(x, back) for x in node.inputs)), perm)
+            return build.transpose(
+                remake(node, moved, *(permute(x, back) for x in node.inputs)), perm
+            )
     return None
 
 
-def sink_transpose_through_reshape(node: Node, _: Uses) -> Node | None:
+@rule()
+def sink_transpose_through_reshape(node: Node, op: ops.Reshape, _: Uses) -> Outcome:
     """Possible where the reshape only splits or joins axes that the transpose kept together."""
-    if not isinstance(node.op, ops.Reshape) or not isinstance(node.inputs[0].op, ops.Transpose):
+    if not isinstance(node.inputs[0].op, ops.Transpose):
         return None
     (x,) = node.inputs[0].inputs
     view = np.empty(x.shape, bool).transpose(node.inputs[0].op.perm)
     try:
         strides = view.reshape(node.shape, copy=False).strides
     except ValueError:
-        return None
+        return "it joins axes that the transpose parted"
     wide = [axis for axis in range(node.rank) if node.shape[axis] > 1]
     by_stride = iter(sorted(wide, key=lambda axis: -strides[axis]))
     order = tuple(next(by_stride) if axis in wide else axis for axis in range(node.rank))
     if node.rank > max(x.rank, 4) and order != tuple(range(node.rank)):
-        return None  # a transpose of higher rank is harder for every target
+        return "a transpose of higher rank is harder for every target"
     return build.transpose(build.reshape(x, _pick(node.shape, order)), build.inverse(order))
 
 
-def sink_reshape(node: Node, _: Uses) -> Node | None:
+@rule()
+def sink_reshape(
+    node: Node, op: ops.Unary | ops.Binary | ops.Select | ROW_WISE, _: Uses
+) -> Outcome:
     """op(R(a), b) = R(op(a, R'(b))), so that the operator can fuse with what made a."""
-    if not isinstance(node.op, ELEMENTWISE | ROW_WISE) or isinstance(node.op, ops.Convert):
-        return None
     for lead in node.inputs:
         if not isinstance(lead.op, ops.Reshape) or lead.shape != node.shape:
             continue
         (x,) = lead.inputs
-        if not x.inputs or (isinstance(node.op, ROW_WISE) and x.shape[-1:] != node.shape[-1:]):
+        if not x.inputs or (isinstance(op, ROW_WISE) and x.shape[-1:] != node.shape[-1:]):
             continue
         operands = [_reshaped_like(operand, node, x) for operand in node.inputs]
         if all(operands):
@@ -108,10 +114,9 @@ def sink_reshape(node: Node, _: Uses) -> Node | None:
     return None
 
 
-def swap_product(node: Node, _: Uses) -> Node | None:
+@rule()
+def swap_product(node: Node, op: ops.MatMul, _: Uses) -> Outcome:
     """a b = (b' a')', where that leaves less to transpose, or moves a transpose on to sink."""
-    if not isinstance(node.op, ops.MatMul):
-        return None
     swap = (*range(node.rank - 2), node.rank - 1, node.rank - 2)
     now = sum(x.size for x in node.inputs if x.op == ops.Transpose(swap))
     added = sum(x.size for x in node.inputs if not isinstance(x.op, ops.Transpose))
@@ -121,28 +126,30 @@ def swap_product(node: Node, _: Uses) -> Node | None:
     return build.transpose(node.on(b, a), swap)
 
 
-def hoist_to_inputs(node: Node, _: Uses) -> Node | None:
+@rule()
+def hoist_to_inputs(node: Node, op: ops.Transpose, _: Uses) -> Outcome:
     """What comes before the first convolution is done channels-last, as a camera gives them."""
-    if node.op != ops.Transpose(build.TO_NHWC) or _is_camera_input(node):
+    if op.perm != build.TO_NHWC or _is_camera_input(node):
         return None
     before = walk(node.inputs)
     if any(x.rank != 4 or (x.inputs and not permuted_op(x.op, build.TO_NHWC)) for x in before):
         return None
     moved: dict[Node, Node] = {}
     for x in before:
-        op = permuted_op(x.op, build.TO_NHWC)
-        if op is None or _is_input(x):
+        turned = permuted_op(x.op, build.TO_NHWC)
+        if turned is None or _is_input(x):
             moved[x] = permute(x, build.TO_NHWC)
         else:
-            moved[x] = remake(x, op, *(moved[operand] for operand in x.inputs))
+            moved[x] = remake(x, turned, *(moved[operand] for operand in x.inputs))
     return moved[node.inputs[0]]
 
 
-def transpose_as_reshape(node: Node, _: Uses) -> Node | None:
+@rule()
+def transpose_as_reshape(node: Node, op: ops.Transpose, _: Uses) -> Outcome:
     """Not at an edge, where a transpose is the caller's and a reshape would be the target's."""
-    if isinstance(node.op, ops.Transpose) and not moves_data(node.inputs[0], node.op.perm):
-        return None if _is_camera_input(node) else build.reshape(node.inputs[0], node.shape)
-    return None
+    if moves_data(node.inputs[0], op.perm) or _is_camera_input(node):
+        return None
+    return build.reshape(node.inputs[0], node.shape)
 
 
 def _pick(items: Sequence[Item], perm: Sequence[int]) -> tuple[Item, ...]:

@@ -1,22 +1,22 @@
 """Rewriting what a target cannot run into what it can.
 
-A lowering says only how a node can be spelled otherwise; the target's refusals decide which is
-taken. On a quantized node it must keep the integers.
+A lowering says only how a node can be decomposed; the target's refusals decide which is taken.
+On a quantized node it must keep the integers.
 """
 
+import hashlib
+import pickle
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
-from typing import TypeAlias
 
 import numpy as np
 
-from camshaft.ir import Array, Graph, Node, Rounding, Rule, build, integer, ops, rewrite, walk
+from camshaft.ir import Array, Graph, Node, Rounding, build, integer, ops, rewrite, trace, walk
+from camshaft.ir.rules import Guard, Outcome, Rule, RuleFunction, RuleSet, Uses
 from camshaft.ir.signs import never_negative
 from camshaft.passes import lower_elementwise, lower_layers, lower_movement, lower_rank
 from camshaft.passes.layout import merge_moves
-
-Refusal: TypeAlias = Callable[[Node], str | None]
 
 LOWERINGS: tuple[Rule, ...] = (
     *lower_elementwise.RULES,
@@ -28,41 +28,66 @@ LOWERINGS: tuple[Rule, ...] = (
 )
 MAX_DEPTH = 5
 FLOAT_TOLERANCE = 1e-4  # of the largest result
+_VERDICTS: dict[bytes, bool] = {}
 
 
-def legalize(graph: Graph, refusal: Refusal, lowerings: Sequence[Rule] = ()) -> Graph:
-    """`lowerings` are tried before the common ones. A node that none helps stays as it is."""
-    search = _Search(refusal, (*lowerings, *LOWERINGS), graph.rounding)
-    lowered = rewrite(graph, lambda node, _: search.lower(node))
+@trace.named_pass("legalize")
+def legalize(graph: Graph, refusal: Guard, lowerings: Sequence[RuleFunction] = ()) -> Graph:
+    """Decomposes the refused nodes. `lowerings` are tried before the common ones.
+
+    A node that none helps stays as it is.
+    """
+    search = _Search(refusal, RuleSet(*lowerings, *LOWERINGS), graph.rounding)
+    lowered = rewrite(graph, search.lower)
     return graph if lowered is graph else rewrite(lowered, merge_moves)
 
 
 class _Search:
-    def __init__(self, refusal: Refusal, rules: Sequence[Rule], rounding: Rounding) -> None:
+    """Iterative deepening, which meets each node at every depth and so remembers it."""
+
+    def __init__(self, refusal: Guard, rules: RuleSet, rounding: Rounding) -> None:
         self._refusal, self._rules, self._rounding = refusal, rules, rounding
-        self._verdicts: dict[Hashable, bool] = {}
+        self._reasons: dict[Node, str | None] = {}
+        self._steps: dict[Node, list[tuple[Rule, Node]]] = {}
 
-    def lower(self, node: Node) -> Node | None:
-        """The shallowest spelling that is accepted whole, or else one whose MACs are."""
-        if not self._refused(node):
+    def lower(self, node: Node, _: Uses) -> Outcome:
+        """Gives the shallowest decomposition that is accepted whole, or else one whose MACs are."""
+        self._reasons, self._steps = {}, {}
+        if (reason := self._refused(node)) is None:
             return None
-        whole = self._accepted(node, MAX_DEPTH, lambda _: False)
-        if whole is None and node.macs:
-            return self._accepted(node, 2, lambda part: not part.macs)
-        return whole
+        steps = self._steps_from(node)
+        with trace.recording(None):
+            found = self._accepted(node, MAX_DEPTH, lambda _: False)
+            if found is None and node.macs:
+                found = self._accepted(node, 2, lambda part: not part.macs)
+        if found:
+            trace.applied(found[0].name, node)
+            return found[1]
+        for rule, _step in steps:
+            trace.declined(rule.name, node, "what it makes is refused too, or is not equal")
+        return f"it stays refused: {reason}"
 
-    def _refused(self, node: Node) -> bool:
-        # The reshapes around a lowering mostly cancel with those of its neighbours.
-        free = isinstance(node.op, ops.Input | ops.Constant | ops.Reshape)
-        free |= isinstance(node.op, ops.Concat) and node.op.apart
-        return not free and self._refusal(node) is not None
+    def _refused(self, node: Node) -> str | None:
+        if node not in self._reasons:
+            # The reshapes around a lowering mostly cancel with those of its neighbours.
+            free = isinstance(node.op, ops.Input | ops.Constant | ops.Reshape)
+            free |= isinstance(node.op, ops.Concat) and node.op.apart
+            self._reasons[node] = None if free else self._refusal(node)
+        return self._reasons[node]
 
-    def _accepted(self, node: Node, depth: int, may_stay: Callable[[Node], bool]) -> Node | None:
-        steps = [(rule, step) for rule in self._rules if depth and (step := rule(node, Counter()))]
-        for below, (rule, step) in product(range(depth), steps):
+    def _steps_from(self, node: Node) -> list[tuple[Rule, Node]]:
+        if node not in self._steps:
+            rules, uses = self._rules.candidates(node), Uses()
+            self._steps[node] = [(rule, step) for rule in rules if (step := rule(node, uses))]
+        return self._steps[node]
+
+    def _accepted(
+        self, node: Node, depth: int, may_stay: Callable[[Node], bool]
+    ) -> tuple[Rule, Node] | None:
+        for below, (rule, step) in product(range(depth), self._steps_from(node) if depth else ()):
             lowered = self._with_accepted_parts(step, node.inputs, below, may_stay)
-            if lowered is not None and self._agrees(rule, node, step):
-                return lowered
+            if lowered is not None and _agrees(node, step, self._rounding):
+                return rule, lowered
         return None
 
     def _with_accepted_parts(
@@ -70,46 +95,56 @@ class _Search:
     ) -> Node | None:
         became = {node: node for node in known}
         for old in walk([root], known):
-            part = old.on(*(became[operand] for operand in old.inputs))
+            part = old.on(*map(became.__getitem__, old.inputs))
             if part.inputs and all(operand.constant for operand in part.inputs):
                 stored = integer.evaluate(part, [x.value for x in part.inputs], self._rounding)
                 part = build.constant(stored, part.element)
-            elif self._refused(part):
-                lowered = self._accepted(part, depth, may_stay)
-                if lowered is None and not may_stay(part):
+            elif self._refused(part) is not None:
+                found = self._accepted(part, depth, may_stay)
+                if found is None and not may_stay(part):
                     return None
-                part = lowered or part
+                part = found[1] if found else part
             became[old] = part
         return became[root]
 
-    def _agrees(self, rule: Rule, node: Node, spelling: Node) -> bool:
-        operands = tuple(
-            x if x.constant else (x.shape, x.element, node.inputs.index(x)) for x in node.inputs
-        )
-        signs = tuple(map(never_negative, node.inputs))
-        key = rule, node.op, node.element, operands, signs
-        if key not in self._verdicts:
-            self._verdicts[key] = agree(node, spelling, self._rounding)
-        return self._verdicts[key]
+
+def _agrees(node: Node, decomposition: Node, rounding: Rounding) -> bool:
+    """`agree`, remembered by content: a search legalizes the same layers in many candidates."""
+    places: dict[Node, int] = {}
+    content = hashlib.sha256(rounding.encode())
+    for x in (*node.inputs, *walk([node, decomposition], node.inputs)):
+        places.setdefault(x, len(places))
+        if x.constant:
+            what: object = hashlib.sha256(x.value.tobytes()).digest()
+        elif x in node.inputs:
+            what = never_negative(x)
+        else:
+            what = x.op, [places[operand] for operand in x.inputs]
+        content.update(pickle.dumps((what, x.shape, x.element, x is decomposition)))
+    if (key := content.digest()) not in _VERDICTS:
+        _VERDICTS[key] = agree(node, decomposition, rounding)
+    return _VERDICTS[key]
 
 
-def agree(node: Node, spelling: Node, rounding: Rounding) -> bool:
+def agree(node: Node, decomposition: Node, rounding: Rounding) -> bool:
     """Whether both give the same on seeded random values of the node's inputs."""
-    if (spelling.shape, spelling.element) != (node.shape, node.element):
+    if (decomposition.shape, decomposition.element) != (node.shape, node.element):
         return False
     rng = np.random.default_rng(0)
     values = {x: x.value if x.constant else _sample(x, rng) for x in node.inputs}
     if isinstance(node.op, ops.Select) and not node.inputs[0].constant:
         truth = node.inputs[0]
         values[truth] = truth.element.store(rng.integers(0, 2, truth.shape))
-    parts = walk([node, spelling], node.inputs)
-    waiting = Counter(operand for part in parts for operand in part.inputs) + Counter([spelling])
+    parts = walk([node, decomposition], node.inputs)
+    waiting = Counter(operand for part in parts for operand in part.inputs) + Counter(
+        [decomposition]
+    )
     for part in parts:
         values[part] = integer.evaluate(part, [values[x] for x in part.inputs], rounding)
         waiting.subtract(part.inputs)
         for spent in {x for x in part.inputs if not waiting[x]}:
             del values[spent]
-    expected, found = values[node], values[spelling]
+    expected, found = values[node], values[decomposition]
 
     if isinstance(node.op, ops.Softmax) and node.element.quantized:
         return bool(np.abs(found.astype(np.int32) - expected).max() <= 1)  # no two kernels agree

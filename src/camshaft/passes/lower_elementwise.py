@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from camshaft.ir import Node, Rule, Uses, build, ops
+from camshaft.ir import Node, Outcome, Rule, Uses, build, ops, rule
 from camshaft.ir.build import binary, unary
-from camshaft.passes.driver import is_float
+from camshaft.passes.driver import in_floats, is_float
 from camshaft.passes.sentinels import is_huge
 
 
@@ -23,37 +23,38 @@ def _has_limited_domain(op: ops.Op) -> bool:
         return isinstance(op, ops.Unary) and not np.isfinite(op.evaluate(np.arange(-2.0, 3))).all()
 
 
-def by_division(node: Node, _: Uses) -> Node | None:
-    if not ops.applies(node.op, "reciprocal", "rsqrt") or not is_float(node):
-        return None
+@rule("reciprocal", "rsqrt", guard=in_floats)
+def by_division(node: Node, op: ops.Unary, _: Uses) -> Outcome:
     (x,) = node.inputs
-    return binary("div", 1, unary("sqrt", x) if ops.applies(node.op, "rsqrt") else x)
+    return binary("div", 1, unary("sqrt", x) if op.function == "rsqrt" else x)
 
 
-def by_decomposition(node: Node, _: Uses) -> Node | None:
+@rule(guard=in_floats)
+def by_decomposition(node: Node, op: ops.Op, _: Uses) -> Outcome:
     """The operator's own. Those of a softmax and of a pool come later, after better lowerings."""
-    if isinstance(node.op, ops.Softmax | ops.AveragePool) or not is_float(node):
+    if isinstance(op, ops.Softmax | ops.AveragePool):
         return None
-    if isinstance(node.op, ops.Select) and any(map(_may_be_undefined, node.inputs[1:])):
-        return None
-    return node.op.decompose(node)
+    if isinstance(op, ops.Select) and any(map(_may_be_undefined, node.inputs[1:])):
+        return "a branch may be infinite, and 0 x inf is not 0"
+    return op.decompose(node)
 
 
-def softmax_in_parts(node: Node, _: Uses) -> Node | None:
-    return node.op.decompose(node) if isinstance(node.op, ops.Softmax) and is_float(node) else None
+@rule(guard=in_floats)
+def softmax_in_parts(node: Node, op: ops.Softmax, _: Uses) -> Outcome:
+    return op.decompose(node)
 
 
-def reduce_in_steps(node: Node, _: Uses) -> Node | None:
+@rule()
+def reduce_in_steps(node: Node, op: ops.Reduce, _: Uses) -> Outcome:
     """One axis after another, or the two halves of one."""
-    op = node.op
-    if not isinstance(op, ops.Reduce) or not (is_float(node) or op.function in ("max", "min")):
-        return None
+    if not (is_float(node) or op.function in ("max", "min")):
+        return "a quantized sum would round twice"
     (x,), (*others, axis) = node.inputs, op.axes
     if others:
         return build.reduce(op.function, build.reduce(op.function, x, [axis]), others)
     length = x.shape[axis]
     if length < 256:
-        return None
+        return "the axis is short"
     spans = range(length // 2), range(length // 2, length)
     halves = [build.reduce(op.function, build.take(x, axis, span), [axis]) for span in spans]
     if op.function == "mean":

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from camshaft.ir import INDEX, Array, Node, Rule, Uses, Window, build, ops, quantized
+from camshaft.ir import INDEX, Array, Node, Outcome, Rule, Uses, Window, build, ops, quantized, rule
 from camshaft.ir.build import concat, reshape, take
 from camshaft.ir.window import border
-from camshaft.passes.driver import is_float
+from camshaft.passes.driver import in_floats
 from camshaft.passes.lower_rank import MAX_PIECES
 from camshaft.passes.weights import blank, for_outputs
 
@@ -24,18 +24,19 @@ def _with_weights(node: Node, op: ops.Op, x: Node, value: Array) -> Node:
     return replace(node, op=op, inputs=(x, build.constant(value, weights.element), bias))
 
 
-def pointwise_as_one_image(node: Node, _: Uses) -> Node | None:
-    if not isinstance(node.op, ops.Conv) or node.op.window != Window():
+@rule()
+def pointwise_as_one_image(node: Node, op: ops.Conv, _: Uses) -> Outcome:
+    if op.window != Window():
         return None
     x, *constants = node.inputs
     image = build.as_image(x)
     return None if image is x else reshape(node.on(image, *constants), node.shape)
 
 
-def symmetric_weights(node: Node, _: Uses) -> Node | None:
+@rule()
+def symmetric_weights(node: Node, op: ops.Conv | ops.ConvTranspose, _: Uses) -> Outcome:
     """Less their zero points, weights may need nine bits: copies of a channel then share them."""
-    op = node.op
-    if not isinstance(op, ops.Conv | ops.ConvTranspose) or node.inputs[1].element.zero_point == 0:
+    if node.inputs[1].element.zero_point == 0:
         return None
     x, weights, bias = node.inputs
     centred = weights.value - weights.element.zeros(4)
@@ -47,9 +48,9 @@ def symmetric_weights(node: Node, _: Uses) -> Node | None:
     return replace(node, inputs=(repeated, symmetric, bias))
 
 
-def pad_first(node: Node, _: Uses) -> Node | None:
-    op = node.op
-    if not isinstance(op, ops.Conv | ops.MaxPool) or not any(op.window.pads):
+@rule()
+def pad_first(node: Node, op: ops.Conv | ops.MaxPool, _: Uses) -> Outcome:
+    if not any(op.window.pads):
         return None
     x, *constants = node.inputs
     x = build.pad(x, border(op.window.pads), 0.0 if isinstance(op, ops.Conv) else -np.inf)
@@ -57,10 +58,12 @@ def pad_first(node: Node, _: Uses) -> Node | None:
     return replace(node, op=unpadded, inputs=(x, *constants))
 
 
-def groups_as_dense(node: Node, _: Uses) -> Node | None:
-    op = node.op
-    if not isinstance(op, ops.Conv) or op.groups == 1 or node.inputs[0].shape[3] > MAX_DENSE_DEPTH:
+@rule()
+def groups_as_dense(node: Node, op: ops.Conv, _: Uses) -> Outcome:
+    if op.groups == 1:
         return None
+    if node.inputs[0].shape[3] > MAX_DENSE_DEPTH:
+        return "with so many channels the zeros would cost too much"
     return _merge_groups(node, op, op.groups)
 
 
@@ -74,18 +77,18 @@ def _merge_groups(node: Node, op: ops.Conv, together: int) -> Node:
     return _with_weights(node, replace(op, groups=op.groups // together), x, value)
 
 
-def multiplier_by_repeats(node: Node, _: Uses) -> Node | None:
-    op = node.op
-    if not isinstance(op, ops.Conv) or not 1 < op.groups == node.inputs[0].shape[3] < node.shape[3]:
+@rule()
+def multiplier_by_repeats(node: Node, op: ops.Conv, _: Uses) -> Outcome:
+    if not 1 < op.groups == node.inputs[0].shape[3] < node.shape[3]:
         return None
     x, *constants = node.inputs
     repeated = take(x, 3, np.arange(node.shape[3]) // (node.shape[3] // op.groups))
     return replace(node, op=replace(op, groups=node.shape[3]), inputs=(repeated, *constants))
 
 
-def groups_apart(node: Node, _: Uses) -> Node | None:
-    op = node.op
-    if not isinstance(op, ops.Conv) or op.groups == 1 or node.inputs[1].shape[3] == 1:
+@rule()
+def groups_apart(node: Node, op: ops.Conv, _: Uses) -> Outcome:
+    if op.groups == 1 or node.inputs[1].shape[3] == 1:
         return None
     x, weights, bias = node.inputs
     fitting = range(1, max(MAX_DENSE_DEPTH // 2 // weights.shape[3], 1) + 1)
@@ -93,7 +96,7 @@ def groups_apart(node: Node, _: Uses) -> Node | None:
     if together > 1:
         return _merge_groups(node, op, together)
     if op.groups > MAX_PIECES:
-        return None
+        return "it has too many groups"
     channels, rows = (np.split(np.arange(y.shape[3]), op.groups) for y in (x, node))
     inputs = [
         (take(x, 3, part), for_outputs(weights, own), for_outputs(bias, own))
@@ -102,14 +105,14 @@ def groups_apart(node: Node, _: Uses) -> Node | None:
     return concat([replace(node, op=replace(op, groups=1), inputs=group) for group in inputs], 3)
 
 
-def stride_into_depth(node: Node, _: Uses) -> Node | None:
+@rule()
+def stride_into_depth(node: Node, op: ops.Conv, _: Uses) -> Outcome:
     """A block of stride x stride pixels becomes one pixel, and the kernel is cut up to match."""
-    op = node.op
-    if not isinstance(op, ops.Conv) or op.groups > 1 or op.window.dilation != (1, 1):
+    if op.window.stride == (1, 1):
         return None
+    if op.groups > 1 or op.window.dilation != (1, 1):
+        return "it is grouped or dilated"
     (x, weights), (sh, sw), (kh, kw) = node.inputs[:2], op.window.stride, op.window.kernel
-    if (sh, sw) == (1, 1):
-        return None
     kernel = -(-kh // sh), -(-kw // sw)
     height, width = node.shape[1] + kernel[0] - 1, node.shape[2] + kernel[1] - 1
     top, left = op.window.pads[:2]
@@ -128,10 +131,10 @@ def stride_into_depth(node: Node, _: Uses) -> Node | None:
     )
 
 
-def stride_by_slicing(node: Node, _: Uses) -> Node | None:
+@rule()
+def stride_by_slicing(node: Node, op: WINDOWED, _: Uses) -> Outcome:
     """At the largest proper divisor of each stride, and then only every so many results."""
-    op = node.op
-    if not isinstance(op, WINDOWED) or op.window.stride == (1, 1):
+    if op.window.stride == (1, 1):
         return None
     rows, columns = (
         max(d for d in (1, 2, 3) if s % d == 0 and (d == 1 or d < s)) for s in op.window.stride
@@ -142,9 +145,9 @@ def stride_by_slicing(node: Node, _: Uses) -> Node | None:
     return build.apply(ops.Slice(tuple(kept)), dense)
 
 
-def dilation_by_zeros(node: Node, _: Uses) -> Node | None:
-    op = node.op
-    if not isinstance(op, ops.Conv) or not 1 < max(op.window.dilation) < 8:
+@rule()
+def dilation_by_zeros(node: Node, op: ops.Conv, _: Uses) -> Outcome:
+    if not 1 < max(op.window.dilation) < 8:
         return None
     (x, weights), (dh, dw) = node.inputs[:2], op.window.dilation
     value = blank(weights, (node.shape[3], *op.window.extent, weights.shape[3]))
@@ -153,15 +156,13 @@ def dilation_by_zeros(node: Node, _: Uses) -> Node | None:
     return _with_weights(node, replace(op, window=window), x, value)
 
 
-def transposed_as_conv(node: Node, _: Uses) -> Node | None:
+@rule()
+def transposed_as_conv(node: Node, op: ops.ConvTranspose, _: Uses) -> Outcome:
     """out[s q + a] is the sum over t of x[q + t] w[a + pad - s t]: a convolution for each phase a.
 
     The phases of the width go into the channels, and those of the height side by side, so that
     reshaping alone interleaves them.
     """
-    op = node.op
-    if not isinstance(op, ops.ConvTranspose):
-        return None
     x, weights, bias = node.inputs
     (sh, sw), count = op.window.stride, node.shape[3]
     size = -(-node.shape[1] // sh), -(-node.shape[2] // sw)
@@ -189,10 +190,13 @@ def transposed_as_conv(node: Node, _: Uses) -> Node | None:
     return take(take(whole, 1, range(node.shape[1])), 2, range(node.shape[2]))
 
 
-def pool_by_axes(node: Node, _: Uses) -> Node | None:
-    op = node.op
-    separable = isinstance(op, ops.MaxPool) or is_float(node)
-    if not isinstance(op, ops.MaxPool | ops.AveragePool) or not separable or 1 in op.window.kernel:
+def _rounds_alike(pool: Node) -> str | None:
+    return None if isinstance(pool.op, ops.MaxPool) else in_floats(pool)
+
+
+@rule(guard=_rounds_alike)
+def pool_by_axes(node: Node, op: ops.MaxPool | ops.AveragePool, _: Uses) -> Outcome:
+    if 1 in op.window.kernel:
         return None
     (kh, kw), (sh, sw), (dh, dw) = op.window.kernel, op.window.stride, op.window.dilation
     top, left, bottom, right = op.window.pads
@@ -201,39 +205,36 @@ def pool_by_axes(node: Node, _: Uses) -> Node | None:
     return build.apply(down, build.apply(across, *node.inputs))
 
 
-def whole_pool_as_reduce(node: Node, _: Uses) -> Node | None:
-    op = node.op
-    if not (isinstance(op, ops.MaxPool) or (isinstance(op, ops.AveragePool) and is_float(node))):
-        return None
+@rule(guard=_rounds_alike)
+def whole_pool_as_reduce(node: Node, op: ops.MaxPool | ops.AveragePool, _: Uses) -> Outcome:
     if op.window.kernel != node.inputs[0].shape[1:3] or any(op.window.pads):
         return None
     return build.reduce("max" if isinstance(op, ops.MaxPool) else "mean", node.inputs[0], [1, 2])
 
 
-def average_as_conv(node: Node, _: Uses) -> Node | None:
+@rule(guard=in_floats)
+def average_as_conv(node: Node, op: ops.AveragePool, _: Uses) -> Outcome:
     """Zeros count in the convolution's average, so the edges are scaled back up."""
-    op = node.op
-    if not isinstance(op, ops.AveragePool) or not is_float(node):
-        return None
     (x,), area = node.inputs, np.prod(op.window.kernel)
     mean = build.conv(x, np.full((x.shape[3], *op.window.kernel, 1), 1 / area), window=op.window)
     counts = op.sums(np.ones((1, *x.shape[1:3], 1)))[1]
     return build.binary("mul", mean, area / counts) if any(op.window.pads) else mean
 
 
-def average_by_regions(node: Node, _: Uses) -> Node | None:
-    return node.op.decompose(node) if isinstance(node.op, ops.AveragePool) else None
+@rule()
+def average_by_regions(node: Node, op: ops.AveragePool, _: Uses) -> Outcome:
+    return op.decompose(node)
 
 
-def bilinear_by_upsample(node: Node, _: Uses) -> Node | None:
+@rule(guard=in_floats)
+def bilinear_by_upsample(node: Node, op: ops.Bilinear, _: Uses) -> Outcome:
     """Repeating each pixel n times and averaging n neighbours draws the same straight lines."""
-    op = node.op
-    if not isinstance(op, ops.Bilinear) or op.coordinates == "align_corners" or not is_float(node):
-        return None
+    if op.coordinates == "align_corners":
+        return "it aligns the corners"
     (x,) = node.inputs
     (fh, over_h), (fw, over_w) = (divmod(node.shape[axis], x.shape[axis]) for axis in (1, 2))
     if over_h or over_w or max(fh, fw) > 8:
-        return None
+        return "its factors are not whole, or are over 8"
     for axis in (1, 2):
         length = x.shape[axis]
         x = take(x, axis, [0, *range(length), length - 1])
@@ -248,10 +249,8 @@ def bilinear_by_upsample(node: Node, _: Uses) -> Node | None:
     return build.conv(x, np.tile(np.outer(*filters)[None, :, :, None], (x.shape[3], 1, 1, 1)))
 
 
-def bilinear_by_matrices(node: Node, _: Uses) -> Node | None:
-    op = node.op
-    if not isinstance(op, ops.Bilinear) or not is_float(node):
-        return None
+@rule(guard=in_floats)
+def bilinear_by_matrices(node: Node, op: ops.Bilinear, _: Uses) -> Outcome:
     (x,) = node.inputs
     for axis in (1, 2):
         matrix = op.matrix(axis, x.shape[axis])
@@ -260,23 +259,23 @@ def bilinear_by_matrices(node: Node, _: Uses) -> Node | None:
     return x
 
 
-def constant_matmul_as_conv(node: Node, _: Uses) -> Node | None:
-    if not isinstance(node.op, ops.MatMul) or not is_float(node):
-        return None
+@rule(guard=in_floats)
+def constant_matmul_as_conv(node: Node, op: ops.MatMul, _: Uses) -> Outcome:
     a, b = node.inputs
     if b.constant and b.size == np.prod(b.shape[-2:]):
         return build.dense(a, b.value.reshape(b.shape[-2:]).T)
     if a.constant and a.size == np.prod(a.shape[-2:]):
         product = build.dense(build.move_axis(b, -1, -2), a.value.reshape(a.shape[-2:]))
         return build.move_axis(product, -1, -2)
-    return None
+    return "neither operand is one constant matrix"
 
 
-def arg_max_by_max(node: Node, _: Uses) -> Node | None:
+@rule()
+def arg_max_by_max(node: Node, op: ops.ArgMax, _: Uses) -> Outcome:
     """Each index scores itself, plus the row's length unless it holds the maximum: least wins."""
     x = node.inputs[0]
-    if not isinstance(node.op, ops.ArgMax) or not x.element.quantized or x.shape[-1] > 1 << 14:
-        return None
+    if not x.element.quantized or x.shape[-1] > 1 << 14:
+        return "it is not quantized, or its rows are too long for 16 bits"
     length, step, counts = x.shape[-1], x.element.step, quantized(np.int16, 1.0)
     below = build.apply(
         ops.Binary("sub", clamp=(0.0, step)),

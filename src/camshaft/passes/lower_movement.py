@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from camshaft.ir import Array, Element, Node, Rule, Uses, build, ops, quantized
+from camshaft.ir import Array, Element, Node, Outcome, Rule, Uses, build, ops, quantized, rule
 from camshaft.ir.build import concat, reshape, take
 
 FEW_RUNS = 4
 MAX_RUNS = 1024
 MAX_SELECTOR = 1 << 21  # weights in a selecting convolution
+SELECTS = ops.Gather | ops.Slice
 
 
 def integer_conv(x: Node, matrix: Array, bias: Array, output: Element) -> Node:
@@ -33,41 +34,44 @@ def _selection(node: Node) -> tuple[int, tuple[int, ...]] | None:
 
 
 def _by_runs(limit: int) -> Rule:
-    def lower(node: Node, _: Uses) -> Node | None:
+    @rule()
+    def selection_by_slices(node: Node, op: SELECTS, _: Uses) -> Outcome:
         if (selection := _selection(node)) is None:
             return None
         axis, indices = selection
         runs = np.split(indices, np.flatnonzero(np.diff(indices) != 1) + 1)
         if len(runs) > limit:
-            return None
+            return "the indices make too many runs"
         slices = {(run[0], run[-1]): take(node.inputs[0], axis, run) for run in runs}
         return concat([slices[run[0], run[-1]] for run in runs], axis)
 
-    return lower
+    return selection_by_slices
 
 
-def channels_by_conv(node: Node, _: Uses) -> Node | None:
+@rule()
+def channels_by_conv(node: Node, op: SELECTS, _: Uses) -> Outcome:
     """A selection along the last axis is a 1x1 convolution whose weights are 0 and 1."""
     selection = _selection(node)
     if selection is None or selection[0] != node.rank - 1:
         return None
     (x,), indices = node.inputs, np.array(selection[1])
     if x.shape[-1] * len(indices) > MAX_SELECTOR:
-        return None
+        return "the convolution would have too many weights"
     matrix = indices[:, None] == np.arange(x.shape[-1])
     if x.element.quantized:
         picked = integer_conv(build.as_image(x), matrix, np.zeros(len(indices)), x.element)
         return reshape(picked, node.shape)
-    return build.dense(x, matrix) if x.element.dtype == "f4" else None
+    return build.dense(x, matrix) if x.element.dtype == "f4" else "no convolution takes its type"
 
 
-def step_by_reshape(node: Node, _: Uses) -> Node | None:
+@rule()
+def step_by_reshape(node: Node, op: ops.Slice, _: Uses) -> Outcome:
     """Every nth index is the first of each row, once the axis is folded into rows of n."""
     selection = _selection(node)
-    if selection is None or not isinstance(node.op, ops.Slice):
+    if selection is None:
         return None
     (x,), axis = node.inputs, selection[0]
-    kept = node.op.ranges[axis]
+    kept = op.ranges[axis]
     length = len(kept) * kept.step
     start = max(min(kept.start, x.shape[axis] - length), 0)
     x = take(x, axis, range(start, min(start + length, x.shape[axis])))
@@ -78,7 +82,8 @@ def step_by_reshape(node: Node, _: Uses) -> Node | None:
     return reshape(take(rows, 3, range(first, first + after)), node.shape)
 
 
-def selection_as_last_axis(node: Node, _: Uses) -> Node | None:
+@rule()
+def selection_as_last_axis(node: Node, op: SELECTS, _: Uses) -> Outcome:
     selection = _selection(node)
     if selection is None or selection[0] == node.rank - 1:
         return None
@@ -86,19 +91,17 @@ def selection_as_last_axis(node: Node, _: Uses) -> Node | None:
     return build.move_axis(take(build.move_axis(node.inputs[0], axis, -1), -1, indices), -1, axis)
 
 
-def slice_channels_apart(node: Node, _: Uses) -> Node | None:
-    op = node.op
-    if not isinstance(op, ops.Slice) or op.ranges[-1].step == 1 or _selection(node):
+@rule()
+def slice_channels_apart(node: Node, op: ops.Slice, _: Uses) -> Outcome:
+    if op.ranges[-1].step == 1 or _selection(node):
         return None
     (x,) = node.inputs
     pixels = replace(node, op=ops.Slice((*op.ranges[:-1], range(x.shape[-1]))))
     return take(pixels, -1, op.ranges[-1])
 
 
-def pad_by_concat(node: Node, _: Uses) -> Node | None:
-    op = node.op
-    if not isinstance(op, ops.Pad):
-        return None
+@rule()
+def pad_by_concat(node: Node, op: ops.Pad, _: Uses) -> Outcome:
     (x,) = node.inputs
     fill = x.element.store(np.asarray(op.value))
     for axis, widths in enumerate(op.widths):
@@ -110,19 +113,18 @@ def pad_by_concat(node: Node, _: Uses) -> Node | None:
     return x
 
 
-def upsample_in_steps(node: Node, _: Uses) -> Node | None:
-    op = node.op
-    if not isinstance(op, ops.Upsample) or op.factors == (2, 2) or any(f % 2 for f in op.factors):
-        return None
+@rule()
+def upsample_in_steps(node: Node, op: ops.Upsample, _: Uses) -> Outcome:
+    if op.factors == (2, 2) or any(f % 2 for f in op.factors):
+        return "it is one step already, or a factor is odd"
     halfway = replace(node, op=ops.Upsample((op.factors[0] // 2, op.factors[1] // 2)))
     return build.apply(ops.Upsample((2, 2)), halfway)
 
 
-def upsample_by_concat(node: Node, _: Uses) -> Node | None:
+@rule()
+def upsample_by_concat(node: Node, op: ops.Upsample, _: Uses) -> Outcome:
     """Copies of a pixel lie side by side as its channels do, and copies of a row as its pixels."""
-    if not isinstance(node.op, ops.Upsample):
-        return None
-    (x,), (rows, columns) = node.inputs, node.op.factors
+    (x,), (rows, columns) = node.inputs, op.factors
     wide = reshape(concat([x] * columns, 3), (*x.shape[:2], *node.shape[2:]))
     return reshape(concat([wide] * rows, 2), node.shape)
 

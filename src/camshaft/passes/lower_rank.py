@@ -5,21 +5,22 @@ from dataclasses import replace
 from itertools import groupby
 from math import prod
 
-from camshaft.ir import Node, Rule, Shape, Uses, build, ops
+from camshaft.ir import Node, Outcome, Rule, Shape, Uses, build, ops, rule
 from camshaft.ir.build import reshape
 
 MAX_PIECES = 64
+BY_ROWS = ops.Unary | ops.Convert | ops.Softmax | ops.LayerNorm | ops.ArgMax
 
 
 def _padded(shape: Sequence[int]) -> Shape:
     return (1,) * (4 - len(shape)) + tuple(shape)
 
 
-def _viewed(node: Node, op: ops.Op, shapes: Sequence[Shape]) -> Node | None:
+def _viewed(node: Node, op: ops.Op, shapes: Sequence[Shape]) -> Outcome:
     """`op` on the node's inputs in these shapes, unless that changes nothing."""
     inputs = tuple(reshape(x, shape) for x, shape in zip(node.inputs, shapes, strict=True))
     if inputs == node.inputs:
-        return None
+        return "its tensors have those shapes already"
     return reshape(replace(node, op=op, inputs=inputs), node.shape)
 
 
@@ -39,26 +40,23 @@ def around(shape: Shape, axis: int) -> tuple[Shape, int]:
     return ((1, before, shape[axis], after), 2) if after > 1 else ((1, 1, before, shape[axis]), 3)
 
 
-def rows_as_image(node: Node, _: Uses) -> Node | None:
-    by_rows = ops.Unary | ops.Convert | ops.Softmax | ops.LayerNorm | ops.ArgMax
-    if not isinstance(node.op, by_rows) or not node.inputs[0].rank:
+@rule()
+def rows_as_image(node: Node, op: BY_ROWS, _: Uses) -> Outcome:
+    if not node.inputs[0].rank:
         return None
-    return _viewed(node, node.op, [build.as_image(node.inputs[0]).shape])
+    return _viewed(node, op, [build.as_image(node.inputs[0]).shape])
 
 
-def merge_broadcast_axes(node: Node, _: Uses) -> Node | None:
-    if not isinstance(node.op, ops.Binary | ops.Select | ops.MatMul):
-        return None
-    own = node.rank - 2 if isinstance(node.op, ops.MatMul) else node.rank - 1
+@rule()
+def merge_broadcast_axes(node: Node, op: ops.Binary | ops.Select | ops.MatMul, _: Uses) -> Outcome:
+    own = node.rank - 2 if isinstance(op, ops.MatMul) else node.rank - 1
     runs = _runs(node.shape[:own], lambda axis: tuple(x.shape[axis] > 1 for x in node.inputs))
     shapes = [_padded(_merged(x.shape, runs) + x.shape[own:]) for x in node.inputs]
-    return _viewed(node, node.op, shapes)
+    return _viewed(node, op, shapes)
 
 
-def merge_reduced_axes(node: Node, _: Uses) -> Node | None:
-    op = node.op
-    if not isinstance(op, ops.Reduce):
-        return None
+@rule()
+def merge_reduced_axes(node: Node, op: ops.Reduce, _: Uses) -> Outcome:
     (x,) = node.inputs
     runs = _runs(x.shape, lambda axis: axis in op.axes)
     reduced = [run for run in runs if run[0] in op.axes]
@@ -73,11 +71,9 @@ def merge_reduced_axes(node: Node, _: Uses) -> Node | None:
     return _viewed(node, replace(op, axes=(axis,)), [shape])
 
 
-def reduce_over_image(node: Node, _: Uses) -> Node | None:
+@rule()
+def reduce_over_image(node: Node, op: ops.Reduce, _: Uses) -> Outcome:
     """One long reduced axis as the height and width of an image, whose channels are kept."""
-    op = node.op
-    if not isinstance(op, ops.Reduce):
-        return None
     (x,) = node.inputs
     kept = [axis for axis in range(x.rank) if axis not in op.axes]
     order = (*op.axes, *kept)
@@ -85,14 +81,12 @@ def reduce_over_image(node: Node, _: Uses) -> Node | None:
     moved = x if wide == sorted(wide) else build.transpose(x, order)
     image = build.as_image(reshape(moved, (-1, node.size)))
     if (image.shape, op.axes) == (x.shape, (1, 2)):
-        return None
+        return "it is over an image already"
     return reshape(replace(node, op=replace(op, axes=(1, 2)), inputs=(image,)), node.shape)
 
 
-def merge_transposed_axes(node: Node, _: Uses) -> Node | None:
-    op = node.op
-    if not isinstance(op, ops.Transpose):
-        return None
+@rule()
+def merge_transposed_axes(node: Node, op: ops.Transpose, _: Uses) -> Outcome:
     (x,) = node.inputs
     order = [axis for axis in op.perm if x.shape[axis] > 1]
     wide = sorted(order)
@@ -105,11 +99,11 @@ def merge_transposed_axes(node: Node, _: Uses) -> Node | None:
     return _viewed(node, ops.Transpose((*range(ones), *(ones + i for i in moved))), [shape])
 
 
-def transpose_in_steps(node: Node, _: Uses) -> Node | None:
+@rule()
+def transpose_in_steps(node: Node, op: ops.Transpose, _: Uses) -> Outcome:
     """Each step brings one axis forward, which is a swap of the middle two of four."""
-    op = node.op
-    if not isinstance(op, ops.Transpose) or op.perm == (0, 2, 1, 3):
-        return None
+    if op.perm == (0, 2, 1, 3):
+        return "it is one step already"
     (x,) = node.inputs
     sizes, order = x.shape, list(range(x.rank))
     for place, axis in enumerate(op.perm):
@@ -121,22 +115,18 @@ def transpose_in_steps(node: Node, _: Uses) -> Node | None:
     return reshape(x, node.shape)
 
 
-def merge_around_axis(node: Node, _: Uses) -> Node | None:
-    op = node.op
-    if not isinstance(op, ops.Concat | ops.Gather):
-        return None
+@rule()
+def merge_around_axis(node: Node, op: ops.Concat | ops.Gather, _: Uses) -> Outcome:
     shapes, axes = zip(*(around(x.shape, op.axis) for x in node.inputs), strict=True)
     return _viewed(node, replace(op, axis=axes[0]), shapes)
 
 
-def one_axis_at_a_time(node: Node, _: Uses) -> Node | None:
-    op = node.op
-    if not isinstance(op, ops.Slice | ops.Pad):
-        return None
+@rule()
+def one_axis_at_a_time(node: Node, op: ops.Slice | ops.Pad, _: Uses) -> Outcome:
     (x,) = node.inputs
     changed = [axis for axis in range(x.rank) if x.shape[axis] != node.shape[axis]]
     if len(changed) == 1 and around(x.shape, changed[0])[0] == x.shape:
-        return None
+        return "it has that form already"
     for axis in changed:
         shape, place = around(x.shape, axis)
         if isinstance(op, ops.Slice):
@@ -178,20 +168,26 @@ def in_pieces(node: Node, axis: int, count: int) -> Node:
     return build.concat(pieces, axis)
 
 
-def in_halves(node: Node, _: Uses) -> Node | None:
-    """Along the longest axis. A small tensor is never refused for its size."""
+@rule()
+def in_halves(node: Node, op: ops.Op, _: Uses) -> Outcome:
+    """Along the longest axis."""
     axis = max(_free_axes(node), key=node.shape.__getitem__, default=None)
-    if axis is None or node.shape[axis] < 2 or node.inputs[0].size < 1 << 16:
+    if axis is None or node.shape[axis] < 2:
         return None
+    if node.inputs[0].size < 1 << 16:
+        return "so small a tensor is never refused for its size"
     return in_pieces(node, axis, 2)
 
 
-def one_by_one(node: Node, _: Uses) -> Node | None:
+@rule()
+def one_by_one(node: Node, op: ops.Op, _: Uses) -> Outcome:
     """Along the first axis that is longer than 1: a batch."""
     axis = next((axis for axis, size in enumerate(node.shape) if size > 1), None)
-    batched = axis is not None and axis < node.rank - (2 if isinstance(node.op, ops.MatMul) else 3)
-    if axis is None or not batched or axis not in _free_axes(node) or node.shape[axis] > MAX_PIECES:
+    batched = axis is not None and axis < node.rank - (2 if isinstance(op, ops.MatMul) else 3)
+    if axis is None or not batched or axis not in _free_axes(node):
         return None
+    if node.shape[axis] > MAX_PIECES:
+        return "the batch is too large"
     return in_pieces(node, axis, node.shape[axis])
 
 

@@ -1,9 +1,9 @@
-"""Functions that exporters spell out, recognised and made one node."""
+"""Functions that exporters decompose, recognised and made one node."""
 
 import numpy as np
 
-from camshaft.ir import Array, Node, Rule, Uses, build, ops
-from camshaft.passes.driver import by_constant, is_float
+from camshaft.ir import Array, Node, Outcome, Rule, Uses, build, ops, rule
+from camshaft.passes.driver import by_constant, in_floats, is_float
 
 _MAGNITUDES = np.concatenate([np.linspace(0, 12, 193), np.geomspace(1e-4, 1e4, 65)])
 PROBE = np.concatenate([-_MAGNITUDES, _MAGNITUDES])
@@ -16,30 +16,28 @@ KNOWN = (
     ops.Unary("hardsigmoid", (1 / 6, 0.5)),
     ops.Unary("rsqrt"),
 )
-LONGEST_SPELLING = 10
+LONGEST_FORMULA = 10
 
 
-def recognise_activation(node: Node, _: Uses) -> Node | None:
-    """By what the nodes compute rather than by their order, so that every spelling is found."""
-    if not isinstance(node.op, ops.Binary | ops.Unary):
-        return None
+@rule()
+def recognise_activation(node: Node, op: ops.Binary | ops.Unary, _: Uses) -> Outcome:
+    """By what the nodes compute rather than by their order, so that every form is found."""
     for x in _arguments(node):
         with np.errstate(all="ignore"):
             found = _probe(node, x)
             leaky = ops.Unary("leaky_relu", (float(np.float32(-found[np.argmax(PROBE == -1)])),))
-            for op in (*KNOWN, leaky):
-                if np.allclose(found, op.evaluate(PROBE), rtol=2e-6, atol=2e-6, equal_nan=True):
-                    return build.apply(op, x)
+            for known in (*KNOWN, leaky):
+                if np.allclose(found, known.evaluate(PROBE), rtol=2e-6, atol=2e-6, equal_nan=True):
+                    return build.apply(known, x)
     return None
 
 
-def recognise_layer_norm(node: Node, _: Uses) -> Node | None:
+@rule("div", "mul", guard=in_floats)
+def recognise_layer_norm(node: Node, op: ops.Binary, _: Uses) -> Outcome:
     """d / sqrt(mean(d^2) + epsilon) or d x rsqrt(...), where d = x - mean(x)."""
-    if not isinstance(node.op, ops.Binary) or not is_float(node):
-        return None
     for centred, root in (node.inputs, node.inputs[::-1]):
-        divides = (node.op, root.op) == (ops.Binary("div"), ops.Unary("sqrt"))
-        multiplies = (node.op, root.op) == (ops.Binary("mul"), ops.Unary("rsqrt"))
+        divides = (op, root.op) == (ops.Binary("div"), ops.Unary("sqrt"))
+        multiplies = (op, root.op) == (ops.Binary("mul"), ops.Unary("rsqrt"))
         if not (multiplies or (divides and root is node.inputs[1])):
             continue
         guarded = by_constant(root.inputs[0], "add")
@@ -79,7 +77,7 @@ def _arguments(node: Node) -> list[Node]:
     complete: list[list[Node]] = []
     while paths:
         path = paths.pop()
-        variables = _variables(path[-1]) if len(path) <= LONGEST_SPELLING else None
+        variables = _variables(path[-1]) if len(path) <= LONGEST_FORMULA else None
         if variables:
             paths.extend([*path, x] for x in variables)
         else:

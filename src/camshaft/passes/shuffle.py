@@ -6,15 +6,14 @@ the result read back as one selection for each axis.
 
 import numpy as np
 
-from camshaft.ir import Node, Uses, build, ops
+from camshaft.ir import Node, Outcome, Uses, build, ops, rule
 
 CHAINED = ops.Reshape | ops.Transpose | ops.Slice | ops.Gather
 LARGEST = 1 << 24  # values; following more of them takes longer than it is worth
 
 
-def shuffle_as_selection(node: Node, _: Uses) -> Node | None:
-    if not isinstance(node.op, ops.Reshape):
-        return None
+@rule()
+def shuffle_as_selection(node: Node, op: ops.Reshape, _: Uses) -> Outcome:
     chain = [node]
     while isinstance(chain[-1].inputs[0].op, CHAINED):
         chain.append(chain[-1].inputs[0])

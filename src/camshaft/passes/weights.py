@@ -15,6 +15,10 @@ def is_float_conv(node: Node) -> bool:
     return is_float(node) and node.inputs[1].constant and node.inputs[2].constant
 
 
+def in_float_weights(node: Node) -> str | None:
+    return None if is_float_conv(node) else "its weights are not plain floats"
+
+
 def is_layer(node: Node) -> bool:
     """Whether it sums products. A gain and a shift for each channel is only written as one."""
     per_channel = isinstance(node.op, ops.Conv) and node.inputs[1].shape[1:] == (1, 1, 1)

@@ -5,9 +5,11 @@ from itertools import product
 
 import numpy as np
 
-from camshaft.ir import Node, Rounding, Rule, Uses, Window, build, integer, ops, quantized
+from camshaft.ir import Node, Rounding, Window, build, integer, ops, quantized
 from camshaft.ir.build import concat, reshape, take
 from camshaft.ir.litert_unary import fixed_output
+from camshaft.ir.rules import Outcome, Rule, Uses, rule
+from camshaft.passes.driver import in_integers
 from camshaft.passes.lower_movement import integer_conv
 from camshaft.passes.rewrites.staging import copy_by_maximum
 
@@ -15,14 +17,12 @@ BRICK = 16  # the channels that the NPU moves at a time
 STRIP_VALUES = 49152  # their 32-bit products take half of a 384 KiB cache
 
 
-def ramp_by_depthwise(node: Node, _: Uses) -> Node | None:
+@rule("hardsigmoid", guard=in_integers)
+def ramp_by_depthwise(node: Node, op: ops.Unary, _: Uses) -> Outcome:
     """An 8-bit HardSigmoid, by the first weight whose roundings give all 256 of its results."""
-    op = node.op
-    if not isinstance(op, ops.Unary) or op.function != "hardsigmoid":
-        return None
     (x,), (slope, shift) = node.inputs, op.parameters
-    if not integer.is_integer(node) or node.element.width > 8 or slope <= 0:
-        return None
+    if node.element.width > 8 or slope <= 0:
+        return "it has over 8 bits, or does not rise"
 
     def ramp(image: Node, weight: int, nudge: int) -> Node:
         depth, unit = image.shape[3], x.element.step * slope / weight
@@ -38,13 +38,14 @@ def ramp_by_depthwise(node: Node, _: Uses) -> Node | None:
         found = integer.evaluate(trial, [part.value for part in trial.inputs], Rounding.TFLITE)
         if np.array_equal(found, table):
             return reshape(ramp(build.as_image(x), weight, nudge), node.shape)
-    return None
+    return "no weight gives all of its results"
 
 
-def table_by_thresholds(node: Node, _: Uses) -> Node | None:
+@rule(guard=in_integers)
+def table_by_thresholds(node: Node, op: ops.Unary, _: Uses) -> Outcome:
     """Any 8-bit function: one convolution says which thresholds x reaches, one sums their rises."""
-    if not isinstance(node.op, ops.Unary) or not integer.is_integer(node) or node.element.width > 8:
-        return None
+    if node.element.width > 8:
+        return "it has over 8 bits"
     (x,) = node.inputs
     table = integer.evaluate(node, [np.arange(-128, 128)], Rounding.TFLITE).astype(np.int64)
     rises = np.diff(table)
@@ -59,30 +60,31 @@ def table_by_thresholds(node: Node, _: Uses) -> Node | None:
     return reshape(summed, node.shape)
 
 
-def softmax_at_16_bits(node: Node, _: Uses) -> Node | None:
-    if not isinstance(node.op, ops.Softmax) or not integer.is_integer(node):
-        return None
+@rule(guard=in_integers)
+def softmax_at_16_bits(node: Node, op: ops.Softmax, _: Uses) -> Outcome:
     (x,), output = node.inputs, fixed_output("Softmax", 16)
     if node.element == output:
-        return None
+        return "it has the NPU's own output type already"
     if x.element.width == 8:
         x = build.convert(x, quantized(np.int16, x.element.step))
     return build.convert(replace(node, inputs=(x,), element=output), node.element)
 
 
-def dilation_by_folding(node: Node, _: Uses) -> Node | None:
+@rule()
+def dilation_by_folding(node: Node, op: ops.Conv, _: Uses) -> Outcome:
     """With d rows laid side by side, rows that were d apart are neighbours.
 
     Vela would fill the kernel with zeros. Along the width, shifted copies of the input go into
     the channels; where those are too few to copy quickly, Vela keeps that axis and fills it.
     """
-    op = node.op
-    if not isinstance(op, ops.Conv) or op.groups > 1 or op.window.stride != (1, 1):
+    if op.window.dilation[0] == 1:
         return None
+    if op.groups > 1 or op.window.stride != (1, 1):
+        return "it is grouped or strided"
     (x, weights, bias), (dh, dw), (kh, kw) = node.inputs, op.window.dilation, op.window.kernel
     top, left, _bottom, right = op.window.pads
-    if dh == 1 or top % dh:
-        return None
+    if top % dh:
+        return "its padding is no multiple of its dilation"
     (batch, height, width, count), rows = node.shape, -(-x.shape[1] // dh)
     down = -(-height // dh)
     below = down + kh - 1 - top // dh - rows
@@ -98,9 +100,10 @@ def dilation_by_folding(node: Node, _: Uses) -> Node | None:
     return take(take(unfolded, 1, range(height)), 2, range(width))
 
 
-def deep_max_by_pool(node: Node, _: Uses) -> Node | None:
+@rule("max")
+def deep_max_by_pool(node: Node, op: ops.Reduce, _: Uses) -> Outcome:
     """Vela compares channels one at a time, but pools a brick of them at once."""
-    if node.op != ops.Reduce("max", (node.rank - 1,)) or node.inputs[0].shape[-1] <= BRICK:
+    if op.axes != (node.rank - 1,) or node.inputs[0].shape[-1] <= BRICK:
         return None
     (x,) = node.inputs
     x = build.pad(x, [(0, 0)] * (x.rank - 1) + [(0, -x.shape[-1] % BRICK)], -np.inf)
@@ -109,14 +112,13 @@ def deep_max_by_pool(node: Node, _: Uses) -> Node | None:
     return reshape(build.reduce("max", pooled, [3]), node.shape)
 
 
-def matmul_in_strips(node: Node, _: Uses) -> Node | None:
+@rule(guard=in_integers)
+def matmul_in_strips(node: Node, op: ops.MatMul, _: Uses) -> Outcome:
     """The U55 and U65 write out the 32-bit products of all the rows, which should stay in SRAM."""
-    if not isinstance(node.op, ops.MatMul) or not integer.is_integer(node):
-        return None
     a, b = node.inputs
     rows, length = max(STRIP_VALUES // a.shape[-1], 1), a.shape[-2]
     if rows >= length:
-        return None
+        return "its products fit as they are"
     spans = (range(start, min(start + rows, length)) for start in range(0, length, rows))
     # Vela reads a slice where it lies; a maximum that changes nothing brings it into SRAM.
     strips = (copy_by_maximum(take(a, -2, span)) for span in spans)

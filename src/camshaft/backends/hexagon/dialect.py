@@ -1,10 +1,9 @@
-"""The graph as QNN must be told it: other spellings of nodes that the NPU does run.
+"""The graph as QNN must be told it: workarounds for nodes that the NPU does run.
 
 They come after the last graph that is simulated, so each keeps the bits, or is as close to the
 reference as the NPU's own kernel would be.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import cycle
 
@@ -19,7 +18,6 @@ from camshaft.ir import (
     Graph,
     Node,
     Rounding,
-    Uses,
     Window,
     build,
     integer,
@@ -27,24 +25,22 @@ from camshaft.ir import (
     quantized,
     rewrite,
 )
+from camshaft.ir.rules import Outcome, Rule, Uses, rule
+from camshaft.ir.trace import named_pass
 from camshaft.ir.window import border
+from camshaft.passes.driver import in_integers, in_turn
+from camshaft.passes.lower_layers import WINDOWED
 
 _MERGED_UP_TO = 8  # elements
 _BLOCK_ROWS, _BLOCK_CHANNELS = 8, 32  # of the NPU's tensor layout
 # Below it an 8-bit Softmax comes out too large: by 1% at 2^-11, and by 20% at 2^-15.
 _FINEST_SOFTMAX_STEP = 2.0**-10
 _LARGEST_STRIDED_DEPTHWISE = 7
-_KEEP_ZERO = ("Add", "MaxPool", "Prelu")
 
 
+@named_pass("QNN's dialect")
 def respell(graph: Graph) -> Graph:
-    for spelling in _SPELLINGS:
-
-        def rule(node: Node, uses: Uses, spelling: _Spelling = spelling) -> Node | None:
-            return None if refusal(node) else spelling(node)
-
-        graph = rewrite(graph, rule)
-    return _distinct_biases(graph)
+    return _distinct_biases(in_turn(graph, _WORKAROUNDS, refusal))
 
 
 def _distinct_biases(graph: Graph) -> Graph:
@@ -54,9 +50,8 @@ def _distinct_biases(graph: Graph) -> Graph:
     """
     seen: set[bytes] = set()
 
-    def rule(node: Node, uses: Uses) -> Node | None:
-        if not isinstance(node.op, ops.Conv | ops.ConvTranspose) or not integer.is_integer(node):
-            return None
+    @rule(guard=in_integers)
+    def distinct_bias(node: Node, op: ops.Conv | ops.ConvTranspose, _: Uses) -> Outcome:
         x, weights, bias = node.inputs
         if bias.size > _MERGED_UP_TO:
             return None
@@ -68,24 +63,22 @@ def _distinct_biases(graph: Graph) -> Graph:
         seen.add(stored.tobytes())
         return node.on(x, weights, build.constant(stored, bias.element))
 
-    return rewrite(graph, rule)
+    return rewrite(graph, distinct_bias)
 
 
-def _separate_clamp(node: Node) -> Node | None:
+@rule(guard=in_integers)
+def _separate_clamp(node: Node, op: ops.Clamped, _: Uses) -> Outcome:
     """The provider sees no integer node where a Clip that matters stands before its Q."""
-    if not isinstance(node.op, ops.Clamped) or not integer.is_integer(node):
-        return None
-    free = replace(node, op=replace(node.op, clamp=ops.UNCLAMPED))
+    free = replace(node, op=replace(op, clamp=ops.UNCLAMPED))
     if integer.output_limits(node, Rounding.FLOAT) == node.element.limits:
-        return None if node.op == free.op else free
-    return build.unary("clip", free, *node.op.clamp)
+        return None if op == free.op else free
+    return build.unary("clip", free, *op.clamp)
 
 
-def _clip_as_max_and_min(node: Node) -> Node | None:
+@rule("clip", guard=in_integers)
+def _clip_as_max_and_min(node: Node, op: ops.Unary, _: Uses) -> Outcome:
     """QNN folds a Clip into the node before it, and then keeps only the range of its type."""
-    op, element = node.op, node.element
-    if not isinstance(op, ops.Unary) or op.function != "clip" or not integer.is_integer(node):
-        return None
+    element = node.element
     bounds = element.store(np.array(op.parameters))
     if op.parameters == (0, np.inf) or tuple(bounds) == element.limits:
         return None
@@ -95,10 +88,10 @@ def _clip_as_max_and_min(node: Node) -> Node | None:
     return x
 
 
-def _no_output_padding(node: Node) -> Node | None:
+@rule()
+def _no_output_padding(node: Node, op: ops.ConvTranspose, _: Uses) -> Outcome:
     """QNN ignores a ConvTranspose's output padding. More input, cropped again, does the same."""
-    op = node.op
-    if not isinstance(op, ops.ConvTranspose) or min(op.window.pads) >= 0:
+    if min(op.window.pads) >= 0:
         return None
     strides = np.array(op.window.stride * 2)
     extra = np.maximum(-(op.window.pads // strides), 0)
@@ -107,10 +100,10 @@ def _no_output_padding(node: Node) -> Node | None:
     return replace(node, op=replace(op, window=window), inputs=(x, *node.inputs[1:]))
 
 
-def _tall_padding_apart(node: Node) -> Node | None:
+@rule()
+def _tall_padding_apart(node: Node, op: ops.Conv, _: Uses) -> Outcome:
     """A Conv reads stray memory where it has more rows of padding than its kernel spans."""
-    op = node.op
-    if not isinstance(op, ops.Conv) or max(op.window.pads[0::2]) <= op.window.extent[0]:
+    if max(op.window.pads[0::2]) <= op.window.extent[0]:
         return None
     x, *constants = node.inputs
     padded = _copy(build.pad(x, border(op.window.pads)))
@@ -118,11 +111,9 @@ def _tall_padding_apart(node: Node) -> Node | None:
     return replace(node, op=replace(op, window=window), inputs=(padded, *constants))
 
 
-def _pad_channels_by_conv(node: Node) -> Node | None:
+@rule(guard=in_integers)
+def _pad_channels_by_conv(node: Node, op: ops.Pad, _: Uses) -> Outcome:
     """A Pad that ends in the last block of channels fills in nothing: it shows the idle lanes."""
-    op = node.op
-    if not isinstance(op, ops.Pad) or not integer.is_integer(node):
-        return None
     (x,), (before, after) = node.inputs, op.widths[-1]
     channels, step = x.shape[-1], x.element.step
     if before or not 0 < after <= -channels % _BLOCK_CHANNELS:
@@ -151,19 +142,21 @@ def _idle_lanes_are_zero(x: Node) -> bool:
         seen.add(node := pending.pop())
         if isinstance(node.op, ops.Conv):
             continue
-        keeps_zero = node.op.label in _KEEP_ZERO or node.op == ops.Unary("clip", (0, np.inf))
-        operands = node.inputs[:1] if node.op.label == "Prelu" else node.inputs
+        keeps_zero = ops.applies(node.op, "add", "prelu") or isinstance(node.op, ops.MaxPool)
+        keeps_zero |= node.op == ops.Unary("clip", (0, np.inf))
+        operands = node.inputs[:1] if ops.applies(node.op, "prelu") else node.inputs
         if not keeps_zero or any(operand.shape[-1] != x.shape[-1] for operand in operands):
             return False
         pending |= set(operands) - seen
     return True
 
 
-def _copy_before_padding(node: Node) -> Node | None:
+@rule()
+def _copy_before_padding(
+    node: Node, op: WINDOWED | ops.Pad | ops.ConvTranspose, _: Uses
+) -> Outcome:
     """QNN pads in place, which fails on an input that it has cropped, and on other padding."""
-    op = node.op
-    windowed = isinstance(op, ops.Conv | ops.MaxPool | ops.AveragePool) and any(op.window.pads)
-    if not windowed and not isinstance(op, ops.Pad | ops.ConvTranspose):
+    if not isinstance(op, ops.Pad | ops.ConvTranspose) and not any(op.window.pads):
         return None
     x, *others = node.inputs
     source, cropped = x, False
@@ -175,10 +168,10 @@ def _copy_before_padding(node: Node) -> Node | None:
     return node.on(_copy(x), *others) if (cropped and enters_npu) or other_fill else None
 
 
-def _copy_cropped_columns(node: Node) -> Node | None:
+@rule()
+def _copy_cropped_columns(node: Node, op: ops.Conv, _: Uses) -> Outcome:
     """A kernel one column wide that skips columns reads the wrong ones of a cropped image."""
-    op = node.op
-    if not isinstance(op, ops.Conv) or op.window.stride[1] == 1:
+    if op.window.stride[1] == 1:
         return None
     x, *constants = node.inputs
     height, width = op.window.kernel
@@ -186,10 +179,10 @@ def _copy_cropped_columns(node: Node) -> Node | None:
     return node.on(_copy(x), *constants) if cropped and width == 1 < height else None
 
 
-def _copy_before_skipping(node: Node) -> Node | None:
+@rule()
+def _copy_before_skipping(node: Node, op: ops.Conv, _: Uses) -> Outcome:
     """A 1x1 kernel with both strides can read the wrong pixels of what enters the NPU."""
-    op = node.op
-    if not isinstance(op, ops.Conv) or op.window.kernel != (1, 1) or min(op.window.stride) == 1:
+    if op.window.kernel != (1, 1) or min(op.window.stride) == 1:
         return None
     x, *constants = node.inputs
     source = x
@@ -199,16 +192,18 @@ def _copy_before_skipping(node: Node) -> Node | None:
     return node.on(_copy(x), *constants) if enters_npu else None
 
 
-def _staged_pool_in_input_type(node: Node) -> Node | None:
+@rule(guard=in_integers)
+def _staged_pool_in_input_type(node: Node, op: ops.AveragePool, _: Uses) -> Outcome:
     """A pool in stages holds each in the output's type, whose range the first may overflow."""
-    if not is_staged_pool(node) or not integer.is_integer(node):
+    if not is_staged_pool(node):
         return None
     return build.convert(replace(node, element=node.inputs[0].element), node.element)
 
 
-def _max_by_row_blocks(node: Node) -> Node | None:
+@rule("max", guard=in_integers)
+def _max_by_row_blocks(node: Node, op: ops.Binary, _: Uses) -> Outcome:
     """The 8-bit kernel takes its operands for contiguous, which two blocks of rows need not be."""
-    if node.op.label != "Max" or not integer.is_integer(node) or node.element.width != 8:
+    if node.element.width != 8:
         return None
     if not _is_untiled(node) or any(x.size == 1 for x in node.inputs):
         return None
@@ -226,11 +221,11 @@ def _is_untiled(node: Node) -> bool:
     return node.rank >= 3 and _BLOCK_ROWS < node.shape[-3] <= _BLOCK_ROWS * 3 // 2
 
 
-def _depthwise_as_grouped(node: Node) -> Node | None:
-    op = node.op
-    if not isinstance(op, ops.Conv) or node.inputs[1].shape[3] > 1:
+@rule()
+def _depthwise_as_grouped(node: Node, op: ops.Conv, _: Uses) -> Outcome:
+    if node.inputs[1].shape[3] > 1:
         return None
-    # On a picture's few channels, a small strided kernel gives wrong values.
+    # On an image's few channels, a small strided kernel gives wrong values.
     thin = op.groups <= 4 and op.window.stride == (2, 2) and max(op.window.kernel) <= 2
     if _suits_depthwise(op.window) and not thin:
         return None
@@ -252,10 +247,10 @@ def _suits_depthwise(window: Window) -> bool:
     return max(window.stride) <= (2 if window.dilation == (1, 1) else 1)
 
 
-def _channel_scale_as_grouped(node: Node) -> Node | None:
+@rule()
+def _channel_scale_as_grouped(node: Node, op: ops.Conv, _: Uses) -> Outcome:
     """A 16-bit 1x1 depthwise layer is slow, and with some 300 channels can crash the compiler."""
-    op = node.op
-    if not isinstance(op, ops.Conv) or op.groups == 1 or node.element.dtype != np.int16:
+    if op.groups == 1 or node.element.dtype != np.int16:
         return None
     return _grouped(node, op, least_width=8) if node.inputs[1].shape[1:] == (1, 1, 1) else None
 
@@ -272,16 +267,16 @@ def _grouped(node: Node, op: ops.Conv, least_width: int) -> Node:
     return replace(node, op=replace(op, groups=op.groups // width), inputs=inputs)
 
 
-def _int4_only_per_channel(node: Node) -> Node | None:
-    if not isinstance(node.op, ops.Conv | ops.ConvTranspose):
-        return None
+@rule()
+def _int4_only_per_channel(node: Node, op: ops.Conv | ops.ConvTranspose, _: Uses) -> Outcome:
     x, weights, bias = node.inputs
     if weights.element.width > 4 or isinstance(weights.element.scale, tuple):
         return None
     return node.on(x, replace(weights, element=replace(weights.element, bits=None)), bias)
 
 
-def _narrow_operand(node: Node) -> Node | None:
+@rule()
+def _narrow_operand(node: Node, op: ops.MatMul, _: Uses) -> Outcome:
     """The right side of a product takes the weights' place, which has 8 bits."""
     if not arithmetic.has_narrowed_operand(node):
         return None
@@ -289,60 +284,58 @@ def _narrow_operand(node: Node) -> Node | None:
     return node.on(a, _converted(b, arithmetic.narrow_type(b.element)))
 
 
-def _fixed_output(node: Node) -> Node | None:
+@rule(guard=in_integers)
+def _fixed_output(node: Node, op: ops.Softmax | ops.Unary, _: Uses) -> Outcome:
     """These kernels ignore the output's scale or zero point, and are then silently wrong."""
-    if not integer.is_integer(node):
-        return None
-    element, (lowest, _) = node.element, node.element.limits
+    element, lowest = node.element, node.element.limits[0]
     unit = quantized(element.dtype, 2.0**-element.width, lowest)
-    if isinstance(node.op, ops.Softmax):
+    if isinstance(op, ops.Softmax):
         fixed = element if element.zero == lowest else unit
         if fixed.width == 8 and fixed.step < _FINEST_SOFTMAX_STEP:
             fixed = quantized(np.int16, fixed.step / 257, -32768)
-    elif element.width == 16 and node.op.label in ("Sigmoid", "Hardsigmoid"):
+    elif element.width == 16 and op.function in ("sigmoid", "hardsigmoid"):
         fixed = unit
-    elif element.width == 16 and node.op == ops.Unary("tanh"):
+    elif element.width == 16 and op == ops.Unary("tanh"):
         fixed = quantized(element.dtype, 2.0**-15, 0)
     else:
         return None
     return None if fixed == element else build.convert(replace(node, element=fixed), element)
 
 
-def _square_as_product(node: Node) -> Node | None:
+@rule("power")
+def _square_as_product(node: Node, op: ops.Unary, _: Uses) -> Outcome:
     """Pow runs in FP16, many times slower."""
-    if node.op != ops.Unary("power", (2.0,)):
+    if op.parameters != (2.0,):
         return None
     return replace(node, op=ops.Binary("mul"), inputs=node.inputs * 2)
 
 
-def _by_formula(node: Node) -> Node | None:
+@rule("erf", "mish", "softplus")
+def _by_formula(node: Node, op: ops.Unary, _: Uses) -> Outcome:
     """QNN lacks Erf and Mish, and past 8 bits its Softplus is unreliable. The steps run in FP16."""
-    if not isinstance(node.op, ops.Unary):
-        return None
-    function = node.op.function
-    if function not in ("erf", "mish") and (function != "softplus" or node.element.width == 8):
+    if op.function == "softplus" and node.element.width == 8:
         return None
     x = build.convert(node.inputs[0], FLOAT)
-    steps = node.op.decompose(build.apply(node.op, x))
+    steps = op.decompose(build.apply(op, x))
     return steps and build.convert(steps, node.element)
 
 
-def _silu_as_product(node: Node) -> Node | None:
+@rule("silu", guard=in_integers)
+def _silu_as_product(node: Node, op: ops.Unary, _: Uses) -> Outcome:
     """QNN fuses the pair back into one exact table. Left in float, it would run in FP16."""
-    if node.op != ops.Unary("silu") or not integer.is_integer(node):
-        return None
     (x,), element = node.inputs, node.element
     unit = quantized(element.dtype, 2.0**-element.width, element.limits[0])
     gate = replace(node, op=ops.Unary("sigmoid"), element=unit)
     return replace(node, op=ops.Binary("mul"), inputs=(x, gate))
 
 
-def _unfused_silu(node: Node) -> Node | None:
+@rule("mul")
+def _unfused_silu(node: Node, op: ops.Binary, _: Uses) -> Outcome:
     """QNN fuses a 16-bit x sigmoid(x), and except behind a Conv may take the wrong scale for x.
 
     On more than one block of rows, the fused kernel also overwrites other tensors.
     """
-    if node.op != ops.Binary("mul") or node.element.dtype != np.int16:
+    if op != ops.Binary("mul") or node.element.dtype != np.int16:
         return None
     for x, gate in (node.inputs, node.inputs[::-1]):
         if gate.op != ops.Unary("sigmoid") or gate.inputs != (x,):
@@ -354,17 +347,17 @@ def _unfused_silu(node: Node) -> Node | None:
     return None
 
 
-def _log_in_float16(node: Node) -> Node | None:
+@rule("log")
+def _log_in_float16(node: Node, op: ops.Unary, _: Uses) -> Outcome:
     """The 16-bit Log wraps around where it should saturate."""
-    if node.op != ops.Unary("log") or node.element.dtype != np.int16:
+    if node.element.dtype != np.int16:
         return None
     return build.convert(build.unary("log", build.convert(node.inputs[0], HALF)), node.element)
 
 
-def _requantize_as_clip(node: Node) -> Node | None:
+@rule(guard=in_integers)
+def _requantize_as_clip(node: Node, op: ops.Convert, _: Uses) -> Outcome:
     """ONNX Runtime would merge Q, DQ, Q of one type into a scale of its own making."""
-    if not isinstance(node.op, ops.Convert) or not integer.is_integer(node):
-        return None
     (x,) = node.inputs
     if x.element.dtype != node.element.dtype:
         return None
@@ -385,8 +378,7 @@ def _converted(x: Node, element: Element) -> Node:
     return build.convert(x, element)
 
 
-_Spelling = Callable[[Node], Node | None]
-_SPELLINGS: tuple[_Spelling, ...] = (
+_WORKAROUNDS: tuple[Rule, ...] = (
     _separate_clamp,
     _clip_as_max_and_min,
     _no_output_padding,

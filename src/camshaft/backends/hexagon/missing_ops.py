@@ -4,26 +4,16 @@ Such a kernel can be a thousand times slower than its neighbours. Each form was 
 compiler, and each replacement is as close to the reference as the NPU's own kernel would be.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from math import prod
 
 import numpy as np
 
 from camshaft.backends.hexagon.support import is_staged_pool, refusal
-from camshaft.ir import (
-    Array,
-    Element,
-    Graph,
-    Node,
-    Uses,
-    Window,
-    build,
-    integer,
-    ops,
-    quantized,
-    rewrite,
-)
+from camshaft.ir import Array, Element, Graph, Node, Window, build, ops, quantized
+from camshaft.ir.rules import Outcome, Rule, Uses, rule
+from camshaft.ir.trace import named_pass
+from camshaft.passes.driver import in_integers, in_turn
 from camshaft.passes.rewrites.pooling import step_by_pool
 
 _BLOCK_CHANNELS = 32  # of the NPU's tensor layout
@@ -33,35 +23,28 @@ _ONE = 64  # as a weight: exact, and far above what the dialect adds to a bias
 # The square pools that have kernels of their own, as (side, stride).
 _PADDED_POOLS = {(2, 2), (3, 1), (3, 2), (5, 1), (5, 2)}
 _UNPADDED_POOLS = {*_PADDED_POOLS, (5, 3), (7, 1), (7, 2)}
-_UNCOSTED_AT_16_BITS = ("Ceil", "Cos", "Round", "Sign", "Sin")
+_UNCOSTED_AT_16_BITS = ("ceil", "cos", "round", "sign", "sin")
 _KEEPS_LAYOUT = (ops.Binary, ops.Convert, ops.Movement, ops.Unary)
 
 
+@named_pass("kernels without a cost")
 def with_costed_kernels(graph: Graph) -> Graph:
-    for workaround in _WORKAROUNDS:
-
-        def rule(node: Node, uses: Uses, workaround: _Workaround = workaround) -> Node | None:
-            return workaround(node) if integer.is_integer(node) and not refusal(node) else None
-
-        graph = rewrite(graph, rule)
-    return graph
+    return in_turn(graph, _WORKAROUNDS, in_integers, refusal)
 
 
 def may_lack_cost(node: Node) -> bool:
     """Whether it is of a known form that has no workaround. Many of those in FP16 do have costs."""
     if node.element.quantized:
-        return node.element.width == 16 and node.op.label in _UNCOSTED_AT_16_BITS
+        return node.element.width == 16 and ops.applies(node.op, *_UNCOSTED_AT_16_BITS)
     return node.element.dtype.kind == "f" and not isinstance(node.op, ops.Convert | ops.Reshape)
 
 
-def _average_by_other_kernels(node: Node) -> Node | None:
+@rule()
+def _average_by_other_kernels(node: Node, op: ops.AveragePool, _: Uses) -> Outcome:
     """The 16-bit pool takes most windows, but comes last: on v81 it is a scalar kernel."""
-    op = node.op
-    if not isinstance(op, ops.AveragePool):
-        return None
     window, (x,) = op.window, node.inputs
     if _has_pool_kernel(window, x) and not is_staged_pool(node):  # a Conv rounds only once
-        return None
+        return "QNN has a kernel for its window"
     if window.kernel in ((x.shape[1], 1), (1, x.shape[2])) and window == Window(window.kernel):
         return replace(node, op=ops.Reduce("mean", (1 if window.kernel[1] == 1 else 2,)))
     if max(window.kernel) > _LONGEST_KERNEL:
@@ -90,17 +73,19 @@ def _average_by_conv(pool: Node, window: Window) -> Node:
     return replace(_conv(x, weights, window, gain=1 / area), element=pool.element)
 
 
-def _minimum_at_16_bits(node: Node) -> Node | None:
+@rule("min")
+def _minimum_at_16_bits(node: Node, op: ops.Binary, _: Uses) -> Outcome:
     """At 8 bits it may only be against a constant for each channel."""
-    if node.op.label != "Min" or node.element.width != 8:
+    if node.element.width != 8:
         return None
     if any(x.constant and x.size == prod(x.shape[-1:]) for x in node.inputs):
         return None
     return build.convert(_at_16_bits(node), node.element)
 
 
-def _prelu_on_blocks(node: Node) -> Node | None:
-    if node.op.label != "Prelu" or node.element.width != 8:
+@rule("prelu")
+def _prelu_on_blocks(node: Node, op: ops.Binary, _: Uses) -> Outcome:
+    if node.element.width != 8:
         return None
     x, slope = node.inputs
     if slope.size == 1 or not _is_flat(x):
@@ -110,8 +95,9 @@ def _prelu_on_blocks(node: Node) -> Node | None:
     return build.reshape(node.on(_in_blocks(image), slope), node.shape)
 
 
-def _thin_matmul_on_blocks(node: Node) -> Node | None:
-    if not isinstance(node.op, ops.MatMul) or node.element.width != 8:
+@rule()
+def _thin_matmul_on_blocks(node: Node, op: ops.MatMul, _: Uses) -> Outcome:
+    if node.element.width != 8:
         return None
     a, b = node.inputs
     if a.constant or a.shape[-1] >= _BLOCK_CHANNELS or not (_is_flat(a) and _is_flat(b)):
@@ -120,8 +106,9 @@ def _thin_matmul_on_blocks(node: Node) -> Node | None:
     return node.on(build.reshape(_in_blocks(image), a.shape), b)
 
 
-def _hardswish_as_product(node: Node) -> Node | None:
-    if node.op != ops.Unary("hardswish") or node.element.width != 16:
+@rule("hardswish")
+def _hardswish_as_product(node: Node, op: ops.Unary, _: Uses) -> Outcome:
+    if node.element.width != 16:
         return None
     (x,) = node.inputs
     if not _is_flat(x):
@@ -130,20 +117,20 @@ def _hardswish_as_product(node: Node) -> Node | None:
     return replace(node, op=ops.Binary("mul"), inputs=(x, gate))
 
 
-def _hardsigmoid_as_line(node: Node) -> Node | None:
+@rule("hardsigmoid")
+def _hardsigmoid_as_line(node: Node, op: ops.Unary, _: Uses) -> Outcome:
     """clip(alpha x + beta, 0, 1). The product may saturate where the clip would act anyway."""
-    op = node.op
-    if not isinstance(op, ops.Unary) or op.function != "hardsigmoid" or node.element.width != 16:
+    if node.element.width != 16:
         return None
     (x,), (alpha, beta) = node.inputs, op.parameters
     line = _with_constant(ops.Binary("mul"), x, alpha, _spanning(-beta, 1 - beta))
     return _with_constant(ops.Binary("add", clamp=(0, 1)), line, beta, node.element)
 
 
-def _elu_by_exp(node: Node) -> Node | None:
+@rule("elu")
+def _elu_by_exp(node: Node, op: ops.Unary, _: Uses) -> Outcome:
     """max(x, 0) + alpha (exp(min(x, 0)) - 1)."""
-    op = node.op
-    if not isinstance(op, ops.Unary) or op.function != "elu" or node.element.width != 16:
+    if node.element.width != 16:
         return None
     (x,), (alpha,) = node.inputs, op.parameters
     zero = build.constant(x.element.zero, x.element)
@@ -155,28 +142,28 @@ def _elu_by_exp(node: Node) -> Node | None:
     return replace(node, op=ops.Binary("add"), inputs=(above, below))
 
 
-def _strides_without_slice(node: Node) -> Node | None:
+@rule()
+def _strides_without_slice(node: Node, op: ops.Slice, uses: Uses) -> Outcome:
     """At 16 bits, an image's Slice may skip columns. A Gather skips channels, and a pool rows."""
-    op = node.op
-    if not isinstance(op, ops.Slice) or node.rank != 4 or node.element.width != 16:
+    if node.rank != 4 or node.element.width != 16:
         return None
     (x,), (batch, rows, columns, channels) = node.inputs, op.ranges
     skips_rows = rows.step > 1 and columns.step == 1
     if channels.step == 1:
-        return step_by_pool(node, Uses()) if skips_rows else None
+        return step_by_pool(node, uses) if skips_rows else None
     pixels = ops.Slice((batch, rows, columns, range(x.shape[3])))
     if pixels.shape(x.shape) != x.shape:
         x = build.apply(pixels, x)
-        x = _strides_without_slice(x) or x
+        x = _strides_without_slice(x, uses) or x
     return build.apply(ops.Gather(3, tuple(channels)), x)
 
 
-def _channels_padded_by_conv(node: Node) -> Node | None:
+@rule()
+def _channels_padded_by_conv(node: Node, op: ops.Pad, _: Uses) -> Outcome:
     """At 16 bits, a Pad may add only whole blocks of channels."""
-    op = node.op
-    if not isinstance(op, ops.Pad) or node.rank != 4 or node.element.width != 16:
+    if node.rank != 4 or node.element.width != 16:
         return None
-    (x,), (before, _) = node.inputs, op.widths[-1]
+    (x,), before = node.inputs, op.widths[-1][0]
     channels = x.shape[-1]
     blocks = -(-np.array([channels, node.shape[-1]]) // _BLOCK_CHANNELS)
     aligned = not before % _BLOCK_CHANNELS and not channels % _BLOCK_CHANNELS
@@ -249,8 +236,7 @@ def _with_constant(op: ops.Binary, x: Node, real: Array | float, result: Element
     return build.apply(op, x, build.with_rank(constant, x.rank), element=result)
 
 
-_Workaround = Callable[[Node], Node | None]
-_WORKAROUNDS: tuple[_Workaround, ...] = (
+_WORKAROUNDS: tuple[Rule, ...] = (
     _average_by_other_kernels,
     _minimum_at_16_bits,
     _prelu_on_blocks,

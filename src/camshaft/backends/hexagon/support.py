@@ -5,7 +5,7 @@ from functools import partial, reduce
 import numpy as np
 
 from camshaft.backends.exact import INTEGERS
-from camshaft.ir import Node, Uses, Window, build, integer, ops
+from camshaft.ir import Node, Outcome, Uses, Window, build, integer, ops, rule
 from camshaft.passes.lower_layers import average_as_conv
 
 # As `dialect.py` writes them. Any other is decomposed, or left to the host.
@@ -91,11 +91,10 @@ def _has_zero_points_per_channel(node: Node) -> bool:
     return per_channel and bool(weights.zeros().any())
 
 
-def dilated_pool_by_maxima(node: Node, uses: Uses) -> Node | None:
+@rule()
+def dilated_pool_by_maxima(node: Node, op: ops.MaxPool, _: Uses) -> Outcome:
     """Along each axis, the largest of the taps. A tap in the padding repeats one that is not."""
-    if not isinstance(node.op, ops.MaxPool):
-        return None
-    (x,), window = node.inputs, node.op.window
+    (x,), window = node.inputs, op.window
     for axis in (1, 2):
         starts = np.arange(node.shape[axis]) * window.stride[axis - 1] - window.pads[axis - 1]
         taps = starts + np.arange(window.kernel[axis - 1])[:, None] * window.dilation[axis - 1]

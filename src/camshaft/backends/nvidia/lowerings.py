@@ -1,4 +1,4 @@
-"""Other spellings for what the DLA refuses. Those that do new arithmetic are for float nodes."""
+"""Decompositions of what the DLA refuses. Those that do new arithmetic are for float nodes."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -8,9 +8,9 @@ import numpy as np
 
 from camshaft.backends.nvidia import cbuf
 from camshaft.backends.nvidia.limits import MAX_KERNEL, MAX_POOL, MAX_SIZE, MAX_STRIDE
-from camshaft.ir import Node, Rule, Uses, Window, build, ops
+from camshaft.ir import Node, Outcome, Rule, Uses, Window, build, ops, rule
 from camshaft.ir.build import binary, take, unary
-from camshaft.passes.driver import is_float
+from camshaft.passes.driver import in_floats, is_float
 from camshaft.passes.rewrites.pooling import step_by_pool
 from camshaft.passes.weights import blank
 
@@ -25,17 +25,15 @@ def _negated(x: Node) -> Node:
     return build.constant(-x.value) if x.constant else binary("mul", x, -1)
 
 
-def clamp_apart(node: Node, _: Uses) -> Node | None:
-    op = node.op
-    if not isinstance(op, ops.Clamped) or op.clamp == ops.UNCLAMPED or not is_float(node):
+@rule(guard=in_floats)
+def clamp_apart(node: Node, op: ops.Clamped, _: Uses) -> Outcome:
+    if op.clamp == ops.UNCLAMPED:
         return None
     return unary("clip", ops.with_clamp(node, *ops.UNCLAMPED), *op.clamp)
 
 
-def clip_from_zero(node: Node, _: Uses) -> Node | None:
-    op = node.op
-    if not isinstance(op, ops.Unary) or op.function != "clip" or not is_float(node):
-        return None
+@rule("clip", guard=in_floats)
+def clip_from_zero(node: Node, op: ops.Unary, _: Uses) -> Outcome:
     (x,), (low, high) = node.inputs, op.parameters
     if not (isfinite(low) and low < high < inf):
         return None  # the common lowering makes it a Max or a Min
@@ -43,13 +41,12 @@ def clip_from_zero(node: Node, _: Uses) -> Node | None:
     return binary("add", binary("mul", ops.with_clamp(shares, 0, 1), high - low), low)
 
 
-def extreme_by_relu(node: Node, _: Uses) -> Node | None:
+@rule("max", "min", guard=in_floats)
+def extreme_by_relu(node: Node, op: ops.Binary, _: Uses) -> Outcome:
     """max(x, c) = relu(x - c) + c, and min(a, b) = -max(-a, -b)."""
-    if not is_float(node):
-        return None
-    if node.op == ops.Binary("min"):
+    if op == ops.Binary("min"):
         return _negated(binary("max", *map(_negated, node.inputs)))
-    if node.op != ops.Binary("max"):
+    if op != ops.Binary("max"):
         return None
     x, bound = sorted(node.inputs, key=lambda operand: operand.constant)
     if not bound.constant:
@@ -59,9 +56,10 @@ def extreme_by_relu(node: Node, _: Uses) -> Node | None:
     return binary("add", ops.with_clamp(binary("add", x, _negated(bound)), 0, inf), bound)
 
 
-def channels_repeated(node: Node, _: Uses) -> Node | None:
+@rule()
+def channels_repeated(node: Node, op: ops.Binary, _: Uses) -> Outcome:
     """An operand with one value for each pixel, as a spatial gate has, is given every channel."""
-    if not isinstance(node.op, ops.Binary) or not node.rank:
+    if not node.rank:
         return None
     channels = node.shape[-1]
     thin = [x for x in node.inputs if not x.constant and x.shape[-1] < channels]
@@ -69,18 +67,18 @@ def channels_repeated(node: Node, _: Uses) -> Node | None:
     return node.on(*inputs) if thin else None
 
 
-def pad_with_zeros(node: Node, _: Uses) -> Node | None:
-    op = node.op
-    if not isinstance(op, ops.Pad) or not 0 < abs(op.value) < inf or not is_float(node):
+@rule(guard=in_floats)
+def pad_with_zeros(node: Node, op: ops.Pad, _: Uses) -> Outcome:
+    if not 0 < abs(op.value) < inf:
         return None
     lowered = binary("add", node.inputs[0], -op.value)
     return binary("add", build.pad(lowered, op.widths), op.value)
 
 
-def stride_by_pool(node: Node, _: Uses) -> Node | None:
+@rule()
+def stride_by_pool(node: Node, op: ops.Conv, _: Uses) -> Outcome:
     """A convolution keeps the largest factor of each stride that it can."""
-    op = node.op
-    if not isinstance(op, ops.Conv) or max(op.window.stride) <= MAX_STRIDE:
+    if max(op.window.stride) <= MAX_STRIDE:
         return None
     rows, columns = (
         max(x for x in range(1, MAX_STRIDE + 1) if stride % x == 0) for stride in op.window.stride
@@ -90,14 +88,14 @@ def stride_by_pool(node: Node, _: Uses) -> Node | None:
     return build.apply(ops.MaxPool(Window(stride=rest)), dense)
 
 
-def dilated_rows_as_channels(node: Node, _: Uses) -> Node | None:
+@rule()
+def dilated_rows_as_channels(node: Node, op: ops.Conv, _: Uses) -> Outcome:
     """The convolution buffer then holds only the rows that the kernel reads, not those between."""
-    op = node.op
-    if not isinstance(op, ops.Conv) or op.groups > 1 or cbuf.holds_conv(node):
+    if op.groups > 1 or cbuf.holds_conv(node):
         return None
     (x, weights, bias), window = node.inputs, op.window
     if window.dilation[0] == 1 or not weights.constant:
-        return None
+        return "its rows are not dilated, or its weights vary"
     top, left, bottom, right = window.pads
     x = build.pad(x, [(0, 0), (top, bottom), (0, 0), (0, 0)])
     height = x.shape[1] - window.extent[0] + 1
@@ -109,10 +107,10 @@ def dilated_rows_as_channels(node: Node, _: Uses) -> Node | None:
     return replace(node, op=replace(op, window=row), inputs=inputs)
 
 
-def conv_in_columns(node: Node, _: Uses) -> Node | None:
+@rule()
+def conv_in_columns(node: Node, op: ops.Conv, _: Uses) -> Outcome:
     """The fewest tiles, side by side, whose rows fit in the convolution buffer."""
-    op = node.op
-    if not isinstance(op, ops.Conv) or cbuf.holds_conv(node):
+    if cbuf.holds_conv(node):
         return None
     (x, *constants), window = node.inputs, op.window
     top, left, bottom, _right = window.pads
@@ -132,17 +130,17 @@ def conv_in_columns(node: Node, _: Uses) -> Node | None:
         tiles = [part for span in pairwise(edges) if (part := tile(*span))]
         if len(tiles) == count:
             return build.concat(tiles, 2)
-    return None
+    return "too many tiles would be needed"
 
 
-def deconvolution_then_crop(node: Node, _: Uses) -> Node | None:
+@rule()
+def deconvolution_then_crop(node: Node, op: ops.ConvTranspose, _: Uses) -> Outcome:
     """A negative pad, which extends the result, becomes taps of zero."""
-    op = node.op
-    if not isinstance(op, ops.ConvTranspose) or not any(op.window.pads):
+    if not any(op.window.pads):
         return None
     x, weights, bias = node.inputs
     if not weights.constant:
-        return None
+        return "its weights vary"
     top, left, bottom, right = (max(-pad, 0) for pad in op.window.pads)
     rows, columns = op.window.kernel
     kernel = top + rows + bottom, left + columns + right
@@ -156,43 +154,44 @@ def deconvolution_then_crop(node: Node, _: Uses) -> Node | None:
     return whole
 
 
-def dense_as_window(node: Node, _: Uses) -> Node | None:
+@rule()
+def dense_as_window(node: Node, op: ops.Conv, _: Uses) -> Outcome:
     """A flattened image that is too long for the channels is read whole by one kernel."""
-    if not isinstance(node.op, ops.Conv) or (node.op.window, node.op.groups) != (Window(), 1):
+    if (op.window, op.groups) != (Window(), 1):
         return None
     x, weights, bias = node.inputs
     before = x.inputs[0].shape if isinstance(x.op, ops.Reshape) else ()
     if x.shape[3] <= MAX_SIZE or len(before) != 4 or prod(before[1:]) != x.shape[3]:
         return None
     if x.shape[1:3] != (1, 1) or not weights.constant:
-        return None
+        return "it has several pixels, or its weights vary"
     # Channels-first images end in their height and width, which are the short axes there.
     perm = (0, 2, 3, 1) if max(before[1:3]) > MAX_KERNEL else (0, 1, 2, 3)
     value = weights.value.reshape(-1, *before[1:]).transpose(perm)
-    op = replace(node.op, window=Window((value.shape[1], value.shape[2])))
+    whole = replace(op, window=Window((value.shape[1], value.shape[2])))
     image = build.transpose(build.reshape(x, before), perm)
-    return replace(node, op=op, inputs=(image, build.constant(value, weights.element), bias))
+    return replace(node, op=whole, inputs=(image, build.constant(value, weights.element), bias))
 
 
-def reduce_as_pool(node: Node, _: Uses) -> Node | None:
-    op = node.op
-    if not isinstance(op, ops.Reduce) or node.rank != 4:
+@rule()
+def reduce_as_pool(node: Node, op: ops.Reduce, _: Uses) -> Outcome:
+    if node.rank != 4:
         return None
     (x,) = node.inputs
     if op.function in ("mean", "sum") and op.axes == (3,) and is_float(node):
         share = 1 / x.shape[3] if op.function == "mean" else 1
         return build.conv(x, np.full((1, 1, 1, x.shape[3]), share))
     if not set(op.axes) <= {1, 2} or op.function not in ("mean", "max"):
-        return None
+        return "it is no mean or maximum over pixels"
     window = Window((x.shape[1] // node.shape[1], x.shape[2] // node.shape[2]))
     pool = ops.MaxPool(window) if op.function == "max" else ops.AveragePool(window)
     return replace(node, op=pool)
 
 
-def pool_in_steps(node: Node, _: Uses) -> Node | None:
+@rule()
+def pool_in_steps(node: Node, op: ops.MaxPool | ops.AveragePool, _: Uses) -> Outcome:
     """Small pools in a row: each takes what it can of both axes."""
-    op = node.op
-    if not isinstance(op, ops.MaxPool | ops.AveragePool) or op.window.dilation != (1, 1):
+    if op.window.dilation != (1, 1):
         return None
     averages = isinstance(op, ops.AveragePool)
     if max(op.window.kernel) <= MAX_POOL or (averages and any(op.window.pads)):
@@ -202,15 +201,15 @@ def pool_in_steps(node: Node, _: Uses) -> Node | None:
         axes = [_first_pool(rest, axis, node.shape[axis + 1] == 1, averages) for axis in (0, 1)]
         first, after = (_window(*pair) for pair in zip(*axes, strict=True))
         if first.kernel == (1, 1):
-            return None
+            return "no small pool divides its window"
         x, rest = build.apply(type(op)(first), x), after
     return replace(node, op=type(op)(rest), inputs=(x,))
 
 
-def mean_of_padded(node: Node, _: Uses) -> Node | None:
+@rule(guard=in_floats)
+def mean_of_padded(node: Node, op: ops.AveragePool, _: Uses) -> Outcome:
     """A length with no small factor is summed eight at a time, with zeros after its end."""
-    op = node.op
-    if not isinstance(op, ops.AveragePool) or node.shape[1:3] != (1, 1) or not is_float(node):
+    if node.shape[1:3] != (1, 1):
         return None
     (x,) = node.inputs
     if op.window.kernel != x.shape[1:3] or any(op.window.pads):

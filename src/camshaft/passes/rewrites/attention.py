@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from camshaft.ir import Array, Node, Uses, build, ops
+from camshaft.ir import Array, Node, Outcome, Uses, build, ops, rule
 from camshaft.passes.rewrites.rewrite import Rewrite, by_rule
 
 FEWEST_ROWS = 64  # in a tile
@@ -11,9 +11,8 @@ FEWEST_ROWS = 64  # in a tile
 def attention_in_tiles(most_scores: int) -> Rewrite:
     """In two tiles, or in as many as keep each one's scores under that number."""
 
-    def rule(node: Node, uses: Uses) -> Node | None:
-        if not isinstance(node.op, ops.MatMul):
-            return None
+    @rule()
+    def tile_queries(node: Node, op: ops.MatMul, uses: Uses) -> Outcome:
         steps = _from_scores(node.inputs[0], uses)
         rows = node.shape[-2]
         count = min(max(-(-node.inputs[0].size // most_scores), 2), rows // FEWEST_ROWS)
@@ -22,7 +21,7 @@ def attention_in_tiles(most_scores: int) -> Rewrite:
         tiles = [_tile([*steps, node], kept) for kept in np.array_split(np.arange(rows), count)]
         return build.concat(tiles, -2)
 
-    return Rewrite("attention in row tiles", by_rule(rule), exact=True)
+    return Rewrite("attention in row tiles", by_rule(tile_queries), exact=True)
 
 
 def _from_scores(x: Node, uses: Uses) -> list[Node]:

@@ -8,15 +8,19 @@ from math import lcm
 
 import numpy as np
 
-from camshaft.ir import Node, Uses, build, integer, ops
+from camshaft.ir import Node, Outcome, Uses, build, ops, rule
+from camshaft.passes.driver import in_integers
 from camshaft.passes.lower_layers import transposed_as_conv
 from camshaft.passes.rewrites.rewrite import Rewrite, by_shared_rule
 from camshaft.passes.rewrites.staging import LANES
 from camshaft.passes.weights import for_outputs
 
 
-def _rule(node: Node, uses: Uses) -> Node | None:
-    if not node.inputs or node.rank != 4 or not integer.is_integer(node):
+@rule(guard=in_integers)
+def _by_phases(
+    node: Node, op: ops.Conv | ops.ConvTranspose | ops.Elementwise, uses: Uses
+) -> Outcome:
+    if node.rank != 4:
         return None
     return _packed(node) if _is_elementwise(node) else transposed_as_conv(node, uses)
 
@@ -54,5 +58,5 @@ def _packed(node: Node) -> Node | None:
 
 
 DEPTH_TO_SPACE = Rewrite(
-    "transposed convolutions by depth-to-space", by_shared_rule(_rule), exact=True
+    "transposed convolutions by depth-to-space", by_shared_rule(_by_phases), exact=True
 )

@@ -3,27 +3,29 @@
 from dataclasses import replace
 from itertools import pairwise
 
-from camshaft.ir import Node, Uses, Window, build, ops
+from camshaft.ir import Node, Outcome, Uses, Window, build, ops, rule
 from camshaft.passes.rewrites.rewrite import Rewrite, by_shared_rule
 
 KEPT = 2  # the dilation that NPUs have in hardware
 WIDE = 8  # from here on, copies cost less than zeros
 
 
-def _mosaic(node: Node, _: Uses) -> Node | None:
-    """Every nth pixel of every nth row makes a small picture, in which the taps are neighbours.
+@rule()
+def _mosaic(node: Node, op: ops.Conv, _: Uses) -> Outcome:
+    """Every nth pixel of every nth row makes a small image, in which the taps are neighbours.
 
     One transpose sets all n x n of them side by side. Zeros after each keep them apart.
     """
-    op = node.op
-    if not isinstance(op, ops.Conv) or op.window.stride != (1, 1):
+    if op.window.dilation[0] <= KEPT:
         return None
+    if op.window.stride != (1, 1):
+        return "it has a stride"
     (x, *constants), (dilation, across) = node.inputs, op.window.dilation
     kept = KEPT if dilation % KEPT == 0 else 1
     step, pads = dilation // kept, op.window.pads
     same_size = node.shape[:3] == (1, *x.shape[1:3])
-    if step == 1 or dilation != across or not same_size or any(pad % step for pad in pads):
-        return None
+    if dilation != across or not same_size or any(pad % step for pad in pads):
+        return "its dilation is not square, or its padding does not keep the size"
     gaps = [max(pads[axis::2]) + -x.shape[axis + 1] % step for axis in (0, 1)]
     spaced = build.pad(x, [(0, 0), (0, gaps[0]), (0, gaps[1]), (0, 0)])
     top, left, bottom, right = (pad // step for pad in pads)

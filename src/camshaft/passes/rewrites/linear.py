@@ -9,12 +9,24 @@ from itertools import accumulate
 
 import numpy as np
 
-from camshaft.ir import Array, Graph, Node, Uses, Window, build, ending_in, ops
+from camshaft.ir import (
+    Array,
+    Graph,
+    Node,
+    Outcome,
+    Uses,
+    Window,
+    build,
+    ending_in,
+    ops,
+    rule,
+    trace,
+)
 from camshaft.passes import output_parts
 from camshaft.passes.driver import is_float
 from camshaft.passes.rewrites.lanes import MACS_PER_VALUE, dense_weights, is_dense, joins_channels
 from camshaft.passes.rewrites.rewrite import Chosen, Rewrite, by_rule
-from camshaft.passes.weights import is_float_conv
+from camshaft.passes.weights import in_float_weights, is_float_conv
 
 
 def _collapse(graph: Graph, chosen: Chosen) -> Graph:
@@ -24,7 +36,9 @@ def _collapse(graph: Graph, chosen: Chosen) -> Graph:
         steps = chains.get(old, [])
         leaves = list(dict.fromkeys(x for step in steps for x in _varying(step) if x not in steps))
         if _pays(steps, leaves) and chosen(old):
-            became[old] = _as_conv(steps, leaves, [became[x] for x in leaves])
+            trace.applied("collapse", old)
+            conv = _as_conv(steps, leaves, [became[x] for x in leaves])
+            became[old] = replace(conv, id=old.id)
         else:
             became[old] = old.on(*(became[x] for x in old.inputs))
     return ending_in(graph, became)
@@ -95,24 +109,26 @@ def _as_conv(steps: list[Node], leaves: list[Node], operands: list[Node]) -> Nod
     return replace(conv, op=ops.Conv(clamp=ops.clamp_of(last.op)), sources=sources)
 
 
-def _merge(node: Node, uses: Uses) -> Node | None:
+@rule(guard=in_float_weights)
+def _merge_convs(node: Node, op: ops.Conv, uses: Uses) -> Outcome:
     """A 1x1 convolution mixes the kernels of the convolution before it."""
-    if not (is_float_conv(node) and is_dense(node) and isinstance(node.op, ops.Conv)):
+    if not is_dense(node) or op.window != Window():
         return None
     first = node.inputs[0]
     if not (is_float_conv(first) and isinstance(first.op, ops.Conv) and _is_open(first)):
         return None
     macs = node.size * first.inputs[0].shape[3] * int(np.prod(first.op.window.kernel))
-    affordable = macs <= node.macs + first.macs + first.size * 2 * MACS_PER_VALUE
-    if node.op.window != Window() or uses[first] > 1 or not affordable:
-        return None
+    if uses[first] > 1:
+        return "the first convolution has another reader"
+    if macs > node.macs + first.macs + first.size * 2 * MACS_PER_VALUE:
+        return "one convolution would be more work than the two"
     matrix: Array = node.inputs[1].value[:, 0, 0]
     weights = np.tensordot(matrix, dense_weights(first), 1)
     bias = matrix @ first.inputs[2].value + node.inputs[2].value
-    op = ops.Conv(first.op.window, clamp=node.op.clamp)
+    merged = ops.Conv(first.op.window, clamp=op.clamp)
     inputs = first.inputs[0], build.constant(weights), build.constant(bias)
-    return replace(first, op=op, inputs=inputs)
+    return replace(first, op=merged, inputs=inputs)
 
 
 LINEAR_CHAINS = Rewrite("linear chains as convolutions", _collapse, exact=False)
-MERGED_CONVS = Rewrite("consecutive convolutions merged", by_rule(_merge), exact=False)
+MERGED_CONVS = Rewrite("consecutive convolutions merged", by_rule(_merge_convs), exact=False)

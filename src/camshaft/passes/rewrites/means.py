@@ -1,19 +1,17 @@
 """A mean over the pixels as a pool, which an NPU has, where a mean takes it several steps."""
 
-from camshaft.ir import Node, Uses, Window, build, ops
-from camshaft.passes.driver import is_float
+from camshaft.ir import Node, Outcome, Uses, Window, build, ops, rule
+from camshaft.passes.driver import in_floats
 from camshaft.passes.rewrites.rewrite import Rewrite, by_rule
 
 LONGEST_SIDE = 256
 
 
-def _as_pool(node: Node, _: Uses) -> Node | None:
-    op = node.op
-    if not isinstance(op, ops.Reduce) or op.function != "mean" or not is_float(node):
-        return None
+@rule("mean", guard=in_floats)
+def _as_pool(node: Node, op: ops.Reduce, _: Uses) -> Outcome:
     (x,) = node.inputs
     if x.rank != 4 or not set(op.axes) <= {1, 2} or max(x.shape[1:3]) > LONGEST_SIDE:
-        return None
+        return "it is not over the pixels of an image, or a side is too long"
     kernel = x.shape[1] // node.shape[1], x.shape[2] // node.shape[2]
     return build.apply(ops.AveragePool(Window(kernel)), x)
 

@@ -1,4 +1,4 @@
-"""A picture's normalisation, s x + t, in the weights of a first layer that pads it.
+"""An image's normalisation, s x + t, in the weights of a first layer that pads it.
 
 The layer's zeros stand for x = -t / s. Where that is one value, x is padded with it. Otherwise x is
 padded with zeros, and what t then adds too much at the border is taken off again.
@@ -8,18 +8,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from camshaft.ir import Array, Node, Uses, Window, build, ops
+from camshaft.ir import Array, Node, Outcome, Uses, Window, build, ops, rule
 from camshaft.ir.window import border
 from camshaft.passes.driver import by_constant
 from camshaft.passes.rewrites.rewrite import Rewrite, by_rule
-from camshaft.passes.weights import is_float_conv, per_input, reweighted
+from camshaft.passes.weights import in_float_weights, is_float_conv, per_input, reweighted
 
 MOST_CHANNELS = 4
 
 
-def _into_first_layer(node: Node, uses: Uses) -> Node | None:
-    op = node.op
-    if not isinstance(op, ops.Conv) or not is_float_conv(node) or not any(op.window.pads):
+@rule(guard=in_float_weights)
+def _into_first_layer(node: Node, op: ops.Conv, _: Uses) -> Outcome:
+    if not any(op.window.pads):
         return None
     normalised = node.inputs[0]
     if normalised.shape[3] > MOST_CHANNELS or not (found := _affine(normalised)):

@@ -5,7 +5,7 @@ from math import gcd
 
 import numpy as np
 
-from camshaft.ir import Node, Uses, Window, build, ops
+from camshaft.ir import Node, Outcome, Uses, Window, build, ops, rule
 from camshaft.passes.rewrites.lanes import is_dense, is_stored
 from camshaft.passes.rewrites.rewrite import Rewrite, by_rule, by_shared_rule
 
@@ -13,13 +13,12 @@ REACH = 2  # of each pool in a cascade, to either side of its centre
 THIN = 8  # channels; a layer that reads no more has a kernel of its own, for any stride
 
 
-def _cascade(node: Node, _: Uses) -> Node | None:
+@rule()
+def _cascade(node: Node, op: ops.MaxPool, _: Uses) -> Outcome:
     """The maximum of maxima reaches as far as both, and pools of one input share their steps."""
-    if not isinstance(node.op, ops.MaxPool):
-        return None
-    (x,), reach = node.inputs, np.array(node.op.window.pads[:2])
-    if node.op.window != _centred(*reach.tolist()) or reach.max() <= REACH:
-        return None
+    (x,), reach = node.inputs, np.array(op.window.pads[:2])
+    if op.window != _centred(*reach.tolist()) or reach.max() <= REACH:
+        return "its window is small, strided or not centred"
     while reach.any():
         step = np.minimum(reach, REACH)
         x, reach = build.apply(ops.MaxPool(_centred(*step.tolist())), x), reach - step
@@ -30,11 +29,12 @@ def _centred(rows: int, columns: int) -> Window:
     return Window((2 * rows + 1, 2 * columns + 1), pads=(rows, columns, rows, columns))
 
 
-def step_by_pool(node: Node, _: Uses) -> Node | None:
+@rule()
+def step_by_pool(node: Node, op: ops.Slice, _: Uses) -> Outcome:
     """A slice that skips rows or columns is a crop, then a pool of one pixel."""
-    if not isinstance(node.op, ops.Slice) or node.rank != 4:
+    if node.rank != 4:
         return None
-    (x,), (batch, rows, columns, channels) = node.inputs, node.op.ranges
+    (x,), (batch, rows, columns, channels) = node.inputs, op.ranges
     if rows.step == columns.step == 1:
         return None
     for axis, kept in enumerate((rows, columns), 1):
@@ -43,23 +43,27 @@ def step_by_pool(node: Node, _: Uses) -> Node | None:
     return build.take(build.take(pooled, 0, batch), 3, channels)
 
 
-def _stored_step_by_pool(node: Node, uses: Uses) -> Node | None:
-    return step_by_pool(node, uses) if is_stored(node) else None
+def _in_8_or_16_bits(node: Node) -> str | None:
+    return None if is_stored(node) else "it is not quantized"
 
 
-def _stride_by_pool(node: Node, _: Uses) -> Node | None:
+@rule()
+def _stride_by_pool(node: Node, op: ops.Conv, _: Uses) -> Outcome:
     """A convolution keeps the stride that both axes share. A pool of one pixel takes the rest."""
-    op = node.op
-    if not isinstance(op, ops.Conv) or not is_dense(node) or node.inputs[0].shape[3] <= THIN:
-        return None
     rows, columns = op.window.stride
     shared = gcd(rows, columns)
-    if rows == columns or rows * columns > 2 * shared**2:
+    if rows == columns:
         return None
+    if not is_dense(node) or node.inputs[0].shape[3] <= THIN:
+        return "it is grouped, or reads few channels"
+    if rows * columns > 2 * shared**2:
+        return "it would do more than twice the work"
     even = replace(node, op=replace(op, window=replace(op.window, stride=(shared, shared))))
     return build.apply(ops.MaxPool(Window(stride=(rows // shared, columns // shared))), even)
 
 
-SLICES_BY_POOLS = Rewrite("strided slices by pools", by_rule(_stored_step_by_pool), exact=True)
+SLICES_BY_POOLS = Rewrite(
+    "strided slices by pools", by_rule(step_by_pool.guarded(_in_8_or_16_bits)), exact=True
+)
 STRIDES_BY_POOLS = Rewrite("uneven strides by pools", by_rule(_stride_by_pool), exact=True)
 CASCADED_POOLS = Rewrite("cascaded max pools", by_shared_rule(_cascade), exact=True)

@@ -2,17 +2,18 @@
 
 import numpy as np
 
-from camshaft.ir import Array, Node, Uses, build, ops
+from camshaft.ir import Array, Node, Outcome, Uses, build, ops, rule
 from camshaft.passes.driver import by_constant
 from camshaft.passes.rewrites.rewrite import Rewrite, by_rule
 from camshaft.passes.weights import is_float_conv, reweighted
 
 
-def _by_depthwise(node: Node, uses: Uses) -> Node | None:
+@rule("prelu")
+def _by_depthwise(node: Node, op: ops.Binary, uses: Uses) -> Outcome:
     """With slopes a up to 1 it is max(x, a x). With any, it is x + (1 - a) relu(-x)."""
     found = by_constant(node, "prelu")
     if not found or node.rank != 4 or found[1].size != found[1].shape[3] or not np.ptp(found[1]):
-        return None
+        return "its slopes are not float constants that differ by channel"
     x, slopes = found[0], found[1].reshape(-1, 1, 1, 1)
     if slopes.max() <= 1 or slopes.min() >= 1:
         sides = (_scaled(x, factors, uses) for factors in (np.ones_like(slopes), slopes))

@@ -1,11 +1,13 @@
-"""What a rewrite is."""
+"""A rewrite: a pass that the search may apply or leave out, place by place."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from camshaft.ir import Graph, Node, Rule, Uses, rewrite
-from camshaft.passes.driver import share_duplicates
+from camshaft.ir import Graph, Node, rewrite
+from camshaft.ir.rules import RuleFunction
+from camshaft.ir.trace import Pass
+from camshaft.passes.driver import cse
 
 Chosen: TypeAlias = Callable[[Node], bool]
 """Asked at each place that a rewrite could change. The search tells places apart by their shape."""
@@ -27,6 +29,10 @@ class Rewrite:
         None  # what it changes, if it is slow to apply
     )
 
+    def __post_init__(self) -> None:
+        run = self.apply.run if isinstance(self.apply, Pass) else self.apply
+        object.__setattr__(self, "apply", Pass(self.label, run))
+
     @property
     def label(self) -> str:
         return f"{self.name} ({self.variant})" if self.variant else self.name
@@ -36,24 +42,16 @@ def everywhere(_: Node) -> bool:
     return True
 
 
-def by_rule(rule: Rule) -> Callable[[Graph, Chosen], Graph]:
-    """One sweep of a rule, at the places that are chosen."""
+def by_rule(rule: RuleFunction) -> Callable[[Graph, Chosen], Graph]:
+    """Sweeps a rule once over the places that are chosen."""
+    return lambda graph, chosen: rewrite(graph, rule, chosen=chosen)
+
+
+def by_shared_rule(rule: RuleFunction) -> Callable[[Graph, Chosen], Graph]:
+    """The same, with CSE of what several places made alike."""
 
     def apply(graph: Graph, chosen: Chosen) -> Graph:
-        def where_chosen(node: Node, uses: Uses) -> Node | None:
-            new = rule(node, uses)
-            return new if new is not None and chosen(node) else None
-
-        return rewrite(graph, where_chosen)
-
-    return apply
-
-
-def by_shared_rule(rule: Rule) -> Callable[[Graph, Chosen], Graph]:
-    """The same, and what several places made alike is then kept once."""
-
-    def apply(graph: Graph, chosen: Chosen) -> Graph:
-        changed = by_rule(rule)(graph, chosen)
-        return graph if changed is graph else share_duplicates(changed)
+        changed = rewrite(graph, rule, chosen=chosen)
+        return graph if changed is graph else cse(changed)
 
     return apply

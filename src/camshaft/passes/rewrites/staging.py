@@ -7,7 +7,8 @@ Seen as groups of 16 values, the same bytes go in one run.
 from collections.abc import Callable
 from typing import TypeAlias
 
-from camshaft.ir import Graph, Node, Uses, Window, build, integer, ops
+from camshaft.ir import Graph, Node, Outcome, Uses, Window, build, ops, rule
+from camshaft.passes.driver import in_integers
 from camshaft.passes.rewrites.rewrite import Rewrite, by_shared_rule
 
 LANES = 16
@@ -25,15 +26,14 @@ def copy_by_pool(x: Node) -> Node:
 
 
 def staged_inputs(copy: Copy) -> Rewrite:
-    def rule(node: Node, _: Uses) -> Node | None:
-        if not isinstance(node.op, ops.Conv | ops.MaxPool | ops.AveragePool):
-            return None
+    @rule(guard=in_integers)
+    def stage(node: Node, op: ops.Conv | ops.MaxPool | ops.AveragePool, _: Uses) -> Outcome:
         x, *constants = node.inputs
-        if not (integer.is_integer(node) and comes_in(x)) or x.shape[1] == 1:
+        if not comes_in(x) or x.shape[1] == 1:
             return None
         return node.on(build.reshape(copy(in_lanes(x)), x.shape), *constants)
 
-    return Rewrite("inputs staged", by_shared_rule(rule), exact=True)
+    return Rewrite("inputs staged", by_shared_rule(stage), exact=True)
 
 
 def in_lanes(x: Node) -> Node:

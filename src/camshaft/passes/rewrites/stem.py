@@ -1,4 +1,4 @@
-"""A first layer that reads its picture in whole bursts, and not three values at a time.
+"""A first layer that reads its image in whole bursts, and not three values at a time.
 
 A row of pixels is a run of values, and reshaping cuts that run into groups of any length, even
 through a pixel. A convolution that makes several pixels at a time from such groups has the same
@@ -10,7 +10,8 @@ from math import gcd
 
 import numpy as np
 
-from camshaft.ir import Node, Uses, Window, build, integer, ops
+from camshaft.ir import Node, Outcome, Uses, Window, build, ops, rule
+from camshaft.passes.driver import in_integers
 from camshaft.passes.rewrites.lanes import dense_weights
 from camshaft.passes.rewrites.rewrite import Rewrite, by_shared_rule
 from camshaft.passes.weights import blank, for_outputs
@@ -19,17 +20,18 @@ GROUP = 8  # the fewest channels that an Ethos-U multiplies at a time
 MOST_STRIDE = 3
 
 
-def _fold(node: Node, _: Uses) -> Node | None:
-    op = node.op
-    if not isinstance(op, ops.Conv) or not integer.is_integer(node):
-        return None
+@rule(guard=in_integers)
+def _fold(node: Node, op: ops.Conv, _: Uses) -> Outcome:
     x, weights, bias = node.inputs
     window, depth, count = op.window, x.shape[3], node.shape[3]
     advance = window.stride[1] * depth
     pixels, stride = GROUP // gcd(GROUP, advance), advance // gcd(GROUP, advance)
-    thin = depth <= GROUP // 2 and x.shape[2] * depth % GROUP == 0
-    if not thin or stride > MOST_STRIDE or window.dilation != (1, 1):
+    if depth > GROUP // 2:
         return None
+    if x.shape[2] * depth % GROUP:
+        return "a row is not a whole number of groups"
+    if stride > MOST_STRIDE or window.dilation != (1, 1):
+        return "it is dilated, or its stride would be too long"
 
     # Where each pixel's taps meet each channel, counted from the start of the pixels' first group.
     pixel, tap, channel = np.ogrid[:pixels, : window.kernel[1], :depth]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from camshaft.ir import Node, Uses, Window, build, ops
+from camshaft.ir import Node, Outcome, Uses, Window, build, ops, rule
 from camshaft.ir.window import border
 from camshaft.passes.lower_layers import dilation_by_zeros
 from camshaft.passes.rewrites.lanes import is_dense, reading, whole_blocks
@@ -17,14 +17,16 @@ MOST_TAPS = 9
 def dilation_by_shifts(block: int) -> Rewrite:
     """Each tap reads a shifted copy of the input, and a 1x1 convolution reads their concat."""
 
-    def rule(node: Node, uses: Uses) -> Node | None:
-        op = node.op
-        if not isinstance(op, ops.Conv) or not is_dense(node) or op.window.dilation == (1, 1):
+    @rule()
+    def shift_taps(node: Node, op: ops.Conv, uses: Uses) -> Outcome:
+        if op.window.dilation == (1, 1):
             return None
+        if not is_dense(node):
+            return "it is grouped"
         if max(op.window.extent) <= SMALL_EXTENT:
             return dilation_by_zeros(node, uses)
         if op.window.stride != (1, 1) or np.prod(op.window.kernel) > MOST_TAPS:
-            return None
+            return "it has a stride, or too many taps"
         x = node.inputs[0]
         x, weights, bias = reading(node, whole_blocks(x, block), np.arange(x.shape[3])).inputs
         x = build.pad(x, border(op.window.pads))
@@ -38,4 +40,4 @@ def dilation_by_shifts(block: int) -> Rewrite:
         inputs = build.concat(taps, 3), flat, bias
         return replace(node, op=replace(op, window=Window()), inputs=inputs)
 
-    return Rewrite("dilation by shifted copies", by_shared_rule(rule), exact=True)
+    return Rewrite("dilation by shifted copies", by_shared_rule(shift_taps), exact=True)

@@ -7,14 +7,14 @@ width; it is folded as a whole, by the factor that leaves the least work in whol
 from collections.abc import Mapping
 from math import prod
 
-from camshaft.ir import Graph, Node, Uses, build, ops
+from camshaft.ir import Graph, Node, Outcome, Uses, build, ops, rule, trace
 from camshaft.passes.rewrites.channel_order import SHUFFLES_INTO_WEIGHTS
 from camshaft.passes.rewrites.lanes import MACS_PER_VALUE, is_layer
 from camshaft.passes.rewrites.pooling import STRIDES_BY_POOLS
 from camshaft.passes.rewrites.rewrite import Chosen, Rewrite, by_rule, everywhere
 from camshaft.passes.rewrites.width_folding import can_fold, fold, folded_conv
 
-PICTURE = 4  # channels, at most
+IMAGE_CHANNELS = 4  # at most
 FACTORS = (2, 4, 8)
 WORTH = 0.95  # of the work, that a fold may leave
 RESHAPE_COST = 4  # in passes over the tensor
@@ -28,7 +28,10 @@ def folded_width(block: int) -> Rewrite:
             allowed = [f for f in FACTORS if all(_allows(node, f, folds) for node in stage)]
             work = {f: _work(graph, stage, f, block) for f in (1, *allowed)}
             factor = min(work, key=work.__getitem__)
-            if work[factor] < WORTH * work[1] and chosen(stage[0]):
+            if work[factor] >= WORTH * work[1]:
+                trace.declined("fold_stage", stage[0], "no factor would save enough work")
+            elif chosen(stage[0]):
+                trace.applied("fold_stage", stage[0])
                 folds |= dict.fromkeys(stage, factor)
         if not folds:
             return graph
@@ -39,14 +42,16 @@ def folded_width(block: int) -> Rewrite:
     return Rewrite("width folded into channels", apply, exact=True)
 
 
-def _pixel_pairs(node: Node, _: Uses) -> Node | None:
-    """A wide kernel that steps over a picture by two pixels reads them as one, in half the taps."""
-    op = node.op
-    if not isinstance(op, ops.Conv) or not can_fold(node):
+@rule()
+def _pixel_pairs(node: Node, op: ops.Conv, _: Uses) -> Outcome:
+    """A wide kernel that steps over an image by two pixels reads them as one, in half the taps."""
+    if not can_fold(node):
         return None
     batch, height, width, channels = node.inputs[0].shape
-    if channels > PICTURE or width % 2 or op.window.stride[1] != 2 or op.window.kernel[1] <= 3:
+    if channels > IMAGE_CHANNELS:
         return None
+    if width % 2 or op.window.stride[1] != 2 or op.window.kernel[1] <= 3:
+        return "it needs an even width, a stride of 2 and a kernel over 3 wide"
     return folded_conv(node, build.reshape(node.inputs[0], (batch, height, width // 2, -1)), 1)
 
 
