@@ -6,6 +6,7 @@ path, and it imports nothing of Camshaft, which halves the server's time to star
 
 import ctypes
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,7 @@ def main(job: str, provider_options: dict[str, str]) -> None:
     devices = [device for device in ort.get_ep_devices() if device.ep_name == qnn.EP_NAME]
     options.add_provider_for_devices(devices, provider_options)
     if job == "emulate":
+        _keep_to_one_core()
         # The fused integer kernels that host nodes would get saturate on x86.
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         _emulate(ort.InferenceSession(WRAPPER, options, enable_fallback=False))
@@ -47,6 +49,12 @@ def main(job: str, provider_options: dict[str, str]) -> None:
         options.add_session_config_entry("ep.context_embed_mode", "0")
         options.add_session_config_entry("ep.context_file_path", WRAPPER)
     ort.InferenceSession(SOURCE, options, enable_fallback=False)
+
+
+def _keep_to_one_core() -> None:
+    """One thread does most of the emulator's work, and the rest spin on every core they get."""
+    with suppress(OSError, ValueError):
+        os.sched_setaffinity(0, [ctypes.CDLL(None).sched_getcpu()])
 
 
 def _emulate(session: Any) -> None:
