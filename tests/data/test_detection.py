@@ -2,11 +2,12 @@ import json
 
 import numpy as np
 import pytest
+from pycocotools import mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from camshaft.data import MetricSettings, open_metric
-from camshaft.data.detection import suppress
+from camshaft.data.detection import Boxes, suppress
 from camshaft.errors import InputError
 from tests.data.making import pictures
 
@@ -59,7 +60,11 @@ def test_score_equals_cocoeval_and_prints_nothing(tmp_path, capsys, seed):
     assert capsys.readouterr().out == ""
 
     truth = COCO(tmp_path / "boxes.json")
-    found = [box for s in samples for box in metric.predict(s, predictions[s.index])]
+    found = [
+        {"image_id": image, "category_id": category, "bbox": box.tolist(), "score": score}
+        for image, x in enumerate(map(metric.predict, samples, predictions))
+        for box, category, score in zip(x.xywh, x.categories, x.scores, strict=True)
+    ]
     peer = COCOeval(truth, truth.loadRes(found), "bbox")
     peer.evaluate()
     peer.accumulate()
@@ -110,3 +115,39 @@ def test_suppression_is_by_class():
     scores, classes = np.array([0.8, 0.9, 0.7, 0.6]), np.array([0, 0, 1, 0])
     assert suppress(boxes, scores, classes, 0.5, 100) == [1, 2, 3]
     assert suppress(boxes, scores, classes, 0.9, 2) == [1, 0]
+
+
+@pytest.mark.parametrize(("count", "most"), [(0, 5), (128, 500), (129, 500), (400, 30), (400, 500)])
+def test_suppression_in_blocks_equals_one_box_at_a_time(count, most):
+    random = np.random.default_rng(count)
+    xywh = random.integers([0, 0, 0, 0], [20, 20, 15, 15], (count, 4)).astype(float)
+    scores, classes = random.integers(0, 50, count), random.integers(0, 3, count)
+    ious, kept = mask.iou(xywh, xywh, [0] * count), []
+    for row in np.argsort(-scores, kind="stable").tolist():
+        if not any(classes[row] == classes[x] and ious[row, x] > 0.25 for x in kept):
+            kept.append(row)
+    corners = np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]])
+    assert suppress(corners, scores, classes, 0.25, most) == kept[:most]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_boxes_that_tie_and_crowd_are_matched_as_by_cocoeval(tmp_path, seed):
+    random = np.random.default_rng(seed)
+    wanted, found = (random.integers([0, 0, 7, 7], [3, 3, 11, 11], (n, 4)) * 1.0 for n in (12, 20))
+    crowd = random.random(12) < 0.2
+    labels = [
+        {"image_id": 0, "category_id": 4, "bbox": box.tolist(), "iscrowd": int(flag)}
+        for box, flag in zip(wanted, crowd, strict=True)
+    ]
+    samples, metric = open_map(tmp_path, labels)
+    predicted = Boxes(found, np.full(20, 4), np.full(20, 0.5), np.zeros(20, bool))
+    record = metric.match(samples[0], predicted, metric.label(samples[0]))
+
+    truth = COCO(tmp_path / "boxes.json")
+    results = [{"image_id": 0, "category_id": 4, "bbox": x, "score": 0.5} for x in found.tolist()]
+    peer = COCOeval(truth, truth.loadRes(results), "bbox")
+    peer.evaluate()
+    expected = next(filter(None, peer.evalImgs))
+    np.testing.assert_array_equal(record.hit, expected["dtMatches"] > 0)
+    np.testing.assert_array_equal(record.ignored, expected["dtIgnore"])
+    assert record.objects == {4: 12 - crowd.sum()}

@@ -48,6 +48,7 @@ def test_strays_are_skipped_and_a_cut_image_is_named(tmp_path):
     assert [sample.name for sample in samples] == ["a.jpg", "sub/b.JPEG"]
     cut = tmp_path / "sub/b.JPEG"
     cut.write_bytes(cut.read_bytes()[:1500])
+    samples = open_samples(tmp_path, samples.inputs)
     with pytest.raises(InputError, match=r"b\.JPEG cannot be read as an image"):
         list(samples)
 

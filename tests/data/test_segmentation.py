@@ -90,3 +90,11 @@ def test_stacked_masks(tmp_path):
 def test_bad_masks(tmp_path, mask, name, message):
     with pytest.raises(InputError, match=message):
         score(tmp_path, mask, logits(GUESS), name)
+
+
+@pytest.mark.parametrize("count", [2, 255, 256])
+@pytest.mark.parametrize("spoilt", [0, np.nan, np.inf])
+def test_a_tie_goes_to_the_first_class_as_in_numpy(tmp_path, count, spoilt):
+    scores = np.float32(noise(1, count, 4, 6) // 128)
+    scores[0, -1, 2] = spoilt
+    assert score(tmp_path, np.uint8(scores[0].argmax(axis=0)), scores, ignore=()) == 100

@@ -1,14 +1,13 @@
 """COCO mean average precision, over IoU 0.5 to 0.95.
 
-pycocotools matches each image's boxes once. Precision is summed here, with a weight for each
+Each image's boxes are matched once, by COCOeval's rules. Precision is summed with a weight for each
 image, so that a bootstrap can score a thousand resamples of those matches at a time.
 """
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, FiniteFloat
@@ -22,8 +21,8 @@ from camshaft.data.views import Found, Picture, Views, box_views
 from camshaft.errors import InputError
 
 _RECALLS = np.linspace(0, 1, 101)
-_IOU_STEPS = 10
-_ANY_AREA = (0, np.inf)
+_IOU_STEPS = np.linspace(0.5, 0.95, 10)
+_NMS_BLOCK = 128  # boxes that are compared at once
 _SURE_ABOVE = 0.25  # the score of a box that is drawn, or stands as a label
 
 
@@ -53,8 +52,18 @@ class _Coco(BaseModel):
 
 
 @dataclass(frozen=True)
+class Boxes:
+    """One image's predictions, best first, or its labels."""
+
+    xywh: np.ndarray
+    categories: np.ndarray
+    scores: np.ndarray
+    crowd: np.ndarray
+
+
+@dataclass(frozen=True)
 class Matches:
-    """One image's boxes, best first within each category. Flags have a row for each IoU step."""
+    """One image's boxes, best first. Flags have a row for each IoU step."""
 
     image_position: int
     categories: np.ndarray
@@ -112,16 +121,13 @@ class MeanAveragePrecision(SelfLabelling):
         else:
             self.by_position = True
 
-    def predict(self, sample: Sample, outputs: Outputs) -> list[dict[str, Any]]:
-        """The sample's boxes after NMS, in COCO's result format."""
+    def predict(self, sample: Sample, outputs: Outputs) -> Boxes:
+        """The sample's boxes after NMS, in the labelled image's pixels."""
         boxes, scores, classes = self._kept(sample, outputs)
         boxes = self._to_picture(sample, boxes)
         boxes[:, 2:] -= boxes[:, :2]
-        image_id = self.images[sample.index].id
-        return [
-            {"image_id": image_id, "category_id": self.category_of[c], "bbox": box, "score": score}
-            for box, score, c in zip(boxes.tolist(), scores.tolist(), classes.tolist(), strict=True)
-        ]
+        categories = np.array([self.category_of[number] for number in classes.tolist()], int)
+        return Boxes(boxes, categories, scores, np.zeros(len(scores), bool))
 
     def views(self, sample: Sample, picture: Picture, wanted: Outputs, found: Outputs) -> Views:
         def sure(outputs: Outputs) -> Found:
@@ -184,49 +190,25 @@ class MeanAveragePrecision(SelfLabelling):
                 place = self.samples.preprocess.place(size, self.samples.input_size)
         return place.boxes_to_picture(boxes) if place else boxes
 
-    def label(self, sample: Sample) -> list[_Annotation]:
-        return self.truths[str(self.images[sample.index].id)]
-
-    def as_label(self, predicted: list[dict[str, Any]]) -> list[_Annotation]:
-        """The sure boxes. Of a detector that is never sure, those with half its best score."""
-        least = min(_SURE_ABOVE, max((box["score"] for box in predicted), default=0) / 2)
-        return [_Annotation(**box) for box in predicted if box["score"] > least]
-
-    def match(
-        self, sample: Sample, predicted: list[dict[str, Any]], label: list[_Annotation]
-    ) -> Matches:
-        from pycocotools.cocoeval import COCOeval
-
-        # Filled in by hand, as COCOeval.evaluate prints, and wants all images at once.
-        matcher = COCOeval(iouType="bbox")
-        matcher.params.maxDets = [self.settings.max_boxes]
-        truths, found = matcher._gts, matcher._dts = defaultdict(list), defaultdict(list)
-        for number, truth in enumerate(label, 1):
-            crowd = int(bool(truth.iscrowd))
-            truths[0, truth.category_id].append(
-                {
-                    "id": number,
-                    "bbox": list(truth.bbox),
-                    "area": 1,
-                    "iscrowd": crowd,
-                    "ignore": crowd,
-                }
-            )
-        for number, box in enumerate(predicted, 1):
-            found[0, box["category_id"]].append(box | {"id": number, "area": 1})
-
-        keys = sorted(truths.keys() | found.keys())
-        matcher.ious = {key: matcher.computeIoU(*key) for key in keys}
-        results = [matcher.evaluateImg(*key, _ANY_AREA, self.settings.max_boxes) for key in keys]
-        none = np.zeros((_IOU_STEPS, 0))
-        return Matches(
-            self.positions[sample.index],
-            np.array([r["category_id"] for r in results for _ in r["dtScores"]], int),
-            np.array([score for r in results for score in r["dtScores"]]),
-            np.hstack([none, *(r["dtMatches"] for r in results)]) > 0,
-            np.hstack([none, *(r["dtIgnore"] for r in results)]) > 0,
-            {r["category_id"]: int((r["gtIgnore"] == 0).sum()) for r in results},
+    def label(self, sample: Sample) -> Boxes:
+        truths = self.truths[str(self.images[sample.index].id)]
+        return Boxes(
+            np.array([truth.bbox for truth in truths], float).reshape(-1, 4),
+            np.array([truth.category_id for truth in truths], int),
+            np.ones(len(truths)),
+            np.array([bool(truth.iscrowd) for truth in truths], bool),
         )
+
+    def as_label(self, predicted: Boxes) -> Boxes:
+        """The sure boxes. Of a detector that is never sure, those with half its best score."""
+        sure = predicted.scores > min(_SURE_ABOVE, predicted.scores.max(initial=0) / 2)
+        return Boxes(*(column[sure] for column in vars(predicted).values()))
+
+    def match(self, sample: Sample, predicted: Boxes, label: Boxes) -> Matches:
+        hit, ignored = _matched(predicted, label)
+        objects = Counter(label.categories[~label.crowd].tolist())
+        position = self.positions[sample.index]
+        return Matches(position, predicted.categories, predicted.scores, hit, ignored, objects)
 
     def weighted_scores(self, records: Sequence[Matches], counts: np.ndarray) -> np.ndarray:
         owners = np.repeat(np.arange(len(records)), [len(record.scores) for record in records])
@@ -238,31 +220,71 @@ class MeanAveragePrecision(SelfLabelling):
         owners, weights = owners[order], np.ascontiguousarray(counts.T)
 
         total, present = np.zeros(len(counts)), np.zeros(len(counts))
-        for category in sorted({category for record in records for category in record.objects}):
-            objects = counts @ np.array([record.objects.get(category, 0) for record in records])
-            own = categories == category
-            precision = _average_precision(
-                weights[owners[own]], hit[:, own], ignored[:, own], objects
-            )
-            total += precision
+        ids = sorted({category for record in records for category in record.objects})
+        table = np.array([[x.objects.get(category, 0) for x in records] for category in ids], float)
+        for category, objects in zip(ids, table.reshape(-1, len(records)) @ weights, strict=True):
+            own = np.flatnonzero(categories == category)
+            total += _average_precision(weights, owners[own], hit[:, own], ignored[:, own], objects)
             present += objects > 0
         return 100 * total / np.maximum(present, 1)
 
 
+def _matched(found: Boxes, truths: Boxes) -> tuple[np.ndarray, np.ndarray]:
+    """At each IoU step, which boxes hit an object or a crowd, and which of those hit a crowd.
+
+    In order of score, each box takes the free object that it overlaps most, or else a crowd.
+    """
+    from pycocotools.mask import iou
+
+    alike = found.categories[:, None] == truths.categories
+    ious = np.reshape(iou(found.xywh, truths.xywh, truths.crowd), alike.shape)
+    box, truth = np.nonzero(alike & (ious >= _IOU_STEPS[0]))
+    overlap, crowd = ious[box, truth], truths.crowd[truth]
+    # A set of steps is an integer, with a bit for each.
+    reached = (1 << _IOU_STEPS.searchsorted(overlap, side="right")) - 1
+    pairs = np.array([box, truth, reached, crowd]).T[np.lexsort((-truth, -overlap, crowd, box))]
+    hit, ignored, taken = [0] * len(found.xywh), [0] * len(found.xywh), [0] * len(truths.xywh)
+    for row, column, steps, is_crowd in pairs.tolist():
+        won = steps & ~hit[row] & ~taken[column]
+        hit[row] |= won
+        if is_crowd:
+            ignored[row] |= won
+        else:
+            taken[column] |= won
+    bits = 1 << np.arange(len(_IOU_STEPS))[:, None]
+    return np.array(hit, int) & bits > 0, np.array(ignored, int) & bits > 0
+
+
 def _average_precision(
-    weights: np.ndarray, hit: np.ndarray, ignored: np.ndarray, objects: np.ndarray
+    weights: np.ndarray,
+    owners: np.ndarray,
+    hit: np.ndarray,
+    ignored: np.ndarray,
+    objects: np.ndarray,
 ) -> np.ndarray:
-    """One category's AP in each resample. `weights` has a row for each box, best box first."""
-    claimed = weights.cumsum(axis=0)
+    """One category's AP in each resample. `owners` has each box's row of `weights`, best first."""
     total = np.zeros(len(objects))
-    for hits, skipped in zip(hit & ~ignored, ignored, strict=True):
-        # Precision peaks and recall moves only at a hit, so the other boxes need no visit.
-        right = weights[hits].cumsum(axis=0)
-        excused = np.vstack([np.zeros(len(objects)), weights[skipped].cumsum(axis=0)])
-        precision = right / np.maximum(claimed[hits] - excused[skipped.cumsum()[hits]], 1)
-        envelope = np.maximum.accumulate(precision[::-1], axis=0)[::-1]
-        reached = _RECALLS.searchsorted(right / np.maximum(objects, 1), side="right")
-        total += (envelope * np.diff(reached, axis=0, prepend=0)).sum(axis=0)
+    # Precision peaks and recall moves only at a hit, so the other boxes are only counted.
+    if not len(places := np.flatnonzero(hit.any(axis=0))):
+        return total
+    drawn = weights[owners[: places[-1] + 1]]
+    claimed = np.add.reduceat(drawn, np.r_[0, places[:-1] + 1]).cumsum(axis=0)
+    drawn = drawn[places]
+    # Neighbouring steps often have the same hits.
+    steps = Counter(map(bytes, np.hstack([hit[:, places], ignored[:, places]])))
+    for flags, repeats in steps.items():
+        matched, skipped = np.frombuffer(flags, bool).reshape(2, -1)
+        if not (hits := matched & ~skipped).any():
+            continue
+        right, counted = drawn[hits].cumsum(axis=0), claimed[hits]
+        if skipped.any():
+            counted = counted - (drawn * skipped[:, None]).cumsum(axis=0)[hits]
+        envelope = np.maximum.accumulate((right / np.maximum(counted, 1))[::-1], axis=0)[::-1]
+        recall = right / np.maximum(objects, 1)
+        nearest = (recall * (len(_RECALLS) - 1) + 0.5).astype(int)
+        reached = nearest + (_RECALLS[nearest] <= recall)  # as searchsorted gives, but sooner
+        reached[1:] -= reached[:-1].copy()
+        total += repeats * (envelope * reached).sum(axis=0)
     return total / (len(_RECALLS) * len(hit))
 
 
@@ -270,18 +292,22 @@ def suppress(
     boxes: np.ndarray, scores: np.ndarray, classes: np.ndarray, max_iou: float, max_boxes: int
 ) -> list[int]:
     """Greedy non-maximum suppression within each class: the rows to keep, best first."""
-    areas = (boxes[:, 2:] - boxes[:, :2]).clip(0).prod(axis=1)
-    waiting = np.argsort(-scores, kind="stable")
-    kept: list[int] = []
-    while len(waiting) and len(kept) < max_boxes:
-        best, waiting = waiting[0], waiting[1:]
-        kept.append(int(best))
-        rivals = np.flatnonzero(classes[waiting] == classes[best])
-        rows = waiting[rivals]
-        low = np.maximum(boxes[rows, :2], boxes[best, :2])
-        high = np.minimum(boxes[rows, 2:], boxes[best, 2:])
-        overlap = (high - low).clip(0).prod(axis=1)
-        waiting = np.delete(
-            waiting, rivals[overlap > max_iou * (areas[rows] + areas[best] - overlap)]
-        )
-    return kept
+    order, kept = np.argsort(-scores, kind="stable"), np.zeros(0, int)
+    for start in range(0, len(order), _NMS_BLOCK):
+        rows, old = np.concatenate([kept, order[start : start + _NMS_BLOCK]]), len(kept)
+        rivals = np.triu(classes[rows, None] == classes[rows[old:]], 1 - old)
+        better, worse = np.divmod(np.flatnonzero(rivals), len(rows) - old)
+        worse += old
+        left, top, right, bottom = boxes[rows].T
+        width = np.minimum(right[better], right[worse]) - np.maximum(left[better], left[worse])
+        height = np.minimum(bottom[better], bottom[worse]) - np.maximum(top[better], top[worse])
+        overlap = np.maximum(width, 0) * np.maximum(height, 0)
+        areas = np.maximum(right - left, 0) * np.maximum(bottom - top, 0)
+        covers = overlap > max_iou * (areas[better] + areas[worse] - overlap)
+        alive = [True] * len(rows)
+        for winner, loser in zip(better[covers].tolist(), worse[covers].tolist(), strict=True):
+            if alive[winner]:
+                alive[loser] = False
+        if len(kept := rows[alive]) >= max_boxes:
+            break
+    return list(kept[:max_boxes].tolist())

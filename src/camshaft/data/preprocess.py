@@ -119,6 +119,11 @@ class Preprocess(Settings):
 
     def apply(self, picture: Image.Image, spec: InputSpec) -> tuple[np.ndarray, Placement]:
         """An RGB picture as the input `spec`, and where in it the picture lies."""
+        planes, placement = self.fitted(picture, spec)
+        return self.normalised(planes, spec), placement
+
+    def fitted(self, picture: Image.Image, spec: InputSpec) -> tuple[np.ndarray, Placement]:
+        """The picture's bytes at the input's size, with a plane for each channel."""
         axis = self.channel_axis(spec.name, spec.shape)
         if axis is None:
             raise InputError(
@@ -136,8 +141,8 @@ class Preprocess(Settings):
         placement = self.place((picture.height, picture.width), size_of(spec.shape, axis))
         grey = spec.shape[axis] == 1 or self.channels == "grey"
         pixels = np.atleast_3d(self._fit(picture.convert("L") if grey else picture, placement))
-        values = self._normalise(pixels[..., ::-1] if self.channels == "bgr" else pixels, spec)
-        return np.broadcast_to(np.moveaxis(values, -1, axis), spec.shape).copy(), placement
+        planes = np.moveaxis(pixels[..., ::-1] if self.channels == "bgr" else pixels, 2, 0)
+        return planes.copy(), placement
 
     def restore(self, feed: np.ndarray, axis: int, applied: bool) -> Image.Image:
         """The picture in an input. One that was not `applied` here has an unknown range."""
@@ -168,10 +173,11 @@ class Preprocess(Settings):
             return self.divide or default, self.mean or (0,), self.std or (1,)
         return 1, (128 if dtype == np.int8 else 0,), (1,)
 
-    def _normalise(self, pixels: np.ndarray, spec: InputSpec) -> np.ndarray:
+    def normalised(self, planes: np.ndarray, spec: InputSpec) -> np.ndarray:
+        """What `fitted` gave, as the input `spec`."""
         dtype = np.dtype(spec.dtype)
         divide, mean, std = (np.asarray(term, np.float32) for term in self._formula(dtype))
-        values: np.ndarray = (pixels / divide - mean) / std
+        values: np.ndarray = (planes / divide - mean[:, None, None]) / std[:, None, None]
         if dtype.kind in "iu":
             ends = (np.array([[0], [255]]) / divide - mean) / std
             limits = np.iinfo(dtype)
@@ -182,7 +188,8 @@ class Preprocess(Settings):
                     "mean and std to feed it raw pixels."
                 )
             values = np.rint(values).clip(limits.min, limits.max)
-        return values.astype(dtype, copy=False)
+        values = np.moveaxis(values, 0, self.channel_axis(spec.name, spec.shape) or -3)
+        return np.broadcast_to(values, spec.shape).astype(dtype, order="C")
 
     def describe(self, spec: InputSpec | None = None) -> str:
         """One sentence for the summary; without `spec`, as for a float input in colour."""

@@ -1,9 +1,10 @@
 """Samples in exactly the shapes and types that a model takes, read one at a time."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from camshaft.data.assign import assign, sole_input
+from camshaft.data.decoded import Decoded
 from camshaft.data.feeds import Feeds, InputSpec, Shape, arrange, cast, fits, wrong_shape
 from camshaft.data.files import read_picture
 from camshaft.data.preprocess import Placement, Preprocess, Size, size_of
@@ -45,6 +47,7 @@ class Samples:
     inputs: Sequence[InputSpec]
     preprocess: Preprocess
     total: int  # in the whole source, of which this may be a subset
+    decoded: Decoded = field(default_factory=Decoded, repr=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -108,7 +111,7 @@ class Samples:
             if entry.arrays is not None and spec.name in entry.arrays:
                 array = np.asarray(entry.arrays[spec.name][... if entry.row is None else entry.row])
                 if _is_raw_picture(array.shape, array.dtype, spec, self.preprocess):
-                    feed, placement = self.preprocess.apply(_as_picture(array), spec)
+                    feed, placement = self._pictured(entry, spec, partial(_as_picture, array))
                 elif (view := arrange(array, spec.shape)) is not None:
                     feed = view
                 else:
@@ -116,9 +119,17 @@ class Samples:
             elif spec.name in self.preprocess.fill:
                 feed = np.full(spec.shape, self.preprocess.fill[spec.name])
             else:
-                feed, placement = self.preprocess.apply(read_picture(Path(label)), spec)
+                feed, placement = self._pictured(entry, spec, partial(read_picture, Path(label)))
             feeds[spec.name] = _finite(cast(feed, spec, label), spec, label)
         return Sample(entry.name, feeds, entry.index, placement, entry.path)
+
+    def _pictured(
+        self, entry: Entry, spec: InputSpec, read: Callable[[], Image.Image]
+    ) -> tuple[np.ndarray, Placement]:
+        """The resized pixels are kept, as they take a quarter of the input's room."""
+        key = entry.index, spec.name
+        planes, placement = self.decoded.get(key, lambda: self.preprocess.fitted(read(), spec))
+        return self.preprocess.normalised(planes, spec), placement
 
 
 def _finite(feed: np.ndarray, spec: InputSpec, label: str) -> np.ndarray:

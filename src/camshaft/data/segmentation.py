@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from camshaft.data.decoded import Decoded
 from camshaft.data.feeds import as_array
 from camshaft.data.files import ARRAY_SUFFIXES, IMAGE_SUFFIXES, having, list_files, read_mask
 from camshaft.data.labels import open_label_array, whole_number
@@ -29,6 +30,7 @@ class Masks:
 
     def __init__(self, path: Path, samples: Samples, column: str | None) -> None:
         self.path, self.files, self.stack = path, [], None
+        self._decoded = Decoded()
         if not path.is_dir():
             if path.suffix.lower() not in ARRAY_SUFFIXES:
                 raise InputError(f"{path} holds no masks. miou needs a folder of them, or a .npy.")
@@ -65,7 +67,7 @@ class Masks:
         elif self.files[position].suffix.lower() == ".npy":
             mask = open_label_array(self.files[position], None)[...]
         else:
-            mask = read_mask(self.files[position])
+            mask = self._decoded.get(position, lambda: read_mask(self.files[position]))
         mask = mask.squeeze() if mask.ndim > 2 else mask
         if mask.ndim != 2 or (mask.dtype.kind == "f" and (mask != np.rint(mask)).any()):
             raise InputError(
@@ -105,16 +107,17 @@ class MeanIou(Metric):
 
     def _truth(self, index: int, class_count: int | None) -> np.ndarray:
         mask = self.masks.read(index)
-        truth = np.full_like(mask, _IGNORED)
-        for label in set(np.unique(mask).tolist()) - set(self.ignored):
+        lengths, (labels,) = _runs(mask)
+        truth = np.full_like(labels, _IGNORED)
+        for label in set(np.unique(labels).tolist()) - set(self.ignored):
             if not 0 <= self._class_of(label) < (class_count or 2**16):
                 classes = f"its classes are 0 to {class_count - 1}" if class_count else "no class"
                 raise InputError(
                     f"{self.masks.name(index)} holds label {label}, which the model does not "
                     f"predict ({classes}). Under [metric], list it in ignore or in label_map."
                 )
-            truth[mask == label] = self._class_of(label)
-        return truth
+            truth[labels == label] = self._class_of(label)
+        return truth.repeat(lengths).reshape(mask.shape)
 
     def record(self, sample: Sample, outputs: Outputs) -> np.ndarray:
         """Two rows, with each class's intersection and union in pixels."""
@@ -141,20 +144,21 @@ class MeanIou(Metric):
         records = []
         for truth, guess in pairwise(masks):
             sizes = zip(truth.shape, guess.shape, strict=True)
-            cells = np.ix_(*(np.arange(ours) * theirs // ours for ours, theirs in sizes))
-            records.append(self._overlaps(truth, guess[cells]))
+            rows, columns = (np.arange(ours) * theirs // ours for ours, theirs in sizes)
+            records.append(self._overlaps(truth, guess.take(rows, 0).take(columns, 1)))
         return self.score(records) if records else 0.0
 
     def _overlaps(self, truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        pixels, (truth, predicted) = _runs(truth, predicted)
         counted = (truth != _IGNORED) & (predicted != _IGNORED)
-        truth, predicted = truth[counted], predicted[counted]
+        pixels, truth, predicted = pixels[counted], truth[counted], predicted[counted]
         length = max(truth.max(initial=0), predicted.max(initial=0)) + 1
-        both = np.bincount(truth[truth == predicted], minlength=length)
-        either = np.bincount(truth, minlength=length) + np.bincount(predicted, minlength=length)
+        both = np.bincount(truth, pixels * (truth == predicted), length)
+        either = np.bincount(truth, pixels, length) + np.bincount(predicted, pixels, length)
         if not self.label_map:  # predicting void is a miss, but void has no score of its own
             voids = [label + self.settings.label_offset for label in self.ignored]
             either[[void for void in voids if 0 <= void < length]] = 0
-        return np.stack([both, either - both])
+        return np.stack([both, either - both]).astype(np.int64)
 
     def views(self, sample: Sample, picture: Picture, wanted: Outputs, found: Outputs) -> Views:
         outputs = (as_array(self.prediction(sample, x), sample.name) for x in (wanted, found))
@@ -167,6 +171,25 @@ class MeanIou(Metric):
         both, either = counts @ table
         ious = both / np.maximum(either, 1)
         return np.asarray(100 * ious.sum(axis=1) / np.maximum((either > 0).sum(axis=1), 1))
+
+
+def _runs(*masks: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The lengths of the runs along which no mask changes, and each mask's value on them."""
+    flat = [mask.ravel() for mask in masks]
+    changes = np.zeros(flat[0].size, bool)
+    changes[:1] = True
+    for values in flat:
+        changes[1:] |= values[1:] != values[:-1]
+    starts = np.flatnonzero(changes)
+    return np.diff(starts, append=len(changes)), [values[starts] for values in flat]
+
+
+def _argmax(scores: np.ndarray) -> np.ndarray:
+    """Over the first axis. NumPy's own would first copy that axis to the last place."""
+    if not scores.flags.c_contiguous or np.isnan(best := scores.max(axis=0)).any():
+        return np.asarray(scores.argmax(axis=0))
+    ranks = np.arange(len(scores), 0, -1, dtype=np.min_scalar_type(len(scores)))[:, None, None]
+    return np.asarray(len(scores) - ((scores == best) * ranks).max(axis=0), np.int32)
 
 
 def _classes(output: np.ndarray, input_size: Size | None) -> tuple[np.ndarray, int | None]:
@@ -183,7 +206,7 @@ def _classes(output: np.ndarray, input_size: Size | None) -> tuple[np.ndarray, i
     if scores.shape[0] > 1 and (last < first or scores.shape[2] == 1):
         scores = np.moveaxis(scores, 2, 0)
     if len(scores) > 1:
-        return scores.argmax(axis=0), len(scores)
+        return _argmax(scores), len(scores)
     plane = scores[0]
     if plane.min() >= 0 and (plane == np.rint(plane)).all():
         return plane.astype(np.int64), None

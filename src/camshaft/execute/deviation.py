@@ -17,6 +17,7 @@ Parts: TypeAlias = Sequence[Part | tuple[str, Span]]  # a pair is an output and 
 Outputs: TypeAlias = Mapping[str, Array]
 NO_ERROR_DB = 200.0
 FEW_VALUES = 16  # the variance of fewer is mostly chance, so the part's own stands in for it
+CHUNK = 8192  # values; they stay in the cache, and are too few for BLAS to wake its threads
 
 
 def are_indices(values: Array) -> bool:
@@ -44,21 +45,32 @@ class _Sums:
             self.worst_sample = max(
                 self.worst_sample, 1 - equal / wanted.size if wanted.size else 0
             )
-        finite = np.isfinite(wanted)
-        wanted, found = (x[finite].astype(np.float64) for x in (wanted, found))
+        if not (finite := np.isfinite(wanted)).all():
+            wanted, found = wanted[finite], found[finite]
         if not wanted.size:
             return
-        self.origin = self.origin if self.count else float(wanted.mean())
-        errors = np.nan_to_num(np.abs(found - wanted), nan=1e30, posinf=1e30)
-        centred = wanted - self.origin
+        self.origin = self.origin if self.count else float(wanted.mean(dtype=np.float64))
         self.count += wanted.size
-        self.total += centred.sum()
-        self.squares += float(centred @ centred)
-        self.error += float(errors @ errors)
-        self.worst = max(self.worst, errors.max())
+        self.low = min(self.low, float(wanted.min()))
+        self.high = max(self.high, float(wanted.max()))
+        wanted, found = wanted.ravel(), found.ravel()
+        chunks = (slice(start, start + CHUNK) for start in range(0, wanted.size, CHUNK))
+        error = sum(self._add_chunk(wanted[chunk], found[chunk]) for chunk in chunks)
+        self.error += error
         if self.equal is None:
-            self.worst_sample = max(self.worst_sample, float(errors @ errors) / wanted.size)
-        self.low, self.high = min(self.low, wanted.min()), max(self.high, wanted.max())
+            self.worst_sample = max(self.worst_sample, error / wanted.size)
+
+    def _add_chunk(self, wanted: Array, found: Array) -> float:
+        """Gives the sum of its squared errors."""
+        values, errors = wanted.astype(np.float64), found.astype(np.float64)
+        np.abs(np.subtract(errors, values, out=errors), out=errors)
+        if not (worst := errors.max()) < np.inf:
+            worst = np.nan_to_num(errors, copy=False, nan=1e30, posinf=1e30).max()
+        self.worst = max(self.worst, worst)
+        values -= self.origin
+        self.total += values.sum()
+        self.squares += float(values @ values)
+        return float(errors @ errors)
 
     def deviation(self, part: Part) -> Deviation:
         count = max(self.count, 1)
