@@ -8,6 +8,7 @@ from camshaft.data.samples import Sample, Samples, open_samples
 from camshaft.data.scoring import open_metric
 from camshaft.data.shapes import sample_shapes
 from camshaft.data.sources import hold
+from camshaft.data.spill import Spill
 
 __all__ = [
     "InputSpec",
@@ -18,6 +19,7 @@ __all__ = [
     "Sample",
     "Samples",
     "SelfLabelling",
+    "Spill",
     "as_feeds",
     "draws",
     "drop",

@@ -12,11 +12,11 @@ import numpy as np
 from PIL import Image
 
 from camshaft.data.assign import assign, sole_input
-from camshaft.data.decoded import Decoded
 from camshaft.data.feeds import Feeds, InputSpec, Shape, arrange, cast, fits, wrong_shape
 from camshaft.data.files import read_picture
 from camshaft.data.preprocess import Placement, Preprocess, Size, size_of
 from camshaft.data.sources import Array, Arrays, Picture, hold
+from camshaft.data.spill import Spill
 from camshaft.errors import InputError
 
 
@@ -47,7 +47,7 @@ class Samples:
     inputs: Sequence[InputSpec]
     preprocess: Preprocess
     total: int  # in the whole source, of which this may be a subset
-    decoded: Decoded = field(default_factory=Decoded, repr=False, compare=False)
+    decoded: Spill = field(default_factory=Spill, repr=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.entries)

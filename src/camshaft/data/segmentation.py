@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from camshaft.data.decoded import Decoded
 from camshaft.data.feeds import as_array
 from camshaft.data.files import ARRAY_SUFFIXES, IMAGE_SUFFIXES, having, list_files, read_mask
 from camshaft.data.labels import open_label_array, whole_number
@@ -15,6 +14,7 @@ from camshaft.data.matching import match_in_order, match_one_each, require_plain
 from camshaft.data.metric import Metric, MetricSettings, Outputs
 from camshaft.data.preprocess import Placement, Size
 from camshaft.data.samples import Sample, Samples
+from camshaft.data.spill import Spill
 from camshaft.data.views import Picture, Views, mask_views
 from camshaft.errors import InputError
 from camshaft.units import format_shape
@@ -30,7 +30,7 @@ class Masks:
 
     def __init__(self, path: Path, samples: Samples, column: str | None) -> None:
         self.path, self.files, self.stack = path, [], None
-        self._decoded = Decoded()
+        self._decoded = Spill()
         if not path.is_dir():
             if path.suffix.lower() not in ARRAY_SUFFIXES:
                 raise InputError(f"{path} holds no masks. miou needs a folder of them, or a .npy.")

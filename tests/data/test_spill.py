@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from camshaft.data import MetricSettings, decoded, open_metric
+from camshaft.data import MetricSettings, open_metric, spill
 from tests.data.making import noise, pictures, save
 
 NAMES = [f"{index}.png" for index in range(6)]
@@ -46,7 +46,7 @@ def test_a_reader_may_change_its_sample(tmp_path):
 @pytest.mark.parametrize("lack", ["room", "folder"])
 def test_what_cannot_be_kept_is_decoded_again(tmp_path, opens, monkeypatch, lack):
     if lack == "room":
-        monkeypatch.setattr(decoded, "MOST_BYTES", 1000)
+        monkeypatch.setattr(spill, "MOST_BYTES", 1000)
     else:
         monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
     samples = pictures(tmp_path, NAMES)
@@ -57,7 +57,7 @@ def test_what_cannot_be_kept_is_decoded_again(tmp_path, opens, monkeypatch, lack
 
 def test_memory_is_flat_and_no_file_is_left(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    kept = decoded.Decoded()
+    kept = spill.Spill()
     tracemalloc.start()
     for key in [*range(200)] * 2:
         assert kept.get(key, lambda key=key: np.full(100_000, key, np.uint8))[-1] == key

@@ -1,4 +1,4 @@
-"""Decoding each image once, with memory that is flat in the number of images."""
+"""Making each sample's value once, with memory that is flat in the number of samples."""
 
 import os
 import pickle
@@ -15,8 +15,8 @@ MOST_BYTES = 2 << 30
 MOST_OF_FREE_SPACE = 0.25
 
 
-class Decoded:
-    """Results in a temporary file that has no name. What does not fit is decoded each time."""
+class Spill:
+    """Results in a temporary file that has no name. What does not fit is made each time."""
 
     def __init__(self) -> None:
         self._places: dict[Hashable, tuple[int, int]] = {}  # a size and an offset
@@ -25,16 +25,16 @@ class Decoded:
         self._lock = Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Decoded, ()  # another process starts afresh
+        return Spill, ()  # another process starts afresh
 
-    def get(self, key: Hashable, decode: Callable[[], T]) -> T:
-        """What `decode` gave for this key. Each caller gets a copy of its own."""
+    def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` gave for this key. Each caller gets a copy of its own."""
         if self._descriptor is not None and key in self._places:
             kept: T = pickle.loads(os.pread(self._descriptor, *self._places[key]))
             return kept
-        value = decode()
+        value = make()
         with self._lock, suppress(OSError):
-            self._keep(key, pickle.dumps(value))
+            self._keep(key, pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
         return value
 
     def _keep(self, key: Hashable, content: bytes) -> None:
