@@ -13,7 +13,7 @@ from camshaft.codegen.program import MATRICES
 from camshaft.execute import native, reference
 from camshaft.execute.calls import Call, pointers
 from camshaft.ir import FLOAT, Rounding, Window, build, ops
-from tests.quantized_nodes import KINDS, Maker, graph_of, random_feeds
+from tests.quantized_nodes import KINDS, Maker, as_float, graph_of, random_feeds
 
 FORBID = ctypes.CDLL(None).mprotect
 FORBID.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
@@ -32,7 +32,8 @@ def fenced(array):
 def run_fenced(graph, isa, tuning):
     """The arena starts full of noise, on which no result may depend."""
     made, feeds = native.Native(graph, isa.name, tuning), random_feeds(graph)
-    expected = reference.run(graph, feeds)
+    exact = any(x.element.quantized for x in graph.nodes)  # float sums are only near the reference
+    expected = reference.run(graph, feeds) if exact else made.run(feeds)
     noise = np.random.default_rng(0).integers(0, 256, made.program.arena_bytes, np.uint8)
     results = [np.zeros_like(value) for value in expected.values()]
     spaces = [fenced(x) for x in (noise, made.program.constants, *feeds.values(), *results)]
@@ -49,6 +50,7 @@ def run_all(seeds):
         nodes += [build.unary("abs", x), build.convert(x, FLOAT), build.transpose(x, (0, 2, 1))]
         window, image = Window((3, 3), pads=(1, 1, 1, 1)), m.image(m.int(1, 40))
         nodes.append(m.weighted(ops.Conv(window), image, (m.int(1, 40), 3, 3, image.shape[3])))
+        nodes += [as_float(node) for node in nodes if seed % 2 and node.op != ops.Convert()]
         size = [2, 4, 1][seed // 2 % 3]
         tuning = Tuning(tile_size=lambda node, size=size: size, unit=lambda node: MATRICES)
         for node in nodes:

@@ -76,11 +76,11 @@ def test_a_graph_of_elementwise_nodes_is_one_table():
     assert kernels(checked(graph_of(result))) == ["lookup"]
 
 
-def test_float_arithmetic_and_opaque_nodes_run_on_the_host():
+def test_only_opaque_nodes_leave_the_kernels():
     x = build.placeholder("x", (1, 4, 4, 2))
-    y = build.binary("pow", build.unary("abs", build.conv(x, np.ones((3, 1, 1, 2)))), 0.5)
+    y = build.binary("div", build.unary("abs", build.conv(x, np.ones((3, 1, 1, 2)))), 0.3)
     native = checked(graph_of(build.concat([opaque("Tan", y, y.shape), x], 3)))
-    assert [node.op.label for node in native.program.host_nodes] == ["Conv", "Abs", "Pow", "Tan"]
+    assert [node.op.label for node in native.program.host_nodes] == ["Tan"]
 
 
 @pytest.mark.parametrize("threads", [1, 3])

@@ -275,7 +275,8 @@ def test_what_a_quantized_model_leaves_in_float_is_quantized_given_samples(tmp_p
     if target == "cpu":
         untouched = build(model)
         assert worst_snr_db(model, untouched, inputs) > 100
-        assert untouched.manifest["fallback"]
+        assert not untouched.manifest["fallback"]
+        assert any("MACs are not quantized" in note for note in untouched.manifest["notes"])
 
 
 def test_a_pass_that_changes_the_result_is_undone(model, monkeypatch):

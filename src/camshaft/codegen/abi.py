@@ -1,4 +1,4 @@
-"""The enums and structs of steps.h, read from that file so that they are stated only once."""
+"""The enums and structs of the C headers, read from there so that they are stated only once."""
 
 import re
 import struct
@@ -16,7 +16,10 @@ def _read_enums() -> dict[str, int]:
     for body in re.findall(r"enum \w+ \{(.*?)\}", _HEADER, re.DOTALL):
         for position, (name, value) in enumerate(re.findall(r"(\w+)(?: = (\d+))?", body)):
             values[name] = int(value or position)
-    return values
+    functions = re.findall(
+        r"^ +F\((\w+),", (SOURCES / "functions.h").read_text("utf-8"), re.MULTILINE
+    )
+    return values | {name: position for position, name in enumerate(functions)}
 
 
 ENUMS = _read_enums()

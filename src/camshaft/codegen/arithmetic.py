@@ -35,6 +35,7 @@ def lookup(builder: Builder, node: Node, op: Lookup) -> None:
         x_item=item(x),
         y_item=item(node),
     )
+    builder.elementwise[node] = len(builder.steps) - 1
 
 
 def convert(builder: Builder, node: Node, op: ops.Convert) -> None:
@@ -92,10 +93,11 @@ def binary(builder: Builder, node: Node, op: ops.Binary) -> None:
             nest=builder.nest(outer),
             **common,
         )
+        builder.elementwise[node] = len(builder.steps) - 1
 
     refs = [builder.operand(a), builder.operand(b), builder.result(node)]
-    steps = [np.multiply(strides(x.shape, item(x)), np.greater(x.shape, 1)) for x in (a, b, node)]
-    loops = fields.merge_loops([tuple(map(int, x)) for x in zip(node.shape, *steps, strict=True)])
+    steps = [fields.broadcast_strides(x.shape, item(x)) for x in (a, b, node)]
+    loops = fields.merge_loops(list(zip(node.shape, *steps, strict=True)))
     loops = loops or [(1, 0, 0, 0)]
     run, *run_steps = loops[-1]
     repeats = [
@@ -186,13 +188,9 @@ def _emit_mean(builder: Builder, kernel: str, node: Node, rows: Array, columns: 
 
 
 def reduce(builder: Builder, node: Node, op: ops.Reduce) -> None:
-    """The reduced axes are brought together, at the place of the last."""
     (x,) = node.inputs
-    inner_axes = range(max(op.axes, default=-1) + 1, x.rank)
-    outer_axes = [axis for axis in range(inner_axes.start) if axis not in op.axes]
     builder.operand(x)
-    source = movement.transposed(builder, x, [*outer_axes, *sorted(op.axes), *inner_axes])
-    count, inner = x.size // node.size, prod(x.shape[inner_axes.start :])
+    source, count, inner = movement.reduced_together(builder, x, op.axes)
     multiplier, shift = integer.mean_factor(node)
     real = F32(x.element.step / node.element.step) / F32(count if op.function == "mean" else 1)
     builder.emit(

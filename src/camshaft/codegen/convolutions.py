@@ -11,7 +11,8 @@ from camshaft.codegen.filters import (
     filters_of,
 )
 from camshaft.codegen.program import Builder
-from camshaft.ir import Node, build, ops
+from camshaft.ir import Array, Node, Shape, Window, build, ops
+from camshaft.ir.window import Pads
 
 
 def conv(builder: Builder, node: Node, op: ops.Conv) -> None:
@@ -59,12 +60,7 @@ def conv_transpose(builder: Builder, node: Node, op: ops.ConvTranspose) -> None:
     Where a row's offsets all read the same inputs, they are the channels of one convolution.
     """
     x, filters, window = node.inputs[0], filters_of(node), op.window
-    rows, columns = (
-        _phases(node.shape[axis + 1], window.kernel[axis], window.stride[axis], window.pads[axis])
-        for axis in (0, 1)
-    )
-    (top, bottom), (left, right) = _margins(rows, x.shape[1]), _margins(columns, x.shape[2])
-    pads = (top, left, bottom, right)
+    rows, columns, pads = phases(node, window)
     method = direct.method_for(builder, node, filters, per_channel=False, padded=any(pads))
     image, x_strides = direct.padded_input(builder, x, pads, method)
     y, y_strides = builder.result(node), strides(node.shape, item(node))
@@ -75,10 +71,7 @@ def conv_transpose(builder: Builder, node: Node, op: ops.ConvTranspose) -> None:
             column = together[0]
             parts = [weights[:, row.taps][:, :, each.taps] for each in together]
             part = replace(filters.repeated(len(parts)), weights=np.concatenate(parts))
-            taps = np.add.outer(
-                (top + row.start + np.arange(len(row.taps))) * x_strides[1],
-                (left + column.start + np.arange(len(column.taps))) * x_strides[2],
-            )
+            taps = phase_offsets(row, column, pads, x_strides)
             shape = (node.shape[0], row.count, column.count)
             grid = fields.grid(shape, x_strides, fields.window_strides(window, y_strides))
             y_at = i * y_strides[1] + j * y_strides[2]
@@ -94,7 +87,28 @@ class Phase:
     taps: list[int]
 
 
-def _phases(size: int, kernel: int, stride: int, crop: int) -> list[Phase]:
+def phases(node: Node, window: Window) -> tuple[list[Phase], list[Phase], Pads]:
+    """Splits a ConvTranspose into its rows' and its columns' phases, and gives the input's pads."""
+    _, height, width, _ = node.inputs[0].shape
+    rows, columns = (
+        _axis_phases(
+            node.shape[axis + 1], window.kernel[axis], window.stride[axis], window.pads[axis]
+        )
+        for axis in (0, 1)
+    )
+    (top, bottom), (left, right) = _margins(rows, height), _margins(columns, width)
+    return rows, columns, (top, left, bottom, right)
+
+
+def phase_offsets(row: Phase, column: Phase, pads: Pads, x_strides: Shape) -> Array:
+    """Where each tap of the first output lies in the padded input."""
+    return np.add.outer(
+        (pads[0] + row.start + np.arange(len(row.taps))) * x_strides[1],
+        (pads[1] + column.start + np.arange(len(column.taps))) * x_strides[2],
+    )
+
+
+def _axis_phases(size: int, kernel: int, stride: int, crop: int) -> list[Phase]:
     phases = []
     for offset in range(min(stride, size)):
         last_input, first_tap = divmod(offset + crop, stride)

@@ -46,6 +46,12 @@ def strides(shape: Shape, item_bytes: int) -> Shape:
     return tuple(steps[1:])
 
 
+def broadcast_strides(shape: Shape, item_bytes: int) -> Shape:
+    """An axis of size 1 has the stride 0."""
+    steps = zip(shape, strides(shape, item_bytes), strict=True)
+    return tuple(step if size > 1 else 0 for size, step in steps)
+
+
 def grid(shape: Shape, x_strides: Sequence[int], y_strides: Sequence[int]) -> Fields:
     return {
         "height": shape[1],

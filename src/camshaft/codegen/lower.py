@@ -6,13 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from camshaft.codegen import arithmetic, bottleneck, convolutions, matmul, movement
+from camshaft.codegen import (
+    arithmetic,
+    bottleneck,
+    convolutions,
+    float_layers,
+    matmul,
+    movement,
+    plain,
+)
 from camshaft.codegen.fields import is_activation, item
 from camshaft.codegen.isa import Isa
-from camshaft.codegen.prepare import Lookup, prepare
+from camshaft.codegen.prepare import Lookup, is_known, is_table, prepare
 from camshaft.codegen.program import ALIGNMENT, Builder, Planner, Program, Tuning, round_up
-from camshaft.ir import FLOAT, Graph, Node, integer, ops, rewrite
+from camshaft.codegen.unquantized import for_kernels
+from camshaft.ir import FLOAT, Graph, Node, integer, ops, rewrite, walk
 from camshaft.memory import plan_arena
+
+Lowering = Callable[[Builder, Node, Any], None]
 
 
 def lower(
@@ -26,10 +37,8 @@ def lower(
             builder.result(node)
         elif node in builder.absorbed:
             builder.values[node] = builder.values[builder.absorbed[node]]
-        elif not unsupported(node):
-            _LOWERINGS[type(node.op)][1](builder, node, node.op)
-            if isinstance(node.op, Lookup | ops.Binary):
-                builder.elementwise[node] = len(builder.steps) - 1
+        elif lowering := _lowering(node):
+            lowering(builder, node, node.op)
         else:
             _host(builder, node, node.op)
         movement.deliver(builder, node)
@@ -40,11 +49,16 @@ def unsupported(node: Node) -> str | None:
     """Says why no kernel runs this node, so that it needs the caller's callback."""
     if isinstance(node.op, ops.Opaque):
         return node.op.reason
-    if not isinstance(node.op, ops.Concat) and not all(x.size for x in node.inputs):
-        return "one of its operands is empty"
-    if type(node.op) not in _LOWERINGS or not _LOWERINGS[type(node.op)][0](node):
-        return "no kernel takes its types"
-    return None
+    if not node.inputs or _lowering(node) or is_known(node) or is_table(node):
+        return None
+    if replacement := for_kernels(node):
+        return next(filter(None, map(unsupported, walk([replacement], node.inputs))), None)
+    return "no kernel takes its types"
+
+
+def _lowering(node: Node) -> Lowering | None:
+    rows = (row for row in _LOWERINGS if isinstance(node.op, row[0]))
+    return next((lowering for _, fits, lowering in rows if fits(node)), None)
 
 
 def _host(builder: Builder, node: Node, op: ops.Op) -> None:
@@ -87,36 +101,43 @@ def _comparable(node: Node) -> bool:
 
 
 def _convertible(node: Node) -> bool:
-    """Rounding a double to a half by way of a float would round twice."""
+    """Any other Convert of a quantized tensor is a table."""
     (x,) = node.inputs
     if x.element.quantized:
         return is_activation(x) and (node.element == FLOAT or (item(x) > 1 and is_activation(node)))
-    if node.element.quantized:
-        return node.element.dtype.itemsize <= 2
-    return (x.element.dtype.name, node.element.dtype.name) != ("float64", "float16")
+    return not node.element.quantized or item(node) <= 2
 
 
-_LOWERINGS: dict[
-    type[ops.Op], tuple[Callable[[Node], bool], Callable[[Builder, Node, Any], None]]
-] = {
-    Lookup: (_always, arithmetic.lookup),
-    ops.ArgMax: (_comparable, arithmetic.argmax),
-    ops.AveragePool: (_all_integer, arithmetic.average_pool),
-    ops.Bilinear: (_all_integer, arithmetic.bilinear),
-    ops.Binary: (_all_integer, arithmetic.binary),
-    ops.Concat: (_always, movement.concat),
-    ops.Conv: (_integer_conv, convolutions.conv),
-    ops.ConvTranspose: (_integer_conv, convolutions.conv_transpose),
-    ops.Convert: (_convertible, arithmetic.convert),
-    ops.Gather: (_always, movement.gather),
-    ops.LayerNorm: (_all_integer, arithmetic.layer_norm),
-    ops.MatMul: (_all_integer, matmul.lower),
-    ops.MaxPool: (_comparable, movement.max_pool),
-    ops.Pad: (_always, movement.pad),
-    ops.Reduce: (_all_integer, arithmetic.reduce),
-    ops.Reshape: (_always, movement.reshape),
-    ops.Slice: (_always, movement.slice_),
-    ops.Softmax: (_all_integer, arithmetic.softmax),
-    ops.Transpose: (_always, movement.transpose),
-    ops.Upsample: (_always, movement.upsample),
-}
+# A node takes the first row that is for its operator and whose check it passes.
+_LOWERINGS: tuple[tuple[type[ops.Op], Callable[[Node], bool], Lowering], ...] = (
+    (Lookup, _always, arithmetic.lookup),
+    (ops.ArgMax, _comparable, arithmetic.argmax),
+    (ops.ArgMax, plain.has_one_type, plain.argmax),
+    (ops.AveragePool, _all_integer, arithmetic.average_pool),
+    (ops.Bilinear, _all_integer, arithmetic.bilinear),
+    (ops.Binary, _all_integer, arithmetic.binary),
+    (ops.Binary, plain.is_pointwise, plain.pointwise),
+    (ops.Concat, _always, movement.concat),
+    (ops.Conv, _integer_conv, convolutions.conv),
+    (ops.Conv, float_layers.is_layer, float_layers.conv),
+    (ops.ConvTranspose, _integer_conv, convolutions.conv_transpose),
+    (ops.ConvTranspose, float_layers.is_layer, float_layers.conv_transpose),
+    (ops.Convert, _convertible, arithmetic.convert),
+    (ops.Exact, plain.is_pointwise, plain.pointwise),
+    (ops.Exact, plain.is_reduction, plain.reduce),
+    (ops.Gather, _always, movement.gather),
+    (ops.LayerNorm, _all_integer, arithmetic.layer_norm),
+    (ops.MatMul, _all_integer, matmul.lower),
+    (ops.MatMul, plain.is_float, float_layers.matmul),
+    (ops.MaxPool, _comparable, movement.max_pool),
+    (ops.Pad, _always, movement.pad),
+    (ops.Reduce, _all_integer, arithmetic.reduce),
+    (ops.Reduce, plain.is_reduction, plain.reduce),
+    (ops.Reshape, _always, movement.reshape),
+    (ops.Select, plain.is_pointwise, plain.pointwise),
+    (ops.Slice, _always, movement.slice_),
+    (ops.Softmax, _all_integer, arithmetic.softmax),
+    (ops.Transpose, _always, movement.transpose),
+    (ops.Unary, plain.is_pointwise, plain.pointwise),
+    (ops.Upsample, _always, movement.upsample),
+)

@@ -46,6 +46,14 @@ def transposed(builder: Builder, x: Node, perm: Sequence[int]) -> Ref:
     return y
 
 
+def reduced_together(builder: Builder, x: Node, axes: Sequence[int]) -> tuple[Ref, int, int]:
+    """Lays x out as [outer, count, inner], with these axes in the middle; gives the two sizes."""
+    inner_axes = range(max(axes, default=-1) + 1, x.rank)
+    outer_axes = [axis for axis in range(inner_axes.start) if axis not in axes]
+    moved = transposed(builder, x, [*outer_axes, *sorted(axes), *inner_axes])
+    return moved, prod(x.shape[axis] for axis in axes), prod(x.shape[inner_axes.start :])
+
+
 def slice_(builder: Builder, node: Node, op: ops.Slice) -> None:
     (x,) = node.inputs
     axes = list(zip(op.ranges, strides(x.shape, item(x)), strict=True))
@@ -85,16 +93,35 @@ def gather(builder: Builder, node: Node, op: ops.Gather) -> None:
         picks = np.add.outer(indices * run, np.arange(run)).ravel()
         _shuffle(builder, builder.operand(x), y, rows, row_bytes, picks)
         return
+    loops = [(rows, row_bytes, 0), (len(indices), 0, indices.itemsize)]
+    _gather(builder, x, op.axis, builder.constant(indices), indices.itemsize, y, run, loops)
+
+
+def _gather(
+    builder: Builder,
+    x: Node,
+    axis: int,
+    indices: Ref,
+    index_item: int,
+    y: Ref,
+    run: int,
+    loops: Sequence[Shape],
+) -> None:
+    """Fills y densely with runs of x. Each loop is a count, and strides in x and in the indices."""
+    counts = tuple(loop[0] for loop in loops)
+    both = [(*loop, step) for loop, step in zip(loops, strides(counts, run), strict=True)]
     builder.emit(
         "gather",
-        rows * len(indices),
+        prod(counts),
         64,
         x=builder.exact(x),
         y=y,
-        indices=builder.constant(indices),
-        count=len(indices),
-        x_stride=row_bytes,
+        indices=indices,
+        index_item=index_item,
+        size=x.shape[axis],
+        x_step=strides(x.shape, item(x))[axis],
         run=run,
+        nest=builder.nest(fields.merge_loops(both)),
     )
 
 
@@ -178,7 +205,7 @@ def pad(builder: Builder, node: Node, op: ops.Pad) -> None:
     fill = node.element.store(np.full(min(node.size, 256), op.value), builder.rounding)
     runs, rest = divmod(node.nbytes, fill.nbytes)
     source = builder.constant(fill)
-    _copy(builder, source, y, [(runs, 0, fill.nbytes), (fill.nbytes, 1, 1)])
+    copy(builder, source, y, [(runs, 0, fill.nbytes), (fill.nbytes, 1, 1)])
     builder.copy(source, y + runs * fill.nbytes, rest)
     start = sum(before * step for (before, _), step in zip(op.widths, steps, strict=True))
     _write_strided(builder, node.inputs[0], y + start, steps)
@@ -251,7 +278,7 @@ def _read_strided(builder: Builder, x: Node, start: int, loops: list[Shape], y: 
     axis = next(i for i, row_bytes in enumerate(y_strides) if row_bytes <= SHUFFLED_ROW_BYTES)
     if run >= SHORT_RUN_BYTES or prod(counts[:axis]) > MOST_SHUFFLES:
         both = [(*loop, step) for loop, step in zip(loops, y_strides, strict=True)]
-        _copy(builder, builder.exact(x) + start, y, both)
+        copy(builder, builder.exact(x) + start, y, both)
         return
     # Short rows are taken several at a time, so that they fill whole pieces.
     count, row_step = loops[axis]
@@ -271,11 +298,11 @@ def _write_strided(builder: Builder, x: Node, y: Ref, y_strides: Shape) -> None:
     if x.size:
         start, x_strides, *_ = builder.views.get(x) or (builder.exact(x), strides(x.shape, item(x)))
         loops = zip(x.shape, x_strides, y_strides, strict=True)
-        _copy(builder, start, y, [*loops, (item(x), 1, 1)])
+        copy(builder, start, y, [*loops, (item(x), 1, 1)])
 
 
-def _copy(builder: Builder, x: Ref, y: Ref, loops: Sequence[Shape]) -> None:
-    """Each loop is a count, a stride in x and a stride in y."""
+def copy(builder: Builder, x: Ref, y: Ref, loops: Sequence[Shape]) -> None:
+    """Copies bytes. Each loop is a count, a stride in x and a stride in y."""
     loops = fields.merge_loops(loops)
     run = loops.pop()[0] if loops and loops[-1][1:] == (1, 1) else 1
     nest = builder.nest([(count, x_step, 0, y_step) for count, x_step, y_step in loops])

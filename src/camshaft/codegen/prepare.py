@@ -1,4 +1,4 @@
-"""Rewrites that only the generated code gains from. None changes a bit of any result."""
+"""Rewrites that only the generated code needs or gains from. None changes an integer result."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -7,6 +7,7 @@ import numpy as np
 
 from camshaft.codegen import attention
 from camshaft.codegen.fields import is_activation, item
+from camshaft.codegen.unquantized import for_kernels
 from camshaft.ir import (
     Array,
     Graph,
@@ -42,14 +43,27 @@ class Lookup(ops.Elementwise):
 
 def prepare(graph: Graph) -> Graph:
     def fold(node: Node, uses: Uses) -> Node | None:
-        known = node.inputs and all(x.constant for x in node.inputs)
-        if not known or isinstance(node.op, ops.Opaque):
+        if not is_known(node):
             return None
-        values = [x.value for x in node.inputs]
+        values = [
+            x.value if x.constant else np.empty(x.shape, x.element.dtype) for x in node.inputs
+        ]
         return build.constant(integer.evaluate(node, values, graph.rounding), node.element)
 
     graph = rewrite(graph, lambda node, uses: fold(node, uses) or _move_narrow(node, uses))
+    graph = rewrite(graph, lambda node, uses: for_kernels(node))
     return _tabulate(rewrite(graph, attention.in_bands))
+
+
+def is_known(node: Node) -> bool:
+    """Whether it is folded to a constant. An empty operand has no values to wait for."""
+    known = all(x.constant or (node.size and not x.size) for x in node.inputs)
+    return known and bool(node.inputs) and not isinstance(node.op, ops.Opaque)
+
+
+def is_table(node: Node) -> bool:
+    """Whether it depends on one 8- or 16-bit operand alone, and so can be a Lookup."""
+    return _sole_origin(node, {}) is not None
 
 
 def _move_narrow(node: Node, uses: Uses) -> Node | None:
@@ -74,11 +88,8 @@ def _tabulate(graph: Graph) -> Graph:
     """Whatever depends, value by value, on one 8- or 16-bit tensor alone becomes one Lookup."""
     origins: dict[Node, Node] = {}
     for node in graph.operations:
-        if isinstance(node.op, ELEMENTWISE):
-            found = {_origin(x, origins) for x in node.inputs if not (x.constant and x.size == 1)}
-            origin = found.pop() if len(found) == 1 else None
-            if origin and origin.element.dtype.kind in "iu" and item(origin) <= 2:
-                origins[node] = origin
+        if origin := _sole_origin(node, origins):
+            origins[node] = origin
     tabled = {node: origin for node, origin in origins.items() if not _has_kernel(node, origin)}
 
     needed = set(graph.outputs.values())
@@ -93,6 +104,14 @@ def _tabulate(graph: Graph) -> Graph:
         else:
             became[node] = node.on(*(became[x] for x in node.inputs))
     return ending_in(graph, became)
+
+
+def _sole_origin(node: Node, origins: dict[Node, Node]) -> Node | None:
+    if not isinstance(node.op, ELEMENTWISE):
+        return None
+    found = {_origin(x, origins) for x in node.inputs if not (x.constant and x.size == 1)}
+    origin = found.pop() if len(found) == 1 else None
+    return origin if origin and origin.element.dtype.kind in "iu" and item(origin) <= 2 else None
 
 
 def _origin(node: Node, origins: dict[Node, Node]) -> Node:

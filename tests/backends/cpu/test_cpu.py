@@ -13,8 +13,9 @@ from camshaft.codegen.source import write_source
 from camshaft.codegen.toolchain import LINK_FLAGS
 from camshaft.errors import InputError
 from camshaft.execute import reference
-from camshaft.ir import FLOAT, Graph, Node, Rounding, Window, build, ops
+from camshaft.ir import FLOAT, Graph, Node, Rounding, Window, build, exact, ops
 from camshaft.targets import load_target
+from tests.execute.test_native import opaque
 from tests.needs import need
 from tests.quantized_nodes import KINDS, Maker, followed, graph_of, random_feeds
 
@@ -22,16 +23,15 @@ ZIG = [sys.executable, "-m", "ziglang", "cc"]
 HOSTILE = '*/ #error "\\\n??/ \0 %s $name é /*'
 
 
-def network(seed=0, name="image", divide=False):
+def network(seed=0, name="image", carried=False):
     m = Maker(seed, 8)
     image = build.placeholder(name, (1, 3, 9, 8))
     x = build.convert(build.transpose(image, build.TO_NHWC), m.element())
     x = m.weighted(ops.Conv(Window((3, 3), pads=(1, 1, 1, 1))), x, (19, 3, 3, 3))
     x = Node(ops.Unary("silu"), (x,), m.element(), sources=(name,))
     y = build.transpose(build.convert(x, FLOAT), build.TO_NCHW)
-    if divide:
-        below = build.constant(np.arange(1, 9).reshape(1, 1, 1, 8))
-        y = Node(ops.Binary("div"), (y, below), FLOAT, sources=(f"{name} ratio",))
+    if carried:
+        y = replace(opaque("Asinh", y, y.shape), sources=(f"{name} odd",))
     return Graph((image,), {f"{name} out": y})
 
 
@@ -50,7 +50,25 @@ def every_operator(rounding):
     wide = makers[0].weighted(ops.Conv(), makers[0].image(5), (31, 1, 1, 5))
     rectified = [rectified_conv(makers[0], 21, groups) for groups in (1, 21)]
     fused = [followed(makers[0], kind, 48, 3) for kind in ("prelu", "add")]
-    return graph_of(*nodes, wide, *rectified, *fused, rounding=rounding)
+    return graph_of(*nodes, wide, *rectified, *fused, *not_quantized(), rounding=rounding)
+
+
+def not_quantized():
+    """Floats and plain integers, on whose values no step rounds otherwise than the reference."""
+    m = Maker(9, 8)
+    m.count = 20_000
+    x = build.binary("add", build.unary("round", m.input((1, 5, 7, 19), FLOAT)), 0)  # never -0
+    whole = build.convert(x, exact.INT64)
+    quotient = build.apply(ops.Exact("div"), whole, build.apply(ops.Exact("sum", (3,)), whole))
+    return [
+        build.conv(x, m.rng.integers(-3, 4, (21, 3, 3, 19)), window=Window(pads=(1, 1, 1, 1))),
+        build.conv(x, m.rng.integers(-3, 4, (19, 2, 2, 1))),
+        build.apply(ops.MatMul(), x, build.transpose(x, (0, 1, 3, 2))),
+        build.binary("div", x, build.reduce("max", x, [1, 2])),
+        *(build.unary("round", build.unary(name, x)) for name in ("exp", "sin", "erf", "softplus")),
+        build.apply(ops.Exact("less"), quotient, whole),
+        build.apply(ops.ArgMax(), whole),
+    ]
 
 
 def backend_with(tmp_path, options, extends="cpu"):
@@ -92,9 +110,17 @@ def test_a_rebuilt_library_is_not_stale(cpu, tmp_path):
 
 
 def test_hostile_names_stay_text_and_a_fallback_is_listed_and_run(cpu, tmp_path):
-    made = built_and_checked(cpu, network(name=HOSTILE, divide=True), tmp_path)
-    assert [(x.node, x.op) for x in made.fallback] == [(f"{HOSTILE} ratio", "Div")]
+    made = built_and_checked(cpu, network(name=HOSTILE, carried=True), tmp_path)
+    assert [(x.node, x.op) for x in made.fallback] == [(f"{HOSTILE} odd", "Asinh")]
     assert '#error "\\' not in (tmp_path / made.files["api"]).read_text()
+
+
+def test_floats_and_integers_need_no_callback_and_float_layers_are_noted(tmp_path):
+    backend = backend_with(tmp_path, 'machine = "x86_64"\nisa = "avx2"')
+    made = built_and_checked(backend, graph_of(*not_quantized()), tmp_path)
+    assert not made.fallback
+    assert "_HOST_NODES 0" in (tmp_path / made.files["api"]).read_text()
+    assert made.notes[-1].startswith("100.0% of the MACs are not quantized")
 
 
 def test_the_recorded_options_rebuild_the_library(cpu, tmp_path):

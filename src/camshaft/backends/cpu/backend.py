@@ -27,7 +27,7 @@ from camshaft.codegen.program import ALIGNMENT
 from camshaft.codegen.source import write_source
 from camshaft.codegen.toolchain import HOST_MACHINE
 from camshaft.config import read_text
-from camshaft.cost import cost_fallbacks, graph_ms
+from camshaft.cost import cost_fallbacks, graph_ms, node_ms
 from camshaft.errors import ToolError
 from camshaft.execute.native import Native, peak_macs_per_s
 from camshaft.execute.tuning import recalled, tune
@@ -71,6 +71,7 @@ class Cpu(Backend):
         return f"{super().fingerprint()} {self.toolchain.version}"
 
     def check_support(self, node: Node) -> str | None:
+        """Also declines what would run in float, so that it is decomposed where it can be."""
         if isinstance(node.op, ops.Opaque):
             return node.op.reason
         return None if integer.has_integer_form(node.op) else "it has no integer form"
@@ -100,6 +101,11 @@ class Cpu(Backend):
                 notes.append(f"The latency is an estimate, as a run on zeros failed. {error}")
         if not library.runs_here:
             notes.append("The library cannot run on this host; checks run its C, rebuilt here.")
+        if float_macs := sum(x.macs for x in _float_layers(program)):
+            notes.append(
+                f"{float_macs / program.graph.macs:.1%} of the MACs are not quantized. They run in "
+                "float32, which is several times slower."
+            )
         return Build(
             latency=latency,
             memory=Memory(
@@ -131,7 +137,7 @@ class Cpu(Backend):
             return [run(sample) for sample in samples]
 
     def predicted_placement(self, graph: Graph) -> Placement:
-        return partition(graph, self.check_support)
+        return partition(graph, unsupported)
 
     def reported_placement(self, graph: Graph, folder: Path, build: Build) -> Placement:
         isa, tuning = self.toolchain.isa, Tuning(self.options.spare_weight_mib << 20)
@@ -168,10 +174,13 @@ class Cpu(Backend):
         return min(program, direct, key=lambda each: each.arena_bytes)
 
     def _estimate(self, program: Program, fallback: Sequence[Fallback]) -> Latency:
-        compiled = [x for x in program.graph.operations if x not in program.host_nodes]
+        layers = _float_layers(program)
+        apart = {*program.host_nodes, *layers}
+        others = [x for x in program.graph.operations if x not in apart]
+        float_ms = sum(node_ms(x, self.target.host) for x in layers)
         fallback_ms = sum(entry.cost_ms for entry in fallback)
         return Latency(
-            ms=graph_ms(compiled, self.target.engine) + fallback_ms,
+            ms=graph_ms(others, self.target.engine) + float_ms + fallback_ms,
             cycles=None,
             source="model-estimate",
             method=f"a roofline of one {self.target.engine.name}",
@@ -182,6 +191,11 @@ class Cpu(Backend):
 def _placement(program: Program) -> Placement:
     """The host is the caller, whose callback runs the nodes that have no kernel."""
     return partition(program.graph, {x: unsupported(x) for x in program.host_nodes}.get)
+
+
+def _float_layers(program: Program) -> list[Node]:
+    layers = (x for x in program.graph.operations if x.macs and x not in program.host_nodes)
+    return [x for x in layers if not x.element.quantized]
 
 
 def _plan(buffers: Sequence[Lifetime], alignment: int, sram_bytes: int | None) -> Arena:

@@ -115,28 +115,59 @@ INLINE uint16_t half_of_float(float real) {
     return sign | (size - 0x38000000 + 0xFFF + (size >> 13 & 1)) >> 13;
 }
 
-KERNEL(cast) {
-    for (int64_t i = first; i < last; i++) {
-        const char *x = AT(s.x) + i * s.x_item;
-        char *y = AT(s.y) + i * s.y_item;
-        int64_t integer = 0, spare_bits = 64 - 8 * s.x_item;
-        double real;
-        if (s.x_kind == REAL) {
-            real = s.x_item == 2   ? float_of_half(LOAD(uint16_t, x))
-                   : s.x_item == 4 ? LOAD(float, x)
-                                   : LOAD(double, x);
-            integer = real > -0x1p63 && real < 0x1p63 ? (int64_t)real : INT64_MIN;
-        } else {
-            copy_by_halves((char *)&integer, x, s.x_item & 15);
-            if (s.x_kind == SIGNED) integer = integer << spare_bits >> spare_bits;
-            real = s.y_item == 8 ? (double)integer : (double)(float)integer;
-        }
-        if (s.y_kind == TRUTH) *y = real != 0;
-        else if (s.y_kind != REAL) copy_by_halves(y, (const char *)&integer, s.y_item & 15);
-        else if (s.y_item == 2) STORE(y, half_of_float(real));
-        else if (s.y_item == 4) STORE(y, (float)real);
-        else STORE(y, real);
+/* To the float whose last bit is set if any was lost, so that rounding that again is harmless. */
+INLINE float rounded_to_odd(double real) {
+    const float nearest = real;
+    const uint32_t toward_zero =
+        bits_of_float(nearest) - (real < 0 ? nearest < real : nearest > real);
+    return nearest < real || nearest > real ? float_of_bits(toward_zero | 1) : nearest;
+}
+
+INLINE void cast_value(char *y, const char *x, int64_t x_kind, int64_t x_item, int64_t y_kind,
+                       int64_t y_item) {
+    int64_t integer = 0, spare_bits = 64 - 8 * x_item;
+    double real;
+    if (x_kind == REAL) {
+        real = x_item == 2   ? float_of_half(LOAD(uint16_t, x))
+               : x_item == 4 ? LOAD(float, x)
+                             : LOAD(double, x);
+        integer = real > -0x1p63 && real < 0x1p63 ? (int64_t)real : INT64_MIN;
+        if (y_kind == UNSIGNED && real >= 0x1p63 && real < 0x1p64) integer = (uint64_t)real;
+    } else {
+        copy_by_halves((char *)&integer, x, x_item & 15);
+        if (x_kind == SIGNED) integer = integer << spare_bits >> spare_bits;
+        if (x_kind == UNSIGNED && x_item == 8)
+            real = y_item == 8 ? (double)(uint64_t)integer : (double)(float)(uint64_t)integer;
+        else real = y_item == 8 ? (double)integer : (double)(float)integer;
     }
+    if (y_kind == TRUTH) *y = real != 0;
+    else if (y_kind != REAL) copy_by_halves(y, (const char *)&integer, y_item & 15);
+    else if (y_item == 2) STORE(y, half_of_float(x_item == 8 ? rounded_to_odd(real) : (float)real));
+    else if (y_item == 4) STORE(y, (float)real);
+    else STORE(y, real);
+}
+
+/* The usual pairs of types get a loop of their own. */
+KERNEL(cast) {
+    const char *x = AT(s.x);
+    char *y = AT(s.y);
+#define PAIR(from_kind, from_item, to_kind, to_item) \
+    if (s.x_kind == from_kind && s.x_item == from_item && s.y_kind == to_kind && \
+        s.y_item == to_item) ROLLED \
+        for (; first < last; first++) \
+    cast_value(y + first * to_item, x + first * from_item, from_kind, from_item, to_kind, to_item)
+    PAIR(REAL, 4, REAL, 2);
+    PAIR(REAL, 2, REAL, 4);
+    PAIR(REAL, 4, SIGNED, 4);
+    PAIR(REAL, 4, SIGNED, 8);
+    PAIR(SIGNED, 4, REAL, 4);
+    PAIR(SIGNED, 4, SIGNED, 8);
+    PAIR(SIGNED, 8, SIGNED, 4);
+    PAIR(TRUTH, 1, SIGNED, 4);
+#undef PAIR
+    for (; first < last; first++)
+        cast_value(y + first * s.y_item, x + first * s.x_item, s.x_kind, s.x_item, s.y_kind,
+                   s.y_item);
 }
 
 struct arithmetic {

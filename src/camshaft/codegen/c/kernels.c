@@ -7,6 +7,8 @@
 #include "pools.h"
 #include "rows.h"
 #include "softmax.h"
+#include "plain_ops.h"
+#include "float_gemm.h"
 
 static int call_host(const struct host *s, const struct call *call) {
     char *const *spaces = call->spaces;
@@ -52,6 +54,10 @@ static int run_tasks(const struct step *step, const struct call *call, int64_t f
         CASE(SOFTMAX, softmax);
         CASE(LAYER_NORM, layer_norm);
         CASE(ARGMAX, argmax);
+        LARGE_CASE(POINTWISE, pointwise);
+        CASE(PLAIN_REDUCE, plain_reduce);
+        LARGE_CASE(TOP_K, top_k);
+        LARGE_CASE(FLOAT_GEMM, float_gemm);
     default:
         return call_host(step->arguments, call);
     }

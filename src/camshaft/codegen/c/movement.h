@@ -69,12 +69,19 @@ KERNEL(copy) {
 }
 
 KERNEL(gather) {
-    const int64_t *indices = (const int64_t *)AT(s.indices);
-    const char *x = AT(s.x) + first / s.count * s.x_stride;
-    char *y = AT(s.y) + first * s.run;
-    for (int64_t task = first, i = first % s.count; task < last; task++, y += s.run) {
-        copy_bytes(y, x + indices[i] * s.run, s.run);
-        if (++i == s.count) i = 0, x += s.x_stride;
+    const struct loop *loops = (const struct loop *)AT(s.nest.loops),
+                      inner = loops[s.nest.rank - 1];
+    const char *x = AT(s.x), *indices = AT(s.indices);
+    char *y = AT(s.y);
+    for (struct loop at = {0}; first < last;
+         first++, at.count--, at.a += inner.a, at.b += inner.b, at.y += inner.y) {
+        if (!at.count) at = locate(loops, s.nest.rank, first);
+        int64_t index =
+            s.index_item == 4 ? LOAD(int32_t, indices + at.b) : LOAD(int64_t, indices + at.b);
+        if (index < 0) index = index < -s.size ? 0 : index + s.size;
+        const char *from = x + at.a + least(index, s.size - 1) * s.x_step;
+        if (s.run == 4) copy_bytes(y + at.y, from, 4);
+        else copy_bytes(y + at.y, from, s.run);
     }
 }
 

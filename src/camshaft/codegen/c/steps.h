@@ -9,6 +9,7 @@
    given the caller's own buffers to read. */
 #pragma once
 #include <stdint.h>
+#include "functions.h"
 
 /* A space in the high bits, and an offset into it. The inputs and outputs are a space each. */
 typedef int64_t ref;
@@ -28,6 +29,7 @@ enum rule {
 };
 enum function { ADD, SUB, MUL, PRELU, MAX, MIN, SUM };
 enum kind { SIGNED, UNSIGNED, REAL, TRUTH };
+enum type { F32, S32, S64, U64 };
 
 struct factor { double real; int64_t multiplier, shift; };
 struct output { int64_t rule, item, zero, low, high; };
@@ -147,8 +149,10 @@ struct nest { ref loops; int64_t rank; };
 /* Exact. */
 struct copy { ref x, y; int64_t run; struct nest nest; };
 
-/* Exact. A task is one run of the output. */
-struct gather { ref x, y, indices; int64_t count, x_stride, run; };
+/* Exact. Copies runs from where the indices say, along an axis of `size` places that are `x_step`
+   apart. The nest's operands are x and the indices. A negative index counts from the end, and one
+   that is still out of range takes the nearest place. */
+struct gather { ref x, y, indices; int64_t index_item, size, x_step, run; struct nest nest; };
 
 /* Each 16 bytes of an output row are picked from pieces of an input row. A task is one row. */
 struct shuffle { ref x, y, pieces; int64_t piece_count, x_stride, y_stride; };
@@ -216,13 +220,41 @@ struct softmax {
 struct layer_norm { ref x, y; int64_t count; double floor, unit; struct output output; };
 struct argmax { ref x, y; int64_t count, item; };
 
+/* One that is broadcast has a nest of two or more loops, over single values. */
+struct operand { ref x, loops; int64_t rank; };
+
+/* Exact. One of functions.h, on operands of one type. A task is one value. */
+struct pointwise {
+    ref y;
+    int64_t function, type, operand_count, y_item;
+    double p, q;
+    struct operand a, b, c;
+};
+
+/* Exact. Both work along the middle axis of [outer, count, inner]. A task of the first is one of
+   `outer`. One of the second is one row, whose k best int32 indices it gives, the best first. */
+struct plain_reduce { ref x, y; int64_t function, type, count, inner; };
+struct top_k { ref x, y; int64_t type, count, inner, k, largest; };
+
+/* In float32. A window is `tap_count` runs of `depth` values, at the 64-bit offsets in `taps`; if
+   `per_channel`, each channel has its own. Each value meets a row of the weights, which come in
+   panels of two vectors. If `biased`, a panel starts with a row of biases. The nest runs over
+   groups or matrices, and a task is one panel of CONV_BLOCK pixels. */
+struct float_gemm {
+    ref x, y, weights, taps;
+    int64_t channels, tap_count, depth, per_channel, biased, weight_row, weight_panel;
+    double low, high;
+    struct grid grid;
+    struct nest nest;
+};
+
 /* Hands a node to the caller. Its operands lie in x, at `offsets`. */
 struct host { ref x, y, offsets; int64_t node, count; };
 
 enum kernel {
     CONV, DEPTHWISE, WINOGRAD_INPUT, WINOGRAD, PACK, MATMUL, PEAK, PAD_IMAGE, COPY, GATHER, SHUFFLE,
     TRANSPOSE, LOOKUP, QUANTIZE, DEQUANTIZE, CAST, RESCALE, BINARY, MAX_POOL, AVERAGE_POOL,
-    BILINEAR, REDUCE, SOFTMAX, LAYER_NORM, ARGMAX, HOST
+    BILINEAR, REDUCE, SOFTMAX, LAYER_NORM, ARGMAX, POINTWISE, PLAIN_REDUCE, TOP_K, FLOAT_GEMM, HOST
 };
 
 /* Threads take `grain` tasks at a time. */

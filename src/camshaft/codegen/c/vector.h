@@ -9,6 +9,7 @@
 #define INLINE static inline __attribute__((always_inline))
 #define OUTLINE static __attribute__((noinline))
 #define UNROLL _Pragma("GCC unroll 24")
+#define ROLLED _Pragma("GCC unroll 1") /* where copies would only cost time to compile */
 #define VECTOR(type, count) type __attribute__((vector_size(sizeof(type) * (count))))
 /* Keeps a pointer's steps where they are. Hoisted out of a short loop, they would only spill. */
 #define ADVANCE(pointer, step) __asm__ volatile("" : "=r"(pointer) : "0"((pointer) + (step)))

@@ -1,0 +1,105 @@
+"""Lowering elementwise arithmetic, reductions and TopK on float32 and on plain integers."""
+
+from math import prod
+
+from camshaft.codegen import fields, movement
+from camshaft.codegen.abi import ENUMS
+from camshaft.codegen.arithmetic import GRAIN_VALUES
+from camshaft.codegen.fields import Fields, item
+from camshaft.codegen.program import Builder, Ref
+from camshaft.ir import FLOAT, INDEX, Node, ops, plain
+
+TYPES = {FLOAT: "F32", INDEX: "S32", plain("i8"): "S64", plain("u8"): "U64"}
+REDUCTIONS = {"sum": "SUM", "max": "MAX", "largest": "MAX", "min": "MIN", "smallest": "MIN"}
+
+
+def has_one_type(node: Node) -> bool:
+    """Whether its operands share a type that these kernels take."""
+    first = node.inputs[0].element
+    return first in TYPES and all(x.element == first for x in node.inputs)
+
+
+def is_float(node: Node) -> bool:
+    return all(x.element == FLOAT for x in (node, *node.inputs))
+
+
+def is_pointwise(node: Node) -> bool:
+    typed = has_one_type(node) if isinstance(node.op, ops.Exact) else is_float(node)
+    return typed and _function(node.op) in ENUMS
+
+
+def is_reduction(node: Node) -> bool:
+    assert isinstance(node.op, ops.Reduce | ops.Exact)
+    alike = has_one_type(node) and node.element == node.inputs[0].element
+    return alike and node.op.function in REDUCTIONS
+
+
+def _function(op: ops.Op) -> str:
+    """Its name in functions.h."""
+    name = op.function if isinstance(op, ops.Unary | ops.Binary | ops.Exact) else "select"
+    return f"{'integer' if isinstance(op, ops.Exact) else 'float'}_{name}".upper()
+
+
+def pointwise(builder: Builder, node: Node, op: ops.Op) -> None:
+    parameters = op.parameters if isinstance(op, ops.Unary) else ops.clamp_of(op)
+    operands = [_operand(builder, x, node) for x in node.inputs]
+    builder.emit(
+        "pointwise",
+        node.size,
+        GRAIN_VALUES,
+        **dict(zip("abc", operands, strict=False)),
+        **dict(zip("pq", parameters, strict=False)),
+        y=builder.result(node),
+        function=_function(op),
+        type=TYPES[node.inputs[0].element],
+        operand_count=len(operands),
+        y_item=item(node),
+    )
+    builder.elementwise[node] = len(builder.steps) - 1
+
+
+def _operand(builder: Builder, x: Node, node: Node) -> Fields:
+    if x.size == node.size:
+        return {"x": builder.exact(x)}
+    steps = fields.broadcast_strides(x.shape, item(x))
+    loops = fields.merge_loops(list(zip(node.shape, steps, strict=True)))
+    nest = builder.nest([(count, step, 0, 0) for count, step in [(1, 0), *loops]])
+    return {"x": builder.exact(x), **nest}
+
+
+def reduce(builder: Builder, node: Node, op: ops.Reduce | ops.Exact) -> None:
+    x, count, inner = movement.reduced_together(builder, node.inputs[0], op.axes)
+    builder.emit(
+        "plain_reduce",
+        node.size // inner,
+        -(-GRAIN_VALUES // (count * inner)),
+        x=x,
+        y=builder.result(node),
+        function=REDUCTIONS[op.function],
+        type=TYPES[node.element],
+        count=count,
+        inner=inner,
+    )
+
+
+def argmax(builder: Builder, node: Node, op: ops.ArgMax) -> None:
+    (x,) = node.inputs
+    builder.values[node] = _top_indices(builder, x, x.rank - 1, 1, largest=True)
+
+
+def _top_indices(builder: Builder, x: Node, axis: int, k: int, largest: bool) -> Ref:
+    count, inner = x.shape[axis], prod(x.shape[axis + 1 :])
+    y = builder.scratch(4 * k * x.size // count)
+    builder.emit(
+        "top_k",
+        x.size // count,
+        -(-GRAIN_VALUES // count),
+        x=builder.exact(x),
+        y=y,
+        type=TYPES[x.element],
+        count=count,
+        inner=inner,
+        k=k,
+        largest=largest,
+    )
+    return y
