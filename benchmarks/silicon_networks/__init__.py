@@ -8,9 +8,8 @@ import numpy as np
 
 from camshaft.ir import Graph, Node, build, ops, rewrite
 from camshaft.passes import simplify
-from camshaft.quantize import statistics
-from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
-from camshaft.quantize.sensitivity import Sensitivity
+from camshaft.quantize.draft import draft_quantizer, made_up
+from camshaft.quantize.quantizer import PrecisionPlan
 
 from . import classifiers, detectors, segmenters
 from .blocks import norm
@@ -89,10 +88,8 @@ NVIDIA = {
 
 def quantized(graph, rules, precision):
     """On one assumed range: good only for asking a compiler what the graph costs."""
-    low, high = (np.full((2, 1), end, np.float32) for end in ASSUMED_RANGE)
-    seen = statistics.Statistics(low, high, np.zeros(statistics.BINS, np.float32))
-    ranges = dict.fromkeys(statistics.activations(graph), seen)
-    quantizer = Quantizer(graph, ranges, Sensitivity(), rules)
+    ranges = dict.fromkeys(graph.nodes, made_up(*ASSUMED_RANGE))
+    quantizer = draft_quantizer(graph, rules, ranges)
     if precision == "fp16":
         return quantizer.to_half()
     wide = quantizer.node_set if precision == "w8a16" else frozenset()

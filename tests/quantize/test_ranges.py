@@ -16,7 +16,7 @@ def distribution(values, response=np.positive):
     x = build.placeholder("x", (len(values) // 8,))
     feeds = [{"x": part} for part in values.astype(np.float32).reshape(8, -1)]
     seen = calibrate(Graph((x,), {"y": build.unary("abs", x)}), feeds)[x]
-    return ranges.Distribution(*seen.histogram(), seen.bounds, response)
+    return ranges.Distribution(*seen.histogram, seen.bounds, response)
 
 
 def error(values, ends):

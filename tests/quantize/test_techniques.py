@@ -10,6 +10,7 @@ from camshaft.formats import onnx
 from camshaft.ir import Graph, Window, build, ops
 from camshaft.passes.legalize import legalize
 from camshaft.quantize import ranges, sensitivity, statistics
+from camshaft.quantize.draft import draft, draft_quantizer
 from camshaft.quantize.equalise import equalise
 from camshaft.quantize.precision import noise_of
 from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
@@ -33,7 +34,7 @@ def calibrated(graph, feeds=FEEDS):
 def equalised(graph, feeds=FEEDS):
     quantizer = calibrated(graph, feeds)
     measured = graph, quantizer.statistics, quantizer.sensitivity
-    return equalise(*measured, 1 / 254, worth_building(*measured))
+    return equalise(*measured, 1 / 254, worth_building(*measured))[0]
 
 
 def decibels(graph, quantized):
@@ -104,6 +105,35 @@ def test_every_technique_holds_on_a_random_model(seed):
         )
 
 
+class Unread(list):
+    def __iter__(self):
+        raise AssertionError("the model was run")
+
+
+@pytest.mark.parametrize("case", [case for case in BETWEEN if "groups" not in case])
+def test_the_statistics_of_an_equalised_and_legalized_graph_need_no_run(case):
+    graph = spelt_out(plain := uneven_model(BETWEEN[case]))
+    seen = statistics.calibrate(graph, Unread(), known=statistics.calibrate(plain, FEEDS))
+    measured = graph, seen, sensitivity.measure(graph, seen, FEEDS[:4], clipping=False)
+    even, known = equalise(*measured, 1 / 254, worth_building(*measured))
+    derived = statistics.calibrate(even, Unread(), known=known)
+    for node, wanted in statistics.calibrate(even, FEEDS).items():
+        for field in ("low", "high", "rows"):
+            found = getattr(derived[node], field)
+            np.testing.assert_allclose(found, getattr(wanted, field), atol=1e-4 * wanted.span)
+
+
+def test_a_draft_runs_nothing_keeps_known_ranges_and_makes_up_unequal_ones():
+    graph = chain()
+    first = graph.operations[0]
+    known = {first: statistics.calibrate(graph, FEEDS)[first]}
+    quantizer = draft_quantizer(graph, Rules(), known)
+    drafted = draft(quantizer, PrecisionPlan(sparse=frozenset([first])))
+    assert drafted.by_id[first.id].element.step == pytest.approx(known[first].span / 255)
+    assert (drafted.by_id[first.id].inputs[1].value.reshape(-1, 4) == 0).sum(axis=1).min() >= 2
+    assert len({x.element.step for x in drafted.operations if x.macs}) == len(quantizer.layers)
+
+
 def chain():
     x = build.placeholder("x", SHAPE)
     smooth = relu(build.conv(x, kernel(24, 3, 3, 8), np.ones(24), Window(pads=(1, 1, 1, 1))))
@@ -150,7 +180,7 @@ def test_a_wide_rescale_is_one_product_that_evens_the_channels(between, spell):
     quantizer = calibrated(graph)
     measured = graph, quantizer.statistics, quantizer.sensitivity
     rescaled = worth_building(*measured)
-    even = equalise(*measured, 1 / 254, rescaled, wide=rescaled)
+    even, _ = equalise(*measured, 1 / 254, rescaled, wide=rescaled)
     assert len(even.operations) == len(graph.operations) + 1
     wanted, found = (reference.run(each, FEEDS[0])["y"] for each in (graph, even))
     assert snr_db(wanted, found) > 90

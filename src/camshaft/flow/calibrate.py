@@ -35,4 +35,4 @@ def equalised(
 ) -> Graph:
     step = FEEDBACK_GAIN**0.5 / largest(4 if model.job.recipe.precision == "w4a8" else 8)
     with model.job.progress.doing("Equalising channels"):
-        return equalise(plain.graph, plain.statistics, plain.sensitivity, step, rescaled, wide)
+        return equalise(plain.graph, plain.statistics, plain.sensitivity, step, rescaled, wide)[0]

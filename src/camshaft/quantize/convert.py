@@ -127,5 +127,7 @@ def _parameters(conv: Node, x: Element, output: Element, bits: int) -> tuple[Nod
     if element.quantized and element.dtype == np.int8:
         weights = build.constant(stored, element)
     else:
-        weights = round_to_nearest(element.real(stored), bias, x, output, bits)
+        plain = conv.inputs[1].constant and element == FLOAT
+        real = conv.inputs[1] if plain else build.constant(element.real(stored))
+        weights = round_to_nearest(real, bias, x, output, bits)
     return weights, bias_constant(bias, x, weights.element)

@@ -45,9 +45,10 @@ def equalise(
     weight_step: float,
     rescaled: Mapping[Node, Array],
     wide: Collection[Node] = (),
-) -> Graph:
-    """`weight_step` is a weight's effective step, as a share of its kernel's largest.
+) -> tuple[Graph, dict[Node, Statistics]]:
+    """The equalised graph, and the statistics that follow for it: all but those of channel groups.
 
+    `weight_step` is a weight's effective step, as a share of its kernel's largest.
     `wide` are the rescaled activations that will have 16 bits, and so can be scaled afterwards.
     """
     of = classes(graph, statistics, rescaled)
@@ -55,12 +56,15 @@ def equalise(
     for node, gains in sensitivity.channels.items():
         if sets_step(graph, node):
             terms.append(Term(of[node], statistics[node].reach[:, None], gains[None] / 255**2, 1))
-    for node, gains in sensitivity.weights.items():
-        if is_float_conv(node) and node.inputs[1].shape[3] == node.inputs[0].shape[3] > 1:
+    for node in sensitivity.by_input:
+        dense = is_float_conv(node) and node.inputs[1].shape[3] == node.inputs[0].shape[3] > 1
+        if dense and of[node.inputs[0]].any():
             extents = np.abs(node.inputs[1].value).max(axis=(1, 2)).astype(np.float64)
-            terms.append(Term(of[node.inputs[0]], extents[None], gains * weight_step**2, -1))
+            gains = sensitivity.weights(node) * weight_step**2
+            terms.append(Term(of[node.inputs[0]], extents[None], gains, -1))
     factors = _solve(terms, 1 + max((int(own.max()) for own in of.values()), default=0))
-    return _apply_factors(graph, {node: factors[own] for node, own in of.items()}, rescaled, wide)
+    by_node = {node: factors[own] for node, own in of.items()}
+    return _apply_factors(graph, statistics, by_node, rescaled, wide)
 
 
 def _solve(terms: list[Term], count: int) -> Array:
@@ -116,26 +120,39 @@ def _minimise(terms: list[Term], free: Array, count: int) -> Array:
 
 def _apply_factors(
     graph: Graph,
+    statistics: Mapping[Node, Statistics],
     factors: Mapping[Node, Array],
     rescaled: Mapping[Node, Array],
     wide: Collection[Node],
-) -> Graph:
-    scaled_later = {rescales.layer_of(x) for x in rescaled if x in wide or not rescales.gate_of(x)}
+) -> tuple[Graph, dict[Node, Statistics]]:
+    later = {rescales.layer_of(x) for x in rescaled if x in wide or not rescales.gate_of(x)}
     known: set[Node] = set()
+    derived: dict[Node, Statistics] = {}
 
     def scaled(node: Node, old: Node) -> Node:
-        if is_float_conv(old) and old in factors:
+        if old not in factors:
+            known.add(node)
+            return node
+        own = np.ones_like(factors[old]) if old in later else factors[old]
+        if is_float_conv(old) and (np.any(own != 1) or np.any(factors[old.inputs[0]] != 1)):
             weights = old.inputs[1].value / per_input(old, factors[old.inputs[0]])
-            own = np.ones_like(factors[old]) if old in scaled_later else factors[old]
             node = reweighted(node, weights * own[:, None, None, None], old.inputs[2].value * own)
         if old in rescaled:
+            own = factors[old]
             made = (
-                build.binary("mul", node, factors[old])
+                build.binary("mul", node, own)
                 if old in wide
-                else rescales.build_rescale(node, factors[old], rescaled[old])
+                else rescales.build_rescale(node, own, rescaled[old])
             )
-            node = credit(made, old.sources, known)
+            node = credit(made, old.sources, known, old.id)
+            if old in wide:
+                derived[node.inputs[0]] = statistics[old]
+            elif rescales.gate_of(old):  # which reads the layer as it was
+                derived[node.inputs[1].inputs[0]] = statistics[rescales.layer_of(old)]
         known.add(node)
+        seen = statistics[old]
+        derived[node] = seen.through(lambda x: x * own) if np.any(own != 1) else seen
         return node
 
-    return remap(graph, scaled)
+    even = remap(graph, scaled)
+    return even, {node: derived[node] for node in even.nodes if node in derived}

@@ -12,7 +12,7 @@ from camshaft.quantize import ranges, scales, weights
 from camshaft.quantize.convert import Converted, convert
 from camshaft.quantize.ranges import Distribution, Range
 from camshaft.quantize.sensitivity import Sensitivity
-from camshaft.quantize.statistics import Statistics, joint_bounds, joint_overshoot
+from camshaft.quantize.statistics import Statistics, joint_bounds, joint_histogram, joint_overshoot
 from camshaft.quantize.threads import one_thread
 from camshaft.quantize.unquantized import kept_in_float
 from camshaft.targets import Rules
@@ -68,6 +68,7 @@ class Quantizer:
         return convert(self.graph, dict.fromkeys(self.nodes, 16), halves, {}, self.rules).graph
 
     @cached_property
+    @one_thread()
     def tensors(self) -> dict[tuple[Node, ...], RangeChoice]:
         """At 8 bits: each group of tensors that share a scale, and its range."""
         found = {}
@@ -77,7 +78,7 @@ class Quantizer:
             if fixed:
                 low, high = fixed.real(np.array(fixed.limits)).tolist()
                 # A sigmoid's range ends one step short of 1, which is rounding and not clipping.
-                noise = self._noise(group, (low, high + fixed.step))
+                (noise,) = self._noises(group, [(low, high + fixed.step)])
                 found[group] = RangeChoice("fixed", (low, high), noise)
             else:
                 found[group] = self.choice(group)
@@ -101,24 +102,19 @@ class Quantizer:
                 proposals["extrapolated"] = ranges.extrapolated(data, overshoot)
             if any(self.statistics[node].masked for node in group):
                 proposals = {name: (data.bounds[0], ends[1]) for name, ends in proposals.items()}
-            options = [
-                RangeChoice(name, ends, self._noise(group, ends))
-                for name, ends in proposals.items()
-                if ends[0] < ends[1] or name == "min-max"
-            ]
+            proposals = {k: x for k, x in proposals.items() if x[0] < x[1] or k == "min-max"}
+            noises = self._noises(group, proposals.values())
+            options = map(RangeChoice, proposals, proposals.values(), noises)
             self._choices[key] = min(options, key=lambda option: option.noise)
         return self._choices[key]
 
     def _weight_noise(self, layer: Node, bits: int, sparse: bool = False) -> float:
         """The noise on the outputs that this layer's rounded weights will leave."""
-        values = layer.inputs[1].value
-        rows = values.reshape(len(values), -1)
-        step = weights.channel_scales(rows, bits)[:, None]
-        errors = step.astype(np.float64) ** 2 / 12
+        errors = weights.nearest(layer.inputs[1], bits).scales.astype(np.float64) ** 2 / 12
         if sparse:
-            dropped = np.sort(np.abs(rows).reshape(len(rows), -1, 4))[..., :2]
-            errors = (errors + (dropped**2).mean(axis=(1, 2))[:, None]) / 2
-        return float((errors * self.sensitivity.weights.get(layer, 0)).sum() * FEEDBACK_GAIN)
+            dropped = np.sort(np.abs(layer.inputs[1].value).reshape(len(errors), -1, 4))[..., :2]
+            errors = (errors + (dropped**2).mean(axis=(1, 2))) / 2
+        return float((errors * self.sensitivity.by_output.get(layer, 0)).sum() * FEEDBACK_GAIN)
 
     def _bounds(self, group: Iterable[Node]) -> Range:
         return joint_bounds(self.statistics, group)
@@ -133,21 +129,20 @@ class Quantizer:
         return [node for node in group if not passes_on(node)]
 
     def _distribution(self, nodes: list[Node], bounds: Range) -> Distribution:
-        counts = np.sum([self.statistics[node].counts for node in nodes], axis=0)
-        values, counts = Statistics(np.array(bounds), np.array(bounds), counts).histogram()
+        values, counts = joint_histogram(self.statistics, nodes)
         response = ranges.response_of(self.graph, nodes[0]) if len(nodes) == 1 else np.positive
         return Distribution(values, counts, bounds, response, self.rules.symmetric_8_bit)
 
-    def _noise(self, group: Collection[Node], ends: Range) -> float:
+    def _noises(self, group: Collection[Node], proposals: Iterable[Range]) -> list[float]:
         """Clipping counts twice: as measured on a few samples, and as all the samples suggest."""
-        ends = ranges.mirrored(ends) if self.rules.symmetric_8_bit else ends
-        step, total = (ends[1] - ends[0]) / ranges.STEPS, 0.0
+        tried = [ranges.mirrored(x) if self.rules.symmetric_8_bit else x for x in proposals]
+        lows, highs = np.array(tried).T
+        steps, total = (highs - lows) / ranges.STEPS, np.zeros(len(tried))
         for node in self._rounded(group):
             bounds = self.statistics[node].bounds
             data = self._distribution([node], bounds).with_tails(self.statistics[node].overshoot)
             gain = self.sensitivity.channels.get(node, np.zeros(1)).sum()
-            rounding = data.rounding_error(np.array([step]))[0]
-            clipping = data.clipping_error(*ends)[0]
-            total += gain * step**2 / 12 * (1 + clipping / max(rounding, 1e-300))
-            total += self.sensitivity.clipping_noise(node, bounds, ends)
-        return float(total)
+            rounding = np.maximum(data.rounding_error(steps), 1e-300)
+            total += gain * steps**2 / 12 * (1 + data.clipping_error(lows, highs) / rounding)
+            total += [self.sensitivity.clipping_noise(node, bounds, ends) for ends in tried]
+        return [float(noise) for noise in total]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -40,13 +41,30 @@ class Distribution:
         """The summed squared error of rounding alone, for each step size."""
         reach = np.minimum(step[:, None] / 12**0.5, np.abs(self.values))
         spread = (self.response(self.values + reach) - self.response(self.values - reach)) / 2
-        return np.asarray(np.nan_to_num(spread, posinf=0, neginf=0) ** 2 @ self.counts)
+        return np.asarray(np.where(np.isfinite(spread), spread, 0) ** 2 @ self.counts)
 
     def clipping_error(self, low: Array | float, high: Array | float) -> Array:
-        """The summed squared error of clipping alone, for each pair of ends."""
-        clipped = np.clip(self.values, np.reshape(low, (-1, 1)), np.reshape(high, (-1, 1)))
-        error = self.response(clipped) - self.response(self.values)
-        return np.asarray(np.nan_to_num(error, posinf=0, neginf=0) ** 2 @ self.counts)
+        """The summed squared error of clipping alone, for each pair of ends.
+
+        Over the values beyond an end, sum (r(end) - r)^2 expands into running sums of 1, r and r^2.
+        """
+        total = np.zeros(1)
+        for ends, sums in zip(map(np.atleast_1d, (low, high)), self._tails, strict=True):
+            count, first, second = sums[:, self.values.searchsorted(ends)]
+            if count.any():
+                at_end = self.response(ends)
+                error = at_end * (at_end * count - 2 * first) + second
+                total = total + np.where(np.isfinite(error), error, 0).clip(0)
+        return total
+
+    @cached_property
+    def _tails(self) -> tuple[Array, Array]:
+        """Those sums over the values before each place, and over the rest."""
+        response = self.response(self.values)
+        finite = np.isfinite(response)
+        terms = np.zeros((3, len(response) + 2))
+        terms[:, 1:-1] = np.vander(np.where(finite, response, 0), 3, True).T * self.counts * finite
+        return terms[:, :-1].cumsum(axis=1), terms[:, :0:-1].cumsum(axis=1)[:, ::-1]
 
 
 def min_max(data: Distribution) -> Range:
@@ -89,21 +107,20 @@ def entropy(data: Distribution) -> Range:
     low, high = data.bounds
     signal = np.abs(data.values) > (high - low) * 1e-6  # zero is always exact
     values, counts = data.values[signal], data.counts[signal].astype(np.float64)
+    if len(values) < 2:
+        return data.bounds
     edges = np.concatenate([values[:1], (values[1:] + values[:-1]) / 2, values[-1:]])
     below = np.concatenate([[0], np.cumsum(counts)])
-
-    def divergence(ends: Range) -> float:
-        cumulative = np.interp(np.linspace(*ends, 256 * 8 + 1), edges, below)
-        wanted = np.diff(cumulative)
-        levels = wanted.reshape(256, 8).mean(axis=1).repeat(8) + 1e-9 * below[-1]
-        wanted[[0, -1]] += cumulative[0], below[-1] - cumulative[-1]
-        seen = wanted > 0
-        return float(
-            wanted[seen] @ np.log(wanted[seen] / (levels * below[-1] / levels.sum())[seen])
-        )
-
-    tried = [(max(low, -reach), min(high, reach)) for reach in max(-low, high) * SHARES[:49:3]]
-    return min(tried, key=divergence) if len(values) > 1 else data.bounds
+    reaches = max(-low, high) * SHARES[:49:3]
+    lows, highs = np.maximum(low, -reaches), np.minimum(high, reaches)
+    cumulative = np.interp(np.linspace(lows, highs, 256 * 8 + 1, axis=1), edges, below)
+    wanted = np.diff(cumulative)
+    levels = np.diff(cumulative[:, ::8]).repeat(8, axis=1) / 8 + 1e-9 * below[-1]
+    levels *= below[-1] / levels.sum(axis=1, keepdims=True)
+    wanted[:, 0] += cumulative[:, 0]
+    wanted[:, -1] += below[-1] - cumulative[:, -1]
+    best = np.argmin((wanted * np.log(np.maximum(wanted, 1e-300) / levels)).sum(axis=1))
+    return float(lows[best]), float(highs[best])
 
 
 METHODS: Mapping[str, Callable[[Distribution], Range]] = {

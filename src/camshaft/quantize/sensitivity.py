@@ -16,7 +16,7 @@ from camshaft.ir import Array, Graph, Node, ops
 from camshaft.passes import output_parts, output_spans
 from camshaft.quantize.gradients import backpropagate, needed_for
 from camshaft.quantize.ranges import SHARES, Range
-from camshaft.quantize.statistics import SampleFeeds, Statistics
+from camshaft.quantize.statistics import FINE_BITS, SampleFeeds, Statistics, bin_values, bins_of
 from camshaft.quantize.threads import one_thread
 
 SIGNS = np.array([-1, 1], np.float32)
@@ -27,8 +27,15 @@ class Sensitivity:
     """Output noise for each unit of error variance."""
 
     channels: dict[Node, Array] = field(default_factory=dict)  # in a channel's non-zero values
-    weights: dict[Node, Array] = field(default_factory=dict)  # in a layer's weights [out, in]
+    # In a layer's weights [out, in], summed over each axis: all of it is as large as the model.
+    by_output: dict[Node, Array] = field(default_factory=dict)
+    by_input: dict[Node, Array] = field(default_factory=dict)
     clipping: dict[Node, Array] = field(default_factory=dict)  # the noise itself: [end, SHARES]
+
+    def weights(self, layer: Node) -> Array:
+        """In each weight [out, in], taking what an output and an input add to be independent."""
+        outputs = self.by_output[layer]
+        return np.outer(outputs / (outputs.sum() or 1), self.by_input[layer])
 
     def clipping_noise(self, node: Node, bounds: Range, ends: Range) -> float:
         """Measured, since clipping errors all point one way and so add up downstream.
@@ -49,19 +56,18 @@ def measure(
     samples: SampleFeeds,
     repeats: int = 1,
     judged: Sequence[Part] = (),
+    clipping: bool = True,
 ) -> Sensitivity:
-    """`judged` are the parts of the outputs, of which the graph shows only those in a Concat."""
+    """`judged` are the parts of the outputs, of which the graph shows only those in a Concat.
+
+    Only choosing ranges needs the noise of `clipping`.
+    """
     parts = _float_parts(graph, statistics)
     observer = Observer(graph, needed_for(statistics))
     random = np.random.default_rng(0)
     found, probes = Sensitivity(), 0
-    variances: dict[Node, list[Array]] = {part: [] for part in parts}
-    for values in map(Observer(graph, parts).run, samples):
-        for part in parts:
-            variances[part].append(
-                np.nan_to_num(np.array([values[part].mean(), values[part].var()]))
-            )
-    weights: dict[Node, Array | float] = {x: _weight(np.array(variances[x]), x.size) for x in parts}
+    with_zeros = {node for node, seen in statistics.items() if not seen.rows.all()}
+    weights: dict[Node, Array | float] = {x: _weight(statistics[x]) for x in parts}
     count = len(parts)
     for name in dict.fromkeys(part.output for part in judged if part.mask is not None):
         own = [part for part in judged if part.output == name]
@@ -82,17 +88,21 @@ def measure(
             for node, gradient in backpropagate(graph, values, seeds):
                 if node not in statistics:  # a float that depends on no input
                     continue
-                x, channels = values[node], statistics[node].low.shape[1]
-                live = (gradient * (x != 0)).reshape(-1, channels)
-                add(found.channels, node, np.einsum("rc,rc->c", live, live))
-                add(found.clipping, node, _clipping(x, gradient, statistics[node].bounds) ** 2)
+                x = values[node]
+                live = gradient * (x != 0) if node in with_zeros else gradient
+                add(found.channels, node, _column_sums(np.square(live)))
+                if clipping:
+                    add(found.clipping, node, _clipping(x, gradient, statistics[node].bounds) ** 2)
                 if isinstance(node.op, ops.Conv | ops.ConvTranspose) and node.inputs[0] in values:
                     source = values[node.inputs[0]]
                     # Less its mean, whose effect the bias takes up. A lone row is all signal.
-                    centred = source - source.mean((0, 1, 2)) * (source.size > source.shape[3])
-                    squares = node.op.weight_gradient(centred, gradient) ** 2
-                    add(found.weights, node, squares.sum(axis=(1, 2)))
-    for table in (found.channels, found.weights, found.clipping):
+                    if (rows := source.size // source.shape[3]) > 1:
+                        source = source - _column_sums(source) / rows
+                    squares = np.square(node.op.weight_gradient(source, gradient))
+                    add(found.by_output, node, squares.sum(axis=(1, 2, 3)))
+                    add(found.by_input, node, _column_sums(squares))
+        values.clear()  # or two samples' tensors would be held at once
+    for table in (found.channels, found.by_output, found.by_input, found.clipping):
         for node in table:
             table[node] = np.nan_to_num(table[node] / probes, posinf=0)
     return found
@@ -115,24 +125,30 @@ def _unlike_weights(output: Node, parts: list[Part]) -> dict[Node, Array]:
     return {port: Part("", span).of(weights) for port, span in output_spans(output)}
 
 
-def _weight(moments: Array, values: int) -> float:
-    variance = moments[:, 0].var() + moments[:, 1].mean()
-    return float(((variance or (moments[:, 0] ** 2).mean() or 1) * values) ** -0.5)
+def _weight(seen: Statistics) -> float:
+    values = seen.rows[np.isfinite(seen.rows)].astype(np.float64)
+    variance = values.var() or np.square(values).mean() if values.size else 0
+    return float(((variance or 1) * seen.size) ** -0.5)
+
+
+def _column_sums(values: Array) -> Array:
+    """By BLAS, as NumPy is slow to sum rows of a few channels."""
+    rows = np.reshape(values, (-1, *(np.shape(values)[-1:] or (1,))))
+    return np.asarray(np.ones(len(rows), np.float32) @ rows)
 
 
 def _clipping(x: Array, gradient: Array, bounds: Range) -> Array:
     """gradient . (clipped - x), for each end of the range brought in to each of SHARES."""
     result = np.zeros((2, len(SHARES)))
-    shares = SHARES[SHARES > 1 / 9]
+    slopes = np.zeros(1 << 32 - FINE_BITS, np.float32)
+    np.add.at(slopes, bins_of(x), np.ravel(gradient))  # several times faster than bincount
     for side, bound in enumerate(bounds):
         if abs(bound) < 1e-12:
             continue
-        tail = np.flatnonzero(x > bound * shares[-1] if side else x < bound * shares[-1])
-        heights, slopes = np.minimum(x.ravel()[tail] / np.float32(bound), 1), gradient.ravel()[tail]
-        first_cut = (np.log(heights) / np.float32(np.log(shares[1]))).astype(np.intp) + 1
-        sums = [
-            np.bincount(first_cut, terms, len(shares))[: len(shares)].cumsum()
-            for terms in (slopes, slopes * heights)
-        ]
-        result[side, : len(shares)] = bound * (sums[0] * shares - sums[1])
+        outer, inner = bins_of(bound * SHARES[[0, -1]]).tolist()
+        bins = np.arange(outer, inner - 1, -1)
+        heights = np.minimum(bin_values(bins) / bound, 1)
+        last_cut = np.searchsorted(-heights, -SHARES[1:]).clip(1) - 1
+        sums = [terms.cumsum()[last_cut] for terms in (slopes[bins], slopes[bins] * heights)]
+        result[side, 1:] = bound * (sums[0] * SHARES[1:] - sums[1])
     return np.maximum.accumulate(np.abs(result), axis=1)

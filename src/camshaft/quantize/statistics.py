@@ -1,7 +1,8 @@
 """What values each tensor takes on the calibration samples. Memory is flat in their number."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from math import gcd
 from typing import Protocol, TypeAlias
 from zlib import crc32
@@ -9,7 +10,7 @@ from zlib import crc32
 import numpy as np
 
 from camshaft.execute.floating import Observer
-from camshaft.ir import FLOAT, Array, Graph, Node
+from camshaft.ir import FLOAT, Array, Graph, Node, ops
 from camshaft.quantize import masks
 
 Feeds: TypeAlias = Mapping[str, Array]
@@ -24,31 +25,34 @@ class SampleFeeds(Protocol):
 
 
 # A bin is a float32's sign, exponent and first six fraction bits. That is 1.6% wide at any
-# magnitude, so one pass serves, and the histograms of different tensors add up.
-DROPPED_BITS = 17
-BINS = 1 << (32 - DROPPED_BITS)
-BIN_VALUES = (np.arange(BINS, dtype=np.uint32) * 2 + 1 << DROPPED_BITS - 1).view(np.float32)
-VALUES_PER_SAMPLE = 1 << 15
-PEAKS = 17  # of the most extreme samples; the upper half show how fast a tensor's tail falls
+# magnitude. Far below a tensor's largest value, where nothing is clipped, bins are 16 times wider.
+FINE_BITS, COARSE_BITS, FINE_RANGE = 17, 21, 128
+BLOCKS = 32  # of samples; the most extreme blocks show how fast a tensor's tail falls
+MOST_EXTREMES, KEPT_VALUES = 1 << 20, 1 << 16  # for each tensor
+PEAKS, FEW_IN_TAIL = 17, 4
 FEW_VALUES = 32  # in a sample; the peak of more is steadier, and its tail lighter
+RISING = ("sigmoid", "hardsigmoid", "tanh")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Statistics:
-    """`low` and `high` [half of the samples, channel] are exact, and include zero."""
+    """All is kept by channel, so that those of a tensor with scaled channels follow."""
 
-    low: Array
+    low: Array  # [block, channel], exact; the samples are dealt to the blocks in turn
     high: Array
-    counts: Array
+    rows: Array  # [row, channel], drawn at random from all the samples
+    size: int = 1  # values in a sample
+    samples: int = 1
+    infinities: tuple[float, ...] = ()  # which `low` and `high` leave out
+    floored: bool = False  # whether values under its low end do not count
     masked: bool = False  # whether its low end stands for a mask, and so must not be clipped
     varied: bool = True  # false if it was the same in every sample, though an input was not
     symmetric: bool = False  # whether its 8-bit range will reach equally far to both sides
-    peaks: Array = field(default_factory=lambda: np.zeros((2, 0)))  # [below, above zero], rising
-    size: int = 1  # values in a sample
 
-    @property
+    @cached_property
     def bounds(self) -> tuple[float, float]:
-        return float(self.low.min()), float(self.high.max())
+        """They include zero."""
+        return float(self.low.min(initial=0)), float(self.high.max(initial=0))
 
     @property
     def span(self) -> float:
@@ -56,51 +60,85 @@ class Statistics:
         low, high = self.bounds
         return 2 * max(-low, high) if self.symmetric else high - low
 
-    @property
+    @cached_property
     def reach(self) -> Array:
         """How far each channel may go [above, below] zero on samples that were not seen.
 
         Where the two halves of the samples disagree, a third would likely disagree as much.
         """
-        halves = np.array([self.high, -self.low], np.float64)
-        most, least = halves.max(axis=1), halves.min(axis=1)
+        blocks = np.array([self.high, -self.low], np.float64)
+        even, odd = (blocks[:, first::2].max(axis=1, initial=0) for first in (0, 1))
+        most, least = np.maximum(even, odd), np.minimum(even, odd)
         doubt = (most.sum(axis=0) + 1e-30) / (least.sum(axis=0) + 1e-30)
         unseen = ~most.any(axis=0)
         sides = np.minimum(most * doubt + unseen * most.max() / 4, most.max(axis=1)[:, None])
         return np.asarray(np.maximum(sides, sides[::-1]) if self.symmetric else sides)
 
-    @property
+    @cached_property
     def overshoot(self) -> Array:
         """How far [below, above] the bounds a fresh sample goes on average, when it leaves them.
 
         One in n + 1 does, after n samples. In an exponential tail the excess over any threshold has
-        the same mean, so the most extreme samples give it. That is doubled for a tensor of few
+        the same mean, so the most extreme blocks give it. That is doubled for a tensor of few
         values, which tend to leave the range together, and halved for a large one.
         """
-        tail = self.peaks[:, self.peaks.shape[1] // 2 :]
+        blocks = np.array([-self.low, self.high], np.float64)
+        peaks = np.sort(blocks.max(axis=2, initial=0))[:, -PEAKS:]
+        tail = peaks[:, peaks.shape[1] // 2 :]
         if tail.shape[1] < 2:
             return np.zeros(2)
         caution = 0.5 + 1.5 * min(FEW_VALUES / self.size, 1)
-        return np.asarray(caution * (tail[:, 1:] - tail[:, :1]).mean(axis=1))
+        excess = caution * (tail[:, 1:] - tail[:, :1]).mean(axis=1)
+        return np.array([0 if self.floored else excess[0], excess[1]])
 
+    @cached_property
     def histogram(self) -> tuple[Array, Array]:
-        """The values that were seen, rising, and about how often."""
-        seen = np.flatnonzero((self.counts > 0) & np.isfinite(BIN_VALUES))
-        seen = seen[np.argsort(BIN_VALUES[seen])]
-        return BIN_VALUES[seen].astype(np.float64).clip(*self.bounds), self.counts[seen]
+        """The values that were seen, rising, and about how often.
 
-    def add(self, values: Array, sample: int, random: np.random.Generator) -> None:
-        low, high = channel_bounds(values)
-        np.minimum(self.low[sample % 2], low, out=self.low[sample % 2])
-        np.maximum(self.high[sample % 2], high, out=self.high[sample % 2])
-        peaks = np.column_stack([self.peaks, np.maximum([-low.min(), high.max()], 0)])
-        self.peaks = np.sort(peaks)[:, -PEAKS:]
-        flat = values.ravel()
-        stride = max(flat.size // VALUES_PER_SAMPLE, 1)
-        while gcd(stride, flat.size) > 1:  # or it would meet the same channels every time
-            stride += 1
-        bins = flat[random.integers(stride) :: stride].view(np.uint32) >> DROPPED_BITS
-        self.counts += np.bincount(bins, minlength=BINS).astype(np.float32) * stride
+        The rows show the bulk. Where too few of them reach, the blocks' extremes show the tails.
+        """
+        bulk = np.sort(self.rows[np.isfinite(self.rows)])
+        if not bulk.size:
+            return np.zeros(0), np.zeros(0)
+        weight = max(self.size * self.samples / self.rows.size, 1)
+        few = min(FEW_IN_TAIL, bulk.size // 2) if weight > 1 else 0
+        low, high = bulk[few], bulk[-1 - few]
+        tails = np.concatenate([self.low[self.low < low], self.high[self.high > high]])
+        values, counts = np.unique(self._binned(bulk.clip(low, high)), return_counts=True)
+        values = np.concatenate([values, self._binned(tails)]).astype(np.float64).clip(*self.bounds)
+        return _merged(values, np.concatenate([counts * weight, np.ones(len(tails))]))
+
+    def _binned(self, values: Array) -> Array:
+        small = np.abs(values) < np.abs(self.bounds).max() / FINE_RANGE
+        dropped = np.where(small, np.uint32(COARSE_BITS), np.uint32(FINE_BITS))
+        return bin_values(values.view(np.uint32) >> dropped, dropped)
+
+    def through(self, rising: Callable[[Array], Array]) -> "Statistics":
+        """Those of a function of the tensor that keeps the order of each channel's values."""
+        low, high, rows = (rising(x).astype(np.float32) for x in (self.low, self.high, self.rows))
+        return replace(self, low=low, high=high, rows=rows)
+
+
+def bins_of(values: Array) -> Array:
+    bits = np.asarray(values, np.float32).ravel().view(np.uint32)
+    return np.asarray(np.right_shift(bits, FINE_BITS, dtype=np.intp))
+
+
+def bin_values(bins: Array, dropped_bits: Array | int = FINE_BITS) -> Array:
+    """The middle of each bin."""
+    return np.asarray((bins.astype(np.uint32) * 2 + 1) << dropped_bits - 1).view(np.float32)
+
+
+def _merged(values: Array, counts: Array) -> tuple[Array, Array]:
+    distinct, places = np.unique(values, return_inverse=True)
+    return distinct, np.bincount(places, counts, len(distinct))
+
+
+def joint_histogram(
+    statistics: Mapping[Node, Statistics], nodes: Iterable[Node]
+) -> tuple[Array, Array]:
+    values, counts = zip(*(statistics[node].histogram for node in nodes), strict=True)
+    return _merged(np.concatenate(values), np.concatenate(counts))
 
 
 def joint_bounds(
@@ -126,50 +164,102 @@ def activations(graph: Graph) -> list[Node]:
     return [node for node in graph.nodes if node in varying and node.element == FLOAT]
 
 
-def channel_bounds(values: Array) -> tuple[Array, Array]:
-    """The least and greatest finite value of each channel."""
-    channels = values.shape[-1] if values.ndim else 1
-    # NumPy reduces long rows many times faster than rows of a few channels.
-    rows = values.reshape(-1, channels * gcd(values.size // channels, 64))
-    low, high = rows.min(axis=0), rows.max(axis=0)
-    if not np.isfinite([low, high]).all():
-        return channel_bounds(np.where(np.isfinite(values), values, 0))
-    return low.reshape(-1, channels).min(axis=0), high.reshape(-1, channels).max(axis=0)
-
-
 def calibrate(
-    graph: Graph, samples: Iterable[Feeds], symmetric: bool = False
+    graph: Graph,
+    samples: SampleFeeds,
+    symmetric: bool = False,
+    known: Mapping[Node, Statistics] | None = None,
 ) -> dict[Node, Statistics]:
-    found = {}
+    """Each activation's statistics. The model is run only for those that are not `known`."""
+    found, tensors = inherited(graph, known or {}), activations(graph)
+    if new := [node for node in tensors if node not in found]:
+        found |= _observe(graph, new, samples, found)
+    return {node: replace(found[node], symmetric=symmetric) for node in tensors}
+
+
+def inherited(graph: Graph, known: Mapping[Node, Statistics]) -> dict[Node, Statistics]:
+    """What follows from the statistics of a graph that this one was made from, by value id."""
+    by_id = {node.id: seen for node, seen in known.items()}
+    found: dict[Node, Statistics] = {}
     for node in activations(graph):
-        low, high = np.zeros((2, 2, node.shape[-1] if node.rank else 1), np.float32)
-        found[node] = Statistics(
-            low, high, np.zeros(BINS, np.float32), symmetric=symmetric, size=node.size or 1
-        )
+        if node.id in by_id:
+            found[node] = by_id[node.id]
+        elif isinstance(node.op, ops.Unary) and node.op.function in RISING:
+            seen = found.get(node.inputs[0])
+            if seen and not (seen.infinities or seen.floored):
+                found[node] = seen.through(node.op.evaluate)
+    return found
+
+
+def _observe(
+    graph: Graph, nodes: list[Node], samples: SampleFeeds, known: Mapping[Node, Statistics]
+) -> dict[Node, Statistics]:
+    draw = cache(_draw)
+    recorders = {node: _Recorder(node, len(samples), draw) for node in nodes}
     peaks = masks.row_peaks(graph)
     lowest_peak = dict.fromkeys(peaks, np.inf)
-    observer = Observer(graph, [*found, *peaks.values()])
-    random = np.random.default_rng(0)
-    digests: dict[Node, set[int]] = {node: set() for node in (*graph.inputs, *found)}
+    observer = Observer(graph, [*nodes, *peaks.values()])
+    digests: set[tuple[int, ...]] = set()
     for sample, feeds in enumerate(samples):
         values = observer.run(feeds)
-        for node, seen in digests.items():
-            if len(seen) < 2:
-                seen.add(crc32((values[node] if node in found else feeds[node.name]).tobytes()))
-        for node, statistics in found.items():
-            statistics.add(values[node], sample, random)
+        if len(digests) < 2:
+            digests.add(tuple(crc32(feeds[x.name].tobytes()) for x in graph.inputs))
+        for node, recorder in recorders.items():
+            recorder.add(values.pop(node), sample)
         for node, peak in peaks.items():
             lowest_peak[node] = values[peak].min(
                 initial=lowest_peak[node], where=values[peak] > -masks.MASK / 2
             )
-    if any(len(digests[x]) > 1 for x in graph.inputs):
-        for node, statistics in found.items():
-            statistics.varied = len(digests[node]) > 1
-    never_positive = {node for node in found if not found[node].high.any()}
+    found = {node: recorder.result(len(digests) > 1) for node, recorder in recorders.items()}
+    never_positive = {node for node, seen in {**known, **found}.items() if not seen.bounds[1]}
     for node, (floor, reached) in masks.floors(graph, lowest_peak, never_positive).items():
         if node in found:
-            np.maximum(found[node].low, floor, out=found[node].low)
-            np.minimum(found[node].low, floor if reached else 0, out=found[node].low)
-            found[node].masked = reached
-            found[node].peaks[0] = 0  # nothing under the floor counts
+            low = found[node].low.clip(floor, floor if reached else None)
+            found[node] = replace(found[node], low=low, floored=True, masked=reached)
     return found
+
+
+def _draw(rows: int, samples: int, count: int) -> list[Array]:
+    """For each sample, which of its rows are among the `count` that are kept."""
+    drawn = np.random.default_rng(0).choice(rows * samples, count, replace=False)
+    drawn.sort()
+    return np.split(drawn % rows, np.searchsorted(drawn, rows * np.arange(1, samples)))
+
+
+class _Recorder:
+    """Gathers one tensor's statistics, a sample at a time."""
+
+    def __init__(self, node: Node, samples: int, draw: Callable[..., list[Array]]) -> None:
+        channels, self._size = max(node.shape[-1:], default=1), node.size
+        blocks = min(samples, BLOCKS, max(MOST_EXTREMES // channels, 2))
+        self._low = np.full((blocks, channels), np.inf, np.float32)
+        self._high = -self._low
+        rows = node.size // channels
+        self._drawn = draw(rows, samples, min(KEPT_VALUES // channels + 1, rows * samples))
+        self._rows: list[Array] = []
+        self._infinities: set[float] = set()
+        self._digests: set[int] = set()
+        # NumPy reduces long rows many times faster than rows of a few channels.
+        self._width = channels * gcd(rows, 64 if channels < 256 else 4)
+
+    def add(self, values: Array, sample: int) -> None:
+        values, channels = np.ascontiguousarray(values), self._low.shape[1]
+        if len(self._digests) < 2:
+            self._digests.add(crc32(values.data))
+        if len(drawn := self._drawn[sample]):
+            self._rows.append(values.reshape(-1, channels)[drawn])
+        rows = values.reshape(-1, self._width)
+        low, high = rows.min(axis=0), rows.max(axis=0)
+        if not np.isfinite([low.min(), high.max()]).all():
+            finite = np.isfinite(rows)
+            self._infinities.update(np.copysign(np.inf, np.unique(rows[~finite])).tolist())
+            rows = np.where(finite, rows, 0)
+            low, high = rows.min(axis=0), rows.max(axis=0)
+        block = sample % len(self._low)
+        np.minimum(self._low[block], low.reshape(-1, channels).min(axis=0), out=self._low[block])
+        np.maximum(self._high[block], high.reshape(-1, channels).max(axis=0), out=self._high[block])
+
+    def result(self, inputs_varied: bool) -> Statistics:
+        rows, infinities = np.concatenate(self._rows), tuple(sorted(self._infinities))
+        seen = Statistics(self._low, self._high, rows, self._size, len(self._drawn), infinities)
+        return replace(seen, varied=len(self._digests) > 1 or not inputs_varied)

@@ -12,7 +12,7 @@ import numpy as np
 from camshaft.ir import FLOAT, Array, Graph, Node, exact, ops
 from camshaft.passes.sentinels import HUGE, is_huge, sentinels_in
 from camshaft.passes.weights import is_layer
-from camshaft.quantize.statistics import BIN_VALUES, Statistics
+from camshaft.quantize.statistics import Statistics
 
 Seen: TypeAlias = Mapping[Node, Statistics]
 Signs: TypeAlias = frozenset[float]  # of the sentinels that a tensor may hold, as infinities
@@ -161,8 +161,7 @@ def with_sentinels(graph: Graph, seen: Seen) -> set[Node]:
 
 def _values(seen: Statistics) -> Array:
     """About those that were seen, the infinite among them."""
-    values = BIN_VALUES[seen.counts > 0]
-    return np.where(np.isfinite(values), values, np.copysign(np.inf, values))
+    return np.concatenate([seen.histogram[0], seen.infinities])
 
 
 def _signs(values: Array) -> Signs:

@@ -1,5 +1,8 @@
 """A convolution's weights and bias as integers."""
 
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
 import numpy as np
 
 from camshaft.ir import Array, Element, Node, build, quantized
@@ -32,12 +35,19 @@ def channel_scales(weights: Array, bits: int, importance: Array | float = 1.0) -
 
 def with_headroom(scales: Array, weights: Array, bias: Array, x: Element, output: Element) -> Array:
     """The scales, widened where an int32 could overflow or a multiplier would vanish."""
+    return _for_layer(np.maximum(scales, _for_products(weights)), bias, x, output)
+
+
+def _for_products(weights: Array) -> Array:
+    """An 8-bit input is at most 255 from its zero point. 16-bit inputs are summed in 64 bits."""
+    spare = INT32_SPARE - 255 * weights.shape[1] / 2
+    return np.asarray(np.abs(weights).sum(axis=1) * 255 / spare)
+
+
+def _for_layer(scales: Array, bias: Array, x: Element, output: Element) -> Array:
     for_bias = np.abs(bias) / (x.step * INT32_SPARE)
-    # An 8-bit input is at most 255 from its zero point. 16-bit inputs are summed in 64 bits.
-    for_products = np.abs(weights).sum(axis=1) * 255 / (INT32_SPARE - 255 * weights.shape[1] / 2)
     for_multiplier = output.step / x.step * 2.0**-24
-    least = np.maximum(np.maximum(for_bias, for_products), for_multiplier)
-    return np.asarray(np.maximum(scales, least), np.float32)
+    return np.asarray(np.maximum(scales, np.maximum(for_bias, for_multiplier)), np.float32)
 
 
 def weight_constant(steps: Array, scales: Array, bits: int) -> Node:
@@ -50,9 +60,30 @@ def bias_constant(bias: Array, x: Element, weights: Element) -> Node:
     return build.constant(steps, quantized("int32", scales))
 
 
-def round_to_nearest(weights: Array, bias: Array, x: Element, output: Element, bits: int) -> Node:
-    rows = weights.reshape(len(weights), -1)
-    scales = with_headroom(channel_scales(rows, bits), rows, bias, x, output)
-    return weight_constant(
-        to_steps(rows / scales[:, None], bits).reshape(weights.shape), scales, bits
-    )
+@dataclass(frozen=True)
+class Rounded:
+    scales: Array
+    steps: Array
+
+
+_ROUNDED: WeakKeyDictionary[Node, dict[int, Rounded]] = WeakKeyDictionary()
+
+
+def nearest(weights: Node, bits: int) -> Rounded:
+    """A float constant, rounded. It is remembered, as a search converts each layer many times."""
+    known = _ROUNDED.setdefault(weights, {})
+    if bits not in known:
+        rows = weights.value.reshape(weights.shape[0], -1)
+        scales = np.maximum(channel_scales(rows, bits), _for_products(rows)).astype(np.float32)
+        steps = to_steps(rows / scales[:, None], bits).astype(np.int8)
+        known[bits] = Rounded(scales, steps.reshape(weights.shape))
+    return known[bits]
+
+
+def round_to_nearest(weights: Node, bias: Array, x: Element, output: Element, bits: int) -> Node:
+    rounded = nearest(weights, bits)
+    scales, steps = _for_layer(rounded.scales, bias, x, output), rounded.steps
+    if (widened := scales != rounded.scales).any():
+        steps = steps.copy()
+        steps[widened] = to_steps(weights.value[widened] / scales[widened, None, None, None], bits)
+    return weight_constant(steps, scales, bits)

@@ -171,7 +171,7 @@ def test_a_silent_channel_keeps_its_bias(path):
     student = zoo.retyped(pruned(teacher), np.int8)
     old = layers(student)[1]
     safe = round_to_nearest(
-        layers(pruned(teacher))[1].inputs[1].value,
+        layers(pruned(teacher))[1].inputs[1],
         np.full(4, 5.0),
         old.inputs[0].element,
         old.element,

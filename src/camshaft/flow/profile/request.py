@@ -17,13 +17,13 @@ from camshaft.errors import InputError
 from camshaft.execute.source import read_graph
 from camshaft.flow import plans
 from camshaft.flow.profile.advice import Levers, rewrites_for
-from camshaft.flow.profile.drafts import drafted, one_range, ranges_on_noise
 from camshaft.flow.profile.measured import with_measurement
 from camshaft.flow.profile.subject import Subject
 from camshaft.flow.progress import Progress
 from camshaft.flow.recipe import Recipe, read_recipe
 from camshaft.ir import Graph, ending_in
 from camshaft.passes import simplify, split_outputs
+from camshaft.quantize.draft import draft, draft_quantizer
 from camshaft.results.profile import Profile
 from camshaft.search.candidate import Candidate
 from camshaft.targets import load_target
@@ -101,8 +101,12 @@ class _Model:
         recipe, graph = self.recipe, split_outputs(legal(self.graph, backend))
         floats = None if graph.quantized else graph
         if floats:
-            seen = ranges_on_noise(floats) if compiled else one_range(floats)
-            graph = drafted(floats, seen, backend, recipe)
+            quantizer = draft_quantizer(floats, backend.target.rules, alike=not compiled)
+            if recipe.precision == "fp16":
+                graph = legal(quantizer.to_half(), backend)
+            else:
+                graph = draft(quantizer, plans.requested(recipe, quantizer, backend))
+                graph = legal(graph, backend)
         precision = "w8a8" if recipe.precision == "auto" else recipe.precision
         levers = Levers(precision if floats else None, rewrites_for(backend, floats, graph))
         subject = Subject(self.name, self.macs, backend, graph, recipe.sram, levers)
