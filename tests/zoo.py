@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from camshaft.execute import reference
-from camshaft.ir import FLOAT, Graph, Window, build, integer, ops, plain, quantized
+from camshaft.ir import FLOAT, Graph, Window, build, exact, integer, ops, plain, quantized
 from camshaft.ir.ops import BINARY, REDUCTIONS, UNARY
 
 PARAMETERS = {
@@ -80,6 +80,29 @@ def operators(image=IMAGE):
         cases[name] = build.binary(name, *((positive,) * 2 if name == "pow" else (x, positive)))
     for name in REDUCTIONS:
         cases[f"reduce_{name}"] = build.reduce(name, x, (1, 2))
+    return cases
+
+
+def host_operators():
+    """Those that work on plain integers, which no NPU is given."""
+    x, on = build.placeholder("x", IMAGE), build.apply
+    indices = exact.cast(build.binary("mul", build.placeholder("y", IMAGE), 2), exact.INT64)
+    few = build.reshape(build.take(build.take(indices, 1, [0]), 2, range(3)), (4, 6))
+    cases = {
+        "take": on(ops.Take(2), x, few),
+        "take_channels": on(ops.Take(3), x, exact.cast(few, plain("int32"))),
+        "gather_elements": on(ops.GatherElements(1), x, build.take(indices, 1, range(4))),
+        "top_k": on(ops.TopK(2, 5), x),
+        "top_k_indices": on(ops.TopK(3, 3, largest=False, output=1), x),
+    }
+    a = exact.cast(indices, plain("int32"))
+    b = exact.apply("add", a.element.dtype, exact.apply("mul", a.element.dtype, a, a), 1)
+    p, q = (exact.apply("less", a.element.dtype, a, bound) for bound in (2, -1))
+    special = {"and": (p, q), "or": (p, q), "not": (p,), "select": (p, a, b)}
+    for name in ops.EXACT:
+        axes = (1, 3) if name in ("sum", "largest", "smallest") else ()
+        operands = (a,) if axes else special.get(name, (a, b))
+        cases[f"exact_{name}"] = exact.apply(name, a.element.dtype, *operands, axes=axes)
     return cases
 
 

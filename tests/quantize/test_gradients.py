@@ -7,7 +7,8 @@ from camshaft.quantize.gradients import backpropagate
 from tests import zoo
 
 STEPPED = ("arg_max", "ceil", "floor", "round", "sign", "select")
-GRAPHS = {k: zoo.graph_of({k: node}) for k, node in zoo.operators().items() if k not in STEPPED}
+CASES = zoo.operators() | {k: x for k, x in zoo.host_operators().items() if x.element == FLOAT}
+GRAPHS = {k: zoo.graph_of({k: node}) for k, node in CASES.items() if k not in STEPPED}
 
 
 def traced(graph):

@@ -6,6 +6,7 @@ from camshaft.passes.weights import is_layer
 from camshaft.quantize.unquantized import FEW_CONSTANTS
 
 INTEGERS = "it works on integers, which must stay exact"
+INDICES = "its indices are computed while the model runs"
 FLOATS = "it holds a size, an index, an offset or a sentinel, which needs float32"
 
 
@@ -17,6 +18,8 @@ def exact_nodes(core: Graph) -> dict[Node, str]:
         moved = isinstance(node.op, ops.Movement) and labels.issuperset(node.inputs)
         if moved or isinstance(node.op, ops.ArgMax):
             labels.add(node)
+        elif isinstance(node.op, ops.Indexing):
+            found[node] = INDICES
         elif _has_integers(node) and not isinstance(node.op, ops.Opaque):
             found[node] = INTEGERS
     narrowed = any(x.element.quantized or x.element.dtype == "f2" for x in core.nodes)
@@ -35,7 +38,7 @@ def _wide_floats(core: Graph) -> list[Node]:
 
     def is_arithmetic(node: Node) -> bool:
         in_float = FLOAT in (x.element for x in node.inputs)
-        passes = isinstance(node.op, ops.Convert | ops.Opaque) or is_layer(node)
+        passes = isinstance(node.op, ops.Convert | ops.Indexing | ops.Opaque) or is_layer(node)
         return in_float and not passes
 
     def is_origin(x: Node) -> bool:

@@ -16,10 +16,12 @@ def cost_fallbacks(placement: Placement, target: Target) -> tuple[Fallback, ...]
     islands = enumerate(part for part in placement.parts if part.on_host)
     entries: dict[tuple[str, int], Fallback] = {}
     for node, island in ((x, number) for number, part in islands for x in part.nodes):
-        crossing = [x for x in set(node.inputs) if x not in on_host and not x.constant]
+        runs = node is graph.results[node][0]  # further results come of the same run
+        crossing = [x for x in set(node.inputs) if runs and x not in on_host and not x.constant]
         crossing += [node] if any(x not in on_host for x in graph.readers[node]) else []
         boundary_bytes = sum(x.nbytes for x in crossing)
-        cost_ms = node_ms(node, target.host) + boundary_bytes / (target.host.bandwidth_gb_s * 1e6)
+        cost_ms = boundary_bytes / (target.host.bandwidth_gb_s * 1e6)
+        cost_ms += node_ms(node, target.host) if runs else 0
         if all(island != seen for _, seen in entries):
             cost_ms += target.host.call_ms + target.engine.call_ms
         entry = Fallback(
@@ -28,7 +30,7 @@ def cost_fallbacks(placement: Placement, target: Target) -> tuple[Fallback, ...]
             reason=on_host[node],
             cost_ms=cost_ms,
             boundary_bytes=boundary_bytes,
-            macs=node.macs,
+            macs=node.macs if runs else 0,
             island=island,
         )
         earlier = entries.get((entry.node, island))

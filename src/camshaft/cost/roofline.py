@@ -21,12 +21,13 @@ def node_ms(node: Node, engine: Engine, sram_bytes: int = 0) -> float:
     activations = [x for x in (node, *node.inputs) if not x.constant]
     activation_bytes = sum(x.nbytes for x in activations)
     traffic = sum(stored_bytes(x) for x in node.inputs if x.constant)
+    if isinstance(node.op, ops.Take | ops.GatherElements):  # it reads only what it takes
+        traffic = min(traffic, node.nbytes)
     traffic += activation_bytes if activation_bytes > sram_bytes else 0
     elements = max(x.size for x in activations)
     if isinstance(node.op, ops.MaxPool | ops.AveragePool):
         elements = max(elements, node.size * node.op.window.kernel[0] * node.op.window.kernel[1])
-    if isinstance(node.op, ops.Opaque):
-        elements = max(elements, node.op.workload.values)
+    elements = max(elements, node.op.values(*(x.shape for x in node.inputs)))
     cycles = max(node.macs / engine.macs_per_cycle, elements / engine.elements_per_cycle)
     cycles *= max(x.element.dtype.itemsize for x in activations)  # wider values fill more lanes
     cycles_per_ms = engine.clock_mhz * 1e3

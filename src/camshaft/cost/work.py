@@ -101,7 +101,7 @@ class _Counter:
             return self._view(node)
         operands = [x for x in dict.fromkeys(node.inputs) if x is not self.joined.get(node)]
         sizes = {x: self._bytes(x) for x in operands}
-        if isinstance(node.op, ops.Slice | ops.Gather):
+        if isinstance(node.op, ops.Slice | ops.Gather | ops.Take | ops.GatherElements):
             sizes = {x: min(size, self._bytes(node)) for x, size in sizes.items()}
         loaded = {x: size for x, size in sizes.items() if x not in self.resident}
         result_bytes = self._bytes(node) if stored else 0
@@ -186,14 +186,13 @@ class _Counter:
         lanes = max(map(self._bits, tensors[isinstance(op, ops.ArgMax) :]), default=8) / 8
         if isinstance(op, ops.Convert):
             return self._size(node) * self.engine.conversion_passes
-        if isinstance(op, ops.Slice | ops.Gather):
+        if isinstance(op, ops.Slice | ops.Gather | ops.Take | ops.GatherElements):
             elements = self._size(node)
         else:
             elements = max(map(self._size, tensors))
         if isinstance(op, ops.MaxPool | ops.AveragePool):  # rows first, and then columns
             elements = max(elements, self._size(node) * sum(op.window.kernel))
-        if isinstance(op, ops.Opaque):
-            elements = max(elements, op.workload.values)
+        elements = max(elements, op.values(*(x.shape for x in node.inputs)))
         return elements * lanes * passes(node, self.engine)
 
     def _held_bytes(self, node: Node) -> int:

@@ -1,26 +1,50 @@
-"""Running one node on this machine, without generated code."""
+"""Running nodes on this machine, without generated code."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from camshaft.errors import ToolError
-from camshaft.ir import Array, Node, Rounding, integer, ops
+from camshaft.ir import Array, Graph, Node, Rounding, integer, ops
+
+
+class Interpreter:
+    """Runs a graph's nodes, in its order. An operator with several results runs at the first."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._results: Sequence[Array] = ()
+
+    def run(self, node: Node, inputs: list[Array]) -> Array:
+        if not isinstance(node.op, ops.MultiResult):
+            return integer.evaluate(node, inputs, self._graph.rounding)
+        if node is self._graph.results[node][0]:
+            self._results = _results(node, node.op, inputs)
+        return _result(node, node.op, self._results)
 
 
 def run_node(node: Node, inputs: list[Array], rounding: Rounding) -> Array:
-    op = node.op
+    if isinstance(node.op, ops.MultiResult):
+        return _result(node, node.op, _results(node, node.op, inputs))
+    return integer.evaluate(node, inputs, rounding)
+
+
+def _results(node: Node, op: ops.MultiResult, inputs: list[Array]) -> Sequence[Array]:
     if not isinstance(op, ops.Opaque):
-        return integer.evaluate(node, inputs, rounding)
+        return op.results(*inputs)
     try:
-        result = _runner(op.format, op.model)(inputs)[op.output]
+        return _runner(op.format, op.model)(inputs)
     except Exception as error:  # the runtimes' errors share no narrower base
-        raise ToolError(f"Node '{node.name}' ({op.op_type}) cannot run here: {error}") from error
+        raise ToolError(f"Node '{node.name}' ({op.label}) cannot run here: {error}") from error
+
+
+def _result(node: Node, op: ops.MultiResult, results: Sequence[Array]) -> Array:
+    result = results[op.output]
     if result.shape != node.shape:
         raise ToolError(
-            f"Node '{node.name}' ({op.op_type}) gave the shape {result.shape}, not {node.shape}: "
+            f"Node '{node.name}' ({op.label}) gave the shape {result.shape}, not {node.shape}: "
             "its size depends on the data. Export the model without it, and run it afterwards."
         )
     return np.asarray(result, node.element.dtype)

@@ -21,7 +21,7 @@ from camshaft.codegen import Isa, Program, Toolchain, Tuning, abi, find_isa, hos
 from camshaft.codegen.program import aligned_bytes
 from camshaft.errors import InputError
 from camshaft.execute.calls import Call, Host, array_at, checked_input, pointers
-from camshaft.execute.host import run_node
+from camshaft.execute.host import Interpreter
 from camshaft.ir import Array, Graph, Node
 
 MOST_HELPERS = 255
@@ -150,7 +150,7 @@ class _Workspace:
         self._spaces = pointers([self._arena, program.constants, *rooms])
         self._lent: dict[int, Array] = {}  # the ports that are not staged, by space
         self._execute = execute
-        self.host = Host(partial(_serve, program))
+        self.host = Host(partial(_serve, program, Interpreter(graph)))
         self.run_all = self.bound(steps)
         self.first_room: Any = ports[0][3]
         self.copiers = [(name, room.copy) for _, name, _, room in self._outputs if room is not None]
@@ -195,13 +195,15 @@ def _staging(port: Node) -> Array | None:
     return np.empty(port.shape, port.element.dtype) if port.nbytes <= STAGED_BYTES else None
 
 
-def _serve(program: Program, number: int, operands: Any, result: int) -> None:
+def _serve(
+    program: Program, interpreter: Interpreter, number: int, operands: Any, result: int
+) -> None:
     node, addresses = program.host_nodes[number], iter(operands)
     values = [
         x.value if x.constant else array_at(next(addresses), x.shape, x.element.dtype)
         for x in node.inputs
     ]
-    value = run_node(node, values, program.graph.rounding)
+    value = interpreter.run(node, values)
     array_at(result, node.shape, node.element.dtype)[...] = value
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from camshaft.execute.host import run_node
+from camshaft.execute.host import Interpreter
 from camshaft.ir import Array, Graph, Node
 
 
@@ -15,11 +15,12 @@ def run(graph: Graph, feeds: Mapping[str, Array]) -> dict[str, Array]:
 
 def trace(graph: Graph, feeds: Mapping[str, Array]) -> Iterator[tuple[Node, Array]]:
     """Each node with its stored values. A value is held only until its last reader has run."""
+    interpreter = Interpreter(graph)
     waiting = Counter(operand for node in graph.nodes for operand in node.inputs)
     values = {node: feeds[node.name] for node in graph.inputs}
     for node in graph.nodes:
         if node not in values:
-            values[node] = run_node(node, [values[x] for x in node.inputs], graph.rounding)
+            values[node] = interpreter.run(node, [values[x] for x in node.inputs])
         yield node, values[node]
         for operand in node.inputs:
             waiting[operand] -= 1

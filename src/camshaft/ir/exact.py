@@ -34,11 +34,13 @@ def magnitude(node: Node, depth: int = 8) -> int:
         return max(-int(node.value.min(initial=0)), int(node.value.max(initial=0)))
     if isinstance(node.op, ops.ArgMax):
         return node.inputs[0].shape[-1]
+    if isinstance(node.op, ops.TopK) and node.op.output:
+        return node.inputs[0].shape[node.op.axis]
     limit = 1 if node.element == BOOL else max(map(abs, node.element.limits))
-    follows = isinstance(node.op, ops.Exact | ops.Movement) or is_widening(node)
+    follows = isinstance(node.op, ops.Exact | ops.Movement | ops.Indexing) or is_widening(node)
     if not depth or not follows:
         return limit
-    sizes = [magnitude(x, depth - 1) for x in node.inputs]
+    sizes = [magnitude(x, depth - 1) for x in node.operands(ops.Role.VALUE, ops.Role.MASK)]
     match node.op:
         case ops.Exact("add" | "sub"):
             size = sum(sizes)

@@ -12,6 +12,7 @@ from typing import TypeAlias
 
 from camshaft.ir.ops.base import MultiResult, Op, Role
 from camshaft.ir.ops.leaves import Constant, Input
+from camshaft.ir.printer import format_graph
 from camshaft.ir.types import Array, Element, Rounding, Shape
 
 ValueId: TypeAlias = tuple[int, Shape]
@@ -100,6 +101,9 @@ class Graph:
     inputs: tuple[Node, ...]
     outputs: Mapping[str, Node]
     rounding: Rounding = Rounding.FLOAT
+
+    def __str__(self) -> str:
+        return format_graph(self)
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:

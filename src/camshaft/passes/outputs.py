@@ -86,8 +86,9 @@ def _separate(output: Node, parts: list[Part]) -> Node:
 def _joins_for_host(output: Node) -> set[Node]:
     """The Concat from which a host operator, such as a Gather after a TopK, picks the output."""
     node, hosted = output, False
-    while isinstance(node.op, ops.Reshape | ops.Transpose | ops.Opaque) and node.inputs:
-        node, hosted = node.inputs[0], hosted or isinstance(node.op, ops.Opaque)
+    pickers = ops.Indexing | ops.Opaque
+    while isinstance(node.op, ops.Reshape | ops.Transpose | pickers) and node.inputs:
+        node, hosted = node.inputs[0], hosted or isinstance(node.op, pickers)
     return {node} if hosted and isinstance(node.op, ops.Concat) and node.element == FLOAT else set()
 
 

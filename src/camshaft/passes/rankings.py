@@ -39,15 +39,19 @@ def _orders(graph: Graph) -> dict[Node, _Order]:
     orders: dict[Node, _Order] = {}
     for node in graph.operations:
         earlier = [(x, orders[x]) for x in node.inputs if x in orders]
-        if isinstance(node.op, ops.Opaque) and node.op.op_type in TOP_K and node.inputs:
+        if _sorts(node.op) and node.inputs:
             sizes = list(zip(node.shape, node.inputs[0].shape, strict=True))
             cut = [after for after, before in sizes if after < before]
             rows = (cut or [after for after, _ in sizes if after > 1] or [1])[-1]
             depth = 1 + max((order.depth for _, order in earlier), default=0)
-            orders[node] = _Order((node.op.model, node.inputs), depth, node.size // rows, rows)
+            orders[node] = _Order(node.call, depth, node.size // rows, rows)
         elif kept := [after for x, order in earlier if (after := _carried(order, x, node))]:
             orders[node] = max(kept, key=lambda order: order.depth)
     return orders
+
+
+def _sorts(op: ops.Op) -> bool:
+    return isinstance(op, ops.TopK) or (isinstance(op, ops.Opaque) and op.op_type in TOP_K)
 
 
 def _carried(order: _Order, x: Node, node: Node) -> _Order | None:

@@ -5,7 +5,7 @@ import numpy as np
 from camshaft.ir import FLOAT, Array, Graph, Node, ops, walk
 
 BOUNDED = ("sigmoid", "hardsigmoid")
-POOLS = ops.MaxPool | ops.AveragePool | ops.Bilinear | ops.Reduce
+KEEP_SCALE = ops.MaxPool | ops.AveragePool | ops.Bilinear | ops.Reduce | ops.Indexing
 PICKERS = ("Gather", "TopK", "TOPK", "GATHER", "Resize", "GridSample")
 
 
@@ -62,7 +62,9 @@ def _full_scale(node: Node, scales: list[Array]) -> Array:
         return np.asarray(scales[1] + scales[2])
     elif isinstance(op, ops.Unary) and op.function in ("abs", "clip", "power", "sqrt"):
         return np.where(first > 0, op.evaluate(first), 0)
-    elif isinstance(op, POOLS) or (isinstance(op, ops.Opaque) and op.op_type.startswith(PICKERS)):
+    elif isinstance(op, KEEP_SCALE) or (
+        isinstance(op, ops.Opaque) and op.op_type.startswith(PICKERS)
+    ):
         by_channel = node.shape[-1:] == node.inputs[0].shape[-1:]
         kept = first.min(axis=tuple(range(first.ndim - 1)) if by_channel else None)
         return np.asarray(kept) if node.element == FLOAT or node.element.quantized else none

@@ -3,6 +3,7 @@
 These change its numbers a little. Each gives the same graph back where there is nothing to do.
 """
 
+from collections.abc import Hashable
 from dataclasses import replace
 from math import inf
 
@@ -23,6 +24,7 @@ def symmetric(graph: Graph) -> Graph:
         return graph
     edges = {x: _signed(x) for x in graph.inputs}
     became: dict[Node, Node] = {}
+    operands: dict[Hashable, list[Node]] = {}  # an operator's results share them
     for old in graph.nodes:
         if isinstance(old.op, ops.Transpose) and old.inputs[0] in edges:
             turned = edges[old.inputs[0]]
@@ -33,6 +35,10 @@ def symmetric(graph: Graph) -> Graph:
             became[old] = _converted(edges[old], _centred(old.element), old)
         elif old.constant:
             became[old] = old
+        elif isinstance(old.op, ops.Opaque):  # it takes and gives stored values
+            stored = [_converted(became[x], x.element, old) for x in old.inputs]
+            node = old.on(*operands.setdefault(old.call, stored))
+            became[old] = _converted(node, _centred(old.element), old)
         else:
             became[old] = _on_centred(old, [became[x] for x in old.inputs])
     outputs = {
@@ -134,9 +140,6 @@ def _centred(element: Element) -> Element:
 
 def _on_centred(old: Node, inputs: list[Node]) -> Node:
     op, element = old.op, _centred(old.element)
-    if isinstance(op, ops.Opaque):  # it takes and gives stored values
-        stored = [_converted(x, y.element, old) for x, y in zip(inputs, old.inputs, strict=True)]
-        return _converted(old.on(*stored), element, old)
     if isinstance(op, LAYER) and integer.is_integer(old):
         x, weights, bias = inputs
         if x.element != old.inputs[0].element:

@@ -10,7 +10,7 @@ from camshaft.execute import reference
 from camshaft.formats.onnx import read, write
 from camshaft.ir import FLOAT, Rounding, build, ops, plain, quantized
 from tests import quantized_nodes, zoo
-from tests.formats.onnx.making import float_work
+from tests.formats.onnx.making import float_work, labels, single
 
 CASES = zoo.operators()
 
@@ -78,7 +78,7 @@ def test_a_float_convolution_with_quantized_weights():
     assert_survives(graph, zoo.feeds(graph))
 
 
-def test_opaque_nodes():
+def test_an_operator_with_two_results():
     source = read(
         onnx.parser.parse_model("""
         <ir_version: 7, opset_import: ["": 11]>
@@ -87,6 +87,12 @@ def test_opaque_nodes():
         }""")
     )
     assert float_work(assert_survives(source, zoo.feeds(source))) == ["TopK"]
+
+
+def test_opaque_nodes():
+    source = read(single("MaxPool", (1, 2, 4, 4), outputs=2, kernel_shape=[2, 2]))
+    assert labels(source, ops.Opaque) == ["MaxPool", "MaxPool"]
+    assert float_work(assert_survives(source, zoo.feeds(source))) == ["MaxPool"]
 
 
 def test_a_tflite_operator_comes_back_whole():

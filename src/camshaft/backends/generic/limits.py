@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, PositiveInt
 
-from camshaft.backends.exact import INTEGERS
+from camshaft.backends.exact import INDICES, INTEGERS
 from camshaft.config import Settings
 from camshaft.errors import suggest
 from camshaft.ir import Node, Window, ops
@@ -64,6 +64,8 @@ class Limits(Settings):
             return op.reason
         if isinstance(op, ops.Exact):
             return INTEGERS
+        if isinstance(op, ops.Indexing):
+            return INDICES
         if op.kind in ALWAYS:
             return None
         if op.kind not in (KINDS if self.operators is None else self.operators):

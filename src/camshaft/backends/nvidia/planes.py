@@ -5,7 +5,7 @@ as INT8 if it and its operands are all quantized, and otherwise in float. Nothin
 value.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import UnionType
 
@@ -47,6 +47,7 @@ class Planes:
         self.on_gpu: dict[Node, str] = {}
         self._scales: dict[Node, Element] = {}  # the one that each tensor has in the cache
         self._padded: dict[Node, dict[Pads, Node]] = {}
+        self._shaped: dict[Hashable, list[Node]] = {}  # so that an operator's results share them
         self._sources: tuple[str, ...] = ()
         self._reason: str | None = None
         became = {x: self._input(x, core, on_gpu) for x in core.inputs}
@@ -92,7 +93,8 @@ class Planes:
             inputs = [real_constant(x, self._float) if x.constant else x for x in inputs]
             result = self._layer(old, self._operands(old, inputs), self._float)
             return self._convert(result, element)
-        return self._layer(old, self._operands(old, inputs), element)
+        operands = self._shaped.setdefault(old.call, self._operands(old, inputs))
+        return self._layer(old, operands, element)
 
     def _needs_float(self, node: Node) -> bool:
         """Whether an 8-bit node has no INT8 layer. Its operands and its result stay 8-bit."""

@@ -21,6 +21,7 @@ from camshaft.ir.workload import Workload
 
 IR_VERSION = 10
 SIZED_BY_DATA = frozenset({"Compress", "NonMaxSuppression", "NonZero", "Unique"})
+COORDINATES = {"DeformConv": 2, "GridSample": 1, "MaxRoiPool": 1, "RoiAlign": 1}  # their input
 
 
 def schema_of(node: onnx.NodeProto, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
@@ -74,10 +75,12 @@ def opaque(
     for entry, result in zip(model.graph.output, first, strict=True):
         entry.type.CopyFrom(type_of(Known(result)))
     data, workload = model.SerializeToString(), count(model)
-    op = partial(ops.Opaque, "onnx", node.op_type, data, reason=reason, workload=workload)
+    places = node.input[COORDINATES[node.op_type]] if node.op_type in COORDINATES else None
+    coordinates = tuple(index for index, name in enumerate(fed) if name == places)
+    op = partial(ops.Opaque, "onnx", node.op_type, data, coordinates=coordinates)
     inputs = tuple(leave(value, value.dtype) for value in fed.values())
     return {
-        entry.name: enter(Node(op(i, x.shape), inputs, plain(x.dtype)))
+        entry.name: enter(Node(op(i, x.shape, reason, workload), inputs, plain(x.dtype)))
         for i, (entry, x) in enumerate(zip(model.graph.output, first, strict=True))
     }
 

@@ -5,7 +5,7 @@ that does not care follows its inputs, and a Transpose is written only where one
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -47,7 +47,7 @@ class Writer:
         opset = max(self.least_opset, writer_opaque.newest_opset(graph))
         self.draft = self.draft_type(self.edges, opset)
         self.outputs = set(graph.outputs.values())
-        self.inlined: dict[tuple[bytes, tuple[Node, ...]], list[onnx.ValueInfoProto]] = {}
+        self.inlined: dict[Hashable, list[onnx.ValueInfoProto]] = {}
         self.views: dict[Node, dict[Order, Tensor]] = {node: {} for node in graph.nodes}
         for node in graph.inputs:
             self.views[node][_own(node)] = Tensor(node.name, node.element)
@@ -85,7 +85,7 @@ class Writer:
         # A convolution's spelling lays out its own weights.
         operands = node.inputs[:1] if isinstance(op, ops.SPATIAL) else node.inputs
         order = self._order(node)
-        tensors = [self._view(x, order) for x in operands]
+        tensors = [self._view(x, order if x.rank == len(order) else _own(x)) for x in operands]
         if isinstance(op, ops.Convert):
             return {order: self._convert(node, *tensors)}
         site = writer_ops.Site(self.draft, node, order)
@@ -162,9 +162,9 @@ class Writer:
         operands = [self._opaque_operand(x) for x in node.inputs]
         if op.format == "tflite":
             return writer_opaque.litert_node(self.draft, node, operands)
-        if (op.model, node.inputs) not in self.inlined:
-            self.inlined[op.model, node.inputs] = writer_opaque.inline(self.draft, node, operands)
-        result = self.inlined[op.model, node.inputs][op.output]
+        if node.call not in self.inlined:
+            self.inlined[node.call] = writer_opaque.inline(self.draft, node, operands)
+        result = self.inlined[node.call][op.output]
         wanted = declaration(result.name, node.element.dtype, node.shape)
         if result.type.tensor_type.elem_type != wanted.type.tensor_type.elem_type:
             return self.draft.cast(result.name, node.element.dtype)

@@ -1,7 +1,7 @@
 """An ONNX graph as it is written: its nodes, constants and names, and Q and DQ around them."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -32,6 +32,7 @@ class Draft:
         self.graph = onnx.GraphProto(name="camshaft")
         self.opsets = {"": opset}
         self.functions: dict[tuple[str, str], onnx.FunctionProto] = {}
+        self.results: dict[Hashable, list[str]] = {}  # of an operator with several, by its call
         self.stem = ""
         self._taken = set(reserved)
         self._counts: Counter[str] = Counter()

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from camshaft.formats.onnx.functions import BINARY_OPERATORS, UNARY, UNARY_OPERATORS
 from camshaft.formats.onnx.writer_draft import Draft
 from camshaft.ir import Node, Window, build, integer, ops, quantized
 
@@ -13,17 +14,9 @@ T = TypeVar("T")
 
 ROUNDS_ONCE_KEY = "camshaft.rounds_once"
 
-FIXED_AXES = (ops.MatMul, ops.LayerNorm, ops.Reshape)
+FIXED_AXES = (ops.MatMul, ops.LayerNorm, ops.Reshape, ops.Indexing)
 """These need the axes in the node's own order. The spatial ones need NCHW; the rest take any."""
 
-# Each function's ONNX operator, and the attributes that hold its parameters.
-_FUNCTIONS = {
-    "elu": ("Elu", "alpha"),
-    "hardsigmoid": ("HardSigmoid", "alpha", "beta"),
-    "hardswish": ("HardSwish",),
-    "leaky_relu": ("LeakyRelu", "alpha"),
-    "prelu": ("PRelu",),
-}
 _EXACT = {
     "largest": "ReduceMax",
     "less_equal": "LessOrEqual",
@@ -109,12 +102,13 @@ def _unary(site: Site, op: ops.Unary, x: str) -> str:
             return add("Reciprocal", add("Sqrt", x))
         case "silu":
             return add("Mul", x, add("Sigmoid", x))
-    op_type, *names = _FUNCTIONS.get(op.function, (op.function.title(),))
+    op_type = UNARY_OPERATORS[op.function]
+    _, names = UNARY[op_type]
     return add(op_type, x, **dict(zip(names, map(float, op.parameters), strict=True)))
 
 
 def _binary(site: Site, op: ops.Binary, a: str, b: str) -> str:
-    return site.draft.add(_FUNCTIONS.get(op.function, (op.function.title(),))[0], a, b)
+    return site.draft.add(BINARY_OPERATORS[op.function], a, b)
 
 
 def _select(site: Site, op: ops.Select, condition: str, *choices: str) -> str:
@@ -176,6 +170,16 @@ def _gather(site: Site, op: ops.Gather, x: str) -> str:
     return site.draft.add("Gather", x, site.draft.constant(op.indices), axis=site.axis(op.axis))
 
 
+def _top_k(site: Site, op: ops.TopK, x: str) -> str:
+    draft, call = site.draft, site.node.call
+    if call not in draft.results:
+        values = draft.add("TopK", x, draft.constant([op.k]), axis=op.axis, largest=int(op.largest))
+        draft.results[call] = [values, draft.fresh("indices")]
+        draft.graph.node[-1].output.append(draft.results[call][1])
+    values, indices = draft.results[call]
+    return draft.cast(indices, site.node.element.dtype) if op.output else values
+
+
 def _pad(site: Site, op: ops.Pad, x: str) -> str:
     widths = site.draft.constant(np.transpose(site.ordered(op.widths)).ravel())
     return site.draft.add("Pad", x, widths, *([site.number(op.value)] if op.value else []))
@@ -206,6 +210,7 @@ _SPELLINGS: dict[type[ops.Op], Callable[..., str]] = {
     ops.ConvTranspose: _conv_transpose,
     ops.Exact: _exact,
     ops.Gather: _gather,
+    ops.GatherElements: lambda site, op, *xs: site.draft.add("GatherElements", *xs, axis=op.axis),
     ops.LayerNorm: _layer_norm,
     ops.MatMul: lambda site, op, a, b: site.draft.add("MatMul", a, b),
     ops.MaxPool: _max_pool,
@@ -215,6 +220,8 @@ _SPELLINGS: dict[type[ops.Op], Callable[..., str]] = {
     ops.Select: _select,
     ops.Slice: _slice,
     ops.Softmax: _softmax,
+    ops.Take: lambda site, op, x, indices: site.draft.add("Gather", x, indices, axis=op.axis),
+    ops.TopK: _top_k,
     ops.Unary: _unary,
     ops.Upsample: _upsample,
 }

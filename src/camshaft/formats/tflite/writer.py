@@ -3,6 +3,7 @@
 The exceptions are the nodes that `float_reason` names, which are written in float.
 """
 
+from collections.abc import Hashable
 from dataclasses import replace
 
 import numpy as np
@@ -56,7 +57,7 @@ class _Writer:
     def __init__(self) -> None:
         self.file = File()
         self._held: dict[Node, dict[Element, Tensor]] = {}
-        self._inlined: dict[tuple[bytes, tuple[Node, ...]], list[int]] = {}
+        self._inlined: dict[Hashable, list[int]] = {}
 
     def add(self, node: Node) -> None:
         op = node.op
@@ -71,6 +72,8 @@ class _Writer:
             for part in walk([spelling], self._held):
                 self.add(part)
             tensor = self.read(spelling, spelling.element)
+        elif type(op) not in WRITERS:
+            raise NotImplementedError("TFLite Micro has no such operator")
         else:
             shift = unsigned if self._runs_unsigned(node) else lambda element: element
             # A convolution lays out its own weights and bias.
@@ -100,8 +103,7 @@ class _Writer:
     def _inline(self, node: Node, op: ops.Opaque) -> Tensor:
         if op.format != "tflite":
             raise NotImplementedError(op.reason.rstrip("."))
-        key = op.model, node.inputs
-        if key not in self._inlined:
+        if node.call not in self._inlined:
             inputs = [self.read(x, x.element) for x in node.inputs]
-            self._inlined[key] = self.file.inline(op.model, inputs)
-        return Tensor(self._inlined[key][op.output], node.shape, node.element)
+            self._inlined[node.call] = self.file.inline(op.model, inputs)
+        return Tensor(self._inlined[node.call][op.output], node.shape, node.element)

@@ -246,6 +246,23 @@ def _arg_max(file: File, node: Node, op: ops.ArgMax, x: Tensor) -> Tensor:
     )
 
 
+def _take(file: File, node: Node, op: ops.Take, x: Tensor, indices: Tensor) -> Tensor:
+    """TFLite Micro reads wherever an index points, so they are brought into range first."""
+    shape, length = indices.shape, x.shape[op.axis]
+
+    def by(name: str, a: Tensor, b: Tensor | int, element: Element = INDEX) -> Tensor:
+        b = b if isinstance(b, Tensor) else file.constant(np.full((1,) * len(shape), b))
+        options = {"fusedActivationFunction": 0} if name in ("ADD", "MUL") else {}
+        return file.operator(name, [a, b], shape, element, **options)
+
+    if indices.element != INDEX:
+        indices = file.operator("CAST", [indices], shape, INDEX)
+    negative = file.operator("CAST", [by("LESS", indices, 0, plain(bool))], shape, INDEX)
+    indices = by("ADD", indices, by("MUL", negative, length))
+    indices = by("MINIMUM", by("MAXIMUM", indices, 0), length - 1)
+    return _emit(file, node, "GATHER", x, indices, axis=op.axis)
+
+
 def _resize(file: File, node: Node, op: ops.Upsample | ops.Bilinear, x: Tensor) -> Tensor:
     size = file.constant(node.shape[1:3])
     if isinstance(op, ops.Upsample):
@@ -279,6 +296,7 @@ WRITERS: dict[type[ops.Op], Callable[..., Tensor]] = {
     ops.Select: _select,
     ops.Slice: lambda file, node, op, x: _sliced(file, x, op.ranges),
     ops.Softmax: lambda file, node, op, x: _emit(file, node, "SOFTMAX", x, beta=1.0),
+    ops.Take: _take,
     ops.Transpose: lambda file, node, op, x: _emit(
         file, node, "TRANSPOSE", x, file.constant(op.perm)
     ),

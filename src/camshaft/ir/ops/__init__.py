@@ -32,6 +32,7 @@ from camshaft.ir.ops.elementwise import (
     is_pinned,
 )
 from camshaft.ir.ops.functions import BINARY, EXACT, REDUCTIONS, UNARY
+from camshaft.ir.ops.indexing import GatherElements, Indexing, Take, TopK
 from camshaft.ir.ops.layers import Conv, ConvTranspose, MatMul
 from camshaft.ir.ops.leaves import Constant, Input
 from camshaft.ir.ops.movement import Concat, Gather, Movement, Pad, Reshape, Slice, Transpose
@@ -63,7 +64,9 @@ __all__ = [
     "Elementwise",
     "Exact",
     "Gather",
+    "GatherElements",
     "Halo",
+    "Indexing",
     "Input",
     "IntegerForm",
     "LayerNorm",
@@ -80,6 +83,8 @@ __all__ = [
     "Select",
     "Slice",
     "Softmax",
+    "Take",
+    "TopK",
     "Transpose",
     "Unary",
     "Upsample",

@@ -164,6 +164,10 @@ class Op(ABC):
     @abstractmethod
     def macs(self, *inputs: Shape) -> int: ...
 
+    def values(self, *inputs: Shape) -> int:
+        """Its steps other than MACs, where they are more than one pass over its tensors."""
+        return 0
+
     @property
     @abstractmethod
     def work(self) -> Work:

@@ -28,6 +28,7 @@ class Opaque(MultiResult):
     dims: Shape
     reason: str
     workload: Workload = UNKNOWN
+    coordinates: tuple[int, ...] = field(default=(), kw_only=True)  # the inputs with that role
 
     integer_form = IntegerForm.NONE
     work = Work.ARITHMETIC
@@ -44,7 +45,7 @@ class Opaque(MultiResult):
         return self.dims
 
     def role(self, index: int) -> Role:
-        return Role.VALUE
+        return Role.COORDINATE if index in self.coordinates else Role.VALUE
 
     def results(self, *inputs: Array) -> Sequence[Array]:
         raise NotImplementedError(f"{self.op_type} needs its format's runtime: see `execute`")
@@ -67,3 +68,6 @@ class Opaque(MultiResult):
 
     def macs(self, *inputs: Shape) -> int:
         return self.workload.macs
+
+    def values(self, *inputs: Shape) -> int:
+        return self.workload.values

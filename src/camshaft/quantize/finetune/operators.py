@@ -8,6 +8,7 @@ from collections.abc import Callable
 from math import inf
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -138,6 +139,14 @@ def _pad(op: ops.Pad, x: Tensor) -> Tensor:
     return functional.pad(x, [n for pair in reversed(op.widths) for n in pair], value=op.value)
 
 
+def _indexed(op: ops.Take | ops.GatherElements, x: Tensor, indices: Tensor) -> Tensor:
+    """The operator itself says which positions it takes."""
+    positions = np.arange(x[0].numel()).reshape(x.shape[1:])
+    taken = np.stack([op.evaluate(positions, each) for each in indices.detach().cpu().numpy()])
+    places = torch.from_numpy(taken).to(x.device).reshape(len(taken), -1)
+    return x.reshape(len(x), -1).take_along_dim(places, 1).reshape(-1, *taken.shape[1:])
+
+
 _RULES: dict[type[ops.Op], Callable[..., Any]] = {
     ops.ArgMax: lambda op, x: x.argmax(-1),
     ops.AveragePool: _average_pool,
@@ -148,6 +157,7 @@ _RULES: dict[type[ops.Op], Callable[..., Any]] = {
     ops.ConvTranspose: _conv_transpose,
     ops.Convert: lambda op, x: x,
     ops.Gather: lambda op, x: x.index_select(op.axis + 1, torch.tensor(op.indices).to(x.device)),
+    ops.GatherElements: _indexed,
     ops.LayerNorm: lambda op, x: functional.layer_norm(x, x.shape[-1:], eps=op.epsilon),
     ops.MatMul: lambda op, a, b: a @ b,
     ops.MaxPool: _max_pool,
@@ -157,6 +167,8 @@ _RULES: dict[type[ops.Op], Callable[..., Any]] = {
     ops.Select: lambda op, truth, a, b: torch.where(truth != 0, a, b),
     ops.Slice: lambda op, x: x[:, *(slice(r.start, r.stop, r.step) for r in op.ranges)],
     ops.Softmax: lambda op, x: x.softmax(-1),
+    ops.Take: _indexed,
+    ops.TopK: lambda op, x: x.topk(op.k, op.axis + 1, op.largest)[op.output],
     ops.Transpose: lambda op, x: x.permute(0, *(axis + 1 for axis in op.perm)),
     ops.Unary: lambda op, x: UNARY[op.function](x, *op.parameters),
     ops.Upsample: lambda op, x: _pixels(

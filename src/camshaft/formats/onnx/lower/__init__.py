@@ -3,6 +3,7 @@
 from camshaft.formats.onnx.lower import (
     elementwise,
     fused,
+    indexing,
     integers,
     linear,
     movement,
@@ -36,6 +37,7 @@ __all__ = [
     "MOVE_ONLY",
     "elementwise",
     "fused",
+    "indexing",
     "input_element",
     "integers",
     "linear",

@@ -18,26 +18,13 @@ from camshaft.formats.formulas import (
     truncate,
 )
 from camshaft.formats.onnx.call import Call, NoFormError, Result, lowers
+from camshaft.formats.onnx.functions import UNARY
 from camshaft.formats.onnx.source import is_plain
 from camshaft.formats.onnx.values import BOOL, INT64, DType, Known, Tensor, integers_of, offset
 from camshaft.ir import FLOAT, INDEX, Node, build, exact, ops, plain
 from camshaft.ir.build import binary, convert, unary
 
 LARGEST = np.finfo(np.float32).max.item()
-
-# The function, and its attributes with their defaults.
-UNARY: dict[str, tuple[str, dict[str, float]]] = {
-    **{
-        name: (name.lower(), {})
-        for name in (
-            *("Abs", "Atan", "Ceil", "Cos", "Erf", "Exp", "Floor", "HardSwish", "Log", "Mish"),
-            *("Reciprocal", "Round", "Sigmoid", "Sign", "Sin", "Softplus", "Sqrt", "Tanh"),
-        )
-    },
-    "Elu": ("elu", {"alpha": 1.0}),
-    "HardSigmoid": ("hardsigmoid", {"alpha": 0.2, "beta": 0.5}),
-    "LeakyRelu": ("leaky_relu", {"alpha": 0.01}),
-}
 
 COMPOSED: dict[str, Callable[[Node], Node]] = {
     "Relu": lambda x: unary("clip", x, 0, inf),

@@ -8,8 +8,9 @@ import numpy as np
 
 from camshaft.formats.formulas import tiled
 from camshaft.formats.onnx.call import Call, NoFormError, Result, axis_of, lowers
+from camshaft.formats.onnx.lower.indexing import looked_up
 from camshaft.formats.onnx.values import INT64, Known, Tensor, Value, Values, leave, offset
-from camshaft.ir import Array, Node, build, exact
+from camshaft.ir import Array, Node, build, exact, ops
 
 MOVE_ONLY = frozenset(
     {"Expand", "Flatten", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Tile"}
@@ -136,17 +137,23 @@ def _split(call: Call) -> list[Result]:
 
 @lowers("Gather")
 def _gather(call: Call) -> Value:
-    value, indices = call.value(), call.known(1, "indices").array
-    shape = value.shape
+    value, shape = call.value(), call.value().shape
     axis = axis_of(call.get("axis", 0), len(shape))
+    if isinstance(call.value(1), Tensor):
+        return looked_up(ops.Take(axis), value, call.value(1))
+    indices = call.known(1, "indices").array
     picked = pick(value, axis, _from_front(indices, shape[axis]).ravel())
     return reshaped(picked, (*shape[:axis], *indices.shape, *shape[axis + 1 :]))
 
 
 @lowers("GatherElements")
 def _gather_elements(call: Call) -> Value:
-    value, indices = call.value(), call.known(1, "indices").array
-    axis = axis_of(call.get("axis", 0), indices.ndim)
+    value, axis = call.value(), axis_of(call.get("axis", 0), len(call.value().shape))
+    if isinstance(call.value(1), Tensor):
+        for other, size in enumerate(call.value(1).shape):
+            value = value if other == axis else pick(value, other, range(size))
+        return looked_up(ops.GatherElements(axis), value, call.value(1))
+    indices = call.known(1, "indices").array
     places: list[Array] = [*np.indices(indices.shape)]
     places[axis] = _from_front(indices, value.shape[axis])
     flat = np.ravel_multi_index(places, value.shape).ravel()

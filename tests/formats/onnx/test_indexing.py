@@ -1,0 +1,73 @@
+"""Look-ups and sorts whose indices are computed, against ONNX Runtime."""
+
+import numpy as np
+import pytest
+
+from camshaft.execute import host, reference
+from camshaft.execute.litert import LiteRt
+from camshaft.execute.native import Native
+from camshaft.formats import onnx, tflite
+from camshaft.ir import ops
+from tests.formats.onnx.making import labels, noise, parse, single
+
+TABLES = {
+    "float": noise(5, 4, 3),
+    "int64": (1 << 60) + np.arange(60).reshape(5, 4, 3),
+    "uint8": np.arange(60, dtype=np.uint8).reshape(5, 4, 3),
+    "bool": noise(5, 4, 3) > 0,
+}
+
+
+def assert_exact(model, feeds):
+    graph = onnx.read(model)
+    assert labels(graph, ops.Opaque) == []
+    wanted = host.onnx_session(model.SerializeToString()).run(None, feeds)
+    for runs in (graph, onnx.read(onnx.write(graph))):
+        for found, value in zip(reference.run(runs, feeds).values(), wanted, strict=True):
+            np.testing.assert_array_equal(found, value, strict=True)
+    return graph
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+@pytest.mark.parametrize("dtype", TABLES)
+@pytest.mark.parametrize(
+    ("operator", "shape"), [("Gather", ()), ("Gather", (2, 3)), ("GatherElements", (4, 6, 2))]
+)
+def test_a_look_up_keeps_every_bit(operator, shape, dtype, fixed):
+    feeds = {"i": np.asarray(np.random.default_rng(0).integers(-4, 4, shape))}
+    declared = f"int64{list(shape) or ''} i" + ("" if fixed else f", {dtype}[5,4,3] x")
+    result = [5, *shape, 3] if operator == "Gather" else list(shape)
+    text = f"({declared}) => ({dtype}{result} y) {{ y = {operator}<axis=1>(x, i) }}"
+    table = {"x": TABLES[dtype]}
+    assert_exact(parse(text, **table) if fixed else parse(text), feeds if fixed else feeds | table)
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+@pytest.mark.parametrize("dtype", ["float", "int64"])
+def test_top_k_puts_the_earlier_of_equal_values_first(dtype, largest):
+    text = f"""({dtype}[6,9] x) => ({dtype}[4,9] y, int64[4,9] i) {{
+        y, i = TopK<axis=0, largest={largest}>(x, k) }}"""
+    x = np.rint(noise(6, 9))
+    x = x if dtype == "float" else np.iinfo(np.int64).min + 8 + x.astype(np.int64)
+    graph = assert_exact(parse(text, k=[4]), {"x": x})
+    assert [node.op_type for node in onnx.write(graph).graph.node].count("TopK") == 1
+
+
+def test_tflite_reads_nothing_beyond_a_table():
+    text = "(int32[5] i) => (float[5,4,3] y) { y = Gather(x, i) }"
+    graph = onnx.read(parse(text, x=TABLES["float"]))
+    feeds = {"i": np.array([1, -1, 99, -99, 0], np.int32)}
+    for found in (reference.run(graph, feeds), LiteRt(tflite.write(graph)).run(feeds)):
+        np.testing.assert_array_equal(found["y"], TABLES["float"][[1, 4, 4, 0, 0]])
+
+
+def test_a_carried_operator_runs_once_for_all_of_its_results(monkeypatch):
+    graph = onnx.read(single("MaxPool", (1, 2, 4, 4), outputs=2, kernel_shape=[2, 2]))
+    runs, runner = [], host._runner
+    monkeypatch.setattr(host, "_runner", lambda *x: runs.append(x) or runner(*x))
+    native = Native(graph)
+    for seed in range(2):
+        x = noise(1, 2, 4, 4, seed=seed)
+        for found in (reference.run(graph, {"x": x}), native.run({"x": x})):
+            np.testing.assert_array_equal(found["y0"], x.ravel()[found["y1"]])
+    assert len(runs) == 4
