@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from camshaft.ir import FLOAT, INDEX, Graph, Node, build, ops, quantized
+from camshaft.ir.trace import named_pass
 from camshaft.ir.verifier import InvalidGraphError, verify
 from tests import zoo
 
@@ -15,7 +16,6 @@ WRONG = {
     "an index is not": build.apply(ops.Take(0), X, Q),
     "exact arithmetic is given": build.apply(ops.Exact("add"), X, X),
     "arithmetic that rounds": build.binary("add", COUNTS, COUNTS),
-    "no integer form": build.binary("div", Q, Q),
     "types differ": build.concat([Q, build.convert(X, FINER)], 3),
     "does not follow": replace(build.reshape(Q, (16,)), element=FINER),
     "changes the width": replace(build.unary("exp", Q), element=WORDS),
@@ -41,6 +41,12 @@ def test_every_operator_passes_in_every_type(dtype):
     graph = zoo.graph_of(zoo.operators())
     for valid in (graph, zoo.retyped(graph, dtype), zoo.graph_of(zoo.host_operators())):
         assert verify(valid, "the zoo") is valid
+
+
+def test_a_named_pass_answers_for_the_graph_that_it_gives():
+    spoil = named_pass("spoiling")(lambda graph: Graph((X,), {"y": WRONG["types differ"]}))
+    with pytest.raises(InvalidGraphError, match="After the pass 'spoiling', the operands' types"):
+        spoil(Graph((X,), {"y": Q}))
 
 
 def test_a_graph_prints_its_types_and_attributes():

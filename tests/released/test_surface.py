@@ -45,6 +45,7 @@ INTERNAL = {
     "camshaft.plugin.ops.Conv.rounds_once",
     "camshaft.plugin.ops.Elementwise",
     "camshaft.plugin.ops.MultiResult",
+    "camshaft.plugin.ops.Opaque.coordinates",
     "target.folder",
 }
 OFFERED = {

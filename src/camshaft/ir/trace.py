@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Concatenate, Generic, ParamSpec
 
 from camshaft.ir.graph import Graph, Node, ValueId
+from camshaft.ir.verifier import find_fault, verify
 
 LOG = logging.getLogger("camshaft.passes")
 NAMES_SHOWN = 3
@@ -21,20 +22,21 @@ _outcomes: ContextVar[_Outcomes | None] = ContextVar("outcomes", default=None)
 
 @dataclass(frozen=True)
 class Pass(Generic[Rest]):
-    """A function from a graph to a graph, which is logged under its name."""
+    """A function from a graph to a graph, which is logged and verified under its name."""
 
     name: str
     run: Callable[Concatenate[Graph, Rest], Graph]
 
     def __call__(self, graph: Graph, /, *rest: Rest.args, **named: Rest.kwargs) -> Graph:
-        if not LOG.isEnabledFor(logging.INFO):
-            return self.run(graph, *rest, **named)
-        outcomes: _Outcomes = {}
+        outcomes: _Outcomes | None = {} if LOG.isEnabledFor(logging.INFO) else None
         with recording(outcomes):
             changed = self.run(graph, *rest, **named)
-        summary = "no change" if changed is graph else difference(graph, changed)
-        LOG.info("%s: %s", self.name, summary)
-        self._log(outcomes)
+        if outcomes is not None:
+            summary = "no change" if changed is graph else difference(graph, changed)
+            LOG.info("%s: %s", self.name, summary)
+            self._log(outcomes)
+        if changed is not graph and find_fault(changed) and not find_fault(graph):
+            verify(changed, f"the pass '{self.name}'")
         return changed
 
     def _log(self, outcomes: _Outcomes) -> None:

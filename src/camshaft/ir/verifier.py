@@ -6,7 +6,7 @@ from camshaft.ir import integer, ops
 from camshaft.ir.exact import INT64, is_plain_integer
 from camshaft.ir.graph import Graph, Node
 from camshaft.ir.printer import format_node
-from camshaft.ir.types import BOOL, INDEX
+from camshaft.ir.types import BOOL, FLOAT, INDEX
 
 
 class InvalidGraphError(AssertionError):
@@ -14,12 +14,19 @@ class InvalidGraphError(AssertionError):
 
 
 def verify(graph: Graph, made_by: str) -> Graph:
-    """Gives the graph back, or raises an error that shows the first wrong node and its operands."""
+    """Gives the graph back, or raises an error that names its maker and its fault."""
+    if fault := find_fault(graph):
+        raise InvalidGraphError(f"After {made_by}, {fault}")
+    return graph
+
+
+def find_fault(graph: Graph) -> str | None:
+    """What is wrong with the first wrong node, above its operands and the node as text."""
     for node in graph.nodes:
         if fault := _tensor_fault(node, graph) or (node.inputs and _operator_fault(node)):
             lines = (format_node(x, graph.names) for x in dict.fromkeys((*node.inputs, node)))
-            raise InvalidGraphError("\n  ".join([f"After {made_by}, {fault}:", *lines]))
-    return graph
+            return "\n  ".join([f"{fault}:", *lines])
+    return None
 
 
 def _tensor_fault(node: Node, graph: Graph) -> str | None:
@@ -51,11 +58,14 @@ def _operator_fault(node: Node) -> str | None:
         return "plain integers are given to arithmetic that rounds"
     if op.integer_form is ops.IntegerForm.RESCALES and integer.is_integer(node):
         return _integer_fault(node, values)
-    if not integer.has_integer_form(op) and any(x.element.quantized for x in values):
-        return "an operator with no integer form is given quantized values"
-    if len({x.element for x in values}) > 1:
+    # Any other quantized node works on the real values, unless it only picks stored ones.
+    *types, result = (
+        FLOAT if x.element.quantized and not integer.only_picks(op) else x.element
+        for x in (*node.inputs, node)
+    )
+    if len({x for index, x in enumerate(types) if op.role(index) is ops.Role.VALUE}) > 1:
         return "the operands' types differ"
-    if node.element != op.element(*(x.element for x in node.inputs)):
+    if result != op.element(*types):
         return "the result's type does not follow from the operands'"
     return None
 
