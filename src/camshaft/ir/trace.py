@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Concatenate, Generic, ParamSpec
 
 from camshaft.ir.graph import Graph, Node, ValueId
-from camshaft.ir.verifier import find_fault, verify
+from camshaft.ir.verifier import verify
 
 LOG = logging.getLogger("camshaft.passes")
 NAMES_SHOWN = 3
@@ -35,9 +35,7 @@ class Pass(Generic[Rest]):
             summary = "no change" if changed is graph else difference(graph, changed)
             LOG.info("%s: %s", self.name, summary)
             self._log(outcomes)
-        if changed is not graph and find_fault(changed) and not find_fault(graph):
-            verify(changed, f"the pass '{self.name}'")
-        return changed
+        return verify(changed, f"the pass '{self.name}'", graph)
 
     def _log(self, outcomes: _Outcomes) -> None:
         places: defaultdict[tuple[str, str | None], dict[str, None]] = defaultdict(dict)

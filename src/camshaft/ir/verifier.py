@@ -13,9 +13,12 @@ class InvalidGraphError(AssertionError):
     """A fault of Camshaft's or of a back end's, and never of the user's model."""
 
 
-def verify(graph: Graph, made_by: str) -> Graph:
-    """Gives the graph back, or raises an error that names its maker and its fault."""
-    if fault := find_fault(graph):
+def verify(graph: Graph, made_by: str, given: Graph | None = None) -> Graph:
+    """Gives the graph back, or raises an error that names its maker and its fault.
+
+    The maker answers only for what it made of a `given` graph that had no fault.
+    """
+    if graph is not given and (fault := find_fault(graph)) and not (given and find_fault(given)):
         raise InvalidGraphError(f"After {made_by}, {fault}")
     return graph
 

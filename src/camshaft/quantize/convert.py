@@ -17,6 +17,7 @@ from camshaft.ir import (
     integer,
     ops,
 )
+from camshaft.ir.verifier import verify
 from camshaft.passes import output_parts
 from camshaft.quantize.scales import Slot, element_for
 from camshaft.quantize.weights import bias_constant, round_to_nearest
@@ -50,7 +51,8 @@ def convert(
         converter.quantized_of[node] = form
     outputs = {name: converter.output(node) for name, node in graph.outputs.items()}
     rounding = graph.rounding if graph.quantized else Rounding(rules.rounding)
-    return Converted(Graph(graph.inputs, outputs, rounding), converter.quantized_of)
+    result = verify(Graph(graph.inputs, outputs, rounding), "quantizing", graph)
+    return Converted(result, converter.quantized_of)
 
 
 class _Converter:

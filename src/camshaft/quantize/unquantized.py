@@ -1,7 +1,8 @@
 """The float nodes that must not be quantized, as no calibrated range holds what they compute.
 
 There are five kinds: those that carry a sentinel, those that follow a setting, those that scale an
-output by whole numbers, those that work out an index, and those that a pass has pinned.
+output by whole numbers, those that work out an index or a coordinate, and those that a pass has
+pinned.
 """
 
 from collections.abc import Mapping
@@ -26,7 +27,7 @@ BOTH: Signs = frozenset({-np.inf, np.inf})
 def kept_in_float(graph: Graph, seen: Seen) -> frozenset[Node]:
     """All five kinds."""
     followers = (node for nodes in following_settings(graph, seen).values() for node in nodes)
-    kinds = with_sentinels(graph, seen), _scaling_outputs(graph, seen), _making_indices(graph)
+    kinds = with_sentinels(graph, seen), _scaling_outputs(graph, seen), _making_positions(graph)
     pinned = (node for node in graph.operations if ops.is_pinned(node.op))
     return frozenset(followers).union(*kinds, pinned)
 
@@ -79,6 +80,8 @@ def holds_flags(x: Node, graph: Graph, seen: Seen) -> bool:
 
 def _has_own_range(node: Node, unseen: set[Node]) -> bool:
     """Whether its values stay within bounds, whatever its `unseen` operands hold."""
+    if node.operands(ops.Role.INDEX, ops.Role.COORDINATE):  # which only say where to look
+        return unseen.isdisjoint(node.operands(ops.Role.VALUE))
     if isinstance(node.op, ops.Unary):
         return node.op.function in ("sin", "cos") or not _unary_signs(node.op, BOTH)
     if isinstance(node.op, ops.Convert):
@@ -106,21 +109,30 @@ def _scaling_outputs(graph: Graph, seen: Seen) -> set[Node]:
     return found
 
 
-def _making_indices(graph: Graph) -> set[Node]:
-    """Before a cast to integers: all since the inputs, or since the last sum of two results."""
+def _making_positions(graph: Graph) -> set[Node]:
+    """Before a cast to integers, or an operand that is a coordinate: all since the inputs.
+
+    After a layer, all that serves only a coordinate, and for an index all since the last sum of
+    two results.
+    """
     from_inputs = set(graph.inputs)
     for node in graph.operations:
         if not is_layer(node) and all(x in from_inputs or x.constant for x in node.inputs):
             from_inputs.add(node)
-    found, indices = set[Node](), set[Node]()
+    found, indices, coordinates = set[Node](), set[Node](), set[Node]()
     for node in reversed(graph.operations):
         readers = graph.readers[node]
-        alone = sum(not x.constant for x in node.inputs) == 1 and not is_layer(node)
-        if node.element != FLOAT:
+        if node.element != FLOAT or is_layer(node) or not readers:
             continue
-        if node in from_inputs and any(x in found or _is_cast(x) for x in readers):
+        locates = [x in coordinates or node in x.operands(ops.Role.COORDINATE) for x in readers]
+        alone = sum(not x.constant for x in node.inputs) == 1
+        feeds = any(locates) or any(x in found or _is_cast(x) for x in readers)
+        if node in from_inputs and feeds:
             found.add(node)
-        elif alone and all(x in indices or _is_index(x) for x in readers) and readers:
+        elif all(locates):
+            coordinates.add(node)
+            found.add(node)
+        elif alone and all(x in indices or _is_index(x) for x in readers):
             indices.add(node)
             found.add(node)
     return found
@@ -174,7 +186,7 @@ def _constant_signs(x: Node, reader: Node, seen: Seen) -> Signs:
         return frozenset()
     if isinstance(reader.op, ops.Select | ops.Concat):
         return _signs(x.value)
-    if reader.op.label != "Mul":
+    if not ops.applies(reader.op, "mul"):
         return _signs(sentinels_in(x.value))
     factors = [_values(seen[other]) for other in reader.inputs if other in seen]
     switched = all(np.all(np.abs(y - (y > 0.5)) < 0.02) for y in factors)

@@ -8,6 +8,7 @@ from camshaft.execute import reference
 from camshaft.execute.host import onnx_session
 from camshaft.formats.onnx import read
 from camshaft.ir import integer, ops
+from camshaft.ir.verifier import verify
 
 
 def noise(*shape, seed=0):
@@ -65,7 +66,7 @@ def float_work(graph):
 
 def check(model, feeds=None, tolerance=1e-5, opaque=(), shapes=None, least_range=0):
     """Reads the model, and gives the graph once it has agreed with ONNX Runtime."""
-    graph = read(model, shapes or {})
+    graph = verify(read(model, shapes or {}), "reading")
     feeds = feeds or feeds_for(graph)
     wanted, found = runtime_outputs(model, feeds), reference.run(graph, feeds)
     assert list(found) == list(wanted)

@@ -8,6 +8,7 @@ from camshaft.execute import reference
 from camshaft.execute.litert import LiteRt
 from camshaft.formats import tflite
 from camshaft.ir import integer, ops
+from camshaft.ir.verifier import verify
 
 SAME, VALID = schema.Padding.SAME, schema.Padding.VALID
 RELU, RELU6, TANH = 1, 3, 4
@@ -123,7 +124,7 @@ def opaque(graph):
 
 def assert_matches_litert(path, input_shapes=None, *, steps=0, share=1e-4, feeds=None, fast=False):
     """Integers may differ by `steps`, and floats by `share` of their range. Returns the graph."""
-    graph = tflite.read(path, input_shapes)
+    graph = verify(tflite.read(path, input_shapes), "reading")
     random = np.random.default_rng(1)
     feeds = feeds or {x.name: noise(random, x.shape, x.element.dtype) for x in graph.inputs}
     expected = LiteRt(path.read_bytes(), input_shapes, fast=fast).run(feeds)
