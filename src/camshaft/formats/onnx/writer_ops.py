@@ -94,6 +94,8 @@ def _unary(site: Site, op: ops.Unary, x: str) -> str:
     match op.function:
         case "clip":
             return clip(site, x, *op.parameters)
+        case "gelu":
+            return add("Gelu", x)
         case "gelu_tanh":
             return add("Gelu", x, approximate="tanh")
         case "power":
