@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from camshaft.cli.options import Json
+from camshaft.cli.options import Json, Verbose
 from camshaft.cli.terminal import complain, emit, say, show
 from camshaft.errors import InputError
 
@@ -55,6 +55,7 @@ def optimize(
         int | None, Option(metavar="N", help="Samples pictured in the report. Default: 4.")
     ] = None,
     as_json: Json = False,
+    _: Verbose = False,
 ) -> None:
     """Quantize and compile a model, check the result, and write a bundle."""
     options = {

@@ -1,6 +1,5 @@
 """Mixed precision: the levels that a quantized graph could take, and the graph at each."""
 
-from collections.abc import Hashable
 from dataclasses import replace
 
 from camshaft.flow import plans
@@ -9,7 +8,8 @@ from camshaft.flow.fits import fit
 from camshaft.flow.ledger import Checked
 from camshaft.flow.ptq import Planned, plan_equalised
 from camshaft.flow.quantized import Quantized, of_plan
-from camshaft.ir import Node
+from camshaft.ir import Graph, Node
+from camshaft.ir.graph import ValueId
 from camshaft.quantize import precision, rescales
 from camshaft.quantize.precision import PrecisionLevel
 from camshaft.quantize.quantizer import PrecisionPlan
@@ -64,9 +64,10 @@ def _without_idle_rescales(context: Context, planned: Planned) -> Planned:
     plain, rescaled, plan = planned.plain, planned.rescaled, planned.plan
     if not plain or not rescaled:
         return planned
-    wide, noise = set(map(_identity, plan.wide)), _level(planned).noise
+    origins, noise = _origins(planned.quantizer.graph, plain.graph), _level(planned).noise
+    wide = {origins[node] for node in plan.wide}
     measured = plain.statistics, plain.sensitivity
-    inside = {x for x in rescaled if _identity(x) in wide}
+    inside = {x for x in rescaled if x.id in wide}
     needed = {x for x in inside if rescales.needed_at_16_bits(x, *measured)}
     products = {x for x in needed if rescales.can_be_a_product(x, *measured, noise)}
     dropped = inside - needed
@@ -74,11 +75,16 @@ def _without_idle_rescales(context: Context, planned: Planned) -> Planned:
         return planned
     kept = {x: groups for x, groups in rescaled.items() if x not in dropped}
     lean = plan_equalised(context, plain, kept, products)
-    nodes = frozenset(node for node in lean.quantizer.nodes if _identity(node) in wide)
+    origins = _origins(lean.quantizer.graph, plain.graph)
+    nodes = frozenset(node for node in lean.quantizer.nodes if origins[node] in wide)
     carried = replace(lean.plan, wide=nodes, wide_tensors=plan.wide_tensors)
     return replace(lean, plan=plans.accepted(carried, lean.quantizer, context.backend))
 
 
-def _identity(node: Node) -> Hashable:
-    """What equalising leaves of a node."""
-    return node.sources, node.shape
+def _origins(equalised: Graph, plain: Graph) -> dict[Node, ValueId]:
+    """The plain graph's value that each node computes. The steps of a rescale go with its last."""
+    origins: dict[Node, ValueId] = {}
+    for node in reversed(equalised.nodes):
+        readers = () if node.id in plain.by_id else equalised.readers[node]
+        origins[node] = origins[readers[0]] if readers else node.id
+    return origins

@@ -68,9 +68,8 @@ def requested(
     if recipe.precision == "auto":
         wide |= for_unlike_values(quantizer, parts) - pins.keys()
     if backend.target.rules.wide_as_fp16:  # what falls back runs in float anyway
-        hosted = backend.predicted_placement(quantizer.graph).on_host
-        away = {(x.sources, x.op.label) for x in hosted}
-        wide |= {x for x in quantizer.nodes if (x.sources, x.op.label) in away} - pins.keys()
+        hosted = {x.id for x in backend.predicted_placement(quantizer.graph).on_host}
+        wide |= {x for x in quantizer.nodes if x.id in hosted} - pins.keys()
     wide |= {node for node, (_, bits) in pins.items() if bits == 16}
     bits = dict.fromkeys(inner if recipe.precision == "w4a8" else (), 4)
     bits |= {node: pins[node][0] for node in quantizer.layers if node in pins}

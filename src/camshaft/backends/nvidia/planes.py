@@ -15,6 +15,7 @@ from camshaft.backends.nvidia import cbuf
 from camshaft.backends.nvidia.halves import is_real, is_wide, real_constant
 from camshaft.backends.nvidia.limits import MAX_KERNEL, image
 from camshaft.ir import FLOAT, HALF, Array, Element, Graph, Node, Shape, Window, build, ops
+from camshaft.ir.graph import NEW_ID, ValueId
 from camshaft.ir.types import quantized
 from camshaft.ir.window import Pads
 
@@ -73,8 +74,10 @@ class Planes:
         wide = HALF if on_dla else FLOAT
         return build.placeholder(x.name, shape, wide if is_wide(x.element) else x.element)
 
-    def _node(self, op: ops.Op, *inputs: Node, element: Element | None = None) -> Node:
-        node = Node(op, inputs, element or inputs[0].element, self._sources)
+    def _node(
+        self, op: ops.Op, *inputs: Node, element: Element | None = None, value: ValueId = NEW_ID
+    ) -> Node:
+        node = Node(op, inputs, element or inputs[0].element, self._sources, id=value)
         if self._reason:
             self.on_gpu[node] = self._reason
         return node
@@ -124,7 +127,7 @@ class Planes:
     def _layer(self, old: Node, inputs: list[Node], element: Element) -> Node:
         op, x, added = old.op, inputs[0], 4 - old.rank
         if self._reason:
-            return self._node(op, *inputs, element=element)
+            return self._node(op, *inputs, element=element, value=old.id)
         match op:
             case ops.Conv():
                 x, op = self._padded_first(x, op)

@@ -50,7 +50,7 @@ def rewrites_for(backend: Backend, floats: Graph | None, integers: Graph) -> dic
 
 def _changed(rewrite: Rewrite, graph: Graph) -> Iterable[Node]:
     def outline(node: Node) -> Hashable:
-        return node.sources, node.op, node.shape, *(x.shape for x in node.inputs)
+        return node.id, node.op, *(x.shape for x in node.inputs)
 
     if rewrite.reach:
         return rewrite.reach(graph)

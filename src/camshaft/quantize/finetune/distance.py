@@ -1,7 +1,6 @@
 """How far the quantized graph's tensors are from the float graph's."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from math import sqrt
@@ -87,13 +86,10 @@ def errors(
 def paired_nodes(
     teacher: Graph, student: Graph, *kinds: type[ops.Op]
 ) -> Iterator[tuple[Node, Node]]:
-    """Quantizing keeps each node's operator, its sources and its place in the order."""
-    found: defaultdict[Hashable, list[Node]] = defaultdict(list)
-    for node in student.operations:
-        found[node.op, node.sources, node.shape].append(node)
+    """Each such node with its quantized form, unless legalizing has put others in its place."""
     for node in teacher.operations:
-        if isinstance(node.op, kinds) and (alike := found[node.op, node.sources, node.shape]):
-            yield node, alike.pop(0)
+        if isinstance(node.op, kinds) and (own := student.by_id.get(node.id)) and own.op == node.op:
+            yield node, own
 
 
 def _root_mean_square(rows: Tensor) -> Tensor:
