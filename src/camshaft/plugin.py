@@ -1,5 +1,6 @@
 """All that a back end outside this package needs. docs/backends.md describes each name."""
 
+from camshaft.backends.parts import list_parts, write_parts
 from camshaft.backends.ports import strip_boundary
 from camshaft.backends.protocol import Backend, Tensors
 from camshaft.cost import cost_fallbacks, estimate, weight_bytes
@@ -37,11 +38,13 @@ __all__ = [
     "by_rule",
     "cost_fallbacks",
     "estimate",
+    "list_parts",
     "ops",
     "partition",
     "run_tool",
     "strip_boundary",
     "weight_bytes",
     "write_onnx",
+    "write_parts",
     "write_tflite",
 ]

@@ -173,7 +173,7 @@ def test_names_stay_text_in_the_instructions(hexagon, tmp_path):
     ports = (port.model_copy(update={"name": name}), port)
     built = hexagon._record.model_copy(update={"io": Io(inputs=ports, outputs=())})
     tensors = dict.fromkeys((name, port.name), vector(hexagon))
-    write_vectors(tmp_path, hexagon._backend.target, built, tensors, {})
+    write_vectors(tmp_path, hexagon._backend, built, tensors, {})
     lines = (tmp_path / "vectors/README.md").read_text().splitlines()
     (echo,) = (line for line in lines if line.startswith("    echo"))
     subprocess.run(["sh", "-c", echo], cwd=tmp_path, check=True)

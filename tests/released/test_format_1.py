@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import camshaft
+from tests.needs import need_extra
 
 FILES = Path(__file__).with_name("format_1")
 
@@ -50,6 +51,18 @@ def test_each_command_takes_the_bundle(old):
     assert old("bench", "bundle", "--runs", 1)["inference"]["ms"] > 0
     latency = old("profile", "bundle")["latency"]
     assert (latency["ms"], latency["source"]) == (0.5, "measured")
+
+
+def test_a_hexagon_bundle_with_its_host_node_in_a_loop_still_serves(old):
+    need_extra("onnxruntime_qnn", "hexagon")
+    folder, ecu = "host_nodes_in_loops", Path("ecu.toml")
+    assert camshaft.load(folder).manifest["parts"] == []
+    found = old("verify", folder)
+    assert found["ok"] and "emulator" in found["executor"]
+    assert old("compare", folder, folder)["ok"]
+    ecu.write_text(ecu.read_text().replace('bundle = "bundle"', f'bundle = "{folder}"'))
+    signs, _ = old("schedule", ecu)["tasks"]
+    assert signs["response_ms"] > 1 + 2 + 0.86 + 6
 
 
 def test_the_recipe_and_the_target_file_build_again(old):

@@ -1,9 +1,20 @@
-"""Reading a build's fallbacks back onto its graph."""
+"""What back ends share about the nodes on the host."""
 
 from camshaft.cost import uncosted
-from camshaft.ir import Graph, Node
+from camshaft.errors import InputError
+from camshaft.ir import Graph, Node, ops
 from camshaft.partition import Placement
 from camshaft.results import Build
+
+
+def refuse_tflite_operators(graph: Graph, npu: str) -> None:
+    """Refuses a carried operator that ONNX Runtime, on the NPU's host, could not run."""
+    for node in graph.operations:
+        if isinstance(op := node.op, ops.Opaque) and op.format == "tflite":
+            raise InputError(
+                f"Node '{node.name}' ({op.op_type}) runs neither on {npu} ({op.reason}) nor in "
+                "ONNX Runtime beside it. Export the model as ONNX, or without that operator."
+            )
 
 
 def fallen_back(predicted: Placement, build: Build) -> dict[Node, str]:

@@ -34,6 +34,9 @@ class Backend(ABC):
     lowerings: ClassVar[Sequence[RuleFunction]] = ()
     """Rewrites of its own for refused nodes, tried before the common ones."""
 
+    instructions: ClassVar[Path | None] = None
+    """A Jinja template that extends the bundle's instructions for running it on a board."""
+
     runtime: Runtime | None = None
     """How its compiler holds tensors, which tiling must predict. None: it is not tiled."""
 
@@ -69,6 +72,12 @@ class Backend(ABC):
     @abstractmethod
     def check_support(self, node: Node) -> str | None:
         """Why the target cannot run this node, or None. A float node is judged as if quantized."""
+
+    def require_runnable(self, graph: Graph) -> None:  # noqa: B027 (a host may run anything)
+        """Raises an InputError for a node that neither the target nor its host can ever run.
+
+        `graph` is legalized, and not yet quantized unless its source was.
+        """
 
     @abstractmethod
     def compile(self, graph: Graph, folder: Path, sram_bytes: int | None) -> Build:

@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from camshaft.backends import Tensors
+from camshaft.backends import Backend, Tensors
 from camshaft.backends.ports import unpack
 from camshaft.ir import Array
 from camshaft.results import Build, Port
-from camshaft.targets import Target
 
 FOLDER, EXPECTED = "vectors", "expected"
 INSTRUCTIONS = f"{FOLDER}/README.md"
@@ -27,7 +26,7 @@ def expected_file(position: int) -> str:
 
 
 def write_vectors(
-    folder: Path, target: Target, build: Build, inputs: Tensors, outputs: Tensors
+    folder: Path, backend: Backend, build: Build, inputs: Tensors, outputs: Tensors
 ) -> None:
     (folder / FOLDER / EXPECTED).mkdir(parents=True, exist_ok=True)
     rows = []
@@ -47,9 +46,10 @@ def write_vectors(
     )
     environment.filters["shell"] = lambda word: shlex.quote(_one_line(word))
     environment.filters["cell"] = lambda word: re.sub(r"([^\w ./-])", r"\\\1", _one_line(word))
-    text = environment.get_template("vectors.md.jinja").render(
-        target=target, build=build, rows=rows, inputs=rows[: len(build.io.inputs)]
-    )
+    own = backend.instructions.read_text("utf-8") if backend.instructions else None
+    template = environment.from_string(own) if own else environment.get_template("vectors.md.jinja")
+    fed = rows[: len(build.io.inputs)]
+    text = template.render(target=backend.target, build=build, rows=rows, inputs=fed)
     (folder / INSTRUCTIONS).write_text(text, encoding="utf-8")
 
 

@@ -50,28 +50,38 @@ def optimize(
         with progress.doing("Simplifying"):
             model = open_model(job)
             simplified = simplify(model)
-        for backend, output in zip(backends, outputs, strict=True):
-            choice = _build(model, simplified, backend, compilers, output)
+        sources = [_legalize(model, simplified, backend) for backend in backends]
+        for backend, source, output in zip(backends, sources, outputs, strict=True):
+            choice = _build(model, simplified, source, backend, compilers, output)
             bundles.append(load(output))
             if choice.interrupted:
                 break
     return bundles
 
 
+def _legalize(model: Model, simplified: Checked, backend: Backend) -> Checked:
+    """Legalizes for one target, and refuses what it cannot run before anything is quantized."""
+    with model.job.progress.doing(f"Legalizing for {backend.target.name}"):
+        source = legalize_for(model, simplified, backend)
+    backend.require_runnable(source.graph)
+    if model.job.recipe.no_fallback:
+        nodes = (x for x in source.graph.nodes if isinstance(x.op, ops.Opaque))
+        refused = [(x.name, x.op.label, why) for x in nodes if (why := backend.check_support(x))]
+        refuse_fallbacks(refused, backend)
+    return source
+
+
 def _build(
-    model: Model, simplified: Checked, backend: Backend, compilers: Compilers, output: Path
+    model: Model,
+    simplified: Checked,
+    source: Checked,
+    backend: Backend,
+    compilers: Compilers,
+    output: Path,
 ) -> Choice:
-    """Legalizes, searches and writes for one target."""
+    """Searches and writes for one target."""
     recipe, progress = model.job.recipe, model.job.progress
     with staged(output, recipe.inputs) as folder:
-        with progress.doing(f"Legalizing for {backend.target.name}"):
-            source = legalize_for(model, simplified, backend)
-        if recipe.no_fallback:
-            nodes = (x for x in source.graph.nodes if isinstance(x.op, ops.Opaque))
-            refused = [
-                (x.name, x.op.label, why) for x in nodes if (why := backend.check_support(x))
-            ]
-            refuse_fallbacks(refused, backend)
         rules = backend.target.rules
         requantized = rules.symmetric_8_bit or rules.requantizes_weights
         evaluator = evaluator_for(model, simplified.graph, requantized)

@@ -32,12 +32,12 @@ _VERDICTS: dict[bytes, bool] = {}
 
 
 @trace.named_pass("legalize")
-def legalize(graph: Graph, refusal: Guard, lowerings: Sequence[RuleFunction] = ()) -> Graph:
+def legalize(graph: Graph, check_support: Guard, lowerings: Sequence[RuleFunction] = ()) -> Graph:
     """Decomposes the refused nodes. `lowerings` are tried before the common ones.
 
     A node that none helps stays as it is.
     """
-    search = _Search(refusal, RuleSet(*lowerings, *LOWERINGS), graph.rounding)
+    search = _Search(check_support, RuleSet(*lowerings, *LOWERINGS), graph.rounding)
     lowered = rewrite(graph, search.lower)
     return graph if lowered is graph else rewrite(lowered, merge_moves)
 
@@ -45,8 +45,8 @@ def legalize(graph: Graph, refusal: Guard, lowerings: Sequence[RuleFunction] = (
 class _Search:
     """Iterative deepening, which meets each node at every depth and so remembers it."""
 
-    def __init__(self, refusal: Guard, rules: RuleSet, rounding: Rounding) -> None:
-        self._refusal, self._rules, self._rounding = refusal, rules, rounding
+    def __init__(self, check_support: Guard, rules: RuleSet, rounding: Rounding) -> None:
+        self._check_support, self._rules, self._rounding = check_support, rules, rounding
         self._reasons: dict[Node, str | None] = {}
         self._steps: dict[Node, list[tuple[Rule, Node]]] = {}
 
@@ -72,7 +72,7 @@ class _Search:
             # The reshapes around a lowering mostly cancel with those of its neighbours.
             free = isinstance(node.op, ops.Input | ops.Constant | ops.Reshape)
             free |= isinstance(node.op, ops.Concat) and node.op.apart
-            self._reasons[node] = None if free else self._refusal(node)
+            self._reasons[node] = None if free else self._check_support(node)
         return self._reasons[node]
 
     def _steps_from(self, node: Node) -> list[tuple[Rule, Node]]:

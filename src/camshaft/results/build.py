@@ -68,6 +68,28 @@ class Fallback(Record):
     island: int
 
 
+class PartTensor(Record):
+    """A dense tensor that enters or leaves a part. With a scale it is quantized."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    scale: float | tuple[float, ...] | None
+    zero_point: int | tuple[int, ...]
+
+
+class BuiltPart(Record):
+    """What one device runs in one turn. A tensor that is no port lies between two parts."""
+
+    device: str
+    on_host: bool
+    nodes: tuple[str, ...]  # the source model's
+    inputs: tuple[PartTensor, ...]
+    outputs: tuple[PartTensor, ...]
+    files: dict[str, str] = {}  # by role; none where only the build's artifact runs the part
+    arena_bytes: int | None = None  # the working memory of its C
+
+
 class Compiler(Record):
     name: str
     version: str
@@ -96,6 +118,7 @@ class Build(Record):
     files: dict[str, str]
     notes: tuple[str, ...] = ()
     firmware: Firmware | None = None
+    parts: tuple[BuiltPart, ...] = ()  # in their order; none in an older bundle
 
 
 class Deviation(Record):

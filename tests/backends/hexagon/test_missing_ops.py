@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from camshaft.backends import ports
-from camshaft.backends.hexagon import partition, qnn
+from camshaft.backends.hexagon import models, qnn
 from camshaft.backends.hexagon.missing_ops import with_costed_kernels
 from camshaft.execute import reference
 from camshaft.ir import Window, build, ops
@@ -82,7 +82,7 @@ def test_known_forms_get_costed_kernels_that_compute_the_same(target, dtype, sha
 @pytest.mark.parametrize("dtype", FORMS)
 def test_the_forms_have_no_cost_as_they_are(dtype):
     core, _ = ports.strip_boundary(graph_of(dtype, **FORMS[dtype]))
-    assert missing_ops(partition.compiler_input(core, {}).model) >= len(FORMS[dtype])
+    assert missing_ops(models.whole_model(core)) >= len(FORMS[dtype])
 
 
 def test_any_8_bit_pool_stays_within_a_step():
@@ -113,7 +113,7 @@ def test_cycles_past_the_counters_end_are_not_lost(tmp_path):
     def cycles(rows):
         x = build.placeholder("x", (1, rows, 128, 3))
         core, _ = ports.strip_boundary(graph_of("int8", y=zoo.conv(x, 3, (1, 128), groups=3)))
-        model = partition.compiler_input(core, {}).model
+        model = models.whole_model(core)
         return qnn.compile_model(model, qnn.COUNTING.provider_options).estimate.cycles
 
     few, many = cycles(96), cycles(96 * 40)

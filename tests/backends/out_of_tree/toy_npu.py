@@ -18,6 +18,7 @@ from camshaft.plugin import (
     build,
     by_rule,
     cost_fallbacks,
+    list_parts,
     ops,
     partition,
     strip_boundary,
@@ -87,6 +88,7 @@ class Toy(Backend):
                 name="toy", version="1", options={"lanes": self.lanes}, runtime="toy"
             ),
             files={"artifact": PROGRAM, "compiler_input": PROGRAM, "timing": TIMING},
+            parts=list_parts(placement, self.target),
         )
 
     def run_artifact(self, folder, build, samples):

@@ -21,6 +21,7 @@ from camshaft.backends.cpu.library import (
 )
 from camshaft.backends.cpu.options import read_options
 from camshaft.backends.cpu.timers import timed_layers
+from camshaft.backends.parts import list_parts
 from camshaft.backends.protocol import Backend, Tensors
 from camshaft.codegen import Program, Tuning, host_isas, lower, unsupported
 from camshaft.codegen.program import ALIGNMENT
@@ -91,7 +92,8 @@ class Cpu(Backend):
         build_libraries(toolchain, library, folder)
 
         io = Io(inputs=_ports({x.name: x for x in graph.inputs}), outputs=_ports(graph.outputs))
-        fallback = cost_fallbacks(_placement(program), self.target)
+        placement = _placement(program)
+        fallback = cost_fallbacks(placement, self.target)
         latency, notes = self._estimate(program, fallback), []
         if self.options.machine is None and library.runs_here:
             try:
@@ -129,6 +131,7 @@ class Cpu(Backend):
                 "api": f"{SOURCE_FOLDER}/{name}.h",
             },
             notes=tuple(notes),
+            parts=list_parts(placement, self.target),
         )
 
     def run_artifact(self, folder: Path, build: Build, samples: Sequence[Tensors]) -> list[Tensors]:

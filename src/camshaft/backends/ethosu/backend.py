@@ -1,8 +1,10 @@
 """From a quantized graph to Vela's output, with all that it costs."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -11,14 +13,16 @@ from camshaft.backends import ports
 from camshaft.backends.ethosu import firmware, layers, limits, micro
 from camshaft.backends.ethosu.lowerings import RULES
 from camshaft.backends.ethosu.options import OWN_INI, setup_for
+from camshaft.backends.ethosu.outline import outline_of
 from camshaft.backends.ethosu.rewrites import rewrites_for
 from camshaft.backends.ethosu.vela import Compiled, run_vela
 from camshaft.backends.fallback import fallen_back
+from camshaft.backends.parts import write_parts
 from camshaft.backends.protocol import Backend, Tensors
 from camshaft.cost import cost_fallbacks
 from camshaft.errors import InputError
 from camshaft.execute.litert_process import simulate
-from camshaft.ir import Graph, Node, ops
+from camshaft.ir import Graph, Node, integer, ops
 from camshaft.partition import Placement, partition
 from camshaft.passes.legalize import legalize
 from camshaft.passes.rewrites import Rewrite
@@ -38,6 +42,7 @@ class EthosU(Backend):
     exact = True
     runtime = VELA
     lowerings = RULES
+    instructions = Path(__file__).with_name("board.md.jinja")
 
     def __init__(self, target: Target) -> None:
         self._setup = setup_for(target)
@@ -63,16 +68,28 @@ class EthosU(Backend):
     def check_support(self, node: Node) -> str | None:
         return limits.arithmetic(node, self._u85)
 
+    def require_runnable(self, graph: Graph) -> None:
+        """Tries the nodes that no precision changes. Vela decides on those that the host lacks."""
+        from camshaft.formats.tflite.writer import write_traced
+
+        core, _ = ports.strip_boundary(graph)
+        fixed = [node for node in core.operations if not integer.has_integer_form(node.op)]
+        if not fixed:
+            return
+        tried = replace(core, outputs={core.names[node]: node for node in fixed})
+        model, owners = write_traced(tried, set(fixed))
+        if any(map(micro.lacks, outline_of(model).on_host)):
+            with TemporaryDirectory() as scratch:
+                self._write_inputs(Path(scratch), model)
+                compiled = run_vela(Path(scratch), INPUT, self._setup.arguments(None))
+            self._left_by_vela(compiled, owners)
+
     def compile(self, graph: Graph, folder: Path, sram_bytes: int | None) -> Build:
         from camshaft.formats.tflite.writer import write_traced
 
         core, io = self._core(graph)
         model, owners = write_traced(core)
-        files = {"artifact": ARTIFACT, "compiler_input": INPUT, "layers": LAYERS}
-        (folder / INPUT).write_bytes(model)
-        if self._setup.ini is not None:
-            files["vela_ini"] = OWN_INI
-            (folder / OWN_INI).write_text(self._setup.ini, encoding="utf-8")
+        files = {"artifact": ARTIFACT, "layers": LAYERS} | self._write_inputs(folder, model)
 
         sizes = (size for size in (sram_bytes, self._setup.sram_bytes) if size is not None)
         limit = min(sizes, default=None)
@@ -107,6 +124,7 @@ class EthosU(Backend):
             files=files,
             firmware=firmware.firmware(compiled, self._setup),
             notes=tuple(notes),
+            parts=write_parts(placement, self.target, folder, _part_files),
         )
 
     def run_artifact(self, folder: Path, build: Build, samples: Sequence[Tensors]) -> list[Tensors]:
@@ -124,6 +142,28 @@ class EthosU(Backend):
         listed = fallen_back(Placement(core, {}), build)
         on_host = {x: why for x, why in listed.items() if not figures[x].ms}
         return Placement(core, on_host, {x: figures[x] for x in figures if x not in on_host})
+
+    def export(
+        self, network: Graph, folder: Path, build: Build, samples: Sequence[Tensors]
+    ) -> Build:
+        """Compiles each NPU part alone too, for firmware that runs our C between them."""
+        assert isinstance(build.compiler.options, list)
+        parts = list(build.parts)
+        for number, part in enumerate(parts):
+            if given := part.files.get("compiler_input"):
+                files = part.files | {"artifact": given.replace(INPUT, ARTIFACT)}
+                compiled = run_vela(folder, given, build.compiler.options)
+                (folder / files["artifact"]).write_bytes(compiled.model)
+                parts[number] = part.model_copy(update={"files": files})
+        return build.model_copy(update={"parts": tuple(parts)})
+
+    def _write_inputs(self, folder: Path, model: bytes) -> dict[str, str]:
+        """Writes what Vela reads, and gives the files by role."""
+        (folder / INPUT).write_bytes(model)
+        if self._setup.ini is None:
+            return {"compiler_input": INPUT}
+        (folder / OWN_INI).write_text(self._setup.ini, encoding="utf-8")
+        return {"compiler_input": INPUT, "vela_ini": OWN_INI}
 
     def _core(self, graph: Graph) -> tuple[Graph, Io]:
         core, io = ports.strip_boundary(graph)
@@ -171,3 +211,9 @@ class EthosU(Backend):
             return "it converts to or from float, which Ethos-U does not have"
         predicted = self.check_support(node) or limits.geometry(node, self._u85)
         return predicted or ("it is in float, which Ethos-U does not have" if in_float else None)
+
+
+def _part_files(number: int, part: Graph) -> dict[str, tuple[str, bytes]]:
+    from camshaft.formats.tflite.writer import write
+
+    return {"compiler_input": (INPUT, write(part))}

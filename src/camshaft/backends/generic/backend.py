@@ -8,8 +8,10 @@ from pathlib import Path
 
 from camshaft.backends import ports
 from camshaft.backends.exact import exact_nodes
+from camshaft.backends.fallback import refuse_tflite_operators
 from camshaft.backends.generic.limits import Kinds, Limits
 from camshaft.backends.generic.rewrites import rewrites_for
+from camshaft.backends.parts import write_parts
 from camshaft.backends.protocol import Backend, Tensors
 from camshaft.config import Settings, validate
 from camshaft.cost import LayerCost, cost_fallbacks, estimate, layer_costs, weight_bytes
@@ -57,10 +59,13 @@ class Generic(Backend):
         return rewrites_for(engine.array.inputs, engine.channel_block, self.sram_bytes)
 
     def check_support(self, node: Node) -> str | None:
-        return self.limits.refusal(node)
+        return self.limits.check_support(node)
 
     def predicted_placement(self, graph: Graph) -> Placement:
         return self._partition(ports.strip_boundary(graph)[0])
+
+    def require_runnable(self, graph: Graph) -> None:
+        refuse_tflite_operators(graph, self.target.name)
 
     def _partition(self, core: Graph) -> Placement:
         return partition(core, self.check_support, forced=exact_nodes(core))
@@ -91,12 +96,17 @@ class Generic(Backend):
             ),
             files={"artifact": MODEL, "compiler_input": MODEL, "plan": PLAN},
             notes=(f"No compiler for this NPU has seen {MODEL}: it obeys only the target's file.",),
+            parts=write_parts(placement, self.target, folder, _part_files),
         )
 
     def run_artifact(self, folder: Path, build: Build, samples: Sequence[Tensors]) -> list[Tensors]:
         session = onnx_session(str(folder / build.files["artifact"]), optimize=False)
         names = [port.name for port in build.io.outputs]
         return [dict(zip(names, session.run(names, dict(x)), strict=True)) for x in samples]
+
+
+def _part_files(number: int, part: Graph) -> dict[str, tuple[str, bytes]]:
+    return {"compiler_input": (MODEL, onnx.write(part).SerializeToString())}
 
 
 def _plan(graph: Graph, costs: Mapping[Node, LayerCost], on_host: Mapping[Node, str]) -> str:

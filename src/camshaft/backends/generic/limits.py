@@ -58,7 +58,7 @@ class Limits(Settings):
     max_dilation: PositiveInt | None = None
     max_channels: PositiveInt | None = None
 
-    def refusal(self, node: Node) -> str | None:
+    def check_support(self, node: Node) -> str | None:
         op = node.op
         if isinstance(op, ops.Opaque):
             return op.reason

@@ -10,7 +10,7 @@ from itertools import cycle
 import numpy as np
 
 from camshaft.backends.hexagon import arithmetic
-from camshaft.backends.hexagon.support import is_staged_pool, refusal
+from camshaft.backends.hexagon.support import check_support, is_staged_pool
 from camshaft.ir import (
     FLOAT,
     HALF,
@@ -40,7 +40,7 @@ _LARGEST_STRIDED_DEPTHWISE = 7
 
 @named_pass("QNN's dialect")
 def respell(graph: Graph) -> Graph:
-    return _distinct_biases(in_turn(graph, _WORKAROUNDS, refusal))
+    return _distinct_biases(in_turn(graph, _WORKAROUNDS, check_support))
 
 
 def _distinct_biases(graph: Graph) -> Graph:
@@ -160,9 +160,9 @@ def _copy_before_padding(
         return None
     x, *others = node.inputs
     source, cropped = x, False
-    while isinstance(source.op, ops.Slice | ops.Reshape) and not refusal(source):
+    while isinstance(source.op, ops.Slice | ops.Reshape) and not check_support(source):
         source, cropped = source.inputs[0], cropped or isinstance(source.op, ops.Slice)
-    enters_npu = isinstance(source.op, ops.Input) or refusal(source)
+    enters_npu = isinstance(source.op, ops.Input) or check_support(source)
     fill = op.value if isinstance(op, ops.Pad) else 0
     other_fill = isinstance(source.op, ops.Pad) and source.op.value != fill
     return node.on(_copy(x), *others) if (cropped and enters_npu) or other_fill else None
@@ -186,9 +186,9 @@ def _copy_before_skipping(node: Node, op: ops.Conv, _: Uses) -> Outcome:
         return None
     x, *constants = node.inputs
     source = x
-    while isinstance(source.op, ops.Reshape | ops.Convert) and not refusal(source):
+    while isinstance(source.op, ops.Reshape | ops.Convert) and not check_support(source):
         source = source.inputs[0]
-    enters_npu = isinstance(source.op, ops.Input) or refusal(source)
+    enters_npu = isinstance(source.op, ops.Input) or check_support(source)
     return node.on(_copy(x), *constants) if enters_npu else None
 
 

@@ -13,10 +13,13 @@ _TIMESTAMP = re.compile(rb'(?<="timestamp": ")\d{4}-\d\d-\d\d \d\d:\d\d:\d\d')
 
 
 def with_dlc(folder: Path, build: Build) -> Build:
-    """One file for each graph of the binary, of which there are several where host nodes cut it."""
+    """Adds one file for each NPU part."""
     assert isinstance(build.compiler.options, dict)
+    models = [(x.files or build.files)["compiler_input"] for x in build.parts if not x.on_host]
     try:
-        parts = qnn.containers(folder / build.files["compiler_input"], build.compiler.options)
+        parts = [
+            x for name in models for x in qnn.containers(folder / name, build.compiler.options)
+        ]
     except ToolError as error:
         return build.model_copy(update={"notes": (*build.notes, f"There is no DLC file. {error}")})
     files, notes = dict(build.files), build.notes

@@ -2,27 +2,27 @@
 
 from camshaft import cost
 from camshaft.backends.hexagon import qnn
+from camshaft.backends.hexagon.compiler import Compiled
 from camshaft.backends.hexagon.missing_ops import may_lack_cost
-from camshaft.backends.hexagon.placement import Placement
+from camshaft.partition import Placement
 from camshaft.results import Latency
 from camshaft.targets import Target
 
 KINDS_NAMED = 6
 
 
-def latency(
-    attempt: qnn.Attempt, placed: Placement, target: Target, fallback_ms: float
-) -> tuple[Latency, list[str]]:
-    """With the notes that its reader needs."""
-    core, on_host, simulated = placed.core, placed.on_host, attempt.estimate
+def latency(compiled: Compiled, target: Target, fallback_ms: float) -> tuple[Latency, list[str]]:
+    """The latency, with the notes that its reader needs."""
+    core, on_host = compiled.placement.graph, compiled.placement.on_host
+    sram_bytes, simulated = compiled.settings.vtcm_mb << 20, compiled.estimate
     ours = cost.estimate(
-        core, target, on_host=on_host, sram_bytes=attempt.vtcm_mb << 20, fallback_ms=fallback_ms
+        core, target, on_host=on_host, sram_bytes=sram_bytes, fallback_ms=fallback_ms
     )
-    if not placed.uses_npu:
+    if not compiled.attempts:
         return ours, []
-    missing_ops = simulated.missing_ops if simulated else _missing_on_counting_soc(placed)
-    uncosted = missing_ops + ours.uncosted + len(placed.strays(attempt))
-    notes = [_explain(missing_ops, placed)] if missing_ops else []
+    missing_ops = simulated.missing_ops if simulated else _missing_on_counting_soc(compiled)
+    uncosted = missing_ops + ours.uncosted + len(compiled.strays)
+    notes = [_explain(missing_ops, compiled.placement)] if missing_ops else []
     if simulated is None:
         notes.append("Qualcomm's compiler gives no estimate for this SoC, so the search used ours.")
         return ours.model_copy(update={"uncosted": uncosted}), notes
@@ -46,10 +46,10 @@ def latency(
     ), notes
 
 
-def _missing_on_counting_soc(placed: Placement) -> int:
-    """What the same model lacks on a SoC that counts. If that cannot compile it, one at least."""
-    attempt = qnn.compile_model(placed.given.model, qnn.COUNTING.provider_options)
-    return attempt.estimate.missing_ops if attempt.estimate else int(attempt.failed)
+def _missing_on_counting_soc(compiled: Compiled) -> int:
+    """What the same parts lack on a SoC that counts: one at least for a part that fails there."""
+    attempts = compiled.with_settings(qnn.COUNTING).attempts.values()
+    return sum(x.estimate.missing_ops if x.estimate else x.failed for x in attempts)
 
 
 def _explain(missing_ops: int, placed: Placement) -> str:
@@ -57,7 +57,7 @@ def _explain(missing_ops: int, placed: Placement) -> str:
         f"Qualcomm's compiler has no cost for {missing_ops} of the model's kernels "
         "('Missing Ops'). On a board such a kernel can take tens of milliseconds."
     )
-    suspects = (x for x in placed.core.operations if x not in placed.on_host and may_lack_cost(x))
+    suspects = (x for x in placed.graph.operations if x not in placed.on_host and may_lack_cost(x))
     kinds = {node.op.label: node.name for node in reversed(list(suspects))}
     if not kinds:
         return f"{note} It does not say which. Try another precision, or measure the bundle."

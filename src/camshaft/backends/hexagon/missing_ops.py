@@ -9,7 +9,7 @@ from math import prod
 
 import numpy as np
 
-from camshaft.backends.hexagon.support import is_staged_pool, refusal
+from camshaft.backends.hexagon.support import check_support, is_staged_pool
 from camshaft.ir import Array, Element, Graph, Node, Window, build, ops, quantized
 from camshaft.ir.rules import Outcome, Rule, Uses, rule
 from camshaft.ir.trace import named_pass
@@ -29,7 +29,7 @@ _KEEPS_LAYOUT = (ops.Binary, ops.Convert, ops.Movement, ops.Unary)
 
 @named_pass("kernels without a cost")
 def with_costed_kernels(graph: Graph) -> Graph:
-    return in_turn(graph, _WORKAROUNDS, in_integers, refusal)
+    return in_turn(graph, _WORKAROUNDS, in_integers, check_support)
 
 
 def may_lack_cost(node: Node) -> bool:
@@ -183,7 +183,7 @@ def _is_flat(x: Node) -> bool:
         seen.add(node := pending.pop())
         op = node.op
         thin = isinstance(op, ops.ConvTranspose) and node.shape[3] < _THIN
-        if thin or isinstance(op, ops.Input | ops.Reshape) or refusal(node):
+        if thin or isinstance(op, ops.Input | ops.Reshape) or check_support(node):
             return True
         if isinstance(op, _KEEPS_LAYOUT) and not isinstance(op, ops.MaxPool):
             pending |= set(node.inputs) - seen

@@ -5,7 +5,7 @@ import re
 import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from subprocess import CompletedProcess
 from tempfile import TemporaryDirectory
@@ -71,10 +71,6 @@ class Attempt:
     estimate: Estimate | None = None
 
     @property
-    def vtcm_mb(self) -> int:
-        return int(self.options["vtcm_mb"])
-
-    @property
     def left_on_cpu(self) -> dict[str, str]:
         """The type of each operator that stands beside the binary in its wrapper."""
         nodes = onnx.load_from_string(self.files.get(worker.WRAPPER, b"")).graph.node
@@ -96,6 +92,13 @@ class Attempt:
         return list(dict.fromkeys(line.removesuffix("\x1b[m").strip() for line in lines))
 
 
+def total(estimates: Sequence[Estimate | None]) -> Estimate | None:
+    """The sum over a build's parts, if each has an estimate."""
+    figures = [astuple(each) for each in estimates if each]
+    whole = figures and len(figures) == len(estimates)
+    return Estimate(*map(sum, zip(*figures, strict=True))) if whole else None
+
+
 def compile_model(model: bytes, options: dict[str, str], *, verbose: bool = False) -> Attempt:
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -107,7 +110,7 @@ def compile_model(model: bytes, options: dict[str, str], *, verbose: bool = Fals
         made = [name for name in (worker.BINARY, worker.WRAPPER) if (folder / name).exists()]
         files = {name: (folder / name).read_bytes() for name in made}
         if worker.WRAPPER in files:
-            files[worker.WRAPPER] = _for_old_runtimes(files[worker.WRAPPER])
+            files[worker.WRAPPER] = for_old_runtimes(files[worker.WRAPPER])
         estimate = _estimate(folder / PROFILE, int(options["soc_model"]))
         return Attempt(options, done.stdout, files=files, estimate=estimate)
 
@@ -118,8 +121,7 @@ def emulate(
     """The outputs of the context binary in `folder`. Tensors are in the wrapper's order."""
     with TemporaryDirectory() as scratch:
         shutil.copy(folder / worker.WRAPPER, scratch)
-        if (folder / worker.BINARY).exists():  # a model that the host runs alone has none
-            shutil.copy(folder / worker.BINARY, scratch)
+        shutil.copy(folder / worker.BINARY, scratch)
         for index, inputs in enumerate(samples):
             np.savez(Path(scratch, f"{index}.in.npz"), *inputs)
         _work("emulate", {**options, "profiling_level": "off"}, Path(scratch), check=True)
@@ -147,7 +149,7 @@ def _work(job: str, options: Mapping[str, str], folder: Path, check: bool) -> Co
     return run_forked(name, worker.__file__, [job, dict(options)], folder, check=check)
 
 
-def _for_old_runtimes(wrapper: bytes) -> bytes:
+def for_old_runtimes(wrapper: bytes) -> bytes:
     """ONNX Runtime writes its own IR version and all of its domains; an older one refuses them."""
     model = onnx.load_from_string(wrapper)
     used = {"", *_domains(model.graph)}
@@ -164,7 +166,7 @@ def _domains(graph: onnx.GraphProto) -> set[str]:
 
 
 def _estimate(profile: Path, soc_model: int) -> Estimate | None:
-    """The sum over the binary's graphs, of which there are several where host nodes cut it."""
+    """The sum over the binary's graphs, of which there are several where a stray node cuts it."""
     totals: Counter[str] = Counter()
     if profile.exists():
         for row in csv.DictReader(profile.read_text(encoding="utf-8").splitlines()):

@@ -26,7 +26,7 @@ _RANK_4_ONLY = (ops.ArgMax, ops.LayerNorm, ops.MatMul, ops.Pad, ops.Reduce, ops.
 _NO_INTEGER_KERNEL = ("div", "mish")
 
 
-def refusal(node: Node) -> str | None:
+def check_support(node: Node) -> str | None:
     op = node.op
     if isinstance(op, ops.Opaque):
         return op.reason

@@ -11,6 +11,7 @@ from camshaft.backends.nvidia import edges, halves, limits, network, trtexec
 from camshaft.backends.nvidia.emulator import Emulator
 from camshaft.backends.nvidia.lowerings import LOWERINGS
 from camshaft.backends.nvidia.planes import Planes
+from camshaft.backends.parts import list_parts
 from camshaft.backends.protocol import Backend, Tensors
 from camshaft.config import Settings, validate
 from camshaft.cost import cost_fallbacks, estimate, weight_bytes
@@ -53,6 +54,7 @@ class Nvidia(Backend):
     exact = False
     artifact_speed = 20
     lowerings = LOWERINGS
+    instructions = Path(__file__).with_name("board.md.jinja")
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -86,6 +88,10 @@ class Nvidia(Backend):
 
     def predicted_placement(self, graph: Graph) -> Placement:
         return self._as_compiled(graph)[0]
+
+    def require_runnable(self, graph: Graph) -> None:
+        for node in self.predicted_placement(graph).graph.operations:
+            network.require_readable(node)
 
     def reported_placement(self, graph: Graph, folder: Path, build: Build) -> Placement:
         return self.predicted_placement(graph)
@@ -125,6 +131,7 @@ class Nvidia(Backend):
             ),
             files=files | {"build": trtexec.SCRIPT},
             notes=tuple(self._notes(placement, made)),
+            parts=list_parts(placement, self.target),
         )
 
     def run_artifact(self, folder: Path, build: Build, samples: Sequence[Tensors]) -> list[Tensors]:

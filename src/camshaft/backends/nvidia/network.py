@@ -44,6 +44,16 @@ def explicit(graph: Graph) -> Network:
     return Network(writer.finish(), precisions=writer.precisions)
 
 
+def require_readable(node: Node) -> None:
+    """Refuses a carried operator that is TFLite's, or quantized."""
+    quantized = any(x.element.quantized for x in (node, *node.inputs))
+    if isinstance(node.op, ops.Opaque) and (node.op.format != "onnx" or quantized):
+        raise InputError(
+            f"Node '{node.name}' ({node.op.op_type}) has no form that TensorRT reads. Export the "
+            "model as float ONNX, or without that operator."
+        )
+
+
 def implicit(placement: Placement, io: Io) -> Network:
     return _Implicit(placement, io).network()
 
@@ -150,11 +160,7 @@ class _Parsed(Writer):
         return node.element
 
     def _opaque(self, node: Node, op: ops.Opaque) -> str:
-        if op.format != "onnx" or any(x.element.quantized for x in (node, *node.inputs)):
-            raise InputError(
-                f"Node '{node.name}' ({op.op_type}) has no form that TensorRT reads. Export the "
-                "model as float ONNX, or without that operator."
-            )
+        require_readable(node)
         result = super()._opaque(node, op)
         if node.element == HALF:
             return self.draft.cast(result, np.float32)

@@ -99,6 +99,7 @@ class _Model:
 
     def on(self, backend: Backend, compiled: bool, progress: Progress) -> Profile:
         recipe, graph = self.recipe, split_outputs(legal(self.graph, backend))
+        backend.require_runnable(graph)
         floats = None if graph.quantized else graph
         if floats:
             quantizer = draft_quantizer(floats, backend.target.rules, alike=not compiled)

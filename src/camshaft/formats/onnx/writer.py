@@ -32,7 +32,11 @@ def write(graph: Graph) -> onnx.ModelProto:
 
 
 def writable(graph: Graph) -> Graph:
-    return rewrite(rewrite(graph, _float_weights), _explicit_padding)
+    return rewrite(with_float_weights(graph), _explicit_padding)
+
+
+def with_float_weights(graph: Graph) -> Graph:
+    return rewrite(graph, _float_weights)
 
 
 class Writer:

@@ -3,7 +3,7 @@
 The exceptions are the nodes that `float_reason` names, which are written in float.
 """
 
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from dataclasses import replace
 
 import numpy as np
@@ -20,15 +20,22 @@ def write(graph: Graph) -> bytes:
     return write_traced(graph)[0]
 
 
-def write_traced(graph: Graph) -> tuple[bytes, dict[str, Node]]:
-    """The model, and for each tensor's name the node for which it was written."""
+def write_traced(
+    graph: Graph, only: Container[Node] | None = None
+) -> tuple[bytes, dict[str, Node]]:
+    """The model, and for each tensor's name the node for which it was written.
+
+    With `only`, the model holds just those operations, and every other tensor is an input.
+    """
+    written = set(graph.operations) if only is None else only
+    given = dict.fromkeys(x for x in graph.nodes if x not in written and not x.constant)
     writer = _Writer()
     file = writer.file
     owners: list[Node] = []
     for node in graph.nodes:
         file.stem = graph.names[node]
         try:
-            writer.add(node)
+            writer.add(node, given=node in given)
         except NotImplementedError as error:
             raise InputError(
                 f"Node '{node.name}' ({node.op.label}) has no TFLite form: {error}. Export the "
@@ -36,8 +43,8 @@ def write_traced(graph: Graph) -> tuple[bytes, dict[str, Node]]:
             ) from None
         owners += [node] * (len(file.tensors) - len(owners))
 
-    inputs = [writer.read(node, node.element) for node in graph.inputs]
-    names = {tensor: node.name for tensor, node in zip(inputs, graph.inputs, strict=True)}
+    inputs = [writer.read(node, node.element) for node in given]
+    names = {tensor: graph.names[node] for tensor, node in zip(inputs, given, strict=True)}
     for name, node in graph.outputs.items():
         tensor = writer.read(node, node.element)
         if tensor in names or file.tensors[tensor.index].buffer:
@@ -59,12 +66,12 @@ class _Writer:
         self._held: dict[Node, dict[Element, Tensor]] = {}
         self._inlined: dict[Hashable, list[int]] = {}
 
-    def add(self, node: Node) -> None:
+    def add(self, node: Node, given: bool = False) -> None:
         op = node.op
         if node.constant:
             self._held[node] = {}
             return
-        if isinstance(op, ops.Input):
+        if given:
             tensor = self.file.tensor(node.shape, node.element)
         elif isinstance(op, ops.Opaque):
             tensor = self._inline(node, op)
