@@ -39,6 +39,7 @@ INTERNAL = {
     "camshaft.plugin.Backend.runtime",
     "camshaft.plugin.Node.id",
     "camshaft.plugin.Node.turn",
+    "camshaft.plugin.Placement.causes",
     "camshaft.plugin.Rewrite.reach",
     "camshaft.plugin.ops.Binary.pinned",
     "camshaft.plugin.ops.Concat.apart",
@@ -46,6 +47,8 @@ INTERNAL = {
     "camshaft.plugin.ops.Elementwise",
     "camshaft.plugin.ops.MultiResult",
     "camshaft.plugin.ops.Opaque.coordinates",
+    "camshaft.plugin.partition(2 policy)",
+    "camshaft.plugin.write_parts(4 stored)",
     "target.folder",
 }
 OFFERED = {
