@@ -181,13 +181,17 @@ def _signs(values: Array) -> Signs:
 
 
 def _constant_signs(x: Node, reader: Node, seen: Seen) -> Signs:
-    """Huge throughout, it is a sentinel where it is picked, or is switched on by a truth value."""
+    """Huge throughout, it is a sentinel where it is picked, or is switched on by a truth value.
+
+    It is one too where it has both signs, as an offset has only one.
+    """
     if not is_huge(x):
         return frozenset()
     if isinstance(reader.op, ops.Select | ops.Concat):
         return _signs(x.value)
     if not ops.applies(reader.op, "mul"):
-        return _signs(sentinels_in(x.value))
+        both = _signs(x.value) == BOTH and np.abs(x.value).min() >= HUGE
+        return _signs(x.value if both else sentinels_in(x.value))
     factors = [_values(seen[other]) for other in reader.inputs if other in seen]
     switched = all(np.all(np.abs(y - (y > 0.5)) < 0.02) for y in factors)
     return _signs(x.value if switched else x.value[np.isinf(x.value)])
