@@ -12,7 +12,7 @@ from camshaft.codegen import Tuning, host_isas
 from camshaft.codegen.program import MATRICES
 from camshaft.execute import native, reference
 from camshaft.execute.calls import Call, pointers
-from camshaft.ir import FLOAT, Rounding, Window, build, ops
+from camshaft.ir import FLOAT, INDEX, Rounding, Window, build, ops
 from tests.quantized_nodes import KINDS, Maker, as_float, graph_of, random_feeds
 
 FORBID = ctypes.CDLL(None).mprotect
@@ -51,6 +51,10 @@ def run_all(seeds):
         window, image = Window((3, 3), pads=(1, 1, 1, 1)), m.image(m.int(1, 40))
         nodes.append(m.weighted(ops.Conv(window), image, (m.int(1, 40), 3, 3, image.shape[3])))
         nodes += [as_float(node) for node in nodes if seed % 2 and node.op != ops.Convert()]
+        table = m.input((3, 5, 4), FLOAT)
+        far = build.convert(build.binary("mul", m.input(table.shape, FLOAT), 3), INDEX)
+        nodes += [build.apply(op(seed % 3), table, far) for op in (ops.Take, ops.GatherElements)]
+        nodes.append(build.apply(ops.TopK(seed % 3, 3), table))
         size = [2, 4, 1][seed // 2 % 3]
         tuning = Tuning(tile_size=lambda node, size=size: size, unit=lambda node: MATRICES)
         for node in nodes:

@@ -10,6 +10,7 @@ from camshaft.codegen import host_isas, unsupported
 from camshaft.execute import reference
 from camshaft.execute.native import Native
 from camshaft.ir import FLOAT, HALF, Window, build, ops, plain
+from tests import zoo
 from tests.quantized_nodes import KINDS, PARAMETERS, Maker, as_float, graph_of, random_feeds
 
 F32 = np.float32
@@ -176,6 +177,44 @@ def test_casts_of_the_largest_integers_and_of_doubles_near_a_halfs_tie():
     near_ties = np.outer([1, -1], 1 + 2.0**-11 + np.array([-1e-12, 0, 1e-12])).ravel()
     check_equal(build.convert(x, HALF), feeds={"x": near_ties})
     check_equal(build.convert(x, plain("u8")), feeds={"x": np.linspace(0, 1.8e19, 6)})
+
+
+@pytest.mark.parametrize("index_type", ["i4", "i8"])
+@pytest.mark.parametrize("dtype", ["f4", "f2", "?", "i8"])
+def test_an_index_out_of_range_takes_the_nearest_place(dtype, index_type):
+    x = Maker(4, 8).input((3, 7, 2, 5), plain(dtype))
+    feeds, nodes = random_feeds(graph_of(x)), []
+    for axis in range(4):
+        whole = (*x.shape[:axis], 14, *x.shape[axis + 1 :])
+        for op, shape in [(ops.Take, ()), (ops.Take, (2, 7)), (ops.GatherElements, whole)]:
+            indices = build.placeholder(f"i{len(nodes)}", shape, plain(index_type))
+            feeds[indices.name] = np.resize(np.roll(extremes(index_type), axis), shape)
+            nodes.append(build.apply(op(axis), x, indices))
+    check_equal(*nodes, feeds=feeds)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f2", "u1", "i4", "i8", "u8"])
+@np.errstate(over="ignore")
+def test_top_k_is_stable(dtype):
+    choices = ODD.astype(dtype) if dtype[0] == "f" else extremes(dtype)
+    x = build.placeholder("x", (2, 300, 7), plain(dtype))
+    feeds = {"x": np.random.default_rng(0).choice(choices, x.shape)}
+    for (axis, k), largest in product([(0, 1), (1, 1), (1, 37), (1, 300), (2, 2)], [False, True]):
+        both = [build.apply(ops.TopK(axis, k, largest, output), x) for output in (0, 1)]
+        check_equal(*both, feeds=feeds)
+    for node in both:
+        check_equal(node, feeds=feeds)
+
+
+def test_top_k_sorts_once_for_both_results():
+    x = build.placeholder("x", (2, 9))
+    both = (build.apply(ops.TopK(1, 3, output=output), x) for output in (0, 1))
+    steps = Native(graph_of(*both)).program.steps
+    assert [step.kernel for step in steps].count("top_k") == 1
+
+
+def test_every_operator_of_the_host_has_a_kernel():
+    check_equal(*zoo.host_operators().values())
 
 
 def test_an_empty_operand_needs_no_callback():

@@ -97,6 +97,29 @@ def gather(builder: Builder, node: Node, op: ops.Gather) -> None:
     _gather(builder, x, op.axis, builder.constant(indices), indices.itemsize, y, run, loops)
 
 
+def take(builder: Builder, node: Node, op: ops.Take) -> None:
+    x, indices = node.inputs
+    run = strides(x.shape, item(x))[op.axis]
+    loops = [
+        (prod(x.shape[: op.axis]), x.shape[op.axis] * run, 0),
+        (indices.size, 0, item(indices)),
+    ]
+    places, y = builder.exact(indices), builder.result(node)
+    _gather(builder, x, op.axis, places, item(indices), y, run, loops)
+
+
+def gather_elements(builder: Builder, node: Node, op: ops.GatherElements) -> None:
+    pick(builder, node, op.axis, builder.exact(node.inputs[1]), item(node.inputs[1]))
+
+
+def pick(builder: Builder, node: Node, axis: int, indices: Ref, index_item: int) -> None:
+    """Takes each of a node's values from its first operand, at an index of its own on `axis`."""
+    x = node.inputs[0]
+    x_strides = [0 if i == axis else step for i, step in enumerate(strides(x.shape, item(x)))]
+    loops = list(zip(node.shape, x_strides, strides(node.shape, index_item), strict=True))
+    _gather(builder, x, axis, indices, index_item, builder.result(node), item(x), loops)
+
+
 def _gather(
     builder: Builder,
     x: Node,

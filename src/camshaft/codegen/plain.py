@@ -8,8 +8,9 @@ from camshaft.codegen.arithmetic import GRAIN_VALUES
 from camshaft.codegen.fields import Fields, item
 from camshaft.codegen.program import Builder, Ref
 from camshaft.ir import FLOAT, INDEX, Node, ops, plain
+from camshaft.ir.exact import INT64
 
-TYPES = {FLOAT: "F32", INDEX: "S32", plain("i8"): "S64", plain("u8"): "U64"}
+TYPES = {FLOAT: "F32", INDEX: "S32", INT64: "S64", plain("u8"): "U64"}
 REDUCTIONS = {"sum": "SUM", "max": "MAX", "largest": "MAX", "min": "MIN", "smallest": "MIN"}
 
 
@@ -21,6 +22,10 @@ def has_one_type(node: Node) -> bool:
 
 def is_float(node: Node) -> bool:
     return all(x.element == FLOAT for x in (node, *node.inputs))
+
+
+def has_indices(node: Node) -> bool:
+    return node.inputs[1].element in (INDEX, INT64) and node.inputs[0].size > 0
 
 
 def is_pointwise(node: Node) -> bool:
@@ -85,6 +90,19 @@ def reduce(builder: Builder, node: Node, op: ops.Reduce | ops.Exact) -> None:
 def argmax(builder: Builder, node: Node, op: ops.ArgMax) -> None:
     (x,) = node.inputs
     builder.values[node] = _top_indices(builder, x, x.rank - 1, 1, largest=True)
+
+
+def top_k(builder: Builder, node: Node, op: ops.TopK) -> None:
+    """Sorts once, at the first of its results, and makes all that are used."""
+    if node in builder.values:
+        return
+    indices = _top_indices(builder, node.inputs[0], op.axis, op.k, op.largest)
+    for result in builder.graph.results[node]:
+        assert isinstance(result.op, ops.TopK)
+        if result.op.output:
+            builder.values[result] = indices
+        else:
+            movement.pick(builder, result, op.axis, indices, INDEX.dtype.itemsize)
 
 
 def _top_indices(builder: Builder, x: Node, axis: int, k: int, largest: bool) -> Ref:

@@ -7,13 +7,14 @@ import numpy as np
 from camshaft.codegen.fields import is_activation, item
 from camshaft.ir import FLOAT, INDEX, Element, Node, Window, build, exact, integer, ops
 
-TESTS = ("equal", "less", "less_equal", "and", "or", "not")  # their results are truth values
+MOVES = ops.Movement | ops.Take | ops.GatherElements  # their kernels copy bytes of any type
+TESTS = ("equal", "less", "less_equal", "and", "or", "not")
 
 
 def for_kernels(node: Node) -> Node | None:
     """Gives the same value by other nodes, or None if this one stays as it is."""
     op = node.op
-    only_moves = isinstance(op, ops.Movement) and not isinstance(op, ops.MaxPool)
+    only_moves = isinstance(op, MOVES) and not isinstance(op, ops.MaxPool)
     if not node.inputs or not node.size or only_moves or isinstance(op, ops.Convert | ops.Opaque):
         return None
     on_integers = integer.is_integer(node) and integer.has_integer_form(op)
@@ -22,21 +23,26 @@ def for_kernels(node: Node) -> Node | None:
     element = _working_type(node)
     if element is None:
         return None
-    own_type = isinstance(op, ops.ArgMax) or (isinstance(op, ops.Exact) and op.function in TESTS)
     wide = replace(
         node,
         inputs=tuple(_converted(x, element) for x in node.inputs),
-        element=node.element if own_type else element,
+        element=node.element if _has_own_type(op) else element,
     )
     result = _decomposed(wide) or wide
     unchanged = (result.op, result.inputs, result.element) == (op, node.inputs, node.element)
     return None if unchanged else build.convert(result, node.element)
 
 
+def _has_own_type(op: ops.Op) -> bool:
+    """Whether its results are indices or truth values, whatever its operands are."""
+    gives_indices = isinstance(op, ops.ArgMax) or (isinstance(op, ops.TopK) and op.output == 1)
+    return gives_indices or (isinstance(op, ops.Exact) and op.function in TESTS)
+
+
 def _working_type(node: Node) -> Element | None:
     """A type that has kernels, and holds all the values of its operands."""
     last = node.inputs[-1].element
-    if isinstance(node.op, ops.Exact | ops.ArgMax) and exact.is_plain_integer(last):
+    if isinstance(node.op, ops.Exact | ops.ArgMax | ops.TopK) and exact.is_plain_integer(last):
         return next(x for x in (INDEX, exact.INT64, last) if np.can_cast(last.dtype, x.dtype))
     fits = all(x.element.quantized or x.element == FLOAT or item(x) <= 2 for x in node.inputs)
     return FLOAT if fits else None

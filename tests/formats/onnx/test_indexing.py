@@ -42,6 +42,20 @@ def test_a_look_up_keeps_every_bit(operator, shape, dtype, fixed):
     assert_exact(parse(text, **table) if fixed else parse(text), feeds if fixed else feeds | table)
 
 
+@pytest.mark.parametrize("dtype", TABLES)
+@pytest.mark.parametrize(
+    ("batch", "shape"),
+    [(0, [1]), (0, [3]), (0, [6, 2]), (1, [5, 2]), (1, [5, 7, 1]), (2, [5, 4, 1])],
+)
+def test_a_look_up_by_tuples_keeps_every_bit(batch, shape, dtype):
+    result = shape[:-1] + [5, 4, 3][batch + shape[-1] :]
+    text = f"""({dtype}[5,4,3] x, int64{shape} i) => ({dtype}{result or ""} y) {{
+        y = GatherND<batch_dims={batch}>(x, i) }}"""
+    feeds = {"x": TABLES[dtype], "i": np.random.default_rng(0).integers(-3, 3, shape)}
+    graph = assert_exact(parse(text), feeds)
+    assert not Native(graph).program.host_nodes
+
+
 @pytest.mark.parametrize("largest", [0, 1])
 @pytest.mark.parametrize("dtype", ["float", "int64"])
 def test_top_k_puts_the_earlier_of_equal_values_first(dtype, largest):

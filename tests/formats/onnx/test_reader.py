@@ -142,15 +142,15 @@ def test_the_outputs_of_one_node_share_their_work():
 
 
 def test_what_has_no_form_is_opaque_with_a_reason():
-    text = """(float[1, 1, 3, 4, 4] x, int64[2, 1] ids) => (float[2, 2] top, int64[2, 2] where) {
+    text = """(float[1, 1, 3, 4, 4] x, int64[2, 1] ids) => (float[6, 2] top, int64[6, 2] where) {
         solid = Conv (x, w)
         table = Reshape (solid, shape)
-        rows = GatherND (table, ids)
+        rows = ScatterND (table, ids, new)
         top, where = TopK (rows, k)
     }"""
-    model = parse(text, w=noise(1, 1, 2, 2, 2), shape=[6, 3], k=[2])
+    model = parse(text, w=noise(1, 1, 2, 2, 2), shape=[6, 3], new=noise(2, 3), k=[2])
     feeds = {"x": noise(1, 1, 3, 4, 4), "ids": np.array([[5], [1]])}
-    graph = check(model, feeds, opaque=["Conv", "GatherND"])
+    graph = check(model, feeds, opaque=["Conv", "ScatterND"])
     reasons = {x.name: x.op.reason for x in graph.nodes if isinstance(x.op, ops.Opaque)}
     assert "3 dimensions" in reasons["solid"]
     assert "'indices' is computed" in reasons["rows"]

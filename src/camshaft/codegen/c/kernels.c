@@ -65,6 +65,7 @@ static int run_tasks(const struct step *step, const struct call *call, int64_t f
 #undef LARGE_CASE
 }
 
+#if __GCC_ATOMIC_LLONG_LOCK_FREE == 2
 INLINE int64_t grains_taken(int64_t both) { return (both & 0xFFFFFFFF) + (both >> 32); }
 
 /* Threads wait for tasks to be done, not for each other, so one that starts late holds none up.
@@ -98,15 +99,22 @@ static int share_tasks(const struct step *step, const struct call *call, struct 
 }
 
 /* The last `progress` counts the threads in `taken`, and has the status in `done`. */
-CAMSHAFT_LINKAGE int camshaft_execute(const struct call *call) {
-    struct progress *progress = call->progress;
-    const int from_end =
-        progress && __atomic_fetch_add(&progress[call->count].taken, 1, __ATOMIC_RELAXED) % 2;
+static int share_steps(const struct call *call) {
+    struct progress *whole = call->progress + call->count;
+    const int from_end = __atomic_fetch_add(&whole->taken, 1, __ATOMIC_RELAXED) % 2;
     int status = 0;
-    for (int64_t i = 0; i < call->count && !status; i++) {
-        const struct step *step = call->steps + i;
-        status = progress ? share_tasks(step, call, progress + i, from_end, progress + call->count)
-                          : run_tasks(step, call, 0, step->tasks);
-    }
+    for (int64_t i = 0; i < call->count && !status; i++)
+        status = share_tasks(call->steps + i, call, call->progress + i, from_end, whole);
+    return status;
+}
+#else
+#define share_steps(call) (-2) /* unsupported: a microcontroller has no 64-bit atomics to link */
+#endif
+
+CAMSHAFT_LINKAGE int camshaft_execute(const struct call *call) {
+    if (call->progress) return share_steps(call);
+    int status = 0;
+    for (int64_t i = 0; i < call->count && !status; i++)
+        status = run_tasks(call->steps + i, call, 0, call->steps[i].tasks);
     return status;
 }

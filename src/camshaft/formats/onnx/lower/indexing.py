@@ -1,5 +1,10 @@
 """Operators that pick values at places which are computed while the model runs."""
 
+from math import prod
+
+import numpy as np
+
+from camshaft.formats.integers import Integers
 from camshaft.formats.onnx.call import Call, NoFormError, Result, axis_of, lowers
 from camshaft.formats.onnx.values import INT64, Tensor, Value, integers_of
 from camshaft.ir import INDEX, Node, build, exact, ops
@@ -9,6 +14,23 @@ def looked_up(op: ops.Indexing, value: Value, indices: Value) -> Tensor:
     places = integers_of(indices)
     places = places if places.element == exact.INT64 else exact.cast(places, INDEX)
     return Tensor(build.apply(op, _plain(value), places), value.dtype)
+
+
+def looked_up_by_tuples(value: Value, indices: Value, batch: int) -> Tensor:
+    """GatherND, as a look-up among the rows that its tuples of indices can name."""
+    x, places, apply = _plain(value), integers_of(indices), Integers(INT64).apply
+    depth = batch + places.shape[-1]
+    sizes = x.shape[batch:depth]
+    lengths = build.constant(sizes, exact.INT64)
+    steps = build.constant([prod(sizes[axis + 1 :]) for axis in range(len(sizes))], exact.INT64)
+    places = apply("select", apply("less", places, 0), apply("add", places, lengths), places)
+    rows = Integers(INT64).reduce("sum", apply("mul", places, steps), [-1], keep_axes=False)
+    if batch:
+        starts = np.arange(prod(x.shape[:batch])) * prod(sizes)
+        shape = (*x.shape[:batch], *[1] * (rows.rank - batch))
+        rows = apply("add", rows, build.constant(starts.reshape(shape), exact.INT64))
+    table = Tensor(build.reshape(x, (-1, *x.shape[depth:])), value.dtype)
+    return looked_up(ops.Take(0), table, Tensor(rows, INT64))
 
 
 @lowers("TopK")

@@ -8,7 +8,7 @@ import numpy as np
 
 from camshaft.formats.formulas import tiled
 from camshaft.formats.onnx.call import Call, NoFormError, Result, axis_of, lowers
-from camshaft.formats.onnx.lower.indexing import looked_up
+from camshaft.formats.onnx.lower.indexing import looked_up, looked_up_by_tuples
 from camshaft.formats.onnx.values import INT64, Known, Tensor, Value, Values, leave, offset
 from camshaft.ir import Array, Node, build, exact, ops
 
@@ -162,8 +162,10 @@ def _gather_elements(call: Call) -> Value:
 
 @lowers("GatherND")
 def _gather_nd(call: Call) -> Value:
-    value, indices = call.value(), call.known(1, "indices").array
-    batch = call.get("batch_dims", 0)
+    value, batch = call.value(), call.get("batch_dims", 0)
+    if isinstance(call.value(1), Tensor):
+        return looked_up_by_tuples(value, call.value(1), batch)
+    indices = call.known(1, "indices").array
     depth = batch + indices.shape[-1]
     given = np.moveaxis(_from_front(indices, np.array(value.shape[batch:depth])), -1, 0)
     places = [*np.indices(indices.shape[:-1])[:batch], *given]
