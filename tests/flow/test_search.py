@@ -163,6 +163,21 @@ def test_a_compiler_that_crashes_or_hangs_costs_one_candidate(optimize, monkeypa
     assert taken(bundle) == ["shortcut"] and reason in rejected(bundle)["fatal"]
 
 
+@pytest.mark.parametrize("room_bytes", [compilers.KEPT_BYTES, 0])
+def test_the_winner_is_compiled_again_only_if_its_files_are_gone(optimize, monkeypatch, room_bytes):
+    real_build, built = Candidate.build, []
+
+    def build(candidate, folder):
+        built.append(candidate.key())
+        return real_build(candidate, folder)
+
+    monkeypatch.setattr(Candidate, "build", build)
+    monkeypatch.setattr(compilers, "KEPT_BYTES", room_bytes)
+    bundle = optimize(SHORTCUT)
+    assert len(built) - len(set(built)) == (0 if room_bytes else 1)
+    assert bundle.path.stat().st_mode == (bundle.path / "vectors").stat().st_mode
+
+
 def test_a_second_run_resumes_and_gives_the_same_bundle(optimize, monkeypatch):
     first = optimize(SHORTCUT, precision="auto").manifest
     monkeypatch.setattr(Candidate, "compile", pytest.fail)

@@ -96,7 +96,7 @@ def _build(
                 "Interrupted: writing the bundle" if choice.interrupted else "Writing the bundle"
             )
             with progress.doing(label):
-                shipped = write_bundle(context, choice, folder)
+                shipped = write_bundle(context, choice, compilers, folder)
             goal = _next_goal(context, goal, choice, shipped)
     if recipe.fine_tune and not choice.interrupted:
         checkpoint_path(output).unlink(missing_ok=True)

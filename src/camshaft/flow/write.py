@@ -26,6 +26,7 @@ from camshaft.flow.scored import scored
 from camshaft.flow.shipped import Shipped, evaluate_shipped
 from camshaft.formats import onnx
 from camshaft.results import Accuracy, Build, Latency, Manifest, Step
+from camshaft.search.compilers import Compilers
 from camshaft.targets import Target
 
 QDQ_FILE = "model.qdq.onnx"
@@ -46,13 +47,13 @@ def refuse_fallbacks(nodes: Sequence[tuple[str, str, str]], backend: Backend) ->
         )
 
 
-def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
+def write_bundle(context: Context, choice: Choice, compilers: Compilers, folder: Path) -> Shipped:
     """Compiles the choice, evaluates the artifact and writes the bundle."""
     job, backend, evaluator = context.job, context.backend, context.evaluator
     recipe, target, result = job.recipe, backend.target, choice.quantized
     feeds = context.model.probe.feeds
     with job.progress.doing(f"Compiling for {target.name}"):
-        chosen, build = choice.candidate.backend, choice.candidate.build(folder)
+        chosen, build = choice.candidate.backend, compilers.build(choice.candidate, folder)
         build = chosen.export(result.graph, folder, build, feeds[:EXPORT_SAMPLES])
         profile = profile_build(job, choice, folder, build)
         stored = onnx.write(backend.simulated(result.graph))

@@ -1,5 +1,6 @@
 """Compiling one candidate: a pure function, which may run on any machine."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -32,13 +33,20 @@ class Candidate:
         build = self.backend.compile(self.graph, folder, self.sram_bytes)
         return counting_unknown_work(self.graph, build)
 
-    def compile(self, limit_s: float, stop: Event | None = None) -> Outcome:
+    def compile(
+        self, limit_s: float, stop: Event | None = None, keep: Path | None = None
+    ) -> Outcome:
+        """Builds it in a temporary folder, which becomes `keep` if that is given."""
         try:
             with (
                 TemporaryDirectory(prefix="camshaft-") as folder,
                 time_limit(limit_s, stop),
                 np.errstate(all="ignore"),
             ):
-                return self.build(Path(folder))
+                build = self.build(Path(folder))
+                if keep:
+                    with suppress(OSError):
+                        Path(folder).rename(keep)
+                return build
         except Exception as error:  # whatever went wrong, it costs only this candidate
             return str(error) or type(error).__name__

@@ -1,11 +1,15 @@
 """Compiling many candidates at once, and each only once: the cache outlives a build."""
 
 import os
+import shutil
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from threading import Event
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Event, Lock
+from uuid import uuid4
 
 from camshaft import cache, tool
 from camshaft.backends import Backend
@@ -17,6 +21,7 @@ NAMESPACE = "candidates"
 MOST_LOCAL = 4  # compilers at once; each can take a gigabyte
 # A compile has hung if it takes this long, and also so many times the slowest that has ended.
 LEAST_LIMIT_S, PATIENCE = 180.0, 8
+KEPT_BYTES = 256 << 20  # of the latest candidates' files, among which the winner's usually are
 
 
 class Compilers:
@@ -30,6 +35,9 @@ class Compilers:
         # One compiles what the search waits for, and here the search itself needs a core.
         self.spare = max(workers - (1 if cluster else 2), 0)
         self.asked: dict[object, Future[Outcome]] = {}
+        self._scratch = TemporaryDirectory(prefix="camshaft-", ignore_cleanup_errors=True)
+        self._kept: dict[object, tuple[Build, Path, int]] = {}  # with its folder and that size
+        self._keeping = Lock()
 
     def submit(self, candidate: Candidate) -> Future[Outcome]:
         """Equal candidates get the same future."""
@@ -42,6 +50,18 @@ class Compilers:
         else:
             self.asked[key] = self._threads.submit(self._cached, candidate, key, self._stop)
         return self.asked[key]
+
+    def build(self, candidate: Candidate, folder: Path) -> Build:
+        """Puts a candidate's files in `folder`. It is compiled again only if they are gone."""
+        with self._keeping:
+            found = self._kept.pop(candidate.key(), None)
+        if not found:
+            return candidate.build(folder)
+        build, kept, _ = found
+        shutil.copymode(folder, kept)  # which `copytree` copies back
+        shutil.copytree(kept, folder, dirs_exist_ok=True, copy_function=shutil.copy)
+        shutil.rmtree(kept)
+        return build
 
     def cancel(self) -> None:
         self._stop.set()
@@ -57,6 +77,7 @@ class Compilers:
     def close(self) -> None:
         self.cancel()
         self._threads.shutdown(wait=False)
+        self._scratch.cleanup()
         if self.cluster:
             self.cluster.close()
 
@@ -67,11 +88,20 @@ class Compilers:
                 return Build.model_validate_json(kept)
         start_s, limit_s = time.monotonic(), max(LEAST_LIMIT_S, PATIENCE * self._slowest_s)
         outcome = self.cluster and self.cluster.compile(candidate, limit_s)
-        outcome = outcome or candidate.compile(limit_s, stop)
+        folder = Path(self._scratch.name, uuid4().hex)
+        outcome = outcome or candidate.compile(limit_s, stop, folder)
         if isinstance(outcome, Build):
             self._slowest_s = max(self._slowest_s, time.monotonic() - start_s)
             cache.write(key, outcome.model_dump_json().encode(), NAMESPACE)
+            self._keep(key, outcome, folder)
         return outcome
+
+    def _keep(self, key: object, build: Build, folder: Path) -> None:
+        with self._keeping, suppress(OSError):
+            if folder.is_dir():
+                self._kept[key] = build, folder, sum(x.stat().st_size for x in folder.rglob("*"))
+            while sum(size for _, _, size in self._kept.values()) > KEPT_BYTES:
+                shutil.rmtree(self._kept.pop(next(iter(self._kept)))[1])
 
 
 @contextmanager
