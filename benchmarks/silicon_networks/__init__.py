@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from camshaft.ir import Graph, Node, build, ops, rewrite
+from camshaft.ir.attention import decompose_attention
 from camshaft.passes import simplify
 from camshaft.quantize.draft import draft_quantizer, made_up
 from camshaft.quantize.quantizer import PrecisionPlan
@@ -30,7 +31,8 @@ class Network:
         image = build.placeholder("image", (batch, *self.size, self.channels))
         results = self.make(norm(image) if self.normalised else image)
         results = [results] if isinstance(results, Node) else results
-        return simplify(Graph((image,), {f"y{index}": y for index, y in enumerate(results)}))
+        graph = Graph((image,), {f"y{index}": y for index, y in enumerate(results)})
+        return decompose_attention(simplify(graph))
 
 
 def _hub(family, make, size=(224, 224), **settings):

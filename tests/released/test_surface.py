@@ -42,6 +42,8 @@ INTERNAL = {
     "camshaft.plugin.Placement.causes",
     "camshaft.plugin.Rewrite.reach",
     "camshaft.plugin.ops.Binary.pinned",
+    "camshaft.plugin.ops.Attention",
+    "camshaft.plugin.ops.Attention.body",
     "camshaft.plugin.ops.Concat.apart",
     "camshaft.plugin.ops.Conv.rounds_once",
     "camshaft.plugin.ops.Elementwise",

@@ -21,6 +21,7 @@ from camshaft.ir import (
     rewrite,
     walk,
 )
+from camshaft.ir.attention import decompose_attention, rewrite_attention
 
 ELEMENTWISE = ops.Unary | ops.Binary | ops.Convert | ops.Select
 
@@ -50,9 +51,10 @@ def prepare(graph: Graph) -> Graph:
         ]
         return build.constant(integer.evaluate(node, values, graph.rounding), node.element)
 
+    graph = decompose_attention(graph)
     graph = rewrite(graph, lambda node, uses: fold(node, uses) or _move_narrow(node, uses))
     graph = rewrite(graph, lambda node, uses: for_kernels(node))
-    return _tabulate(rewrite(graph, attention.in_bands))
+    return _tabulate(rewrite_attention(graph, attention.in_tiles))
 
 
 def is_known(node: Node) -> bool:

@@ -48,7 +48,7 @@ def _tensor_fault(node: Node, graph: Graph) -> str | None:
 
 def _operator_fault(node: Node) -> str | None:
     op, values = node.op, node.operands(ops.Role.VALUE)
-    if isinstance(op, ops.Convert | ops.Opaque):
+    if isinstance(op, ops.Convert | ops.Opaque | ops.Attention):
         return None
     if any(x.element not in (INDEX, INT64) for x in node.operands(ops.Role.INDEX)):
         return "an index is not a plain integer of 32 or 64 bits"

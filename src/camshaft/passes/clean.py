@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping
 
-from camshaft.ir import Graph
+from camshaft.ir import Graph, rewrite
+from camshaft.ir.attention import recognise_attention
 from camshaft.ir.trace import named_pass
 from camshaft.passes import fold, fuse, layout, patterns
 from camshaft.passes.blocks import blocks_by_slices
@@ -32,7 +33,9 @@ def _fuse(graph: Graph) -> Graph:
     graph = to_fixed_point(graph, *MOVES, *fuse.RULES)
     # Only now, when no convolution can take in any more of them.
     graph = to_fixed_point(graph, *MOVES, *fuse.RULES, fuse.affine_as_depthwise)
-    return to_fixed_point(graph, *MOVES, layout.transpose_as_reshape)
+    graph = to_fixed_point(graph, *MOVES, layout.transpose_as_reshape)
+    # A quantized model's inner tensors are each a decision of its maker's, and stay in sight.
+    return graph if graph.quantized else rewrite(graph, recognise_attention)
 
 
 GROUPS: Mapping[str, Callable[[Graph], Graph]] = {x.name: x for x in (_fold, _lay_out, _fuse)}

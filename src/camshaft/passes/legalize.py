@@ -13,6 +13,7 @@ from itertools import product
 import numpy as np
 
 from camshaft.ir import Array, Graph, Node, Rounding, build, integer, ops, rewrite, trace, walk
+from camshaft.ir.attention import decompose_attention
 from camshaft.ir.rules import Guard, Outcome, Rule, RuleFunction, RuleSet, Uses
 from camshaft.ir.signs import never_negative
 from camshaft.passes import lower_elementwise, lower_layers, lower_movement, lower_rank
@@ -37,6 +38,7 @@ def legalize(graph: Graph, check_support: Guard, lowerings: Sequence[RuleFunctio
 
     A node that none helps stays as it is.
     """
+    graph = decompose_attention(graph)  # no back end has a kernel for it
     search = _Search(check_support, RuleSet(*lowerings, *LOWERINGS), graph.rounding)
     lowered = rewrite(graph, search.lower)
     return graph if lowered is graph else rewrite(lowered, merge_moves)

@@ -7,6 +7,7 @@ from collections.abc import Container, Mapping
 import numpy as np
 
 from camshaft.ir import FLOAT, Graph, Node, build, credit, ops, remap
+from camshaft.ir.attention import decompose_attention
 from camshaft.passes.driver import is_float
 from camshaft.passes.sentinels import HUGE, is_huge
 
@@ -17,8 +18,10 @@ NEGLIGIBLE = 12.0  # e^-12 is under half a step of a 16-bit probability
 def tame(graph: Graph) -> Graph:
     """Huge constants on the way into a Softmax become MASK, and a Select of one becomes a sum.
 
-    Logits that are also an output keep their values.
+    Attention is decomposed first, as the quantizer needs its inner tensors. Logits that are also an
+    output keep their values.
     """
+    graph = decompose_attention(graph)
     shown = {x for output in graph.outputs.values() for x in _terms(output)}
     terms = {x for softmax in _softmaxes(graph) for x in _terms(*softmax.inputs)} - shown
     masking = {x for x in terms if is_float(x) and not x.macs and any(map(is_huge, x.inputs))}

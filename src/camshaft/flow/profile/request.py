@@ -22,6 +22,7 @@ from camshaft.flow.profile.subject import Subject
 from camshaft.flow.progress import Progress
 from camshaft.flow.recipe import Recipe, read_recipe
 from camshaft.ir import Graph, ending_in
+from camshaft.ir.attention import decompose_attention
 from camshaft.passes import simplify, split_outputs
 from camshaft.quantize.draft import draft, draft_quantizer
 from camshaft.results.profile import Profile
@@ -83,6 +84,7 @@ def _backends(recipe: Recipe, compiled: bool) -> list[Backend]:
 
 def _as_source_names(graph: Graph, names: Names) -> Graph:
     """The QDQ file's nodes have names of the writer's making."""
+    graph = decompose_attention(graph)
     became = {node: node for node in graph.inputs}
     for node in graph.nodes[len(graph.inputs) :]:
         sources = next(filter(None, map(names.sources, node.sources)), node.sources)

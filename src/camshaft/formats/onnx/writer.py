@@ -16,6 +16,7 @@ from onnx import helper
 from camshaft.formats.onnx import writer_opaque, writer_ops
 from camshaft.formats.onnx.writer_draft import Draft, Tensor, declaration
 from camshaft.ir import Element, Graph, Node, Uses, build, integer, ops, rewrite
+from camshaft.ir.attention import decompose_attention
 from camshaft.ir.types import unsigned
 from camshaft.ir.window import border
 
@@ -32,6 +33,7 @@ def write(graph: Graph) -> onnx.ModelProto:
 
 
 def writable(graph: Graph) -> Graph:
+    graph = decompose_attention(graph)
     return rewrite(with_float_weights(graph), _explicit_padding)
 
 

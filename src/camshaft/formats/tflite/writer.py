@@ -13,6 +13,7 @@ from camshaft.formats.tflite.writer_file import File, Tensor
 from camshaft.formats.tflite.writer_forms import is_legacy, spelled_out
 from camshaft.formats.tflite.writer_ops import WRITERS
 from camshaft.ir import Element, Graph, Node, ops, walk
+from camshaft.ir.attention import decompose_attention
 from camshaft.ir.types import unsigned
 
 
@@ -29,7 +30,7 @@ def write_traced(
     """
     written = set(graph.operations) if only is None else only
     given = dict.fromkeys(x for x in graph.nodes if x not in written and not x.constant)
-    writer = _Writer()
+    graph, writer = decompose_attention(graph), _Writer()
     file = writer.file
     owners: list[Node] = []
     for node in graph.nodes:

@@ -6,6 +6,7 @@ to `Exact`.
 
 from typing import TypeAlias
 
+from camshaft.ir.ops.attention import Attention
 from camshaft.ir.ops.base import (
     UNCLAMPED,
     Clamp,
@@ -50,6 +51,7 @@ __all__ = [
     "UNARY",
     "UNCLAMPED",
     "ArgMax",
+    "Attention",
     "AveragePool",
     "Bilinear",
     "Binary",

@@ -1,0 +1,88 @@
+"""Recognising attention, and decomposing it again. The two together change no node."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+from camshaft.ir import build, ops
+from camshaft.ir.graph import Graph, Node
+from camshaft.ir.ops.attention import Step
+from camshaft.ir.rewrite import remap, rewrite
+from camshaft.ir.rules import Outcome, Rule, Uses, rule
+
+BY_ROWS = ops.Softmax | ops.Unary | ops.Binary | ops.Select | ops.Convert | ops.Reshape
+MOST_STEPS = 24
+
+
+@rule()
+def recognise_attention(node: Node, op: ops.MatMul, uses: Uses) -> Outcome:
+    weights, values = node.inputs
+    chain = _from_scores(weights, MOST_STEPS)
+    if not any(isinstance(x.op, ops.Softmax | ops.Unary) for x in chain):
+        return None
+    if any(uses[x] > 1 for x in chain):
+        return "its scores or its weights have another reader"
+    if weights.shape[:-1] != node.shape[:-1]:
+        return "its weights are broadcast over the values' heads"
+    inputs, body = [*chain[0].inputs, values], [_step(chain[0], 0, 1)]
+    for before, x in pairwise(chain):
+        operands: list[int | None] = []
+        for operand in x.inputs:
+            operands.append(None if operand is before else len(inputs))
+            if operand is not before:
+                inputs.append(operand)
+        body.append(_step(x, *operands))
+    return replace(node, op=ops.Attention((*body, _step(node, None, 2))), inputs=tuple(inputs))
+
+
+def _step(node: Node, *operands: int | None) -> Step:
+    return Step(node.op, operands, node.element, node.sources, node.id)
+
+
+def _from_scores(x: Node, depth: int) -> list[Node]:
+    """A product, and the nodes from it to x, if they work row by row."""
+    if isinstance(x.op, ops.MatMul):
+        return [x]
+    for operand in dict.fromkeys(x.inputs) if depth and isinstance(x.op, BY_ROWS) else ():
+        alike = operand.size == x.size and operand.shape[-2:] == x.shape[-2:]
+        if alike and (chain := _from_scores(operand, depth - 1)):
+            return [*chain, x]
+    return []
+
+
+def decompose_attention(graph: Graph) -> Graph:
+    """The inner tensors come back with their own ids and sources."""
+    if not any(isinstance(x.op, ops.Attention) for x in graph.nodes):
+        return graph
+    return remap(graph, lambda x, _: x.op.decompose(x) if isinstance(x.op, ops.Attention) else x)
+
+
+def rewrite_attention(
+    graph: Graph, change: Rule, chosen: Callable[[Node], bool] | None = None
+) -> Graph:
+    """Applies a rule for Attention nodes to a graph in which they are decomposed."""
+    whole = rewrite(graph, recognise_attention)
+    changed = rewrite(whole, change, chosen=chosen)
+    return decompose_attention(graph if changed is whole else changed)
+
+
+def query_tiles(node: Node, tiles: Iterable[range], head: Sequence[int] = ()) -> list[Node]:
+    """An Attention node for each range of queries, in all heads or in the one that is given."""
+    heads = {axis: range(index, index + 1) for axis, index in enumerate(head)}
+    shared = {index: _part(node.inputs[index], heads) for index in (1, 2)}
+
+    def tile(rows: range) -> Node:
+        operands = enumerate(node.inputs)
+        inputs = (shared.get(i) or _part(x, heads | {x.rank - 2: rows}) for i, x in operands)
+        return replace(node, inputs=tuple(inputs), turn=0)
+
+    return [tile(rows) for rows in tiles]
+
+
+def _part(x: Node, spans: Mapping[int, range]) -> Node:
+    """It stays whole along the axes in which it is broadcast."""
+    kept = (spans[i] if i in spans and size > 1 else range(size) for i, size in enumerate(x.shape))
+    part = build.apply(ops.Slice(tuple(kept)), x)
+    if part.shape == x.shape:
+        return x
+    return build.constant(part.op.evaluate(x.value), x.element) if x.constant else part
