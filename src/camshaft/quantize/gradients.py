@@ -1,6 +1,6 @@
 """Backpropagation in NumPy: how a change to any tensor reaches the outputs."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -30,12 +30,18 @@ def backpropagate(
         for index, x in enumerate(node.inputs):
             if x in values and x.element == FLOAT:
                 inputs = [values[y] if y in values else _real(y) for y in node.inputs]
-                with np.errstate(all="ignore"):
-                    part = node.op.gradient(index, gradient, values[node], inputs)
-                    part = _sum_to(np.asarray(part, np.float32), x.shape)
-                if not np.isfinite(part.sum()):
-                    part = np.nan_to_num(part, posinf=0, neginf=0)
+                part = operand_gradient(node.op, index, gradient, values[node], inputs)
                 gradients[x] = gradients[x] + part if x in gradients else part
+
+
+def operand_gradient(
+    op: ops.Op, index: int, gradient: Array, y: Array, inputs: Sequence[Array]
+) -> Array:
+    """The operator's own, as finite float32 values in the operand's shape."""
+    with np.errstate(all="ignore"):
+        part = np.asarray(op.gradient(index, gradient, y, inputs), np.float32)
+        part = _sum_to(part, inputs[index].shape)
+        return part if np.isfinite(part.sum()) else np.nan_to_num(part, posinf=0, neginf=0)
 
 
 def _constant(node: Node) -> Node | None:

@@ -3,10 +3,10 @@ import pytest
 from onnx import TensorProto, helper
 
 from camshaft.execute import reference
-from camshaft.ir import Rounding, build, ops
+from camshaft.ir import INDEX, Rounding, build, ops
 from tests import quantized_nodes, zoo
 
-OPERATORS = zoo.operators()
+OPERATORS = zoo.operators() | zoo.host_operators()
 
 
 def network(graph):
@@ -92,3 +92,15 @@ def test_an_opaque_node_runs_on_the_host():
     op = ops.Opaque("onnx", "Hardmax", model.SerializeToString(), 0, x.shape, "no form")
     graph = zoo.graph_of({"y": build.apply(op, x)})
     assert_like_reference(graph, two_samples(graph))
+
+
+def test_an_operator_with_no_row_is_trained_through_by_its_own_gradient():
+    import torch
+
+    table = build.constant([1.0, 2.0, 3.0])
+    y = build.apply(ops.Take(0), table, build.placeholder("i", (2,), INDEX))
+    value = torch.tensor(table.value, requires_grad=True)
+    feeds = {"i": np.int32([[0, 2], [-1, 2]])}
+    found = network(zoo.graph_of({"y": y})).run(feeds, [y], {table: value})[y]
+    found.sum().backward()
+    assert (found.tolist(), value.grad.tolist()) == ([[1, 3], [3, 3]], [1, 0, 3])

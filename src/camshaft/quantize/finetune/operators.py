@@ -1,7 +1,7 @@
 """Each operator in PyTorch, on real values.
 
 A graph's shapes are static, so every tensor gains a first axis that counts the samples. A
-constant's has size 1, and broadcasts.
+constant's has size 1, and broadcasts. An operator with no row here runs by its definition, slowly.
 """
 
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from camshaft.ir import Window, ops
+from camshaft.quantize.gradients import operand_gradient
 
 UNARY: dict[str, Callable[..., Tensor]] = {
     "abs": torch.abs,
@@ -66,7 +67,9 @@ REDUCTIONS: dict[str, Callable[..., Tensor]] = {
 
 def evaluate(op: ops.Op, *inputs: Tensor) -> Tensor:
     """As `op.evaluate`, but without the fused activation."""
-    return _RULES[type(op)](op, *inputs)
+    lacks_row = isinstance(op, ops.Unary) and op.function not in UNARY
+    rule = _by_definition if lacks_row else _RULES.get(type(op), _by_definition)
+    return rule(op, *inputs)
 
 
 def _planes(x: Tensor) -> Tensor:
@@ -139,12 +142,32 @@ def _pad(op: ops.Pad, x: Tensor) -> Tensor:
     return functional.pad(x, [n for pair in reversed(op.widths) for n in pair], value=op.value)
 
 
-def _indexed(op: ops.Take | ops.GatherElements, x: Tensor, indices: Tensor) -> Tensor:
-    """The operator itself says which positions it takes."""
-    positions = np.arange(x[0].numel()).reshape(x.shape[1:])
-    taken = np.stack([op.evaluate(positions, each) for each in indices.detach().cpu().numpy()])
-    places = torch.from_numpy(taken).to(x.device).reshape(len(taken), -1)
-    return x.reshape(len(x), -1).take_along_dim(places, 1).reshape(-1, *taken.shape[1:])
+def _by_definition(op: ops.Op, *inputs: Tensor) -> Tensor:
+    """Sample by sample in NumPy, with the operator's own gradient."""
+    samples = max(map(len, inputs))
+    return _Defined.apply(op, *(x.expand(samples, *x.shape[1:]) for x in inputs))
+
+
+class _Defined(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(context: Any, op: ops.Op, *inputs: Tensor) -> Tensor:
+        context.op = op
+        context.samples = list(zip(*(x.detach().cpu().numpy() for x in inputs), strict=True))
+        context.results = np.stack([op.evaluate(*sample) for sample in context.samples])
+        return torch.tensor(context.results, device=inputs[0].device)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        rows = list(zip(gradient.cpu().numpy(), context.results, context.samples, strict=True))
+
+        def of_operand(index: int) -> Tensor:
+            parts = [operand_gradient(context.op, index, *row) for row in rows]
+            return torch.tensor(np.stack(parts), device=gradient.device)
+
+        return None, *(
+            of_operand(index) if needed and context.op.role(index) is not ops.Role.INDEX else None
+            for index, needed in enumerate(context.needs_input_grad[1:])
+        )
 
 
 _RULES: dict[type[ops.Op], Callable[..., Any]] = {
@@ -157,7 +180,6 @@ _RULES: dict[type[ops.Op], Callable[..., Any]] = {
     ops.ConvTranspose: _conv_transpose,
     ops.Convert: lambda op, x: x,
     ops.Gather: lambda op, x: x.index_select(op.axis + 1, torch.tensor(op.indices).to(x.device)),
-    ops.GatherElements: _indexed,
     ops.LayerNorm: lambda op, x: functional.layer_norm(x, x.shape[-1:], eps=op.epsilon),
     ops.MatMul: lambda op, a, b: a @ b,
     ops.MaxPool: _max_pool,
@@ -167,8 +189,6 @@ _RULES: dict[type[ops.Op], Callable[..., Any]] = {
     ops.Select: lambda op, truth, a, b: torch.where(truth != 0, a, b),
     ops.Slice: lambda op, x: x[:, *(slice(r.start, r.stop, r.step) for r in op.ranges)],
     ops.Softmax: lambda op, x: x.softmax(-1),
-    ops.Take: _indexed,
-    ops.TopK: lambda op, x: x.topk(op.k, op.axis + 1, op.largest)[op.output],
     ops.Transpose: lambda op, x: x.permute(0, *(axis + 1 for axis in op.perm)),
     ops.Unary: lambda op, x: UNARY[op.function](x, *op.parameters),
     ops.Upsample: lambda op, x: _pixels(
