@@ -4,7 +4,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from camshaft.backends.exact import INTEGERS
+from camshaft.backends.exact import INDICES, INTEGERS
 from camshaft.ir import Node, Outcome, Uses, Window, build, integer, ops, rule
 from camshaft.passes.lower_layers import average_as_conv
 
@@ -32,6 +32,8 @@ def check_support(node: Node) -> str | None:
         return op.reason
     if isinstance(op, ops.Exact):
         return INTEGERS
+    if isinstance(op, ops.Indexing):
+        return INDICES
     if isinstance(op, ops.Input | ops.Constant):
         return None
     if any(x.size == 0 for x in (node, *node.inputs)):
