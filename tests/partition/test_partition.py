@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from camshaft.execute import reference
-from camshaft.ir import FLOAT, Graph, build, quantized
+from camshaft.ir import FLOAT, INDEX, Graph, build, ops, quantized
 from camshaft.partition import Policy, find_fault, partition
 
 SHAPE, INT8 = (1, 2, 2, 2), quantized("i1", 0.05)
@@ -120,3 +120,13 @@ def test_conversions_follow_a_host_node_if_the_policy_says_so(moved):
     assert placement.causes == ({before: middle, after: middle} if moved else {})
     (crossing,) = placement.parts[1].inputs.values()
     assert crossing.element == (INT8 if moved else FLOAT)
+
+
+def test_the_results_of_one_operator_stay_together():
+    values = build.apply(ops.TopK(3, 1), X)
+    indices = build.apply(ops.TopK(3, 1, output=1), X, element=INDEX)
+    graph = Graph((X,), {"values": values, "indices": indices})
+    (part,) = partition(graph, {indices: "why"}.get).parts
+    assert part.on_host and part.nodes == (values, indices)
+    apart = [replace(part, nodes=(x,), outputs={name: x}) for name, x in graph.outputs.items()]
+    assert "only some results" in find_fault(graph, apart, {})

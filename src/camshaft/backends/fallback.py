@@ -20,7 +20,7 @@ def refuse_tflite_operators(graph: Graph, npu: str) -> None:
 def fallen_back(predicted: Placement, build: Build) -> dict[Node, str]:
     """The nodes that `build.fallback` names, and the conversions that it counts with them."""
     reasons = {(x.node, op): x.reason for x in build.fallback for op in (x.op, "Convert")}
-    kinds = {x: (predicted.causes.get(x, x).name, x.op.label) for x in predicted.graph.operations}
+    kinds = {x: (predicted.owner(x).name, x.op.label) for x in predicted.graph.operations}
     return {node: reasons[kind] for node, kind in kinds.items() if kind in reasons}
 
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -102,7 +103,7 @@ class Backend(ABC):
     def reported_placement(self, graph: Graph, folder: Path, build: Build) -> Placement:
         """Where `compile` put each node of `graph`, with each layer's figures if it has any."""
         predicted = self.predicted_placement(graph)
-        return Placement(predicted.graph, fallen_back(predicted, build))
+        return replace(predicted, on_host=fallen_back(predicted, build))
 
     def export(
         self, network: Graph, folder: Path, build: Build, samples: Sequence[Tensors]

@@ -25,7 +25,7 @@ def cost_fallbacks(placement: Placement, target: Target) -> tuple[Fallback, ...]
         if all(island != seen for _, seen in entries):
             cost_ms += target.host.call_ms + target.engine.call_ms
         entry = Fallback(
-            node=placement.causes.get(node, node).name,
+            node=placement.owner(node).name,
             op=node.op.label,
             reason=on_host[node],
             cost_ms=cost_ms,

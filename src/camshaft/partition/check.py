@@ -16,12 +16,14 @@ def find_fault(graph: Graph, parts: Sequence[Subgraph], unsupported: Container[N
         for name, node in part.inputs.items():
             if tensors.get(name) is not node:
                 return f"part {number} takes '{name}', which nothing before it gives"
-        held = set(part.inputs.values())
+        held, own = set(part.inputs.values()), set(part.nodes)
         for node in part.nodes:
             if node in unsupported and not part.on_host:
                 return f"part {number} holds '{node.name}', which the target does not support"
             if not all(x in held or x.constant for x in node.inputs):
                 return f"part {number} lacks an operand of '{node.name}'"
+            if not own.issuperset(graph.results[node]):
+                return f"part {number} holds only some results of '{node.name}'"
             held.add(node)
         for name, node in part.outputs.items():
             if name in given or not (node in held or node.constant):

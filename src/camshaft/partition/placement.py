@@ -48,6 +48,10 @@ class Placement:
         """The operations, in the order in which they run."""
         return [node for part in self.parts for node in part.nodes]
 
+    def owner(self, node: Node) -> Node:
+        """The node that reports count this one with: its cause, or else itself."""
+        return self.causes.get(node, node)
+
     def runs(self, node: Node) -> bool:
         """Whether the target runs a node, of this graph or of the one that it was stripped from."""
         return node.id in self._on_target

@@ -42,6 +42,7 @@ def partition(
     """Places each node. `forced` are further nodes for the host, each with its reason."""
     policy, forced = policy or Policy(), forced or {}
     on_host = {x: why for x in graph.operations if (why := check_support(x) or forced.get(x))}
+    on_host = {x: why for node, why in on_host.items() for x in graph.results[node]} | on_host
     causes = _conversions(graph, on_host) if policy.moves_conversions else {}
     on_host |= {node: on_host[cause] for node, cause in causes.items()}
     if policy.moves_layouts:

@@ -30,8 +30,8 @@ def layers_of(
     graph, on_host = placement.graph, placement.on_host
     costs = layer_costs(graph, target, on_host=on_host, sram_bytes=sram_bytes)
     times_ms = _times_ms(placement, costs, latency, fallback)
-    layers, names, order = {}, _names(graph), placement.order
-    reasons = _reasons(on_host, fallback)
+    layers, names, order = {}, _names(placement), placement.order
+    reasons = _reasons(placement, fallback)
     for node, live_bytes, handed_on in zip(order, *_live(graph, order), strict=True):
         cost, figure, ms = costs[node], placement.figures.get(node), times_ms[node]
         engine = target.host if node in on_host else target.engine
@@ -39,7 +39,7 @@ def layers_of(
         held_bytes = live_bytes if sram_bytes is None else min(live_bytes, sram_bytes)
         layers[node] = Layer(
             name=names[node],
-            sources=node.sources,
+            sources=placement.owner(node).sources,
             op=node.op.label,
             shape=node.shape,
             macs=node.macs,
@@ -59,25 +59,27 @@ def layers_of(
     return layers
 
 
-def _reasons(on_host: Mapping[Node, str], fallback: Sequence[Fallback]) -> dict[Node, str]:
+def _reasons(placement: Placement, fallback: Sequence[Fallback]) -> dict[Node, str]:
     """The conversions around a host node are there for the same reason as it is."""
     listed = {entry.node: entry.reason for entry in fallback}
     return {
-        node: listed.get(node.name, own) if isinstance(node.op, _AROUND) else own
-        for node, own in on_host.items()
+        node: listed.get(placement.owner(node).name, own) if isinstance(node.op, _AROUND) else own
+        for node, own in placement.on_host.items()
     }
 
 
-def _names(graph: Graph) -> dict[Node, str]:
+def _names(placement: Placement) -> dict[Node, str]:
     """Of the nodes that came from one source node, the one with most work gets its bare name."""
     names: dict[Node, str] = {}
     taken: set[str] = set()
     counts: Counter[str] = Counter()
-    for node in sorted(graph.operations, key=lambda x: (-x.macs, isinstance(x.op, _AROUND))):
-        name = node.name
+    for node in sorted(
+        placement.graph.operations, key=lambda x: (-x.macs, isinstance(x.op, _AROUND))
+    ):
+        name = stem = placement.owner(node).name
         while name in taken:
-            counts[node.name] += 1
-            name = f"{node.name}#{counts[node.name] + 1}"
+            counts[stem] += 1
+            name = f"{stem}#{counts[stem] + 1}"
         names[node] = name
         taken.add(name)
     return names
@@ -89,11 +91,11 @@ def _times_ms(
     latency: Latency,
     fallback: Sequence[Fallback],
 ) -> dict[Node, float]:
-    untimed = [node for node in placement.on_host if node not in placement.figures]
-    alike = Counter(node.name for node in untimed)
+    untimed = {x: placement.owner(x).name for x in placement.on_host if x not in placement.figures}
+    alike = Counter(untimed.values())
     on_host = {
-        node: sum(entry.cost_ms for entry in fallback if entry.node == node.name) / alike[node.name]
-        for node in untimed
+        node: sum(entry.cost_ms for entry in fallback if entry.node == name) / alike[name]
+        for node, name in untimed.items()
     }
     others = {
         node: placement.figures.get(node, cost).ms
