@@ -246,7 +246,7 @@ def test_some_channels_are_read_where_they_lie(bits):
 
 
 @pytest.mark.parametrize(("heads", "rows", "bits"), [(1, 800, 8), (3, 190, 16)])
-def test_attention_runs_in_bands(heads, rows, bits):
+def test_attention_runs_in_tiles(heads, rows, bits):
     m = Maker(12, bits)
     queries, keys = m.input((1, heads, rows, 4)), m.input((1, 1, 4, 1000))
     scores = build.apply(ops.MatMul(), queries, keys, element=m.element(10))
@@ -267,7 +267,7 @@ def test_attention_runs_in_bands(heads, rows, bits):
         (Window((2, 2), dilation=(3, 2)), 8),
     ],
 )
-def test_a_bottleneck_runs_in_bands(window, bits):
+def test_a_bottleneck_runs_in_tiles(window, bits):
     m = Maker(15, bits)
     expanded = m.weighted(ops.Conv(), m.input((1, 131, 90, 4)), (72, 1, 1, 4))
     wide = build.apply(ops.Unary("tanh"), expanded, element=m.element(1))

@@ -7,7 +7,7 @@ import numpy as np
 from camshaft.codegen.abi import ENUMS
 from camshaft.codegen.program import round_up
 from camshaft.ir import Node, Outcome, Uses, build, integer, ops, rule
-from camshaft.ir.attention import query_tiles
+from camshaft.ir.tiles import spans_of, tiles_of
 
 TILE_BYTES = 1 << 18
 LEAST_HEAD_BYTES = 1 << 15  # smaller ones would be mostly steps
@@ -26,6 +26,8 @@ def in_tiles(node: Node, op: ops.Attention, _: Uses) -> Outcome:
     if total <= 2 * TILE_BYTES or rows * row_bytes < LEAST_HEAD_BYTES or prod(heads) > MOST_TILES:
         return "its scores fit the cache, or are spread over many small heads"
     size = round_up(max(TILE_BYTES, total // MOST_TILES) // row_bytes + 1, ENUMS["CONV_BLOCK"])
-    spans = [range(start, min(start + size, rows)) for start in range(0, rows, size)]
-    tiles = [tile for head in np.ndindex(*heads) for tile in query_tiles(node, spans, head)]
+    tiles = []
+    for head in np.ndindex(*heads):
+        one = {axis: range(index, index + 1) for axis, index in enumerate(head)}
+        tiles += tiles_of([node], (one | {len(heads): span} for span in spans_of(rows, size)))
     return build.reshape(build.concat(tiles, -2), node.shape)

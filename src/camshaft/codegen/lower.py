@@ -29,7 +29,7 @@ Lowering = Callable[[Builder, Node, Any], None]
 def lower(
     graph: Graph, isa: Isa, plan: Planner = plan_arena, tuning: Tuning | None = None
 ) -> Program:
-    graph = rewrite(prepare(graph), bottleneck.in_bands)
+    graph = rewrite(prepare(graph), bottleneck.in_tiles)
     builder = Builder(graph, isa, tuning or Tuning())
     for node in graph.operations:
         builder.label = graph.names[node]

@@ -56,7 +56,7 @@ def _as_convolution(builder: Builder, node: Node) -> Callable[[Ref, Ref, Ref], N
     }
 
     def multiply(a: Ref, b: Ref, y: Ref) -> None:
-        if (key := (b, *packing.values())) not in builder.packed:  # the bands of attention share it
+        if (key := (b, *packing.values())) not in builder.packed:  # the tiles of attention share it
             builder.packed[key] = builder.scratch(2 * round_up(depth, 2) * lanes)
             builder.emit(
                 "pack", lanes // builder.isa.lanes, 8, x=b, y=builder.packed[key], **packing

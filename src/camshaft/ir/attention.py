@@ -1,10 +1,10 @@
 """Recognising attention, and decomposing it again. The two together change no node."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 
-from camshaft.ir import build, ops
+from camshaft.ir import ops
 from camshaft.ir.graph import Graph, Node
 from camshaft.ir.ops.attention import Step
 from camshaft.ir.rewrite import remap, rewrite
@@ -64,25 +64,3 @@ def rewrite_attention(
     whole = rewrite(graph, recognise_attention)
     changed = rewrite(whole, change, chosen=chosen)
     return decompose_attention(graph if changed is whole else changed)
-
-
-def query_tiles(node: Node, tiles: Iterable[range], head: Sequence[int] = ()) -> list[Node]:
-    """An Attention node for each range of queries, in all heads or in the one that is given."""
-    heads = {axis: range(index, index + 1) for axis, index in enumerate(head)}
-    shared = {index: _part(node.inputs[index], heads) for index in (1, 2)}
-
-    def tile(rows: range) -> Node:
-        operands = enumerate(node.inputs)
-        inputs = (shared.get(i) or _part(x, heads | {x.rank - 2: rows}) for i, x in operands)
-        return replace(node, inputs=tuple(inputs), turn=0)
-
-    return [tile(rows) for rows in tiles]
-
-
-def _part(x: Node, spans: Mapping[int, range]) -> Node:
-    """It stays whole along the axes in which it is broadcast."""
-    kept = (spans[i] if i in spans and size > 1 else range(size) for i, size in enumerate(x.shape))
-    part = build.apply(ops.Slice(tuple(kept)), x)
-    if part.shape == x.shape:
-        return x
-    return build.constant(part.op.evaluate(x.value), x.element) if x.constant else part

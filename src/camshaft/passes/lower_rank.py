@@ -7,8 +7,12 @@ from math import prod
 
 from camshaft.ir import Node, Outcome, Rule, Shape, Uses, build, ops, rule
 from camshaft.ir.build import reshape
+from camshaft.ir.tiles import tiled
 
 MAX_PIECES = 64
+_BY_INDEX = (ops.Unary | ops.Binary | ops.Select | ops.Transpose) | (
+    ops.Softmax | ops.LayerNorm | ops.ArgMax | ops.Reduce
+)
 BY_ROWS = ops.Unary | ops.Convert | ops.Softmax | ops.LayerNorm | ops.ArgMax
 
 
@@ -138,34 +142,12 @@ def one_axis_at_a_time(node: Node, op: ops.Slice | ops.Pad, _: Uses) -> Outcome:
     return x
 
 
-def _free_axes(node: Node) -> dict[int, int]:
-    """The output axes along which results do not depend on each other, with the inputs' axes."""
-    op, axes = node.op, range(node.rank)
-    if isinstance(op, ops.Transpose):
-        return dict(enumerate(op.perm))
-    free: Sequence[int] = ()
-    if isinstance(op, ops.SPATIAL):
-        free = [0]
-    elif isinstance(op, ops.Unary | ops.Binary | ops.Select | ops.ArgMax):
-        free = axes
-    elif isinstance(op, ops.Softmax | ops.LayerNorm):
-        free = axes[:-1]
-    elif isinstance(op, ops.MatMul):
-        free = axes[:-2]
-    elif isinstance(op, ops.Reduce):
-        free = [axis for axis in axes if axis not in op.axes]
-    return {axis: axis for axis in free}
-
-
-def in_pieces(node: Node, axis: int, count: int) -> Node:
-    source, length = _free_axes(node)[axis], node.shape[axis]
-    split = node.inputs[: 1 if isinstance(node.op, ops.SPATIAL) else None]
-    pieces = []
-    for piece in range(count):
-        span = range(piece * length // count, (piece + 1) * length // count)
-        inputs = [build.take(x, source, span) if x.shape[source] > 1 else x for x in split]
-        pieces.append(node.on(*inputs, *node.inputs[len(split) :]))
-    return build.concat(pieces, axis)
+def _free_axes(node: Node) -> list[int]:
+    """The axes along which results do not depend on each other."""
+    axes = range(node.rank)
+    if isinstance(node.op, ops.SPATIAL | ops.MatMul):
+        return [*axes[: -2 if isinstance(node.op, ops.MatMul) else 1]]
+    return [axis for axis in axes if isinstance(node.op, _BY_INDEX) and node.op.halo(node, axis)]
 
 
 @rule()
@@ -176,7 +158,7 @@ def in_halves(node: Node, op: ops.Op, _: Uses) -> Outcome:
         return None
     if node.inputs[0].size < 1 << 16:
         return "so small a tensor is never refused for its size"
-    return in_pieces(node, axis, 2)
+    return tiled([node], axis, 2)
 
 
 @rule()
@@ -188,7 +170,7 @@ def one_by_one(node: Node, op: ops.Op, _: Uses) -> Outcome:
         return None
     if node.shape[axis] > MAX_PIECES:
         return "the batch is too large"
-    return in_pieces(node, axis, node.shape[axis])
+    return tiled([node], axis, node.shape[axis])
 
 
 RULES: tuple[Rule, ...] = (

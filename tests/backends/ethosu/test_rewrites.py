@@ -85,10 +85,10 @@ def test_a_rewrite_pays(name, tmp_path):
 
 
 @pytest.mark.parametrize("target", [U65, U85])
-def test_strips_pay(target, tmp_path):
-    assert_pays(target, "strips that stay in SRAM", large_block(), "int8", tmp_path)
+def test_tiles_pay(target, tmp_path):
+    assert_pays(target, "row tiles that stay in SRAM", large_block(), "int8", tmp_path)
 
 
 def test_an_npu_without_a_cache_tries_no_copies():
     shared, cached = ({x.name for x in backend_for(load_target(t)).rewrites} for t in (U55, U65))
-    assert cached - shared == {"strips that stay in SRAM", "inputs staged"}
+    assert cached - shared == {"row tiles that stay in SRAM", "inputs staged"}

@@ -10,15 +10,15 @@ from hypothesis import strategies as st
 
 from camshaft.backends import ports
 from camshaft.ir import Rounding, build
-from camshaft.passes.rewrites import everywhere, strip_plan
+from camshaft.passes.rewrites import everywhere, sram_plan
 from camshaft.passes.rewrites.depth_to_space import DEPTH_TO_SPACE
 from camshaft.passes.rewrites.dilation import SPACE_TO_BATCH, with_rows_stacked
 from camshaft.passes.rewrites.means import MEANS_AS_POOLS
 from camshaft.passes.rewrites.prelu import PRELU_BY_DEPTHWISE
+from camshaft.passes.rewrites.sram_plan import Sram
+from camshaft.passes.rewrites.sram_tiles import in_sram_tiles
 from camshaft.passes.rewrites.staging import copy_by_maximum, copy_by_pool, staged_inputs
 from camshaft.passes.rewrites.stem import FOLDED_STEM
-from camshaft.passes.rewrites.strip_plan import Sram
-from camshaft.passes.rewrites.strips import in_strips
 from tests import zoo
 from tests.passes.rewrites import networks as n
 
@@ -101,12 +101,12 @@ def test_the_function_stays(rewrite, blocks, data):
 
 @settings(max_examples=25)
 @given(from_a_picture(n.same_size, residual, n.activation, batch=1), COPIES, st.data())
-def test_strips_keep_every_bit(graph, copy, data):
+def test_tiles_keep_every_bit(graph, copy, data):
     for rewrite in data.draw(st.sampled_from([(), (DEPTH_TO_SPACE, FOLDED_STEM)])):
         graph = rewrite.apply(graph, everywhere)
     sram = Sram(data.draw(n.between(3, 16)) << 10, data.draw(st.sampled_from([0.2, 0.5])))
-    with patch.object(strip_plan, "START_CYCLES", 0):  # so that tensors this small are cut
-        assert_kept(in_strips(sram, copy), graph, data)
+    with patch.object(sram_plan, "START_CYCLES", 0):  # so that tensors this small are cut
+        assert_kept(in_sram_tiles(sram, copy), graph, data)
 
 
 @settings(max_examples=20)
@@ -122,4 +122,4 @@ def test_stacked_rows_give_the_same_sums(height, dilation, pads, kernel):
 def test_what_fits_in_sram_is_not_cut():
     x = build.placeholder("x", (1, 16, 16, 16))
     graph = zoo.retyped(zoo.graph_of({"y": zoo.conv(zoo.conv(zoo.conv(x)))}), "int8")
-    assert in_strips(Sram(384 << 10, 0.5), copy_by_pool).apply(graph, everywhere) is graph
+    assert in_sram_tiles(Sram(384 << 10, 0.5), copy_by_pool).apply(graph, everywhere) is graph

@@ -13,7 +13,7 @@ from camshaft.execute.native import Native
 from camshaft.ir import Graph, Rounding, build, ops
 from camshaft.passes.tiling.check import find_fault
 from camshaft.passes.tiling.cut import Grid, Region, checked_tiles, splice
-from camshaft.passes.tiling.reach import find_reaches
+from camshaft.passes.tiling.halos import find_halos
 from tests.passes.tiling.images import Maker, random_network, sample
 from tests.test_random_graphs import quantized, source
 
@@ -26,15 +26,15 @@ GRIDS = st.one_of(
 
 def regions(graph, grid):
     """Every longest run of nodes that can be cut so."""
-    reaches, ends = find_reaches(graph), set(graph.outputs.values())
+    halos, ends = find_halos(graph), set(graph.outputs.values())
 
     def can_cut(node):
-        cuts = zip((grid.rows, grid.columns), reaches[node], strict=True)
+        cuts = zip((grid.rows, grid.columns), halos[node], strict=True)
         return all(count == 1 or (way and node.shape[way.axis] >= count) for count, way in cuts)
 
     for nodes in (tuple(run) for fits, run in groupby(graph.operations, can_cut) if fits):
         outputs = tuple(x for x in nodes if x in ends or set(graph.readers[x]) - set(nodes))
-        yield Region(nodes, outputs, grid, reaches)
+        yield Region(nodes, outputs, grid, halos)
 
 
 def cut_everywhere(graph, grid):
@@ -118,5 +118,5 @@ def test_the_checker_accepts_a_right_tiling_and_names_wrong_ones():
 def test_a_short_halo_never_leaves_the_tiler(monkeypatch):
     true_halo = ops.Conv.halo
     monkeypatch.setattr(ops.Conv, "halo", lambda *x: replace(true_halo(*x), before=0))
-    with pytest.raises(AssertionError, match="4 strips is wrong"):
+    with pytest.raises(AssertionError, match="4 row tiles is wrong"):
         cut_everywhere(two_layers(), Grid(4))

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from math import prod
 from typing import Any
 
-from camshaft.backends.ethosu.lowerings import BRICK, STRIP_VALUES
+from camshaft.backends.ethosu.lowerings import BRICK, TILE_VALUES
 from camshaft.formats.tflite.writer_forms import float_reason, is_same
 from camshaft.ir import Node, integer, litert_unary, ops
 from camshaft.ir.signs import never_negative
@@ -199,9 +199,9 @@ def _reduce(node: Node, op: ops.Reduce, u85: bool) -> str | None:
 
 def _products(node: Node, op: ops.MatMul, u85: bool) -> str | None:
     rows, depth = node.inputs[0].shape[-2:]
-    strips = rows * depth / STRIP_VALUES
-    # Vela writes two commands for each column of each strip.
-    pays = not u85 and strips > 2 and strips * node.size / rows < 1 << 14
+    tiles = rows * depth / TILE_VALUES
+    # Vela writes two commands for each column of each tile.
+    pays = not u85 and tiles > 2 and tiles * node.size / rows < 1 << 14
     return "its products do not fit in SRAM" if pays else None
 
 

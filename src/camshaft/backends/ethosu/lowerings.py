@@ -9,12 +9,13 @@ from camshaft.ir import Node, Rounding, Window, build, integer, ops, quantized
 from camshaft.ir.build import concat, reshape, take
 from camshaft.ir.litert_unary import fixed_output
 from camshaft.ir.rules import Outcome, Rule, Uses, rule
+from camshaft.ir.tiles import spans_of, tiles_of
 from camshaft.passes.driver import in_integers
 from camshaft.passes.lower_movement import integer_conv
 from camshaft.passes.rewrites.staging import copy_by_maximum
 
 BRICK = 16  # the channels that the NPU moves at a time
-STRIP_VALUES = 49152  # their 32-bit products take half of a 384 KiB cache
+TILE_VALUES = 49152  # their 32-bit products take half of a 384 KiB cache
 
 
 @rule("hardsigmoid", guard=in_integers)
@@ -113,16 +114,15 @@ def deep_max_by_pool(node: Node, op: ops.Reduce, _: Uses) -> Outcome:
 
 
 @rule(guard=in_integers)
-def matmul_in_strips(node: Node, op: ops.MatMul, _: Uses) -> Outcome:
+def matmul_in_tiles(node: Node, op: ops.MatMul, _: Uses) -> Outcome:
     """The U55 and U65 write out the 32-bit products of all the rows, which should stay in SRAM."""
     a, b = node.inputs
-    rows, length = max(STRIP_VALUES // a.shape[-1], 1), a.shape[-2]
-    if rows >= length:
+    spans = spans_of(a.shape[-2], max(TILE_VALUES // a.shape[-1], 1))
+    if len(spans) < 2:
         return "its products fit as they are"
-    spans = (range(start, min(start + rows, length)) for start in range(0, length, rows))
+    tiles = tiles_of([node], ({node.rank - 2: span} for span in spans))
     # Vela reads a slice where it lies; a maximum that changes nothing brings it into SRAM.
-    strips = (copy_by_maximum(take(a, -2, span)) for span in spans)
-    return concat([node.on(strip, b) for strip in strips], -2)
+    return concat([tile.on(copy_by_maximum(tile.inputs[0]), b) for tile in tiles], -2)
 
 
 RULES: tuple[Rule, ...] = (
@@ -131,5 +131,5 @@ RULES: tuple[Rule, ...] = (
     softmax_at_16_bits,
     dilation_by_folding,
     deep_max_by_pool,
-    matmul_in_strips,
+    matmul_in_tiles,
 )

@@ -9,10 +9,10 @@ from camshaft.passes.rewrites.linear import LINEAR_CHAINS
 from camshaft.passes.rewrites.means import MEANS_AS_POOLS
 from camshaft.passes.rewrites.pooling import CASCADED_POOLS
 from camshaft.passes.rewrites.prelu import PRELU_BY_DEPTHWISE
+from camshaft.passes.rewrites.sram_plan import Sram
+from camshaft.passes.rewrites.sram_tiles import in_sram_tiles
 from camshaft.passes.rewrites.staging import copy_by_maximum, copy_by_pool, staged_inputs
 from camshaft.passes.rewrites.stem import FOLDED_STEM
-from camshaft.passes.rewrites.strip_plan import Sram
-from camshaft.passes.rewrites.strips import in_strips
 
 REWRITES = (
     LINEAR_CHAINS,
@@ -32,5 +32,5 @@ def rewrites_for(cache_bytes: int | None, u85: bool) -> tuple[Rewrite, ...]:
     if cache_bytes is None:
         return REWRITES
     copy = copy_by_pool if u85 else copy_by_maximum  # the U85's elementwise reads are slow
-    strips = (in_strips(Sram(cache_bytes, share), copy) for share in WHOLE_SHARES)
-    return (*REWRITES, *strips, staged_inputs(copy))
+    tiles = (in_sram_tiles(Sram(cache_bytes, share), copy) for share in WHOLE_SHARES)
+    return (*REWRITES, *tiles, staged_inputs(copy))

@@ -1,7 +1,6 @@
 """Decompositions of what the DLA refuses. Those that do new arithmetic are for float nodes."""
 
 from dataclasses import replace
-from itertools import pairwise
 from math import inf, isfinite, prod
 
 import numpy as np
@@ -10,6 +9,7 @@ from camshaft.backends.nvidia import cbuf
 from camshaft.backends.nvidia.limits import MAX_KERNEL, MAX_POOL, MAX_SIZE, MAX_STRIDE
 from camshaft.ir import Node, Outcome, Rule, Uses, Window, build, ops, rule
 from camshaft.ir.build import binary, take, unary
+from camshaft.ir.tiles import even_spans, tiles_of
 from camshaft.passes.driver import in_floats, is_float
 from camshaft.passes.rewrites.pooling import step_by_pool
 from camshaft.passes.weights import blank
@@ -112,23 +112,11 @@ def conv_in_columns(node: Node, op: ops.Conv, _: Uses) -> Outcome:
     """The fewest tiles, side by side, whose rows fit in the convolution buffer."""
     if cbuf.holds_conv(node):
         return None
-    (x, *constants), window = node.inputs, op.window
-    top, left, bottom, _right = window.pads
-
-    def tile(first: int, end: int) -> Node | None:
-        start = first * window.stride[1] - left
-        stop = (end - 1) * window.stride[1] - left + window.extent[1]
-        kept = range(max(start, 0), min(stop, x.shape[2]))
-        if not kept:
-            return None
-        own = replace(window, pads=(top, kept.start - start, bottom, stop - kept.stop))
-        part = replace(node, op=replace(op, window=own), inputs=(take(x, 2, kept), *constants))
-        return part if cbuf.holds_conv(part) else None
-
+    if not op.halo(node, 2):
+        return "its padding is wider than its window"
     for count in range(2, min(node.shape[2], MOST_TILES) + 1):
-        edges = (node.shape[2] * index // count for index in range(count + 1))
-        tiles = [part for span in pairwise(edges) if (part := tile(*span))]
-        if len(tiles) == count:
+        tiles = tiles_of([node], ({2: span} for span in even_spans(node.shape[2], count)))
+        if all(map(cbuf.holds_conv, tiles)):
             return build.concat(tiles, 2)
     return "too many tiles would be needed"
 

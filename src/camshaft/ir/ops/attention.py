@@ -8,7 +8,7 @@ import numpy as np
 
 from camshaft.ir import integer
 from camshaft.ir.graph import Node, ValueId, walk
-from camshaft.ir.ops.base import Coupling, IntegerForm, Op, Role, Work
+from camshaft.ir.ops.base import Coupling, Halo, IntegerForm, Op, Role, Work
 from camshaft.ir.ops.movement import Reshape
 from camshaft.ir.types import Array, Element, Rounding, Shape
 
@@ -86,8 +86,12 @@ class Attention(Op):
         channels = np.arange(node.shape[-1])
         return {2: (channels, channels)}
 
-    def halo(self, node: Node, axis: int) -> None:
-        return None
+    def halo(self, node: Node, axis: int) -> Halo | None:
+        """Where the heads are regrouped, the operands share only their last two axes."""
+        if axis == node.rank - 2:
+            return Halo(axis, -2, whole=(1, 2))
+        regrouped = any(isinstance(step.op, Reshape) for step in self.body)
+        return None if regrouped or axis == node.rank - 1 else Halo(axis, axis)
 
     def macs(self, *inputs: Shape) -> int:
         queries, keys, values = inputs[:3]

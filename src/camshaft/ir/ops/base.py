@@ -79,6 +79,7 @@ class Halo:
     before: int = 0
     extent: int = 1
     repeat: int = 1
+    whole: tuple[int, ...] = ()  # the operands that every tile reads all of, besides weights
 
     def start(self, start: int) -> int:
         return (start * self.stride - self.before) // self.repeat

@@ -11,7 +11,7 @@ import numpy as np
 from camshaft.ir import integer
 from camshaft.ir.graph import Node
 from camshaft.ir.ops.base import Clamped, Coupling, Halo, IntegerForm, Op, Role, Work
-from camshaft.ir.ops.spatial import padded_halo, padded_tile
+from camshaft.ir.ops.spatial import batch_halo, padded_halo, padded_tile
 from camshaft.ir.types import Array, Rounding, Shape
 from camshaft.ir.window import Window
 
@@ -181,7 +181,7 @@ class ConvTranspose(Weighted):
 
     def halo(self, node: Node, axis: int) -> Halo | None:
         if axis not in (1, 2):
-            return None
+            return batch_halo(axis)
         stride, pad = self.window.stride[axis - 1], self.window.pads[axis - 1]
         overlap = max(self.window.kernel[axis - 1] - stride, 0)
         return Halo(axis, axis, before=overlap - pad, extent=overlap + 1, repeat=stride)
@@ -191,7 +191,7 @@ class ConvTranspose(Weighted):
         start = made.start - self.window.pads[side]
         stop = start + len(made) - halo.repeat + self.window.kernel[side]
         window = self.window.padded(side, wanted.start - start, stop - wanted.stop)
-        return replace(self, window=window), wanted.start
+        return replace(self, window=window) if halo.axis else self, wanted.start
 
     def macs(self, *inputs: Shape) -> int:
         return prod(inputs[0][:3]) * prod(inputs[1])
@@ -228,8 +228,10 @@ class MatMul(Op):
         channels = np.arange(node.shape[-1])
         return {1: (channels, channels)}
 
-    def halo(self, node: Node, axis: int) -> None:
-        return None
+    def halo(self, node: Node, axis: int) -> Halo | None:
+        if axis == node.rank - 1:
+            return None
+        return Halo(axis, axis, whole=(1,) if axis == node.rank - 2 else ())
 
     def macs(self, *inputs: Shape) -> int:
         return prod(self.shape(*inputs)) * inputs[0][-1]

@@ -26,10 +26,15 @@ from camshaft.ir.types import Array, Rounding, Shape
 from camshaft.ir.window import Pair, Window
 
 
+def batch_halo(axis: int) -> Halo | None:
+    """The images of a batch are independent."""
+    return None if axis else Halo(0, 0)
+
+
 def padded_halo(window: Window, axis: int) -> Halo | None:
     """The halo of a window whose tiles can each be given pads of their own."""
     if axis not in (1, 2):
-        return None
+        return batch_halo(axis)
     side = axis - 1
     extent, pads = window.extent[side], window.pads[side::2]
     fits = 0 <= min(pads) <= max(pads) < extent
@@ -39,7 +44,7 @@ def padded_halo(window: Window, axis: int) -> Halo | None:
 def padded_tile(window: Window, halo: Halo, wanted: range, given: range) -> Window:
     """The window with the pads that stand for what a tile reads beyond `given`."""
     before, after = given.start - halo.start(wanted.start), halo.stop(wanted.stop) - given.stop
-    return window.padded(halo.axis - 1, before, after)
+    return window.padded(halo.axis - 1, before, after) if halo.axis else window
 
 
 class Spatial(VectorOp):
@@ -239,9 +244,10 @@ class Bilinear(Spatial):
         factor, rest = divmod(node.shape[axis], node.inputs[0].shape[axis])
         regular = not rest and factor.bit_count() == 1 and factor <= 256
         if axis not in (1, 2) or not regular or self.coordinates == "align_corners":
-            return None
+            return batch_halo(axis)
         return Halo(axis, axis, before=factor, extent=2 * factor + 1, repeat=factor)
 
     def tile(self, node: Node, halo: Halo, wanted: range, given: range) -> tuple[Op, int]:
         made = halo.made_from(given)
-        return replace(self, size=replaced(self.size, halo.axis - 1, len(made))), made.start
+        size = replaced(self.size, halo.axis - 1, len(made)) if halo.axis else self.size
+        return replace(self, size=size), made.start

@@ -5,7 +5,8 @@ from math import prod
 import numpy as np
 
 from camshaft.ir import Node, Outcome, Uses, build, ops, rule
-from camshaft.ir.attention import query_tiles, rewrite_attention
+from camshaft.ir.attention import rewrite_attention
+from camshaft.ir.tiles import tiles_of
 from camshaft.passes.rewrites.rewrite import Rewrite
 
 FEWEST_ROWS = 64  # in a tile
@@ -21,7 +22,7 @@ def attention_in_tiles(most_scores: int) -> Rewrite:
         if count < 2:
             return "it has too few queries"
         spans = (range(x[0], x[-1] + 1) for x in np.array_split(np.arange(rows), count))
-        return build.concat(query_tiles(node, spans), -2)
+        return build.concat(tiles_of([node], ({node.rank - 2: span} for span in spans)), -2)
 
     name = "attention in row tiles"
     return Rewrite(name, lambda x, chosen: rewrite_attention(x, tile_queries, chosen), exact=True)

@@ -3,20 +3,18 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count, product
-from typing import TypeAlias
 
-from camshaft.ir import Graph, Node, Rounding, build, ending_in, ops, walk
+from camshaft.ir import Graph, Node, Rounding, ending_in, ops, walk
+from camshaft.ir.tiles import Cutter, Tile, even_spans, joined
 from camshaft.passes.tiling.check import find_fault
-from camshaft.passes.tiling.reach import COLUMNS, DIRECTIONS, ROWS, Reaches, images
-
-Box: TypeAlias = tuple[range, ...]  # a part of a tensor: the indices on each axis
+from camshaft.passes.tiling.halos import COLUMNS, ROWS, Halos, tiled_operands
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Neighbouring tiles each compute their halo, unless they are `streamed` strips.
+    """Neighbouring tiles each compute their halo, unless they are `streamed`.
 
-    Then every row is computed once, and is kept for as long as a later strip needs it.
+    Then every row is computed once, and is kept for as long as a later tile needs it.
     """
 
     rows: int
@@ -26,7 +24,7 @@ class Grid:
     def __str__(self) -> str:
         if self.columns > 1:
             return f"{self.rows} x {self.columns} tiles"
-        return f"{self.rows} {'streamed ' * self.streamed}strips"
+        return f"{self.rows} streamed row tiles" if self.streamed else f"{self.rows} row tiles"
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,12 @@ class Region:
     nodes: tuple[Node, ...]
     outputs: tuple[Node, ...]
     grid: Grid
-    reaches: Reaches = field(compare=False, repr=False)
+    halos: Halos = field(compare=False, repr=False)
+
+    def halo(self, node: Node, direction: int) -> ops.Halo:
+        halo = self.halos[node][direction]
+        assert halo, (node, self.grid)
+        return halo
 
 
 @dataclass(frozen=True)
@@ -48,12 +51,13 @@ class Tiles:
 
 
 def checked_tiles(region: Region, rounding: Rounding) -> Tiles:
-    cutter = _Cutter(region)
-    joined = cutter.stream() if region.grid.streamed else cutter.overlap()
-    if fault := find_fault(joined, rounding):
+    cutter = Cutter()
+    outputs = (_streamed if region.grid.streamed else _overlapped)(region, cutter)
+    became = dict(zip(region.outputs, outputs, strict=True))
+    if fault := find_fault(became, rounding):
         raise AssertionError(f"A tiling in {region.grid} is wrong: {fault}.")
     outside = {x for node in region.nodes for x in node.inputs}
-    return Tiles(tuple(walk([*cutter.made, *joined.values()], outside)), joined)
+    return Tiles(tuple(walk([*cutter.made, *outputs], outside)), became)
 
 
 def splice(graph: Graph, order: Sequence[Node], tiled: Mapping[Region, Tiles]) -> Graph:
@@ -77,130 +81,52 @@ def splice(graph: Graph, order: Sequence[Node], tiled: Mapping[Region, Tiles]) -
     return ending_in(graph, became)
 
 
-class _Cutter:
-    def __init__(self, region: Region) -> None:
-        self.made: list[Node] = []
-        self._region = region
-        self._counts = region.grid.rows, region.grid.columns
-        self._reaches: dict[Node, dict[int, ops.Halo]] = {}
-        for node in region.nodes:
-            cuts = {way: region.reaches[node][way] for way in DIRECTIONS if self._counts[way] > 1}
-            self._reaches[node] = {way: reach for way, reach in cuts.items() if reach}
-            assert self._reaches[node] == cuts, (node, region.grid)
-        self._pieces: dict[Node, list[tuple[Box, Node]]] = {}
-        self._read: dict[tuple[Node, Box], Node] = {}
+def _overlapped(region: Region, cutter: Cutter) -> list[Node]:
+    """The outputs, from tiles that each compute their own halo."""
+    counts = {ROWS: region.grid.rows, COLUMNS: region.grid.columns}
+    ways = [way for way in counts if counts[way] > 1]
+    axes = {x: [region.halo(x, way).axis for way in ways] for x in region.outputs}
 
-    def overlap(self) -> dict[Node, Node]:
-        nodes, outputs = self._region.nodes, self._region.outputs
-        parts: dict[Node, list[Node]] = {node: [] for node in outputs}
-        for cell in product(*map(range, self._counts)):
-            shares = {node: self._share(node, cell) for node in outputs}
-            boxes = dict(shares)
-            for node in reversed(nodes):
-                for x, box in self._needs(node, boxes[node]):
-                    boxes[x] = tuple(map(_hull, box, boxes.get(x, box)))
-            self._pieces, self._read = {}, {}
-            for node in nodes:
-                self._make(node, boxes[node])
-            for node, share in shares.items():
-                parts[node].append(self._part(node, share))
-                self.made.append(parts[node][-1])
-        return {node: self._join(node, parts[node]) for node in outputs}
+    def tile(x: Node, cell: Sequence[int]) -> Tile:
+        cuts = zip(ways, axes[x], strict=True)
+        return {axis: even_spans(x.shape[axis], counts[way])[cell[way]] for way, axis in cuts}
 
-    def stream(self) -> dict[Node, Node]:
-        done = dict.fromkeys(self._region.nodes, 0)
-        for fronts in reversed(list(self._fronts())):
-            for node, start in done.items():
-                axis = self._reaches[node][ROWS].axis
-                if (stop := min(fronts[node], node.shape[axis])) > start:
-                    self._make(node, _box(node, {axis: range(start, stop)}))
-                    done[node] = stop
-        return {node: self._part(node, _box(node, {})) for node in self._region.outputs}
-
-    def _fronts(self) -> Iterator[dict[Node, int]]:
-        """The row that each node has reached after each round, the last round first.
-
-        Early layers run ahead of late ones. The first rounds make no output, so that no strip is
-        taller for it.
-        """
-        nodes, strips = self._region.nodes, self._counts[ROWS]
-        for strip in count(strips, -1):
-            fronts = {
-                node: strip * node.shape[self._reaches[node][ROWS].axis] // strips
-                for node in self._region.outputs
-            }
-            for node in reversed(nodes):
-                reach, front = self._reaches[node][ROWS], fronts[node]
-                stop = max(reach.stop(front), 1) if front > 0 else reach.stop(front)
-                for x in images(node):
-                    fronts[x] = max(stop, fronts.get(x, stop))
-            if all(fronts[node] <= 0 for node in nodes):
-                return
-            yield fronts
-
-    def _share(self, node: Node, cell: Sequence[int]) -> Box:
-        spans = {}
-        for way, reach in self._reaches[node].items():
-            ends = ((cell[way] + i) * node.shape[reach.axis] // self._counts[way] for i in (0, 1))
-            spans[reach.axis] = range(*ends)
-        return _box(node, spans)
-
-    def _needs(self, node: Node, box: Box) -> list[tuple[Node, Box]]:
-        reaches = self._reaches[node].values()
-        return [
-            (x, _box(x, {reach.operand_axis: reach.span(box[reach.axis], x) for reach in reaches}))
-            for x in images(node)
-        ]
-
-    def _make(self, node: Node, box: Box) -> None:
-        needs, op, starts = self._needs(node, box), node.op, [0] * node.rank
-        for reach in self._reaches[node].values():
-            given = needs[0][1][reach.operand_axis]
-            op, starts[reach.axis] = op.tile(node, reach, box[reach.axis], given)
-        inputs = (*(self._part(*need) for need in needs), *node.inputs[len(needs) :])
-        idle = isinstance(op, ops.Slice | ops.Pad) and op.shape(inputs[0].shape) == inputs[0].shape
-        tile = inputs[0] if idle else replace(node, op=op, inputs=inputs)
-        self.made.append(_crop(tile, starts, box, node))
-        self._pieces.setdefault(node, []).append((box, self.made[-1]))
-
-    def _part(self, node: Node, box: Box) -> Node:
-        """From the pieces that hold it. A node from outside the region is in one piece."""
-        if (node, box) not in self._read:
-            parts = []
-            for held, piece in self._pieces.get(node, [(_box(node, {}), node)]):
-                if all(shared := tuple(map(_shared, held, box))):
-                    parts.append(_crop(piece, [span.start for span in held], shared, node))
-            self._read[node, box] = self._concat(node, parts, ROWS)
-        return self._read[node, box]
-
-    def _join(self, node: Node, tiles: Sequence[Node]) -> Node:
-        across = self._counts[COLUMNS]
-        strips = [tiles[i : i + across] for i in range(0, len(tiles), across)]
-        return self._concat(node, [self._concat(node, strip, COLUMNS) for strip in strips], ROWS)
-
-    def _concat(self, node: Node, parts: Sequence[Node], way: int) -> Node:
-        if len(parts) == 1:
-            return parts[0]
-        return replace(node, op=ops.Concat(self._reaches[node][way].axis), inputs=tuple(parts))
+    cells = product(*map(range, counts.values()))
+    tiles = [cutter.cut(region.nodes, {x: tile(x, cell) for x in axes}) for cell in cells]
+    outputs = []
+    for x, parts in zip(region.outputs, zip(*tiles, strict=True), strict=True):
+        across = region.grid.columns
+        rows = [joined(x, parts[i : i + across], axes[x][-1]) for i in range(0, len(parts), across)]
+        outputs.append(joined(x, rows, axes[x][0]))
+    return outputs
 
 
-def _box(node: Node, spans: Mapping[int, range]) -> Box:
-    return tuple(spans.get(axis, range(size)) for axis, size in enumerate(node.shape))
+def _streamed(region: Region, cutter: Cutter) -> list[Node]:
+    """The outputs, from row tiles that compute no row twice."""
+    done = dict.fromkeys(region.nodes, 0)
+    axes = {x: region.halo(x, ROWS).axis for x in region.nodes}
+    for fronts in reversed(list(_fronts(region))):
+        for node, start in done.items():
+            if (stop := min(fronts[node], node.shape[axes[node]])) > start:
+                cutter.make(node, {axes[node]: range(start, stop)})
+                done[node] = stop
+    return [cutter.read(x, {axes[x]: range(x.shape[axes[x]])}, x) for x in region.outputs]
 
 
-def _hull(a: range, b: range) -> range:
-    return range(min(a.start, b.start), max(a.stop, b.stop))
+def _fronts(region: Region) -> Iterator[dict[Node, int]]:
+    """The row that each node has reached after each round, the last round first.
 
-
-def _shared(a: range, b: range) -> range:
-    return range(max(a.start, b.start), min(a.stop, b.stop))
-
-
-def _crop(piece: Node, starts: Sequence[int], box: Box, whole: Node) -> Node:
-    if tuple(map(len, box)) == piece.shape:
-        return piece
-    kept = (range(x.start - start, x.stop - start) for x, start in zip(box, starts, strict=True))
-    op = ops.Slice(tuple(kept))
-    if piece.constant:
-        return build.constant(op.evaluate(piece.value), piece.element)
-    return Node(op, (piece,), piece.element, whole.sources)
+    Early layers run ahead of late ones. The first rounds make no output, so that no tile is taller
+    for it.
+    """
+    tiles = region.grid.rows
+    for done in count(tiles, -1):
+        fronts = {x: done * x.shape[region.halo(x, ROWS).axis] // tiles for x in region.outputs}
+        for node in reversed(region.nodes):
+            halo, front = region.halo(node, ROWS), fronts[node]
+            stop = max(halo.stop(front), 1) if front > 0 else halo.stop(front)
+            for x in tiled_operands(node):
+                fronts[x] = max(stop, fronts.get(x, stop))
+        if all(fronts[node] <= 0 for node in region.nodes):
+            return
+        yield fronts

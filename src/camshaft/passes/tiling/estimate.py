@@ -11,7 +11,7 @@ import numpy as np
 from camshaft.ir import Array, Node
 from camshaft.passes.tiling.cut import Grid
 from camshaft.passes.tiling.footprint import Footprint
-from camshaft.passes.tiling.reach import DIRECTIONS, ROWS, Reaches, images
+from camshaft.passes.tiling.halos import DIRECTIONS, ROWS, Halos, tiled_operands
 
 LONGEST_REGION = 128  # nodes
 MOST_STEPS = 4096  # that a region's tiles may come to
@@ -47,7 +47,7 @@ class _Demand:
 
     behind: list[float] = field(default_factory=lambda: [0.0, 0.0])
     ahead: list[float] = field(default_factory=lambda: [0.0, 0.0])
-    oldest: float = np.inf  # how far ahead the first row lies that the next strip reads
+    oldest: float = np.inf  # how far ahead the first row lies that the next tile reads
     last: int = -1  # the last step of the region that reads it
 
 
@@ -56,9 +56,9 @@ def work(node: Node) -> int:
 
 
 def estimate(
-    footprint: Footprint, reaches: Reaches, end: int, grids: Sequence[Grid]
+    footprint: Footprint, halos: Halos, end: int, grids: Sequence[Grid]
 ) -> Estimates | None:
-    nodes, demands = _look_back(footprint, reaches, end)
+    nodes, demands = _look_back(footprint, halos, end)
     if not nodes or nodes[0] in footprint.rolling:
         return None
     counts = np.array([(grid.rows, grid.columns) for grid in grids])
@@ -66,7 +66,7 @@ def estimate(
     steps = range(end, end - len(nodes), -1)
     sizes = np.array([footprint.sizes[x] for x in nodes])
     is_output = np.array([footprint.last[x] > end for x in nodes])
-    lengths = np.array([[x.shape[r.axis] if r else 1 for r in reaches[x]] for x in nodes])[:, None]
+    lengths = np.array([[x.shape[h.axis] if h else 1 for h in halos[x]] for x in nodes])[:, None]
     behind = np.array([demands[x].behind for x in nodes])[:, None]
     ahead = np.array([demands[x].ahead for x in nodes])[:, None]
 
@@ -79,7 +79,7 @@ def estimate(
     kept = _kept_rows(sizes * ~is_output, ahead[:, 0, ROWS], lags, counts[streamed, ROWS])
 
     scratch = np.take(footprint.scratch, steps)
-    # The padding that the generated C adds to its copy is alike for any strip.
+    # The padding that the generated C adds to its copy is alike for any tile.
     margins = np.maximum(scratch - [x.inputs[0].nbytes for x in nodes], 0) * footprint.runtime.ours
     areas = shares.prod(axis=2)
     own = (scratch - margins)[:, None] * areas + margins[:, None]
@@ -103,7 +103,7 @@ def estimate(
 
 
 def _look_back(
-    footprint: Footprint, reaches: Reaches, end: int
+    footprint: Footprint, halos: Halos, end: int
 ) -> tuple[list[Node], dict[Node, _Demand]]:
     """The longest region that ends there, from its last node back."""
     nodes: list[Node] = []
@@ -112,18 +112,18 @@ def _look_back(
         node = footprint.order[step]
         # A depth-first runtime would finish one output, and hold every tile for the next.
         barred = node in footprint.edges or (step < end < footprint.last[node])
-        if not any(reaches[node]) or (barred and not footprint.runtime.ours):
+        if not any(halos[node]) or (barred and not footprint.runtime.ours):
             break
         nodes.append(node)
         own = demands.setdefault(node, _Demand())
-        for x in images(node):
+        for x in tiled_operands(node):
             theirs = demands.setdefault(x, _Demand())
             theirs.last = max(theirs.last, step)
             for way in DIRECTIONS:
-                if reach := reaches[node][way]:
-                    places = x.shape[reach.operand_axis] * reach.repeat
-                    behind = reach.before / places
-                    ahead = (reach.extent - reach.stride) / places - behind
+                if halo := halos[node][way]:
+                    places = x.shape[halo.operand_axis] * halo.repeat
+                    behind = halo.before / places
+                    ahead = (halo.extent - halo.stride) / places - behind
                     theirs.behind[way] = max(theirs.behind[way], own.behind[way] + behind)
                     theirs.ahead[way] = max(theirs.ahead[way], own.ahead[way] + ahead)
                     if way == ROWS:
@@ -152,12 +152,12 @@ def _working_bytes(
     return peaks
 
 
-def _kept_rows(sizes: Array, leads: Array, lags: Array, strips: Array) -> Array:
-    """The most bytes that a stream keeps from one round to the next. A strip is kept whole."""
-    kept = np.zeros((len(sizes), len(strips)))
+def _kept_rows(sizes: Array, leads: Array, lags: Array, tiles: Array) -> Array:
+    """The most bytes that a stream keeps from one round to the next. A tile is kept whole."""
+    kept = np.zeros((len(sizes), len(tiles)))
     keeping = np.flatnonzero(lags > 1e-9)
     newest = MOMENTS + leads[keeping, None, None]
-    oldest = newest - (np.ceil(np.outer(lags[keeping], strips) - 1e-9) / strips)[..., None]
+    oldest = newest - (np.ceil(np.outer(lags[keeping], tiles) - 1e-9) / tiles)[..., None]
     held = sizes[keeping, None, None] * (newest.clip(0, 1) - oldest.clip(0, 1))
     kept[keeping] = held.cumsum(axis=0).max(axis=2)
     return np.maximum.accumulate(kept)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 from camshaft.ir import Graph
-from camshaft.passes.tiling.choose import Chooser, Plan
+from camshaft.passes.tiling.choose import Chooser, TilePlan
 from camshaft.passes.tiling.cut import checked_tiles, splice
 from camshaft.passes.tiling.footprint import Runtime
 from camshaft.passes.tiling.order import best_order
@@ -28,7 +28,7 @@ def tilings(graph: Graph, limit_bytes: int, runtime: Runtime) -> Iterator[tuple[
         yield _describe(plan, graph), splice(plan.graph, plan.order, tiled)
 
 
-def _plans(graph: Graph, limit_bytes: int, runtime: Runtime) -> list[Plan]:
+def _plans(graph: Graph, limit_bytes: int, runtime: Runtime) -> list[TilePlan]:
     footprint = best_order(graph, runtime)
     choosers = [Chooser(footprint)]
     if recomputed := with_skip_recomputed(footprint):
@@ -41,7 +41,9 @@ def _plans(graph: Graph, limit_bytes: int, runtime: Runtime) -> list[Plan]:
     return list(dict.fromkeys(changed))
 
 
-def _ladder(choosers: Sequence[Chooser], limit_bytes: int, depths: Sequence[float]) -> list[Plan]:
+def _ladder(
+    choosers: Sequence[Chooser], limit_bytes: int, depths: Sequence[float]
+) -> list[TilePlan]:
     least = min(chooser.least_bytes for chooser in choosers)
     top = limit_bytes if limit_bytes >= least else NEAR_MISS * least
     bottom = max(FRUGAL_SHARE * top, least)
@@ -53,11 +55,11 @@ def _ladder(choosers: Sequence[Chooser], limit_bytes: int, depths: Sequence[floa
     return plans
 
 
-def _reorders(plan: Plan, runtime: Runtime) -> bool:
+def _reorders(plan: TilePlan, runtime: Runtime) -> bool:
     return runtime.ours and plan.order != plan.graph.operations
 
 
-def _describe(plan: Plan, graph: Graph) -> str:
+def _describe(plan: TilePlan, graph: Graph) -> str:
     """Layers are numbered in the order in which they run."""
     parts = []
     for region in plan.regions:

@@ -1,4 +1,4 @@
-"""Runs of layers computed a strip of rows at a time, so that what lies between them stays in SRAM.
+"""Runs of layers computed a tile of rows at a time, so that what lies between them stays in SRAM.
 
 The compiler decides by itself which tensors get the SRAM. The copies added here steer that choice.
 """
@@ -8,14 +8,14 @@ from dataclasses import replace
 from camshaft.ir import Graph, Node, build, credit, ending_in, ops
 from camshaft.passes.rewrites.dilation import is_wide, with_rows_stacked
 from camshaft.passes.rewrites.rewrite import Chosen, Rewrite
+from camshaft.passes.rewrites.sram_plan import Sram, plan_tiles, stored_bytes
 from camshaft.passes.rewrites.staging import LANES, Copy, comes_in, goes_out, in_lanes
-from camshaft.passes.rewrites.strip_plan import Sram, plan_strips, stored_bytes
 from camshaft.passes.tiling.cut import checked_tiles, splice
 
 
-def in_strips(sram: Sram, copy: Copy) -> Rewrite:
+def in_sram_tiles(sram: Sram, copy: Copy) -> Rewrite:
     def apply(graph: Graph, chosen: Chosen) -> Graph:
-        regions = [x for x in plan_strips(graph, sram) if chosen(x.outputs[0])]
+        regions = [x for x in plan_tiles(graph, sram) if chosen(x.outputs[0])]
         if not regions:
             return graph
         tiled = {region: checked_tiles(region, graph.rounding) for region in regions}
@@ -23,14 +23,14 @@ def in_strips(sram: Sram, copy: Copy) -> Rewrite:
         return _write(_read(cut, sram, copy), sram, copy)
 
     def reach(graph: Graph) -> list[Node]:
-        return [node for region in plan_strips(graph, sram) for node in region.nodes]
+        return [node for region in plan_tiles(graph, sram) for node in region.nodes]
 
     variant = f"whole tensors up to {sram.whole_share:.0%} of it"
-    return Rewrite("strips that stay in SRAM", apply, exact=True, variant=variant, reach=reach)
+    return Rewrite("row tiles that stay in SRAM", apply, exact=True, variant=variant, reach=reach)
 
 
 def _read(graph: Graph, sram: Sram, copy: Copy) -> Graph:
-    """How each strip takes its rows from a whole tensor."""
+    """How each tile takes its rows from a whole tensor."""
     became: dict[Node, Node] = {}
     known: set[Node] = set()
     views: dict[Node, Node] = {}  # one for each input: with two, Vela would copy all of it
@@ -56,7 +56,7 @@ def _read(graph: Graph, sram: Sram, copy: Copy) -> Graph:
 
 
 def _write(graph: Graph, sram: Sram, copy: Copy) -> Graph:
-    """How the strips are joined into a whole tensor."""
+    """How the tiles are joined into a whole tensor."""
     became: dict[Node, Node] = {}
     tall: dict[Node, Node] = {}
     for old in graph.nodes:
@@ -65,8 +65,8 @@ def _write(graph: Graph, sram: Sram, copy: Copy) -> Graph:
         if isinstance(old.op, ops.Slice) and old.inputs[0] in tall:
             node = old.on(tall[old.inputs[0]])
         elif joins and goes_out(graph, old) and old.shape[3] != LANES:
-            strips = [copy(in_lanes(x)) for x in node.inputs]
-            joined = build.reshape(build.concat(strips, 1), old.shape)
+            tiles = [copy(in_lanes(x)) for x in node.inputs]
+            joined = build.reshape(build.concat(tiles, 1), old.shape)
             node = credit(joined, old.sources, set(became.values()))
         elif joins and not goes_out(graph, old) and _only_just_fits(old, sram):
             tall[old] = _too_tall(node, sram)
@@ -80,7 +80,7 @@ def _only_just_fits(x: Node, sram: Sram) -> bool:
 
 
 def _too_tall(joined: Node, sram: Sram) -> Node:
-    """A tensor that only just fits would take the SRAM from every strip. Spare rows keep it out."""
+    """A tensor that only just fits would take the SRAM from every tile. Spare rows keep it out."""
     height, last = joined.shape[1], joined.inputs[-1]
     spare = height * sram.size_bytes // stored_bytes(joined) + 1 - height
     counts = (min(spare - start, last.shape[1]) for start in range(0, spare, last.shape[1]))

@@ -7,21 +7,21 @@ from camshaft.ir import Graph, Node, build, integer, ops
 
 ROWS, COLUMNS = DIRECTIONS = 0, 1
 
-Reaches: TypeAlias = Mapping[Node, tuple[ops.Halo | None, ...]]
+Halos: TypeAlias = Mapping[Node, tuple[ops.Halo | None, ...]]
 """For each direction; None where the node cannot be cut."""
 
 
-def images(node: Node) -> tuple[Node, ...]:
+def tiled_operands(node: Node) -> tuple[Node, ...]:
     """The operands that are cut with the node: all but weights and biases."""
     return tuple(x for i, x in enumerate(node.inputs) if node.op.role(i) is not ops.Role.WEIGHTS)
 
 
-def find_reaches(graph: Graph) -> Reaches:
+def find_halos(graph: Graph) -> Halos:
     """Rows and columns are followed through transposes, so a model's NCHW edges can be cut too."""
     axes: dict[Node, tuple[int, ...]] = {}
     found = {}
     for node in graph.nodes:
-        op, moving = node.op, [x for x in images(node) if not x.constant]
+        op, moving = node.op, [x for x in tiled_operands(node) if not x.constant]
         theirs = axes[max(moving, key=lambda x: x.size)] if moving else (1, 2)
         if not moving and any(_to_nhwc(reader) for reader in graph.readers[node]):
             own: tuple[int, ...] = (2, 3)
@@ -48,11 +48,13 @@ def _to_nhwc(node: Node) -> bool:
 
 def _is_exact(node: Node) -> bool:
     """A float kernel's last bit may depend on where in the tensor a value lies."""
-    fixed = all(x.constant for x in node.inputs[len(images(node)) :])
+    fixed = all(x.constant for x in node.inputs[len(tiled_operands(node)) :])
     picks = isinstance(node.op, ops.Movement | ops.Convert | ops.ArgMax)
     return fixed and node.size > 0 and (picks or integer.is_integer(node))
 
 
 def _halo(node: Node, axis: int, operand_axis: int) -> ops.Halo | None:
     halo = node.op.halo(node, axis)
-    return halo if halo and halo.operand_axis == operand_axis else None
+    # The planners take every operand to be cut.
+    planned = not isinstance(node.op, ops.MatMul | ops.Attention)
+    return halo if planned and halo and halo.operand_axis == operand_axis else None

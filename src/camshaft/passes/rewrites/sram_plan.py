@@ -1,7 +1,7 @@
-"""Which runs of layers to cut into strips for speed, and into how many.
+"""Which runs of layers to cut into tiles for speed, and into how many.
 
 A region is a root, and nodes that only the region reads. It saves the trips to DRAM of the tensors
-inside it, and pays for its weights in each strip and for the rows that two strips both compute.
+inside it, and pays for its weights in each tile and for the rows that two tiles both compute.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -10,12 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from camshaft.ir import Graph, Node, integer, ops
+from camshaft.ir.tiles import hull
 from camshaft.passes.rewrites.dilation import is_wide
 from camshaft.passes.rewrites.staging import LANES, comes_in, goes_out
 from camshaft.passes.tiling.cut import Grid, Region
-from camshaft.passes.tiling.reach import ROWS, find_reaches, images
+from camshaft.passes.tiling.halos import ROWS, find_halos, tiled_operands
 
-STRIPS = (2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 48)
+ROW_COUNTS = (2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 48)
 MOST_NODES = 64
 USABLE = 0.9  # of the SRAM; the rest is for weights
 # A small NPU, roughly. These only say where regions end: the compiler judges the result.
@@ -34,7 +35,7 @@ class Sram:
         return stored_bytes(x) > self.whole_share * self.size_bytes
 
 
-def plan_strips(graph: Graph, sram: Sram) -> tuple[Region, ...]:
+def plan_tiles(graph: Graph, sram: Sram) -> tuple[Region, ...]:
     """The regions that save most, of those that do not overlap in the order of the nodes."""
     planner = _Planner(graph, sram)
     best = _Plan(0, ())
@@ -42,10 +43,10 @@ def plan_strips(graph: Graph, sram: Sram) -> tuple[Region, ...]:
     for root in planner.rows:
         nodes = planner.largest_region(root, reversed(before))
         before[root] = best
-        for length, strips, saved in planner.choices(nodes):
+        for length, tiles, saved in planner.choices(nodes):
             earlier = before[nodes[length - 1]]
             if earlier.saved_cycles + saved > best.saved_cycles:
-                region = Region(nodes[:length][::-1], (root,), Grid(strips), planner.reaches)
+                region = Region(nodes[:length][::-1], (root,), Grid(tiles), planner.halos)
                 best = _Plan(earlier.saved_cycles + saved, (*earlier.regions, region))
     return best.regions
 
@@ -68,9 +69,9 @@ class _Plan:
 class _Planner:
     def __init__(self, graph: Graph, sram: Sram) -> None:
         self._graph, self._sram = graph, sram
-        self.reaches = find_reaches(graph)
-        ways = {x: self.reaches[x][ROWS] for x in graph.operations if self._may_cut(x)}
-        self.rows = {x: reach for x, reach in ways.items() if reach}
+        self.halos = find_halos(graph)
+        ways = {x: self.halos[x][ROWS] for x in graph.operations if self._may_cut(x)}
+        self.rows = {x: halo for x, halo in ways.items() if halo}
         self._weight_bytes = {  # zeros compress to almost nothing
             x: sum(int(np.count_nonzero(y.value)) for y in x.inputs if y.constant)
             for x in self.rows
@@ -80,7 +81,7 @@ class _Planner:
         """The root first, and each node after its readers. Any first so many are a region too."""
         moves = isinstance(root.op, ops.Movement) and not isinstance(root.op, ops.MaxPool)
         if isinstance(root.op, ops.Reshape) or (moves and not goes_out(self._graph, root)):
-            return ()  # each strip would be copied once more
+            return ()  # each tile would be copied once more
         nodes, outputs = {root: None}, set(self._graph.outputs.values())
         for node in earlier:
             if node not in outputs and all(x in nodes for x in self._graph.readers[node]):
@@ -90,18 +91,18 @@ class _Planner:
         return tuple(nodes)
 
     def choices(self, nodes: tuple[Node, ...]) -> Iterator[tuple[int, int, float]]:
-        """How many of the nodes, the strips and the cycles saved, of each choice that fits."""
-        for strips in (count for count in STRIPS if nodes and count <= nodes[0].shape[1]):
+        """How many of the nodes, the tiles and the cycles saved, of each choice that fits."""
+        for tiles in (count for count in ROW_COUNTS if nodes and count <= nodes[0].shape[1]):
             length = 0
-            for length, saved in self._savings(nodes, strips):
-                yield length, strips, saved
+            for length, saved in self._savings(nodes, tiles):
+                yield length, tiles, saved
             if length == len(nodes):
                 return
 
     def _may_cut(self, node: Node) -> bool:
         if not integer.is_integer(node) or isinstance(node.op, ops.Transpose):
             return False
-        tensors = node, *images(node)
+        tensors = node, *tiled_operands(node)
         if not all(x.rank == 4 and x.shape[0] == 1 and x.element.dtype != "u1" for x in tensors):
             return False
         if isinstance(node.op, ops.Reshape):  # free on a whole tensor, but not on a slice of one
@@ -110,38 +111,37 @@ class _Planner:
             return alone and node.shape[1] % x.shape[1] == 0
         return True
 
-    def _savings(self, nodes: tuple[Node, ...], strips: int) -> Iterator[tuple[int, float]]:
-        """For the first so many nodes, while they fit, judged by a strip from the middle."""
+    def _savings(self, nodes: tuple[Node, ...], tiles: int) -> Iterator[tuple[int, float]]:
+        """For the first so many nodes, while they fit, judged by a tile from the middle."""
         root, members, room = nodes[0], set(nodes), USABLE * self._sram.size_bytes
-        start = root.shape[1] * ((strips - 1) // 2) // strips
-        needed = {root: range(start, start - (-root.shape[1] // strips))}
+        start = root.shape[1] * ((tiles - 1) // 2) // tiles
+        needed = {root: range(start, start - (-root.shape[1] // tiles))}
         leaves = goes_out(self._graph, root)
         staged = leaves and root.shape[3] != LANES
         saved, peak = staged * UNSTAGED_TRIPS * self._spilled_bytes(root) / BYTES_PER_CYCLE, 0.0
         for length, node in enumerate(nodes, start=1):
             rows = needed.pop(node)
-            for x in (x for x in images(node) if not x.constant):
+            for x in (x for x in tiled_operands(node) if not x.constant):
                 own = self.rows[node].span(rows, x)
-                other = needed.get(x, own)
-                needed[x] = range(min(own.start, other.start), max(own.stop, other.stop))
+                needed[x] = hull(own, needed.get(x, own))
             share, apart = len(rows) / node.shape[1], node is not root or staged
             peak = max(
                 peak, _waiting_bytes(node, needed, members) + share * _own_bytes(node, apart)
             )
             if peak > room:
                 return
-            saved += self._saved_cycles(node, node is not root, strips, share)
+            saved += self._saved_cycles(node, node is not root, tiles, share)
             whole = needed if leaves else (*needed, root)
             held = (x for x in whole if not self._sram.is_crowded_by(x) and not comes_in(x))
             if peak + sum(map(stored_bytes, held)) <= room and not isinstance(node.op, ops.Reshape):
                 yield length, saved
 
     def _spilled_bytes(self, x: Node) -> float:
-        """Roughly what is in DRAM without strips: all from half the SRAM up, and little below."""
+        """Roughly what is in DRAM without tiles: all from half the SRAM up, and little below."""
         size = stored_bytes(x)
         return size * min(2 * size / self._sram.size_bytes, 1) ** 4
 
-    def _saved_cycles(self, node: Node, inner: bool, strips: int, share: float) -> float:
+    def _saved_cycles(self, node: Node, inner: bool, tiles: int, share: float) -> float:
         if isinstance(node.op, ops.Slice):
             return 0
         size = stored_bytes(node)
@@ -151,15 +151,15 @@ class _Planner:
         traffic += sum(
             UNSTAGED_TRIPS * self._spilled_bytes(x) for x in filter(comes_in, node.inputs)
         )
-        traffic -= self._weight_bytes[node] * (strips - 1)
+        traffic -= self._weight_bytes[node] * (tiles - 1)
         moved = max(size, stored_bytes(node.inputs[0]))
         work = max(node.macs / MACS_PER_CYCLE, moved / BYTES_PER_CYCLE)
-        lost = max(strips * share - 1, 0) * work + (strips - 1) * START_CYCLES
+        lost = max(tiles * share - 1, 0) * work + (tiles - 1) * START_CYCLES
         return traffic / BYTES_PER_CYCLE - lost
 
 
 def _waiting_bytes(node: Node, needed: Mapping[Node, range], members: Collection[Node]) -> float:
-    """The strips in SRAM while a node runs: the region's own, and its staged operands."""
+    """The tiles in SRAM while a node runs: the region's own, and its staged operands."""
 
     def in_sram(x: Node) -> bool:
         if isinstance(x.op, ops.Slice) and x.inputs[0] not in members:
