@@ -12,21 +12,24 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from camshaft import InputError, codegen
+from camshaft import InputError
 from camshaft.backends import backend_for
 from camshaft.execute import reference
 from camshaft.execute.floating import Floating
 from camshaft.execute.litert import LiteRt
 from camshaft.execute.native import Native
 from camshaft.formats import onnx, tflite
-from camshaft.ir import build, integer, ops, walk
+from camshaft.ir import build, integer, ops, rewrite, walk
+from camshaft.ir.attention import recognise_attention
 from camshaft.passes.legalize import legalize
 from camshaft.targets import load_target
 from camshaft.targets.engine import Passes
 from tests import zoo
+from tests.passes.rewrites import networks
 
 ACCELERATED, HOSTED = zoo.operators(), zoo.host_operators()
-CASES = ACCELERATED | HOSTED
+ATTENTION = rewrite(zoo.graph_of({"attention": networks.attention(6, 2, 6)}), recognise_attention)
+CASES = ACCELERATED | HOSTED | dict(ATTENTION.outputs)  # which every back end is given decomposed
 NOT_COMPUTED = {"Constant", "Input", "Opaque"}
 NOT_IN_TFLITE = {"GatherElements", "TopK"}
 LEFT_TO_THE_HOST = {  # of the accelerated cases
@@ -156,7 +159,7 @@ def test_tflite_writes_it_or_names_it(name):
 
 @every_case
 def test_our_own_c_runs_it(name):
-    assert codegen.unsupported(CASES[name]) is None
+    assert Native(zoo.graph_of({"out": CASES[name]})).program.host_nodes == ()
     assert_computes(name, lambda graph, feeds: Native(graph).run(feeds))
 
 

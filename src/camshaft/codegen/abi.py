@@ -13,13 +13,14 @@ _HEADER = re.sub(r"/\*.*?\*/", "", (SOURCES / "steps.h").read_text("utf-8"), fla
 
 def _read_enums() -> dict[str, int]:
     values = {}
-    for body in re.findall(r"enum \w+ \{(.*?)\}", _HEADER, re.DOTALL):
+    for body in re.findall(r"enum \w+ \{([^(}]*)\}", _HEADER):
         for position, (name, value) in enumerate(re.findall(r"(\w+)(?: = (\d+))?", body)):
             values[name] = int(value or position)
     functions = re.findall(
         r"^ +F\((\w+),", (SOURCES / "functions.h").read_text("utf-8"), re.MULTILINE
     )
-    return values | {name: position for position, name in enumerate(functions)}
+    kernels = [*re.findall(r"^ +(?:SMALL|LARGE)\((\w+),", _HEADER, re.MULTILINE), "HOST"]
+    return values | {name: i for names in (functions, kernels) for i, name in enumerate(names)}
 
 
 ENUMS = _read_enums()

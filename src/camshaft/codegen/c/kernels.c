@@ -23,41 +23,13 @@ static int run_tasks(const struct step *step, const struct call *call, int64_t f
 #define CASE(id, name) \
     case id: \
         name(*(const struct name *)step->arguments, call->spaces, first, last); \
-        return 0
+        return 0;
 #define LARGE_CASE(id, name) \
     case id: \
         name(step->arguments, call->spaces, first, last); \
-        return 0
+        return 0;
     switch (step->kernel) {
-        LARGE_CASE(CONV, conv);
-        LARGE_CASE(DEPTHWISE, depthwise);
-        LARGE_CASE(WINOGRAD, winograd);
-        CASE(WINOGRAD_INPUT, winograd_input);
-        CASE(PACK, pack);
-        CASE(MATMUL, matmul);
-        CASE(PEAK, peak);
-        CASE(PAD_IMAGE, pad_image);
-        CASE(COPY, copy);
-        CASE(GATHER, gather);
-        CASE(SHUFFLE, shuffle);
-        CASE(TRANSPOSE, transpose);
-        CASE(LOOKUP, lookup);
-        CASE(QUANTIZE, quantize);
-        CASE(DEQUANTIZE, dequantize);
-        CASE(CAST, cast);
-        CASE(RESCALE, rescale);
-        CASE(BINARY, binary);
-        CASE(MAX_POOL, max_pool);
-        CASE(AVERAGE_POOL, average_pool);
-        CASE(BILINEAR, bilinear);
-        CASE(REDUCE, reduce);
-        CASE(SOFTMAX, softmax);
-        CASE(LAYER_NORM, layer_norm);
-        CASE(ARGMAX, argmax);
-        LARGE_CASE(POINTWISE, pointwise);
-        CASE(PLAIN_REDUCE, plain_reduce);
-        LARGE_CASE(TOP_K, top_k);
-        LARGE_CASE(FLOAT_GEMM, float_gemm);
+        KERNELS(CASE, LARGE_CASE)
     default:
         return call_host(step->arguments, call);
     }

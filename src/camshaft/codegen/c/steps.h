@@ -251,11 +251,40 @@ struct float_gemm {
 /* Hands a node to the caller. Its operands lie in x, at `offsets`. */
 struct host { ref x, y, offsets; int64_t node, count; };
 
-enum kernel {
-    CONV, DEPTHWISE, WINOGRAD_INPUT, WINOGRAD, PACK, MATMUL, PEAK, PAD_IMAGE, COPY, GATHER, SHUFFLE,
-    TRANSPOSE, LOOKUP, QUANTIZE, DEQUANTIZE, CAST, RESCALE, BINARY, MAX_POOL, AVERAGE_POOL,
-    BILINEAR, REDUCE, SOFTMAX, LAYER_NORM, ARGMAX, POINTWISE, PLAIN_REDUCE, TOP_K, FLOAT_GEMM, HOST
-};
+/* Each kernel's id and its name, which is also its struct's. LARGE is for a LARGE_KERNEL. */
+#define KERNELS(SMALL, LARGE) \
+    LARGE(CONV, conv) \
+    LARGE(DEPTHWISE, depthwise) \
+    LARGE(WINOGRAD, winograd) \
+    SMALL(WINOGRAD_INPUT, winograd_input) \
+    SMALL(PACK, pack) \
+    SMALL(MATMUL, matmul) \
+    SMALL(PEAK, peak) \
+    SMALL(PAD_IMAGE, pad_image) \
+    SMALL(COPY, copy) \
+    SMALL(GATHER, gather) \
+    SMALL(SHUFFLE, shuffle) \
+    SMALL(TRANSPOSE, transpose) \
+    SMALL(LOOKUP, lookup) \
+    SMALL(QUANTIZE, quantize) \
+    SMALL(DEQUANTIZE, dequantize) \
+    SMALL(CAST, cast) \
+    SMALL(RESCALE, rescale) \
+    SMALL(BINARY, binary) \
+    SMALL(MAX_POOL, max_pool) \
+    SMALL(AVERAGE_POOL, average_pool) \
+    SMALL(BILINEAR, bilinear) \
+    SMALL(REDUCE, reduce) \
+    SMALL(SOFTMAX, softmax) \
+    SMALL(LAYER_NORM, layer_norm) \
+    SMALL(ARGMAX, argmax) \
+    LARGE(POINTWISE, pointwise) \
+    SMALL(PLAIN_REDUCE, plain_reduce) \
+    LARGE(TOP_K, top_k) \
+    LARGE(FLOAT_GEMM, float_gemm)
+
+#define KERNEL_ID(id, name) id,
+enum kernel { KERNELS(KERNEL_ID, KERNEL_ID) HOST };
 
 /* Threads take `grain` tasks at a time. */
 struct step { int64_t kernel, tasks, grain; const void *arguments; };
