@@ -9,8 +9,10 @@ import pytest
 from camshaft.codegen import host_isas, unsupported
 from camshaft.execute import reference
 from camshaft.execute.native import Native
-from camshaft.ir import FLOAT, HALF, Window, build, ops, plain
+from camshaft.ir import FLOAT, HALF, Window, build, ops, plain, rewrite
+from camshaft.ir.attention import recognise_attention
 from tests import zoo
+from tests.passes.rewrites import networks
 from tests.quantized_nodes import KINDS, PARAMETERS, Maker, as_float, graph_of, random_feeds
 
 F32 = np.float32
@@ -215,6 +217,12 @@ def test_top_k_sorts_once_for_both_results():
 
 def test_every_operator_of_the_host_has_a_kernel():
     check_equal(*zoo.host_operators().values())
+
+
+def test_attention_needs_no_callback():
+    graph = rewrite(zoo.graph_of({"y": networks.attention(6, 2, 6)}), recognise_attention)
+    assert any(isinstance(x.op, ops.Attention) for x in graph.nodes)
+    check_close(graph.outputs["y"])
 
 
 def test_an_empty_operand_needs_no_callback():

@@ -51,7 +51,8 @@ def unsupported(node: Node) -> str | None:
         return node.op.reason
     if not node.inputs or _lowering(node) or is_known(node) or is_table(node):
         return None
-    if replacement := for_kernels(node):
+    is_attention = isinstance(node.op, ops.Attention)
+    if replacement := node.op.decompose(node) if is_attention else for_kernels(node):
         return next(filter(None, map(unsupported, walk([replacement], node.inputs))), None)
     return "no kernel takes its types"
 

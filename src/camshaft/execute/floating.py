@@ -10,7 +10,7 @@ from camshaft.ir import FLOAT, HALF, Array, Graph, Node, ops
 
 
 def has_half_layers(graph: Graph) -> bool:
-    """Whether it spells out FP16 convolutions, which the C kernels would leave to NumPy."""
+    """Whether it spells out FP16 convolutions, and so is run on ONNX Runtime."""
     rounds = (
         isinstance(x.op, ops.Convert) and x.element == HALF and graph.readers[x]
         for x in graph.operations
