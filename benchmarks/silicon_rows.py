@@ -11,8 +11,8 @@ from silicon_fit import Row, changed
 from silicon_networks import NVIDIA, QUALCOMM, Network, blocks, sparse
 from silicon_passes import vendor_build
 
-from camshaft.cost.layers import times_ms
-from camshaft.cost.work import Work, count_work
+from camshaft.cost import Work, time_ms
+from camshaft.cost.work import count_work
 from camshaft.errors import ToolError
 from camshaft.targets import load_target
 from camshaft.tool import time_limit
@@ -61,7 +61,7 @@ def predictor(target, table, applies):
         for name, layers in applies.items():
             speed = np.where(layers, getattr(engine.speed, name), 1)
             work = replace(work, array_macs=work.array_macs / speed)
-        return engine.call_ms + float(times_ms(work, engine)[2].sum())
+        return engine.call_ms + float(time_ms(work, engine).sum())
 
     return predict
 

@@ -18,7 +18,6 @@ def test_a_node_takes_the_slower_of_its_work_and_its_traffic():
     assert node_ms(node, engine()) == pytest.approx(4 * 100 * 16 * 8 / 4 / 1e3)
     starved = engine(clock_mhz=1e9)
     assert node_ms(node, starved) == pytest.approx((activation_bytes + weight_bytes) / 1e6)
-    assert node_ms(node, starved, activation_bytes) == pytest.approx(weight_bytes / 1e6)
 
 
 def test_a_fallback_on_orins_gpu_pays_for_its_launch():

@@ -119,7 +119,7 @@ def test_a_tile_needs_no_more_than_its_halo(name):
             continue
         for wanted in (range(2), range(1, size - 1), range(size - 2, size)):
             tiled = [i for i in range(len(inputs)) if node.op.role(i) is not ops.Role.WEIGHTS]
-            spans = {i: halo.span(wanted, node.inputs[i]) for i in tiled}
+            spans = {i: halo.span(wanted, node.inputs[i]) for i in tiled if i not in halo.whole}
             op, first = node.op.tile(node, halo, wanted, max(spans.values(), key=len))
             parts = (
                 x.take(spans[i], halo.operand_axis) if i in spans else x

@@ -1,6 +1,7 @@
 """What it costs to run some nodes on the host."""
 
 from camshaft.cost.roofline import node_ms
+from camshaft.cost.timing import Work, serial_ms
 from camshaft.partition import Placement
 from camshaft.results import Fallback
 from camshaft.targets import Target
@@ -20,7 +21,7 @@ def cost_fallbacks(placement: Placement, target: Target) -> tuple[Fallback, ...]
         crossing = [x for x in set(node.inputs) if runs and x not in on_host and not x.constant]
         crossing += [node] if any(x not in on_host for x in graph.readers[node]) else []
         boundary_bytes = sum(x.nbytes for x in crossing)
-        cost_ms = boundary_bytes / (target.host.bandwidth_gb_s * 1e6)
+        cost_ms = serial_ms(Work(traffic_bytes=boundary_bytes), target.host)
         cost_ms += node_ms(node, target.host) if runs else 0
         if all(island != seen for _, seen in entries):
             cost_ms += target.host.call_ms + target.engine.call_ms

@@ -2,15 +2,14 @@
 
 from collections.abc import Container
 from dataclasses import dataclass
-from typing import Any, Literal
-
-import numpy as np
+from typing import Literal
 
 from camshaft.cost.fallback import cost_fallbacks
-from camshaft.cost.roofline import node_ms
+from camshaft.cost.roofline import core_work
+from camshaft.cost.timing import Work, time_ms, unit_times
 from camshaft.cost.unknown import uncosted
-from camshaft.cost.work import Precision, Work, count_work
-from camshaft.ir import Graph, Node, ops
+from camshaft.cost.work import Precision, count_work
+from camshaft.ir import Graph, Node
 from camshaft.partition import Placement
 from camshaft.results import Latency
 from camshaft.targets import Engine, Target
@@ -43,9 +42,9 @@ def layer_costs(
     sram_bytes = (target.sram or 0) if sram_bytes is None else sram_bytes
     works = count_work(graph, target, on_host, sram_bytes, precision)
     return {
-        node: _on_engine(node, works[node], target.engine)
+        node: _cost(node, works[node], target.engine)
         if node in works
-        else _on_host(node, target.host)
+        else _cost(node, core_work(node), target.host)
         for node in graph.operations
     }
 
@@ -91,35 +90,9 @@ def standing(error_band: tuple[float, float] | None) -> str:
     return "fitted to measured latencies" if error_band else "uncalibrated"
 
 
-def times_ms(work: Work, engine: Engine) -> tuple[Any, Any, Any]:
-    """Computing, transferring, and in all. The counts may be arrays, a value for each layer."""
-    cycles = np.maximum(  # a product's results leave through the vector unit as they are made
-        work.array_macs / engine.macs_per_cycle
-        + work.depthwise_macs / (engine.depthwise_macs_per_cycle or 1),
-        work.elements / engine.elements_per_cycle,
-    )
-    compute_ms = cycles / (engine.clock_mhz * 1e3)
-    memory_ms = work.traffic_bytes / (engine.bandwidth_gb_s * 1e6)
-    both = np.maximum if engine.double_buffering else np.add
-    start_cycles = work.launches * engine.layer_cycles + work.groups * engine.group_cycles
-    start_ms = start_cycles / (engine.clock_mhz * 1e3)
-    return compute_ms, memory_ms, start_ms + both(compute_ms, memory_ms)
-
-
-def _on_engine(node: Node, work: Work, engine: Engine) -> LayerCost:
-    compute_ms, memory_ms, ms = times_ms(work, engine)
-    return _cost(node, work, engine, float(ms), memory_ms > compute_ms)
-
-
-def _on_host(node: Node, host: Engine) -> LayerCost:
-    moved = 0 if isinstance(node.op, ops.Reshape) else sum(x.nbytes for x in {node, *node.inputs})
-    work = Work(elements=node.size if moved else 0, traffic_bytes=moved, touched_bytes=moved)
-    ms = node_ms(node, host)
-    return _cost(node, work, host, ms, moved / (host.bandwidth_gb_s * 1e6) >= ms > 0)
-
-
-def _cost(node: Node, work: Work, engine: Engine, ms: float, memory_bound: bool) -> LayerCost:
+def _cost(node: Node, work: Work, engine: Engine) -> LayerCost:
     macs, energy = node.macs, engine.energy
+    ms, times = float(time_ms(work, engine)), unit_times(work, engine)
     energy_pj = (
         macs * energy.mac_pj
         + work.elements * energy.element_pj
@@ -132,7 +105,7 @@ def _cost(node: Node, work: Work, engine: Engine, ms: float, memory_bound: bool)
         traffic_bytes=round(work.traffic_bytes),
         touched_bytes=round(work.touched_bytes),
         utilisation=min(macs / peak_macs, 1) if peak_macs else 0.0,
-        bound="memory" if memory_bound else "compute",
+        bound="memory" if times.memory > times.compute else "compute",
         energy_mj=energy_pj * 1e-9,
         tile=work.tile,
     )

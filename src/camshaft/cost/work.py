@@ -4,7 +4,6 @@ These are counts. No rate enters them, so that rates can be fitted to measuremen
 """
 
 from collections.abc import Container
-from dataclasses import dataclass
 from math import prod
 from typing import Literal, TypeAlias
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from camshaft.cost.product import Product, occupied_macs, product_of, runs, whole
 from camshaft.cost.tiles import Operands, best_tiling
+from camshaft.cost.timing import Work
 from camshaft.cost.vector import passes
 from camshaft.ir import Graph, Node, ops
 from camshaft.targets import Target
@@ -27,20 +27,6 @@ BITS: dict[Precision, tuple[int, int]] = {  # of weights, and of activations
 _VIEWS = (ops.Reshape, ops.Concat, ops.Slice, ops.Pad)
 _GLOBAL = (ops.Transpose, ops.Reshape, ops.MatMul)
 SPARSE_SHARE = 0.625  # half of the weights, and a bit for each place
-
-
-@dataclass(frozen=True)
-class Work:
-    """MACs and elements are in units of dense 8-bit ones, idle cells and lanes included."""
-
-    array_macs: float = 0
-    depthwise_macs: float = 0
-    elements: float = 0
-    traffic_bytes: float = 0  # to and from DRAM
-    touched_bytes: float = 0  # its operands and its result, wherever they lie
-    launches: float = 0
-    groups: float = 0  # beyond the first
-    tile: tuple[int, int, int] | None = None
 
 
 def count_work(

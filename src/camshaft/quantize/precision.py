@@ -6,6 +6,8 @@ from itertools import product
 
 import numpy as np
 
+from camshaft.cost import Work, serial_ms
+from camshaft.cost.work import SPARSE_SHARE
 from camshaft.ir import Node, ops, walk
 from camshaft.quantize.islands import Islands
 from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
@@ -64,10 +66,10 @@ def widenings(
     if quantizer.rules.wide_as_fp16:  # whose products can be far slower than at half the rate
         slower = max(1 / engine.speed.fp16 - 2, 0)
         for x in quantizer.layers:
-            costs[x] += slower * x.macs / engine.macs_per_cycle / (engine.clock_mhz * 1e3)
+            costs[x] += serial_ms(Work(array_macs=slower * x.macs), engine)
     boundaries = []
     for x in quantizer.statistics:
-        pass_ms, nodes = _pass_ms(x, engine), _touched(quantizer, [x])
+        pass_ms, nodes = serial_ms(Work(elements=x.size), engine), _touched(quantizer, [x])
         boundaries.append((nodes, engine.conversion_passes * pass_ms))
         # The caller, too, has more to do for a wide input or output.
         if x not in costs:
@@ -129,15 +131,10 @@ def _touched(quantizer: Quantizer, group: Collection[Node]) -> frozenset[Node]:
 
 
 def _cost_ms(node: Node, engine: Engine, bits: int = 8, sparse: bool = False) -> float:
-    """Only to rank the moves, so work and traffic add: a roofline would call most moves free."""
+    """The time of a node with weights of that form."""
     if isinstance(node.op, ops.Reshape):
         return 0.0
-    weight_bytes = (
-        sum(x.size for x in node.inputs if x.constant) * bits / 8 * (0.625 if sparse else 1)
-    )
-    macs_ms = node.macs / engine.macs_per_cycle / (1 + sparse) / (engine.clock_mhz * 1e3)
-    return macs_ms + _pass_ms(node, engine) + weight_bytes / (engine.bandwidth_gb_s * 1e6)
-
-
-def _pass_ms(node: Node, engine: Engine) -> float:
-    return node.size / engine.elements_per_cycle / (engine.clock_mhz * 1e3)
+    macs, weight_bytes = float(node.macs), sum(x.size for x in node.inputs if x.constant) * bits / 8
+    if sparse:
+        macs, weight_bytes = macs / engine.speed.sparse, weight_bytes * SPARSE_SHARE
+    return float(serial_ms(Work(macs, elements=node.size, traffic_bytes=weight_bytes), engine))

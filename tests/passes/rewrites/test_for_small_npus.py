@@ -1,7 +1,6 @@
 """The rewrites for NPUs with few lanes and little SRAM keep the function of random networks."""
 
 from dataclasses import replace
-from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -10,18 +9,21 @@ from hypothesis import strategies as st
 
 from camshaft.backends import ports
 from camshaft.ir import Rounding, build
-from camshaft.passes.rewrites import everywhere, sram_plan
+from camshaft.passes.rewrites import everywhere
 from camshaft.passes.rewrites.depth_to_space import DEPTH_TO_SPACE
 from camshaft.passes.rewrites.dilation import SPACE_TO_BATCH, with_rows_stacked
 from camshaft.passes.rewrites.means import MEANS_AS_POOLS
 from camshaft.passes.rewrites.prelu import PRELU_BY_DEPTHWISE
-from camshaft.passes.rewrites.sram_plan import Sram
+from camshaft.passes.rewrites.sram_plan import Sram, plan_tiles
 from camshaft.passes.rewrites.sram_tiles import in_sram_tiles
 from camshaft.passes.rewrites.staging import copy_by_maximum, copy_by_pool, staged_inputs
 from camshaft.passes.rewrites.stem import FOLDED_STEM
+from camshaft.targets import Engine
 from tests import zoo
 from tests.passes.rewrites import networks as n
 
+# Its layers start at no cost, so that tensors this small are cut.
+ENGINE = Engine(clock_mhz=1000, macs_per_cycle=512, elements_per_cycle=16, bandwidth_gb_s=4)
 COPIES = st.sampled_from([copy_by_maximum, copy_by_pool])
 
 
@@ -104,9 +106,8 @@ def test_the_function_stays(rewrite, blocks, data):
 def test_tiles_keep_every_bit(graph, copy, data):
     for rewrite in data.draw(st.sampled_from([(), (DEPTH_TO_SPACE, FOLDED_STEM)])):
         graph = rewrite.apply(graph, everywhere)
-    sram = Sram(data.draw(n.between(3, 16)) << 10, data.draw(st.sampled_from([0.2, 0.5])))
-    with patch.object(sram_plan, "START_CYCLES", 0):  # so that tensors this small are cut
-        assert_kept(in_sram_tiles(sram, copy), graph, data)
+    sram = Sram(data.draw(n.between(3, 16)) << 10, data.draw(st.sampled_from([0.2, 0.5])), ENGINE)
+    assert_kept(in_sram_tiles(sram, copy), graph, data)
 
 
 @settings(max_examples=20)
@@ -122,4 +123,15 @@ def test_stacked_rows_give_the_same_sums(height, dilation, pads, kernel):
 def test_what_fits_in_sram_is_not_cut():
     x = build.placeholder("x", (1, 16, 16, 16))
     graph = zoo.retyped(zoo.graph_of({"y": zoo.conv(zoo.conv(zoo.conv(x)))}), "int8")
-    assert in_sram_tiles(Sram(384 << 10, 0.5), copy_by_pool).apply(graph, everywhere) is graph
+    engine = ENGINE.model_copy(update={"layer_cycles": 1000})
+    assert (
+        in_sram_tiles(Sram(384 << 10, 0.5, engine), copy_by_pool).apply(graph, everywhere) is graph
+    )
+
+
+def test_tiles_are_cut_only_where_the_engine_gains_by_them():
+    x = build.placeholder("x", (1, 64, 64, 16))
+    graph = zoo.retyped(zoo.graph_of({"y": zoo.conv(zoo.conv(zoo.conv(x)))}), "int8")
+    for bandwidth_gb_s, pays in ((1, True), (1e4, False)):
+        engine = ENGINE.model_copy(update={"bandwidth_gb_s": bandwidth_gb_s, "layer_cycles": 1000})
+        assert bool(plan_tiles(graph, Sram(64 << 10, 0.5, engine))) == pays

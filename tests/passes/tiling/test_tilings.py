@@ -14,11 +14,12 @@ from camshaft.execute.native import Native
 from camshaft.formats import tflite
 from camshaft.ir import Graph, Rounding, Window, build, ops, plain, quantized
 from camshaft.ir.digest import digest
-from camshaft.passes.tiling import GENERATED_C, VELA, tilings
+from camshaft.passes.tiling import tilings
 from camshaft.targets import load_target
 from tests.passes.tiling.images import Maker, as_float, random_network, sample
 
 ENDS = {"Softmax": quantized("i1", 1 / 256, -128), "ArgMax": plain("i4")}
+GENERATED_C, VELA = (backend_for(load_target(x)).runtime for x in ("cpu-aarch64", "ethos-u55-128"))
 
 
 @pytest.fixture(params=ISAS, ids=lambda isa: isa.name)

@@ -35,7 +35,7 @@ from camshaft.execute.tuning import recalled, tune
 from camshaft.ir import Graph, Node, integer, ops
 from camshaft.memory import Arena, Lifetime, plan_arena
 from camshaft.partition import Placement, partition
-from camshaft.passes.tiling import GENERATED_C
+from camshaft.passes.tiling import Runtime
 from camshaft.results import Build, Compiler, Fallback, Io, Latency, Memory, Port
 from camshaft.targets import Target
 
@@ -43,6 +43,7 @@ LIBRARY_FILE = f"{SOURCE_FOLDER}/library.json"
 MOST_TIMED_RUNS = 15
 TIMING_LIMIT_S = 1.0
 LEAST_TAIL_RUNS, MOST_TAIL_RUNS, TAIL_LIMIT_S = 3, 300, 0.5
+STEP_CYCLES = 1000  # assumed, for each further tile: the tiler then takes no more than it needs
 PLANNING_WORK = 10_000  # about a second
 PLANNING_WORK_TO_FIT = 200_000
 
@@ -54,7 +55,9 @@ class Cpu(Backend):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self.options, self.toolchain = read_options(target)
-        self.runtime = replace(GENERATED_C, copies_images=self.toolchain.isa.dot4_saturates)
+        scratch_bytes = partial(_copied_bytes, always=self.toolchain.isa.dot4_saturates)
+        steps = {"layer_cycles": target.engine.layer_cycles or STEP_CYCLES}
+        self.runtime = Runtime(target.engine.model_copy(update=steps), scratch_bytes, ours=True)
 
     def require_tools(self) -> None:
         command = self.toolchain.command
@@ -199,6 +202,17 @@ def _placement(program: Program) -> Placement:
 def _float_layers(program: Program) -> list[Node]:
     layers = (x for x in program.graph.operations if x.macs and x not in program.host_nodes)
     return [x for x in layers if not x.element.quantized]
+
+
+def _copied_bytes(node: Node, always: bool) -> int:
+    """The kernels copy an image to pad it. Some instruction sets' convolutions `always` do."""
+    if not isinstance(node.op, ops.Conv | ops.MaxPool):
+        return 0
+    x, (top, left, bottom, right) = node.inputs[0], node.op.window.pads
+    batch, height, width, channels = x.shape
+    values = batch * (top + height + bottom) * (left + width + right) * channels
+    copied = values > x.size or (always and isinstance(node.op, ops.Conv))
+    return values * x.element.dtype.itemsize if copied else 0
 
 
 def _plan(buffers: Sequence[Lifetime], alignment: int, sram_bytes: int | None) -> Arena:

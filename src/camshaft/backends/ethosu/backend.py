@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from camshaft.backends import ports
 from camshaft.backends.ethosu import firmware, layers, limits, micro
-from camshaft.backends.ethosu.lowerings import RULES
+from camshaft.backends.ethosu.lowerings import BRICK, RULES
 from camshaft.backends.ethosu.options import OWN_INI, setup_for
 from camshaft.backends.ethosu.outline import outline_of
 from camshaft.backends.ethosu.rewrites import rewrites_for
@@ -26,7 +26,7 @@ from camshaft.ir import Graph, Node, integer, ops
 from camshaft.partition import Placement, partition
 from camshaft.passes.legalize import legalize
 from camshaft.passes.rewrites import Rewrite
-from camshaft.passes.tiling import VELA
+from camshaft.passes.tiling import Runtime
 from camshaft.results import Build, Compiler, Io, Latency
 from camshaft.targets import Target
 
@@ -40,7 +40,6 @@ _COMMANDS = TypeAdapter(tuple[layers.Command, ...])
 class EthosU(Backend):
     executor = "LiteRT's reference kernels, on the file given to Vela"
     exact = True
-    runtime = VELA
     lowerings = RULES
     instructions = Path(__file__).with_name("board.md.jinja")
 
@@ -50,10 +49,13 @@ class EthosU(Backend):
             target = target.model_copy(update={"sram": self._setup.sram_bytes})
         super().__init__(target)
         self._u85 = self._setup.options.accelerator.startswith("ethos-u85")
+        self.runtime = Runtime(
+            target.engine, limits.scratch_bytes, ours=False, channel_multiple=BRICK, cascades=True
+        )
 
     @property
     def rewrites(self) -> Sequence[Rewrite]:
-        return rewrites_for(self.target.sram, self._u85)
+        return rewrites_for(self.target.sram, self.target.engine, self._u85)
 
     def fingerprint(self) -> str:
         return f"{super().fingerprint()} {version('ethos-u-vela')} {self._setup.ini}"

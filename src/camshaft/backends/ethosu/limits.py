@@ -242,3 +242,13 @@ _GEOMETRY: dict[type[ops.Op], Callable[[Node, Any, bool], str | None]] = {
     ops.Unary: lambda node, *_: "Vela takes no table" if is_table(node) else None,
     ops.Upsample: _upsample,
 }
+
+
+def scratch_bytes(node: Node) -> int:
+    """Vela does these in several wider steps, whose results for all the rows are held."""
+    if not isinstance(node.op, ops.Softmax | ops.ArgMax):
+        return 0
+    *rows, length = node.inputs[0].shape
+    length += -length % BRICK
+    # A softmax also has three 32-bit values for each row, each padded to a brick.
+    return prod(rows) * (4 * (length + 3 * BRICK) if node.op == ops.Softmax() else 2 * length)

@@ -13,6 +13,7 @@ from camshaft.passes.rewrites.sram_plan import Sram
 from camshaft.passes.rewrites.sram_tiles import in_sram_tiles
 from camshaft.passes.rewrites.staging import copy_by_maximum, copy_by_pool, staged_inputs
 from camshaft.passes.rewrites.stem import FOLDED_STEM
+from camshaft.targets import Engine
 
 REWRITES = (
     LINEAR_CHAINS,
@@ -24,13 +25,22 @@ REWRITES = (
     FOLDED_STEM,
 )
 WHOLE_SHARES = (1 / 2, 2 / 3)
+# Assumed for a tile's short transfers. By Vela's cycles, plans made at the DRAM's rate are slower.
+TILE_BYTES_PER_CYCLE = 4
+TILE_START_CYCLES = 1000
 
 
 @cache
-def rewrites_for(cache_bytes: int | None, u85: bool) -> tuple[Rewrite, ...]:
+def rewrites_for(cache_bytes: int | None, engine: Engine, u85: bool) -> tuple[Rewrite, ...]:
     """Without a cache every tensor is in SRAM already, and copies gain nothing."""
     if cache_bytes is None:
         return REWRITES
     copy = copy_by_pool if u85 else copy_by_maximum  # the U85's elementwise reads are slow
-    tiles = (in_sram_tiles(Sram(cache_bytes, share), copy) for share in WHOLE_SHARES)
+    rates = {
+        "bandwidth_gb_s": TILE_BYTES_PER_CYCLE * engine.clock_mhz / 1e3,
+        "layer_cycles": TILE_START_CYCLES,
+        "double_buffering": True,
+    }
+    engine = engine.model_copy(update=rates)
+    tiles = (in_sram_tiles(Sram(cache_bytes, share, engine), copy) for share in WHOLE_SHARES)
     return (*REWRITES, *tiles, staged_inputs(copy))

@@ -2,6 +2,7 @@
 
 A region is a root, and nodes that only the region reads. It saves the trips to DRAM of the tensors
 inside it, and pays for its weights in each tile and for the rows that two tiles both compute.
+The times only say where regions end: the compiler judges the result.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -9,20 +10,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from camshaft.cost import Work, serial_ms, time_ms
 from camshaft.ir import Graph, Node, integer, ops
 from camshaft.ir.tiles import hull
 from camshaft.passes.rewrites.dilation import is_wide
 from camshaft.passes.rewrites.staging import LANES, comes_in, goes_out
 from camshaft.passes.tiling.cut import Grid, Region
 from camshaft.passes.tiling.halos import ROWS, find_halos, tiled_operands
+from camshaft.targets import Engine
 
 ROW_COUNTS = (2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 48)
 MOST_NODES = 64
 USABLE = 0.9  # of the SRAM; the rest is for weights
-# A small NPU, roughly. These only say where regions end: the compiler judges the result.
-MACS_PER_CYCLE = 512
-BYTES_PER_CYCLE = 4  # to or from DRAM, and through an elementwise operator
-START_CYCLES = 1000
 UNSTAGED_TRIPS = 3  # what staging saves on an input or an output
 
 
@@ -30,6 +29,7 @@ UNSTAGED_TRIPS = 3  # what staging saves on an input or an output
 class Sram:
     size_bytes: int
     whole_share: float  # the most that a tensor which is not cut may take of it
+    engine: Engine
 
     def is_crowded_by(self, x: Node) -> bool:
         return stored_bytes(x) > self.whole_share * self.size_bytes
@@ -45,9 +45,9 @@ def plan_tiles(graph: Graph, sram: Sram) -> tuple[Region, ...]:
         before[root] = best
         for length, tiles, saved in planner.choices(nodes):
             earlier = before[nodes[length - 1]]
-            if earlier.saved_cycles + saved > best.saved_cycles:
+            if earlier.saved_ms + saved > best.saved_ms:
                 region = Region(nodes[:length][::-1], (root,), Grid(tiles), planner.halos)
-                best = _Plan(earlier.saved_cycles + saved, (*earlier.regions, region))
+                best = _Plan(earlier.saved_ms + saved, (*earlier.regions, region))
     return best.regions
 
 
@@ -62,7 +62,7 @@ def _brick_bytes(x: Node) -> int:
 
 @dataclass(frozen=True)
 class _Plan:
-    saved_cycles: float
+    saved_ms: float
     regions: tuple[Region, ...]
 
 
@@ -72,10 +72,8 @@ class _Planner:
         self.halos = find_halos(graph)
         ways = {x: self.halos[x][ROWS] for x in graph.operations if self._may_cut(x)}
         self.rows = {x: halo for x, halo in ways.items() if halo}
-        self._weight_bytes = {  # zeros compress to almost nothing
-            x: sum(int(np.count_nonzero(y.value)) for y in x.inputs if y.constant)
-            for x in self.rows
-        }
+        self._times_ms = {x: _times_ms(x, sram.engine) for x in self.rows}
+        self._byte_ms: float = serial_ms(Work(traffic_bytes=1), sram.engine)
 
     def largest_region(self, root: Node, earlier: Iterable[Node]) -> tuple[Node, ...]:
         """The root first, and each node after its readers. Any first so many are a region too."""
@@ -91,7 +89,7 @@ class _Planner:
         return tuple(nodes)
 
     def choices(self, nodes: tuple[Node, ...]) -> Iterator[tuple[int, int, float]]:
-        """How many of the nodes, the tiles and the cycles saved, of each choice that fits."""
+        """How many of the nodes, the tiles and the time saved, of each choice that fits."""
         for tiles in (count for count in ROW_COUNTS if nodes and count <= nodes[0].shape[1]):
             length = 0
             for length, saved in self._savings(nodes, tiles):
@@ -118,7 +116,7 @@ class _Planner:
         needed = {root: range(start, start - (-root.shape[1] // tiles))}
         leaves = goes_out(self._graph, root)
         staged = leaves and root.shape[3] != LANES
-        saved, peak = staged * UNSTAGED_TRIPS * self._spilled_bytes(root) / BYTES_PER_CYCLE, 0.0
+        saved, peak = UNSTAGED_TRIPS * self._spill_ms(root) if staged else 0.0, 0.0
         for length, node in enumerate(nodes, start=1):
             rows = needed.pop(node)
             for x in (x for x in tiled_operands(node) if not x.constant):
@@ -130,32 +128,35 @@ class _Planner:
             )
             if peak > room:
                 return
-            saved += self._saved_cycles(node, node is not root, tiles, share)
+            saved += self._saved_ms(node, node is not root, tiles, share)
             whole = needed if leaves else (*needed, root)
             held = (x for x in whole if not self._sram.is_crowded_by(x) and not comes_in(x))
             if peak + sum(map(stored_bytes, held)) <= room and not isinstance(node.op, ops.Reshape):
                 yield length, saved
 
-    def _spilled_bytes(self, x: Node) -> float:
-        """Roughly what is in DRAM without tiles: all from half the SRAM up, and little below."""
+    def _spill_ms(self, x: Node) -> float:
+        """One trip of what is in DRAM untiled: all from half the SRAM up, and little below."""
         size = stored_bytes(x)
-        return size * min(2 * size / self._sram.size_bytes, 1) ** 4
+        return self._byte_ms * size * min(2 * size / self._sram.size_bytes, 1) ** 4
 
-    def _saved_cycles(self, node: Node, inner: bool, tiles: int, share: float) -> float:
+    def _saved_ms(self, node: Node, inner: bool, tiles: int, share: float) -> float:
         if isinstance(node.op, ops.Slice):
             return 0
-        size = stored_bytes(node)
-        traffic = inner * 2 * self._spilled_bytes(node)
+        saved = 2 * self._spill_ms(node) if inner else 0
         if isinstance(node.op, ops.Reshape):
-            return traffic / BYTES_PER_CYCLE
-        traffic += sum(
-            UNSTAGED_TRIPS * self._spilled_bytes(x) for x in filter(comes_in, node.inputs)
-        )
-        traffic -= self._weight_bytes[node] * (tiles - 1)
-        moved = max(size, stored_bytes(node.inputs[0]))
-        work = max(node.macs / MACS_PER_CYCLE, moved / BYTES_PER_CYCLE)
-        lost = max(tiles * share - 1, 0) * work + (tiles - 1) * START_CYCLES
-        return traffic / BYTES_PER_CYCLE - lost
+            return saved
+        saved += sum(UNSTAGED_TRIPS * self._spill_ms(x) for x in filter(comes_in, node.inputs))
+        whole_ms, start_ms = self._times_ms[node]
+        return saved - max(tiles * share - 1, 0) * whole_ms - (tiles - 1) * start_ms
+
+
+def _times_ms(node: Node, engine: Engine) -> tuple[float, float]:
+    """That of the node's work, and that of starting each tile of it with its weights."""
+    moved = max(stored_bytes(node), stored_bytes(node.inputs[0]))
+    # Zeros compress to almost nothing.
+    weights = sum(int(np.count_nonzero(x.value)) for x in node.inputs if x.constant)
+    whole, start = Work(node.macs, traffic_bytes=moved), Work(traffic_bytes=weights, launches=1)
+    return float(time_ms(whole, engine)), float(time_ms(start, engine))
 
 
 def _waiting_bytes(node: Node, needed: Mapping[Node, range], members: Collection[Node]) -> float:

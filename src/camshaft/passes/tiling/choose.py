@@ -7,7 +7,7 @@ import numpy as np
 
 from camshaft.ir import Graph, Node
 from camshaft.passes.tiling.cut import Grid, Region
-from camshaft.passes.tiling.estimate import estimate, work
+from camshaft.passes.tiling.estimate import estimate
 from camshaft.passes.tiling.footprint import Footprint
 from camshaft.passes.tiling.halos import find_halos
 
@@ -66,7 +66,7 @@ class Chooser:
             end -= 1
         order = tuple(self.footprint.order)
         return TilePlan(
-            self.footprint.graph, order, tuple(regions), times[-1] + sum(map(work, order))
+            self.footprint.graph, order, tuple(regions), times[-1] + sum(self.footprint.times_ms)
         )
 
     def _least_bytes(self) -> float:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from camshaft.cost import Work, serial_ms
 from camshaft.ir import Array, Node
 from camshaft.passes.tiling.cut import Grid
 from camshaft.passes.tiling.footprint import Footprint
@@ -15,11 +16,6 @@ from camshaft.passes.tiling.halos import DIRECTIONS, ROWS, Halos, tiled_operands
 
 LONGEST_REGION = 128  # nodes
 MOST_STEPS = 4096  # that a region's tiles may come to
-# Time is counted in multiply-adds. These are rough, and only rank the tilings of one graph.
-VALUE_COST = 16  # to finish a result
-COPY_COST = 4  # for a byte
-WEIGHT_COST = 8  # to fetch one again
-STEP_COST = 20_000
 # How far the outputs have come, at the moments at which a stream's memory is worked out.
 MOMENTS = np.arange(-8, 1, 1 / 8)
 
@@ -49,10 +45,6 @@ class _Demand:
     ahead: list[float] = field(default_factory=lambda: [0.0, 0.0])
     oldest: float = np.inf  # how far ahead the first row lies that the next tile reads
     last: int = -1  # the last step of the region that reads it
-
-
-def work(node: Node) -> int:
-    return node.macs + VALUE_COST * node.size
 
 
 def estimate(
@@ -88,10 +80,12 @@ def estimate(
 
     nbytes = np.array([x.nbytes for x in nodes])
     weights = np.array([sum(y.size for y in x.inputs if y.constant) for x in nodes])
-    copies = (COPY_COST * nbytes * (lags > 0))[:, None]
-    times = np.where(streamed, copies, np.array([[work(x)] for x in nodes]) * (repeats - 1))
-    times += np.outer(WEIGHT_COST * weights + STEP_COST + 2 * COPY_COST * margins, tiles - 1)
-    times += np.outer(COPY_COST * nbytes * is_output, counts.min(axis=1) > 1)
+    byte_ms = serial_ms(Work(traffic_bytes=1), engine := footprint.runtime.engine)
+    copies = (byte_ms * nbytes * (lags > 0))[:, None]
+    times = np.where(streamed, copies, np.take(footprint.times_ms, steps)[:, None] * (repeats - 1))
+    start = Work(traffic_bytes=weights + 2 * margins, launches=1)  # of each further tile
+    times += np.outer(serial_ms(start, engine), tiles - 1)
+    times += np.outer(byte_ms * nbytes * is_output, counts.min(axis=1) > 1)
 
     usable = np.logical_and.accumulate((counts <= lengths).all(axis=2))
     usable &= np.outer(np.arange(len(nodes)) + 1, tiles) <= MOST_STEPS

@@ -1,32 +1,31 @@
 """A model of the memory that a graph's activations take, step by step."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby
 from math import prod
 
+from camshaft.cost import Work, serial_ms
 from camshaft.ir import Graph, Node, Window, ops
+from camshaft.targets import Engine
 
 
 @dataclass(frozen=True)
 class Runtime:
-    """How the thing that runs a graph uses memory.
+    """How a back end's code uses memory, and the engine that it runs on.
 
-    `ours` is the generated C: it runs the nodes in the graph's order, leaves inputs and outputs to
-    its caller, and copies an image to pad it. Any other runs depth first from the last operand on.
+    `ours` is the generated C: it runs the nodes in the graph's order, and leaves inputs and outputs
+    to its caller. Any other runs depth first from the last operand on.
     """
 
+    engine: Engine
+    scratch_bytes: Callable[[Node], int]  # what a node needs besides its operands and its result
     ours: bool
     channel_multiple: int = 1
-    cascades: bool = False  # whether a chain of layers passes its wide tensors on row by row
-    copies_images: bool = False  # whether even a convolution without padding reads a copy
+    cascades: bool = False  # whether a chain of layers may pass its wide tensors on row by row
 
-
-GENERATED_C = Runtime(ours=True)
-VELA = Runtime(ours=False, channel_multiple=16)
 
 _IN_PLACE = ops.Unary | ops.Binary | ops.Convert | ops.Reshape
-_SOFTMAX_ROW_BYTES = 192  # three 32-bit values, each padded to 16 channels
 
 
 class Footprint:
@@ -42,7 +41,8 @@ class Footprint:
         self.rolling: set[Node] = set()
         if runtime.cascades:
             self._cascade()
-        self.scratch = [self._scratch(node) for node in order]
+        self.scratch = [runtime.scratch_bytes(node) for node in order]
+        self.times_ms = [serial_ms(Work(x.macs, elements=x.size), runtime.engine) for x in order]
 
         changes = [0.0] * (len(order) + 2)
         for x, size in self.sizes.items():
@@ -94,26 +94,6 @@ class Footprint:
     def _feeds_next(self, x: Node) -> bool:
         chained = all(map(_can_cascade, (x, *self.graph.readers[x])))
         return chained and x.rank == 4 and self.last[x] == self.step[x] + 1 < len(self.order)
-
-    def _scratch(self, node: Node) -> int:
-        if not self.runtime.ours:
-            return self._partial_results(node)
-        if not isinstance(node.op, ops.Conv | ops.MaxPool):
-            return 0
-        x, (top, left, bottom, right) = node.inputs[0], node.op.window.pads
-        batch, height, width, channels = x.shape
-        values = batch * (top + height + bottom) * (left + width + right) * channels
-        copied = values > x.size or (self.runtime.copies_images and isinstance(node.op, ops.Conv))
-        return values * x.element.dtype.itemsize if copied else 0
-
-    def _partial_results(self, node: Node) -> int:
-        """An NPU does these in several wider steps, whose results for all the rows are held."""
-        if not isinstance(node.op, ops.Softmax | ops.ArgMax):
-            return 0
-        *rows, length = node.inputs[0].shape
-        length += -length % self.runtime.channel_multiple
-        row_bytes = 4 * length + _SOFTMAX_ROW_BYTES if node.op == ops.Softmax() else 2 * length
-        return prod(rows) * row_bytes
 
 
 def _can_cascade(node: Node) -> bool:

@@ -29,13 +29,14 @@ def tilings(graph: Graph, limit_bytes: int, runtime: Runtime) -> Iterator[tuple[
 
 
 def _plans(graph: Graph, limit_bytes: int, runtime: Runtime) -> list[TilePlan]:
-    footprint = best_order(graph, runtime)
+    cautious = replace(runtime, cascades=False)
+    footprint = best_order(graph, cautious)
     choosers = [Chooser(footprint)]
     if recomputed := with_skip_recomputed(footprint):
-        choosers.append(Chooser(best_order(recomputed, runtime)))
+        choosers.append(Chooser(best_order(recomputed, cautious)))
     plans = _ladder(choosers, limit_bytes, LADDER)
-    if not runtime.ours:  # milder ones will do wherever Vela can cascade layers
-        hopeful = Chooser(best_order(graph, replace(runtime, cascades=True)))
+    if runtime.cascades:  # milder ones will do wherever it does
+        hopeful = Chooser(best_order(graph, runtime))
         plans = [*_ladder([hopeful], limit_bytes, CASCADED_LADDER), *plans]
     changed = (x for x in plans if x.regions or x.graph is not graph or _reorders(x, runtime))
     return list(dict.fromkeys(changed))
