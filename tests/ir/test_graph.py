@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from camshaft.execute import reference
-from camshaft.ir import Graph, build, credit, ops, rewrite
+from camshaft.ir import Graph, build, ops, rewrite, with_provenance
 
 X = build.placeholder("x", (2, 5))
 FEEDS = {"x": np.arange(10, dtype=np.float32).reshape(2, 5) - 4}
@@ -86,9 +86,9 @@ def test_a_rule_may_not_change_a_shape():
         rewrite(graph, lambda node, uses: build.reshape(X, [10]))
 
 
-def test_credit_stops_at_known_nodes():
+def test_provenance_stops_at_known_nodes():
     known = build.unary("abs", X)
-    root = credit(build.unary("exp", build.unary("sin", known)), ["layer"], {known})
+    root = with_provenance(build.unary("exp", build.unary("sin", known)), ["layer"], {known})
     assert root.sources == root.inputs[0].sources == ("layer",)
     assert root.inputs[0].inputs == (known,)
 

@@ -65,7 +65,7 @@ def test_legalize_names_the_lowering_that_it_took_and_the_node_that_stays(log):
     graph = graph_of(named(build.unary("silu", X), "act"), named(build.unary("sin", X), "wave"))
     legalize(graph, lambda node: "no table" if ops.applies(node.op, "silu", "sin") else None)
     assert "legalize: by_decomposition rewrote act" in log.messages
-    assert "legalize: lower declined wave: it stays refused: no table" in log.messages
+    assert "legalize: lower declined wave: it stays unsupported: no table" in log.messages
 
 
 def test_a_back_ends_rewrite_is_a_named_pass_and_may_give_a_reason(log):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from camshaft.backends.protocol import Backend
-from camshaft.ir import Graph, Node, Rounding, Uses, ops, rewrite
+from camshaft.ir import Graph, Node, Outcome, Rounding, Uses, ops, rewrite, rule
 from camshaft.passes.legalize import legalize
 from camshaft.quantize import conform, masks
 
@@ -21,8 +21,7 @@ def legal(graph: Graph, backend: Backend) -> Graph:
     return conform.unrounded_epilogues(graph) if rules.float_epilogues else graph
 
 
-def _in_fixed_point(node: Node, uses: Uses) -> Node | None:
+@rule()
+def _in_fixed_point(node: Node, op: ops.Conv, _: Uses) -> Outcome:
     """Such a target rounds a dense layer as it does a convolution, like TFLite Micro."""
-    if isinstance(node.op, ops.Conv) and node.op.rounds_once:
-        return replace(node, op=replace(node.op, rounds_once=False))
-    return None
+    return replace(node, op=replace(op, rounds_once=False)) if op.rounds_once else None

@@ -52,7 +52,7 @@ def prepare(graph: Graph) -> Graph:
         return build.constant(integer.evaluate(node, values, graph.rounding), node.element)
 
     graph = decompose_attention(graph)
-    graph = rewrite(graph, lambda node, uses: fold(node, uses) or _move_narrow(node, uses))
+    graph = rewrite(graph, fold, _move_narrow)
     graph = rewrite(graph, lambda node, uses: for_kernels(node))
     return _tabulate(rewrite_attention(graph, attention.in_tiles))
 

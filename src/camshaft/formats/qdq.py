@@ -36,7 +36,7 @@ def barrier(x: Node) -> Node:
 def absorb(graph: Graph) -> Graph:
     if not any(node.element.quantized for node in graph.nodes):
         return graph
-    graph = rewrite(graph, lambda node, uses: _fuse_tail(node, uses) or _fuse_function(node, uses))
+    graph = rewrite(graph, _fuse_tail, _fuse_function)
     wanted = _wanted(graph)
     became: dict[Node, Node] = {}
     exact: dict[Node, Node] = {}  # the quantized node with a float node's very values

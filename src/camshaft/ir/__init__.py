@@ -6,7 +6,7 @@ from camshaft.ir import ops
 # isort: split
 from camshaft.ir import build
 from camshaft.ir.graph import Graph, Node, walk
-from camshaft.ir.rewrite import credit, ending_in, remap, rewrite
+from camshaft.ir.rewrite import ending_in, remap, rewrite, with_provenance
 from camshaft.ir.rules import Outcome, Rule, Uses, rule
 from camshaft.ir.types import FLOAT, HALF, INDEX, Array, Element, Rounding, Shape, plain, quantized
 from camshaft.ir.window import Window
@@ -26,7 +26,6 @@ __all__ = [
     "Uses",
     "Window",
     "build",
-    "credit",
     "ending_in",
     "ops",
     "plain",
@@ -35,4 +34,5 @@ __all__ = [
     "rewrite",
     "rule",
     "walk",
+    "with_provenance",
 ]

@@ -33,7 +33,7 @@ def rewrite(
             elif new is not node:
                 assert (new.shape, new.element) == (node.shape, node.element), (rule, node, new)
                 trace.applied(rule.name, node)
-                new = credit(new, node.sources, uses, node.id)
+                new = with_provenance(new, node.sources, uses, node.id)
                 fresh = walk([new], uses)
                 uses.subtract(set(node.inputs))
                 uses.update(operand for made in fresh for operand in set(made.inputs))
@@ -58,7 +58,7 @@ def ending_in(graph: Graph, became: Mapping[Node, Node]) -> Graph:
     return graph if outputs == graph.outputs else replace(graph, outputs=outputs)
 
 
-def credit(
+def with_provenance(
     root: Node, sources: Iterable[str], known: Container[Node], value: ValueId | None = None
 ) -> Node:
     """Propagates provenance: `sources` go on `root`, and on those of its new nodes that have none.

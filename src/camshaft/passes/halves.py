@@ -1,4 +1,4 @@
-"""FP16 arithmetic, spelled out so that any runtime rounds as a device does.
+"""FP16 arithmetic, made explicit so that any runtime rounds as a device does.
 
 A device rounds a layer's operands and its result to FP16, and sums in a wider type. Given an FP16
 operator, ONNX Runtime and NumPy each do otherwise: the one rounds too seldom, the other too often.

@@ -1,7 +1,7 @@
 """Rewriting what a target cannot run into what it can.
 
-A lowering says only how a node can be decomposed; the target's refusals decide which is taken.
-On a quantized node it must keep the integers.
+A lowering says only how a node can be decomposed; the target's support check decides which is
+taken. On a quantized node it must keep the integers.
 """
 
 import hashlib
@@ -34,10 +34,7 @@ _VERDICTS: dict[bytes, bool] = {}
 
 @trace.named_pass("legalize")
 def legalize(graph: Graph, check_support: Guard, lowerings: Sequence[RuleFunction] = ()) -> Graph:
-    """Decomposes the refused nodes. `lowerings` are tried before the common ones.
-
-    A node that none helps stays as it is.
-    """
+    """Decomposes the unsupported nodes that it can, by `lowerings` first, then the common ones."""
     graph = decompose_attention(graph)  # no back end has a kernel for it
     search = _Search(check_support, RuleSet(*lowerings, *LOWERINGS), graph.rounding)
     lowered = rewrite(graph, search.lower)
@@ -55,7 +52,7 @@ class _Search:
     def lower(self, node: Node, _: Uses) -> Outcome:
         """Gives the shallowest decomposition that is accepted whole, or else one whose MACs are."""
         self._reasons, self._steps = {}, {}
-        if (reason := self._refused(node)) is None:
+        if (reason := self._unsupported(node)) is None:
             return None
         steps = self._steps_from(node)
         with trace.recording(None):
@@ -66,10 +63,10 @@ class _Search:
             trace.applied(found[0].name, node)
             return found[1]
         for rule, _step in steps:
-            trace.declined(rule.name, node, "what it makes is refused too, or is not equal")
-        return f"it stays refused: {reason}"
+            trace.declined(rule.name, node, "what it makes is unsupported too, or is not equal")
+        return f"it stays unsupported: {reason}"
 
-    def _refused(self, node: Node) -> str | None:
+    def _unsupported(self, node: Node) -> str | None:
         if node not in self._reasons:
             # The reshapes around a lowering mostly cancel with those of its neighbours.
             free = isinstance(node.op, ops.Input | ops.Constant | ops.Reshape)
@@ -101,7 +98,7 @@ class _Search:
             if part.inputs and all(operand.constant for operand in part.inputs):
                 stored = integer.evaluate(part, [x.value for x in part.inputs], self._rounding)
                 part = build.constant(stored, part.element)
-            elif self._refused(part) is not None:
+            elif self._unsupported(part) is not None:
                 found = self._accepted(part, depth, may_stay)
                 if found is None and not may_stay(part):
                     return None

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from camshaft.execute.parts import Part
-from camshaft.ir import FLOAT, Graph, Node, build, credit, ops
+from camshaft.ir import FLOAT, Graph, Node, build, ops, trace, with_provenance
 from camshaft.passes.driver import by_constant
 from camshaft.passes.outputs import output_spans, split_outputs
 from camshaft.passes.weights import is_float_conv, reweighted
@@ -17,6 +17,7 @@ from camshaft.passes.weights import is_float_conv, reweighted
 TOO_FAR = 500.0  # spans from zero, where 16 bits leave a part about a hundred steps
 
 
+@trace.named_pass("offsets last")
 def add_offsets_last(graph: Graph, parts: Sequence[Part]) -> Graph:
     known, outputs = set(graph.nodes), dict(graph.outputs)
     for name in dict.fromkeys(part.output for part in parts if _offset([part])):
@@ -33,7 +34,7 @@ def add_offsets_last(graph: Graph, parts: Sequence[Part]) -> Graph:
             else:
                 ports.append(port)
         joined = output.on(*ports) if len(ports) > 1 else ports[0]
-        outputs[name] = credit(joined, output.sources, known)
+        outputs[name] = with_provenance(joined, output.sources, known)
     return replace(graph, outputs=outputs)
 
 

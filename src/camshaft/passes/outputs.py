@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 
 from camshaft.execute.parts import Part, Span, along, only_axis
-from camshaft.ir import FLOAT, Array, Graph, Node, build, credit, ops, remap
+from camshaft.ir import FLOAT, Array, Graph, Node, build, ops, remap, trace, with_provenance
 from camshaft.passes.select import InseparableError, select
 
 MOST_PARTS = 16  # more are alike, such as the steps of a sequence, and would swamp the caller
@@ -19,11 +19,13 @@ WIDE_ENOUGH = 400.0  # a part this many times narrower than its output has some 
 def split_outputs(graph: Graph) -> Graph:
     known = set(graph.nodes)
     outputs = {
-        name: credit(_split(node), node.sources, known) for name, node in graph.outputs.items()
+        name: with_provenance(_split(node), node.sources, known)
+        for name, node in graph.outputs.items()
     }
     return replace(graph, outputs=outputs)
 
 
+@trace.named_pass("separate parts")
 def separate_parts(graph: Graph, parts: Sequence[Part]) -> Graph:
     """The same for parts that no Concat joins: the last layers are cut to give each by itself."""
     known, outputs = set(graph.nodes), dict(graph.outputs)
@@ -31,7 +33,9 @@ def separate_parts(graph: Graph, parts: Sequence[Part]) -> Graph:
     for name in dict.fromkeys(part.output for part in parts if part.mask is not None):
         own = [part for part in parts if part.output == name]
         try:
-            outputs[name] = credit(_separate(outputs[name], own), outputs[name].sources, known)
+            outputs[name] = with_provenance(
+                _separate(outputs[name], own), outputs[name].sources, known
+            )
         except InseparableError:
             joins |= _joins_for_host(outputs[name])
 

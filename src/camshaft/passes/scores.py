@@ -10,7 +10,7 @@ PICKERS = ("Gather", "TopK", "TOPK", "GATHER", "Resize", "GridSample")
 
 
 def is_score(node: Node) -> bool:
-    if node.op == ops.Binary("div"):  # a softmax that is spelt out
+    if node.op == ops.Binary("div"):  # a softmax that is decomposed
         x, total = node.inputs
         while isinstance(total.op, ops.Reshape):
             (total,) = total.inputs
@@ -44,7 +44,7 @@ def full_scales(graph: Graph) -> dict[str, Array]:
 def _full_scale(node: Node, scales: list[Array]) -> Array:
     """A scalar stands for all the values."""
     op, first, none = node.op, scales[0], np.zeros((), np.float32)
-    if op == ops.Unary("sign"):  # as a comparison is spelt, which may mask scores
+    if op == ops.Unary("sign"):  # as a comparison is written, which may mask scores
         return none + 1
     if not any(x.any() for x in scales):
         return none

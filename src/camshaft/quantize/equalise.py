@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from camshaft.ir import Array, Graph, Node, build, credit, remap
+from camshaft.ir import Array, Graph, Node, build, remap, with_provenance
 from camshaft.passes.weights import is_float_conv, per_input, reweighted
 from camshaft.quantize import rescales
 from camshaft.quantize.channels import FIXED, classes, sets_step
@@ -144,7 +144,7 @@ def _apply_factors(
                 if old in wide
                 else rescales.build_rescale(node, own, rescaled[old])
             )
-            node = credit(made, old.sources, known, old.id)
+            node = with_provenance(made, old.sources, known, old.id)
             if old in wide:
                 derived[node.inputs[0]] = statistics[old]
             elif rescales.gate_of(old):  # which reads the layer as it was

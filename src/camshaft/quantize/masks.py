@@ -6,7 +6,7 @@ from collections.abc import Container, Mapping
 
 import numpy as np
 
-from camshaft.ir import FLOAT, Graph, Node, build, credit, ops, remap
+from camshaft.ir import FLOAT, Graph, Node, build, ops, remap, trace, with_provenance
 from camshaft.ir.attention import decompose_attention
 from camshaft.passes.driver import is_float
 from camshaft.passes.sentinels import HUGE, is_huge
@@ -15,6 +15,7 @@ MASK = 256.0  # deep enough for any logits that eight bits can resolve
 NEGLIGIBLE = 12.0  # e^-12 is under half a step of a 16-bit probability
 
 
+@trace.named_pass("masks")
 def tame(graph: Graph) -> Graph:
     """Huge constants on the way into a Softmax become MASK, and a Select of one becomes a sum.
 
@@ -28,11 +29,11 @@ def tame(graph: Graph) -> Graph:
     known: set[Node] = set()
 
     def tamed(node: Node, old: Node) -> Node:
-        node = credit(_tamed(node), old.sources, known) if old in masking else node
+        node = with_provenance(_tamed(node), old.sources, known) if old in masking else node
         known.add(node)
         return node
 
-    return remap(graph, tamed)
+    return remap(graph, tamed) if masking else graph
 
 
 def _tamed(node: Node) -> Node:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from camshaft.backends import backend_for, ports
-from camshaft.backends.hexagon.dialect import respell
+from camshaft.backends.hexagon.dialect import in_qnn_dialect
 from camshaft.execute import reference
 from camshaft.ir import FLOAT, Graph, Window, build, ops, quantized
 from camshaft.passes.legalize import legalize
@@ -88,7 +88,9 @@ def test_a_residual_pad_of_channels_needs_no_help(tmp_path):
     active = build.binary("prelu", build.unary("clip", total, 0, np.inf), zoo.noise(24))
     pooled = build.apply(ops.MaxPool(Window((2, 2), (2, 2))), active)
     graph = retyped("int8", out=more_channels(pooled))
-    assert sum(node.macs for node in respell(graph).nodes) == sum(x.macs for x in graph.nodes)
+    assert sum(node.macs for node in in_qnn_dialect(graph).nodes) == sum(
+        x.macs for x in graph.nodes
+    )
     agrees(graph, tmp_path)
 
 
@@ -184,7 +186,7 @@ def test_an_8_bit_silu_is_the_simulators_table(tmp_path):
 def test_a_16_bit_scale_for_each_channel_avoids_the_depthwise_kernel(channels, groups, tmp_path):
     scaled = zoo.conv(features("x", 4, 4, channels), channels, (1, 1), groups=channels)
     graph = retyped("int16", y=scaled)
-    layers = [node.op for node in respell(graph).operations if isinstance(node.op, ops.Conv)]
+    layers = [node.op for node in in_qnn_dialect(graph).operations if isinstance(node.op, ops.Conv)]
     assert layers[-1].groups == groups
     agrees(graph, tmp_path)
 

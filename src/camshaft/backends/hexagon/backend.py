@@ -105,7 +105,7 @@ class Hexagon(Backend):
         self.require_runnable(graph)
         stripped, io = ports.strip_boundary(graph)
         centred = arithmetic.with_centred_sums(stripped, self.options.soc_model)
-        core = dialect.respell(with_costed_kernels(centred))
+        core = dialect.in_qnn_dialect(with_costed_kernels(centred))
         core = with_float_weights(core)  # or one part would dequantize them for another
         allowed_mb = self.vtcm_mb if sram_bytes is None else max(sram_bytes // MIB, 1)
         first_mode, *other_modes = self._modes(core)

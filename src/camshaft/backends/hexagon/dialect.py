@@ -39,7 +39,7 @@ _LARGEST_STRIDED_DEPTHWISE = 7
 
 
 @named_pass("QNN's dialect")
-def respell(graph: Graph) -> Graph:
+def in_qnn_dialect(graph: Graph) -> Graph:
     return _distinct_biases(in_turn(graph, _WORKAROUNDS, check_support))
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from camshaft.formats.onnx import write
-from camshaft.ir import Graph, Node, build, credit, ops, walk
+from camshaft.ir import Graph, Node, build, ops, walk, with_provenance
 from camshaft.ir.types import unsigned
 from camshaft.partition import Placement, Subgraph
 from camshaft.results import Io, Port
@@ -45,7 +45,7 @@ def with_unsigned_edges(core: Graph, part: Subgraph) -> Graph:
     known = set(became.values())
     for old in walk(part.outputs.values(), inputs):
         node = replace(old, inputs=tuple(became[x] for x in old.inputs), sources=())
-        became[old] = credit(node, [core.names[old]], known)
+        became[old] = with_provenance(node, [core.names[old]], known)
         known.add(became[old])
 
     outputs: dict[str, Node] = {}
@@ -53,8 +53,10 @@ def with_unsigned_edges(core: Graph, part: Subgraph) -> Graph:
         node = became[old]
         if old in inputs or old in list(part.outputs.values())[:index]:
             # The writer would copy it by Identity, which QNN takes only in float.
-            node = credit(build.apply(ops.Reshape(node.shape), node), [core.names[old]], known)
-        outputs[name] = credit(
+            node = with_provenance(
+                build.apply(ops.Reshape(node.shape), node), [core.names[old]], known
+            )
+        outputs[name] = with_provenance(
             build.convert(node, unsigned(node.element)), [core.names[old]], known
         )
     return replace(core, inputs=tuple(inputs.values()), outputs=outputs)

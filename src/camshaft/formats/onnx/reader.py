@@ -52,14 +52,14 @@ def _read(model: onnx.ModelProto, input_shapes: Mapping[str, Shape]) -> Graph:
         for name, shape in source.static_shapes(model, input_shapes).items()
     )
     scope: Scope = {node.name: enter(node) for node in inputs}
-    reader.credited.update(walk(value.held for value in scope.values() if type(value) is Tensor))
+    reader.named.update(walk(value.held for value in scope.values() if type(value) is Tensor))
     outputs = {}
     for entry, value in zip(model.graph.output, reader.graph(model.graph, scope), strict=True):
         if isinstance(value, tuple) or 0 in value.shape:
             raise InputError(f"Output '{entry.name}' is a sequence or empty. Export without it.")
         if not entry.type.tensor_type.elem_type:
             entry = helper.make_value_info(entry.name, type_of(value))
-        (outputs[entry.name],) = reader.credit(
+        (outputs[entry.name],) = reader.with_provenance(
             [as_output(value, source.edge_dtype(entry))], entry.name
         )
     return qdq.absorb(Graph(inputs, outputs, _rounding(model)))
@@ -70,7 +70,7 @@ class _Reader:
     """`within` names the node whose function body is being read."""
 
     opsets: Mapping[str, int]
-    credited: set[Node] = field(default_factory=set)
+    named: set[Node] = field(default_factory=set)
     within: str | None = None
     grown_values: int = 0
 
@@ -91,19 +91,21 @@ class _Reader:
             computed = {name: x for name, x in results.items() if isinstance(x, Tensor)}
             for tensor in computed.values():
                 limits.check_tensor(title(node), tensor.shape)
-            named = self.credit([x.held for x in computed.values()], self.within or name_of(node))
+            named = self.with_provenance(
+                [x.held for x in computed.values()], self.within or name_of(node)
+            )
             scope |= results
             for (name, tensor), held in zip(computed.items(), named, strict=True):
                 scope[name] = replace(tensor, held=held)
         return [scope[name] for name in outputs]
 
-    def credit(self, roots: Sequence[Node], name: str) -> list[Node]:
+    def with_provenance(self, roots: Sequence[Node], name: str) -> list[Node]:
         """Names the source on all that is new. The roots go together, as they may share nodes."""
         named: dict[Node, Node] = {}
-        for node in walk(roots, self.credited):
+        for node in walk(roots, self.named):
             inputs = tuple(named.get(operand, operand) for operand in node.inputs)
             named[node] = replace(node, inputs=inputs, sources=(name,), id=NEW_ID)
-        self.credited.update(named.values())
+        self.named.update(named.values())
         return [named.get(root, root) for root in roots]
 
     def node(self, node: onnx.NodeProto, scope: Scope, wanted: tuple[bool, ...]) -> Scope:

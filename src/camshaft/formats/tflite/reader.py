@@ -34,10 +34,10 @@ from camshaft.ir import (
     Rounding,
     Shape,
     build,
-    credit,
     exact,
     ops,
     walk,
+    with_provenance,
 )
 
 MOST_TRIPS = 4096  # of all the loops that are unrolled
@@ -193,13 +193,17 @@ class _Reader:
             plain = exact.is_plain_integer(element) and not x.element.quantized
             made = exact.from_floats(x, element) if plain else build.convert(x, element)
             if x in self.known:
-                made = credit(made, x.sources, self.known) if made not in self.known else made
+                made = (
+                    with_provenance(made, x.sources, self.known) if made not in self.known else made
+                )
                 self.known.update(walk([made], self.known))
             self._converted[x, element] = made
         return self._converted[x, element]
 
     def _credit(self, results: Sequence[Value], name: str) -> list[Value]:
-        named = [credit(x, [name], self.known) if isinstance(x, Node) else x for x in results]
+        named = [
+            with_provenance(x, [name], self.known) if isinstance(x, Node) else x for x in results
+        ]
         self.known.update(walk((x for x in named if isinstance(x, Node)), self.known))
         return named
 

@@ -1,4 +1,4 @@
-"""Other spellings of a graph, which some compiler may run faster. The search finds out which."""
+"""Equivalent forms of a graph, which some compiler may run faster. The search finds which."""
 
 from camshaft.passes.rewrites.rewrite import Chosen, Rewrite, by_rule, everywhere
 

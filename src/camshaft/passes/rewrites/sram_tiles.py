@@ -5,7 +5,7 @@ The compiler decides by itself which tensors get the SRAM. The copies added here
 
 from dataclasses import replace
 
-from camshaft.ir import Graph, Node, build, credit, ending_in, ops
+from camshaft.ir import Graph, Node, build, ending_in, ops, with_provenance
 from camshaft.passes.rewrites.dilation import is_wide, with_rows_stacked
 from camshaft.passes.rewrites.rewrite import Chosen, Rewrite
 from camshaft.passes.rewrites.sram_plan import Sram, plan_tiles, stored_bytes
@@ -40,7 +40,7 @@ def _read(graph: Graph, sram: Sram, copy: Copy) -> Graph:
             return x
         (whole,) = x.inputs
         if comes_in(whole):
-            known.add(views.setdefault(whole, credit(in_lanes(whole), x.sources, known)))
+            known.add(views.setdefault(whole, with_provenance(in_lanes(whole), x.sources, known)))
             return build.reshape(copy(build.take(views[whole], 1, rows)), x.shape)
         # With one operand in DRAM, Vela puts the other there too.
         pair = isinstance(reader.op, ops.Binary) and not any(y.constant for y in reader.inputs)
@@ -50,7 +50,7 @@ def _read(graph: Graph, sram: Sram, copy: Copy) -> Graph:
         node = old.on(*(operand(became[x], old) for x in old.inputs))
         if is_wide(node) and node.shape[1] < node.inputs[0].shape[1]:
             node = with_rows_stacked(node)
-        became[old] = node if node is old else credit(node, old.sources, known)
+        became[old] = node if node is old else with_provenance(node, old.sources, known)
         known.add(became[old])
     return ending_in(graph, became)
 
@@ -67,7 +67,7 @@ def _write(graph: Graph, sram: Sram, copy: Copy) -> Graph:
         elif joins and goes_out(graph, old) and old.shape[3] != LANES:
             tiles = [copy(in_lanes(x)) for x in node.inputs]
             joined = build.reshape(build.concat(tiles, 1), old.shape)
-            node = credit(joined, old.sources, set(became.values()))
+            node = with_provenance(joined, old.sources, set(became.values()))
         elif joins and not goes_out(graph, old) and _only_just_fits(old, sram):
             tall[old] = _too_tall(node, sram)
             node = replace(build.take(tall[old], 1, range(old.shape[1])), sources=old.sources)
@@ -84,7 +84,7 @@ def _too_tall(joined: Node, sram: Sram) -> Node:
     height, last = joined.shape[1], joined.inputs[-1]
     spare = height * sram.size_bytes // stored_bytes(joined) + 1 - height
     counts = (min(spare - start, last.shape[1]) for start in range(0, spare, last.shape[1]))
-    rows = (credit(build.take(last, 1, range(n)), last.sources, [last]) for n in counts)
+    rows = (with_provenance(build.take(last, 1, range(n)), last.sources, [last]) for n in counts)
     return joined.on(*joined.inputs, *rows)
 
 
