@@ -4,6 +4,10 @@ Spatial operators take NHWC. Axes are never negative. Truth values are the float
 to `Exact`.
 """
 
+# Every name that is imported here is exported.
+# ruff: noqa: F401
+# mypy: implicit-reexport
+
 from typing import TypeAlias
 
 from camshaft.ir.ops.attention import Attention
@@ -42,58 +46,3 @@ from camshaft.ir.ops.reductions import ArgMax, LayerNorm, Reduce, Softmax
 from camshaft.ir.ops.spatial import AveragePool, Bilinear, MaxPool, Upsample
 
 SPATIAL: TypeAlias = Conv | ConvTranspose | MaxPool | AveragePool | Upsample | Bilinear
-
-__all__ = [
-    "BINARY",
-    "EXACT",
-    "REDUCTIONS",
-    "SPATIAL",
-    "UNARY",
-    "UNCLAMPED",
-    "ArgMax",
-    "Attention",
-    "AveragePool",
-    "Bilinear",
-    "Binary",
-    "Clamp",
-    "Clamped",
-    "Concat",
-    "Constant",
-    "Conv",
-    "ConvTranspose",
-    "Convert",
-    "Coupling",
-    "Elementwise",
-    "Exact",
-    "Gather",
-    "GatherElements",
-    "Halo",
-    "Indexing",
-    "Input",
-    "IntegerForm",
-    "LayerNorm",
-    "MatMul",
-    "MaxPool",
-    "Movement",
-    "MultiResult",
-    "Op",
-    "Opaque",
-    "Pad",
-    "Reduce",
-    "Reshape",
-    "Role",
-    "Select",
-    "Slice",
-    "Softmax",
-    "Take",
-    "TopK",
-    "Transpose",
-    "Unary",
-    "Upsample",
-    "Work",
-    "applies",
-    "clamp_of",
-    "is_homogeneous",
-    "is_pinned",
-    "with_clamp",
-]
