@@ -20,6 +20,7 @@ from camshaft.execute.litert_process import simulate
 from camshaft.ir import FLOAT, INDEX, Rounding, Window, build, exact, ops
 from camshaft.targets import load_target
 from tests import zoo
+from tests.backends.hexagon.test_backend import build_and_compare
 from tests.models import run_onnx
 from tests.needs import need_extra
 
@@ -120,3 +121,28 @@ def test_hexagons_wrapper_leaves_plain_nodes_to_the_host(tmp_path):
     (stored,) = chosen.run_artifact(tmp_path, made, [ports.encode(made.io.inputs, feeds, graph)])
     found, wanted = ports.decode(made.io.outputs, stored, graph), reference.run(graph, feeds)
     np.testing.assert_allclose(found["y"], wanted["y"], atol=0.02 * np.ptp(wanted["y"]))
+
+
+def test_ethos_u_lists_the_copy_of_a_float_input_that_is_also_an_output(tmp_path):
+    x = build.placeholder("x", (4,))
+    made = backend("ethos-u55-128").compile(zoo.graph_of({"echo": x}), tmp_path, None)
+    assert [(entry.node, entry.op) for entry in made.fallback] == [("echo", "Reshape")]
+    assert [part.on_host for part in made.parts] == [True]
+
+
+def test_carried_branches_in_two_host_parts_keep_their_names_apart(tmp_path):
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        branch (float[1, 10, 12, 8] x) => (float[1, 10, 12, 8] y) <float zero = {0}> {
+            total = ReduceSum<keepdims = 0>(x)  positive = Greater(total, zero)
+            y = If(positive) <
+                then_branch = a () => (float[1, 10, 12, 8] u) { u = Max(x, zero) },
+                else_branch = b () => (float[1, 10, 12, 8] v) { v = Neg(x) }>
+        }""").SerializeToString()
+    y = build.placeholder("x", zoo.IMAGE)
+    for _ in range(2):
+        y = build.apply(ops.Opaque("onnx", "If", model, 0, y.shape, "why"), zoo.conv(y, 8, (1, 1)))
+    graph = zoo.retyped(zoo.graph_of({"y": y}), "int8")
+    made = build_and_compare(backend("sa8775p"), graph, tmp_path, 0.03)
+    assert [part.on_host for part in made.parts] == [False, True, False, True]
+    onnx.checker.check_model(tmp_path / made.files["context_model"])

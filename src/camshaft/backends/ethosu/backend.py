@@ -20,7 +20,7 @@ from camshaft.backends.fallback import fallen_back
 from camshaft.backends.parts import write_parts
 from camshaft.backends.protocol import Backend, Tensors
 from camshaft.cost import cost_fallbacks
-from camshaft.errors import InputError
+from camshaft.errors import InputError, ToolError
 from camshaft.execute.litert_process import simulate
 from camshaft.ir import Graph, Node, integer, ops
 from camshaft.partition import Placement, partition
@@ -150,14 +150,18 @@ class EthosU(Backend):
     ) -> Build:
         """Compiles each NPU part alone too, for firmware that runs our C between them."""
         assert isinstance(build.compiler.options, list)
-        parts = list(build.parts)
+        parts, notes = list(build.parts), build.notes
         for number, part in enumerate(parts):
             if given := part.files.get("compiler_input"):
                 files = part.files | {"artifact": given.replace(INPUT, ARTIFACT)}
-                compiled = run_vela(folder, given, build.compiler.options)
+                try:
+                    compiled = run_vela(folder, given, build.compiler.options)
+                except ToolError as error:  # the whole model's file still serves
+                    notes += (f"Part {number} has no artifact of its own. {error}",)
+                    continue
                 (folder / files["artifact"]).write_bytes(compiled.model)
                 parts[number] = part.model_copy(update={"files": files})
-        return build.model_copy(update={"parts": tuple(parts)})
+        return build.model_copy(update={"parts": tuple(parts), "notes": notes})
 
     def _write_inputs(self, folder: Path, model: bytes) -> dict[str, str]:
         """Writes what Vela reads, and gives the files by role."""
@@ -169,7 +173,13 @@ class EthosU(Backend):
 
     def _core(self, graph: Graph) -> tuple[Graph, Io]:
         core, io = ports.strip_boundary(graph)
-        return legalize(core, lambda node: limits.geometry(node, self._u85), RULES), io
+        core = legalize(core, lambda node: limits.geometry(node, self._u85), RULES)
+        copies = {  # the file copies such an output, perhaps on the host
+            name: Node(ops.Reshape(x.shape), (x,), x.element, (name,))
+            for name, x in core.outputs.items()
+            if x.constant or x in core.inputs
+        }
+        return replace(core, outputs={**core.outputs, **copies}), io
 
     def _within(self, folder: Path, limit: int | None) -> tuple[Compiled, list[str]]:
         """Vela takes the limit as a wish, and counts only its own part of the SRAM."""

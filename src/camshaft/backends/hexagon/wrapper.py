@@ -26,11 +26,10 @@ def joined(compiled: Compiled, whole: bytes) -> dict[str, bytes]:
     for number, part in enumerate(placement.parts):
         if part.on_host:
             model = write(with_unsigned_edges(placement.graph, part))
-            _prefix_inner_tensors(model.graph, f"part_{number}/")
+            _prefix_inner_names(model.graph, f"part_{number}/")
         else:
-            model = _context_model(compiled.attempts[number].files, embedded=number != first)
-        for node in model.graph.node:
-            node.name = f"part_{number}/{node.name}"
+            files = compiled.attempts[number].files
+            model = _context_model(files, f"part_{number}/", embedded=number != first)
         between = (x for x in model.graph.output if x.name not in placement.graph.outputs)
         graph.node.extend(model.graph.node)
         graph.initializer.extend(model.graph.initializer)
@@ -43,20 +42,24 @@ def joined(compiled: Compiled, whole: bytes) -> dict[str, bytes]:
     return compiled.attempts[first].files | {worker.WRAPPER: content}
 
 
-def _context_model(files: Mapping[str, bytes], embedded: bool) -> onnx.ModelProto:
+def _context_model(files: Mapping[str, bytes], prefix: str, embedded: bool) -> onnx.ModelProto:
+    """Every compile names its graphs alike. Only in a binary of several must the names stay."""
     model = onnx.load_from_string(files[worker.WRAPPER])
+    several = sum(node.op_type == "EPContext" for node in model.graph.node) > 1
     for node in model.graph.node:
-        attributes = {x.name: x for x in node.attribute}
-        if embedded and node.op_type == "EPContext" and attributes["main_context"].i:
+        attributes, is_context = {x.name: x for x in node.attribute}, node.op_type == "EPContext"
+        if not (is_context and several):
+            node.name = prefix + node.name
+        if is_context and embedded and attributes["main_context"].i:
             attributes["embed_mode"].i, attributes["ep_cache_context"].s = 1, files[worker.BINARY]
     return model
 
 
-def _prefix_inner_tensors(graph: onnx.GraphProto, prefix: str) -> None:
+def _prefix_inner_names(graph: onnx.GraphProto, prefix: str) -> None:
     """Only this graph's own nodes read its ports: an inlined subgraph reads a copy."""
     ports = {prefix + x.name: x.name for x in (*graph.input, *graph.output)}
     names = {x.name: prefix + x.name for x in (*graph.initializer, *graph.input, *graph.output)}
-    compose.add_prefix_graph(graph, prefix, rename_nodes=False, inplace=True, name_map=names)
+    compose.add_prefix_graph(graph, prefix, inplace=True, name_map=names)
     for node in graph.node:
         node.input[:] = [ports.get(name, name) for name in node.input]
         node.output[:] = [ports.get(name, name) for name in node.output]
