@@ -22,7 +22,12 @@ def suite(corpus, monkeypatch):
 
 @on_every_target
 def test_a_detector_builds_with_no_fallback(suite, tmp_path, target):
-    bundle = build(suite / "fastestdet.toml", target, tmp_path, no_fallback=True)
+    """Hexagon's build has the default settings, and so goes through the whole search."""
+    effort = "normal" if target == "sa8775p" else "quick"
+    bundle = build(suite / "fastestdet.toml", target, tmp_path, no_fallback=True, effort=effort)
+    if effort == "normal":
+        plain, *_, last = bundle.manifest["search"]["steps"]
+        assert bundle.met and last["cycles"] < plain["cycles"] / 2
     accuracy = bundle.manifest["accuracy"]
     assert accuracy["reference"] == pytest.approx(19.5, abs=0.1)
     assert accuracy["drop"] < 1.5

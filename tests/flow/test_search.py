@@ -228,7 +228,7 @@ def test_a_model_is_tiled_to_fit_its_sram(tmp_path, effort):
         y = MaxPool<kernel_shape=[4,4], strides=[4,4]>(c)
     }"""
     model = save(tmp_path, text, w0=kernel(32, 3, 3, 3), w1=kernel(32, 32, 3, 3))
-    inputs = samples(1, 3, 64, 64, count=4)
+    inputs = samples(1, 3, 64, 64, count=8)
     options = {"calibration": inputs, "effort": effort, "precision": "w8a8"}
     whole = build(model, output=tmp_path / "whole", **options).manifest["memory"]["sram_bytes"]
     bundle = build(model, sram=whole // 2, **options)
@@ -268,6 +268,31 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_bundle(optimize, monkeypat
         monkeypatch.setattr("camshaft.search.cluster.code_hash", lambda: "other code")
         with pytest.raises(InputError, match="differs from this machine"):
             optimize(cluster=cluster.scheduler_address)
+
+
+def test_samples_go_to_a_cluster_only_if_that_is_allowed(optimize, monkeypatch):
+    need_extra("distributed", "cluster")
+    from distributed import LocalCluster
+
+    from camshaft.search.cluster import Cluster
+
+    real, done = Cluster._submit, set()
+
+    def watched(cluster, graphs, function, arguments):
+        result = real(cluster, graphs, function, arguments)
+        done.add(function.__name__ if result else "lost")
+        return result
+
+    monkeypatch.setattr(Cluster, "_submit", watched)
+    monkeypatch.setattr(cache, "read", lambda *_: None)
+    settings = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with LocalCluster(n_workers=1, threads_per_worker=2, **settings) as cluster:
+        wanted = optimize(cluster=cluster.scheduler_address).manifest
+        assert done == {"_compile"}
+        assert optimize(cluster=cluster.scheduler_address, share_samples=True).manifest == wanted
+        assert done == {"_compile", "_fitted", "_simulate"}
+    with pytest.raises(InputError, match="Add --cluster"):
+        optimize(share_samples=True)
 
 
 def test_a_compiler_that_is_no_longer_wanted_is_ended(tmp_path):

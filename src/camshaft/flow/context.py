@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 
 from camshaft.backends import Backend
-from camshaft.flow.evaluator import Evaluation, Evaluator
+from camshaft.flow.evaluator import Evaluation, Evaluator, evaluator_for
 from camshaft.flow.job import Job
 from camshaft.flow.model import Model, stage
 from camshaft.flow.remote import runner_for
+from camshaft.flow.simplify import simplify
 from camshaft.ir import Graph
 from camshaft.results import Step
 from camshaft.search.cluster import Cluster
+from camshaft.search.compilers import Compilers
 
 
 @dataclass(frozen=True)
@@ -17,11 +19,16 @@ class Context:
     model: Model
     backend: Backend
     evaluator: Evaluator
-    cluster: Cluster | None  # one to which samples may be sent
+    compilers: Compilers
 
     @property
     def job(self) -> Job:
         return self.model.job
+
+    @property
+    def cluster(self) -> Cluster | None:
+        """The cluster, if samples may be sent to it."""
+        return self.compilers.cluster if self.job.recipe.share_samples else None
 
     def evaluate(self, graph: Graph) -> Evaluation:
         """Scores what the target makes of a graph, and bounds its drop."""
@@ -35,6 +42,14 @@ class Context:
             score = evaluator.score(run, f"Scoring: {name}").points
         measured = self.model.probe.step(name, detail, simulated)
         return measured.model_copy(update={"score": score, "kept": kept})
+
+
+def open_context(model: Model, backend: Backend, compilers: Compilers) -> Context:
+    """Scores the source model, unless an earlier target has."""
+    rules = backend.target.rules
+    requantized = rules.symmetric_8_bit or rules.requantizes_weights
+    evaluator = evaluator_for(model, simplify(model).graph, requantized)
+    return Context(model, backend, evaluator, compilers)
 
 
 @stage

@@ -16,7 +16,6 @@ CANDIDATES = {"quick": (0, 0), "normal": (28, 48), "thorough": (80, 200)}
 
 @dataclass(frozen=True)
 class Effort:
-    survey_samples: int  # for the channels' ranges, before equalisation
     calibration_samples: int
     gradient_samples: int
     probe_samples: int
@@ -38,7 +37,6 @@ def effort_for(graph: Graph, level: str) -> Effort:
         return max(least, min(int(budget * SCALE[level] / (work + extra)), most))
 
     return Effort(
-        survey_samples=samples(1.5e9, 12, 256),
         calibration_samples=samples(4e9, 24, 10**9) if level == "quick" else 10**9,
         gradient_samples=samples(3e8, 2, 64 if level == "thorough" else 16),
         probe_samples=samples(6e8, 4, 32),

@@ -13,14 +13,13 @@ from camshaft.flow.context import Context
 from camshaft.flow.effort import effort_for
 from camshaft.flow.front import Entry, Front
 from camshaft.flow.ledger import Checked
-from camshaft.flow.quantized import Quantized, as_fp16, draft, quantize
+from camshaft.flow.quantized import Quantized, as_fp16, drafted, quantize
 from camshaft.flow.tuning import fine_tuned
 from camshaft.ir import Graph
 from camshaft.quantize.precision import PrecisionLevel
 from camshaft.report.tables import precision_in_words
 from camshaft.search.bisection import Bisection
 from camshaft.search.candidate import Candidate
-from camshaft.search.compilers import Compilers
 from camshaft.search.config import Config, Rewriter
 from camshaft.search.trial import Trial
 from camshaft.search.tuner import Tuner
@@ -36,15 +35,17 @@ class Goal:
 
 
 class Search:
-    def __init__(self, context: Context, compilers: Compilers, source: Checked, goal: Goal) -> None:
+    def __init__(self, context: Context, source: Checked, goal: Goal) -> None:
         model, backend, recipe = context.model, context.backend, context.job.recipe
-        self._context, self._compilers, self._source, self._goal = context, compilers, source, goal
+        self._context, self._source, self._goal = context, source, goal
         self._recipe, self._progress = recipe, context.job.progress
         self._candidates = model.effort.candidates if goal.rewrite else 0
         limit_bytes = backend.target.sram if recipe.sram is None else recipe.sram
         self._rewriter = Rewriter(backend, model.steering.feeds[0], model.parts, limit_bytes)
-        self._tuner = Tuner(backend, compilers, self._rewriter, model.job.source.graph, recipe.sram)
-        self._draft = lru_cache(4)(lambda graph: draft(context, graph))
+        self._tuner = Tuner(
+            backend, context.compilers, self._rewriter, model.job.source.graph, recipe.sram
+        )
+        self._draft = lru_cache(4)(lambda graph: drafted(context, graph))
         self._front = Front(recipe.limits(backend.target) | {"max_drop": goal.max_drop})
         self._drafted: Trial | None = None
 
@@ -103,13 +104,13 @@ class Search:
                 for _, self._drafted in trials:
                     pass
 
-    def _try_precisions(self, drafted: Trial | None) -> Quantized:
+    def _try_precisions(self, draft: Trial | None) -> Quantized:
         """Enters the build at the precision that was asked for, and then `auto`'s. Gives the first.
 
         They are wider where it misses the accuracy budget, and narrower where it meets it.
         """
-        context, first = self._context, self._quantize(drafted)
-        entry = self._enter(first, drafted, "quantize")
+        context, first = self._context, self._quantize(draft)
+        entry = self._enter(first, draft, "quantize")
         if not entry or not first.planned or self._recipe.precision != "auto":
             return first
         if entry.bound > self._goal.max_drop:
@@ -140,10 +141,10 @@ class Search:
             self._enter(result, first.trial, precision_in_words(result.precision))
             strategy.tell(index, self._context.evaluate(result.graph).bound)
 
-    def _try_unrewritten(self, drafted: Trial, refining: int) -> None:
+    def _try_unrewritten(self, draft: Trial, refining: int) -> None:
         """A fixed `w8a8` would try this, and `auto` must not be the slower of the two."""
-        exact = {x: places for x, places in drafted.config.rewrites.items() if x.exact}
-        config = replace(drafted.config, rewrites=exact)
+        exact = {x: places for x, places in draft.config.rewrites.items() if x.exact}
+        config = replace(draft.config, rewrites=exact)
         trial = self._tuner.compile(self._drafted_as(config), config, "plain")
         if trial and trial.beats(self._front.best.trial):
             entry = self._enter(self._quantize(None), trial.after((), "plain", True), "quantize")
@@ -180,7 +181,7 @@ class Search:
         )
 
     def _best_so_far(self) -> Entry | Quantized:
-        self._compilers.cancel()
+        self._context.compilers.cancel()
         if self._front.entries:
             return self._front.best
         model = self._context.model
@@ -197,10 +198,10 @@ class Search:
     def _drafted_as(self, config: Config) -> Graph:
         return self._draft(self._rewriter.floats(self._source.graph, config))
 
-    def _quantize(self, drafted: Trial | None) -> Quantized:
+    def _quantize(self, draft: Trial | None) -> Quantized:
         source = self._source
-        if drafted and (names := [rewrite.label for rewrite in drafted.config.inexact]):
-            graph = self._rewriter.floats(source.graph, drafted.config)
+        if draft and (names := [rewrite.label for rewrite in draft.config.inexact]):
+            graph = self._rewriter.floats(source.graph, draft.config)
             source = source.then(
                 self._context.model.probe.step("rewrite", ", ".join(names), graph), graph
             )

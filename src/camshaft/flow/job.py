@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ def fingerprint(tensors: Tensors, left_out: Collection[str] = ()) -> bytes:
     """Tells equal samples, wherever they came from."""
     digest = hashlib.sha256()
     for name in sorted(tensors.keys() - left_out):
-        digest.update(np.asarray(tensors[name]).tobytes())
+        digest.update(np.ascontiguousarray(tensors[name]).data)
     return digest.digest()
 
 
@@ -56,6 +56,11 @@ class Job:
     evaluate: Callable[..., Any] | None
     progress: Progress
     seen: Sequence[bytes] = ()  # the fingerprint of each calibration sample
+    _references: data.Spill = field(default_factory=data.Spill)
+
+    def reference(self, feeds: Tensors) -> Tensors:
+        """The source model's outputs. It runs once for each sample."""
+        return self._references.get(fingerprint(feeds), lambda: self.source.run(feeds))
 
     def inputs(self, count: int, label: str) -> Inputs:
         """At most `count` calibration samples."""
@@ -90,7 +95,7 @@ class Job:
         """Each sample with the source model's outputs and those of `run`, each on its own state."""
         state: dict[str, Array] = {}
         for sample, found in self.results(run, samples, label):
-            wanted = self.source.run({**sample.feeds, **state})
+            wanted = self.reference({**sample.feeds, **state})
             state = {name: wanted[output] for name, output in self.recipe.state.items()}
             yield sample, wanted, found
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -37,8 +38,9 @@ class Probe:
         sample_bytes = sum(node.nbytes for node in (*graph.inputs, *graph.outputs.values()))
         count = min(most, MOST_SAMPLES, max(HELD_BYTES // sample_bytes, 2))
         self.feeds = [sample.feeds for sample in samples.spread(count)]
-        self.wanted = [job.source.run(feeds) for feeds in self.feeds]
+        self.wanted = [job.reference(feeds) for feeds in self.feeds]
         self.parts = parts
+        self._noises: WeakKeyDictionary[Graph, float] = WeakKeyDictionary()
 
     def compare(self, outputs: Iterable[Tensors]) -> tuple[Deviation, ...]:
         """Compares with the outputs for the first samples, as many as are given."""
@@ -46,8 +48,10 @@ class Probe:
 
     def noise(self, graph: Graph) -> float:
         """The error's power as a share of the signal's, averaged over the parts."""
-        found = self.compare(map(runner(graph)[0], self.feeds))
-        return float(np.mean([10 ** (-part.snr_db / 10) for part in found]))
+        if graph not in self._noises:
+            found = self.compare(map(runner(graph)[0], self.feeds))
+            self._noises[graph] = float(np.mean([10 ** (-part.snr_db / 10) for part in found]))
+        return self._noises[graph]
 
     def step(self, name: str, detail: str, graph: Graph, samples: int = MOST_SAMPLES) -> Step:
         """Measures a graph for the ledger."""

@@ -61,20 +61,19 @@ def _level(planned: Planned) -> PrecisionLevel:
 
 def _without_idle_rescales(context: Context, planned: Planned) -> Planned:
     """At 16 bits most rescales can go, or be one product. Carries the plan to such a graph."""
-    plain, rescaled, plan = planned.plain, planned.rescaled, planned.plan
-    if not plain or not rescaled:
+    plain, plan = planned.plain, planned.plan
+    if not plain:
         return planned
     origins, noise = _origins(planned.quantizer.graph, plain.graph), _level(planned).noise
     wide = {origins[node] for node in plan.wide}
     measured = plain.statistics, plain.sensitivity
-    inside = {x for x in rescaled if x.id in wide}
+    inside = frozenset(x for x in plain.rescaled if x.id in wide)
     needed = {x for x in inside if rescales.needed_at_16_bits(x, *measured)}
-    products = {x for x in needed if rescales.can_be_a_product(x, *measured, noise)}
+    products = frozenset(x for x in needed if rescales.can_be_a_product(x, *measured, noise))
     dropped = inside - needed
     if not dropped and not products:
         return planned
-    kept = {x: groups for x, groups in rescaled.items() if x not in dropped}
-    lean = plan_equalised(context, plain, kept, products)
+    lean = plan_equalised(context, plain, dropped, products)
     origins = _origins(lean.quantizer.graph, plain.graph)
     nodes = frozenset(node for node in lean.quantizer.nodes if origins[node] in wide)
     carried = replace(lean.plan, wide=nodes, wide_tensors=plan.wide_tensors)

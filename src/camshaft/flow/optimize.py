@@ -14,8 +14,7 @@ from camshaft.bundle.staging import check_destination, staged
 from camshaft.errors import InputError
 from camshaft.flow import plans
 from camshaft.flow.choice import Choice
-from camshaft.flow.context import Context
-from camshaft.flow.evaluator import evaluator_for
+from camshaft.flow.context import Context, open_context
 from camshaft.flow.explore import Goal, Search
 from camshaft.flow.job import open_job
 from camshaft.flow.ledger import Checked
@@ -27,7 +26,8 @@ from camshaft.flow.simplify import legalize_for, simplify
 from camshaft.flow.tuning import checkpoint_path, require_torch
 from camshaft.flow.write import refuse_fallbacks, write_bundle
 from camshaft.ir import ops
-from camshaft.search.compilers import Compilers, compilers_at
+from camshaft.quantize.threads import one_thread
+from camshaft.search.compilers import compilers_at
 from camshaft.targets import load_target
 
 ARTIFACT_MARGIN = 0.9  # of the budget, when a second search allows for the artifact's further loss
@@ -46,23 +46,31 @@ def optimize(
         plans.check_request(recipe, backend.target, job.source.graph)
     bundles = []
     # Models divide by zero and overflow, and the ledger shows it.
-    with compilers_at(recipe.cluster, backends) as compilers, np.errstate(all="ignore"):
+    with (
+        compilers_at(recipe.cluster, backends) as compilers,
+        np.errstate(all="ignore"),
+        one_thread(),
+    ):
         with progress.doing("Simplifying"):
             model = open_model(job)
-            simplified = simplify(model)
-        sources = [_legalize(model, simplified, backend) for backend in backends]
+            simplify(model)
+        sources = [_legalize(model, backend) for backend in backends]
         for backend, source, output in zip(backends, sources, outputs, strict=True):
-            choice = _build(model, simplified, source, backend, compilers, output)
+            context = open_context(model, backend, compilers)
+            with staged(output, recipe.inputs) as scratch:
+                choice = _build(context, source, scratch, checkpoint_path(output))
             bundles.append(load(output))
             if choice.interrupted:
                 break
+            if recipe.fine_tune:
+                checkpoint_path(output).unlink(missing_ok=True)
     return bundles
 
 
-def _legalize(model: Model, simplified: Checked, backend: Backend) -> Checked:
+def _legalize(model: Model, backend: Backend) -> Checked:
     """Legalizes for one target, and refuses what it cannot run before anything is quantized."""
     with model.job.progress.doing(f"Legalizing for {backend.target.name}"):
-        source = legalize_for(model, simplified, backend)
+        source = legalize_for(model, backend)
     backend.require_runnable(source.graph)
     if model.job.recipe.no_fallback:
         nodes = (x for x in source.graph.nodes if isinstance(x.op, ops.Opaque))
@@ -71,52 +79,35 @@ def _legalize(model: Model, simplified: Checked, backend: Backend) -> Checked:
     return source
 
 
-def _build(
-    model: Model,
-    simplified: Checked,
-    source: Checked,
-    backend: Backend,
-    compilers: Compilers,
-    output: Path,
-) -> Choice:
-    """Searches and writes for one target."""
-    recipe, progress = model.job.recipe, model.job.progress
-    with staged(output, recipe.inputs) as folder:
-        rules = backend.target.rules
-        requantized = rules.symmetric_8_bit or rules.requantizes_weights
-        evaluator = evaluator_for(model, simplified.graph, requantized)
-        cluster = compilers.cluster if recipe.share_samples else None
-        context = Context(model, backend, evaluator, cluster)
-        goal: Goal | None = Goal(recipe.max_drop)
-        while goal:
-            shutil.rmtree(folder)
-            folder.mkdir()
-            choice = Search(context, compilers, source, goal).run(checkpoint_path(output))
-            label = (
-                "Interrupted: writing the bundle" if choice.interrupted else "Writing the bundle"
-            )
-            with progress.doing(label):
-                shipped = write_bundle(context, choice, compilers, folder)
-            goal = _next_goal(context, goal, choice, shipped)
-    if recipe.fine_tune and not choice.interrupted:
-        checkpoint_path(output).unlink(missing_ok=True)
-    return choice
+def _build(context: Context, source: Checked, folder: Path, checkpoint: Path) -> Choice:
+    """Searches, and writes the bundle. If its artifact disappoints, does both again."""
+    goal = Goal(context.job.recipe.max_drop)
+    while True:
+        choice = Search(context, source, goal).run(checkpoint)
+        label = "Interrupted: writing the bundle" if choice.interrupted else "Writing the bundle"
+        with context.job.progress.doing(label):
+            shipped = write_bundle(context, choice, folder)
+        if not shipped.sound and choice.rewritten:  # a compiler may get a rewrite silently wrong
+            goal = replace(goal, rewrite=False)
+        elif goal.max_drop == context.job.recipe.max_drop and (
+            share := _share_to_aim_at(context, choice, shipped)
+        ):
+            goal = replace(goal, max_drop=share * goal.max_drop)
+        else:
+            return choice
+        shutil.rmtree(folder)
+        folder.mkdir()
 
 
-def _next_goal(context: Context, goal: Goal, choice: Choice, shipped: Shipped) -> Goal | None:
-    """Says what to search for again, if the artifact turned out worse than its simulation."""
-    if not shipped.sound and choice.rewritten:  # a compiler may get a rewrite silently wrong
-        return replace(goal, rewrite=False)
-    recipe = context.job.recipe
-    free = recipe.precision == "auto" and not (
-        recipe.pick or recipe.fine_tune or choice.interrupted
-    )
+def _share_to_aim_at(context: Context, choice: Choice, shipped: Shipped) -> float | None:
+    """Of the accuracy budget, if only the artifact misses it and a search could do better."""
+    recipe, entry = context.job.recipe, choice.entry
+    free = recipe.precision == "auto" and not recipe.pick and not recipe.fine_tune
     searched = choice.quantized.planned and context.model.effort.precisions
-    if not (free and searched and goal.max_drop == recipe.max_drop) or context.evaluator.doubts:
+    if not (free and searched and entry) or choice.interrupted or context.evaluator.doubts:
         return None
-    simulated, real = context.evaluate(choice.quantized.graph).bound, shipped.evaluation.bound
-    if goal.max_drop > 0 and simulated <= goal.max_drop < real:
-        return replace(goal, max_drop=ARTIFACT_MARGIN * goal.max_drop * simulated / real)
+    if 0 < entry.bound <= recipe.max_drop < shipped.evaluation.bound:
+        return ARTIFACT_MARGIN * entry.bound / shipped.evaluation.bound
     return None
 
 

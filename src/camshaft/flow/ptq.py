@@ -1,17 +1,17 @@
 """Post-training quantization, technique by technique. Each stays only if it lessens the noise."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
+from camshaft.backends import Backend
 from camshaft.backends.legal import legal
 from camshaft.flow import plans
-from camshaft.flow.calibrate import Calibration, calibrate, equalised
+from camshaft.flow.calibrate import Calibration, calibrate, equalised, inherit, with_sensitivity
 from camshaft.flow.context import Context
 from camshaft.flow.fits import fit
 from camshaft.flow.ledger import Checked
-from camshaft.ir import Array, Graph, Node
-from camshaft.quantize import rescales
+from camshaft.flow.model import Model, stage
+from camshaft.ir import Graph, Node
 from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
 from camshaft.quantize.refit import refit
 from camshaft.results import Step
@@ -27,7 +27,6 @@ class Planned:
     quantizer: Quantizer
     plan: PrecisionPlan
     plain: Calibration | None = None  # before equalisation, if that was kept
-    rescaled: Mapping[Node, Array] | None = None  # its activations that got operators for that
 
     def rounded(self, *, clip: bool = True) -> Graph:
         """Quantizes it, with each weight rounded to nearest."""
@@ -40,7 +39,8 @@ def post_training(context: Context, source: Checked) -> tuple[Planned, Checked]:
     planned, steps = _equalise(context, source.graph)
     quantizer, plan = planned.quantizer, planned.plan
 
-    methods = Counter(choice.method for choice in quantizer.tensors.values()).most_common()
+    with job.progress.doing("Choosing ranges"):
+        methods = Counter(choice.method for choice in quantizer.tensors.values()).most_common()
     detail = ", ".join(f"{count} {method}" for method, count in methods)
     detail += f"; from {min(effort.calibration_samples, len(job.calibration))} samples"
     graph = planned.rounded()
@@ -49,12 +49,9 @@ def post_training(context: Context, source: Checked) -> tuple[Planned, Checked]:
     dense = None
     if effort.precisions or plan.weight_bits:
         dense = fit(context, quantizer, replace(plan, sparse=frozenset()))
-    # Fitting the weights fits the biases too.
-    if (
-        not dense
-        or effort.itemised_samples >= len(context.evaluator.scored_on)
-        or (not _is_better(context, dense, best.graph))
-    ):
+    # Fitting the weights fits the biases too, so correcting them alone is only for the ledger.
+    itemised = len(context.evaluator.scored_on) <= effort.itemised_samples
+    if itemised or not dense or not _is_better(context, dense, best.graph):
         inputs = job.fitting(effort.bias_samples, "Running the float model")
         converted, track = quantizer.convert(plan), job.progress.track
         corrected = refit(quantizer.graph, converted, inputs, weights=False, track=track)
@@ -74,44 +71,42 @@ def post_training(context: Context, source: Checked) -> tuple[Planned, Checked]:
 def plan_equalised(
     context: Context,
     plain: Calibration,
-    rescaled: Mapping[Node, Array],
-    wide: Collection[Node] = (),
+    dropped: frozenset[Node] = frozenset(),
+    products: frozenset[Node] = frozenset(),
 ) -> Planned:
-    graph = legal(equalised(context.model, plain, rescaled, wide), context.backend)
-    calibration = _calibrate(context, graph, context.model.effort.calibration_samples)
-    return replace(_plan(context, calibration), plain=plain, rescaled=rescaled)
+    model, backend = context.model, context.backend
+    even = equalised(model, plain, dropped, products)
+    found = inherit(model, legal(even.graph, backend), even, backend.target.rules.symmetric_8_bit)
+    return replace(_plan(context, with_sensitivity(model, found, True)), plain=plain)
 
 
 def _equalise(context: Context, graph: Graph) -> tuple[Planned, tuple[Step, Step]]:
     """Gives the steps for the plain build, against which each technique is seen, and for this."""
-    effort, steering = context.model.effort, context.model.steering
-    survey = _calibrate(context, graph, effort.survey_samples)
-    plain = _plan(context, survey)
-    detail = "min-max ranges, rounding to nearest"
-    baseline = context.step("quantize", detail, plain.rounded(clip=False))
+    model, rules = context.model, context.backend.target.rules
+    found = inherit(model, graph, calibrate(model), rules.symmetric_8_bit)
+    plain = with_sensitivity(model, found, False)
+    before = _plan(context, plain).rounded(clip=False)
+    baseline = context.step("quantize", "min-max ranges, rounding to nearest", before)
 
-    rescaled = rescales.worth_building(survey.graph, survey.statistics, survey.sensitivity)
-    even = plan_equalised(context, survey, rescaled)
-    with context.job.progress.doing("Choosing ranges"):
-        kept = steering.noise(even.rounded()) <= TOLERATED * steering.noise(plain.rounded())
+    even = plan_equalised(context, plain)
+    after = even.rounded(clip=False)
+    kept = model.steering.noise(after) <= TOLERATED * model.steering.noise(before)
     added = len(even.quantizer.graph.operations) - len(graph.operations)
     detail = "a factor for each channel" + (f", and {added} more operators" if added else "")
-    steps = baseline, context.step("equalise", detail, even.rounded(clip=False), kept=kept)
-    if kept:
-        return even, steps
-    return _plan(context, _calibrate(context, graph, effort.calibration_samples)), steps
-
-
-def _calibrate(context: Context, graph: Graph, samples: int) -> Calibration:
-    samples, rules = min(samples, len(context.job.calibration)), context.backend.target.rules
-    return calibrate(context.model, graph, samples, rules.symmetric_8_bit)
+    steps = baseline, context.step("equalise", detail, after, kept=kept)
+    return even if kept else _plan(context, with_sensitivity(model, found, True)), steps
 
 
 def _plan(context: Context, found: Calibration) -> Planned:
-    backend = context.backend
-    quantizer = Quantizer(found.graph, found.statistics, found.sensitivity, backend.target.rules)
-    plan = plans.requested(context.job.recipe, quantizer, backend, context.model.parts)
-    return Planned(quantizer, plan)
+    model, backend = context.model, context.backend
+    quantizer = _quantizer(model, found, backend)
+    return Planned(quantizer, plans.requested(model.job.recipe, quantizer, backend, model.parts))
+
+
+@stage
+def _quantizer(_: Model, found: Calibration, backend: Backend) -> Quantizer:
+    """A stage, as it keeps the ranges that it chooses."""
+    return Quantizer(found.graph, found.statistics, found.sensitivity, backend.target.rules)
 
 
 def _is_better(context: Context, new: Graph, old: Graph) -> bool:

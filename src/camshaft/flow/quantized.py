@@ -5,19 +5,19 @@ from dataclasses import dataclass
 from camshaft.backends.legal import legal
 from camshaft.errors import InputError
 from camshaft.flow import plans
+from camshaft.flow.calibrate import calibrate, inherit
 from camshaft.flow.context import Context
 from camshaft.flow.ledger import Checked
 from camshaft.flow.ptq import Planned, post_training
 from camshaft.ir import Graph, exact
 from camshaft.quantize import statistics
+from camshaft.quantize.draft import draft, draft_quantizer
 from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
 from camshaft.quantize.scales import integer_nodes
-from camshaft.quantize.sensitivity import Sensitivity
 from camshaft.quantize.unquantized import following, following_settings, holds_flags
 from camshaft.results import Precision, Sensitive
 
 LARGEST_HALF = 65504.0
-DRAFT_SAMPLES = 2
 
 
 @dataclass(frozen=True)
@@ -48,13 +48,12 @@ def of_plan(context: Context, planned: Planned, fitted: Checked) -> Quantized:
     )
 
 
-def draft(context: Context, graph: Graph) -> Graph:
+def drafted(context: Context, graph: Graph) -> Graph:
     """Quantizes in a moment. The result is good only for asking the compiler what it costs."""
     model, backend = context.model, context.backend
-    seen = statistics.calibrate(graph, model.steering.feeds[:DRAFT_SAMPLES])
-    quantizer = Quantizer(graph, seen, Sensitivity(), backend.target.rules)
+    quantizer = draft_quantizer(graph, backend.target.rules, calibrate(model).statistics)
     plan = plans.requested(model.job.recipe, quantizer, backend, model.parts)
-    return legal(quantizer.convert(plan, clip=False).graph, backend)
+    return legal(draft(quantizer, plan), backend)
 
 
 def as_fp16(context: Context, source: Checked) -> Quantized:
@@ -115,6 +114,5 @@ def _setting_notes(quantizer: Quantizer) -> tuple[str, ...]:
 
 
 def _with_ranges(context: Context, graph: Graph) -> Quantizer:
-    inputs = context.job.inputs(context.model.effort.calibration_samples, "Calibrating")
-    seen = statistics.calibrate(graph, inputs)
-    return Quantizer(graph, seen, Sensitivity(), context.backend.target.rules)
+    found = inherit(context.model, graph, calibrate(context.model), False)
+    return Quantizer(found.graph, found.statistics, found.sensitivity, context.backend.target.rules)

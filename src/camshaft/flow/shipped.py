@@ -42,12 +42,14 @@ class Shipped:
         return ends and (ends[0] + added, ends[1] + added)
 
 
-def evaluate_shipped(context: Context, folder: Path, build: Build, simulator: Simulator) -> Shipped:
-    """Scores the stored file and the artifact."""
+def evaluate_shipped(
+    context: Context, folder: Path, build: Build, simulator: Simulator, searched: Evaluation | None
+) -> Shipped:
+    """Scores the stored file and the artifact. `searched` is what the search found of them."""
     job, backend, evaluator = context.job, context.backend, context.evaluator
     probe, count = context.model.probe, _affordable(context, build)
     recorder = Recorder(simulator.run, 0 if backend.exact or job.recipe.state else count)
-    measured = evaluator.evaluate(recorder, "Scoring the build", outputs=True)
+    measured = evaluator.confirm(recorder, "Scoring the build", searched)
     with job.progress.doing("Running the artifact"):
         check = check_artifact(job, backend, folder, build, simulator, probe, count, recorder.feeds)
     stored = check.stored.model_copy(update={"score": measured.score})

@@ -1,19 +1,20 @@
 """The stages that keep a model's function: simplifying it, and legalizing it for a target."""
 
-from collections import Counter
-
 from camshaft.backends import Backend
 from camshaft.backends.legal import legal
 from camshaft.flow.ledger import Checked, Probe
-from camshaft.flow.model import Model
+from camshaft.flow.model import Model, stage
 from camshaft.ir import Graph
+from camshaft.ir.trace import difference
 from camshaft.passes import GROUPS, separate_parts, split_outputs
 from camshaft.passes.offsets import add_offsets_last
+from camshaft.quantize import masks
 from camshaft.search.config import TOLERANCE
 
 SAMPLES = 2
 
 
+@stage
 def simplify(model: Model) -> Checked:
     """Runs the passes that know no target. One that changes the result is undone."""
     graph, probe = model.job.source.graph, model.probe
@@ -24,28 +25,26 @@ def simplify(model: Model) -> Checked:
     return checked
 
 
-def legalize_for(model: Model, simplified: Checked, backend: Backend) -> Checked:
+@stage
+def common_graph(model: Model) -> Graph:
+    """The simplified graph in the form that can be quantized, from which every target starts."""
+    return masks.tame(simplify(model).graph)
+
+
+def legalize_for(model: Model, backend: Backend) -> Checked:
     """Decomposes what the target lacks. Unlike values that we will quantize are computed apart."""
-    job, graph = model.job, simplified.graph
+    job, graph = model.job, common_graph(model)
     parts = model.parts if job.calibrated and job.recipe.precision != "fp16" else ()
     changed = split_outputs(legal(add_offsets_last(separate_parts(graph, parts), parts), backend))
     # A target's rounding moves a quantized model's results, and cannot be declined.
-    return _then(simplified, "legalize", changed, model.probe, forced=graph.quantized)
+    return _then(simplify(model), "legalize", changed, model.probe, forced=graph.quantized)
 
 
 def _then(last: Checked, name: str, graph: Graph, probe: Probe, forced: bool = False) -> Checked:
-    step = probe.step(name, _difference(last.graph, graph), graph, SAMPLES)
+    step = probe.step(name, difference(last.graph, graph), graph, SAMPLES)
     earlier = next(each for each in reversed(last.steps) if each.kept)
     same = all(
         now.max_error <= 2 * before.max_error + TOLERANCE or now.agreement > 99.999
         for before, now in zip(earlier.outputs, step.outputs, strict=True)
     )
     return last.then(step.model_copy(update={"kept": same or forced}), graph)
-
-
-def _difference(before: Graph, after: Graph) -> str:
-    counts = Counter(node.op.label for node in after.operations)
-    counts.subtract(node.op.label for node in before.operations)
-    most = sorted(counts.items(), key=lambda item: -abs(item[1]))[:4]
-    changes = ", ".join(f"{count:+} {label}" for label, count in most if count)
-    return f"{len(after.operations)} operators" + (f" ({changes})" if changes else "")

@@ -18,6 +18,7 @@ from camshaft.execute.source import Source
 from camshaft.flow.budgets import budgets
 from camshaft.flow.choice import Choice
 from camshaft.flow.context import Context
+from camshaft.flow.evaluator import Evaluation
 from camshaft.flow.job import Job
 from camshaft.flow.origin import origin
 from camshaft.flow.profile.built import profile_build
@@ -26,7 +27,6 @@ from camshaft.flow.scored import scored
 from camshaft.flow.shipped import Shipped, evaluate_shipped
 from camshaft.formats import onnx
 from camshaft.results import Accuracy, Build, Latency, Manifest, Step
-from camshaft.search.compilers import Compilers
 from camshaft.targets import Target
 
 QDQ_FILE = "model.qdq.onnx"
@@ -47,14 +47,14 @@ def refuse_fallbacks(nodes: Sequence[tuple[str, str, str]], backend: Backend) ->
         )
 
 
-def write_bundle(context: Context, choice: Choice, compilers: Compilers, folder: Path) -> Shipped:
+def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
     """Compiles the choice, evaluates the artifact and writes the bundle."""
     job, backend, evaluator = context.job, context.backend, context.evaluator
     recipe, target, result = job.recipe, backend.target, choice.quantized
     feeds = context.model.probe.feeds
     with job.progress.doing(f"Compiling for {target.name}"):
-        chosen, build = choice.candidate.backend, compilers.build(choice.candidate, folder)
-        build = chosen.export(result.graph, folder, build, feeds[:EXPORT_SAMPLES])
+        build = context.compilers.build(choice.candidate, folder)
+        build = choice.candidate.backend.export(result.graph, folder, build, feeds[:EXPORT_SAMPLES])
         profile = profile_build(job, choice, folder, build)
         stored = onnx.write(backend.simulated(result.graph))
         (folder / QDQ_FILE).write_bytes(stored.SerializeToString())
@@ -63,7 +63,8 @@ def write_bundle(context: Context, choice: Choice, compilers: Compilers, folder:
 
     # From here on it is the stored file that runs, as it will for whoever loads the bundle.
     simulator = Simulator(folder / QDQ_FILE, result.precision.name)
-    shipped = evaluate_shipped(context, folder, build, simulator)
+    searched = context.evaluate(result.graph) if choice.entry else None
+    shipped = evaluate_shipped(context, folder, build, simulator, searched)
     evaluation = shipped.evaluation
     held = budgets(recipe.limits(target), build, evaluation, (*evaluator.doubts, *shipped.doubts))
     accuracy = Accuracy(
@@ -77,7 +78,7 @@ def write_bundle(context: Context, choice: Choice, compilers: Compilers, folder:
         samples=evaluator.samples,
         executor=shipped.executor,
         exact=shipped.exact,
-        steps=(*_scored_last(context, choice), *shipped.steps),
+        steps=(*_scored_last(result.steps, searched if evaluator.metric else None), *shipped.steps),
         sensitivity=result.sensitivity,
         expected=evaluation.expected,
         outputs=evaluation.outputs,
@@ -120,14 +121,13 @@ def write_bundle(context: Context, choice: Choice, compilers: Compilers, folder:
     return shipped
 
 
-def _scored_last(context: Context, choice: Choice) -> list[Step]:
+def _scored_last(steps: Sequence[Step], searched: Evaluation | None) -> Sequence[Step]:
     """The ledger, with the search's score on the step that made the chosen graph."""
-    steps = list(choice.quantized.steps)
-    if choice.entry and context.evaluator.metric:
-        last = max(index for index, step in enumerate(steps) if step.kept)
-        score = context.evaluate(choice.quantized.graph).score
-        steps[last] = steps[last].model_copy(update={"score": score})
-    return steps
+    if not searched:
+        return steps
+    last = max(index for index, step in enumerate(steps) if step.kept)
+    with_score = steps[last].model_copy(update={"score": searched.score})
+    return [*steps[:last], with_score, *steps[last + 1 :]]
 
 
 def _stored_target(target: Target, build: Build) -> dict[str, Any]:

@@ -38,6 +38,7 @@ class Evaluation:
     expected: Estimate  # on fresh ones
     records: Sequence[Any] = ()
     outputs: tuple[Deviation, ...] = ()
+    digest: bytes = b""  # of the outputs that were scored, where that is slow
 
     @property
     def bound(self) -> float:
@@ -91,6 +92,10 @@ class Evaluator(ABC):
     def evaluate(self, run: Run, label: str, *, outputs: bool = False) -> Evaluation:
         """Scores a build and estimates its drop. With `outputs`, also compares each output."""
 
+    def confirm(self, run: Run, label: str, earlier: Evaluation | None) -> Evaluation:
+        """Evaluates with each output compared. `earlier` is of a build that may give the same."""
+        return self.evaluate(run, label, outputs=True)
+
     def resampled(self, evaluation: Evaluation, counts: Array) -> Array:
         """A score for each row of `counts`, which says how many times each sample is drawn."""
         return np.full(len(counts), evaluation.score)
@@ -138,7 +143,7 @@ class Evaluator(ABC):
             return plain
         gains = cycle([GAIN, -GAIN])
         louder = self._attempt(
-            lambda feeds: amplified(self.job.source.run(feeds), run(feeds), next(gains)), label
+            lambda feeds: amplified(self.job.reference(feeds), run(feeds), next(gains)), label
         )
         if louder is None:
             return plain

@@ -30,7 +30,7 @@ class Witness:
         self._not_numbers: list[str] = []
 
     def run(self, feeds: Tensors) -> Tensors:
-        outputs = self._job.source.run(feeds)
+        outputs = self._job.reference(feeds)
         self.calls += 1
         if all(map(_is_blank, feeds.values())):
             self._blanks += 1

@@ -1,8 +1,10 @@
 """Scoring by a metric, on labelled samples."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -16,6 +18,7 @@ from camshaft.execute.deviation import deviations
 from camshaft.execute.runner import Run
 from camshaft.flow.evaluator import doubts
 from camshaft.flow.evaluator.base import KEPT, Evaluation, Evaluator, Score, amplified
+from camshaft.flow.job import fingerprint
 from camshaft.ir import Array
 from camshaft.results import Estimate
 
@@ -51,10 +54,11 @@ class ByLabels(Evaluator):
     def evaluate(self, run: Run, label: str, *, outputs: bool = False) -> Evaluation:
         records: list[Any] = []
         louder: defaultdict[int, list[Both]] = defaultdict(list)
-        gains, equal = self._gains, list[bool]()
+        gains, equal, seen = self._gains, list[bool](), hashlib.sha256()
 
         def recorded() -> Iterator[tuple[Tensors, Tensors]]:
             for sample, wanted, found in self.job.pairs(run, self.scored_on, label):
+                seen.update(fingerprint(found))
                 with suppress(InputError):  # a hook may refuse outputs that no model gives
                     versions = (amplified(wanted, found, gain) for gain in gains)
                     for gain, both in zip(
@@ -79,7 +83,21 @@ class ByLabels(Evaluator):
             expected = drop.from_gains(losses, self._chance_loss, len(records), step)
         else:
             expected = self._unamplified(run, records, self._drop(points), label)
-        return Evaluation(points, self._drop(points), expected, records, found)
+        return Evaluation(points, self._drop(points), expected, records, found, seen.digest())
+
+    def confirm(self, run: Run, label: str, earlier: Evaluation | None) -> Evaluation:
+        if earlier and self._gains:
+            seen = hashlib.sha256()
+
+            def hashed() -> Iterator[tuple[Tensors, Tensors]]:
+                for _, wanted, found in self.job.pairs(run, self.scored_on, label):
+                    seen.update(fingerprint(found))
+                    yield wanted, found
+
+            outputs = deviations(self.parts, hashed())
+            if seen.digest() == earlier.digest:
+                return replace(earlier, outputs=outputs)
+        return super().confirm(run, label, earlier)
 
     def resampled(self, evaluation: Evaluation, counts: Array) -> Array:
         return self.metric.weighted_scores(evaluation.records, counts)
