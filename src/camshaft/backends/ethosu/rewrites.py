@@ -28,6 +28,7 @@ WHOLE_SHARES = (1 / 2, 2 / 3)
 # Assumed for a tile's short transfers. By Vela's cycles, plans made at the DRAM's rate are slower.
 TILE_BYTES_PER_CYCLE = 4
 TILE_START_CYCLES = 1000
+LEAST_MACS_PER_CYCLE = 512  # a smaller NPU is taken to move data more slowly too, in proportion
 
 
 @cache
@@ -37,6 +38,7 @@ def rewrites_for(cache_bytes: int | None, engine: Engine, u85: bool) -> tuple[Re
         return REWRITES
     copy = copy_by_pool if u85 else copy_by_maximum  # the U85's elementwise reads are slow
     rates = {
+        "macs_per_cycle": max(engine.macs_per_cycle, LEAST_MACS_PER_CYCLE),
         "bandwidth_gb_s": TILE_BYTES_PER_CYCLE * engine.clock_mhz / 1e3,
         "layer_cycles": TILE_START_CYCLES,
         "double_buffering": True,
