@@ -291,6 +291,20 @@ def test_a_pass_that_changes_the_result_is_undone(model, monkeypatch):
     assert step_db(bundle, "faulty") < 25 < step_db(bundle, "compile")
 
 
+def test_attention_is_quantized_even_where_legalizing_is_undone(tmp_path, monkeypatch):
+    def faulty(graph, _):
+        return Graph(graph.inputs, {k: nodes.binary("mul", y, 2) for k, y in graph.outputs.items()})
+
+    text = """(float[1,8,8] x) => (float[1,8,8] y) {
+        k = Transpose<perm=[0,2,1]>(x)  q = MatMul(x, w)  s = MatMul(q, k)
+        p = Softmax(s)  y = MatMul(p, x)
+    }"""
+    monkeypatch.setattr(simplify, "legal", faulty)
+    bundle = build(save(tmp_path, text, w=kernel(8, 8) / 3), calibration=samples(1, 8, 8))
+    assert not step(bundle, "legalize")["kept"]
+    assert step_db(bundle, "compile") > 20
+
+
 def test_an_artifact_that_computes_something_else_is_not_called_a_success(model, monkeypatch):
     real = Cpu.run_artifact
     monkeypatch.setattr(

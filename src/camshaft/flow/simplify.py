@@ -5,6 +5,7 @@ from camshaft.backends.legal import legal
 from camshaft.flow.ledger import Checked, Probe
 from camshaft.flow.model import Model, stage
 from camshaft.ir import Graph
+from camshaft.ir.attention import decompose_attention
 from camshaft.ir.trace import difference
 from camshaft.passes import GROUPS, separate_parts, split_outputs
 from camshaft.passes.offsets import add_offsets_last
@@ -37,7 +38,8 @@ def legalize_for(model: Model, backend: Backend) -> Checked:
     parts = model.parts if job.calibrated and job.recipe.precision != "fp16" else ()
     changed = split_outputs(legal(add_offsets_last(separate_parts(graph, parts), parts), backend))
     # A target's rounding moves a quantized model's results, and cannot be declined.
-    return _then(simplify(model), "legalize", changed, model.probe, forced=graph.quantized)
+    legalized = _then(simplify(model), "legalize", changed, model.probe, forced=graph.quantized)
+    return Checked(decompose_attention(legalized.graph), legalized.steps)  # if it was undone
 
 
 def _then(last: Checked, name: str, graph: Graph, probe: Probe, forced: bool = False) -> Checked:
