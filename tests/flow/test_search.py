@@ -181,7 +181,7 @@ def test_the_winner_is_compiled_again_only_if_its_files_are_gone(optimize, monke
 def test_a_second_run_resumes_and_gives_the_same_bundle(optimize, monkeypatch):
     first = optimize(SHORTCUT, precision="auto").manifest
     monkeypatch.setattr(Candidate, "compile", pytest.fail)
-    monkeypatch.setattr(fits, "refit", pytest.fail)
+    monkeypatch.setattr(fits, "_fitted", pytest.fail)
     assert optimize(SHORTCUT, precision="auto").manifest == first
 
 

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from camshaft.quantize.rounding import BLOCK, round_with_feedback, with_prior
+from camshaft.quantize.rounding import BLOCK, Hessian, round_with_feedback, with_prior
 from camshaft.quantize.weights import to_steps
 
 SIZES = st.sampled_from([16, BLOCK - 4, BLOCK, BLOCK + 4, 2 * BLOCK + 8])
@@ -12,14 +12,14 @@ def problem(seed, inputs, groups):
     random = np.random.default_rng(seed)
     x = random.normal(size=(groups, 600, 6)) @ random.normal(size=(6, inputs))
     x += 0.3 * random.normal(size=x.shape)
-    return x, random.normal(size=(groups, inputs, 8)) * 2, np.linalg.cholesky(x.mT @ x)
+    return x, random.normal(size=(groups, inputs, 8)) * 2, Hessian(x.mT @ x)
 
 
 @settings(max_examples=20)
 @given(st.integers(0, 1000), SIZES, st.integers(1, 3))
 def test_feedback_beats_rounding_to_nearest(seed, inputs, groups):
-    x, steps, cholesky = problem(seed, inputs, groups)
-    rounded = round_with_feedback(steps, cholesky, 4, sparse=False)
+    x, steps, hessian = problem(seed, inputs, groups)
+    rounded = round_with_feedback(steps, hessian, 4, sparse=False)
     assert np.array_equal(rounded, to_steps(rounded, 4))
     ours, nearest = (np.sum((x @ (q - steps)) ** 2) for q in (rounded, to_steps(steps, 4)))
     assert ours < 0.9 * nearest
@@ -28,9 +28,9 @@ def test_feedback_beats_rounding_to_nearest(seed, inputs, groups):
 @settings(max_examples=20)
 @given(st.integers(0, 1000), SIZES)
 def test_two_of_four_are_zero_and_the_others_make_up_for_them(seed, inputs):
-    x, steps, cholesky = problem(seed, inputs, 1)
+    x, steps, hessian = problem(seed, inputs, 1)
     steps *= 8
-    rounded = round_with_feedback(steps, cholesky, 8, sparse=True)
+    rounded = round_with_feedback(steps, hessian, 8, sparse=True)
     assert ((rounded.reshape(-1, 4, 8) == 0).sum(axis=1) >= 2).all()
     fours = steps.reshape(-1, 4, 8)
     pruned = (fours * (abs(fours).argsort(1).argsort(1) >= 2)).reshape(steps.shape)
@@ -41,9 +41,9 @@ def test_two_of_four_are_zero_and_the_others_make_up_for_them(seed, inputs):
 @given(st.integers(0, 1000), st.booleans())
 def test_weights_that_were_rounded_earlier_make_up_for_a_clipped_one(seed, sparse):
     """The first input is rounded last, when feedback has no weight left to correct."""
-    x, steps, cholesky = problem(seed, 64, 1)
+    x, steps, hessian = problem(seed, 64, 1)
     steps[:, 0] = 40
-    rounded = round_with_feedback(steps, cholesky, 4, sparse)
+    rounded = round_with_feedback(steps, hessian, 4, sparse)
     assert np.array_equal(rounded, to_steps(rounded, 4))
     ours, clipped = (np.sum((x @ (q - steps)) ** 2) for q in (rounded, steps.clip(-8, 7)))
     assert ours < 0.5 * clipped

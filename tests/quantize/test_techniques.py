@@ -8,13 +8,14 @@ from camshaft.execute import reference
 from camshaft.execute.native import Native
 from camshaft.formats import onnx
 from camshaft.ir import Graph, Window, build, ops
+from camshaft.ir.digest import digest
 from camshaft.passes.legalize import legalize
-from camshaft.quantize import ranges, sensitivity, statistics
+from camshaft.quantize import ranges, sensitivity, spool, statistics
 from camshaft.quantize.draft import draft, draft_quantizer
 from camshaft.quantize.equalise import equalise
 from camshaft.quantize.precision import noise_of
 from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
-from camshaft.quantize.refit import refit
+from camshaft.quantize.refit import Fitter, refit
 from camshaft.quantize.rescales import worth_building
 from camshaft.targets import Rules
 from tests import zoo
@@ -118,7 +119,7 @@ def test_the_statistics_of_an_equalised_and_legalized_graph_need_no_run(case):
     even, known = equalise(*measured, 1 / 254, worth_building(*measured))
     derived = statistics.calibrate(even, Unread(), known=known)
     for node, wanted in statistics.calibrate(even, FEEDS).items():
-        for field in ("low", "high", "rows"):
+        for field in ("low", "high", "rows", "tails"):
             found = getattr(derived[node], field)
             np.testing.assert_allclose(found, getattr(wanted, field), atol=1e-4 * wanted.span)
 
@@ -171,6 +172,26 @@ def test_bias_correction_and_then_the_hessian_each_help_four_bits():
     for layer in fitted.operations:
         if layer.macs:
             assert layer.inputs[1].value.min() >= -8 and layer.inputs[1].value.max() <= 7
+
+
+def test_a_later_fit_keeps_the_large_kernels_whose_bits_stay_whatever_came_before(monkeypatch):
+    monkeypatch.setattr("camshaft.quantize.refit.COSTLY_KERNEL", 70)
+    quantizer = calibrated(graph := chain())
+    large, small, *_ = quantizer.layers
+    plans = (
+        PrecisionPlan(),
+        PrecisionPlan(quantizer.node_set),
+        PrecisionPlan(weight_bits={large: 4}),
+    )
+    first, wide, narrow = map(quantizer.convert, plans)
+    fitter = Fitter(graph, FEEDS, first)
+    fitted = [fitter.fit(each) for each in (first, wide, narrow)]
+    kernels = [[x.by_id[layer.id].inputs[1] for x in fitted] for layer in (large, small)]
+    assert kernels[0][0] is kernels[0][1] and kernels[0][2].element.width == 4
+    assert not np.array_equal(kernels[1][0].value, kernels[1][1].value)
+    assert decibels(graph, fitted[1]) > decibels(graph, fitted[0]) + 3
+    monkeypatch.setattr(spool, "ROOM_BYTES", 10_000)  # nor does it matter what went to disk
+    assert digest(Fitter(graph, FEEDS, first).fit(wide)) == digest(fitted[1])
 
 
 @pytest.mark.parametrize("between", ["gate", "groups", "clamped groups"])

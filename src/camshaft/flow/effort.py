@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 from camshaft.ir import Graph
+from camshaft.quantize.moments import samples_for
 
 MACS_PER_VALUE = 50  # a value costs about this many MACs, as statistics pass over it several times
 VALUES_PER_WEIGHT = 8  # what fitting a weight costs
 WORK_PER_NODE = 4000  # what an NPU's emulator spends on a node, however small
 FEW_VALUES, FEW_VALUES_SAMPLES = 8, 3  # an output that small can look right once by chance
 ITEMISED_SAMPLES = {"quick": (0, 0), "normal": (0, 1000), "thorough": (1000, 1000)}
+AMPLE_SAMPLES = {"quick": 40, "normal": 40, "thorough": 160}
 SCALE = {"quick": 1, "normal": 6, "thorough": 24}
 PRECISIONS = {"quick": (0, 0), "normal": (3, 5), "thorough": (7, 10)}
 CANDIDATES = {"quick": (0, 0), "normal": (28, 48), "thorough": (80, 200)}
@@ -36,12 +38,15 @@ def effort_for(graph: Graph, level: str) -> Effort:
     def samples(budget: float, least: int, most: int, extra: int = 0) -> int:
         return max(least, min(int(budget * SCALE[level] / (work + extra)), most))
 
+    # Beyond these, only layers with few pixels gain by more samples to fit their weights.
+    ample = min(max(AMPLE_SAMPLES[level], samples_for(graph)), 1024 if level == "thorough" else 256)
+    many_gradients = samples(2e7, 2, 64 if level == "thorough" else 16)
     return Effort(
         calibration_samples=samples(4e9, 24, 10**9) if level == "quick" else 10**9,
-        gradient_samples=samples(3e8, 2, 64 if level == "thorough" else 16),
+        gradient_samples=max(samples(2e8, 2, 24 if level == "thorough" else 8), many_gradients),
         probe_samples=samples(6e8, 4, 32),
         bias_samples=samples(1e9, 8, 32),
-        rounding_samples=samples(2e9, 32, 256 if level != "thorough" else 1024),
+        rounding_samples=max(samples(1.5e9, 32, ample), samples(5e7, 32, 256)),
         artifact_samples=samples(
             2.5e7,
             FEW_VALUES_SAMPLES if few_values else 1,

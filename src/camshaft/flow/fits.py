@@ -2,49 +2,56 @@
 
 import hashlib
 import io
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection
 
 import numpy as np
 
 from camshaft import cache
 from camshaft.flow.context import Context
+from camshaft.flow.job import Inputs
 from camshaft.ir import Graph, Node, build, ops, quantized, remap
 from camshaft.ir.digest import digest
 from camshaft.quantize.convert import Converted
 from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
-from camshaft.quantize.refit import refit
-from camshaft.quantize.statistics import SampleFeeds
+from camshaft.quantize.refit import Fitter, Track, untracked
 
 NAMESPACE = "weights"
 
 
-def fit(context: Context, quantizer: Quantizer, plan: PrecisionPlan) -> Graph:
+def fitter_for(context: Context, quantizer: Quantizer, first: PrecisionPlan) -> Fitter:
+    """Later plans share work with the `first`. Nothing is run yet."""
+    return Fitter(quantizer.graph, _inputs(context), quantizer.convert(first))
+
+
+def fit(context: Context, fitter: Fitter, quantizer: Quantizer, plan: PrecisionPlan) -> Graph:
     """Quantizes by a plan, and rounds the weights by the Hessian."""
-    job, teacher, converted = context.job, quantizer.graph, quantizer.convert(plan)
-    inputs = job.fitting(context.model.effort.rounding_samples, "Running the float model")
+    job, inputs, converted = context.job, _inputs(context), quantizer.convert(plan)
+    graphs = [fitter.graph, fitter.first.graph, converted.graph]
+    teacher, first, own = map(digest, graphs)
+    converted = fitter.first if own == first else converted
     seen = hashlib.sha256(b"".join(job.seen[entry.index] for entry in inputs.samples.entries))
     sparse = [layer in plan.sparse for layer in quantizer.layers]
-    key = cache.code_hash(), digest(converted.graph), digest(teacher), seen.hexdigest(), sparse
+    key = cache.code_hash(), teacher, first, own, seen.hexdigest(), sparse
     if (content := cache.read(key, NAMESPACE)) is None:
         if context.cluster:
-            arguments = teacher, converted, list(inputs), plan.sparse
+            remote = Fitter(fitter.graph, list(inputs), fitter.first)
             with job.progress.doing("Rounding weights on the cluster"):
-                content = context.cluster.call([teacher, converted.graph], _fitted, *arguments)
+                content = context.cluster.call(graphs, _fitted, remote, converted, plan.sparse)
         else:
-            content = _fitted(teacher, converted, inputs, plan.sparse, job.progress.track)
+            content = _fitted(fitter, converted, plan.sparse, job.progress.track)
         cache.write(key, content, NAMESPACE)
     return _restored(converted.graph, content)  # always, so that a resumed build is the same build
 
 
+def _inputs(context: Context) -> Inputs:
+    return context.job.fitting(context.model.effort.rounding_samples, "Running the float model")
+
+
 def _fitted(
-    teacher: Graph,
-    converted: Converted,
-    inputs: SampleFeeds,
-    sparse: Collection[Node],
-    track: Callable[[Sequence[Node], str, int], Iterable[Node]] = lambda nodes, *_: nodes,
+    fitter: Fitter, converted: Converted, sparse: Collection[Node], track: Track = untracked
 ) -> bytes:
     """The new weights and biases, as an .npz file."""
-    graph = refit(teacher, converted, inputs, weights=True, sparse=sparse, track=track)
+    graph = fitter.fit(converted, sparse, track)
     arrays = {}
     pairs = zip(converted.graph.operations, graph.operations, strict=True)
     for place, (old, new) in enumerate(pairs):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from camshaft.flow import plans
 from camshaft.flow.context import Context
-from camshaft.flow.fits import fit
+from camshaft.flow.fits import fit, fitter_for
 from camshaft.flow.ledger import Checked
 from camshaft.flow.ptq import Planned, plan_equalised
 from camshaft.flow.quantized import Quantized, of_plan
@@ -45,7 +45,8 @@ def mixed(context: Context, first: Quantized, plan: PrecisionPlan) -> Quantized:
     """Quantizes the graph of `first` by another plan."""
     assert first.planned
     planned = _without_idle_rescales(context, replace(first.planned, plan=plan))
-    graph = fit(context, planned.quantizer, planned.plan)
+    fitter = planned.fitter or fitter_for(context, planned.quantizer, planned.plan)
+    graph = fit(context, fitter, planned.quantizer, planned.plan)
     result = of_plan(context, planned, Checked(graph, first.steps))
     detail, simulated = (
         precision_in_words(result.precision),

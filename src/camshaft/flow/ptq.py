@@ -8,12 +8,12 @@ from camshaft.backends.legal import legal
 from camshaft.flow import plans
 from camshaft.flow.calibrate import Calibration, calibrate, equalised, inherit, with_sensitivity
 from camshaft.flow.context import Context
-from camshaft.flow.fits import fit
+from camshaft.flow.fits import fit, fitter_for
 from camshaft.flow.ledger import Checked
 from camshaft.flow.model import Model, stage
 from camshaft.ir import Graph, Node
 from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
-from camshaft.quantize.refit import refit
+from camshaft.quantize.refit import Fitter, refit
 from camshaft.results import Step
 
 # Before biases are corrected, much of the noise is an offset that comes and goes by chance.
@@ -27,6 +27,7 @@ class Planned:
     quantizer: Quantizer
     plan: PrecisionPlan
     plain: Calibration | None = None  # before equalisation, if that was kept
+    fitter: Fitter | None = None  # that of its first build, once there is one
 
     def rounded(self, *, clip: bool = True) -> Graph:
         """Quantizes it, with each weight rounded to nearest."""
@@ -46,14 +47,15 @@ def post_training(context: Context, source: Checked) -> tuple[Planned, Checked]:
     graph = planned.rounded()
     best = Checked(graph, (*source.steps, *steps, context.step("choose ranges", detail, graph)))
 
-    dense = None
+    dense, dense_plan = None, replace(plan, sparse=frozenset())
+    fitter = fitter_for(context, quantizer, dense_plan)
     if effort.precisions or plan.weight_bits:
-        dense = fit(context, quantizer, replace(plan, sparse=frozenset()))
+        dense = fit(context, fitter, quantizer, dense_plan)
     # Fitting the weights fits the biases too, so correcting them alone is only for the ledger.
     itemised = len(context.evaluator.scored_on) <= effort.itemised_samples
     if itemised or not dense or not _is_better(context, dense, best.graph):
         inputs = job.fitting(effort.bias_samples, "Running the float model")
-        converted, track = quantizer.convert(plan), job.progress.track
+        converted, track = fitter.first, job.progress.track
         corrected = refit(quantizer.graph, converted, inputs, weights=False, track=track)
         best = _if_better(context, best, "correct biases", f"on {len(inputs)} samples", corrected)
     detail = f"by the Hessian, on {len(job.fitting(effort.rounding_samples, ''))} samples"
@@ -61,11 +63,11 @@ def post_training(context: Context, source: Checked) -> tuple[Planned, Checked]:
         best = _if_better(context, best, "round weights", detail, dense)
     if plan.sparse:
         sparse, detail = (
-            fit(context, quantizer, plan),
+            fit(context, fitter, quantizer, plan),
             f"2:4 in {len(plan.sparse)} layers, {detail}",
         )
         best = best.then(context.step("make sparse", detail, sparse), sparse)
-    return planned, best
+    return replace(planned, fitter=fitter), best
 
 
 def plan_equalised(

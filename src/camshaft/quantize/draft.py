@@ -42,7 +42,7 @@ def draft_quantizer(
 
 def made_up(low: float, high: float) -> Statistics:
     ends = np.array([[low], [high]], np.float32)
-    return Statistics(ends[:1], ends[1:], ends)
+    return Statistics(ends[:1], ends[1:], ends, ends[:, None])
 
 
 def draft(quantizer: Quantizer, plan: PrecisionPlan) -> Graph:

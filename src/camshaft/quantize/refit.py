@@ -5,11 +5,9 @@ A layer thereby also makes up for some of the error of the layers before it.
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from itertools import islice
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from dataclasses import replace
+from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,28 +15,36 @@ from camshaft.execute.floating import Observer
 from camshaft.execute.native import Native
 from camshaft.ir import Array, Graph, Node, build, ending_in, ops
 from camshaft.passes.weights import is_float_conv
-from camshaft.quantize import weights as quantized_weights
 from camshaft.quantize.convert import Converted
-from camshaft.quantize.rounding import round_with_feedback, rounding_order, with_prior
+from camshaft.quantize.moments import (
+    LEAST_ROWS,
+    Moments,
+    by_group,
+    kernel_size,
+    moments_of,
+    patches_at,
+    positions,
+    rows_for,
+)
+from camshaft.quantize.rounding import Hessian, round_with_feedback, rounding_order, with_prior
 from camshaft.quantize.spool import Spool
 from camshaft.quantize.statistics import SampleFeeds
 from camshaft.quantize.threads import one_thread
+from camshaft.quantize.weights import (
+    bias_constant,
+    channel_scales,
+    has_headroom,
+    weight_constant,
+    with_headroom,
+)
 
-LEAST_ROWS, ROWS_PER_WEIGHT = 16384, 12
+Track: TypeAlias = Callable[[Sequence[Node], str, int], Iterable[Node]]
 LARGEST_KERNEL = 10_000  # weights; the covariance of a larger one would take gigabytes
-THREADED_KERNEL = 1000
-BATCH_VALUES = 1 << 23
+COSTLY_KERNEL = 1000
 
 
-@dataclass(frozen=True)
-class Moments:
-    """Of a layer's input patches x [groups, in] and its errors e [groups, out], per group."""
-
-    rows: int
-    x: Array
-    e: Array
-    xx: Array  # covariances; empty where only the bias is fitted
-    xe: Array
+def untracked(nodes: Sequence[Node], *_: object) -> Iterable[Node]:
+    return nodes
 
 
 def refit(
@@ -48,50 +54,104 @@ def refit(
     *,
     weights: bool,
     sparse: Collection[Node] = (),
-    track: Callable[[Sequence[Node], str, int], Iterable[Node]] = lambda nodes, *_: nodes,
+    track: Track = untracked,
 ) -> Graph:
     """Corrects every bias and, with `weights`, rounds by the Hessian. `graph` is the float one."""
-    rough = converted.graph
-    layers = {converted.quantized_of[x]: x for x in graph.nodes if is_float_conv(x)}
-    layers = {
-        form: x for form, x in layers.items() if form in rough.readers and form.element.quantized
-    }
-    unclamped = {
-        replace(x, op=replace(x.op, clamp=ops.UNCLAMPED)): x
-        for x in layers.values()
-        if isinstance(x.op, ops.Clamped)
-    }
-    label = "Rounding weights" if weights else "Correcting biases"
-    waiting = Counter(x for node in rough.operations for x in set(node.inputs))
-    became = {node: node for node in rough.nodes}
-    with TemporaryDirectory(prefix="camshaft-") as folder:
-        spool, observer = Spool(Path(folder)), Observer(graph, unclamped)
-        for index, feeds in enumerate(samples):
-            for node in rough.inputs:
-                spool.append(node, feeds[node.name])
-            for node, value in observer.run(feeds).items():
-                rows = _positions(node, index, len(samples))
-                spool.append(("wanted", unclamped[node]), value.reshape(-1, node.shape[3])[rows])
-        for old in track(rough.operations, label, len(rough.operations)):
+    return Fitter(graph, samples, converted, weights=weights).fit(converted, sparse, track)
+
+
+class Fitter:
+    """Fits several quantizations of one float graph, which is run only once.
+
+    Large kernels cost the most, and their weights hardly depend on the activations' width. So while
+    their bits are those of the `first` quantization, they keep its weights and get a new bias.
+    """
+
+    def __init__(
+        self, graph: Graph, samples: SampleFeeds, first: Converted, *, weights: bool = True
+    ) -> None:
+        self.graph, self.samples, self.first = graph, samples, first
+        layers = _layers(graph, first).values()
+        self._fitted = {x for x in layers if weights and kernel_size(x) <= LARGEST_KERNEL}
+        self._costly = {x for x in self._fitted if kernel_size(x) >= COSTLY_KERNEL}
+        self._label = "Rounding weights" if weights else "Correcting biases"
+        self._first_weights: dict[Node, Node] = {}
+
+    @one_thread()
+    def fit(
+        self, converted: Converted, sparse: Collection[Node] = (), track: Track = untracked
+    ) -> Graph:
+        """Gives the converted graph with other weights and biases."""
+        if (sparse or converted is not self.first) and self._costly - self._first_weights.keys():
+            self.fit(self.first, track=track)
+        rough, layers, spool = converted.graph, _layers(self.graph, converted), Spool()
+        waiting = Counter(x for node in rough.operations for x in set(node.inputs))
+        became = {node: node for node in rough.nodes}
+        for node in rough.inputs:
+            for value in self._kept.read(node.name):
+                spool.append(node, value)
+        for old in track(rough.operations, self._label, len(rough.operations)):
             node = old.on(*(became[x] for x in old.inputs))
             if layer := layers.get(old):
-                pairs = zip(spool.read(old.inputs[0]), spool.read(("wanted", layer)), strict=True)
-                fits = weights and layer.inputs[1].size <= LARGEST_KERNEL * layer.shape[3]
-                start = layer.inputs[1].value if fits else _real(node.inputs[1])
-                bias, large = layer.inputs[2].value, fits and start[0].size >= THREADED_KERNEL
-                with nullcontext() if large else one_thread():
-                    moments = _moments(node, start, bias, pairs, len(samples), fits)
-                    node = _fit(node, start, bias, moments, layer in sparse)
-                spool.drop(("wanted", layer))
+                node = self._fit_layer(node, layer, spool.read(old.inputs[0]), layer in sparse)
             became[old] = node
             if waiting[old]:
-                for value in _run(node, old, spool, len(samples), rough):
+                for value in _run(node, old, spool, len(self.samples), rough):
                     spool.append(old, value)
             for x in set(old.inputs):
                 waiting[x] -= 1
-                if not waiting[x] and not x.constant:
+                if not waiting[x]:
                     spool.drop(x)
-    return ending_in(rough, became)
+        return ending_in(rough, became)
+
+    @cached_property
+    def _kept(self) -> Spool:
+        """The inputs by name, and each layer's float results, before any clamp, at its pixels."""
+        layers = {
+            replace(x, op=replace(x.op, clamp=ops.UNCLAMPED)): x
+            for x in _layers(self.graph, self.first).values()
+            if isinstance(x.op, ops.Clamped)
+        }
+        spool, observer = Spool(), Observer(self.graph, layers)
+        pixels = {node: self._pixels(layer) for node, layer in layers.items()}
+        for index, feeds in enumerate(self.samples):
+            for node in self.graph.inputs:
+                spool.append(node.name, feeds[node.name])
+            values = observer.run(feeds)
+            for node, layer in layers.items():
+                rows = values.pop(node).reshape(-1, node.shape[3])[pixels[node][index]]
+                spool.append(layer, rows if layer in self._fitted else rows.mean(0, keepdims=True))
+        return spool
+
+    def _pixels(self, layer: Node) -> Array:
+        rows = rows_for(kernel_size(layer)) if layer in self._fitted else LEAST_ROWS
+        return positions(layer, len(self.samples), rows)
+
+    def _fit_layer(self, node: Node, layer: Node, inputs: Iterator[Array], sparse: bool) -> Node:
+        (x, weights, _), bias = node.inputs, layer.inputs[2].value
+        fits, first = layer in self._fitted, self._first_weights.get(layer)
+        same = first and first.element.width == weights.element.width and not sparse
+        if first and same and has_headroom(first.element, bias, x.element, node.element):
+            weights, fits = first, False
+        start = layer.inputs[1].value if fits else _real(weights)
+        wanted = np.concatenate(list(self._kept.read(layer))) - bias
+        patches = patches_at(node, inputs, self._pixels(layer))
+        moments = moments_of(node, start, patches, wanted, covariances=fits)
+        if fits:
+            weights = _fit_weights(node, start, bias, moments, sparse)
+        if layer in self._costly:
+            self._first_weights.setdefault(layer, weights)
+        drift = moments.x[:, None] @ by_group(node, _real(weights) - start)
+        # The mean of a few rows is mostly chance.
+        correction = (moments.e * moments.rows / (moments.rows + 8) - drift[:, 0]).ravel()
+        return node.on(x, weights, bias_constant(bias + correction, x.element, weights.element))
+
+
+def _layers(graph: Graph, converted: Converted) -> dict[Node, Node]:
+    """Each quantized layer, with the float one that it was."""
+    layers = {converted.quantized_of[x]: x for x in graph.nodes if is_float_conv(x)}
+    used = converted.graph.readers
+    return {form: x for form, x in layers.items() if form in used and form.element.quantized}
 
 
 def _real(constant: Node) -> Array:
@@ -112,112 +172,19 @@ def _run(node: Node, old: Node, spool: Spool, samples: int, graph: Graph) -> Ite
         yield runner.run({name: next(stream) for name, stream in streams.items()})["y"]
 
 
-def _positions(node: Node, sample: int, samples: int) -> Array:
-    """The output pixels of one sample on which a layer is fitted."""
-    pixels = node.size // node.shape[3]
-    wanted = max(LEAST_ROWS, ROWS_PER_WEIGHT * node.inputs[1].size // node.shape[3])
-    return np.random.default_rng(sample).choice(
-        pixels, min(-(-wanted // samples), pixels), replace=False
-    )
-
-
-def _patches(node: Node, x: Array, positions: Array) -> Array:
-    """The real values that the kernel meets at those pixels: [pixels, taps, channels]."""
-    assert isinstance(node.op, ops.Conv | ops.ConvTranspose)
-    window, element = node.op.window, node.inputs[0].element
-    image, *places = np.unravel_index(positions, node.shape[:3])
-    indices, inside = [], []
-    for axis, place in enumerate(places):
-        taps = np.arange(window.kernel[axis]) * window.dilation[axis] - window.pads[axis]
-        if isinstance(node.op, ops.Conv):
-            index, between = place[:, None] * window.stride[axis] + taps, np.array(0)
-        else:
-            index, between = np.divmod(place[:, None] - taps, window.stride[axis])
-        indices.append(index.clip(0, x.shape[axis + 1] - 1))
-        inside.append((index == indices[-1]) & (between == 0))
-    patches = x[image[:, None, None], indices[0][:, :, None], indices[1][:, None, :]]
-    patches[~(inside[0][:, :, None] & inside[1][:, None, :])] = element.zero
-    return element.real(patches).reshape(len(positions), -1, x.shape[3])
-
-
-def _by_group(node: Node, weights: Array) -> Array:
-    """Weights as [groups, in, out]."""
-    groups = node.inputs[0].shape[3] // weights.shape[3]
-    return weights.reshape(groups, len(weights) // groups, -1).swapaxes(1, 2)
-
-
-def _moments(
-    node: Node,
-    weights: Array,
-    bias: Array,
-    pairs: Iterator[tuple[Array, Array]],
-    samples: int,
-    covariances: bool,
-) -> Moments:
-    matrix = _by_group(node, weights)
-    groups, inputs, outputs = matrix.shape
-    width = inputs if covariances else 0
-    x_sum, e_sum = np.zeros((groups, inputs)), np.zeros((groups, outputs))
-    xx, xe = (
-        np.zeros((groups, width, width), np.float32),
-        np.zeros((groups, width, outputs), np.float32),
-    )
-    taken = ((_patches(node, x, _positions(node, i, samples)), y) for i, (x, y) in enumerate(pairs))
-    batch = max(BATCH_VALUES // (len(_positions(node, 0, samples)) * groups * inputs), 1)
-    rows, origin = 0, np.zeros((groups, inputs), np.float32)
-    while chunk := list(islice(taken, batch)):
-        patches, wanted = (np.concatenate(part) for part in zip(*chunk, strict=True))
-        x = patches.reshape(*patches.shape[:2], groups, -1).transpose(2, 0, 1, 3)
-        x = x.reshape(groups, len(patches), inputs)
-        e = (wanted - bias).reshape(-1, groups, outputs).swapaxes(0, 1) - x @ matrix
-        e = np.nan_to_num(e, posinf=0, neginf=0)
-        # float32 would lose a small variance beside a large mean.
-        origin = origin if rows else x.mean(axis=1)
-        x -= origin[:, None]
-        rows += len(patches)
-        x_sum += x.sum(axis=1)
-        e_sum += e.sum(axis=1)
-        if covariances:
-            xx += x.swapaxes(1, 2) @ x
-            xe += x.swapaxes(1, 2) @ e
-    x_mean, e_mean = (x_sum / rows).astype(np.float32), (e_sum / rows).astype(np.float32)
-    xx -= rows * x_mean[:, :width, None] * x_mean[:, None, :width]
-    xe -= rows * x_mean[:, :width, None] * e_mean[:, None]
-    return Moments(rows, x_mean + origin, e_mean, xx, xe)
-
-
-def _fit(node: Node, start: Array, bias: Array, moments: Moments, sparse: bool) -> Node:
-    x, weights, _ = node.inputs
-    if moments.xx.size:
-        weights = _fit_weights(node, start, bias, moments, sparse)
-    drift = moments.x[:, None] @ _by_group(node, _real(weights) - start)
-    # The mean of a few rows is mostly chance.
-    correction = (moments.e * moments.rows / (moments.rows + 8) - drift[:, 0]).ravel()
-    return node.on(
-        x, weights, quantized_weights.bias_constant(bias + correction, x.element, weights.element)
-    )
-
-
 def _fit_weights(node: Node, start: Array, bias: Array, moments: Moments, sparse: bool) -> Node:
-    from scipy.linalg import cho_solve
-
     x, bits = node.inputs[0].element, node.inputs[1].element.width
     groups, inputs, outputs = moments.xe.shape
     variances = np.diagonal(moments.xx, axis1=1, axis2=2).clip(0)
     order = rounding_order(variances.sum(axis=0), sparse)
     covariance = with_prior(moments.xx, moments.rows, start.shape[3], x.step)
-    covariance = covariance[:, order[:, None], order]
-    cholesky = np.linalg.cholesky(covariance)
-    shift = [
-        cho_solve((lower, True), xe[order], check_finite=False)
-        for lower, xe in zip(cholesky, moments.xe, strict=True)
-    ]
-    ideal = _by_group(node, start)[:, order] + np.array(shift)
+    hessian = Hessian(covariance := covariance.take(order, 1).take(order, 2))
+    ideal = by_group(node, start)[:, order] + hessian.solve(moments.xe[:, order])
 
     rows = ideal.swapaxes(1, 2).reshape(groups * outputs, inputs)
     importance = np.repeat(np.diagonal(covariance, axis1=1, axis2=2), outputs, axis=0)
-    scales = quantized_weights.channel_scales(rows, bits, importance)
-    scales = quantized_weights.with_headroom(scales, rows, bias, x, node.element)
-    steps = round_with_feedback(ideal / scales.reshape(groups, 1, outputs), cholesky, bits, sparse)
+    scales = channel_scales(rows, bits, importance)
+    scales = with_headroom(scales, rows, bias, x, node.element)
+    steps = round_with_feedback(ideal / scales.reshape(groups, 1, outputs), hessian, bits, sparse)
     steps = steps[:, np.argsort(order)].swapaxes(1, 2).reshape(start.shape)
-    return quantized_weights.weight_constant(steps, scales, bits)
+    return weight_constant(steps, scales, bits)

@@ -7,17 +7,44 @@ That suits small errors. Clipping or pruning a weight makes a large one, for whi
 should make up, so it is done first and for the whole layer at once.
 """
 
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
 
 from camshaft.ir import Array
-from camshaft.quantize.threads import one_thread
 from camshaft.quantize.weights import to_steps
 
 BLOCK = 64  # weights rounded between two matrix products
 DAMPING, DOUBT = 0.01, 1.2  # of the variance: always, and for each weight that a row must inform
 # ADMM's penalties, against inputs of variance 1. Zeros still move at the first, and then settle.
-PENALTIES = (0.3, 1.0)
+PRUNING_PENALTIES, CLIPPING_PENALTIES = (0.3, 1.0), (0.5,)
 PRUNING_ROUNDS, CLIPPING_ROUNDS = 12, 4  # for each penalty
+SMALL = 64  # inputs; NumPy takes a stack of such matrices at once, but in float64
+
+
+@dataclass(frozen=True)
+class Hessian:
+    """A positive definite matrix for each group."""
+
+    matrix: Array
+
+    @cached_property
+    def cholesky(self) -> Array:
+        from scipy.linalg import cholesky
+
+        if self.matrix.shape[1] <= SMALL:
+            return np.linalg.cholesky(self.matrix)
+        lower = [cholesky(each.T, check_finite=False).T for each in self.matrix]
+        return np.stack(lower) if len(lower) > 1 else np.asarray(lower[0][None])
+
+    def solve(self, right: Array) -> Array:
+        from scipy.linalg import cho_solve
+
+        if self.matrix.shape[1] <= SMALL:
+            return np.linalg.solve(self.matrix, right)
+        pairs = zip(self.cholesky, right, strict=True)
+        return np.stack([cho_solve((lower.T, False), y, check_finite=False) for lower, y in pairs])
 
 
 def with_prior(scatter: Array, rows: int, channels: int, step: float) -> Array:
@@ -44,25 +71,27 @@ def rounding_order(variances: Array, sparse: bool) -> Array:
     return np.asarray((order[:, None] * run + np.arange(run)).ravel())
 
 
-def round_with_feedback(steps: Array, cholesky: Array, bits: int, sparse: bool) -> Array:
-    """`steps` are weights [groups, in, out] in units of their scale; `cholesky` is L per group.
+def round_with_feedback(steps: Array, hessian: Hessian, bits: int, sparse: bool) -> Array:
+    """Rounds weights [groups, in, out] that are in units of their scale.
 
     With `sparse`, two of each four inputs get a zero.
     """
-    if sparse or np.abs(to_steps(steps, bits) - steps).max() > 0.5:
-        steps = _nearest_allowed(steps, cholesky @ cholesky.swapaxes(1, 2), bits, sparse)
-    kept = steps != 0 if sparse else np.ones(steps.shape, bool)
-    diagonal = np.diagonal(cholesky, axis1=1, axis2=2)
-    feedback = (cholesky / diagonal[:, None, :]).swapaxes(1, 2)
+    low, high = to_steps(np.array([-np.inf, np.inf], steps.dtype), bits)
+    if sparse or steps.min() < low - 0.5 or steps.max() > high + 0.5:
+        steps = _nearest_allowed(steps, hessian.matrix, bits, sparse)
+    kept = steps != 0 if sparse else np.ones((*steps.shape[:2], 1), bool)
+    lowest, highest = low * kept, high * kept
+    diagonal = np.diagonal(hessian.cholesky, axis1=1, axis2=2)
+    feedback = (hessian.cholesky / diagonal[:, None, :]).swapaxes(1, 2)
     rounded, errors = np.zeros_like(steps), np.zeros_like(steps)
-    with one_thread():
-        for start in reversed(range(0, steps.shape[1], BLOCK)):
-            stop = min(start + BLOCK, steps.shape[1])
-            wanted = steps[:, start:stop] + feedback[:, start:stop, stop:] @ errors[:, stop:]
-            for i in reversed(range(start, stop)):
-                owed = feedback[:, i, None, i + 1 : stop] @ errors[:, i + 1 : stop]
-                rounded[:, i] = to_steps(wanted[:, i - start] + owed[:, 0], bits) * kept[:, i]
-                errors[:, i] = steps[:, i] - rounded[:, i]
+    for start in reversed(range(0, steps.shape[1], BLOCK)):
+        stop = min(start + BLOCK, steps.shape[1])
+        wanted = steps[:, start:stop] + feedback[:, start:stop, stop:] @ errors[:, stop:]
+        for i in reversed(range(start, stop)):
+            owed = feedback[:, i, None, i + 1 : stop] @ errors[:, i + 1 : stop]
+            nearest = np.rint(wanted[:, i - start] + owed[:, 0])
+            rounded[:, i] = np.minimum(np.maximum(nearest, lowest[:, i]), highest[:, i])
+            errors[:, i] = steps[:, i] - rounded[:, i]
     return rounded
 
 
@@ -73,31 +102,21 @@ def _nearest_allowed(steps: Array, covariance: Array, bits: int, sparse: bool) -
     sum of their past differences draw them together.
     """
     spread = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))[:, :, None]
-    correlation = covariance / spread / spread.swapaxes(1, 2)
+    damped = covariance / spread / spread.swapaxes(1, 2)
     low, high = (spread * end for end in to_steps(np.array([-np.inf, np.inf]), bits).tolist())
     allowed = ideal = steps * spread
     force = np.zeros_like(ideal)
-    for penalty in PENALTIES:
-        pull = np.stack([penalty * _damped_inverse(each, penalty) for each in correlation])
+    for penalty in PRUNING_PENALTIES if sparse else CLIPPING_PENALTIES:
+        np.einsum("gii->gi", damped)[...] = 1 + penalty
+        hessian = Hessian(damped)
         for _ in range(PRUNING_ROUNDS if sparse else CLIPPING_ROUNDS):
             owed = force / penalty
-            wanted = ideal + pull @ (allowed - owed - ideal) + owed
+            wanted = ideal + penalty * hessian.solve(allowed - owed - ideal) + owed
             allowed = wanted.clip(low, high)
             if sparse:
                 allowed *= _stronger_half(wanted)
             force = (wanted - allowed) * penalty
     return np.asarray(allowed / spread)
-
-
-def _damped_inverse(matrix: Array, damping: float) -> Array:
-    """By Cholesky, which is a third of the work of `np.linalg.inv`."""
-    from scipy.linalg import cholesky, get_lapack_funcs
-
-    damped = matrix.copy()
-    damped[np.diag_indices_from(damped)] += damping
-    upper = cholesky(damped.T, overwrite_a=True, check_finite=False)
-    half, _ = get_lapack_funcs("potri", [upper])(upper, overwrite_c=True)
-    return np.asarray(half + np.triu(half, 1).T)
 
 
 def _stronger_half(weights: Array) -> Array:

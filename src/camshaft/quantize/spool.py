@@ -1,32 +1,50 @@
-"""Arrays kept on disk, so that memory is flat in the number of samples."""
+"""Arrays that go to disk once they fill their room, so that memory is flat in their number."""
 
+import shutil
+import weakref
 from collections.abc import Hashable, Iterator
+from functools import cached_property
 from itertools import count
 from pathlib import Path
+from tempfile import mkdtemp
 
 import numpy as np
 
 from camshaft.ir import Array
 
+ROOM_BYTES = 1 << 27
+
 
 class Spool:
-    """For each key, a sequence of arrays of one shape and type."""
+    """For each key, a sequence of arrays. Its files go when it does."""
 
-    def __init__(self, folder: Path) -> None:
-        self._paths = (folder / str(number) for number in count())
-        self._kept: dict[Hashable, tuple[Path, np.dtype, tuple[int, ...]]] = {}
+    def __init__(self) -> None:
+        self._room_bytes, self._numbers = ROOM_BYTES, count()
+        self._kept: dict[Hashable, list[Array | tuple[Path, np.dtype, tuple[int, ...]]]] = {}
 
     def append(self, key: Hashable, value: Array) -> None:
-        if key not in self._kept:
-            self._kept[key] = next(self._paths), value.dtype, value.shape
-        with self._kept[key][0].open("ab") as file:
-            file.write(np.ascontiguousarray(value).data)
+        kept = self._kept.setdefault(key, [])
+        if value.nbytes <= self._room_bytes:
+            self._room_bytes -= value.nbytes
+            kept.append(value)
+        else:
+            path = self._folder / str(next(self._numbers))
+            path.write_bytes(np.ascontiguousarray(value).data)
+            kept.append((path, value.dtype, value.shape))
 
     def read(self, key: Hashable) -> Iterator[Array]:
-        path, dtype, shape = self._kept[key]
-        with path.open("rb") as file:
-            while data := file.read(dtype.itemsize * int(np.prod(shape))):
-                yield np.frombuffer(data, dtype).reshape(shape)
+        for x in self._kept.get(key, ()):
+            yield np.fromfile(x[0], x[1]).reshape(x[2]) if isinstance(x, tuple) else x
 
     def drop(self, key: Hashable) -> None:
-        self._kept.pop(key)[0].unlink()
+        for x in self._kept.pop(key, ()):
+            if isinstance(x, tuple):
+                x[0].unlink()
+            else:
+                self._room_bytes += x.nbytes
+
+    @cached_property
+    def _folder(self) -> Path:
+        folder = mkdtemp(prefix="camshaft-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return Path(folder)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from math import gcd
 from typing import Protocol, TypeAlias
 from zlib import crc32
 
@@ -28,8 +27,9 @@ class SampleFeeds(Protocol):
 # magnitude. Far below a tensor's largest value, where nothing is clipped, bins are 16 times wider.
 FINE_BITS, COARSE_BITS, FINE_RANGE = 17, 21, 128
 BLOCKS = 32  # of samples; the most extreme blocks show how fast a tensor's tail falls
+LANES = 61  # of rows; a prime, so that neighbouring pixels fall in different lanes
 MOST_EXTREMES, KEPT_VALUES = 1 << 20, 1 << 16  # for each tensor
-PEAKS, FEW_IN_TAIL = 17, 4
+PEAKS, FEW_IN_TAIL = 17, 16
 FEW_VALUES = 32  # in a sample; the peak of more is steadier, and its tail lighter
 RISING = ("sigmoid", "hardsigmoid", "tanh")
 
@@ -41,6 +41,7 @@ class Statistics:
     low: Array  # [block, channel], exact; the samples are dealt to the blocks in turn
     high: Array
     rows: Array  # [row, channel], drawn at random from all the samples
+    tails: Array  # [low and high, lane, channel]; the rows are dealt to the lanes in turn
     size: int = 1  # values in a sample
     samples: int = 1
     infinities: tuple[float, ...] = ()  # which `low` and `high` leave out
@@ -95,18 +96,21 @@ class Statistics:
     def histogram(self) -> tuple[Array, Array]:
         """The values that were seen, rising, and about how often.
 
-        The rows show the bulk. Where too few of them reach, the blocks' extremes show the tails.
+        The rows show the bulk. Where too few of them reach, the lanes' extremes show the tails.
         """
         bulk = np.sort(self.rows[np.isfinite(self.rows)])
         if not bulk.size:
             return np.zeros(0), np.zeros(0)
         weight = max(self.size * self.samples / self.rows.size, 1)
-        few = min(FEW_IN_TAIL, bulk.size // 2) if weight > 1 else 0
-        low, high = bulk[few], bulk[-1 - few]
-        tails = np.concatenate([self.low[self.low < low], self.high[self.high > high]])
-        values, counts = np.unique(self._binned(bulk.clip(low, high)), return_counts=True)
-        values = np.concatenate([values, self._binned(tails)]).astype(np.float64).clip(*self.bounds)
-        return _merged(values, np.concatenate([counts * weight, np.ones(len(tails))]))
+        few = min(FEW_IN_TAIL, bulk.size // 4) if weight > 1 else 0
+        bulk = bulk[few : bulk.size - few]
+        below = np.sort(self.tails[0][self.tails[0] <= bulk[0]])
+        above = np.sort(self.tails[1][self.tails[1] >= bulk[-1]])[::-1]
+        values, counts = np.unique(self._binned(bulk), return_counts=True)
+        values = np.concatenate([values, self._binned(below), self._binned(above)])
+        tails = (_tail_counts(len(x), few * weight) for x in (below, above))
+        counts = np.concatenate([counts * weight, *tails])
+        return _merged(values.astype(np.float64).clip(*self.bounds), counts)
 
     def _binned(self, values: Array) -> Array:
         small = np.abs(values) < np.abs(self.bounds).max() / FINE_RANGE
@@ -115,8 +119,9 @@ class Statistics:
 
     def through(self, rising: Callable[[Array], Array]) -> "Statistics":
         """Those of a function of the tensor that keeps the order of each channel's values."""
-        low, high, rows = (rising(x).astype(np.float32) for x in (self.low, self.high, self.rows))
-        return replace(self, low=low, high=high, rows=rows)
+        arrays = (self.low, self.high, self.rows, self.tails)
+        low, high, rows, tails = (np.asarray(rising(x), np.float32) for x in arrays)
+        return replace(self, low=low, high=high, rows=rows, tails=tails)
 
 
 def bins_of(values: Array) -> Array:
@@ -127,6 +132,14 @@ def bins_of(values: Array) -> Array:
 def bin_values(bins: Array, dropped_bits: Array | int = FINE_BITS) -> Array:
     """The middle of each bin."""
     return np.asarray((bins.astype(np.uint32) * 2 + 1) << dropped_bits - 1).view(np.float32)
+
+
+def _tail_counts(extremes: int, total: float) -> Array:
+    """How many of a tail's values each extreme stands for: the further in, the more it hides."""
+    if not total or not extremes:
+        return np.zeros(extremes)
+    hidden = max(total - extremes, 0) * np.linspace(0, 1, extremes + 1) ** 3
+    return np.asarray(1 + np.diff(hidden))
 
 
 def _merged(values: Array, counts: Array) -> tuple[Array, Array]:
@@ -231,35 +244,51 @@ class _Recorder:
 
     def __init__(self, node: Node, samples: int, draw: Callable[..., list[Array]]) -> None:
         channels, self._size = max(node.shape[-1:], default=1), node.size
-        blocks = min(samples, BLOCKS, max(MOST_EXTREMES // channels, 2))
-        self._low = np.full((blocks, channels), np.inf, np.float32)
-        self._high = -self._low
-        rows = node.size // channels
+        rows, most = node.size // channels, max(MOST_EXTREMES // channels, 2)
+        nothing = np.array([np.inf, -np.inf], np.float32)[:, None, None]
+        self._blocks = np.tile(nothing, (min(samples, BLOCKS, most), channels))
+        self._lanes = np.tile(nothing, (min(samples * rows, LANES, most), channels))
         self._drawn = draw(rows, samples, min(KEPT_VALUES // channels + 1, rows * samples))
         self._rows: list[Array] = []
         self._infinities: set[float] = set()
         self._digests: set[int] = set()
-        # NumPy reduces long rows many times faster than rows of a few channels.
-        self._width = channels * gcd(rows, 64 if channels < 256 else 4)
 
     def add(self, values: Array, sample: int) -> None:
-        values, channels = np.ascontiguousarray(values), self._low.shape[1]
+        _, lanes, channels = self._lanes.shape
+        rows = np.ascontiguousarray(values).reshape(-1, channels)
         if len(self._digests) < 2:
-            self._digests.add(crc32(values.data))
+            self._digests.add(crc32(rows.data))
         if len(drawn := self._drawn[sample]):
-            self._rows.append(values.reshape(-1, channels)[drawn])
-        rows = values.reshape(-1, self._width)
-        low, high = rows.min(axis=0), rows.max(axis=0)
-        if not np.isfinite([low.min(), high.max()]).all():
+            self._rows.append(rows[drawn])
+        low, high = _by_lane(rows, lanes)
+        least, most = low.min(axis=0), high.max(axis=0)
+        if not np.isfinite([least.min(), most.max()]).all():
             finite = np.isfinite(rows)
             self._infinities.update(np.copysign(np.inf, np.unique(rows[~finite])).tolist())
-            rows = np.where(finite, rows, 0)
-            low, high = rows.min(axis=0), rows.max(axis=0)
-        block = sample % len(self._low)
-        np.minimum(self._low[block], low.reshape(-1, channels).min(axis=0), out=self._low[block])
-        np.maximum(self._high[block], high.reshape(-1, channels).max(axis=0), out=self._high[block])
+            low, high = _by_lane(np.where(finite, rows, 0), lanes)
+            least, most = low.min(axis=0), high.max(axis=0)
+        _widen(self._blocks, sample % self._blocks.shape[1], least, most)
+        dealt = (sample * len(low) + np.arange(len(low))) % lanes
+        _widen(self._lanes, slice(None) if len(low) == lanes else dealt, low, high)
 
     def result(self, inputs_varied: bool) -> Statistics:
-        rows, infinities = np.concatenate(self._rows), tuple(sorted(self._infinities))
-        seen = Statistics(self._low, self._high, rows, self._size, len(self._drawn), infinities)
-        return replace(seen, varied=len(self._digests) > 1 or not inputs_varied)
+        (low, high), rows = self._blocks, np.concatenate(self._rows)
+        seen = Statistics(low, high, rows, self._lanes, self._size, len(self._drawn))
+        varied = len(self._digests) > 1 or not inputs_varied
+        return replace(seen, infinities=tuple(sorted(self._infinities)), varied=varied)
+
+
+def _by_lane(rows: Array, lanes: int) -> Array:
+    """Each lane's least and greatest. NumPy reduces such long rows many times faster, too."""
+    if len(rows) <= lanes:
+        return np.array([rows, rows])
+    left = len(rows) % lanes
+    folded = rows[left:].reshape(-1, lanes, rows.shape[1])
+    ends = np.array([folded.min(axis=0), folded.max(axis=0)])
+    _widen(ends, slice(left), rows[:left], rows[:left])
+    return ends
+
+
+def _widen(ends: Array, places: Array | slice | int, low: Array, high: Array) -> None:
+    ends[0, places] = np.minimum(ends[0, places], low)
+    ends[1, places] = np.maximum(ends[1, places], high)

@@ -17,7 +17,7 @@ def largest(bits: int) -> int:
 
 def to_steps(steps: Array, bits: int) -> Array:
     """At 8 bits -128 is left out, as TFLite asks; narrower weights need every level."""
-    return np.asarray(np.clip(np.rint(steps), -largest(bits) - (bits < 8), largest(bits)))
+    return np.asarray(np.rint(steps).clip(-largest(bits) - (bits < 8), largest(bits)))
 
 
 def channel_scales(weights: Array, bits: int, importance: Array | float = 1.0) -> Array:
@@ -36,6 +36,11 @@ def channel_scales(weights: Array, bits: int, importance: Array | float = 1.0) -
 def with_headroom(scales: Array, weights: Array, bias: Array, x: Element, output: Element) -> Array:
     """The scales, widened where an int32 could overflow or a multiplier would vanish."""
     return _for_layer(np.maximum(scales, _for_products(weights)), bias, x, output)
+
+
+def has_headroom(weights: Element, bias: Array, x: Element, output: Element) -> bool:
+    """Whether weights that were rounded for another input and output are safe between these."""
+    return bool(np.all(_for_layer(weights.scales(), bias, x, output) == weights.scales()))
 
 
 def _for_products(weights: Array) -> Array:
