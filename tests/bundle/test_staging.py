@@ -15,9 +15,10 @@ import pytest
 
 from camshaft.bundle.staging import staged
 from camshaft.bundle.verify import verify
-from tests.bundle.test_store import INPUTS, contents
-from tests.models import build, classifier
+from tests.bundle.test_store import contents
+from tests.models import build, classifier, samples
 
+INPUTS = samples(1, 3, 16, 16, count=8)
 KILLED_AT_A_RENAME = """
 import os, shutil, signal, sys
 from pathlib import Path

@@ -41,7 +41,7 @@ def trial(config, ms):
 def test_hill_climbing_ends_on_the_best_of_alternatives(times):
     by_name = {str(number): ms for number, ms in enumerate(times)}
     search = HillClimbing(trial(Config(), 50), lambda *_: variants(by_name))
-    while move := search.propose(spent=False):
+    while move := search.propose():
         config = move.make(search.best.config)
         search.tell(trial(config, by_name[config.variant]))
     assert search.best.own_ms == min(50, *times)

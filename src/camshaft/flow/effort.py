@@ -13,7 +13,7 @@ ITEMISED_SAMPLES = {"quick": (0, 0), "normal": (0, 1000), "thorough": (1000, 100
 AMPLE_SAMPLES = {"quick": 40, "normal": 40, "thorough": 160}
 SCALE = {"quick": 1, "normal": 6, "thorough": 24}
 PRECISIONS = {"quick": (0, 0), "normal": (3, 5), "thorough": (7, 10)}
-CANDIDATES = {"quick": (0, 0), "normal": (28, 48), "thorough": (80, 200)}
+CANDIDATES = {"quick": (0, 0), "normal": (12, 48), "thorough": (80, 200)}
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Effort:
     itemised_samples: int  # with no more validation samples, each technique is scored
     precisions: int  # that are fitted and scored, after the first
     candidates: int  # configurations that are compiled
+    exhaustive: bool  # whether those include the ones that are unlikely to win
 
 
 def effort_for(graph: Graph, level: str) -> Effort:
@@ -41,6 +42,7 @@ def effort_for(graph: Graph, level: str) -> Effort:
     # Beyond these, only layers with few pixels gain by more samples to fit their weights.
     ample = min(max(AMPLE_SAMPLES[level], samples_for(graph)), 1024 if level == "thorough" else 256)
     many_gradients = samples(2e7, 2, 64 if level == "thorough" else 16)
+    candidates = samples(2e7, *CANDIDATES[level])
     return Effort(
         calibration_samples=samples(4e9, 24, 10**9) if level == "quick" else 10**9,
         gradient_samples=max(samples(2e8, 2, 24 if level == "thorough" else 8), many_gradients),
@@ -55,5 +57,6 @@ def effort_for(graph: Graph, level: str) -> Effort:
         ),
         itemised_samples=samples(2e7, *ITEMISED_SAMPLES[level]),
         precisions=samples(7e7, *PRECISIONS[level], VALUES_PER_WEIGHT * weights),
-        candidates=samples(4e8, *CANDIDATES[level]),
+        candidates=candidates,
+        exhaustive=candidates >= CANDIDATES["normal"][1],
     )

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from math import inf
 from pathlib import Path
 
 from camshaft.backends.legal import legal
@@ -16,16 +17,18 @@ from camshaft.flow.ledger import Checked
 from camshaft.flow.quantized import Quantized, as_fp16, drafted, quantize
 from camshaft.flow.tuning import fine_tuned
 from camshaft.ir import Graph
+from camshaft.quantize.draft import draft
 from camshaft.quantize.precision import PrecisionLevel
 from camshaft.report.tables import precision_in_words
 from camshaft.search.bisection import Bisection
 from camshaft.search.candidate import Candidate
 from camshaft.search.config import Config, Rewriter
+from camshaft.search.screen import Screen
 from camshaft.search.trial import Trial
 from camshaft.search.tuner import Tuner
 
 REFINING_SHARE = 4  # one candidate for the real graph, to this many for the drafts
-WORTH_FITTING = 0.98  # of the latency
+WORTH_FITTING = 0.96  # of the latency, less its call
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,10 @@ class Search:
         self._candidates = model.effort.candidates if goal.rewrite else 0
         limit_bytes = backend.target.sram if recipe.sram is None else recipe.sram
         self._rewriter = Rewriter(backend, model.steering.feeds[0], model.parts, limit_bytes)
+        variants = backend.variants(model.job.source.graph, recipe.sram)
+        screen = Screen(source.graph, backend.target, model.effort.exhaustive)
         self._tuner = Tuner(
-            backend, context.compilers, self._rewriter, model.job.source.graph, recipe.sram
+            backend, context.compilers, self._rewriter, screen, variants, recipe.sram
         )
         self._draft = lru_cache(4)(lambda graph: drafted(context, graph))
         self._front = Front(recipe.limits(backend.target) | {"max_drop": goal.max_drop})
@@ -80,7 +85,7 @@ class Search:
         if drafts and self._candidates and self._context.backend.rewrites:
             self._climb_on_drafts()
         refining = self._candidates // (REFINING_SHARE if self._drafted else 1)
-        first = self._try_precisions(self._drafted)
+        first = drafted_first = self._try_precisions(self._drafted)
         if self._drafted and self._drafted.config.inexact:  # which may be what loses the accuracy
             if not self._accurate:
                 first = self._try_precisions(None)
@@ -90,6 +95,9 @@ class Search:
             self._try_fp16()
         if not self._front.entries:
             return first
+        as_drafted = self._drafted and self._front.best.quantized is drafted_first
+        if as_drafted and not self._context.model.effort.exhaustive:
+            refining = 0
         self._refine(self._front.best, refining)
         return self._front.numbered(self._recipe.pick) if self._recipe.pick else self._front.best
 
@@ -104,47 +112,61 @@ class Search:
                 for _, self._drafted in trials:
                     pass
 
-    def _try_precisions(self, draft: Trial | None) -> Quantized:
+    def _try_precisions(self, earlier: Trial | None) -> Quantized:
         """Enters the build at the precision that was asked for, and then `auto`'s. Gives the first.
 
         They are wider where it misses the accuracy budget, and narrower where it meets it.
         """
-        context, first = self._context, self._quantize(draft)
-        entry = self._enter(first, draft, "quantize")
+        context, first = self._context, self._quantize(earlier)
+        entry = self._enter(first, earlier, "quantize")
         if not entry or not first.planned or self._recipe.precision != "auto":
             return first
         if entry.bound > self._goal.max_drop:
-            self._bisect(entry, mixing.wider(context, first.planned), 0)
+            self._bisect(entry, mixing.wider(context, first.planned), 0, entry.trial.own_ms)
         elif not context.evaluator.doubts:  # a budget that cannot be checked is not spent
             levels = mixing.narrower(context, first.planned)
-            if len(levels) > 1 and self._could_win(entry, levels[0]):
-                self._bisect(entry, levels, len(levels) - 1)
+            if len(levels) > 1:
+                self._bisect(entry, levels, len(levels) - 1, self._rough_ms(entry, levels[0]))
         return first
 
-    def _could_win(self, entry: Entry, level: PrecisionLevel) -> bool:
-        """Asks the compiler, before any slow fitting, whether a level would be faster."""
+    def _rough_ms(self, entry: Entry, level: PrecisionLevel) -> float:
+        """Asks the compiler what a level would cost, before any slow fitting."""
         assert entry.quantized.planned
-        if level.plan.sparse:  # only fitting makes the zeros
-            return True
-        rough = replace(entry.quantized.planned, plan=level.plan).rounded()
         with self._progress.doing("Compiling a candidate"):
-            graph = legal(rough, self._context.backend)
-            trial = self._tuner.compile(graph, entry.trial.config, "mix precisions")
-        return trial is not None and trial.own_ms < WORTH_FITTING * entry.trial.own_ms
+            rough = legal(
+                draft(entry.quantized.planned.quantizer, level.plan), self._context.backend
+            )
+            trial = self._tuner.compile(rough, entry.trial.config, "mix precisions")
+        return trial.own_ms if trial else inf
 
-    def _bisect(self, first: Entry, levels: list[PrecisionLevel], own: int) -> None:
+    def _bisect(
+        self, first: Entry, levels: list[PrecisionLevel], own: int, least_ms: float
+    ) -> None:
+        """Fits and scores levels while one could win. None is faster than `least_ms`."""
         noises, tries = [level.noise for level in levels], self._context.model.effort.precisions
         strategy = Bisection(noises, self._goal.max_drop, tries)
         strategy.tell(own, first.bound)
-        while (index := strategy.propose()) is not None:
+        to_beat_ms = self._to_beat_ms(first)
+        while least_ms < to_beat_ms and (index := strategy.propose()) is not None:
             result = mixing.mixed(self._context, first.quantized, levels[index].plan)
-            self._enter(result, first.trial, precision_in_words(result.precision))
+            entry = self._enter(result, first.trial, precision_in_words(result.precision))
             strategy.tell(index, self._context.evaluate(result.graph).bound)
+            if entry and entry.bound > self._goal.max_drop:
+                least_ms = entry.trial.own_ms
+            elif entry:
+                to_beat_ms = self._to_beat_ms(entry)
 
-    def _try_unrewritten(self, draft: Trial, refining: int) -> None:
+    def _to_beat_ms(self, entry: Entry) -> float:
+        """How fast a level must be to be worth fitting. Any gain may save a latency budget."""
+        if entry.bound > self._goal.max_drop or entry.trial.excess_bytes or entry.uncosted:
+            return inf
+        late = entry.trial.build.latency.ms > (self._recipe.max_latency or inf)
+        return entry.trial.own_ms * (1 if late else WORTH_FITTING)
+
+    def _try_unrewritten(self, earlier: Trial, refining: int) -> None:
         """A fixed `w8a8` would try this, and `auto` must not be the slower of the two."""
-        exact = {x: places for x, places in draft.config.rewrites.items() if x.exact}
-        config = replace(draft.config, rewrites=exact)
+        exact = {x: places for x, places in earlier.config.rewrites.items() if x.exact}
+        config = replace(earlier.config, rewrites=exact)
         trial = self._tuner.compile(self._drafted_as(config), config, "plain")
         if trial and trial.beats(self._front.best.trial):
             entry = self._enter(self._quantize(None), trial.after((), "plain", True), "quantize")
@@ -198,10 +220,10 @@ class Search:
     def _drafted_as(self, config: Config) -> Graph:
         return self._draft(self._rewriter.floats(self._source.graph, config))
 
-    def _quantize(self, draft: Trial | None) -> Quantized:
+    def _quantize(self, earlier: Trial | None) -> Quantized:
         source = self._source
-        if draft and (names := [rewrite.label for rewrite in draft.config.inexact]):
-            graph = self._rewriter.floats(source.graph, draft.config)
+        if earlier and (names := [rewrite.label for rewrite in earlier.config.inexact]):
+            graph = self._rewriter.floats(source.graph, earlier.config)
             source = source.then(
                 self._context.model.probe.step("rewrite", ", ".join(names), graph), graph
             )

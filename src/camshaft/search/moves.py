@@ -13,29 +13,31 @@ from camshaft.units import format_shape
 class Move:
     label: str
     make: Callable[[Config], Config]
-    tiles: bool = False
+    subject: str  # the rewrite or the option that it switches
+    adds: bool = True
+    place: Place | None = None  # where it does so, unless everywhere
 
 
 def tilings(labels: Iterable[str]) -> Iterator[Move]:
-    yield Move("undo: tile", partial(replace, tiling=None), tiles=True)
+    yield Move("undo: tile", partial(replace, tiling=None), "tile", adds=False)
     for index, label in enumerate(labels):
-        yield Move(f"tile {label}", partial(replace, tiling=index), tiles=True)
+        yield Move(f"tile {label}", partial(replace, tiling=index), f"tile {label}")
 
 
 def variants(labels: Iterable[str]) -> Iterator[Move]:
-    return (Move(label, partial(replace, variant=label)) for label in labels)
+    return (Move(label, partial(replace, variant=label), label) for label in labels)
 
 
 def additions(config: Config, rewrites: Iterable[Rewrite]) -> Iterator[Move]:
     for rewrite in rewrites:
         if rewrite not in config.rewrites:
-            yield Move(rewrite.label, partial(_with, rewrite, frozenset()))
+            yield Move(rewrite.label, partial(_with, rewrite, frozenset()), rewrite.label)
 
 
 def removals(config: Config, rewrites: Iterable[Rewrite]) -> Iterator[Move]:
     for rewrite in rewrites:
         if rewrite in config.rewrites:
-            yield Move(f"undo: {rewrite.label}", partial(_without, rewrite))
+            yield Move(f"undo: {rewrite.label}", partial(_without, rewrite), rewrite.label, False)
 
 
 def by_place(config: Config, places: Mapping[Rewrite, Mapping[Place, int]]) -> Iterator[Move]:
@@ -51,7 +53,7 @@ def by_place(config: Config, places: Mapping[Rewrite, Mapping[Place, int]]) -> I
         everywhere = frozenset(places[rewrite])
         off = place in config.rewrites.get(rewrite, everywhere)
         label = f"{'' if off else 'undo: '}{rewrite.label}, at {format_shape(place)}"
-        yield Move(label, partial(_switched, rewrite, place, everywhere))
+        yield Move(label, partial(_switched, rewrite, place, everywhere), rewrite.label, off, place)
 
 
 def _without(rewrite: Rewrite, config: Config) -> Config:

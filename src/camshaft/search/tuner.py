@@ -1,11 +1,13 @@
 """Compiling what a strategy proposes. The result does not depend on how many run at once."""
 
-from collections.abc import Callable, Iterator
+import logging
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TypeAlias
+from itertools import islice
+from typing import Any, TypeAlias
 
 from camshaft.backends import Backend
 from camshaft.ir import Graph
@@ -16,9 +18,12 @@ from camshaft.search.compilers import Compilers
 from camshaft.search.config import Config, Rewriter
 from camshaft.search.hill_climbing import HillClimbing
 from camshaft.search.moves import Move
+from camshaft.search.screen import Screen
 from camshaft.search.trial import Trial
 
+LOG = logging.getLogger("camshaft.search")
 REASON_LENGTH = 300
+CANDIDATE_NODES = 500
 
 Quantize: TypeAlias = Callable[[Config], Graph]
 """Gives the quantized graph that has a configuration's float rewrites."""
@@ -30,11 +35,13 @@ class Tuner:
         backend: Backend,
         compilers: Compilers,
         rewriter: Rewriter,
-        source: Graph,
+        screen: Screen,
+        variants: Mapping[str, Mapping[str, Any]],
         sram_bytes: int | None,
     ) -> None:
         self._backend, self._compilers, self._sram_bytes = backend, compilers, sram_bytes
-        self._rewriter, self._variants = rewriter, backend.variants(source, sram_bytes)
+        self._rewriter, self._screen, self._variants = rewriter, screen, variants
+        self._work = 0.0  # in candidates, of which a large one counts as several
         self.rejections: dict[str, Rejection] = {}
         self.compiled: set[Future[Outcome]] = set()
 
@@ -50,19 +57,30 @@ class Tuner:
     def climb(
         self, start: Trial, quantize: Quantize, candidates: int, *, draft: bool
     ) -> Iterator[tuple[Trial, Trial]]:
-        """Gives each trial, with the best so far. Only a draft can take float rewrites."""
-        strategy = HillClimbing(start, partial(self._moves, quantize, draft))
-        last = len(self.compiled) + candidates
-        while move := strategy.propose(spent=len(self.compiled) >= last):
+        """Gives each trial, with the best so far. Only a draft can take float rewrites.
+
+        With no `candidates` it only tiles, which the SRAM may need.
+        """
+        strategy = HillClimbing(start, partial(self._moves, quantize, draft, candidates > 0))
+        most_work = self._work + candidates
+
+        def wanted(move: Move) -> bool:
+            """Moves that pass the screen run out by themselves, but for those by place."""
+            if self._screen.is_promising(move, strategy.best):
+                return move.place is None or self._work < most_work
+            return self._screen.lenient and self._work < most_work
+
+        for move in filter(wanted, iter(strategy.propose, None)):
             best, config = strategy.best, move.make(strategy.best.config)
-            if self._compilers.spare:
-                for guess in (config, *strategy.likely_next(config, self._compilers.spare)):
+            if spare := self._compilers.spare:
+                for guess in (config, *islice(strategy.likely_next(config, wanted), spare)):
                     self._prefetch(quantize, guess)
             if not (trial := self._trial(quantize, config, move.label)):
                 continue
             if reason := trial.hidden_work(best):
                 self._reject(move.label, reason)
                 continue
+            self._screen.tell(move, trial, best)
             strategy.tell(trial := trial.after(best.gains, move.label, draft))
             yield trial, strategy.best
 
@@ -71,11 +89,15 @@ class Tuner:
         plain = [Config(floats, variant=variant) for variant in self._variants or [None]]
         return [replace(config, variant=config.variant or plain[0].variant), *plain]
 
-    def _moves(self, quantize: Quantize, draft: bool, best: Trial, number: int) -> Iterator[Move]:
+    def _moves(
+        self, quantize: Quantize, draft: bool, rewrite: bool, best: Trial, number: int
+    ) -> Iterator[Move]:
         config, graph = best.config, quantize(best.config)
         if best.excess_bytes or (config.tiling is not None and not draft and not number):
             proposals = self._rewriter.tilings(self._rewriter.untiled(graph, config))
             yield from moves.tilings(label for label, _ in proposals)
+        if not rewrite:
+            return
         rewrites = [x for x in self._backend.rewrites if (graph.quantized if x.exact else draft)]
         yield from moves.additions(config, rewrites)
         yield from moves.variants(self._variants)
@@ -100,13 +122,19 @@ class Tuner:
         except Exception as error:  # a faulty rewrite, too, costs only its candidate
             self._reject(label, str(error) or type(error).__name__)
             return None
-        self.compiled.add(future := self._compilers.submit(candidate))
+        future = self._compilers.submit(candidate)
+        if new := future not in self.compiled:
+            self.compiled.add(future)
+            self._work += max(len(candidate.graph.operations) / CANDIDATE_NODES, 1)
         if isinstance(build := future.result(), str):
             self._reject(label, build)
             return None
+        if new:
+            LOG.info("%s: %.4f ms (%s)", label, build.latency.ms, build.latency.source)
         limit = self._rewriter.limit_bytes
         excess_bytes = 0 if limit is None else max(build.memory.sram_bytes - limit, 0)
         return Trial(config, candidate, build, excess_bytes)
 
     def _reject(self, label: str, reason: str) -> None:
+        LOG.info("%s: turned down, as %s", label, reason)
         self.rejections[label] = Rejection(step=label, reason=reason[:REASON_LENGTH])
