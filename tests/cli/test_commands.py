@@ -3,11 +3,11 @@ import json
 import numpy as np
 import onnx
 import pytest
-from camshaft.search.search import Search
 from PIL import Image
 
 import camshaft
 from camshaft.backends.hexagon import backend as hexagon
+from camshaft.flow.explore import Search
 
 OPTIMIZE = ("optimize", "model.onnx", "--calibration", "samples.npy", "--effort", "quick")
 

@@ -10,6 +10,7 @@ import pytest
 from camshaft import InputError, cache
 from camshaft.backends.ethosu import EthosU
 from camshaft.flow import fits, ptq
+from camshaft.flow import model as flow_model
 from camshaft.flow.context import Context
 from camshaft.flow.evaluator import Evaluation
 from camshaft.flow.front import Front
@@ -309,7 +310,18 @@ def test_an_address_that_is_no_cluster_is_named(optimize):
         optimize(cluster="what://ever")
 
 
-def test_auto_also_scores_the_plain_graph_where_the_rewritten_one_misses(optimize, monkeypatch):
+@pytest.mark.parametrize("wide_cost", [1, 100])
+def test_auto_scores_the_plain_graph_where_that_could_win(optimize, monkeypatch, wide_cost):
+    real = EthosU.compile
+
+    def with_slow_16_bits(self, graph, *arguments):
+        made = real(self, graph, *arguments)
+        wide = any(node.element.dtype == np.int16 for node in graph.operations)
+        latency = made.latency.model_copy(update={"ms": made.latency.ms * wide_cost**wide})
+        return made.model_copy(update={"latency": latency})
+
+    monkeypatch.setattr(EthosU, "compile", with_slow_16_bits)
+
     def verdict(context, graph):
         plain = any(isinstance(node.op, ops.Pad) for node in graph.operations)
         wide = any(node.element.dtype == np.int16 for node in graph.operations)
@@ -319,4 +331,14 @@ def test_auto_also_scores_the_plain_graph_where_the_rewritten_one_misses(optimiz
     monkeypatch.setattr(Context, "evaluate", verdict)
     bundle = optimize(Rewrite("shortcut", by_rule(shortcut), exact=False), precision="auto")
     drops = {point["drop"] for point in bundle.manifest["search"]["front"]}
-    assert drops >= {0, 0.5}
+    assert drops == ({1.5, 0.5} if wide_cost == 1 else {1.5, 0})
+
+
+def test_a_larger_model_is_spared_the_moves_that_are_unlikely_to_win(optimize, monkeypatch):
+    slower = Rewrite("slower", by_rule(longer_detour), exact=True)
+    every = optimize(slower, SHORTCUT).manifest
+    real = flow_model.effort_for
+    monkeypatch.setattr(flow_model, "effort_for", lambda *x: replace(real(*x), exhaustive=False))
+    few = optimize(slower, SHORTCUT).manifest
+    assert few["latency"] == every["latency"]
+    assert few["search"]["candidates"] <= 4 < every["search"]["candidates"]
