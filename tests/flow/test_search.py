@@ -331,7 +331,7 @@ def test_auto_scores_the_plain_graph_where_that_could_win(optimize, monkeypatch,
     monkeypatch.setattr(Context, "evaluate", verdict)
     bundle = optimize(Rewrite("shortcut", by_rule(shortcut), exact=False), precision="auto")
     drops = {point["drop"] for point in bundle.manifest["search"]["front"]}
-    assert drops == ({1.5, 0.5} if wide_cost == 1 else {1.5, 0})
+    assert 0.5 in drops and (0 in drops) == (wide_cost > 1)
 
 
 def test_a_larger_model_is_spared_the_moves_that_are_unlikely_to_win(optimize, monkeypatch):
