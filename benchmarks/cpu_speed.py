@@ -2,7 +2,7 @@
 
     python benchmarks/cpu_speed.py [--models NAME ...] [--keep DIR] [--isa avx2]
 
-Rivals take turns, and each counts by its least time, so a busy machine disturbs the ratios little.
+Runtimes take turns, and each counts by its least time, so a busy machine disturbs ratios little.
 Two threads need two idle cores, though. ONNX Runtime's INT8 is the faster of its exact mode and
 its default, which may saturate. `--isa avx2` holds Camshaft and OpenVINO to AVX2; ONNX Runtime
 and LiteRT cannot be held, and so are shown but not counted.
@@ -123,7 +123,7 @@ def by_litert(path, reference=False):
 
 
 def least_times_ms(runners, feeds, rounds):
-    """A turn is at least two runs, as the first finds the caches full of a rival's weights."""
+    """A turn is at least two runs, as the first finds the caches full of another's weights."""
     least_ms = {title: float("inf") for title, _ in runners}
     for title, run in runners * rounds:
         turn_s = []

@@ -25,7 +25,7 @@ class Network:
     make: Callable
     size: tuple[int, int] = (224, 224)
     channels: int = 3
-    normalised: bool = False  # whether the graph itself scales and shifts its picture
+    normalised: bool = False  # whether the graph itself scales and shifts its image
 
     def graph(self, batch=1):
         image = build.placeholder("image", (batch, *self.size, self.channels))

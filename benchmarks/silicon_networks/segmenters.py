@@ -57,7 +57,7 @@ def _stage(x, outputs, stride=1, depth=2):
 
 
 def _trunk(x):
-    """To an eighth of the picture's height and width."""
+    """To an eighth of the image's height and width."""
     x = activate(_stage(conv(conv(x, 32, 3, 2), 32, 3, 2), 32), "relu")
     return activate(_stage(x, 64, 2), "relu")
 

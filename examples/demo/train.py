@@ -60,8 +60,8 @@ def train():
     optimizer = torch.optim.AdamW(net.parameters(), weight_decay=0.02)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.02, total_steps=STEPS)
     for step in range(1, STEPS + 1):
-        pictures, masks = zip(*(scenes.draw_scene(random) for _ in range(BATCH)), strict=True)
-        images = torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2) / 255
+        frames, masks = zip(*(scenes.draw_scene(random) for _ in range(BATCH)), strict=True)
+        images = torch.from_numpy(np.stack(frames)).permute(0, 3, 1, 2) / 255
         loss = functional.cross_entropy(net(images), torch.from_numpy(np.stack(masks)).long())
         optimizer.zero_grad()
         loss.backward()

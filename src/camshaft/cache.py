@@ -15,41 +15,43 @@ from platformdirs import user_cache_path
 
 from camshaft.errors import InputError
 
-LIMIT_BYTES = 256 << 20  # for each shelf
+LIMIT_BYTES = 256 << 20  # for each namespace
 ABANDONED_S = 24 * 3600
 SCRATCH = "camshaft-"
 _ENTRY = re.compile(r"[0-9a-f]{32}-[0-9a-f]{32}")
 
 
 def cached(
-    suffix: str, key: object, make: Callable[[Path], object], shelf: str = "kernels"
+    suffix: str, key: object, make: Callable[[Path], object], namespace: str = "kernels"
 ) -> Path:
     """The file for `key`. On a miss `make` writes it, at a path in a scratch folder.
 
     Processes that miss at once each make their own; a rename puts it in place whole.
     """
-    if path := _sound_file(suffix, key, shelf):
+    if path := _sound_file(suffix, key, namespace):
         return path
-    with scratch_folder(shelf) as scratch:
+    with scratch_folder(namespace) as scratch:
         make(made := Path(scratch, f"made{suffix}"))
-        _evict(_folder(shelf))
-        return made.replace(_folder(shelf) / f"{_key_hash(key)}-{_hash(made.read_bytes())}{suffix}")
+        _evict(_folder(namespace))
+        return made.replace(
+            _folder(namespace) / f"{_key_hash(key)}-{_hash(made.read_bytes())}{suffix}"
+        )
 
 
-def read(key: object, shelf: str) -> bytes | None:
+def read(key: object, namespace: str) -> bytes | None:
     """What `write` was given, unless it is gone or damaged."""
     with suppress(OSError):
-        if path := _sound_file("", key, shelf):
+        if path := _sound_file("", key, namespace):
             return path.read_bytes()
     return None
 
 
-def write(key: object, content: bytes, shelf: str) -> None:
+def write(key: object, content: bytes, namespace: str) -> None:
     """A cache that is full or read-only costs only time."""
     with suppress(OSError, InputError):
-        for path in _files("", key, shelf):
+        for path in _files("", key, namespace):
             path.unlink(missing_ok=True)
-        cached("", key, lambda path: path.write_bytes(content), shelf)
+        cached("", key, lambda path: path.write_bytes(content), namespace)
 
 
 @cache
@@ -59,21 +61,21 @@ def code_hash() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
-def scratch_folder(shelf: str = "kernels") -> tempfile.TemporaryDirectory[str]:
+def scratch_folder(namespace: str = "kernels") -> tempfile.TemporaryDirectory[str]:
     """Within the cache, since the system's temporary folder may forbid loading code."""
     try:
-        _folder(shelf).mkdir(parents=True, exist_ok=True)
-        return tempfile.TemporaryDirectory(prefix=SCRATCH, dir=_folder(shelf))
+        _folder(namespace).mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryDirectory(prefix=SCRATCH, dir=_folder(namespace))
     except OSError as error:
         raise InputError(
-            f"The cache {_folder(shelf)} cannot be written: {error.strerror}. "
+            f"The cache {_folder(namespace)} cannot be written: {error.strerror}. "
             "Set CAMSHAFT_CACHE to a folder that can."
         ) from None
 
 
-def _sound_file(suffix: str, key: object, shelf: str) -> Path | None:
+def _sound_file(suffix: str, key: object, namespace: str) -> Path | None:
     """A file's name holds the hash of its content, so damage is a miss."""
-    for path in _files(suffix, key, shelf):
+    for path in _files(suffix, key, namespace):
         with suppress(OSError):
             if path.stem.endswith(_hash(path.read_bytes())):
                 with suppress(OSError):  # a read-only cache still serves
@@ -82,8 +84,8 @@ def _sound_file(suffix: str, key: object, shelf: str) -> Path | None:
     return None
 
 
-def _files(suffix: str, key: object, shelf: str) -> list[Path]:
-    return sorted(_folder(shelf).glob(f"{_key_hash(key)}-*{suffix}"))
+def _files(suffix: str, key: object, namespace: str) -> list[Path]:
+    return sorted(_folder(namespace).glob(f"{_key_hash(key)}-*{suffix}"))
 
 
 def _key_hash(key: object) -> str:
@@ -94,9 +96,9 @@ def _hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
 
-def _folder(shelf: str) -> Path:
+def _folder(namespace: str) -> Path:
     root = Path(os.environ.get("CAMSHAFT_CACHE") or user_cache_path("camshaft"))
-    return root.expanduser().absolute() / shelf
+    return root.expanduser().absolute() / namespace
 
 
 def _evict(folder: Path) -> None:

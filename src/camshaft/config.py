@@ -41,7 +41,7 @@ _EXPECTED = {
     "path_type": "should be a path in quotes",
     "string_type": "should be text in quotes",
 }
-_TOML_MENDS = {
+_TOML_FIXES = {
     "Unescaped '\\'": "Write a Windows path in 'single quotes' or with forward slashes.",
     "Invalid hex value": "Write a Windows path in 'single quotes' or with forward slashes.",
     "Invalid value": 'Text needs straight quotes, as in key = "text".',
@@ -67,8 +67,8 @@ def read_toml(path: str | Path) -> dict[str, Any]:
     except RecursionError:
         raise _too_deep(path) from None
     except tomllib.TOMLDecodeError as error:
-        mend = next((mend for cause, mend in _TOML_MENDS.items() if cause in str(error)), "")
-        raise InputError(f"{path} is not valid TOML: {error}. {mend}".strip()) from error
+        fix = next((fix for cause, fix in _TOML_FIXES.items() if cause in str(error)), "")
+        raise InputError(f"{path} is not valid TOML: {error}. {fix}".strip()) from error
     if isinstance(version := values.get("version"), int) and version > FILE_VERSION:
         raise InputError(f"{path} has the format version {version}. Upgrade Camshaft to open it.")
     return values
@@ -168,8 +168,8 @@ def _explain(model_type: Any, detail: ErrorDetails) -> tuple[str, str]:
         table, types = _follow(model_type, location[:-1])
         key = f"{table}.{location[-1]}".removeprefix(".")
         word = str(location[-1])
-        mend = _home(model_type, word) or suggest(word, _keys(types))
-        return key, f"'{key}' is not a known key. {mend}"
+        fix = _home(model_type, word) or suggest(word, _keys(types))
+        return key, f"'{key}' is not a known key. {fix}"
 
     key, types = _follow(model_type, location)
     if kind == "missing":

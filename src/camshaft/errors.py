@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 
 class InputError(Exception):
-    """Something the user gave cannot be used. The message names it, the cause and the mend."""
+    """Something the user gave cannot be used. The message names it, the cause and the fix."""
 
 
 class ToolError(InputError):

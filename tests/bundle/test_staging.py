@@ -46,7 +46,7 @@ def optimize(folder, **more):
 
 
 @pytest.mark.parametrize("renames", [0, 20])
-def test_the_next_build_mends_what_a_kill_left(bundle, tmp_path, renames):
+def test_the_next_build_fixes_what_a_kill_left(bundle, tmp_path, renames):
     before = contents(tmp_path)
     done = subprocess.run([sys.executable, "-c", KILLED_AT_A_RENAME, bundle, str(renames)])
     assert done.returncode == -signal.SIGKILL and contents(tmp_path) != before

@@ -11,7 +11,7 @@ import numpy as np
 from camshaft.codegen import Tuning, host_isas
 from camshaft.codegen.program import MATRICES
 from camshaft.execute import native, reference
-from camshaft.execute.calls import Call, pointers
+from camshaft.execute.calls import RunArguments, pointers
 from camshaft.ir import FLOAT, INDEX, Rounding, Window, build, ops
 from tests.quantized_nodes import KINDS, Maker, as_float, graph_of, random_feeds
 
@@ -37,7 +37,7 @@ def run_fenced(graph, isa, tuning):
     noise = np.random.default_rng(0).integers(0, 256, made.program.arena_bytes, np.uint8)
     results = [np.zeros_like(value) for value in expected.values()]
     spaces = [fenced(x) for x in (noise, made.program.constants, *feeds.values(), *results)]
-    call = Call(made._steps.ctypes.data, len(made._steps), pointers(spaces))
+    call = RunArguments(made._steps.ctypes.data, len(made._steps), pointers(spaces))
     assert made._execute(ctypes.byref(call)) == 0
     np.testing.assert_equal(spaces[-len(results) :], list(expected.values()))
 

@@ -19,7 +19,7 @@ def save(path, pixels, **options):
     return path
 
 
-def pictures(folder, names, size=(4, 6), shape=(1, 3, 4, 6), **preprocess):
+def image_samples(folder, names, size=(4, 6), shape=(1, 3, 4, 6), **preprocess):
     for name in names:
         save(folder / name, noise(*size, 3))
     return open_samples(folder, [spec(*shape)], Preprocess(**preprocess))

@@ -67,7 +67,7 @@ def test_several_inputs_and_one_unstacked_sample():
         open_samples({"x": noise(3, 8), "state": noise(4, 2, 1, 4)}, inputs)
 
 
-def test_bytes_are_pictures_only_if_the_recipe_prepares_pictures():
+def test_bytes_are_images_only_if_the_recipe_prepares_images():
     frames = STACK.transpose(0, 2, 3, 1).astype(np.uint8)
     np.testing.assert_array_equal(open_samples(frames, [X])[1].feeds["x"][0], STACK[1])
     halved = open_samples(frames, [X], Preprocess(divide=2))

@@ -3,7 +3,7 @@ import pytest
 
 from camshaft.data import MetricSettings, drop_interval, open_metric, open_samples
 from camshaft.errors import InputError
-from tests.data.making import noise, pictures, spec
+from tests.data.making import image_samples, noise, spec
 
 NAMES = ["a.png", "b c.png", "d.png"]
 
@@ -35,7 +35,7 @@ def table(tmp_path, text, name="labels.csv"):
     ],
 )
 def test_tables_as_people_save_them(tmp_path, text, settings):
-    samples = pictures(tmp_path / "images", NAMES)
+    samples = image_samples(tmp_path / "images", NAMES)
     labels = table(tmp_path, text, "labels.json" if text[0] == "{" else "labels.csv")
     assert score(samples, labels, [2, 0, 1], **settings) == 100
     assert score(samples, labels, [2, 1, 0], **settings) == pytest.approx(100 / 3)
@@ -57,18 +57,18 @@ def test_tables_as_people_save_them(tmp_path, text, settings):
 )
 def test_unclear_tables(tmp_path, text, message):
     with pytest.raises(InputError, match=f"labels.csv.*{message}"):
-        score(pictures(tmp_path / "images", NAMES), table(tmp_path, text), [0, 0, 0])
+        score(image_samples(tmp_path / "images", NAMES), table(tmp_path, text), [0, 0, 0])
 
 
 def test_a_name_must_say_which_folder_it_means(tmp_path):
-    samples = pictures(tmp_path / "images", ["p/a.png", "q/a.png"])
+    samples = image_samples(tmp_path / "images", ["p/a.png", "q/a.png"])
     assert score(samples, table(tmp_path, "q/a.png,1\np/a.png,2"), [2, 1]) == 100
     with pytest.raises(InputError, match="suits both"):
         score(samples, table(tmp_path, "a.png,1"), [1, 1])
 
 
 def test_labels_by_order_need_names_with_one_order(tmp_path):
-    samples = pictures(tmp_path / "images", ["f2.png", "f10.png"])
+    samples = image_samples(tmp_path / "images", ["f2.png", "f10.png"])
     with pytest.raises(InputError, match="before or after"):
         score(samples, table(tmp_path, "0\n1"), [0, 1])
 
@@ -82,17 +82,20 @@ def test_labels_of_stacked_arrays_follow_a_subset(tmp_path, labels):
 
 
 def test_class_subfolders(tmp_path):
-    named = pictures(tmp_path / "named", ["val/car/a.png", "val/bus/deep/a.png"])
+    named = image_samples(tmp_path / "named", ["val/car/a.png", "val/bus/deep/a.png"])
     assert score(named, None, [0, 1], classes=2) == 100
-    assert score(pictures(tmp_path / "numbered", ["10/a.png", "2/a.png"]), None, [10, 2], 11) == 100
+    assert (
+        score(image_samples(tmp_path / "numbered", ["10/a.png", "2/a.png"]), None, [10, 2], 11)
+        == 100
+    )
     assert open_metric(MetricSettings(), None, named, None, {"y": (1, 2)}).name == "top1"
     assert open_metric(MetricSettings(), None, named, None, {"y": (1, 2, 4, 6)}) is None
-    assert open_metric(MetricSettings(), None, pictures(tmp_path / "flat", NAMES)) is None
+    assert open_metric(MetricSettings(), None, image_samples(tmp_path / "flat", NAMES)) is None
 
 
 def test_the_interval_is_paired_seeded_and_of_the_textbook_width(tmp_path):
     metric = open_metric(
-        MetricSettings(name="Top-1"), None, pictures(tmp_path, ["0/a.png", "1/a.png"])
+        MetricSettings(name="Top-1"), None, image_samples(tmp_path, ["0/a.png", "1/a.png"])
     )
     reference = [True] * 250 + [False] * 150
     worse = [False] * 40 + reference[40:]

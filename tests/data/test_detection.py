@@ -9,15 +9,17 @@ from pycocotools.cocoeval import COCOeval
 from camshaft.data import MetricSettings, open_metric
 from camshaft.data.detection import Boxes, suppress
 from camshaft.errors import InputError
-from tests.data.making import pictures
+from tests.data.making import image_samples
 
 CATEGORIES = [1, 4, 9]
 
 
 def open_map(tmp_path, annotations, count=1, **settings):
-    """Pictures of 100x50 in the middle of an input of 200x200."""
+    """Images of 100x50 in the middle of an input of 200x200."""
     names = [f"{index}.png" for index in range(count)]
-    samples = pictures(tmp_path / "images", names, (50, 100), (1, 3, 200, 200), resize="letterbox")
+    samples = image_samples(
+        tmp_path / "images", names, (50, 100), (1, 3, 200, 200), resize="letterbox"
+    )
     coco = {
         "info": {},
         "images": [

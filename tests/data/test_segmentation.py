@@ -4,7 +4,7 @@ from PIL import Image
 
 from camshaft.data import MetricSettings, open_metric, open_samples
 from camshaft.errors import InputError
-from tests.data.making import noise, pictures, save, spec
+from tests.data.making import image_samples, noise, save, spec
 
 TRUTH = np.uint8([[0, 0, 1, 1, 2, 2]] * 4)
 GUESS = np.uint8([[0, 0, 0, 1, 2, 2]] * 4)
@@ -16,7 +16,7 @@ def logits(classes, count=3):
 
 
 def score(tmp_path, mask, output, name="a.png", shape=(1, 3, 4, 6), resize="stretch", **settings):
-    samples = pictures(tmp_path / "images", ["a.jpg"], shape=shape, resize=resize)
+    samples = image_samples(tmp_path / "images", ["a.jpg"], shape=shape, resize=resize)
     save(tmp_path / "masks" / name, mask)
     metric = open_metric(MetricSettings(**settings), tmp_path / "masks", samples)
     return metric.score([metric.record(samples[0], {"y": output})])

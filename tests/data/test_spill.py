@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from camshaft.data import MetricSettings, open_metric, spill
-from tests.data.making import noise, pictures, save
+from tests.data.making import image_samples, noise, save
 
 NAMES = [f"{index}.png" for index in range(6)]
 
@@ -25,7 +25,7 @@ def feeds(samples):
 
 
 def test_each_image_and_mask_is_opened_once(tmp_path, opens):
-    samples = pictures(tmp_path / "images", NAMES)
+    samples = image_samples(tmp_path / "images", NAMES)
     for name in NAMES:
         save(tmp_path / "masks" / name, noise(4, 6) % 3)
     metric = open_metric(MetricSettings(), tmp_path / "masks", samples)
@@ -36,7 +36,7 @@ def test_each_image_and_mask_is_opened_once(tmp_path, opens):
 
 
 def test_a_reader_may_change_its_sample(tmp_path):
-    samples = pictures(tmp_path, NAMES)
+    samples = image_samples(tmp_path, NAMES)
     wanted = feeds(samples)
     samples[0].feeds["x"][:] = 0
     np.testing.assert_array_equal(feeds(samples), wanted)
@@ -49,7 +49,7 @@ def test_what_cannot_be_kept_is_decoded_again(tmp_path, opens, monkeypatch, lack
         monkeypatch.setattr(spill, "MOST_BYTES", 1000)
     else:
         monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
-    samples = pictures(tmp_path, NAMES)
+    samples = image_samples(tmp_path, NAMES)
     np.testing.assert_array_equal(feeds(samples), feeds(samples))
     assert opens[tmp_path / "5.png"] == 2
     assert (opens[tmp_path / "0.png"] == 1) == (lack == "room")

@@ -7,7 +7,7 @@ import pytest
 from camshaft.ecu.analysis import fits
 from camshaft.ecu.schedule import plan_ecu, schedule
 from camshaft.ecu.splitting import split
-from camshaft.ecu.times import Layer
+from camshaft.ecu.times import LayerTime
 from tests.ecu.systems import large_ecu, write_ecu
 
 # WATERS 2019, in ms: the period, then the time on an A57 alone, or before, on and after the GPU.
@@ -113,7 +113,7 @@ def test_a_model_is_split_no_more_than_it_must_be(tmp_path):
 @pytest.mark.parametrize("seed", range(30))
 def test_no_split_has_a_shorter_longest_segment(seed):
     random = Random(seed)
-    layers = [Layer(str(n), random.randint(1, 20), random.randint(0, 12)) for n in range(8)]
+    layers = [LayerTime(str(n), random.randint(1, 20), random.randint(0, 12)) for n in range(8)]
     pieces = random.randint(2, 5)
 
     def segments(cuts):
@@ -156,7 +156,7 @@ def test_advice_names_the_blocker_and_its_figures_fit(tmp_path):
     assert 123.9 / 33 <= 1 + result.changes[[*advice].index("speed")].size < 123.9 / 33 * 1.004
 
 
-def test_advice_mends_priorities_and_chains(tmp_path):
+def test_advice_fixes_priorities_and_chains(tmp_path):
     engines = [{"name": "npu", "preemptive": True}]
     tasks = one("slow", 100, 20, priority=1), one("quick", 10, 2, priority=2)
     assert solve(tmp_path, *tasks, engines=engines).changes[0].text == (

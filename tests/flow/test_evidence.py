@@ -76,18 +76,18 @@ def test_a_sample_whose_name_is_not_utf_8_is_shown(tmp_path):
     assert found.name == "S?d.npy"
 
 
-def test_pictures_can_be_kept_out(tmp_path):
+def test_images_can_be_kept_out(tmp_path):
     bundle = build(classifier(tmp_path), NPU, calibration=INPUTS, worst_samples=0)
     assert worst(bundle) == () and "<img" not in (bundle.path / "report.html").read_text()
 
 
 @pytest.mark.parametrize("shape", [(1, 3, 6, 8), (1, 6, 8, 3)])
-def test_a_picture_is_shown_in_its_own_colours(tmp_path, shape):
+def test_an_image_is_shown_in_its_own_colours(tmp_path, shape):
     colours = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
     Image.fromarray(colours).save(tmp_path / "a.png")
     recipe = Preprocess(channels="bgr", mean=(0.1, 0.2, 0.3), std=(1, 2, 3))
     opened = open_samples(tmp_path, [InputSpec("x", shape, np.dtype("f"))], recipe)
-    assert np.array_equal(opened.picture(opened[0]), colours)
+    assert np.array_equal(opened.image(opened[0]), colours)
 
 
 def test_one_differing_pixel_shows_in_a_large_mask():
@@ -100,8 +100,8 @@ def test_one_differing_pixel_shows_in_a_large_mask():
 
 
 def test_a_box_is_drawn_where_it_lies():
-    picture = Image.new("RGB", (720, 720))
-    _, source, built = views.box_views(picture, [((200, 100, 600, 400), "car", 0)], [], "boxes")
+    image = Image.new("RGB", (720, 720))
+    _, source, built = views.box_views(image, [((200, 100, 600, 400), "car", 0)], [], "boxes")
     lit = np.argwhere(pixels(source).sum(axis=2) > 200)
     assert [*lit.min(axis=0), *lit.max(axis=0)] == pytest.approx([50, 100, 200, 300], abs=1)
     assert not pixels(built).any()

@@ -18,14 +18,14 @@ def backend_for(target: Target) -> Backend:
         )
     entry = registered[target.backend]
     broken = f"Target '{target.name}': the back end '{target.backend}' cannot be loaded"
-    mend = "Install its package again, in a version made for this Camshaft: see CHANGELOG.md."
+    fix = "Install its package again, in a version made for this Camshaft: see CHANGELOG.md."
     try:
         kind = entry.load()
     except (ImportError, AttributeError) as error:
-        raise InputError(f"{broken}: {error}. {mend}") from error
+        raise InputError(f"{broken}: {error}. {fix}") from error
     if not (isinstance(kind, type) and issubclass(kind, Backend)):
-        raise InputError(f"{broken}: {entry.value} is not a subclass of Backend. {mend}")
+        raise InputError(f"{broken}: {entry.value} is not a subclass of Backend. {fix}")
     unset = (name for name in ("executor", "exact") if not hasattr(kind, name))
     if missing := sorted({*kind.__abstractmethods__, *unset}):
-        raise InputError(f"{broken}: {entry.value} lacks {', '.join(missing)}. {mend}")
+        raise InputError(f"{broken}: {entry.value} lacks {', '.join(missing)}. {fix}")
     return kind(target)

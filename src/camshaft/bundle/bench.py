@@ -61,8 +61,8 @@ def bench(bundle: Bundle, runs: int, threads: int) -> Timings:
     frame = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*CAMERA, 3), np.uint8))
 
     def preprocess() -> object:
-        pictured = {camera.name: samples.preprocess.apply(frame, camera)[0]} if camera else {}
-        return ports.encode(manifest.io.inputs, {**feeds, **pictured}, graph)
+        from_camera = {camera.name: samples.preprocess.apply(frame, camera)[0]} if camera else {}
+        return ports.encode(manifest.io.inputs, {**feeds, **from_camera}, graph)
 
     resizing = f"resizing and normalising a {CAMERA[1]}x{CAMERA[0]} frame, then " if camera else ""
     stored = {

@@ -52,7 +52,7 @@ def optimize(
         bool, Option("--share-samples", help="Send samples to the cluster, to fit and score there.")
     ] = False,
     worst_samples: Annotated[
-        int | None, Option(metavar="N", help="Samples pictured in the report. Default: 4.")
+        int | None, Option(metavar="N", help="Samples shown in the report. Default: 4.")
     ] = None,
     as_json: Json = False,
     _: Verbose = False,

@@ -1,4 +1,4 @@
-"""Which of a model's inputs a picture, or each of a sample's arrays, is for."""
+"""Which of a model's inputs an image, or each of a sample's arrays, is for."""
 
 from collections.abc import Collection, Mapping
 
@@ -19,7 +19,7 @@ def _unfilled(names: Collection[str], preprocess: Preprocess) -> list[str]:
 
 
 def sole_input(label: str, declared: Declared, preprocess: Preprocess) -> str:
-    """The input that gets a picture, or an array with no name."""
+    """The input that gets an image, or an array with no name."""
     names = _unfilled(declared, preprocess)
     if not names or preprocess.input not in (None, *names):
         raise InputError(

@@ -9,7 +9,7 @@ from camshaft.data.feeds import as_array
 from camshaft.data.labels import read_class_names, whole_number
 from camshaft.data.metric import MetricSettings, Outputs, SelfLabelling
 from camshaft.data.samples import Sample, Samples
-from camshaft.data.views import Picture, Views, class_views
+from camshaft.data.views import InputImage, Views, class_views
 from camshaft.errors import InputError, suggest
 from camshaft.units import format_shape
 
@@ -49,8 +49,8 @@ class Top1(SelfLabelling):
         for label, number in numbers.items():
             found = known.get(label, known.get(str(number), settings.other_labels))
             if found is None and number is None:
-                mend = suggest(label, known) if known else "Make every label a whole number."
-                raise InputError(f"{self.where}: '{label}' is not a known class. {mend[:200]}")
+                fix = suggest(label, known) if known else "Make every label a whole number."
+                raise InputError(f"{self.where}: '{label}' is not a known class. {fix[:200]}")
             classes[label] = (number or 0 if found is None else found) + settings.label_offset
         return classes
 
@@ -102,13 +102,13 @@ class Top1(SelfLabelling):
         row = _first_row(scores)
         return np.nan if np.isnan(row).any() else float(row.argmax())
 
-    def views(self, sample: Sample, picture: Picture, wanted: Outputs, found: Outputs) -> Views:
+    def views(self, sample: Sample, image: InputImage, wanted: Outputs, found: Outputs) -> Views:
         first, second = (as_array(self.prediction(sample, x), sample.name) for x in (wanted, found))
         if first.size == 1:
             return ()
         names = () if self.settings.label_offset else self.names or self.alphabet
         truth = self.classes[sample.index]
-        return class_views(picture, _first_row(first), _first_row(second), truth, names)
+        return class_views(image, _first_row(first), _first_row(second), truth, names)
 
     def weighted_scores(self, records: Sequence[bool], counts: np.ndarray) -> np.ndarray:
         return np.asarray(100 * (counts @ np.array(records, np.int64)) / counts.sum(axis=1))

@@ -17,7 +17,7 @@ from camshaft.data.labels import read_class_names
 from camshaft.data.matching import match_one_each
 from camshaft.data.metric import MetricSettings, Outputs, SelfLabelling
 from camshaft.data.samples import Sample, Samples
-from camshaft.data.views import Found, Picture, Views, box_views
+from camshaft.data.views import Found, InputImage, Views, box_views
 from camshaft.errors import InputError
 
 _RECALLS = np.linspace(0, 1, 101)
@@ -124,12 +124,12 @@ class MeanAveragePrecision(SelfLabelling):
     def predict(self, sample: Sample, outputs: Outputs) -> Boxes:
         """The sample's boxes after NMS, in the labelled image's pixels."""
         boxes, scores, classes = self._kept(sample, outputs)
-        boxes = self._to_picture(sample, boxes)
+        boxes = self._to_image(sample, boxes)
         boxes[:, 2:] -= boxes[:, :2]
         categories = np.array([self.category_of[number] for number in classes.tolist()], int)
         return Boxes(boxes, categories, scores, np.zeros(len(scores), bool))
 
-    def views(self, sample: Sample, picture: Picture, wanted: Outputs, found: Outputs) -> Views:
+    def views(self, sample: Sample, image: InputImage, wanted: Outputs, found: Outputs) -> Views:
         def sure(outputs: Outputs) -> Found:
             return [
                 (box, f"{self.names[self.category_of[number]]} {score:.2f}", number)
@@ -138,7 +138,7 @@ class MeanAveragePrecision(SelfLabelling):
             ]
 
         caption = f"boxes over {_SURE_ABOVE}"
-        return box_views(picture, sure(wanted), sure(found), caption) if picture else ()
+        return box_views(image, sure(wanted), sure(found), caption) if image else ()
 
     def _kept(self, sample: Sample, outputs: Outputs) -> tuple[np.ndarray, ...]:
         """Boxes in the input's pixels, scores and classes, after NMS."""
@@ -175,20 +175,20 @@ class MeanAveragePrecision(SelfLabelling):
             ) from error
         return boxes, scores, classes
 
-    def _to_picture(self, sample: Sample, boxes: np.ndarray) -> np.ndarray:
+    def _to_image(self, sample: Sample, boxes: np.ndarray) -> np.ndarray:
         image, place = self.images[sample.index], sample.placement
         if image.height and image.width:
             size = image.height, image.width
-            if place and size[0] != size[1] and size == place.picture_size[::-1]:
+            if place and size[0] != size[1] and size == place.image_size[::-1]:
                 raise InputError(
                     f"{self.path} gives '{sample.name}' a width of {size[1]}, but upright it is "
-                    f"{size[0]} wide. Label the upright picture, or remove its EXIF rotation."
+                    f"{size[0]} wide. Label the upright image, or remove its EXIF rotation."
                 )
             if place:
-                place = replace(place, picture_size=size)  # the file may be a downsized copy
+                place = replace(place, image_size=size)  # the file may be a downsized copy
             elif self.samples.input_size:
                 place = self.samples.preprocess.place(size, self.samples.input_size)
-        return place.boxes_to_picture(boxes) if place else boxes
+        return place.boxes_to_image(boxes) if place else boxes
 
     def label(self, sample: Sample) -> Boxes:
         truths = self.truths[str(self.images[sample.index].id)]
@@ -295,8 +295,8 @@ def suppress(
     order, kept = np.argsort(-scores, kind="stable"), np.zeros(0, int)
     for start in range(0, len(order), _NMS_BLOCK):
         rows, old = np.concatenate([kept, order[start : start + _NMS_BLOCK]]), len(kept)
-        rivals = np.triu(classes[rows, None] == classes[rows[old:]], 1 - old)
-        better, worse = np.divmod(np.flatnonzero(rivals), len(rows) - old)
+        same_class = np.triu(classes[rows, None] == classes[rows[old:]], 1 - old)
+        better, worse = np.divmod(np.flatnonzero(same_class), len(rows) - old)
         worse += old
         left, top, right, bottom = boxes[rows].T
         width = np.minimum(right[better], right[worse]) - np.maximum(left[better], left[worse])

@@ -85,17 +85,17 @@ def wrong_shape(name: str, given: Shape, input_name: str, wanted: Sequence[Any])
         return sorted(size or 0 for size in shape if size != 1)
 
     reordered = sizes(given) == sizes(wanted) and len(given) >= 3
-    mend = "Check the order of its axes." if reordered else "Give it the input's shape."
+    fix = "Check the order of its axes." if reordered else "Give it the input's shape."
     return InputError(
         f"{name} has shape {format_shape(given)}, but input '{input_name}' takes "
-        f"{format_shape(tuple(wanted))}. {mend}"
+        f"{format_shape(tuple(wanted))}. {fix}"
     )
 
 
 def arrange(array: np.ndarray, shape: Shape) -> np.ndarray | None:
     """A view of one sample in the input's shape, or None unless there is just one way to get it.
 
-    Axes of size 1 may come and go, channels may move between first and last, and one picture fills
+    Axes of size 1 may come and go, channels may move between first and last, and one image fills
     every row of a fixed batch.
     """
     if [size for size in array.shape if size != 1] == [size for size in shape if size != 1]:

@@ -1,4 +1,4 @@
-"""Finding sample files in a folder, and decoding pictures."""
+"""Finding sample files in a folder, and decoding images."""
 
 import os
 import warnings
@@ -58,8 +58,8 @@ def image_size(path: Path) -> tuple[int, int]:
         return image.size if on_its_side else (image.height, image.width)
 
 
-def read_picture(path: Path) -> Image.Image:
-    """The picture as a viewer shows it, in 8-bit RGB. Alpha is dropped, as in training loaders."""
+def read_image(path: Path) -> Image.Image:
+    """The image as a viewer shows it, in 8-bit RGB. Alpha is dropped, as in training loaders."""
     with _opened(path) as stored:
         image = ImageOps.exif_transpose(stored)
         if image.mode == "F":
@@ -81,7 +81,7 @@ def read_mask(path: Path) -> np.ndarray:
         return mask
     if mask.shape[2] >= 3 and (mask[..., :3] != mask[..., :1]).any():
         raise InputError(
-            f"{path} is a colour picture, not a mask of class numbers. Save masks as grey or "
+            f"{path} is a colour image, not a mask of class numbers. Save masks as grey or "
             "palette PNGs whose values are the classes."
         )
     return mask[..., 0]

@@ -11,7 +11,7 @@ from pydantic import Field, field_validator
 from camshaft.config import Settings
 from camshaft.data.hooks import open_hook
 from camshaft.data.samples import Sample, Samples
-from camshaft.data.views import Picture, Views
+from camshaft.data.views import InputImage, Views
 from camshaft.errors import InputError, suggest
 
 Outputs = Mapping[str, np.ndarray]
@@ -79,7 +79,7 @@ class Metric(ABC):
         """What guesses score that know only how the labels usually lie, if this metric can tell."""
         return None
 
-    def views(self, sample: Sample, picture: Picture, wanted: Outputs, found: Outputs) -> Views:
+    def views(self, sample: Sample, image: InputImage, wanted: Outputs, found: Outputs) -> Views:
         """The source model's result beside the build's, if this metric knows how to draw them."""
         return ()
 

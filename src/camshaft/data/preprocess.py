@@ -1,4 +1,4 @@
-"""From a picture to a model's input, and from the input's pixels back to the picture."""
+"""From an image to a model's input, and from the input's pixels back to the image."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,19 +21,19 @@ _ONLY_WITH = {"short_side": "center-crop", "pad_value": "letterbox", "align": "l
 
 @dataclass(frozen=True)
 class Placement:
-    """Where the resized picture lies in the network's input. A crop makes it overhang."""
+    """Where the resized image lies in the network's input. A crop makes it overhang."""
 
-    picture_size: Size
+    image_size: Size
     input_size: Size
     top: int
     left: int
     height: int
     width: int
 
-    def boxes_to_picture(self, boxes: np.ndarray) -> np.ndarray:
-        """Rows of (x1, y1, x2, y2) in the input's pixels, in the picture's and clipped to it."""
+    def boxes_to_image(self, boxes: np.ndarray) -> np.ndarray:
+        """Rows of (x1, y1, x2, y2) in the input's pixels, in the image's and clipped to it."""
         shares = (boxes - [self.left, self.top] * 2) / ([self.width, self.height] * 2)
-        return np.asarray(shares.clip(0, 1) * (self.picture_size[::-1] * 2))
+        return np.asarray(shares.clip(0, 1) * (self.image_size[::-1] * 2))
 
 
 class Preprocess(Settings):
@@ -88,11 +88,11 @@ class Preprocess(Settings):
 
     @property
     def changes_pixels(self) -> bool:
-        """Whether the recipe says anything about pictures, beyond which input they go to."""
+        """Whether the recipe says anything about images, beyond which input they go to."""
         return self != Preprocess(layout=self.layout, input=self.input, fill=self.fill)
 
     def channel_axis(self, name: str, shape: Sequence[int | None]) -> int | None:
-        """Counted from the end: -3 or -1. None if the input cannot take a picture."""
+        """Counted from the end: -3 or -1. None if the input cannot take an image."""
         if len(shape) not in (3, 4):
             return None
         axes = {"nchw": [-3], "nhwc": [-1], None: [-3, -1]}[self.layout]
@@ -104,30 +104,30 @@ class Preprocess(Settings):
             )
         return fitting[0] if fitting else None
 
-    def place(self, picture_size: Size, input_size: Size) -> Placement:
-        picture, target = np.array(picture_size), np.array(input_size)
+    def place(self, image_size: Size, input_size: Size) -> Placement:
+        image, target = np.array(image_size), np.array(input_size)
         size, corner = target, np.zeros(2)
         if self.resize != "stretch":
-            ratios = target / picture
+            ratios = target / image
             scale = ratios.min() if self.resize == "letterbox" else ratios.max()
-            scale = self.short_side / picture.min() if self.short_side else scale
-            exact = np.round(picture * scale, 6)
+            scale = self.short_side / image.min() if self.short_side else scale
+            exact = np.round(image * scale, 6)
             size = np.maximum(1, np.floor(exact) if self.resize == "letterbox" else np.rint(exact))
             if self.align == "center":
                 corner = np.trunc((target - size) / 2)
-        return Placement(picture_size, input_size, *map(int, corner), *map(int, size))
+        return Placement(image_size, input_size, *map(int, corner), *map(int, size))
 
-    def apply(self, picture: Image.Image, spec: InputSpec) -> tuple[np.ndarray, Placement]:
-        """An RGB picture as the input `spec`, and where in it the picture lies."""
-        planes, placement = self.fitted(picture, spec)
+    def apply(self, image: Image.Image, spec: InputSpec) -> tuple[np.ndarray, Placement]:
+        """An RGB image as the input `spec`, and where in it the image lies."""
+        planes, placement = self.fitted(image, spec)
         return self.normalised(planes, spec), placement
 
-    def fitted(self, picture: Image.Image, spec: InputSpec) -> tuple[np.ndarray, Placement]:
-        """The picture's bytes at the input's size, with a plane for each channel."""
+    def fitted(self, image: Image.Image, spec: InputSpec) -> tuple[np.ndarray, Placement]:
+        """The image's bytes at the input's size, with a plane for each channel."""
         axis = self.channel_axis(spec.name, spec.shape)
         if axis is None:
             raise InputError(
-                f"Input '{spec.name}' ({format_shape(spec.shape)}) is not a picture with 1 or 3 "
+                f"Input '{spec.name}' ({format_shape(spec.shape)}) is not an image with 1 or 3 "
                 f"channels{f' in layout {self.layout}' if self.layout else ''}, so images cannot "
                 "feed it. Give the samples as .npy or .npz arrays."
             )
@@ -138,14 +138,14 @@ class Preprocess(Settings):
                 f"Input '{spec.name}' has one channel, but [preprocess] describes three. Use "
                 'channels = "grey", with one mean and one std.'
             )
-        placement = self.place((picture.height, picture.width), size_of(spec.shape, axis))
+        placement = self.place((image.height, image.width), size_of(spec.shape, axis))
         grey = spec.shape[axis] == 1 or self.channels == "grey"
-        pixels = np.atleast_3d(self._fit(picture.convert("L") if grey else picture, placement))
+        pixels = np.atleast_3d(self._fit(image.convert("L") if grey else image, placement))
         planes = np.moveaxis(pixels[..., ::-1] if self.channels == "bgr" else pixels, 2, 0)
         return planes.copy(), placement
 
     def restore(self, feed: np.ndarray, axis: int, applied: bool) -> Image.Image:
-        """The picture in an input. One that was not `applied` here has an unknown range."""
+        """The image in an input. One that was not `applied` here has an unknown range."""
         values = np.moveaxis(feed.reshape(-1, *feed.shape[-3:])[0], axis, -1).astype(np.float32)
         values = np.nan_to_num(values, posinf=0, neginf=0)
         if applied:
@@ -156,14 +156,14 @@ class Preprocess(Settings):
         pixels = np.rint(values[..., ::-1] if self.channels == "bgr" else values).clip(0, 255)
         return Image.fromarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)).astype(np.uint8))
 
-    def _fit(self, picture: Image.Image, place: Placement) -> np.ndarray:
+    def _fit(self, image: Image.Image, place: Placement) -> np.ndarray:
         size, method = (place.width, place.height), Image.Resampling[self.interpolation.upper()]
         if self.antialias:
-            resized = picture.resize(size, method)
+            resized = image.resize(size, method)
         else:  # a transform samples at points, as OpenCV's resize does
-            resized = picture.transform(size, Image.Transform.EXTENT, (0, 0, *picture.size), method)
+            resized = image.transform(size, Image.Transform.EXTENT, (0, 0, *image.size), method)
         padding = self.pad_value if self.resize == "letterbox" else 0
-        canvas = Image.new(picture.mode, place.input_size[::-1], (padding,) * len(picture.mode))
+        canvas = Image.new(image.mode, place.input_size[::-1], (padding,) * len(image.mode))
         canvas.paste(resized, (place.left, place.top))
         return np.asarray(canvas)
 

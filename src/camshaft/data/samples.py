@@ -13,9 +13,9 @@ from PIL import Image
 
 from camshaft.data.assign import assign, sole_input
 from camshaft.data.feeds import Feeds, InputSpec, Shape, arrange, cast, fits, wrong_shape
-from camshaft.data.files import read_picture
+from camshaft.data.files import read_image
 from camshaft.data.preprocess import Placement, Preprocess, Size, size_of
-from camshaft.data.sources import Array, Arrays, Picture, hold
+from camshaft.data.sources import Array, Arrays, ImageFile, hold
 from camshaft.data.spill import Spill
 from camshaft.errors import InputError
 
@@ -25,7 +25,7 @@ class Sample:
     name: str
     feeds: Feeds
     index: int = 0  # its position in the whole source, which a subset keeps
-    placement: Placement | None = None  # for a picture
+    placement: Placement | None = None  # for an image
     path: Path | None = None  # for a sample that has a file to itself
 
 
@@ -66,7 +66,7 @@ class Samples:
 
     @property
     def image_input(self) -> InputSpec | None:
-        """The input that takes a picture, if there is one."""
+        """The input that takes an image, if there is one."""
         specs = [spec for spec in self.inputs if self.preprocess.input in (None, spec.name)]
         specs = [spec for spec in specs if spec.name not in self.preprocess.fill]
         return next((s for s in specs if self.preprocess.channel_axis(s.name, s.shape)), None)
@@ -84,7 +84,7 @@ class Samples:
             return self.preprocess.describe(self.image_input)
         return "Arrays are fed as they are, with no preprocessing."
 
-    def picture(self, sample: Sample) -> Image.Image | None:
+    def image(self, sample: Sample) -> Image.Image | None:
         """As the model sees it, if it takes one."""
         with suppress(InputError):  # an array whose channels could be first or last
             spec = self.image_input
@@ -110,8 +110,8 @@ class Samples:
         for spec in self.inputs:
             if entry.arrays is not None and spec.name in entry.arrays:
                 array = np.asarray(entry.arrays[spec.name][... if entry.row is None else entry.row])
-                if _is_raw_picture(array.shape, array.dtype, spec, self.preprocess):
-                    feed, placement = self._pictured(entry, spec, partial(_as_picture, array))
+                if _is_raw_image(array.shape, array.dtype, spec, self.preprocess):
+                    feed, placement = self._from_image(entry, spec, partial(_as_image, array))
                 elif (view := arrange(array, spec.shape)) is not None:
                     feed = view
                 else:
@@ -119,11 +119,11 @@ class Samples:
             elif spec.name in self.preprocess.fill:
                 feed = np.full(spec.shape, self.preprocess.fill[spec.name])
             else:
-                feed, placement = self._pictured(entry, spec, partial(read_picture, Path(label)))
+                feed, placement = self._from_image(entry, spec, partial(read_image, Path(label)))
             feeds[spec.name] = _finite(cast(feed, spec, label), spec, label)
         return Sample(entry.name, feeds, entry.index, placement, entry.path)
 
-    def _pictured(
+    def _from_image(
         self, entry: Entry, spec: InputSpec, read: Callable[[], Image.Image]
     ) -> tuple[np.ndarray, Placement]:
         """The resized pixels are kept, as they take a quarter of the input's room."""
@@ -136,16 +136,14 @@ def _finite(feed: np.ndarray, spec: InputSpec, label: str) -> np.ndarray:
     # -inf is how an attention mask says "never".
     if feed.dtype.kind == "f" and feed.size and not feed.max() < np.inf:
         value = "NaN" if np.isnan(feed).any() else "an infinite value"
-        raise InputError(
-            f"{label} holds {value} in input '{spec.name}'. Mend or remove the sample."
-        )
+        raise InputError(f"{label} holds {value} in input '{spec.name}'. Fix or remove the sample.")
     return feed if feed.flags.writeable else feed.copy()
 
 
-def _is_raw_picture(
+def _is_raw_image(
     shape: Shape, dtype: np.dtype[Any], spec: InputSpec, preprocess: Preprocess
 ) -> bool:
-    """Bytes for a float input, with a recipe for pictures, are pictures still to be prepared."""
+    """Bytes for a float input, with a recipe for images, are images still to be prepared."""
     sizes = [size for size in shape if size != 1]
     return (
         dtype == np.uint8
@@ -157,7 +155,7 @@ def _is_raw_picture(
     )
 
 
-def _as_picture(array: np.ndarray) -> Image.Image:
+def _as_image(array: np.ndarray) -> Image.Image:
     pixels = array.squeeze()
     channels_first = pixels.ndim == 3 and pixels.shape[2] != 3
     return Image.fromarray(np.moveaxis(pixels, 0, 2) if channels_first else pixels).convert("RGB")
@@ -172,7 +170,7 @@ def open_samples(
     declared = {spec.name: spec.shape for spec in inputs}
     entries: list[Entry] = []
     for part in source.parts:
-        if isinstance(part, Picture):
+        if isinstance(part, ImageFile):
             sole_input(source.name, declared, preprocess)
             entries.append(Entry(part.name, len(entries), part.path))
             continue
@@ -195,7 +193,7 @@ def _count_rows(
     """How many samples are stacked in `arrays`, or None if they are one sample."""
 
     def usable(name: str, shape: Shape) -> bool:
-        raw = _is_raw_picture(shape, arrays[name].dtype, specs[name], recipe)
+        raw = _is_raw_image(shape, arrays[name].dtype, specs[name], recipe)
         return raw or fits(shape, specs[name].shape)
 
     label = str(part.path or part.name)

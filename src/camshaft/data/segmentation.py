@@ -15,7 +15,7 @@ from camshaft.data.metric import Metric, MetricSettings, Outputs
 from camshaft.data.preprocess import Placement, Size
 from camshaft.data.samples import Sample, Samples
 from camshaft.data.spill import Spill
-from camshaft.data.views import Picture, Views, mask_views
+from camshaft.data.views import InputImage, Views, mask_views
 from camshaft.errors import InputError
 from camshaft.units import format_shape
 
@@ -126,10 +126,10 @@ class MeanIou(Metric):
         truth = self._truth(sample.index, class_count)
         size = truth.shape[0], truth.shape[1]
         place = sample.placement
-        if place and size[0] != size[1] and size == place.picture_size[::-1]:
+        if place and size[0] != size[1] and size == place.image_size[::-1]:
             raise InputError(
                 f"{self.masks.name(sample.index)} is {format_shape(size)}, but '{sample.name}' is "
-                f"{format_shape(place.picture_size)} once upright. Rotate the mask to match."
+                f"{format_shape(place.image_size)} once upright. Rotate the mask to match."
             )
         input_size = self.samples.input_size or size
         predicted = _resample(
@@ -160,9 +160,9 @@ class MeanIou(Metric):
             either[[void for void in voids if 0 <= void < length]] = 0
         return np.stack([both, either - both]).astype(np.int64)
 
-    def views(self, sample: Sample, picture: Picture, wanted: Outputs, found: Outputs) -> Views:
+    def views(self, sample: Sample, image: InputImage, wanted: Outputs, found: Outputs) -> Views:
         outputs = (as_array(self.prediction(sample, x), sample.name) for x in (wanted, found))
-        return mask_views(picture, *(_classes(x, self.samples.input_size)[0] for x in outputs))
+        return mask_views(image, *(_classes(x, self.samples.input_size)[0] for x in outputs))
 
     def weighted_scores(self, records: Sequence[np.ndarray], counts: np.ndarray) -> np.ndarray:
         table = np.zeros((2, len(records), max(record.shape[1] for record in records)))

@@ -6,7 +6,7 @@ from camshaft.data.assign import Declared, assign
 from camshaft.data.feeds import Shape, wrong_shape
 from camshaft.data.files import image_size
 from camshaft.data.preprocess import Preprocess
-from camshaft.data.sources import Arrays, Picture, hold
+from camshaft.data.sources import Arrays, ImageFile, hold
 from camshaft.errors import InputError
 from camshaft.units import format_shape
 
@@ -43,14 +43,14 @@ def sample_shapes(
 
 
 def _implied_shapes(
-    part: Picture | Arrays, shapes: Declared, dynamic: list[str], preprocess: Preprocess
+    part: ImageFile | Arrays, shapes: Declared, dynamic: list[str], preprocess: Preprocess
 ) -> dict[str, Shape]:
     if isinstance(part, Arrays):
         arrays = assign(part, shapes, preprocess)
         return {n: _settle(part, arrays[n].shape, n, shapes[n]) for n in dynamic if n in arrays}
 
     size, implied = image_size(part.path), {}
-    for name in dynamic:  # a filled input that looks like a picture is a mask over it
+    for name in dynamic:  # a filled input that looks like an image is a mask over it
         shape = shapes[name]
         if axis := preprocess.channel_axis(name, shape):
             sizes = (0, 0, *size) if axis == -3 else (0, *size, 0)

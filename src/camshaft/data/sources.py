@@ -1,4 +1,4 @@
-"""Whatever a user gives as samples, as a list of pictures or of arrays that can be read again."""
+"""Whatever a user gives as samples, as a list of images or of arrays that can be read again."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,7 +17,7 @@ Array = np.ndarray | StoredArray
 
 
 @dataclass(frozen=True)
-class Picture:
+class ImageFile:
     name: str
     path: Path
 
@@ -35,7 +35,7 @@ class Arrays:
 @dataclass(frozen=True)
 class Source:
     name: str
-    parts: Sequence[Picture | Arrays]
+    parts: Sequence[ImageFile | Arrays]
 
 
 def hold(source: Any) -> Source:
@@ -54,7 +54,7 @@ def hold(source: Any) -> Source:
 
     spool = Spool()
     in_memory = isinstance(source, list | tuple)
-    parts: list[Picture | Arrays] = []
+    parts: list[ImageFile | Arrays] = []
     for index, item in enumerate(source):
         name = f"sample {index}"
         if isinstance(item, str | os.PathLike):
@@ -84,25 +84,21 @@ def require_path(path: Path) -> None:
 def _open_path(path: Path) -> Source:
     require_path(path)
     root, files = (path, list_files(path)) if path.is_dir() else (path.parent, [path])
-    pictures, arrays = having(IMAGE_SUFFIXES, files), having(ARRAY_SUFFIXES, files)
-    if not pictures and not arrays:
+    images, arrays = having(IMAGE_SUFFIXES, files), having(ARRAY_SUFFIXES, files)
+    if not images and not arrays:
         kinds = sorted({file.suffix.lower() or file.name for file in files})[:5]
         raise InputError(
             f"{path} holds no samples{f', only {kinds}' if kinds else ''}. Give images "
             f"({', '.join(IMAGE_SUFFIXES)}) or .npy or .npz arrays."
         )
     # One file of the other kind among many is a stray: labels.npy, preview.png.
-    if (
-        pictures
-        and arrays
-        and (min(len(pictures), len(arrays)) > 1 or len(pictures) == len(arrays))
-    ):
+    if images and arrays and (min(len(images), len(arrays)) > 1 or len(images) == len(arrays)):
         raise InputError(
-            f"{path} holds both images ({pictures[0].name}) and arrays ({arrays[0].name}). Keep "
+            f"{path} holds both images ({images[0].name}) and arrays ({arrays[0].name}). Keep "
             "the samples in a folder of their own."
         )
-    if len(pictures) > len(arrays):
-        return Source(str(path), [Picture(f.relative_to(root).as_posix(), f) for f in pictures])
+    if len(images) > len(arrays):
+        return Source(str(path), [ImageFile(f.relative_to(root).as_posix(), f) for f in images])
     spool = Spool()
     parts = [Arrays(f.relative_to(root).as_posix(), open_arrays(f, spool), True, f) for f in arrays]
     return Source(str(path), parts)

@@ -1,4 +1,4 @@
-"""A sample with the source model's result beside the build's, as small pictures."""
+"""A sample with the source model's result beside the build's, as small images."""
 
 from collections.abc import Mapping, Sequence
 from io import BytesIO
@@ -11,7 +11,7 @@ from camshaft.results import Deviation
 from camshaft.results.evidence import View
 
 Views: TypeAlias = tuple[View, ...]
-Picture: TypeAlias = Image.Image | None
+InputImage: TypeAlias = Image.Image | None
 Found: TypeAlias = Sequence[tuple[Sequence[float], str, int]]  # a box, its label and its class
 
 TITLES = ("Source model", "This build")
@@ -20,19 +20,19 @@ BARS, LABELS, CURVE_VALUES = 5, 8, 128
 RED = (255, 40, 40)
 
 
-def _view(title: str, picture: Image.Image, caption: str = "") -> View:
-    picture.convert("RGB").save(file := BytesIO(), "JPEG", quality=80)
+def _view(title: str, image: Image.Image, caption: str = "") -> View:
+    image.convert("RGB").save(file := BytesIO(), "JPEG", quality=80)
     return View(title=title, picture=file.getvalue(), caption=caption)
 
 
-def _sized(picture: Image.Image) -> Image.Image:
-    scale = SIDE / max(picture.size)
-    size = max(round(picture.width * scale), 1), max(round(picture.height * scale), 1)
-    return picture.resize(size, Image.Resampling["NEAREST" if scale > 2 else "LANCZOS"])
+def _sized(image: Image.Image) -> Image.Image:
+    scale = SIDE / max(image.size)
+    size = max(round(image.width * scale), 1), max(round(image.height * scale), 1)
+    return image.resize(size, Image.Resampling["NEAREST" if scale > 2 else "LANCZOS"])
 
 
-def _input(picture: Picture) -> Views:
-    return (_view("Input", _sized(picture)),) if picture else ()
+def _input(image: InputImage) -> Views:
+    return (_view("Input", _sized(image)),) if image else ()
 
 
 def _colour(number: int) -> tuple[int, ...]:
@@ -40,9 +40,9 @@ def _colour(number: int) -> tuple[int, ...]:
     return ImageColor.getrgb(f"hsl({(210 + 137.5 * number) % 360},75%,55%)")
 
 
-def mask_views(picture: Picture, wanted: np.ndarray, found: np.ndarray) -> Views:
+def mask_views(image: InputImage, wanted: np.ndarray, found: np.ndarray) -> Views:
     """Each mask has a class for each pixel."""
-    ground = _sized(picture or Image.new("RGB", wanted.shape[::-1], "grey"))
+    ground = _sized(image or Image.new("RGB", wanted.shape[::-1], "grey"))
     grey = ground.convert("L").convert("RGB")
     palette = np.array([_colour(number) for number in range(144)], np.uint8)
 
@@ -51,23 +51,23 @@ def mask_views(picture: Picture, wanted: np.ndarray, found: np.ndarray) -> Views
 
     masks = [stretched(palette[mask % len(palette)]) for mask in (wanted, found)]
     differs = wanted != found
-    # Averaged and then widened, so that a single pixel still shows in a small picture.
+    # Averaged and then widened, so that a single pixel still shows in a small image.
     shrunk = Image.fromarray(differs.astype(np.float32)).resize(ground.size, Image.Resampling.BOX)
     spots = Image.fromarray(np.asarray(shrunk) > 0).convert("L").filter(ImageFilter.MaxFilter(3))
     marked = Image.composite(Image.new("RGB", ground.size, RED), grey, spots)
     return (
-        *_input(picture),
+        *_input(image),
         *(_view(x, Image.blend(grey, mask, 0.6)) for x, mask in zip(TITLES, masks, strict=True)),
         _view("Difference", marked, f"{differs.mean():.2%} of the pixels"),
     )
 
 
-def box_views(picture: Image.Image, wanted: Found, found: Found, caption: str) -> Views:
-    """Boxes are in the picture's pixels, the surest first."""
+def box_views(image: Image.Image, wanted: Found, found: Found, caption: str) -> Views:
+    """Boxes are in the image's pixels, the surest first."""
 
     def drawn(boxes: Found) -> Image.Image:
-        canvas = _sized(picture)
-        pen, scale = ImageDraw.Draw(canvas), canvas.width / picture.width
+        canvas = _sized(image)
+        pen, scale = ImageDraw.Draw(canvas), canvas.width / image.width
         for box, _, number in reversed(boxes):
             low, high = (
                 np.sort(np.reshape(box, (2, 2)) * scale, axis=0).clip(0, canvas.size).tolist()
@@ -79,11 +79,11 @@ def box_views(picture: Image.Image, wanted: Found, found: Found, caption: str) -
         return canvas
 
     pairs = zip(TITLES, (wanted, found), strict=True)
-    return (*_input(picture), *(_view(t, drawn(x), f"{len(x)} {caption}") for t, x in pairs))
+    return (*_input(image), *(_view(t, drawn(x), f"{len(x)} {caption}") for t, x in pairs))
 
 
 def class_views(
-    picture: Picture, wanted: np.ndarray, found: np.ndarray, truth: int, names: Sequence[str]
+    image: InputImage, wanted: np.ndarray, found: np.ndarray, truth: int, names: Sequence[str]
 ) -> Views:
     """The scores of the same few classes in both, the label's among them."""
     rows = [np.nan_to_num(row.astype(np.float32)) for row in (wanted, found)]
@@ -99,11 +99,11 @@ def class_views(
         bars = {name(number): float(row[number]) for number in shown}
         return View(title=title, bars=bars, caption=f"says {name(best)}, {verdict}")
 
-    return (*_input(picture), *map(view, TITLES, rows))
+    return (*_input(image), *map(view, TITLES, rows))
 
 
 def output_views(
-    picture: Picture,
+    image: InputImage,
     part: Deviation,
     wanted: Mapping[str, np.ndarray],
     found: Mapping[str, np.ndarray],
@@ -113,30 +113,30 @@ def output_views(
     index = (*[slice(None)] * span[0], slice(*span[1:])) if span else ...
     pair = np.stack([np.asarray(x[part.output])[index] for x in (wanted, found)]).astype(np.float64)
     pair = np.nan_to_num(pair, posinf=0, neginf=0)
-    if picture and (planes := _planes(pair, picture)) is not None:
+    if image and (planes := _planes(pair, image)) is not None:
         worst = int(np.square(planes[0] - planes[1]).sum(axis=(1, 2)).argmax())
         plane, where = planes[:, worst], f"{part.label}, channel {worst}"
         error = np.abs(plane[0] - plane[1])
         maps = [_view(t, _sized(x), where) for t, x in zip(TITLES, _greys(plane), strict=True)]
         (lit,) = _greys(error[None])
-        return (*_input(picture), *maps, _view("Error", _sized(lit), f"up to {error.max():.3g}"))
+        return (*_input(image), *maps, _view("Error", _sized(lit), f"up to {error.max():.3g}"))
     pair = pair.reshape(2, -1)
     if not pair.size:
-        return _input(picture)
+        return _input(image)
     start = int(np.abs(pair[0] - pair[1]).argmax()) // CURVE_VALUES * CURVE_VALUES
     pair = pair[:, start : start + CURVE_VALUES]
     where = f"{part.label}, values {start} to {start + pair.shape[1] - 1}"
     curves = zip((*TITLES, "Error"), (*pair, pair[1] - pair[0]), strict=True)
-    return (*_input(picture), *(View(title=t, curve=x.tolist(), caption=where) for t, x in curves))
+    return (*_input(image), *(View(title=t, curve=x.tolist(), caption=where) for t, x in curves))
 
 
-def _planes(pair: np.ndarray, picture: Image.Image) -> np.ndarray | None:
-    """Channels first, if two neighbouring axes have the picture's proportions."""
+def _planes(pair: np.ndarray, image: Image.Image) -> np.ndarray | None:
+    """Channels first, if two neighbouring axes have the image's proportions."""
     if pair.ndim != 5:
         return None
     for planes in (pair[:, 0], np.moveaxis(pair[:, 0], 3, 1)):
         height, width = planes.shape[2:]
-        misfit = width * picture.height / (max(height, 1) * picture.width)
+        misfit = width * image.height / (max(height, 1) * image.width)
         if min(height, width) >= LEAST_SIDE and 0.85 < misfit < 1.15:
             return planes
     return None

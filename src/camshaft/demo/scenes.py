@@ -13,18 +13,18 @@ _PAINTS = ((190, 35, 35), (30, 60, 170), (225, 175, 30), (205, 95, 25), (120, 40
 
 
 class _Canvas:
-    """Paints the picture and its mask together."""
+    """Paints the image and its mask together."""
 
     def __init__(self, random: np.random.Generator) -> None:
         self.random = random
-        self.picture = Image.new("RGB", (WIDTH, HEIGHT))
+        self.image = Image.new("RGB", (WIDTH, HEIGHT))
         self.mask = Image.new("L", (WIDTH, HEIGHT))
 
     def polygon(
         self, points: Sequence[tuple[float, float]], colour: Sequence[int], label: int
     ) -> None:
         varied = np.add(colour, self.random.normal(0, 9) + self.random.normal(0, 5, 3))
-        ImageDraw.Draw(self.picture).polygon(points, tuple(map(int, varied.clip(0, 255))))
+        ImageDraw.Draw(self.image).polygon(points, tuple(map(int, varied.clip(0, 255))))
         ImageDraw.Draw(self.mask).polygon(points, label)
 
     def box(self, box: Sequence[float], colour: Sequence[int], label: int) -> None:
@@ -33,7 +33,7 @@ class _Canvas:
 
 
 def draw_scene(random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """An RGB picture and its mask."""
+    """An RGB image and its mask."""
     canvas = _Canvas(random)
     horizon, vanishing_x = random.uniform(28, 46), random.uniform(44, 84)
     near_x, half_width = random.uniform(48, 80), random.uniform(50, 80)
@@ -69,7 +69,7 @@ def draw_scene(random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
 
     brightness, sides = random.uniform(0.7, 1.1), random.uniform(0.88, 1.12, 2)
     light = brightness * np.linspace(sides[0], sides[1], WIDTH)[:, None]
-    pixels = np.asarray(canvas.picture) * light + random.normal(0, 9, (HEIGHT, WIDTH, 3))
+    pixels = np.asarray(canvas.image) * light + random.normal(0, 9, (HEIGHT, WIDTH, 3))
     return pixels.clip(0, 255).astype(np.uint8), np.asarray(canvas.mask)
 
 

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from camshaft.ecu import levers, words
+from camshaft.ecu import parameters, words
 from camshaft.ecu.analysis import analyse, fits
 from camshaft.ecu.bounds import Bounds
-from camshaft.ecu.choices import Choices, Plan
-from camshaft.ecu.levers import Lever, shown_ns
+from camshaft.ecu.choices import Choices, EcuPlan
+from camshaft.ecu.parameters import Parameter, shown_ns
 from camshaft.ecu.synthesis import EFFORT, Outcome, synthesise
 from camshaft.ecu.system import Task
 from camshaft.ecu.windows import overloaded
@@ -23,18 +23,18 @@ def changes(choices: Choices, outcome: Outcome, bounds: Bounds) -> list[Change]:
     found = [*_by_choosing(choices, outcome.plan, bounds), *_later(bounds)]
     # The plan that misses least may have given one task up, so the search's first is tried too.
     first = [analyse(choices.system(outcome.first), hopeful=True)] * (outcome.first != outcome.plan)
-    by_kind: dict[ChangeKind, list[Lever]] = defaultdict(list)
-    for kind, lever in (pair for start in (bounds, *first) for pair in _levers(start)):
-        by_kind[kind].append(lever)
+    by_kind: dict[ChangeKind, list[Parameter]] = defaultdict(list)
+    for kind, parameter in (pair for start in (bounds, *first) for pair in _parameters(start)):
+        by_kind[kind].append(parameter)
     for kind, candidates in by_kind.items():
-        if least := levers.least(candidates):
-            lever, factor = least
-            text = lever.advice(factor)
-            found.append(Change(kind=kind, subject=lever.subject, size=factor - 1, text=text))
+        if least := parameters.least(candidates):
+            parameter, factor = least
+            text = parameter.advice(factor)
+            found.append(Change(kind=kind, subject=parameter.subject, size=factor - 1, text=text))
     return [*sorted(found, key=lambda change: change.size), *_dropped(bounds)]
 
 
-def _by_choosing(choices: Choices, plan: Plan, bounds: Bounds) -> Iterator[Change]:
+def _by_choosing(choices: Choices, plan: EcuPlan, bounds: Bounds) -> Iterator[Change]:
     """What the file could have left open: one thing, or failing that, two."""
     freedoms: list[tuple[ChangeKind, Choices]] = [("build", replace(choices, any_build=True))]
     if not any(map(overloaded, bounds.utilisation.values())):
@@ -55,7 +55,7 @@ def _by_choosing(choices: Choices, plan: Plan, bounds: Bounds) -> Iterator[Chang
             yield Change(kind=kind, subject=steps[0][0], size=0, text=text)
 
 
-def _steps(choices: Choices, new: Plan, old: Plan) -> Iterator[tuple[str, str]]:
+def _steps(choices: Choices, new: EcuPlan, old: EcuPlan) -> Iterator[tuple[str, str]]:
     for position, (way, before) in enumerate(zip(new.ways, old.ways, strict=True)):
         name = words.label(choices, position, way)
         if not way.placed_as(before):
@@ -116,19 +116,19 @@ def _suspects(bounds: Bounds) -> tuple[set[str], list[Task]]:
     return engines, list(dict.fromkeys(by_load[:SUSPECTS] + troubled[:SUSPECTS]))
 
 
-def _levers(bounds: Bounds) -> Iterator[tuple[ChangeKind, Lever]]:
+def _parameters(bounds: Bounds) -> Iterator[tuple[ChangeKind, Parameter]]:
     system = bounds.system
     engines, tasks = _suspects(bounds)
     used = [name for name, share in bounds.utilisation.items() if share]
-    alone = [levers.faster(system, [name]) for name in used if name in engines]
-    if not any(fits(lever.pulled(2)) for lever in alone):
-        alone.insert(0, levers.faster(system, used))
-    yield from (("speed", lever) for lever in alone)
+    alone = [parameters.faster(system, [name]) for name in used if name in engines]
+    if not any(fits(parameter.relaxed(2)) for parameter in alone):
+        alone.insert(0, parameters.faster(system, used))
+    yield from (("speed", parameter) for parameter in alone)
     stages = [(task, x) for task in system.tasks for x in task.stages if x.engine in engines]
     heavy = sorted(stages, key=lambda pair: -pair[1].time_ns / pair[0].period_ns)[:SUSPECTS]
     long = sorted(stages, key=lambda pair: -pair[1].time_ns)[:SUSPECTS]
-    yield from (("time", levers.shorter(system, *pair)) for pair in dict.fromkeys(heavy + long))
-    yield from (("period", levers.rarer(system, task)) for task in tasks)
+    yield from (("time", parameters.shorter(system, *pair)) for pair in dict.fromkeys(heavy + long))
+    yield from (("period", parameters.rarer(system, task)) for task in tasks)
 
 
 def _dropped(bounds: Bounds) -> list[Change]:

@@ -37,7 +37,7 @@ class _Visit:
     finish: float = 0  # that bound as the others see it
     load: Load | None = None  # None if it can arrive arbitrarily late
     others: list["_Visit"] = field(default_factory=list)  # on its engine
-    rivals: list["_Visit"] = field(default_factory=list)  # those of them that can go first
+    interfering: list["_Visit"] = field(default_factory=list)  # those of them that can go first
     blocking: int = 0  # by another task's segment that has begun
     endless: bool = False  # whether it, or a stage that it can wait for, has an unknown time
 
@@ -105,13 +105,13 @@ def _visits(system: System, serial: set[str]) -> list[list[_Visit]]:
     for visit in (visit for route in routes for visit in route):
         policy, priority = visit.engine.policy, visit.task.priority
         visit.others = [x for x in sharing[visit.engine.name] if x is not visit]
-        visit.rivals, blockers = visit.others, visit.others if policy == "edf" else []
+        visit.interfering, blockers = visit.others, visit.others if policy == "edf" else []
         if policy == "fixed-priority":
-            visit.rivals = [x for x in visit.others if x.task.priority <= priority]
+            visit.interfering = [x for x in visit.others if x.task.priority <= priority]
             blockers = [x for x in visit.others if x.task.priority > priority]
         lengths = (x.cost.longest for x in blockers if x.task is not visit.task)
         visit.blocking = max(lengths, default=0)
-        ahead = visit.rivals if visit.engine.preemptive else visit.others
+        ahead = visit.interfering if visit.engine.preemptive else visit.others
         visit.endless = any(x.task.stages[x.position].unknown for x in (visit, *ahead))
     return routes
 
@@ -157,36 +157,36 @@ def _delay(visit: _Visit) -> float:
     """From its latest arrival to its latest finish."""
     if visit.load is None or visit.endless:
         return math.inf
-    policy, rivals = visit.engine.policy, _loads(visit.rivals)
+    policy, interfering = visit.engine.policy, _loads(visit.interfering)
     if policy == "fixed-priority":
-        delay = _delay_by_priority(visit, visit.load, rivals)
-        if rivals and all(x.task.priority == visit.task.priority for x in visit.rivals):
-            return min(delay, visit.blocking + _delay_in_order(visit, visit.load, rivals))
+        delay = _delay_by_priority(visit, visit.load, interfering)
+        if interfering and all(x.task.priority == visit.task.priority for x in visit.interfering):
+            return min(delay, visit.blocking + _delay_in_order(visit, visit.load, interfering))
         return delay
-    if rivals is None:
+    if interfering is None:
         return math.inf
     if policy == "fifo":
-        return _delay_in_order(visit, visit.load, rivals)
+        return _delay_in_order(visit, visit.load, interfering)
     # A later stage of its own task can be ahead of it only with an earlier job.
     ahead = (
         load._replace(due=load.due + load.period)
-        if rival.task is visit.task and rival.position > visit.position
+        if interferer.task is visit.task and interferer.position > visit.position
         else load
-        for rival, load in zip(visit.rivals, rivals, strict=True)
+        for interferer, load in zip(visit.interfering, interfering, strict=True)
     )
     return windows.by_deadline(visit.load, tuple(ahead))
 
 
-def _delay_in_order(visit: _Visit, load: Load, rivals: tuple[Load, ...]) -> float:
+def _delay_in_order(visit: _Visit, load: Load, interfering: tuple[Load, ...]) -> float:
     """Under FIFO, or among equal priorities."""
-    return min(_queued(visit), windows.in_order(tuple(sorted((load, *rivals)))))
+    return min(_queued(visit), windows.in_order(tuple(sorted((load, *interfering)))))
 
 
 def _queued(visit: _Visit) -> float:
     """The most work that a FIFO queue can hold as it joins: a job is in one stage at a time."""
     work: float = 0
-    for name in {x.task.name for x in (visit, *visit.rivals)}:
-        here = [x for x in (visit, *visit.rivals) if x.task.name == name]
+    for name in {x.task.name for x in (visit, *visit.interfering)}:
+        here = [x for x in (visit, *visit.interfering) if x.task.name == name]
         span = max(x.finish for x in here) - min(x.earliest for x in here)
         if span == math.inf:
             return math.inf
@@ -195,26 +195,26 @@ def _queued(visit: _Visit) -> float:
     return work + visit.cost.total
 
 
-def _delay_by_priority(visit: _Visit, load: Load, rivals: tuple[Load, ...] | None) -> float:
-    foreign = [x for x in visit.rivals if x.task is not visit.task]
+def _delay_by_priority(visit: _Visit, load: Load, interfering: tuple[Load, ...] | None) -> float:
+    foreign = [x for x in visit.interfering if x.task is not visit.task]
     alone, higher = math.inf, _loads(foreign)
     if (
         visit.serial
         and higher is not None
-        and len(foreign) < len(visit.rivals)
+        and len(foreign) < len(visit.interfering)
         and all(x.task.priority < visit.task.priority for x in foreign)
     ):
         once = load._replace(period=windows.ONCE, jitter=0)
         alone = windows.by_priority(once, higher, visit.blocking)
         # Its task's last segment here is over by now, but may have held up work that goes first.
-        own = max(x.cost.longest for x in (visit, *visit.rivals) if x.task is visit.task)
+        own = max(x.cost.longest for x in (visit, *visit.interfering) if x.task is visit.task)
         held_up = windows.by_priority(once, higher, own) - own if own > visit.blocking else 0
         if held_up <= alone:
             return alone
         alone = held_up
-    if rivals is None:
+    if interfering is None:
         return alone
-    return min(alone, windows.by_priority(load, rivals, visit.blocking))
+    return min(alone, windows.by_priority(load, interfering, visit.blocking))
 
 
 def _as_a_whole(route: list[_Visit], limit: float) -> float:
@@ -223,20 +223,26 @@ def _as_a_whole(route: list[_Visit], limit: float) -> float:
     if any(visit.endless for visit in route):
         return math.inf
     task = route[0].task
-    rivals = []
-    for rival in {x for visit in route for x in visit.rivals if x.task is not task}:
-        if rival.finish == math.inf:
+    interfering = []
+    for interferer in {x for visit in route for x in visit.interfering if x.task is not task}:
+        if interferer.finish == math.inf:
             return math.inf
-        period, most = rival.task.period_ns, math.inf
-        if rival.engine.policy == "edf":
-            most = max(0, -((rival.task.deadline_ns - task.deadline_ns - rival.finish) // period))
-        rivals.append((period, max(0, rival.finish - rival.earliest), rival.cost.total, most))
+        period, most = interferer.task.period_ns, math.inf
+        if interferer.engine.policy == "edf":
+            most = max(
+                0, -((interferer.task.deadline_ns - task.deadline_ns - interferer.finish) // period)
+            )
+        interfering.append(
+            (period, max(0, interferer.finish - interferer.earliest), interferer.cost.total, most)
+        )
     own = sum(visit.cost.total + visit.blocking for visit in route)
     length: float = own
     for _ in range(MOST_STEPS):
         if task.jitter_ns + length >= limit or length > task.period_ns:
             break
-        work = own + sum([min(-(-(length + span) // t), most) * c for t, span, c, most in rivals])
+        work = own + sum(
+            [min(-(-(length + span) // t), most) * c for t, span, c, most in interfering]
+        )
         if work <= length:
             return task.jitter_ns + length
         length = work

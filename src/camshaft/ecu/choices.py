@@ -96,7 +96,7 @@ def _given(value: int | None, default: int) -> int:
 
 
 @dataclass(frozen=True)
-class Plan:
+class EcuPlan:
     ways: tuple[Way, ...]  # one for each stage of the file
     priorities: tuple[int, ...]  # one for each task
 
@@ -157,7 +157,7 @@ class Choices:
         counts = sorted({min(pieces, most) for pieces in PIECES} - {1})
         return [way, *(replace(way, pieces=pieces) for pieces in counts)]
 
-    def system(self, plan: Plan) -> System:
+    def system(self, plan: EcuPlan) -> System:
         file = self.file
         stages: list[list[Stage]] = [[] for _ in file.task]
         for owner, way in zip(self.owners, plan.ways, strict=True):

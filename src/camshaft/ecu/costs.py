@@ -21,10 +21,10 @@ def slowdown(system: System, task: Task, stage: Stage, serial: Collection[str]) 
         return 1.0
     draws: dict[str, float] = {}
     for other in system.tasks:
-        for rival in () if other is task and task.name in serial else other.stages:
-            if rival.engine != stage.engine:
-                draw = rival.dram_gb_s * system.engine[rival.engine].speed
-                draws[rival.engine] = max(draw, draws.get(rival.engine, 0.0))
+        for interferer in () if other is task and task.name in serial else other.stages:
+            if interferer.engine != stage.engine:
+                draw = interferer.dram_gb_s * system.engine[interferer.engine].speed
+                draws[interferer.engine] = max(draw, draws.get(interferer.engine, 0.0))
     factor = engine.contention if draws else 1.0
     if system.dram_gb_s and stage.dram_gb_s:
         drawn = stage.dram_gb_s * engine.speed + sum(draws.values())

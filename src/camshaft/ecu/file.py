@@ -236,8 +236,8 @@ def _names(kind: str, names: Iterable[str]) -> list[str]:
 def _known(user: str, kind: str, names: Iterable[str], known: list[str]) -> None:
     for name in names:
         if name not in known:
-            mend = suggest(name, known) if known else f"Add it as an [[{kind}]]."
-            raise ValueError(f"{user} names '{name}', which is not a known [[{kind}]]. {mend}")
+            fix = suggest(name, known) if known else f"Add it as an [[{kind}]]."
+            raise ValueError(f"{user} names '{name}', which is not a known [[{kind}]]. {fix}")
 
 
 def read_ecu(path: Path) -> EcuFile:

@@ -40,7 +40,7 @@ def busy_windows(system: System, costs: Sequence[Sequence[Cost]]) -> list[float]
         horizon = HORIZON * max(max(tasks[n].period_ns, tasks[n].deadline_ns) for n in group)
         return windows.busy_window(loads, horizon) or math.inf
 
-    rivals = [
+    interfering = [
         {
             n
             for engine in {system.engine[stage.engine] for stage in task.stages}
@@ -50,16 +50,16 @@ def busy_windows(system: System, costs: Sequence[Sequence[Cost]]) -> list[float]
         for task in tasks
     ]
     found = [math.inf] * len(tasks)
-    for group in {_closure(n, rivals) for n in range(len(tasks))}:
+    for group in {_closure(n, interfering) for n in range(len(tasks))}:
         length = window(group)
         for n in group:
             found[n] = min(found[n], length)
     return found
 
 
-def _closure(task: int, rivals: Sequence[set[int]]) -> frozenset[int]:
+def _closure(task: int, interfering: Sequence[set[int]]) -> frozenset[int]:
     group, new = set[int](), {task}
     while new:
         group |= new
-        new = set[int]().union(*(rivals[n] for n in new)) - group
+        new = set[int]().union(*(interfering[n] for n in new)) - group
     return frozenset(group)

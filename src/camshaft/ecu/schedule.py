@@ -6,9 +6,9 @@ from pathlib import Path
 
 from camshaft.ecu import advice, records, trials, words
 from camshaft.ecu.analysis import analyse
-from camshaft.ecu.binds import binds
 from camshaft.ecu.bounds import Bounds
 from camshaft.ecu.choices import Choices, open_choices
+from camshaft.ecu.constraints import binding_constraints
 from camshaft.ecu.file import EcuFile, read_ecu
 from camshaft.ecu.synthesis import Outcome, synthesise
 from camshaft.ecu.system import System
@@ -110,7 +110,7 @@ def with_table(result: Schedule, planned: Planned, folder: Path) -> Schedule:
     return result.model_copy(update={"table": table})
 
 
-def _hot_binds(planned: Planned) -> Iterator[str]:
+def _binding_when_hot(planned: Planned) -> Iterator[str]:
     """At the first throttle level that is too slow, if the ECU gets there."""
     heat, thermal = planned.heat, planned.file.thermal
     if not heat or not thermal or heat.met:
@@ -118,7 +118,8 @@ def _hot_binds(planned: Planned) -> Iterator[str]:
     if point := next((level.point for level in heat.levels if not level.schedulable), None):
         bounds = at_point(planned.system, thermal, point)
         yield from (
-            f"At the clocks of '{point}': {x}" for x in binds(bounds, trials.checked(bounds))
+            f"At the clocks of '{point}': {x}"
+            for x in binding_constraints(bounds, trials.checked(bounds))
         )
 
 
@@ -135,7 +136,9 @@ def schedule(planned: Planned) -> Schedule:
         chains=records.chain_timings(bounds, seen),
         chosen=tuple(words.chosen(choices, plan)),
         binds=tuple(
-            _hot_binds(planned) if fits else binds(bounds, seen, planned.outcome.least_load)
+            _binding_when_hot(planned)
+            if fits
+            else binding_constraints(bounds, seen, planned.outcome.least_load)
         ),
         changes=changes,
         left_out=(*words.left_out(bounds, plan), *["heat"] * (not planned.heat)),

@@ -3,12 +3,12 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 
-from camshaft.ecu.times import Layer
+from camshaft.ecu.times import LayerTime
 
 Split = tuple[tuple[int, ...], tuple[str, ...]]  # the segments, and the layers that end them
 
 
-def split(layers: Sequence[Layer], pieces: int, call_ns: int) -> Split:
+def split(layers: Sequence[LayerTime], pieces: int, call_ns: int) -> Split:
     """Into at most `pieces`. Each after the first pays a call, and the tensors handed to it."""
     ends = [0]
     for layer in layers:

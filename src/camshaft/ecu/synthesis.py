@@ -11,7 +11,7 @@ from random import Random
 from camshaft.ecu import priorities
 from camshaft.ecu.analysis import analyse, fits
 from camshaft.ecu.bounds import Bounds
-from camshaft.ecu.choices import Choices, Plan, Way, deadline_ns
+from camshaft.ecu.choices import Choices, EcuPlan, Way, deadline_ns
 from camshaft.ecu.mapping import balance
 from camshaft.ecu.system import RANKS
 from camshaft.ecu.windows import overloaded
@@ -24,9 +24,9 @@ WARMTH = 0.05  # the walk takes a step that is worse by this share about one tim
 
 @dataclass(frozen=True)
 class Outcome:
-    plan: Plan
+    plan: EcuPlan
     fits: bool
-    first: Plan  # where the search began
+    first: EcuPlan  # where the search began
     least_load: float = 0.0  # on the busiest engine, whatever the mapping; 0 if not known
 
 
@@ -57,27 +57,27 @@ class _Search:
         self.by_deadline = priorities.in_order_of(self.given, [key[1:] for key in keys])
         self.free = [n for n, given in enumerate(self.given) if given is None and choices.ranked]
         self.random = Random(0)
-        self.seen: dict[Plan, Bounds] = {}
-        self.scores: dict[Plan, float] = {}  # of the plans that could be the result
+        self.seen: dict[EcuPlan, Bounds] = {}
+        self.scores: dict[EcuPlan, float] = {}  # of the plans that could be the result
 
-    def bounds(self, plan: Plan) -> Bounds:
+    def bounds(self, plan: EcuPlan) -> Bounds:
         self.left -= STEP_COST
         if plan not in self.seen:
             self.seen[plan] = analyse(self.choices.system(plan), hopeful=True)
             self.left -= self.seen[plan].work
         return self.seen[plan]
 
-    def score(self, plan: Plan) -> float:
+    def score(self, plan: EcuPlan) -> float:
         self.scores[plan] = badness(self.bounds(plan))
         return self.scores[plan]
 
     @property
-    def best(self) -> Plan:
+    def best(self) -> EcuPlan:
         return min(self.scores, key=self.scores.__getitem__)
 
-    def prioritise(self, ways: tuple[Way, ...]) -> Plan | None:
+    def prioritise(self, ways: tuple[Way, ...]) -> EcuPlan | None:
         """These ways with priorities that make them fit."""
-        for plan in (Plan(ways, self.by_deadline), Plan(ways, self.by_criticality)):
+        for plan in (EcuPlan(ways, self.by_deadline), EcuPlan(ways, self.by_criticality)):
             if not self.score(plan):
                 return plan
         if not self.free or any(map(overloaded, self.bounds(plan).utilisation.values())):
@@ -86,13 +86,13 @@ class _Search:
         def meets(trial: tuple[int, ...], task: int) -> bool:
             if self.left <= 0:
                 return False
-            bounds = self.bounds(Plan(ways, trial))
+            bounds = self.bounds(EcuPlan(ways, trial))
             return bounds.meets(bounds.system.tasks[task])
 
         order = priorities.lowest_first(self.given, self.deadlines, meets)
-        return Plan(ways, order) if order and not self.score(Plan(ways, order)) else None
+        return EcuPlan(ways, order) if order and not self.score(EcuPlan(ways, order)) else None
 
-    def step(self, plan: Plan, ways: list[list[Way]]) -> Plan:
+    def step(self, plan: EcuPlan, ways: list[list[Way]]) -> EcuPlan:
         """Changes something about a task that misses, or one that shares an engine with it."""
         random, bounds = self.random, self.bounds(plan)
         tasks = bounds.system.tasks
@@ -148,7 +148,7 @@ class _Search:
             self.walk(ways, reserve)
         return first.least_load
 
-    def tidy(self, plan: Plan) -> Plan:
+    def tidy(self, plan: EcuPlan) -> EcuPlan:
         """Takes back each loss of accuracy and each split that is not needed."""
 
         def wanted(way: Way) -> tuple[float, int]:

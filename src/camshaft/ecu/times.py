@@ -12,7 +12,7 @@ from camshaft.units import format_ms
 
 
 @dataclass(frozen=True)
-class Layer:
+class LayerTime:
     name: str
     time_ns: int
     spill_ns: int = 0  # to put what it hands on in DRAM and fetch them back, at a split after it
@@ -21,7 +21,7 @@ class Layer:
 @dataclass(frozen=True)
 class Timing:
     time_ns: int
-    layers: tuple[Layer, ...] = ()
+    layers: tuple[LayerTime, ...] = ()
     call_ns: int = 0  # what one more call of the engine costs
     traffic_bytes: int = 0
     input_bytes: int = 0
@@ -39,7 +39,7 @@ def timings(placement: Placement, folder: Path, margins: Margins) -> list[Timing
     margin = placement.margin or 0.0
     times = placement.segments or placement.layers or (placement.time or 0,)
     grown = [round(time_ns * (1 + margin)) for time_ns in times]
-    layers = tuple(Layer(f"layer {n}", time_ns) for n, time_ns in enumerate(grown, 1))
+    layers = tuple(LayerTime(f"layer {n}", time_ns) for n, time_ns in enumerate(grown, 1))
     return [Timing(sum(grown), layers if len(layers) > 1 else (), origin=Origin(margin=margin))]
 
 
@@ -49,13 +49,13 @@ def _bytes(ports: tuple[Port, ...]) -> int:
     return sum(math.prod(port.shape) * np.dtype(port.dtype).itemsize for port in ports)
 
 
-def _layers(manifest: Manifest, work_ns: int) -> tuple[Layer, ...]:
+def _layers(manifest: Manifest, work_ns: int) -> tuple[LayerTime, ...]:
     """The profile gives the shares, and the best latency the whole."""
     profile = manifest.profile
     if not (profiled_ms := sum(layer.ms for layer in profile.layers)):
         return ()
     return tuple(
-        Layer(
+        LayerTime(
             layer.name,
             math.ceil(work_ns * layer.ms / profiled_ms),
             math.ceil(2 * layer.handed_on_bytes / profile.bandwidth_gb_s),

@@ -62,7 +62,7 @@ def _task(load: Load, priority: int = 1) -> rta.Task:
     )
 
 
-_rival = lru_cache(maxsize=1 << 12)(_task)  # one may stand in a set twice, but never as `own`
+_interferer = lru_cache(maxsize=1 << 12)(_task)  # one may stand in a set twice, but never as `own`
 
 
 def _ns(ticks: int) -> int:
@@ -91,8 +91,8 @@ def by_priority(own: Load, higher: tuple[Load, ...], blocking: int) -> float:
     if not higher or (linear > BACKLOG * own.period and _bursty((own, *higher))):
         return linear
     task = _task(own)
-    blockers = [_rival(Load(ONCE, 0, blocking, blocking), 0)] if blocking else []
-    tasks = rta.TaskSet((task, *map(_rival, higher), *blockers))
+    blockers = [_interferer(Load(ONCE, 0, blocking, blocking), 0)] if blocking else []
+    tasks = rta.TaskSet((task, *map(_interferer, higher), *blockers))
     horizon = OWN_WINDOW * (own.period if own.period < ONCE else max(higher).period)
     jobs = fp.rta(tasks, task, _ENGINE, TICKS * horizon).search_space
     worst = 0
@@ -114,7 +114,7 @@ def in_order(loads: tuple[Load, ...]) -> float:
     linear = math.ceil(sum(load.burst for load in loads))
     if linear > BACKLOG * min(loads).period and _bursty(loads):
         return linear
-    tasks = rta.TaskSet(tuple(map(_rival, loads)))
+    tasks = rta.TaskSet(tuple(map(_interferer, loads)))
     bound = fifo.rta(tasks, _ENGINE, TICKS * _horizon(loads, FIFO_WINDOW)).response_time_bound
     return linear if bound is None else _ns(bound)
 

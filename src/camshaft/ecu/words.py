@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from camshaft.ecu.bounds import Bounds
-from camshaft.ecu.choices import Choices, Plan, Way
+from camshaft.ecu.choices import Choices, EcuPlan, Way
 from camshaft.ecu.system import NS_PER_MS
 from camshaft.units import format_ms
 
@@ -43,14 +43,14 @@ def build_in_words(way: Way) -> str:
     )
 
 
-def order_in_words(choices: Choices, plan: Plan) -> str:
+def order_in_words(choices: Choices, plan: EcuPlan) -> str:
     """The priorities that were not given."""
     rows = zip(plan.priorities, choices.file.task, choices.given_priorities, strict=True)
     free = sorted((priority, task.name) for priority, task, given in rows if given is None)
     return ", ".join(f"{name} {priority}" for priority, name in free)
 
 
-def chosen(choices: Choices, plan: Plan) -> Iterator[str]:
+def chosen(choices: Choices, plan: EcuPlan) -> Iterator[str]:
     if choices.ranked and (order := order_in_words(choices, plan)):
         yield f"Priorities: {order}."
     for position, (way, options) in enumerate(zip(plan.ways, choices.ways, strict=True)):
@@ -63,7 +63,7 @@ def chosen(choices: Choices, plan: Plan) -> Iterator[str]:
             yield f"{name} is split {split_in_words(way)}."
 
 
-def left_out(bounds: Bounds, plan: Plan) -> Iterator[str]:
+def left_out(bounds: Bounds, plan: EcuPlan) -> Iterator[str]:
     system = bounds.system
     stages = [stage for task in system.tasks for stage in task.stages]
     if not any(stage.switch_ns for stage in stages):
@@ -77,7 +77,7 @@ def left_out(bounds: Bounds, plan: Plan) -> Iterator[str]:
         yield "margins"
 
 
-def notes(choices: Choices, plan: Plan) -> Iterator[str]:
+def notes(choices: Choices, plan: EcuPlan) -> Iterator[str]:
     yield from dict.fromkeys(note for way in plan.ways for note in way.timing.notes)
     ways = [(label(choices, position, way), way) for position, way in enumerate(plan.ways)]
     gaps: dict[str, Callable[[Way], object]] = {

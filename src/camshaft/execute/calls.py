@@ -18,7 +18,7 @@ Serve: TypeAlias = Callable[[int, Any, int], None]
 """Takes a host node's number, the addresses of its operands, and the address for its result."""
 
 
-class Call(ctypes.Structure):
+class RunArguments(ctypes.Structure):
     """The struct of steps.h. One argument is quicker to pass than six."""
 
     _fields_ = (

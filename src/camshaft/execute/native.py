@@ -20,7 +20,7 @@ import numpy as np
 from camshaft.codegen import Isa, Program, Toolchain, Tuning, abi, find_isa, host_isas, lower
 from camshaft.codegen.program import aligned_bytes
 from camshaft.errors import InputError
-from camshaft.execute.calls import Call, Host, array_at, checked_input, pointers
+from camshaft.execute.calls import Host, RunArguments, array_at, checked_input, pointers
 from camshaft.execute.host import Interpreter
 from camshaft.ir import Array, Graph, Node
 
@@ -158,7 +158,9 @@ class _Workspace:
     def bound(self, steps: Array, progress: Array | None = None) -> Callable[[], int]:
         """A function that runs these steps."""
         shared = None if progress is None else progress.ctypes.data
-        call = Call(steps.ctypes.data, len(steps), self._spaces, self.host.pointer, None, shared)
+        call = RunArguments(
+            steps.ctypes.data, len(steps), self._spaces, self.host.pointer, None, shared
+        )
         return partial(self._execute, ctypes.byref(call))
 
     def connect(self, feeds: Mapping[str, Array]) -> None:
@@ -212,7 +214,7 @@ def peak_macs_per_s(isa: Isa) -> float:
     tasks = 200_000 if isa.matrices else 20_000
     at_start, arena = np.zeros(1, np.int64), aligned_bytes(4 * isa.lanes)
     step = np.array([abi.ENUMS["PEAK"], tasks, tasks, at_start.ctypes.data], np.int64)
-    call = ctypes.byref(Call(step.ctypes.data, 1, pointers([arena])))
+    call = ctypes.byref(RunArguments(step.ctypes.data, 1, pointers([arena])))
     least_s = min(repeat(partial(_entry_point(isa), call), number=1, repeat=500))
     return tasks * abi.ENUMS["PEAK_SUMS"] * 4 * isa.lanes / least_s
 

@@ -22,10 +22,10 @@ from camshaft.errors import ToolError
 from camshaft.execute.native import Native
 from camshaft.ir import Graph, Node, Rounding, ops
 
-SHELF = "tuning"
+NAMESPACE = "tuning"
 LEAST_MACS = 2_000_000
 ROUNDS, RUNS = 3, 3
-MARGIN = 0.9  # a rival must take less than this share of the cost model's choice: timing is noisy
+MARGIN = 0.9  # another value must take under this share of the cost model's choice: timing is noisy
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,9 @@ def recalled(isa: Isa, rounding: Rounding, tuning: Tuning | None = None) -> Tuni
     base = tuning = tuning or Tuning()
 
     def choice(knob: Knob, node: Node) -> int | None:
-        stored = knob.is_tuned(node) and cache.read(_key(node, knob, isa, rounding, base), SHELF)
+        stored = knob.is_tuned(node) and cache.read(
+            _key(node, knob, isa, rounding, base), NAMESPACE
+        )
         return stored[0] if stored else None
 
     for knob in KNOBS:
@@ -99,17 +101,17 @@ def _tune(graph: Graph, isa: Isa, known: Tuning, knob: Knob) -> None:
     if not missing or not knob.values(isa):
         return
     forced = (knob.set(known, partial(_always, value)) for value in knob.values(isa))
-    rivals = [Native(graph, isa.name, each) for each in (known, *forced)]
+    candidates = [Native(graph, isa.name, each) for each in (known, *forced)]
     feeds = {x.name: np.full(x.shape, 0, x.element.dtype) for x in graph.inputs}
     least_ms: dict[str, dict[int, float]] = defaultdict(dict)  # the cost model's choice comes first
-    for native in rivals * ROUNDS:
+    for native in candidates * ROUNDS:
         for node, value, ms in _layers(native, knob, native.time_steps(feeds, RUNS)):
             times = least_ms[key_of(node)]
             times[value] = min(ms, times.get(value, ms))
     for key in missing:
         times = least_ms.get(key, {0: 0.0})  # 0 is no choice, for a layer that was rewritten
         times[next(iter(times))] *= MARGIN
-        cache.write(key, bytes([min(times, key=times.__getitem__)]), SHELF)
+        cache.write(key, bytes([min(times, key=times.__getitem__)]), NAMESPACE)
 
 
 def _always(value: int, node: Node) -> int:

@@ -107,7 +107,7 @@ def _setting_notes(quantizer: Quantizer) -> tuple[str, ...]:
         data = wide and not holds_flags(x, graph, quantizer.statistics)
         if data and following(x, graph, quantizer.statistics) & quantizer.node_set:
             notes.append(
-                f"The integers of input '{x.name}' are taken for a picture or a signal, and are "
+                f"The integers of input '{x.name}' are taken for an image or a signal, and are "
                 "quantized. Like floats, they saturate beyond the range of the calibration samples."
             )
     return tuple(notes)

@@ -1,4 +1,4 @@
-"""What a bundle keeps of its samples: the worst of them as pictures, and its resampled scores."""
+"""What a bundle keeps of its samples: the worst of them as images, and its resampled scores."""
 
 import hashlib
 from collections.abc import Iterator
@@ -45,13 +45,13 @@ def scored(job: Job, evaluator: Evaluator, evaluation: Evaluation, run: Run) -> 
     positions = sorted(np.argsort(-losses, kind="stable")[:count].tolist())
     for position, sample, wanted, ours in _both(job, evaluator, run, positions):
         part = min(deviations(evaluator.parts, [(wanted, ours)]), key=lambda part: part.snr_db)
-        picture = samples.picture(sample)
-        views = metric and metric.views(sample, picture, wanted, ours)
+        image = samples.image(sample)
+        views = metric and metric.views(sample, image, wanted, ours)
         worst = WorstSample(
             name=sample.name.encode(errors="replace").decode(),  # a file's name need not be UTF-8
             scores=scores[position] if scores else None,
             snr_db=part.snr_db,
-            views=views or output_views(picture, part, wanted, ours),
+            views=views or output_views(image, part, wanted, ours),
         )
         found.append((-losses[position], part.snr_db, position, worst))
     return Scored(

@@ -41,12 +41,12 @@ def checkpoint_path(output: Path) -> Path:
 
 
 def fine_tuned(context: Context, student: Quantized, checkpoint: Path) -> Quantized:
-    from camshaft.quantize.finetune import Picture, fine_tune
+    from camshaft.quantize.finetune import ImageInput, fine_tune
 
     assert student.planned
     job = context.job
     steps, samples = job.recipe.fine_tune, job.fitting(len(job.calibration), "").samples
-    # An array that only has a picture's shape may be a spectrogram, whose mirror image is nonsense.
+    # An array that only has an image's shape may be a spectrogram, whose mirror image is nonsense.
     spec = samples.image_input if samples[0].placement else None
     axis = spec and samples.preprocess.channel_axis(spec.name, spec.shape)
     tuned = fine_tune(
@@ -56,7 +56,7 @@ def fine_tuned(context: Context, student: Quantized, checkpoint: Path) -> Quanti
         _Feeds(job.held_out),
         steps,
         checkpoint,
-        Picture(spec.name, axis) if spec and axis else None,
+        ImageInput(spec.name, axis) if spec and axis else None,
         job.progress.track,
     )
     detail = f"{steps} steps on {len(samples)} samples, on the {tuned.device}"

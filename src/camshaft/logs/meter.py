@@ -91,7 +91,7 @@ class _Block:
         """Gives its last stamp, which is the next block's `earlier`."""
         stamps = self._stamps()
         for wrong, cause in (
-            (np.isnan(stamps) & ~np.isnan(stamps).all(), "the time cannot be read. Mend it"),
+            (np.isnan(stamps) & ~np.isnan(stamps).all(), "the time cannot be read. Fix it"),
             (np.diff(stamps, prepend=earlier) < 0, "the time goes back. Sort the rows"),
         ):
             if wrong.any():
@@ -193,7 +193,7 @@ class _Block:
         match = CELL.fullmatch(cell.replace("\u2212", "-"))
         unit = re.sub("[µμ]", "u", match[2]).lower() if match else ""
         if not match or (unit and unit not in UNITS[one.kind]):
-            raise InputError(f"{where} is not a number. Mend or remove that line.")
+            raise InputError(f"{where} is not a number. Fix or remove that line.")
         digits = match[1]
         grouped = re.fullmatch(_GROUPED % ",", digits)
         if len(re.findall("[.,]", digits)) > 1 or (grouped and self.header.delimiter != ";"):

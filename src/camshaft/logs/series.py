@@ -12,7 +12,7 @@ DEFAULT_INTERVAL_S = 1.0  # tegrastats' own
 
 
 def read_typed(path: Path) -> Iterator[Readings] | None:
-    """A table that was written by hand: no row is cut short, or may be skipped or mended.
+    """A table that was written by hand: no row is cut short, or may be skipped or fixed.
 
     None if it has no headings with values under them."""
     header = table.find_header(text.head(path))

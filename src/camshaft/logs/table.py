@@ -98,7 +98,7 @@ def rows(path: Path, header: Header, skipped: Skipped | None) -> Iterator[tuple[
             elif not _REMARK.match(line):
                 raise InputError(
                     f"{path}, line {number}: '{line.strip()[:40]}' is not a time and its values. "
-                    "Mend it, or start it with #."
+                    "Fix it, or start it with #."
                 )
             continue
         # With no newline after it, the last cell may have been cut.

@@ -179,7 +179,7 @@ def read(path: Path, form: str) -> Log:
     if run.failed and not timed and not run.placed:
         raise InputError(
             f"{path}: trtexec failed before it timed anything ({run.error or 'no cause given'}). "
-            "Mend that, and run it again."
+            "Fix that, and run it again."
         )
     latency = run.latency()
     if len(timed) > 1:

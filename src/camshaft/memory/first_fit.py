@@ -27,12 +27,12 @@ def first_fit(problem: Problem) -> Ints:
 
 
 def _in_order(problem: Problem, to_beat: int) -> Ints | None:
-    # Entry 0 is a rival of all. It puts a gap's start at 0, and a gap's end far above.
+    # Entry 0 conflicts with all. It puts a gap's start at 0, and a gap's end far above.
     starts, stops = np.append(-FAR, problem.starts), np.append(FAR, problem.stops)
     lows, highs = np.full_like(starts, FAR), np.zeros_like(starts)
     for index, size in enumerate(problem.sizes.tolist(), 1):
-        (rivals,) = ((starts[:index] < stops[index]) & (stops[:index] > starts[index])).nonzero()
-        gap_starts, gap_ends = highs[rivals], lows[rivals]
+        (conflicts,) = ((starts[:index] < stops[index]) & (stops[:index] > starts[index])).nonzero()
+        gap_starts, gap_ends = highs[conflicts], lows[conflicts]
         gap_starts.sort()
         gap_ends.sort()
         offset = gap_starts[(gap_ends - gap_starts >= size).argmax()]

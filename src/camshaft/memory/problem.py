@@ -17,7 +17,7 @@ FAR = 1 << 60  # above every arena, and safe to add to
 class Problem:
     """Buffer i is in use from `starts[i]` up to `stops[i]`. There is one at least, and none empty.
 
-    Two buffers are rivals if they are in use at once.
+    Two buffers conflict if they are in use at once.
     """
 
     starts: Ints
@@ -31,7 +31,7 @@ class Problem:
         return Problem(self.starts[chosen], self.stops[chosen], self.sizes[chosen])
 
     def in_sections(self) -> "Problem":
-        """The same rivals, with one step, a section, for each largest set of mutual rivals."""
+        """The same conflicts, with one step, a section, for each maximal clique of them."""
         starts, stops = np.sort(self.starts), np.sort(self.stops)
         fullest = np.unique(starts[np.searchsorted(starts, stops) - 1])
         return Problem(
@@ -52,19 +52,19 @@ class Problem:
     def parts(self) -> Iterator[tuple[Ints, int]]:
         """Sets of buffers that can be planned apart at no loss, each above the given offset.
 
-        A rival of all the others may as well be at the bottom, and the rest may then fall apart.
+        One that conflicts with all the others may go at the bottom. The rest may then fall apart.
         """
         pending = [(np.argsort(self.starts, kind="stable"), 0)]
         while pending:
             chosen, base = pending.pop()
             starts, stops = self.starts[chosen], self.stops[chosen]
             cuts = np.flatnonzero(np.maximum.accumulate(stops)[:-1] <= starts[1:]) + 1
-            rivals_all = (starts < stops.min()) & (stops > starts.max())
+            overlaps_all = (starts < stops.min()) & (stops > starts.max())
             if len(cuts):
                 pending += [(part, base) for part in np.split(chosen, cuts)]
-            elif rivals_all.any() and not rivals_all.all():
-                yield chosen[rivals_all], base
-                above = base + int(self.sizes[chosen[rivals_all]].sum())
-                pending.append((chosen[~rivals_all], above))
+            elif overlaps_all.any() and not overlaps_all.all():
+                yield chosen[overlaps_all], base
+                above = base + int(self.sizes[chosen[overlaps_all]].sum())
+                pending.append((chosen[~overlaps_all], above))
             else:
                 yield chosen, base

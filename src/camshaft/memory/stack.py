@@ -1,7 +1,7 @@
 """A partial plan, built from the bottom up, that notices a dead end and backs out of it.
 
 Any plan can be made by dropping the buffers one by one. So there are two cases for a buffer: it
-drops before all its unplaced rivals, or it waits for one of them. Trying both is exact.
+drops before all the unplaced ones that it conflicts with, or waits for one. Trying both is exact.
 
 A dead end comes with its culprits: unplaced buffers that cannot fit even without the others. A
 decision that did not touch them is undone without trying its other case.
@@ -30,8 +30,8 @@ class Layout:
     def within(self, section: int) -> Mask:
         return (self.starts <= section) & (self.stops > section)
 
-    def rivals(self, buffers: Ints | int) -> Mask:
-        """A row for each of `buffers`, in which it counts as its own rival."""
+    def conflicts(self, buffers: Ints | int) -> Mask:
+        """A row for each of `buffers`: those that are live with it, itself included."""
         return (self.starts < self.stops[buffers, None]) & (self.stops > self.starts[buffers, None])
 
     def least(self, values: Ints) -> Ints:
@@ -66,9 +66,9 @@ class Stack:
     def drop(self, buffer: int) -> None:
         layout, offset = self.layout, self.rests[buffer]
         start, stop, size = layout.starts[buffer], layout.stops[buffer], layout.sizes[buffer]
-        rivals = layout.rivals(buffer)
-        (raised,) = (rivals & (self.rests < offset + size)).nonzero()
-        (woken,) = (rivals & self.waits).nonzero()
+        conflicts = layout.conflicts(buffer)
+        (raised,) = (conflicts & (self.rests < offset + size)).nonzero()
+        (woken,) = (conflicts & self.waits).nonzero()
         if len(woken):  # One of the same lifetime waits on: the two could swap places.
             woken = woken[(layout.starts[woken] != start) | (layout.stops[woken] != stop)]
         self.trail.append(Dropped(buffer, raised, self.rests[raised], woken))
@@ -79,20 +79,20 @@ class Stack:
         self.unplaced -= 1
 
     def lowest_offsets(self) -> Ints:
-        """A bound for each unplaced buffer. One that waits must lie on top of a rival."""
+        """A bound for each unplaced buffer. One that waits must lie above a conflicting one."""
         (waiting,) = self.waits.nonzero()
         if not len(waiting):
             return self.rests
-        lows, rivals = np.where(self.waits, FAR, self.rests), self.layout.rivals(waiting)
+        lows, conflicts = np.where(self.waits, FAR, self.rests), self.layout.conflicts(waiting)
         rests, tops, found = self.rests[waiting], lows + self.layout.sizes, lows[waiting]
-        among = rivals[:, waiting]
+        among = conflicts[:, waiting]
         while True:
-            self.entries_read += rivals.size
-            lower = np.minimum(found, np.maximum(rests, np.where(rivals, tops, FAR).min(axis=1)))
+            self.entries_read += conflicts.size
+            lower = np.minimum(found, np.maximum(rests, np.where(conflicts, tops, FAR).min(axis=1)))
             if (lower == found).all():
                 lows[waiting] = found
                 return lows
-            rivals, tops, found = among, lower + self.layout.sizes[waiting], lower
+            conflicts, tops, found = among, lower + self.layout.sizes[waiting], lower
 
     def culprits(self, stuck: Mask) -> Mask:
         """The unplaced buffers among `stuck`, and all that any of those waits for."""
@@ -100,7 +100,7 @@ class Stack:
         culprits, seen = stuck & unplaced, ~self.waits
         while len(fresh := np.flatnonzero(culprits & ~seen)):
             seen[fresh] = True
-            culprits |= self.layout.rivals(fresh).any(axis=0) & unplaced
+            culprits |= self.layout.conflicts(fresh).any(axis=0) & unplaced
         return culprits
 
     def back_out(self, culprits: Mask) -> bool:

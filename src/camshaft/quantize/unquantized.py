@@ -19,7 +19,7 @@ Seen: TypeAlias = Mapping[Node, Statistics]
 Signs: TypeAlias = frozenset[float]  # of the sentinels that a tensor may hold, as infinities
 
 FEW_INTEGERS = 16  # in an input, of any type
-FEW_COUNTS = 1024  # wide integers in an input; more are a picture or a signal
+FEW_COUNTS = 1024  # wide integers in an input; more are an image or a signal
 FEW_CONSTANTS = 256  # in an input; more that never change are a mask, a table or a grid
 BOTH: Signs = frozenset({-np.inf, np.inf})
 
@@ -65,7 +65,7 @@ def _is_setting(x: Node, graph: Graph, seen: Seen) -> bool:
     beside_data = any(other in seen or other.size > x.size for other in graph.inputs)
     if beside_data and x.size <= FEW_INTEGERS:
         return True
-    # Pictures have 8 bits and signals 16. Wider integers count something, and have no such limit.
+    # Images have 8 bits and signals 16. Wider integers count something, and have no such limit.
     counts = x.element.width > (8 if beside_data else 16)
     return counts and x.size <= FEW_COUNTS and not holds_flags(x, graph, seen)
 

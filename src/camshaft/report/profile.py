@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from camshaft.report.table import Table
 from camshaft.report.tables import SOURCES, energy_rows, latency_in_words
 from camshaft.report.trace import Level, Span, trace_json
-from camshaft.results.profile import Layer, Profile
+from camshaft.results.profile import LayerProfile, Profile
 from camshaft.units import format_bytes, format_ms, format_shape
 
 MARKS = {"measured": "measured", "vendor-estimate": "vendor", "model-estimate": "model"}
@@ -45,7 +45,7 @@ def layers(profile: Profile, top: int | None = None) -> Table:
 
 def layers_side_by_side(profiles: Sequence[Profile], top: int | None = None) -> Table:
     """By the source node that each layer is named after, as targets cut a model differently."""
-    by_name: dict[str, list[list[Layer]]] = defaultdict(lambda: [[] for _ in profiles])
+    by_name: dict[str, list[list[LayerProfile]]] = defaultdict(lambda: [[] for _ in profiles])
     for column, profile in enumerate(profiles):
         for layer in profile.layers:
             by_name[layer.sources[0] if layer.sources else layer.op][column].append(layer)
@@ -66,7 +66,7 @@ def layers_side_by_side(profiles: Sequence[Profile], top: int | None = None) -> 
     return Table(f"{profiles[0].model}, by layer", header, [row(name) for name in names])
 
 
-def _time_and_bound(parts: Sequence[Layer]) -> tuple[str, str]:
+def _time_and_bound(parts: Sequence[LayerProfile]) -> tuple[str, str]:
     if not parts:
         return "", ""
     slowest = max(parts, key=lambda layer: layer.ms)

@@ -32,7 +32,7 @@ def tables(schedule: Schedule) -> list[Table]:
         engines(schedule),
         chains(schedule),
         _lines("Chosen", schedule.chosen),
-        _lines("What binds", schedule.binds),
+        _lines("Binding constraints", schedule.binds),
         _lines("Any one of these would fit, the least first", (x.text for x in schedule.changes)),
         *([timetable(schedule.table)] if schedule.table else []),
         *(thermal_tables.heat_tables(schedule.heat) if schedule.heat else []),

@@ -17,7 +17,7 @@ class Origin(Record):
 
 
 class View(Record):
-    """One way to look at a sample or an output. It has a picture, bars or a curve."""
+    """One way to look at a sample or an output. It has an image, bars or a curve."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 

@@ -5,7 +5,7 @@ from typing import Literal
 from camshaft.results.figures import Latency, Record, Source
 
 
-class Layer(Record):
+class LayerProfile(Record):
     """One step of an inference."""
 
     name: str
@@ -47,6 +47,6 @@ class Profile(Record):
     peak_macs_per_s: float  # with the bandwidth, the roofline's two roofs
     bandwidth_gb_s: float
     sram_bytes: int | None  # what the target has
-    layers: tuple[Layer, ...]
+    layers: tuple[LayerProfile, ...]
     advice: tuple[Advice, ...] = ()
     notes: tuple[str, ...] = ()

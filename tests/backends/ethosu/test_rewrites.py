@@ -15,12 +15,12 @@ U55, U65, U85 = "ethos-u55-128", "ethos-u65-512", "ethos-u85-512"
 SAME = {"pads": (1, 1, 1, 1)}
 
 
-def picture(size, depth):
+def image(size, depth):
     return build.placeholder("x", (1, size, size, depth))
 
 
 def features(size, depth):
-    return zoo.conv(picture(size, 16), depth, (1, 1))
+    return zoo.conv(image(size, 16), depth, (1, 1))
 
 
 def prelu(x):
@@ -28,7 +28,7 @@ def prelu(x):
 
 
 def stem():
-    return zoo.conv(zoo.conv(picture(96, 3), 8, stride=(2, 2), **SAME), 16, (1, 1))
+    return zoo.conv(zoo.conv(image(96, 3), 8, stride=(2, 2), **SAME), 16, (1, 1))
 
 
 def dilated(x, dilation):
@@ -37,7 +37,7 @@ def dilated(x, dilation):
 
 def large_block():
     """A thin input and output, a tensor that only just fits, a wide dilation and a residual."""
-    x = zoo.conv(picture(176, 3), 48, stride=(2, 2), **SAME)
+    x = zoo.conv(image(176, 3), 48, stride=(2, 2), **SAME)
     x = build.binary("mul", x, build.unary("sigmoid", x))
     y = zoo.conv(dilated(zoo.conv(x, 12, (1, 1)), 8), 48, (1, 1))
     return zoo.conv(prelu(build.binary("add", x, y)), 12, (1, 1))

@@ -193,11 +193,11 @@ def test_a_16_bit_scale_for_each_channel_avoids_the_depthwise_kernel(channels, g
 
 @pytest.mark.parametrize("dtype", ["int8", "int16"])
 def test_a_small_strided_kernel_reads_the_right_pixels(dtype, tmp_path):
-    block, picture = (build.placeholder(f"x{size}", (1, 20, 24, size)) for size in (32, 3))
+    block, image = (build.placeholder(f"x{size}", (1, 20, 24, size)) for size in (32, 3))
     graph = retyped(
         dtype,
         dense=zoo.conv(block, 64, (1, 1), stride=(2, 2)),
-        depthwise=zoo.conv(picture, 3, (1, 1), stride=(2, 2), groups=3),
-        pooling=zoo.conv(picture, 3, (2, 2), stride=(2, 2), groups=3),
+        depthwise=zoo.conv(image, 3, (1, 1), stride=(2, 2), groups=3),
+        pooling=zoo.conv(image, 3, (2, 2), stride=(2, 2), groups=3),
     )
     agrees(graph, tmp_path)

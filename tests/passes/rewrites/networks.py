@@ -107,7 +107,7 @@ def sliced(draw, x):
 
 
 def normalised(draw, x):
-    """A picture's three channels, less one mean or three."""
+    """An image's three channels, less one mean or three."""
     x, count = zoo.conv(x, 3, (1, 1), clamp=RELU), draw(st.sampled_from([1, 3]))
     if draw(st.booleans()):
         return build.binary("add", x, -0.5)
@@ -116,9 +116,9 @@ def normalised(draw, x):
 
 
 def stem(draw, x):
-    picture, columns = zoo.conv(x, draw(between(1, 4)), (1, 1)), draw(between(4, 7))
+    image, columns = zoo.conv(x, draw(between(1, 4)), (1, 1)), draw(between(4, 7))
     pads = (1, draw(between(3, 4)), 1, draw(between(3, 4)))
-    return zoo.conv(picture, 5, (3, columns), stride=(2, 2), pads=pads)
+    return zoo.conv(image, 5, (3, columns), stride=(2, 2), pads=pads)
 
 
 BLOCKS = (

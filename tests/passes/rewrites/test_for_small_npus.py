@@ -59,7 +59,7 @@ def residual(draw, x):
 
 
 @st.composite
-def from_a_picture(draw, *needed, exact=True, batch=2):
+def from_an_image(draw, *needed, exact=True, batch=2):
     """It starts with the `needed` blocks. Some rows are a whole number of bursts, and some not."""
     width = draw(st.sampled_from([8, 16, 24, 13]))
     shape = draw(n.between(1, batch)), draw(n.between(9, 27)), width, draw(n.between(1, 4))
@@ -98,11 +98,11 @@ CASES = [
 @settings(max_examples=20)
 @given(data=st.data())
 def test_the_function_stays(rewrite, blocks, data):
-    assert_kept(rewrite, data.draw(from_a_picture(*blocks, exact=rewrite.exact)), data)
+    assert_kept(rewrite, data.draw(from_an_image(*blocks, exact=rewrite.exact)), data)
 
 
 @settings(max_examples=25)
-@given(from_a_picture(n.same_size, residual, n.activation, batch=1), COPIES, st.data())
+@given(from_an_image(n.same_size, residual, n.activation, batch=1), COPIES, st.data())
 def test_tiles_keep_every_bit(graph, copy, data):
     for rewrite in data.draw(st.sampled_from([(), (DEPTH_TO_SPACE, FOLDED_STEM)])):
         graph = rewrite.apply(graph, everywhere)

@@ -188,9 +188,9 @@ def test_a_silent_channel_keeps_its_bias(path):
 
 @pytest.mark.parametrize("name", ["sparse", "4-bit"])
 def test_a_resumed_run_equals_an_unbroken_one(name, path):
-    from camshaft.quantize.finetune import Picture
+    from camshaft.quantize.finetune import ImageInput
 
-    options = {"student": STUDENTS[name], "steps": 30, "picture": Picture("x", -1)}
+    options = {"student": STUDENTS[name], "steps": 30, "image": ImageInput("x", -1)}
     unbroken = tune(path, **options)
     interrupt(path, 6, **options)
     interrupt(path, 23, SystemExit, **options)
@@ -232,15 +232,15 @@ def test_a_checkpoint_that_cannot_be_written_is_named(path, monkeypatch):
 
 @pytest.mark.parametrize(("shape", "axis"), [((1, 3, 9, 9), -3), ((2, 7, 1), -1)])
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
-def test_views_are_new_pictures_of_the_same_kind(shape, axis, dtype):
-    from camshaft.quantize.finetune.views import Picture, view
+def test_views_are_new_images_of_the_same_kind(shape, axis, dtype):
+    from camshaft.quantize.finetune.views import ImageInput, view
 
-    pictures = np.random.default_rng(0).integers(10, 250, (3, *shape)).astype(dtype)
-    given = [{"x": picture, "other": np.arange(4)} for picture in pictures.copy()]
-    views = [view(given, Picture("x", axis), number) for number in range(40)]
+    images = np.random.default_rng(0).integers(10, 250, (3, *shape)).astype(dtype)
+    given = [{"x": image, "other": np.arange(4)} for image in images.copy()]
+    views = [view(given, ImageInput("x", axis), number) for number in range(40)]
     assert len({feeds["x"].tobytes() for feeds in views}) > 25
     for feeds in views:
         assert (feeds["x"].shape, feeds["x"].dtype) == (shape, dtype)
         assert 9.99 <= feeds["x"].min() <= feeds["x"].max() < 250
         assert feeds["other"].tolist() == [0, 1, 2, 3]
-    assert np.array_equal([feeds["x"] for feeds in given], pictures)
+    assert np.array_equal([feeds["x"] for feeds in given], images)

@@ -54,7 +54,7 @@ def test_runaway_is_named(page, browser):
 
 def test_an_overload_shows_its_miss_and_what_binds(page, browser, tmp_path):
     assert page('[[engine]]\nname = "npu"\n' + task("a", 10, 6, 1) + task("b", 10, 5, 2)) == 1
-    assert texts(browser, "h2")[0] == "What binds"
+    assert texts(browser, "h2")[0] == "Binding constraints"
     assert texts(browser, ".value")[1:] == ["unbounded", "110.0%"]
     assert browser.find_elements("css selector", "svg[aria-label='By task'] .bad circle")
 

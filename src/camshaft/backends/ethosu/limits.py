@@ -1,7 +1,7 @@
 """What an Ethos-U cannot run, and what Vela runs far slower than another form of it.
 
-`arithmetic` names what must change before quantization, or cannot be mended. `geometry` names what
-the back end mends by itself on the way to Vela, with no bit changed.
+`arithmetic` names what must change before quantization, or cannot be fixed. `geometry` names what
+the back end fixes by itself on the way to Vela, with no bit changed.
 """
 
 from collections.abc import Callable

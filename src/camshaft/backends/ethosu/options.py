@@ -71,8 +71,8 @@ def setup_for(target: Target) -> Setup:
     options = validate(Options, target.options, where)
     accelerators = [name for name in builtin_names() if name.startswith("ethos-u")]
     if options.accelerator not in accelerators:
-        mend = suggest(options.accelerator, accelerators)
-        raise InputError(f"{where}: Vela has no accelerator '{options.accelerator}'. {mend}")
+        fix = suggest(options.accelerator, accelerators)
+        raise InputError(f"{where}: Vela has no accelerator '{options.accelerator}'. {fix}")
     stock = load_target(options.accelerator)
 
     own = options.vela_ini and target.folder / options.vela_ini.expanduser()
@@ -87,8 +87,8 @@ def setup_for(target: Target) -> Setup:
     for kind, name in wanted.items():
         names = [s.removeprefix(f"{kind}.") for s in sections if s.startswith(f"{kind}.")]
         if name not in names:
-            mend = suggest(name, names) if names else "Add one."
-            raise InputError(f"{where}: {own or ARM_INI} has no [{kind}.{name}]. {mend}")
+            fix = suggest(name, names) if names else "Add one."
+            raise InputError(f"{where}: {own or ARM_INI} has no [{kind}.{name}]. {fix}")
 
     ini = text if own else None
     if target.engine.clock_mhz != stock.engine.clock_mhz:

@@ -13,7 +13,7 @@ _PLAN = b"OfflineMemoryAllocation"  # a version, a subgraph, a count, and each t
 
 
 @dataclass(frozen=True)
-class Tensor:
+class OutlineTensor:
     name: str
     shape: Shape
     element: Element
@@ -36,14 +36,14 @@ class Tensor:
 @dataclass(frozen=True)
 class Operator:
     name: str
-    inputs: tuple[Tensor, ...]  # without those that are left out
-    outputs: tuple[Tensor, ...]
+    inputs: tuple[OutlineTensor, ...]  # without those that are left out
+    outputs: tuple[OutlineTensor, ...]
     options: Any = None
 
 
 @dataclass(frozen=True)
 class Outline:
-    tensors: tuple[Tensor, ...]
+    tensors: tuple[OutlineTensor, ...]
     operators: tuple[Operator, ...]
     ports: int
     constant_bytes: int
@@ -66,7 +66,7 @@ def outline_of(content: bytes) -> Outline:
         if entry.name == _PLAN:
             offsets = np.frombuffer(bytes(model.buffers[entry.buffer].data), "<i4")[3:].tolist()
     tensors = tuple(
-        Tensor(
+        OutlineTensor(
             name=text(x.name),
             shape=tuple(listed(x.shape)),
             element=element_of(x),
@@ -76,7 +76,7 @@ def outline_of(content: bytes) -> Outline:
         for x, offset in zip(graph.tensors, offsets, strict=True)
     )
 
-    def picked(indices: Any) -> tuple[Tensor, ...]:
+    def picked(indices: Any) -> tuple[OutlineTensor, ...]:
         return tuple(tensors[index] for index in listed(indices) if index >= 0)
 
     return Outline(

@@ -41,8 +41,8 @@ def _known(kind: str) -> str:
     if kind in KINDS:
         return kind
     ours = _OURS_FOR_ONNX.get(kind.lower())
-    mend = f"Write '{ours}', which it becomes." if ours else suggest(kind, KINDS)
-    raise ValueError(f"there is no operator '{kind}'. {mend}")
+    fix = f"Write '{ours}', which it becomes." if ours else suggest(kind, KINDS)
+    raise ValueError(f"there is no operator '{kind}'. {fix}")
 
 
 Kinds = tuple[Annotated[str, AfterValidator(_known)], ...]

@@ -187,6 +187,6 @@ def _layout(shape: Shape, value_bytes: int, image: bool) -> Layout:
     else:
         lanes = ATOM_BYTES // value_bytes
         name, row = f"chw{lanes}", width * lanes
-    picture = -(-channels // lanes) * height * row
-    strides = picture, height * row, row, lanes
-    return Layout(format=name, lanes=lanes, strides=strides, elements=batch * picture)
+    per_image = -(-channels // lanes) * height * row
+    strides = per_image, height * row, row, lanes
+    return Layout(format=name, lanes=lanes, strides=strides, elements=batch * per_image)

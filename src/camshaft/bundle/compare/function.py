@@ -69,15 +69,15 @@ def _scored_alike(old: Bundle, new: Bundle) -> bool:
 
 
 def _preprocessing(old: Bundle, new: Bundle) -> Iterator[str]:
-    """By what it makes of one picture, as two recipes can say the same in other words."""
+    """By what it makes of one image, as two recipes can say the same in other words."""
     if old._record.preprocess == new._record.preprocess:
         return
-    picture = Image.fromarray(np.random.default_rng(0).integers(0, 256, (90, 160, 3), np.uint8))
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (90, 160, 3), np.uint8))
     made, filled = [], []
     for bundle in (old, new):
         samples = bundle._open_samples(read_probe(bundle)[:1])
         spec = samples.image_input
-        made.append(samples.preprocess.apply(picture, spec)[0].ravel() if spec else np.empty(0))
+        made.append(samples.preprocess.apply(image, spec)[0].ravel() if spec else np.empty(0))
         filled.append(samples.preprocess.fill)
     alike = made[0].shape == made[1].shape and np.allclose(made[0], made[1], atol=1e-5)
     if not alike or filled[0] != filled[1]:

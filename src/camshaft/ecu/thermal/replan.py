@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from camshaft.ecu.analysis import analyse
 from camshaft.ecu.bounds import Bounds
-from camshaft.ecu.choices import Choices, Plan
+from camshaft.ecu.choices import Choices, EcuPlan
 from camshaft.ecu.synthesis import Outcome, synthesise
 from camshaft.ecu.system import System
 from camshaft.ecu.thermal.modes import critical
@@ -36,7 +36,9 @@ def throttled_plans(choices: Choices, thermal: Thermal) -> Iterator[tuple[str, O
         yield point.name, outcome
 
 
-def protective_plans(choices: Choices, plan: Plan, thermal: Thermal) -> Iterator[tuple[str, Plan]]:
+def protective_plans(
+    choices: Choices, plan: EcuPlan, thermal: Thermal
+) -> Iterator[tuple[str, EcuPlan]]:
     """The same for the critical tasks alone, whose ways then take their place in `plan`."""
     file, names = choices.file, set(critical(choices.system(plan)))
     places = [n for n, owner in enumerate(choices.owners) if file.task[owner].name in names]

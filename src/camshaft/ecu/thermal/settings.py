@@ -110,8 +110,8 @@ class Thermal(Settings):
             raise ValueError("two points have one name. Give each its own")
         for name in filter(None, [self.run_at, *(trip.point for trip in self.trip)]):
             if name not in self.points:
-                mend = suggest(name, self.points) if self.point else "Add it."
-                raise ValueError(f"'{name}' is not a [[thermal.point]]. {mend}")
+                fix = suggest(name, self.points) if self.point else "Add it."
+                raise ValueError(f"'{name}' is not a [[thermal.point]]. {fix}")
         for point in self.point:
             self._check_against_first(point)
         for cooler, hotter in pairwise([*(trip.at_c for trip in self.trips), self.shutdown_c]):

@@ -11,7 +11,7 @@ from camshaft.cost.work import is_sparse
 from camshaft.ir import FLOAT, Graph, Node, ops
 from camshaft.passes.rewrites.rewrite import Rewrite, everywhere
 from camshaft.quantize.precision import can_be_sparse
-from camshaft.results.profile import Advice, Layer
+from camshaft.results.profile import Advice, LayerProfile
 from camshaft.units import format_bytes
 
 LEAST_SHARE = 0.05  # of the time, for a hot spot; of a hot spot's, for a remedy
@@ -20,7 +20,7 @@ KINDS_NAMED = 3
 
 
 @dataclass(frozen=True)
-class Levers:
+class BuildParameters:
     """What another build could change. `rewrites` gives the source nodes that each would touch."""
 
     precision: str | None  # None for a model that arrives quantized, and so keeps its numbers
@@ -59,21 +59,21 @@ def _changed(rewrite: Rewrite, graph: Graph) -> Iterable[Node]:
 
 
 def hot_spots(
-    layers: Mapping[Node, Layer],
+    layers: Mapping[Node, LayerProfile],
     backend: Backend,
-    levers: Levers,
+    parameters: BuildParameters,
     sram_bytes: int | None,
 ) -> tuple[Advice, ...]:
     """The largest first. A layer on the host is one however quick it is."""
     total_ms = sum(layer.ms for layer in layers.values()) or 1
-    groups: dict[tuple[Cause, str | None], dict[Node, Layer]] = defaultdict(dict)
+    groups: dict[tuple[Cause, str | None], dict[Node, LayerProfile]] = defaultdict(dict)
     for node, layer in sorted(layers.items(), key=lambda item: -item[1].ms):
         groups[_cause(node, layer, sram_bytes), layer.reason][node] = layer
     found = []
     for (cause, reason), group in groups.items():
         share = sum(layer.ms for layer in group.values()) / total_ms
         if share >= LEAST_SHARE or cause is Cause.HOST:
-            remedies = dict(_Spot(cause, group, backend, levers, sram_bytes).remedies())
+            remedies = dict(_Spot(cause, group, backend, parameters, sram_bytes).remedies())
             advice = Advice(
                 layers=tuple(layer.name for layer in group.values()),
                 share=share,
@@ -85,7 +85,7 @@ def hot_spots(
     return tuple(sorted(found, key=lambda advice: -advice.share))
 
 
-def _cause(node: Node, layer: Layer, sram_bytes: int | None) -> Cause:
+def _cause(node: Node, layer: LayerProfile, sram_bytes: int | None) -> Cause:
     if not layer.on_target:
         return Cause.HOST
     if not layer.macs:
@@ -99,7 +99,7 @@ def _cause(node: Node, layer: Layer, sram_bytes: int | None) -> Cause:
     return Cause.DEPTHWISE if isinstance(node.op, ops.Conv) and node.op.groups > 1 else Cause.IDLE
 
 
-def _kinds(group: Mapping[Node, Layer]) -> str:
+def _kinds(group: Mapping[Node, LayerProfile]) -> str:
     """Such as '12 Conv, 3 Add', the slowest kind first."""
     times_ms: dict[str, list[float]] = defaultdict(list)
     for layer in group.values():
@@ -113,26 +113,26 @@ def _kinds(group: Mapping[Node, Layer]) -> str:
 @dataclass(frozen=True)
 class _Spot:
     cause: Cause
-    group: Mapping[Node, Layer]
+    group: Mapping[Node, LayerProfile]
     backend: Backend
-    levers: Levers
+    parameters: BuildParameters
     sram_bytes: int | None
 
     def remedies(self) -> Iterator[tuple[str, str]]:
         """Each is an option of `optimize` and a sentence."""
         if self.cause is Cause.HOST:
-            if not self.levers.precision and self._matters(self._in_float):
+            if not self.parameters.precision and self._matters(self._in_float):
                 yield "--calibration PATH", "--calibration quantizes what the model left in float."
             return
-        if not self.levers.searched and (search := self._search()):
+        if not self.parameters.searched and (search := self._search()):
             yield "--effort normal", f"The search (--effort normal) tries {search}."
-        if self.levers.precision:
+        if self.parameters.precision:
             yield from self._numbers()
 
     def _search(self) -> str:
         tried = [
             f"'{name}'"
-            for name, places in self.levers.rewrites.items()
+            for name, places in self.parameters.rewrites.items()
             if self._matters(x for x in self.group if not places.isdisjoint(x.sources))
         ]
         if self.backend.runtime and self.cause is Cause.SPILLS:
@@ -140,7 +140,7 @@ class _Spot:
         return " and ".join(filter(None, [", ".join(tried[:-1]), *tried[-1:]]))
 
     def _numbers(self) -> Iterator[tuple[str, str]]:
-        target, precision = self.backend.target, self.levers.precision
+        target, precision = self.backend.target, self.parameters.precision
         wide = (x for x in self.group if x.element.width == 16)
         if precision not in ("w8a8", "w4a8") and self._matters(wide):
             yield "--precision w8a8", "--precision w8a8 narrows them, and costs accuracy."

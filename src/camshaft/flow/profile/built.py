@@ -4,7 +4,7 @@ from pathlib import Path
 
 from camshaft.flow.choice import Choice
 from camshaft.flow.job import Job
-from camshaft.flow.profile.advice import Levers, rewrites_for
+from camshaft.flow.profile.advice import BuildParameters, rewrites_for
 from camshaft.flow.profile.subject import Subject
 from camshaft.results import Build
 from camshaft.results.profile import Profile
@@ -19,6 +19,6 @@ def profile_build(job: Job, choice: Choice, folder: Path, build: Build) -> Profi
     # Where 8 bits were asked for, what is wider stays so when they are asked for again.
     narrowest = recipe.precision == "w8a8" or (recipe.precision == "auto" and not searched)
     precision = "w8a8" if narrowest else choice.quantized.precision.name
-    levers = Levers(None if source.quantized else precision, rewrites, searched)
-    subject = Subject(recipe.model.name, source.macs, backend, graph, recipe.sram, levers)
+    parameters = BuildParameters(None if source.quantized else precision, rewrites, searched)
+    subject = Subject(recipe.model.name, source.macs, backend, graph, recipe.sram, parameters)
     return subject.reported(folder, build)

@@ -9,7 +9,7 @@ from camshaft.ir import Graph, Node, ops
 from camshaft.memory import lifetimes
 from camshaft.partition import Placement
 from camshaft.results import Fallback, Latency
-from camshaft.results.profile import Layer
+from camshaft.results.profile import LayerProfile
 from camshaft.targets import Engine, Target
 
 _AROUND = ops.Convert | ops.Reshape | ops.Transpose
@@ -25,7 +25,7 @@ def layers_of(
     latency: Latency,
     fallback: Sequence[Fallback],
     sram_bytes: int | None,
-) -> dict[Node, Layer]:
+) -> dict[Node, LayerProfile]:
     """Their times add up to the latency, less its call."""
     graph, on_host = placement.graph, placement.on_host
     costs = layer_costs(graph, target, on_host=on_host, sram_bytes=sram_bytes)
@@ -37,7 +37,7 @@ def layers_of(
         engine = target.host if node in on_host else target.engine
         peak = (node not in on_host and placement.peak_macs_per_s) or peak_macs_per_s(engine)
         held_bytes = live_bytes if sram_bytes is None else min(live_bytes, sram_bytes)
-        layers[node] = Layer(
+        layers[node] = LayerProfile(
             name=names[node],
             sources=placement.owner(node).sources,
             op=node.op.label,

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from camshaft.results.measurement import MeasuredLayer, Measurement
-from camshaft.results.profile import Layer, Profile
+from camshaft.results.profile import LayerProfile, Profile
 from camshaft.units import format_ms
 
 
@@ -35,8 +35,8 @@ def with_measurement(profile: Profile, measurement: Measurement) -> Profile:
 
 
 def _timed(
-    layers: Sequence[Layer], rows: Sequence[MeasuredLayer]
-) -> tuple[tuple[Layer, ...], list[float]]:
+    layers: Sequence[LayerProfile], rows: Sequence[MeasuredLayer]
+) -> tuple[tuple[LayerProfile, ...], list[float]]:
     """Also the times of the rows that match none.
 
     Layers that the runtime fused share its time as they share the estimate, and so stay estimates.
@@ -57,7 +57,7 @@ def _timed(
             shared.update(part.name for part in parts)
         unplaced += [] if parts else [row.ms]
 
-    def retimed(layer: Layer, ms: float) -> Layer:
+    def retimed(layer: LayerProfile, ms: float) -> LayerProfile:
         return layer.model_copy(
             update={
                 "ms": ms,
@@ -71,7 +71,7 @@ def _timed(
     ), unplaced
 
 
-def _covered(layers: Sequence[Layer], names: set[str]) -> list[Layer]:
+def _covered(layers: Sequence[LayerProfile], names: set[str]) -> list[LayerProfile]:
     """A layer's neighbour, such as a Transpose, may be named after just one of its sources."""
     within = [(x, set(x.sources)) for x in layers if x.sources and names.issuperset(x.sources)]
     return [x for x, own in within if not any(own < other for _, other in within)]

@@ -16,7 +16,7 @@ from camshaft.bundle.store import read_manifest, require_intact
 from camshaft.errors import InputError
 from camshaft.execute.source import read_graph
 from camshaft.flow import plans
-from camshaft.flow.profile.advice import Levers, rewrites_for
+from camshaft.flow.profile.advice import BuildParameters, rewrites_for
 from camshaft.flow.profile.measured import with_measurement
 from camshaft.flow.profile.subject import Subject
 from camshaft.flow.progress import Progress
@@ -111,8 +111,10 @@ class _Model:
                 graph = draft(quantizer, plans.requested(recipe, quantizer, backend))
                 graph = legal(graph, backend)
         precision = "w8a8" if recipe.precision == "auto" else recipe.precision
-        levers = Levers(precision if floats else None, rewrites_for(backend, floats, graph))
-        subject = Subject(self.name, self.macs, backend, graph, recipe.sram, levers)
+        parameters = BuildParameters(
+            precision if floats else None, rewrites_for(backend, floats, graph)
+        )
+        subject = Subject(self.name, self.macs, backend, graph, recipe.sram, parameters)
         if not compiled:
             return subject.predicted()
         with progress.doing(f"Compiling for {backend.target.name}"), TemporaryDirectory() as folder:

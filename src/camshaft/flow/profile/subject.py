@@ -6,7 +6,7 @@ from pathlib import Path
 
 from camshaft.backends import Backend
 from camshaft.cost import cost_fallbacks, estimate, uncosted
-from camshaft.flow.profile.advice import Levers, hot_spots
+from camshaft.flow.profile.advice import BuildParameters, hot_spots
 from camshaft.flow.profile.layers import layers_of, peak_macs_per_s
 from camshaft.ir import Graph
 from camshaft.partition import Placement
@@ -25,7 +25,7 @@ class Subject:
     backend: Backend
     graph: Graph
     sram_budget: int | None
-    levers: Levers
+    parameters: BuildParameters
 
     def predicted(self) -> Profile:
         target, placement = self.backend.target, self.backend.predicted_placement(self.graph)
@@ -61,7 +61,7 @@ class Subject:
             bandwidth_gb_s=target.engine.bandwidth_gb_s,
             sram_bytes=sram_bytes,
             layers=tuple(layers.values()),
-            advice=hot_spots(layers, self.backend, self.levers, sram_bytes),
+            advice=hot_spots(layers, self.backend, self.parameters, sram_bytes),
             notes=_unknown_work(placement.graph, latency),
         )
 

@@ -6,13 +6,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from camshaft.formats.onnx.values import Known, Tensor, Value, Values
+from camshaft.formats.onnx.values import Computed, Known, Value, Values
 from camshaft.ir import Array, Node
 
 Result: TypeAlias = Node | Value | Values
 """A bare node has the dtype of the first input."""
 
-Lowering: TypeAlias = Callable[["Call"], Result | list[Result]]
+Lowering: TypeAlias = Callable[["OnnxCall"], Result | list[Result]]
 """Gives the one output, or a list of them."""
 
 LOWERINGS: dict[str, Lowering] = {}
@@ -34,8 +34,8 @@ def lowers(*names: str) -> Callable[[Lowering], Lowering]:
 
 
 @dataclass(frozen=True)
-class Call:
-    """`opset` is the standard domain's version; `wanted` says which outputs are read."""
+class OnnxCall:
+    """A node to lower. `opset` is the standard domain's; `wanted` says which outputs are read."""
 
     op_type: str
     opset: int
@@ -50,7 +50,7 @@ class Call:
 
     def value(self, index: int = 0) -> Value:
         value = self.inputs[index] if index < len(self.inputs) else None
-        if not isinstance(value, Known | Tensor):
+        if not isinstance(value, Known | Computed):
             raise ValueError(f"input {index} must be a tensor")
         return value
 
@@ -68,7 +68,7 @@ class Call:
     def held(self, index: int = 0) -> Node:
         """An input as it is stored, for an operator that only moves values."""
         value = self.value(index)
-        return value.held if isinstance(value, Tensor) else value.node
+        return value.held if isinstance(value, Computed) else value.node
 
     def known(self, index: int, role: str) -> Known:
         value = self.value(index)
@@ -95,7 +95,7 @@ class Call:
 
     def lower(self, op_type: str, *inputs: Node | Value | None, **attributes: Any) -> Node:
         """Another operator's first output. It inherits this one's attributes."""
-        values = [Tensor(x, x.element.dtype) if isinstance(x, Node) else x for x in inputs]
+        values = [Computed(x, x.element.dtype) if isinstance(x, Node) else x for x in inputs]
         attributes = {**self.attributes, **attributes}
         inner = replace(self, op_type=op_type, inputs=values, attributes=attributes, wanted=(True,))
         result = LOWERINGS[op_type](inner)

@@ -12,15 +12,15 @@ from camshaft import limits
 from camshaft.errors import InputError
 from camshaft.formats.inputs import MALFORMED
 from camshaft.formats.onnx import sizes
-from camshaft.formats.onnx.call import Call
+from camshaft.formats.onnx.call import OnnxCall
 from camshaft.formats.onnx.runtime import title
-from camshaft.formats.onnx.values import Known, Tensor, type_of
+from camshaft.formats.onnx.values import Computed, Known, type_of
 
 
-def function_of(schema: Any, node: onnx.NodeProto, call: Call) -> onnx.FunctionProto | None:
+def function_of(schema: Any, node: onnx.NodeProto, call: OnnxCall) -> onnx.FunctionProto | None:
     if schema.has_context_dependent_function:
         types = [
-            type_of(x) if isinstance(x, Known | Tensor) else onnx.TypeProto() for x in call.inputs
+            type_of(x) if isinstance(x, Known | Computed) else onnx.TypeProto() for x in call.inputs
         ]
         body = schema.get_context_dependent_function_with_opset_version(
             min(schema.context_dependent_function_opset_versions),

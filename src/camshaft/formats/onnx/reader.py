@@ -16,10 +16,10 @@ from camshaft.errors import InputError
 from camshaft.formats import qdq
 from camshaft.formats.inputs import MALFORMED
 from camshaft.formats.onnx import control_flow, protos, runtime, sizes, source
-from camshaft.formats.onnx.call import LOWERINGS, Call, NoFormError, Result
+from camshaft.formats.onnx.call import LOWERINGS, NoFormError, OnnxCall, Result
 from camshaft.formats.onnx.lower import KEEP_CONSTANTS, MOVE_ONLY, input_element, integers
 from camshaft.formats.onnx.runtime import name_of, title
-from camshaft.formats.onnx.values import Known, Tensor, Value, Values, as_output, enter, type_of
+from camshaft.formats.onnx.values import Computed, Known, Value, Values, as_output, enter, type_of
 from camshaft.formats.onnx.writer import FLOAT_KEY, ROUNDING_KEY
 from camshaft.formats.onnx.writer_ops import ROUNDS_ONCE_KEY
 from camshaft.ir import Graph, Node, Rounding, Shape, build, walk
@@ -52,7 +52,7 @@ def _read(model: onnx.ModelProto, input_shapes: Mapping[str, Shape]) -> Graph:
         for name, shape in source.static_shapes(model, input_shapes).items()
     )
     scope: Scope = {node.name: enter(node) for node in inputs}
-    reader.named.update(walk(value.held for value in scope.values() if type(value) is Tensor))
+    reader.named.update(walk(value.held for value in scope.values() if type(value) is Computed))
     outputs = {}
     for entry, value in zip(model.graph.output, reader.graph(model.graph, scope), strict=True):
         if isinstance(value, tuple) or 0 in value.shape:
@@ -88,7 +88,7 @@ class _Reader:
             results = self.node(node, scope, tuple(name in wanted for name in node.output))
             if missing := wanted.intersection(node.output) - results.keys():
                 raise InputError(f"{title(node)} cannot give its output '{missing.pop()}'.")
-            computed = {name: x for name, x in results.items() if isinstance(x, Tensor)}
+            computed = {name: x for name, x in results.items() if isinstance(x, Computed)}
             for tensor in computed.values():
                 limits.check_tensor(title(node), tensor.shape)
             named = self.with_provenance(
@@ -169,7 +169,7 @@ class _Reader:
         attributes = {entry.name: protos.attribute_value(entry) for entry in node.attribute}
         if any(entry.key == ROUNDS_ONCE_KEY for entry in node.metadata_props):
             attributes["rounds_once"] = True
-        call = Call(node.op_type, self.opsets[""], inputs, attributes, wanted)
+        call = OnnxCall(node.op_type, self.opsets[""], inputs, attributes, wanted)
         results: Sequence[Result]
         if key == "If":
             branch = "then_branch" if call.known(0, "cond").array.item() else "else_branch"
@@ -184,12 +184,12 @@ class _Reader:
         if any(wanted[len(results) :]):
             raise NoFormError("one of its optional outputs is used")
         return {
-            name: Tensor(x, call.value().dtype) if isinstance(x, Node) else x
+            name: Computed(x, call.value().dtype) if isinstance(x, Node) else x
             for name, x, used in zip(node.output, results, wanted, strict=False)
             if used
         }
 
-    def expand(self, node: onnx.NodeProto, call: Call) -> Scope:
+    def expand(self, node: onnx.NodeProto, call: OnnxCall) -> Scope:
         """Reads the function by which the standard defines an operator."""
         schema = runtime.schema_of(node, self.opsets)
         function = protos.function_of(schema, node, call) if schema else None
@@ -209,7 +209,7 @@ class _Reader:
 
 
 def _kept_in_float(value: Value | Values | None) -> Value | Values | None:
-    return Tensor(qdq.barrier(value.node), value.dtype) if isinstance(value, Tensor) else value
+    return Computed(qdq.barrier(value.node), value.dtype) if isinstance(value, Computed) else value
 
 
 def _rounding(model: onnx.ModelProto) -> Rounding:

@@ -15,7 +15,7 @@ from camshaft import limits
 from camshaft.errors import InputError
 from camshaft.formats.onnx.sizes import subgraphs
 from camshaft.formats.onnx.source import OLDEST_OPSET, is_plain
-from camshaft.formats.onnx.values import Known, Tensor, Value, Values, enter, leave, type_of
+from camshaft.formats.onnx.values import Computed, Known, Value, Values, enter, leave, type_of
 from camshaft.ir import Array, Node, ops, plain
 from camshaft.ir.workload import Workload
 
@@ -62,7 +62,7 @@ def opaque(
     count: Callable[[onnx.ModelProto], Workload],
 ) -> dict[str, Value]:
     """The node's outputs, left to the host. Trial runs give their shapes and prove that it runs."""
-    fed = {name: value for name, value in operands.items() if isinstance(value, Tensor)}
+    fed = {name: value for name, value in operands.items() if isinstance(value, Computed)}
     model = _alone(node, operands, opsets)
     if node.op_type in SIZED_BY_DATA or _sized_by_operands(model, opsets):
         raise _sized_by_data(node)
@@ -100,7 +100,7 @@ def _alone(
     graph = helper.make_graph(
         [node],
         node.op_type,
-        [helper.make_value_info(k, type_of(v)) for k, v in operands.items() if type(v) is Tensor],
+        [helper.make_value_info(k, type_of(v)) for k, v in operands.items() if type(v) is Computed],
         [onnx.ValueInfoProto(name=name) for name in node.output if name],
         [numpy_helper.from_array(v.array, k) for k, v in operands.items() if type(v) is Known],
     )
@@ -170,7 +170,7 @@ def _sized_by_operands(model: onnx.ModelProto, opsets: Mapping[str, int]) -> boo
     return False
 
 
-def _trials(model: onnx.ModelProto, fed: Mapping[str, Tensor]) -> list[list[Array]]:
+def _trials(model: onnx.ModelProto, fed: Mapping[str, Computed]) -> list[list[Array]]:
     """Results for inputs of all ones and all zeros. An operator may refuse either, but not both."""
     (node,) = model.graph.node
     results, refusals = [], []

@@ -79,7 +79,7 @@ class Known:
 
 
 @dataclass(frozen=True)
-class Tensor:
+class Computed:
     """A computed tensor, with the dtype that ONNX gives it.
 
     Plain integers may be held in a narrower type than the dtype. Those of 8 or 16 bits, and truth
@@ -103,7 +103,7 @@ class Tensor:
         return build.binary("add", steps, element.zero + offset(self.dtype))
 
 
-Value: TypeAlias = Known | Tensor
+Value: TypeAlias = Known | Computed
 Values: TypeAlias = tuple[Value, ...]
 """An ONNX sequence."""
 
@@ -123,13 +123,13 @@ def bit_width(dtype: DType) -> int:
     return int(dtype.name.removeprefix("u").removeprefix("int"))
 
 
-def enter(node: Node) -> Tensor:
+def enter(node: Node) -> Computed:
     """A model's input or an opaque result, in the form that it has inside the graph."""
     element = node.element
     if element.quantized:
-        return Tensor(build.convert(node, signed(element)), element.dtype)
+        return Computed(build.convert(node, signed(element)), element.dtype)
     indices = element.dtype.kind in "iu" and element.dtype.itemsize >= 4
-    return Tensor(node if indices else build.convert(node, FLOAT), element.dtype)
+    return Computed(node if indices else build.convert(node, FLOAT), element.dtype)
 
 
 def integers_of(value: Value) -> Node:

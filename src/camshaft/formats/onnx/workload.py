@@ -123,7 +123,7 @@ def _grid_sample(op: _Operator) -> Workload:
 
 
 def _resize(op: _Operator) -> Workload:
-    """Against aliasing, the filter widens as the picture shrinks."""
+    """Against aliasing, the filter widens as the image shrinks."""
     x = op.inputs[0]
     axes = sum(before != after for before, after in zip(x, op.output, strict=True))
     sizes = map(max, x, op.output) if op.attributes.get("antialias") else op.output
@@ -131,15 +131,15 @@ def _resize(op: _Operator) -> Workload:
 
 
 def _roi_align(op: _Operator) -> Workload:
-    """With no fixed ratio it samples each pixel of a box, which is taken to lie in the picture."""
+    """With no fixed ratio it samples each pixel of a box, which is taken to lie in the image."""
     if ratio := op.attributes.get("sampling_ratio", 0):
         return Workload(4 * prod(op.output) * ratio**2)
-    return Workload(4 * _whole_picture_boxes(op), data_dependent=True)
+    return Workload(4 * _whole_image_boxes(op), data_dependent=True)
 
 
-def _whole_picture_boxes(op: _Operator) -> int:
-    picture, (boxes, channels, *bins) = op.inputs[0][2:], op.output
-    return boxes * channels * prod(n * -(-size // n) for size, n in zip(picture, bins, strict=True))
+def _whole_image_boxes(op: _Operator) -> int:
+    image, (boxes, channels, *bins) = op.inputs[0][2:], op.output
+    return boxes * channels * prod(n * -(-size // n) for size, n in zip(image, bins, strict=True))
 
 
 def _pool(op: _Operator) -> Workload:
@@ -175,7 +175,7 @@ _COUNTS: dict[str, Callable[[_Operator], Workload]] = {
     "MatMul": _matmul,
     "MatMulInteger": _matmul,
     "MaxPool": _pool,
-    "MaxRoiPool": lambda op: Workload(values=_whole_picture_boxes(op), data_dependent=True),
+    "MaxRoiPool": lambda op: Workload(values=_whole_image_boxes(op), data_dependent=True),
     "QLinearConv": lambda op: _conv(op, weights=3),
     "QLinearMatMul": _matmul,
     "RNN": _recurrent,

@@ -31,8 +31,8 @@ CLAMPS: dict[str, ops.Clamp] = {
 
 
 @dataclass(frozen=True)
-class Call:
-    """`inputs` has None for an optional input that is left out. A variable's value is None."""
+class TfliteCall:
+    """An operator to lower. An input that is left out is None, and so is a variable's value."""
 
     op_type: str
     operator: Operator
@@ -152,7 +152,7 @@ class Call:
         return entry
 
 
-Lowering: TypeAlias = Callable[[Call], Node | Array | Sequence[Node]]
+Lowering: TypeAlias = Callable[[TfliteCall], Node | Array | Sequence[Node]]
 
 OPERATORS: dict[str, Lowering] = {}
 """The operators that have a form in the IR, by their names in the schema."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from camshaft.formats.integers import Integers
-from camshaft.formats.tflite.call import Call, is_wide_integer, require
+from camshaft.formats.tflite.call import TfliteCall, is_wide_integer, require
 from camshaft.formats.tflite.flatbuffer import UnsupportedError
 from camshaft.ir import Node, exact, ops
 
@@ -36,7 +36,7 @@ LOGIC = {"LOGICAL_AND": "and", "LOGICAL_NOT": "not", "LOGICAL_OR": "or"}
 REDUCTIONS = {"MEAN": "mean", "REDUCE_MAX": "max", "REDUCE_MIN": "min", "SUM": "sum"}
 
 
-def applies(call: Call) -> bool:
+def applies(call: TfliteCall) -> bool:
     """Whether the operator computes with plain integers. Truth values of floats stay floats."""
     if call.op_type in LOGIC:
         return all(x.element == exact.BOOL for x in call.values if isinstance(x, Node))
@@ -44,7 +44,7 @@ def applies(call: Call) -> bool:
     return known and is_wide_integer(call.declared(_data(call)))
 
 
-def lower(call: Call) -> Node:
+def lower(call: TfliteCall) -> Node:
     name, operands = call.op_type, [call.integers(index) for index in range(len(call.inputs))]
     if name in LOGIC:
         return Integers(np.dtype(np.int32)).apply(LOGIC[name], *operands)
@@ -67,5 +67,5 @@ def lower(call: Call) -> Node:
     return result
 
 
-def _data(call: Call) -> int:
+def _data(call: TfliteCall) -> int:
     return 1 if call.op_type.startswith("SELECT") else 0

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from camshaft.formats.tflite.call import Call, clipped, lowers, require
+from camshaft.formats.tflite.call import TfliteCall, clipped, lowers, require
 from camshaft.ir import Node, Shape, Window, build, ops, quantized
 from camshaft.ir.window import Pair
 
 SAME = 0  # the schema's Padding
 
 
-def _window(call: Call, x: Node, kernel: Pair) -> Window:
+def _window(call: TfliteCall, x: Node, kernel: Pair) -> Window:
     window = Window(
         kernel,
         (call.option("strideH"), call.option("strideW")),
@@ -22,7 +22,7 @@ def _window(call: Call, x: Node, kernel: Pair) -> Window:
     return window.same(x.shape[1:3]) if same else window
 
 
-def _bias(call: Call, index: int, x: Node, weights: Node) -> Node:
+def _bias(call: TfliteCall, index: int, x: Node, weights: Node) -> Node:
     zeros = np.zeros(weights.shape[0])
     if not weights.element.quantized:
         return build.constant(call.real_values(index).ravel() if call.has(index) else zeros)
@@ -33,23 +33,23 @@ def _bias(call: Call, index: int, x: Node, weights: Node) -> Node:
     )
 
 
-def _convolve(call: Call, x: Node, weights: Node) -> Node:
+def _convolve(call: TfliteCall, x: Node, weights: Node) -> Node:
     window = _window(call, x, (weights.shape[1], weights.shape[2]))
     op = ops.Conv(window, x.shape[3] // weights.shape[3], clamp=call.clamp)
     return call.apply(op, x, weights, _bias(call, 2, x, weights))
 
 
 @lowers("CONV_2D")
-def _conv(call: Call) -> Node:
+def _conv(call: TfliteCall) -> Node:
     return _convolve(call, call.x(), call.weights(1, (0, 1, 2, 3)))
 
 
 @lowers("DEPTHWISE_CONV_2D")
-def _depthwise(call: Call) -> Node:
+def _depthwise(call: TfliteCall) -> Node:
     return _convolve(call, call.x(), call.weights(1, (3, 1, 2, 0)))
 
 
-def _spread(call: Call, x: Node, window: Window, size: Shape, bias_index: int) -> Node:
+def _spread(call: TfliteCall, x: Node, window: Window, size: Shape, bias_index: int) -> Node:
     """A transposed convolution that gives `size`. The window's top and left pads are kept."""
     weights = call.weights(1, (0, 1, 2, 3))
     top, left, _, _ = window.pads
@@ -63,7 +63,7 @@ def _spread(call: Call, x: Node, window: Window, size: Shape, bias_index: int) -
 
 
 @lowers("TRANSPOSE_CONV")
-def _transpose_conv(call: Call) -> Node:
+def _transpose_conv(call: TfliteCall) -> Node:
     size = tuple(call.ints(0)[1:3])
     _, height, width, _ = call.stored(1).shape
     window = Window((height, width), (call.option("strideH"), call.option("strideW")))
@@ -73,7 +73,7 @@ def _transpose_conv(call: Call) -> Node:
 
 
 @lowers("Convolution2DTransposeBias")
-def _mediapipe_transpose_conv(call: Call) -> Node:
+def _mediapipe_transpose_conv(call: TfliteCall) -> Node:
     """MediaPipe's custom operator. Its options are a C struct, in which 1 is SAME."""
     padding, stride_w, stride_h = struct.unpack_from("<3i", bytes(call.operator.customOptions))
     x = call.x()
@@ -86,7 +86,7 @@ def _mediapipe_transpose_conv(call: Call) -> Node:
     return _spread(call, x, window, size, bias_index=2)
 
 
-def _dense(call: Call, x: Node, matrix: Node, rounds_once: bool = False) -> Node:
+def _dense(call: TfliteCall, x: Node, matrix: Node, rounds_once: bool = False) -> Node:
     """Along the last axis, for a constant matrix [out, in]."""
     stored = matrix.value[:, None, None, :]
     weights = build.constant(stored, matrix.element)
@@ -96,14 +96,14 @@ def _dense(call: Call, x: Node, matrix: Node, rounds_once: bool = False) -> Node
     return build.reshape(result, (*x.shape[:-1], len(stored)))
 
 
-def _matmul(call: Call, a: Node, b: Node) -> Node:
+def _matmul(call: TfliteCall, a: Node, b: Node) -> Node:
     require(a.element.width == b.element.width, "its inputs differ in width")
     rank = max(a.rank, b.rank)
     return call.apply(ops.MatMul(), build.with_rank(a, rank), build.with_rank(b, rank))
 
 
 @lowers("FULLY_CONNECTED")
-def _fully_connected(call: Call) -> Node:
+def _fully_connected(call: TfliteCall) -> Node:
     require(call.option("weightsFormat") == 0, "its weights are shuffled")
     matrix = call.weights(1, (0, 1)) if call.is_constant(1) else call.x(1)
     x = call.x() if call.option("keepNumDims") else build.reshape(call.x(), (-1, matrix.shape[1]))
@@ -116,7 +116,7 @@ def _fully_connected(call: Call) -> Node:
 
 
 @lowers("BATCH_MATMUL")
-def _batch_matmul(call: Call) -> Node:
+def _batch_matmul(call: TfliteCall) -> Node:
     a = build.move_axis(call.x(), -1, -2) if call.option("adjX") else call.x()
     if call.is_constant(1) and call.stored(1).ndim == 2 and call.declared(1).dtype != np.int16:
         return _dense(call, a, call.weights(1, (0, 1) if call.option("adjY") else (1, 0)))
@@ -126,7 +126,7 @@ def _batch_matmul(call: Call) -> Node:
 
 
 @lowers("MAX_POOL_2D", "AVERAGE_POOL_2D", "L2_POOL_2D")
-def _pool(call: Call) -> Node:
+def _pool(call: TfliteCall) -> Node:
     x = call.x()
     window = _window(call, x, (call.option("filterHeight"), call.option("filterWidth")))
     if call.op_type == "MAX_POOL_2D":
@@ -140,7 +140,7 @@ def _pool(call: Call) -> Node:
 
 
 @lowers("RESIZE_BILINEAR")
-def _resize_bilinear(call: Call) -> Node:
+def _resize_bilinear(call: TfliteCall) -> Node:
     height, width = call.ints(1)
     if call.option("halfPixelCenters"):
         return call.apply(ops.Bilinear((height, width), "half_pixel"), call.x())
@@ -150,7 +150,7 @@ def _resize_bilinear(call: Call) -> Node:
 
 
 @lowers("RESIZE_NEAREST_NEIGHBOR")
-def _resize_nearest(call: Call) -> Node:
+def _resize_nearest(call: TfliteCall) -> Node:
     x = call.like_output()
     corners, centres = call.option("alignCorners"), call.option("halfPixelCenters")
     factors = [1, 1]

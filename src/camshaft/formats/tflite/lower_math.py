@@ -19,7 +19,7 @@ from camshaft.formats.formulas import (
 )
 from camshaft.formats.tflite.call import (
     CLAMPS,
-    Call,
+    TfliteCall,
     clipped,
     is_wide_integer,
     lowers,
@@ -85,42 +85,42 @@ OF_TWO: dict[str, Callable[[Node, Node], Node]] = {
 
 
 @lowers(*OF_ONE)
-def _of_one(call: Call) -> Node:
+def _of_one(call: TfliteCall) -> Node:
     return OF_ONE[call.op_type](call.real())
 
 
 @lowers(*OF_TWO)
-def _of_two(call: Call) -> Node:
+def _of_two(call: TfliteCall) -> Node:
     return reduce(OF_TWO[call.op_type], map(call.real, range(len(call.inputs))))
 
 
 @lowers(*UNARY)
-def _unary(call: Call) -> Node:
+def _unary(call: TfliteCall) -> Node:
     return call.apply(UNARY[call.op_type], call.x())
 
 
 @lowers("LEAKY_RELU")
-def _leaky_relu(call: Call) -> Node:
+def _leaky_relu(call: TfliteCall) -> Node:
     return call.apply(ops.Unary("leaky_relu", (call.option("alpha"),)), call.x())
 
 
 @lowers("GELU")
-def _gelu(call: Call) -> Node:
+def _gelu(call: TfliteCall) -> Node:
     return call.apply(ops.Unary("gelu_tanh" if call.option("approximate") else "gelu"), call.x())
 
 
 @lowers(*(name for name in CLAMPS if name != "NONE"))
-def _relu(call: Call) -> Node:
+def _relu(call: TfliteCall) -> Node:
     return clipped(call.like_output(), CLAMPS[call.op_type])
 
 
 @lowers("QUANTIZE", "DEQUANTIZE")
-def _convert(call: Call) -> Node:
+def _convert(call: TfliteCall) -> Node:
     return call.like_output()
 
 
 @lowers("CAST")
-def _cast(call: Call) -> Node:
+def _cast(call: TfliteCall) -> Node:
     source, target = call.declared(0), element_of(call.outputs[0])
     require(not call.element.quantized, "it gives quantized values")
     if target.dtype.kind == "f":
@@ -135,23 +135,23 @@ def _same_rank(*nodes: Node) -> list[Node]:
 
 
 @lowers(*ARITHMETIC)
-def _arithmetic(call: Call) -> Node:
+def _arithmetic(call: TfliteCall) -> Node:
     op = ops.Binary(ARITHMETIC[call.op_type], clamp=call.clamp)
     return call.apply(op, *_same_rank(call.x(0), call.x(1)))
 
 
 @lowers(*PICKS)
-def _pick(call: Call) -> Node:
+def _pick(call: TfliteCall) -> Node:
     return binary(PICKS[call.op_type], call.like_output(0), call.like_output(1))
 
 
 @lowers("DIV")
-def _div(call: Call) -> Node:
+def _div(call: TfliteCall) -> Node:
     return clipped(binary("div", call.real(0), call.real(1)), call.clamp)
 
 
 @lowers("POW")
-def _pow(call: Call) -> Node:
+def _pow(call: TfliteCall) -> Node:
     x, exponent = _same_rank(call.real(0), call.real(1))
     if exponent.constant and exponent.size == 1:
         return unary("power", x, exponent.value.item())
@@ -159,7 +159,7 @@ def _pow(call: Call) -> Node:
 
 
 @lowers("SQUARED_DIFFERENCE")
-def _squared_difference(call: Call) -> Node:
+def _squared_difference(call: TfliteCall) -> Node:
     a, b = call.x(0), call.x(1)
     if not call.element.quantized:
         difference = binary("sub", a, b)
@@ -175,7 +175,7 @@ def _squared_difference(call: Call) -> Node:
 
 
 @lowers("SELECT", "SELECT_V2")
-def _select(call: Call) -> Node:
+def _select(call: TfliteCall) -> Node:
     condition, x, y = call.x(0), call.x(1), call.x(2)
     if call.op_type == "SELECT" and condition.rank == 1:  # picks whole rows
         condition = build.reshape(condition, (-1, *[1] * (x.rank - 1)))
@@ -185,7 +185,7 @@ def _select(call: Call) -> Node:
 
 
 @lowers(*REDUCTIONS)
-def _reduce(call: Call) -> Node:
+def _reduce(call: TfliteCall) -> Node:
     function, x = REDUCTIONS[call.op_type], call.x()
     axes = {axis % x.rank for axis in call.ints(1)}
     wide = tuple(sorted(axis for axis in axes if x.shape[axis] > 1))
@@ -200,18 +200,18 @@ def _reduce(call: Call) -> Node:
 
 
 @lowers("ARG_MAX", "ARG_MIN")
-def _arg_max(call: Call) -> Node:
+def _arg_max(call: TfliteCall) -> Node:
     x = scaled(call.x(), 1 if call.op_type == "ARG_MAX" else -1)
     return build.apply(ops.ArgMax(), build.move_axis(x, call.ints(1)[0], -1))
 
 
 @lowers("SOFTMAX")
-def _softmax(call: Call) -> Node:
+def _softmax(call: TfliteCall) -> Node:
     return call.apply(ops.Softmax(), scaled(call.x(), call.option("beta")))
 
 
 @lowers("L2_NORMALIZATION")
-def _l2_normalization(call: Call) -> Node:
+def _l2_normalization(call: TfliteCall) -> Node:
     x = call.real()
     squares = build.reduce("sum", binary("mul", x, x), [-1])
     least = 1e-6**2  # LiteRT's floor under the norm, squared
@@ -219,7 +219,7 @@ def _l2_normalization(call: Call) -> Node:
 
 
 @lowers("LOCAL_RESPONSE_NORMALIZATION")
-def _local_response_normalization(call: Call) -> Node:
+def _local_response_normalization(call: TfliteCall) -> Node:
     x = call.real()
     channels = np.arange(x.shape[-1])
     band = (abs(channels[:, None] - channels) <= call.option("radius")) * call.option("alpha")

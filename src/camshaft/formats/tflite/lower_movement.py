@@ -7,24 +7,24 @@ from math import prod
 import numpy as np
 
 from camshaft.formats.formulas import tiled
-from camshaft.formats.tflite.call import Call, clipped, lowers, require
+from camshaft.formats.tflite.call import TfliteCall, clipped, lowers, require
 from camshaft.formats.tflite.flatbuffer import dtype_of, listed
 from camshaft.ir import Array, Node, build
 
 
 @lowers("SHAPE", "RANK")
-def _shape(call: Call) -> Array:
+def _shape(call: TfliteCall) -> Array:
     shape = call.shape(0)
     return np.array(shape if call.op_type == "SHAPE" else len(shape), dtype_of(call.outputs[0]))
 
 
 @lowers("ZEROS_LIKE")
-def _zeros_like(call: Call) -> Array:
+def _zeros_like(call: TfliteCall) -> Array:
     return np.zeros(call.shape(0), dtype_of(call.outputs[0]))
 
 
 @lowers("RESHAPE")
-def _reshape(call: Call) -> Node:
+def _reshape(call: TfliteCall) -> Node:
     if call.has(1) and len(call.shape(1)) == 1:
         return build.reshape(call.like_output(), call.ints(1))
     shape = listed(call.option("newShape", None))
@@ -32,7 +32,7 @@ def _reshape(call: Call) -> Node:
 
 
 @lowers("SQUEEZE")
-def _squeeze(call: Call) -> Node:
+def _squeeze(call: TfliteCall) -> Node:
     x = call.like_output()
     named = {axis % x.rank for axis in listed(call.option("squeezeDims", None))}
     gone = named or {axis for axis, size in enumerate(x.shape) if size == 1}
@@ -50,24 +50,24 @@ def _without_axis(x: Node, axis: int) -> Node:
 
 
 @lowers("EXPAND_DIMS")
-def _expand_dims(call: Call) -> Node:
+def _expand_dims(call: TfliteCall) -> Node:
     return _with_axis(call.like_output(), call.ints(1)[0])
 
 
 @lowers("TRANSPOSE")
-def _transpose(call: Call) -> Node:
+def _transpose(call: TfliteCall) -> Node:
     x = call.like_output()
     return build.transpose(x, [axis % x.rank for axis in call.ints(1)])
 
 
 @lowers("CONCATENATION")
-def _concatenation(call: Call) -> Node:
+def _concatenation(call: TfliteCall) -> Node:
     parts = [call.like_output(i) for i in range(len(call.inputs)) if prod(call.shape(i))]
     return clipped(build.concat(parts, call.option("axis")), call.clamp)
 
 
 @lowers("PACK")
-def _pack(call: Call) -> Node:
+def _pack(call: TfliteCall) -> Node:
     axis = call.option("axis")
     return build.concat(
         [_with_axis(call.like_output(i), axis) for i in range(len(call.inputs))], axis
@@ -80,13 +80,13 @@ def _pieces(x: Node, axis: int, sizes: Sequence[int]) -> list[Node]:
 
 
 @lowers("UNPACK")
-def _unpack(call: Call) -> list[Node]:
+def _unpack(call: TfliteCall) -> list[Node]:
     x, axis = call.like_output(), call.option("axis")
     return [_without_axis(piece, axis) for piece in _pieces(x, axis, [1] * x.shape[axis])]
 
 
 @lowers("SPLIT")
-def _split(call: Call) -> list[Node]:
+def _split(call: TfliteCall) -> list[Node]:
     x, (axis,), count = call.like_output(1), call.ints(0), len(call.outputs)
     if x.shape[axis] % count:
         raise ValueError(f"{x.shape[axis]} values do not split into {count} equal parts")
@@ -94,7 +94,7 @@ def _split(call: Call) -> list[Node]:
 
 
 @lowers("SPLIT_V")
-def _split_v(call: Call) -> list[Node]:
+def _split_v(call: TfliteCall) -> list[Node]:
     x, sizes, (axis,) = call.like_output(), call.ints(1), call.ints(2)
     rest = x.shape[axis] - sum(size for size in sizes if size != -1)
     return _pieces(x, axis, [rest if size == -1 else size for size in sizes])
@@ -109,7 +109,7 @@ def _take_each(x: Node, indices: Sequence[Sequence[int] | Array]) -> Node:
 
 
 @lowers("SLICE")
-def _slice(call: Call) -> Node:
+def _slice(call: TfliteCall) -> Node:
     x = call.like_output()
     bounds = zip(call.ints(1), call.ints(2), x.shape, strict=True)
     return _take_each(
@@ -118,7 +118,7 @@ def _slice(call: Call) -> Node:
 
 
 @lowers("STRIDED_SLICE")
-def _strided_slice(call: Call) -> Node:
+def _strided_slice(call: TfliteCall) -> Node:
     """As a NumPy subscript. Bit i of each mask says how to read entry i."""
     x = call.like_output()
     entries = list(zip(call.ints(1), call.ints(2), call.ints(3), strict=True))
@@ -146,7 +146,7 @@ def _strided_slice(call: Call) -> Node:
 
 
 @lowers("GATHER")
-def _gather(call: Call) -> Node:
+def _gather(call: TfliteCall) -> Node:
     require(not call.option("batchDims"), "it has batch dimensions")
     indices, x = call.stored(1), call.like_output()
     axis = call.option("axis") % x.rank
@@ -155,7 +155,7 @@ def _gather(call: Call) -> Node:
 
 
 @lowers("GATHER_ND")
-def _gather_nd(call: Call) -> Node:
+def _gather_nd(call: TfliteCall) -> Node:
     indices, x = call.stored(1), call.like_output()
     depth = indices.shape[-1]
     rows = np.ravel_multi_index(tuple(indices.reshape(-1, depth).T), x.shape[:depth])
@@ -164,7 +164,7 @@ def _gather_nd(call: Call) -> Node:
 
 
 @lowers("REVERSE_V2")
-def _reverse(call: Call) -> Node:
+def _reverse(call: TfliteCall) -> Node:
     x = call.like_output()
     for axis in call.ints(1):
         x = build.take(x, axis, range(x.shape[axis])[::-1])
@@ -172,25 +172,25 @@ def _reverse(call: Call) -> Node:
 
 
 @lowers("TILE")
-def _tile(call: Call) -> Node:
+def _tile(call: TfliteCall) -> Node:
     return tiled(call.like_output(), call.ints(1))
 
 
 @lowers("BROADCAST_TO")
-def _broadcast_to(call: Call) -> Node:
+def _broadcast_to(call: TfliteCall) -> Node:
     shape = call.ints(1)
     x = build.with_rank(call.like_output(), len(shape))
     return tiled(x, [full // size for full, size in zip(shape, x.shape, strict=True)])
 
 
 @lowers("PAD", "PADV2")
-def _pad(call: Call) -> Node:
+def _pad(call: TfliteCall) -> Node:
     value = call.declared(2).real(call.stored(2)).item() if call.has(2) else 0.0
     return build.pad(call.like_output(), call.stored(1).tolist(), value)
 
 
 @lowers("MIRROR_PAD")
-def _mirror_pad(call: Call) -> Node:
+def _mirror_pad(call: TfliteCall) -> Node:
     x = call.like_output()
     widths = list(zip(x.shape, call.stored(1), strict=True))
     if any(max(pair) > size for size, pair in widths):
@@ -205,7 +205,7 @@ def _shuffle(x: Node, split: Sequence[int], perm: Sequence[int], joined: Sequenc
 
 
 @lowers("SPACE_TO_DEPTH")
-def _space_to_depth(call: Call) -> Node:
+def _space_to_depth(call: TfliteCall) -> Node:
     x, block = call.like_output(), call.option("blockSize")
     batch, height, width = x.shape[0], x.shape[1] // block, x.shape[2] // block
     split = (batch * height, block, width, block * x.shape[3])
@@ -213,7 +213,7 @@ def _space_to_depth(call: Call) -> Node:
 
 
 @lowers("DEPTH_TO_SPACE")
-def _depth_to_space(call: Call) -> Node:
+def _depth_to_space(call: TfliteCall) -> Node:
     x, block = call.like_output(), call.option("blockSize")
     batch, height, width, _ = x.shape
     joined = (batch, height * block, width * block, -1)
@@ -221,7 +221,7 @@ def _depth_to_space(call: Call) -> Node:
 
 
 @lowers("SPACE_TO_BATCH_ND")
-def _space_to_batch(call: Call) -> Node:
+def _space_to_batch(call: TfliteCall) -> Node:
     blocks = call.ints(1)
     x = build.pad(call.like_output(), [(0, 0), *call.stored(2).tolist(), (0, 0)])
     sizes = [size // block for size, block in zip(x.shape[1:-1], blocks, strict=True)]
@@ -232,7 +232,7 @@ def _space_to_batch(call: Call) -> Node:
 
 
 @lowers("BATCH_TO_SPACE_ND")
-def _batch_to_space(call: Call) -> Node:
+def _batch_to_space(call: TfliteCall) -> Node:
     x, blocks = call.like_output(), call.ints(1)
     sizes = [size * block for size, block in zip(x.shape[1:-1], blocks, strict=True)]
     last = 2 * len(blocks) + 1

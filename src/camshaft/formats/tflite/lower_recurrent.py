@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from camshaft.formats.tflite.call import CLAMPS, Call, clipped, lowers, require
+from camshaft.formats.tflite.call import CLAMPS, TfliteCall, clipped, lowers, require
 from camshaft.ir import Node, build
 from camshaft.ir.build import binary, unary
 
@@ -12,7 +12,7 @@ EXTRAS = (9, 10, 11, 16, 17, 20, 21, 22, 23)  # peepholes, projection and layer 
 
 
 @lowers("UNIDIRECTIONAL_SEQUENCE_LSTM")
-def _lstm(call: Call) -> Node:
+def _lstm(call: TfliteCall) -> Node:
     plain = call.has(1) and not any(map(call.has, EXTRAS))
     require(plain and not call.option("diagonalRecurrentTensors"), "it is not a plain LSTM")
     require(call.activation in ("TANH", *CLAMPS), f"it has a fused {call.activation}")

@@ -15,7 +15,7 @@ from camshaft import limits
 from camshaft.errors import InputError
 from camshaft.formats.inputs import MALFORMED, check_fit, check_names, needs_a_shape
 from camshaft.formats.tflite import flatbuffer, lower_integers, state, workload
-from camshaft.formats.tflite.call import OPERATORS, Call
+from camshaft.formats.tflite.call import OPERATORS, TfliteCall
 from camshaft.formats.tflite.flatbuffer import (
     Model,
     Tensor,
@@ -62,7 +62,7 @@ Subgraph: TypeAlias = Any
 
 
 class _RefusedError(Exception):
-    """An operator cannot be taken in any form. The message has the cause and the mend."""
+    """An operator cannot be taken in any form. The message has the cause and the fix."""
 
 
 def declared_inputs(path: str | Path) -> dict[str, tuple[int | None, ...]]:
@@ -131,7 +131,7 @@ class _Reader:
         self._state: set[Tensor] = set()
         self._initialising = False
         self._operators = self._trips = self._depth = 0
-        self._flow: dict[str, Callable[[Call], Sequence[Value]]] = {
+        self._flow: dict[str, Callable[[TfliteCall], Sequence[Value]]] = {
             "ASSIGN_VARIABLE": self._assign_variable,
             "CALL_ONCE": self._call_once,
             "IF": self._if,
@@ -158,7 +158,7 @@ class _Reader:
             self._operators += 1
             limits.check_nodes(self._operators)
             try:
-                call = Call(
+                call = TfliteCall(
                     op_type,
                     operator,
                     [None if i < 0 else (tensors[i], value(i)) for i in listed(operator.inputs)],
@@ -207,7 +207,7 @@ class _Reader:
         self.known.update(walk((x for x in named if isinstance(x, Node)), self.known))
         return named
 
-    def _lower(self, call: Call) -> Sequence[Value]:
+    def _lower(self, call: TfliteCall) -> Sequence[Value]:
         if call.op_type in REFUSED:
             raise _RefusedError(REFUSED[call.op_type])
         if state.carries_state(call, self._state):
@@ -229,12 +229,14 @@ class _Reader:
             return self._opaque(call, str(reason))
         return [results] if isinstance(results, Node | np.ndarray) else results
 
-    def _alone(self, call: Call, output_shapes: Sequence[Shape] = ()) -> bytes:
+    def _alone(self, call: TfliteCall, output_shapes: Sequence[Shape] = ()) -> bytes:
         return flatbuffer.one_operator_model(
             self.model, call.operator, call.inputs, call.outputs, call.intermediates, output_shapes
         )
 
-    def _ask_litert(self, call: Call, model: bytes, feeds: Sequence[Array] = ()) -> list[Array]:
+    def _ask_litert(
+        self, call: TfliteCall, model: bytes, feeds: Sequence[Array] = ()
+    ) -> list[Array]:
         try:
             return LiteRt(model).run_in_order(feeds)
         except (ValueError, RuntimeError) as error:
@@ -244,7 +246,7 @@ class _Reader:
                 "Export the model with builtin operators and fixed sizes only."
             ) from None
 
-    def _opaque(self, call: Call, reason: str) -> list[Node]:
+    def _opaque(self, call: TfliteCall, reason: str) -> list[Node]:
         """A trial run gives the shapes: those in the file may be missing, or for other inputs."""
         inputs = tuple(
             self.at_edge(entry[0], entry[1])
@@ -271,15 +273,15 @@ class _Reader:
         self._depth -= 1
         return results
 
-    def _composite(self, call: Call) -> Sequence[Value]:
+    def _composite(self, call: TfliteCall) -> Sequence[Value]:
         return self._inline(call.operator.builtinOptions2.decompositionSubgraphIndex, call.values)
 
-    def _if(self, call: Call) -> Sequence[Value]:
+    def _if(self, call: TfliteCall) -> Sequence[Value]:
         condition, *inputs = call.values
         branch = "thenSubgraphIndex" if _decided(condition) else "elseSubgraphIndex"
         return self._inline(call.option(branch), inputs)
 
-    def _while(self, call: Call) -> Sequence[Value]:
+    def _while(self, call: TfliteCall) -> Sequence[Value]:
         carried = call.values
         while self._trips <= MOST_TRIPS:
             if not _decided(*self._inline(call.option("condSubgraphIndex"), carried)):
@@ -290,30 +292,30 @@ class _Reader:
             f"the model loops over {MOST_TRIPS} times. Export one step of it as the model."
         )
 
-    def _call_once(self, call: Call) -> Sequence[Value]:
+    def _call_once(self, call: TfliteCall) -> Sequence[Value]:
         self._initialising = True
         self._inline(call.option("initSubgraphIndex"), [])
         self._initialising = False
         return []
 
-    def _variable_handle(self, call: Call) -> Sequence[Value]:
+    def _variable_handle(self, call: TfliteCall) -> Sequence[Value]:
         return [np.array(f"{text(call.option('container'))}/{text(call.option('sharedName'))}")]
 
-    def _assign_variable(self, call: Call) -> Sequence[Value]:
+    def _assign_variable(self, call: TfliteCall) -> Sequence[Value]:
         if not self._initialising:
             raise _RefusedError(f"the model changes a variable as it runs. {_STATE}")
         handle, value = call.values
         self._variables[str(handle)] = value
         return []
 
-    def _read_variable(self, call: Call) -> Sequence[Value]:
+    def _read_variable(self, call: TfliteCall) -> Sequence[Value]:
         (handle,) = call.values
         if str(handle) not in self._variables:
             raise _RefusedError(f"it reads a variable that has no fixed value. {_STATE}")
         return [self._variables[str(handle)]]
 
 
-def _check_sizes(title: str, call: Call) -> None:
+def _check_sizes(title: str, call: TfliteCall) -> None:
     """The shapes in the file need not be those that its operands ask for."""
     if call.op_type in SIZED_BY and not isinstance(x := call.values[SIZED_BY[call.op_type]], Node):
         limits.check_growth(title, limits.values_in(x.ravel().tolist()))

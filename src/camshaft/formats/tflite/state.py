@@ -7,7 +7,7 @@ layer that it was converted from did. One that is given a single step can only b
 from collections.abc import Container
 from pathlib import Path
 
-from camshaft.formats.tflite.call import Call
+from camshaft.formats.tflite.call import TfliteCall
 from camshaft.formats.tflite.flatbuffer import Tensor, load
 
 _OVER_SEQUENCES = {
@@ -22,11 +22,11 @@ def has_state(path: Path) -> bool:
     return any(x.isVariable for subgraph in load(path).subgraphs for x in subgraph.tensors or ())
 
 
-def variables(call: Call) -> list[Tensor]:
+def variables(call: TfliteCall) -> list[Tensor]:
     return [entry[0] for entry in call.inputs if entry is not None and entry[0].isVariable]
 
 
-def carries_state(call: Call, used_before: Container[Tensor]) -> bool:
+def carries_state(call: TfliteCall, used_before: Container[Tensor]) -> bool:
     """Whether it needs what an earlier call, or an earlier operator, left in a variable."""
     state = variables(call)
     if not state:

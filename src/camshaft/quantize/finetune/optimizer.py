@@ -12,7 +12,7 @@ back to the middle of its step, so that only a gradient that persists takes it t
 import torch
 from torch import Tensor
 
-from camshaft.quantize.finetune.student import Layer
+from camshaft.quantize.finetune.student import TrainableConv
 
 MOMENTUM, MEMORY = 0.8, 0.98
 FINE_RATE = 0.15  # of the distance from the float weights, over the root of the kernel's size
@@ -69,7 +69,7 @@ class Basis(torch.nn.Module):
 
 
 class Optimizer(torch.nn.Module):
-    def __init__(self, layer: Layer) -> None:
+    def __init__(self, layer: TrainableConv) -> None:
         super().__init__()
         shape = layer.steps.flatten(1, 2).shape
         self.layer = layer

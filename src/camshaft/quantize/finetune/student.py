@@ -10,7 +10,7 @@ from camshaft.quantize import weights as quantized_weights
 from camshaft.quantize.finetune.distance import paired_nodes
 
 
-class Layer(torch.nn.Module):
+class TrainableConv(torch.nn.Module):
     """A convolution. Its parameters have units of their own, so that one rate suits any model.
 
     `steps` are the weights before rounding, in steps of their scale; `gain` is the logarithm of a
@@ -83,7 +83,7 @@ class Student(torch.nn.Module):
         super().__init__()
         self.start = graph
         pairs = paired_nodes(teacher, graph, ops.Conv, ops.ConvTranspose)
-        self.layers = [Layer(node, x) for x, node in pairs if _trainable(node, x, graph)]
+        self.layers = [TrainableConv(node, x) for x, node in pairs if _trainable(node, x, graph)]
         self.registered = torch.nn.ModuleList(self.layers)
 
     def constants(self) -> dict[Node, Tensor]:

@@ -16,7 +16,7 @@ from camshaft.quantize.finetune.checkpoint import Checkpoint, fingerprint
 from camshaft.quantize.finetune.network import Network, has_bfloat16
 from camshaft.quantize.finetune.optimizer import Optimizer
 from camshaft.quantize.finetune.student import Student
-from camshaft.quantize.finetune.views import Feeds, Picture, view
+from camshaft.quantize.finetune.views import Feeds, ImageInput, view
 
 SAMPLES_PER_STEP = 8
 BATCH_VALUES = 1 << 25  # of activations; a step with more is made in several passes
@@ -48,12 +48,12 @@ def fine_tune(
     held_out: Feeds,
     steps: int,
     checkpoint_path: Path,
-    picture: Picture | None = None,
+    image: ImageInput | None = None,
     track: Callable[[Iterable[int], str, int], Iterable[int]] = lambda steps, *_: steps,
 ) -> Tuned:
     """`student` is the quantized form of `teacher`. The caller removes the checkpoint."""
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    settings = steps, picture, version("camshaft")
+    settings = steps, image, version("camshaft")
     key = fingerprint((teacher, student), (samples, held_out), settings)
     checkpoint, run = Checkpoint(checkpoint_path, key), _Run(teacher, student, held_out, device)
     if state := checkpoint.load():
@@ -65,7 +65,7 @@ def fine_tune(
             if step and step % -(-steps // REVIEWS) == 0:
                 run.review()
             numbers = range(step * SAMPLES_PER_STEP, (step + 1) * SAMPLES_PER_STEP)
-            run.gather([view(samples, picture, number) for number in numbers])
+            run.gather([view(samples, image, number) for number in numbers])
             run.update(min((step + 1) / WARM_UP_STEPS, 1) * (1 - step / steps))
             if time.monotonic() - saved_at_s > SAVE_INTERVAL_S:
                 checkpoint.save(run.state())

@@ -1,4 +1,4 @@
-"""New pictures from the few at hand. The float model labels whatever it is shown."""
+"""New images from the few at hand. The float model labels whatever it is shown."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from camshaft.ir import Array
 
 REACH = 0.25  # of a side, for a shift
 PITCHES = (0.55, 1.6)  # old pixels from one new pixel to the next
-# Shares of the pictures. Most are not zoomed, since that blurs them.
+# Shares of the images. Most are not zoomed, since that blurs them.
 MIRRORED, TURNED, RECOLOURED, ZOOMED, PATCHED = 0.5, 0.2, 0.15, 0.3, 0.5
 
 
@@ -23,7 +23,7 @@ class Feeds(Protocol):
 
 
 @dataclass(frozen=True)
-class Picture:
+class ImageInput:
     """The input that takes one."""
 
     name: str
@@ -68,12 +68,12 @@ class Picture:
         return np.asarray(y if x.dtype.kind == "f" else np.rint(y), x.dtype)
 
 
-def view(samples: Feeds, picture: Picture | None, number: int) -> Mapping[str, Array]:
+def view(samples: Feeds, image: ImageInput | None, number: int) -> Mapping[str, Array]:
     """It depends on `number` alone, so that a resumed run needs no random state."""
     epoch, place = divmod(number, len(samples))
     feeds = samples[int(np.random.default_rng([0, epoch]).permutation(len(samples))[place])]
-    if picture is None:
+    if image is None:
         return feeds
-    random, name = np.random.default_rng([1, number]), picture.name
+    random, name = np.random.default_rng([1, number]), image.name
     other = samples[int(random.integers(len(samples)))]
-    return {**feeds, name: picture.varied(feeds[name], other[name], random)}
+    return {**feeds, name: image.varied(feeds[name], other[name], random)}

@@ -1,4 +1,4 @@
-"""One offline page, put together from tiles, tables, charts and pictures."""
+"""One offline page, put together from tiles, tables, charts and images."""
 
 from camshaft.report.html.axes import Axis
 from camshaft.report.html.charts import Box, Boxes, Chart, Colour, Dot, Dots, Line, Mark, Rule

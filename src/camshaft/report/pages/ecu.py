@@ -36,7 +36,7 @@ def ecu_page(schedule: Schedule) -> str:
     ]
     fixes = Notes([x.text for x in schedule.changes], "Any one of these would fit, the least first")
     sections = [
-        Section("What binds", blocks=[Notes(schedule.binds), fixes]),
+        Section("Binding constraints", blocks=[Notes(schedule.binds), fixes]),
         Section(
             "Deadlines",
             blocks=[

@@ -22,7 +22,7 @@ from camshaft.report.html import (
 from camshaft.report.pages.verdict import memory_source
 from camshaft.report.table import Table
 from camshaft.results import Manifest
-from camshaft.results.profile import Layer, Profile
+from camshaft.results.profile import LayerProfile, Profile
 from camshaft.units import format_bytes, format_ms, format_shape
 
 KINDS: dict[str, Colour] = {"bound by compute": 0, "bound by memory": 1, "on the host": "bad"}
@@ -36,12 +36,12 @@ def sections(manifest: Manifest) -> list[Section]:
     return [_time(profile), _memory(manifest, profile), _placement(manifest)]
 
 
-def _name(layer: Layer) -> str:
+def _name(layer: LayerProfile) -> str:
     """As the user knows it."""
     return tables.node_name(layer.sources[0] if layer.sources else layer.name)
 
 
-def _kind(layer: Layer) -> str:
+def _kind(layer: LayerProfile) -> str:
     return f"bound by {layer.bound}" if layer.on_target else "on the host"
 
 
@@ -49,7 +49,7 @@ def _sources(profile: Profile) -> list[str]:
     return [layer.source for layer in profile.layers]
 
 
-def _tip(layer: Layer) -> str:
+def _tip(layer: LayerProfile) -> str:
     return f"{_name(layer)} ({layer.op}): {format_ms(layer.ms)}"
 
 
@@ -138,7 +138,7 @@ def every_layer(profile: Profile) -> Section:
     times_ms = [layer.ms for layer in profile.layers]
     total_ms, slowest_ms = sum(times_ms) or 1, max(times_ms) or 1
 
-    def row(number: int, layer: Layer) -> tuple[str, ...]:
+    def row(number: int, layer: LayerProfile) -> tuple[str, ...]:
         return (
             str(number),
             ", ".join(map(tables.node_name, layer.sources)) or layer.name,
@@ -211,7 +211,7 @@ def _placement(manifest: Manifest) -> Section:
 
 
 def _engines(profile: Profile) -> Chart:
-    def engine(layer: Layer) -> str:
+    def engine(layer: LayerProfile) -> str:
         return layer.placement if layer.on_target else f"host: {layer.placement}"
 
     names = list(dict.fromkeys(map(engine, sorted(profile.layers, key=lambda x: not x.on_target))))

@@ -9,7 +9,7 @@ from camshaft.results.evidence import Scored, View, WorstSample
 
 def worst(manifest: Manifest, scored: Scored | None) -> Section:
     if not scored or not scored.worst:
-        return Section("Worst samples", "This build keeps no pictures of its samples.")
+        return Section("Worst samples", "This build keeps no images of its samples.")
     strips = [_strip(sample, metric_name(manifest)) for sample in scored.worst]
     return Section("Worst samples", scored.chosen_by, [Gallery(strips, [scoring_source(manifest)])])
 

@@ -17,10 +17,10 @@ from camshaft.formats.formulas import (
     nonzero,
     truncate,
 )
-from camshaft.formats.onnx.call import Call, NoFormError, Result, lowers
+from camshaft.formats.onnx.call import NoFormError, OnnxCall, Result, lowers
 from camshaft.formats.onnx.functions import UNARY
 from camshaft.formats.onnx.source import is_plain
-from camshaft.formats.onnx.values import BOOL, INT64, DType, Known, Tensor, integers_of, offset
+from camshaft.formats.onnx.values import BOOL, INT64, Computed, DType, Known, integers_of, offset
 from camshaft.ir import FLOAT, INDEX, Node, build, exact, ops, plain
 from camshaft.ir.build import binary, convert, unary
 
@@ -59,7 +59,7 @@ def _exp_of_minus(x: Node) -> Node:
     return unary("exp", binary("mul", x, -1))
 
 
-def _operands(call: Call) -> list[Node]:
+def _operands(call: OnnxCall) -> list[Node]:
     """At one rank. Constants take it as arrays, so that quantized ones stay so."""
     rank = max(len(value.shape) for value in call.values)
     nodes = []
@@ -75,39 +75,39 @@ def _operands(call: Call) -> list[Node]:
 
 
 @lowers(*UNARY)
-def _unary(call: Call) -> Node:
+def _unary(call: OnnxCall) -> Node:
     function, defaults = UNARY[call.op_type]
     return unary(function, call.node(), *(call.get(*entry) for entry in defaults.items()))
 
 
 @lowers(*COMPOSED)
-def _composed(call: Call) -> Node:
+def _composed(call: OnnxCall) -> Node:
     return COMPOSED[call.op_type](call.node())
 
 
 @lowers("Clip")
-def _clip(call: Call) -> Node | Tensor:
-    if any(isinstance(bound, Tensor) for bound in call.inputs[1:]):
+def _clip(call: OnnxCall) -> Node | Computed:
+    if any(isinstance(bound, Computed) for bound in call.inputs[1:]):
         raised = binary("max", call.node(), call.node(1)) if call.has(1) else call.node()
         return binary("min", raised, call.node(2)) if call.has(2) else raised
     low, high = call.number(1, "min", -inf), call.number(2, "max", inf)
     # The largest float is how exporters say "no bound".
     low, high = -inf if low <= -LARGEST else low, inf if high >= LARGEST else high
     bounds, x = np.array([min(low, high), high]), call.value()
-    if isinstance(x, Tensor) and (element := x.held.element).quantized:
+    if isinstance(x, Computed) and (element := x.held.element).quantized:
         # PyTorch writes a range narrower than its type as a Clip on the integers.
         bounds = (bounds - offset(x.dtype) - element.zero) * element.step
-        return Tensor(convert(unary("clip", convert(x.held, FLOAT), *bounds), element), x.dtype)
+        return Computed(convert(unary("clip", convert(x.held, FLOAT), *bounds), element), x.dtype)
     return unary("clip", call.node(), *bounds)
 
 
 @lowers("Gelu")
-def _gelu(call: Call) -> Node:
+def _gelu(call: OnnxCall) -> Node:
     return unary("gelu_tanh" if call.get("approximate", "") == "tanh" else "gelu", call.node())
 
 
 @lowers("Swish")
-def _swish(call: Call) -> Node:
+def _swish(call: OnnxCall) -> Node:
     x, alpha = call.node(), call.get("alpha", 1.0)
     if alpha == 1:
         return unary("silu", x)
@@ -115,41 +115,41 @@ def _swish(call: Call) -> Node:
 
 
 @lowers("Selu")
-def _selu(call: Call) -> Node:
+def _selu(call: OnnxCall) -> Node:
     alpha, gamma = call.get("alpha", 1.6732631921768188), call.get("gamma", 1.0507010221481323)
     return binary("mul", unary("elu", call.node(), alpha), gamma)
 
 
 @lowers("Celu")
-def _celu(call: Call) -> Node:
+def _celu(call: OnnxCall) -> Node:
     alpha = call.get("alpha", 1.0)
     return binary("mul", unary("elu", binary("mul", call.node(), 1 / alpha), 1), alpha)
 
 
 @lowers("ThresholdedRelu")
-def _thresholded_relu(call: Call) -> Node:
+def _thresholded_relu(call: OnnxCall) -> Node:
     x = call.node()
     return binary("mul", x, above(x, call.get("alpha", 1.0)))
 
 
 @lowers("Add", "Sub", "Mul", "Max", "Min", "PRelu", "Sum")
-def _arithmetic(call: Call) -> Node:
+def _arithmetic(call: OnnxCall) -> Node:
     function = "add" if call.op_type == "Sum" else call.op_type.lower()
     return reduce(lambda a, b: binary(function, a, b), _operands(call))
 
 
 @lowers("Mean")
-def _mean(call: Call) -> Node:
+def _mean(call: OnnxCall) -> Node:
     return binary("mul", call.lower("Sum", *call.values), 1 / len(call.inputs))
 
 
 @lowers("Div")
-def _div(call: Call) -> Node:
+def _div(call: OnnxCall) -> Node:
     return whole(binary("div", *_operands(call)), call.value().dtype)
 
 
 @lowers("Mod")
-def _mod(call: Call) -> Node:
+def _mod(call: OnnxCall) -> Node:
     if call.value().dtype.kind not in "iu":
         raise NoFormError("a remainder of floats cannot be had exactly from a quotient")
     a, b = _operands(call)
@@ -159,7 +159,7 @@ def _mod(call: Call) -> Node:
 
 
 @lowers("Pow")
-def _pow(call: Call) -> Node:
+def _pow(call: OnnxCall) -> Node:
     (base, exponent), given = _operands(call), call.value(1)
     if isinstance(given, Known) and given.stored.size == 1:
         return whole(unary("power", base, given.array.item()), call.value().dtype)
@@ -167,22 +167,22 @@ def _pow(call: Call) -> Node:
 
 
 @lowers(*LOGIC)
-def _logic(call: Call) -> Tensor:
+def _logic(call: OnnxCall) -> Computed:
     a, b = _operands(call)
     if any(x.constant and not np.isfinite(x.value).all() for x in (a, b)):
         # Comparisons subtract, and infinity less infinity is no number.
         a, b = (unary("clip", x, -LARGEST, LARGEST) for x in (a, b))
-    return Tensor(LOGIC[call.op_type](a, b), BOOL)
+    return Computed(LOGIC[call.op_type](a, b), BOOL)
 
 
 @lowers("Where")
-def _where(call: Call) -> Tensor:
+def _where(call: OnnxCall) -> Computed:
     condition, chosen, other = _operands(call)
-    return Tensor(build.apply(ops.Select(), condition, chosen, other), call.value(1).dtype)
+    return Computed(build.apply(ops.Select(), condition, chosen, other), call.value(1).dtype)
 
 
 @lowers("Cast", "CastLike")
-def _cast(call: Call) -> Result:
+def _cast(call: OnnxCall) -> Result:
     value = call.value()
     if call.op_type == "Cast":
         dtype = np.dtype(helper.tensor_dtype_to_np_dtype(call.get("to")))
@@ -195,21 +195,21 @@ def _cast(call: Call) -> Result:
     if isinstance(value, Known):
         return Known(value.array.astype(dtype))
     if dtype == BOOL and not exact.is_plain_integer(value.held.element):
-        return Tensor(nonzero(value.node), dtype)
+        return Computed(nonzero(value.node), dtype)
     if dtype.kind not in "biu":
-        return Tensor(value.node, dtype)
+        return Computed(value.node, dtype)
     x = integers_of(value) if value.dtype.kind in "biu" else value.node
     fits_int32 = dtype == INT64 and np.can_cast(x.element.dtype, np.int32)
-    return Tensor(exact.cast(x, INDEX if fits_int32 else plain(dtype)), dtype)
+    return Computed(exact.cast(x, INDEX if fits_int32 else plain(dtype)), dtype)
 
 
 @lowers("Identity")
-def _identity(call: Call) -> Result:
+def _identity(call: OnnxCall) -> Result:
     return call.inputs[0] if isinstance(call.inputs[0], tuple) else call.value()
 
 
 @lowers("Dropout")
-def _dropout(call: Call) -> list[Result]:
+def _dropout(call: OnnxCall) -> list[Result]:
     if call.number(2, "training_mode", 0) and call.number(1, "ratio", 0.5):
         raise NoFormError("it is in training mode")
     return [call.value(), Known(np.broadcast_to(True, call.value().shape))]

@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from camshaft.formats.onnx.call import LOWERINGS, Call, NoFormError, Result, lowers
+from camshaft.formats.onnx.call import LOWERINGS, NoFormError, OnnxCall, Result, lowers
 from camshaft.formats.onnx.lower.linear import product, scaled, swapped
 from camshaft.formats.onnx.lower.movement import pick
-from camshaft.formats.onnx.values import Tensor, Value
+from camshaft.formats.onnx.values import Computed, Value
 from camshaft.ir import Node, build, ops
 from camshaft.ir.build import binary, unary
 
 
-def _activated(call: Call, x: Node, parameters: dict[str, float]) -> Node:
+def _activated(call: OnnxCall, x: Node, parameters: dict[str, float]) -> Node:
     name = call.get("activation", "")
     if name and name not in LOWERINGS:
         raise NoFormError(f"it uses the activation {name}")
@@ -20,7 +20,7 @@ def _activated(call: Call, x: Node, parameters: dict[str, float]) -> Node:
 
 
 @lowers("com.microsoft.FusedConv")
-def _fused_conv(call: Call) -> Node:
+def _fused_conv(call: OnnxCall) -> Node:
     result = call.lower("Conv", call.value(0), call.value(1), call.optional(2))
     if call.has(3):
         result = binary("add", result, call.node(3))
@@ -31,7 +31,7 @@ def _fused_conv(call: Call) -> Node:
 
 
 @lowers("com.microsoft.FusedGemm")
-def _fused_gemm(call: Call) -> Node:
+def _fused_gemm(call: OnnxCall) -> Node:
     result = call.lower("Gemm", call.value(0), call.value(1), call.optional(2))
     parameters = {
         name.removeprefix("activation_"): value
@@ -42,29 +42,29 @@ def _fused_gemm(call: Call) -> Node:
 
 
 @lowers("com.microsoft.FusedMatMul", "com.microsoft.TransposeMatMul")
-def _fused_matmul(call: Call) -> Node:
+def _fused_matmul(call: OnnxCall) -> Node:
     operands = []
     for letter, value in zip("AB", call.values, strict=True):
         if call.get(f"transBatch{letter}", 0):
-            value = Tensor(build.move_axis(value.node, 0, -2), value.dtype)
+            value = Computed(build.move_axis(value.node, 0, -2), value.dtype)
         turn = call.get(f"trans{letter}", 0) and len(value.shape) > 1
         operands.append(swapped(value) if turn else value)
     return scaled(call.lower("MatMul", *operands), call.get("alpha", 1.0))
 
 
 @lowers("com.microsoft.Gelu", "com.microsoft.BiasGelu", "com.microsoft.FastGelu")
-def _gelu(call: Call) -> Node:
+def _gelu(call: OnnxCall) -> Node:
     x = binary("add", call.node(), call.node(1)) if call.has(1) else call.node()
     return unary("gelu_tanh" if call.op_type == "FastGelu" else "gelu", x)
 
 
 @lowers("com.microsoft.QuickGelu")
-def _quick_gelu(call: Call) -> Node:
+def _quick_gelu(call: OnnxCall) -> Node:
     return call.lower("Swish", call.value(), alpha=call.get("alpha", 1.702))
 
 
 @lowers("com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization")
-def _skip_layer_norm(call: Call) -> list[Result]:
+def _skip_layer_norm(call: OnnxCall) -> list[Result]:
     if any(call.wanted[1:3]):
         raise NoFormError("its statistics are used")
     op_type = call.op_type.removeprefix("Skip")
@@ -78,14 +78,14 @@ def _skip_layer_norm(call: Call) -> list[Result]:
 
 
 @lowers("com.microsoft.NhwcMaxPool")
-def _channels_last_max_pool(call: Call) -> Node:
-    x = Tensor(build.move_axis(call.held(), -1, 1), call.value().dtype)
+def _channels_last_max_pool(call: OnnxCall) -> Node:
+    x = Computed(build.move_axis(call.held(), -1, 1), call.value().dtype)
     pooled = LOWERINGS["MaxPool"](replace(call, inputs=[x]))
     assert isinstance(pooled, Node)
     return build.move_axis(pooled, 1, -1)
 
 
-def _attend(call: Call, parts: list[Node], mask: Value | None, bias: Value | None) -> Node:
+def _attend(call: OnnxCall, parts: list[Node], mask: Value | None, bias: Value | None) -> Node:
     """From the query, key and value, each [batch, sequence, heads x size]."""
     if call.get("do_rotary", 0):
         raise NoFormError("it rotates its embeddings")
@@ -120,7 +120,7 @@ def _biased(parts: list[Node], bias: Value | None) -> list[Node]:
 
 
 @lowers("com.microsoft.Attention")
-def _attention(call: Call) -> Node:
+def _attention(call: OnnxCall) -> Node:
     if call.has(4):
         raise NoFormError("it keeps a cache")
     weights = call.known(1, "weights")
@@ -130,7 +130,7 @@ def _attention(call: Call) -> Node:
 
 
 @lowers("com.microsoft.MultiHeadAttention")
-def _multi_head_attention(call: Call) -> Node:
+def _multi_head_attention(call: OnnxCall) -> Node:
     if call.has(6) or not call.has(2):
         raise NoFormError("it keeps a cache, or its inputs are packed")
     parts = _biased([call.node(at) for at in range(3)], call.optional(3))

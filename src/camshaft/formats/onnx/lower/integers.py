@@ -3,8 +3,8 @@
 import numpy as np
 
 from camshaft.formats.integers import Integers
-from camshaft.formats.onnx.call import Call, NoFormError, axis_of
-from camshaft.formats.onnx.values import BOOL, Known, Tensor, Value, integers_of
+from camshaft.formats.onnx.call import NoFormError, OnnxCall, axis_of
+from camshaft.formats.onnx.values import BOOL, Computed, Known, Value, integers_of
 from camshaft.ir import Node, build, exact
 
 OF_MANY = {"Add": "add", "Sub": "sub", "Mul": "mul", "Div": "div", "Max": "max", "Min": "min"}
@@ -30,11 +30,11 @@ CARRIED = frozenset(
 _OWN = {*OF_MANY, *OF_ALL, *TESTS, *REDUCTIONS, "Clip", "Mod", "Trilu"}
 
 
-def applies(call: Call) -> bool:
+def applies(call: OnnxCall) -> bool:
     """Whether the operator computes with plain integers. Truth values of floats stay floats."""
     if call.op_type not in _OWN | CARRIED:
         return False
-    held = [x.held.element for x in call.inputs if isinstance(x, Tensor)]
+    held = [x.held.element for x in call.inputs if isinstance(x, Computed)]
     dtype = _data(call).dtype
     if any(element.quantized for element in held):
         return False
@@ -43,24 +43,24 @@ def applies(call: Call) -> bool:
     return dtype.kind in "iu" and (call.op_type in _OWN or dtype.itemsize > 1)
 
 
-def lower(call: Call) -> Tensor:
+def lower(call: OnnxCall) -> Computed:
     name, dtype = call.op_type, _data(call).dtype
     if 0 in _data(call).shape:
         raise NoFormError("one of its inputs is empty")
     if name in TESTS:
         integers = Integers(np.dtype(np.int32) if dtype == BOOL else dtype)
-        return Tensor(integers.apply(TESTS[name], *map(integers_of, call.values)), BOOL)
+        return Computed(integers.apply(TESTS[name], *map(integers_of, call.values)), BOOL)
     result = _computed(call, Integers(dtype))
     if result is None:
         raise NoFormError("it works on integers, which must stay exact")
-    return Tensor(result, dtype)
+    return Computed(result, dtype)
 
 
-def _data(call: Call) -> Value:
+def _data(call: OnnxCall) -> Value:
     return call.value(1 if call.op_type == "Where" else 0)
 
 
-def _computed(call: Call, integers: Integers) -> Node | None:
+def _computed(call: OnnxCall, integers: Integers) -> Node | None:
     name, x = call.op_type, integers_of(call.value())
     if name in OF_MANY:
         return integers.fold(OF_MANY[name], [*map(integers_of, call.values)])

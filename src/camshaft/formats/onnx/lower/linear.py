@@ -4,9 +4,9 @@ from math import prod
 
 import numpy as np
 
-from camshaft.formats.onnx.call import Call, NoFormError, axis_of, lowers
+from camshaft.formats.onnx.call import NoFormError, OnnxCall, axis_of, lowers
 from camshaft.formats.onnx.lower.movement import reshaped
-from camshaft.formats.onnx.values import Known, Tensor, Value
+from camshaft.formats.onnx.values import Computed, Known, Value
 from camshaft.ir import Node, build, ops
 
 LONGEST_SUM = 2048  # the matrix of a running sum grows with the square of this
@@ -24,7 +24,7 @@ def swapped(value: Value) -> Value:
     """With its last two axes exchanged."""
     if isinstance(value, Known):
         return value.moved(lambda part: part.swapaxes(-1, -2))
-    return Tensor(build.move_axis(value.held, -1, -2), value.dtype)
+    return Computed(build.move_axis(value.held, -1, -2), value.dtype)
 
 
 def _weights(value: Value) -> Known | None:
@@ -47,7 +47,7 @@ def product(a: Value, b: Value) -> Node:
 
 
 @lowers("MatMul")
-def _matmul(call: Call) -> Node:
+def _matmul(call: OnnxCall) -> Node:
     a, b = call.values
     row, column = len(a.shape) == 1, len(b.shape) == 1
     result = product(reshaped(a, (1, -1)) if row else a, reshaped(b, (-1, 1)) if column else b)
@@ -56,7 +56,7 @@ def _matmul(call: Call) -> Node:
 
 
 @lowers("Gemm")
-def _gemm(call: Call) -> Node:
+def _gemm(call: OnnxCall) -> Node:
     a = call.value(0)
     a = swapped(a) if call.get("transA", 0) and len(a.shape) > 1 else a
     b = swapped(call.value(1)) if call.get("transB", 0) else call.value(1)
@@ -78,7 +78,7 @@ def scaled(x: Node, factor: float) -> Node:
 
 
 @lowers("CumSum")
-def _cumulative_sum(call: Call) -> Node:
+def _cumulative_sum(call: OnnxCall) -> Node:
     x = call.node()
     axis = axis_of(int(call.number(1, "axis")), x.rank)
     if x.shape[axis] > LONGEST_SUM:
@@ -88,7 +88,7 @@ def _cumulative_sum(call: Call) -> Node:
     return build.move_axis(sums, -1, axis)
 
 
-def _subscripts(call: Call) -> tuple[list[str], str]:
+def _subscripts(call: OnnxCall) -> tuple[list[str], str]:
     """Each operand's and the output's letters, with digits for the axes of an ellipsis."""
     left, arrow, output = call.get("equation").replace(" ", "").partition("->")
     terms = left.split(",")
@@ -114,11 +114,11 @@ def _arranged(value: Value, letters: str, *groups: str) -> Value:
     if isinstance(value, Known) and not spare:
         return value.moved(lambda part: part.transpose(perm).reshape(shape))
     total = build.reduce("sum", value.node, spare)
-    return Tensor(build.reshape(build.transpose(total, perm), shape), value.dtype)
+    return Computed(build.reshape(build.transpose(total, perm), shape), value.dtype)
 
 
 @lowers("Einsum")
-def _einsum(call: Call) -> Node:
+def _einsum(call: OnnxCall) -> Node:
     terms, output = _subscripts(call)
     if any(len(set(term)) < len(term) for term in terms):
         raise NoFormError("it takes a diagonal")
@@ -137,5 +137,5 @@ def _einsum(call: Call) -> Node:
         b = _arranged(call.value(index), right, batch, inner, columns)
         result = product(_arranged(a, left, batch, rows, inner), b)
         left = batch + rows + columns
-        a = Tensor(build.reshape(result, [sizes[letter] for letter in left]), a.dtype)
+        a = Computed(build.reshape(result, [sizes[letter] for letter in left]), a.dtype)
     return _arranged(a, left, *output).node

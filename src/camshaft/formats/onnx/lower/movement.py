@@ -7,9 +7,9 @@ from math import prod
 import numpy as np
 
 from camshaft.formats.formulas import tiled
-from camshaft.formats.onnx.call import Call, NoFormError, Result, axis_of, lowers
+from camshaft.formats.onnx.call import NoFormError, OnnxCall, Result, axis_of, lowers
 from camshaft.formats.onnx.lower.indexing import looked_up, looked_up_by_tuples
-from camshaft.formats.onnx.values import INT64, Known, Tensor, Value, Values, leave, offset
+from camshaft.formats.onnx.values import INT64, Computed, Known, Value, Values, leave, offset
 from camshaft.ir import Array, Node, build, exact, ops
 
 MOVE_ONLY = frozenset(
@@ -22,37 +22,37 @@ CONSTANT_TYPES = {"value_int": np.int64, "value_float": np.float32, "value_strin
 
 
 @lowers("Constant")
-def _constant(call: Call) -> Known:
+def _constant(call: OnnxCall) -> Known:
     ((name, value),) = call.attributes.items()
     return Known(np.asarray(value, CONSTANT_TYPES.get(name.removesuffix("s"))))
 
 
 @lowers("Shape")
-def _shape(call: Call) -> Known:
+def _shape(call: OnnxCall) -> Known:
     sizes = call.value().shape[call.get("start", 0) : call.get("end", None)]
     return Known(np.array(sizes, INT64))
 
 
 @lowers("Size")
-def _size(call: Call) -> Known:
+def _size(call: OnnxCall) -> Known:
     return Known(np.array(prod(call.value().shape), INT64))
 
 
 @lowers("Reshape")
-def _reshape(call: Call) -> Node:
+def _reshape(call: OnnxCall) -> Node:
     x = call.held()
     sizes = call.known(1, "shape").array.tolist()
     return build.reshape(x, [size or x.shape[axis] for axis, size in enumerate(sizes)])
 
 
 @lowers("Flatten")
-def _flatten(call: Call) -> Node:
+def _flatten(call: OnnxCall) -> Node:
     x = call.held()
     return build.reshape(x, (prod(x.shape[: call.get("axis", 1)]), -1))
 
 
 @lowers("Squeeze")
-def _squeeze(call: Call) -> Node:
+def _squeeze(call: OnnxCall) -> Node:
     x = call.held()
     axes = [axis_of(axis, x.rank) for axis in call.ints(1, "axes", [])]
     axes = axes or [axis for axis, size in enumerate(x.shape) if size == 1]
@@ -60,7 +60,7 @@ def _squeeze(call: Call) -> Node:
 
 
 @lowers("Unsqueeze")
-def _unsqueeze(call: Call) -> Node:
+def _unsqueeze(call: OnnxCall) -> Node:
     x, axes = call.held(), call.ints(1, "axes")
     shape = list(x.shape)
     for axis in sorted(axis_of(axis, x.rank + len(axes)) for axis in axes):
@@ -69,7 +69,7 @@ def _unsqueeze(call: Call) -> Node:
 
 
 @lowers("Transpose")
-def _transpose(call: Call) -> Node:
+def _transpose(call: OnnxCall) -> Node:
     x = call.held()
     return build.transpose(x, call.get("perm", range(x.rank)[::-1]))
 
@@ -78,13 +78,13 @@ def join(values: Sequence[Value], axis: int) -> Value:
     if all(isinstance(value, Known) for value in values):
         return Known(np.concatenate([x.array for x in values if isinstance(x, Known)], axis))
     values = [value for value in values if 0 not in value.shape]
-    parts = [x.held if isinstance(x, Tensor) else x.node for x in values]
+    parts = [x.held if isinstance(x, Computed) else x.node for x in values]
     elements = {part.element for part in parts}
     if len(elements) > 1 and any(map(exact.is_plain_integer, elements)):
         parts = [leave(value, value.dtype) for value in values]
     elif len(elements) > 1:
         parts = [value.node for value in values]
-    return Tensor(build.concat(parts, axis_of(axis, parts[0].rank)), values[0].dtype)
+    return Computed(build.concat(parts, axis_of(axis, parts[0].rank)), values[0].dtype)
 
 
 def pick(value: Value, axis: int, indices: Sequence[int] | Array) -> Value:
@@ -93,22 +93,22 @@ def pick(value: Value, axis: int, indices: Sequence[int] | Array) -> Value:
         return value.moved(lambda part: part.take(np.asarray(indices, INT64), axis))
     if len(indices) == 0:
         return Known(np.zeros((*value.shape[:axis], 0, *value.shape[axis + 1 :]), value.dtype))
-    return Tensor(build.take(value.held, axis, indices), value.dtype)
+    return Computed(build.take(value.held, axis, indices), value.dtype)
 
 
 def reshaped(value: Value, shape: Sequence[int]) -> Value:
     if isinstance(value, Known):
         return value.moved(lambda part: part.reshape(shape))
-    return Tensor(build.reshape(value.held, shape), value.dtype)
+    return Computed(build.reshape(value.held, shape), value.dtype)
 
 
 @lowers("Concat")
-def _concat(call: Call) -> Value:
+def _concat(call: OnnxCall) -> Value:
     return join(call.values, call.get("axis"))
 
 
 @lowers("Slice")
-def _slice(call: Call) -> Value:
+def _slice(call: OnnxCall) -> Value:
     value = call.value()
     starts, ends = call.ints(1, "starts"), call.ints(2, "ends")
     axes, steps = call.ints(3, "axes", range(len(starts))), call.ints(4, "steps", [1] * len(starts))
@@ -127,7 +127,7 @@ def _pieces(value: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
 
 
 @lowers("Split")
-def _split(call: Call) -> list[Result]:
+def _split(call: OnnxCall) -> list[Result]:
     value, count = call.value(), len(call.wanted)
     axis = axis_of(call.get("axis", 0), len(value.shape))
     size = value.shape[axis]
@@ -136,10 +136,10 @@ def _split(call: Call) -> list[Result]:
 
 
 @lowers("Gather")
-def _gather(call: Call) -> Value:
+def _gather(call: OnnxCall) -> Value:
     value, shape = call.value(), call.value().shape
     axis = axis_of(call.get("axis", 0), len(shape))
-    if isinstance(call.value(1), Tensor):
+    if isinstance(call.value(1), Computed):
         return looked_up(ops.Take(axis), value, call.value(1))
     indices = call.known(1, "indices").array
     picked = pick(value, axis, _from_front(indices, shape[axis]).ravel())
@@ -147,9 +147,9 @@ def _gather(call: Call) -> Value:
 
 
 @lowers("GatherElements")
-def _gather_elements(call: Call) -> Value:
+def _gather_elements(call: OnnxCall) -> Value:
     value, axis = call.value(), axis_of(call.get("axis", 0), len(call.value().shape))
-    if isinstance(call.value(1), Tensor):
+    if isinstance(call.value(1), Computed):
         for other, size in enumerate(call.value(1).shape):
             value = value if other == axis else pick(value, other, range(size))
         return looked_up(ops.GatherElements(axis), value, call.value(1))
@@ -161,9 +161,9 @@ def _gather_elements(call: Call) -> Value:
 
 
 @lowers("GatherND")
-def _gather_nd(call: Call) -> Value:
+def _gather_nd(call: OnnxCall) -> Value:
     value, batch = call.value(), call.get("batch_dims", 0)
-    if isinstance(call.value(1), Tensor):
+    if isinstance(call.value(1), Computed):
         return looked_up_by_tuples(value, call.value(1), batch)
     indices = call.known(1, "indices").array
     depth = batch + indices.shape[-1]
@@ -175,7 +175,7 @@ def _gather_nd(call: Call) -> Value:
 
 
 @lowers("ScatterND")
-def _scatter_nd(call: Call) -> Value:
+def _scatter_nd(call: OnnxCall) -> Value:
     """An assignment to a slice is a Concat; any other is a pick from the old and new rows."""
     if call.get("reduction", "none") != "none":
         raise NoFormError("it accumulates")
@@ -200,19 +200,19 @@ def _from_front(indices: Array, size: int | Array) -> Array:
 
 
 @lowers("Tile")
-def _tile(call: Call) -> Node:
+def _tile(call: OnnxCall) -> Node:
     return tiled(call.held(), call.ints(1, "repeats"))
 
 
 @lowers("Expand")
-def _expand(call: Call) -> Node:
+def _expand(call: OnnxCall) -> Node:
     shape = np.broadcast_shapes(call.value().shape, tuple(call.ints(1, "shape", [])))
     x = build.with_rank(call.held(), len(shape))
     return tiled(x, [after // before for after, before in zip(shape, x.shape, strict=True)])
 
 
 @lowers("Pad")
-def _pad(call: Call) -> Node:
+def _pad(call: OnnxCall) -> Node:
     x, mode, pads = call.held(), call.get("mode", "constant"), call.ints(1, "pads")
     axes = [axis_of(axis, x.rank) for axis in call.ints(3, "axes", range(x.rank))]
     widths = np.zeros((x.rank, 2), int)
@@ -228,7 +228,7 @@ def _pad(call: Call) -> Node:
     return x
 
 
-def _fill(call: Call) -> float:
+def _fill(call: OnnxCall) -> float:
     """The real value that a constant Pad puts in."""
     fill: float = call.array(2, "value", 0.0).item()  # an integer stays one, and so exact
     element = call.held().element
@@ -238,7 +238,7 @@ def _fill(call: Call) -> float:
 
 
 @lowers("DepthToSpace")
-def _depth_to_space(call: Call) -> Node:
+def _depth_to_space(call: OnnxCall) -> Node:
     x, block = call.held(), call.get("blocksize")
     batch, _, height, width = x.shape
     if call.get("mode", "DCR") == "DCR":
@@ -250,7 +250,7 @@ def _depth_to_space(call: Call) -> Node:
 
 
 @lowers("SpaceToDepth")
-def _space_to_depth(call: Call) -> Node:
+def _space_to_depth(call: OnnxCall) -> Node:
     x, block = call.held(), call.get("blocksize")
     batch, channels, height, width = x.shape
     split = build.reshape(x, (batch, channels, height // block, block, width // block, block))
@@ -259,7 +259,7 @@ def _space_to_depth(call: Call) -> Node:
 
 
 @lowers("Trilu")
-def _trilu(call: Call) -> Node:
+def _trilu(call: OnnxCall) -> Node:
     x, diagonal = call.node(), int(call.number(1, "k", 0))
     ones = np.ones(x.shape[-2:])
     kept = np.triu(ones, diagonal) if call.get("upper", 1) else np.tril(ones, diagonal)
@@ -267,36 +267,36 @@ def _trilu(call: Call) -> Node:
     return call.lower("Where", Known(kept), x, Known(np.zeros(())))
 
 
-def _sequence(call: Call) -> Values:
+def _sequence(call: OnnxCall) -> Values:
     if not isinstance(call.inputs[0], tuple):
         raise ValueError("input 0 must be a sequence")
     return call.inputs[0]
 
 
 @lowers("SequenceConstruct", "SequenceEmpty")
-def _sequence_construct(call: Call) -> Values:
+def _sequence_construct(call: OnnxCall) -> Values:
     return tuple(call.values)
 
 
 @lowers("SequenceAt")
-def _sequence_at(call: Call) -> Value:
+def _sequence_at(call: OnnxCall) -> Value:
     return _sequence(call)[int(call.number(1, "position"))]
 
 
 @lowers("SequenceLength")
-def _sequence_length(call: Call) -> Known:
+def _sequence_length(call: OnnxCall) -> Known:
     return Known(np.array(len(_sequence(call)), INT64))
 
 
 @lowers("SequenceInsert")
-def _sequence_insert(call: Call) -> Values:
+def _sequence_insert(call: OnnxCall) -> Values:
     values = _sequence(call)
     position = int(call.number(2, "position", len(values)))
     return (*values[:position], call.value(1), *values[position:])
 
 
 @lowers("SplitToSequence")
-def _split_to_sequence(call: Call) -> Values:
+def _split_to_sequence(call: OnnxCall) -> Values:
     value, split = call.value(), call.array(1, "split", 1)
     axis = axis_of(call.get("axis", 0), len(value.shape))
     size = value.shape[axis]
@@ -308,7 +308,7 @@ def _split_to_sequence(call: Call) -> Values:
 
 
 @lowers("ConcatFromSequence")
-def _concat_from_sequence(call: Call) -> Value:
+def _concat_from_sequence(call: OnnxCall) -> Value:
     values, axis = _sequence(call), call.get("axis")
     if call.get("new_axis", 0):
         axis = axis_of(axis, len(values[0].shape) + 1)

@@ -4,14 +4,14 @@ from dataclasses import astuple
 
 from onnx import helper
 
-from camshaft.formats.onnx.call import Call, lowers
-from camshaft.formats.onnx.values import Tensor, enter, leave
+from camshaft.formats.onnx.call import OnnxCall, lowers
+from camshaft.formats.onnx.values import Computed, enter, leave
 from camshaft.ir import FLOAT, HALF, Node, build, ops, plain
 from camshaft.ir.workload import UNKNOWN, Workload
 
 
 @lowers("ai.camshaft.LiteRT")
-def _litert(call: Call) -> Tensor:
+def _litert(call: OnnxCall) -> Computed:
     model = call.get("model").encode(errors="surrogateescape")
     dims, reason = tuple(call.get("dims")), call.get("reason")
     macs, values, counted, data_dependent = call.attributes.get("workload", astuple(UNKNOWN))
@@ -22,6 +22,6 @@ def _litert(call: Call) -> Tensor:
 
 
 @lowers("ai.camshaft.Half")
-def _half(call: Call) -> Tensor:
+def _half(call: OnnxCall) -> Computed:
     """A Cast to FP16 that does round."""
-    return Tensor(build.convert(build.convert(call.value().node, HALF), FLOAT), HALF.dtype)
+    return Computed(build.convert(build.convert(call.value().node, HALF), FLOAT), HALF.dtype)

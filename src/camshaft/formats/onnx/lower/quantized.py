@@ -6,9 +6,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from camshaft.formats.onnx.call import Call, NoFormError, axis_of, lowers
+from camshaft.formats.onnx.call import NoFormError, OnnxCall, axis_of, lowers
 from camshaft.formats.onnx.lower.movement import MOVE_ONLY
-from camshaft.formats.onnx.values import DType, Known, Tensor, Value, bit_width, offset
+from camshaft.formats.onnx.values import Computed, DType, Known, Value, bit_width, offset
 from camshaft.ir import FLOAT, Array, Element, Node, build, plain, quantized
 
 INTEGERS = frozenset(f"{sign}int{bits}" for sign in ("", "u") for bits in (2, 4, 8, 16))
@@ -48,7 +48,7 @@ def _spread(values: Array, shape: tuple[int, ...], axis: int, block: int) -> Arr
 
 
 def _grid(
-    call: Call, at: int, shape: tuple[int, ...], axis: int, block: int = 0
+    call: OnnxCall, at: int, shape: tuple[int, ...], axis: int, block: int = 0
 ) -> tuple[Array, Array]:
     """The scale at input `at`, and the zero point after it."""
     scale = call.known(at, "scale").array
@@ -56,7 +56,7 @@ def _grid(
     return _spread(scale, shape, axis, block), _spread(zero, shape, axis, block)
 
 
-def dequantize(call: Call, at: int, axis: int = 1, block: int = 0) -> Value:
+def dequantize(call: OnnxCall, at: int, axis: int = 1, block: int = 0) -> Value:
     """Input `at`, by the scale and zero point that follow it."""
     value = call.value(at)
     if value.dtype.name not in INTEGERS | {"int32"}:
@@ -69,11 +69,13 @@ def dequantize(call: Call, at: int, axis: int = 1, block: int = 0) -> Value:
         return Known(stored, scales, zeros, bit_width(value.dtype))
     element = value.held.element
     if element.quantized and np.all(scale == element.step) and np.all(zero - shift == element.zero):
-        return Tensor(build.convert(value.held, FLOAT), scale.dtype)
-    return Tensor(build.binary("mul", build.binary("sub", value.node, zero), scale), scale.dtype)
+        return Computed(build.convert(value.held, FLOAT), scale.dtype)
+    return Computed(build.binary("mul", build.binary("sub", value.node, zero), scale), scale.dtype)
 
 
-def quantize(call: Call, x: Node, at: int, dtype: DType, axis: int = 1, block: int = 0) -> Tensor:
+def quantize(
+    call: OnnxCall, x: Node, at: int, dtype: DType, axis: int = 1, block: int = 0
+) -> Computed:
     """By the scale at input `at` and the zero point after it, whose type overrides `dtype`."""
     dtype = call.value(at + 1).dtype if call.has(at + 1) else dtype
     if dtype.name not in INTEGERS:
@@ -84,26 +86,26 @@ def quantize(call: Call, x: Node, at: int, dtype: DType, axis: int = 1, block: i
     if np.ptp(scale) or np.ptp(zero) or not scale.min() > 0:
         # An activation has one scale, so these integers are worked out in float.
         steps = build.binary("add", build.unary("round", build.binary("div", x, scale)), zero)
-        return Tensor(build.unary("clip", steps, lowest, highest), dtype)
+        return Computed(build.unary("clip", steps, lowest, highest), dtype)
     element = quantized(f"i{dtype.itemsize}", scale.flat[0], zero.flat[0] - shift)
     if bits < 8:
         x = build.unary("clip", x, *((np.array([lowest, highest]) - zero.flat[0]) * element.step))
-    return Tensor(build.convert(x, element), dtype)
+    return Computed(build.convert(x, element), dtype)
 
 
 @lowers("QuantizeLinear", "com.microsoft.QuantizeLinear")
-def _quantize(call: Call) -> Tensor:
+def _quantize(call: OnnxCall) -> Computed:
     code = call.get("output_dtype", 0) or onnx.TensorProto.UINT8
     dtype = np.dtype(helper.tensor_dtype_to_np_dtype(code))
     return quantize(call, call.node(), 1, dtype, call.get("axis", 1), call.get("block_size", 0))
 
 
 @lowers("DequantizeLinear", "com.microsoft.DequantizeLinear")
-def _dequantize(call: Call) -> Value:
+def _dequantize(call: OnnxCall) -> Value:
     return dequantize(call, 0, call.get("axis", 1), call.get("block_size", 0))
 
 
-def _bias(call: Call, at: int, factor: float = 1.0) -> Known | None:
+def _bias(call: OnnxCall, at: int, factor: float = 1.0) -> Known | None:
     """An int32 bias, whose scale is the input's times the weights'."""
     if not call.has(at):
         return None
@@ -112,7 +114,7 @@ def _bias(call: Call, at: int, factor: float = 1.0) -> Known | None:
     return Known(stored, np.broadcast_to(scale, stored.shape), np.zeros_like(stored))
 
 
-def _channels_first(call: Call, op_type: str, x: Value, *others: Value | None) -> Node:
+def _channels_first(call: OnnxCall, op_type: str, x: Value, *others: Value | None) -> Node:
     """ONNX Runtime's optimizer turns its quantized operators channels-last."""
     if not call.get("channels_last", 0):
         return call.lower(op_type, x, *others)
@@ -120,29 +122,29 @@ def _channels_first(call: Call, op_type: str, x: Value, *others: Value | None) -
 
 
 @lowers("QLinearConv", "com.microsoft.QLinearConv")
-def _conv(call: Call) -> Tensor:
+def _conv(call: OnnxCall) -> Computed:
     x, weights = dequantize(call, 0), dequantize(call, 3, axis=0)
     result = _channels_first(call, "Conv", x, weights, _bias(call, 8))
     return quantize(call, result, 6, call.value().dtype)
 
 
 @lowers("QLinearMatMul")
-def _matmul(call: Call) -> Tensor:
+def _matmul(call: OnnxCall) -> Computed:
     result = call.lower("MatMul", dequantize(call, 0, axis=-2), dequantize(call, 3, axis=-1))
     return quantize(call, result, 6, call.value().dtype)
 
 
 @lowers("com.microsoft.QGemm")
-def _gemm(call: Call) -> Tensor:
+def _gemm(call: OnnxCall) -> Computed:
     weights = dequantize(call, 3, axis=0 if call.get("transB", 0) else 1)
     result = call.lower("Gemm", dequantize(call, 0), weights, _bias(call, 6, call.get("alpha", 1)))
     if not call.has(7):
-        return Tensor(result, FLOAT.dtype)
+        return Computed(result, FLOAT.dtype)
     return quantize(call, result, 7, call.value().dtype)
 
 
 @lowers("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul")
-def _binary(call: Call) -> Tensor:
+def _binary(call: OnnxCall) -> Computed:
     op_type = call.op_type.removeprefix("QLinear")
     result = call.lower(op_type, dequantize(call, 0), dequantize(call, 3))
     return quantize(call, result, 6, call.value().dtype)
@@ -154,19 +156,19 @@ def _binary(call: Call) -> Tensor:
         for name in ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softmax")
     )
 )
-def _unary(call: Call) -> Tensor:
+def _unary(call: OnnxCall) -> Computed:
     call = replace(call, opset=call.get("opset", call.opset))
     result = _channels_first(call, call.op_type.removeprefix("QLinear"), dequantize(call, 0))
     return quantize(call, result, 3, call.value().dtype)
 
 
 @lowers("com.microsoft.QLinearConcat")
-def _concat(call: Call) -> Tensor:
+def _concat(call: OnnxCall) -> Computed:
     parts = [dequantize(call, at) for at in range(2, len(call.inputs), 3)]
     return quantize(call, call.lower("Concat", *parts), 0, call.value(2).dtype)
 
 
 @lowers("com.microsoft.QLinearWhere")
-def _where(call: Call) -> Tensor:
+def _where(call: OnnxCall) -> Computed:
     result = call.lower("Where", call.value(), dequantize(call, 1), dequantize(call, 4))
     return quantize(call, result, 7, call.value(1).dtype)

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from camshaft.formats.onnx.call import Call, NoFormError, Result, lowers
+from camshaft.formats.onnx.call import NoFormError, OnnxCall, Result, lowers
 from camshaft.formats.onnx.lower.linear import dense
 from camshaft.formats.onnx.lower.movement import pick, reshaped
 from camshaft.formats.onnx.values import Known
@@ -36,7 +36,7 @@ ACTIVATIONS = {
 class _Cell:
     """One direction of a layer. A step takes its share of the input, and the states."""
 
-    call: Call
+    call: OnnxCall
     recurrence: Known
     bias: Array
     peepholes: Array | None
@@ -97,7 +97,7 @@ def _stack(parts: list[Node]) -> Node:
     return build.concat([build.reshape(part, (1, *part.shape)) for part in parts], 0)
 
 
-def _activations(call: Call, defaults: list[str]) -> Iterator[Activation]:
+def _activations(call: OnnxCall, defaults: list[str]) -> Iterator[Activation]:
     lists = {key: iter(call.get(f"activation_{key}", ())) for key in ("alpha", "beta")}
     spellings = {name.lower(): name for name in ACTIVATIONS}
     for given in call.get("activations", defaults):
@@ -112,14 +112,14 @@ def _of_direction(weights: Known, direction: int) -> Known:
     return weights.moved(lambda part: part[direction])
 
 
-def _first_state(call: Call, at: int, direction: int, shape: tuple[int, int]) -> Node:
+def _first_state(call: OnnxCall, at: int, direction: int, shape: tuple[int, int]) -> Node:
     if not call.has(at):
         return build.constant(np.zeros(shape))
     return reshaped(pick(call.value(at), call.get("layout", 0), [direction]), shape).node
 
 
 @lowers(*KINDS)
-def _recurrent(call: Call) -> list[Result]:
+def _recurrent(call: OnnxCall) -> list[Result]:
     step, defaults, state_inputs = KINDS[call.op_type]
     batch_first = call.get("layout", 0)
     x = build.move_axis(call.node(), batch_first, 0)

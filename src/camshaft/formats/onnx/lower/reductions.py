@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from camshaft.formats.formulas import log_softmax, product
-from camshaft.formats.onnx.call import Call, NoFormError, Result, axis_of, lowers
+from camshaft.formats.onnx.call import NoFormError, OnnxCall, Result, axis_of, lowers
 from camshaft.formats.onnx.lower.elementwise import whole
 from camshaft.formats.onnx.lower.movement import reshaped
-from camshaft.formats.onnx.values import INT64, Known, Tensor, Value
+from camshaft.formats.onnx.values import INT64, Computed, Known, Value
 from camshaft.ir import Node, build, exact, ops
 from camshaft.ir.build import binary, reduce, unary
 
@@ -39,7 +39,7 @@ REDUCTIONS: dict[str, Callable[[Node, Sequence[int]], Node]] = {
 
 
 @lowers(*REDUCTIONS)
-def _reduce(call: Call) -> Node:
+def _reduce(call: OnnxCall) -> Node:
     picks = call.op_type in ("ReduceMax", "ReduceMin")
     x = call.held() if picks and call.held().element.quantized else call.node()
     axes = [axis_of(axis, x.rank) for axis in call.ints(1, "axes", [])]
@@ -54,7 +54,7 @@ def _reduce(call: Call) -> Node:
 
 
 @lowers("ArgMax", "ArgMin")
-def _arg_max(call: Call) -> Tensor:
+def _arg_max(call: OnnxCall) -> Computed:
     x = call.held() if call.op_type == "ArgMax" and call.held().element.quantized else call.node()
     axis = axis_of(call.get("axis", 0), x.rank)
     rows = build.move_axis(x if call.op_type == "ArgMax" else binary("mul", x, -1), axis, -1)
@@ -66,11 +66,11 @@ def _arg_max(call: Call) -> Tensor:
         index = build.apply(ops.ArgMax(), rows)
     if call.get("keepdims", 1):
         index = build.reshape(index, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
-    return Tensor(index, INT64)
+    return Computed(index, INT64)
 
 
 def _hardmax(x: Node) -> Node:
-    index = build.reshape(Tensor(build.apply(ops.ArgMax(), x), INT64).node, (*x.shape[:-1], 1))
+    index = build.reshape(Computed(build.apply(ops.ArgMax(), x), INT64).node, (*x.shape[:-1], 1))
     distance = unary("abs", binary("sub", index, np.arange(x.shape[-1])))
     return unary("clip", binary("sub", 1, distance), 0, 1)
 
@@ -83,7 +83,7 @@ ALONG_ROWS: dict[str, Callable[[Node], Node]] = {
 
 
 @lowers(*ALONG_ROWS)
-def _softmax(call: Call) -> Node:
+def _softmax(call: OnnxCall) -> Node:
     x, function = call.node(), ALONG_ROWS[call.op_type]
     axis = axis_of(call.get("axis", 1 if call.opset < 13 else -1), x.rank)
     if call.opset < 13:  # all the axes from this one on counted as one
@@ -111,7 +111,7 @@ def _standardized(x: Node, rows: Sequence[int], epsilon: float) -> Node:
 
 
 @lowers("BatchNormalization")
-def _batch_norm(call: Call) -> Node:
+def _batch_norm(call: OnnxCall) -> Node:
     if call.get("training_mode", 0):
         raise NoFormError("it is in training mode")
     x, epsilon = call.node(), call.get("epsilon", 1e-5)
@@ -126,7 +126,7 @@ def _batch_norm(call: Call) -> Node:
 
 
 @lowers("InstanceNormalization", "GroupNormalization")
-def _group_norm(call: Call) -> Node:
+def _group_norm(call: OnnxCall) -> Node:
     x = call.node()
     groups = call.get("num_groups", x.shape[1])
     normal = _standardized(x, (x.shape[0], groups), call.get("epsilon", 1e-5))
@@ -137,7 +137,7 @@ def _group_norm(call: Call) -> Node:
 
 
 @lowers("LayerNormalization")
-def _layer_norm(call: Call) -> list[Result]:
+def _layer_norm(call: OnnxCall) -> list[Result]:
     x, epsilon = call.node(), call.get("epsilon", 1e-5)
     axis = axis_of(call.get("axis", -1), x.rank)
     normal = _standardized(x, x.shape[:axis], epsilon)
@@ -148,7 +148,7 @@ def _layer_norm(call: Call) -> list[Result]:
 
 
 @lowers("RMSNormalization", "SimplifiedLayerNormalization")
-def _rms_norm(call: Call) -> Node:
+def _rms_norm(call: OnnxCall) -> Node:
     x = call.node()
     power = reduce("mean", _square(x), range(axis_of(call.get("axis", -1), x.rank), x.rank))
     factor = unary("rsqrt", binary("add", power, call.get("epsilon", 1e-5)))
@@ -156,7 +156,7 @@ def _rms_norm(call: Call) -> Node:
 
 
 @lowers("LpNormalization")
-def _lp_norm(call: Call) -> Node:
+def _lp_norm(call: OnnxCall) -> Node:
     x = call.node()
     norm = REDUCTIONS[f"ReduceL{call.get('p', 2)}"](x, [axis_of(call.get("axis", -1), x.rank)])
     # A row of zeros stays one.
@@ -164,7 +164,7 @@ def _lp_norm(call: Call) -> Node:
 
 
 @lowers("LRN")
-def _local_response_norm(call: Call) -> Node:
+def _local_response_norm(call: OnnxCall) -> Node:
     x, size = call.node(), call.get("size")
     channels = np.arange(x.shape[1])
     distance = channels - channels[:, None]

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from camshaft.formats.onnx.call import Call, axis_of, lowers
+from camshaft.formats.onnx.call import OnnxCall, axis_of, lowers
 from camshaft.formats.onnx.lower.elementwise import whole
 from camshaft.ir import FLOAT, Array, Node, build, ops
 
@@ -60,7 +60,7 @@ def _positions(rule: str, length: int, size: int, scale: Any, roi: Array) -> Arr
     )
 
 
-def _axes(call: Call, rule: str, precision: type) -> list[_Axis]:
+def _axes(call: OnnxCall, rule: str, precision: type) -> list[_Axis]:
     shape = call.value().shape
     named = [axis_of(axis, len(shape)) for axis in call.get("axes", range(len(shape)))]
     lengths = np.array([shape[axis] for axis in named])
@@ -83,7 +83,7 @@ def _axes(call: Call, rule: str, precision: type) -> list[_Axis]:
     return axes
 
 
-def _matrix(call: Call, axis: _Axis) -> Array:
+def _matrix(call: OnnxCall, axis: _Axis) -> Array:
     """The weights [size, length] of a linear or cubic filter."""
     cubic = call.get("mode") == "cubic"
     shrink = min(axis.scale, 1) if call.get("antialias", 0) else 1
@@ -118,7 +118,7 @@ def _on_image(op: ops.Op, x: Node, pair: tuple[int, int]) -> Node:
     return build.transpose(build.apply(op, build.transpose(x, perm)), build.inverse(perm))
 
 
-def _nearest(call: Call, x: Node, axes: list[_Axis], legacy: bool) -> Node:
+def _nearest(call: OnnxCall, x: Node, axes: list[_Axis], legacy: bool) -> Node:
     picks = []
     for axis in axes:
         rule = call.get("nearest_mode", "round_prefer_floor")
@@ -144,7 +144,7 @@ def _is_bilinear(op: ops.Bilinear, matrices: list[Array]) -> bool:
     )
 
 
-def _filtered(call: Call, x: Node, axes: list[_Axis], rule: str) -> Node:
+def _filtered(call: OnnxCall, x: Node, axes: list[_Axis], rule: str) -> Node:
     if pair := _image_axes(axes):
         matrices = [_matrix(call, axes[index]) for index in pair]
         for coordinates in sorted(BILINEAR, key=lambda name: name != rule):
@@ -159,7 +159,7 @@ def _filtered(call: Call, x: Node, axes: list[_Axis], rule: str) -> Node:
 
 
 @lowers("Resize", "Upsample")
-def _resize(call: Call) -> Node:
+def _resize(call: OnnxCall) -> Node:
     legacy = call.op_type == "Upsample" or call.opset < 11
     rule = "asymmetric" if legacy else call.get("coordinate_transformation_mode", "half_pixel")
     if call.get("mode", "nearest") == "nearest":
@@ -179,7 +179,7 @@ def _resize(call: Call) -> Node:
     return build.binary("add", build.binary("mul", result, inside), outside)
 
 
-def _interpolated(call: Call, axes: list[_Axis], rule: str) -> Node:
+def _interpolated(call: OnnxCall, axes: list[_Axis], rule: str) -> Node:
     """Integers that stand for real values are filtered as those, at their own scale."""
     held = call.held()
     if held.element.quantized:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from camshaft.formats.onnx.call import Call, NoFormError, lowers
+from camshaft.formats.onnx.call import NoFormError, OnnxCall, lowers
 from camshaft.formats.onnx.values import Known
 from camshaft.ir import Array, Node, Window, build, ops
 from camshaft.ir.window import Pair, border
@@ -19,7 +19,7 @@ def to_image(x: Node) -> Node:
     return build.transpose(x, build.TO_NHWC)
 
 
-def from_image(image: Node, call: Call) -> Node:
+def from_image(image: Node, call: OnnxCall) -> Node:
     x = build.transpose(image, build.TO_NCHW)
     return x if len(call.value().shape) == 4 else build.reshape(x, (*x.shape[:2], -1))
 
@@ -29,7 +29,7 @@ def _pair(values: Sequence[int], fill: int) -> Pair:
     return height, width
 
 
-def _window(call: Call, image: Node, kernel: Sequence[int]) -> Window:
+def _window(call: OnnxCall, image: Node, kernel: Sequence[int]) -> Window:
     """With the pads that the node states or that `auto_pad` implies."""
     stride, dilation = (_pair(call.get(name, ()), 1) for name in ("strides", "dilations"))
     window = Window(_pair(kernel, 1), stride, dilation)
@@ -44,7 +44,7 @@ def _window(call: Call, image: Node, kernel: Sequence[int]) -> Window:
     return replace(window, pads=(*before, *after))
 
 
-def _rounded_up(call: Call, image: Node, window: Window) -> Window:
+def _rounded_up(call: OnnxCall, image: Node, window: Window) -> Window:
     """With more padding at the end for `ceil_mode`, unless its last window would start there."""
     if not call.get("ceil_mode", 0):
         return window
@@ -62,7 +62,7 @@ def _kernel(weights: Known) -> Known:
     return weights.moved(lambda part: part.reshape(shape).transpose(build.TO_NHWC))
 
 
-def _convolve(call: Call, op: ops.Op, image: Node, weights: Known) -> Node:
+def _convolve(call: OnnxCall, op: ops.Op, image: Node, weights: Known) -> Node:
     bias = call.optional(2)
     built_in = bias if isinstance(bias, Known) else Known(np.zeros(weights.shape[0]))
     result = build.apply(op, image, weights.node, built_in.node)
@@ -72,7 +72,7 @@ def _convolve(call: Call, op: ops.Op, image: Node, weights: Known) -> Node:
 
 
 @lowers("Conv")
-def _conv(call: Call) -> Node:
+def _conv(call: OnnxCall) -> Node:
     image = to_image(call.node())
     weights = _kernel(call.known(1, "weights"))
     window = _window(call, image, weights.shape[1:3])
@@ -81,7 +81,7 @@ def _conv(call: Call) -> Node:
 
 
 @lowers("ConvTranspose")
-def _conv_transpose(call: Call) -> Node:
+def _conv_transpose(call: OnnxCall) -> Node:
     image = to_image(call.node())
     weights, groups = _kernel(call.known(1, "weights")), call.get("group", 1)
     window = _window(call, image, weights.shape[1:3])
@@ -111,7 +111,7 @@ def _conv_transpose(call: Call) -> Node:
     return _convolve(call, op, image, weights.moved(spread))
 
 
-def _pool_volume(call: Call, x: Node) -> Node:
+def _pool_volume(call: OnnxCall, x: Node) -> Node:
     """Every pool is separable: first within each plane, then across the planes."""
     fills = {"kernel_shape": 1, "strides": 1, "dilations": 1, "pads": 0}
     given = {name: np.reshape(call.get(name), (-1, 3)) for name in fills if name in call.attributes}
@@ -126,7 +126,7 @@ def _pool_volume(call: Call, x: Node) -> Node:
 
 
 @lowers("MaxPool")
-def _max_pool(call: Call) -> Node:
+def _max_pool(call: OnnxCall) -> Node:
     if len(call.value().shape) == 5:
         return _pool_volume(call, call.held())
     image = to_image(call.held())
@@ -139,7 +139,7 @@ def _window_sums(image: Node, window: Window) -> Node:
 
 
 @lowers("AveragePool")
-def _average_pool(call: Call) -> Node:
+def _average_pool(call: OnnxCall) -> Node:
     if len(call.value().shape) == 5:
         return _pool_volume(call, call.node())
     image = to_image(call.node())
@@ -156,7 +156,7 @@ def _average_pool(call: Call) -> Node:
 
 
 @lowers("LpPool")
-def _lp_pool(call: Call) -> Node:
+def _lp_pool(call: OnnxCall) -> Node:
     if len(call.value().shape) == 5:
         return _pool_volume(call, call.node())
     image, p = to_image(call.node()), call.get("p", 2)
@@ -166,7 +166,7 @@ def _lp_pool(call: Call) -> Node:
 
 
 @lowers("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
-def _global_pool(call: Call) -> Node:
+def _global_pool(call: OnnxCall) -> Node:
     x = call.node()
     axes = range(2, x.rank)
     if call.op_type != "GlobalLpPool":

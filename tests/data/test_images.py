@@ -7,7 +7,7 @@ from PIL import Image
 from camshaft.config import validate
 from camshaft.data import Preprocess, open_samples, sample_shapes
 from camshaft.errors import InputError
-from tests.data.making import noise, pictures, save, spec
+from tests.data.making import image_samples, noise, save, spec
 
 RGB = noise(4, 6, 3)
 GREY = np.repeat(RGB[..., :1], 3, axis=2)
@@ -27,7 +27,7 @@ def feed(path, input_spec, **settings):
     ],
     ids=["grey", "16-bit", "rgba", "palette"],
 )
-def test_every_mode_gives_the_clean_picture(tmp_path, stored, expected):
+def test_every_mode_gives_the_clean_image(tmp_path, stored, expected):
     save(tmp_path / "A.PNG", stored)
     np.testing.assert_array_equal(feed(tmp_path, spec(1, 4, 6, 3, dtype=np.uint8))[0], expected)
 
@@ -44,7 +44,7 @@ def test_strays_are_skipped_and_a_cut_image_is_named(tmp_path):
     for name in (".DS_Store", "._a.jpg", "Thumbs.db", "labels.npy"):
         (tmp_path / name).write_bytes(b"litter")
     (tmp_path / "loop").symlink_to(tmp_path)
-    samples = pictures(tmp_path, ["a.jpg", "sub/b.JPEG", ".cache/c.png"], size=(64, 64))
+    samples = image_samples(tmp_path, ["a.jpg", "sub/b.JPEG", ".cache/c.png"], size=(64, 64))
     assert [sample.name for sample in samples] == ["a.jpg", "sub/b.JPEG"]
     cut = tmp_path / "sub/b.JPEG"
     cut.write_bytes(cut.read_bytes()[:1500])
@@ -86,15 +86,15 @@ def test_without_antialiasing_pixels_are_sampled_at_points(tmp_path):
     st.sampled_from(["stretch", "center-crop", "letterbox"]),
     st.tuples(*[st.integers(40, 120)] * 4),
 )
-def test_a_box_in_the_input_maps_back_to_the_picture(resize, sizes):
+def test_a_box_in_the_input_maps_back_to_the_image(resize, sizes):
     height, width = sizes[:2]
     box = [width // 2 - 5, height // 2 - 6, width // 2 + 4, height // 2 + 3]
-    picture = Image.new("RGB", (width, height))
-    picture.paste("white", box)
-    values, placement = Preprocess(resize=resize).apply(picture, spec(*sizes[2:], 3))
+    image = Image.new("RGB", (width, height))
+    image.paste("white", box)
+    values, placement = Preprocess(resize=resize).apply(image, spec(*sizes[2:], 3))
     rows, columns = np.nonzero(values[..., 0] > 0.5)
     seen = np.array([[columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]])
-    np.testing.assert_allclose(placement.boxes_to_picture(seen)[0], box, atol=2)
+    np.testing.assert_allclose(placement.boxes_to_image(seen)[0], box, atol=2)
 
 
 def test_other_inputs_are_filled(tmp_path):
@@ -108,7 +108,7 @@ def test_other_inputs_are_filled(tmp_path):
     np.testing.assert_array_equal(feeds["mask"], np.full((1, 1, 4, 6), 2, np.float32), strict=True)
 
 
-def test_pictures_of_different_sizes_do_not_settle_a_shape(tmp_path):
+def test_images_of_different_sizes_do_not_settle_a_shape(tmp_path):
     save(tmp_path / "a.png", RGB)
     save(tmp_path / "b.png", noise(5, 5, 3))
     assert sample_shapes(tmp_path, {"x": (None, 3, 8, 8)}) == {"x": (1, 3, 8, 8)}
@@ -125,7 +125,7 @@ def test_pictures_of_different_sizes_do_not_settle_a_shape(tmp_path):
         ({"divide": 255}, spec(1, 3, 4, 6, dtype=np.uint8), "raw pixels"),
         ({"channels": "bgr"}, spec(1, 1, 4, 6), "one channel"),
         ({}, spec(1, 3, 8, 3), "layout"),
-        ({}, spec(1, 576), "not a picture"),
+        ({}, spec(1, 576), "not an image"),
     ],
 )
 def test_recipes_that_cannot_be_meant(tmp_path, settings, input_spec, message):

@@ -14,24 +14,24 @@ STEPS = 10  # of bisection, which leave 0.3%
 
 
 @dataclass(frozen=True)
-class Lever:
-    """Something that can be made `factor` times easier."""
+class Parameter:
+    """A time or a clock that can be relaxed by a factor."""
 
     subject: str
-    pulled: Callable[[float], System]
+    relaxed: Callable[[float], System]
     advice: Callable[[float], str]
 
 
-def least(levers: list[Lever]) -> tuple[Lever, float] | None:
-    """Each lever is first tried at the best factor so far, so most cost one analysis."""
+def least(parameters: list[Parameter]) -> tuple[Parameter, float] | None:
+    """The parameter that fits with the least factor. Each is first tried at the best so far."""
     best, high = None, MOST_FACTOR
-    for lever in levers:
-        if fits(lever.pulled(high)):
-            best, low = best or lever, 1.0
+    for parameter in parameters:
+        if fits(parameter.relaxed(high)):
+            best, low = best or parameter, 1.0
             while high / low > MOST_FACTOR ** (0.5**STEPS):
                 middle = math.sqrt(low * high)
-                if fits(lever.pulled(middle)):
-                    best, high = lever, middle
+                if fits(parameter.relaxed(middle)):
+                    best, high = parameter, middle
                 else:
                     low = middle
     return (best, high) if best else None
@@ -43,25 +43,25 @@ def shown_ns(time_ns: float, towards: Callable[[float], int]) -> int:
     return max(1, towards(time_ns / unit) * unit)
 
 
-def faster(system: System, engines: list[str]) -> Lever:
+def faster(system: System, engines: list[str]) -> Parameter:
     def percent(factor: float) -> float:
         return math.ceil(1000 * (factor - 1)) / 10
 
     name = words.listed(engines)
-    return Lever(
+    return Parameter(
         name,
         lambda factor: system.slowed(dict.fromkeys(engines, 1 + percent(factor) / 100)),
         lambda factor: f"Run {name} {percent(factor):g}% faster.",
     )
 
 
-def shorter(system: System, task: Task, stage: Stage) -> Lever:
+def shorter(system: System, task: Task, stage: Stage) -> Parameter:
     name = task.name if len(task.stages) == 1 else f"{task.name}/{stage.name}"
 
     def time_ns(factor: float) -> int:
         return shown_ns(stage.time_ns / factor, math.floor)
 
-    def pulled(factor: float) -> System:
+    def relaxed(factor: float) -> System:
         segments = tuple(max(1, ns * time_ns(factor) // stage.time_ns) for ns in stage.segments_ns)
         short = replace(
             stage,
@@ -73,18 +73,20 @@ def shorter(system: System, task: Task, stage: Stage) -> Lever:
         return system.with_task(replace(task, stages=stages))
 
     was = duration(stage.time_ns)
-    return Lever(name, pulled, lambda x: f"Shorten {name} from {was} to {duration(time_ns(x))}.")
+    return Parameter(
+        name, relaxed, lambda x: f"Shorten {name} from {was} to {duration(time_ns(x))}."
+    )
 
 
-def rarer(system: System, task: Task) -> Lever:
+def rarer(system: System, task: Task) -> Parameter:
     follows = task.deadline_ns == task.period_ns
 
     def period_ns(factor: float) -> int:
         return shown_ns(task.period_ns * factor, math.ceil)
 
-    def pulled(factor: float) -> System:
+    def relaxed(factor: float) -> System:
         deadline_ns = period_ns(factor) if follows else task.deadline_ns
         return system.with_task(replace(task, period_ns=period_ns(factor), deadline_ns=deadline_ns))
 
     what = f"{task.name}'s period{' and deadline' * follows} from {duration(task.period_ns)}"
-    return Lever(task.name, pulled, lambda x: f"Lengthen {what} to {duration(period_ns(x))}.")
+    return Parameter(task.name, relaxed, lambda x: f"Lengthen {what} to {duration(period_ns(x))}.")

@@ -1,4 +1,4 @@
-"""Why a system does not fit, in words."""
+"""The binding constraints of a system that does not fit, in words."""
 
 import math
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from camshaft.ecu.windows import overloaded
 from camshaft.ecu.words import duration
 
 
-def binds(bounds: Bounds, seen: Seen, least_load: float = 0.0) -> Iterator[str]:
+def binding_constraints(bounds: Bounds, seen: Seen, least_load: float = 0.0) -> Iterator[str]:
     system = bounds.system
     unknown = dict.fromkeys(x.unknown for task in system.tasks for x in task.stages if x.unknown)
     yield from unknown
