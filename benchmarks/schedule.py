@@ -45,7 +45,7 @@ def bounds(count, misses):
         for task in system.tasks:
             bound, longest = found.response_ns(task.name), seen.finish_ns[task.name][-1]
             unbounded[kind] += bound == math.inf
-            ratios[kind, found.meets(task)] += [bound / longest] * (bound < math.inf)
+            ratios[kind, found.meets(task)] += [bound / longest] if bound < math.inf else []
             seen_to_miss[kind] += longest > task.deadline_ns
             verdicts[kind] += 1
     common.record("simulation", (), systems=count, jobs=jobs, over_bound=len(misses))

@@ -33,7 +33,7 @@ the target's real compiler. Larger or odder shapes can differ; a build lists its
 | Cell | Means |
 |---|---|
 | 8, 16 | It runs on the target, with activations of those widths. |
-| * | It is first spelled as other operators, each of which rounds. |
+| * | It is first decomposed into other operators, each of which rounds. |
 | host | It runs on the host, as a listed and costed fallback. |
 | no | The build stops with an error that names the node. |
 
@@ -75,7 +75,7 @@ def column(target):
             accepted(PrecisionPlan(quantizer.node_set), quantizer, backend).wide
             == quantizer.node_set
         )
-        cells[name] = ("8, 16" if wide else "8") + " *" * (quantizer.graph is not graph)
+        cells[name] = ("8, 16" if wide else "8") + ("" if quantizer.graph is graph else " *")
         if not any(map(backend.check_support, quantizer.graph.operations)):
             accepted_cases[name] = node
             continue

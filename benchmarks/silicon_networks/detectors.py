@@ -47,7 +47,8 @@ def ssd_mobilenet_v1(x):
     for size, depth in ((64, 1), (128, 2), (256, 2), (512, 6), (1024, 2)):
         for block in range(depth):
             x = conv(depthwise(x, 3, 1 if block or size == 64 else 2), size)
-        levels += [x] * (size >= 512)
+        if size >= 512:
+            levels.append(x)
     for size in (512, 256, 256, 128):
         levels.append(conv(conv(levels[-1], size // 2), size, 3, 2))
     anchors = zip(levels, (3, 6, 6, 6, 6, 6), strict=True)

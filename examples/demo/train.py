@@ -21,7 +21,7 @@ SEED = 1000  # far from the seeds of the demo's own scenes
 
 def conv(inputs, outputs, kernel=1, stride=1, groups=1, relu=True):
     layer = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
-    return nn.Sequential(layer, nn.BatchNorm2d(outputs), *[nn.ReLU()] * relu)
+    return nn.Sequential(layer, nn.BatchNorm2d(outputs), *([nn.ReLU()] if relu else []))
 
 
 def separable(inputs, outputs, stride=1, relu=True):

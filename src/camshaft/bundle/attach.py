@@ -98,7 +98,7 @@ def _each(values: Sequence[Value], runs: int, option: str) -> Sequence[Value | N
     if len(values) > 1:
         raise InputError(
             f"{option} is given {len(values)} times, but the logs make {runs} "
-            f"run{'s' * (runs > 1)}. Give it once, or once for each run."
+            f"run{'s' if runs > 1 else ''}. Give it once, or once for each run."
         )
     return [values[0] if values else None] * runs
 

@@ -48,7 +48,7 @@ def drawn(table: Table) -> rich.table.Table:
     for column, name in enumerate(table.header or [""] * len(table.rows[0])):
         grid.add_column(text(name), style="cyan" if column == 0 else "", overflow="fold")
     for row in table.rows:
-        grid.add_row(*(text(cell, "bold red" * bool(ALARM.search(cell))) for cell in row))
+        grid.add_row(*(text(cell, "bold red" if ALARM.search(cell) else "") for cell in row))
     return grid
 
 

@@ -115,7 +115,7 @@ def binary(builder: Builder, node: Node, op: ops.Binary) -> None:
         emit(refs, loops)
         return
     runs, rest = divmod(node.size, run)
-    row_steps = [run * item(node) * (x.size == node.size) for x in (a, b, node)]
+    row_steps = [run * item(node) if x.size == node.size else 0 for x in (a, b, node)]
     emit(refs, [(runs, *row_steps), (run, *run_steps)])
     emit(
         [ref + runs * step for ref, step in zip(refs, row_steps, strict=True)], [(rest, *run_steps)]

@@ -49,7 +49,7 @@ class Toolchain:
     def flags(self) -> list[str]:
         flags = [*FLAGS, f"-DLANES={self.isa.lanes}", *self.isa.flags]
         if self.command:
-            return [*flags, *["-mno-outline-atomics"] * (self.machine == "aarch64")]
+            return [*flags, "-mno-outline-atomics"] if self.machine == "aarch64" else flags
         # Without a target Zig would use all that this very processor has.
         on_mac = sys.platform == "darwin" and self.machine == HOST_MACHINE
         target = f"{self.machine}-{'macos' if on_mac else 'linux-gnu'}"

@@ -15,7 +15,7 @@ def passes(node: Node, engine: Engine) -> float:
         return 1 + engine.passes.dilation * dilated + engine.passes.realign * straddles
     if isinstance(op, ops.Reshape):
         before, after = ([size for size in x.shape if size > 1] for x in (*node.inputs, node))
-        return engine.passes.reshape * (before != after)
+        return engine.passes.reshape if before != after else 0.0
     if op.work is ops.Work.MOVE and any(cut % engine.channel_block for cut in _channel_cuts(node)):
         return engine.passes.realign
     return 1 if op.work is ops.Work.ARITHMETIC else float(getattr(engine.passes, op.work))

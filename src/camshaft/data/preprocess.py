@@ -195,11 +195,10 @@ class Preprocess(Settings):
         """One sentence for the summary; without `spec`, as for a float input in colour."""
         axis = self.channel_axis(spec.name, spec.shape) if spec else None
         target = format_shape(size_of(spec.shape, axis)) if spec and axis else "the input's size"
+        resized = f"resized to {self.short_side} on the short side, " if self.short_side else ""
         fitting = {
             "stretch": f"stretched to {target}",
-            "center-crop": f"resized to {self.short_side} on the short side, "
-            * bool(self.short_side)
-            + f"centre-cropped to {target}",
+            "center-crop": f"{resized}centre-cropped to {target}",
             "letterbox": f"letterboxed to {target} ({self.align}, padded with {self.pad_value})",
         }[self.resize]
         channels = self.channels or ("grey" if spec and axis and spec.shape[axis] == 1 else "rgb")

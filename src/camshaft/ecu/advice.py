@@ -22,9 +22,11 @@ def changes(choices: Choices, outcome: Outcome, bounds: Bounds) -> list[Change]:
     """The least of each kind, and of those the least first."""
     found = [*_by_choosing(choices, outcome.plan, bounds), *_later(bounds)]
     # The plan that misses least may have given one task up, so the search's first is tried too.
-    first = [analyse(choices.system(outcome.first), hopeful=True)] * (outcome.first != outcome.plan)
+    starts = [bounds]
+    if outcome.first != outcome.plan:
+        starts.append(analyse(choices.system(outcome.first), hopeful=True))
     by_kind: dict[ChangeKind, list[Parameter]] = defaultdict(list)
-    for kind, parameter in (pair for start in (bounds, *first) for pair in _parameters(start)):
+    for kind, parameter in (pair for start in starts for pair in _parameters(start)):
         by_kind[kind].append(parameter)
     for kind, candidates in by_kind.items():
         if least := parameters.least(candidates):

@@ -170,9 +170,9 @@ def _delay(visit: _Visit) -> float:
     # A later stage of its own task can be ahead of it only with an earlier job.
     ahead = (
         load._replace(due=load.due + load.period)
-        if interferer.task is visit.task and interferer.position > visit.position
+        if other.task is visit.task and other.position > visit.position
         else load
-        for interferer, load in zip(visit.interfering, interfering, strict=True)
+        for other, load in zip(visit.interfering, interfering, strict=True)
     )
     return windows.by_deadline(visit.load, tuple(ahead))
 
@@ -223,26 +223,20 @@ def _as_a_whole(route: list[_Visit], limit: float) -> float:
     if any(visit.endless for visit in route):
         return math.inf
     task = route[0].task
-    interfering = []
-    for interferer in {x for visit in route for x in visit.interfering if x.task is not task}:
-        if interferer.finish == math.inf:
+    demands = []
+    for other in {x for visit in route for x in visit.interfering if x.task is not task}:
+        if other.finish == math.inf:
             return math.inf
-        period, most = interferer.task.period_ns, math.inf
-        if interferer.engine.policy == "edf":
-            most = max(
-                0, -((interferer.task.deadline_ns - task.deadline_ns - interferer.finish) // period)
-            )
-        interfering.append(
-            (period, max(0, interferer.finish - interferer.earliest), interferer.cost.total, most)
-        )
+        period, most = other.task.period_ns, math.inf
+        if other.engine.policy == "edf":
+            most = max(0, -((other.task.deadline_ns - task.deadline_ns - other.finish) // period))
+        demands.append((period, max(0, other.finish - other.earliest), other.cost.total, most))
     own = sum(visit.cost.total + visit.blocking for visit in route)
     length: float = own
     for _ in range(MOST_STEPS):
         if task.jitter_ns + length >= limit or length > task.period_ns:
             break
-        work = own + sum(
-            [min(-(-(length + span) // t), most) * c for t, span, c, most in interfering]
-        )
+        work = own + sum([min(-(-(length + span) // t), most) * c for t, span, c, most in demands])
         if work <= length:
             return task.jitter_ns + length
         length = work

@@ -44,7 +44,7 @@ def costs(system: System, serial: Collection[str]) -> list[list[Cost]]:
         scale = slowdown(system, task, stage, serial) / engine.speed
         load = stage.switch_ns if len(sharers) > 1 else 0
         parts = [math.ceil((ns + load) * scale) for ns in stage.segments_ns]
-        rounding = len(parts) * (scale != 1)  # each segment may end up to a nanosecond early
+        rounding = len(parts) if scale != 1 else 0  # each segment may end a nanosecond early
         best = max(0, math.floor(stage.best_ns / engine.speed) - rounding)
         if not engine.preemptive:
             return Cost(sum(parts), max(parts), parts[-1], best)

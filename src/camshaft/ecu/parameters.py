@@ -79,7 +79,7 @@ def shorter(system: System, task: Task, stage: Stage) -> Parameter:
 
 
 def rarer(system: System, task: Task) -> Parameter:
-    follows = task.deadline_ns == task.period_ns
+    follows, was = task.deadline_ns == task.period_ns, duration(task.period_ns)
 
     def period_ns(factor: float) -> int:
         return shown_ns(task.period_ns * factor, math.ceil)
@@ -88,5 +88,5 @@ def rarer(system: System, task: Task) -> Parameter:
         deadline_ns = period_ns(factor) if follows else task.deadline_ns
         return system.with_task(replace(task, period_ns=period_ns(factor), deadline_ns=deadline_ns))
 
-    what = f"{task.name}'s period{' and deadline' * follows} from {duration(task.period_ns)}"
+    what = f"{task.name}'s period{' and deadline' if follows else ''} from {was}"
     return Parameter(task.name, relaxed, lambda x: f"Lengthen {what} to {duration(period_ns(x))}.")

@@ -111,22 +111,21 @@ def with_table(result: Schedule, planned: Planned, folder: Path) -> Schedule:
 
 
 def _binding_when_hot(planned: Planned) -> Iterator[str]:
-    """At the first throttle level that is too slow, if the ECU gets there."""
+    """The binding constraints at the first throttle level that is too slow, if it is reached."""
     heat, thermal = planned.heat, planned.file.thermal
     if not heat or not thermal or heat.met:
         return
     if point := next((level.point for level in heat.levels if not level.schedulable), None):
         bounds = at_point(planned.system, thermal, point)
-        yield from (
-            f"At the clocks of '{point}': {x}"
-            for x in binding_constraints(bounds, trials.checked(bounds))
-        )
+        for constraint in binding_constraints(bounds, trials.checked(bounds)):
+            yield f"At the clocks of '{point}': {constraint}"
 
 
 def schedule(planned: Planned) -> Schedule:
     choices, plan, bounds = planned.choices, planned.outcome.plan, planned.bounds
     seen, fits = trials.checked(bounds), bounds.schedulable
     changes = () if fits else tuple(advice.changes(choices, planned.outcome, bounds))
+    binding = binding_constraints(bounds, seen, planned.outcome.least_load)
     cool = ["The changes are for full clocks, and may not fit when throttled."]
     return Schedule(
         ecu=planned.file.name or planned.path.stem,
@@ -135,14 +134,10 @@ def schedule(planned: Planned) -> Schedule:
         engines=records.engine_loads(bounds),
         chains=records.chain_timings(bounds, seen),
         chosen=tuple(words.chosen(choices, plan)),
-        binds=tuple(
-            _binding_when_hot(planned)
-            if fits
-            else binding_constraints(bounds, seen, planned.outcome.least_load)
-        ),
+        binds=tuple(_binding_when_hot(planned) if fits else binding),
         changes=changes,
-        left_out=(*words.left_out(bounds, plan), *["heat"] * (not planned.heat)),
-        notes=(*words.notes(choices, plan), *cool * bool(changes and planned.heat)),
+        left_out=(*words.left_out(bounds, plan), *(() if planned.heat else ["heat"])),
+        notes=(*words.notes(choices, plan), *(cool if changes and planned.heat else ())),
         simulated_jobs=seen.jobs,
         heat=planned.heat,
         timeline=records.timeline(seen.shown),

@@ -47,7 +47,7 @@ def timetable(system: System) -> Timetable:
         try:
             table = _solve(system, cycle, _pieces(system, cycle))
         except NoTableError as error:
-            shortened = " with shortened periods" * bool(cycle.shortening)
+            shortened = " with shortened periods" if cycle.shortening else ""
             reason = f"in a cycle of {cycle.length_us / 1e3:g} ms{shortened}, {error}"
             continue
         if found := faults(system, table):
@@ -108,7 +108,8 @@ def _pieces(system: System, cycle: Cycle) -> Pieces:
         task, load_us = run.job.task, run.stage.switch_ns
         position = next(n for n, stage in enumerate(task.stages) if stage is run.stage)
         stage, own = system.task[task.name].stages[position], pieces[task.name, run.job.number]
-        work_us = run.stop_ns - run.start_ns - load_us * (loaded.get(stage.engine) is not run.stage)
+        switch_us = 0 if loaded.get(stage.engine) is run.stage else load_us
+        work_us = run.stop_ns - run.start_ns - switch_us
         loaded[stage.engine] = run.stage
         if system.engine[stage.engine].preemptive:
             work_ns = stage.time_ns * work_us / run.stage.time_ns

@@ -58,7 +58,8 @@ def command(recipe: Recipe, target: Target, folder: Path, evaluated: bool) -> st
         lines = [["camshaft", "optimize", source], *flags]
         return " \\\n    ".join(map(shlex.join, lines))
     arguments = [repr(source), *(f"{k}={_literal(k, v)}" for k, v in options.items())]
-    arguments += ["evaluate=your_evaluate"] * evaluated
+    if evaluated:
+        arguments.append("evaluate=your_evaluate")
     return "camshaft.optimize(\n" + "".join(f"    {each},\n" for each in arguments) + ")"
 
 

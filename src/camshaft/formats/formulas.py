@@ -48,7 +48,7 @@ def product(x: Node, axes: Sequence[int]) -> Node:
     """By multiplying halves, so that the depth is logarithmic."""
     for axis in axes:
         while (size := x.shape[axis]) > 1:
-            x = build.pad(x, [(0, size % 2 * (i == axis)) for i in range(x.rank)], 1.0)
+            x = build.pad(x, [(0, size % 2 if i == axis else 0) for i in range(x.rank)], 1.0)
             half = x.shape[axis] // 2
             x = binary("mul", *(build.take(x, axis, range(at, at + half)) for at in (0, half)))
     return x

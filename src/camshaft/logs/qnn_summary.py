@@ -69,5 +69,5 @@ def read(path: Path, form: str) -> Log:
         cycles=round(core.timeline_cycles),
         layers=layers or None,
         details={key: x for key, x in figures if isinstance(x, int | float) and abs(x) < 1e30},
-        notes=(SHARED, *[CUT] * cut),
+        notes=(SHARED, CUT) if cut else (SHARED,),
     )

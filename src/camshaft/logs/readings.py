@@ -65,7 +65,9 @@ def _minute(text: str, suffix: str) -> float:
     date, _, time = re.sub(r"(?<=\d)[T_](?=\d)", " ", text).rpartition(" ")
     if not (found := re.fullmatch(r"(\d\d?):(\d\d)", time)):
         return np.nan
-    hour = int(found[1]) % 12 + 12 * (suffix == "PM") if suffix.endswith("M") else int(found[1])
+    hour = int(found[1])
+    if suffix.endswith("M"):
+        hour = hour % 12 + (12 if suffix == "PM" else 0)
     midnight = 0.0
     for form in _DATES:
         with suppress(ValueError):

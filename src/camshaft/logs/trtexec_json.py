@@ -67,7 +67,7 @@ def read_profile(path: Path, form: str) -> Log:
         span="layers" if total_ms else None,
         method="the sum of trtexec's layers",
         layers=layers,
-        notes=(*notes, *[CUT] * cut),
+        notes=(*notes, CUT) if cut else tuple(notes),
     )
 
 
@@ -85,7 +85,7 @@ def read_times(path: Path, form: str) -> Log:
         duration_s=duration_s if duration_s > 1e-9 else None,
         inferences_per_s=len(times_ms) / duration_s if duration_s > 1e-9 else None,
         details={"compute_ms": median(compute_ms)} if compute_ms else {},
-        notes=(CUT,) * cut,
+        notes=(CUT,) if cut else (),
     )
 
 
@@ -103,7 +103,7 @@ def read_layers(path: Path, form: str) -> Log:
         )
         for layer in engine.layers
     )
-    return Log(file=path.name, format=form, layers=layers, notes=(CUT,) * cut)
+    return Log(file=path.name, format=form, layers=layers, notes=(CUT,) if cut else ())
 
 
 def _require_each(whole: list[bool], cut: bool, path: Path, key: str) -> None:

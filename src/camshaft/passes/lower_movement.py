@@ -75,7 +75,7 @@ def step_by_reshape(node: Node, op: ops.Slice, _: Uses) -> Outcome:
     length = len(kept) * kept.step
     start = max(min(kept.start, x.shape[axis] - length), 0)
     x = take(x, axis, range(start, min(start + length, x.shape[axis])))
-    x = build.pad(x, [(0, (length - x.shape[axis]) * (i == axis)) for i in range(x.rank)])
+    x = build.pad(x, [(0, length - x.shape[axis] if i == axis else 0) for i in range(x.rank)])
     after = int(np.prod(x.shape[axis + 1 :]))
     first = (kept.start - start) * after
     rows = build.as_image(reshape(x, (-1, kept.step * after)))

@@ -31,7 +31,7 @@ def _jobs(frames: Iterable[Frame]) -> Iterator[Span | Mark]:
         free = (lane for lane, ms in enumerate(free_at_ms) if ms <= x.release_ms)
         lane = next(free, len(free_at_ms))
         free_at_ms[lane : lane + 1] = [x.finish_ms]
-        track = f"task {x.task}" + f" ({lane + 1})" * bool(lane)
+        track = f"task {x.task} ({lane + 1})" if lane else f"task {x.task}"
         details = {
             "response_ms": x.finish_ms - x.release_ms,
             "slack_ms": x.deadline_ms - x.finish_ms,

@@ -13,7 +13,7 @@ def gains(manifest: Manifest) -> Table:
     def row(before: Gain | None, after: Gain) -> list[str]:
         change = f"{after.ms / before.ms - 1:+.1%}" if before and before.ms else ""
         costs = _costs(after.ms, after.cycles, after.sram_bytes)
-        return [after.step + " *" * after.draft, change, *costs]
+        return [f"{after.step} *" if after.draft else after.step, change, *costs]
 
     steps = manifest.search.steps if manifest.search else ()
     rows = [row(before, after) for before, after in pairwise((None, *steps)) if after]
@@ -35,7 +35,7 @@ def front(manifest: Manifest) -> Table:
             f"{point.drop:z.2f}",
             "" if point.drop_bound is None else f"{point.drop_bound:z.2f}",
             *_costs(point.ms, point.cycles, point.sram_bytes),
-            ("met" if point.met else "not met") + ", chosen" * point.chosen,
+            ("met" if point.met else "not met") + (", chosen" if point.chosen else ""),
         )
         for number, point in enumerate(manifest.search.front if manifest.search else (), 1)
     ]

@@ -46,7 +46,7 @@ def metric_name(manifest: Manifest) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def node_name(name: str) -> str:
@@ -123,8 +123,9 @@ def ledger(manifest: Manifest, *, every_part: bool) -> Table:
         return [step.step, *(decibels(part.snr_db) for part in shown), score, detail, *checked]
 
     shown = parts if every_part or len(parts) == 1 else ["Worst part"]
-    header = ["Step", *shown, manifest.accuracy.metric, "What it did", *(["Run on"] * every_part)]
-    caption = "Signal over error against the source model: more is better, and 6 dB is one bit."
+    run_on = ["Run on"] if every_part else []
+    header = ["Step", *shown, manifest.accuracy.metric, "What it did", *run_on]
+    caption = "The SQNR against the source model: more is better, and 6 dB is one bit."
     return Table("Accuracy ledger", header, [row(step) for step in steps], caption)
 
 

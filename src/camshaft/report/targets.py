@@ -17,6 +17,8 @@ def target_list(targets: Iterable[Target]) -> Table:
 def target_details(target: Target) -> Table:
     rules = target.rules
     integer_bits = [bits for bits in rules.activation_bits if bits == 8 or not rules.wide_as_fp16]
+    activations = " or ".join(map(str, integer_bits))
+    weights = ", ".join(map(str, rules.weight_bits))
     rows = [
         ("What it is", target.description),
         ("Back end", target.backend),
@@ -24,14 +26,8 @@ def target_details(target: Target) -> Table:
         ("Cost model", _cost_model(target.engine)),
         ("Host", _engine(target.host)),
         ("SRAM", "no limit" if target.sram is None else format_bytes(target.sram)),
-        (
-            "Activations",
-            " or ".join(map(str, integer_bits)) + " bits" + ", FP16" * rules.fp16,
-        ),
-        (
-            "Weights",
-            ", ".join(map(str, rules.weight_bits)) + " bits" + ", 2:4 sparse" * rules.sparsity,
-        ),
+        ("Activations", f"{activations} bits, FP16" if rules.fp16 else f"{activations} bits"),
+        ("Weights", f"{weights} bits, 2:4 sparse" if rules.sparsity else f"{weights} bits"),
         *(("Option", f"{key} = {value}") for key, value in target.options.items()),
         *(("Source", source) for source in target.sources),
     ]
@@ -48,13 +44,8 @@ def _engine(engine: Engine) -> str:
 def _cost_model(engine: Engine) -> str:
     array, band = engine.array, engine.error_band
     shape = f"{array.pixels} x {array.inputs} x {array.outputs}"
-    parts = [f"{engine.dataflow} array of {shape} (pixels, inputs, outputs)"] * (
-        array != MacArray()
-    )
-    parts.append(f"{engine.call_ms:g} ms a call")
-    parts.append(
-        "silicon likely takes {:g} to {:g} times its figure".format(*band)
-        if band
-        else "uncalibrated"
-    )
+    fit = "silicon likely takes {:g} to {:g} times its figure".format(*band) if band else None
+    parts = [f"{engine.call_ms:g} ms a call", fit or "uncalibrated"]
+    if array != MacArray():
+        parts.insert(0, f"{engine.dataflow} array of {shape} (pixels, inputs, outputs)")
     return "; ".join(parts)

@@ -86,7 +86,7 @@ def _mode(level: Level) -> str:
     mode = level.mode
     steps = [f"{name} at 1/{times} rate" for name, times in mode.stretched.items()]
     steps += [f"no {name}" for name in mode.dropped]
-    return ", ".join(steps + ["critical deadlines MISSED"] * (not mode.protects))
+    return ", ".join(steps if mode.protects else [*steps, "critical deadlines MISSED"])
 
 
 def _least_energy(heat: Heat) -> str:

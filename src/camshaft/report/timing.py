@@ -42,7 +42,7 @@ def tables(schedule: Schedule) -> list[Table]:
 
 def notes(schedule: Schedule) -> list[str]:
     left_out = f"Left out, as the file does not give them: {', '.join(schedule.left_out)}."
-    return [*schedule.notes, *[left_out] * bool(schedule.left_out)]
+    return [*schedule.notes, left_out] if schedule.left_out else [*schedule.notes]
 
 
 def slots(table: Timetable) -> list[Slice]:
@@ -106,7 +106,7 @@ def stages(schedule: Schedule) -> Table:
             task.name if len(task.stages) == 1 else f"{task.name}/{stage.name}",
             stage.engine,
             format_ms(stage.time_ms)
-            + f" in {len(stage.segments_ms)}" * (len(stage.segments_ms) > 1),
+            + (f" in {len(stage.segments_ms)}" if len(stage.segments_ms) > 1 else ""),
             format_ms(stage.cost_ms),
             _origin(stage.origin),
         )
@@ -121,7 +121,7 @@ def engines(schedule: Schedule) -> Table:
     rows = [
         (
             engine.name,
-            POLICIES[engine.policy] + ", preemptive" * engine.preemptive,
+            POLICIES[engine.policy] + (", preemptive" if engine.preemptive else ""),
             f"{engine.utilisation:.1%}",
         )
         for engine in schedule.engines

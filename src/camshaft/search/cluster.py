@@ -42,9 +42,11 @@ class Cluster:
         unlike = [worker for worker, found in theirs.items() if found != _identity(backends)]
         if unlike or not theirs:
             self.close()
-            cause = f"worker {unlike[0]} differs from this machine" if unlike else "has no workers"
+            cause = "has no workers"
+            if unlike:
+                cause = f"cannot be used: worker {unlike[0]} differs from this machine"
             raise InputError(
-                f"The cluster at '{address}' {'cannot be used: ' * bool(unlike)}{cause}. Start "
+                f"The cluster at '{address}' {cause}. Start "
                 "workers that have the same versions of Camshaft and of the target's compiler."
             )
 

@@ -79,8 +79,9 @@ def dla_faults(folder, arguments):
 def gpu_faults(folder, arguments):
     """The same for explicit quantization, as TensorRT 8.6 parses it."""
     files = Files(folder, arguments)
-    faults = ["a cache beside Q and DQ"] * ("--calib" in files.options)
-    faults += ["the opset is too new"] * (files.opset > 17)
+    faults = ["a cache beside Q and DQ"] if "--calib" in files.options else []
+    if files.opset > 17:
+        faults.append("the opset is too new")
     faults += _wide_ports(files)
     for layer in files.graph.node:
         makers = [getattr(files.makers.get(name), "op_type", None) for name in layer.input]

@@ -118,7 +118,8 @@ def test_an_operator_that_camshaft_only_carries_goes_to_tensorrt(target, tmp_pat
     }"""
     model = models.save(tmp_path, text, w=models.kernel(8, 3, 1, 1))
     bundle = models.build(model, target, calibration=IMAGES, no_fallback=target == "orin-gpu")
-    assert [x["op"] for x in bundle.manifest["fallback"]] == ["Asinh"] * (target == "orin-dla")
+    expected = ["Asinh"] if target == "orin-dla" else []
+    assert [x["op"] for x in bundle.manifest["fallback"]] == expected
     assert "Asinh" in {layer.op_type for layer in files(bundle).graph.node}
     assert faults(bundle) == [] and models.step_db(bundle, "compile") > 25
 

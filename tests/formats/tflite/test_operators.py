@@ -63,7 +63,7 @@ def depthwise(m, name, multiplier, **fields):
 def transpose_conv(m, name, size, kernel, biased, **fields):
     x = image(m)
     weights, bias = m.weights(x, 3, *kernel, 4)
-    m.op(name, [[2, *size, 3], weights, x, *[bias] * biased], "TransposeConv", **fields)
+    m.op(name, [[2, *size, 3], weights, x, *([bias] if biased else [])], "TransposeConv", **fields)
 
 
 def fully_connected(m, name, biased, **fields):

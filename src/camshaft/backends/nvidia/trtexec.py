@@ -32,7 +32,7 @@ def for_gpu(network: Network, io: Io, int8: bool, sparse: bool) -> list[str]:
     formats = any(port.dtype == "float16" for port in (*io.inputs, *io.outputs))
     return [
         f"--onnx={MODEL}",
-        *["--int8"] * int8,
+        *(["--int8"] if int8 else ()),
         "--fp16",
         *(_formats(io) if formats else ()),
         *_constraints(network, sparse),
@@ -86,13 +86,11 @@ def _formats(io: Io) -> list[str]:
 
 
 def _constraints(network: Network, sparse: bool) -> list[str]:
-    """`prefer` warns where `obey` would fail the build, and is otherwise the same."""
+    """The flags for sparsity and layers' precisions. `prefer` warns where `obey` would fail."""
     return [
-        *["--sparsity=enable"] * sparse,
-        *["--precisionConstraints=prefer"] * bool(network.precisions),
-        *_listed(
-            "layerPrecisions", (f"{name}:{kind}" for name, kind in network.precisions.items())
-        ),
+        *(["--sparsity=enable"] if sparse else ()),
+        *(["--precisionConstraints=prefer"] if network.precisions else ()),
+        *_listed("layerPrecisions", map(":".join, network.precisions.items())),
         *_listed("layerOutputTypes", (f"{name}:int8" for name in network.int8_outputs)),
     ]
 

@@ -64,7 +64,8 @@ def _memories(old: Manifest, new: Manifest, limits: Limits) -> Iterator[Check]:
 def _fallbacks(old: Manifest, new: Manifest, limits: Limits) -> Check:
     added = _new_fallbacks(old, new)
     named = [f"'{x.node}' ({x.op}): {x.reason}" for x in added[:FALLBACKS_NAMED]]
-    named += [f"and {len(added) - len(named)} more"] * (len(added) > len(named))
+    if len(added) > len(named):
+        named.append(f"and {len(added) - len(named)} more")
     return Check(
         name="fallbacks",
         unit="nodes",
@@ -85,7 +86,8 @@ def _new_fallbacks(old: Manifest, new: Manifest) -> list[Fallback]:
     for each in new.fallback:
         if (each.node, each.op) not in olds:
             renamed[each.op] -= 1
-            added += [each] * (renamed[each.op] < 0)
+            if renamed[each.op] < 0:
+                added.append(each)
     return added
 
 

@@ -68,7 +68,7 @@ def fit(
         steady_start=best.steady_start,
         rms_k=best.rms_k,
         max_error_k=np.abs(best.residuals_k).max(),
-        notes=(*_notes(samples, found, interval_s), *[DRIFT] * (best is not candidates[0])),
+        notes=(*_notes(samples, found, interval_s), *(() if best is candidates[0] else [DRIFT])),
         toml=_toml(found),
     )
 

@@ -68,7 +68,8 @@ class Candidate:
         """One for each resistance, then for the ambient if unknown, then for each start."""
         trace, time_constants_s = self.trace, np.exp(self.shape[1:])
         columns = [trace.lagged(each, self.shape[0]) for each in time_constants_s]
-        columns += [np.ones(len(trace.time_s))] * (trace.ambient_c is None)
+        if trace.ambient_c is None:
+            columns.append(np.ones(len(trace.time_s)))
         if not self.steady_start:
             columns += [np.exp(-trace.time_s / each) for each in time_constants_s]
         return np.column_stack(columns)

@@ -98,8 +98,9 @@ def _work(graph: Graph, stage: list[Node], factor: int, block: int) -> float:
             apart = node.op.groups > 1 and (factor == 1 or weights.shape[2] == 1)
             work += values(node) * taps * (block if apart else depth(x)) / MACS_PER_VALUE
         reshaped = [] if _changes_width(node) else [x for x in node.inputs if _foreign(x, inside)]
-        reshaped += [node] * any(_needs_unfolded(x, inside) for x in graph.readers[node])
-        work += RESHAPE_COST * sum(map(values, reshaped)) * (factor > 1)
+        if any(_needs_unfolded(x, inside) for x in graph.readers[node]):
+            reshaped.append(node)
+        work += RESHAPE_COST * sum(map(values, reshaped)) if factor > 1 else 0
     return work
 
 

@@ -56,7 +56,7 @@ def _decades(axis: Axis, low: float, high: float, most_ticks: int) -> Scale:
 def _even(axis: Axis, low: float, high: float, most_ticks: int) -> Scale:
     if high - low <= 1e-9 * abs(high):
         margin = abs(low) / 10 or 1.0
-        low, high = low - margin * (axis.low is None), max(low, high) + margin
+        low, high = low - margin if axis.low is None else low, max(low, high) + margin
     rough = max((high - low) / most_ticks, float(axis.whole))
     power = 10.0 ** math.floor(math.log10(rough))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough * (1 - 1e-9))

@@ -240,7 +240,7 @@ class _Plot:
         left, right = sorted(map(self._across, (box.left, box.right)))
         top, bottom = sorted(map(self._down, (box.bottom, box.top)))
         width = max(right - left, 0.6)  # so that the briefest still shows
-        style = "apart" * (min(width, bottom - top) > 4)
+        style = "apart" if min(width, bottom - top) > 4 else ""
         rectangle = _add(
             group, "rect", style=style, x=left, y=top, width=width, height=bottom - top
         )

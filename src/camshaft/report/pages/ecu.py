@@ -84,9 +84,8 @@ def _tiles(schedule: Schedule, sources: Sequence[str]) -> list[Tile]:
             "Deadlines",
             f"{held} of {limits}",
             f"{'Tasks and chains' if chains else 'Tasks'} that are on time"
-            + ", without the table" * bool(schedule.table)
-            + ", before any throttling" * bool(schedule.heat)
-            + ".",
+            + (", without the table" if schedule.table else "")
+            + (", before any throttling." if schedule.heat else "."),
             BOUND,
             "good" if held == limits else "bad",
             "met" if held == limits else "MISSED",
@@ -130,7 +129,7 @@ def _responses(schedule: Schedule, sources: Sequence[str]) -> Chart:
     longest = max(bar.right for group in bars.values() for bar in group)
     across = Axis("% of the deadline", 0, max(110, longest))
     names = Axis(names=[task.name for task in schedule.tasks])
-    caption = f"A bar is cut off at {WIDEST}%." * (longest == WIDEST)
+    caption = f"A bar is cut off at {WIDEST}%." if longest == WIDEST else ""
     return Chart("Response times", across, names, marks, [BOUND, "simulated", *sources], caption)
 
 

@@ -21,7 +21,7 @@ def _strip(sample: WorstSample, metric: str) -> Strip:
         detail = f"{metric} from {before:.4g} to {after:.4g}; {detail}"
     # The source model's chart and the build's share a scale.
     values = [x for view in sample.views if view.title != "Error" for x in view.curve]
-    values += [x for view in sample.views for x in (*view.bars.values(), *[0] * bool(view.bars))]
+    values += [x for view in sample.views if view.bars for x in (*view.bars.values(), 0)]
     shared = Axis(low=min(values, default=0), high=max(values, default=0))
     panels = [Panel(x.title, x.picture or _chart(x, shared), x.caption) for x in sample.views]
     return Strip(sample.name, detail, panels)

@@ -44,7 +44,7 @@ def _latencies(manifest: Manifest) -> Chart | None:
         "Latency after each step",
         Axis("ms", low=0),
         Axis(names=[step.step for step in taken]),
-        [Boxes("a rough draft", drafts, "muted"), Boxes("quantized" * bool(drafts), real), rule],
+        [Boxes("a rough draft", drafts, "muted"), Boxes("quantized" if drafts else "", real), rule],
         [manifest.latency.source],
         across=2,
     )
@@ -62,7 +62,7 @@ def _noise(manifest: Manifest) -> Chart | None:
         "Signal over error after each step",
         Axis("dB on the worst output; more is better"),
         Axis(names=[step.step for step in noisy]),
-        [Boxes("kept" * bool(undone), kept, 2), Boxes("undone", undone, "muted")],
+        [Boxes("kept" if undone else "", kept, 2), Boxes("undone", undone, "muted")],
         ["simulated"],
         across=2,
     )

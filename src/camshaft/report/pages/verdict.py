@@ -37,8 +37,9 @@ def in_words(manifest: Manifest, measurements: Sequence[Measurement]) -> tuple[s
         return f"{words}.", STATES[manifest.verdict]
     if manifest.accuracy.conclusive is False:
         return f"{words}, but the samples are too few to be sure of the accuracy.", "warn"
-    estimated = manifest.latency.source != "measured"
-    return f"{words}." + " The latency is an estimate, not yet measured." * estimated, "good"
+    if manifest.latency.source == "measured":
+        return f"{words}.", "good"
+    return f"{words}. The latency is an estimate, not yet measured.", "good"
 
 
 def scoring_source(manifest: Manifest) -> str:
@@ -85,7 +86,7 @@ def _accuracy(manifest: Manifest) -> Tile:
         detail += f" On fresh samples, a drop of at most {accuracy.expected.high:z.2f} is expected."
     return Tile(
         "Accuracy",
-        f"{accuracy.result:.2f}" + f" {metric}" * (accuracy.metric in tables.METRICS),
+        f"{accuracy.result:.2f}" + (f" {metric}" if accuracy.metric in tables.METRICS else ""),
         detail,
         scoring_source(manifest),
     )
