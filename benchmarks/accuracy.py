@@ -235,7 +235,7 @@ def main():
         if names and "float" not in names:
             results.fill(arguments.models, [Column("float")], redo=False)
         results.fill(arguments.models, columns, arguments.redo)
-        common.finish(report(results, arguments.models, columns, steps))
+        common.exit_with(report(results, arguments.models, columns, steps))
 
 
 if __name__ == "__main__":

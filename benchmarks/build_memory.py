@@ -34,7 +34,7 @@ def main():
             common.record("build_memory", (model.stem, Path(target).stem), **found, **built.figures)
             if built.peak_bytes > MOST_PEAK_BYTES:
                 misses.append(f"The build for {target} takes {built.peak_bytes / 1e9:.2f} GB.")
-    common.finish(misses)
+    common.exit_with(misses)
 
 
 if __name__ == "__main__":

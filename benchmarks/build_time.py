@@ -29,7 +29,7 @@ def other_code(against, root):
     if (source := Path(against).resolve() / "src").is_dir():
         return common.Code(source, figures.commit_of(source))
     if not (commit := figures.git(common.ROOT, "rev-parse", "--short=7", f"{against}^{{commit}}")):
-        common.finish([f"{against} is neither a checkout nor a commit of this one."])
+        common.exit_with([f"{against} is neither a checkout nor a commit of this one."])
     (folder := root / "checkouts" / commit).mkdir(parents=True, exist_ok=True)
     archive = subprocess.check_output(["git", "-C", common.ROOT, "archive", commit, "src"])
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
@@ -90,7 +90,7 @@ def main():
             misses.append(f"The builds take {cpu:.2f} of the CPU time, over {MOST_CPU_RATIO:.2f}.")
         if latency > MOST_LATENCY_RATIO:
             misses.append(f"Their latency is {latency - 1:.1%} longer.")
-    common.finish(misses)
+    common.exit_with(misses)
 
 
 if __name__ == "__main__":

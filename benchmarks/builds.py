@@ -116,7 +116,7 @@ def main():
 
     with common.folder(arguments.keep) as root:
         failed = [x for each in chosen for x in failures(each, arguments.targets, root / each.stem)]
-    common.finish(failed)
+    common.exit_with(failed)
 
 
 if __name__ == "__main__":

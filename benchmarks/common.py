@@ -166,6 +166,6 @@ def record(table, key, **found):
     figures.save(table, key, {"commit": THIS.commit, "machine": figures.machine()} | found)
 
 
-def finish(misses):
+def exit_with(misses):
     """Exits with 1, and says why, if anything was missed."""
     sys.exit("\n".join(misses) or None)

@@ -247,7 +247,7 @@ def main():
         isa = find_isa(arguments.isa) if arguments.isa else host_isas()[0]
         benchmark = Benchmark(folder, isa, arguments.rounds, arguments.effort)
         run_tables(benchmark, arguments.models)
-    common.finish(benchmark.misses)
+    common.exit_with(benchmark.misses)
 
 
 if __name__ == "__main__":

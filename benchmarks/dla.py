@@ -73,7 +73,7 @@ def main():
     with common.folder(arguments.keep) as root:
         for name in arguments.models:
             misses += model_misses(name, arguments.effort, root)
-    common.finish(misses)
+    common.exit_with(misses)
 
 
 if __name__ == "__main__":

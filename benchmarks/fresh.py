@@ -69,7 +69,7 @@ def main():
     with common.folder(arguments.keep) as root:
         for model in arguments.models:
             misses += model_misses(model, arguments.target, root)
-    common.finish(misses)
+    common.exit_with(misses)
 
 
 if __name__ == "__main__":

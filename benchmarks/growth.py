@@ -93,7 +93,7 @@ def main():
         measure(WARM_UP, arguments, folder)
         for name in arguments.of:
             misses += growth_misses(name, arguments, folder)
-    common.finish(misses)
+    common.exit_with(misses)
 
 
 if __name__ == "__main__":

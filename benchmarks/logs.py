@@ -75,7 +75,9 @@ def main():
             peaks.append(peak)
             found = {"samples": log["samples"], "cpu_s": cpu_s, "ratio": cpu_s / peer_s}
             common.record("logs", (f"{size:g}",), **found, peak_mb=peak)
-    common.finish([*misses, "Memory is not flat."] if peaks[1] > MOST_RATIO * peaks[0] else misses)
+    common.exit_with(
+        [*misses, "Memory is not flat."] if peaks[1] > MOST_RATIO * peaks[0] else misses
+    )
 
 
 if __name__ == "__main__":

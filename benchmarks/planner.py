@@ -50,9 +50,9 @@ def main():
     parser.add_argument("--work", type=int, default=600_000, help="the limit for each instance")
     arguments = parser.parse_args()
     if not paths:
-        common.finish([f"{folder} has no instances. Set CAMSHAFT_CORPUS."])
+        common.exit_with([f"{folder} has no instances. Set CAMSHAFT_CORPUS."])
     missed = [name for name in arguments.instances if not fits(paths[name], arguments.work)]
-    common.finish([f"{', '.join(missed)} do not fit."] if len(missed) > MOST_MISSES else [])
+    common.exit_with([f"{', '.join(missed)} do not fit."] if len(missed) > MOST_MISSES else [])
 
 
 if __name__ == "__main__":

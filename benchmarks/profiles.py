@@ -56,7 +56,7 @@ def main():
     for target in asked.targets:
         for name in asked.models:
             record(name, target, asked.compile, misses)
-    common.finish(misses)
+    common.exit_with(misses)
 
 
 if __name__ == "__main__":

@@ -75,7 +75,7 @@ def main():
         f"It takes {MOST_S} s or more.": wall_s >= MOST_S,
         "It asks for something.": requests,
     }
-    common.finish([words for words, missed in goals.items() if missed])
+    common.exit_with([words for words, missed in goals.items() if missed])
 
 
 if __name__ == "__main__":

@@ -145,7 +145,7 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             speed(Path(folder), misses)
             peer(Path(folder))
-    common.finish(misses)
+    common.exit_with(misses)
 
 
 if __name__ == "__main__":

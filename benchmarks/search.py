@@ -124,7 +124,7 @@ def main():
                     misses += fit_misses(model, root)
             else:
                 misses += speed_misses(filter(RECIPES.get, arguments.models), target, root)
-    common.finish(misses)
+    common.exit_with(misses)
 
 
 if __name__ == "__main__":

@@ -76,9 +76,9 @@ def main():
     parser.add_argument("--no-vendor", action="store_true", help="without Qualcomm's compiler")
     arguments = parser.parse_args()
     if not silicon_rows.PUBLISHED.exists():
-        common.finish([f"{silicon_rows.PUBLISHED} is not there. Set CAMSHAFT_CORPUS."])
+        common.exit_with([f"{silicon_rows.PUBLISHED} is not there. Set CAMSHAFT_CORPUS."])
     chosen = studies(not arguments.no_vendor, arguments.targets)
-    common.finish([miss for study in chosen for miss in report(study, common.record)])
+    common.exit_with([miss for study in chosen for miss in report(study, common.record)])
 
 
 if __name__ == "__main__":

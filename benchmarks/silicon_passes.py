@@ -116,7 +116,7 @@ def constants():
 def main():
     found = {key: float(f"{value:.2g}") for key, value in constants()}
     common.record("silicon_passes", (TARGET,), **found)
-    common.finish(differences(TARGET, found))
+    common.exit_with(differences(TARGET, found))
 
 
 if __name__ == "__main__":

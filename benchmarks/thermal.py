@@ -73,7 +73,7 @@ def main():
             known(count, arguments.networks, Path(folder) / "log.csv", misses)
     for log in sorted(common.CORPUS.glob("logs/tegrastats/*.log")):
         real(log, misses)
-    common.finish(misses)
+    common.exit_with(misses)
 
 
 if __name__ == "__main__":

@@ -112,7 +112,7 @@ def main():
         misses.append(f"Only {right:.1%} of the builds that are met are truly within the budget.")
     if found < LEAST_FOUND:
         misses.append(f"Only {found:.1%} of the comfortable builds are met.")
-    common.finish(misses)
+    common.exit_with(misses)
 
 
 if __name__ == "__main__":

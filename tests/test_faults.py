@@ -252,7 +252,7 @@ def test_softmax_sums_to_one(tmp_path, target):
         assert abs(bundle.run(3 * x)["y"].sum() - 1) <= 10 / 2 / 255
 
 
-def test_a_spelt_out_layer_norm_is_fused_and_the_float_time_is_shown(tmp_path):
+def test_a_decomposed_layer_norm_is_fused_and_the_float_time_is_shown(tmp_path):
     text = """(float[1,16,8,8] x) => (float[1,16,8,8] y) {
         c = Conv(x, w)  mean = ReduceMean<axes=[1]>(c)  d = Sub(c, mean)  square = Pow(d, two)
         variance = ReduceMean<axes=[1]>(square)  v = Add(variance, epsilon)  root = Sqrt(v)

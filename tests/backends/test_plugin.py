@@ -45,10 +45,10 @@ def test_it_is_profiled_searched_bundled_and_verified(cli, install, tmp_path):
     np.save("samples.npy", np.concatenate(samples(1, 3, 16, 16)))
     model = ("model.onnx", "-t", TOY / "toy.toml", "--json")
 
-    foreseen = json.loads(cli("profile", *model)[1])
-    assert [x["op"] for x in foreseen["layers"] if not x["on_target"]] == ["GridSample"]
-    assert "LayerNorm" not in {x["op"] for x in foreseen["layers"]}  # refused, and so respelled
-    assert any("'pools as slices'" in advice["remedy"] for advice in foreseen["advice"])
+    predicted = json.loads(cli("profile", *model)[1])
+    assert [x["op"] for x in predicted["layers"] if not x["on_target"]] == ["GridSample"]
+    assert "LayerNorm" not in {x["op"] for x in predicted["layers"]}  # refused, and so decomposed
+    assert any("'pools as slices'" in advice["remedy"] for advice in predicted["advice"])
 
     options = ("--calibration", "samples.npy", "--max-drop", 10, "-o", "toy")
     status, out, err = cli("optimize", *model, *options)

@@ -115,7 +115,7 @@ def test_double_buffering_hides_the_shorter_of_work_and_transfer():
     assert cost(layer, in_turn).ms == pytest.approx(transfer + PIXELS)
 
 
-def test_a_tensor_reaches_dram_only_if_neither_it_nor_a_stripe_of_it_fits():
+def test_a_tensor_reaches_dram_only_if_neither_it_nor_a_row_tile_of_it_fits():
     middle = conv(conv(image()))
     last, weights, tensor = conv(middle), 256 + 64, PIXELS * 16
     assert cost(last, npu(), middle).traffic_bytes == weights

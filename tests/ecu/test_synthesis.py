@@ -114,7 +114,7 @@ def test_a_model_is_split_no_more_than_it_must_be(tmp_path):
 def test_no_split_has_a_shorter_longest_segment(seed):
     random = Random(seed)
     layers = [LayerTime(str(n), random.randint(1, 20), random.randint(0, 12)) for n in range(8)]
-    pieces = random.randint(2, 5)
+    count = random.randint(2, 5)
 
     def segments(cuts):
         return tuple(
@@ -122,8 +122,8 @@ def test_no_split_has_a_shorter_longest_segment(seed):
             for a, b in zip((0, *cuts), (*cuts, 8), strict=True)
         )
 
-    found, names = split(layers, pieces, 2)
-    every = (cuts for n in range(pieces) for cuts in combinations(range(1, 8), n))
+    found, names = split(layers, count, 2)
+    every = (cuts for n in range(count) for cuts in combinations(range(1, 8), n))
     assert found == segments([int(name) + 1 for name in names])
     assert max(found) == min(max(segments(cuts)) for cuts in every)
 

@@ -45,7 +45,7 @@ def cleaned(body, **constants):
         ("a = Mul(x, tenth)  y = Max(x, a)", "LeakyRelu"),
     ],
 )
-def test_any_spelling_of_an_activation_is_one_node(body, label):
+def test_any_decomposition_of_an_activation_is_one_node(body, label):
     assert cleaned(body)[1] == [label]
 
 

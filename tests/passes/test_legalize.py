@@ -54,9 +54,9 @@ def test_every_lowering_applies_somewhere_and_is_right_wherever_it_does():
     applied = set()
     for node in examples():
         for rule in LOWERINGS:
-            if (spelling := rule(node, Counter())) is not None:
+            if (lowered := rule(node, Counter())) is not None:
                 applied.add(rule)
-                assert agree(node, spelling, graph_of(node).rounding), (rule, node, node.inputs)
+                assert agree(node, lowered, graph_of(node).rounding), (rule, node, node.inputs)
     assert applied == set(LOWERINGS)
 
 

@@ -59,7 +59,7 @@ def relu(x):
     return build.unary("clip", x, 0, np.inf)
 
 
-def spelt_out(graph):
+def decomposed(graph):
     return legalize(graph, lambda node: "no" if node.op == ops.Unary("silu") else None)
 
 
@@ -76,7 +76,7 @@ BETWEEN = {
 }
 
 
-@pytest.mark.parametrize("prepare", [lambda graph: graph, spelt_out], ids=["whole", "spelt out"])
+@pytest.mark.parametrize("prepare", [lambda graph: graph, decomposed], ids=["whole", "decomposed"])
 @pytest.mark.parametrize("case", BETWEEN)
 def test_equalising_keeps_the_function_and_lessens_the_noise(case, prepare):
     graph = prepare(uneven_model(BETWEEN[case]))
@@ -113,7 +113,7 @@ class Unread(list):
 
 @pytest.mark.parametrize("case", [case for case in BETWEEN if "groups" not in case])
 def test_the_statistics_of_an_equalised_and_legalized_graph_need_no_run(case):
-    graph = spelt_out(plain := uneven_model(BETWEEN[case]))
+    graph = decomposed(plain := uneven_model(BETWEEN[case]))
     seen = statistics.calibrate(graph, Unread(), known=statistics.calibrate(plain, FEEDS))
     measured = graph, seen, sensitivity.measure(graph, seen, FEEDS[:4], clipping=False)
     even, known = equalise(*measured, 1 / 254, worth_building(*measured))
@@ -195,9 +195,9 @@ def test_a_later_fit_keeps_the_large_kernels_whose_bits_stay_whatever_came_befor
 
 
 @pytest.mark.parametrize("between", ["gate", "groups", "clamped groups"])
-@pytest.mark.parametrize("spell", [spelt_out, lambda graph: graph])
-def test_a_wide_rescale_is_one_product_that_evens_the_channels(between, spell):
-    graph = spell(uneven_model(BETWEEN[between]))
+@pytest.mark.parametrize("prepare", [decomposed, lambda graph: graph])
+def test_a_wide_rescale_is_one_product_that_evens_the_channels(between, prepare):
+    graph = prepare(uneven_model(BETWEEN[between]))
     quantizer = calibrated(graph)
     measured = graph, quantizer.statistics, quantizer.sensitivity
     rescaled = worth_building(*measured)

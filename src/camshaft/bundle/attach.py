@@ -9,7 +9,7 @@ import onnx
 from camshaft.backends.ethosu.outline import outline_of
 from camshaft.bundle import measured
 from camshaft.bundle.names import Names
-from camshaft.bundle.outputs import judge
+from camshaft.bundle.outputs import check_outputs
 from camshaft.bundle.store import read_manifest, require_intact
 from camshaft.errors import InputError
 from camshaft.logs import FORMATS, ethosu, read_log
@@ -133,7 +133,7 @@ def _of_build(
         "notes": (*one.notes, *notes),
     }
     if dump:
-        changes["outputs"] = judge(folder, manifest, dump)
+        changes["outputs"] = check_outputs(folder, manifest, dump)
     one = one.model_copy(update=changes)
     return _with_fallbacks(one, folder, manifest) if manifest.latency.fallback_ms else one
 

@@ -1,4 +1,4 @@
-"""Judging the tensors that came back from a board against the test vectors."""
+"""Checking the tensors that came back from a board against the test vectors."""
 
 import hashlib
 import re
@@ -62,8 +62,8 @@ class _Rule:
         )
 
 
-def judge(folder: Path, manifest: Manifest, source: Path) -> OutputCheck:
-    """A tensor that came back several times is judged by its worst copy."""
+def check_outputs(folder: Path, manifest: Manifest, source: Path) -> OutputCheck:
+    """Compares a board's tensors with the test vectors. Of several copies, the worst counts."""
     _require_vectors(folder, manifest)
     model, ports = folder / manifest.files["compiler_input"], manifest.io.outputs
     order = inner_names(model)
@@ -90,12 +90,12 @@ def judge(folder: Path, manifest: Manifest, source: Path) -> OutputCheck:
     for name in (name for name in dict.fromkeys([*order, *outputs]) if name in found):
         wanted, port = expected[name], outputs.get(name)
         copies = [_stored(dump, wanted, port) for dump in found[name]]
-        judged = (
+        of_copies = (
             max((rule.check(name, wanted.values, x) for x in layouts), key=_merit)
             for layouts in copies
         )
         known = {"is_output": bool(port), "sources": names.sources(name)}
-        checks.append(min(judged, key=_merit).model_copy(update=known))
+        checks.append(min(of_copies, key=_merit).model_copy(update=known))
     for name in outputs:
         copies_of = (
             _stored(dump, expected[name], outputs[name])[0] for dump in found.get(name, ())

@@ -6,7 +6,7 @@ import numpy as np
 
 from camshaft.backends import Tensors
 from camshaft.bundle.bundle import Bundle, run_artifact
-from camshaft.bundle.outputs import judge
+from camshaft.bundle.outputs import check_outputs
 from camshaft.bundle.store import damage, hashed_files, read_manifest, require_intact
 from camshaft.errors import InputError
 from camshaft.execute.deviation import NO_ERROR_DB, deviations
@@ -55,7 +55,7 @@ def verify(folder: Path, outputs: Path | None = None) -> Verification:
     # What is stored is then the wrong artifact's own outputs, which it would go on matching.
     problems = [] if manifest.sound else ["the artifact failed its check in the build"]
     if outputs:
-        board = judge(folder, manifest, outputs)
+        board = check_outputs(folder, manifest, outputs)
         problems += board.problems
         return Verification(
             ok=not problems,

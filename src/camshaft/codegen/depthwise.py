@@ -8,8 +8,8 @@ from camshaft.codegen.filters import Filters
 from camshaft.codegen.program import Builder, round_up
 from camshaft.ir import Node, Window
 
-BAND_BYTES = 1 << 14  # of the output at a time, so that its inputs stay in the first-level cache
-LEAST_BAND_ROWS = 14
+TILE_BYTES = 1 << 14  # of the output at a time, so that its inputs stay in the first-level cache
+LEAST_TILE_ROWS = 14
 MOST_PERIOD_VECTORS = 10
 SETUP_COST = 2  # of each vector in a period, in output vectors
 
@@ -24,10 +24,10 @@ def lower(builder: Builder, node: Node, x: Node, filters: Filters, window: Windo
     image, x_strides = movement.padded_image(builder, x, window.pads, fill, gained, spread=False)
     x_image, x_row, x_pixel = fields.window_strides(window, x_strides)
     row_bytes = width * channels
-    band = max(BAND_BYTES // row_bytes, LEAST_BAND_ROWS)
+    tile_rows = max(TILE_BYTES // row_bytes, LEAST_TILE_ROWS)
     pixels = 1
     if window.stride[1] == 1:
-        pixels = _pixels_in_a_period(min(band, height), width, channels, 4 * isa.lanes)
+        pixels = _pixels_in_a_period(min(tile_rows, height), width, channels, 4 * isa.lanes)
     period = pixels * channels
 
     dealt = filters.take(_zipped_order(period, isa.lanes) % channels)
@@ -50,7 +50,7 @@ def lower(builder: Builder, node: Node, x: Node, filters: Filters, window: Windo
         taps=builder.constant(np.resize(taps, weights.shape[1]), np.int32),
         tap_count=taps.size,
         x_flip=gained - offset,
-        band=band,
+        tile_rows=tile_rows,
         slide=slide,
         grid=fields.grid(
             node.shape, (x_image, x_row, pixels * x_pixel), (height * row_bytes, row_bytes, period)

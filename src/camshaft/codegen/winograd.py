@@ -18,8 +18,8 @@ from camshaft.ir import Array, Node, Window, ops
 
 CHUNK_BYTES = ENUMS["WINOGRAD_CHUNK"]
 MOST_BLOCK_TILES, LEAST_TASKS = 24, 4
-# Of transformed tiles at a time. Wider cores have larger caches, and fewer bands suit threads.
-BAND_BYTES_A_LANE, SHARED_BAND_BYTES = 1 << 15, 1 << 17
+# Of transformed tiles at a time. Wider cores have larger caches, and fewer groups suit threads.
+GROUP_BYTES_A_LANE, SHARED_GROUP_BYTES = 1 << 15, 1 << 17
 NEAR_BYTES, NEAR_SHARE = 1 << 23, 0.3  # weights that all stay in the cache, and what fetching costs
 
 
@@ -137,28 +137,30 @@ def lower(builder: Builder, node: Node, filters: Filters, window: Window, form: 
         epilogue=epilogue(builder, node, filters, x.element.zero, whole=True),
     )
     # Where a task can keep its own tiles, threads pass none between them.
-    cached = weights.buffer.size_bytes <= BAND_BYTES_A_LANE * lanes
+    cached = weights.buffer.size_bytes <= GROUP_BYTES_A_LANE * lanes
     if stacked and cached and count >= LEAST_TASKS * stacked:
         tiles = {**layout, **_spacing(stacked, chunks), "count": count}
         multiply(-(-count // stacked), x=source, block=stacked, image=image, tiles=tiles)
         return
-    band = _band_tiles(builder, x, weights.buffer.size_bytes, tile_bytes, block)
-    layout |= _spacing(min(band, count), chunks)
+    group = _tiles_in_a_group(builder, x, weights.buffer.size_bytes, tile_bytes, block)
+    layout |= _spacing(min(group, count), chunks)
     transformed = builder.scratch(form.points * layout["point_bytes"])
-    for start in range(0, count, band):
-        tiles = {**layout, "start": start, "count": min(band, count - start)}
+    for start in range(0, count, group):
+        tiles = {**layout, "start": start, "count": min(group, count - start)}
         arguments = {"x": source, "y": transformed, "image": image, "tiles": tiles}
         builder.emit("winograd_input", tiles["count"], 2, **arguments)
         tasks = -(-tiles["count"] // block) * -(-channels // (panel * lanes))
         multiply(tasks, x=transformed, block=block, tiles=tiles)
 
 
-def _band_tiles(builder: Builder, x: Node, weight_bytes: int, tile_bytes: int, block: int) -> int:
-    """A band adds little to the arena. It reads every weight, so must not be small beside them."""
+def _tiles_in_a_group(
+    builder: Builder, x: Node, weight_bytes: int, tile_bytes: int, block: int
+) -> int:
+    """How many to transform at once: few for the arena, but enough for a pass of all weights."""
     room_bytes = max(x.nbytes, builder.largest_tensor_bytes // 2)
-    band_bytes = max(min(BAND_BYTES_A_LANE * builder.isa.lanes, room_bytes), weight_bytes // 2)
-    blocks = 2 if band_bytes >= SHARED_BAND_BYTES else 1  # an even count suits two threads
-    return round_up(max(band_bytes // tile_bytes, 1), blocks * block)
+    group_bytes = max(min(GROUP_BYTES_A_LANE * builder.isa.lanes, room_bytes), weight_bytes // 2)
+    blocks = 2 if group_bytes >= SHARED_GROUP_BYTES else 1  # an even count suits two threads
+    return round_up(max(group_bytes // tile_bytes, 1), blocks * block)
 
 
 def _spacing(tiles: int, chunks: int) -> Fields:

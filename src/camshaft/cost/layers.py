@@ -36,7 +36,7 @@ def layer_costs(
 ) -> dict[Node, LayerCost]:
     """For each of `graph.operations`, without the cost of any call.
 
-    A float graph is judged as if it had `precision`; float nodes of a quantized one, as FP16.
+    A float graph is costed as if it had `precision`; float nodes of a quantized one, as FP16.
     `sram_bytes` is by default the target's.
     """
     sram_bytes = (target.sram or 0) if sram_bytes is None else sram_bytes

@@ -32,7 +32,7 @@ SPARSE_SHARE = 0.625  # half of the weights, and a bit for each place
 def count_work(
     graph: Graph, target: Target, on_host: Container[Node], sram_bytes: int, precision: Precision
 ) -> dict[Node, Work]:
-    """For the nodes on the engine. A float graph is judged as if it had `precision`."""
+    """For the nodes on the engine. A float graph is costed as if it had `precision`."""
     return _Counter(graph, target, on_host, sram_bytes, precision).run()
 
 
@@ -182,15 +182,20 @@ class _Counter:
         return elements * lanes * passes(node, self.engine)
 
     def _held_bytes(self, node: Node) -> int:
-        """Where layers run on stripes of rows, a stripe for each layer that it must wait for."""
+        """The SRAM that a result holds. With row tiles, it is one for each layer that it awaits."""
         readers, rows = self.graph.readers[node], self.engine.stripe_rows
-        if not rows or node.rank != 4 or not readers or not all(map(self._takes_stripes, readers)):
+        if (
+            not rows
+            or node.rank != 4
+            or not readers
+            or not all(map(self._takes_row_tiles, readers))
+        ):
             return self._bytes(node)
         waits = max(self.turn[x] for x in readers) - self.turn[node]
         return round(self._bytes(node) * min(waits * rows / max(node.shape[1], 1), 1))
 
-    def _takes_stripes(self, node: Node) -> bool:
-        """Every stripe needs all of the weights, so they must stay in SRAM."""
+    def _takes_row_tiles(self, node: Node) -> bool:
+        """Whether it runs on row tiles. Each needs all of the weights, which must stay in SRAM."""
         weight_bytes = sum(self._bytes(x) for x in node.inputs if x.constant)
         return not isinstance(node.op, _GLOBAL) and weight_bytes <= self.sram_bytes // 4
 

@@ -38,7 +38,7 @@ class MetricSettings(Settings):
 
     @field_validator("name")
     @classmethod
-    def _respell(cls, name: str | None) -> str | None:
+    def _normalise(cls, name: str | None) -> str | None:
         if name is None or ":" in name:
             return name
         plain = "".join(filter(str.isalnum, name.lower()))

@@ -15,7 +15,7 @@ from camshaft.units import format_shape
 
 Size = tuple[int, int]  # height, width
 
-_SPELLINGS = {"centre": "center", "gray": "grey", "_": "-", " ": "-"}
+_ALIASES = {"centre": "center", "gray": "grey", "_": "-", " ": "-"}
 _ONLY_WITH = {"short_side": "center-crop", "pad_value": "letterbox", "align": "letterbox"}
 
 
@@ -55,11 +55,11 @@ class Preprocess(Settings):
 
     @field_validator("resize", "align", "interpolation", "channels", "layout", mode="before")
     @classmethod
-    def _respell(cls, value: Any) -> Any:
+    def _normalise(cls, value: Any) -> Any:
         if isinstance(value, str):
             value = value.strip().lower()
-            for spelling, ours in _SPELLINGS.items():
-                value = value.replace(spelling, ours)
+            for alias, ours in _ALIASES.items():
+                value = value.replace(alias, ours)
         return value
 
     @field_validator("mean", "std", mode="before")

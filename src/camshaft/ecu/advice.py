@@ -67,9 +67,9 @@ def _steps(choices: Choices, new: EcuPlan, old: EcuPlan) -> Iterator[tuple[str, 
                 words.build_in_words(way) if way.timing.origin.pick else "its bundle's own build"
             )
             yield name, f"give {name} {build}"
-        if way.pieces != before.pieces:
+        if way.segment_count != before.segment_count:
             split = f"split {name} {words.split_in_words(way)}"
-            yield name, split if way.pieces > 1 else f"keep {name} whole"
+            yield name, split if way.segment_count > 1 else f"keep {name} whole"
     if new.priorities != old.priorities:
         yield "", f"use the priorities {words.order_in_words(choices, new)}"
 

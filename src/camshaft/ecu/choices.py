@@ -12,18 +12,18 @@ from camshaft.ecu.system import Chain, Engine, Stage, System, Task
 from camshaft.ecu.times import Timing, timings
 from camshaft.errors import InputError
 
-PIECES = (2, 3, 4, 6, 8, 12, 16, 24, 32)
+SEGMENT_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32)
 
 
 @dataclass(frozen=True, eq=False)
 class Way:
-    """One stage on one engine, as one build, in so many pieces."""
+    """One stage on one engine, as one build, in so many segments."""
 
     name: str
     engine: EngineTable
     placement: Placement
     timing: Timing
-    pieces: int = 1
+    segment_count: int = 1
 
     @property
     def copies_ns(self) -> tuple[int, int]:
@@ -80,15 +80,15 @@ class Way:
         return self.engine is other.engine and self.placement is other.placement
 
     def _segments(self) -> tuple[list[int], tuple[str, ...]]:
-        timing = self.timing
+        timing, count = self.timing, self.segment_count
         call_ns = _given(self.engine.call, timing.call_ns)
         if self.placement.segments:
             return [layer.time_ns for layer in timing.layers] or [timing.time_ns], ()
-        if self.pieces > 1 and timing.layers:
-            segments, names = split(timing.layers, self.pieces, call_ns)
+        if count > 1 and timing.layers:
+            segments, names = split(timing.layers, count, call_ns)
             return list(segments), names
-        even = math.ceil((timing.time_ns + (self.pieces - 1) * call_ns) / self.pieces)
-        return [even] * self.pieces, ()
+        even = math.ceil((timing.time_ns + (count - 1) * call_ns) / count)
+        return [even] * count, ()
 
 
 def _given(value: int | None, default: int) -> int:
@@ -132,10 +132,12 @@ class Choices:
     def ways(self) -> list[list[Way]]:
         """For each stage, the most wanted first: the most accurate, then the least split."""
         allowed = (
-            [piece for builds in stage for way in self._allowed(builds) for piece in self._cut(way)]
+            [cut for builds in stage for way in self._allowed(builds) for cut in self._cut(way)]
             for stage in self.builds
         )
-        return [sorted(x, key=lambda way: (way.timing.origin.drop, way.pieces)) for x in allowed]
+        return [
+            sorted(x, key=lambda way: (way.timing.origin.drop, way.segment_count)) for x in allowed
+        ]
 
     @property
     def breadth(self) -> tuple[int, int]:
@@ -153,9 +155,9 @@ class Choices:
         wanted = self.any_split or (placement.split and layers)
         if not wanted or placement.segments or way.engine.preemptive or way.engine.policy == "fifo":
             return [way]
-        most = len(layers) or PIECES[-1]
-        counts = sorted({min(pieces, most) for pieces in PIECES} - {1})
-        return [way, *(replace(way, pieces=pieces) for pieces in counts)]
+        most = len(layers) or SEGMENT_COUNTS[-1]
+        counts = sorted({min(count, most) for count in SEGMENT_COUNTS} - {1})
+        return [way, *(replace(way, segment_count=count) for count in counts)]
 
     def system(self, plan: EcuPlan) -> System:
         file = self.file

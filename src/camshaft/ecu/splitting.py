@@ -8,8 +8,8 @@ from camshaft.ecu.times import LayerTime
 Split = tuple[tuple[int, ...], tuple[str, ...]]  # the segments, and the layers that end them
 
 
-def split(layers: Sequence[LayerTime], pieces: int, call_ns: int) -> Split:
-    """Into at most `pieces`. Each after the first pays a call, and the tensors handed to it."""
+def split(layers: Sequence[LayerTime], count: int, call_ns: int) -> Split:
+    """Splits into at most `count` segments. Each after the first pays a call and a hand-over."""
     ends = [0]
     for layer in layers:
         ends.append(ends[-1] + layer.time_ns)
@@ -25,7 +25,7 @@ def split(layers: Sequence[LayerTime], pieces: int, call_ns: int) -> Split:
         while length(starts[-1], last) > limit:
             reach = bisect_left(ends, ends[starts[-1]] + limit - entry[starts[-1]] + 1)
             choices = range(starts[-1] + 1, min(reach, last))
-            if not choices or len(starts) == pieces:
+            if not choices or len(starts) == count:
                 return None
             starts.append(max(choices, key=lambda start: ends[start] - entry[start]))
         return starts

@@ -152,7 +152,7 @@ class _Search:
         """Takes back each loss of accuracy and each split that is not needed."""
 
         def wanted(way: Way) -> tuple[float, int]:
-            return way.timing.origin.drop, way.pieces
+            return way.timing.origin.drop, way.segment_count
 
         for position, options in enumerate(self.choices.ways):
             for way in options:

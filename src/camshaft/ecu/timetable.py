@@ -28,14 +28,14 @@ class NoTableError(Exception):
 
 
 @dataclass(frozen=True)
-class _Piece:
+class _Segment:
     stage: int
     work_ns: float
     duration_us: int
     simulated_us: int  # its start
 
 
-Pieces = dict[tuple[str, int], list[_Piece]]  # of each job of each task, in order
+Segments = dict[tuple[str, int], list[_Segment]]  # of each job of each task, in order
 
 
 def timetable(system: System) -> Timetable:
@@ -45,7 +45,7 @@ def timetable(system: System) -> Timetable:
     reason = f"every cycle that is near to the periods has over {MOST_SLOTS:,} slots"
     for cycle in cycles(system):
         try:
-            table = _solve(system, cycle, _pieces(system, cycle))
+            table = _solve(system, cycle, _segments(system, cycle))
         except NoTableError as error:
             shortened = " with shortened periods" if cycle.shortening else ""
             reason = f"in a cycle of {cycle.length_us / 1e3:g} ms{shortened}, {error}"
@@ -96,31 +96,31 @@ def _one_cycle(system: System, cycle: Cycle) -> list[Run]:
     return simulate(system, jobs)
 
 
-def _pieces(system: System, cycle: Cycle) -> Pieces:
+def _segments(system: System, cycle: Cycle) -> Segments:
     slotted = _in_slots(system, cycle)
     runs = _one_cycle(slotted, cycle)
     if any(run.job.response_ns > run.job.task.deadline_ns for run in runs):
         by_deadline = tuple(replace(engine, policy="edf") for engine in slotted.engines)
         runs = _one_cycle(replace(slotted, engines=by_deadline), cycle)
-    pieces: Pieces = defaultdict(list)
+    segments: Segments = defaultdict(list)
     loaded: dict[str, Stage] = {}
     for run in runs:
         task, load_us = run.job.task, run.stage.switch_ns
         position = next(n for n, stage in enumerate(task.stages) if stage is run.stage)
-        stage, own = system.task[task.name].stages[position], pieces[task.name, run.job.number]
+        stage, own = system.task[task.name].stages[position], segments[task.name, run.job.number]
         switch_us = 0 if loaded.get(stage.engine) is run.stage else load_us
         work_us = run.stop_ns - run.start_ns - switch_us
         loaded[stage.engine] = run.stage
         if system.engine[stage.engine].preemptive:
             work_ns = stage.time_ns * work_us / run.stage.time_ns
         else:
-            work_ns = stage.segments_ns[sum(piece.stage == position for piece in own)]
+            work_ns = stage.segments_ns[sum(segment.stage == position for segment in own)]
         if work_us > 0:
-            own.append(_Piece(position, work_ns, work_us + load_us, run.start_ns))
-    return pieces
+            own.append(_Segment(position, work_ns, work_us + load_us, run.start_ns))
+    return segments
 
 
-def _solve(system: System, cycle: Cycle, pieces: Pieces) -> Timetable:
+def _solve(system: System, cycle: Cycle, segments: Segments) -> Timetable:
     model, length = cp_model.CpModel(), cycle.length_us
     tightest = model.new_int_var(0, PARTS, "")
     intervals: dict[str, list[Any]] = defaultdict(list)
@@ -132,28 +132,28 @@ def _solve(system: System, cycle: Cycle, pieces: Pieces) -> Timetable:
         model.add(response * PARTS <= tightest * deadline)
         simulated = 0
         for job, release in enumerate(cycle.releases_us(task)):
-            own, earliest = pieces[task.name, job], release + _us(task.jitter_ns)
-            spare = release + deadline - earliest - sum(piece.duration_us for piece in own)
+            own, earliest = segments[task.name, job], release + _us(task.jitter_ns)
+            spare = release + deadline - earliest - sum(segment.duration_us for segment in own)
             if spare < 0:
                 raise NoTableError(f"the slots of {task.name} alone outlast its deadline")
             starts[task.name, job], end = [], None
-            for piece in own:
+            for segment in own:
                 start = model.new_int_var(earliest, earliest + spare, "")
-                model.add_hint(start, piece.simulated_us)
+                model.add_hint(start, segment.simulated_us)
                 if end is not None:
                     model.add(start >= end)
-                end, earliest = start + piece.duration_us, earliest + piece.duration_us
+                end, earliest = start + segment.duration_us, earliest + segment.duration_us
                 starts[task.name, job].append(start)
                 # What runs past the cycle's end also takes up the start of the next.
-                intervals[task.stages[piece.stage].engine] += [
-                    model.new_fixed_size_interval_var(start - shift, piece.duration_us, "")
+                intervals[task.stages[segment.stage].engine] += [
+                    model.new_fixed_size_interval_var(start - shift, segment.duration_us, "")
                     for shift in range(0, earliest + spare, length)
                 ]
             model.add(response + release >= end)
             simulated = max(simulated, own[-1].simulated_us + own[-1].duration_us - release)
         model.add_hint(response, simulated)
         hinted = max(hinted, -(-simulated * PARTS // max(deadline, 1)))
-        _keep_order(model, task, cycle, pieces, starts)
+        _keep_order(model, task, cycle, segments, starts)
     model.add_hint(tightest, hinted)
     for engine_intervals in intervals.values():
         model.add_no_overlap(engine_intervals)
@@ -175,18 +175,22 @@ def _solve(system: System, cycle: Cycle, pieces: Pieces) -> Timetable:
         proved = status == cp_model.INFEASIBLE
         raise NoTableError("no order of the slots fits" if proved else "the solver found none")
     return _table(
-        system, cycle, pieces, {job: list(map(solver.value, x)) for job, x in starts.items()}
+        system, cycle, segments, {job: list(map(solver.value, x)) for job, x in starts.items()}
     )
 
 
 def _keep_order(
-    model: Any, task: Task, cycle: Cycle, pieces: Pieces, starts: dict[tuple[str, int], list[Any]]
+    model: Any,
+    task: Task,
+    cycle: Cycle,
+    segments: Segments,
+    starts: dict[tuple[str, int], list[Any]],
 ) -> None:
     """Where jobs of one task overlap, each stage takes them one after another."""
     for position in range(len(task.stages)) if task.deadline_ns > task.period_ns else ():
         spans = []
         for job in range(cycle.jobs[task.name]):
-            pairs = zip(starts[task.name, job], pieces[task.name, job], strict=True)
+            pairs = zip(starts[task.name, job], segments[task.name, job], strict=True)
             own = [(start, start + x.duration_us) for start, x in pairs if x.stage == position]
             spans.append((own[0][0], own[-1][1]))
         for (_, end), (start, _) in pairwise([*spans, (spans[0][0] + cycle.length_us, None)]):
@@ -194,26 +198,26 @@ def _keep_order(
 
 
 def _table(
-    system: System, cycle: Cycle, pieces: Pieces, starts: dict[tuple[str, int], list[int]]
+    system: System, cycle: Cycle, segments: Segments, starts: dict[tuple[str, int], list[int]]
 ) -> Timetable:
     tasks, slots = [], []
     for task in system.tasks:
         releases, response_us = cycle.releases_us(task), 0
         for job, release in enumerate(releases):
-            own = pieces[task.name, job]
-            for n, (piece, start) in enumerate(zip(own, starts[task.name, job], strict=True)):
-                response_us = max(response_us, start + piece.duration_us - release)
+            own = segments[task.name, job]
+            for n, (segment, start) in enumerate(zip(own, starts[task.name, job], strict=True)):
+                response_us = max(response_us, start + segment.duration_us - release)
                 slots.append(
                     Slot(
-                        engine=task.stages[piece.stage].engine,
+                        engine=task.stages[segment.stage].engine,
                         task=task.name,
                         job=job,
-                        stage=piece.stage,
-                        segment=sum(other.stage == piece.stage for other in own[:n]),
+                        stage=segment.stage,
+                        segment=sum(other.stage == segment.stage for other in own[:n]),
                         start_us=start % cycle.length_us,
-                        duration_us=piece.duration_us,
+                        duration_us=segment.duration_us,
                         lap=start // cycle.length_us,
-                        work_ms=piece.work_ns / NS_PER_MS,
+                        work_ms=segment.work_ns / NS_PER_MS,
                     )
                 )
         tasks.append(

@@ -59,7 +59,7 @@ def chosen(choices: Choices, plan: EcuPlan) -> Iterator[str]:
             yield f"{name} runs {place_in_words(way)}."
         if way.timing.origin.pick:
             yield f"{name} uses {build_in_words(way)}."
-        if way.pieces > 1 and len(way.work.segments_ns) > 1:
+        if way.segment_count > 1 and len(way.work.segments_ns) > 1:
             yield f"{name} is split {split_in_words(way)}."
 
 
@@ -95,7 +95,7 @@ def notes(choices: Choices, plan: EcuPlan) -> Iterator[str]:
             way.timing.fallback_ns and not way.engine.host
         ),
         "The engine has no 'call', so a split costs no call in": lambda way: (
-            way.pieces > 1 and way.engine.call is None and not way.timing.call_ns
+            way.segment_count > 1 and way.engine.call is None and not way.timing.call_ns
         ),
     }
     for gap, applies in gaps.items():

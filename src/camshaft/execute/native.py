@@ -73,19 +73,21 @@ class Native:
         self._idle.append(work)
         return outputs
 
-    def in_pieces(self, feeds: Mapping[str, Array], cuts: list[int]) -> list[Callable[[], object]]:
+    def in_segments(
+        self, feeds: Mapping[str, Array], cuts: list[int]
+    ) -> list[Callable[[], object]]:
         """A run that pauses before each of these steps. Called in turn, the last gives outputs."""
         work = _Workspace(self.program, self._execute, self._steps)
         calls = [work.bound(steps) for steps in np.split(self._steps, cuts)]
 
-        def piece(number: int) -> object:
+        def segment(number: int) -> object:
             if number == 0:
                 work.connect(feeds)
             if calls[number]():
                 work.host.raise_error()
             return work.collect() if number == len(cuts) else None
 
-        return [partial(piece, number) for number in range(len(calls))]
+        return [partial(segment, number) for number in range(len(calls))]
 
     def shortcut(self) -> Callable[[Any], dict[str, Array] | None]:
         """`run` for a tiny model, whose time would otherwise be mostly Python's.

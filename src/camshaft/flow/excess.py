@@ -26,7 +26,7 @@ HARMLESS_NOISE = 1e-4
 
 @dataclass(frozen=True)
 class Excess:
-    """Of one part. `own` is the noise of a quantized source's rounding, against its float twin."""
+    """Of one part. `own` is the noise of a quantized source's rounding, against its float form."""
 
     artifact: Deviation
     simulated: float

@@ -14,8 +14,8 @@ REPORT_FILE = "report.html"
 def report_file(folder: Path, found: tuple[Measurement, ...]) -> dict[Path, str]:
     manifest = read_manifest(folder)
     # A log of something else must not turn the build's own verdict into "met".
-    judged = governing(found) if manifest.met or is_timed(manifest, found) else None
-    page = bundle_page(manifest, read_scored(folder, manifest), found, judged)
+    measurement = governing(found) if manifest.met or is_timed(manifest, found) else None
+    page = bundle_page(manifest, read_scored(folder, manifest), found, measurement)
     return {folder / REPORT_FILE: sealed(page)}
 
 

@@ -1,4 +1,4 @@
-"""Operators that both readers spell with the IR's own. Truth values are 0 and 1."""
+"""Operators that both readers decompose into the IR's own. Truth values are 0 and 1."""
 
 from collections.abc import Sequence
 

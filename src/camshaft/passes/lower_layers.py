@@ -12,7 +12,7 @@ from camshaft.ir import INDEX, Array, Node, Outcome, Rule, Uses, Window, build, 
 from camshaft.ir.build import concat, reshape, take
 from camshaft.ir.window import border
 from camshaft.passes.driver import in_floats
-from camshaft.passes.lower_rank import MAX_PIECES
+from camshaft.passes.lower_rank import MAX_TILES
 from camshaft.passes.weights import blank, for_outputs
 
 MAX_DENSE_DEPTH = 64  # the input channels up to which zeros cost less than many small layers
@@ -95,7 +95,7 @@ def groups_apart(node: Node, op: ops.Conv, _: Uses) -> Outcome:
     together = max(count for count in fitting if op.groups % count == 0)
     if together > 1:
         return _merge_groups(node, op, together)
-    if op.groups > MAX_PIECES:
+    if op.groups > MAX_TILES:
         return "it has too many groups"
     channels, rows = (np.split(np.arange(y.shape[3]), op.groups) for y in (x, node))
     inputs = [

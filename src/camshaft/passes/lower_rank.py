@@ -1,4 +1,4 @@
-"""The same operator on tensors of rank 4 with a batch of one, or on pieces of its tensors."""
+"""The same operator on tensors of rank 4 with a batch of one, or on tiles of its tensors."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ from camshaft.ir import Node, Outcome, Rule, Shape, Uses, build, ops, rule
 from camshaft.ir.build import reshape
 from camshaft.ir.tiles import tiled
 
-MAX_PIECES = 64
+MAX_TILES = 64
 _BY_INDEX = (ops.Unary | ops.Binary | ops.Select | ops.Transpose) | (
     ops.Softmax | ops.LayerNorm | ops.ArgMax | ops.Reduce
 )
@@ -168,7 +168,7 @@ def one_by_one(node: Node, op: ops.Op, _: Uses) -> Outcome:
     batched = axis is not None and axis < node.rank - (2 if isinstance(op, ops.MatMul) else 3)
     if axis is None or not batched or axis not in _free_axes(node):
         return None
-    if node.shape[axis] > MAX_PIECES:
+    if node.shape[axis] > MAX_TILES:
         return "the batch is too large"
     return tiled([node], axis, node.shape[axis])
 

@@ -55,10 +55,10 @@ def measure(
     statistics: Mapping[Node, Statistics],
     samples: SampleFeeds,
     repeats: int = 1,
-    judged: Sequence[Part] = (),
+    output_parts: Sequence[Part] = (),
     clipping: bool = True,
 ) -> Sensitivity:
-    """`judged` are the parts of the outputs, of which the graph shows only those in a Concat.
+    """`output_parts` are the parts of the outputs, of which the graph shows only those in a Concat.
 
     Only choosing ranges needs the noise of `clipping`.
     """
@@ -69,8 +69,8 @@ def measure(
     with_zeros = {node for node, seen in statistics.items() if not seen.rows.all()}
     weights: dict[Node, Array | float] = {x: _weight(statistics[x]) for x in parts}
     count = len(parts)
-    for name in dict.fromkeys(part.output for part in judged if part.mask is not None):
-        own = [part for part in judged if part.output == name]
+    for name in dict.fromkeys(part.output for part in output_parts if part.mask is not None):
+        own = [part for part in output_parts if part.output == name]
         found_apart = _unlike_weights(graph.outputs[name], own)
         weights |= {port: weight for port, weight in found_apart.items() if port in weights}
         count += len(own) - len(found_apart.keys() & weights.keys())

@@ -42,7 +42,7 @@ class Profile(Record):
 
     model: str
     target: str
-    macs: int  # of the source model; a target's own spelling of a layer may take more or fewer
+    macs: int  # of the source model; a target's own lowering of a layer may take more or fewer
     latency: Latency
     peak_macs_per_s: float  # with the bandwidth, the roofline's two roofs
     bandwidth_gb_s: float

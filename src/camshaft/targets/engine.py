@@ -81,7 +81,7 @@ class Engine(_Figures):
     dataflow: Literal["weight-stationary", "output-stationary"] = "weight-stationary"
     double_buffering: bool = True
     channel_block: Count = 1  # tensors are stored with a multiple of this many channels
-    stripe_rows: Count | None = None  # where chains of layers run on stripes that stay in SRAM
+    stripe_rows: Count | None = None  # where chains of layers run on row tiles that stay in SRAM
     depthwise_macs_per_cycle: Rate | None = None  # where a unit of their own runs those layers
     fuses: tuple[str, ...] = ()  # operators that are applied to a product's results as they leave
     speed: Speed = Speed()

@@ -139,7 +139,7 @@ def test_an_imported_hardsigmoid_is_one_exact_convolution(step, tmp_path):
     assert [node.op.label for node in written.operations] == ["Conv"]
 
 
-def test_an_unforeseen_fallback_has_velas_reason(tmp_path):
+def test_an_unpredicted_fallback_has_velas_reason(tmp_path):
     m = Maker(1, 8)
     node = m.weighted(ops.Conv(), m.input((1, 1, 1, 65800)), (1, 1, 1, 65800))
     x, weights, bias = node.inputs

@@ -202,7 +202,7 @@ def test_refused_nodes_run_on_the_host_and_are_costed(tmp_path):
         (CASES["prelu"], "int16", "prelu"),  # fails only when the graph is finalized
     ],
 )
-def test_a_rejection_that_was_not_foreseen_is_reported(node, dtype, words, tmp_path, monkeypatch):
+def test_a_rejection_that_was_not_predicted_is_reported(node, dtype, words, tmp_path, monkeypatch):
     monkeypatch.setattr(support, "check_support", lambda node: None)
     graph = zoo.retyped(zoo.graph_of({"a": named(node, "odd"), "b": CASES["conv"]}), dtype)
     (entry,) = build_and_compare(hexagon(), graph, tmp_path).fallback

@@ -111,7 +111,7 @@ BLOCKS = {
 }
 
 
-def spellings(rewrite, dtype, output):
+def both_graphs(rewrite, dtype, output):
     """As it is, and rewritten."""
     graph = zoo.graph_of({"out": output})
     plain = zoo.retyped(graph, dtype)
@@ -122,7 +122,7 @@ def spellings(rewrite, dtype, output):
 
 @pytest.mark.parametrize("rewrite", Hexagon.rewrites, ids=lambda rewrite: rewrite.label)
 def test_a_rewrite_pays(rewrite, tmp_path):
-    graphs = spellings(rewrite, "int8", BLOCKS[rewrite.name]())
+    graphs = both_graphs(rewrite, "int8", BLOCKS[rewrite.name]())
     before, after = (hexagon().compile(graph, tmp_path, None) for graph in graphs)
     assert not after.fallback and after.latency.uncosted <= before.latency.uncosted
     assert after.latency.ms < before.latency.ms
@@ -132,7 +132,7 @@ def test_a_rewrite_pays(rewrite, tmp_path):
 def test_the_emulator_computes_every_rewrite_right(dtype, tmp_path):
     outputs = {}
     for index, rewrite in enumerate(Hexagon.rewrites):
-        _, changed = spellings(rewrite, dtype, BLOCKS[rewrite.name]())
+        _, changed = both_graphs(rewrite, dtype, BLOCKS[rewrite.name]())
         outputs[f"{index}_{rewrite.name.replace(' ', '_')}"] = renamed(changed, index)
     # QNN's 8-bit Softmax of 240 values is itself 4% from the reference.
     assert not build_and_compare(hexagon(), zoo.graph_of(outputs), tmp_path, 0.05).fallback

@@ -102,7 +102,7 @@ def test_only_what_the_dla_lacks_falls_back():
 
 
 @pytest.mark.parametrize("name", BEYOND_A_LIMIT)
-def test_a_layer_beyond_a_limit_is_spelled_within_it(name, tmp_path):
+def test_a_layer_beyond_a_limit_is_lowered_within_it(name, tmp_path):
     backend, graph = orin(), simplify(one_of(name, BEYOND_A_LIMIT[name]))
     feeds = zoo.feeds(graph)
     random_graphs.assert_close(

@@ -61,8 +61,8 @@ def command(bundle, *arguments):
     ("policy", "order"),
     [("fixed-priority", "baabcc"), ("edf", "ccbaab"), ("fifo", "bbccaa")],
 )
-def test_an_engine_turns_between_pieces_as_its_policy_says(policy, order):
-    """b and c arrive at 0, and a while b's first piece runs."""
+def test_an_engine_turns_between_segments_as_its_policy_says(policy, order):
+    """b and c arrive at 0, and a while b's first segment runs."""
 
     def task(name, priority, deadline_s, *engines):
         stages = tuple(Stage(name, engine, (MS,)) for engine in engines)
@@ -75,7 +75,7 @@ def test_an_engine_turns_between_pieces_as_its_policy_says(policy, order):
         begun.wait(20)
         yield from ()
 
-    def pieces(name):
+    def segments(name):
         seen.append(name)
         if name == "b":
             begun.set()
@@ -86,7 +86,7 @@ def test_an_engine_turns_between_pieces_as_its_policy_says(policy, order):
         if len(seen) == 6:
             done.set()
 
-    works = {name: [work.Work(lambda name=name: pieces(name))] for name in "abc"}
+    works = {name: [work.Work(lambda name=name: segments(name))] for name in "abc"}
     works["a"].insert(0, work.Work(capture))
     system = System((Engine("camera"), Engine("npu", policy)), tasks)
     dispatcher = Dispatcher(analyse(system), works, stop)
@@ -128,8 +128,8 @@ def test_a_failure_in_an_engine_ends_the_run(monkeypatch):
 
 def test_a_split_bundle_pauses_and_gives_the_same_outputs(bundle):
     (frame, *_), native = samples(1, 3, 16, 16), bundle._simulator.native
-    *first, last = native.in_pieces({native.program.graph.inputs[0].name: frame}, [1, 2])
-    assert [piece() for piece in first] == [None, None]
+    *first, last = native.in_segments({native.program.graph.inputs[0].name: frame}, [1, 2])
+    assert [segment() for segment in first] == [None, None]
     np.testing.assert_equal(last(), bundle.run(frame))
 
     workshop, origin = work.Workshop(threading.Event()), Origin(bundle=str(bundle.path))

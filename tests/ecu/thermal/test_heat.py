@@ -51,7 +51,7 @@ trip = [{ at_c = 100, point = "mid" }, { at_c = 110, point = "low", hysteresis_k
 
 
 @pytest.fixture
-def judge(tmp_path):
+def scheduled(tmp_path):
     def run(text=TASKS + BOARD, ambient_c=None, drive=None):
         (tmp_path / "ecu.toml").write_text(text)
         (tmp_path / "drive.csv").write_text(drive or "")
@@ -62,8 +62,8 @@ def judge(tmp_path):
     return run
 
 
-def test_limits_power_and_time_to_throttling_by_hand(judge):
-    result = judge(ambient_c=90)
+def test_limits_power_and_time_to_throttling_by_hand(scheduled):
+    result = scheduled(ambient_c=90)
     heat, state = result.heat, result.heat.judged
     assert result.schedulable and "heat" not in result.left_out
     assert [level.working_w for level in heat.levels] == pytest.approx([10, 8.2, 6])
@@ -76,28 +76,30 @@ def test_limits_power_and_time_to_throttling_by_hand(judge):
     assert heat.runaway_ambient_c is None
 
 
-def test_the_top_of_the_grade_is_judged_unless_told_otherwise(judge):
-    result = judge()
+def test_the_top_of_the_grade_is_judged_unless_told_otherwise(scheduled):
+    result = scheduled()
     assert not result.schedulable
     assert "at 105 °C, the critical deadlines hold in a degraded mode" in headline(result)
     sweep = result.heat.sweep
     assert (sweep[0].ambient_c, sweep[-1].ambient_c) == (-40, 105)
     assert [state.all_hold for state in sweep] == [state.ambient_c <= 93.6 for state in sweep]
-    assert judge(TASKS + BOARD + "grade = 3").schedulable
-    assert judge(TASKS + BOARD + "ambient_c = '60 °C'").heat.judged.ambient_c == 60
-    assert judge(TASKS + BOARD + "ambient_c = 60", ambient_c=0).heat.judged.ambient_c == 0
+    assert scheduled(TASKS + BOARD + "grade = 3").schedulable
+    assert scheduled(TASKS + BOARD + "ambient_c = '60 °C'").heat.judged.ambient_c == 60
+    assert scheduled(TASKS + BOARD + "ambient_c = 60", ambient_c=0).heat.judged.ambient_c == 0
 
 
-def test_a_miss_that_only_heat_causes_says_what_binds(judge):
-    assert not judge(ambient_c=90).binds
-    assert judge().binds[0].startswith("At the clocks of 'low': npu is loaded to 160.0%: brake 60")
-    overloaded = judge(TASKS.replace('"10ms"', '"80ms"') + BOARD)
+def test_a_miss_that_only_heat_causes_says_what_binds(scheduled):
+    assert not scheduled(ambient_c=90).binds
+    assert (
+        scheduled().binds[0].startswith("At the clocks of 'low': npu is loaded to 160.0%: brake 60")
+    )
+    overloaded = scheduled(TASKS.replace('"10ms"', '"80ms"') + BOARD)
     assert overloaded.binds[0].startswith("npu is loaded to 110.0%")
     assert "may not fit when throttled" in overloaded.notes[-1]
 
 
-def test_a_degraded_mode_keeps_the_critical_task_and_all_else_that_fits(judge):
-    first, second, third = (level.mode for level in judge().heat.levels)
+def test_a_degraded_mode_keeps_the_critical_task_and_all_else_that_fits(scheduled):
+    first, second, third = (level.mode for level in scheduled().heat.levels)
     assert not (first.dropped or first.stretched or second.dropped or second.stretched)
     # Brake takes 60%. Signs at half its rate takes 30%, and scene at a quarter the last 10%.
     assert third.protects and third.slack_ms["brake"] == pytest.approx(8)
@@ -105,31 +107,31 @@ def test_a_degraded_mode_keeps_the_critical_task_and_all_else_that_fits(judge):
     assert third.stretched.get("scene") == 4 or third.dropped == ("scene",)
 
 
-def test_a_task_that_feeds_a_critical_one_is_kept_too(judge):
+def test_a_task_that_feeds_a_critical_one_is_kept_too(scheduled):
     chain = '[[chain]]\nname = "stop"\ntasks = ["scene", "brake"]\nmax_age = "500ms"\n'
-    heat = judge((TASKS + chain + BOARD).replace("400", "450")).heat
+    heat = scheduled((TASKS + chain + BOARD).replace("400", "450")).heat
     assert heat.critical == ("brake", "scene")
     assert heat.levels[2].mode.protects
     assert "chain stop" in heat.levels[2].mode.slack_ms
 
 
-def test_there_is_no_mode_where_the_critical_task_cannot_fit(judge):
-    heat = judge((TASKS + BOARD).replace("400", "100")).heat
+def test_there_is_no_mode_where_the_critical_task_cannot_fit(scheduled):
+    heat = scheduled((TASKS + BOARD).replace("400", "100")).heat
     assert not heat.levels[2].mode.protects and not heat.levels[2].mode.dropped
     assert heat.hottest_critical_ambient_c == heat.hottest_ambient_c == pytest.approx(93.6)
 
 
-def test_open_choices_are_made_for_the_throttled_clocks(judge):
+def test_open_choices_are_made_for_the_throttled_clocks(scheduled):
     text = TASKS.replace("preemptive = true", "call = '0.1ms'").replace(
         'time = "10ms"', 'layers = ["6ms", "6ms"], split = true'
     )
-    cool, hot = (judge(text + BOARD, ambient_c) for ambient_c in (25, 90))
+    cool, hot = (scheduled(text + BOARD, ambient_c) for ambient_c in (25, 90))
     assert cool.schedulable and hot.schedulable
     assert [len(x.tasks[2].stages[0].segments_ms) for x in (cool, hot)] == [1, 2]
     assert "made for the clocks of 'mid'" in hot.heat.notes[0]
 
 
-def test_critical_tasks_are_split_so_that_a_degraded_mode_can_protect_them(judge):
+def test_critical_tasks_are_split_so_that_a_degraded_mode_can_protect_them(scheduled):
     text = """
         engine = [{ name = "npu" }]
         [[task]]
@@ -148,37 +150,41 @@ def test_critical_tasks_are_split_so_that_a_degraded_mode_can_protect_them(judge
         period = "10ms"
         stages = [{ engine = "npu", time = "3ms" }]
     """
-    result = judge(text + BOARD, 25)
+    result = scheduled(text + BOARD, 25)
     assert result.schedulable and len(result.tasks[1].stages[0].segments_ms) == 2
     assert [level.mode.protects for level in result.heat.levels] == [True] * 3
     assert "critical tasks' choices" in result.heat.notes[0]
 
 
-def test_runaway_is_told_from_shutdown(judge):
-    result = judge((TASKS + BOARD).replace("leakage_w = 0", "leakage_w = 6"))
+def test_runaway_is_told_from_shutdown(scheduled):
+    result = scheduled((TASKS + BOARD).replace("leakage_w = 0", "leakage_w = 6"))
     assert (result.heat.judged.condition, result.heat.judged.power_w) == ("runaway", None)
     assert "thermal runaway" in headline(result) and not result.schedulable
     assert result.heat.runaway_ambient_c < 105
-    assert judge(ambient_c=120).heat.judged.condition == "shutdown"
+    assert scheduled(ambient_c=120).heat.judged.condition == "shutdown"
     assert all(tables(result))
 
 
-def test_a_short_peak_passes_where_a_lasting_one_does_not(judge):
-    brief = judge(drive="time_s,ambient_c\n0,95\n20,95\n21,40\n600,40\n")
+def test_a_short_peak_passes_where_a_lasting_one_does_not(scheduled):
+    brief = scheduled(drive="time_s,ambient_c\n0,95\n20,95\n21,40\n600,40\n")
     assert brief.schedulable and not brief.heat.judged.all_hold
     assert brief.heat.drive.time_to_throttle_s == pytest.approx(30 * math.log(4 / 3), abs=0.1)
-    lasting = judge(drive="Time (min);Ambient (°C)\n0;95\n10;95\n")
+    lasting = scheduled(drive="Time (min);Ambient (°C)\n0;95\n10;95\n")
     assert not lasting.schedulable and lasting.heat.drive.critical_hold
     assert sum(lasting.heat.drive.time_at_level_s) == pytest.approx(600)
-    assert judge(drive="time_h,ambient_c\n0,20\n1,20\n").heat.drive.energy_wh == pytest.approx(10)
+    assert scheduled(drive="time_h,ambient_c\n0,20\n1,20\n").heat.drive.energy_wh == pytest.approx(
+        10
+    )
     for ambient_c in (120, 130):
-        stopped = judge(drive=f"time_s,ambient_c\n0,{ambient_c}\n600,{ambient_c}\n")
+        stopped = scheduled(drive=f"time_s,ambient_c\n0,{ambient_c}\n600,{ambient_c}\n")
         assert stopped.heat.drive.shutdown_at_s < 60
         assert "ends in shutdown" in headline(stopped) and all(tables(stopped))
 
 
-def test_a_drives_last_row_counts_without_a_newline(judge):
-    assert judge(drive="time_s,ambient_c\n0,20\n# 1 hill\n5,100\n60,9").heat.drive.duration_s == 60
+def test_a_drives_last_row_counts_without_a_newline(scheduled):
+    assert (
+        scheduled(drive="time_s,ambient_c\n0,20\n# 1 hill\n5,100\n60,9").heat.drive.duration_s == 60
+    )
 
 
 def test_range():
@@ -186,11 +192,11 @@ def test_range():
     assert shares == pytest.approx([0.0226, 0.0069], abs=1e-4)
 
 
-def test_a_default_says_that_it_is_one(judge):
-    constants = {each.key: each.default for each in judge().heat.constants}
+def test_a_default_says_that_it_is_one(scheduled):
+    constants = {each.key: each.default for each in scheduled().heat.constants}
     assert not any(constants[key] for key in ("idle_w", "busy_w.npu", "trip[1].hysteresis_k"))
     assert all(constants[key] for key in ("shutdown_c", "trip[0].hysteresis_k", "vehicle.range_km"))
-    bare = judge(TASKS + BOARD.split("idle_w")[0])
+    bare = scheduled(TASKS + BOARD.split("idle_w")[0])
     assert all(each.default for each in bare.heat.constants)
     (defaults,) = (table for table in tables(bare) if table.title.startswith("Defaults"))
     assert "busy_w.npu = 5" in defaults.rows[0][1]
@@ -212,9 +218,9 @@ def test_a_default_says_that_it_is_one(judge):
         (BOARD, "", r"no \[thermal\] table"),
     ],
 )
-def test_a_mistake_is_named(judge, old, new, message):
+def test_a_mistake_is_named(scheduled, old, new, message):
     with pytest.raises(InputError, match=f"ecu.toml.*{message}"):
-        judge(TASKS + BOARD.replace(old, new), ambient_c=85)
+        scheduled(TASKS + BOARD.replace(old, new), ambient_c=85)
 
 
 @pytest.mark.parametrize(
@@ -233,9 +239,9 @@ def test_a_mistake_is_named(judge, old, new, message):
         ("time_s,ambient_c\n#REF!,20\n30,20\n60,20\n", "line 2: '#REF!,20' is not a time"),
     ],
 )
-def test_a_mistake_in_a_drive_is_named(judge, rows, message):
+def test_a_mistake_in_a_drive_is_named(scheduled, rows, message):
     with pytest.raises(InputError, match=f"drive.csv.*{message}"):
-        judge(drive=rows)
+        scheduled(drive=rows)
 
 
 def test_the_command_takes_an_ambient(tmp_path):
@@ -246,11 +252,11 @@ def test_the_command_takes_an_ambient(tmp_path):
         assert (done.returncode, json.loads(done.stdout)["schedulable"]) == (status, not status)
 
 
-def test_a_branch_that_follows_each_burst_counts_at_its_peak(judge):
-    slow, fast = (judge(TASKS + BOARD.replace("30s", lag), 25).heat for lag in ("30s", "1ms"))
+def test_a_branch_that_follows_each_burst_counts_at_its_peak(scheduled):
+    slow, fast = (scheduled(TASKS + BOARD.replace("30s", lag), 25).heat for lag in ("30s", "1ms"))
     assert slow.judged.temperature_c == pytest.approx(25 + 2 * (5 + 0.4 * 12.5))
     assert fast.judged.temperature_c == pytest.approx(25 + 2 * (5 + 12.5))
     assert fast.judged.power_w == slow.judged.power_w
     assert fast.hottest_ambient_c == pytest.approx(110 - 2 * (5 + 5))
-    driven = judge(TASKS + BOARD.replace("30s", "1ms"), drive="time_s,ambient_c\n0,25\n1,25\n")
+    driven = scheduled(TASKS + BOARD.replace("30s", "1ms"), drive="time_s,ambient_c\n0,25\n1,25\n")
     assert driven.heat.drive.trace[-1].temperature_c == pytest.approx(fast.judged.temperature_c)

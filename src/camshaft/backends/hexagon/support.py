@@ -22,7 +22,7 @@ _SAFE_GATHER_LENGTH = 24
 # At rank 5 these are rejected, crash the compiler, give wrong values or take a scalar kernel.
 _RANK_4_ONLY = (ops.ArgMax, ops.LayerNorm, ops.MatMul, ops.Pad, ops.Reduce, ops.Transpose)
 
-# Spelled out before quantization, these run on integers. Whole, they run in FP16, 4x slower.
+# Decomposed before quantization, these run on integers. Whole, they run in FP16, 4x slower.
 _NO_INTEGER_KERNEL = ("div", "mish")
 
 

@@ -1,6 +1,6 @@
 """What the DLA cannot run, by NVIDIA's documented rules for TensorRT 8.6 to 10.x.
 
-A node is accepted if `planes.py` can spell it in layers that keep those rules. Where the versions
+A node is accepted if `planes.py` can lower it to layers that keep those rules. Where the versions
 differ, the narrowest rule holds.
 """
 

@@ -41,7 +41,7 @@ class Network:
 
 def explicit(graph: Graph) -> Network:
     writer = _Explicit(graph)
-    return Network(writer.finish(), precisions=writer.precisions)
+    return Network(writer.to_model(), precisions=writer.precisions)
 
 
 def require_readable(node: Node) -> None:
@@ -119,7 +119,7 @@ class _Parsed(Writer):
         super().__init__(graph)
         self.precisions: dict[str, str] = {}
 
-    def finish(self, operations: Sequence[Node] = ()) -> onnx.ModelProto:
+    def to_model(self, operations: Sequence[Node] = ()) -> onnx.ModelProto:
         model = self.model(operations)
         del model.metadata_props[:]
         nodes = {x.name: x for x in self.graph.inputs} | dict(self.graph.outputs)
@@ -226,7 +226,7 @@ class _Implicit(_Parsed):
             self.views[x] = {order: self.draft.store(x.name, x.element)}
 
     def network(self) -> Network:
-        model = self.finish(self._operations)
+        model = self.to_model(self._operations)
         for edge in (*model.graph.input, *model.graph.output):
             if edge.name in self._planar:
                 dims = edge.type.tensor_type.shape.dim

@@ -54,7 +54,7 @@ class Planes:
         became = {x: self._input(x, core, on_gpu) for x in core.inputs}
         for old in core.operations:
             self._sources, self._reason = _owner(old, core, on_gpu).sources, on_gpu.get(old)
-            became[old] = self._spell(old, [became.get(x, x) for x in old.inputs])
+            became[old] = self._lower(old, [became.get(x, x) for x in old.inputs])
         outputs: dict[str, Node] = {}
         taken = {became[x] for x in core.inputs}
         for name, old in core.outputs.items():
@@ -87,7 +87,7 @@ class Planes:
         """What stands for 16 bits. On the GPU, float32 costs little and cannot overflow."""
         return FLOAT if self._reason else HALF
 
-    def _spell(self, old: Node, inputs: list[Node]) -> Node:
+    def _lower(self, old: Node, inputs: list[Node]) -> Node:
         op, element = old.op, self._float if is_wide(old.element) else old.element
         if isinstance(op, ops.Convert):
             (x,) = self._operands(old, inputs)

@@ -31,8 +31,8 @@ def race(old: Side, new: Side, limit: float) -> Check | None:
     basis = f"Both are measured here and now, in turns: CPU time on one thread, in {HEATS} heats."
     typical_ms = float(np.median(old_ms))
     check = growth("latency", "ms", typical_ms, typical_ms * (1 + change), limit, basis)
-    judged = outcome(change, limit, sure=low >= limit)
-    return check.model_copy(update={"interval": (low, high), "outcome": judged})
+    result = outcome(change, limit, sure=low >= limit)
+    return check.model_copy(update={"interval": (low, high), "outcome": result})
 
 
 def _library(side: Side) -> Library | None:

@@ -35,7 +35,6 @@ def growth(
     name: str, unit: Unit, old: float, new: float, limit: float, basis: str, sure: bool = True
 ) -> Check:
     change = new / old - 1 if old else None if new else 0.0
-    judged = "regressed" if change is None else outcome(change, limit, sure)
     return Check(
         name=name,
         unit=unit,
@@ -43,7 +42,7 @@ def growth(
         new=new,
         change=change,
         limit=limit,
-        outcome=judged,
+        outcome="regressed" if change is None else outcome(change, limit, sure),
         basis=basis,
     )
 

@@ -105,7 +105,7 @@ INLINE void down_columns(const struct depthwise s, char *const *spaces, const ch
     }
 }
 
-INLINE void depthwise_band(const struct depthwise s, char *const *spaces, const char *x, char *y,
+INLINE void depthwise_tile(const struct depthwise s, char *const *spaces, const char *x, char *y,
                            int64_t rows, const int64_t rule) {
     for (int64_t at = 0; at < s.grid.y_pixel; at += VECTOR_BYTES)
         if (LANES != 8 && s.slide)
@@ -123,10 +123,10 @@ LARGE_KERNEL(depthwise) {
         const int64_t row = first % s->grid.height;
         const char *x = AT(s->x) + first / s->grid.height * s->grid.x_image + row * s->grid.x_row;
         char *y = AT(s->y) + first * s->grid.y_row;
-        rows = least(least(s->band, last - first), s->grid.height - row);
-#define BAND depthwise_band(*s, spaces, x, y, rows, rule)
-        IF_QUICK_RULE(s->epilogue.output.rule, BAND)
-        else SPECIALIZE(rule, s->epilogue.output.rule, RULE_SIGNED, RULE_FIXED, BAND);
-#undef BAND
+        rows = least(least(s->tile_rows, last - first), s->grid.height - row);
+#define ROW_TILE depthwise_tile(*s, spaces, x, y, rows, rule)
+        IF_QUICK_RULE(s->epilogue.output.rule, ROW_TILE)
+        else SPECIALIZE(rule, s->epilogue.output.rule, RULE_SIGNED, RULE_FIXED, ROW_TILE);
+#undef ROW_TILE
     }
 }

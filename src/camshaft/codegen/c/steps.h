@@ -80,11 +80,11 @@ struct conv {
 };
 
 /* 8 bits. The grid's pixel may be several of the image's, and a row may end within one. Inputs are
-   made unsigned by `x_flip`, if they must be. A task is one row, and `band` are done together.
+   made unsigned by `x_flip`, if they must be. A task is one row, and `tile_rows` go together.
    If the window is 3x3 and its rows have a fourth, idle tap, `slide` is its stride down: 1 or 2. */
 struct depthwise {
     ref x, y, weights, taps;
-    int64_t tap_count, x_flip, band, slide;
+    int64_t tap_count, x_flip, tile_rows, slide;
     struct grid grid;
     struct epilogue epilogue;
 };

@@ -41,7 +41,7 @@ class Workshop:
         else:
             if folder not in self._bundles:
                 self._bundles[folder] = load(folder)
-            work = Work(partial(_in_turn, _pieces(self._bundles[folder], stage, engine)))
+            work = Work(partial(_in_turn, _segments(self._bundles[folder], stage, engine)))
             list(work.start())  # a first run faults its pages in
             return work
         return Work(partial(self._hold, stage, engine), reason)
@@ -60,14 +60,14 @@ class Workshop:
                     yield
 
 
-def _in_turn(pieces: Sequence[Callable[[], object]]) -> Iterator[None]:
-    for number, piece in enumerate(pieces):
+def _in_turn(segments: Sequence[Callable[[], object]]) -> Iterator[None]:
+    for number, segment in enumerate(segments):
         if number:
             yield
-        piece()
+        segment()
 
 
-def _pieces(bundle: Bundle, stage: Stage, engine: Engine) -> Sequence[Callable[[], object]]:
+def _segments(bundle: Bundle, stage: Stage, engine: Engine) -> Sequence[Callable[[], object]]:
     """On the bundle's stored input, cut at the kernels that lie nearest to the plan's splits."""
     feeds, native = read_check(bundle, "input"), bundle._simulator.native
     if not native or not (engine.preemptive or len(stage.segments_ns) > 1):
@@ -76,4 +76,4 @@ def _pieces(bundle: Bundle, stage: Stage, engine: Engine) -> Sequence[Callable[[
     lengths = [1] * math.ceil(ends_ns[-1] / QUANTUM_NS) if engine.preemptive else stage.segments_ns
     wanted_ns = np.cumsum(lengths)[:-1] / sum(lengths) * ends_ns[-1]
     cuts = {int(np.abs(ends_ns - end_ns).argmin()) + 1 for end_ns in wanted_ns}
-    return native.in_pieces(feeds, sorted(cuts - {len(ends_ns)}))
+    return native.in_segments(feeds, sorted(cuts - {len(ends_ns)}))

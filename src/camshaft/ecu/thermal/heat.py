@@ -27,7 +27,7 @@ TRACE_MOMENTS = 400
 def heat(
     system: System, thermal: Thermal, ambient_c: float | None = None, drive: Path | None = None
 ) -> Heat:
-    """It is judged at the ambient and over the drive; given neither, at the top of the grade."""
+    """Checks the deadlines at the ambient and over the drive, or else at the top of the grade."""
     board, top_c = Board(system, thermal), GRADE_TOPS_C[thermal.grade]
     profile = read_profile(drive) if drive else None
     driven = _drive(board, profile) if profile else None

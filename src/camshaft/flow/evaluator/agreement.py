@@ -66,8 +66,8 @@ class ByAgreement(Evaluator):
     @cached_property
     def _own_drops(self) -> list[float]:
         """For each part, how far a quantized source's rounding puts it from its float form."""
-        twin = Floating(unrounded(self.job.source.graph))
-        pairs = (pair[1:] for pair in self.job.pairs(twin.run, self.scored_on, "Scoring"))
+        in_float = Floating(unrounded(self.job.source.graph))
+        pairs = (pair[1:] for pair in self.job.pairs(in_float.run, self.scored_on, "Scoring"))
         return [100 - part.agreement for part in deviations(self.parts, pairs)]
 
     def _estimate(self, part: Deviation, losses: Array) -> Estimate:

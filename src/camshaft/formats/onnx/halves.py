@@ -1,4 +1,4 @@
-"""Reading a bundle's file with the FP16 roundings that it spells out.
+"""Reading a bundle's file with the FP16 roundings that it states.
 
 In a user's model they are dropped, as that model is computed in float32.
 """

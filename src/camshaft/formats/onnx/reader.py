@@ -128,8 +128,8 @@ class _Reader:
             return self.fold(node, tensors)
         try:
             return self.lower(node, key, scope, wanted)
-        except NoFormError as refusal:
-            reason = str(refusal)
+        except NoFormError as error:
+            reason = str(error)
         except MALFORMED as error:
             reason = f"its operands are not understood: {error}"
         if not only_tensors:
@@ -144,7 +144,7 @@ class _Reader:
     def check_results(
         self, node: onnx.NodeProto, schema: onnx.defs.OpSchema, operands: Mapping[str, Value]
     ) -> None:
-        for shape in sizes.foreseen_shapes(node, schema, operands):
+        for shape in sizes.predicted_shapes(node, schema, operands):
             limits.check_tensor(title(node), shape)
             if all(isinstance(x, Known) for x in operands.values()):
                 given = sum(limits.values_in(x.shape) for x in operands.values())

@@ -38,16 +38,16 @@ def fold(
     model = _alone(node, operands, opsets)
     try:
         results = _run(model, {})
-    except Exception as refusal:  # ONNX Runtime's errors share no narrower base
+    except Exception as error:  # ONNX Runtime's errors share no narrower base
         if subgraphs(node):  # which the evaluator below would run with no limit
-            raise _cannot_run(node, refusal) from refusal
+            raise _cannot_run(node, error) from error
         # It lacks the newest opsets, and many operators on the rarer types.
         from onnx.reference import ReferenceEvaluator
 
         try:
             results = ReferenceEvaluator(model).run(None, {})
         except Exception:
-            raise _cannot_run(node, refusal) from refusal
+            raise _cannot_run(node, error) from error
     return {
         entry.name: tuple(map(Known, x)) if isinstance(x, list) else Known(np.asarray(x))
         for entry, x in zip(model.graph.output, results, strict=False)
@@ -116,7 +116,7 @@ def _alone(
 
 
 def _run(model: onnx.ModelProto, feeds: Mapping[str, Array]) -> Any:
-    """What a loop needs cannot be foreseen, so it runs under a limit on time and memory."""
+    """What a loop needs cannot be predicted, so it runs under a limit on time and memory."""
     import onnxruntime as ort
 
     options = ort.SessionOptions()
@@ -173,22 +173,22 @@ def _sized_by_operands(model: onnx.ModelProto, opsets: Mapping[str, int]) -> boo
 def _trials(model: onnx.ModelProto, fed: Mapping[str, Computed]) -> list[list[Array]]:
     """Results for inputs of all ones and all zeros. An operator may refuse either, but not both."""
     (node,) = model.graph.node
-    results, refusals = [], []
+    results, errors = [], []
     for fill in (1, 0):
         feeds = {name: np.full(value.shape, fill, value.dtype) for name, value in fed.items()}
         try:
             results.append(_run(model, feeds))
-        except Exception as refusal:  # ONNX Runtime's errors share no narrower base
-            if isinstance(refusal, TimeoutError):
-                raise _cannot_run(node, refusal) from refusal
-            refusals.append(refusal)
+        except Exception as error:  # ONNX Runtime's errors share no narrower base
+            if isinstance(error, TimeoutError):
+                raise _cannot_run(node, error) from error
+            errors.append(error)
     if not results:
-        raise _cannot_run(node, refusals[0]) from refusals[0]
+        raise _cannot_run(node, errors[0]) from errors[0]
     return results
 
 
-def _cannot_run(node: onnx.NodeProto, refusal: Exception) -> InputError:
-    message = " ".join(str(refusal).split(" : ")[-1].split())
+def _cannot_run(node: onnx.NodeProto, error: Exception) -> InputError:
+    message = " ".join(str(error).split(" : ")[-1].split())
     cause = re.sub(r"\S+\.(?:cc|h):\d+ .*?\)(?: const)? ", "", message)  # its own source lines
     return InputError(
         f"{title(node)} cannot be read, and ONNX Runtime cannot run it: {cause.rstrip('.')}. "

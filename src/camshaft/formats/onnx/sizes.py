@@ -44,7 +44,7 @@ def check_external_data(model: onnx.ModelProto, path: Path) -> None:
     limits.check_bytes(f"With its external data, {path}", total, limits.MODEL_BYTES)
 
 
-def foreseen_shapes(
+def predicted_shapes(
     node: onnx.NodeProto, schema: onnx.defs.OpSchema, operands: Mapping[str, Value]
 ) -> list[list[int]]:
     """Of its results, as far as ONNX can tell."""

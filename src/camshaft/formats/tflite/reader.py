@@ -170,7 +170,7 @@ class _Reader:
                 results = self._lower(call)
                 for result in results:
                     limits.check_tensor(title, result.shape)
-                values.update(zip(made, self._credit(results, name), strict=True))
+                values.update(zip(made, self._with_provenance(results, name), strict=True))
             except _RefusedError as error:
                 raise InputError(f"{title}: {error}") from None
             except (UnsupportedError, *MALFORMED) as error:
@@ -200,7 +200,7 @@ class _Reader:
             self._converted[x, element] = made
         return self._converted[x, element]
 
-    def _credit(self, results: Sequence[Value], name: str) -> list[Value]:
+    def _with_provenance(self, results: Sequence[Value], name: str) -> list[Value]:
         named = [
             with_provenance(x, [name], self.known) if isinstance(x, Node) else x for x in results
         ]

@@ -56,7 +56,7 @@ def write_traced(
     for tensor, name in names.items():
         file.tensors[tensor.index].name = name
     traced = {entry.name: node for entry, node in zip(file.tensors, owners, strict=True)}
-    return file.finish(inputs, list(names)[len(inputs) :]), traced
+    return file.serialize(inputs, list(names)[len(inputs) :]), traced
 
 
 class _Writer:
@@ -76,10 +76,10 @@ class _Writer:
             tensor = self.file.tensor(node.shape, node.element)
         elif isinstance(op, ops.Opaque):
             tensor = self._inline(node, op)
-        elif (spelling := spelled_out(node)) is not None:
-            for part in walk([spelling], self._held):
+        elif (decomposition := spelled_out(node)) is not None:
+            for part in walk([decomposition], self._held):
                 self.add(part)
-            tensor = self.read(spelling, spelling.element)
+            tensor = self.read(decomposition, decomposition.element)
         elif type(op) not in WRITERS:
             raise NotImplementedError("TFLite Micro has no such operator")
         else:

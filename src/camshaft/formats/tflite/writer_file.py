@@ -102,7 +102,7 @@ class File:
             self._operators.append(entry)
         return [moved[index] for index in graph.outputs]
 
-    def finish(self, inputs: Sequence[FileTensor], outputs: Sequence[FileTensor]) -> bytes:
+    def serialize(self, inputs: Sequence[FileTensor], outputs: Sequence[FileTensor]) -> bytes:
         graph, model = schema.SubGraphT(), schema.ModelT()
         graph.name, graph.tensors, graph.operators = "main", self.tensors, self._operators
         graph.inputs, graph.outputs = [x.index for x in inputs], [x.index for x in outputs]

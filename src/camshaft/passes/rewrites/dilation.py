@@ -50,9 +50,9 @@ def is_wide(node: Node) -> bool:
 
 
 def with_rows_stacked(conv: Node) -> Node:
-    """The rows that the kernel meets go into the channels, which suits a strip of a few rows.
+    """The rows that the kernel meets go into the channels, which suits a tile of a few rows.
 
-    Near the top and the bottom it meets fewer, so each band has a convolution of its own.
+    Near the top and the bottom it meets fewer, so each row tile has a convolution of its own.
     """
     op, (x, weights, bias) = conv.op, conv.inputs
     assert isinstance(op, ops.Conv)
@@ -65,7 +65,7 @@ def with_rows_stacked(conv: Node) -> Node:
         dilation=(1, window.dilation[1]),
         pads=(0, window.pads[1], 0, window.pads[3]),
     )
-    bands = []
+    row_tiles = []
     for start, stop in pairwise([0, *sorted(edge for edge in edges if 0 < edge < height), height]):
         taps = [tap for tap, shift in enumerate(shifts) if 0 <= start + shift < x.shape[1]]
         if not taps:
@@ -73,8 +73,8 @@ def with_rows_stacked(conv: Node) -> Node:
         rows = [_rows(x, start + shifts[tap], stop - start) for tap in taps]
         value = weights.value[:, taps].swapaxes(1, 2).reshape(conv.shape[3], *flat.kernel, -1)
         inputs = build.concat(rows, 3), build.constant(value, weights.element), bias
-        bands.append(replace(conv, op=replace(op, window=flat), inputs=inputs))
-    return build.concat(bands, 1)
+        row_tiles.append(replace(conv, op=replace(op, window=flat), inputs=inputs))
+    return build.concat(row_tiles, 1)
 
 
 def _rows(x: Node, start: int, count: int) -> Node:

@@ -19,8 +19,8 @@ def bundle_page(
     governing: Measurement | None = None,
 ) -> str:
     """`governing` is the measurement whose latency is judged in place of the build's own."""
-    judged = verdict.on_the_board(manifest, governing)
-    words, state = verdict.in_words(judged, measurements)
+    on_board = verdict.on_the_board(manifest, governing)
+    words, state = verdict.in_words(on_board, measurements)
     sections = [
         board.board(manifest, measurements, governing),
         steps.steps(manifest),
@@ -33,7 +33,7 @@ def bundle_page(
         layers.every_layer(manifest.profile),  # last, as it may fill many pages in print
     ]
     title = f"{manifest.model} for {manifest.target}"
-    tiles = verdict.tiles(judged, manifest, governing)
+    tiles = verdict.tiles(on_board, manifest, governing)
     notes = tables.notes(manifest)
     return render(Page("Build report", title, words, state, tiles, sections, notes))
 

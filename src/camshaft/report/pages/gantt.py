@@ -51,10 +51,10 @@ def _by_task(schedule: Schedule, slices: Sequence[Slice]) -> list[list[Slice]]:
     return [[x for x in slices if x.task == task.name] for task in schedule.tasks]
 
 
-def _box(row: int, piece: Slice, text: str) -> Box:
-    length = format_ms(piece.stop_ms - piece.start_ms)
-    tip = f"{piece.task}, job {piece.job}, {piece.stage}: {length} on {piece.engine}"
-    return Box.in_row(row, piece.start_ms, piece.stop_ms, tip, text)
+def _box(row: int, run: Slice, text: str) -> Box:
+    length = format_ms(run.stop_ms - run.start_ms)
+    tip = f"{run.task}, job {run.job}, {run.stage}: {length} on {run.engine}"
+    return Box.in_row(row, run.start_ms, run.stop_ms, tip, text)
 
 
 def _engines(

@@ -59,7 +59,7 @@ def _noise(manifest: Manifest) -> Chart | None:
     undone = [bar for bar, step in zip(bars, noisy, strict=True) if not step.kept]
     kept = [bar for bar in bars if bar not in undone]
     chart = Chart(
-        "Signal over error after each step",
+        "SQNR after each step",
         Axis("dB on the worst output; more is better"),
         Axis(names=[step.step for step in noisy]),
         [Boxes("kept" if undone else "", kept, 2), Boxes("undone", undone, "muted")],

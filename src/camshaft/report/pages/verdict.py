@@ -52,10 +52,10 @@ def memory_source(manifest: Manifest) -> str:
     return "from the compiler" if manifest.latency.source == "vendor-estimate" else "model-estimate"
 
 
-def tiles(judged: Manifest, built: Manifest, measurement: Measurement | None) -> list[Tile]:
+def tiles(on_board: Manifest, built: Manifest, measurement: Measurement | None) -> list[Tile]:
     budgeted: dict[BudgetName, Tile] = {
         "max_drop": _accuracy(built),
-        "max_latency": _latency(judged, built, measurement),
+        "max_latency": _latency(on_board, built, measurement),
         "sram": Tile(
             "SRAM",
             format_bytes(built.memory.sram_bytes),
@@ -63,7 +63,7 @@ def tiles(judged: Manifest, built: Manifest, measurement: Measurement | None) ->
             memory_source(built),
         ),
     }
-    for budget in judged.budgets:
+    for budget in on_board.budgets:
         tile, allowed = budgeted[budget.name], tables.budget_value(budget.name, budget.limit)
         budgeted[budget.name] = replace(
             tile,
@@ -92,8 +92,8 @@ def _accuracy(manifest: Manifest) -> Tile:
     )
 
 
-def _latency(judged: Manifest, built: Manifest, measurement: Measurement | None) -> Tile:
-    latency, details = judged.latency, []
+def _latency(on_board: Manifest, built: Manifest, measurement: Measurement | None) -> Tile:
+    latency, details = on_board.latency, []
     if measurement:
         if measurement.temperature_c is not None:
             details.append(f"At {measurement.temperature_c:.0f} °C.")

@@ -99,10 +99,10 @@ def _subscripts(call: OnnxCall) -> tuple[list[str], str]:
     digits = "0123456789"[: max(hidden)]
     if not arrow:
         output = "..." + "".join(sorted(x for x in left if x.isalpha() and left.count(x) == 1))
-    spelled = [
+    expanded = [
         x.replace("...", digits[len(digits) - n :]) for x, n in zip(terms, hidden, strict=True)
     ]
-    return spelled, output.replace("...", digits)
+    return expanded, output.replace("...", digits)
 
 
 def _arranged(value: Value, letters: str, *groups: str) -> Value:

@@ -99,9 +99,9 @@ def _stack(parts: list[Node]) -> Node:
 
 def _activations(call: OnnxCall, defaults: list[str]) -> Iterator[Activation]:
     lists = {key: iter(call.get(f"activation_{key}", ())) for key in ("alpha", "beta")}
-    spellings = {name.lower(): name for name in ACTIVATIONS}
+    by_lower_case = {name.lower(): name for name in ACTIVATIONS}
     for given in call.get("activations", defaults):
-        if (name := spellings.get(given.lower())) is None:
+        if (name := by_lower_case.get(given.lower())) is None:
             raise NoFormError(f"it uses the activation {given}")
         taken = {key: next(lists[key], None) for key in ACTIVATIONS[name]}
         inner = replace(call, attributes={k: v for k, v in taken.items() if v is not None})
