@@ -1,6 +1,7 @@
 """Running a compiler in a child process, where its crash or its hang cannot take us with it."""
 
 import atexit
+import ctypes
 import json
 import os
 import socket
@@ -59,6 +60,12 @@ def run_tool(
         finally:
             child.kill()
     return _checked(name, subprocess.CompletedProcess(command, child.returncode, output), check)
+
+
+def return_free_memory() -> None:
+    """Makes room for a tool. glibc keeps what was freed between blocks that are still in use."""
+    with suppress(AttributeError, OSError, TypeError):  # other C libraries lack the function
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def run_forked(

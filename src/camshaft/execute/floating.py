@@ -8,6 +8,9 @@ from camshaft.execute.host import onnx_session
 from camshaft.formats import onnx
 from camshaft.ir import FLOAT, HALF, Array, Graph, Node, ops
 
+# A session runs faster on weights of its own, but making it copies them about six times.
+COPIED_BYTES = 1 << 27
+
 
 def has_half_layers(graph: Graph) -> bool:
     """Whether it spells out FP16 convolutions, and so is run on ONNX Runtime."""
@@ -23,14 +26,19 @@ class Floating:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._session = None
+        self._lent: Mapping[str, Array] = {}
         if not any(isinstance(x.op, ops.Opaque) and x.op.format != "onnx" for x in graph.nodes):
-            model = onnx.write(graph).SerializeToString()
-            self._session = onnx_session(model, optimize=not graph.quantized)
+            if sum(x.nbytes for x in graph.nodes if x.constant) > COPIED_BYTES:
+                model, self._lent = onnx.write_lending(graph)
+            else:
+                model = onnx.write(graph)
+            self._session = onnx_session(model.SerializeToString(), optimize=not graph.quantized)
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         if self._session is None:
             return reference.run(self._graph, feeds)
-        return dict(zip(self._graph.outputs, self._session.run(None, dict(feeds)), strict=True))
+        outputs = self._session.run(None, {**feeds, **self._lent})
+        return dict(zip(self._graph.outputs, outputs, strict=True))
 
 
 class Observer:

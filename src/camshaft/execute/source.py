@@ -3,12 +3,15 @@
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from camshaft.errors import InputError
 from camshaft.execute.host import onnx_session
 from camshaft.formats.inputs import model_bytes
 from camshaft.ir import Array, Graph, Shape
+from camshaft.tool import return_free_memory
 
+RELEASED_BYTES = 1 << 27  # the runtime of a smaller model is not worth opening twice
 OTHER_FRAMEWORKS = (
     ".pt",
     ".pth",
@@ -37,33 +40,41 @@ class Source:
     """
 
     def __init__(self, path: Path, input_shapes: Mapping[str, Shape], timed: bool = False) -> None:
-        self.path = path
+        self.path, self._timed = path, timed
         reader = _format_of(path, input_shapes)
         self.graph: Graph = reader.read(path, input_shapes)
         self._is_tflite = reader.__name__.endswith("tflite")
         self.has_state: bool = self._is_tflite and reader.has_state(path)  # which `run` resets
         self.executor = "LiteRT" if self._is_tflite else "ONNX Runtime"
+        self._runtime = self._opened()
+
+    def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        runtime = self._runtime = self._runtime or self._opened()
+        try:
+            if self._is_tflite:
+                return dict(runtime.run(feeds))
+            names = list(self.graph.outputs)
+            return dict(zip(names, runtime.run(names, dict(feeds)), strict=True))
+        except Exception as error:
+            raise self._refused(error) from error
+
+    def release(self) -> None:
+        """Frees the runtime's copy of a large model until the next run, to make room for a tool."""
+        if sum(x.nbytes for x in self.graph.nodes if x.constant) > RELEASED_BYTES:
+            self._runtime = None
+            return_free_memory()
+
+    def _opened(self) -> Any:
+        path, graph, timed = self.path, self.graph, self._timed
         try:
             if self._is_tflite:
                 from camshaft.execute.litert import LiteRt
 
-                shapes = {node.name: node.shape for node in self.graph.inputs}
-                self._runtime = LiteRt(
-                    path.read_bytes(), shapes, fast=timed or not self.graph.quantized
-                )
-            else:
-                optimize = timed or not any(node.element.quantized for node in self.graph.nodes)
-                self._runtime = onnx_session(str(path), optimize=optimize, threads=int(timed))
+                shapes = {node.name: node.shape for node in graph.inputs}
+                return LiteRt(path.read_bytes(), shapes, fast=timed or not graph.quantized)
+            optimize = timed or not any(node.element.quantized for node in graph.nodes)
+            return onnx_session(str(path), optimize=optimize, threads=int(timed))
         except Exception as error:  # the runtimes' errors share no narrower base
-            raise self._refused(error) from error
-
-    def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
-        try:
-            if self._is_tflite:
-                return self._runtime.run(feeds)
-            names = list(self.graph.outputs)
-            return dict(zip(names, self._runtime.run(names, dict(feeds)), strict=True))  # type: ignore[arg-type, call-arg]
-        except Exception as error:
             raise self._refused(error) from error
 
     def _refused(self, error: Exception) -> InputError:

@@ -52,6 +52,7 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
     job, backend, evaluator = context.job, context.backend, context.evaluator
     recipe, target, result = job.recipe, backend.target, choice.quantized
     feeds = context.model.probe.feeds
+    job.source.release()
     with job.progress.doing(f"Compiling for {target.name}"):
         build = context.compilers.build(choice.candidate, folder)
         build = choice.candidate.backend.export(result.graph, folder, build, feeds[:EXPORT_SAMPLES])

@@ -28,7 +28,7 @@ class SampleFeeds(Protocol):
 FINE_BITS, COARSE_BITS, FINE_RANGE = 17, 21, 128
 BLOCKS = 32  # of samples; the most extreme blocks show how fast a tensor's tail falls
 LANES = 61  # of rows; a prime, so that neighbouring pixels fall in different lanes
-MOST_EXTREMES, KEPT_VALUES = 1 << 20, 1 << 16  # for each tensor
+MOST_EXTREMES, TAIL_VALUES, KEPT_VALUES = 1 << 20, 1 << 14, 1 << 16  # for each tensor
 PEAKS, FEW_IN_TAIL = 17, 16
 FEW_VALUES = 32  # in a sample; the peak of more is steadier, and its tail lighter
 RISING = ("sigmoid", "hardsigmoid", "tanh")
@@ -244,10 +244,11 @@ class _Recorder:
 
     def __init__(self, node: Node, samples: int, draw: Callable[..., list[Array]]) -> None:
         channels, self._size = max(node.shape[-1:], default=1), node.size
-        rows, most = node.size // channels, max(MOST_EXTREMES // channels, 2)
+        rows = node.size // channels
+        blocks = min(samples, BLOCKS, max(MOST_EXTREMES // channels, 2))
+        lanes = min(samples * rows, LANES, max(TAIL_VALUES // channels, 8))
         nothing = np.array([np.inf, -np.inf], np.float32)[:, None, None]
-        self._blocks = np.tile(nothing, (min(samples, BLOCKS, most), channels))
-        self._lanes = np.tile(nothing, (min(samples * rows, LANES, most), channels))
+        self._blocks, self._lanes = (np.tile(nothing, (n, channels)) for n in (blocks, lanes))
         self._drawn = draw(rows, samples, min(KEPT_VALUES // channels + 1, rows * samples))
         self._rows: list[Array] = []
         self._infinities: set[float] = set()

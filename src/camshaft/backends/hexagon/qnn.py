@@ -16,8 +16,9 @@ import onnx
 from camshaft.backends.hexagon import worker
 from camshaft.errors import ToolError
 from camshaft.ir import Array
-from camshaft.tool import run_forked
+from camshaft.tool import return_free_memory, run_forked
 
+LARGE_MODEL_BYTES = 1 << 25
 PROFILE = "profile.csv"
 
 _SIMULATED_MHZ = {52: 1497.6, 72: 1708.8}  # the compiler's cycles over its microseconds
@@ -103,6 +104,8 @@ def compile_model(model: bytes, options: dict[str, str], *, verbose: bool = Fals
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
         (folder / worker.SOURCE).write_bytes(model)
+        if len(model) > LARGE_MODEL_BYTES:  # writing it left several copies' worth behind
+            return_free_memory()
         done = _work("explain" if verbose else "compile", options, folder, check=False)
         if done.returncode:
             crash = f"\nIt ended with signal {-done.returncode}." if done.returncode < 0 else ""

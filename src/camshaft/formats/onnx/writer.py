@@ -14,8 +14,8 @@ import onnx
 from onnx import helper
 
 from camshaft.formats.onnx import writer_opaque, writer_ops
-from camshaft.formats.onnx.writer_draft import Draft, Tensor, declaration
-from camshaft.ir import Element, Graph, Node, Uses, build, integer, ops, rewrite
+from camshaft.formats.onnx.writer_draft import Draft, LendingDraft, Tensor, declaration
+from camshaft.ir import Array, Element, Graph, Node, Uses, build, integer, ops, rewrite
 from camshaft.ir.attention import decompose_attention
 from camshaft.ir.types import unsigned
 from camshaft.ir.window import border
@@ -30,6 +30,13 @@ Order: TypeAlias = tuple[int, ...]  # the file holds the node's value transposed
 def write(graph: Graph) -> onnx.ModelProto:
     """Each ONNX node is named `<graph.names[node]>:<role>`, but for those around opaque nodes."""
     return Writer(writable(graph)).model()
+
+
+def write_lending(graph: Graph) -> tuple[onnx.ModelProto, dict[str, Array]]:
+    """Writes a model that holds no copy of the float weights, and gives them as its other feeds."""
+    writer = _LendingWriter(writable(graph))
+    assert isinstance(writer.draft, LendingDraft)
+    return writer.model(), writer.draft.lent
 
 
 def writable(graph: Graph) -> Graph:
@@ -208,6 +215,10 @@ class Writer:
         declared = [entry for entry in draft.graph.value_info if entry.name not in renamed]
         del draft.graph.value_info[:]
         draft.graph.value_info.extend({entry.name: entry for entry in declared}.values())
+
+
+class _LendingWriter(Writer):
+    draft_type = LendingDraft
 
 
 def _own(node: Node) -> Order:

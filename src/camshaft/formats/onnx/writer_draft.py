@@ -97,3 +97,19 @@ class Draft:
                 self.constant(element.zero, element.dtype, "zero"),
             )
         return self._parameters[element]
+
+
+class LendingDraft(Draft):
+    """Float weights are inputs of the model, whose values are in `lent`."""
+
+    def __init__(self, reserved: Iterable[str], opset: int) -> None:
+        super().__init__(reserved, opset)
+        self.lent: dict[str, Array] = {}
+
+    def weights(self, stored: Array, element: Element, axis: int = 0) -> str:
+        if element.quantized or stored.ndim < 2:
+            return super().weights(stored, element, axis)
+        name = self.fresh("weights")
+        self.graph.input.append(declaration(name, element.dtype, stored.shape))
+        self.lent[name] = np.ascontiguousarray(stored)
+        return name
