@@ -25,7 +25,7 @@ def for_kernels(node: Node) -> Node | None:
         return None
     wide = replace(
         node,
-        inputs=tuple(_converted(x, element) for x in node.inputs),
+        inputs=tuple(build.as_type(x, element) for x in node.inputs),
         element=node.element if _has_own_type(op) else element,
     )
     result = _decomposed(wide) or wide
@@ -46,12 +46,6 @@ def _working_type(node: Node) -> Element | None:
         return next(x for x in (INDEX, exact.INT64, last) if np.can_cast(last.dtype, x.dtype))
     fits = all(x.element.quantized or x.element == FLOAT or item(x) <= 2 for x in node.inputs)
     return FLOAT if fits else None
-
-
-def _converted(x: Node, element: Element) -> Node:
-    if x.constant and x.element != element:
-        return build.constant(element.store(x.element.real(x.value)), element)
-    return build.convert(x, element)
 
 
 def _decomposed(node: Node) -> Node | None:

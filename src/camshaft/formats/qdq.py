@@ -109,7 +109,7 @@ def _converted(x: Node, element: Element, reader: Node, graph: Graph) -> Node:
     if not x.constant:
         return node
     if x.element.width > 16 or not isinstance(x.element.scale, float):
-        stored = element.store(x.element.real(x.value), graph.rounding)
+        stored = element.store(x.real, graph.rounding)
     else:
         stored = integer.evaluate(node, [x.value], graph.rounding)
     return replace(build.constant(stored, element), sources=x.sources)
@@ -203,7 +203,8 @@ def _fuse_tail(node: Node, uses: Uses) -> Node | None:
         head = path.pop()
         if not isinstance(head.op, ops.Clamped) or head.op.clamp != ops.UNCLAMPED:
             continue
-        if any(uses[x] > 1 for x in (head, *path)) or not any(map(_from_integers, head.inputs)):
+        from_integers = any(_dequantizes(x.behind(ops.Movement)) for x in head.inputs)
+        if any(uses[x] > 1 for x in (head, *path)) or not from_integers:
             continue
         if isinstance(node.op, ops.Unary):
             low, high = node.op.parameters
@@ -231,12 +232,6 @@ def _fuse_function(node: Node, uses: Uses) -> Node | None:
             if (other.op, other.inputs) == (x.op, x.inputs):
                 return replace(inner, op=ops.Unary("silu"))
     return None
-
-
-def _from_integers(node: Node) -> bool:
-    while isinstance(node.op, ops.Movement):
-        node = node.inputs[0]
-    return _dequantizes(node)
 
 
 def _by_channel(conv: Node, path: list[Node], operand: Node) -> Array | None:

@@ -35,6 +35,13 @@ def convert(x: Node, element: Element) -> Node:
     return x if x.element == element else apply(ops.Convert(), x, element=element)
 
 
+def as_type(x: Node, element: Element) -> Node:
+    """As `convert`, but a constant gives a constant."""
+    if x.constant and x.element != element:
+        return constant(element.store(x.real), element)
+    return convert(x, element)
+
+
 def reshape(x: Node, shape: Sequence[int]) -> Node:
     """One size may be -1."""
     known = prod(size for size in shape if size != -1)

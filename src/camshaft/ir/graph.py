@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count, groupby
 from math import prod
+from types import UnionType
 from typing import TypeAlias
 
 from camshaft.ir.ops.base import MultiResult, Op, Role
@@ -74,6 +75,11 @@ class Node:
         return self.op.value
 
     @property
+    def real(self) -> Array:
+        """A constant's real values."""
+        return self.element.real(self.value)
+
+    @property
     def name(self) -> str:
         """An input's name, or the first source node's. It need not be unique: see Graph.names."""
         if isinstance(self.op, Input):
@@ -88,6 +94,13 @@ class Node:
     def operands(self, *roles: Role) -> tuple["Node", ...]:
         """Its inputs that have one of these roles."""
         return tuple(x for index, x in enumerate(self.inputs) if self.op.role(index) in roles)
+
+    def behind(self, kinds: type[Op] | UnionType) -> "Node":
+        """The nearest node of another kind along first operands: itself, if it is one."""
+        node = self
+        while isinstance(node.op, kinds):
+            node = node.inputs[0]
+        return node
 
     def on(self, *inputs: "Node") -> "Node":
         """The same operator on other inputs."""

@@ -60,9 +60,9 @@ def output_limits(node: Node, rounding: Rounding) -> tuple[int, int]:
     return int(low), int(high)
 
 
-def product_factor(a: Element, b: Element, output: Element, precision: type = np.float64) -> Array:
-    """The output steps in one step of a product. LiteRT works some of these out in float32."""
-    return np.asarray(a.scales().astype(precision) * b.scales() / output.scales(), np.float64)
+def product_factor(a: Element, b: Element, output: Element) -> Array:
+    """The output steps in one step of a product."""
+    return np.asarray(a.scales().astype(np.float64) * b.scales() / output.scales(), np.float64)
 
 
 def rescale(total: Array, factor: Any, rounding: Rounding, wide: bool = False) -> Array:

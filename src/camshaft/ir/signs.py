@@ -9,7 +9,7 @@ from camshaft.ir.graph import Node
 def never_negative(node: Node, depth: int = 8) -> bool:
     op = node.op
     if node.constant:
-        return bool(np.all(node.element.real(node.value) >= 0))
+        return bool(np.all(node.real >= 0))
     if ops.clamp_of(op)[0] >= 0:
         return True
     if isinstance(op, ops.Unary):

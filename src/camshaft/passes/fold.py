@@ -69,16 +69,10 @@ def drop_nan_guard(node: Node, op: ops.Select, _: Uses) -> Outcome:
     if node.inputs[2].shape != node.shape:
         return None
     test, probabilities = node.inputs[::2]
-    test = _before_casts(test)
+    test = test.behind(ops.Convert)
     is_nan = isinstance(test.op, ops.Opaque) and test.op.op_type == "IsNaN"
-    guards = is_nan and _before_casts(test.inputs[0]) is probabilities
+    guards = is_nan and test.inputs[0].behind(ops.Convert) is probabilities
     return probabilities if guards and isinstance(probabilities.op, ops.Softmax) else None
-
-
-def _before_casts(x: Node) -> Node:
-    while isinstance(x.op, ops.Convert):
-        (x,) = x.inputs
-    return x
 
 
 @rule()

@@ -29,7 +29,7 @@ def with_half_rounding(
         if x.element == element:
             return x
         if x.constant:
-            return build.constant(element.store(x.element.real(x.value)), element)
+            return build.constant(element.store(x.real), element)
         return Node(ops.Convert(), (x,), element, x.sources)
 
     def real(x: Node, element: Element) -> Node:

@@ -11,9 +11,7 @@ PICKERS = ("Gather", "TopK", "TOPK", "GATHER", "Resize", "GridSample")
 
 def is_score(node: Node) -> bool:
     if node.op == ops.Binary("div"):  # a softmax that is decomposed
-        x, total = node.inputs
-        while isinstance(total.op, ops.Reshape):
-            (total,) = total.inputs
+        x, total = node.inputs[0], node.inputs[1].behind(ops.Reshape)
         sums = isinstance(total.op, ops.Reduce) and total.op.function == "sum"
         return sums and total.inputs == (x,) and x.op == ops.Unary("exp")
     bounded = isinstance(node.op, ops.Unary) and node.op.function in BOUNDED
@@ -22,9 +20,7 @@ def is_score(node: Node) -> bool:
 
 def is_embedding(output: Node) -> bool:
     """Whether it is rectified features, pooled. They are alike, though some are seldom active."""
-    node = output
-    while isinstance(node.op, ops.Reshape | ops.Transpose | ops.Convert):
-        (node,) = node.inputs
+    node = output.behind(ops.Reshape | ops.Transpose | ops.Convert)
     if not isinstance(node.op, ops.AveragePool | ops.Reduce):
         return False
     op = node.inputs[0].op
@@ -79,4 +75,4 @@ def _full_scale(node: Node, scales: list[Array]) -> Array:
 def _constant(node: Node) -> Array | None:
     """The real values of a constant, or of a dequantized one."""
     source = node.inputs[0] if isinstance(node.op, ops.Convert) else node
-    return source.element.real(source.value) if source.constant else None
+    return source.real if source.constant else None

@@ -15,7 +15,7 @@ def unrounded(graph: Graph) -> Graph:
         if isinstance(old.op, ops.Convert) and not old.element.quantized:
             became[old] = build.convert(inputs[0], old.element)
         elif inputs and integer.is_integer(old) and not isinstance(old.op, ops.Opaque):
-            reals = tuple(map(_real, inputs))
+            reals = tuple(build.as_type(x, FLOAT) for x in inputs)
             converts = isinstance(old.op, ops.Convert)
             node = reals[0] if converts else replace(old, inputs=reals, element=FLOAT)
             # A range is often all that is left of a Relu.
@@ -26,7 +26,3 @@ def unrounded(graph: Graph) -> Graph:
     return ending_in(
         graph, {x: build.convert(became[x], x.element) for x in graph.outputs.values()}
     )
-
-
-def _real(x: Node) -> Node:
-    return build.constant(x.element.real(x.value)) if x.constant else build.convert(x, FLOAT)

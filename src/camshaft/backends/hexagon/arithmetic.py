@@ -109,7 +109,7 @@ def _with_narrow_operand(product: Node) -> Node:
     narrow = narrow_type(b.element)
     widened = replace(narrow, dtype=b.element.dtype)
     if b.constant:
-        return product.on(a, build.constant(narrow.store(b.element.real(b.value)), widened))
+        return product.on(a, build.constant(narrow.store(b.real), widened))
     return product.on(a, build.convert(build.convert(b, narrow), widened))
 
 

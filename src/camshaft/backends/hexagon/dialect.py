@@ -14,7 +14,6 @@ from camshaft.backends.hexagon.support import check_support, is_staged_pool
 from camshaft.ir import (
     FLOAT,
     HALF,
-    Element,
     Graph,
     Node,
     Rounding,
@@ -30,6 +29,7 @@ from camshaft.ir.trace import named_pass
 from camshaft.ir.window import border
 from camshaft.passes.driver import in_integers, in_turn
 from camshaft.passes.lower_layers import WINDOWED
+from camshaft.passes.rewrites.lanes import unit_conv
 
 _MERGED_UP_TO = 8  # elements
 _BLOCK_ROWS, _BLOCK_CHANNELS = 8, 32  # of the NPU's tensor layout
@@ -120,16 +120,9 @@ def _pad_channels_by_conv(node: Node, op: ops.Pad, _: Uses) -> Outcome:
         return None
     if not op.value and _idle_lanes_are_zero(x):
         return None
-    one = 64  # exact, and far above what _distinct_biases adds
-    identity = np.eye(channels + after, channels)[:, None, None, :] * one
-    fill = np.repeat([0, round(op.value / step) * one], [channels, after])
-    wide = build.apply(
-        ops.Conv(Window()),
-        build.as_image(x),
-        build.constant(identity, quantized(np.int8, 1 / one)),
-        build.constant(fill, quantized(np.int32, step / one)),
-        element=node.element,
-    )
+    identity = np.eye(channels + after, channels)[:, None, None, :]
+    fill = np.repeat([0, round(op.value / step)], [channels, after])
+    wide = unit_conv(build.as_image(x), identity, Window(), bias_steps=fill)
     wide = build.reshape(wide, (*x.shape[:-1], -1))
     return build.pad(wide, [*op.widths[:-1], (0, 0)], op.value)
 
@@ -281,7 +274,7 @@ def _narrow_operand(node: Node, op: ops.MatMul, _: Uses) -> Outcome:
     if not arithmetic.has_narrowed_operand(node):
         return None
     a, b = node.inputs
-    return node.on(a, _converted(b, arithmetic.narrow_type(b.element)))
+    return node.on(a, build.as_type(b, arithmetic.narrow_type(b.element)))
 
 
 @rule(guard=in_integers)
@@ -362,7 +355,7 @@ def _requantize_as_clip(node: Node, op: ops.Convert, _: Uses) -> Outcome:
     if x.element.dtype != node.element.dtype:
         return None
     if x.constant:
-        return _converted(x, node.element)
+        return build.as_type(x, node.element)
     low, high = node.element.real(np.array(node.element.limits)).tolist()
     return replace(node, op=ops.Unary("clip", (low, high)))
 
@@ -370,12 +363,6 @@ def _requantize_as_clip(node: Node, op: ops.Convert, _: Uses) -> Outcome:
 def _copy(x: Node) -> Node:
     """The same values, from a node that QNN does not see through."""
     return build.unary("leaky_relu", x, 1)
-
-
-def _converted(x: Node, element: Element) -> Node:
-    if x.constant:
-        return build.constant(element.store(x.element.real(x.value)), element)
-    return build.convert(x, element)
 
 
 _WORKAROUNDS: tuple[Rule, ...] = (

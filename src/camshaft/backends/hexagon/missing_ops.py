@@ -14,12 +14,12 @@ from camshaft.ir import Array, Element, Graph, Node, Window, build, ops, quantiz
 from camshaft.ir.rules import Outcome, Rule, Uses, rule
 from camshaft.ir.trace import named_pass
 from camshaft.passes.driver import in_integers, in_turn
+from camshaft.passes.rewrites.lanes import unit_conv
 from camshaft.passes.rewrites.pooling import step_by_pool
 
 _BLOCK_CHANNELS = 32  # of the NPU's tensor layout
 _THIN = 8  # channels; a ConvTranspose to fewer leaves its result flat
 _LONGEST_KERNEL = 32  # a side of a Conv that has a cost
-_ONE = 64  # as a weight: exact, and far above what the dialect adds to a bias
 # The square pools that have kernels of their own, as (side, stride).
 _PADDED_POOLS = {(2, 2), (3, 1), (3, 2), (5, 1), (5, 2)}
 _UNPADDED_POOLS = {*_PADDED_POOLS, (5, 3), (7, 1), (7, 2)}
@@ -70,7 +70,7 @@ def _has_pool_kernel(window: Window, x: Node) -> bool:
 def _average_by_conv(pool: Node, window: Window) -> Node:
     (x,), area = pool.inputs, prod(window.kernel)
     weights = np.ones((x.shape[3], *window.kernel, 1))
-    return replace(_conv(x, weights, window, gain=1 / area), element=pool.element)
+    return replace(unit_conv(x, weights, window, gain=1 / area), element=pool.element)
 
 
 @rule("min")
@@ -172,7 +172,7 @@ def _channels_padded_by_conv(node: Node, op: ops.Pad, _: Uses) -> Outcome:
     fill = int(x.element.store(np.asarray(op.value))) - x.element.zero
     weights = np.eye(node.shape[-1], channels, -before)
     fills = np.where(weights.any(axis=1), 0, fill)
-    wide = _conv(x, weights[:, None, None, :], Window(), bias_steps=fills)
+    wide = unit_conv(x, weights[:, None, None, :], Window(), bias_steps=fills)
     return build.pad(wide, [*op.widths[:-1], (0, 0)], op.value)
 
 
@@ -191,20 +191,7 @@ def _is_flat(x: Node) -> bool:
 
 
 def _in_blocks(image: Node) -> Node:
-    return _conv(image, np.ones((image.shape[3], 1, 1, 1)), Window())
-
-
-def _conv(
-    x: Node, taps: Array, window: Window, gain: float = 1, bias_steps: Array | int = 0
-) -> Node:
-    """A Conv in the type of x, whose weights are `gain` where `taps` are 1, and else 0."""
-    bias = np.broadcast_to(bias_steps * _ONE, len(taps))
-    return build.apply(
-        ops.Conv(window, x.shape[3] // taps.shape[3]),
-        x,
-        build.constant(taps * _ONE, quantized(np.int8, gain / _ONE)),
-        build.constant(bias, quantized(np.int32, x.element.step * gain / _ONE)),
-    )
+    return unit_conv(image, np.ones((image.shape[3], 1, 1, 1)), Window())
 
 
 def _at_16_bits(node: Node) -> Node:

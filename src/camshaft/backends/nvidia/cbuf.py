@@ -3,6 +3,7 @@
 The count of banks is that of TensorRT 8's developer guide.
 """
 
+from camshaft.cost.product import parts
 from camshaft.ir import Node, Window, ops
 
 BANKS, BANK_BYTES = 16, 32768
@@ -15,9 +16,9 @@ TOO_LARGE = (
 def holds(channels: int, width: int, window: Window, value_bytes: int) -> bool:
     pixel_bytes = channels * value_bytes
     weight_bytes = pixel_bytes * window.kernel[0] * window.kernel[1]
-    row_entries = _parts(_parts(pixel_bytes, ATOM_BYTES) * width, ENTRY_BYTES // ATOM_BYTES)
+    row_entries = parts(parts(pixel_bytes, ATOM_BYTES) * width, ENTRY_BYTES // ATOM_BYTES)
     data_bytes = row_entries * ENTRY_BYTES * window.extent[0]
-    return _parts(weight_bytes, BANK_BYTES) + _parts(data_bytes, BANK_BYTES) <= BANKS
+    return parts(weight_bytes, BANK_BYTES) + parts(data_bytes, BANK_BYTES) <= BANKS
 
 
 def holds_conv(node: Node) -> bool:
@@ -27,7 +28,3 @@ def holds_conv(node: Node) -> bool:
     added = sum(max(pad - window.kernel[1] + 1, 0) for pad in window.pads[1::2])
     value_bytes = 2 if 16 in (x.element.width, node.element.width) else 1
     return holds(x.shape[3], x.shape[2] + added, window, value_bytes)
-
-
-def _parts(size: int, part: int) -> int:
-    return -(-size // part)

@@ -124,7 +124,7 @@ class TfliteCall:
         """An input in the output's type, for an operator that only picks values."""
         x = self._held(index)
         if x.constant and x.element != self.element:
-            stored = self.element.store(x.element.real(x.value), Rounding.TFLITE)
+            stored = self.element.store(x.real, Rounding.TFLITE)
             return build.constant(stored, self.element)
         return self.convert(x, self.element)
 

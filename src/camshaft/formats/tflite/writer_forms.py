@@ -59,10 +59,12 @@ def spelled_out(node: Node) -> Node | None:
     if isinstance(op, ops.Conv | ops.ConvTranspose) and not all(
         part.constant for part in node.inputs[1:]
     ):
-        return node.on(x, *map(_dequantized, node.inputs[1:]))
+        # A float convolution may have kept its model's integer weights, behind a Convert.
+        return node.on(x, *(build.constant(y.behind(ops.Convert).real) for y in node.inputs[1:]))
     if any(part.element.quantized for part in (node, *node.inputs)):
         if not integer.is_integer(node) or float_reason(node):
-            return _in_float(node)
+            inputs = tuple(build.as_type(y, FLOAT) for y in node.inputs)
+            return build.convert(replace(node, inputs=inputs, element=FLOAT), node.element)
         if isinstance(op, ops.Unary | ops.Softmax):
             return litert_unary.composed(node)
         if isinstance(op, ops.AveragePool | ops.Bilinear) and x.element != node.element:
@@ -103,20 +105,6 @@ def _exact(node: Node, op: ops.Exact) -> Node | None:
         signs = (by("max", by("min", y, 1), -1) for y in (rest, divisor))
         return by("add", rest, by("mul", by("less", by("mul", *signs), 0), divisor))
     return None
-
-
-def _dequantized(weights: Node) -> Node:
-    """A float convolution may have kept its model's integer weights, behind a Convert."""
-    stored = weights if weights.constant else weights.inputs[0]
-    return build.constant(stored.element.real(stored.value))
-
-
-def _in_float(node: Node) -> Node:
-    inputs = tuple(
-        build.constant(x.element.real(x.value)) if x.constant else build.convert(x, FLOAT)
-        for x in node.inputs
-    )
-    return build.convert(replace(node, inputs=inputs, element=FLOAT), node.element)
 
 
 def _float_function(node: Node, op: ops.Unary) -> Node | None:

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from camshaft.ir import Array, Node, build, integer, ops, quantized
+from camshaft.ir import Array, Node, Window, build, integer, ops, quantized
 from camshaft.passes.weights import blank, is_float_conv
 
 MACS_PER_VALUE = 256  # what an NPU multiplies in the time that it takes to add or copy one value
-ONE = 64  # an identity's weight: exact, and far above a unit of the bias
+ONE = 64  # an identity's weight: exact, and far above the few units that a back end adds to a bias
 
 
 def is_layer(node: Node) -> bool:
@@ -59,6 +59,17 @@ def whole_blocks(x: Node, block: int) -> Node:
 def picking(x: Node, lanes: Array) -> Node:
     """Those channels of a quantized image, as a 1x1 convolution."""
     matrix = (lanes[:, None] == np.arange(x.shape[3]))[:, None, None]
-    weights = build.constant(matrix * ONE, quantized(np.int8, 1 / ONE))
-    bias = build.constant(np.zeros(len(lanes)), quantized(np.int32, x.element.step / ONE))
-    return build.apply(ops.Conv(), x, weights, bias)
+    return unit_conv(x, matrix, Window())
+
+
+def unit_conv(
+    x: Node, taps: Array, window: Window, gain: float = 1, bias_steps: Array | int = 0
+) -> Node:
+    """A Conv in the quantized type of x, whose weights are `gain` where `taps` are 1, or else 0."""
+    bias = np.broadcast_to(bias_steps * ONE, len(taps))
+    return build.apply(
+        ops.Conv(window, x.shape[3] // taps.shape[3]),
+        x,
+        build.constant(taps * ONE, quantized(np.int8, gain / ONE)),
+        build.constant(bias, quantized(np.int32, x.element.step * gain / ONE)),
+    )

@@ -46,11 +46,7 @@ def in_lanes(x: Node) -> Node:
 
 def comes_in(x: Node) -> bool:
     """Whether it lies in memory as the caller handed it over."""
-    while isinstance(x.op, ops.Reshape):
-        (x,) = x.inputs
-    while isinstance(x.op, ops.Convert | ops.Transpose):
-        (x,) = x.inputs
-    return isinstance(x.op, ops.Input)
+    return isinstance(x.behind(ops.Reshape).behind(ops.Convert | ops.Transpose).op, ops.Input)
 
 
 def goes_out(graph: Graph, x: Node) -> bool:
