@@ -32,10 +32,8 @@ def cached(
         return path
     with scratch_folder(namespace) as scratch:
         make(made := Path(scratch, f"made{suffix}"))
-        _evict(_folder(namespace))
-        return made.replace(
-            _folder(namespace) / f"{_key_hash(key)}-{_hash(made.read_bytes())}{suffix}"
-        )
+        _evict(folder := _folder(namespace))
+        return made.replace(folder / f"{_key_hash(key)}-{_hash(made.read_bytes())}{suffix}")
 
 
 def read(key: object, namespace: str) -> bytes | None:

@@ -23,7 +23,7 @@ def test_the_fastest_algorithm_is_kept_and_timed_only_once(fastest, monkeypatch,
         return [(1 if size_of(native) == fastest else 2) / count] * count
 
     monkeypatch.setattr(Native, "time_steps", time_steps)
-    monkeypatch.setattr(tuning, "NAMESPACE", tmp_path)
+    monkeypatch.setattr(tuning, "CACHE", tmp_path)
     m, isa = Maker(0, 8), host_isas()[0]
     node = m.weighted(ops.Conv(Window((3, 3))), m.input((1, 20, 20, 32)), (32, 3, 3, 32))
     graph = graph_of(node)
@@ -44,7 +44,7 @@ def test_the_fastest_unrolling_is_kept(monkeypatch, tmp_path):
         return [1 + (step.arguments.get("panel") != fastest) for step in native.program.steps]
 
     monkeypatch.setattr(Native, "time_steps", time_steps)
-    monkeypatch.setattr(tuning, "NAMESPACE", tmp_path)
+    monkeypatch.setattr(tuning, "CACHE", tmp_path)
     m = Maker(0, 8)
     graph = graph_of(m.weighted(ops.Conv(), m.input((1, 20, 20, 64)), (128, 1, 1, 64)))
     tuning.tune(graph, isa, Tuning())

@@ -142,7 +142,7 @@ def lower(builder: Builder, node: Node, filters: Filters, window: Window, form: 
         tiles = {**layout, **_spacing(stacked, chunks), "count": count}
         multiply(-(-count // stacked), x=source, block=stacked, image=image, tiles=tiles)
         return
-    group = _tiles_in_a_group(builder, x, weights.buffer.size_bytes, tile_bytes, block)
+    group = _group_size(builder, x, weights.buffer.size_bytes, tile_bytes, block)
     layout |= _spacing(min(group, count), chunks)
     transformed = builder.scratch(form.points * layout["point_bytes"])
     for start in range(0, count, group):
@@ -153,9 +153,7 @@ def lower(builder: Builder, node: Node, filters: Filters, window: Window, form: 
         multiply(tasks, x=transformed, block=block, tiles=tiles)
 
 
-def _tiles_in_a_group(
-    builder: Builder, x: Node, weight_bytes: int, tile_bytes: int, block: int
-) -> int:
+def _group_size(builder: Builder, x: Node, weight_bytes: int, tile_bytes: int, block: int) -> int:
     """How many to transform at once: few for the arena, but enough for a pass of all weights."""
     room_bytes = max(x.nbytes, builder.largest_tensor_bytes // 2)
     group_bytes = max(min(GROUP_BYTES_A_LANE * builder.isa.lanes, room_bytes), weight_bytes // 2)

@@ -184,17 +184,12 @@ class _Counter:
     def _held_bytes(self, node: Node) -> int:
         """The SRAM that a result holds. With row tiles, it is one for each layer that it awaits."""
         readers, rows = self.graph.readers[node], self.engine.stripe_rows
-        if (
-            not rows
-            or node.rank != 4
-            or not readers
-            or not all(map(self._takes_row_tiles, readers))
-        ):
+        if not rows or node.rank != 4 or not readers or not all(map(self._runs_in_tiles, readers)):
             return self._bytes(node)
         waits = max(self.turn[x] for x in readers) - self.turn[node]
         return round(self._bytes(node) * min(waits * rows / max(node.shape[1], 1), 1))
 
-    def _takes_row_tiles(self, node: Node) -> bool:
+    def _runs_in_tiles(self, node: Node) -> bool:
         """Whether it runs on row tiles. Each needs all of the weights, which must stay in SRAM."""
         weight_bytes = sum(self._bytes(x) for x in node.inputs if x.constant)
         return not isinstance(node.op, _GLOBAL) and weight_bytes <= self.sram_bytes // 4

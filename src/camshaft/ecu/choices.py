@@ -76,6 +76,9 @@ class Way:
     def work(self) -> Stage:
         return next(stage for stage in self.stages if stage.name == self.name)
 
+    def preference(self) -> tuple[float, int]:
+        return self.timing.origin.drop, self.segment_count
+
     def placed_as(self, other: Self) -> bool:
         return self.engine is other.engine and self.placement is other.placement
 
@@ -135,9 +138,7 @@ class Choices:
             [cut for builds in stage for way in self._allowed(builds) for cut in self._cut(way)]
             for stage in self.builds
         )
-        return [
-            sorted(x, key=lambda way: (way.timing.origin.drop, way.segment_count)) for x in allowed
-        ]
+        return [sorted(ways, key=Way.preference) for ways in allowed]
 
     @property
     def breadth(self) -> tuple[int, int]:

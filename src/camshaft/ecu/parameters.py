@@ -72,10 +72,8 @@ def shorter(system: System, task: Task, stage: Stage) -> Parameter:
         stages = tuple(short if other is stage else other for other in task.stages)
         return system.with_task(replace(task, stages=stages))
 
-    was = duration(stage.time_ns)
-    return Parameter(
-        name, relaxed, lambda x: f"Shorten {name} from {was} to {duration(time_ns(x))}."
-    )
+    what = f"{name} from {duration(stage.time_ns)}"
+    return Parameter(name, relaxed, lambda x: f"Shorten {what} to {duration(time_ns(x))}.")
 
 
 def rarer(system: System, task: Task) -> Parameter:

@@ -150,13 +150,9 @@ class _Search:
 
     def tidy(self, plan: EcuPlan) -> EcuPlan:
         """Takes back each loss of accuracy and each split that is not needed."""
-
-        def wanted(way: Way) -> tuple[float, int]:
-            return way.timing.origin.drop, way.segment_count
-
         for position, options in enumerate(self.choices.ways):
             for way in options:
-                if wanted(way) >= wanted(plan.ways[position]):
+                if way.preference() >= plan.ways[position].preference():
                     break
                 if fits(self.choices.system(plan.taking(position, way))):
                     plan = plan.taking(position, way)

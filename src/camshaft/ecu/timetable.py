@@ -36,6 +36,7 @@ class _Segment:
 
 
 Segments = dict[tuple[str, int], list[_Segment]]  # of each job of each task, in order
+Starts = dict[tuple[str, int], list[Any]]  # of those: the solver's variables, or their values
 
 
 def timetable(system: System) -> Timetable:
@@ -124,7 +125,7 @@ def _solve(system: System, cycle: Cycle, segments: Segments) -> Timetable:
     model, length = cp_model.CpModel(), cycle.length_us
     tightest = model.new_int_var(0, PARTS, "")
     intervals: dict[str, list[Any]] = defaultdict(list)
-    starts: dict[tuple[str, int], list[Any]] = {}
+    starts: Starts = {}
     responses, hinted = {}, 0
     for task in system.tasks:
         deadline = cycle.deadline_us(task)
@@ -179,13 +180,7 @@ def _solve(system: System, cycle: Cycle, segments: Segments) -> Timetable:
     )
 
 
-def _keep_order(
-    model: Any,
-    task: Task,
-    cycle: Cycle,
-    segments: Segments,
-    starts: dict[tuple[str, int], list[Any]],
-) -> None:
+def _keep_order(model: Any, task: Task, cycle: Cycle, segments: Segments, starts: Starts) -> None:
     """Where jobs of one task overlap, each stage takes them one after another."""
     for position in range(len(task.stages)) if task.deadline_ns > task.period_ns else ():
         spans = []
@@ -197,9 +192,7 @@ def _keep_order(
             model.add(start >= end)
 
 
-def _table(
-    system: System, cycle: Cycle, segments: Segments, starts: dict[tuple[str, int], list[int]]
-) -> Timetable:
+def _table(system: System, cycle: Cycle, segments: Segments, starts: Starts) -> Timetable:
     tasks, slots = [], []
     for task in system.tasks:
         releases, response_us = cycle.releases_us(task), 0

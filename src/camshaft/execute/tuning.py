@@ -22,7 +22,7 @@ from camshaft.errors import ToolError
 from camshaft.execute.native import Native
 from camshaft.ir import Graph, Node, Rounding, ops
 
-NAMESPACE = "tuning"
+CACHE = "tuning"
 LEAST_MACS = 2_000_000
 ROUNDS, RUNS = 3, 3
 MARGIN = 0.9  # another value must take under this share of the cost model's choice: timing is noisy
@@ -77,9 +77,7 @@ def recalled(isa: Isa, rounding: Rounding, tuning: Tuning | None = None) -> Tuni
     base = tuning = tuning or Tuning()
 
     def choice(knob: Knob, node: Node) -> int | None:
-        stored = knob.is_tuned(node) and cache.read(
-            _key(node, knob, isa, rounding, base), NAMESPACE
-        )
+        stored = knob.is_tuned(node) and cache.read(_key(node, knob, isa, rounding, base), CACHE)
         return stored[0] if stored else None
 
     for knob in KNOBS:
@@ -111,7 +109,7 @@ def _tune(graph: Graph, isa: Isa, known: Tuning, knob: Knob) -> None:
     for key in missing:
         times = least_ms.get(key, {0: 0.0})  # 0 is no choice, for a layer that was rewritten
         times[next(iter(times))] *= MARGIN
-        cache.write(key, bytes([min(times, key=times.__getitem__)]), NAMESPACE)
+        cache.write(key, bytes([min(times, key=times.__getitem__)]), CACHE)
 
 
 def _always(value: int, node: Node) -> int:

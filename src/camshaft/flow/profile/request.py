@@ -111,9 +111,8 @@ class _Model:
                 graph = draft(quantizer, plans.requested(recipe, quantizer, backend))
                 graph = legal(graph, backend)
         precision = "w8a8" if recipe.precision == "auto" else recipe.precision
-        parameters = BuildParameters(
-            precision if floats else None, rewrites_for(backend, floats, graph)
-        )
+        rewrites = rewrites_for(backend, floats, graph)
+        parameters = BuildParameters(precision if floats else None, rewrites)
         subject = Subject(self.name, self.macs, backend, graph, recipe.sram, parameters)
         if not compiled:
             return subject.predicted()

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from camshaft.errors import InputError
-from camshaft.formats.tflite.writer_file import File, FileTensor
+from camshaft.formats.tflite.writer_file import File, Handle
 from camshaft.formats.tflite.writer_forms import is_legacy, spelled_out
 from camshaft.formats.tflite.writer_ops import WRITERS
 from camshaft.ir import Element, Graph, Node, ops, walk
@@ -64,7 +64,7 @@ class _Writer:
 
     def __init__(self) -> None:
         self.file = File()
-        self._held: dict[Node, dict[Element, FileTensor]] = {}
+        self._held: dict[Node, dict[Element, Handle]] = {}
         self._inlined: dict[Hashable, list[int]] = {}
 
     def add(self, node: Node, given: bool = False) -> None:
@@ -91,7 +91,7 @@ class _Writer:
             tensor = WRITERS[type(op)](self.file, shifted, op, *inputs)
         self._held[node] = {tensor.element: tensor}
 
-    def read(self, node: Node, element: Element) -> FileTensor:
+    def read(self, node: Node, element: Element) -> Handle:
         held = self._held[node]
         if element not in held and node.constant:
             offset = 128 if element != node.element else 0
@@ -108,10 +108,10 @@ class _Writer:
         only_unsigned = (not x.constant and x.element not in self._held[x] for x in node.inputs)
         return is_legacy(node) or (either and any(only_unsigned))
 
-    def _inline(self, node: Node, op: ops.Opaque) -> FileTensor:
+    def _inline(self, node: Node, op: ops.Opaque) -> Handle:
         if op.format != "tflite":
             raise NotImplementedError(op.reason.rstrip("."))
         if node.call not in self._inlined:
             inputs = [self.read(x, x.element) for x in node.inputs]
             self._inlined[node.call] = self.file.inline(op.model, inputs)
-        return FileTensor(self._inlined[node.call][op.output], node.shape, node.element)
+        return Handle(self._inlined[node.call][op.output], node.shape, node.element)

@@ -24,7 +24,9 @@ _OPTIONS = {  # where the name does not follow from the operator's
 
 
 @dataclass(frozen=True)
-class FileTensor:
+class Handle:
+    """A tensor of the file that is being written."""
+
     index: int
     shape: Shape
     element: Element
@@ -41,7 +43,7 @@ class File:
         self._operators: list[Any] = []
         self._codes: dict[tuple[int, bytes | None], Any] = {}
 
-    def tensor(self, shape: Shape, element: Element, scale_axis: int = 0) -> FileTensor:
+    def tensor(self, shape: Shape, element: Element, scale_axis: int = 0) -> Handle:
         entry = schema.TensorT()
         entry.shape = list(shape)
         entry.type = getattr(schema.TensorType, element.dtype.name.upper())
@@ -51,22 +53,17 @@ class File:
             entry.quantization.scale = scales
             entry.quantization.zeroPoint = np.resize(element.zeros(), scales.shape)
             entry.quantization.quantizedDimension = scale_axis
-        return FileTensor(self._add(entry), tuple(shape), element)
+        return Handle(self._add(entry), tuple(shape), element)
 
-    def constant(self, stored: Any, element: Element = INDEX, scale_axis: int = 0) -> FileTensor:
+    def constant(self, stored: Any, element: Element = INDEX, scale_axis: int = 0) -> Handle:
         value = np.asarray(stored, element.dtype)
         tensor = self.tensor(value.shape, element, scale_axis)
         self.tensors[tensor.index].buffer = self._buffer(np.frombuffer(value.tobytes(), np.uint8))
         return tensor
 
     def operator(
-        self,
-        name: str,
-        inputs: Sequence[FileTensor],
-        shape: Shape,
-        element: Element,
-        **options: Any,
-    ) -> FileTensor:
+        self, name: str, inputs: Sequence[Handle], shape: Shape, element: Element, **options: Any
+    ) -> Handle:
         """Appends a builtin operator, with options named as in the schema, and gives its output."""
         output = self.tensor(shape, element)
         entry, code = schema.OperatorT(), schema.OperatorCodeT()
@@ -81,7 +78,7 @@ class File:
         self._operators.append(entry)
         return output
 
-    def inline(self, content: bytes, inputs: Sequence[FileTensor]) -> list[int]:
+    def inline(self, content: bytes, inputs: Sequence[Handle]) -> list[int]:
         """Appends the operators of another model, and gives the indices of its outputs."""
         model = schema.ModelT.InitFromPackedBuf(content)
         if len(model.subgraphs) > 1:
@@ -102,7 +99,7 @@ class File:
             self._operators.append(entry)
         return [moved[index] for index in graph.outputs]
 
-    def serialize(self, inputs: Sequence[FileTensor], outputs: Sequence[FileTensor]) -> bytes:
+    def serialize(self, inputs: Sequence[Handle], outputs: Sequence[Handle]) -> bytes:
         graph, model = schema.SubGraphT(), schema.ModelT()
         graph.name, graph.tensors, graph.operators = "main", self.tensors, self._operators
         graph.inputs, graph.outputs = [x.index for x in inputs], [x.index for x in outputs]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from camshaft.formats.tflite.writer_file import File, FileTensor
+from camshaft.formats.tflite.writer_file import File, Handle
 from camshaft.formats.tflite.writer_forms import is_legacy, is_same
 from camshaft.ir import FLOAT, INDEX, Element, Node, Rounding, Window, integer, ops, plain
 from camshaft.ir.litert_unary import RELUS, form
@@ -34,7 +34,7 @@ _EXACT = _FUNCTIONS | {
 }
 
 
-def _emit(file: File, node: Node, name: str, *inputs: FileTensor, **options: Any) -> FileTensor:
+def _emit(file: File, node: Node, name: str, *inputs: Handle, **options: Any) -> Handle:
     return file.operator(name, inputs, node.shape, node.element, **options)
 
 
@@ -49,7 +49,7 @@ def _relu_for(clamp: ops.Clamp, element: Element) -> str | None:
     return next((name for held, name in named.items() if _bounds(held, element) == bounds), None)
 
 
-def _clamp(file: File, x: FileTensor, clamp: ops.Clamp) -> FileTensor:
+def _clamp(file: File, x: Handle, clamp: ops.Clamp) -> Handle:
     relu = _relu_for(clamp, x.element)
     if relu in ("RELU", "RELU6") and not (x.element.width == 16 and x.element.zero):
         return file.operator(relu, [x], x.shape, x.element)
@@ -61,9 +61,7 @@ def _clamp(file: File, x: FileTensor, clamp: ops.Clamp) -> FileTensor:
     return x
 
 
-def _activated(
-    file: File, node: Node, name: str, *inputs: FileTensor, **options: Any
-) -> FileTensor:
+def _activated(file: File, node: Node, name: str, *inputs: Handle, **options: Any) -> Handle:
     assert isinstance(node.op, ops.Clamped)
     relu = _relu_for(node.op.clamp, node.element)
     fused = getattr(schema.ActivationFunctionType, relu or "NONE")
@@ -71,9 +69,7 @@ def _activated(
     return output if relu else _clamp(file, output, node.op.clamp)
 
 
-def _padded(
-    file: File, x: FileTensor, widths: Sequence[Sequence[int]], value: float = 0.0
-) -> FileTensor:
+def _padded(file: File, x: Handle, widths: Sequence[Sequence[int]], value: float = 0.0) -> Handle:
     if not any(map(any, widths)):
         return x
     shape = tuple(size + sum(pair) for size, pair in zip(x.shape, widths, strict=True))
@@ -84,7 +80,7 @@ def _padded(
     return file.operator("PADV2", [*inputs, file.constant(fill, x.element)], shape, x.element)
 
 
-def _sliced(file: File, x: FileTensor, ranges: Sequence[range]) -> FileTensor:
+def _sliced(file: File, x: Handle, ranges: Sequence[range]) -> Handle:
     shape = tuple(map(len, ranges))
     if shape == x.shape:
         return x
@@ -96,9 +92,7 @@ def _sliced(file: File, x: FileTensor, ranges: Sequence[range]) -> FileTensor:
     return file.operator("STRIDED_SLICE", inputs, shape, x.element, beginMask=0)
 
 
-def _placed(
-    file: File, x: FileTensor, window: Window, fill: float
-) -> tuple[FileTensor, dict[str, int]]:
+def _placed(file: File, x: Handle, window: Window, fill: float) -> tuple[Handle, dict[str, int]]:
     """The input and the options that place a kernel as `window` does."""
     options = {"strideH": window.stride[0], "strideW": window.stride[1], "padding": VALID}
     if any(window.pads) and is_same(window, x.shape):
@@ -106,9 +100,7 @@ def _placed(
     return _padded(file, x, border(window.pads), fill), options
 
 
-def _weights_and_bias(
-    file: File, node: Node, depthwise: bool = False
-) -> tuple[FileTensor, FileTensor]:
+def _weights_and_bias(file: File, node: Node, depthwise: bool = False) -> tuple[Handle, Handle]:
     _, weights, bias = node.inputs
     value, element = weights.value, replace(weights.element, bits=None)
     if is_legacy(node):
@@ -122,7 +114,7 @@ def _weights_and_bias(
     return file.constant(value, element, 3 if depthwise else 0), file.constant(bias.value, sums)
 
 
-def _conv(file: File, node: Node, op: ops.Conv, x: FileTensor) -> FileTensor:
+def _conv(file: File, node: Node, op: ops.Conv, x: Handle) -> Handle:
     if op.rounds_once and op.window == Window():
         return _fully_connected(file, node, x)
     depthwise = op.groups == x.shape[3] > 1
@@ -134,13 +126,13 @@ def _conv(file: File, node: Node, op: ops.Conv, x: FileTensor) -> FileTensor:
     return _activated(file, node, name, x, *_weights_and_bias(file, node, depthwise), **options)
 
 
-def _fully_connected(file: File, node: Node, x: FileTensor) -> FileTensor:
+def _fully_connected(file: File, node: Node, x: Handle) -> Handle:
     weights, bias = _weights_and_bias(file, node)
     file.tensors[weights.index].shape = [node.shape[3], x.shape[3]]
     return _activated(file, node, "FULLY_CONNECTED", x, weights, bias, keepNumDims=True)
 
 
-def _conv_transpose(file: File, node: Node, op: ops.ConvTranspose, x: FileTensor) -> FileTensor:
+def _conv_transpose(file: File, node: Node, op: ops.ConvTranspose, x: Handle) -> Handle:
     """TFLite has no explicit pads here, so the whole result is made and then cropped."""
     window = op.window
     stride, kernel, pads = (np.array(part) for part in (window.stride, window.kernel, window.pads))
@@ -164,14 +156,14 @@ def _conv_transpose(file: File, node: Node, op: ops.ConvTranspose, x: FileTensor
     return _clamp(file, _sliced(file, whole, kept), op.clamp)
 
 
-def _pool(file: File, node: Node, op: ops.MaxPool | ops.AveragePool, x: FileTensor) -> FileTensor:
+def _pool(file: File, node: Node, op: ops.MaxPool | ops.AveragePool, x: Handle) -> Handle:
     x, options = _placed(file, x, op.window, -inf)
     options["filterHeight"], options["filterWidth"] = op.window.kernel
     name = "MAX_POOL_2D" if isinstance(op, ops.MaxPool) else "AVERAGE_POOL_2D"
     return _emit(file, node, name, x, **options)
 
 
-def _unary(file: File, node: Node, op: ops.Unary, x: FileTensor) -> FileTensor:
+def _unary(file: File, node: Node, op: ops.Unary, x: Handle) -> Handle:
     native = form(node) is not None if node.element.quantized else op.function != "clip"
     if op.function == "clip":
         low, high = op.parameters
@@ -192,7 +184,7 @@ def _unary(file: File, node: Node, op: ops.Unary, x: FileTensor) -> FileTensor:
     return _emit(file, node, _FUNCTIONS.get(op.function, op.function.upper()), x, **options)
 
 
-def _table(file: File, node: Node, x: FileTensor) -> FileTensor:
+def _table(file: File, node: Node, x: Handle) -> Handle:
     """Any function, as a gather from its values."""
     lowest, highest = x.element.limits
     every = np.arange(lowest, highest + 1).astype(x.element.dtype)
@@ -204,7 +196,7 @@ def _table(file: File, node: Node, x: FileTensor) -> FileTensor:
     return _emit(file, node, "GATHER", table, index, axis=0)
 
 
-def _binary(file: File, node: Node, op: ops.Binary, a: FileTensor, b: FileTensor) -> FileTensor:
+def _binary(file: File, node: Node, op: ops.Binary, a: Handle, b: Handle) -> Handle:
     name = _FUNCTIONS.get(op.function, op.function.upper())
     if name in ("ADD", "SUB"):
         return _activated(file, node, name, a, b, potScaleInt16=False)
@@ -213,7 +205,7 @@ def _binary(file: File, node: Node, op: ops.Binary, a: FileTensor, b: FileTensor
     return _clamp(file, _emit(file, node, name, a, b), op.clamp)
 
 
-def _convert(file: File, node: Node, op: ops.Op, x: FileTensor) -> FileTensor:
+def _convert(file: File, node: Node, op: ops.Op, x: Handle) -> Handle:
     source, wanted = x.element, node.element
     if source.quantized and wanted.quantized:
         if wanted.dtype == "u1" and source.width > 8:
@@ -226,19 +218,17 @@ def _convert(file: File, node: Node, op: ops.Op, x: FileTensor) -> FileTensor:
     return _emit(file, node, "QUANTIZE" if wanted.quantized else "CAST", x)
 
 
-def _select(
-    file: File, node: Node, op: ops.Select, truth: FileTensor, *branches: FileTensor
-) -> FileTensor:
+def _select(file: File, node: Node, op: ops.Select, truth: Handle, *branches: Handle) -> Handle:
     inputs = [truth, file.constant([0], truth.element)]
     holds = file.operator("NOT_EQUAL", inputs, truth.shape or (1,), plain(bool))
     return _emit(file, node, "SELECT_V2", holds, *branches)
 
 
-def _reduce(file: File, node: Node, op: ops.Reduce, x: FileTensor) -> FileTensor:
+def _reduce(file: File, node: Node, op: ops.Reduce, x: Handle) -> Handle:
     return _emit(file, node, _REDUCTIONS[op.function], x, file.constant(op.axes), keepDims=True)
 
 
-def _exact(file: File, node: Node, op: ops.Exact, *inputs: FileTensor) -> FileTensor:
+def _exact(file: File, node: Node, op: ops.Exact, *inputs: Handle) -> Handle:
     name = _EXACT.get(op.function, op.function.upper())
     if op.axes:
         return _emit(file, node, name, *inputs, file.constant(op.axes), keepDims=True)
@@ -247,7 +237,7 @@ def _exact(file: File, node: Node, op: ops.Exact, *inputs: FileTensor) -> FileTe
     return _emit(file, node, name, *inputs)
 
 
-def _arg_max(file: File, node: Node, op: ops.ArgMax, x: FileTensor) -> FileTensor:
+def _arg_max(file: File, node: Node, op: ops.ArgMax, x: Handle) -> Handle:
     if x.element.width == 16:  # LiteRT has none at 16 bits; float32 keeps the order
         x = file.operator("DEQUANTIZE" if x.element.quantized else "CAST", [x], x.shape, FLOAT)
     axis = file.constant(len(x.shape) - 1)
@@ -256,12 +246,12 @@ def _arg_max(file: File, node: Node, op: ops.ArgMax, x: FileTensor) -> FileTenso
     )
 
 
-def _take(file: File, node: Node, op: ops.Take, x: FileTensor, indices: FileTensor) -> FileTensor:
+def _take(file: File, node: Node, op: ops.Take, x: Handle, indices: Handle) -> Handle:
     """TFLite Micro reads wherever an index points, so they are brought into range first."""
     shape, length = indices.shape, x.shape[op.axis]
 
-    def by(name: str, a: FileTensor, b: FileTensor | int, element: Element = INDEX) -> FileTensor:
-        b = b if isinstance(b, FileTensor) else file.constant(np.full((1,) * len(shape), b))
+    def by(name: str, a: Handle, b: Handle | int, element: Element = INDEX) -> Handle:
+        b = b if isinstance(b, Handle) else file.constant(np.full((1,) * len(shape), b))
         options = {"fusedActivationFunction": 0} if name in ("ADD", "MUL") else {}
         return file.operator(name, [a, b], shape, element, **options)
 
@@ -273,7 +263,7 @@ def _take(file: File, node: Node, op: ops.Take, x: FileTensor, indices: FileTens
     return _emit(file, node, "GATHER", x, indices, axis=op.axis)
 
 
-def _resize(file: File, node: Node, op: ops.Upsample | ops.Bilinear, x: FileTensor) -> FileTensor:
+def _resize(file: File, node: Node, op: ops.Upsample | ops.Bilinear, x: Handle) -> Handle:
     size = file.constant(node.shape[1:3])
     if isinstance(op, ops.Upsample):
         # Half-pixel centres keep LiteRT's float32 positions clear of the pixels' borders.
@@ -285,7 +275,7 @@ def _resize(file: File, node: Node, op: ops.Upsample | ops.Bilinear, x: FileTens
     )
 
 
-WRITERS: dict[type[ops.Op], Callable[..., FileTensor]] = {
+WRITERS: dict[type[ops.Op], Callable[..., Handle]] = {
     ops.ArgMax: _arg_max,
     ops.AveragePool: _pool,
     ops.Bilinear: _resize,
