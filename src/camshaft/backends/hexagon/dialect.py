@@ -123,7 +123,7 @@ def _pad_channels_by_conv(node: Node, op: ops.Pad, _: Uses) -> Outcome:
     identity = np.eye(channels + after, channels)[:, None, None, :]
     fill = np.repeat([0, round(op.value / step)], [channels, after])
     wide = unit_conv(build.as_image(x), identity, Window(), bias_steps=fill)
-    wide = build.reshape(wide, (*x.shape[:-1], -1))
+    wide = build.reshape(replace(wide, element=node.element), (*x.shape[:-1], -1))
     return build.pad(wide, [*op.widths[:-1], (0, 0)], op.value)
 
 
