@@ -60,7 +60,7 @@ def code_hash() -> str:
 
 
 def scratch_folder(namespace: str = "kernels") -> tempfile.TemporaryDirectory[str]:
-    """Within the cache, since the system's temporary folder may forbid loading code."""
+    """A temporary folder within the cache, since the system's own may forbid loading code."""
     try:
         _folder(namespace).mkdir(parents=True, exist_ok=True)
         return tempfile.TemporaryDirectory(prefix=SCRATCH, dir=_folder(namespace))

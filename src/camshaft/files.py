@@ -58,7 +58,7 @@ def is_sealed(path: Path) -> bool:
 
 
 def is_earlier_output(old: Path, new: Path) -> bool:
-    """A sealed page is one while its seal holds, and another file if it starts as the new does."""
+    """Whether `old` is our output: a page whose seal holds, or a file that starts as `new` does."""
     with old.open("rb") as before, new.open("rb") as after:
         magic, wanted = before.read(MAGIC_BYTES), after.read(MAGIC_BYTES)
     if magic != wanted:

@@ -11,7 +11,7 @@ FLOATS = "it holds a size, an index, an offset or a sentinel, which needs float3
 
 
 def exact_nodes(core: Graph) -> dict[Node, str]:
-    """Each with its reason. `core` is in the target's numbers, or else only integers count."""
+    """The nodes that must stay exact, and why. Floats count only if `core` is quantized or FP16."""
     found: dict[Node, str] = {}
     labels = set[Node]()  # an ArgMax's int32 results, which the NPU makes and moves exactly
     for node in core.operations:

@@ -25,7 +25,7 @@ def fallen_back(predicted: Placement, build: Build) -> dict[Node, str]:
 
 
 def counting_unknown_work(graph: Graph, build: Build) -> Build:
-    """With each host operator of unknown work as `uncosted`, if its back end has not said so."""
+    """Marks each host operator of unknown work as `uncosted`, if its back end has not."""
     latency, on_host = build.latency, {entry.node for entry in build.fallback}
     nodes = (node for node in graph.operations if node.name in on_host)
     count = max(latency.uncosted, len(uncosted(nodes, measured=latency.source == "measured")))

@@ -53,7 +53,7 @@ def _timed(work: Callable[[], object], what: str, runs: int) -> Stage:
 
 
 def bench(bundle: Bundle, runs: int, threads: int) -> Timings:
-    """Inference is timed only where this host is the target: never the simulator's time."""
+    """Times a bundle's stages. Inference is timed only on the target, never in the simulator."""
     manifest, graph = bundle._record, bundle._simulator.graph
     feeds = read_check(bundle, "input")
     samples = bundle._open_samples([feeds])

@@ -56,7 +56,7 @@ class Exchange:
 def run_artifact(
     backend: Backend, folder: Path, build: Build, graph: Graph, samples: Sequence[Tensors]
 ) -> list[Exchange]:
-    """On the source model's inputs, through the ports as the manifest gives them."""
+    """Runs the artifact on the source model's inputs, through the manifest's ports."""
     stored = [ports.encode(build.io.inputs, feeds, graph) for feeds in samples]
     results = backend.run_artifact(folder, build, stored)
     return [

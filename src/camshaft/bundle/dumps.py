@@ -62,7 +62,7 @@ class Dump:
 
 
 def dumps(source: Path) -> list[Dump]:
-    """Of a file, or of a folder and those in it. A copy of the expected outputs does not count."""
+    """The tensors in a file, or in and under a folder, but for a copy of the expected outputs."""
     if not source.exists():
         raise InputError(f"{source} does not exist. Name the folder of the board's outputs.")
     inner = sorted(path for path in source.rglob("*") if path.is_file())

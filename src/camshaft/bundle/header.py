@@ -19,7 +19,7 @@ def c_string(text: str) -> str:
 
 
 def io_header(io: Io, build: Build | None = None) -> str:
-    """With `build`, it also has the sizes of the memories that its firmware must provide."""
+    """The C header of the ports. With `build`, it has the sizes of the firmware's memories too."""
     environment = Environment(
         loader=PackageLoader("camshaft.bundle", "."), trim_blocks=True, keep_trailing_newline=True
     )

@@ -21,7 +21,7 @@ class Expected:
 
 
 def inner_names(model: Path) -> list[str]:
-    """In the order in which they are computed."""
+    """The names of the model's tensors, in the order in which they are computed."""
     if model.suffix == ".tflite":
         from camshaft.formats.tflite import flatbuffer
 

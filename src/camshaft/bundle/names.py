@@ -15,7 +15,7 @@ _RANGE = re.compile(r"\{ForeignNode\[(.+?)\.\.\.(.+)\]\}")
 
 
 def folded(name: str) -> str:
-    """Each tool replaces other characters, in names and in the files that it calls after them."""
+    """A name without the characters that tools replace, in names and in the files named so."""
     return re.sub(r"\W", "_", name, flags=re.ASCII).strip("_")
 
 

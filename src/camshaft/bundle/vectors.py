@@ -17,7 +17,7 @@ INSTRUCTIONS = f"{FOLDER}/README.md"
 
 
 def input_file(position: int) -> str:
-    """By position, as names can be anything."""
+    """The path of an input's test vector. It goes by position, as names can be anything."""
     return f"{FOLDER}/input-{position}.raw"
 
 

@@ -96,7 +96,7 @@ def build(
     as_json: bool,
     afterwards: Callable[[], Mapping[str, Any]] = dict,
 ) -> None:
-    """`afterwards` runs before the paths are printed. What it gives joins the JSON document."""
+    """Builds and prints. `afterwards` runs before the paths are printed, and adds to the JSON."""
     from camshaft.cli.bars import bars
     from camshaft.flow import optimize
     from camshaft.flow.recipe import read_recipe

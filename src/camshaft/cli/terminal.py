@@ -18,7 +18,7 @@ CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def text(words: str, style: str = "") -> Text:
-    """Names come from users' files, so neither markup nor escape codes in them may act."""
+    """Text in which neither markup nor escape codes act, as names come from users' files."""
     return Text(CONTROL.sub("?", words), style)
 
 

@@ -54,5 +54,5 @@ def pack(name: str, fields: Mapping[str, Any]) -> bytes:
 
 
 def progress_bytes(step_count: int) -> int:
-    """Of the zeros with which threads share a run: see `camshaft_execute`."""
+    """The size of the zeros with which threads share a run: see `camshaft_execute`."""
     return 8 * len(STRUCTS["progress"]) * (step_count + 1)

@@ -39,7 +39,7 @@ def lookup(builder: Builder, node: Node, op: Lookup) -> None:
 
 
 def convert(builder: Builder, node: Node, op: ops.Convert) -> None:
-    """From one quantized type to another is a Lookup by now, unless it is from int16."""
+    """Lowers a Convert. One between quantized types is a Lookup by now, unless it is from int16."""
     before, after = node.inputs[0].element, node.element
     rescales = before.quantized and after.quantized
     x, y = (builder.operand if rescales else builder.exact)(node.inputs[0]), builder.result(node)

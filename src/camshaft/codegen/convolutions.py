@@ -55,7 +55,7 @@ def _ungrouped(filters: Filters, groups: int) -> Filters:
 
 
 def conv_transpose(builder: Builder, node: Node, op: ops.ConvTranspose) -> None:
-    """The output pixels at each offset within the stride are a plain convolution of the input.
+    """Lowers it to a plain convolution for the output pixels at each offset within the stride.
 
     Where a row's offsets all read the same inputs, they are the channels of one convolution.
     """

@@ -15,7 +15,7 @@ SETUP_COST = 2  # of each vector in a period, in output vectors
 
 
 def lower(builder: Builder, node: Node, x: Node, filters: Filters, window: Window) -> None:
-    """`x` has a channel for each of the node's."""
+    """Emits a depthwise convolution. `x` has a channel for each of the node's."""
     isa, (batch, height, width, channels) = builder.isa, node.shape
     group, offset = 2 if isa.dot4_saturates else 4, isa.dot4_offset
     # The input gains its offset where it is copied, or else where it is made.

@@ -110,7 +110,7 @@ def emit(
     grid: Fields,
     whole: bool = False,
 ) -> None:
-    """`taps` holds the offset in x of each kernel row and column."""
+    """Emits a direct convolution. `taps` holds the offset in x of each kernel row and column."""
     isa, (channels, kernel_height, _, run) = builder.isa, filters.weights.shape
     adjacent = np.all(np.diff(taps) == run * method.x_dtype.itemsize)
     if adjacent and method.group > 1:  # a whole row of the kernel is one run

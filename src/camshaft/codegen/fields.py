@@ -47,7 +47,7 @@ def strides(shape: Shape, item_bytes: int) -> Shape:
 
 
 def broadcast_strides(shape: Shape, item_bytes: int) -> Shape:
-    """An axis of size 1 has the stride 0."""
+    """The strides of a shape, with 0 for each axis of size 1."""
     steps = zip(shape, strides(shape, item_bytes), strict=True)
     return tuple(step if size > 1 else 0 for size, step in steps)
 

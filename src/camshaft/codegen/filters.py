@@ -84,7 +84,7 @@ def panel_of(channels: int, lanes: int, most_vectors: int) -> int:
 
 
 def packed(weights: Array, group: int, lanes: int, panel: int) -> Array:
-    """From [out, tap, run] to a panel after a panel, each [tap, run / group, out, group]."""
+    """Packs weights [out, tap, run] into panels, each [tap, run / group, out, group]."""
     channels, taps, run = weights.shape
     if group == 1:  # the upper half of each lane meets the input's sign, and must be 0
         weights = weights.astype(np.int16).view(np.uint16).astype(np.uint32)

@@ -41,7 +41,7 @@ def conv(builder: Builder, node: Node, op: ops.Conv) -> None:
 
 
 def conv_transpose(builder: Builder, node: Node, op: ops.ConvTranspose) -> None:
-    """The output pixels at each offset within the stride are a plain convolution of the input."""
+    """Lowers it to a plain convolution for the output pixels at each offset within the stride."""
     x, weights, bias = node.inputs
     rows, columns, pads = convolutions.phases(node, op.window)
     image, x_strides = movement.padded_image(builder, x, pads, ZERO)
@@ -64,7 +64,7 @@ def conv_transpose(builder: Builder, node: Node, op: ops.ConvTranspose) -> None:
 
 
 def matmul(builder: Builder, node: Node, op: ops.MatMul) -> None:
-    """The second matrix is packed as weights, as rows that lie far apart would miss the cache."""
+    """Lowers a MatMul. The second matrix is packed, as rows far apart would miss the cache."""
     a, b = node.inputs
     (rows, depth), columns = a.shape[-2:], b.shape[-1]
     width = min(columns, _panel_width(builder))

@@ -57,7 +57,7 @@ def applies(node: Node) -> bool:
 def best_form(
     builder: Builder, node: Node, filters: Filters, window: Window, direct_cost: float
 ) -> Form | None:
-    """Of those that are wanted or pay, the cheapest that is exact and whose weights have room."""
+    """The cheapest form that is wanted or pays, is exact, and has room for its weights."""
     if not applies(node):
         return None
     wanted = builder.tuning.tile_size(node)

@@ -34,7 +34,7 @@ def layer_costs(
     sram_bytes: int | None = None,
     precision: Precision = "fp16",
 ) -> dict[Node, LayerCost]:
-    """For each of `graph.operations`, without the cost of any call.
+    """The cost of each of `graph.operations`, without that of any call.
 
     A float graph is costed as if it had `precision`; float nodes of a quantized one, as FP16.
     `sram_bytes` is by default the target's.

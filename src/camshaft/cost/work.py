@@ -32,7 +32,7 @@ SPARSE_SHARE = 0.625  # half of the weights, and a bit for each place
 def count_work(
     graph: Graph, target: Target, on_host: Container[Node], sram_bytes: int, precision: Precision
 ) -> dict[Node, Work]:
-    """For the nodes on the engine. A float graph is costed as if it had `precision`."""
+    """The work of each node on the engine. A float graph is costed as if it had `precision`."""
     return _Counter(graph, target, on_host, sram_bytes, precision).run()
 
 

@@ -18,7 +18,7 @@ _FLATTER = np.linspace(0.9, 0.1, 9)
 
 
 def from_resamples(drop: float, drops: np.ndarray, count: int) -> Estimate:
-    """By the bootstrap's `drops`, which spread too little where `count` samples are few."""
+    """Bounds a drop by the bootstrap's `drops`, which spread too little if `count` is small."""
     low, _, high = np.quantile(drops, _LEVELS) - drop
     widening = _student(count) / special.ndtri(CONFIDENCE) * (count / max(count - 1, 1)) ** 0.5
     low, high = drop + widening * min(low, 0), drop + widening * max(high, 0)
@@ -26,7 +26,7 @@ def from_resamples(drop: float, drops: np.ndarray, count: int) -> Estimate:
 
 
 def from_count(drop: float, step: float, gain: int = 1) -> Estimate:
-    """For a score that moves by `step` for each sample that changes, with errors `gain` times ours.
+    """Bounds a score that moves by `step` with each changed sample, at `gain` times our errors.
 
     The count is Poisson, and the prior is Jeffreys': none in n does not mean never.
     """
@@ -38,7 +38,7 @@ def from_count(drop: float, step: float, gain: int = 1) -> Estimate:
 
 
 def from_noise(losses: np.ndarray) -> Estimate:
-    """For agreement, from what each sample costs. Noise is a power, so its bounds are factors."""
+    """Bounds agreement by what each sample costs. Noise is a power, so its bounds are factors."""
     drop, count = float(losses.sum()), len(losses)
     spread = (losses / drop * count).var(ddof=1) if drop and count > 1 else 0
     # Twice, as the signal is as unsure as the noise. A few samples may be alike by chance.
@@ -56,7 +56,7 @@ class Loss:
 
 
 def from_gains(losses: Mapping[int, Loss], chance: Loss, count: int, step: float) -> Estimate:
-    """By simulation and extrapolation, from the losses with the build's errors times each gain.
+    """Bounds a drop by extrapolation, from the losses with the build's errors times each gain.
 
     A good build changes too few predictions to count, and whether those few help or hurt is
     mostly luck. With larger errors both can be measured: how many change, which is about in

@@ -32,7 +32,7 @@ def _plain(header: str) -> str:
 
 
 def whole_number(text: str) -> int | None:
-    """Also "3.0", "3,00" and "3.0e+00", as spreadsheets and numpy.savetxt write whole numbers."""
+    """Parses an integer, also as spreadsheets and numpy.savetxt write it: "3,00" or "3.0e+00"."""
     if not re.fullmatch(r"[-+]?\d+([.,]0{1,2}|\.0+|(\.\d+)?[eE]\+?\d{1,2})?", text):
         return None
     value = float(text.replace(",", "."))

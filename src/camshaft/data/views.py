@@ -41,7 +41,7 @@ def _colour(number: int) -> tuple[int, ...]:
 
 
 def mask_views(image: InputImage, wanted: np.ndarray, found: np.ndarray) -> Views:
-    """Each mask has a class for each pixel."""
+    """Draws both masks, and where they differ. Each has a class for each pixel."""
     ground = _sized(image or Image.new("RGB", wanted.shape[::-1], "grey"))
     grey = ground.convert("L").convert("RGB")
     palette = np.array([_colour(number) for number in range(144)], np.uint8)
@@ -63,7 +63,7 @@ def mask_views(image: InputImage, wanted: np.ndarray, found: np.ndarray) -> View
 
 
 def box_views(image: Image.Image, wanted: Found, found: Found, caption: str) -> Views:
-    """Boxes are in the image's pixels, the surest first."""
+    """Draws both sets of boxes, which are in the image's pixels, the surest first."""
 
     def drawn(boxes: Found) -> Image.Image:
         canvas = _sized(image)

@@ -33,7 +33,7 @@ def slowdown(system: System, task: Task, stage: Stage, serial: Collection[str]) 
 
 
 def costs(system: System, serial: Collection[str]) -> list[list[Cost]]:
-    """For each stage of each task."""
+    """The cost of each stage of each task."""
     sharing: dict[str, list[tuple[Task, Stage]]] = {engine.name: [] for engine in system.engines}
     for task in system.tasks:
         for stage in task.stages:

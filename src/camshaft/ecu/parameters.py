@@ -38,7 +38,7 @@ def least(parameters: list[Parameter]) -> tuple[Parameter, float] | None:
 
 
 def shown_ns(time_ns: float, towards: Callable[[float], int]) -> int:
-    """To three digits, so that the figure that is printed is the one that was analysed."""
+    """Rounds to three digits, so that the figure that is printed is the one that was analysed."""
     unit: int = 10 ** max(0, math.floor(math.log10(max(time_ns, 1))) - 2)
     return max(1, towards(time_ns / unit) * unit)
 

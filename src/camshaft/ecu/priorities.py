@@ -7,7 +7,7 @@ Given = Sequence[int | None]
 
 
 def unused(given: Given) -> list[int]:
-    """In each gap between the given numbers, as many as could be needed."""
+    """The free priorities: in each gap between the given ones, as many as could be needed."""
     free = given.count(None)
     taken = sorted({0, *filter(None, given)})
     gaps = pairwise([*taken, taken[-1] + free + 1])
@@ -45,7 +45,7 @@ def lowest_first(
 
 
 def moved(given: Given, priorities: Sequence[int], task: int, place: int) -> tuple[int, ...]:
-    """With `task` at this place among the unused numbers, and the others making room."""
+    """Moves `task` to this place among the unused priorities. The others make room."""
     levels = unused(given)
     holders = {level: n for n, level in enumerate(priorities) if given[n] is None}
     order = [holders.get(level) for level in levels]

@@ -80,7 +80,7 @@ def chain_timings(bounds: Bounds, seen: Seen) -> tuple[ChainTiming, ...]:
 
 
 def timeline(scenario: Scenario) -> Timeline:
-    """Time 0 is the start of the first period."""
+    """A simulated run as a record. Time 0 is the start of the first period."""
     zero = min(job.period_start_ns for job in scenario.jobs)
     end = max(run.stop_ns for run in scenario.runs[:SLICES_SHOWN])
 

@@ -100,7 +100,7 @@ def _standing(heat: Heat | None) -> tuple[bool, int]:
 
 
 def with_table(result: Schedule, planned: Planned, folder: Path) -> Schedule:
-    """With the plan's time-triggered table for `folder`, or the reason why there is none."""
+    """Adds the plan's time-triggered table for `folder`, or the reason why there is none."""
     from camshaft.ecu.timetable import NoTableError, timetable
 
     try:

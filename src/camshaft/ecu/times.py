@@ -33,7 +33,7 @@ class Timing:
 
 
 def timings(placement: Placement, folder: Path, margins: Margins) -> list[Timing]:
-    """The first is what the file names. The rest are the other builds of its bundle's front."""
+    """The timing that the file names, and then those of the other builds of its bundle's front."""
     if placement.bundle:
         return _of_bundle(folder / placement.bundle.expanduser(), placement, margins)
     margin = placement.margin or 0.0

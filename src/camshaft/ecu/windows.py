@@ -124,7 +124,7 @@ def _horizon(loads: Sequence[Load], jobs: int) -> int:
 
 
 def busy_window(loads: Sequence[Load], horizon: int) -> int | None:
-    """None if it outlasts the horizon, or holds too many jobs."""
+    """The length of the busy window. None if it outlasts the horizon, or holds too many jobs."""
     length, horizon = 1, min(horizon, _horizon(loads, BUSY_WINDOW))
     while length <= horizon:
         work = sum([-(-(length + jitter) // period) * cost for period, jitter, cost, *_ in loads])

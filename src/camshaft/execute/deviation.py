@@ -21,7 +21,7 @@ CHUNK = 8192  # values; they stay in the cache, and are too few for BLAS to wake
 
 
 def are_indices(values: Array) -> bool:
-    """Truth values and wide integers are equal or not, and never near."""
+    """Whether these are truth values or wide integers, which are equal or not, and never near."""
     return values.dtype.kind == "b" or (values.dtype.kind in "iu" and values.itemsize > 2)
 
 
@@ -100,14 +100,14 @@ def _snr_db(noise: float) -> float:
 
 
 def deviations(parts: Parts, pairs: Iterable[tuple[Outputs, Outputs]]) -> tuple[Deviation, ...]:
-    """For each part, from pairs of (wanted, found) outputs."""
+    """The deviation of each part, from pairs of (wanted, found) outputs."""
     return deviations_by_sample(parts, pairs)[0]
 
 
 def deviations_by_sample(
     parts: Parts, pairs: Iterable[tuple[Outputs, Outputs]]
 ) -> tuple[tuple[Deviation, ...], Array]:
-    """Also the points of agreement that each sample (a row) costs each part (a column)."""
+    """The deviations, and the points that each sample (a row) costs each part (a column)."""
     sums = {x if isinstance(x, Part) else Part(*x): _Sums() for x in parts}
     rankings = dict.fromkeys(ranking for part in sums for ranking in part.rankings)
     so_far = [[0.0] * len(sums)]

@@ -15,7 +15,7 @@ from camshaft.tool import run_forked
 def simulate(
     model: Path, samples: Sequence[Sequence[Array]], *, fast: bool = False
 ) -> list[list[Array]]:
-    """Each sample's inputs and outputs are in the model's order."""
+    """Runs a TFLite file on LiteRT. Each sample's inputs and outputs are in the model's order."""
     with TemporaryDirectory() as scratch:
         paths = [Path(scratch, f"{index}.npz") for index in range(len(samples))]
         for path, inputs in zip(paths, samples, strict=True):

@@ -73,7 +73,7 @@ KNOBS = (
 
 
 def recalled(isa: Isa, rounding: Rounding, tuning: Tuning | None = None) -> Tuning:
-    """With the choices that are in the cache. The cost model makes the rest."""
+    """The tuning with the choices that are in the cache. The cost model makes the rest."""
     base = tuning = tuning or Tuning()
 
     def choice(knob: Knob, node: Node) -> int | None:

@@ -45,7 +45,7 @@ class Context:
 
 
 def open_context(model: Model, backend: Backend, compilers: Compilers) -> Context:
-    """Scores the source model, unless an earlier target has."""
+    """Makes a target's context. It scores the source model, unless an earlier target has."""
     rules = backend.target.rules
     requantized = rules.symmetric_8_bit or rules.requantizes_weights
     evaluator = evaluator_for(model, simplify(model).graph, requantized)

@@ -48,7 +48,7 @@ class Excess:
 def excesses(
     probe: Probe, source: Graph, simulated: Sequence[Tensors], real: Sequence[Tensors]
 ) -> list[Excess]:
-    """`simulated` are the outputs for all of the probe's samples, and `real` for its first."""
+    """Each part's further noise. `simulated` is for all the probe's samples, `real` its first."""
     found, usual = compared(probe, probe.wanted, real), _noises(probe.compare(simulated))
     same = _noises(compared(probe, probe.wanted, simulated[: len(real)]))
     more = _noises(found) - same

@@ -17,7 +17,7 @@ from camshaft.report.tables import precision_in_words
 
 
 def wider(context: Context, planned: Planned) -> list[PrecisionLevel]:
-    """Its own level, and then those with more at 16 bits."""
+    """The plan's own precision level, and then those with more at 16 bits."""
     quantizer, backend = planned.quantizer, context.backend
     if 16 not in quantizer.rules.activation_bits:
         return [_level(planned)]

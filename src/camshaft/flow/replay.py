@@ -29,7 +29,7 @@ class Recorder:
 
 
 def replaying(results: Mapping[bytes, Tensors]) -> Run:
-    """`results` go by the fingerprints of their inputs."""
+    """A run that gives recorded `results`, which go by the fingerprints of their inputs."""
 
     def run(feeds: Tensors) -> Tensors:
         if (outputs := results.get(fingerprint(feeds))) is None:

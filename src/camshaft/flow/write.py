@@ -35,7 +35,7 @@ EXPORT_SAMPLES = 4
 
 
 def refuse_fallbacks(nodes: Sequence[tuple[str, str, str]], backend: Backend) -> None:
-    """Each is a name, an operator and a reason."""
+    """Raises if there are fallbacks. Each is a name, an operator and a reason."""
     if nodes:
         listed = "; ".join(
             f"'{name}' ({op}): {reason}" for name, op, reason in nodes[:FALLBACKS_SHOWN]

@@ -45,7 +45,7 @@ def truncate(x: Node) -> Node:
 
 
 def product(x: Node, axes: Sequence[int]) -> Node:
-    """By multiplying halves, so that the depth is logarithmic."""
+    """A product over axes, by multiplying halves, so that the depth is logarithmic."""
     for axis in axes:
         while (size := x.shape[axis]) > 1:
             x = build.pad(x, [(0, size % 2 if i == axis else 0) for i in range(x.rank)], 1.0)

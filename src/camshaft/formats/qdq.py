@@ -29,7 +29,7 @@ AFFINE: dict[ops.Op, str] = {ops.Binary(name): name for name in ("add", "mul", "
 
 
 def barrier(x: Node) -> Node:
-    """Before a quantizing Convert, this keeps the work before it in float. `absorb` drops it."""
+    """A mark before a quantizing Convert that keeps earlier work in float. `absorb` drops it."""
     return build.apply(ops.Convert(), x)
 
 

@@ -43,7 +43,7 @@ def as_type(x: Node, element: Element) -> Node:
 
 
 def reshape(x: Node, shape: Sequence[int]) -> Node:
-    """One size may be -1."""
+    """Reshapes x. One size may be -1."""
     known = prod(size for size in shape if size != -1)
     dims = tuple(int(x.size // max(known, 1) if size == -1 else size) for size in shape)
     if dims == x.shape:
@@ -54,7 +54,7 @@ def reshape(x: Node, shape: Sequence[int]) -> Node:
 
 
 def with_rank(x: Node, rank: int) -> Node:
-    """With leading axes of size 1, as broadcasting adds them."""
+    """Adds leading axes of size 1, as broadcasting does."""
     return reshape(x, (1,) * (rank - x.rank) + x.shape)
 
 
@@ -123,7 +123,7 @@ def conv(x: Node, weights: Array, bias: Array | None = None, window: Window | No
 
 
 def as_image(x: Node) -> Node:
-    """As NHWC with the same last axis, for an operator that treats every row alike."""
+    """Reshapes to NHWC with the same last axis, for an operator that treats every row alike."""
     if x.rank == 4 and x.shape[0] == 1:
         return x
     rows = prod(x.shape[:-1])

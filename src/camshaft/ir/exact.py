@@ -56,7 +56,7 @@ def magnitude(node: Node, depth: int = 8) -> int:
 
 
 def cast(x: Node, element: Element) -> Node:
-    """In another plain type, as C casts: a fraction is dropped, and high bits are too."""
+    """Casts to another plain type, as C does: a fraction is dropped, and high bits are too."""
     if x.constant:
         return build.constant(x.value.astype(element.dtype), element)
     return build.convert(x.inputs[0] if is_widening(x) else x, element)

@@ -182,7 +182,7 @@ class Graph:
 
 
 def one_per_operator(nodes: Iterable[Node]) -> list[Node]:
-    """An operator has a node for each of its results, and one of them stands for it."""
+    """One node for each operator, however many results it has."""
     return list({node.call: node for node in nodes}.values())
 
 

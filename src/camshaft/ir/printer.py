@@ -22,7 +22,7 @@ def format_graph(graph: Graph) -> str:
 
 
 def format_node(node: Node, names: Mapping[Node, str]) -> str:
-    """As in `%y: int8(0.5, -128)[1,4] = ReduceMax(%x, axes=(0,))`."""
+    """A node as one line, such as `%y: int8(0.5, -128)[1,4] = ReduceMax(%x, axes=(0,))`."""
     arguments = [*(f"%{names[x]}" for x in node.inputs), *_attributes(node.op)]
     if node.constant and node.size <= 4:
         arguments.append(str(node.value.ravel()))

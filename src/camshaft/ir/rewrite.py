@@ -53,7 +53,7 @@ def remap(graph: Graph, change: Callable[[Node, Node], Node]) -> Graph:
 
 
 def ending_in(graph: Graph, became: Mapping[Node, Node]) -> Graph:
-    """With what became of each output. The same graph object comes back if none changed."""
+    """The graph with what became of each output. It is the same object if none changed."""
     outputs = {name: became.get(node, node) for name, node in graph.outputs.items()}
     return graph if outputs == graph.outputs else replace(graph, outputs=outputs)
 

@@ -19,7 +19,7 @@ def even_spans(length: int, count: int) -> list[range]:
 
 
 def spans_of(length: int, size: int) -> list[range]:
-    """Of that size, but for the last."""
+    """Cuts a length into spans of that size, but for the last."""
     return [range(start, min(start + size, length)) for start in range(0, length, size)]
 
 

@@ -35,7 +35,7 @@ _SECTION = re.compile(r"Profile for (.*?) ?:")
 
 
 def read(path: Path, form: str, operators: int | None = None) -> Log:
-    """`operators` are the model's on the NPU, where that is known."""
+    """Reads an Ethos-U log. `operators` are the model's on the NPU, where that is known."""
     sections: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     section, announced, samples, most = "inference", 1, 0, 0.0
     skipped, summed, driver = Skipped(), False, False

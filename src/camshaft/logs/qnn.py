@@ -93,7 +93,7 @@ class _Events:
 
 
 def read_events(path: Path, form: str) -> Log:
-    """From ONNX Runtime's provider, or from qnn-profile-viewer, which adds a preamble."""
+    """Reads the events of ONNX Runtime's provider, or of qnn-profile-viewer, with its preamble."""
     events, graphs, places, delimiter = _Events(), set(), list[int](), ","
     skipped = Skipped()
     for number, line in enumerate(text.lines(path), 1):

@@ -37,7 +37,7 @@ def runs_of(logs: Run) -> list[Run]:
 
 
 def clocked(log: Log, clock_mhz: float | None) -> Log:
-    """With the latency that its cycles come to, if it has none of its own."""
+    """Adds the latency that a log's cycles come to, if it has none of its own."""
     if log.latency_ms is not None or not (log.cycles and clock_mhz):
         return log
     changes = {

@@ -47,7 +47,7 @@ class _Sums(defaultdict[str, _Sum]):
 
 
 def summary(path: Path, form: str, period: tuple[float, float] | None = None) -> Log | None:
-    """Of the samples whose stamps lie in `period`, or of all. None if there is no such sample."""
+    """Sums up the samples whose stamps lie in `period`, or all. None if there is no such sample."""
     power, temperatures, rails, clocks = _Sum(), _Sums(_Sum), _Sums(_Sum), _Sums(_Sum)
     samples, last, skipped = 0, None, Skipped()
     for block in read_series(path, skipped=skipped):

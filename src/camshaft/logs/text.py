@@ -62,7 +62,7 @@ def _opened(path: Path) -> Iterator[TextIO]:
 
 
 def lines(path: Path) -> Iterator[str]:
-    """Each ends in a newline, unless it is the last."""
+    """The file's lines. Each ends in a newline, unless it is the last."""
     with _opened(path) as file:
         for line in iter(partial(file.readline, LONGEST_LINE), ""):
             yield line if line.isascii() and "\x1b" not in line else _plain(line)

@@ -35,7 +35,7 @@ class Arena:
 def lifetimes(
     steps: Iterable[Iterable[Key]], size_bytes: Callable[[Key], int]
 ) -> dict[Key, Lifetime]:
-    """From the buffers that each step touches."""
+    """Each buffer's lifetime, from the buffers that each step touches."""
     spans: dict[Key, tuple[int, int]] = {}
     for index, touched in enumerate(steps):
         for key in touched:

@@ -50,7 +50,7 @@ def in_integers(node: Node) -> str | None:
 
 
 def is_float(node: Node) -> bool:
-    """Only such nodes may have their arithmetic changed: a quantized model keeps its numbers."""
+    """Whether a node is all float32, so its arithmetic may change. Quantized ones keep theirs."""
     return all(x.element == FLOAT for x in (node, *node.inputs))
 
 

@@ -16,7 +16,7 @@ from camshaft.passes.scores import full_scales, is_embedding
 
 
 def parts_of(graph: Graph, samples: Sequence[Outputs]) -> list[Part]:
-    """`samples` are outputs of the source model."""
+    """Divides the outputs into parts. `samples` are outputs of the source model."""
     ranked, scales = ranked_positions(graph), full_scales(graph)
     parts: list[Part] = []
     for name, output in split_outputs(simplify(graph)).outputs.items():

@@ -46,7 +46,7 @@ def made_up(low: float, high: float) -> Statistics:
 
 
 def draft(quantizer: Quantizer, plan: PrecisionPlan) -> Graph:
-    """With min-max ranges, and weights that are rounded to nearest and pruned by their size."""
+    """Quantizes with min-max ranges, and weights rounded to nearest and pruned by their size."""
     converted = quantizer.convert(plan, clip=False)
     pruned = {converted.quantized_of[layer].inputs[1] for layer in plan.sparse}
     return rewrite(converted.graph, lambda x, _: _sparse(x) if x in pruned else None)

@@ -86,7 +86,7 @@ def patches_at(layer: Node, inputs: Iterable[Array], pixels: Array) -> Array:
 def moments_of(
     layer: Node, weights: Array, patches: Array, wanted: Array, *, covariances: bool
 ) -> Moments:
-    """`wanted` [row, out] is what those real `weights` should make of the layer's `patches`.
+    """The moments of a layer's `patches`, and of what its real `weights` should give: `wanted`.
 
     Without `covariances`, any rows with the same mean will do for it.
     """

@@ -103,7 +103,7 @@ def assign(
     choose: Callable[[Collection[Node]], Range],
     rules: Rules,
 ) -> dict[Slot, Element]:
-    """`choose` gives the 8-bit range of tensors that share a scale."""
+    """Gives each slot its type. `choose` gives the 8-bit range of tensors that share a scale."""
     elements: dict[Slot, Element] = {}
     for group, element in groups:
         nodes, bits = [node for node, _ in group], group[0][1]

@@ -10,7 +10,7 @@ from camshaft.passes.scores import is_score
 
 
 def needing_16_bits(graph: Graph, parts: Sequence[Part]) -> set[Node]:
-    """From the last layers to each port on which 8 bits would leave some part too few steps."""
+    """The nodes from the last layers to each port where 8 bits leave a part too few steps."""
     ports = []
     for name, output in graph.outputs.items():
         for port, span in output_spans(output):

@@ -147,7 +147,7 @@ def _is_index(node: Node) -> bool:
 
 
 def with_sentinels(graph: Graph, seen: Seen) -> set[Node]:
-    """From where a sentinel enters, to the function that absorbs it. A layer saturates instead."""
+    """The nodes from a sentinel to the function that absorbs it. A layer saturates instead."""
     signs: dict[Node, Signs] = {
         x: _signs(sentinels_in(_values(seen[x])))
         for x in graph.inputs

@@ -16,12 +16,12 @@ def largest(bits: int) -> int:
 
 
 def to_steps(steps: Array, bits: int) -> Array:
-    """At 8 bits -128 is left out, as TFLite asks; narrower weights need every level."""
+    """Rounds and clips. At 8 bits -128 is left out, as TFLite asks; fewer bits need every level."""
     return np.asarray(np.rint(steps).clip(-largest(bits) - (bits < 8), largest(bits)))
 
 
 def channel_scales(weights: Array, bits: int, importance: Array | float = 1.0) -> Array:
-    """For weights [out, in]: the step that loses least. Only narrow weights gain by clipping."""
+    """Each channel's best scale, for weights [out, in]. Only narrow weights gain by clipping."""
     widest = np.maximum(np.abs(weights).max(axis=1, keepdims=True), 1e-30) / largest(bits)
     if bits == 8:
         return np.asarray(widest[:, 0])

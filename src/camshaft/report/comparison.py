@@ -80,7 +80,7 @@ def markdown(comparison: Comparison) -> str:
 
 
 def junit(comparison: Comparison) -> str:
-    """A regression is a failure, and figures that could not be compared are an error."""
+    """The comparison as JUnit XML. A regression is a failure, and unlike figures are an error."""
     outcomes = [check.outcome for check in comparison.checks]
     counts = {
         "tests": str(len(outcomes)),

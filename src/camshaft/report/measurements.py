@@ -87,7 +87,7 @@ def _verdict(check: OutputCheck | None, first: OutputCheck | None) -> str:
 
 
 def layer_table(layers: Sequence[MeasuredLayer], most: int | None = None) -> Table:
-    """In the order in which they run, or the `most` slowest."""
+    """The measured layers in the order in which they run, or the `most` slowest."""
     shown = layers
     if most and len(layers) > most:
         shown = sorted(layers, key=lambda layer: -(layer.ms or 0))[:most]

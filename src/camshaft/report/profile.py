@@ -15,7 +15,7 @@ LAYERS_NAMED = 3
 
 
 def layers(profile: Profile, top: int | None = None) -> Table:
-    """With `top`, only that many: the slowest first."""
+    """The table of layers. With `top`, it has only that many: the slowest first."""
     total_ms = sum(layer.ms for layer in profile.layers) or 1
     shown = sorted(profile.layers, key=lambda x: -x.ms)[:top] if top else profile.layers
     rows = [

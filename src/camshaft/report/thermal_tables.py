@@ -157,7 +157,7 @@ def levels(heat: Heat) -> Table:
 
 
 def sweep(heat: Heat) -> Table:
-    """Its ends, and both sides of every change."""
+    """The table of the ambient's sweep: its ends, and both sides of every change."""
     states = [(state.condition, state.level) for state in heat.sweep]
     rows = [
         (

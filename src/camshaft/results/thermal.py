@@ -11,7 +11,7 @@ Interval: TypeAlias = tuple[float, float]
 
 
 def least_slack_ms(slack_ms: Mapping[str, float | None]) -> float | None:
-    """None if any response is unbounded."""
+    """The least slack, or None if any response is unbounded."""
     bounded = [ms for ms in slack_ms.values() if ms is not None]
     return min(bounded) if len(bounded) == len(slack_ms) else None
 

@@ -17,7 +17,7 @@ FILE = "model.tflite"
 
 
 def with_tflite(network: Graph, folder: Path, build: Build, samples: Sequence[Tensors]) -> Build:
-    """It is kept only if LiteRT runs it. The library does not depend on it."""
+    """Adds a TFLite file to the build, if LiteRT runs it. The library does not depend on it."""
     try:
         (folder / FILE).write_bytes(write(network))
         inputs = [[sample[x.name] for x in network.inputs] for sample in samples]

@@ -27,7 +27,7 @@ class Command(Record):
 
 
 def commands(database: str, outputs: Sequence[str], clock_hz: float) -> tuple[Command, ...]:
-    """`outputs` has the first output of each operator that Vela was given."""
+    """Reads Vela's debug database. `outputs` has the first output of each operator given to it."""
 
     def rows(name: str) -> list[dict[str, str]]:
         table = re.search(_TABLE.format(name), database, re.MULTILINE | re.DOTALL)

@@ -45,7 +45,7 @@ def simulated(graph: Graph, on_npu: Callable[[Node], bool]) -> Graph:
 
 
 def with_centred_sums(graph: Graph, soc_model: int) -> Graph:
-    """With biases that make up for the shift, of up to two units, that the NPU would leave."""
+    """Changes biases to make up for the shift, of up to two units, that the NPU would leave."""
 
     def centred(node: Node, _: Uses) -> Node | None:
         if not _drops_low_byte(node):

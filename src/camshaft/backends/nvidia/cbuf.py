@@ -22,7 +22,7 @@ def holds(channels: int, width: int, window: Window, value_bytes: int) -> bool:
 
 
 def holds_conv(node: Node) -> bool:
-    """Its input counts with the padding that other layers add. Float32 is judged as INT8."""
+    """Whether the buffer holds a Conv, with the padding of other layers. Float32 counts as INT8."""
     assert isinstance(node.op, ops.Conv)
     x, window = node.inputs[0], node.op.window
     added = sum(max(pad - window.kernel[1] + 1, 0) for pad in window.pads[1::2])

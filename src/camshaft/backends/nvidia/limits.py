@@ -24,7 +24,7 @@ ELEMENTWISE = ("add", "sub", "mul", "max", "prelu")
 
 
 def image(shape: Shape) -> Shape:
-    """As NHWC. The DLA's tensors all have four axes."""
+    """The shape as NHWC. The DLA's tensors all have four axes."""
     return (1,) * (4 - len(shape)) + shape
 
 

@@ -16,7 +16,7 @@ MEDIAN_ERROR = 1.96 * 1.253 / 2.326
 
 
 def latency(old: Side, new: Side, limits: Limits) -> tuple[Check, list[str]]:
-    """Also what the reader should know."""
+    """Checks the new bundle's latency against the old one's, and gives notes for the reader."""
     before, after = (
         tuple(one for one in measurements(side.folder, side.manifest) if one.latency)
         for side in (old, new)

@@ -48,7 +48,7 @@ def growth(
 
 
 def faults(name: str, old: Sequence[str], new: Sequence[str], otherwise: str) -> Check:
-    """Fails on any fault of the new bundle, whatever the old one has."""
+    """A check that fails on any fault of the new bundle, whatever the old one has."""
     return Check(
         name=name,
         unit="faults",
@@ -62,7 +62,7 @@ def faults(name: str, old: Sequence[str], new: Sequence[str], otherwise: str) ->
 
 
 def differs(old: Manifest, new: Manifest, what: str) -> bool:
-    """Of the model, the samples or the labels that both were built from."""
+    """Whether the two were built from another model, other samples or other labels."""
     before, after = (each.origin.sha256.get(what) for each in (old, new))
     return bool(before and after and before != after)
 

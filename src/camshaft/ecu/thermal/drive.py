@@ -64,7 +64,7 @@ def read_profile(path: Path) -> Profile:
 
 
 def follow(governor: Governor, profile: Profile) -> Course:
-    """From power-on, with everything at the first ambient."""
+    """Simulates a drive from power-on, with everything at the first ambient."""
     duration_s = profile.time_s[-1]
     time_s, step_s = np.linspace(0, duration_s, math.ceil(duration_s / POLL_S) + 1, retstep=True)
     ambient_c = np.interp(time_s, profile.time_s, profile.ambient_c)

@@ -27,7 +27,7 @@ def critical(system: System) -> tuple[str, ...]:
 
 
 def slack_ms(bounds: Bounds) -> dict[str, float | None]:
-    """Of each task, and of each chain that has a limit."""
+    """The slack of each task, and of each chain that has a limit."""
     slack = bounds.slack_ms
     for chain in bounds.system.chains:
         if spare_ns := [limit - bound for bound, limit in bounds.limits(chain)]:
@@ -36,7 +36,7 @@ def slack_ms(bounds: Bounds) -> dict[str, float | None]:
 
 
 def degrade(whole: Bounds) -> tuple[Mode, Bounds]:
-    """Tasks are let in by criticality, then by priority, each at the highest rate that fits.
+    """Finds a degraded mode: tasks join by criticality, then priority, at the best rate that fits.
 
     Where not even the highest criticality fits there is no mode, and the whole plan runs on.
     """

@@ -60,7 +60,7 @@ def deviance(residuals: Vector, floor: float) -> float:
 
 
 def covariance(jacobian: Vector, residuals: Vector, floor: float) -> Vector:
-    """Of least-squares parameters: the sandwich estimate, averaged over the noises.
+    """The sandwich estimate of least-squares parameters' covariance, averaged over the noises.
 
     Each noise is weighed by its restricted likelihood, which allows for the slow wander that the
     fit has itself absorbed, and that the residuals therefore no longer show.

@@ -22,7 +22,7 @@ UNBOUNDED = Workload(counted=False, data_dependent=True)
 
 
 def count(model: onnx.ModelProto, read: Read) -> Workload:
-    """For a model of any one node, whose inputs and outputs declare their shapes."""
+    """The work of a model of any one node, whose inputs and outputs declare their shapes."""
     (node,) = model.graph.node
     if node.domain or node.op_type not in _COUNTS:
         return workload.count(model)

@@ -48,7 +48,7 @@ def bind(
 
 
 def reads(node: onnx.NodeProto) -> list[str]:
-    """Its inputs, and what its subgraphs take from outside."""
+    """The names that a node reads: its inputs, and what its subgraphs take from outside."""
     names = list(node.input)
     for graph in sizes.subgraphs(node):
         own = {entry.name for entry in graph.input} | {x.name for x in graph.initializer}

@@ -47,7 +47,7 @@ def check_external_data(model: onnx.ModelProto, path: Path) -> None:
 def predicted_shapes(
     node: onnx.NodeProto, schema: onnx.defs.OpSchema, operands: Mapping[str, Value]
 ) -> list[list[int]]:
-    """Of its results, as far as ONNX can tell."""
+    """The shapes of a node's results, as far as ONNX can tell."""
     with suppress(Exception):  # inference has many gaps, and a malformed node is refused later
         types = {name: type_of(value) for name, value in operands.items()}
         small = {

@@ -42,7 +42,7 @@ class _Operator:
 
 
 def count(model: onnx.ModelProto) -> Workload:
-    """For a model of one node with no subgraph, whose inputs and outputs declare their shapes."""
+    """The work of a model of one node with no subgraph, whose edges declare their shapes."""
     (node,) = model.graph.node
     key = ".".join(filter(None, (node.domain, node.op_type)))
     if key not in _COUNTS:

@@ -194,7 +194,7 @@ def inner_constant(stored: Array, declared: Element) -> Node:
 
 
 def clipped(x: Node, clamp: ops.Clamp) -> Node:
-    """Nothing is added where the type cannot hold a value outside the clamp."""
+    """Clips to the clamp, unless the type cannot hold a value outside it."""
     if x.element.quantized:
         bounds = x.element.store(np.array(clamp), Rounding.TFLITE)
         clamp = ops.UNCLAMPED if tuple(bounds) == x.element.limits else clamp

@@ -71,7 +71,7 @@ def declared_inputs(path: str | Path) -> dict[str, tuple[int | None, ...]]:
 
 
 def read(path: str | Path, input_shapes: Mapping[str, Shape] | None = None) -> Graph:
-    """`input_shapes` fixes dynamic sizes. A dynamic batch is otherwise 1."""
+    """Reads a TFLite file. `input_shapes` fixes dynamic sizes; a dynamic batch is otherwise 1."""
     model = flatbuffer.load(Path(path))
     main = model.subgraphs[0]
     input_tensors, output_tensors = _edges(main, "input"), _edges(main, "output")

@@ -20,7 +20,7 @@ CRASHES = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.S
 
 
 def refuse_if_it_crashes(path: Path, input_shapes: Mapping[str, Shape]) -> None:
-    """Any other fault is left for the reader to name."""
+    """Raises if the model crashes LiteRT. Any other fault is left for the reader to name."""
     if _crashes(path.resolve(), json.dumps(dict(input_shapes)), path.stat().st_mtime_ns):
         raise InputError(f"The model {path} is damaged, and crashes LiteRT. Export it again.")
 

@@ -40,7 +40,7 @@ class _Operator:
 
 
 def count(content: bytes) -> Workload:
-    """For a model of one operator, whose tensors have their true shapes."""
+    """The work of a model of one operator, whose tensors have their true shapes."""
     model = schema.ModelT.InitFromPackedBuf(content)
     (graph,) = model.subgraphs
     (operator,) = graph.operators

@@ -27,7 +27,7 @@ from camshaft.ir.window import Pair, Window
 
 
 def batch_halo(axis: int) -> Halo | None:
-    """The images of a batch are independent."""
+    """The halo along the batch, whose images are independent. None for any other axis."""
     return None if axis else Halo(0, 0)
 
 

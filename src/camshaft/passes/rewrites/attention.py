@@ -13,7 +13,7 @@ FEWEST_ROWS = 64  # in a tile
 
 
 def attention_in_tiles(most_scores: int) -> Rewrite:
-    """In two tiles, or in as many as keep each one's scores under that number."""
+    """Cuts attention into two tiles, or as many as keep each one's scores under that number."""
 
     @rule()
     def tile_queries(node: Node, op: ops.Attention, _: Uses) -> Outcome:

@@ -52,7 +52,7 @@ def plan_tiles(graph: Graph, sram: Sram) -> tuple[Region, ...]:
 
 
 def stored_bytes(x: Node) -> int:
-    """Channels are held in whole bricks, except where they have to be in order."""
+    """A tensor's size, with its channels in whole bricks unless they have to be in order."""
     return x.nbytes if isinstance(x.op, ops.Reshape) or comes_in(x) else _brick_bytes(x)
 
 

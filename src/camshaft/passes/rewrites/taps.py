@@ -15,7 +15,7 @@ MOST_TAPS = 9
 
 
 def dilation_by_shifts(block: int) -> Rewrite:
-    """Each tap reads a shifted copy of the input, and a 1x1 convolution reads their concat."""
+    """Rewrites a dilated convolution as a 1x1 on a concat of shifted inputs, one for each tap."""
 
     @rule()
     def shift_taps(node: Node, op: ops.Conv, uses: Uses) -> Outcome:

@@ -29,7 +29,7 @@ def can_fold(node: Node) -> bool:
 
 
 def fold(graph: Graph, folds: Mapping[Node, int]) -> Graph:
-    """Each of these nodes is computed in its fold, which divides its width."""
+    """Computes each of these nodes in its fold, which divides its width."""
     became: dict[Node, Node] = {}
     views: dict[tuple[Node, int], Node] = {}
 

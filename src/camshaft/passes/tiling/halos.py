@@ -17,7 +17,7 @@ def tiled_operands(node: Node) -> tuple[Node, ...]:
 
 
 def find_halos(graph: Graph) -> Halos:
-    """Rows and columns are followed through transposes, so a model's NCHW edges can be cut too."""
+    """Each node's halos. Axes are followed through transposes, so NCHW edges can be cut too."""
     axes: dict[Node, tuple[int, ...]] = {}
     found = {}
     for node in graph.nodes:

@@ -7,7 +7,7 @@ from camshaft.passes.tiling.footprint import Footprint, Runtime
 
 
 def best_order(graph: Graph, runtime: Runtime) -> Footprint:
-    """Of the orders that the runtime can be given, the one with the lowest peaks."""
+    """The order with the lowest peaks, of those that the runtime can be given."""
     orders = [_last_operand_first(graph)]
     if runtime.ours:
         orders = [list(graph.operations), *orders]

@@ -34,7 +34,7 @@ class Pair:
 
 
 def output_pairs(teacher: Graph, student: Graph) -> list[Pair]:
-    """Each part of each output. An index has no gradient, so its scores stand in for it."""
+    """A pair for each part of each output. An index has no gradient, so its scores stand in."""
     pairs = _inputs_of(teacher, student, ops.ArgMax)
     for name, output in teacher.outputs.items():
         dtype = output.element.dtype
@@ -53,7 +53,7 @@ def inner_pairs(teacher: Graph, student: Graph, kinds: Kinds = _MIXING) -> list[
 
 
 def variances(pairs: Sequence[Pair], batches: Iterable[Mapping[Node, Tensor]]) -> dict[Pair, float]:
-    """Of the teacher's values. A tensor that does not vary is measured by its size instead."""
+    """The variances of the teacher's values. A tensor that does not vary counts by its size."""
     sums = {pair: torch.zeros(3, dtype=torch.float64) for pair in pairs}
     for values in batches:
         for pair, total in sums.items():

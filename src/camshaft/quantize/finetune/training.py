@@ -51,7 +51,7 @@ def fine_tune(
     image: ImageInput | None = None,
     track: Callable[[Iterable[int], str, int], Iterable[int]] = lambda steps, *_: steps,
 ) -> Tuned:
-    """`student` is the quantized form of `teacher`. The caller removes the checkpoint."""
+    """Distils `teacher` into `student`, its quantized form. The caller removes the checkpoint."""
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     settings = steps, image, version("camshaft")
     key = fingerprint((teacher, student), (samples, held_out), settings)

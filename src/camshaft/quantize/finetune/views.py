@@ -69,7 +69,7 @@ class ImageInput:
 
 
 def view(samples: Feeds, image: ImageInput | None, number: int) -> Mapping[str, Array]:
-    """It depends on `number` alone, so that a resumed run needs no random state."""
+    """An augmented sample. It depends on `number` alone, so a resumed run needs no random state."""
     epoch, place = divmod(number, len(samples))
     feeds = samples[int(np.random.default_rng([0, epoch]).permutation(len(samples))[place])]
     if image is None:

@@ -18,7 +18,7 @@ def bundle_page(
     measurements: Sequence[Measurement] = (),
     governing: Measurement | None = None,
 ) -> str:
-    """`governing` is the measurement whose latency is judged in place of the build's own."""
+    """A build's report. The latency of `governing` counts in place of the build's own."""
     on_board = verdict.on_the_board(manifest, governing)
     words, state = verdict.in_words(on_board, measurements)
     sections = [

@@ -13,7 +13,7 @@ STATES: dict[Verdict, State] = {"met": "good", "missed": "bad", "unproven": "war
 
 
 def on_the_board(manifest: Manifest, measurement: Measurement | None) -> Manifest:
-    """As it would be with the measured latency."""
+    """The manifest as it would be with the measured latency."""
     if not measurement or not (latency := measurement.latency):
         return manifest
     budgets = tuple(

@@ -51,7 +51,7 @@ LOGIC: dict[str, Callable[[Node, Node], Node]] = {
 
 
 def whole(x: Node, dtype: DType) -> Node:
-    """Without its fraction, if the type has none."""
+    """Drops the fraction, if the type has none."""
     return truncate(x) if dtype.kind in "iu" else x
 
 

@@ -21,7 +21,7 @@ def dense(x: Node, matrix: Known, bias: Known | None = None) -> Node:
 
 
 def swapped(value: Value) -> Value:
-    """With its last two axes exchanged."""
+    """The value with its last two axes exchanged."""
     if isinstance(value, Known):
         return value.moved(lambda part: part.swapaxes(-1, -2))
     return Computed(build.move_axis(value.held, -1, -2), value.dtype)
@@ -37,7 +37,7 @@ def _weights(value: Value) -> Known | None:
 
 
 def product(a: Value, b: Value) -> Node:
-    """Of two operands of rank 2 or more."""
+    """The matrix product of two operands of rank 2 or more."""
     rank = max(len(a.shape), len(b.shape))
     if matrix := _weights(swapped(b)):
         return build.with_rank(dense(a.node, matrix), rank)
