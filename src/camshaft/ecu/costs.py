@@ -15,7 +15,7 @@ class Cost(NamedTuple):
 
 
 def slowdown(system: System, task: Task, stage: Stage, serial: Collection[str]) -> float:
-    """With each other engine on its hungriest stage. A `serial` task never meets itself."""
+    """A stage's slowdown with each other engine at its hungriest. `serial` ones skip their own."""
     engine = system.engine[stage.engine]
     if engine.contention == 1 and not (system.dram_gb_s and stage.dram_gb_s):
         return 1.0

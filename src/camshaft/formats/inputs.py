@@ -34,7 +34,7 @@ def check_names(given: Iterable[str], inputs: Collection[str]) -> None:
 
 
 def check_fit(name: str, declared: Sequence[int | None], described: str, shape: Shape) -> Shape:
-    """`declared` has None for a dynamic size, and `described` is how a message shows it."""
+    """Checks a shape against `declared`, where None is dynamic. Messages show `described`."""
     fits = len(shape) == len(declared) and all(
         size in (None, chosen) for size, chosen in zip(declared, shape, strict=True)
     )

@@ -45,7 +45,7 @@ def rewrite(
 
 
 def remap(graph: Graph, change: Callable[[Node, Node], Node]) -> Graph:
-    """`change` is given each node on its new inputs, and as it was. It may change a node's type."""
+    """Maps each node by `change`, given it on its new inputs and as it was. Types may change."""
     became: dict[Node, Node] = {}
     for old in graph.nodes:
         became[old] = change(old.on(*map(became.__getitem__, old.inputs)), old)

@@ -48,7 +48,7 @@ _PLAUSIBLE: dict[Kind, tuple[float, str]] = {
 def read(
     path: Path, header: Header, interval_s: float, skipped: Skipped | None
 ) -> Iterator[Readings]:
-    """With nowhere to list `skipped` lines, every row must be whole and in order."""
+    """Reads a meter's rows. With nowhere to list `skipped` ones, all must be whole and in order."""
     if any(re.search("\ufffd[WAVs]", cell) for cell in header.cells):
         raise InputError(f"{path} is not UTF-8 text, so its units are unclear. Save it as UTF-8.")
     timeline = Timeline(interval_s)

@@ -44,7 +44,7 @@ def layers(profile: Profile, top: int | None = None) -> Table:
 
 
 def layers_side_by_side(profiles: Sequence[Profile], top: int | None = None) -> Table:
-    """By the source node that each layer is named after, as targets cut a model differently."""
+    """Several targets' layers, matched by source node, as targets cut a model differently."""
     by_name: dict[str, list[list[LayerProfile]]] = defaultdict(lambda: [[] for _ in profiles])
     for column, profile in enumerate(profiles):
         for layer in profile.layers:

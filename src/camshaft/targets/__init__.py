@@ -17,7 +17,7 @@ KEEP_THE_FIT = {"name", "clock_mhz", "energy", "vendor_step"}
 
 
 def builtin_names() -> list[str]:
-    """In natural order. Files that start with an underscore hold what a family shares."""
+    """The built-in targets, in natural order. A file that starts with `_` is a family's base."""
     names = [path.stem for path in BUILTIN.glob("[!_]*.toml")]
     return sorted(names, key=lambda name: re.sub(r"\d+", lambda run: run[0].zfill(8), name))
 

@@ -23,7 +23,7 @@ Works = Mapping[str, Sequence[Work]]
 
 
 def run(bounds: Bounds, duration_s: float, watch: Callable[[HostRun], None]) -> HostRun:
-    """`watch` gets the figures so far, each second. Ctrl-C ends the run early, and keeps them."""
+    """Runs a plan here. `watch` gets its figures each second. Ctrl-C ends it, and keeps them."""
     system, stop = bounds.system, Event()
     quickest = min(system.tasks, key=lambda task: task.period_ns)
     if quickest.period_ns < SHORTEST_PERIOD_MS * NS_PER_MS:

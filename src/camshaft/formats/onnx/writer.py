@@ -28,7 +28,7 @@ Order: TypeAlias = tuple[int, ...]  # the file holds the node's value transposed
 
 
 def write(graph: Graph) -> onnx.ModelProto:
-    """Each ONNX node is named `<graph.names[node]>:<role>`, but for those around opaque nodes."""
+    """The graph as ONNX. Nodes are named `<graph.names[node]>:<role>`, but around opaque ones."""
     return Writer(writable(graph)).model()
 
 

@@ -76,7 +76,7 @@ def dequantize(call: OnnxCall, at: int, axis: int = 1, block: int = 0) -> Value:
 def quantize(
     call: OnnxCall, x: Node, at: int, dtype: DType, axis: int = 1, block: int = 0
 ) -> Computed:
-    """By the scale at input `at` and the zero point after it, whose type overrides `dtype`."""
+    """Quantizes by the scale at `at` and the zero point after it, whose type overrides `dtype`."""
     dtype = call.value(at + 1).dtype if call.has(at + 1) else dtype
     if dtype.name not in INTEGERS:
         raise NoFormError(f"it quantizes to {dtype.name}")
