@@ -124,6 +124,21 @@ def test_the_statistics_of_an_equalised_and_legalized_graph_need_no_run(case):
             np.testing.assert_allclose(found, getattr(wanted, field), atol=1e-4 * wanted.span)
 
 
+def test_laying_out_the_outputs_anew_needs_no_run():
+    x = build.placeholder("x", SHAPE)
+    heads = [build.conv(x, kernel(size, 1, 1, 8) * size) for size in (2, 6)]
+    known = statistics.calibrate(Graph((x,), dict(zip("ab", heads, strict=True))), FEEDS)
+    y = build.concat([build.transpose(head, build.TO_NCHW) for head in heads], 1)
+    graph = Graph((x,), {"y": y})
+    derived = statistics.calibrate(graph, Unread(), known=known)
+    wanted = statistics.calibrate(graph, FEEDS)[y]
+    assert derived[y].bounds == wanted.bounds
+    np.testing.assert_allclose(derived[y].overshoot, wanted.overshoot)
+    np.testing.assert_allclose(derived[y].histogram, wanted.histogram)
+    measured = graph, derived, sensitivity.measure(graph, derived, FEEDS[:2])
+    assert equalise(*measured, 1 / 254, worth_building(*measured))[0].outputs == graph.outputs
+
+
 def test_a_draft_runs_nothing_keeps_known_ranges_and_makes_up_unequal_ones():
     graph = chain()
     first = graph.operations[0]

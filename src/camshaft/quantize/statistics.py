@@ -194,14 +194,40 @@ def inherited(graph: Graph, known: Mapping[Node, Statistics]) -> dict[Node, Stat
     """What follows from the statistics of a graph that this one was made from, by value id."""
     by_id = {node.id: seen for node, seen in known.items()}
     found: dict[Node, Statistics] = {}
+    gathering: set[Node] = set()  # the moves that only lay out the outputs
+    for node in reversed(graph.operations):
+        moves = isinstance(node.op, ops.Reshape | ops.Transpose | ops.Concat)
+        if moves and gathering.issuperset(graph.readers[node]):
+            gathering.add(node)
     for node in activations(graph):
         if node.id in by_id:
             found[node] = by_id[node.id]
+        elif node in gathering and all(x in found and not found[x].floored for x in node.inputs):
+            found[node] = _pooled([found[x] for x in node.inputs])
         elif isinstance(node.op, ops.Unary) and node.op.function in RISING:
             seen = found.get(node.inputs[0])
             if seen and not (seen.infinities or seen.floored):
                 found[node] = seen.through(node.op.evaluate)
     return found
+
+
+def _pooled(parts: list[Statistics]) -> Statistics:
+    """Those of all their values as one channel, which suits a tensor that is never scaled."""
+    blocks, share = max(len(x.low) for x in parts), min(x.rows.size / x.size for x in parts)
+    low = np.min([np.resize(x.low.min(axis=1), blocks) for x in parts], axis=0)
+    high = np.max([np.resize(x.high.max(axis=1), blocks) for x in parts], axis=0)
+    random = np.random.default_rng(0)
+    rows = [random.permutation(x.rows.ravel())[: round(share * x.size) or 1] for x in parts]
+    return Statistics(
+        low[:, None],
+        high[:, None],
+        np.concatenate(rows)[:, None],
+        np.concatenate([x.tails.reshape(2, -1, 1) for x in parts], axis=1),
+        sum(x.size for x in parts),
+        parts[0].samples,
+        tuple(sorted({value for x in parts for value in x.infinities})),
+        varied=any(x.varied for x in parts),
+    )
 
 
 def _observe(
