@@ -1,4 +1,4 @@
-"""What programs and files may rely on. surface.txt only ever grows."""
+"""What programs and files may rely on. Only a name of the protocol may leave surface.txt."""
 
 import inspect
 import subprocess
