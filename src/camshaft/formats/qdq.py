@@ -220,7 +220,7 @@ def _fuse_tail(node: Node, uses: Uses) -> Node | None:
 
 
 def _fuse_function(node: Node, uses: Uses) -> Node | None:
-    """The functions that ONNX spells as two operators, where they read dequantized values."""
+    """The functions that ONNX writes as two operators, where they read dequantized values."""
     for index, inner in enumerate(node.inputs):
         x = inner.inputs[0] if isinstance(inner.op, ops.Unary) else None
         if x is None or uses[inner] > 1 or not _dequantizes(x):

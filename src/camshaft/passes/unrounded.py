@@ -1,4 +1,4 @@
-"""A quantized graph's float twin, by which the noise of its own rounding is measured."""
+"""A quantized graph's float form, by which the noise of its own rounding is measured."""
 
 from dataclasses import replace
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from camshaft.errors import InputError
 from camshaft.formats.tflite.writer_file import File, Handle
-from camshaft.formats.tflite.writer_forms import is_legacy, spelled_out
+from camshaft.formats.tflite.writer_forms import decomposed, is_legacy
 from camshaft.formats.tflite.writer_ops import WRITERS
 from camshaft.ir import Element, Graph, Node, ops, walk
 from camshaft.ir.attention import decompose_attention
@@ -76,7 +76,7 @@ class _Writer:
             tensor = self.file.tensor(node.shape, node.element)
         elif isinstance(op, ops.Opaque):
             tensor = self._inline(node, op)
-        elif (decomposition := spelled_out(node)) is not None:
+        elif (decomposition := decomposed(node)) is not None:
             for part in walk([decomposition], self._held):
                 self.add(part)
             tensor = self.read(decomposition, decomposition.element)

@@ -50,7 +50,7 @@ def float_reason(node: Node) -> str | None:
     return None
 
 
-def spelled_out(node: Node) -> Node | None:
+def decomposed(node: Node) -> Node | None:
     op, x = node.op, node.inputs[0]
     if isinstance(op, ops.Convert | ops.ArgMax):
         return None
