@@ -76,6 +76,8 @@ def _operator_fault(node: Node) -> str | None:
 def _integer_fault(node: Node, values: tuple[Node, ...]) -> str | None:
     if isinstance(node.op, ops.MatMul) and values[1].element.dtype == np.int8:
         values = values[:1]  # an NPU may read the right side as it does weights
+    if isinstance(node.op, ops.Softmax) and node.element.dtype == np.int16:
+        values = ()  # an NPU may give the probabilities of 8-bit logits at 16 bits
     if any(x.element.dtype != node.element.dtype for x in values):
         return "an integer node changes the width, which only a Convert may"
     dtypes = [x.element.dtype for x in node.operands(ops.Role.WEIGHTS)]
