@@ -18,7 +18,7 @@ def test_bisection_finds_the_noisiest_level_within_the_budget(drops, from_the_wi
     level = len(drops) - 1 if from_the_widest else 0
     while level is not None:
         tried.append(level)
-        search.tell(level, drops[level])
+        search.tell(level, 0, drops[level])
         level = search.propose()
     assert search.passed == sum(drop > 1 for drop in drops)
     assert len(set(tried)) == len(tried)
@@ -26,10 +26,18 @@ def test_bisection_finds_the_noisiest_level_within_the_budget(drops, from_the_wi
 
 def test_bisection_keeps_to_its_tries():
     search = Bisection(np.geomspace(1, 1e-3, 50), 1.0, tries=2)
-    search.tell(0, 5)
+    search.tell(0, 5, 5)
     for _ in range(2):
-        search.tell(search.propose(), 5)
+        search.tell(search.propose(), 5, 5)
     assert search.propose() is None
+
+
+def test_a_level_that_only_the_validation_sets_luck_fails_is_followed_by_its_neighbour():
+    for bound, wanted in ((0.8, [21]), (1.4, range(25, 40))):
+        search = Bisection(np.geomspace(1, 1e-3, 50), 1.0, tries=2)
+        search.tell(49, 0, 0.1)
+        search.tell(20, 1.4, bound)
+        assert search.propose() in wanted
 
 
 def trial(config, ms):

@@ -145,16 +145,20 @@ class Search:
         """Fits and scores levels while one could win. None is faster than `least_ms`."""
         noises, tries = [level.noise for level in levels], self._context.model.effort.precisions
         strategy = Bisection(noises, self._goal.max_drop, tries)
-        strategy.tell(own, first.bound)
+        strategy.tell(own, *self._drops(first.quantized))
         to_beat_ms = self._to_beat_ms(first)
         while least_ms < to_beat_ms and (index := strategy.propose()) is not None:
             result = mixing.mixed(self._context, first.quantized, levels[index].plan)
             entry = self._enter(result, first.trial, precision_in_words(result.precision))
-            strategy.tell(index, self._context.evaluate(result.graph).bound)
+            strategy.tell(index, *self._drops(result))
             if entry and entry.bound > self._goal.max_drop:
                 least_ms = entry.trial.own_ms
             elif entry:
                 to_beat_ms = self._to_beat_ms(entry)
+
+    def _drops(self, result: Quantized) -> tuple[float, float]:
+        evaluation = self._context.evaluate(result.graph)
+        return evaluation.drop, evaluation.expected.high
 
     def _to_beat_ms(self, entry: Entry) -> float:
         """How fast a level must be to be worth fitting. Any gain may save a latency budget."""

@@ -18,7 +18,7 @@ from camshaft.quantize.weights import to_steps
 BLOCK = 64  # weights rounded between two matrix products
 DAMPING, DOUBT = 0.01, 1.2  # of the variance: always, and for each weight that a row must inform
 # ADMM's penalties, against inputs of variance 1. Zeros still move at the first, and then settle.
-PRUNING_PENALTIES, CLIPPING_PENALTIES = (0.3, 1.0), (0.5,)
+PENALTIES = (0.3, 1.0)
 PRUNING_ROUNDS, CLIPPING_ROUNDS = 12, 4  # for each penalty
 SMALL = 64  # inputs; NumPy takes a stack of such matrices at once, but in float64
 
@@ -106,7 +106,7 @@ def _nearest_allowed(steps: Array, covariance: Array, bits: int, sparse: bool) -
     low, high = (spread * end for end in to_steps(np.array([-np.inf, np.inf]), bits).tolist())
     allowed = ideal = steps * spread
     force = np.zeros_like(ideal)
-    for penalty in PRUNING_PENALTIES if sparse else CLIPPING_PENALTIES:
+    for penalty in PENALTIES:
         np.einsum("gii->gi", damped)[...] = 1 + penalty
         hessian = Hessian(damped)
         for _ in range(PRUNING_ROUNDS if sparse else CLIPPING_ROUNDS):
