@@ -65,6 +65,16 @@ def test_onnx_arithmetic_is_exact_in_every_form(name, dtype, bits):
         np.testing.assert_array_equal(found["y"], wanted, strict=True)
 
 
+@pytest.mark.parametrize(("dtype", "bits"), [("int32", 31), ("int64", 62)])
+def test_a_written_sum_keeps_every_bit_and_wraps(dtype, bits):
+    model = parse(
+        f"({dtype}[7,2,6] a) => ({dtype}[1,2,1] y) {{ y = ReduceSum(a, axes) }}", axes=[0, 2]
+    )
+    a = np.random.default_rng(0).integers(0, 1 << bits, (7, 2, 6), dtype)
+    found = runtime_outputs(onnx.write(onnx.read(model)), {"a": a})["y"]
+    np.testing.assert_array_equal(found, a.sum((0, 2), dtype, keepdims=True), strict=True)
+
+
 def test_other_integer_operators_are_carried_whole():
     model = parse("(int64[3,4] a) => (int64[3,4] y) { y = CumSum(a, axis) }", axis=1)
     a = operands("int64", 42)["a"]

@@ -70,7 +70,7 @@ class Files:
 def dla_faults(folder, arguments):
     """In words, each way in which the files break the rules."""
     files = Files(folder, arguments)
-    faults = [*_of_command(files), *_of_ports(files), *_wide_ports(files)]
+    faults = [*_of_command(files), *_of_ports(files), *_wide_ports(files, folder)]
     for layer in filter(files.on_dla, files.graph.node):
         faults += [f"{layer.name}: {fault}" for fault in _of_layer(files, layer)]
     return faults
@@ -82,7 +82,7 @@ def gpu_faults(folder, arguments):
     faults = ["a cache beside Q and DQ"] if "--calib" in files.options else []
     if files.opset > 17:
         faults.append("the opset is too new")
-    faults += _wide_ports(files)
+    faults += _wide_ports(files, folder)
     for layer in files.graph.node:
         makers = [getattr(files.makers.get(name), "op_type", None) for name in layer.input]
         rules = {}
@@ -103,9 +103,11 @@ def gpu_faults(folder, arguments):
     return faults
 
 
-def _wide_ports(files):
+def _wide_ports(files, folder):
+    """TensorRT has INT64 from version 10 on, and no version has DOUBLE."""
     ports = (*files.graph.input, *files.graph.output)
-    wide = TensorProto.INT64, TensorProto.DOUBLE
+    only_10 = "needs TensorRT 10" in Path(folder, "build.sh").read_text()
+    wide = [TensorProto.DOUBLE] if only_10 else [TensorProto.DOUBLE, TensorProto.INT64]
     return [f"{x.name}: 8.6 narrows this port" for x in ports if files.types[x.name] in wide]
 
 

@@ -10,7 +10,7 @@ from camshaft.backends import backend_for, ports
 from camshaft.backends.legal import legal
 from camshaft.execute import reference
 from camshaft.flow.plans import accepted
-from camshaft.ir import Window, build, ops, plain
+from camshaft.ir import Window, build, exact, ops, plain
 from camshaft.passes import simplify
 from camshaft.quantize.quantizer import PrecisionPlan
 from camshaft.targets import load_target
@@ -214,14 +214,23 @@ def test_fallback_is_allowed_only_for_constants_that_tensorrt_must_fold(
 
 
 @on_both
-def test_no_port_has_64_bits(target, tmp_path):
-    count = build.placeholder("count", (1, 10, 12), plain("i8"))
+def test_a_port_whose_values_fit_has_32_bits(target, tmp_path):
     best = build.convert(build.apply(ops.ArgMax(), X), plain("i8"))
-    graph = zoo.graph_of({"best": best, "y": build.binary("add", best, count)})
-    feeds = zoo.feeds(graph) | {"count": np.arange(120).reshape(1, 10, 12)}
+    index = build.placeholder("index", (3,), plain("i8"))
+    graph = zoo.graph_of({"best": best, "y": build.apply(ops.Take(1), X, index)})
+    feeds = zoo.feeds(graph) | {"index": np.array([7, 0, 2])}
     made = build_and_check(orin(target), graph, tmp_path, feeds, share=0.05)
     assert {x.dtype for x in (*made.io.inputs, *made.io.outputs)} <= {"int32", "float32", "float16"}
-    assert emulated(orin(target), graph, tmp_path, made, feeds)["y"].dtype == np.int64
+    assert emulated(orin(target), graph, tmp_path, made, feeds)["best"].dtype == np.int64
+    assert made.compiler.version == "8.6 to 10.x"
+
+
+@on_both
+def test_int64_between_narrow_ports_needs_tensorrt_10_too(target, tmp_path):
+    a = build.placeholder("a", (4,), plain("i4"))
+    square = exact.apply("mul", np.dtype("i8"), a, a)
+    graph = zoo.graph_of({"y": exact.apply("less", np.dtype("i8"), square, 9)})
+    assert orin(target).compile(graph, tmp_path, None).compiler.version == "10.x"
 
 
 def test_a_sum_of_unlike_scales_runs_in_fp16(tmp_path):

@@ -111,7 +111,9 @@ class Nvidia(Backend):
         if made.scales:
             (folder / trtexec.CACHE).write_text(trtexec.cache(made.scales), "utf-8", newline="\n")
             files["calibration"] = trtexec.CACHE
-        (folder / trtexec.SCRIPT).write_text(trtexec.script(arguments), "utf-8", newline="\n")
+        int64 = any(edges.needs_int64(x, core) for x in core.nodes)
+        script = trtexec.script(arguments, int64)
+        (folder / trtexec.SCRIPT).write_text(script, "utf-8", newline="\n")
         (folder / trtexec.SCRIPT).chmod(0o755)
 
         return Build(
@@ -125,12 +127,12 @@ class Nvidia(Backend):
             fallback=cost_fallbacks(placement, self.target),
             compiler=Compiler(
                 name="trtexec",
-                version=trtexec.VERSIONS,
+                version=trtexec.INT64_VERSIONS if int64 else trtexec.VERSIONS,
                 options=arguments,
                 runtime="the TensorRT that builds the engine",
             ),
             files=files | {"build": trtexec.SCRIPT},
-            notes=tuple(self._notes(placement, made)),
+            notes=(*self._notes(placement, made), *([trtexec.NEEDS_INT64] if int64 else ())),
             parts=list_parts(placement, self.target),
         )
 

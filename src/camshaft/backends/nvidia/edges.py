@@ -1,14 +1,14 @@
 """The ports of an engine: on the DLA in its own formats, so that no GPU kernel reformats them."""
 
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from camshaft.backends.nvidia.planes import in_int8, is_native, nchw
 from camshaft.errors import InputError
-from camshaft.ir import FLOAT, Element, Graph, Node, Shape, build, ops, plain
+from camshaft.ir import FLOAT, INDEX, Element, Graph, Node, Shape, build, exact, ops, plain
 from camshaft.results import Io, Layout, Port
 
 ROW_BYTES = 64  # of an image in dla_hwc4
@@ -36,26 +36,35 @@ def plainly_named(core: Graph, io: Io) -> tuple[Graph, Io]:
 
 
 def within_32_bits(core: Graph, io: Io) -> tuple[Graph, Io]:
-    """TensorRT 8.6 makes a 64-bit port a 32-bit one, and 10 does not. Both keep a 32-bit port."""
+    """Narrows the ports that lose nothing by it, as TensorRT 8.6 would and 10 would not."""
     inputs, became = [], {}
     for x in core.inputs:
-        element = _narrowed(x)
+        element = _narrowed(x, core)
         inputs.append(x if element == x.element else build.placeholder(x.name, x.shape, element))
         became[x] = build.convert(inputs[-1], x.element)
     for old in core.nodes:
         became.setdefault(old, old.on(*(became[x] for x in old.inputs)))
-    outputs = {name: build.convert(became[x], _narrowed(x)) for name, x in core.outputs.items()}
+    outputs = {n: build.convert(became[x], _narrowed(x, core)) for n, x in core.outputs.items()}
 
-    def retyped(ports: Sequence[Port]) -> tuple[Port, ...]:
-        return tuple(x.model_copy(update={"dtype": _NARROWER.get(x.dtype, x.dtype)}) for x in ports)
+    def retyped(ports: Sequence[Port], nodes: Iterable[Node]) -> tuple[Port, ...]:
+        pairs = zip(ports, nodes, strict=True)
+        return tuple(port.model_copy(update={"dtype": x.element.dtype.name}) for port, x in pairs)
 
-    io = Io(inputs=retyped(io.inputs), outputs=retyped(io.outputs))
+    io = Io(inputs=retyped(io.inputs, inputs), outputs=retyped(io.outputs, outputs.values()))
     return replace(core, inputs=tuple(inputs), outputs=outputs), io
 
 
-def _narrowed(x: Node) -> Element:
-    dtype = x.element.dtype.name
-    return plain(_NARROWER[dtype]) if dtype in _NARROWER else x.element
+def _narrowed(x: Node, graph: Graph) -> Element:
+    dtype = _NARROWER.get(x.element.dtype.name)
+    return plain(dtype) if dtype and not needs_int64(x, graph) else x.element
+
+
+def needs_int64(x: Node, graph: Graph) -> bool:
+    """Whether its values may not fit in int32. A valid index always does."""
+    if x.element != exact.INT64 or exact.magnitude(x) <= INDEX.limits[1]:
+        return False
+    is_value = any(x in reader.operands(ops.Role.VALUE) for reader in graph.readers[x])
+    return is_value or x in graph.outputs.values()
 
 
 def require_narrow(graph: Graph) -> None:

@@ -8,12 +8,13 @@ from camshaft.backends.nvidia.network import Network
 from camshaft.results import Io, Port
 
 MODEL, CACHE, SCRIPT, ENGINE = "model.onnx", "model.cache", "build.sh", "model.engine"
-VERSIONS = "8.6 to 10.x"
+VERSIONS, INT64_VERSIONS = "8.6 to 10.x", "10.x"
 CACHE_HEADER = "TRT-8600-EntropyCalibration2"  # the calibrator that the DLA requires
 MIB = 1 << 20
 NOT_BUILT = (
     f"These files were checked against the documented rules of TensorRT {VERSIONS}, not built."
 )
+NEEDS_INT64 = "This model needs TensorRT 10, as 8.6 cuts int64 values to 32 bits."
 _TYPES = {"float32": "fp32", "float16": "fp16"}
 
 
@@ -61,7 +62,10 @@ def setting(arguments: Sequence[str], option: str) -> list[str]:
     return [entry for value in values for entry in value.split(",")]
 
 
-def script(arguments: Sequence[str]) -> str:
+def script(arguments: Sequence[str], int64: bool) -> str:
+    # The first line that trtexec prints has its version: v8602 for 8.6.2, v100300 for 10.3.
+    newer = "trtexec --help | grep -Eq 'TensorRT v[0-9]{6}'"
+    check = f"{newer} ||\n    {{ echo '{NEEDS_INT64}' >&2; exit 1; }}\n" if int64 else ""
     lines = " \\\n    ".join([*map(shlex.quote, arguments), '"$@"'])
     return (
         "#!/bin/sh\n"
@@ -69,7 +73,7 @@ def script(arguments: Sequence[str]) -> str:
         f"# {NOT_BUILT}\n"
         'cd "$(dirname "$0")" || exit\n'
         'PATH="$PATH:/usr/src/tensorrt/bin"\n'
-        f"exec trtexec \\\n    {lines}\n"
+        f"{check}exec trtexec \\\n    {lines}\n"
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from camshaft.formats.onnx.functions import BINARY_OPERATORS, UNARY, UNARY_OPERATORS
 from camshaft.formats.onnx.writer_draft import Draft
-from camshaft.ir import Node, Window, build, integer, ops, quantized
+from camshaft.ir import Node, Window, build, exact, integer, ops, quantized
 
 T = TypeVar("T")
 
@@ -128,7 +128,24 @@ def _exact(site: Site, op: ops.Exact, *operands: str) -> str:
         return site.draft.add(op_type, *operands)
     if op.function != "sum" and site.draft.opsets[""] < 18:
         return site.draft.add(op_type, *operands, axes=axes)
+    if op.function == "sum" and exact.magnitude(site.node) > min(
+        2**53, site.node.element.limits[1]
+    ):
+        return _sum_by_halves(site, op, *operands)
     return site.draft.add(op_type, *operands, site.draft.constant(axes))
+
+
+def _sum_by_halves(site: Site, op: ops.Exact, x: str) -> str:
+    """ONNX Runtime's ReduceSum rounds integers to float64 and saturates. Its Add does neither."""
+    add, constant = site.draft.add, site.draft.constant
+    for axis in op.axes:
+        size, where = site.node.inputs[0].shape[axis], site.axis(axis)
+        while half := size // 2:
+            spans = [(0, half), (half, 2 * half), (2 * half, size)][: 2 + size % 2]
+            a, b, *odd = (add("Slice", x, *(constant([n]) for n in (*s, where))) for s in spans)
+            x = add("Concat", add("Add", a, b), *odd, axis=where) if odd else add("Add", a, b)
+            size -= half
+    return x
 
 
 def _arg_max(site: Site, op: ops.ArgMax, x: str) -> str:
