@@ -141,7 +141,7 @@ def retyped(graph, dtype, weight_bits=8):
             )
         else:
             if element.quantized and isinstance(node.op, ops.Conv | ops.ConvTranspose):
-                inputs[1:] = _weights_and_bias(node, inputs[0].element.step, weight_bits)
+                inputs[1:] = _weights_and_bias(node, inputs[0].element.tensor_scale, weight_bits)
             became[node] = replace(node, inputs=tuple(inputs), element=element)
     outputs = {name: build.convert(became[x], x.element) for name, x in graph.outputs.items()}
     return replace(graph, outputs=outputs)

@@ -44,7 +44,7 @@ def check(*nodes, feeds=None, on_host=0, tuning=None, using=None):
 def with_wide_output(node):
     """A scale at which long sums still fall within the output's range."""
     spread = node.inputs[1].size / node.shape[3]
-    scale = node.element.step * spread**0.5 / 4
+    scale = node.element.tensor_scale * spread**0.5 / 4
     element = quantized(node.element.dtype, scale, node.element.zero)
     return replace(node, element=element, op=replace(node.op, clamp=ops.UNCLAMPED))
 

@@ -63,7 +63,7 @@ def test_a_kernel_is_near_the_float_result(case, dtype, rounding, seed):
     assert (stored.shape, stored.dtype) == (node.shape, dtype)
     # 16-bit results pass through 16-bit tables and multipliers.
     steps = 2 if dtype == np.int8 else 8
-    assert abs(element.real(stored) - exact).max() <= steps * element.step
+    assert abs(element.real(stored) - exact).max() <= steps * element.tensor_scale
 
 
 def test_padding_stores_its_real_value():

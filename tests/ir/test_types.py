@@ -20,7 +20,7 @@ def test_every_stored_value_survives_being_made_real(element, rounding):
 def test_storing_picks_the_nearest_value(element, real, rounding):
     ends = element.real(np.array(element.limits))
     error = element.real(element.store(np.array(real), rounding)) - np.clip(real, *ends)
-    assert abs(error) <= 0.51 * element.step
+    assert abs(error) <= 0.51 * element.tensor_scale
 
 
 def test_ties_follow_the_rounding_rule():

@@ -55,7 +55,7 @@ def test_a_type_holds_its_range_and_an_exact_zero(low, span, bits, symmetric):
     wanted = np.array([low, 0, low + span])
     found = element.real(element.store(wanted))
     assert found[1] == 0
-    assert abs(found - wanted).max() <= 0.52 * element.step
+    assert abs(found - wanted).max() <= 0.52 * element.tensor_scale
 
 
 @pytest.mark.parametrize("precision", ["w8a8", "w8a16"])

@@ -145,9 +145,11 @@ def test_a_draft_runs_nothing_keeps_known_ranges_and_makes_up_unequal_ones():
     known = {first: statistics.calibrate(graph, FEEDS)[first]}
     quantizer = draft_quantizer(graph, Rules(), known)
     drafted = draft(quantizer, PrecisionPlan(sparse=frozenset([first])))
-    assert drafted.by_id[first.id].element.step == pytest.approx(known[first].span / 255)
+    assert drafted.by_id[first.id].element.tensor_scale == pytest.approx(known[first].span / 255)
     assert (drafted.by_id[first.id].inputs[1].value.reshape(-1, 4) == 0).sum(axis=1).min() >= 2
-    assert len({x.element.step for x in drafted.operations if x.macs}) == len(quantizer.layers)
+    assert len({x.element.tensor_scale for x in drafted.operations if x.macs}) == len(
+        quantizer.layers
+    )
 
 
 def chain():

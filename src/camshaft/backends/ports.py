@@ -203,7 +203,7 @@ def _port(
     if source_element.quantized:
         zero_point = _offset(source_element, node.element) or 0
     elif node.element.quantized:
-        scale, zero_point = node.element.step, node.element.zero
+        scale, zero_point = node.element.tensor_scale, node.element.zero
     return Port(
         name=name,
         dtype=node.element.dtype.name,

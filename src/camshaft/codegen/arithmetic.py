@@ -49,19 +49,28 @@ def convert(builder: Builder, node: Node, op: ops.Convert) -> None:
 
     if rescales:
         factor, output = (
-            fields.factor(before.step / after.step),
+            fields.factor(before.tensor_scale / after.tensor_scale),
             fields.output(node, builder.rounding),
         )
         emit("rescale", x, y, x_zero=before.zero, factor=factor, output=output)
     elif before.quantized:
-        emit("dequantize", x, y, scale=before.step, item=before.dtype.itemsize, zero=before.zero)
+        emit(
+            "dequantize",
+            x,
+            y,
+            scale=before.tensor_scale,
+            item=before.dtype.itemsize,
+            zero=before.zero,
+        )
     elif not after.quantized:
         emit("cast", x, y, **_kind("x", before), **_kind("y", after))
     else:
         if before != FLOAT:
             source, x = x, builder.scratch(4 * node.size)
             emit("cast", source, x, **_kind("x", before), **_kind("y", FLOAT))
-        emit("quantize", x, y, scale=after.step, output=fields.output(node, builder.rounding))
+        emit(
+            "quantize", x, y, scale=after.tensor_scale, output=fields.output(node, builder.rounding)
+        )
 
 
 def _kind(prefix: str, element: Element) -> Fields:
@@ -147,7 +156,7 @@ def _as_float_sum(node: Node, op: ops.Binary, rounding: Rounding) -> Fields:
     a, b = (
         value.astype(F32) - x.element.zero for value, x in zip(operands, node.inputs, strict=True)
     )
-    exact = np.array([x.element.step / node.element.step for x in node.inputs], F32)
+    exact = np.array([x.element.tensor_scale / node.element.tensor_scale for x in node.inputs], F32)
     for nudges in NUDGES:
         of_a, of_b = exact + np.spacing(exact) * np.array(nudges, F32)
         if np.array_equal(np.rint(a * of_a + b * of_b).clip(*limits), wanted):
@@ -182,7 +191,7 @@ def _emit_mean(builder: Builder, kernel: str, node: Node, rows: Array, columns: 
         channels=node.shape[3],
         x_zero=x.element.zero,
         grid=fields.grid(node.shape, strides(x.shape, item(x)), strides(node.shape, item(node))),
-        factor=fields.factor(x.element.step / node.element.step),
+        factor=fields.factor(x.element.tensor_scale / node.element.tensor_scale),
         output=fields.output(node, builder.rounding),
     )
 
@@ -192,7 +201,9 @@ def reduce(builder: Builder, node: Node, op: ops.Reduce) -> None:
     builder.operand(x)
     source, count, inner = movement.reduced_together(builder, x, op.axes)
     multiplier, shift = integer.mean_factor(node)
-    real = F32(x.element.step / node.element.step) / F32(count if op.function == "mean" else 1)
+    real = F32(x.element.tensor_scale / node.element.tensor_scale) / F32(
+        count if op.function == "mean" else 1
+    )
     builder.emit(
         "reduce",
         node.size // inner,
@@ -225,7 +236,7 @@ def softmax(builder: Builder, node: Node, op: ops.Softmax) -> None:
         powers=builder.constant(powers, np.int32),
         planes=builder.constant(planes, np.uint8),
         plane_count=len(planes),
-        unit=float(F32(1 / node.element.step)),
+        unit=float(F32(1 / node.element.tensor_scale)),
         output=fields.output(node, rounding),
     )
 
@@ -235,8 +246,8 @@ def layer_norm(builder: Builder, node: Node, op: ops.LayerNorm) -> None:
         builder,
         "layer_norm",
         node,
-        floor=float(F32(op.epsilon * (node.shape[-1] / node.inputs[0].element.step) ** 2)),
-        unit=float(F32(1 / node.element.step)),
+        floor=float(F32(op.epsilon * (node.shape[-1] / node.inputs[0].element.tensor_scale) ** 2)),
+        unit=float(F32(1 / node.element.tensor_scale)),
         output=fields.output(node, Rounding.FLOAT),
     )
 

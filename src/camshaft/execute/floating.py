@@ -13,7 +13,7 @@ COPIED_BYTES = 1 << 27
 
 
 def has_half_layers(graph: Graph) -> bool:
-    """Whether it spells out FP16 convolutions, and so is run on ONNX Runtime."""
+    """Whether it has FP16 convolutions, and so is run on ONNX Runtime."""
     rounds = (
         isinstance(x.op, ops.Convert) and x.element == HALF and graph.readers[x]
         for x in graph.operations

@@ -80,17 +80,17 @@ def rounds_once(node: Node, rounding: Rounding) -> bool:
 
 def add_factors(node: Node) -> tuple[int, float, float, float]:
     """LiteRT's sum: the bits that both inputs are raised by, their factors, and the sum's."""
-    a, b = (operand.element.step for operand in node.inputs)
+    a, b = (operand.element.tensor_scale for operand in node.inputs)
     bits = 20 if node.element.width == 8 else 15
     common = 2 * max(a, b)
-    return bits, a / common, b / common, common / ((1 << bits) * node.element.step)
+    return bits, a / common, b / common, common / ((1 << bits) * node.element.tensor_scale)
 
 
 def mean_factor(node: Node) -> tuple[Array, Array]:
     """LiteRT's multiplier and shift for a Reduce: a mean divides the multiplier by the count."""
     assert isinstance(node.op, ops.Reduce)
     (x,) = node.inputs
-    multiplier, shift = fixed_point.split(x.element.step / node.element.step)
+    multiplier, shift = fixed_point.split(x.element.tensor_scale / node.element.tensor_scale)
     if node.op.function == "sum":
         return multiplier, shift
     count = x.size // node.size
@@ -113,12 +113,12 @@ def softmax_powers(x: Element, rounding: Rounding) -> Array:
     """The table of e^-d, indexed by the steps d below the row's maximum."""
     below = np.arange(1 << x.width)
     if rounding is Rounding.FLOAT:
-        return np.asarray(np.rint(np.exp(-below * x.step) * SOFTMAX_ONE), np.int64)
+        return np.asarray(np.rint(np.exp(-below * x.tensor_scale) * SOFTMAX_ONE), np.int64)
     if x.width > 8:  # interpolated in a table that ends at e^-10
         exp = litert_unary.knots(np.exp, -10.0, 0.0, SOFTMAX_ONE)
-        steps = rescale(-below, min(x.step / (10 / 65535), 1 << 14), rounding)
+        steps = rescale(-below, min(x.tensor_scale / (10 / 65535), 1 << 14), rounding)
         return litert_unary.interpolate(exp, np.maximum(steps + 32767, -32768))
-    multiplier, shift = fixed_point.split(min(x.step * (1 << 26), fixed_point.ONE - 1))
+    multiplier, shift = fixed_point.split(min(x.tensor_scale * (1 << 26), fixed_point.ONE - 1))
     reach = (31 << 26) >> shift
     powers = fixed_point.exp_of_negative(fixed_point.high_product(-below << shift, multiplier))
     return np.where(below <= reach, powers, 0)
@@ -140,14 +140,14 @@ def bilinear_taps(node: Node, axis: int, rounding: Rounding) -> tuple[Array, Arr
 
 
 def requantize(node: Node, rounding: Rounding, x: Array) -> Array:
-    return rescale(x, node.inputs[0].element.step / node.element.step, rounding)
+    return rescale(x, node.inputs[0].element.tensor_scale / node.element.tensor_scale, rounding)
 
 
 def divide(node: Node, rounding: Rounding, total: Array, count: Any) -> Array:
     """A weighted mean in output steps. LiteRT rounds the stored mean, and keeps the scale."""
     source = node.inputs[0].element
     if rounding is Rounding.FLOAT:
-        factor = F32(source.step / node.element.step) / np.asarray(count, F32)
+        factor = F32(source.tensor_scale / node.element.tensor_scale) / np.asarray(count, F32)
         return rescale(total, factor, rounding)
     stored = total + source.zero * count
     mean = np.sign(stored) * ((np.abs(stored) + count // 2) // count)

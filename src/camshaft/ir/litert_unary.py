@@ -39,11 +39,11 @@ def form(node: Node) -> Form | None:
     usable = {
         "clip": op.parameters in RELUS and not (wide and op.parameters[0] < 0),
         "elu": op.parameters == (1.0,),
-        "hardswish": source.step < 128 * output.step,
+        "hardswish": source.tensor_scale < 128 * output.tensor_scale,
         # At 16 bits the input's scale must fit a 15-bit multiplier.
         "sigmoid": output == fixed_output("Sigmoid", output.width)
-        and (not wide or source.step < 2),
-        "tanh": not wide or (output == fixed_output("Tanh", 16) and source.step < 2),
+        and (not wide or source.tensor_scale < 2),
+        "tanh": not wide or (output == fixed_output("Tanh", 16) and source.tensor_scale < 2),
     }.get(op.function, True)
     if not usable or (wide and (source.zero or output.zero)):
         return None
@@ -127,16 +127,16 @@ def _wide_rsqrt(x: Array, source: Element, output: Element) -> Array:
 
 def _relu(x: Array, source: Element, output: Element, low: float, high: float) -> Array:
     bounds = round_away(np.array([low, high], F32) / output.scales()).clip(-(2**17), 2**17)
-    return _scaled(x, source.step / output.step).clip(*bounds.astype(np.int64))
+    return _scaled(x, source.tensor_scale / output.tensor_scale).clip(*bounds.astype(np.int64))
 
 
 def _leaky_relu(x: Array, source: Element, output: Element, alpha: float) -> Array:
-    below = _scaled(x, source.step * float(F32(alpha)) / output.step)
-    return np.where(x >= 0, _scaled(x, source.step / output.step), below)
+    below = _scaled(x, source.tensor_scale * float(F32(alpha)) / output.tensor_scale)
+    return np.where(x >= 0, _scaled(x, source.tensor_scale / output.tensor_scale), below)
 
 
 def _abs(x: Array, source: Element, output: Element) -> Array:
-    return _scaled(np.abs(x), source.step / output.step)
+    return _scaled(np.abs(x), source.tensor_scale / output.tensor_scale)
 
 
 def _rsqrt(x: Array, source: Element, output: Element) -> Array:
@@ -155,19 +155,19 @@ def _hardswish(x: Array, source: Element, output: Element) -> Array:
     def raised(value: Array, bits: Any) -> Array:
         return np.asarray((value << max(bits, 0)).clip(-32768, 32767))
 
-    fine, fine_step = x << 7, source.scales() / F32(128)
-    multiplier, shift = fixed_point.split(fine_step / F32(3 / 32768))
+    fine, fine_scale = x << 7, source.scales() / F32(128)
+    multiplier, shift = fixed_point.split(fine_scale / F32(3 / 32768))
     ramp = raised(times(raised(fine, shift - 1), multiplier), min(int(shift), 1))
     ramp = (fixed_point.shift_right(ramp, max(-int(shift), 0)) + 32768) >> 1
-    multiplier, shift = fixed_point.split(fine_step / output.scales())
+    multiplier, shift = fixed_point.split(fine_scale / output.scales())
     product = ramp * times(fine, multiplier)
     return fixed_point.shift_right(np.sign(product) * (np.abs(product) >> 15), -shift)
 
 
 def _sigmoid_curve(x: Array, source: Element, bits: int, top: int) -> Array:
     """The upper half of the sigmoid at |x| (8 `bits`: at |2x|), with 16 + `bits` fraction bits."""
-    multiplier, shift = source.step * 3 * 4096, 0
-    octaves = np.log2(source.step) + 12
+    multiplier, shift = source.tensor_scale * 3 * 4096, 0
+    octaves = np.log2(source.tensor_scale) + 12
     if abs(octaves - round(octaves)) < 1e-3 and 0 <= round(octaves) <= 9 - bits:
         multiplier = 3 << round(octaves)  # LiteRT takes a scale this near a power of two for one
     else:

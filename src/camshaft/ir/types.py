@@ -20,7 +20,7 @@ class Rounding(StrEnum):
 
 @dataclass(frozen=True)
 class Element:
-    """An element type. With a scale it is quantized: real = (stored - zero_point) x scale.
+    """A tensor's element type. With a scale it is quantized: real = (stored - zero_point) x scale.
 
     Tuples give a value for each index of the first axis; only weights and biases have them.
     Activations are int8 or int16, and uint8 appears only at a source model's own edges.
@@ -48,8 +48,8 @@ class Element:
         return lowest, lowest + (1 << self.width) - 1
 
     @property
-    def step(self) -> float:
-        """The scale of a tensor that has only one."""
+    def tensor_scale(self) -> float:
+        """The per-tensor scale, of a type that is not quantized by channel."""
         assert isinstance(self.scale, float), self
         return self.scale
 

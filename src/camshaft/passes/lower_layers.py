@@ -276,16 +276,16 @@ def arg_max_by_max(node: Node, op: ops.ArgMax, _: Uses) -> Outcome:
     x = node.inputs[0]
     if not x.element.quantized or x.shape[-1] > 1 << 14:
         return "it is not quantized, or its rows are too long for 16 bits"
-    length, step, counts = x.shape[-1], x.element.step, quantized(np.int16, 1.0)
+    length, scale, counts = x.shape[-1], x.element.tensor_scale, quantized(np.int16, 1.0)
     below = build.apply(
-        ops.Binary("sub", clamp=(0.0, step)),
+        ops.Binary("sub", clamp=(0.0, scale)),
         build.reduce("max", x, [-1]),
         x,
-        element=quantized(x.element.dtype, step),
+        element=quantized(x.element.dtype, scale),
     )
     shape = (1,) * (x.rank - 1) + (-1,)
-    weight = build.constant(np.reshape(length, shape), quantized(np.int16, 1 / step))
-    below = build.convert(below, quantized(np.int16, step))
+    weight = build.constant(np.reshape(length, shape), quantized(np.int16, 1 / scale))
+    below = build.convert(below, quantized(np.int16, scale))
     penalty = build.apply(ops.Binary("mul"), below, weight, element=counts)
     scores = build.binary("add", penalty, build.constant(np.arange(length).reshape(shape), counts))
     return build.convert(reshape(build.reduce("min", scores, [-1]), node.shape), INDEX)

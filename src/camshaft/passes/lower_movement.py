@@ -15,8 +15,8 @@ SELECTS = ops.Gather | ops.Slice
 
 def integer_conv(x: Node, matrix: Array, bias: Array, output: Element) -> Node:
     """Output steps = matrix [out, in] x input steps + bias, for each pixel, with no rounding."""
-    weights = quantized(np.int8, output.step / x.element.step)
-    sums = quantized(np.int32, output.step)
+    weights = quantized(np.int8, output.tensor_scale / x.element.tensor_scale)
+    sums = quantized(np.int32, output.tensor_scale)
     constants = build.constant(matrix[:, None, None], weights), build.constant(bias, sums)
     return build.apply(ops.Conv(), x, *constants, element=output)
 

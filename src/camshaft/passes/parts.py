@@ -62,7 +62,7 @@ def _divided(joined: list[Part], values: Array, ranges: Ranges, element: Element
             part,
             kind=int(kind),
             bounds=(float(lanes.low[index]), float(lanes.high[index])),
-            variance=float(variance) / (element.step**2 if element.quantized else 1) or 1.0,
+            variance=float(variance) / (element.tensor_scale**2 if element.quantized else 1) or 1.0,
             constant=constant,
         )
 

@@ -58,8 +58,8 @@ def decomposed_gate(node: Node) -> Node | None:
     return next((g for x, g in pairs if isinstance(g.op, ops.Unary) and g.inputs == (x,)), None)
 
 
-def sets_step(graph: Graph, node: Node) -> bool:
-    """Whether a tensor's own range sets a step: what only a Concat reads takes the Concat's."""
+def sets_scale(graph: Graph, node: Node) -> bool:
+    """Whether a tensor's own range sets a scale: what only a Concat reads takes the Concat's."""
     readers = graph.readers[node]
     if len(readers) == 1 and isinstance(readers[0].op, ops.Concat):
         return False

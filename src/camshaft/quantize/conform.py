@@ -86,11 +86,11 @@ def unrounded_epilogues(graph: Graph) -> Graph:
             fused[reader] = node
 
     def widened(x: Node) -> Node:
-        element = quantized(np.int16, x.element.step, x.element.zero)
+        element = quantized(np.int16, x.element.tensor_scale, x.element.zero)
         return build.constant(x.value, element) if x.constant else _converted(x, element, x)
 
     def finer(node: Node, reach: int) -> Element:
-        return quantized(np.int16, node.element.step * reach / 256)
+        return quantized(np.int16, node.element.tensor_scale * reach / 256)
 
     def unrounded(node: Node, old: Node) -> Node:
         if old not in fused:
@@ -135,7 +135,7 @@ def _centred(element: Element) -> Element:
     reach = max(abs(end - element.zero) for end in element.limits)
     bits = 8 * element.dtype.itemsize
     steps = 1 if reach == 1 << bits - 1 else reach / largest(bits)
-    return quantized(f"int{bits}", element.step * steps)
+    return quantized(f"int{bits}", element.tensor_scale * steps)
 
 
 def _on_centred(old: Node, inputs: list[Node]) -> Node:

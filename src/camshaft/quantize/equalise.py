@@ -18,7 +18,7 @@ import numpy as np
 from camshaft.ir import Array, Graph, Node, build, remap, with_provenance
 from camshaft.passes.weights import is_float_conv, per_input, reweighted
 from camshaft.quantize import rescales
-from camshaft.quantize.channels import FIXED, classes, sets_step
+from camshaft.quantize.channels import FIXED, classes, sets_scale
 from camshaft.quantize.sensitivity import Sensitivity
 from camshaft.quantize.statistics import Statistics
 from camshaft.quantize.threads import one_thread
@@ -54,7 +54,7 @@ def equalise(
     of = classes(graph, statistics, rescaled)
     terms = []
     for node, gains in sensitivity.channels.items():
-        if sets_step(graph, node):
+        if sets_scale(graph, node):
             terms.append(Term(of[node], statistics[node].reach[:, None], gains[None] / 255**2, 1))
     for node in sensitivity.by_input:
         dense = is_float_conv(node) and node.inputs[1].shape[3] == node.inputs[0].shape[3] > 1

@@ -92,13 +92,13 @@ def moments_of(
     """
     element, matrix = layer.inputs[0].element, by_group(layer, weights).swapaxes(1, 2)
     groups, outputs, inputs = matrix.shape
-    rows, step = len(patches), np.float32(element.step)
+    rows, scale = len(patches), np.float32(element.tensor_scale)
     stored = patches.reshape(*patches.shape[:2], groups, -1).transpose(2, 1, 3, 0)
     stored, wanted = stored.reshape(groups, inputs, rows), wanted.T.reshape(groups, outputs, -1)
     if groups > 1:  # BLAS needs each group's values together
         stored, wanted = np.ascontiguousarray(stored), np.ascontiguousarray(wanted)
     mean = stored.mean(axis=2).astype(np.float32)
-    x_mean = (mean - element.zero) * step
+    x_mean = (mean - element.zero) * scale
     e_mean = wanted.mean(axis=2, dtype=np.float64) - (matrix @ x_mean[:, :, None])[:, :, 0]
     if not np.isfinite(e_mean).all():  # an output that overflows is left as it is
         lost = ~np.isfinite(e_mean)
@@ -109,7 +109,7 @@ def moments_of(
     batch = max(BATCH_VALUES // (groups * inputs), 1)
     for start in range(0, rows if covariances else 0, batch):
         x = np.subtract(stored[:, :, start : start + batch], mean[:, :, None], dtype=np.float32)
-        x *= step
+        x *= scale
         e = wanted[:, :, start : start + batch] - centre - matrix @ x
         xx += x @ x.swapaxes(1, 2)
         xe += x @ e.swapaxes(1, 2)

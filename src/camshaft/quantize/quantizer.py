@@ -78,7 +78,7 @@ class Quantizer:
             if fixed:
                 low, high = fixed.real(np.array(fixed.limits)).tolist()
                 # A sigmoid's range ends one step short of 1, which is rounding and not clipping.
-                (noise,) = self._noises(group, [(low, high + fixed.step)])
+                (noise,) = self._noises(group, [(low, high + fixed.tensor_scale)])
                 found[group] = RangeChoice("fixed", (low, high), noise)
             else:
                 found[group] = self.choice(group)

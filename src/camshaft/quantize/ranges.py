@@ -37,9 +37,9 @@ class Distribution:
             bounds=(float(below[-1]), float(above[-1])),
         )
 
-    def rounding_error(self, step: Array) -> Array:
-        """The summed squared error of rounding alone, for each step size."""
-        reach = np.minimum(step[:, None] / 12**0.5, np.abs(self.values))
+    def rounding_error(self, scales: Array) -> Array:
+        """The summed squared error of rounding alone, for each scale."""
+        reach = np.minimum(scales[:, None] / 12**0.5, np.abs(self.values))
         spread = (self.response(self.values + reach) - self.response(self.values - reach)) / 2
         return np.asarray(np.where(np.isfinite(spread), spread, 0) ** 2 @ self.counts)
 

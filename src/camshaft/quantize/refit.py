@@ -177,7 +177,7 @@ def _fit_weights(node: Node, start: Array, bias: Array, moments: Moments, sparse
     groups, inputs, outputs = moments.xe.shape
     variances = np.diagonal(moments.xx, axis1=1, axis2=2).clip(0)
     order = rounding_order(variances.sum(axis=0), sparse)
-    covariance = with_prior(moments.xx, moments.rows, start.shape[3], x.step)
+    covariance = with_prior(moments.xx, moments.rows, start.shape[3], x.tensor_scale)
     hessian = Hessian(covariance := covariance.take(order, 1).take(order, 2))
     ideal = by_group(node, start)[:, order] + hessian.solve(moments.xe[:, order])
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from camshaft.ir import Array, Graph, Node, build, ops
 from camshaft.passes.weights import is_float_conv
-from camshaft.quantize.channels import FIXED, classes, decomposed_gate, sets_step
+from camshaft.quantize.channels import FIXED, classes, decomposed_gate, sets_scale
 from camshaft.quantize.sensitivity import Sensitivity
 from camshaft.quantize.statistics import Statistics
 
@@ -49,7 +49,7 @@ def worth_building(
         for node in statistics
         if np.all(as_it_is[node] == FIXED) and _can_rescale(graph, node)
     }
-    setters = (node for node in statistics if sets_step(graph, node))
+    setters = (node for node in statistics if sets_scale(graph, node))
     left = sum(_noise(node, statistics[node].span, sensitivity) for node in setters)
     chosen: dict[Node, Array] = {}
     for node in sorted(possible, key=gain, reverse=True):

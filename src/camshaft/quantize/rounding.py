@@ -47,7 +47,7 @@ class Hessian:
         return np.stack([cho_solve((lower.T, False), y, check_finite=False) for lower, y in pairs])
 
 
-def with_prior(scatter: Array, rows: int, channels: int, step: float) -> Array:
+def with_prior(scatter: Array, rows: int, channels: int, scale: float) -> Array:
     """The inputs' scatter [groups, in, in], and that of inputs which the rows did not show.
 
     Fewer rows for each weight mean less trust in what they say. Nothing is known of how the unseen
@@ -56,7 +56,7 @@ def with_prior(scatter: Array, rows: int, channels: int, step: float) -> Array:
     groups, inputs, _ = scatter.shape
     total = scatter.reshape(groups, -1, channels, inputs // channels, channels).copy()
     blocks = np.einsum("gacbc->gcab", total)  # a view: each channel with itself
-    floor = rows * step**2 / 12 * np.eye(inputs // channels, dtype=total.dtype)
+    floor = rows * scale**2 / 12 * np.eye(inputs // channels, dtype=total.dtype)
     typical = blocks.mean(axis=1, keepdims=True) + floor
     shares = np.einsum("gcaa->gc", blocks.clip(0)) / np.einsum("gcaa->gc", typical)
     prior = typical * (1 + shares[:, :, None, None]) / 2

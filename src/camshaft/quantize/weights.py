@@ -50,8 +50,8 @@ def _for_products(weights: Array) -> Array:
 
 
 def _for_layer(scales: Array, bias: Array, x: Element, output: Element) -> Array:
-    for_bias = np.abs(bias) / (x.step * INT32_SPARE)
-    for_multiplier = output.step / x.step * 2.0**-24
+    for_bias = np.abs(bias) / (x.tensor_scale * INT32_SPARE)
+    for_multiplier = output.tensor_scale / x.tensor_scale * 2.0**-24
     return np.asarray(np.maximum(scales, np.maximum(for_bias, for_multiplier)), np.float32)
 
 

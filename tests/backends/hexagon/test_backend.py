@@ -95,7 +95,9 @@ def test_imported_scales_weights_and_mixed_widths(tmp_path):
 
     def conv(scale, zero_point, groups=1):
         weights = build.constant(stored[..., : 8 // groups], quantized("i1", scale, zero_point))
-        bias = build.constant(stored[:, 0, 0, 0], quantized("i4", np.multiply(scale, narrow.step)))
+        bias = build.constant(
+            stored[:, 0, 0, 0], quantized("i4", np.multiply(scale, narrow.tensor_scale))
+        )
         op = ops.Conv(Window((3, 3)), groups)
         return build.apply(op, x, weights, bias, element=quantized("i1", 0.04, -9))
 

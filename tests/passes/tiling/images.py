@@ -36,7 +36,7 @@ class Maker:
         shape = (count, *op.window.kernel, x.shape[3] // getattr(op, "groups", 1))
         step = 1 / 64 / np.sqrt(np.prod(shape[1:]))
         weights = build.constant(self.random.integers(-127, 128, shape), quantized("i1", step))
-        sums = quantized("i4", step * self.element.step)
+        sums = quantized("i4", step * self.element.tensor_scale)
         bias = build.constant(self.random.integers(-99, 99, count), sums)
         return build.apply(op, x, weights, bias)
 

@@ -43,11 +43,11 @@ def test_integer_operators_are_within_a_step_of_the_reference(kind, bits):
         node = quantized_nodes.KINDS[kind](quantized_nodes.Maker(seed, bits))
         graph = quantized_nodes.graph_of(node, rounding=Rounding.FLOAT)
         samples = [quantized_nodes.random_feeds(graph, number) for number in range(2)]
-        step = node.element.step if node.element.quantized else 1e-6
+        step = node.element.tensor_scale if node.element.quantized else 1e-6
         # These two kernels work from tables that are coarser than a 16-bit step.
         coarse = {"bilinear": 2**-9 * np.ptp(node.inputs[0].element.limits), "softmax": 8}
         steps = coarse.get(kind, 1) if bits == 16 else 1
-        scale = max(step, node.inputs[0].element.step) if kind == "bilinear" else step
+        scale = max(step, node.inputs[0].element.tensor_scale) if kind == "bilinear" else step
         assert_like_reference(graph, samples, atol=1.01 * steps * scale)
 
 
@@ -60,7 +60,7 @@ def test_values_are_rounded_and_gradients_pass_the_rounding():
     feeds = {"x": zoo.feeds(graph)["x"][None] / 10}
     y = network(graph).run(feeds, [conv], {conv.inputs[2]: bias})[conv]
     y.sum().backward()
-    steps = y.detach().numpy() / conv.element.step
+    steps = y.detach().numpy() / conv.element.tensor_scale
     np.testing.assert_allclose(steps, np.rint(steps), atol=1e-4)
     assert bias.grad.tolist() == [conv.size / len(bias)] * len(bias)
 

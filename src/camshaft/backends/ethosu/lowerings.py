@@ -26,7 +26,7 @@ def ramp_by_depthwise(node: Node, op: ops.Unary, _: Uses) -> Outcome:
         return "it has over 8 bits, or does not rise"
 
     def ramp(image: Node, weight: int, nudge: int) -> Node:
-        depth, unit = image.shape[3], x.element.step * slope / weight
+        depth, unit = image.shape[3], x.element.tensor_scale * slope / weight
         gain = build.constant(np.full((depth, 1, 1, 1), weight), quantized("i1", slope / weight))
         bias = build.constant(np.full(depth, round(shift / unit) + nudge), quantized("i4", unit))
         conv = ops.Conv(clamp=(0, 1), groups=depth)
@@ -67,7 +67,7 @@ def softmax_at_16_bits(node: Node, op: ops.Softmax, _: Uses) -> Outcome:
     if node.element == output:
         return "it has the NPU's own output type already"
     if x.element.width == 8:
-        x = build.convert(x, quantized(np.int16, x.element.step))
+        x = build.convert(x, quantized(np.int16, x.element.tensor_scale))
     return build.convert(replace(node, inputs=(x,), element=output), node.element)
 
 

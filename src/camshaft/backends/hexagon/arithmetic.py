@@ -66,7 +66,7 @@ def has_narrowed_operand(node: Node) -> bool:
 
 def narrow_type(wide: Element) -> Element:
     """The same range in 8 bits."""
-    return quantized(np.int8, wide.step * 257, round((wide.zero + 32768) / 257) - 128)
+    return quantized(np.int8, wide.tensor_scale * 257, round((wide.zero + 32768) / 257) - 128)
 
 
 def _drops_low_byte(node: Node) -> bool:

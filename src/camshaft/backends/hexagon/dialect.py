@@ -34,7 +34,7 @@ from camshaft.passes.rewrites.lanes import unit_conv
 _MERGED_UP_TO = 8  # elements
 _BLOCK_ROWS, _BLOCK_CHANNELS = 8, 32  # of the NPU's tensor layout
 # Below it an 8-bit Softmax comes out too large: by 1% at 2^-11, and by 20% at 2^-15.
-_FINEST_SOFTMAX_STEP = 2.0**-10
+_FINEST_SOFTMAX_SCALE = 2.0**-10
 _LARGEST_STRIDED_DEPTHWISE = 7
 
 
@@ -115,13 +115,13 @@ def _tall_padding_apart(node: Node, op: ops.Conv, _: Uses) -> Outcome:
 def _pad_channels_by_conv(node: Node, op: ops.Pad, _: Uses) -> Outcome:
     """A Pad that ends in the last block of channels fills in nothing: it shows the idle lanes."""
     (x,), (before, after) = node.inputs, op.widths[-1]
-    channels, step = x.shape[-1], x.element.step
+    channels, scale = x.shape[-1], x.element.tensor_scale
     if before or not 0 < after <= -channels % _BLOCK_CHANNELS:
         return None
     if not op.value and _idle_lanes_are_zero(x):
         return None
     identity = np.eye(channels + after, channels)[:, None, None, :]
-    fill = np.repeat([0, round(op.value / step)], [channels, after])
+    fill = np.repeat([0, round(op.value / scale)], [channels, after])
     wide = unit_conv(build.as_image(x), identity, Window(), bias_steps=fill)
     wide = build.reshape(replace(wide, element=node.element), (*x.shape[:-1], -1))
     return build.pad(wide, [*op.widths[:-1], (0, 0)], op.value)
@@ -284,8 +284,8 @@ def _fixed_output(node: Node, op: ops.Softmax | ops.Unary, _: Uses) -> Outcome:
     unit = quantized(element.dtype, 2.0**-element.width, lowest)
     if isinstance(op, ops.Softmax):
         fixed = element if element.zero == lowest else unit
-        if fixed.width == 8 and fixed.step < _FINEST_SOFTMAX_STEP:
-            fixed = quantized(np.int16, fixed.step / 257, -32768)
+        if fixed.width == 8 and fixed.tensor_scale < _FINEST_SOFTMAX_SCALE:
+            fixed = quantized(np.int16, fixed.tensor_scale / 257, -32768)
     elif element.width == 16 and op.function in ("sigmoid", "hardsigmoid"):
         fixed = unit
     elif element.width == 16 and op == ops.Unary("tanh"):

@@ -200,7 +200,7 @@ def _at_16_bits(node: Node) -> Node:
         return node
 
     def wider(narrow: Element) -> Element:
-        return quantized(np.int16, narrow.step / 257, (narrow.zero + 128) * 257 - 32768)
+        return quantized(np.int16, narrow.tensor_scale / 257, (narrow.zero + 128) * 257 - 32768)
 
     def widened(x: Node) -> Node:
         if x.constant:
@@ -213,8 +213,8 @@ def _at_16_bits(node: Node) -> Node:
 def _spanning(low: float, high: float) -> Element:
     """The 16-bit type for this range and zero."""
     low, high = min(low, 0), max(high, 0)
-    step = (high - low) / 65535 or 1
-    return quantized(np.int16, step, round(-low / step) - 32768)
+    scale = (high - low) / 65535 or 1
+    return quantized(np.int16, scale, round(-low / scale) - 32768)
 
 
 def _with_constant(op: ops.Binary, x: Node, real: Array | float, result: Element) -> Node:

@@ -86,7 +86,7 @@ def in_floats(graph: Graph) -> tuple[Graph, Io]:
         became[x] = inputs[-1]
         if quantized:
             centred = build.binary("add", inputs[-1], -x.element.zero)
-            became[x] = build.binary("mul", centred, x.element.step)
+            became[x] = build.binary("mul", centred, x.element.tensor_scale)
     for old in graph.operations:
         node = old.on(*(became.get(x, x) for x in old.inputs))
         shifted = old.element.quantized and (old.element.zero or old.element.dtype.kind == "u")
@@ -99,7 +99,9 @@ def in_floats(graph: Graph) -> tuple[Graph, Io]:
     for name, x in graph.outputs.items():
         outputs[name] = became.get(x, x)
         if x.element.quantized:
-            steps = build.binary("mul", build.convert(outputs[name], FLOAT), 1 / x.element.step)
+            steps = build.binary(
+                "mul", build.convert(outputs[name], FLOAT), 1 / x.element.tensor_scale
+            )
             rounded = build.unary("round", build.binary("add", steps, x.element.zero))
             outputs[name] = build.unary("clip", rounded, *x.element.limits)
 

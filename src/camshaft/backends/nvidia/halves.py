@@ -157,4 +157,4 @@ def _is_swamped(node: Node) -> bool:
 
 
 def _reach(x: Node) -> float:
-    return x.element.step * x.element.limits[1] if is_wide(x.element) else 0
+    return x.element.tensor_scale * x.element.limits[1] if is_wide(x.element) else 0

@@ -33,7 +33,7 @@ def overflows_half(node: Node) -> bool:
     element = node.element
     if node.constant:
         return bool(np.abs(element.real(node.value)).max(initial=0) > LARGEST_HALF)
-    return element.quantized and element.step * element.limits[1] > LARGEST_HALF
+    return element.quantized and element.tensor_scale * element.limits[1] > LARGEST_HALF
 
 
 def check_support(node: Node) -> str | None:

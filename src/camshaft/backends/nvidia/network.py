@@ -17,7 +17,7 @@ from camshaft.backends.nvidia.planes import PlanarReshape, in_int8, nchw
 from camshaft.errors import InputError
 from camshaft.formats.onnx import writer_ops
 from camshaft.formats.onnx.writer import Order, Writer
-from camshaft.formats.onnx.writer_draft import Draft, Tensor
+from camshaft.formats.onnx.writer_draft import Draft, DraftTensor
 from camshaft.ir import FLOAT, HALF, Array, Element, Graph, Node, build, ops
 from camshaft.partition import Placement
 from camshaft.results import Io
@@ -75,9 +75,9 @@ class _Floats(Draft):
 class _Pairs(_Floats):
     """TensorRT 8.6 takes no integer constants: it quantizes float ones itself."""
 
-    def operand(self, stored: Array, element: Element) -> Tensor:
+    def operand(self, stored: Array, element: Element) -> DraftTensor:
         real = element.real(stored)
-        return Tensor(self.constant(real, real.dtype), FLOAT if element.quantized else element)
+        return DraftTensor(self.constant(real, real.dtype), FLOAT if element.quantized else element)
 
     def weights(self, stored: Array, element: Element, axis: int = 0) -> str:
         name = super().weights(stored, element, axis)
@@ -97,17 +97,17 @@ class _Scales(_Floats):
         super().__init__(*arguments)
         self.scales: dict[str, float] = {}
 
-    def real(self, tensor: Tensor) -> str:
+    def real(self, tensor: DraftTensor) -> str:
         return tensor.name
 
-    def store(self, real: str, element: Element) -> Tensor:
+    def store(self, real: str, element: Element) -> DraftTensor:
         if element.quantized:
-            self.scales[real] = element.step
-        return Tensor(real, element)
+            self.scales[real] = element.tensor_scale
+        return DraftTensor(real, element)
 
-    def operand(self, stored: Array, element: Element) -> Tensor:
+    def operand(self, stored: Array, element: Element) -> DraftTensor:
         real = element.real(stored)
-        return Tensor(self.constant(real, real.dtype), element)
+        return DraftTensor(self.constant(real, real.dtype), element)
 
 
 class _Parsed(Writer):
@@ -128,7 +128,7 @@ class _Parsed(Writer):
                 edge.type.tensor_type.elem_type = TensorProto.FLOAT
         return model
 
-    def _write(self, node: Node) -> dict[Order, Tensor]:
+    def _write(self, node: Node) -> dict[Order, DraftTensor]:
         first = len(self.draft.graph.node)
         views = self._views(node)
         layers = list(self.draft.graph.node[first:])
@@ -138,7 +138,7 @@ class _Parsed(Writer):
         self._note(node, layers)
         return views
 
-    def _views(self, node: Node) -> dict[Order, Tensor]:
+    def _views(self, node: Node) -> dict[Order, DraftTensor]:
         return super()._write(node)
 
     def _note(self, node: Node, layers: list[onnx.NodeProto]) -> None:
@@ -149,7 +149,7 @@ class _Parsed(Writer):
             kept = (x for x in layers if not x.op_type.endswith(("Cast", "uantizeLinear")))
             self.precisions |= {x.name: precision for x in kept}
 
-    def _convert(self, node: Node, x: Tensor) -> Tensor:
+    def _convert(self, node: Node, x: DraftTensor) -> DraftTensor:
         real = self.draft.real(x)
         if not (is_real(x.element) and is_real(node.element)):
             dtype = np.float32 if is_real(node.element) else node.element.dtype
@@ -172,8 +172,8 @@ class _Parsed(Writer):
             return self.draft.add("Cast", name, to=TensorProto.FLOAT16)
         return name
 
-    def _spell(self, site: writer_ops.Site, *operands: str) -> str:
-        """Operators that are newer than the opset, or than 8.6's parser, are spelled out."""
+    def _emit(self, site: writer_ops.Site, *operands: str) -> str:
+        """Operators that are newer than the opset, or than 8.6's parser, are decomposed."""
         add, x, node = self.draft.add, operands[0], site.node
         match op := node.op:
             case ops.Reduce(function, axes) if function != "sum" and self.draft.opsets[""] < 18:
@@ -194,7 +194,7 @@ class _Parsed(Writer):
             case ops.LayerNorm(epsilon):
                 gain, shift = (site.number(np.full(node.shape[-1], value)) for value in (1, 0))
                 return add("LayerNormalization", x, gain, shift, axis=-1, epsilon=float(epsilon))
-        return super()._spell(site, *operands)
+        return super()._emit(site, *operands)
 
 
 class _Explicit(_Parsed):
@@ -234,7 +234,7 @@ class _Implicit(_Parsed):
                     dim.dim_value = size
         # A layer is named after its result, which may since have taken an output's name.
         renamed = {layer.name: layer.output[0] for layer in model.graph.node}
-        scales = {renamed.get(name, name): step for name, step in self.draft.scales.items()}
+        scales = {renamed.get(name, name): x for name, x in self.draft.scales.items()}
         # The parser gives a Softmax's scale to an unnamed reshape after it, so it has no INT8 form.
         unscaled = {layer.name for layer in model.graph.node if layer.op_type == "Softmax"}
         narrowed = [name for name in self.precisions if name in self._rounded - unscaled]
@@ -251,7 +251,7 @@ class _Implicit(_Parsed):
             model, scales, self.precisions, narrowed, self._gpu_layers, has_constant_layers
         )
 
-    def _views(self, node: Node) -> dict[Order, Tensor]:
+    def _views(self, node: Node) -> dict[Order, DraftTensor]:
         on_gpu = node in self._on_gpu
         if isinstance(node.op, ops.Transpose):  # written at once, so that it has one device
             order = tuple(range(node.rank)) if on_gpu else NCHW
@@ -277,25 +277,25 @@ class _Implicit(_Parsed):
         if in_int8(node):
             # A fused Relu commutes with rounding, so what precedes it can have its scale.
             self.draft.scales |= {
-                x.output[0]: node.element.step for x in layers[-2:-1] if _clamps(node)
+                x.output[0]: node.element.tensor_scale for x in layers[-2:-1] if _clamps(node)
             }
             return
         narrow = (x for x in node.inputs if x.element.quantized and not x.constant)
         self._rounded |= {tensor.name for x in narrow for tensor in self.views[x].values()}
         self._pin(node, layers, "fp32" if on_gpu and node.element != HALF else "fp16")
 
-    def _spell(self, site: writer_ops.Site, *operands: str) -> str:
+    def _emit(self, site: writer_ops.Site, *operands: str) -> str:
         node, add = site.node, self.draft.add
         if isinstance(node.op, PlanarReshape):
             return add("Reshape", *operands, self.draft.constant(nchw(node.shape)))
         if node in self._on_gpu:
-            return super()._spell(site, *operands)
+            return super()._emit(site, *operands)
         if ops.applies(node.op, "add", "sub", "mul"):
             for x, constant in zip(operands, node.inputs[::-1], strict=True):
                 if constant.constant and constant.shape[1:3] == (1, 1):
                     self._replaced.update(operands)
                     return self._scale_layer(node, x, constant)
-        name = super()._spell(site, *operands)
+        name = super()._emit(site, *operands)
         layer = self.draft.graph.node[-1]
         if isinstance(node.op, ops.Upsample | ops.Bilinear):  # the DLA wants scales, not sizes
             factors = np.divide(nchw(node.shape), nchw(node.inputs[0].shape))
@@ -319,7 +319,7 @@ class _Implicit(_Parsed):
         )
         return self.draft.add("BatchNormalization", x, *parameters, epsilon=0.0)
 
-    def _exactly(self, node: Node) -> Tensor:
+    def _exactly(self, node: Node) -> DraftTensor:
         names = (name for name, x in self.graph.outputs.items() if x is node)
         if any(name in self._planar for name in names):
             return self._view(node, NCHW)

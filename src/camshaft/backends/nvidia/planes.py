@@ -282,7 +282,7 @@ def _longest_kernel(x: Node, axis: int) -> int:
 
 
 def _shift(element: Element) -> float:
-    return element.zero * element.step if element.quantized else 0.0
+    return element.zero * element.tensor_scale if element.quantized else 0.0
 
 
 def _tensor_of(node: Node) -> Node:

@@ -169,7 +169,7 @@ def _span(node: Node) -> float:
             continue
         seen.add(node)
         if node.element.quantized:
-            widest = max(widest, node.element.step * (2**node.element.width - 1))
+            widest = max(widest, node.element.tensor_scale * (2**node.element.width - 1))
         else:
             pending += node.inputs
     return widest

@@ -99,7 +99,7 @@ class Computed:
         real, element = build.convert(self.held, FLOAT), self.held.element
         if not element.quantized:
             return real
-        steps = build.unary("round", build.binary("div", real, element.step))
+        steps = build.unary("round", build.binary("div", real, element.tensor_scale))
         return build.binary("add", steps, element.zero + offset(self.dtype))
 
 

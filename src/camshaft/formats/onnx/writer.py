@@ -14,7 +14,7 @@ import onnx
 from onnx import helper
 
 from camshaft.formats.onnx import writer_opaque, writer_ops
-from camshaft.formats.onnx.writer_draft import Draft, LendingDraft, Tensor, declaration
+from camshaft.formats.onnx.writer_draft import Draft, DraftTensor, LendingDraft, declaration
 from camshaft.ir import Array, Element, Graph, Node, Uses, build, integer, ops, rewrite
 from camshaft.ir.attention import decompose_attention
 from camshaft.ir.types import unsigned
@@ -61,9 +61,9 @@ class Writer:
         self.draft = self.draft_type(self.edges, opset)
         self.outputs = set(graph.outputs.values())
         self.inlined: dict[Hashable, list[onnx.ValueInfoProto]] = {}
-        self.views: dict[Node, dict[Order, Tensor]] = {node: {} for node in graph.nodes}
+        self.views: dict[Node, dict[Order, DraftTensor]] = {node: {} for node in graph.nodes}
         for node in graph.inputs:
-            self.views[node][_own(node)] = Tensor(node.name, node.element)
+            self.views[node][_own(node)] = DraftTensor(node.name, node.element)
 
     def model(self, operations: Sequence[Node] = ()) -> onnx.ModelProto:
         """`operations` are the graph's, if they are wanted in another order."""
@@ -89,27 +89,27 @@ class Writer:
         helper.set_model_props(model, {ROUNDING_KEY: graph.rounding.value})
         return model
 
-    def _write(self, node: Node) -> dict[Order, Tensor]:
+    def _write(self, node: Node) -> dict[Order, DraftTensor]:
         op = node.op
         if isinstance(op, ops.Transpose):
             return self._transpose(node, op.perm)
         if isinstance(op, ops.Opaque):
-            return {_own(node): Tensor(self._opaque(node, op), node.element)}
-        # A convolution's spelling lays out its own weights.
+            return {_own(node): DraftTensor(self._opaque(node, op), node.element)}
+        # A convolution's emitter lays out its own weights.
         operands = node.inputs[:1] if isinstance(op, ops.SPATIAL) else node.inputs
         order = self._order(node)
         tensors = [self._view(x, order if x.rank == len(order) else _own(x)) for x in operands]
         if isinstance(op, ops.Convert):
             return {order: self._convert(node, *tensors)}
         site = writer_ops.Site(self.draft, node, order)
-        result = self._spell(site, *map(self.draft.real, tensors))
+        result = self._emit(site, *map(self.draft.real, tensors))
         if isinstance(op, ops.Clamped) and self._clamp_matters(node, op):
             result = writer_ops.clip(site, result, *op.clamp)
         kept = order if len(order) == node.rank else _own(node)
         return {kept: self.draft.store(result, self._stored_as(node))}
 
-    def _spell(self, site: writer_ops.Site, *operands: str) -> str:
-        return writer_ops.spell(site, *operands)
+    def _emit(self, site: writer_ops.Site, *operands: str) -> str:
+        return writer_ops.emit(site, *operands)
 
     def _order(self, node: Node) -> Order:
         """The order of the operands' axes: where there is a choice, that which moves least."""
@@ -122,7 +122,7 @@ class Writer:
             votes.update({} if x.constant else dict.fromkeys(self.views[x], x.size))
         return max(votes, key=votes.__getitem__, default=_own(node.inputs[0]))
 
-    def _view(self, node: Node, order: Order) -> Tensor:
+    def _view(self, node: Node, order: Order) -> DraftTensor:
         views = self.views[node]
         if order not in views and node.constant:
             views[order] = self.draft.operand(node.value.transpose(order), node.element)
@@ -131,22 +131,22 @@ class Writer:
             views[order] = self._transposed(tensor, [held.index(axis) for axis in order])
         return views[order]
 
-    def _exactly(self, node: Node) -> Tensor:
+    def _exactly(self, node: Node) -> DraftTensor:
         """In the node's own order and type."""
         if node.constant:
-            return Tensor(self.draft.constant(node.value, node.element.dtype), node.element)
+            return DraftTensor(self.draft.constant(node.value, node.element.dtype), node.element)
         tensor = self._view(node, _own(node))
         if tensor.element == node.element:
             return tensor
         return self.draft.store(self.draft.real(tensor), node.element)
 
-    def _transposed(self, tensor: Tensor, perm: list[int]) -> Tensor:
+    def _transposed(self, tensor: DraftTensor, perm: list[int]) -> DraftTensor:
         if perm == sorted(perm):
             return tensor
         moved = self.draft.add("Transpose", self.draft.real(tensor), perm=perm)
         return self.draft.store(moved, tensor.element)
 
-    def _transpose(self, node: Node, perm: Order) -> dict[Order, Tensor]:
+    def _transpose(self, node: Node, perm: Order) -> dict[Order, DraftTensor]:
         """Between NCHW and NHWC, the tensor that is there already serves."""
         (x,) = node.inputs
         held = self.views[x] or {_own(x): self._view(x, _own(x))}
@@ -158,7 +158,7 @@ class Writer:
         order, tensor = next(iter(views.items()))
         return {_own(node): self._transposed(tensor, list(build.inverse(order)))}
 
-    def _convert(self, node: Node, x: Tensor) -> Tensor:
+    def _convert(self, node: Node, x: DraftTensor) -> DraftTensor:
         element = self._stored_as(node)
         if element == x.element:
             return x

@@ -14,7 +14,7 @@ from camshaft.ir.types import unsigned
 
 
 @dataclass(frozen=True)
-class Tensor:
+class DraftTensor:
     """A value in the file, with the type in which the file stores it."""
 
     name: str
@@ -60,23 +60,25 @@ class Draft:
     def cast(self, name: str, dtype: Any) -> str:
         return self.add("Cast", name, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
-    def real(self, tensor: Tensor) -> str:
+    def real(self, tensor: DraftTensor) -> str:
         """Each reader gets a DQ of its own: runtimes find an integer node by that pattern."""
         if not tensor.element.quantized:
             return tensor.name
         return self.add("DequantizeLinear", tensor.name, *self._scale_and_zero(tensor.element))
 
-    def store(self, real: str, element: Element) -> Tensor:
+    def store(self, real: str, element: Element) -> DraftTensor:
         if not element.quantized:
-            return Tensor(real, element)
-        return Tensor(self.add("QuantizeLinear", real, *self._scale_and_zero(element)), element)
+            return DraftTensor(real, element)
+        return DraftTensor(
+            self.add("QuantizeLinear", real, *self._scale_and_zero(element)), element
+        )
 
-    def operand(self, stored: Array, element: Element) -> Tensor:
+    def operand(self, stored: Array, element: Element) -> DraftTensor:
         """A constant that is read as an activation is."""
         target = unsigned(element)
         if target != element:
             stored = stored.astype(np.int64) + (target.zero - element.zero)
-        return Tensor(self.constant(stored, target.dtype), target)
+        return DraftTensor(self.constant(stored, target.dtype), target)
 
     def weights(self, stored: Array, element: Element, axis: int = 0) -> str:
         """The real value of weights or a bias, whose output channels run along `axis`."""
@@ -84,7 +86,7 @@ class Draft:
             element = replace(element, dtype=helper.tensor_dtype_to_np_dtype(onnx.TensorProto.INT4))
         name = self.constant(stored, element.dtype, "weights")
         if not any(isinstance(part, tuple) for part in (element.scale, element.zero_point)):
-            return self.real(Tensor(name, element))
+            return self.real(DraftTensor(name, element))
         scales, zeros = np.broadcast_arrays(element.scales(), element.zeros())
         scale = self.constant(scales, np.float32, "scale")
         zero = self.constant(zeros, element.dtype, "zero")
@@ -93,7 +95,7 @@ class Draft:
     def _scale_and_zero(self, element: Element) -> tuple[str, str]:
         if element not in self._parameters:
             self._parameters[element] = (
-                self.constant(element.step, np.float32, "scale"),
+                self.constant(element.tensor_scale, np.float32, "scale"),
                 self.constant(element.zero, element.dtype, "zero"),
             )
         return self._parameters[element]

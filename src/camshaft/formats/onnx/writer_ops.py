@@ -1,4 +1,4 @@
-"""How each operator is spelled in ONNX, on real values. The reader knows the same spellings."""
+"""How each operator is written in ONNX, on real values. The reader knows the same forms."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -46,9 +46,9 @@ class Site:
         return self.draft.constant(value, np.float32 if element.quantized else element.dtype)
 
 
-def spell(site: Site, *operands: str) -> str:
+def emit(site: Site, *operands: str) -> str:
     """The node's real value, from its operands'."""
-    return _SPELLINGS[type(site.node.op)](site, site.node.op, *operands)
+    return _EMITTERS[type(site.node.op)](site, site.node.op, *operands)
 
 
 def clip(site: Site, x: str, low: float, high: float) -> str:
@@ -219,7 +219,7 @@ def _bilinear(site: Site, op: ops.Bilinear, x: str) -> str:
     return _resize(site, x, mode="linear", coordinate_transformation_mode=op.coordinates)
 
 
-_SPELLINGS: dict[type[ops.Op], Callable[..., str]] = {
+_EMITTERS: dict[type[ops.Op], Callable[..., str]] = {
     ops.ArgMax: _arg_max,
     ops.AveragePool: lambda site, op, x: site.draft.add("AveragePool", x, **_window(op.window)),
     ops.Bilinear: _bilinear,

@@ -211,5 +211,5 @@ def scaled(x: Node, factor: float) -> Node:
     by = build.constant(
         np.full((1,) * x.rank, np.sign(factor)), quantized(source.dtype, abs(factor))
     )
-    element = quantized(source.dtype, source.step * abs(factor), zero)
+    element = quantized(source.dtype, source.tensor_scale * abs(factor), zero)
     return build.apply(ops.Binary("mul"), x, by, element=element)

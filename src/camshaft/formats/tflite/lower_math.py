@@ -166,10 +166,10 @@ def _squared_difference(call: TfliteCall) -> Node:
         return binary("mul", difference, difference)
     require(call.element.width == 8, "it has no 16-bit form")
     # LiteRT's own steps, all of which fit int16: raise by 7 bits, bring to one scale, subtract.
-    common = quantized(np.int16, 2 * max(a.element.step, b.element.step) / 128)
-    raised = (build.convert(x, quantized(np.int16, x.element.step / 128)) for x in (a, b))
+    common = quantized(np.int16, 2 * max(a.element.tensor_scale, b.element.tensor_scale) / 128)
+    raised = (build.convert(x, quantized(np.int16, x.element.tensor_scale / 128)) for x in (a, b))
     difference = binary("sub", *(build.convert(x, common) for x in raised))
-    wide = quantized(np.int16, call.element.step)
+    wide = quantized(np.int16, call.element.tensor_scale)
     square = build.apply(ops.Binary("mul"), difference, difference, element=wide)
     return build.convert(square, call.element)
 

@@ -90,7 +90,7 @@ class Unary(Elementwise):
         # In float64, so that the table does not depend on the host's float32 library.
         # The parameters are float32, as a saved graph holds them.
         parameters = np.array(self.parameters, F32).tolist()
-        real = UNARY[self.function].compute(x * source.step, *parameters)
+        real = UNARY[self.function].compute(x * source.tensor_scale, *parameters)
         return output.store(real, rounding).astype(np.int64) - output.zero
 
     def gradient(self, index: int, gradient: Array, y: Array, inputs: Sequence[Array]) -> Any:

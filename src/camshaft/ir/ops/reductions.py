@@ -122,7 +122,7 @@ class Softmax(Rowwise):
         powers = integer.softmax_powers(source, rounding)[x.max(axis=-1, keepdims=True) - x]
         total = powers.sum(axis=-1, keepdims=True)
         if rounding is Rounding.FLOAT:
-            return rescale(powers, F32(1 / node.element.step) / total.astype(F32), rounding)
+            return rescale(powers, F32(1 / node.element.tensor_scale) / total.astype(F32), rounding)
         if source.width > 8:  # the sum is brought into [1, 2), with 16 fraction bits
             bits = np.frexp(total)[1].astype(np.int64) - 1
             fraction = np.minimum((((total << 17) >> bits) + 1 >> 1) - (3 << 15), 32767)
@@ -162,9 +162,9 @@ class LayerNorm(Rowwise):
         (x,), count = centred, node.shape[-1]
         total = x.sum(axis=-1, keepdims=True)
         spread = count * (x * x).sum(axis=-1, keepdims=True) - total * total
-        floor = F32(self.epsilon * (count / node.inputs[0].element.step) ** 2)
+        floor = F32(self.epsilon * (count / node.inputs[0].element.tensor_scale) ** 2)
         root = np.sqrt(np.maximum(spread.astype(F32) + floor, F32(1)))
-        return rescale(count * x - total, F32(1 / node.element.step) / root, Rounding.FLOAT)
+        return rescale(count * x - total, F32(1 / node.element.tensor_scale) / root, Rounding.FLOAT)
 
     def gradient(self, index: int, gradient: Array, y: Array, inputs: Sequence[Array]) -> Any:
         along = (gradient * y).mean(-1, keepdims=True)

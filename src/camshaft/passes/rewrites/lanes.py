@@ -71,5 +71,5 @@ def unit_conv(
         ops.Conv(window, x.shape[3] // taps.shape[3]),
         x,
         build.constant(taps * ONE, quantized(np.int8, gain / ONE)),
-        build.constant(bias, quantized(np.int32, x.element.step * gain / ONE)),
+        build.constant(bias, quantized(np.int32, x.element.tensor_scale * gain / ONE)),
     )

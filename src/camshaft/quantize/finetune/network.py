@@ -88,7 +88,7 @@ class Network:
             low, high = element.real(np.array(integer.output_limits(node, self.graph.rounding)))
             y = functional.hardtanh(y.float(), float(low), float(high))
             # In place and unrecorded: hardtanh's gradient needs only its input.
-            y.detach().div_(element.step).round_().mul_(element.step)
+            y.detach().div_(element.tensor_scale).round_().mul_(element.tensor_scale)
             return y
         if isinstance(op, ops.Clamped) and op.clamp != ops.UNCLAMPED:
             y = functional.hardtanh(y, *op.clamp)

@@ -28,7 +28,7 @@ class TrainableConv(torch.nn.Module):
         self.fine = self.bits == 8
         moved = original.inputs[1].value / weights.element.scales(4) - weights.value
         self.distance = float(np.sqrt(np.mean(moved**2)))  # from the float weights, in steps
-        self.span = node.element.step * (1 << node.element.width)
+        self.span = node.element.tensor_scale * (1 << node.element.width)
         self.steps = torch.nn.Parameter(torch.tensor(weights.value, dtype=torch.float32))
         self.gain = torch.nn.Parameter(torch.zeros(bias.shape))
         self.shift = torch.nn.Parameter(torch.zeros(bias.shape))

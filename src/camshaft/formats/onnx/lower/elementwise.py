@@ -96,7 +96,7 @@ def _clip(call: OnnxCall) -> Node | Computed:
     bounds, x = np.array([min(low, high), high]), call.value()
     if isinstance(x, Computed) and (element := x.held.element).quantized:
         # PyTorch writes a range narrower than its type as a Clip on the integers.
-        bounds = (bounds - offset(x.dtype) - element.zero) * element.step
+        bounds = (bounds - offset(x.dtype) - element.zero) * element.tensor_scale
         return Computed(convert(unary("clip", convert(x.held, FLOAT), *bounds), element), x.dtype)
     return unary("clip", call.node(), *bounds)
 

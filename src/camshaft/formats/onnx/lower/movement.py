@@ -234,7 +234,7 @@ def _fill(call: OnnxCall) -> float:
     element = call.held().element
     if not element.quantized:
         return fill
-    return (fill - offset(call.value().dtype) - element.zero) * element.step
+    return (fill - offset(call.value().dtype) - element.zero) * element.tensor_scale
 
 
 @lowers("DepthToSpace")
