@@ -20,7 +20,7 @@ import peers  # noqa: F401 (it turns OpenVINO's telemetry off)
 
 import camshaft
 from camshaft.backends.cpu.backend import LIBRARY_FILE
-from camshaft.backends.cpu.library import Library, loaded
+from camshaft.backends.library import Library, loaded
 from camshaft.codegen import Tuning, find_isa, host_isas
 from camshaft.execute.native import Native, peak_macs_per_s
 from camshaft.execute.tuning import recalled, tune

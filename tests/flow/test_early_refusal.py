@@ -15,24 +15,13 @@ from tests.backends.test_parts import GENERIC
 from tests.models import kernel, samples, save
 
 DETERMINANT = "(float[1,4,4,4] x) => (float[1,4] y) { c = Conv(x, w)  y = Det(c) }"
-WIDE_SUM = (
-    "(float[1,4,4,4] x, int64[4] a) => (float[1,4,4,4] c, int64[4] y) {c=Conv(x,w) y=Add(a,a)}"
-)
 
 
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        (DETERMINANT, r"'y' \(Det\) has no TFLite form"),
-        (WIDE_SUM, "'y'.*Micro has no ADD of int64"),
-    ],
-)
-def test_neither_optimize_nor_profile_starts_to_quantize(text, words, tmp_path, monkeypatch):
+def test_neither_optimize_nor_profile_starts_to_quantize(tmp_path, monkeypatch):
     monkeypatch.setattr(Quantizer, "__init__", lambda *_, **__: pytest.fail("It quantized."))
-    model = save(tmp_path, text, w=kernel(4, 4, 1, 1))
+    model = save(tmp_path, DETERMINANT, w=kernel(4, 4, 1, 1))
+    words = r"'y' \(Det\) has no TFLite form"
     inputs = samples(1, 4, 4, 4, count=2)
-    if text is WIDE_SUM:
-        inputs = [{"x": x, "a": x[0, 0, 0].astype("i8")} for x in inputs]
     with pytest.raises(InputError, match=words):
         camshaft.optimize(model, "ethos-u55-128", tmp_path / "out", calibration=inputs)
     assert not (tmp_path / "out").exists()

@@ -1,11 +1,13 @@
 """Arithmetic on int64 is exact on every back end, far beyond the samples and a float64."""
 
 import os
+import shutil
 import subprocess
 
 import numpy as np
 import pytest
 
+from camshaft.bundle.attach import measure
 from camshaft.bundle.verify import verify
 from tests.backends.test_parts import GENERIC
 from tests.flow.test_unquantized import results
@@ -45,7 +47,7 @@ def built(tmp_path_factory):
 
 @pytest.mark.parametrize(
     "target",
-    ["cpu", "orin-dla", "orin-gpu", "sa8775p", str(GENERIC)],
+    ["cpu", "ethos-u55-128", "ethos-u85-512", "orin-dla", "orin-gpu", "sa8775p", str(GENERIC)],
 )
 def test_the_bundle_and_its_artifact_are_exact(built, target):
     model, bundle = built(target)
@@ -83,3 +85,22 @@ def test_no_engine_is_built_by_a_tensorrt_that_would_wrap(built, target, version
     assert (done.returncode == 0, "--onnx" in done.stdout) == (builds, builds)
     assert ("needs TensorRT 10" in done.stderr) != builds
     assert bundle.manifest["compiler"]["version"] == "10.x"
+
+
+def test_an_ethos_u_bundle_of_parts_goes_to_a_board_and_back(built, tmp_path):
+    folder = shutil.copytree(built("ethos-u55-128")[1].path, tmp_path / "bundle")
+    manifest = built("ethos-u55-128")[1].manifest
+    assert "artifact" not in manifest["files"] and manifest["accuracy"]["exact"]
+    assert [part["on_host"] for part in manifest["parts"]] == [False, True, False]
+    steps = (folder / "vectors/README.md").read_text()
+    for name in ("parts/0/model_vela.tflite", "parts/1/part_1.c", "parts/2/model_vela.tflite"):
+        assert f"`{name}`" in steps and name in manifest["hashes"]
+    assert "host's C" in verify(folder).executor
+    assert verify(folder, folder / "vectors/expected").ok
+
+    (log := tmp_path / "pmu.log").write_text("NPU TOTAL: 1000 cycles\nNPU TOTAL: 5000 cycles\n")
+    (run,) = measure([log], folder).measurements
+    assert run.latency.ms == pytest.approx(6000 / 500e3 + manifest["latency"]["fallback_ms"])
+
+    (folder / "parts/1/part_1.c").write_text("")
+    assert verify(folder).problems == ("parts/1/part_1.c has changed",)

@@ -1,13 +1,46 @@
-"""A build's parts: their entries in the manifest, and the C of those on the host."""
+"""A build's parts: compiling each alone, their entries in the manifest, and the host's C."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
-from camshaft.codegen import generate
+from camshaft.backends.library import Library, loaded
+from camshaft.backends.protocol import Backend, Tensors
+from camshaft.codegen import PORTABLE, generate
 from camshaft.ir import Graph, Node
 from camshaft.partition import Placement, Subgraph
-from camshaft.results import BuiltPart, PartTensor
+from camshaft.results import Build, BuiltPart, PartTensor
 from camshaft.targets import Target
+
+Made = TypeVar("Made")
+Blamed = dict[Node, str]
+
+
+def compile_parts(
+    place: Callable[[Blamed], Placement], attempt: Callable[[Placement], Made | Blamed]
+) -> Made:
+    """Places and compiles until it succeeds. The nodes that an attempt blames go to the host."""
+    rejected: Blamed = {}
+    while isinstance(outcome := attempt(place(rejected)), dict):
+        rejected |= outcome
+    return outcome
+
+
+def separate_parts(build: Build) -> tuple[BuiltPart, ...]:
+    """The parts that a board calls one by one, as the build has no artifact that runs them all."""
+    return () if "artifact" in build.files else build.parts
+
+
+def executor_of(backend: Backend, build: Build) -> str:
+    return backend.executor + (" for each part, and the host's C" if separate_parts(build) else "")
+
+
+def run_host_part(folder: Path, part: BuiltPart, samples: Sequence[Tensors]) -> list[Tensors]:
+    """Compiles a part's C for this machine, and runs it."""
+    source, size = Path(part.files["source"]), part.arena_bytes or 0
+    unbuilt = Library(name=source.stem, system="", machine="", isa=PORTABLE.name, arena_bytes=size)
+    with loaded(unbuilt, folder, part, str(source.parent)) as run:
+        return list(map(run, samples))
 
 
 def list_parts(placement: Placement, target: Target) -> tuple[BuiltPart, ...]:

@@ -7,6 +7,7 @@ from typing import TypeVar
 import onnx
 
 from camshaft.backends.ethosu.outline import outline_of
+from camshaft.backends.parts import separate_parts
 from camshaft.bundle import measured
 from camshaft.bundle.names import Names
 from camshaft.bundle.outputs import check_outputs
@@ -84,8 +85,11 @@ def _read(path: Path, folder: Path | None, manifest: Manifest | None) -> Log:
     log = read_log(path)
     if not (folder and manifest and FORMATS[log.format].backend == _backend(manifest) == "ethosu"):
         return log
-    outline = outline_of((folder / manifest.files["artifact"]).read_bytes())
-    return ethosu.read(path, log.format, len(outline.operators) - len(outline.on_host))
+    files = [part.files for part in separate_parts(manifest)] or [manifest.files]
+    names = [each["artifact"] for each in files if "artifact" in each]
+    require_intact(folder, manifest, names)
+    outlines = (outline_of((folder / name).read_bytes()) for name in names)
+    return ethosu.read(path, log.format, sum(len(x.operators) - len(x.on_host) for x in outlines))
 
 
 def _backend(manifest: Manifest) -> str:

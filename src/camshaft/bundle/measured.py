@@ -8,6 +8,7 @@ from typing import get_args
 
 from pydantic import ValidationError
 
+from camshaft.backends.parts import separate_parts
 from camshaft.bundle.store import MEASUREMENTS
 from camshaft.errors import InputError
 from camshaft.files import write_whole
@@ -21,6 +22,7 @@ DEPLOYED = ("artifact", "compiler_input", "qdq")
 def build_digest(manifest: Manifest) -> str:
     """The same for a rebuild that changes nothing on the board."""
     hashes = [manifest.hashes.get(manifest.files.get(role, "")) for role in DEPLOYED]
+    hashes += [manifest.hashes.get(x) for p in separate_parts(manifest) for x in p.files.values()]
     return _digest(json.dumps([manifest.target, manifest.compiler.options, hashes]))
 
 

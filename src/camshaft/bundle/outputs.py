@@ -65,8 +65,8 @@ class _Rule:
 def check_outputs(folder: Path, manifest: Manifest, source: Path) -> OutputCheck:
     """Compares a board's tensors with the test vectors. Of several copies, the worst counts."""
     _require_vectors(folder, manifest)
-    model, ports = folder / manifest.files["compiler_input"], manifest.io.outputs
-    order = inner_names(model)
+    model, ports = folder / manifest.files.get("compiler_input", ""), manifest.io.outputs
+    order = inner_names(model) if "compiler_input" in manifest.files else []
     found, strangers = _matched(dumps(source), manifest, order, alone=source.is_file())
     if not found:
         raise InputError(
@@ -125,7 +125,7 @@ def _require_vectors(folder: Path, manifest: Manifest) -> None:
             "Verify it without --outputs, or build it again for the board."
         )
     files = [
-        manifest.files["compiler_input"],
+        *filter(None, [manifest.files.get("compiler_input")]),
         *map(input_file, range(len(manifest.io.inputs))),
         *map(expected_file, range(len(manifest.io.outputs))),
     ]

@@ -35,7 +35,8 @@ def read_manifest(folder: Path) -> Manifest:
     manifest = validate(Manifest, values, str(path))
     if "qdq" not in manifest.files:
         raise InputError(f"{path} is damaged: its files have no 'qdq'. Build it again.")
-    for name in (*manifest.files.values(), *manifest.hashes):
+    of_parts = (name for part in manifest.parts for name in part.files.values())
+    for name in (*manifest.files.values(), *of_parts, *manifest.hashes):
         if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
             raise InputError(f"{path} names '{name}', which is outside the bundle. Build it again.")
     return manifest

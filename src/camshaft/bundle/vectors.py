@@ -8,6 +8,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from camshaft.backends import Backend, Tensors
+from camshaft.backends.parts import separate_parts
 from camshaft.backends.ports import unpack
 from camshaft.ir import Array
 from camshaft.results import Build, Port
@@ -48,8 +49,8 @@ def write_vectors(
     environment.filters["cell"] = lambda word: re.sub(r"([^\w ./-])", r"\\\1", _one_line(word))
     own = backend.instructions.read_text("utf-8") if backend.instructions else None
     template = environment.from_string(own) if own else environment.get_template("vectors.md.jinja")
-    fed = rows[: len(build.io.inputs)]
-    text = template.render(target=backend.target, build=build, rows=rows, inputs=fed)
+    fed, parts = rows[: len(build.io.inputs)], separate_parts(build)
+    text = template.render(target=backend.target, build=build, rows=rows, inputs=fed, parts=parts)
     (folder / INSTRUCTIONS).write_text(text, encoding="utf-8")
 
 

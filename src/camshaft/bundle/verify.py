@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from camshaft.backends import Tensors
+from camshaft.backends.parts import executor_of
 from camshaft.bundle.bundle import Bundle, run_artifact
 from camshaft.bundle.outputs import check_outputs
 from camshaft.bundle.store import damage, hashed_files, read_manifest, require_intact
@@ -75,7 +76,7 @@ def verify(folder: Path, outputs: Path | None = None) -> Verification:
     else:
         backend, graph = bundle._backend, bundle._simulator.graph
         (exchange,) = run_artifact(backend, bundle.path, manifest, graph, [feeds])
-        results["artifact"], executor = exchange.outputs, backend.executor
+        results["artifact"], executor = exchange.outputs, executor_of(backend, manifest)
     least_db = NO_ERROR_DB if manifest.accuracy.exact and not manifest.fallback else CLOSE_DB
     problems += [
         f"the {group} gives another '{part.output}' than was stored ({part.snr_db:.1f} dB apart)"

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from camshaft.backends import Backend, Tensors
+from camshaft.backends.parts import executor_of
 from camshaft.bundle.bundle import Simulator, run_artifact
 from camshaft.bundle.vectors import write_vectors
 from camshaft.bundle.verify import write_check
@@ -68,7 +69,7 @@ def check_artifact(
         detail="equal to the simulator, bit for bit"
         if equal
         else _gap(probe, simulated, real, found),
-        executor=backend.executor,
+        executor=executor_of(backend, build),
         samples=len(real),
         outputs=tuple(part.artifact for part in found),
     )

@@ -87,7 +87,7 @@ class BuiltPart(Record):
     inputs: tuple[PartTensor, ...]
     outputs: tuple[PartTensor, ...]
     files: dict[str, str] = {}  # by role; none where only the build's artifact runs the part
-    arena_bytes: int | None = None  # the working memory of its C
+    arena_bytes: int | None = None  # the working memory of its C, or of its own interpreter
 
 
 class Compiler(Record):

@@ -271,7 +271,7 @@ def test_a_library_for_another_machine_is_estimated_and_its_c_is_run(tmp_path):
 @pytest.mark.parametrize("isa", ["avx512-vnni", "amx"])
 def test_a_bundle_for_a_newer_processor_runs_on_an_older(isa, tmp_path, monkeypatch):
     backend = backend_with(tmp_path, f'machine = "x86_64"\nisa = "{isa}"')
-    monkeypatch.setattr("camshaft.backends.cpu.library.host_isas", lambda: host_isas()[-1:])
+    monkeypatch.setattr("camshaft.backends.library.host_isas", lambda: host_isas()[-1:])
     graph = graph_of(rectified_conv(Maker(0, 8), 64, size=(9, 21)))
     assert "rebuilt" in built_and_checked(backend, graph, tmp_path).notes[0]
     assert (".slab" in (tmp_path / "source/model.c").read_text()) == (isa == "amx")

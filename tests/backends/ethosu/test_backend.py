@@ -11,11 +11,12 @@ from camshaft.backends import backend_for, ports
 from camshaft.errors import InputError, ToolError
 from camshaft.execute import reference
 from camshaft.formats import tflite
-from camshaft.ir import FLOAT, Window, build, ops, plain, quantized
+from camshaft.ir import FLOAT, Window, build, exact, ops, plain, quantized
 from camshaft.ir.litert_unary import fixed_output
 from camshaft.passes import simplify
 from camshaft.passes.legalize import legalize
 from camshaft.targets import builtin_names, load_target
+from tests.formats.tflite.sketch import Sketch
 from tests.quantized_nodes import KINDS, Maker, graph_of, random_feeds
 
 FAMILIES = ["ethos-u55-128", "ethos-u65-512", "ethos-u85-512"]
@@ -150,10 +151,40 @@ def test_an_unpredicted_fallback_has_velas_reason(tmp_path):
     assert "weight" in entry.reason.lower()
 
 
-def test_a_node_that_tflite_micro_lacks_is_an_error(tmp_path):
+def test_a_node_that_tflite_micro_lacks_runs_in_our_c(tmp_path):
     node = replace(build.unary("atan", build.placeholder("x", (4,))), sources=("angle",))
-    with pytest.raises(InputError, match=r"'angle' \(Atan\).*TFLite Micro has no ATAN2.*Export"):
-        compile_for("ethos-u85-512", graph_of(node), tmp_path)
+    backend, _, built = compile_for("ethos-u85-512", graph_of(node), tmp_path)
+    assert [(x.node, x.op) for x in built.fallback] == [("angle", "Atan")]
+    assert built.latency.ms == built.latency.fallback_ms > 0 and "artifact" not in built.files
+    x = np.float32([-3, 0, 0.5, 9])
+    (found,) = backend.run_artifact(tmp_path, built, [{"x": x}])
+    np.testing.assert_allclose(*found.values(), np.arctan(x), rtol=1e-6)
+
+
+@pytest.mark.parametrize("target", FAMILIES[::2])
+@pytest.mark.parametrize("function", ["add", "mul", "less", "max", "cast"])
+def test_vela_is_not_trusted_with_int64(target, function, tmp_path):
+    a, b = (build.placeholder(name, (4,), exact.INT64) for name in "ab")
+    if function == "cast":
+        node = exact.apply("add", np.dtype("i4"), build.convert(a, plain("i4")), 1)
+    else:
+        node = exact.apply(function, np.dtype("i8"), a, b)
+    backend, graph, built = compile_for(target, graph_of(node), tmp_path)
+    assert all(part.on_host for part in built.parts)
+    feeds = {"a": 2**60 + np.arange(4), "b": 2**60 + np.array([1, 0, 3, -9])}
+    feeds = {x.name: feeds[x.name] for x in graph.inputs}
+    (found,) = backend.run_artifact(tmp_path, built, [feeds])
+    np.testing.assert_equal(found, reference.run(graph, feeds))
+
+
+def test_a_carried_operator_that_tflite_micro_lacks_is_an_error(tmp_path):
+    model = Sketch()
+    model.op("CUMSUM", [model.input(3, 4, dtype="int32"), [1]], "Cumsum", out={"dtype": "int32"})
+    graph = tflite.read(model.save(tmp_path))
+    with pytest.raises(
+        InputError, match=r"\(CUMSUM\).*TFLite Micro has no CUMSUM of int32.*Export"
+    ):
+        compile_for("ethos-u85-512", graph, tmp_path)
 
 
 def test_litert_aborting_does_not_end_this_process(tmp_path):

@@ -9,14 +9,13 @@ import pytest
 from camshaft.backends.ethosu import micro
 from camshaft.backends.ethosu.arena import arena_bytes
 from camshaft.backends.ethosu.outline import outline_of
-from camshaft.errors import InputError
 from camshaft.execute import reference
 from camshaft.formats.tflite.writer import write
 from camshaft.ir import FLOAT, build, ops
 from tests import models
 from tests.backends.ethosu import kernel_cases, real_micro
 from tests.backends.ethosu.real_micro import AMPLE_BYTES
-from tests.backends.ethosu.test_backend import board, compile_for, conv, network
+from tests.backends.ethosu.test_backend import board, compile_exactly, compile_for, conv, network
 from tests.needs import need_extra
 from tests.quantized_nodes import KINDS, Maker, as_float, graph_of, random_feeds
 
@@ -111,7 +110,7 @@ def test_whatever_is_written_and_not_refused_runs_and_agrees():
 
 
 @pytest.mark.parametrize(
-    ("make", "message"),
+    ("make", "kernel"),
     [
         (
             lambda m: build.apply(ops.Bilinear((13, 9), "asymmetric"), m.input((1, 5, 5, 2))),
@@ -123,12 +122,30 @@ def test_whatever_is_written_and_not_refused_runs_and_agrees():
         ),
     ],
 )
-def test_a_fallback_that_would_fail_on_the_board_is_an_error(make, message, tmp_path):
+def test_a_fallback_that_would_fail_on_the_board_runs_in_our_c(make, kernel, tmp_path):
     node = replace(make(Maker(1, 16)), sources=("culprit",))
-    if not node.element.quantized:
-        node = build.unary("sin", node)
-    with pytest.raises(InputError, match=f"'culprit'.*TFLite Micro has no .*{message}"):
-        compile_for("ethos-u55-128", graph_of(node), tmp_path)
+    graph = graph_of(node if node.element.quantized else build.unary("abs", node))
+    assert any(kernel in str(micro.lacks(x)) for x in outline_of(write(graph)).operators)
+    built = compile_exactly("ethos-u55-128", graph, tmp_path)
+    assert "culprit" in [x.node for x in built.fallback] and not list(tmp_path.glob("*.tflite"))
+    assert [part.files["source"] for part in built.parts] == ["parts/0/part_0.c"]
+
+
+def test_each_part_has_an_arena_that_is_enough_and_all_are_counted(tmp_path):
+    m = Maker(1, 16)
+    first = conv(m, m.input((1, 5, 5, 2)), 4)
+    resized = build.apply(ops.Bilinear((13, 9), "asymmetric"), first)
+    graph = graph_of(conv(m, resized, 4), build.concat([conv(m, first, 4), first], 3))
+    built = compile_exactly("ethos-u55-128", graph, tmp_path)
+    assert [part.on_host for part in built.parts] == [False, True, False]
+    jobs = [
+        ((tmp_path / part.files["artifact"]).read_bytes(), None, part.arena_bytes - less)
+        for part in built.parts[::2]
+        for less in (0, 256)
+    ]
+    assert [x.outputs is not None for x in real_micro.run(jobs)] == [True, False] * 2
+    least = sum(part.arena_bytes for part in built.parts) + first.nbytes + resized.nbytes
+    assert least <= built.memory.sram_bytes == built.memory.arena_bytes < least + 48
 
 
 @pytest.mark.parametrize(("target", "mode"), MODES)

@@ -12,15 +12,9 @@ from time import perf_counter, thread_time
 
 import numpy as np
 
-from camshaft.backends.cpu.library import (
-    LINK_OPTIONS,
-    SOURCE_FOLDER,
-    Library,
-    build_libraries,
-    loaded,
-)
 from camshaft.backends.cpu.options import read_options
 from camshaft.backends.cpu.timers import timed_layers
+from camshaft.backends.library import LINK_OPTIONS, SOURCE_FOLDER, Library, build_libraries, loaded
 from camshaft.backends.parts import list_parts
 from camshaft.backends.protocol import Backend, Tensors
 from camshaft.codegen import Program, Tuning, host_isas, lower, unsupported

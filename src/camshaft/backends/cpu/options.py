@@ -1,24 +1,15 @@
 """The `[options]` of a CPU target."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import AfterValidator, NonNegativeInt, StringConstraints
+from pydantic import NonNegativeInt
 
+from camshaft.backends.library import Name
 from camshaft.codegen import Toolchain, Tuning, find_isa, host_isas
-from camshaft.codegen.abi import SOURCES
 from camshaft.codegen.toolchain import HOST_MACHINE
 from camshaft.config import Settings, validate
 from camshaft.errors import InputError
 from camshaft.targets import Target
-
-
-def _free(name: str) -> str:
-    if name.lower() in {"stdint", "cpuid", *(path.stem for path in SOURCES.glob("*.[ch]"))}:
-        raise ValueError(f"the kernels have a file named '{name}', so choose another name")
-    return name
-
-
-Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_]*$"), AfterValidator(_free)]
 
 
 class Options(Settings):

@@ -19,15 +19,15 @@ _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"
 
 def arena_bytes(model: Outline) -> int:
     placed = max((x.offset + x.nbytes for x in model.tensors if x.offset is not None), default=0)
-    others = sum(_aligned(x.nbytes) for x in model.tensors if x.offset is None and not x.constant)
-    scratch = max((sum(map(_aligned, _scratch(x))) for x in model.operators), default=0)
-    head = max(_aligned(placed) + others + scratch, _set_up_bytes(model))
+    others = sum(aligned(x.nbytes) for x in model.tensors if x.offset is None and not x.constant)
+    scratch = max((sum(map(aligned, _scratch(x))) for x in model.operators), default=0)
+    head = max(aligned(placed) + others + scratch, _set_up_bytes(model))
     tail = ALLOCATOR_BYTES + TENSOR_BYTES * len(model.tensors) + PORT_BYTES * model.ports
     tail += sum(OPERATOR_BYTES + _persistent_bytes(x) for x in model.operators)
-    return _aligned(head + tail)
+    return aligned(head + tail)
 
 
-def _aligned(size: int) -> int:
+def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
@@ -65,7 +65,7 @@ def _persistent_bytes(operator: Operator) -> int:
         case name if name == NPU_OPERATOR:
             return 32
         case name if name in _WEIGHTED:  # each channel's multiplier and shift
-            return fixed + 2 * _aligned(4 * y.shape[-1])
+            return fixed + 2 * aligned(4 * y.shape[-1])
         case "BATCH_MATMUL":  # transposed copies
             return (
                 fixed + 128 + inputs[1].nbytes + (inputs[0].nbytes if operator.options.adjX else 0)
@@ -75,5 +75,5 @@ def _persistent_bytes(operator: Operator) -> int:
         case "ELU":
             return fixed + 256
         case "SOFTMAX" if y.type == "int16":  # two tables of 513 values
-            return fixed + 2 * _aligned(2 * 513)
+            return fixed + 2 * aligned(2 * 513)
     return fixed

@@ -1,7 +1,9 @@
 """From a quantized graph to Vela's output, with all that it costs."""
 
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,29 +13,34 @@ from pydantic import TypeAdapter
 
 from camshaft.backends import ports
 from camshaft.backends.ethosu import firmware, layers, limits, micro
+from camshaft.backends.ethosu.arena import arena_bytes
 from camshaft.backends.ethosu.lowerings import BRICK, RULES
 from camshaft.backends.ethosu.options import OWN_INI, setup_for
 from camshaft.backends.ethosu.outline import outline_of
 from camshaft.backends.ethosu.rewrites import rewrites_for
 from camshaft.backends.ethosu.vela import Compiled, run_vela
+from camshaft.backends.exact import exact_nodes
 from camshaft.backends.fallback import fallen_back
-from camshaft.backends.parts import write_parts
+from camshaft.backends.parts import compile_parts, run_host_part, separate_parts, write_parts
 from camshaft.backends.protocol import Backend, Tensors
-from camshaft.cost import cost_fallbacks
+from camshaft.cost import Work, cost_fallbacks, serial_ms
 from camshaft.errors import InputError, ToolError
 from camshaft.execute.litert_process import simulate
-from camshaft.ir import Graph, Node, integer, ops
+from camshaft.ir import Graph, Node, ops, walk
+from camshaft.ir.exact import INT64
 from camshaft.partition import Placement, partition
 from camshaft.passes.legalize import legalize
 from camshaft.passes.rewrites import Rewrite
 from camshaft.passes.tiling import Runtime
-from camshaft.results import Build, Compiler, Io, Latency
+from camshaft.results import Build, BuiltPart, Compiler, Io, Latency
 from camshaft.targets import Target
 
 INPUT = "model.tflite"
 ARTIFACT = "model_vela.tflite"
 LAYERS = "vela_layers.json"
 SRAM_SHARES = (0.65,)
+IN_PARTS = "TFLite Micro cannot run all of it, so your firmware calls its parts in turn."
+Owners = Mapping[str, Node]  # the node that each tensor of a file was written for
 _COMMANDS = TypeAdapter(tuple[layers.Command, ...])
 
 
@@ -71,47 +78,53 @@ class EthosU(Backend):
         return limits.arithmetic(node, self._u85)
 
     def require_runnable(self, graph: Graph) -> None:
-        """Tries the nodes that no precision changes. Vela decides on those that the host lacks."""
+        """Tries the carried operators, which our C lacks. Vela may take what the host does not."""
         from camshaft.formats.tflite.writer import write_traced
 
         core, _ = ports.strip_boundary(graph)
-        fixed = [node for node in core.operations if not integer.has_integer_form(node.op)]
-        if not fixed:
+        carried = [node for node in core.operations if isinstance(node.op, ops.Opaque)]
+        if not carried:
             return
-        tried = replace(core, outputs={core.names[node]: node for node in fixed})
-        model, owners = write_traced(tried, set(fixed))
+        tried = replace(core, outputs={core.names[node]: node for node in carried})
+        model, owners = write_traced(tried, set(carried))
         if any(map(micro.lacks, outline_of(model).on_host)):
             with TemporaryDirectory() as scratch:
-                self._write_inputs(Path(scratch), model)
+                self._write_ini(Path(scratch))
+                Path(scratch, INPUT).write_bytes(model)
                 compiled = run_vela(Path(scratch), INPUT, self._setup.arguments(None))
-            self._left_by_vela(compiled, owners)
+            for operator in filter(micro.lacks, compiled.outline.on_host):
+                node, kernel = owners[operator.outputs[0].name], micro.lacks(operator)
+                reason = self._left_by_vela(compiled, owners)[node].rstrip(".")
+                raise InputError(
+                    f"Node '{node.name}' ({node.op.label}) cannot run on {self.target.name}: "
+                    f"{reason}, and TFLite Micro has no {kernel}. Export the model without it and "
+                    "do that step in your own code, or choose another target."
+                )
 
     def compile(self, graph: Graph, folder: Path, sram_bytes: int | None) -> Build:
-        from camshaft.formats.tflite.writer import write_traced
-
         core, io = self._core(graph)
-        model, owners = write_traced(core)
-        files = {"artifact": ARTIFACT, "layers": LAYERS} | self._write_inputs(folder, model)
-
         sizes = (size for size in (sram_bytes, self._setup.sram_bytes) if size is not None)
-        limit = min(sizes, default=None)
-        compiled, arguments = self._within(folder, limit)
-        (folder / ARTIFACT).write_bytes(compiled.model)
-        (folder / LAYERS).write_bytes(_COMMANDS.dump_json(compiled.commands))
-
-        placement = partition(core, self._left_by_vela(compiled, owners).get)
+        limit, ini = min(sizes, default=None), self._write_ini(folder)
+        placement, called, models, arguments = compile_parts(
+            lambda blamed: partition(core, blamed.get), partial(self._attempt, folder, limit)
+        )
         fallback = cost_fallbacks(placement, self.target)
         fallback_ms = sum(entry.cost_ms for entry in fallback)
-        memory, notes = firmware.memory(compiled, self._setup), []
+        files, notes = {"artifact": ARTIFACT, "layers": LAYERS, "compiler_input": INPUT}, []
+        if called:
+            files, notes = {"layers": LAYERS}, [IN_PARTS]
+            fallback_ms += serial_ms(Work(traffic_bytes=_copied_bytes(placement)), self.target.host)
+        memory = firmware.memory(models, self._setup, folder, called)
         if limit is not None and memory.sram_bytes > limit:
             notes.append(f"It needs {memory.sram_bytes} bytes of SRAM, of {limit} allowed.")
-        options = self._setup.options
+        cycles, options = sum(x.cycles for x in models), self._setup.options
+        clock_hz = models[0].clock_hz if models else self.target.engine.clock_mhz * 1e6
         return Build(
             latency=Latency(
-                ms=compiled.cycles / compiled.clock_hz * 1e3 + fallback_ms,
-                cycles=compiled.cycles,
+                ms=cycles / clock_hz * 1e3 + fallback_ms,
+                cycles=cycles,
                 source="vendor-estimate",
-                method=f"Vela's cycles at {compiled.clock_hz / 1e6:g} MHz, {options.system_config}",
+                method=f"Vela's cycles at {clock_hz / 1e6:g} MHz, {options.system_config}",
                 fallback_ms=fallback_ms,
             ),
             memory=memory,
@@ -123,24 +136,31 @@ class EthosU(Backend):
                 options=arguments,
                 runtime="TFLite Micro with the Ethos-U core driver",
             ),
-            files=files,
-            firmware=firmware.firmware(compiled, self._setup),
+            files=files | ini,
+            firmware=firmware.firmware(models, self._setup),
             notes=tuple(notes),
-            parts=write_parts(placement, self.target, folder, _part_files),
+            parts=tuple(called) or write_parts(placement, self.target, folder, _part_files),
         )
 
     def run_artifact(self, folder: Path, build: Build, samples: Sequence[Tensors]) -> list[Tensors]:
-        inputs = [[sample[port.name] for port in build.io.inputs] for sample in samples]
-        names = [port.name for port in build.io.outputs]
-        results = simulate(folder / build.files["compiler_input"], inputs)
-        return [dict(zip(names, outputs, strict=True)) for outputs in results]
+        if not separate_parts(build):
+            return _simulated(folder / build.files["compiler_input"], build.io, samples)
+        for part in build.parts:
+            if part.on_host:
+                results = run_host_part(folder, part, samples)
+            else:
+                results = _simulated(folder / part.files["compiler_input"], part, samples)
+            samples = [{**held, **new} for held, new in zip(samples, results, strict=True)]
+        return [{port.name: held[port.name] for port in build.io.outputs} for held in samples]
 
     def reported_placement(self, graph: Graph, folder: Path, build: Build) -> Placement:
         from camshaft.formats.tflite.writer import write_traced
 
         core, _ = self._core(graph)
         commands = _COMMANDS.validate_json((folder / LAYERS).read_bytes())
-        figures = layers.figures(commands, core, write_traced(core)[1])
+        by_name = {name: node for node, name in core.names.items()}
+        owners = by_name if separate_parts(build) else write_traced(core)[1]
+        figures = layers.figures(commands, core, owners)
         listed = fallen_back(Placement(core, {}), build)
         on_host = {x: why for x, why in listed.items() if not figures[x].ms}
         return Placement(core, on_host, {x: figures[x] for x in figures if x not in on_host})
@@ -152,7 +172,7 @@ class EthosU(Backend):
         assert isinstance(build.compiler.options, list)
         parts, notes = list(build.parts), build.notes
         for number, part in enumerate(parts):
-            if given := part.files.get("compiler_input"):
+            if (given := part.files.get("compiler_input")) and "artifact" not in part.files:
                 files = part.files | {"artifact": given.replace(INPUT, ARTIFACT)}
                 try:
                     compiled = run_vela(folder, given, build.compiler.options)
@@ -163,13 +183,75 @@ class EthosU(Backend):
                 parts[number] = part.model_copy(update={"files": files})
         return build.model_copy(update={"parts": tuple(parts), "notes": notes})
 
-    def _write_inputs(self, folder: Path, model: bytes) -> dict[str, str]:
-        """Writes what Vela reads, and gives the files by role."""
-        (folder / INPUT).write_bytes(model)
+    def _attempt(
+        self, folder: Path, limit: int | None, placement: Placement
+    ) -> tuple[Placement, list[BuiltPart], list[Compiled], list[str]] | dict[Node, str]:
+        """Compiles one file for TFLite Micro, or each NPU part once some node is blamed.
+
+        It gives the placement, the parts that firmware must call, and Vela's results and arguments.
+        """
+        from camshaft.formats.tflite.writer import write_traced
+
+        core, called = placement.graph, list[BuiltPart]()
+        try:
+            if placement.on_host:
+                called, given = self._write_parts(placement, folder)
+            else:
+                model, owners = write_traced(core)
+                (folder / INPUT).write_bytes(model)
+                given = {INPUT: owners}
+            models, arguments = self._within(folder, list(given), limit, called)
+        except InputError as error:  # TFLite has no form for a node, or Vela crashes on int64
+            known = not isinstance(error, ToolError) or any(x.element == INT64 for x in core.nodes)
+            if placement.on_host or not known or not (blamed := self._for_our_c(core)):
+                raise
+            return blamed
+        left, commands = dict[Node, str](), list[layers.Command]()
+        for (path, owner), compiled in zip(given.items(), models, strict=True):
+            left |= self._left_by_vela(compiled, owner)
+            (folder / path.replace(INPUT, ARTIFACT)).write_bytes(compiled.model)
+            for x in compiled.commands:
+                name = core.names[owner[x.tensor]] if called else x.tensor
+                commands.append(x.model_copy(update={"tensor": name}))
+        if called and left:
+            shutil.rmtree(folder / "parts")
+            return left
+        if any(micro.lacks(x) for compiled in models for x in compiled.outline.on_host):
+            return self._for_our_c(core) | left
+        (folder / LAYERS).write_bytes(_COMMANDS.dump_json(tuple(commands)))
+        on_npu = [number for number, part in enumerate(called) if not part.on_host]
+        for number, path, compiled in zip(on_npu, given, models, strict=False):
+            files = called[number].files | {"artifact": path.replace(INPUT, ARTIFACT)}
+            update = {"files": files, "arena_bytes": arena_bytes(compiled.outline)}
+            called[number] = called[number].model_copy(update=update)
+        return placement if called else partition(core, left.get), called, models, arguments
+
+    def _write_parts(
+        self, placement: Placement, folder: Path
+    ) -> tuple[list[BuiltPart], dict[str, Owners]]:
+        """The parts' entries, and each file for Vela by its path."""
+        from camshaft.formats.tflite.writer import write_traced
+
+        for name in (INPUT, ARTIFACT):  # of the attempt at one file
+            (folder / name).unlink(missing_ok=True)
+        owners: dict[int, Owners] = {}
+
+        def files_for(number: int, alone: Graph) -> dict[str, tuple[str, bytes]]:
+            part, (model, traced) = placement.parts[number], write_traced(alone)
+            nodes = walk(part.outputs.values(), set(part.inputs.values()))
+            originals = dict(zip(walk(alone.outputs.values(), alone.inputs), nodes, strict=True))
+            owners[number] = {name: originals.get(x, x) for name, x in traced.items()}
+            return {"compiler_input": (INPUT, model)}
+
+        parts = list(write_parts(placement, self.target, folder, files_for))
+        return parts, {parts[n].files["compiler_input"]: x for n, x in owners.items()}
+
+    def _write_ini(self, folder: Path) -> dict[str, str]:
+        """Writes the target's own configuration for Vela, if any, and gives it by role."""
         if self._setup.ini is None:
-            return {"compiler_input": INPUT}
+            return {}
         (folder / OWN_INI).write_text(self._setup.ini, encoding="utf-8")
-        return {"compiler_input": INPUT, "vela_ini": OWN_INI}
+        return {"vela_ini": OWN_INI}
 
     def _core(self, graph: Graph) -> tuple[Graph, Io]:
         core, io = ports.strip_boundary(graph)
@@ -181,48 +263,65 @@ class EthosU(Backend):
         }
         return replace(core, outputs={**core.outputs, **copies}), io
 
-    def _within(self, folder: Path, limit: int | None) -> tuple[Compiled, list[str]]:
+    def _within(
+        self, folder: Path, given: list[str], limit: int | None, called: list[BuiltPart]
+    ) -> tuple[list[Compiled], list[str]]:
         """Vela takes the limit as a wish, and counts only its own part of the SRAM."""
-        setup, tried = self._setup, list[tuple[int, Compiled, list[str]]]()
+        setup, tried = self._setup, list[tuple[int, list[Compiled], list[str]]]()
 
         def fits(arguments: list[str]) -> bool:
             if all(arguments != earlier for _, _, earlier in tried):
-                compiled = run_vela(folder, INPUT, arguments)
-                tried.append((firmware.memory(compiled, setup).sram_bytes, compiled, arguments))
+                models = [run_vela(folder, name, arguments) for name in given]
+                memory = firmware.memory(models, setup, folder, called)
+                tried.append((memory.sram_bytes, models, arguments))
             return limit is None or tried[-1][0] <= limit
 
         size, share = limit or self.target.sram, setup.options.sram_share
         if not fits(setup.arguments(int(size * share) if size and share < 1 else limit)):
             assert limit is not None
-            needed, first, _ = tried[0]
-            room = limit - (needed - first.sram_bytes)
-            kept_to_it = first.sram_bytes <= limit and room > 0
+            needed, planned = tried[0][0], firmware.planned_sram_bytes(tried[0][1])
+            room = limit - (needed - planned)
+            kept_to_it = planned <= limit and room > 0
             if not (kept_to_it and fits(setup.arguments(room))):
                 fits(setup.arguments(limit, smallest=True))
         return min(tried, key=lambda attempt: attempt[0])[1:]
 
-    def _left_by_vela(self, compiled: Compiled, owners: Mapping[str, Node]) -> dict[Node, str]:
+    def _left_by_vela(self, compiled: Compiled, owners: Owners) -> dict[Node, str]:
         """Vela's own support check: the nodes that it left to the CPU, with the reasons."""
         reasons: dict[Node, str] = {}
         for operator in compiled.outline.on_host:
             node = owners[result := operator.outputs[0].name]
             reason = self._reason(node) or compiled.reasons.get(result)
-            reason = reason or f"Vela has no {operator.name}"
-            if kernel := micro.lacks(operator):
-                raise InputError(
-                    f"Node '{node.name}' ({node.op.label}) cannot run on {self.target.name}: "
-                    f"{reason.rstrip('.')}, and TFLite Micro has no {kernel}. Export the "
-                    "model without it and do that step in your own code, or choose another target."
-                )
-            reasons.setdefault(node, reason)
+            reasons.setdefault(node, reason or f"Vela has no {operator.name}")
         return reasons
 
+    def _for_our_c(self, core: Graph) -> dict[Node, str]:
+        """The nodes that are not quantized. A carried one that TFLite Micro lacks is refused."""
+        self.require_runnable(core)
+        floats = (x for x in core.operations if _in_float(x))
+        return {x: why for x in floats if (why := self._reason(x))} | exact_nodes(core)
+
     def _reason(self, node: Node) -> str | None:
-        in_float = any(x.element.dtype.kind == "f" for x in (node, *node.inputs))
+        in_float = _in_float(node)
         if isinstance(node.op, ops.Convert) and in_float:
             return "it converts to or from float, which Ethos-U does not have"
         predicted = self.check_support(node) or limits.geometry(node, self._u85)
         return predicted or ("it is in float, which Ethos-U does not have" if in_float else None)
+
+
+def _in_float(node: Node) -> bool:
+    return any(x.element.dtype.kind == "f" for x in (node, *node.inputs))
+
+
+def _copied_bytes(placement: Placement) -> int:
+    """What one NPU part gives to a later one, which has an arena of its own."""
+    taken = (x for part in placement.parts if not part.on_host for x in part.inputs.values())
+    return sum(x.nbytes for x in taken if x.inputs and x not in placement.on_host)
+
+
+def _simulated(model: Path, io: Io | BuiltPart, samples: Sequence[Tensors]) -> list[Tensors]:
+    results = simulate(model, [[sample[x.name] for x in io.inputs] for sample in samples])
+    return [dict(zip((y.name for y in io.outputs), outputs, strict=True)) for outputs in results]
 
 
 def _part_files(number: int, part: Graph) -> dict[str, tuple[str, bytes]]:

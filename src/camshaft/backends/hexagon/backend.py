@@ -12,7 +12,7 @@ from pydantic import PositiveInt
 from camshaft.backends import ports
 from camshaft.backends.fallback import refuse_tflite_operators
 from camshaft.backends.hexagon import arithmetic, dialect, models, qnn, support, worker, wrapper
-from camshaft.backends.hexagon.compiler import Compiled, compile_parts, place
+from camshaft.backends.hexagon.compiler import Compiled, compile_core, place
 from camshaft.backends.hexagon.dlc import with_dlc
 from camshaft.backends.hexagon.latency import latency
 from camshaft.backends.hexagon.missing_ops import with_costed_kernels
@@ -110,7 +110,7 @@ class Hexagon(Backend):
         allowed_mb = self.vtcm_mb if sram_bytes is None else max(sram_bytes // MIB, 1)
         first_mode, *other_modes = self._modes(core)
         settings = qnn.Settings(self.options.soc_model, min(allowed_mb, self.vtcm_mb), first_mode)
-        first = compile_parts(core, settings, self.vtcm_mb)
+        first = compile_core(core, settings, self.vtcm_mb)
         builds = [first]
         for mode in other_modes if first.estimate else ():
             other = first.with_settings(replace(first.settings, finalization_mode=mode))

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 from camshaft.backends.exact import FLOATS, INTEGERS, exact_nodes
 from camshaft.backends.hexagon import qnn, support
 from camshaft.backends.hexagon.models import CompilerInput, compiler_input
+from camshaft.backends.parts import Blamed, compile_parts
 from camshaft.cost import cost_fallbacks
 from camshaft.errors import InputError, ToolError
 from camshaft.ir import Graph, Node
@@ -62,16 +63,15 @@ def place(core: Graph, rejected: Mapping[Node, str]) -> Placement:
     return partition(core, support.check_support, POLICY, exact_nodes(core) | dict(rejected))
 
 
-def compile_parts(core: Graph, settings: qnn.Settings, most_vtcm_mb: int) -> Compiled:
+def compile_core(core: Graph, settings: qnn.Settings, most_vtcm_mb: int) -> Compiled:
     """Compiles until it succeeds: with more VTCM, or with what was rejected on the host."""
 
     @cache
     def run(model: bytes, settings: qnn.Settings, verbose: bool = False) -> qnn.Attempt:
         return qnn.compile_model(model, settings.provider_options, verbose=verbose)
 
-    rejected: dict[Node, str] = {}
-    while True:
-        placement = place(core, rejected)
+    def compile_placed(placement: Placement) -> Compiled | Blamed:
+        nonlocal settings
         parts = {number: part for number, part in enumerate(placement.parts) if not part.on_host}
         if not parts and {INTEGERS, FLOATS}.isdisjoint(placement.on_host.values()):
             raise _nothing_runs(placement.on_host)
@@ -94,10 +94,10 @@ def compile_parts(core: Graph, settings: qnn.Settings, most_vtcm_mb: int) -> Com
             blamed |= found
         if short_of_vtcm:
             settings = replace(settings, vtcm_mb=min(2 * settings.vtcm_mb, most_vtcm_mb))
-        elif blamed:
-            rejected |= blamed
-        else:
-            return Compiled(placement, settings, given, attempts)
+            return {}
+        return blamed or Compiled(placement, settings, given, attempts)
+
+    return compile_parts(partial(place, core), compile_placed)
 
 
 def _blame(given: CompilerInput, attempt: qnn.Attempt) -> dict[Node, str]:

@@ -7,7 +7,7 @@ from time import thread_time
 import numpy as np
 
 from camshaft.backends.cpu.backend import LIBRARY_FILE
-from camshaft.backends.cpu.library import Library, loaded
+from camshaft.backends.library import Library, loaded
 from camshaft.bundle.compare.rules import Side, growth, outcome
 from camshaft.bundle.store import require_intact
 from camshaft.bundle.verify import CHECK_FILE

@@ -10,11 +10,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import AfterValidator, StringConstraints
 
-from camshaft.backends.cpu.options import Name
 from camshaft.backends.protocol import Tensors
 from camshaft.cache import scratch_folder
 from camshaft.codegen import Toolchain, find_isa, host_isas
@@ -26,10 +26,20 @@ from camshaft.errors import ToolError
 from camshaft.execute import reference
 from camshaft.execute.calls import HOST_FUNCTION, Host, array_at, checked_input, pointers
 from camshaft.ir import Graph
-from camshaft.results import Io, Record
+from camshaft.results import BuiltPart, Io, Record
 
 SOURCE_FOLDER = "source"
 LINK_OPTIONS = (*LINK_FLAGS, f"-I{SOURCE_FOLDER}")
+Run = Callable[[Tensors], Tensors]
+
+
+def _free(name: str) -> str:
+    if name.lower() in {"stdint", "cpuid", *(path.stem for path in SOURCES.glob("*.[ch]"))}:
+        raise ValueError(f"the kernels have a file named '{name}', so choose another name")
+    return name
+
+
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_]*$"), AfterValidator(_free)]
 
 
 class Library(Record):
@@ -70,12 +80,12 @@ def build_libraries(toolchain: Toolchain, library: Library, folder: Path) -> Non
         toolchain.archive([model, kernels], Path(library.archive), folder)
 
 
-def _rebuild(toolchain: Toolchain, library: Library, folder: Path, output: Path) -> None:
+def _rebuild(toolchain: Toolchain, library: Library, sources: Path, output: Path) -> None:
     """The cached kernels save seconds, but only serve where the bundle's are the installed ones."""
     names = [path.name for path in SOURCES.glob("*.[ch]")]
-    same, _, _ = filecmp.cmpfiles(SOURCES, folder / SOURCE_FOLDER, names, shallow=False)
+    same, _, _ = filecmp.cmpfiles(SOURCES, sources, names, shallow=False)
     apart = [*_apart(toolchain), str(toolchain.kernel_object())] if same == names else []
-    toolchain.run([*LINK_OPTIONS, *apart, library.source, "-o", output], folder)
+    toolchain.run([*LINK_FLAGS, "-I.", *apart, f"{library.name}.c", "-o", output], sources)
 
 
 def _apart(toolchain: Toolchain) -> list[str]:
@@ -83,28 +93,31 @@ def _apart(toolchain: Toolchain) -> list[str]:
 
 
 @contextmanager
-def loaded(library: Library, folder: Path, io: Io) -> Iterator[Callable[[Tensors], Tensors]]:
+def loaded(
+    library: Library, folder: Path, io: Io | BuiltPart, source_folder: str = SOURCE_FOLDER
+) -> Iterator[Run]:
     """The library, or else its C built for this host, as a function.
 
     It is loaded under a new path, since the loader would answer a known one from memory.
     """
+    sources = folder / source_folder
     with scratch_folder() as scratch:
         path = Path(scratch, library.file)
         if library.runs_here:
             shutil.copyfile(folder / library.file, path)
         else:
-            _rebuild(Toolchain(replace(find_isa(library.isa), flags=())), library, folder, path)
+            _rebuild(Toolchain(replace(find_isa(library.isa), flags=())), library, sources, path)
         try:
             handle = ctypes.CDLL(str(path))
         except OSError as error:
             raise ToolError(f"{folder / library.file} cannot be loaded: {error}.") from None
     try:
-        yield _caller(handle[f"{library.name}_run"], library, folder, io)
+        yield _caller(handle[f"{library.name}_run"], library, sources, io)
     finally:
         _ctypes.dlclose(handle._handle)
 
 
-def _caller(entry: Any, library: Library, folder: Path, io: Io) -> Callable[[Tensors], Tensors]:
+def _caller(entry: Any, library: Library, sources: Path, io: Io | BuiltPart) -> Run:
     entry.argtypes = (*[ctypes.c_void_p] * 3, HOST_FUNCTION, ctypes.c_void_p)
     arena = aligned_bytes(library.arena_bytes)
 
@@ -112,7 +125,7 @@ def _caller(entry: Any, library: Library, folder: Path, io: Io) -> Callable[[Ten
     def host_graph(number: int) -> Graph:
         from camshaft.formats import onnx
 
-        return onnx.read(folder / SOURCE_FOLDER / host_node_file(number))
+        return onnx.read(sources / host_node_file(number))
 
     def serve(number: int, operands: Any, result: int) -> None:
         graph = host_graph(number)
@@ -137,7 +150,7 @@ def _caller(entry: Any, library: Library, folder: Path, io: Io) -> Callable[[Ten
         )
         host.raise_error()
         if status:
-            raise ToolError(f"{folder / library.file} failed with status {status}: see its header.")
+            raise ToolError(f"{library.file} failed with status {status}: see {sources}.")
         return outputs
 
     return run
