@@ -43,7 +43,7 @@ def test_builds_are_numbered_from_the_fastest(values):
 def test_budgets_that_can_each_be_met_but_not_together_say_so():
     front = front_of([(2, 9, 1), (4, 1, 1)])
     assert front.best.drop == 1
-    assert front.binding_budgets([Budget(name="max_latency", limit=3, value=4, met=False)]) == [
+    assert front.binding_constraints([Budget(name="max_latency", limit=3, value=4, met=False)]) == [
         "The budgets bind together: the nearest build that meets the one for latency has accuracy "
         "at 9.00 points."
     ]

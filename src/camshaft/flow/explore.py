@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from math import inf
+from math import inf, isclose
 from pathlib import Path
 
 from camshaft.backends.legal import legal
@@ -28,6 +28,7 @@ from camshaft.search.trial import Trial
 from camshaft.search.tuner import Tuner
 
 REFINING_SHARE = 4  # one candidate for the real graph, to this many for the drafts
+AS_DRAFTED = 0.03
 WORTH_FITTING = 0.96  # of the latency, less its call
 
 
@@ -85,7 +86,7 @@ class Search:
         if drafts and self._candidates and self._context.backend.rewrites:
             self._climb_on_drafts()
         refining = self._candidates // (REFINING_SHARE if self._drafted else 1)
-        first = drafted_first = self._try_precisions(self._drafted)
+        first = self._try_precisions(self._drafted)
         if self._drafted and self._drafted.config.inexact:  # which may be what loses the accuracy
             if not self._accurate:
                 first = self._try_precisions(None)
@@ -95,14 +96,18 @@ class Search:
             self._try_fp16()
         if not self._front.entries:
             return first
-        as_drafted = self._drafted and self._front.best.quantized is drafted_first
-        if as_drafted and not self._context.model.effort.exhaustive:
+        if self._is_as_drafted(self._front.best) and not self._context.model.effort.exhaustive:
             refining = 0
         self._refine(self._front.best, refining)
         return self._front.numbered(self._recipe.pick) if self._recipe.pick else self._front.best
 
+    def _is_as_drafted(self, entry: Entry) -> bool:
+        """Whether the real graph costs what its draft did, so that the same moves would win."""
+        draft = self._drafted
+        return bool(draft and isclose(entry.trial.own_ms, draft.own_ms, rel_tol=AS_DRAFTED))
+
     def _climb_on_drafts(self) -> None:
-        """Finds the configuration that compiles best. A draft costs what the real graph will."""
+        """Finds the configuration that compiles best. A draft costs about what its graph will."""
         with self._progress.doing("Compiling a candidate"):
             start = self._tuner.compile(self._drafted_as(Config()), Config(), "plain")
         if start:
@@ -193,8 +198,7 @@ class Search:
         trials = self._tuner.climb(entry.trial, lambda _: graph, candidates, draft=False)
         with self._progress.doing("Compiling candidates"):
             for trial, best in trials:
-                if trial is best or trial.build.memory.sram_bytes < best.build.memory.sram_bytes:
-                    self._front.add(replace(entry, trial=trial))
+                self._front.add(replace(entry, trial=trial))
                 entry = replace(entry, trial=best)
         return entry
 

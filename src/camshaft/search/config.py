@@ -67,15 +67,18 @@ class Rewriter:
         return self._rewritten(graph, config, exact=True)
 
     def integers(self, graph: Graph, config: Config) -> Graph:
-        """The quantized graph, rewritten and tiled. It gives the same bits."""
+        """The quantized graph, rewritten and tiled."""
         changed = self.untiled(graph, config)
         if config.tiling is not None and (found := self.tilings(changed)):
             changed = legal(found[min(config.tiling, len(found) - 1)][1], self._backend)
+        return changed
+
+    def check(self, graph: Graph, changed: Graph) -> None:
+        """Raises unless what `integers` made of a graph gives the same bits."""
         if changed is not graph:
             before, after = self._outputs(graph), self._outputs(changed)
             if not all(np.array_equal(before[x], after[x], equal_nan=True) for x in before):
                 raise WrongResultError
-        return changed
 
     def _rewritten(self, graph: Graph, config: Config, exact: bool) -> Graph:
         for rewrite in self._backend.rewrites:

@@ -47,8 +47,11 @@ class Tuner:
 
     def compile(self, graph: Graph, config: Config, step: str) -> Trial | None:
         """Compiles a quantized graph in this configuration if it can take it, and else as it is."""
-        trials = (self._trial(lambda _: graph, each, step) for each in self._attempts(config))
-        return next(filter(None, trials), None)
+        for each in self._attempts(config):
+            trial = self._trial(lambda _: graph, each, step)
+            if trial and self._is_right(graph, trial, step):
+                return trial
+        return None
 
     def prefetch(self, graph: Graph, config: Config) -> None:
         """Starts what `compile` will ask for, so that the caller can work meanwhile."""
@@ -57,9 +60,9 @@ class Tuner:
     def climb(
         self, start: Trial, quantize: Quantize, candidates: int, *, draft: bool
     ) -> Iterator[tuple[Trial, Trial]]:
-        """Gives each trial, with the best so far. Only a draft can take float rewrites.
+        """Gives each trial that is faster or smaller, with the best so far.
 
-        With no `candidates` it only tiles, which the SRAM may need.
+        Only a draft can take float rewrites. With no `candidates` it only tiles.
         """
         strategy = HillClimbing(start, partial(self._moves, quantize, draft, candidates > 0))
         most_work = self._work + candidates
@@ -81,8 +84,12 @@ class Tuner:
                 self._reject(move.label, reason)
                 continue
             self._screen.tell(move, trial, best)
-            strategy.tell(trial := trial.after(best.gains, move.label, draft))
-            yield trial, strategy.best
+            smaller = not draft and trial.build.memory.sram_bytes < best.build.memory.sram_bytes
+            if (smaller or trial.beats(best)) and self._is_right(
+                quantize(config), trial, move.label
+            ):
+                strategy.tell(trial := trial.after(best.gains, move.label, draft))
+                yield trial, strategy.best
 
     def _attempts(self, config: Config) -> list[Config]:
         floats = {rewrite: config.rewrites[rewrite] for rewrite in config.inexact}
@@ -134,6 +141,15 @@ class Tuner:
         limit = self._rewriter.limit_bytes
         excess_bytes = 0 if limit is None else max(build.memory.sram_bytes - limit, 0)
         return Trial(config, candidate, build, excess_bytes)
+
+    def _is_right(self, graph: Graph, trial: Trial, label: str) -> bool:
+        """Checking a large graph costs as much as compiling it, so only what may be used is."""
+        try:
+            self._rewriter.check(graph, trial.candidate.graph)
+        except Exception as error:
+            self._reject(label, str(error) or type(error).__name__)
+            return False
+        return True
 
     def _reject(self, label: str, reason: str) -> None:
         LOG.info("%s: turned down, as %s", label, reason)
