@@ -78,8 +78,8 @@ def _file(path: Path) -> Iterator[Dump]:
     elif suffix in (".npy", ".npz"):
         yield from (Dump(name, path, values) for name, values in _arrays(path).items())
     elif suffix == ".json" and re.search(r'"values"\s*:', text.head(path)[:10_000]):
-        spelled = {"nan": "NaN", "-nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
-        source = re.sub(r"(?<= )-?(?:nan|inf)(?=[, ])", lambda x: spelled[x[0]], text.whole(path))
+        in_json = {"nan": "NaN", "-nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
+        source = re.sub(r"(?<= )-?(?:nan|inf)(?=[, ])", lambda x: in_json[x[0]], text.whole(path))
         tensors, cut = text.parse_json(path, source, list[_Exported])
         if cut:
             raise InputError(f"{path} is cut short. Copy it from the board again.")

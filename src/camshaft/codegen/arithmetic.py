@@ -48,29 +48,20 @@ def convert(builder: Builder, node: Node, op: ops.Convert) -> None:
         builder.emit(kernel, node.size, GRAIN_VALUES, x=x, y=y, **arguments)
 
     if rescales:
-        factor, output = (
-            fields.factor(before.tensor_scale / after.tensor_scale),
-            fields.output(node, builder.rounding),
-        )
+        factor = fields.factor(before.tensor_scale / after.tensor_scale)
+        output = fields.output(node, builder.rounding)
         emit("rescale", x, y, x_zero=before.zero, factor=factor, output=output)
     elif before.quantized:
-        emit(
-            "dequantize",
-            x,
-            y,
-            scale=before.tensor_scale,
-            item=before.dtype.itemsize,
-            zero=before.zero,
-        )
+        item_bytes = before.dtype.itemsize
+        emit("dequantize", x, y, scale=before.tensor_scale, item=item_bytes, zero=before.zero)
     elif not after.quantized:
         emit("cast", x, y, **_kind("x", before), **_kind("y", after))
     else:
         if before != FLOAT:
             source, x = x, builder.scratch(4 * node.size)
             emit("cast", source, x, **_kind("x", before), **_kind("y", FLOAT))
-        emit(
-            "quantize", x, y, scale=after.tensor_scale, output=fields.output(node, builder.rounding)
-        )
+        output = fields.output(node, builder.rounding)
+        emit("quantize", x, y, scale=after.tensor_scale, output=output)
 
 
 def _kind(prefix: str, element: Element) -> Fields:
@@ -201,9 +192,8 @@ def reduce(builder: Builder, node: Node, op: ops.Reduce) -> None:
     builder.operand(x)
     source, count, inner = movement.reduced_together(builder, x, op.axes)
     multiplier, shift = integer.mean_factor(node)
-    real = F32(x.element.tensor_scale / node.element.tensor_scale) / F32(
-        count if op.function == "mean" else 1
-    )
+    divisor = F32(count if op.function == "mean" else 1)
+    real = F32(x.element.tensor_scale / node.element.tensor_scale) / divisor
     builder.emit(
         "reduce",
         node.size // inner,

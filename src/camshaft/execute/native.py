@@ -73,9 +73,7 @@ class Native:
         self._idle.append(work)
         return outputs
 
-    def in_segments(
-        self, feeds: Mapping[str, Array], cuts: list[int]
-    ) -> list[Callable[[], object]]:
+    def segmented(self, feeds: Mapping[str, Array], cuts: list[int]) -> list[Callable[[], object]]:
         """A run that pauses before each of these steps. Called in turn, the last gives outputs."""
         work = _Workspace(self.program, self._execute, self._steps)
         calls = [work.bound(steps) for steps in np.split(self._steps, cuts)]
@@ -159,10 +157,8 @@ class _Workspace:
 
     def bound(self, steps: Array, progress: Array | None = None) -> Callable[[], int]:
         """A function that runs these steps."""
-        shared = None if progress is None else progress.ctypes.data
-        call = RunArguments(
-            steps.ctypes.data, len(steps), self._spaces, self.host.pointer, None, shared
-        )
+        shared, host = None if progress is None else progress.ctypes.data, self.host.pointer
+        call = RunArguments(steps.ctypes.data, len(steps), self._spaces, host, None, shared)
         return partial(self._execute, ctypes.byref(call))
 
     def connect(self, feeds: Mapping[str, Array]) -> None:

@@ -128,7 +128,7 @@ def test_a_failure_in_an_engine_ends_the_run(monkeypatch):
 
 def test_a_split_bundle_pauses_and_gives_the_same_outputs(bundle):
     (frame, *_), native = samples(1, 3, 16, 16), bundle._simulator.native
-    *first, last = native.in_segments({native.program.graph.inputs[0].name: frame}, [1, 2])
+    *first, last = native.segmented({native.program.graph.inputs[0].name: frame}, [1, 2])
     assert [segment() for segment in first] == [None, None]
     np.testing.assert_equal(last(), bundle.run(frame))
 

@@ -79,11 +79,8 @@ def _softmax(node: Node, op: ops.Softmax, u85: bool) -> str | None:
     if node.element != litert_unary.fixed_output("Softmax", node.element.width):
         return "Ethos-U's softmax has one output scale"
     # Values spread evenly over the input's range have powers that sum to length / range.
-    if (
-        not _wide(node)
-        and length >= LONG_ROW
-        and length > LONG_ROW / 4 * 255 * x.element.tensor_scale
-    ):
+    at_risk = not _wide(node) and length >= LONG_ROW
+    if at_risk and length > LONG_ROW / 4 * 255 * x.element.tensor_scale:
         return "an 8-bit softmax overflows on long, flat rows"
     return None
 

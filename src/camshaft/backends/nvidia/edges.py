@@ -99,9 +99,8 @@ def in_floats(graph: Graph) -> tuple[Graph, Io]:
     for name, x in graph.outputs.items():
         outputs[name] = became.get(x, x)
         if x.element.quantized:
-            steps = build.binary(
-                "mul", build.convert(outputs[name], FLOAT), 1 / x.element.tensor_scale
-            )
+            real = build.convert(outputs[name], FLOAT)
+            steps = build.binary("mul", real, 1 / x.element.tensor_scale)
             rounded = build.unary("round", build.binary("add", steps, x.element.zero))
             outputs[name] = build.unary("clip", rounded, *x.element.limits)
 

@@ -76,4 +76,4 @@ def _segments(bundle: Bundle, stage: Stage, engine: Engine) -> Sequence[Callable
     lengths = [1] * math.ceil(ends_ns[-1] / QUANTUM_NS) if engine.preemptive else stage.segments_ns
     wanted_ns = np.cumsum(lengths)[:-1] / sum(lengths) * ends_ns[-1]
     cuts = {int(np.abs(ends_ns - end_ns).argmin()) + 1 for end_ns in wanted_ns}
-    return native.in_segments(feeds, sorted(cuts - {len(ends_ns)}))
+    return native.segmented(feeds, sorted(cuts - {len(ends_ns)}))

@@ -69,9 +69,8 @@ class Draft:
     def store(self, real: str, element: Element) -> DraftTensor:
         if not element.quantized:
             return DraftTensor(real, element)
-        return DraftTensor(
-            self.add("QuantizeLinear", real, *self._scale_and_zero(element)), element
-        )
+        name = self.add("QuantizeLinear", real, *self._scale_and_zero(element))
+        return DraftTensor(name, element)
 
     def operand(self, stored: Array, element: Element) -> DraftTensor:
         """A constant that is read as an activation is."""

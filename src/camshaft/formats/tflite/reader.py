@@ -219,7 +219,7 @@ class _Reader:
         if call.op_type in self._flow:
             return self._flow[call.op_type](call)
         if not any(isinstance(value, Node) for value in call.values):
-            return self._ask_litert(call, self._alone(call))
+            return self._litert(call, self._alone(call))
         try:
             if call.op_type not in OPERATORS:
                 raise UnsupportedError("Camshaft has no form for this operator")
@@ -234,9 +234,7 @@ class _Reader:
             self.model, call.operator, call.inputs, call.outputs, call.intermediates, output_shapes
         )
 
-    def _ask_litert(
-        self, call: TfliteCall, model: bytes, feeds: Sequence[Array] = ()
-    ) -> list[Array]:
+    def _litert(self, call: TfliteCall, model: bytes, feeds: Sequence[Array] = ()) -> list[Array]:
         try:
             return LiteRt(model).run_in_order(feeds)
         except (ValueError, RuntimeError) as error:
@@ -254,7 +252,7 @@ class _Reader:
             if entry is not None and isinstance(entry[1], Node)
         )
         zeros = [np.zeros(x.shape, x.element.dtype) for x in inputs]
-        shapes = [result.shape for result in self._ask_litert(call, self._alone(call), zeros)]
+        shapes = [result.shape for result in self._litert(call, self._alone(call), zeros)]
         model = self._alone(call, shapes)
         work = workload.count(model)
         return [

@@ -68,11 +68,8 @@ def dequantize(call: OnnxCall, at: int, axis: int = 1, block: int = 0) -> Value:
         scales, zeros = (np.broadcast_to(part, value.shape) for part in (scale, zero - shift))
         return Known(stored, scales, zeros, bit_width(value.dtype))
     element = value.held.element
-    if (
-        element.quantized
-        and np.all(scale == element.tensor_scale)
-        and np.all(zero - shift == element.zero)
-    ):
+    same_scale = element.quantized and np.all(scale == element.tensor_scale)
+    if same_scale and np.all(zero - shift == element.zero):
         return Computed(build.convert(value.held, FLOAT), scale.dtype)
     return Computed(build.binary("mul", build.binary("sub", value.node, zero), scale), scale.dtype)
 
@@ -93,9 +90,8 @@ def quantize(
         return Computed(build.unary("clip", steps, lowest, highest), dtype)
     element = quantized(f"i{dtype.itemsize}", scale.flat[0], zero.flat[0] - shift)
     if bits < 8:
-        x = build.unary(
-            "clip", x, *((np.array([lowest, highest]) - zero.flat[0]) * element.tensor_scale)
-        )
+        bounds = (np.array([lowest, highest]) - zero.flat[0]) * element.tensor_scale
+        x = build.unary("clip", x, *bounds)
     return Computed(build.convert(x, element), dtype)
 
 
