@@ -77,7 +77,8 @@ def column(target):
         )
         cells[name] = ("8, 16" if wide else "8") + ("" if quantizer.graph is graph else " *")
         if not any(map(backend.check_support, quantizer.graph.operations)):
-            accepted_cases[name] = node
+            if name != "transpose":  # alone, it is the caller's, and the target gets only a copy
+                accepted_cases[name] = node
             continue
         try:
             beside = {"beside": zoo.operators()["conv"], name: node}

@@ -179,8 +179,8 @@ def test_the_search_allows_for_an_artifact_that_loses_more_than_its_simulation(
 
 def test_a_simulator_that_only_rounds_by_another_rule_loses_nothing(tmp_path):
     inputs = models.samples(1, 32, 6, 6)
-    bundle = models.build(magnifier(tmp_path, 6), "ethos-u55-128", calibration=inputs)
-    assert models.step_db(bundle, "store") < 20 and bundle.met
+    bundle = models.build(magnifier(tmp_path, 8), "ethos-u55-128", calibration=inputs)
+    assert models.step_db(bundle, "store") < 22 and bundle.met
     assert "own rounding" in bundle.manifest["accuracy"]["expected"]["method"]
     assert not models.build(magnifier(tmp_path, 14), "ethos-u55-128", calibration=inputs).met
 

@@ -106,9 +106,12 @@ def _share_to_aim_at(context: Context, choice: Choice, shipped: Shipped) -> floa
     searched = choice.quantized.planned and context.model.effort.precisions
     if not (free and searched and entry) or choice.interrupted or context.evaluator.doubts:
         return None
-    if 0 < entry.bound <= recipe.max_drop < shipped.evaluation.bound:
-        return ARTIFACT_MARGIN * entry.bound / shipped.evaluation.bound
-    return None
+    simulated, budget, real = entry.bound, recipe.max_drop, shipped.evaluation.bound
+    if not 0 < simulated <= budget < real:
+        return None
+    # The further loss may shrink with the rest, or stay as it is. The second asks for more.
+    left = 1 - (real - simulated) / budget
+    return ARTIFACT_MARGIN * (min(left, simulated / real) if left > 0 else simulated / real)
 
 
 def _check(recipe: Recipe) -> tuple[list[Backend], list[Path]]:

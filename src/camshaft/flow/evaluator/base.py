@@ -16,7 +16,7 @@ from camshaft.execute.runner import Run
 from camshaft.flow.evaluator.doubts import Doubt, Witness, of_state
 from camshaft.flow.job import Job
 from camshaft.flow.ledger import MOST_SAMPLES, Probe
-from camshaft.ir import Array, Graph
+from camshaft.ir import Array, Graph, ops
 from camshaft.quantize.scales import integer_nodes
 from camshaft.quantize.statistics import activations
 from camshaft.results import Deviation, Estimate
@@ -53,7 +53,9 @@ class Evaluator(ABC):
         self._witness = Witness(job)
 
         self._fits = job.calibrated and job.recipe.precision != "fp16"
-        self._fits &= not graph.quantized or bool(integer_nodes(graph, activations(graph)))
+        if graph.quantized:  # only what it computes in float gets numbers of ours
+            floats = integer_nodes(graph, activations(graph))
+            self._fits &= not all(isinstance(x.op, ops.Transpose | ops.Reshape) for x in floats)
         self.keeps_numbers = graph.quantized and not self._fits and not requantized
         # Past an ArgMax or a TopK, a larger error is no longer more of the same error.
         self.smooth = not any(
