@@ -30,7 +30,8 @@ from camshaft.quantize.threads import one_thread
 from camshaft.search.compilers import compilers_at
 from camshaft.targets import load_target
 
-ARTIFACT_MARGIN = 0.9  # of the budget, when a second search allows for the artifact's further loss
+RETRIES = 2
+ARTIFACT_MARGIN = 0.9  # of the budget, when another search allows for the artifact's further loss
 
 
 def optimize(
@@ -81,7 +82,8 @@ def _legalize(model: Model, backend: Backend) -> Checked:
 
 def _build(context: Context, source: Checked, folder: Path, checkpoint: Path) -> Choice:
     """Searches, and writes the bundle. If its artifact disappoints, does both again."""
-    goal = Goal(context.job.recipe.max_drop)
+    max_drop = context.job.recipe.max_drop
+    goal, retries = Goal(max_drop), RETRIES
     while True:
         choice = Search(context, source, goal).run(checkpoint)
         label = "Interrupted: writing the bundle" if choice.interrupted else "Writing the bundle"
@@ -89,10 +91,8 @@ def _build(context: Context, source: Checked, folder: Path, checkpoint: Path) ->
             shipped = write_bundle(context, choice, folder)
         if not shipped.sound and choice.rewritten:  # a compiler may get a rewrite silently wrong
             goal = replace(goal, rewrite=False)
-        elif goal.max_drop == context.job.recipe.max_drop and (
-            share := _share_to_aim_at(context, choice, shipped)
-        ):
-            goal = replace(goal, max_drop=share * goal.max_drop)
+        elif retries and (share := _share_to_aim_at(context, choice, shipped)):
+            goal, retries = replace(goal, max_drop=share * max_drop), retries - 1
         else:
             return choice
         shutil.rmtree(folder)
