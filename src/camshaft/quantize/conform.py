@@ -143,9 +143,9 @@ def _on_centred(old: Node, inputs: list[Node]) -> Node:
     if isinstance(op, LAYER) and integer.is_integer(old):
         x, weights, bias = inputs
         if x.element != old.inputs[0].element:
-            inputs[2] = bias_constant(bias.element.real(bias.value), x.element, weights.element)
+            inputs[2] = bias_constant(bias.real, x.element, weights.element)
     elif integer.is_integer(old):
-        inputs = [_centred_constant(x) if x.constant else x for x in inputs]
+        inputs = [build.as_type(x, _centred(x.element)) if x.constant else x for x in inputs]
     node = replace(old, inputs=tuple(inputs), element=element)
     if isinstance(op, ops.Convert) and inputs[0].element == element:
         node = inputs[0]
@@ -158,9 +158,3 @@ def _on_centred(old: Node, inputs: list[Node]) -> Node:
     if isinstance(op, ops.Convert) and inputs[0].element.quantized:
         return node
     return Node(ops.Unary("clip", (0.0, inf)), (node,), element, old.sources)
-
-
-def _centred_constant(x: Node) -> Node:
-    element = _centred(x.element)
-    stored = element.store(x.element.real(x.value))
-    return x if element == x.element else build.constant(stored, element)

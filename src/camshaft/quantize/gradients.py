@@ -53,7 +53,7 @@ def _constant(node: Node) -> Node | None:
 def _real(node: Node) -> Array:
     source = _constant(node)
     assert source is not None, node
-    return source.element.real(source.value)
+    return source.real
 
 
 def _sum_to(gradient: Array, shape: Shape) -> Array:

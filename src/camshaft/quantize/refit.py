@@ -53,11 +53,10 @@ def refit(
     samples: SampleFeeds,
     *,
     weights: bool,
-    sparse: Collection[Node] = (),
     track: Track = untracked,
 ) -> Graph:
     """Corrects every bias and, with `weights`, rounds by the Hessian. `graph` is the float one."""
-    return Fitter(graph, samples, converted, weights=weights).fit(converted, sparse, track)
+    return Fitter(graph, samples, converted, weights=weights).fit(converted, track=track)
 
 
 class Fitter:
@@ -133,7 +132,7 @@ class Fitter:
         same = first and first.element.width == weights.element.width and not sparse
         if first and same and has_headroom(first.element, bias, x.element, node.element):
             weights, fits = first, False
-        start = layer.inputs[1].value if fits else _real(weights)
+        start = layer.inputs[1].value if fits else weights.real
         wanted = np.concatenate(list(self._kept.read(layer))) - bias
         patches = patches_at(node, inputs, self._pixels(layer))
         moments = moments_of(node, start, patches, wanted, covariances=fits)
@@ -141,7 +140,7 @@ class Fitter:
             weights = _fit_weights(node, start, bias, moments, sparse)
         if layer in self._costly:
             self._first_weights.setdefault(layer, weights)
-        drift = moments.x[:, None] @ by_group(node, _real(weights) - start)
+        drift = moments.x[:, None] @ by_group(node, weights.real - start)
         # The mean of a few rows is mostly chance.
         correction = (moments.e * moments.rows / (moments.rows + 8) - drift[:, 0]).ravel()
         return node.on(x, weights, bias_constant(bias + correction, x.element, weights.element))
@@ -152,10 +151,6 @@ def _layers(graph: Graph, converted: Converted) -> dict[Node, Node]:
     layers = {converted.quantized_of[x]: x for x in graph.nodes if is_float_conv(x)}
     used = converted.graph.readers
     return {form: x for form, x in layers.items() if form in used and form.element.quantized}
-
-
-def _real(constant: Node) -> Array:
-    return constant.element.real(constant.value)
 
 
 def _run(node: Node, old: Node, spool: Spool, samples: int, graph: Graph) -> Iterator[Array]:

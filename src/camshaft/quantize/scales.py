@@ -125,9 +125,7 @@ def keeps_scale(node: Node, rules: Rules) -> bool:
 
 def from_input(node: Node) -> bool:
     """Whether it is a model's input, at most cast and transposed."""
-    while isinstance(node.op, ops.Convert | ops.Transpose):
-        (node,) = node.inputs
-    return isinstance(node.op, ops.Input)
+    return isinstance(node.behind(ops.Convert | ops.Transpose).op, ops.Input)
 
 
 def _better_equal(node: Node) -> tuple[Node, ...]:
@@ -137,9 +135,8 @@ def _better_equal(node: Node) -> tuple[Node, ...]:
 
 
 def _keeps_apart(node: Node) -> bool:
-    while isinstance(node.op, ops.Reshape | ops.Transpose):
-        (node,) = node.inputs
-    return isinstance(node.op, ops.Concat) and node.op.apart
+    op = node.behind(ops.Reshape | ops.Transpose).op
+    return isinstance(op, ops.Concat) and op.apart
 
 
 def _turns_input(node: Node) -> bool:

@@ -28,9 +28,7 @@ def needing_16_bits(graph: Graph, parts: Sequence[Part]) -> set[Node]:
 
 
 def _is_moved_input(node: Node) -> bool:
-    while isinstance(node.op, ops.Reshape | ops.Transpose):
-        (node,) = node.inputs
-    return isinstance(node.op, ops.Input)
+    return isinstance(node.behind(ops.Reshape | ops.Transpose).op, ops.Input)
 
 
 def _too_coarse(parts: list[Part]) -> bool:

@@ -230,7 +230,7 @@ def _float_weights(node: Node, uses: Uses) -> Node | None:
     if not isinstance(node.op, ops.Convert) or node.element.quantized:
         return None
     (x,) = node.inputs
-    return build.constant(x.element.real(x.value), node.element) if x.constant else None
+    return build.constant(x.real, node.element) if x.constant else None
 
 
 def _explicit_padding(node: Node, uses: Uses) -> Node | None:

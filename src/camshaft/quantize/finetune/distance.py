@@ -110,9 +110,7 @@ def _ranking_error(logits: Tensor, errors: Tensor) -> Tensor:
 
 def _ranks(output: Node) -> bool:
     """Whether it may be a classifier's logits: one vector, and not from a softmax."""
-    node = output
-    while isinstance(node.op, ops.Movement | ops.Convert):
-        node = node.inputs[0]
+    node = output.behind(ops.Movement | ops.Convert)
     return output.size == max(output.shape, default=1) > 1 and not isinstance(node.op, ops.Softmax)
 
 

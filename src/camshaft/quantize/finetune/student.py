@@ -34,7 +34,7 @@ class TrainableConv(torch.nn.Module):
         self.shift = torch.nn.Parameter(torch.zeros(bias.shape))
         for name, value in {
             "start_scales": torch.tensor(weights.element.scales()),
-            "start_bias": torch.tensor(bias.element.real(bias.value)),
+            "start_bias": torch.tensor(bias.real),
             "kept": _kept(self.steps.detach()),
         }.items():
             self.register_buffer(name, value, persistent=False)
