@@ -13,9 +13,9 @@ from camshaft import passes
 from camshaft.backends import backend_for, ports
 from camshaft.execute import reference
 from camshaft.execute.host import onnx_session
-from camshaft.execute.litert import LiteRt
 from camshaft.execute.native import Native
 from camshaft.formats import onnx, tflite
+from camshaft.formats.tflite.runtime import LiteRt
 from camshaft.ir import Graph, build, ops
 from camshaft.passes.legalize import legalize
 from camshaft.quantize import convert, scales, statistics

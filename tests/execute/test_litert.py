@@ -3,7 +3,7 @@ import sys
 
 import numpy as np
 
-from camshaft.execute.litert import LiteRt
+from camshaft.formats.tflite.runtime import LiteRt
 from tests.formats.tflite.sketch import Sketch
 
 
@@ -29,7 +29,7 @@ def test_inputs_can_be_resized():
 def test_the_fast_kernels_are_quiet():
     """In a new process, because they announce themselves only once."""
     script = (
-        "import sys; from camshaft.execute.litert import LiteRt;"
+        "import sys; from camshaft.formats.tflite.runtime import LiteRt;"
         "LiteRt(sys.stdin.buffer.read(), fast=True); sys.stderr.write('still open')"
     )
     done = subprocess.run(

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from camshaft.execute import reference
-from camshaft.execute.litert import LiteRt
 from camshaft.execute.native import Native
 from camshaft.formats import onnx, tflite
+from camshaft.formats.tflite.runtime import LiteRt
 from camshaft.ir import exact, ops
 from camshaft.passes import simplify
 from tests.formats.onnx.making import parse, runtime_outputs

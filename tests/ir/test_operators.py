@@ -16,9 +16,9 @@ from camshaft import InputError
 from camshaft.backends import backend_for
 from camshaft.execute import reference
 from camshaft.execute.floating import Floating
-from camshaft.execute.litert import LiteRt
 from camshaft.execute.native import Native
 from camshaft.formats import onnx, tflite
+from camshaft.formats.tflite.runtime import LiteRt
 from camshaft.ir import build, integer, ops, rewrite, walk
 from camshaft.ir.attention import recognise_attention
 from camshaft.passes.legalize import legalize

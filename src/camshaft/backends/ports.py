@@ -51,6 +51,18 @@ def strip_boundary(graph: Graph) -> tuple[Graph, Io]:
     return core, Io(inputs=tuple(inputs), outputs=tuple(outputs))
 
 
+def own_ports(graph: Graph) -> Io:
+    """The ports of an artifact that takes and gives the graph's own tensors."""
+
+    def port(name: str, x: Node) -> Port:
+        return Port(name=name, dtype=x.element.dtype.name, shape=x.shape, source=name)
+
+    return Io(
+        inputs=tuple(port(x.name, x) for x in graph.inputs),
+        outputs=tuple(port(name, x) for name, x in graph.outputs.items()),
+    )
+
+
 def encode(ports: Iterable[Port], feeds: Tensors, graph: Graph) -> dict[str, Array]:
     """The artifact's inputs from the source's."""
     stored = {}

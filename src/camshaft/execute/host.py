@@ -67,7 +67,7 @@ def onnx_session(model: bytes | str, *, optimize: bool = True, threads: int = 0)
 @lru_cache(maxsize=64)
 def _runner(model_format: str, model: bytes) -> Callable[[list[Array]], list[Array]]:
     if model_format == "tflite":
-        from camshaft.execute.litert import LiteRt
+        from camshaft.formats.tflite.runtime import LiteRt
 
         return LiteRt(model).run_in_order
     session = onnx_session(model, optimize=False, threads=1)

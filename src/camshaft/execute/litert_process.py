@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from camshaft.execute.litert import LiteRt
+from camshaft.formats.tflite.runtime import LiteRt
 from camshaft.ir import Array
 from camshaft.tool import run_forked
 

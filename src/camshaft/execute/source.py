@@ -68,7 +68,7 @@ class Source:
         path, graph, timed = self.path, self.graph, self._timed
         try:
             if self._is_tflite:
-                from camshaft.execute.litert import LiteRt
+                from camshaft.formats.tflite.runtime import LiteRt
 
                 shapes = {node.name: node.shape for node in graph.inputs}
                 return LiteRt(path.read_bytes(), shapes, fast=timed or not graph.quantized)

@@ -6,8 +6,8 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 
-from camshaft.execute.litert import LiteRt
 from camshaft.formats.tflite.flatbuffer import type_name
+from camshaft.formats.tflite.runtime import LiteRt
 from tests.formats.tflite.sketch import VALID, Sketch, noise
 
 TYPES = ("float32", "float16", "int8", "uint8", "int16", "int32", "int64", "bool")

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from camshaft.execute import host, reference
-from camshaft.execute.litert import LiteRt
 from camshaft.execute.native import Native
 from camshaft.formats import onnx, tflite
+from camshaft.formats.tflite.runtime import LiteRt
 from camshaft.ir import ops
 from tests.formats.onnx.making import labels, noise, parse, single
 

@@ -5,8 +5,8 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from camshaft.execute import reference
-from camshaft.execute.litert import LiteRt
 from camshaft.formats import tflite
+from camshaft.formats.tflite.runtime import LiteRt
 from camshaft.ir import integer, ops
 from camshaft.ir.verifier import verify
 

@@ -6,8 +6,8 @@ from ai_edge_litert import schema_py_generated as schema
 
 from camshaft.errors import InputError
 from camshaft.execute import reference
-from camshaft.execute.litert import LiteRt
 from camshaft.formats.tflite import write
+from camshaft.formats.tflite.runtime import LiteRt
 from camshaft.ir import FLOAT, Graph, Rounding, Window, build, ops, quantized
 from tests.quantized_nodes import KINDS, Maker, as_float, graph_of, random_feeds
 

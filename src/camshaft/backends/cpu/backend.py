@@ -2,7 +2,7 @@
 
 import shutil
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
@@ -16,6 +16,7 @@ from camshaft.backends.cpu.options import read_options
 from camshaft.backends.cpu.timers import timed_layers
 from camshaft.backends.library import LINK_OPTIONS, SOURCE_FOLDER, Library, build_libraries, loaded
 from camshaft.backends.parts import list_parts
+from camshaft.backends.ports import own_ports
 from camshaft.backends.protocol import Backend, Tensors
 from camshaft.codegen import Program, Tuning, host_isas, lower, unsupported
 from camshaft.codegen.program import ALIGNMENT
@@ -30,7 +31,7 @@ from camshaft.ir import Graph, Node, integer, ops
 from camshaft.memory import Arena, Lifetime, plan_arena
 from camshaft.partition import Placement, partition
 from camshaft.passes.tiling import Runtime
-from camshaft.results import Build, Compiler, Fallback, Io, Latency, Memory, Port
+from camshaft.results import Build, Compiler, Fallback, Io, Latency, Memory
 from camshaft.targets import Target
 
 LIBRARY_FILE = f"{SOURCE_FOLDER}/library.json"
@@ -88,7 +89,7 @@ class Cpu(Backend):
         (folder / LIBRARY_FILE).write_text(library.model_dump_json(indent=2), "utf-8")
         build_libraries(toolchain, library, folder)
 
-        io = Io(inputs=_ports({x.name: x for x in graph.inputs}), outputs=_ports(graph.outputs))
+        io = own_ports(graph)
         placement = _placement(program)
         fallback = cost_fallbacks(placement, self.target)
         latency, notes = self._estimate(program, fallback), []
@@ -254,10 +255,3 @@ def _with_longest_run(folder: Path, build: Build, samples: Sequence[Tensors]) ->
                 break
     max_ms = max(1e3 * max(times_s, default=0), build.latency.ms)
     return build.model_copy(update={"latency": build.latency.model_copy(update={"max_ms": max_ms})})
-
-
-def _ports(nodes: Mapping[str, Node]) -> tuple[Port, ...]:
-    return tuple(
-        Port(name=name, dtype=node.element.dtype.name, shape=node.shape, source=name)
-        for name, node in nodes.items()
-    )

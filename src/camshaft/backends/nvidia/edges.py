@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from camshaft.backends.nvidia.planes import in_int8, is_native, nchw
+from camshaft.backends.ports import own_ports
 from camshaft.errors import InputError
-from camshaft.ir import FLOAT, INDEX, Element, Graph, Node, Shape, build, exact, ops, plain
+from camshaft.ir import FLOAT, INDEX, Element, Graph, Node, Shape, build, exact, ops, plain, remap
 from camshaft.results import Io, Layout, Port
 
 ROW_BYTES = 64  # of an image in dla_hwc4
@@ -30,9 +31,10 @@ def plainly_named(core: Graph, io: Io) -> tuple[Graph, Io]:
 
     io = Io(inputs=tuple(map(renamed, io.inputs)), outputs=tuple(map(renamed, io.outputs)))
     pairs = zip(core.inputs, io.inputs, strict=True)
-    inputs = tuple(build.placeholder(port.name, x.shape, x.element) for x, port in pairs)
+    inputs = {x: build.placeholder(port.name, x.shape, x.element) for x, port in pairs}
+    core = remap(core, lambda node, old: inputs.get(old, node))
     outputs = dict(zip((port.name for port in io.outputs), core.outputs.values(), strict=True))
-    return _with_inputs(replace(core, outputs=outputs), inputs), io
+    return replace(core, inputs=tuple(inputs.values()), outputs=outputs), io
 
 
 def within_32_bits(core: Graph, io: Io) -> tuple[Graph, Io]:
@@ -103,15 +105,8 @@ def in_floats(graph: Graph) -> tuple[Graph, Io]:
             steps = build.binary("mul", real, 1 / x.element.tensor_scale)
             rounded = build.unary("round", build.binary("add", steps, x.element.zero))
             outputs[name] = build.unary("clip", rounded, *x.element.limits)
-
-    def port(name: str, x: Node) -> Port:
-        return Port(name=name, dtype=x.element.dtype.name, shape=x.shape, source=name)
-
-    io = Io(
-        inputs=tuple(port(x.name, x) for x in inputs),
-        outputs=tuple(port(name, x) for name, x in outputs.items()),
-    )
-    return replace(graph, inputs=tuple(inputs), outputs=outputs), io
+    core = replace(graph, inputs=tuple(inputs), outputs=outputs)
+    return core, own_ports(core)
 
 
 def native(graph: Graph, on_gpu: Container[Node], io: Io) -> tuple[Graph, Io]:
@@ -137,14 +132,6 @@ def native(graph: Graph, on_gpu: Container[Node], io: Io) -> tuple[Graph, Io]:
             outputs.append(_typed(port, x))
         nodes[name] = x
     return replace(graph, outputs=nodes), Io(inputs=tuple(inputs), outputs=tuple(outputs))
-
-
-def _with_inputs(graph: Graph, inputs: tuple[Node, ...]) -> Graph:
-    became = dict(zip(graph.inputs, inputs, strict=True))
-    for old in graph.nodes:
-        became.setdefault(old, old.on(*(became[x] for x in old.inputs)))
-    outputs = {name: became[x] for name, x in graph.outputs.items()}
-    return replace(graph, inputs=inputs, outputs=outputs)
 
 
 def _is_free(x: Node, graph: Graph, on_gpu: Container[Node]) -> bool:

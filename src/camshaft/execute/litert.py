@@ -1,5 +1,0 @@
-"""Running a TFLite model on LiteRT."""
-
-from camshaft.formats.tflite.runtime import LiteRt
-
-__all__ = ["LiteRt"]
