@@ -26,6 +26,12 @@ def build_digest(manifest: Manifest) -> str:
     return _digest(json.dumps([manifest.target, manifest.compiler.options, hashes]))
 
 
+def deployed_files(manifest: Manifest) -> list[str]:
+    """The files that a build's time is of."""
+    own = [manifest.files[role] for role in DEPLOYED if role in manifest.files]
+    return own + [name for part in separate_parts(manifest) for name in part.files.values()]
+
+
 def measurements(
     folder: Path, manifest: Manifest, added: Iterable[Measurement] = ()
 ) -> tuple[Measurement, ...]:

@@ -70,8 +70,7 @@ def _of_bundle(folder: Path, placement: Placement, margins: Margins) -> list[Tim
     from camshaft.ecu import wcet
 
     manifest = store.read_manifest(folder)
-    deployed = [manifest.files[role] for role in measured.DEPLOYED if role in manifest.files]
-    store.require_intact(folder, manifest, deployed)
+    store.require_intact(folder, manifest, measured.deployed_files(manifest))
     runs = measured.measurements(folder, manifest)
     worst = wcet.worst_known(manifest, runs, placement, margins)
     figure_ms, figure, name = worst.ms, worst.what, placement.bundle
