@@ -9,6 +9,9 @@ import pytest
 
 from camshaft.bundle.attach import measure
 from camshaft.bundle.verify import verify
+from camshaft.ecu.file import Margins, Placement
+from camshaft.ecu.times import timings
+from camshaft.errors import InputError
 from tests.backends.test_parts import GENERIC
 from tests.flow.test_unquantized import results
 from tests.models import build, kernel, run_onnx, samples, save, snr_db
@@ -104,3 +107,21 @@ def test_an_ethos_u_bundle_of_parts_goes_to_a_board_and_back(built, tmp_path):
 
     (folder / "parts/1/part_1.c").write_text("")
     assert verify(folder).problems == ("parts/1/part_1.c has changed",)
+    with pytest.raises(InputError, match=r"part_1\.c has changed"):
+        timings(Placement(engine="npu", bundle="bundle"), tmp_path, Margins())
+
+
+def test_hexagons_workarounds_leave_integers_exact(tmp_path):
+    text = """(float[16,8] x, int64[4] a, uint8[1,1,4,4] m)
+      => (float[16,4] y, int64[4] shifted, uint8[1,1,2,2] pooled) {
+        y = Gemm<transB=1>(x, w)  head = Slice(a, zero, three)  shifted = Pad(head, pads)
+        pooled = MaxPool<kernel_shape=[2,2], dilations=[2,2]>(m)
+    }"""
+    constants = {"zero": np.array([0]), "three": np.array([3]), "pads": np.array([1, 0])}
+    model = save(tmp_path, text, w=kernel(4, 8), **constants)
+    mask = np.arange(200, 216, dtype=np.uint8).reshape(1, 1, 4, 4)
+    *feeds, fresh = ({"x": x["x"], "a": x["a"], "m": mask} for x in (*SMALL, FRESH))
+    wanted = run_onnx(model, fresh)
+    for found in results(build(model, "sa8775p", calibration=feeds), fresh):
+        for name in ("shifted", "pooled"):
+            assert found[name].tolist() == wanted[name].tolist()

@@ -19,6 +19,7 @@ from camshaft.ir import (
     Rounding,
     Window,
     build,
+    exact,
     integer,
     ops,
     quantized,
@@ -362,6 +363,8 @@ def _requantize_as_clip(node: Node, op: ops.Convert, _: Uses) -> Outcome:
 
 def _copy(x: Node) -> Node:
     """The same values, from a node that QNN does not see through."""
+    if exact.is_plain_integer(x.element):
+        return exact.cast(exact.apply("max", x.element.dtype, x, x), x.element)
     return build.unary("leaky_relu", x, 1)
 
 

@@ -5,7 +5,7 @@ from functools import partial, reduce
 import numpy as np
 
 from camshaft.backends.exact import INDICES, INTEGERS
-from camshaft.ir import Node, Outcome, Uses, Window, build, integer, ops, rule
+from camshaft.ir import Node, Outcome, Uses, Window, build, exact, integer, ops, rule
 from camshaft.passes.lower_layers import average_as_conv
 
 # As `dialect.py` writes them. Any other is decomposed, or left to the host.
@@ -96,6 +96,8 @@ def _has_zero_points_per_channel(node: Node) -> bool:
 @rule()
 def dilated_pool_by_maxima(node: Node, op: ops.MaxPool, _: Uses) -> Outcome:
     """Along each axis, the largest of the taps. A tap in the padding repeats one that is not."""
+    if exact.is_plain_integer(node.element):
+        return INTEGERS
     (x,), window = node.inputs, op.window
     for axis in (1, 2):
         starts = np.arange(node.shape[axis]) * window.stride[axis - 1] - window.pads[axis - 1]
