@@ -58,8 +58,12 @@ class Compilers:
         if not found:
             return candidate.build(folder)
         build, kept, _ = found
-        shutil.copymode(folder, kept)  # which `copytree` copies back
-        shutil.copytree(kept, folder, dirs_exist_ok=True, copy_function=shutil.copy)
+        for path in filter(Path.is_file, kept.rglob("*")):
+            copy = folder / path.relative_to(kept)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)
+            with suppress(OSError):  # not every file system has permissions
+                shutil.copymode(path, copy)
         shutil.rmtree(kept)
         return build
 
