@@ -39,6 +39,8 @@ class Goal:
 
 
 class Search:
+    """One search for one target. `run` is its entry, and `_explore` gives its stages in order."""
+
     def __init__(self, context: Context, source: Checked, goal: Goal) -> None:
         model, backend, recipe = context.model, context.backend, context.job.recipe
         self._context, self._source, self._goal = context, source, goal
