@@ -38,9 +38,21 @@ def test_the_corpus(corpus):
             name: tuple(size or (160 if axis else 1) for axis, size in enumerate(shape))
             for name, shape in declared_inputs(path).items()
         }
+        model = onnx.load(path)
+        if any(node.op_type == "TopK" for node in model.graph.node):  # near ties swap the rows
+            (scores,) = (x for x in model.graph.output if "score" in x.name)
+            model.graph.ClearField("output")
+            model.graph.output.append(scores)
+        graph = read(model, shapes)
+        carried = labels(graph, ops.Opaque)
+        assert set(carried) <= {"AffineGrid", "Conv", "GridSample", "ScatterElements", "ScatterND"}
+        feeds = {
+            x.name: (np.abs(noise(*x.shape)) * ("mask" not in x.name)).astype(x.element.dtype)
+            for x in graph.inputs
+        }
+        tolerance = 1e-2 if "raft" in path.name else 1e-4  # its iterations magnify rounding
         # Noise shows no object, and scores near 0 are all rounding: hence a floor under the range.
-        feeds = {name: np.abs(noise(*x)) * ("mask" not in name) for name, x in shapes.items()}
-        check(onnx.load(path), feeds, 1e-4, shapes=shapes, least_range=0.01)
+        check(model, feeds, tolerance, carried, shapes, least_range=0.01)
 
 
 def optimized(model, level, path):
