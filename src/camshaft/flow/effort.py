@@ -12,7 +12,7 @@ FEW_VALUES, FEW_VALUES_SAMPLES = 8, 3  # an output that small can look right onc
 ITEMISED_SAMPLES = {"quick": (0, 0), "normal": (0, 1000), "thorough": (1000, 1000)}
 AMPLE_SAMPLES = {"quick": 40, "normal": 40, "thorough": 160}
 SCALE = {"quick": 1, "normal": 6, "thorough": 24}
-PRECISIONS = {"quick": (0, 0), "normal": (3, 5), "thorough": (7, 10)}
+PRECISIONS = {"quick": (0, 0), "normal": (4, 5), "thorough": (7, 10)}
 CANDIDATES = {"quick": (0, 0), "normal": (12, 48), "thorough": (80, 200)}
 
 

@@ -69,6 +69,7 @@ class Search:
                 found, interrupted = self._best_so_far(), True
         if self._recipe.fine_tune and not interrupted:
             found = self._fine_tune(found, checkpoint)
+        self._context.compilers.cancel()  # or a guess could disturb a later build's timing
         entry, result = _split(found)
         plain = Candidate(self._context.backend, result.graph, self._recipe.sram)
         return Choice(
@@ -98,15 +99,16 @@ class Search:
             self._try_fp16()
         if not self._front.entries:
             return first
-        if self._is_as_drafted(self._front.best) and not self._context.model.effort.exhaustive:
+        if self._is_settled(self._front.best) and not self._context.model.effort.exhaustive:
             refining = 0
         self._refine(self._front.best, refining)
         return self._front.numbered(self._recipe.pick) if self._recipe.pick else self._front.best
 
-    def _is_as_drafted(self, entry: Entry) -> bool:
-        """Whether the real graph costs what its draft did, so that the same moves would win."""
-        draft = self._drafted
-        return bool(draft and isclose(entry.trial.own_ms, draft.own_ms, rel_tol=AS_DRAFTED))
+    def _is_settled(self, entry: Entry) -> bool:
+        """Whether it is in time and costs what its draft did, so that the same moves would win."""
+        if not self._drafted or entry.uncosted or self._is_late(entry):
+            return False
+        return isclose(entry.trial.own_ms, self._drafted.own_ms, rel_tol=AS_DRAFTED)
 
     def _climb_on_drafts(self) -> None:
         """Finds the configuration that compiles best. A draft costs about what its graph will."""
@@ -150,29 +152,34 @@ class Search:
         self, first: Entry, levels: list[PrecisionLevel], own: int, least_ms: float
     ) -> None:
         """Fits and scores levels while one could win. None is faster than `least_ms`."""
-        noises, tries = [level.noise for level in levels], self._context.model.effort.precisions
-        strategy = Bisection(noises, self._goal.max_drop, tries)
+        effort, best, share = self._context.model.effort, first, WORTH_FITTING
+        strategy = Bisection([x.noise for x in levels], self._goal.max_drop, effort.precisions)
         strategy.tell(own, *self._drops(first.quantized))
-        to_beat_ms = self._to_beat_ms(first)
-        while least_ms < to_beat_ms and (index := strategy.propose()) is not None:
+        while least_ms < self._to_beat_ms(best, share):
+            if (index := strategy.propose()) is None:
+                break
             result = mixing.mixed(self._context, first.quantized, levels[index].plan)
             entry = self._enter(result, first.trial, precision_in_words(result.precision))
             strategy.tell(index, *self._drops(result))
             if entry and entry.bound > self._goal.max_drop:
                 least_ms = entry.trial.own_ms
             elif entry:
-                to_beat_ms = self._to_beat_ms(entry)
+                best = entry
+            if not effort.exhaustive:  # each further fit of a larger model must promise more
+                share *= WORTH_FITTING
 
     def _drops(self, result: Quantized) -> tuple[float, float]:
         evaluation = self._context.evaluate(result.graph)
         return evaluation.drop, evaluation.expected.high
 
-    def _to_beat_ms(self, entry: Entry) -> float:
+    def _to_beat_ms(self, entry: Entry, share: float) -> float:
         """How fast a level must be to be worth fitting. Any gain may save a latency budget."""
         if entry.bound > self._goal.max_drop or entry.trial.excess_bytes or entry.uncosted:
             return inf
-        late = entry.trial.build.latency.ms > (self._recipe.max_latency or inf)
-        return entry.trial.own_ms * (1 if late else WORTH_FITTING)
+        return entry.trial.own_ms * (1 if self._is_late(entry) else share)
+
+    def _is_late(self, entry: Entry) -> bool:
+        return entry.trial.build.latency.ms > (self._recipe.max_latency or inf)
 
     def _try_unrewritten(self, earlier: Trial, refining: int) -> None:
         """A fixed `w8a8` would try this, and `auto` must not be the slower of the two."""

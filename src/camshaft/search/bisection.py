@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 # Of the budget, by the tries that would be left: with several in hand, a cheap level goes first.
-AIMS = (0, 0.6, 0.9, 1.2)
+AIMS = (0, 0.3, 0.6, 0.9, 1.2)
 
 
 class Bisection:

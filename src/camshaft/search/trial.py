@@ -8,6 +8,7 @@ from camshaft.search.candidate import Candidate
 from camshaft.search.config import Config
 
 WORTHWHILE = 0.995  # of the latency, less its call
+WORTH_A_FLOAT_REWRITE = 0.985  # which has new tensors to calibrate, and may lose accuracy
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,10 @@ class Trial:
 
     def beats(self, other: "Trial") -> bool:
         """An uncosted kernel may take any time, so no figure makes up for one."""
+        adds_inexact = len(self.config.inexact) > len(other.config.inexact)
+        share = WORTH_A_FLOAT_REWRITE if adds_inexact else WORTHWHILE
         ours = self.excess_bytes, self.build.latency.uncosted, self.own_ms
-        return ours < (other.excess_bytes, other.build.latency.uncosted, WORTHWHILE * other.own_ms)
+        return ours < (other.excess_bytes, other.build.latency.uncosted, share * other.own_ms)
 
     def hidden_work(self, other: "Trial") -> str | None:
         """Names work that it adds and the compiler does not count, whose cost is only our guess."""

@@ -16,7 +16,7 @@ from camshaft.execute.runner import Run
 from camshaft.flow.evaluator.doubts import Doubt, Witness, of_state
 from camshaft.flow.job import Job
 from camshaft.flow.ledger import MOST_SAMPLES, Probe
-from camshaft.ir import Array, Graph, ops
+from camshaft.ir import Array, Graph, Node, ops
 from camshaft.quantize.scales import integer_nodes
 from camshaft.quantize.statistics import activations
 from camshaft.results import Deviation, Estimate
@@ -55,7 +55,7 @@ class Evaluator(ABC):
         self._fits = job.calibrated and job.recipe.precision != "fp16"
         if graph.quantized:  # only what it computes in float gets numbers of ours
             floats = integer_nodes(graph, activations(graph))
-            self._fits &= not all(isinstance(x.op, ops.Transpose | ops.Reshape) for x in floats)
+            self._fits &= not all(_only_arranges(x, graph) for x in floats)
         self.keeps_numbers = graph.quantized and not self._fits and not requantized
         # Past an ArgMax or a TopK, a larger error is no longer more of the same error.
         self.smooth = not any(
@@ -169,6 +169,22 @@ def amplified(wanted: Tensors, found: Tensors, gain: int) -> Tensors:
         return np.where(np.isfinite(a), a + gain * (b - a), b)
 
     return found if gain == 1 else {name: louder(a, found[name]) for name, a in wanted.items()}
+
+
+def _only_arranges(node: Node, graph: Graph) -> bool:
+    """Whether it only brings values into shape before the model rounds them, or after it has."""
+
+    def moves(x: Node) -> bool:
+        return isinstance(x.op, ops.Transpose | ops.Reshape)
+
+    def is_rounded_next(x: Node) -> bool:
+        readers = graph.readers[x]
+        rounded = all(y.element.quantized or (moves(y) and is_rounded_next(y)) for y in readers)
+        return rounded and x not in graph.outputs.values()
+
+    source = node.behind(ops.Transpose | ops.Reshape)
+    rounded = isinstance(source.op, ops.Convert) and source.inputs[0].element.quantized
+    return moves(node) and (rounded or is_rounded_next(node))
 
 
 def _high(estimate: Estimate) -> float:
