@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from camshaft.passes.sentinels import HUGE
 from camshaft.results import Build, Step
 
 MOST_RATIO = 10  # of noises, by which a task's loss can still be scaled
+CONFIRMING_SAMPLES = 8  # for further noise, which one or two samples can show by chance
 NOTED_POINTS = 0.05
 
 
@@ -50,8 +52,11 @@ def evaluate_shipped(
     probe, count = context.model.probe, _affordable(context, build)
     recorder = Recorder(simulator.run, 0 if backend.exact or job.recipe.state else count)
     measured = evaluator.confirm(recorder, "Scoring the build", searched)
+    checked = partial(check_artifact, job, backend, folder, build, simulator, probe)
     with job.progress.doing("Running the artifact"):
-        check = check_artifact(job, backend, folder, build, simulator, probe, count, recorder.feeds)
+        check = checked(count, recorder.feeds)
+        if count < CONFIRMING_SAMPLES and check.sound and any(x.noise for x in check.excesses):
+            check = checked(CONFIRMING_SAMPLES, recorder.feeds)
     stored = check.stored.model_copy(update={"score": measured.score})
 
     executor, exact, itself = simulator.name, check.equal and backend.exact, False

@@ -18,7 +18,7 @@ class Bisection:
     def __init__(self, noises: Sequence[float], max_drop: float, tries: int) -> None:
         self._noises, self._max_drop, self._left = np.array(noises), max_drop, tries
         self._drops: dict[int, float] = {}
-        self._unlucky: set[int] = set()
+        self._bounds: dict[int, float] = {}
 
     @property
     def passed(self) -> int:
@@ -28,21 +28,25 @@ class Bisection:
 
     def tell(self, level: int, measured: float, bound: float) -> None:
         """Takes the drop on the validation set, and the bound on that for fresh samples."""
-        self._drops[level] = max(measured, bound)
-        if bound <= self._max_drop < measured:
-            self._unlucky.add(level)
+        self._drops[level], self._bounds[level] = max(measured, bound), bound
 
     def propose(self) -> int | None:
-        noises, drops, budget, passed = self._noises, self._drops, self._max_drop, self.passed
-        failed = max((level for level in drops if level < passed), default=-1)
+        noises, bounds, budget, passed = self._noises, self._bounds, self._max_drop, self.passed
+        failed = max((level for level in bounds if level < passed), default=-1)
         if passed - failed < 2 or not self._left:
             return None
-        if failed in self._unlucky and (passed < len(noises) or self._left > 1):
+        unlucky = failed >= 0 and bounds[failed] <= budget
+        if unlucky and (passed < len(noises) or self._left > 1):
             aim = noises[failed]  # the next level is as good, and draws its luck afresh
         elif passed == len(noises):
-            aim = noises[failed] * AIMS[min(self._left, len(AIMS)) - 1] * budget / drops[failed]
+            aim = (
+                noises[failed]
+                * AIMS[min(self._left, len(AIMS)) - 1]
+                * budget
+                / max(bounds[failed], budget, 1e-9)
+            )
         elif failed < 0:
-            aim = noises[passed] * max(budget / max(drops[passed], budget / 8, 1e-9), 2)
+            aim = noises[passed] * max(budget / max(bounds[passed], budget / 8, 1e-9), 2)
         else:
             aim = (noises[failed] * noises[passed]) ** 0.5
         self._left -= 1
