@@ -91,7 +91,7 @@ def _build(context: Context, source: Checked, folder: Path, checkpoint: Path) ->
             shipped = write_bundle(context, choice, folder)
         if not shipped.sound and choice.rewritten:  # a compiler may get a rewrite silently wrong
             goal = replace(goal, rewrite=False)
-        elif retries and (share := _share_to_aim_at(context, choice, shipped)):
+        elif retries and (share := _share_to_aim_at(context, choice, shipped, retries == 1)):
             goal, retries = replace(goal, max_drop=share * max_drop), retries - 1
         else:
             return choice
@@ -99,7 +99,9 @@ def _build(context: Context, source: Checked, folder: Path, checkpoint: Path) ->
         folder.mkdir()
 
 
-def _share_to_aim_at(context: Context, choice: Choice, shipped: Shipped) -> float | None:
+def _share_to_aim_at(
+    context: Context, choice: Choice, shipped: Shipped, last: bool
+) -> float | None:
     """Of the accuracy budget, if only the artifact misses it and a search could do better."""
     recipe, entry = context.job.recipe, choice.entry
     free = recipe.precision == "auto" and not recipe.pick and not recipe.fine_tune
@@ -109,9 +111,11 @@ def _share_to_aim_at(context: Context, choice: Choice, shipped: Shipped) -> floa
     simulated, budget, real = entry.bound, recipe.max_drop, shipped.evaluation.bound
     if not 0 < simulated <= budget < real:
         return None
-    # The further loss may shrink with the rest, or stay as it is. The second asks for more.
+    # The further loss usually shrinks with the rest. The last try allows for one that does not.
     left = 1 - (real - simulated) / budget
-    return ARTIFACT_MARGIN * (min(left, simulated / real) if left > 0 else simulated / real)
+    return ARTIFACT_MARGIN * (
+        min(left, simulated / real) if last and left > 0 else simulated / real
+    )
 
 
 def _check(recipe: Recipe) -> tuple[list[Backend], list[Path]]:
