@@ -8,7 +8,8 @@ from camshaft.search.candidate import Candidate
 from camshaft.search.config import Config
 
 WORTHWHILE = 0.995  # of the latency, less its call
-WORTH_A_FLOAT_REWRITE = 0.985  # which has new tensors to calibrate, and may lose accuracy
+# A float rewrite may lose accuracy, and a small gain at one place seldom survives requantizing.
+WORTH_A_RISK = 0.985
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,9 @@ class Trial:
     def beats(self, other: "Trial") -> bool:
         """An uncosted kernel may take any time, so no figure makes up for one."""
         adds_inexact = len(self.config.inexact) > len(other.config.inexact)
-        share = WORTH_A_FLOAT_REWRITE if adds_inexact else WORTHWHILE
+        theirs = other.config.rewrites
+        by_place = any(x and x != theirs.get(key) for key, x in self.config.rewrites.items())
+        share = WORTH_A_RISK if adds_inexact or by_place else WORTHWHILE
         ours = self.excess_bytes, self.build.latency.uncosted, self.own_ms
         return ours < (other.excess_bytes, other.build.latency.uncosted, share * other.own_ms)
 
