@@ -54,4 +54,5 @@ def machine():
     facts = dict(re.findall(r"^(.*?)\s*: (.*)", Path("/proc/cpuinfo").read_text("utf-8"), re.M))
     name = facts.get("model name", platform.machine())
     family = f" (family {facts['cpu family']})" if "cpu family" in facts else ""
-    return f"{name}{family}, {len(os.sched_getaffinity(0))} cores"
+    cores = len(os.sched_getaffinity(0))
+    return f"{name}{family}, {cores} {'core' if cores == 1 else 'cores'}"
