@@ -123,6 +123,25 @@ def test_only_what_is_faster_right_and_on_the_target_is_taken(optimize):
     assert "What each step gained" in (bundle.path / "report.html").read_text()
 
 
+@pytest.mark.parametrize(("pad_ms", "moved"), [(0, False), (500, True)])
+def test_an_operator_goes_to_the_host_only_if_the_whole_is_faster(
+    optimize, monkeypatch, pad_ms, moved
+):
+    real = EthosU.compile
+
+    def with_slow_pads(self, graph, *arguments):
+        made = real(self, graph, *arguments)
+        ms = made.latency.ms + (0 if made.fallback else pad_ms)
+        return made.model_copy(update={"latency": made.latency.model_copy(update={"ms": ms})})
+
+    monkeypatch.setattr(EthosU, "compile", with_slow_pads)
+    monkeypatch.setattr(EthosU, "movable", frozenset({"Pad"}))
+    bundle = optimize()
+    assert taken(bundle) == (["Pad on the host"] if moved else [])
+    assert {x["op"] for x in bundle.manifest["fallback"]} == ({"Pad"} if moved else set())
+    assert bundle.manifest["accuracy"]["exact"]
+
+
 def test_costed_kernels_beat_uncosted_ones_that_seem_faster(optimize, monkeypatch):
     real = EthosU.compile
 

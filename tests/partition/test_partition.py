@@ -8,9 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from camshaft.cost import cost_fallbacks
 from camshaft.execute import reference
 from camshaft.ir import FLOAT, INDEX, Graph, build, ops, quantized
 from camshaft.partition import Policy, find_fault, partition
+from camshaft.targets import load_target
 
 SHAPE, INT8 = (1, 2, 2, 2), quantized("i1", 0.05)
 X = build.placeholder("x", SHAPE)
@@ -120,6 +122,22 @@ def test_conversions_follow_a_host_node_if_the_policy_says_so(moved):
     assert placement.causes == ({before: middle, after: middle} if moved else {})
     (crossing,) = placement.parts[1].inputs.values()
     assert crossing.element == (INT8 if moved else FLOAT)
+
+
+def test_the_host_starts_where_that_saves_a_call_to_the_target():
+    early, aside = build.unary("abs", X), build.unary("sin", X)
+    graph = Graph((X,), {"y": build.binary("add", early, aside)})
+    placement = partition(graph, {aside: "why"}.get)
+    assert [part.on_host for part in placement.parts] == [True, False]
+
+
+@pytest.mark.parametrize(("function", "calls"), [("abs", 0), ("sin", 1), ("cos", 0)])
+def test_only_an_island_between_two_parts_costs_a_further_call(function, calls):
+    graph, _ = chain("abs", "sin", "cos")
+    placed, target = replace(graph, host_kinds={function.title()}), load_target("sa8775p")
+    (entry,) = cost_fallbacks(partition(placed, lambda node: None), target)
+    wanted = target.host.call_ms + calls * target.engine.call_ms
+    assert entry.cost_ms == pytest.approx(wanted, abs=0.005) and "search" in entry.reason
 
 
 def test_the_results_of_one_operator_stay_together():

@@ -35,6 +35,9 @@ class Backend(ABC):
     lowerings: ClassVar[Sequence[RuleFunction]] = ()
     """Rewrites of its own for refused nodes, tried before the common ones."""
 
+    movable: ClassVar[frozenset[str]] = frozenset()
+    """The kinds of operator that it supports, and that the search may still place on the host."""
+
     instructions: ClassVar[Path | None] = None
     """A Jinja template that extends the bundle's instructions for running it on a board."""
 

@@ -11,10 +11,11 @@ def cost_fallbacks(placement: Placement, target: Target) -> tuple[Fallback, ...]
     """One entry for each source node on the host. An island is a part on the host.
 
     Each pays for its work and for the tensors that cross to or from the target; the first of an
-    island also pays for the call to the host, and for the call back.
+    island also pays for the call to the host, and for a further call if it cuts the target's work.
     """
     graph, on_host = placement.graph, placement.on_host
     islands = enumerate(part for part in placement.parts if part.on_host)
+    between = {node for part in placement.parts[1:-1] for node in part.nodes}
     entries: dict[tuple[str, int], Fallback] = {}
     for node, island in ((x, number) for number, part in islands for x in part.nodes):
         runs = node is graph.results[node][0]  # further results come of the same run
@@ -24,7 +25,8 @@ def cost_fallbacks(placement: Placement, target: Target) -> tuple[Fallback, ...]
         cost_ms = serial_ms(Work(traffic_bytes=boundary_bytes), target.host)
         cost_ms += node_ms(node, target.host) if runs else 0
         if all(island != seen for _, seen in entries):
-            cost_ms += target.host.call_ms + target.engine.call_ms
+            cost_ms += target.host.call_ms
+            cost_ms += target.engine.call_ms if node in between else 0
         entry = Fallback(
             node=placement.owner(node).name,
             op=node.op.label,

@@ -9,7 +9,7 @@ from camshaft.ir.graph import Graph
 def digest(graph: Graph) -> str:
     places = {node: place for place, node in enumerate(graph.nodes)}
     outputs = {name: places[node] for name, node in graph.outputs.items()}
-    found = hashlib.sha256(repr((outputs, graph.rounding)).encode())
+    found = hashlib.sha256(repr((outputs, graph.rounding, sorted(graph.host_kinds))).encode())
     for node in graph.nodes:
         found.update(repr((node, [places[x] for x in node.inputs])).encode())
         if node.constant:

@@ -109,11 +109,15 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """`rounding` is the rule under which the quantized nodes are meant to run."""
+    """`rounding` is the rule under which the quantized nodes are meant to run.
+
+    `host_kinds` are the kinds of operator that the search has placed on the host.
+    """
 
     inputs: tuple[Node, ...]
     outputs: Mapping[str, Node]
     rounding: Rounding = Rounding.FLOAT
+    host_kinds: frozenset[str] = frozenset()
 
     def __str__(self) -> str:
         return format_graph(self)

@@ -27,10 +27,16 @@ class Subgraph:
 
 
 def turns(graph: Graph, on_host: Container[Node]) -> list[list[Node]]:
-    """The operations in runs on one device, with the fewest hand-overs if the target starts."""
-    turn: dict[Node, int] = {}  # even on the target, and odd on the host
-    for node in graph.nodes:
-        earliest = max((turn[operand] for operand in node.inputs), default=0)
+    """The operations in runs on one device, with the fewest calls to the target."""
+    orders = (_turns_from(first, graph, on_host) for first in (0, 1))
+    return min(orders, key=lambda runs: (sum(x[0] not in on_host for x in runs), len(runs)))
+
+
+def _turns_from(first: int, graph: Graph, on_host: Container[Node]) -> list[list[Node]]:
+    """Each node takes the earliest turn that it can: an even one on the target, or an odd one."""
+    turn: dict[Node, int] = {}
+    for node in graph.operations:
+        earliest = max((turn.get(operand, first) for operand in node.inputs), default=first)
         turn[node] = earliest + (earliest % 2 != (node in on_host))
     ordered = sorted(graph.operations, key=turn.__getitem__)
     return [list(nodes) for _, nodes in groupby(ordered, turn.__getitem__)]

@@ -9,6 +9,7 @@ from camshaft.partition.parts import turns
 from camshaft.partition.placement import Placement
 
 LAYOUT_ONLY = ops.Convert | ops.Reshape | ops.Transpose
+SEARCHED = "the search placed it there, as that is faster or spares a kernel of unknown cost"
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ def partition(
     forced: Mapping[Node, str] | None = None,
 ) -> Placement:
     """Places each node. `forced` are further nodes for the host, each with its reason."""
-    policy, forced = policy or Policy(), forced or {}
+    searched = {x: SEARCHED for x in graph.operations if x.op.kind in graph.host_kinds}
+    policy, forced = policy or Policy(), {**searched, **(forced or {})}
     on_host = {x: why for x in graph.operations if (why := check_support(x) or forced.get(x))}
     on_host = {x: why for node, why in on_host.items() for x in graph.results[node]} | on_host
     causes = _conversions(graph, on_host) if policy.moves_conversions else {}

@@ -1,8 +1,8 @@
-"""A configuration: which rewrites where, a tiling, and the compiler's options."""
+"""A configuration: which rewrites where, a tiling, a placement, and the compiler's options."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import TypeAlias
 
@@ -29,11 +29,17 @@ class Config:
     rewrites: Mapping[Rewrite, frozenset[Place]] = field(default_factory=dict)
     tiling: int | None = None
     variant: str | None = None
+    host_kinds: frozenset[str] = frozenset()  # of operator, which the target could run
 
     @property
     def inexact(self) -> list[Rewrite]:
         """The rewrites of the float graph."""
         return [rewrite for rewrite in self.rewrites if not rewrite.exact]
+
+    @property
+    def host_choices(self) -> set[str]:
+        """What it gives the host on purpose: kinds of operator, and rewrites by their names."""
+        return {*self.host_kinds, *(x.name for x in self.rewrites if x.uses_host)}
 
 
 class WrongResultError(Exception):
@@ -67,15 +73,15 @@ class Rewriter:
         return self._rewritten(graph, config, exact=True)
 
     def integers(self, graph: Graph, config: Config) -> Graph:
-        """The quantized graph, rewritten and tiled."""
+        """The quantized graph, rewritten, tiled and placed."""
         changed = self.untiled(graph, config)
         if config.tiling is not None and (found := self.tilings(changed)):
             changed = legal(found[min(config.tiling, len(found) - 1)][1], self._backend)
-        return changed
+        return replace(changed, host_kinds=config.host_kinds) if config.host_kinds else changed
 
     def check(self, graph: Graph, changed: Graph) -> None:
         """Raises unless what `integers` made of a graph gives the same bits."""
-        if changed is not graph:
+        if changed.outputs != graph.outputs:
             before, after = self._outputs(graph), self._outputs(changed)
             if not all(np.array_equal(before[x], after[x], equal_nan=True) for x in before):
                 raise WrongResultError

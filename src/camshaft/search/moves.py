@@ -28,6 +28,13 @@ def variants(labels: Iterable[str]) -> Iterator[Move]:
     return (Move(label, partial(replace, variant=label), label) for label in labels)
 
 
+def placements(config: Config, kinds: Iterable[str]) -> Iterator[Move]:
+    """Moves each kind of operator to the host, and those that are there back to the target."""
+    for kind in sorted({*kinds, *config.host_kinds}):
+        label, adds = f"{kind} on the host", kind not in config.host_kinds
+        yield Move(label if adds else f"undo: {label}", partial(_placed, kind), label, adds)
+
+
 def additions(config: Config, rewrites: Iterable[Rewrite]) -> Iterator[Move]:
     for rewrite in rewrites:
         if rewrite not in config.rewrites:
@@ -54,6 +61,10 @@ def by_place(config: Config, places: Mapping[Rewrite, Mapping[Place, int]]) -> I
         off = place in config.rewrites.get(rewrite, everywhere)
         label = f"{'' if off else 'undo: '}{rewrite.label}, at {format_shape(place)}"
         yield Move(label, partial(_switched, rewrite, place, everywhere), rewrite.label, off, place)
+
+
+def _placed(kind: str, config: Config) -> Config:
+    return replace(config, host_kinds=config.host_kinds ^ {kind})
 
 
 def _without(rewrite: Rewrite, config: Config) -> Config:

@@ -10,7 +10,9 @@ from itertools import islice
 from typing import Any, TypeAlias
 
 from camshaft.backends import Backend
+from camshaft.cost import cost_fallbacks
 from camshaft.ir import Graph
+from camshaft.partition.policy import SEARCHED
 from camshaft.results import Rejection
 from camshaft.search import moves
 from camshaft.search.candidate import Candidate, Outcome
@@ -107,11 +109,24 @@ class Tuner:
             return
         rewrites = [x for x in self._backend.rewrites if (graph.quantized if x.exact else draft)]
         yield from moves.additions(config, rewrites)
+        yield from moves.placements(config, self._worth_moving(best))
         yield from moves.variants(self._variants)
         if number > 1 or not draft:
             yield from moves.removals(config, rewrites)
         if number:
             yield from moves.by_place(config, {x: self._rewriter.places[x] for x in rewrites})
+
+    def _worth_moving(self, best: Trial) -> Iterator[str]:
+        """The kinds that the host may take: not if it alone would need all of the best's time."""
+        backend, graph, latency = self._backend, best.candidate.graph, best.build.latency
+        for kind in backend.movable.intersection(x.op.kind for x in graph.operations):
+            placed = backend.predicted_placement(
+                replace(graph, host_kinds=graph.host_kinds | {kind})
+            )
+            host_ms = sum(x.cost_ms for x in cost_fallbacks(placed, backend.target))
+            moved = SEARCHED in (why for x, why in placed.on_host.items() if x.op.kind == kind)
+            if moved and (latency.uncosted or host_ms < best.own_ms):
+                yield kind
 
     def _candidate(self, quantize: Quantize, config: Config) -> Candidate:
         graph = self._rewriter.integers(quantize(config), config)

@@ -57,6 +57,7 @@ class Hexagon(Backend):
     exact = False
     lowerings = support.LOWERINGS
     rewrites = REWRITES
+    movable = frozenset({"GatherElements", "GridSample", "Scatter", "Take", "TopK"})
     instructions = Path(__file__).with_name("board.md.jinja")
 
     def __init__(self, target: Target) -> None:

@@ -18,7 +18,8 @@ class Rewrite:
     """`apply` gives the same graph object back where it changes nothing.
 
     An `exact` one is given the quantized graph, and keeps every integer of its outputs. Any other
-    is given the float graph, and keeps its function. Those with one name are alternatives.
+    is given the float graph, and keeps its function. Those with one name are alternatives. Only one
+    that `uses_host` may add to the host's work.
     """
 
     name: str
@@ -28,6 +29,7 @@ class Rewrite:
     reach: Callable[[Graph], Iterable[Node]] | None = (
         None  # what it changes, if it is slow to apply
     )
+    uses_host: bool = False
 
     def __post_init__(self) -> None:
         run = self.apply.run if isinstance(self.apply, Pass) else self.apply
