@@ -155,3 +155,26 @@ def test_space_to_depth_goes_into_the_next_layer(perm, absorbed):
         y = Conv<pads=[1,1,1,1]>(c, wide)"""
     shapes = {"split": np.array([1, 4, 3, 2, 3, 2]), "joined": np.array([1, 16, 3, 3])}
     assert (cleaned(body, **shapes)[1] == ["Conv"]) == absorbed
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "r = Reshape(x, batch)  y = Conv(r, w)",
+        "r = Reshape(x, batch)  a = Sub(r, s)  b = Mul(a, t)  y = Conv(b, w)",
+        "a = Sub(x, s)  b = Mul(a, t)  r = Reshape(b, batch)  y = Conv(r, w)",
+        "r = Gather<axis=1>(x, second)  y = Conv(r, w)",
+    ],
+)
+def test_cameras_on_one_axis_come_channels_last_and_are_worked_on_as_a_batch(body):
+    numbers = {"batch": np.array([6, 4, 5, 7]), "second": np.array(1)}
+    source = onnx.read(
+        parse(f"(float[1,6,4,5,7] x) => (y) {{ {body} }}", 17, **CONSTANTS, **numbers)
+    )
+    graph, feeds = simplify(source), {"x": noise(1, 6, 4, 5, 7)}
+    wanted, found = (reference.run(each, feeds)["y"] for each in (source, graph))
+    np.testing.assert_allclose(found, wanted, atol=1e-5)
+    first, *inner, _ = graph.operations
+    assert first.op == ops.Transpose((0, 1, 3, 4, 2))
+    assert not any(isinstance(x.op, ops.Transpose) for x in inner)
+    assert all(x.rank == 4 or isinstance(x.op, ops.Movement) for x in inner)

@@ -5,6 +5,7 @@ Every rule here only moves values, so it is exact on quantized graphs too.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 from typing import TypeAlias, TypeVar
 
 import numpy as np
@@ -83,6 +84,8 @@ def sink_transpose_through_reshape(node: Node, op: ops.Reshape, _: Uses) -> Outc
     """Possible where the reshape only splits or joins axes that the transpose kept together."""
     if not isinstance(node.inputs[0].op, ops.Transpose):
         return None
+    if _is_camera_input(node.inputs[0]) and _keeps_images(node):
+        return "the caller makes that transpose"
     (x,) = node.inputs[0].inputs
     view = np.empty(x.shape, bool).transpose(node.inputs[0].op.perm)
     try:
@@ -108,10 +111,28 @@ def sink_reshape(
         (x,) = lead.inputs
         if not x.inputs or (isinstance(op, ROW_WISE) and x.shape[-1:] != node.shape[-1:]):
             continue
+        if x.rank > node.rank and _keeps_images(lead):
+            continue
         operands = [_reshaped_like(operand, node, x) for operand in node.inputs]
         if all(operands):
             return build.reshape(node.on(*filter(None, operands)), node.shape)
     return None
+
+
+@rule()
+def cameras_as_batch(node: Node, op: ops.Reshape, uses: Uses) -> Outcome:
+    """Steps that treat all images alike come after their axes are merged, where layers take them."""
+    (step,) = node.inputs
+    if step.rank <= node.rank or not _keeps_images(node) or not isinstance(step.op, ELEMENTWISE):
+        return None
+    if uses[step] > 1 or isinstance(step.op, ops.Convert):
+        return "the step has another reader, or is a conversion"
+    alike = {x: x.constant and x.size == prod(x.shape[-3:]) for x in step.inputs}
+    if not all(alike[x] or x.shape == step.shape for x in step.inputs):
+        return "it treats the images differently"
+    ones = (1,) * (node.rank - 3)
+    shapes = ((*ones, *x.shape[-3:]) if alike[x] else node.shape for x in step.inputs)
+    return step.on(*map(build.reshape, step.inputs, shapes))
 
 
 @rule()
@@ -132,13 +153,13 @@ def hoist_to_inputs(node: Node, op: ops.Transpose, _: Uses) -> Outcome:
     if op.perm != build.TO_NHWC or _is_camera_input(node):
         return None
     before = walk(node.inputs)
-    if any(x.rank != 4 or (x.inputs and not permuted_op(x.op, build.TO_NHWC)) for x in before):
+    if any(x.rank < 4 or (x.inputs and not _channels_last_op(x)) for x in before):
         return None
     moved: dict[Node, Node] = {}
     for x in before:
-        turned = permuted_op(x.op, build.TO_NHWC)
+        turned = _channels_last_op(x)
         if turned is None or _is_input(x):
-            moved[x] = permute(x, build.TO_NHWC)
+            moved[x] = permute(x, _to_channels_last(x.rank))
         else:
             moved[x] = remake(x, turned, *(moved[operand] for operand in x.inputs))
     return moved[node.inputs[0]]
@@ -156,6 +177,24 @@ def _pick(items: Sequence[Item], perm: Sequence[int]) -> tuple[Item, ...]:
     return tuple(items[axis] for axis in perm)
 
 
+def _to_channels_last(rank: int) -> Perm:
+    """For images [channels, height, width] behind any other axes, such as cameras and frames."""
+    return (*range(rank - 3), rank - 2, rank - 1, rank - 3)
+
+
+def _channels_last_op(node: Node) -> ops.Op | None:
+    perm = _to_channels_last(node.rank)
+    if isinstance(node.op, ops.Reshape) and _keeps_images(node):
+        return ops.Reshape(_pick(node.shape, perm))
+    return permuted_op(node.op, perm)
+
+
+def _keeps_images(reshape: Node) -> bool:
+    """Whether it only regroups the axes that come before whole images."""
+    (x,) = reshape.inputs
+    return min(x.rank, reshape.rank) >= 4 and x.shape[-3:] == reshape.shape[-3:]
+
+
 def _is_weight(x: Node) -> bool:
     return x.constant or (isinstance(x.op, ops.Convert) and x.inputs[0].constant)
 
@@ -168,7 +207,9 @@ def _is_input(x: Node) -> bool:
 
 
 def _is_camera_input(x: Node) -> bool:
-    return x.op == ops.Transpose(build.TO_NHWC) and _is_input(x.inputs[0])
+    return (
+        x.rank >= 4 and x.op == ops.Transpose(_to_channels_last(x.rank)) and _is_input(x.inputs[0])
+    )
 
 
 def _reshaped_like(operand: Node, node: Node, x: Node) -> Node | None:
@@ -196,6 +237,7 @@ RULES: tuple[Rule, ...] = (
     sink_transpose,
     sink_transpose_through_reshape,
     sink_reshape,
+    cameras_as_batch,
     swap_product,
     hoist_to_inputs,
 )
