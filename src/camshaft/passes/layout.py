@@ -121,7 +121,7 @@ def sink_reshape(
 
 @rule()
 def cameras_as_batch(node: Node, op: ops.Reshape, uses: Uses) -> Outcome:
-    """Steps that treat all images alike come after their axes are merged, where layers take them."""
+    """A step that treats all images alike moves behind the merging of their axes, to fuse."""
     (step,) = node.inputs
     if step.rank <= node.rank or not _keeps_images(node) or not isinstance(step.op, ELEMENTWISE):
         return None
