@@ -34,8 +34,10 @@ def run_node(node: Node, inputs: list[Array], rounding: Rounding) -> Array:
 def _results(node: Node, op: ops.MultiResult, inputs: list[Array]) -> Sequence[Array]:
     if not isinstance(op, ops.Opaque):
         return op.results(*inputs)
+    from camshaft.formats.onnx import custom
+
     try:
-        return _runner(op.format, op.model)(inputs)
+        return _runner(op.format, op.model, custom.in_use())(inputs)
     except Exception as error:  # the runtimes' errors share no narrower base
         raise ToolError(f"Node '{node.name}' ({op.label}) cannot run here: {error}") from error
 
@@ -54,8 +56,9 @@ def onnx_session(model: bytes | str, *, optimize: bool = True, threads: int = 0)
     """A quiet CPU session. Quantized models must not be optimized: the fused kernels saturate."""
     import onnxruntime as ort
 
-    options = ort.SessionOptions()
-    options.log_severity_level = 4
+    from camshaft.formats.onnx import custom
+
+    options = custom.session_options()
     options.intra_op_num_threads = threads
     # Idle threads would otherwise spin, and starve the NumPy work between two runs.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -65,7 +68,9 @@ def onnx_session(model: bytes | str, *, optimize: bool = True, threads: int = 0)
 
 
 @lru_cache(maxsize=64)
-def _runner(model_format: str, model: bytes) -> Callable[[list[Array]], list[Array]]:
+def _runner(
+    model_format: str, model: bytes, _libraries: object
+) -> Callable[[list[Array]], list[Array]]:
     if model_format == "tflite":
         from camshaft.formats.tflite.runtime import LiteRt
 

@@ -1,6 +1,6 @@
 """The user's model file: read into a graph, and run as it is by its own runtime."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -25,12 +25,13 @@ OTHER_FRAMEWORKS = (
 )
 
 
-def declared_inputs(path: Path) -> dict[str, tuple[int | None, ...]]:
-    return dict(_format_of(path, {}).declared_inputs(path))
+def declared_inputs(path: Path, cut: Sequence[str] = ()) -> dict[str, tuple[int | None, ...]]:
+    return dict(_format_of(path, {}, cut).declared_inputs(path, cut))
 
 
-def read_graph(path: Path, input_shapes: Mapping[str, Shape]) -> Graph:
-    graph: Graph = _format_of(path, input_shapes).read(path, input_shapes)
+def read_graph(path: Path, input_shapes: Mapping[str, Shape], cut: Sequence[str] = ()) -> Graph:
+    reader = _format_of(path, input_shapes, cut)
+    graph: Graph = reader.read(path, _of_inputs_kept(path, input_shapes, cut), cut)
     return graph
 
 
@@ -39,12 +40,18 @@ class Source:
     then it gets its runtime's fastest, on one thread.
     """
 
-    def __init__(self, path: Path, input_shapes: Mapping[str, Shape], timed: bool = False) -> None:
-        self.path, self._timed = path, timed
-        reader = _format_of(path, input_shapes)
-        self.graph: Graph = reader.read(path, input_shapes)
+    def __init__(
+        self,
+        path: Path,
+        input_shapes: Mapping[str, Shape],
+        cut: Sequence[str] = (),
+        timed: bool = False,
+    ) -> None:
+        self.path, self.cut, self._timed = path, cut, timed
+        self.graph = read_graph(path, input_shapes, cut)
+        reader = self._reader = _format_of(path, input_shapes, cut)
         self._is_tflite = reader.__name__.endswith("tflite")
-        self.has_state: bool = self._is_tflite and reader.has_state(path)  # which `run` resets
+        self.has_state: bool = self._is_tflite and reader.has_state(path, cut)  # `run` resets it
         self.executor = "LiteRT" if self._is_tflite else "ONNX Runtime"
         self._runtime = self._opened()
 
@@ -65,15 +72,15 @@ class Source:
             return_free_memory()
 
     def _opened(self) -> Any:
-        path, graph, timed = self.path, self.graph, self._timed
+        model, graph, timed = self._reader.runnable(self.path, self.cut), self.graph, self._timed
         try:
             if self._is_tflite:
                 from camshaft.formats.tflite.runtime import LiteRt
 
                 shapes = {node.name: node.shape for node in graph.inputs}
-                return LiteRt(path.read_bytes(), shapes, fast=timed or not graph.quantized)
+                return LiteRt(model, shapes, fast=timed or not graph.quantized)
             optimize = timed or not any(node.element.quantized for node in graph.nodes)
-            return onnx_session(str(path), optimize=optimize, threads=int(timed))
+            return onnx_session(model, optimize=optimize, threads=int(timed))
         except Exception as error:  # the runtimes' errors share no narrower base
             raise self._refused(error) from error
 
@@ -84,7 +91,15 @@ class Source:
         )
 
 
-def _format_of(path: Path, input_shapes: Mapping[str, Shape]) -> ModuleType:
+def _of_inputs_kept(
+    path: Path, shapes: Mapping[str, Shape], cut: Sequence[str]
+) -> dict[str, Shape]:
+    """Leaves out the shapes of inputs that only what follows the cut reads."""
+    dropped = declared_inputs(path).keys() - declared_inputs(path, cut) if cut and shapes else ()
+    return {name: shape for name, shape in shapes.items() if name not in dropped}
+
+
+def _format_of(path: Path, input_shapes: Mapping[str, Shape], cut: Sequence[str]) -> ModuleType:
     """By the content, as a name can mislead. A file that is neither gets its suffix's message."""
     from camshaft.formats import onnx, tflite
     from camshaft.formats.tflite.trial import refuse_if_it_crashes
@@ -92,6 +107,6 @@ def _format_of(path: Path, input_shapes: Mapping[str, Shape]) -> ModuleType:
     if path.suffix.lower() in OTHER_FRAMEWORKS:
         raise InputError(f"{path} is not an ONNX or TFLite model. Export it to one of the two.")
     if model_bytes(path, 8)[4:] == b"TFL3":
-        refuse_if_it_crashes(path, input_shapes)
+        refuse_if_it_crashes(path, input_shapes, cut)
         return tflite
     return tflite if path.suffix.lower() == ".tflite" else onnx

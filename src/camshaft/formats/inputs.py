@@ -33,6 +33,14 @@ def check_names(given: Iterable[str], inputs: Collection[str]) -> None:
             raise InputError(f"The model has no input '{name}'. {suggest(name, inputs)}")
 
 
+def check_cut(names: Iterable[str], results: Collection[str]) -> None:
+    for name in names:
+        if name not in results:
+            hint = suggest(name, results)
+            hint = hint if hint.startswith("Did you") else "Name a node's result."
+            raise InputError(f"--cut: no node of the model gives a tensor '{name}'. {hint}")
+
+
 def check_fit(name: str, declared: Sequence[int | None], described: str, shape: Shape) -> Shape:
     """Checks a shape against `declared`, where None is dynamic. Messages show `described`."""
     fits = len(shape) == len(declared) and all(

@@ -15,9 +15,10 @@ from camshaft import limits
 from camshaft.errors import InputError
 from camshaft.formats import qdq
 from camshaft.formats.inputs import MALFORMED
-from camshaft.formats.onnx import control_flow, protos, runtime, sizes, source
+from camshaft.formats.onnx import control_flow, floats, protos, runtime, sizes, source
 from camshaft.formats.onnx.call import LOWERINGS, NoFormError, OnnxCall, Result
 from camshaft.formats.onnx.lower import KEEP_CONSTANTS, MOVE_ONLY, input_element, integers
+from camshaft.formats.onnx.prepare import prepared
 from camshaft.formats.onnx.runtime import name_of, title
 from camshaft.formats.onnx.values import Computed, Known, Value, Values, as_output, enter, type_of
 from camshaft.formats.onnx.writer import FLOAT_KEY, ROUNDING_KEY
@@ -31,20 +32,21 @@ RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 
 def read(
-    model: Path | str | onnx.ModelProto, input_shapes: Mapping[str, Shape] = MappingProxyType({})
+    model: Path | str | onnx.ModelProto,
+    input_shapes: Mapping[str, Shape] = MappingProxyType({}),
+    cut: Sequence[str] = (),
 ) -> Graph:
     if isinstance(model, onnx.ModelProto):
-        return _read(model, input_shapes)
+        return _read(prepared(model, cut), input_shapes)
     loaded = source.load(Path(model))
     try:
-        return _read(loaded, input_shapes)
+        return _read(prepared(loaded, cut), input_shapes)
     except InputError as error:
-        raise InputError(f"{model}: {error}") from error
+        error.args = (f"{model}: {error}",)
+        raise
 
 
 def _read(model: onnx.ModelProto, input_shapes: Mapping[str, Shape]) -> Graph:
-    sizes.check_structure(model)
-    model = source.inline_functions(model)
     reader = _Reader(source.opsets(model))
     dtypes = {entry.name: source.edge_dtype(entry) for entry in source.fed_inputs(model)}
     inputs = tuple(
@@ -120,6 +122,7 @@ class _Reader:
         operands = {name: scope[name] for name in protos.reads(node)}
         tensors = {name: x for name, x in operands.items() if not isinstance(x, tuple)}
         only_tensors = len(tensors) == len(operands)
+        floats.refuse_small_floats(node, tensors)
         if schema and only_tensors and operands:
             self.check_results(node, schema, tensors)
         key = ".".join(filter(None, (node.domain, node.op_type)))

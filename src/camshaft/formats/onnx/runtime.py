@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper
 
 from camshaft import limits
 from camshaft.errors import InputError
+from camshaft.formats.onnx import custom
 from camshaft.formats.onnx.sizes import subgraphs
 from camshaft.formats.onnx.source import OLDEST_OPSET, is_plain
 from camshaft.formats.onnx.values import Computed, Known, Value, Values, enter, leave, type_of
@@ -119,8 +120,7 @@ def _run(model: onnx.ModelProto, feeds: Mapping[str, Array]) -> Any:
     """What a loop needs cannot be predicted, so it runs under a limit on time and memory."""
     import onnxruntime as ort
 
-    options = ort.SessionOptions()
-    options.log_severity_level = 4
+    options = custom.session_options()
     options.intra_op_num_threads = 1
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     if loops := bool(subgraphs(model.graph.node[0])):
@@ -188,6 +188,8 @@ def _trials(model: onnx.ModelProto, fed: Mapping[str, Computed]) -> list[list[Ar
 
 
 def _cannot_run(node: onnx.NodeProto, error: Exception) -> InputError:
+    if custom.is_custom(node) and re.search("not a registered|No Op registered", str(error)):
+        return custom.MissingOperatorError(title(node))
     message = " ".join(str(error).split(" : ")[-1].split())
     cause = re.sub(r"\S+\.(?:cc|h):\d+ .*?\)(?: const)? ", "", message)  # its own source lines
     return InputError(
@@ -199,5 +201,5 @@ def _cannot_run(node: onnx.NodeProto, error: Exception) -> InputError:
 def _sized_by_data(node: onnx.NodeProto) -> InputError:
     return InputError(
         f"{title(node)} gives a result whose size depends on the data, and an accelerator needs "
-        "fixed sizes. Export the model up to this node, and do the rest after it has run."
+        "fixed sizes. End the model before it with --cut, and do the rest after it has run."
     )

@@ -86,12 +86,6 @@ def fed_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
     return [entry for entry in model.graph.input if entry.name not in weights]
 
 
-def declared_inputs(path: Path) -> dict[str, tuple[int | None, ...]]:
-    """Each input's shape, with None for a dynamic size."""
-    model = load(Path(path), weights=False)
-    return {entry.name: _declared_shape(entry) for entry in fed_inputs(model)}
-
-
 def static_shapes(model: onnx.ModelProto, given: Mapping[str, Shape]) -> dict[str, Shape]:
     entries = {entry.name: entry for entry in fed_inputs(model)}
     inputs.check_names(given, entries)
@@ -129,7 +123,7 @@ def is_plain(dtype: DType) -> bool:
     return issubclass(dtype.type, np.number | np.bool) and dtype.kind != "c"
 
 
-def _declared_shape(entry: onnx.ValueInfoProto) -> tuple[int | None, ...]:
+def declared_shape(entry: onnx.ValueInfoProto) -> tuple[int | None, ...]:
     dims = entry.type.tensor_type.shape.dim
     return tuple(dim.dim_value if dim.dim_value > 0 else None for dim in dims)
 
@@ -142,7 +136,7 @@ def _describe(entry: onnx.ValueInfoProto) -> str:
 
 def _checked(entry: onnx.ValueInfoProto, shape: Shape) -> Shape:
     ranked = entry.type.tensor_type.HasField("shape")
-    declared = _declared_shape(entry) if ranked else shape
+    declared = declared_shape(entry) if ranked else shape
     return inputs.check_fit(entry.name, declared, _describe(entry), shape)
 
 
@@ -150,7 +144,7 @@ def _completed(entry: onnx.ValueInfoProto, named: Mapping[str, int]) -> Shape:
     dims = entry.type.tensor_type.shape.dim
     shape = [
         size or named.get(dim.dim_param) or (1 if axis == 0 else 0)
-        for axis, (size, dim) in enumerate(zip(_declared_shape(entry), dims, strict=True))
+        for axis, (size, dim) in enumerate(zip(declared_shape(entry), dims, strict=True))
     ]
     ranked = entry.type.tensor_type.HasField("shape")
     if ranked and all(shape):

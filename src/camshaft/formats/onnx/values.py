@@ -27,6 +27,7 @@ class Known:
     scale: Array | None = None
     zero_point: Array | None = None
     bits: int | None = None
+    cast_to: DType | None = None  # another float type than its scale's
 
     @property
     def shape(self) -> Shape:
@@ -34,7 +35,7 @@ class Known:
 
     @property
     def dtype(self) -> DType:
-        return self.stored.dtype if self.scale is None else self.scale.dtype
+        return self.cast_to or (self.stored if self.scale is None else self.scale).dtype
 
     @property
     def array(self) -> Array:
@@ -47,7 +48,8 @@ class Known:
         """After a function that only picks and places values, or adds zeros."""
         if self.scale is None or self.zero_point is None:
             return Known(move(self.stored))
-        return Known(move(self.stored), move(self.scale), move(self.zero_point), self.bits)
+        stored, scale, zero_point = map(move, (self.stored, self.scale, self.zero_point))
+        return replace(self, stored=stored, scale=scale, zero_point=zero_point)
 
     def picked(self, positions: Array) -> "Known":
         return self.moved(lambda part: np.asarray(part.ravel()[positions]))

@@ -16,6 +16,7 @@ from camshaft.errors import InputError
 from camshaft.formats.inputs import MALFORMED, check_fit, check_names, needs_a_shape
 from camshaft.formats.tflite import flatbuffer, lower_integers, state, workload
 from camshaft.formats.tflite.call import OPERATORS, TfliteCall
+from camshaft.formats.tflite.cut import load
 from camshaft.formats.tflite.flatbuffer import (
     Model,
     Tensor,
@@ -46,7 +47,7 @@ SIZED_BY = {"FILL": 0, "BROADCAST_TO": 1, "TILE": 1, "ONE_HOT": 1, "SCATTER_ND":
 SIZED_BY |= {"RESIZE_BILINEAR": 1, "RESIZE_NEAREST_NEIGHBOR": 1, "SPARSE_TO_DENSE": 1}
 
 _COMPILED = "Give the model as it was before that compiler ran."
-_AFTERWARDS = "Export the model without it, and run it afterwards."
+_AFTERWARDS = "End the model before it with --cut, and run it afterwards."
 _STATE = "Export the model with its state as an input and an output."
 REFUSED = {
     "ethos-u": f"the model was already compiled by Vela. {_COMPILED}",
@@ -65,14 +66,16 @@ class _RefusedError(Exception):
     """An operator cannot be taken in any form. The message has the cause and the fix."""
 
 
-def declared_inputs(path: str | Path) -> dict[str, tuple[int | None, ...]]:
+def declared_inputs(path: str | Path, cut: Sequence[str] = ()) -> dict[str, tuple[int | None, ...]]:
     """Each input's shape, with None for a dynamic size."""
-    return _declared(flatbuffer.load(Path(path)).subgraphs[0])
+    return _declared(load(Path(path), cut).subgraphs[0])
 
 
-def read(path: str | Path, input_shapes: Mapping[str, Shape] | None = None) -> Graph:
+def read(
+    path: str | Path, input_shapes: Mapping[str, Shape] | None = None, cut: Sequence[str] = ()
+) -> Graph:
     """Reads a TFLite file. `input_shapes` fixes dynamic sizes; a dynamic batch is otherwise 1."""
-    model = flatbuffer.load(Path(path))
+    model = load(Path(path), cut)
     main = model.subgraphs[0]
     input_tensors, output_tensors = _edges(main, "input"), _edges(main, "output")
     reader = _Reader(model, path)

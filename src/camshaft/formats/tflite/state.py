@@ -4,11 +4,12 @@ A build has no such memory. A layer that is given a sequence is taken to start i
 layer that it was converted from did. One that is given a single step can only be streaming.
 """
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from pathlib import Path
 
 from camshaft.formats.tflite.call import TfliteCall
-from camshaft.formats.tflite.flatbuffer import Tensor, load
+from camshaft.formats.tflite.cut import load
+from camshaft.formats.tflite.flatbuffer import Tensor, listed
 
 _OVER_SEQUENCES = {
     f"{direction}DIRECTIONAL_SEQUENCE_{cell}"
@@ -17,9 +18,14 @@ _OVER_SEQUENCES = {
 }
 
 
-def has_state(path: Path) -> bool:
+def has_state(path: Path, cut: Sequence[str] = ()) -> bool:
     """Whether LiteRT would go on from the last call, unless its caller resets it."""
-    return any(x.isVariable for subgraph in load(path).subgraphs for x in subgraph.tensors or ())
+    return any(
+        index >= 0 and subgraph.tensors[index].isVariable
+        for subgraph in load(path, cut).subgraphs
+        for operator in subgraph.operators or ()
+        for index in listed(operator.inputs)
+    )
 
 
 def variables(call: TfliteCall) -> list[Tensor]:

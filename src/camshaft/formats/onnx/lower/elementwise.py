@@ -1,6 +1,7 @@
 """Activations, arithmetic, comparisons and casts."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
 from math import inf
 
@@ -190,10 +191,11 @@ def _cast(call: OnnxCall) -> Result:
         dtype = call.value(1).dtype
     if dtype == value.dtype:
         return value
-    if not is_plain(dtype) and dtype.name != "bfloat16":
+    if not is_plain(dtype):
         raise NoFormError(f"it casts to {dtype.name}")
     if isinstance(value, Known):
-        return Known(value.array.astype(dtype))
+        keeps_integers = value.scale is not None and dtype.kind == "f"
+        return replace(value, cast_to=dtype) if keeps_integers else Known(value.array.astype(dtype))
     if dtype == BOOL and not exact.is_plain_integer(value.held.element):
         return Computed(nonzero(value.node), dtype)
     if dtype.kind not in "biu":
