@@ -20,7 +20,7 @@ lint: .venv/has-dev
 # Needs uv. PyTorch is left out, as each platform has a build of its own.
 lock:
 	uv pip compile pyproject.toml --extra dev --extra hexagon --extra cluster --extra examples \
-		--universal --python-version 3.11 --no-header --no-annotate --quiet \
+		--extra video --extra bags --universal --python-version 3.11 --no-header --no-annotate --quiet \
 		--output-file requirements.lock
 
 $(BIN)/python:

@@ -27,6 +27,7 @@ def run_to_file(
     """
     samples, outputs = bundle._open_samples(source), bundle._simulator.graph.outputs
     read = {entry.path for entry in samples.entries if entry.path}
+    read |= {x.file for entry in samples.entries for own in entry.frames.values() for x in own}
     files.check_outputs([output], [*read, *paths_read(bundle.path)])
     count, names = len(samples), []
     shapes = {

@@ -57,14 +57,16 @@ def bench(bundle: Bundle, runs: int, threads: int) -> Timings:
     manifest, graph = bundle._record, bundle._simulator.graph
     feeds = read_check(bundle, "input")
     samples = bundle._open_samples([feeds])
-    camera = samples.image_input if manifest.from_images else None
+    counts = samples.image_counts if manifest.from_images else {}
     frame = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*CAMERA, 3), np.uint8))
 
     def preprocess() -> object:
-        from_camera = {camera.name: samples.preprocess.apply(frame, camera)[0]} if camera else {}
-        return ports.encode(manifest.io.inputs, {**feeds, **from_camera}, graph)
+        from_cameras = {name: samples.from_images(name, [frame] * n) for name, n in counts.items()}
+        return ports.encode(manifest.io.inputs, {**feeds, **from_cameras}, graph)
 
-    resizing = f"resizing and normalising a {CAMERA[1]}x{CAMERA[0]} frame, then " if camera else ""
+    size, total = f"{CAMERA[1]}x{CAMERA[0]}", sum(counts.values())
+    frames = f"{total} frames of {size}" if total > 1 else f"a {size} frame"
+    resizing = f"resizing and normalising {frames}, then " if total else ""
     stored = {
         port.name: np.ones(ports.buffer_shape(port), port.dtype) for port in manifest.io.outputs
     }

@@ -7,7 +7,7 @@ from camshaft.data.preprocess import Placement, Preprocess
 from camshaft.data.samples import Sample, Samples, open_samples
 from camshaft.data.scoring import open_metric
 from camshaft.data.shapes import sample_shapes
-from camshaft.data.sources import hold
+from camshaft.data.sources import hold, split_slice
 from camshaft.data.spill import Spill
 
 __all__ = [
@@ -28,4 +28,5 @@ __all__ = [
     "open_metric",
     "open_samples",
     "sample_shapes",
+    "split_slice",
 ]

@@ -1,4 +1,4 @@
-"""Which of a model's inputs an image, or each of a sample's arrays, is for."""
+"""Which of a model's inputs each of a sample's arrays is for."""
 
 from collections.abc import Collection, Mapping
 
@@ -9,7 +9,7 @@ from camshaft.errors import InputError, suggest
 Declared = Mapping[str, tuple[int | None, ...]]
 
 
-def _unfilled(names: Collection[str], preprocess: Preprocess) -> list[str]:
+def unfilled(names: Collection[str], preprocess: Preprocess) -> list[str]:
     for name in [*preprocess.fill, *filter(None, [preprocess.input])]:
         if name not in names:
             raise InputError(
@@ -18,9 +18,9 @@ def _unfilled(names: Collection[str], preprocess: Preprocess) -> list[str]:
     return [name for name in names if name not in preprocess.fill]
 
 
-def sole_input(label: str, declared: Declared, preprocess: Preprocess) -> str:
-    """The input that gets an image, or an array with no name."""
-    names = _unfilled(declared, preprocess)
+def _sole_input(label: str, declared: Declared, preprocess: Preprocess) -> str:
+    """The input that gets an array with no name."""
+    names = unfilled(declared, preprocess)
     if not names or preprocess.input not in (None, *names):
         raise InputError(
             "[preprocess]: 'fill' names the input that the samples are for. Remove it."
@@ -35,10 +35,10 @@ def sole_input(label: str, declared: Declared, preprocess: Preprocess) -> str:
 
 
 def assign(part: Arrays, declared: Declared, preprocess: Preprocess) -> dict[str, Array]:
-    label = str(part.path or part.name)
+    label = part.label
     if None in part.arrays:
-        return {sole_input(label, declared, preprocess): part.arrays[None]}
-    wanted = _unfilled(declared, preprocess)
+        return {_sole_input(label, declared, preprocess): part.arrays[None]}
+    wanted = unfilled(declared, preprocess)
     arrays = {name: part.arrays[name] for name in declared if name in part.arrays}
     missing = [name for name in wanted if name not in arrays]
     spare = [array for name, array in part.arrays.items() if name not in declared]

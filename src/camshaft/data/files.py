@@ -1,10 +1,12 @@
 """Finding sample files in a folder, and decoding images."""
 
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
@@ -40,14 +42,20 @@ def having(suffixes: tuple[str, ...], files: list[Path]) -> list[Path]:
     return [file for file in files if file.suffix.lower() in suffixes]
 
 
+def natural(name: str) -> list[int | str]:
+    """A key that sorts 2 before 10, as a file manager does."""
+    pieces = re.split(r"(\d+)", name.casefold())
+    return [int(piece) if piece.isdecimal() else piece for piece in pieces]
+
+
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Path | IO[bytes], name: str = "") -> Iterator[Image.Image]:
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
             yield image
     except (OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError) as error:
         raise InputError(
-            f"{path} cannot be read as an image ({error}). Replace it or remove it."
+            f"{name or path} cannot be read as an image ({error}). Replace it or remove it."
         ) from error
 
 
@@ -58,16 +66,21 @@ def image_size(path: Path) -> tuple[int, int]:
         return image.size if on_its_side else (image.height, image.width)
 
 
-def read_image(path: Path) -> Image.Image:
+def read_image(path: Path | IO[bytes], name: str = "") -> Image.Image:
     """The image as a viewer shows it, in 8-bit RGB. Alpha is dropped, as in training loaders."""
-    with _opened(path) as stored:
-        image = ImageOps.exif_transpose(stored)
-        if image.mode == "F":
-            raise InputError(f"{path} has float pixels of unknown range. Save them as .npy arrays.")
-        if image.mode.startswith("I"):  # Pillow's own conversion clips at 255 instead of scaling
-            levels = np.rint(np.asarray(image) / 257).clip(0, 255)
-            image = Image.fromarray(levels.astype(np.uint8))
-        return image.convert("RGB")
+    with _opened(path, name) as stored:
+        if stored.mode == "F":
+            raise InputError(
+                f"{name or path} has float pixels of unknown range. Save them as .npy arrays."
+            )
+        return as_rgb(ImageOps.exif_transpose(stored))
+
+
+def as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # Pillow's own conversion clips at 255 instead of scaling
+        levels = np.rint(np.asarray(image) / 257).clip(0, 255)
+        image = Image.fromarray(levels.astype(np.uint8))
+    return image.convert("RGB")
 
 
 def read_mask(path: Path) -> np.ndarray:

@@ -1,14 +1,14 @@
 """Pairing samples with labels that name their files, however the names were written."""
 
-import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from pathlib import PureWindowsPath
+from pathlib import PurePosixPath, PureWindowsPath
 
-from camshaft.data.files import ARRAY_SUFFIXES, IMAGE_SUFFIXES
+from camshaft.data.files import ARRAY_SUFFIXES, IMAGE_SUFFIXES, natural
 from camshaft.data.samples import Entry, Samples
+from camshaft.data.sources.source import LISTED
 from camshaft.errors import InputError
 
 
@@ -82,17 +82,15 @@ def match_in_order(samples: Samples, count: int, where: object, what: str) -> di
             f"{where} has {count} entries, but {samples.source_name} has {samples.total} samples. "
             f"Give one {what} for each, in order."
         )
-    require_plain_order([entry.name for entry in samples.entries], where)
+    names = [entry.name for entry in samples.entries]
+    if samples.source_name != LISTED and all(entry.path for entry in samples.entries):
+        names.sort(key=PurePosixPath)  # as Python would, where they are in order of time
+    require_plain_order(names, where)
     return {entry.index: entry.index for entry in samples.entries}
 
 
 def require_plain_order(names: Sequence[str], where: object) -> None:
     """Refuses names that Python and a file manager would sort differently, such as 2 and 10."""
-
-    def natural(name: str) -> list[int | str]:
-        pieces = re.split(r"(\d+)", name.casefold())
-        return [int(piece) if piece.isdecimal() else piece for piece in pieces]
-
     for first, second in pairwise(names):
         if natural(first) > natural(second):
             raise InputError(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from PIL import Image
@@ -10,6 +10,7 @@ from pydantic import Field, field_validator, model_validator
 
 from camshaft.config import Settings
 from camshaft.data.feeds import InputSpec
+from camshaft.data.pillars import Pillars
 from camshaft.errors import InputError
 from camshaft.units import format_shape
 
@@ -17,6 +18,7 @@ Size = tuple[int, int]  # height, width
 
 _ALIASES = {"centre": "center", "gray": "grey", "_": "-", " ": "-"}
 _ONLY_WITH = {"short_side": "center-crop", "pad_value": "letterbox", "align": "letterbox"}
+_ROUTING = ("layout", "input", "fill", "cameras", "frames", "pillars")
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,9 @@ class Preprocess(Settings):
     layout: Literal["nchw", "nhwc"] | None = None
     input: str | None = None
     fill: dict[str, float] = Field(default_factory=dict)
+    cameras: tuple[Annotated[str, Field(pattern=r"\w")], ...] = ()
+    frames: Annotated[int, Field(gt=0, le=1000)] | tuple[int, ...] = 1
+    pillars: Pillars | None = None
 
     @field_validator("resize", "align", "interpolation", "channels", "layout", mode="before")
     @classmethod
@@ -66,6 +71,11 @@ class Preprocess(Settings):
     @classmethod
     def _one_for_all_channels(cls, value: Any) -> Any:
         return (value,) if isinstance(value, int | float) else value
+
+    @field_validator("cameras", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        return (value,) if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -84,12 +94,23 @@ class Preprocess(Settings):
             )
         if not self.antialias and self.interpolation in ("box", "lanczos"):
             raise ValueError(f"{self.interpolation} interpolation needs antialias = true")
+        if 0 not in self.offsets:
+            raise ValueError("'frames' counts from the frame that names the sample, so it holds 0")
         return self
 
     @property
     def changes_pixels(self) -> bool:
         """Whether the recipe says anything about images, beyond which input they go to."""
-        return self != Preprocess(layout=self.layout, input=self.input, fill=self.fill)
+        return self != Preprocess(**{key: getattr(self, key) for key in _ROUTING})
+
+    @property
+    def offsets(self) -> tuple[int, ...]:
+        """Of a sample's frames in time, from the one that names it."""
+        return tuple(range(self.frames)) if isinstance(self.frames, int) else self.frames
+
+    @property
+    def images_a_sample(self) -> int:
+        return max(len(self.cameras), 1) * len(self.offsets)
 
     def channel_axis(self, name: str, shape: Sequence[int | None]) -> int | None:
         """Counted from the end: -3 or -1. None if the input cannot take an image."""
@@ -125,12 +146,7 @@ class Preprocess(Settings):
     def fitted(self, image: Image.Image, spec: InputSpec) -> tuple[np.ndarray, Placement]:
         """The image's bytes at the input's size, with a plane for each channel."""
         axis = self.channel_axis(spec.name, spec.shape)
-        if axis is None:
-            raise InputError(
-                f"Input '{spec.name}' ({format_shape(spec.shape)}) is not an image with 1 or 3 "
-                f"channels{f' in layout {self.layout}' if self.layout else ''}, so images cannot "
-                "feed it. Give the samples as .npy or .npz arrays."
-            )
+        assert axis, "only an input that takes images is given one"
         if spec.shape[axis] == 1 and (
             self.channels in ("rgb", "bgr") or 3 in (len(self.mean or ()), len(self.std or ()))
         ):

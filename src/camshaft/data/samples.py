@@ -1,23 +1,28 @@
 """Samples in exactly the shapes and types that a model takes, read one at a time."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from camshaft.data.assign import assign, sole_input
+from camshaft.data.assign import assign
 from camshaft.data.feeds import Feeds, InputSpec, Shape, arrange, cast, fits, wrong_shape
-from camshaft.data.files import read_image
+from camshaft.data.files import natural
 from camshaft.data.preprocess import Placement, Preprocess, Size, size_of
-from camshaft.data.sources import Array, Arrays, ImageFile, hold
+from camshaft.data.rig import Frames, Picked, Rig, image_counts, lidar_inputs, one_image, stacked
+from camshaft.data.sources import Array, Arrays, Frame, Source, hold
+from camshaft.data.sources.source import ALL, LISTED
 from camshaft.data.spill import Spill
 from camshaft.errors import InputError
+
+LEAST_BLOCKS, LONGEST_BLOCK = 10, 100
 
 
 @dataclass(frozen=True)
@@ -25,8 +30,9 @@ class Sample:
     name: str
     feeds: Feeds
     index: int = 0  # its position in the whole source, which a subset keeps
-    placement: Placement | None = None  # for an image
+    placement: Placement | None = None  # of its first image
     path: Path | None = None  # for a sample that has a file to itself
+    clip: str | None = None  # where it goes on from the sample before it, if that has the same
 
 
 @dataclass(frozen=True)
@@ -36,8 +42,10 @@ class Entry:
     name: str
     index: int
     path: Path | None
-    arrays: Mapping[str, Array] | None = None  # None for an image file
+    arrays: Mapping[str, Array] = field(default_factory=dict)
     row: int | None = None
+    frames: Frames = field(default_factory=dict)
+    clip: str | None = None  # None for a sample that stands alone
 
 
 @dataclass(frozen=True)
@@ -65,11 +73,25 @@ class Samples:
         return replace(self, entries=picked)
 
     @property
+    def blocks(self) -> np.ndarray:
+        """For each sample, the number of its block. Only blocks are taken to be independent.
+
+        A block is a sample that stands alone, a short clip, or a stretch of a long one.
+        """
+        longest = min(-(-len(self) // LEAST_BLOCKS), LONGEST_BLOCK)
+        sizes: list[int] = []
+        for clip, entries in groupby(self.entries, lambda entry: entry.clip):
+            count = len(list(entries))
+            parts = count if clip is None else -(-count // longest)
+            sizes += np.diff(np.arange(parts + 1) * count // parts).tolist()
+        return np.arange(len(sizes)).repeat(sizes)
+
+    @property
     def image_input(self) -> InputSpec | None:
-        """The input that takes an image, if there is one."""
+        """The first input that takes images, if there is one, as far as one image goes."""
         specs = [spec for spec in self.inputs if self.preprocess.input in (None, spec.name)]
         specs = [spec for spec in specs if spec.name not in self.preprocess.fill]
-        return next((s for s in specs if self.preprocess.channel_axis(s.name, s.shape)), None)
+        return next(filter(None, (one_image(spec, self.preprocess) for spec in specs)), None)
 
     @property
     def input_size(self) -> Size | None:
@@ -77,30 +99,43 @@ class Samples:
         axis = spec and self.preprocess.channel_axis(spec.name, spec.shape)
         return size_of(spec.shape, axis) if spec and axis else None
 
+    @property
+    def image_counts(self) -> dict[str, int]:
+        return image_counts(self.inputs, self.preprocess)
+
+    def from_images(self, name: str, images: Sequence[Image.Image]) -> np.ndarray:
+        """The input that takes these images."""
+        spec = next(spec for spec in self.inputs if spec.name == name)
+        one = one_image(spec, self.preprocess) or spec
+        return stacked([self.preprocess.apply(image, one)[0] for image in images], spec)
+
     def describe(self) -> str:
-        """One sentence on how the samples become inputs."""
-        entry = self.entries[0]
-        if entry.arrays is None or self[0].placement:
-            return self.preprocess.describe(self.image_input)
-        return "Arrays are fed as they are, with no preprocessing."
+        """A sentence or two on how the samples become inputs."""
+        frames, pillars = self.entries[0].frames, self.preprocess.pillars
+        said = [self.preprocess.describe(self.image_input)] if self[0].placement else []
+        if frames and pillars:
+            said.append(pillars.describe(lidar_inputs(self.inputs, self.preprocess)["points"]))
+        if len({frame for own in frames.values() for frame in own}) > 1:
+            fed = (f"'{key}' gets {', '.join(x.name for x in own)}" for key, own in frames.items())
+            said.append(f"In the first sample, {'; '.join(fed)}.".encode(errors="replace").decode())
+        return " ".join(said) or "Arrays are fed as they are, with no preprocessing."
 
     def image(self, sample: Sample) -> Image.Image | None:
         """As the model sees it, if it takes one."""
         with suppress(InputError):  # an array whose channels could be first or last
             spec = self.image_input
             if spec and (axis := self.preprocess.channel_axis(spec.name, spec.shape)):
-                return self.preprocess.restore(
-                    sample.feeds[spec.name], axis, bool(sample.placement)
-                )
+                feed = sample.feeds[spec.name].reshape(-1, *spec.shape[-3:])
+                return self.preprocess.restore(feed, axis, bool(sample.placement))
         return None
 
     def digest(self) -> str:
         """A SHA-256 of the samples as they are stored, in order, whatever their names."""
         digest = hashlib.sha256()
         for entry in self.entries:
-            if entry.arrays is None and entry.path:
-                digest.update(entry.path.read_bytes())
-            for array in (entry.arrays or {}).values():
+            for frame in dict.fromkeys(x for own in entry.frames.values() for x in own):
+                digest.update(frame.content())
+            for array in entry.arrays.values():
                 digest.update(np.asarray(array[... if entry.row is None else entry.row]).tobytes())
         return digest.hexdigest()
 
@@ -108,28 +143,53 @@ class Samples:
         label = str(entry.path or entry.name)
         feeds, placement = {}, None
         for spec in self.inputs:
-            if entry.arrays is not None and spec.name in entry.arrays:
+            placed = None
+            if spec.name in entry.arrays:
                 array = np.asarray(entry.arrays[spec.name][... if entry.row is None else entry.row])
                 if _is_raw_image(array.shape, array.dtype, spec, self.preprocess):
-                    feed, placement = self._from_image(entry, spec, partial(_as_image, array))
-                elif (view := arrange(array, spec.shape)) is not None:
-                    feed = view
+                    feed, placed = self._from_image(entry.index, spec, partial(_as_image, array))
                 else:
-                    raise wrong_shape(label, array.shape, spec.name, spec.shape)
+                    feed = _arranged(array, spec, label)
             elif spec.name in self.preprocess.fill:
                 feed = np.full(spec.shape, self.preprocess.fill[spec.name])
             else:
-                feed, placement = self._from_image(entry, spec, partial(read_image, Path(label)))
+                feed, placed = self._from_frames(entry.frames[spec.name], spec)
             feeds[spec.name] = _finite(cast(feed, spec, label), spec, label)
-        return Sample(entry.name, feeds, entry.index, placement, entry.path)
+            placement = placement or placed
+        return Sample(entry.name, feeds, entry.index, placement, entry.path, entry.clip)
+
+    def _from_frames(
+        self, frames: Sequence[Frame], spec: InputSpec
+    ) -> tuple[np.ndarray, Placement | None]:
+        first = frames[0]
+        if first.kind == "array":
+            return _arranged(first.array(), spec, first.label), None
+        if first.kind == "sweep":
+            return self.decoded.get(first, partial(self._pillars, first))[spec.name], None
+        one = one_image(spec, self.preprocess)
+        assert one
+        images, places = zip(*(self._from_image(x, one, x.image) for x in frames), strict=True)
+        return stacked(images, spec), places[0]
+
+    def _pillars(self, frame: Frame) -> Feeds:
+        pillars = self.preprocess.pillars
+        assert pillars
+        inputs = lidar_inputs(self.inputs, self.preprocess)
+        return pillars.make(frame.points(pillars.columns), inputs, frame.label)
 
     def _from_image(
-        self, entry: Entry, spec: InputSpec, read: Callable[[], Image.Image]
+        self, owner: Hashable, spec: InputSpec, read: Callable[[], Image.Image]
     ) -> tuple[np.ndarray, Placement]:
         """The resized pixels are kept, as they take a quarter of the input's room."""
-        key = entry.index, spec.name
+        key = owner, spec.shape if isinstance(owner, Frame) else spec.name
         planes, placement = self.decoded.get(key, lambda: self.preprocess.fitted(read(), spec))
         return self.preprocess.normalised(planes, spec), placement
+
+
+def _arranged(array: np.ndarray, spec: InputSpec, label: str) -> np.ndarray:
+    if (view := arrange(array, spec.shape)) is None:
+        raise wrong_shape(label, array.shape, spec.name, spec.shape)
+    return view
 
 
 def _finite(feed: np.ndarray, spec: InputSpec, label: str) -> np.ndarray:
@@ -162,29 +222,73 @@ def _as_image(array: np.ndarray) -> Image.Image:
 
 
 def open_samples(
-    source: Any, inputs: Sequence[InputSpec], preprocess: Preprocess | None = None
+    source: Any,
+    inputs: Sequence[InputSpec],
+    preprocess: Preprocess | None = None,
+    *,
+    stateful: bool = False,
 ) -> Samples:
-    """Samples from a path, stacked arrays or an iterable of inputs. Shapes are checked at once."""
+    """Samples from a path, stacked arrays or an iterable of inputs. Shapes are checked at once.
+
+    For a `stateful` model, even single images and arrays are the frames of clips.
+    """
     source, preprocess = hold(source), preprocess or Preprocess()
+    entries, total = _from_arrays(source, inputs, preprocess, stateful)
+    if source.frames:
+        framed, count = _from_rig(source, Rig(source, inputs, preprocess), stateful)
+        entries = framed + [replace(entry, index=count + entry.index) for entry in entries]
+        total += count
+    if not total:
+        raise InputError(f"{source.name}: the arrays are empty. Give at least one sample.")
+    if not entries:
+        raise InputError(f"{source.name} has {total} samples, and its range holds none of them.")
+    samples = Samples(source.name, entries, tuple(inputs), preprocess, total)
+    samples[0]  # a recipe that does not suit the model fails here, not minutes into a build
+    return samples
+
+
+def _from_rig(source: Source, rig: Rig, stateful: bool) -> tuple[list[Entry], int]:
+    if rig.is_plain and not stateful:
+        stills = [_entry(x, None) for x in rig.stills()]
+        return _picked(stills, source, in_time=False), len(stills)
+    found, total = rig.samples()
+    # The numbered files of a labelled set, such as KITTI's, are seldom neighbours in time.
+    linked = stateful or len(rig.offsets) > 1
+    return [
+        _entry(x, x.clip if linked or x.first.time_ns or not x.first.path else None) for x in found
+    ], total
+
+
+def _entry(picked: Picked, clip: str | None) -> Entry:
+    first = picked.first
+    return Entry(first.name, picked.position, first.path, frames=picked.frames, clip=clip)
+
+
+def _from_arrays(
+    source: Source, inputs: Sequence[InputSpec], preprocess: Preprocess, stateful: bool
+) -> tuple[list[Entry], int]:
+    """A file with a stack is a clip, and so is a folder of single samples."""
     specs = {spec.name: spec for spec in inputs}
     declared = {spec.name: spec.shape for spec in inputs}
     entries: list[Entry] = []
-    for part in source.parts:
-        if isinstance(part, ImageFile):
-            sole_input(source.name, declared, preprocess)
-            entries.append(Entry(part.name, len(entries), part.path))
-            continue
+    for part in source.arrays:
         arrays = assign(part, declared, preprocess)
         rows = _count_rows(part, arrays, specs, preprocess)
+        clip = part.name if part.path and (rows or 0) > 1 else part.name.rpartition("/")[0]
+        entry = Entry(part.name, len(entries), part.path, arrays, clip=clip if stateful else None)
         if rows is None:
-            entries.append(Entry(part.name, len(entries), part.path, arrays))
+            entries.append(entry)
         for row in range(rows or 0):
-            entries.append(Entry(f"{part.name}[{row}]", len(entries), None, arrays, row))
-    if not entries:
-        raise InputError(f"{source.name}: the arrays are empty. Give at least one sample.")
-    samples = Samples(source.name, entries, tuple(inputs), preprocess, len(entries))
-    samples[0]  # a recipe that does not suit the model fails here, not minutes into a build
-    return samples
+            name = f"{part.name}[{row}]"
+            entries.append(replace(entry, name=name, index=len(entries), path=None, row=row))
+    return _picked(entries, source, in_time=stateful), len(entries)
+
+
+def _picked(entries: list[Entry], source: Source, *, in_time: bool) -> list[Entry]:
+    """In time and in a range, frame 2 comes before frame 10. A list keeps its own order."""
+    if source.name != LISTED and (in_time or source.picked != ALL):
+        entries = sorted(entries, key=lambda entry: natural(entry.name))
+    return entries[source.picked]
 
 
 def _count_rows(
@@ -196,15 +300,15 @@ def _count_rows(
         raw = _is_raw_image(shape, arrays[name].dtype, specs[name], recipe)
         return raw or fits(shape, specs[name].shape)
 
-    label = str(part.path or part.name)
+    label = part.label
     misfits = [name for name, array in arrays.items() if not usable(name, array.shape)]
     if not misfits:
         return None
     shapes = {name: array.shape for name, array in arrays.items()}
     for name in misfits:
         # A loader's batch is a stack too, but only with every axis of the input in place.
-        stacked = part.may_be_stack or len(shapes[name]) == len(specs[name].shape)
-        if not (stacked and shapes[name] and usable(name, shapes[name][1:])):
+        is_stack = part.may_be_stack or len(shapes[name]) == len(specs[name].shape)
+        if not (is_stack and shapes[name] and usable(name, shapes[name][1:])):
             raise wrong_shape(label, shapes[name], name, specs[name].shape)
     counts = {name: shape[0] if name in misfits else 1 for name, shape in shapes.items()}
     if len(set(counts.values())) > 1:

@@ -4,9 +4,9 @@ from typing import Any
 
 from camshaft.data.assign import Declared, assign
 from camshaft.data.feeds import Shape, wrong_shape
-from camshaft.data.files import image_size
 from camshaft.data.preprocess import Preprocess
-from camshaft.data.sources import Arrays, ImageFile, hold
+from camshaft.data.sources import Arrays, Frame, Source, hold
+from camshaft.data.sources.moments import by_sensor
 from camshaft.errors import InputError
 from camshaft.units import format_shape
 
@@ -22,8 +22,8 @@ def sample_shapes(
     }
     dynamic = [name for name, shape in shapes.items() if None in shape]
     found: dict[str, tuple[Shape, str]] = {}
-    for part in hold(source).parts if dynamic else ():
-        label = str(part.path or part.name)
+    for part in _telling(hold(source), preprocess) if dynamic else ():
+        label = part.label
         for name, shape in _implied_shapes(part, shapes, dynamic, preprocess).items():
             first, first_label = found.setdefault(name, (shape, label))
             if shape != first:
@@ -42,19 +42,27 @@ def sample_shapes(
     return {name: tuple(size or 0 for size in shape) for name, shape in shapes.items()}
 
 
+def _telling(source: Source, preprocess: Preprocess) -> list[Frame | Arrays]:
+    """Every array and image file that may be a sample, and the first frame of each recording."""
+    images = [frame for frame in source.frames if frame.kind == "image" and not frame.number]
+    if preprocess.cameras:
+        images = [shot.frame for shots in by_sensor(images, preprocess.cameras) for shot in shots]
+    return [*images, *source.arrays]
+
+
 def _implied_shapes(
-    part: ImageFile | Arrays, shapes: Declared, dynamic: list[str], preprocess: Preprocess
+    part: Frame | Arrays, shapes: Declared, dynamic: list[str], preprocess: Preprocess
 ) -> dict[str, Shape]:
     if isinstance(part, Arrays):
         arrays = assign(part, shapes, preprocess)
         return {n: _settle(part, arrays[n].shape, n, shapes[n]) for n in dynamic if n in arrays}
 
-    size, implied = image_size(part.path), {}
+    size, implied = part.size(), {}
     for name in dynamic:  # a filled input that looks like an image is a mask over it
         shape = shapes[name]
-        if axis := preprocess.channel_axis(name, shape):
-            sizes = (0, 0, *size) if axis == -3 else (0, *size, 0)
-            pairs = zip(shape, sizes[-len(shape) :], strict=True)
+        if axis := preprocess.channel_axis(name, shape[-3:]):
+            sizes = (*[1] * len(shape[:-3]), *((0, *size) if axis == -3 else (*size, 0)))
+            pairs = zip(shape, sizes, strict=True)
             implied[name] = tuple(fixed or given for fixed, given in pairs)
     return implied
 
@@ -73,4 +81,4 @@ def _settle(part: Arrays, given: Shape, name: str, shape: tuple[int | None, ...]
             a in (None, b) for a, b in zip(shape, reading, strict=True)
         ):
             return reading
-    raise wrong_shape(str(part.path or part.name), given, name, shape)
+    raise wrong_shape(part.label, given, name, shape)

@@ -1,8 +1,9 @@
 """A recipe with its model and its samples opened."""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +56,7 @@ class Job:
     metric: data.Metric | None
     evaluate: Callable[..., Any] | None
     progress: Progress
-    seen: Sequence[bytes] = ()  # the fingerprint of each calibration sample
+    seen: Mapping[int, bytes] = field(default_factory=dict)  # each calibration sample's fingerprint
     _references: data.Spill = field(default_factory=data.Spill)
 
     def reference(self, feeds: Tensors) -> Tensors:
@@ -93,20 +94,27 @@ class Job:
         self, run: Run, samples: Samples, label: str
     ) -> Iterator[tuple[Sample, Tensors, Tensors]]:
         """Each sample with the source model's outputs and those of `run`, each on its own state."""
-        state: dict[str, Array] = {}
+        reference = self._carrying(self.reference)
         for sample, found in self.results(run, samples, label):
-            wanted = self.reference({**sample.feeds, **state})
-            state = {name: wanted[output] for name, output in self.recipe.state.items()}
-            yield sample, wanted, found
+            yield sample, reference(sample)[1], found
 
     def results(self, run: Run, samples: Samples, label: str) -> Iterator[tuple[Sample, Tensors]]:
-        """Each sample, as it was fed, with its outputs. State is carried from one to the next."""
+        """Each sample, as it was fed, with its outputs."""
+        return map(self._carrying(run), self.progress.track(samples, label, len(samples)))
+
+    def _carrying(self, run: Run) -> Callable[[Sample], tuple[Sample, Tensors]]:
+        """Runs samples in turn. State is carried from one to the next, within a clip."""
         state: dict[str, Array] = {}
-        for sample in self.progress.track(samples, label, len(samples)):
-            fed = replace(sample, feeds={**sample.feeds, **state})
-            outputs = run(fed.feeds)
+        clip = None
+
+        def step(sample: Sample) -> tuple[Sample, Tensors]:
+            nonlocal state, clip
+            fed = replace(sample, feeds={**sample.feeds, **(state if sample.clip == clip else {})})
+            outputs, clip = run(fed.feeds), sample.clip
             state = {name: outputs[output] for name, output in self.recipe.state.items()}
-            yield fed, outputs
+            return fed, outputs
+
+        return step
 
 
 def open_job(
@@ -138,7 +146,8 @@ def open_job(
             f"{recipe.model} is a float model, and quantizing it needs sample inputs. Add "
             "--calibration PATH: a folder of images, or a .npy or .npz file."
         )
-    samples = None if validation is None else data.open_samples(validation, specs, preprocess)
+    opened = partial(data.open_samples, stateful=bool(recipe.state))
+    samples = None if validation is None else opened(validation, specs, preprocess)
     output_shapes = {name: node.shape for name, node in source.graph.outputs.items()}
     metric = samples and data.open_metric(
         recipe.metric, recipe.labels, samples, folder, output_shapes
@@ -146,9 +155,7 @@ def open_job(
     job = Job(
         recipe,
         source,
-        _random(specs)
-        if calibration is None
-        else data.open_samples(calibration, specs, preprocess),
+        _random(specs) if calibration is None else opened(calibration, specs, preprocess),
         calibration is not None,
         samples,
         metric or None,
@@ -156,12 +163,17 @@ def open_job(
         progress,
     )
     # Reading a sample checks it, and the later steps may use only some.
-    checked = job.inputs(len(job.calibration), "Checking the samples")
-    job = replace(job, seen=[fingerprint(feeds, recipe.state) for feeds in checked])
-    if recipe.state:
-        carried = (sample.feeds for sample, _ in job.results(source.run, job.calibration, "State"))
-        job = replace(job, calibration=data.open_samples(carried, specs))
-    return job
+    checked = progress.track(job.calibration, "Checking the samples", len(job.calibration))
+    job = replace(job, seen={x.index: fingerprint(x.feeds, recipe.state) for x in checked})
+    return replace(job, calibration=_with_state(job, specs)) if recipe.state else job
+
+
+def _with_state(job: Job, specs: Sequence[InputSpec]) -> Samples:
+    """The calibration samples, each with the state that the source model has there."""
+    fed = (sample.feeds for sample, _ in job.results(job.source.run, job.calibration, "State"))
+    pairs = zip(job.calibration.entries, data.open_samples(fed, specs).entries, strict=True)
+    entries = [replace(entry, arrays=kept.arrays, row=None, frames={}) for entry, kept in pairs]
+    return replace(job.calibration, entries=entries)
 
 
 def _shapes_from_samples(

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from camshaft.config import Settings, read_text, read_toml, validate
-from camshaft.data import MetricSettings, Preprocess
+from camshaft.data import MetricSettings, Preprocess, split_slice
 from camshaft.errors import InputError
 from camshaft.results import BudgetName
 from camshaft.targets import Target
@@ -80,7 +80,8 @@ class Recipe(Settings):
         """The files and folders that a build reads."""
         named = (self.given.source, self.model, self.calibration, self.validation, self.labels)
         paths = (*named, *(name for name in self.target if name.lower().endswith(".toml")))
-        return [Path(x).expanduser() for x in paths if isinstance(x, str | os.PathLike)]
+        given = (Path(x).expanduser() for x in paths if isinstance(x, str | os.PathLike))
+        return [split_slice(path)[0] for path in given]
 
     def limits(self, target: Target) -> dict[BudgetName, float]:
         found: dict[BudgetName, float | None] = {

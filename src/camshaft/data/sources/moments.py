@@ -1,0 +1,157 @@
+"""Frames sorted by sensor, by clip and by time, and those of one moment put together."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from posixpath import commonpath, dirname
+
+import numpy as np
+
+from camshaft.data.files import natural
+from camshaft.data.sources.frames import Frame
+from camshaft.errors import InputError
+
+_APART_NS = 100_000_000  # the most between two sensors' frames of one moment
+_GAP = 10  # usual steps; a longer pause ends a clip
+_NUMBER = re.compile(r"\d+(\.\d+)?(?=\D*$)")
+# A name is a whole folder, stem or field of nuScenes if it can be, or else any word of the path.
+_EDGES = r"(^|/|__)%s($|/|__)", r"(?<![^\W_])%s(?![^\W_])"
+
+
+@dataclass(frozen=True)
+class Shot:
+    """A frame, and where it lies once its sensor's name is left out."""
+
+    frame: Frame
+    clip: str
+    key: tuple[str, int | None]  # the same for every sensor, unless each has its own clock
+
+
+@dataclass(frozen=True)
+class Moment:
+    clip: str
+    frames: tuple[Frame, ...]  # one for each sensor
+
+
+def by_sensor(frames: Sequence[Frame], names: Sequence[str]) -> list[list[Shot]]:
+    """The frames whose paths or topics hold each name, in order. The longest name wins."""
+    found: dict[str, list[Shot]] = {}
+    for name in sorted(set(names), key=len, reverse=True):
+        word = name.replace("\\", "/").strip("/")
+        among = [x for x in frames if x.topic.strip("/") == word] or frames
+        whole, loose = (re.compile(edges % re.escape(word), re.IGNORECASE) for edges in _EDGES)
+        own = [x for x in among if whole.search(x.stream)]
+        own = own or [x for x in among if loose.search(x.stream)]
+        found[name] = _placed(own, [loose.sub("", x.stream) for x in own])
+        taken = set(own)
+        frames = [x for x in frames if x not in taken]
+    return [found[name] for name in names]
+
+
+def of_one_sensor(frames: Sequence[Frame], *, listed: bool) -> list[Shot]:
+    """Files that the user `listed` one by one are a clip, in that order."""
+    if listed and not any(frame.topic for frame in frames):
+        return [Shot(x, "" if x.path else str(x.file), (x.stream, x.number)) for x in frames]
+    return _placed(frames, [frame.stream for frame in frames])
+
+
+def _placed(frames: Sequence[Frame], rests: Sequence[str]) -> list[Shot]:
+    """Files are of one clip if only their last numbers differ, or if that holds for no two."""
+    rests = ["/".join(filter(None, (x.strip("_-. ") for x in rest.split("/")))) for rest in rests]
+    shared = commonpath([dirname(rest) for rest in rests] or [""])
+    start = len(shared) + 1 if shared else 0
+    folders, topics = defaultdict(list), defaultdict(set)
+    for frame, rest in zip(frames, rests, strict=True):
+        folder, slash, stem = rest[start:].rpartition("/")
+        clip = folder + slash + (_NUMBER.sub("#", stem) if frame.path else stem)
+        if frame.topic:
+            clip = frame.stream.removesuffix(frame.topic.lstrip("/")).rstrip("/")
+            topics[clip].add(frame.topic)
+        folders[folder].append(Shot(frame, clip, (rest[start:], frame.number)))
+    for bag, names in topics.items():
+        if len(names) > 1:
+            raise InputError(
+                f"{bag} has several topics that could be meant: {sorted(names)}. Name yours in "
+                "full, as cameras under [preprocess] or as sensor under [preprocess.pillars]."
+            )
+    shots = []
+    for folder, own in folders.items():
+        apart = own[0].frame.path and len({shot.clip for shot in own}) == len(own)
+        shots += [replace(shot, clip=folder) for shot in own] if apart else own
+    return sorted(shots, key=lambda x: (natural(x.clip), x.clip, natural(x.key[0]), x.key[1] or 0))
+
+
+def moments(sensors: Sequence[Sequence[Shot]], where: str) -> list[Moment]:
+    """A frame of each sensor, matched to the first sensor's by name or else by time."""
+    first, *others = sensors
+    columns: list[Sequence[Frame | None]] = [[shot.frame for shot in first]]
+    columns += [_partners(first, other, where) for other in others]
+    found = [
+        Moment(shot.clip, tuple(filter(None, frames)))
+        for shot, frames in zip(first, zip(*columns, strict=True), strict=True)
+        if all(frames)
+    ]
+    if not found:
+        raise InputError(
+            f"{where}: the sensors never have frames within {_APART_NS / 1e9:g} s of each other. "
+            "Check that they are of one drive, and share a clock."
+        )
+    return [x for _, clip in groupby(found, lambda x: x.clip) for x in _split_at_gaps(list(clip))]
+
+
+def _partners(first: Sequence[Shot], other: Sequence[Shot], where: str) -> list[Frame | None]:
+    lone = other[0].frame.kind if len(other) == 1 else None
+    if (lone == "array" and not other[0].key[0]) or (lone == "sweep" and len(first) == 1):
+        return [other[0].frame] * len(first)  # table.npy serves every sample
+    both = (*first, *other)
+    if all(shot.frame.time_ns is not None for shot in both):
+        return _nearest(first, other)
+    ours, theirs = ({shot.key: shot.frame for shot in shots} for shots in (first, other))
+    for shot in both:
+        own, rest = (ours, other) if shot.key not in theirs else (theirs, first)
+        if shot.key not in ours or shot.key not in theirs:
+            raise InputError(
+                f"{where}: '{own[shot.key].name}' has no partner among the frames like "
+                f"'{rest[0].frame.name}'. Give every sensor the same frames, with names that "
+                "differ only by the sensor's name in [preprocess]."
+            )
+        if shot.frame not in (ours[shot.key], theirs[shot.key]):
+            raise InputError(
+                f"{where}: '{shot.frame.name}' is one of two frames of one sensor and one "
+                "moment. Keep one."
+            )
+    return [theirs[shot.key] for shot in first]
+
+
+def _nearest(first: Sequence[Shot], other: Sequence[Shot]) -> list[Frame | None]:
+    """Two frames are partners if each is the nearest to the other, so a lost frame has none."""
+    bags: dict[object, tuple[list[Frame], list[Frame]]] = defaultdict(lambda: ([], []))
+    for side, shots in enumerate((first, other)):
+        for shot in shots:
+            bags[shot.frame.topic and shot.frame.file][side].append(shot.frame)
+    partners = {}
+    for ours, theirs in filter(all, bags.values()):
+        a, b = (np.array([x.time_ns for x in frames], np.int64) for frames in (ours, theirs))
+        there, back = _closest(a, b), _closest(b, a)
+        for i in np.flatnonzero(
+            (back[there] == np.arange(len(a))) & (abs(b[there] - a) <= _APART_NS)
+        ):
+            partners[ours[i]] = theirs[there[i]]
+    return [partners.get(shot.frame) for shot in first]
+
+
+def _closest(times: np.ndarray, among: np.ndarray) -> np.ndarray:
+    order = np.argsort(among, kind="stable")
+    middles = among[order][:-1] + np.diff(among[order]) // 2
+    return np.asarray(order[np.searchsorted(middles, times)])
+
+
+def _split_at_gaps(clip: list[Moment]) -> list[Moment]:
+    times = [moment.frames[0].time_ns for moment in clip]
+    if len(clip) < 3 or None in times:
+        return clip
+    steps = np.diff(np.array(times, np.int64))
+    parts = np.cumsum(np.append(False, steps > _GAP * max(float(np.median(steps)), 1)))
+    return [replace(x, clip=f"{x.clip} {part}") for x, part in zip(clip, parts, strict=True)]
