@@ -71,6 +71,10 @@ def operators(image=IMAGE):
         "pad_value": build.pad(x, [(0, 0), (1, 2), (0, 1), (0, 0)], 0.5),
         "upsample": on(ops.Upsample((2, 3)), x),
     }
+    grid = build.binary("mul", build.take(build.take(y, 3, range(2)), 1, range(7)), 0.4)
+    cases["grid_sample"] = on(ops.GridSample(), x, grid)
+    fixed = build.constant(noise(image[0], 5, 6, 2))
+    cases["grid_sample_nearest"] = on(ops.GridSample("nearest", "border", True), x, fixed)
     for name in ("half_pixel", "align_corners", "asymmetric"):
         cases[f"bilinear_{name}"] = on(ops.Bilinear((20, 17), name), x)
     for name in UNARY:
@@ -84,7 +88,7 @@ def operators(image=IMAGE):
 
 
 def host_operators():
-    """Those that work on plain integers, which no NPU is given."""
+    """Those that work on 64-bit indices or on plain integers, which no NPU is given as they are."""
     x, on = build.placeholder("x", IMAGE), build.apply
     indices = exact.cast(build.binary("mul", build.placeholder("y", IMAGE), 2), exact.INT64)
     few = build.reshape(build.take(build.take(indices, 1, [0]), 2, range(3)), (4, 6))
@@ -95,6 +99,10 @@ def host_operators():
         "top_k": on(ops.TopK(2, 5), x),
         "top_k_indices": on(ops.TopK(3, 3, largest=False, output=1), x),
     }
+    rows, places = build.reshape(x, (-1, IMAGE[3])), build.reshape(few, [-1])
+    updates = build.reshape(build.take(build.placeholder("z", IMAGE), 1, range(2)), (24, -1))
+    for name in ("none", "add", "mul", "max", "min"):
+        cases[f"scatter_{name}"] = on(ops.Scatter(name), rows, places, updates)
     a = exact.cast(indices, plain("int32"))
     b = exact.apply("add", a.element.dtype, exact.apply("mul", a.element.dtype, a, a), 1)
     p, q = (exact.apply("less", a.element.dtype, a, bound) for bound in (2, -1))

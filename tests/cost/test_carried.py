@@ -34,10 +34,10 @@ def flow(nodes, trips=5):
 @pytest.mark.parametrize(
     ("model", "macs"),
     [
-        (single("Conv", VOLUME, noise(6, 2, 3, 3, 3), group=2), 6 * 4**3 * 2 * 27),
+        (single("Conv", (*VOLUME, 3), noise(6, 2, 3, 3, 3, 3), group=2), 6 * 4**3 * 2 * 81),
         (single("ConvTranspose", VOLUME, noise(4, 5, 2, 2, 2), strides=[2] * 3), 6**3 * 4 * 5 * 8),
-        (single("GridSample", (1, 3, 8, 8), noise(1, 5, 7, 2)), 3 * 5 * 7 * 4),
-        (single("GridSample", VOLUME, noise(1, 2, 2, 2, 3)), 4 * 8 * 8),
+        (single("GridSample", (1, 3, 8, 8), noise(1, 5, 7, 2), mode="cubic"), 3 * 5 * 7 * 16),
+        (single("GridSample", (1, 4, 20, 6, 6), noise(1, 2, 2, 2, 3)), 4 * 8 * 8),
         (single("Einsum", (2, 3, 3), noise(3, 5), equation="...ii,ij->...j"), 2 * 3 * 5),
         (single("Det", (2, 6, 6)), 2 * 6**3 // 3),
         (single("Acosh", (2, 6, 6)), 0),

@@ -31,12 +31,12 @@ ACCELERATED, HOSTED = zoo.operators(), zoo.host_operators()
 ATTENTION = rewrite(zoo.graph_of({"attention": networks.attention(6, 2, 6)}), recognise_attention)
 CASES = ACCELERATED | HOSTED | dict(ATTENTION.outputs)  # which every back end is given decomposed
 NOT_COMPUTED = {"Constant", "Input", "Opaque"}
-NOT_IN_TFLITE = {"GatherElements", "TopK"}
+NOT_IN_TFLITE = {"GatherElements", "GridSample", "Scatter", "TopK"}
 LEFT_TO_THE_HOST = {  # of the accelerated cases
-    "ethos-u65-512": "",
-    "orin-dla": """arg_max atan ceil concat cos div elu exp floor layer_norm log matmul
-        max_pool_dilated mish pow reciprocal reduce_min round rsqrt select sign sin softplus sqrt
-        transpose""",
+    "ethos-u65-512": "grid_sample grid_sample_nearest",
+    "orin-dla": """arg_max atan ceil concat cos div elu exp floor grid_sample grid_sample_nearest
+        layer_norm log matmul max_pool_dilated mish pow reciprocal reduce_min round rsqrt select
+        sign sin softplus sqrt transpose""",
     "sa8775p": "",
 }
 every_case = pytest.mark.parametrize("name", CASES)
@@ -173,7 +173,8 @@ def test_each_npu_takes_it_or_is_known_not_to(target):
 
     refused = sorted(name for name, node in ACCELERATED.items() if is_refused(node))
     assert refused == LEFT_TO_THE_HOST[target].split()
-    assert all(map(backend.check_support, HOSTED.values()))
+    for node in HOSTED.values():
+        assert not backend.predicted_placement(zoo.graph_of({"y": node})).runs(node)
 
 
 @pytest.mark.parametrize("target", LEFT_TO_THE_HOST)

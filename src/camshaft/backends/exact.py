@@ -1,6 +1,6 @@
 """The nodes that an NPU would accept and then round: it takes FP16 for float32 and for integers."""
 
-from camshaft.ir import FLOAT, Graph, Node, exact, ops
+from camshaft.ir import FLOAT, INDEX, Graph, Node, exact, ops
 from camshaft.passes.sentinels import HUGE, is_huge
 from camshaft.passes.weights import is_layer
 from camshaft.quantize.unquantized import FEW_CONSTANTS
@@ -24,6 +24,17 @@ def exact_nodes(core: Graph) -> dict[Node, str]:
             found[node] = INTEGERS
     narrowed = any(x.element.quantized or x.element.dtype == "f2" for x in core.nodes)
     return dict.fromkeys(_wide_floats(core) if narrowed else (), FLOATS) | found
+
+
+def serving_indices(graph: Graph) -> set[Node]:
+    """The int32 nodes whose values are only ever indices, or are made into them."""
+    found, outputs = set[Node](), set(graph.outputs.values())
+    for node in reversed(graph.operations):
+        serves = (x in found or node not in x.data for x in graph.readers[node])
+        plain = isinstance(node.op, ops.Exact | ops.Movement | ops.Convert)
+        if plain and node.element == INDEX and node not in outputs and all(serves):
+            found.add(node)
+    return found
 
 
 def _has_integers(node: Node) -> bool:

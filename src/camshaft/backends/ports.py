@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from camshaft.backends.exact import serving_indices
 from camshaft.ir import Array, Element, Graph, Node, Shape, build, exact, ops, plain, quantized
 from camshaft.results import Io, Layout, Port
 
@@ -170,10 +171,17 @@ def _entries(
             and (not node.element.quantized or node.element.dtype == "u1")
         ):
             yield from _entries(graph, reader, perm)
+        elif _narrows_indices(graph, reader):
+            yield reader, perm
         else:
             stays = True
     if stays:
         yield node, perm
+
+
+def _narrows_indices(graph: Graph, node: Node) -> bool:
+    from_int64 = isinstance(node.op, ops.Convert) and node.inputs[0].element == exact.INT64
+    return from_int64 and node in serving_indices(graph)
 
 
 def _parts(node: Node) -> Iterator[tuple[Node, tuple[int, int, int] | None]]:

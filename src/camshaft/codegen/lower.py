@@ -14,6 +14,7 @@ from camshaft.codegen import (
     matmul,
     movement,
     plain,
+    sampling,
 )
 from camshaft.codegen.fields import is_activation, item
 from camshaft.codegen.isa import Isa
@@ -128,6 +129,7 @@ _LOWERINGS: tuple[tuple[type[ops.Op], Callable[[Node], bool], Lowering], ...] = 
     (ops.Exact, plain.is_reduction, plain.reduce),
     (ops.Gather, _always, movement.gather),
     (ops.GatherElements, plain.has_indices, movement.gather_elements),
+    (ops.GridSample, sampling.is_sampling, sampling.grid_sample),
     (ops.LayerNorm, _all_integer, arithmetic.layer_norm),
     (ops.MatMul, _all_integer, matmul.lower),
     (ops.MatMul, plain.is_float, float_layers.matmul),
@@ -136,6 +138,7 @@ _LOWERINGS: tuple[tuple[type[ops.Op], Callable[[Node], bool], Lowering], ...] = 
     (ops.Reduce, _all_integer, arithmetic.reduce),
     (ops.Reduce, plain.is_reduction, plain.reduce),
     (ops.Reshape, _always, movement.reshape),
+    (ops.Scatter, sampling.is_scatter, sampling.scatter),
     (ops.Select, plain.is_pointwise, plain.pointwise),
     (ops.Slice, _always, movement.slice_),
     (ops.Softmax, _all_integer, arithmetic.softmax),

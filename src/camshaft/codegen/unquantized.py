@@ -15,8 +15,12 @@ def for_kernels(node: Node) -> Node | None:
     """Gives the same value by other nodes, or None if this one stays as it is."""
     op = node.op
     only_moves = isinstance(op, MOVES) and not isinstance(op, ops.MaxPool)
+    only_moves |= op == ops.Scatter("none")
     if not node.inputs or not node.size or only_moves or isinstance(op, ops.Convert | ops.Opaque):
         return None
+    if isinstance(op, ops.GridSample) and node.inputs[1].element != FLOAT:
+        node = node.on(node.inputs[0], build.as_type(node.inputs[1], FLOAT))
+        return for_kernels(node) or node
     on_integers = integer.is_integer(node) and integer.has_integer_form(op)
     if on_integers or (isinstance(op, ops.ArgMax) and is_activation(node.inputs[0])):
         return None
@@ -24,8 +28,7 @@ def for_kernels(node: Node) -> Node | None:
     if element is None:
         return None
     wide = replace(
-        node,
-        inputs=tuple(build.as_type(x, element) for x in node.inputs),
+        node.on_data(*(build.as_type(x, element) for x in node.data)),
         element=node.element if _has_own_type(op) else element,
     )
     result = _decomposed(wide) or wide
@@ -42,9 +45,9 @@ def _has_own_type(op: ops.Op) -> bool:
 def _working_type(node: Node) -> Element | None:
     """A type that has kernels, and holds all the values of its operands."""
     last = node.inputs[-1].element
-    if isinstance(node.op, ops.Exact | ops.ArgMax | ops.TopK) and exact.is_plain_integer(last):
+    if isinstance(node.op, ops.Exact | ops.ArgMax | ops.Indexing) and exact.is_plain_integer(last):
         return next(x for x in (INDEX, exact.INT64, last) if np.can_cast(last.dtype, x.dtype))
-    fits = all(x.element.quantized or x.element == FLOAT or item(x) <= 2 for x in node.inputs)
+    fits = all(x.element.quantized or x.element == FLOAT or item(x) <= 2 for x in node.data)
     return FLOAT if fits else None
 
 

@@ -27,7 +27,8 @@ def core_work(node: Node) -> Work:
     if isinstance(node.op, ops.MaxPool | ops.AveragePool):
         elements = max(elements, node.size * node.op.window.kernel[0] * node.op.window.kernel[1])
     elements = max(elements, node.op.values(*(x.shape for x in node.inputs)))
-    lanes = max(x.element.dtype.itemsize for x in activations)  # wider values fill more of them
+    # Wider values fill more lanes. Indices and coordinates are few beside them.
+    lanes = max(x.element.dtype.itemsize for x in (node, *node.data) if not x.constant)
     return Work(
         array_macs=node.macs * lanes,
         elements=elements * lanes,

@@ -167,7 +167,7 @@ class _Counter:
         return narrow * (speed.w8a16 if self._bits(x) > 8 else 1)
 
     def _elements(self, node: Node) -> float:
-        op, tensors = node.op, [node, *(x for x in node.inputs if not x.constant)]
+        op, tensors = node.op, [node, *(x for x in node.data if not x.constant)]
         # Indices are few beside the values that they are found in.
         lanes = max(map(self._bits, tensors[isinstance(op, ops.ArgMax) :]), default=8) / 8
         if isinstance(op, ops.Convert):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from camshaft.ir import Node, build
+from camshaft.ir import Node, Window, build
 from camshaft.ir.build import binary, reduce, unary
 
 
@@ -63,3 +63,21 @@ def tiled(x: Node, repeats: Sequence[int]) -> Node:
     for axis, (size, count) in enumerate(zip(x.shape, repeats, strict=True)):
         x = build.take(x, axis, np.tile(np.arange(size), count))
     return x
+
+
+def stacked_planes(x: Node, window: Window, groups: int = 1) -> Node:
+    """A volume [batch, depth, height, width, channels] as images for a 2-D convolution.
+
+    The window's rows slide over the depth. Each of its placings gives one image, whose channels
+    are by group, then by the plane that they come from.
+    """
+    (taps, _), (stride, _), (dilation, _) = window.kernel, window.stride, window.dilation
+    count, images = window.output(x.shape)[0], []
+    for index in range(x.shape[0]):
+        planes = build.reshape(build.take(x, 0, [index]), x.shape[1:])
+        planes = build.pad(planes, [window.pads[::2], (0, 0), (0, 0), (0, 0)])
+        starts = range(0, taps * dilation, dilation)
+        shifted = [build.take(planes, 0, range(i, i + count * stride, stride)) for i in starts]
+        images.append(build.concat(shifted, 3))
+    order = np.arange(taps * x.shape[4]).reshape(taps, groups, -1).swapaxes(0, 1)
+    return build.take(build.concat(images, 0), 3, order.ravel())

@@ -5,6 +5,7 @@ one when each input is a moved dequantized value, and all of its readers lead th
 one quantized type. Whatever else the model computes in float stays in float.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -43,8 +44,9 @@ def absorb(graph: Graph) -> Graph:
     rounded: dict[Node, Node] = {}  # a float node, computed straight into its wanted type
     for node in graph.nodes:
         became[node] = node.on(*(became[x] for x in node.inputs))
-        sources = [exact.get(x) for x in node.inputs]
-        nearest = [exact.get(x) or rounded.get(x) for x in node.inputs]
+        data = node.data
+        sources = [exact.get(x) for x in data]
+        nearest = [exact.get(x) or rounded.get(x) for x in data]
         if isinstance(node.op, ops.Convert) and node.element == node.inputs[0].element:
             became[node] = became[node.inputs[0]]
         elif _dequantizes(node):
@@ -55,17 +57,24 @@ def absorb(graph: Graph) -> Graph:
             became[node] = node.on(sources[0])
         elif node.element != FLOAT or not any(nearest):
             continue
-        elif moved := _moved(node, sources):
+        elif moved := _moved(_placed(node, exact, became), sources):
             exact[node] = moved
         elif node not in wanted:
             continue
         elif _commutes(node) and not (_is_clip(node) and sources[0]):
-            operands = [near or became[x] for near, x in zip(nearest, node.inputs, strict=True)]
-            inputs = tuple(_converted(x, wanted[node], node, graph) for x in operands)
-            rounded[node] = replace(node, inputs=inputs, element=wanted[node])
-        elif computed := _computed(node, sources, wanted[node], graph):
+            operands = [near or became[x] for near, x in zip(nearest, data, strict=True)]
+            inputs = (_converted(x, wanted[node], node, graph) for x in operands)
+            rounded[node] = replace(became[node].on_data(*inputs), element=wanted[node])
+        elif computed := _computed(_placed(node, exact, became), sources, wanted[node], graph):
             rounded[node] = computed
     return ending_in(graph, became)
+
+
+def _placed(node: Node, exact: Mapping[Node, Node], became: Mapping[Node, Node]) -> Node:
+    """The node with its indices or coordinates as they are stored."""
+    if not node.operands(*ops.PLACES):
+        return node
+    return node.on(*(exact.get(x) or became[x] for x in node.inputs)).on_data(*node.data)
 
 
 def _dequantizes(node: Node) -> bool:
@@ -131,9 +140,9 @@ def _moved(node: Node, sources: list[Node | None]) -> Node | None:
         return None
     if isinstance(op, ops.Pad) and element.real(element.store(np.array(op.value))) != op.value:
         return None
-    if all(x.constant for x in inputs) and not isinstance(op, ops.Pad):
+    if all(x.constant for x in inputs) and not isinstance(op, ops.Pad | ops.Indexing):
         return build.constant(op.evaluate(*(x.value for x in inputs)), element)
-    return replace(node, inputs=inputs, element=element)
+    return replace(node.on_data(*inputs), element=element)
 
 
 def _computed(
@@ -155,7 +164,7 @@ def _computed(
         if bias is None:
             return None
         inputs += [weights, bias]
-    result = replace(node, inputs=tuple(inputs), element=_widened(element, dtype))
+    result = replace(node.on_data(*inputs), element=_widened(element, dtype))
     return _converted(result, element, node, graph)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from camshaft.ir import build, ops
 from camshaft.ir.graph import Node, walk
 from camshaft.ir.types import BOOL as BOOL
-from camshaft.ir.types import INDEX, Element, plain
+from camshaft.ir.types import INDEX, Array, Element, plain
 
 INT64 = plain(np.int64)
 EXACT_IN_FLOAT32 = 1 << 24
@@ -48,6 +48,8 @@ def magnitude(node: Node, depth: int = 8) -> int:
             size = sizes[0] * sizes[1]
         case ops.Exact("sum"):
             size = sizes[0] * node.inputs[0].size // node.size
+        case ops.Scatter(reduction="add" | "mul"):
+            size = limit
         case ops.Pad(_, value):
             size = max(sizes[0], int(abs(value)))
         case _:
@@ -111,6 +113,18 @@ def apply(
         node = _in_type(op, operands, INDEX)
     wraps = not np.can_cast(node.element.dtype, dtype)
     return build.convert(node, plain(dtype)) if wraps else node
+
+
+def from_front(indices: Node, sizes: Array) -> Node:
+    """Indices in int32 with the sizes added to the negative ones, by arithmetic that NPUs have."""
+    if indices.constant:
+        return build.constant(
+            np.where(indices.value < 0, indices.value + sizes, indices.value), INDEX
+        )
+    sign = apply("max", INDEX.dtype, apply("min", INDEX.dtype, indices, 0), -1)
+    return apply(
+        "sub", INDEX.dtype, indices, apply("mul", INDEX.dtype, sign, build.constant(sizes, INDEX))
+    )
 
 
 def _in_type(op: ops.Exact, operands: Sequence[Node | int], element: Element) -> Node:

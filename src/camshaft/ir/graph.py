@@ -11,7 +11,7 @@ from math import prod
 from types import UnionType
 from typing import TypeAlias
 
-from camshaft.ir.ops.base import MultiResult, Op, Role
+from camshaft.ir.ops.base import PLACES, MultiResult, Op, Role
 from camshaft.ir.ops.leaves import Constant, Input
 from camshaft.ir.printer import format_graph
 from camshaft.ir.types import Array, Element, Rounding, Shape
@@ -94,6 +94,16 @@ class Node:
     def operands(self, *roles: Role) -> tuple["Node", ...]:
         """Its inputs that have one of these roles."""
         return tuple(x for index, x in enumerate(self.inputs) if self.op.role(index) in roles)
+
+    @property
+    def data(self) -> tuple["Node", ...]:
+        """Its inputs but for indices and coordinates."""
+        return tuple(x for index, x in enumerate(self.inputs) if self.op.role(index) not in PLACES)
+
+    def on_data(self, *data: "Node") -> "Node":
+        """The same operator on other `data`, at the same indices or coordinates."""
+        given, roles = iter(data), map(self.op.role, count())
+        return self.on(*(x if next(roles) in PLACES else next(given) for x in self.inputs))
 
     def behind(self, kinds: type[Op] | UnionType) -> "Node":
         """The nearest node of another kind along first operands: itself, if it is one."""

@@ -1,9 +1,9 @@
 """Running a node on stored values, and the fixed-point factors and tables that operators share.
 
 With each operator's `steps`, this is the specification of the generated C. A node is an integer
-node when it and all of its inputs are quantized. Activations into and out of one have one width;
-only Convert changes it. Under Rounding.FLOAT every float step is a single float32 operation, never
-fused.
+node when it and all of its inputs are quantized, but for indices and coordinates. Activations into
+and out of one have one width; only Convert changes it. Under Rounding.FLOAT every float step is a
+single float32 operation, never fused.
 """
 
 from __future__ import annotations
@@ -28,8 +28,10 @@ def evaluate(node: Node, inputs: list[Array], rounding: Rounding) -> Array:
             result = op.pick(node, rounding, *inputs)
         elif form is ops.IntegerForm.RESCALES and is_integer(node):
             centred = [
-                x.astype(np.int64) - operand.element.zeros(x.ndim)
-                for x, operand in zip(inputs, node.inputs, strict=True)
+                operand.element.real(x)
+                if op.role(index) in ops.PLACES
+                else x.astype(np.int64) - operand.element.zeros(x.ndim)
+                for index, (x, operand) in enumerate(zip(inputs, node.inputs, strict=True))
             ]
             steps = op.steps(node, rounding, *centred)
             result = np.clip(steps + node.element.zero, *output_limits(node, rounding))
@@ -51,7 +53,7 @@ def has_integer_form(op: ops.Op) -> bool:
 
 
 def is_integer(node: Node) -> bool:
-    return node.element.quantized and all(operand.element.quantized for operand in node.inputs)
+    return node.element.quantized and all(operand.element.quantized for operand in node.data)
 
 
 def output_limits(node: Node, rounding: Rounding) -> tuple[int, int]:

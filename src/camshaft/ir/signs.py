@@ -17,11 +17,14 @@ def never_negative(node: Node, depth: int = 8) -> bool:
         even = op.function == "power" and op.parameters[0] % 2 == 0
         if clipped or even or ops.UNARY[op.function].never_negative:
             return True
+    if isinstance(op, ops.ArgMax) or (isinstance(op, ops.TopK) and op.output):
+        return True
     if isinstance(op, ops.Softmax) or (ops.applies(op, "mul") and len(set(node.inputs)) == 1):
         return True
     keeps_sign = isinstance(op, ops.Movement | ops.Reduce | ops.AveragePool | ops.Convert)
     keeps_sign |= ops.applies(op, "add", "mul", "div", "max", "min", "reciprocal", "power")
+    keeps_sign |= op in (ops.Exact("max"), ops.Exact("min"))
     if not depth or not keeps_sign or (isinstance(op, ops.Pad) and op.value < 0):
         return False
-    either = any if ops.applies(op, "max") else all
+    either = any if ops.applies(op, "max") or op == ops.Exact("max") else all
     return either(never_negative(x, depth - 1) for x in node.inputs)

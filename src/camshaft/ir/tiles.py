@@ -71,7 +71,8 @@ class Cutter:
         """Computes a tile, and holds it for the node's readers."""
         needs, op, starts = _operand_tiles(node, tile), node.op, [0] * node.rank
         for halo in _halos(node, tile):
-            given = needs[0][halo.operand_axis % node.inputs[0].rank]
+            first = next(index for index in range(len(needs)) if index not in halo.whole)
+            given = needs[first][halo.operand_axis % node.inputs[first].rank]
             op, starts[halo.axis] = op.tile(node, halo, tile[halo.axis], given)
         inputs = tuple(self.read(*need, node) for need in zip(node.inputs, needs, strict=True))
         idle = isinstance(op, ops.Slice | ops.Pad) and op.shape(inputs[0].shape) == inputs[0].shape

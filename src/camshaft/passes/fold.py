@@ -7,6 +7,7 @@ import numpy as np
 
 from camshaft.ir import (
     FLOAT,
+    INDEX,
     Node,
     Outcome,
     Rounding,
@@ -215,6 +216,18 @@ def slice_one_part(node: Node, op: ops.Slice, _: Uses) -> Outcome:
     return "it spans several parts"
 
 
+@rule()
+def narrow_first(node: Node, op: ops.Convert, uses: Uses) -> Outcome:
+    """The low 32 bits of a sum, a product or a move depend only on those of its operands."""
+    (x,) = node.inputs
+    if (x.element, node.element) != (exact.INT64, INDEX) or uses[x] > 1:
+        return None
+    wraps = isinstance(x.op, ops.Exact) and x.op.function in ("add", "sub", "mul")
+    if not wraps and not isinstance(x.op, ops.Reshape | ops.Slice | ops.Gather | ops.Transpose):
+        return None
+    return build.apply(x.op, *(exact.cast(operand, INDEX) for operand in x.inputs))
+
+
 RULES: tuple[Rule, ...] = (
     fold_constants,
     drop_identity,
@@ -224,6 +237,7 @@ RULES: tuple[Rule, ...] = (
     shrink_constant,
     drop_expansion,
     merge_casts,
+    narrow_first,
     cast_image_first,
     merge_slices,
     merge_concats,

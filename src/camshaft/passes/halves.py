@@ -50,7 +50,10 @@ def with_half_rounding(
             elif isinstance(old.op, ops.Convert | ops.ArgMax):
                 became[old] = old.on(*inputs)
             elif in_float and inputs and not isinstance(old.op, ops.Opaque):
-                operands = tuple(real(x, element) for x in inputs)
+                operands = tuple(
+                    x if old.op.role(index) is ops.Role.INDEX else real(x, element)
+                    for index, x in enumerate(inputs)
+                )
                 node = replace(old, inputs=operands, element=FLOAT)
                 only_moves = isinstance(old.op, ops.Movement) and not isinstance(old.op, ops.Pad)
                 if element == HALF and only_moves:

@@ -5,7 +5,8 @@ import numpy as np
 from camshaft.ir import FLOAT, Array, Graph, Node, ops, walk
 
 BOUNDED = ("sigmoid", "hardsigmoid")
-KEEP_SCALE = ops.MaxPool | ops.AveragePool | ops.Bilinear | ops.Reduce | ops.Indexing
+SPATIAL = ops.MaxPool | ops.AveragePool | ops.Bilinear | ops.GridSample
+KEEP_SCALE = SPATIAL | ops.Reduce | ops.Take | ops.GatherElements | ops.TopK
 PICKERS = ("Gather", "TopK", "TOPK", "GATHER", "Resize", "GridSample")
 
 

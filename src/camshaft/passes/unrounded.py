@@ -15,7 +15,8 @@ def unrounded(graph: Graph) -> Graph:
         if isinstance(old.op, ops.Convert) and not old.element.quantized:
             became[old] = build.convert(inputs[0], old.element)
         elif inputs and integer.is_integer(old) and not isinstance(old.op, ops.Opaque):
-            reals = tuple(build.as_type(x, FLOAT) for x in inputs)
+            indices = old.on(*inputs).operands(ops.Role.INDEX)
+            reals = tuple(x if x in indices else build.as_type(x, FLOAT) for x in inputs)
             converts = isinstance(old.op, ops.Convert)
             node = reals[0] if converts else replace(old, inputs=reals, element=FLOAT)
             # A range is often all that is left of a Relu.

@@ -79,7 +79,12 @@ class _Converter:
             x = self._operand(node.inputs[0], node, bits, rules)
             inputs = [x, *_parameters(node, x.element, element, weight_bits)]
         else:
-            inputs = [self._operand(x, node, bits, rules) for x in node.inputs]
+            inputs = [
+                self._place(x, node, element)
+                if node.op.role(index) in ops.PLACES
+                else self._operand(x, node, bits, rules)
+                for index, x in enumerate(node.inputs)
+            ]
         return replace(node, inputs=tuple(inputs), element=element)
 
     def output(self, node: Node, joined: bool = False) -> Node:
@@ -98,6 +103,14 @@ class _Converter:
             return form
         made = Node(ops.Convert(), (form,), element, x.sources)
         return self._conversions.setdefault((form, element), made)
+
+    def _place(self, x: Node, node: Node, result: Element) -> Node:
+        """An index stays as it is. A grid has 16 bits, in a range that needs no calibration."""
+        form = self.quantized_of[x]
+        if not isinstance(node.op, ops.GridSample):
+            return form
+        element = node.op.grid_type(node.inputs[0].shape) if result.quantized else result
+        return build.as_type(form, element) if form.constant else self._converted(form, element, x)
 
     def _operand(self, x: Node, node: Node, bits: int, rules: Rules) -> Node:
         shared = integer.only_picks(node.op)

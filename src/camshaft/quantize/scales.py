@@ -22,7 +22,7 @@ def integer_nodes(graph: Graph, activations: Collection[Node]) -> list[Node]:
     indices: set[Node] = set()
     chosen = []
     for node in graph.operations:
-        varying = [x for x in node.inputs if x in activations]
+        varying = [x for x in node.data if x in activations]
         if isinstance(node.op, ops.Convert):
             source = node.inputs[0].element
             if not source.quantized and source.dtype.kind in "iu" and source.width > 16:
@@ -67,7 +67,7 @@ def share_scales(
             groups.update(dict.fromkeys(other, own))
 
     for node, bits in widths.items():
-        operands = [(x, bits) for x in dict.fromkeys(node.inputs) if x in statistics]
+        operands = [(x, bits) for x in dict.fromkeys(node.data) if x in statistics]
         for slot in [*operands, (node, bits)] if node in statistics else operands:
             groups.setdefault(slot, [slot])
             dictated[slot] = _dictated(graph, *slot, widths, rules)
@@ -77,7 +77,7 @@ def share_scales(
         all_alike = len({required(groups[slot]) for slot in operands}) == 1
         for slot in operands:
             other, x = groups[slot], slot[0]
-            if len(node.inputs) == 1:
+            if len(node.data) == 1:
                 shares = True
             elif required(other) or required(own):
                 shares = required(own) in (None, required(other)) and all_alike
@@ -135,7 +135,7 @@ def _better_equal(node: Node) -> tuple[Node, ...]:
 
 
 def _keeps_apart(node: Node) -> bool:
-    op = node.behind(ops.Reshape | ops.Transpose).op
+    op = node.behind(ops.Reshape | ops.Transpose | ops.Indexing).op
     return isinstance(op, ops.Concat) and op.apart
 
 

@@ -46,7 +46,9 @@ def following(source: Node, graph: Graph, seen: Seen) -> set[Node]:
     unseen, readers = {source}, set()
     for node in graph.operations:
         masked = node in seen and seen[node].masked
-        if not masked and not unseen.isdisjoint(node.inputs):
+        # Indices and coordinates only say where to look, in data whose range was seen.
+        has_data = any(x in seen and seen[x].varied for x in node.data)
+        if not masked and not unseen.isdisjoint(node.data if has_data else node.inputs):
             readers.add(node)
             if node not in seen or not seen[node].varied or not _has_own_range(node, unseen):
                 unseen.add(node)

@@ -24,9 +24,22 @@ LARGE = build.placeholder("large", (1, 37, 48, 4))
 DEEP = build.placeholder("deep", (1, 6, 6, 240))
 on_both = pytest.mark.parametrize("target", ["orin-dla", "orin-gpu"])
 ON_THE_GPU = {
-    *("arg_max", "atan", "ceil", "cos", "div", "elu", "exp", "floor", "layer_norm", "log"),
+    *(
+        "arg_max",
+        "atan",
+        "ceil",
+        "cos",
+        "div",
+        "elu",
+        "exp",
+        "floor",
+        "grid_sample",
+        "grid_sample_nearest",
+        "layer_norm",
+        "log",
+    ),
     *("matmul", "max_pool_dilated", "mish", "pow", "reciprocal", "reduce_min", "round", "rsqrt"),
-    *("select", "sign", "sin", "softplus", "sqrt"),
+    *("select", "sign", "sin", "softplus", "sqrt", "grid_sample", "grid_sample_nearest"),
 }
 BEYOND_A_LIMIT = {
     "wide_dilation": zoo.conv(LARGE, dilation=(16, 20), pads=(16, 20, 16, 20)),

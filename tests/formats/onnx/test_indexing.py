@@ -85,3 +85,34 @@ def test_a_carried_operator_runs_once_for_all_of_its_results(monkeypatch):
         for found in (reference.run(graph, {"x": x}), native.run({"x": x})):
             np.testing.assert_array_equal(found["y0"], x.ravel()[found["y1"]])
     assert len(runs) == 4
+
+
+@pytest.mark.parametrize("dtype", ["float", "int64"])
+@pytest.mark.parametrize("reduction", ["none", "add", "mul", "max", "min"])
+@pytest.mark.parametrize(
+    ("operator", "indices", "expanded", "updates"),
+    [
+        ("ScatterND<", [7, 1], [7, 1], [7, 4, 3]),
+        ("ScatterND<", [2, 3, 2], [2, 3, 2], [2, 3, 3]),
+        ("ScatterElements<axis=1,", [4, 6, 2], [4, 6, 2], [4, 6, 2]),
+        ("ScatterElements<axis=0,", [7, 1, 1], [7, 4, 3], [7, 4, 3]),
+        ("ScatterElements<axis=-1,", [5, 1, 6], [5, 4, 6], [5, 4, 6]),
+    ],
+)
+def test_a_scatter_keeps_every_bit(operator, indices, expanded, updates, reduction, dtype):
+    text = f"""({dtype}[5,4,3] x, int64{indices} i, {dtype}{updates} u) => ({dtype}[5,4,3] y) {{
+        at = Expand(i, shape)  y = {operator} reduction="{reduction}">(x, at, u) }}"""
+    rng, table = np.random.default_rng(0), TABLES[dtype]
+    feeds = {"x": table, "i": rng.integers(-3, 3, indices), "u": rng.choice(table.ravel(), updates)}
+    graph = assert_exact(parse(text, shape=expanded), feeds)
+    native = Native(graph)
+    assert not native.program.host_nodes
+    np.testing.assert_array_equal(native.run(feeds)["y"], reference.run(graph, feeds)["y"])
+
+
+def test_indices_that_repeat_along_the_channels_name_whole_rows():
+    text = """(float[1,9,8] x, int64[1,5,1] i) => (float[1,9,8] y) { at = Expand(i, shape)
+        few = GatherElements<axis=1>(x, at)  y = ScatterElements<axis=1>(x, at, few) }"""
+    graph = onnx.read(parse(text, shape=[1, 5, 8]))
+    found = {type(x.op): x.inputs[1].shape for x in graph.nodes if isinstance(x.op, ops.Indexing)}
+    assert found == {ops.Take: (5,), ops.Scatter: (5,)}

@@ -44,15 +44,13 @@ def test_the_corpus(corpus):
             model.graph.ClearField("output")
             model.graph.output.append(scores)
         graph = read(model, shapes)
-        carried = labels(graph, ops.Opaque)
-        assert set(carried) <= {"AffineGrid", "Conv", "GridSample", "ScatterElements", "ScatterND"}
         feeds = {
             x.name: (np.abs(noise(*x.shape)) * ("mask" not in x.name)).astype(x.element.dtype)
             for x in graph.inputs
         }
         tolerance = 1e-2 if "raft" in path.name else 1e-4  # its iterations magnify rounding
         # Noise shows no object, and scores near 0 are all rounding: hence a floor under the range.
-        check(model, feeds, tolerance, carried, shapes, least_range=0.01)
+        check(model, feeds, tolerance, (), shapes, least_range=0.01)
 
 
 def optimized(model, level, path):
@@ -154,18 +152,17 @@ def test_the_outputs_of_one_node_share_their_work():
 
 
 def test_what_has_no_form_is_opaque_with_a_reason():
-    text = """(float[1, 1, 3, 4, 4] x, int64[2, 1] ids) => (float[6, 2] top, int64[6, 2] where) {
+    text = """(float[1,1,2,3,4,4] x, float[1,1,1] v) => (float[1,1,2] top, int64[1,1,2] where) {
         solid = Conv (x, w)
         table = Reshape (solid, shape)
-        rows = ScatterND (table, ids, new)
+        rows = Conv (table, v)
         top, where = TopK (rows, k)
     }"""
-    model = parse(text, w=noise(1, 1, 2, 2, 2), shape=[6, 3], new=noise(2, 3), k=[2])
-    feeds = {"x": noise(1, 1, 3, 4, 4), "ids": np.array([[5], [1]])}
-    graph = check(model, feeds, opaque=["Conv", "ScatterND"])
+    model = parse(text, w=noise(1, 1, 2, 2, 2, 2), shape=[1, 1, 18], k=[2])
+    graph = check(model, opaque=["Conv", "Conv"])
     reasons = {x.name: x.op.reason for x in graph.nodes if isinstance(x.op, ops.Opaque)}
-    assert "3 dimensions" in reasons["solid"]
-    assert "'indices' is computed" in reasons["rows"]
+    assert "4 dimensions" in reasons["solid"]
+    assert "'weights' is computed" in reasons["rows"]
 
 
 def test_a_loop_takes_outer_values_along():

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-from camshaft.backends.exact import FLOATS, INTEGERS, exact_nodes
+from camshaft.backends.exact import FLOATS, INDICES, INTEGERS
 from camshaft.backends.hexagon import qnn, support
+from camshaft.backends.hexagon.indices import exact_on_host
 from camshaft.backends.hexagon.models import CompilerInput, compiler_input
 from camshaft.backends.parts import Blamed, compile_parts
 from camshaft.cost import cost_fallbacks
@@ -60,7 +61,7 @@ class Compiled:
 
 
 def place(core: Graph, rejected: Mapping[Node, str]) -> Placement:
-    return partition(core, support.check_support, POLICY, exact_nodes(core) | dict(rejected))
+    return partition(core, support.check_support, POLICY, exact_on_host(core) | dict(rejected))
 
 
 def compile_core(core: Graph, settings: qnn.Settings, most_vtcm_mb: int) -> Compiled:
@@ -73,7 +74,7 @@ def compile_core(core: Graph, settings: qnn.Settings, most_vtcm_mb: int) -> Comp
     def compile_placed(placement: Placement) -> Compiled | Blamed:
         nonlocal settings
         parts = {number: part for number, part in enumerate(placement.parts) if not part.on_host}
-        if not parts and {INTEGERS, FLOATS}.isdisjoint(placement.on_host.values()):
+        if not parts and {INTEGERS, INDICES, FLOATS}.isdisjoint(placement.on_host.values()):
             raise _nothing_runs(placement.on_host)
         given = {number: compiler_input(core, part) for number, part in parts.items()}
         attempts = {number: run(x.model, settings) for number, x in given.items()}

@@ -10,6 +10,7 @@ from itertools import cycle
 import numpy as np
 
 from camshaft.backends.hexagon import arithmetic
+from camshaft.backends.hexagon.indices import with_qnn_indexing
 from camshaft.backends.hexagon.support import check_support, is_staged_pool
 from camshaft.ir import (
     FLOAT,
@@ -41,7 +42,7 @@ _LARGEST_STRIDED_DEPTHWISE = 7
 
 @named_pass("QNN's dialect")
 def in_qnn_dialect(graph: Graph) -> Graph:
-    return _distinct_biases(in_turn(graph, _WORKAROUNDS, check_support))
+    return _distinct_biases(in_turn(with_qnn_indexing(graph), _WORKAROUNDS, check_support))
 
 
 def _distinct_biases(graph: Graph) -> Graph:

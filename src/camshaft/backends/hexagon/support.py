@@ -4,8 +4,8 @@ from functools import partial, reduce
 
 import numpy as np
 
-from camshaft.backends.exact import INDICES, INTEGERS
-from camshaft.ir import Node, Outcome, Uses, Window, build, exact, integer, ops, rule
+from camshaft.backends.exact import INTEGERS
+from camshaft.ir import INDEX, Node, Outcome, Uses, Window, build, exact, integer, ops, rule
 from camshaft.passes.lower_layers import average_as_conv
 
 # As `dialect.py` writes them. Any other is decomposed, or left to the host.
@@ -14,11 +14,13 @@ _KINDS = (
     "Elu Erf Exp Floor Gather Gelu GeluTanh Hardsigmoid Hardswish LayerNorm LeakyRelu Log MatMul "
     "Max MaxPool Min Mish Mul Pad Pow Power Prelu Reciprocal ReduceMax ReduceMean ReduceMin "
     "ReduceSum Reshape Round Rsqrt Sigmoid Sign Silu Sin Slice Softmax Softplus Sqrt Sub Tanh "
-    "Transpose Upsample"
+    "Transpose Upsample GatherElements GridSample Scatter Take TopK"
 )
 KINDS = frozenset(_KINDS.split())
 MAX_RANK = 5
 _SAFE_GATHER_LENGTH = 24
+_MOST_RANKED = 1400  # TopK takes 500 cycles a value, so beyond these a visit to the host is quicker
+_LARGEST_SCATTER = 1 << 18  # values of its result
 # At rank 5 these are rejected, crash the compiler, give wrong values or take a scalar kernel.
 _RANK_4_ONLY = (ops.ArgMax, ops.LayerNorm, ops.MatMul, ops.Pad, ops.Reduce, ops.Transpose)
 
@@ -30,10 +32,10 @@ def check_support(node: Node) -> str | None:
     op = node.op
     if isinstance(op, ops.Opaque):
         return op.reason
-    if isinstance(op, ops.Exact):
+    if isinstance(op, ops.Exact) and not _is_index_arithmetic(node, op):
         return INTEGERS
-    if isinstance(op, ops.Indexing):
-        return INDICES
+    if isinstance(op, ops.Indexing) and (reason := _indexing(node)):
+        return reason
     if isinstance(op, ops.Input | ops.Constant):
         return None
     if any(x.size == 0 for x in (node, *node.inputs)):
@@ -43,7 +45,7 @@ def check_support(node: Node) -> str | None:
     limit = 4 if isinstance(op, _RANK_4_ONLY) or function == "prelu" else MAX_RANK
     if rank > limit:
         return f"it has {rank} axes, and Hexagon takes {limit}"
-    if op.kind not in KINDS:
+    if op.kind not in KINDS and not isinstance(op, ops.Exact):
         known = integer.has_integer_form(op)
         return f"QNN has no {op.label}" if known else f"{op.label} has no integer form"
     if isinstance(op, ops.MaxPool) and op.window.dilation != (1, 1):
@@ -58,6 +60,25 @@ def check_support(node: Node) -> str | None:
         return "per-channel weights must be symmetric"
     if function in _NO_INTEGER_KERNEL and not integer.is_integer(node):
         return f"QNN has no integer {op.label}"
+    return None
+
+
+def _is_index_arithmetic(node: Node, op: ops.Exact) -> bool:
+    """QNN's int32 kernels are exact until they saturate, which no index does."""
+    bounds = op.function in ("max", "min") and node.inputs[-1].constant
+    return node.element == INDEX and (bounds or op.function in ("add", "sub", "mul"))
+
+
+def _indexing(node: Node) -> str | None:
+    op, x = node.op, node.inputs[0]
+    if any(indices.element != INDEX for indices in node.operands(ops.Role.INDEX)):
+        return "QNN has no cost for 64-bit indices"
+    if isinstance(op, ops.TopK) and (op.axis < x.rank - 1 or not op.largest):
+        return "QNN's TopK finds only the largest, along the last axis"
+    if isinstance(op, ops.TopK) and x.size > _MOST_RANKED:
+        return f"the host ranks more than {_MOST_RANKED} values sooner"
+    if isinstance(op, ops.Scatter) and (op.reduction != "none" or x.size > _LARGEST_SCATTER):
+        return "QNN has no cost for a scatter that is large, or that combines values"
     return None
 
 

@@ -103,7 +103,10 @@ def for_gpu(graph: Graph) -> Graph:
         elif isinstance(old.op, ops.Conv | ops.ConvTranspose) and x.element.quantized:
             became[old] = replace(old, inputs=tuple(inputs), element=element)
         else:
-            inputs = [real_constant(y, element) if y.constant else y for y in inputs]
+            inputs = [
+                real_constant(y, element) if y.constant and is_real(y.element) else y
+                for y in inputs
+            ]
             became[old] = replace(old, inputs=tuple(inputs), element=element)
     return ending_in(graph, became)
 

@@ -9,6 +9,7 @@
 #include "softmax.h"
 #include "plain_ops.h"
 #include "float_gemm.h"
+#include "sampling.h"
 
 static int call_host(const struct host *s, const struct call *call) {
     char *const *spaces = call->spaces;

@@ -27,7 +27,7 @@ enum rule {
     RULE_FLOAT, RULE_FIXED, RULE_FIXED_WIDE,
     RULE_SIGNED, RULE_RECTIFIED, RULE_DOUBLE, RULE_PRELU, RULE_RESIDUAL
 };
-enum function { ADD, SUB, MUL, PRELU, MAX, MIN, SUM };
+enum function { ADD, SUB, MUL, PRELU, MAX, MIN, SUM, REPLACE };
 enum kind { SIGNED, UNSIGNED, REAL, TRUTH };
 enum type { F32, S32, S64, U64 };
 
@@ -236,6 +236,29 @@ struct pointwise {
 struct plain_reduce { ref x, y; int64_t function, type, count, inner; };
 struct top_k { ref x, y; int64_t type, count, inner, k, largest; };
 
+/* A place g on it is the pixel (g + 1) x gain - inset, held between `low` and `high`. */
+struct sampled_axis { int64_t size, stride, low, high; double gain, inset; };
+
+/* `a` is the grid in float32, with as many `places` for each image. Values of 4 bytes are floats.
+   A task is one place. */
+struct grid_sample {
+    ref x, a, y;
+    int64_t places, channels, nearest, x_zero;
+    double factor;
+    struct sampled_axis down, across;
+    struct output output;
+};
+
+/* Exact. Combines each of `count` rows of x with the row of y that its index in `a` names. Under
+   SUM, y holds int64 totals of the values less `zero`. Indices may repeat, so it is one task. */
+struct scatter {
+    ref x, a, y;
+    int64_t function, kind, item, index_item, zero, count, rows, channels;
+};
+
+/* Adds those totals, which are in `a`, to x. A task is one value. */
+struct add_totals { ref x, a, y; int64_t x_zero; double x_factor, a_factor; struct output output; };
+
 /* In float32. A window is `tap_count` runs of `depth` values, at the 64-bit offsets in `taps`; if
    `per_channel`, each channel has its own. Each value meets a row of the weights, which come in
    panels of two vectors. If `biased`, a panel starts with a row of biases. The nest runs over
@@ -281,7 +304,10 @@ struct host { ref x, y, offsets; int64_t node, count; };
     LARGE(POINTWISE, pointwise) \
     SMALL(PLAIN_REDUCE, plain_reduce) \
     LARGE(TOP_K, top_k) \
-    LARGE(FLOAT_GEMM, float_gemm)
+    LARGE(FLOAT_GEMM, float_gemm) \
+    LARGE(GRID_SAMPLE, grid_sample) \
+    LARGE(SCATTER, scatter) \
+    SMALL(ADD_TOTALS, add_totals)
 
 #define KERNEL_ID(id, name) id,
 enum kernel { KERNELS(KERNEL_ID, KERNEL_ID) HOST };

@@ -98,7 +98,10 @@ class Writer:
         # A convolution's emitter lays out its own weights.
         operands = node.inputs[:1] if isinstance(op, ops.SPATIAL) else node.inputs
         order = self._order(node)
-        tensors = [self._view(x, order if x.rank == len(order) else _own(x)) for x in operands]
+        tensors = [
+            self._view(x, _own(x) if x.rank != len(order) or op.role(i) in ops.PLACES else order)
+            for i, x in enumerate(operands)
+        ]
         if isinstance(op, ops.Convert):
             return {order: self._convert(node, *tensors)}
         site = writer_ops.Site(self.draft, node, order)
@@ -113,7 +116,7 @@ class Writer:
 
     def _order(self, node: Node) -> Order:
         """The order of the operands' axes: where there is a choice, that which moves least."""
-        if isinstance(node.op, ops.SPATIAL):
+        if isinstance(node.op, ops.SPATIAL | ops.GridSample):
             return build.TO_NCHW
         if isinstance(node.op, writer_ops.FIXED_AXES):
             return _own(node.inputs[0])

@@ -199,6 +199,21 @@ def _top_k(site: Site, op: ops.TopK, x: str) -> str:
     return draft.cast(indices, site.node.element.dtype) if op.output else values
 
 
+def _grid_sample(site: Site, op: ops.GridSample, x: str, grid: str) -> str:
+    mode = "bilinear" if op.mode == "linear" and site.draft.opsets[""] < 20 else op.mode
+    attributes = {"padding_mode": op.padding, "align_corners": int(op.align_corners)}
+    return site.draft.add("GridSample", x, grid, mode=mode, **attributes)
+
+
+def _scatter(site: Site, op: ops.Scatter, x: str, indices: str, updates: str) -> str:
+    """By elements: QNN has no cost for ScatterND, and TensorRT has no reductions for it."""
+    add, constant, shape = site.draft.add, site.draft.constant, site.node.inputs[2].shape
+    indices = add("Reshape", indices, constant([shape[0], 1]))
+    indices = add("Expand", indices, constant(shape)) if shape[1] > 1 else indices
+    reduction = None if op.reduction == "none" else op.reduction
+    return add("ScatterElements", x, indices, updates, reduction=reduction)
+
+
 def _pad(site: Site, op: ops.Pad, x: str) -> str:
     widths = site.draft.constant(np.transpose(site.ordered(op.widths)).ravel())
     return site.draft.add("Pad", x, widths, *([site.number(op.value)] if op.value else []))
@@ -230,12 +245,14 @@ _EMITTERS: dict[type[ops.Op], Callable[..., str]] = {
     ops.Exact: _exact,
     ops.Gather: _gather,
     ops.GatherElements: lambda site, op, *xs: site.draft.add("GatherElements", *xs, axis=op.axis),
+    ops.GridSample: _grid_sample,
     ops.LayerNorm: _layer_norm,
     ops.MatMul: lambda site, op, a, b: site.draft.add("MatMul", a, b),
     ops.MaxPool: _max_pool,
     ops.Pad: _pad,
     ops.Reduce: _reduce,
     ops.Reshape: _reshape,
+    ops.Scatter: _scatter,
     ops.Select: _select,
     ops.Slice: _slice,
     ops.Softmax: _softmax,

@@ -12,6 +12,7 @@ from typing import TypeAlias
 
 from camshaft.ir.ops.attention import Attention
 from camshaft.ir.ops.base import (
+    PLACES,
     UNCLAMPED,
     Clamp,
     Clamped,
@@ -37,12 +38,13 @@ from camshaft.ir.ops.elementwise import (
     is_pinned,
 )
 from camshaft.ir.ops.functions import BINARY, EXACT, REDUCTIONS, UNARY
-from camshaft.ir.ops.indexing import GatherElements, Indexing, Take, TopK
+from camshaft.ir.ops.indexing import GatherElements, Indexing, Scatter, Take, TopK
 from camshaft.ir.ops.layers import Conv, ConvTranspose, MatMul
 from camshaft.ir.ops.leaves import Constant, Input
 from camshaft.ir.ops.movement import Concat, Gather, Movement, Pad, Reshape, Slice, Transpose
 from camshaft.ir.ops.opaque import Opaque
 from camshaft.ir.ops.reductions import ArgMax, LayerNorm, Reduce, Softmax
+from camshaft.ir.ops.sampling import GridSample
 from camshaft.ir.ops.spatial import AveragePool, Bilinear, MaxPool, Upsample
 
 SPATIAL: TypeAlias = Conv | ConvTranspose | MaxPool | AveragePool | Upsample | Bilinear

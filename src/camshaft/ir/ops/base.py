@@ -39,6 +39,9 @@ class Role(Enum):
     COORDINATE = auto()  # a position between pixels, for which 8 bits are too few
 
 
+PLACES = (Role.INDEX, Role.COORDINATE)  # they say where, and have types of their own
+
+
 class IntegerForm(Enum):
     """What an operator does with quantized operands."""
 
@@ -136,7 +139,7 @@ class Op(ABC):
         return self.evaluate(*stored)
 
     def steps(self, node: Node, rounding: Rounding, *centred: Array) -> Array:
-        """The result under IntegerForm.RESCALES. All values are less their zero points."""
+        """The result under IntegerForm.RESCALES. Values are less their zero points; places real."""
         raise NotImplementedError(f"{self.label} has no integer kernel")
 
     @abstractmethod

@@ -56,5 +56,5 @@ def _is_exact(node: Node) -> bool:
 def _halo(node: Node, axis: int, operand_axis: int) -> ops.Halo | None:
     halo = node.op.halo(node, axis)
     # The planners take every operand to be cut.
-    planned = not isinstance(node.op, ops.MatMul | ops.Attention)
+    planned = not isinstance(node.op, ops.MatMul | ops.Attention | ops.GridSample)
     return halo if planned and halo and halo.operand_axis == operand_axis else None

@@ -12,6 +12,7 @@ from camshaft.formats.onnx.lower import (
     recurrent,
     reductions,
     resize,
+    sampling,
     spatial,
 )
 from camshaft.formats.onnx.lower.movement import MOVE_ONLY
@@ -47,5 +48,6 @@ __all__ = [
     "recurrent",
     "reductions",
     "resize",
+    "sampling",
     "spatial",
 ]

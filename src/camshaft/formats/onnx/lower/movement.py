@@ -7,10 +7,10 @@ from math import prod
 import numpy as np
 
 from camshaft.formats.formulas import tiled
-from camshaft.formats.onnx.call import NoFormError, OnnxCall, Result, axis_of, lowers
-from camshaft.formats.onnx.lower.indexing import looked_up, looked_up_by_tuples
+from camshaft.formats.onnx.call import OnnxCall, Result, axis_of, lowers
+from camshaft.formats.onnx.lower.indexing import looked_up, scattered
 from camshaft.formats.onnx.values import INT64, Computed, Known, Value, Values, leave, offset
-from camshaft.ir import Array, Node, build, exact, ops
+from camshaft.ir import Array, Node, build, exact
 
 MOVE_ONLY = frozenset(
     {"Expand", "Flatten", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Tile"}
@@ -140,7 +140,7 @@ def _gather(call: OnnxCall) -> Value:
     value, shape = call.value(), call.value().shape
     axis = axis_of(call.get("axis", 0), len(shape))
     if isinstance(call.value(1), Computed):
-        return looked_up(ops.Take(axis), value, call.value(1))
+        return looked_up(call, value, axis)
     indices = call.known(1, "indices").array
     picked = pick(value, axis, _from_front(indices, shape[axis]).ravel())
     return reshaped(picked, (*shape[:axis], *indices.shape, *shape[axis + 1 :]))
@@ -152,7 +152,7 @@ def _gather_elements(call: OnnxCall) -> Value:
     if isinstance(call.value(1), Computed):
         for other, size in enumerate(call.value(1).shape):
             value = value if other == axis else pick(value, other, range(size))
-        return looked_up(ops.GatherElements(axis), value, call.value(1))
+        return looked_up(call, value, axis)
     indices = call.known(1, "indices").array
     places: list[Array] = [*np.indices(indices.shape)]
     places[axis] = _from_front(indices, value.shape[axis])
@@ -164,7 +164,7 @@ def _gather_elements(call: OnnxCall) -> Value:
 def _gather_nd(call: OnnxCall) -> Value:
     value, batch = call.value(), call.get("batch_dims", 0)
     if isinstance(call.value(1), Computed):
-        return looked_up_by_tuples(value, call.value(1), batch)
+        return looked_up(call, value, batch)
     indices = call.known(1, "indices").array
     depth = batch + indices.shape[-1]
     given = np.moveaxis(_from_front(indices, np.array(value.shape[batch:depth])), -1, 0)
@@ -176,9 +176,9 @@ def _gather_nd(call: OnnxCall) -> Value:
 
 @lowers("ScatterND")
 def _scatter_nd(call: OnnxCall) -> Value:
-    """An assignment to a slice is a Concat; any other is a pick from the old and new rows."""
-    if call.get("reduction", "none") != "none":
-        raise NoFormError("it accumulates")
+    """An assignment to a slice is a Concat; to other fixed rows, a pick from old and new ones."""
+    if call.get("reduction", "none") != "none" or isinstance(call.value(1), Computed):
+        return scattered(call)
     value, indices = call.value(), call.known(1, "indices").array
     outer, inner = value.shape[: indices.shape[-1]], value.shape[indices.shape[-1] :]
     places = _from_front(indices, np.array(outer)).reshape(-1, len(outer)).T

@@ -1,12 +1,13 @@
-"""Convolutions and pools. One-dimensional ones become images of height 1."""
+"""Convolutions and pools. A line becomes an image of height 1, and a volume a batch of planes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from camshaft.formats.formulas import stacked_planes
 from camshaft.formats.onnx.call import NoFormError, OnnxCall, lowers
-from camshaft.formats.onnx.values import Known
+from camshaft.formats.onnx.values import Known, Value
 from camshaft.ir import Array, Node, Window, build, ops
 from camshaft.ir.window import Pair, border
 
@@ -29,7 +30,7 @@ def _pair(values: Sequence[int], fill: int) -> Pair:
     return height, width
 
 
-def _window(call: OnnxCall, image: Node, kernel: Sequence[int]) -> Window:
+def window_of(call: OnnxCall, image: Node, kernel: Sequence[int]) -> Window:
     """With the pads that the node states or that `auto_pad` implies."""
     stride, dilation = (_pair(call.get(name, ()), 1) for name in ("strides", "dilations"))
     window = Window(_pair(kernel, 1), stride, dilation)
@@ -56,35 +57,64 @@ def _rounded_up(call: OnnxCall, image: Node, window: Window) -> Window:
     return replace(window, pads=(*window.pads[:2], *_pair((after + extra).tolist(), 0)))
 
 
-def _kernel(weights: Known) -> Known:
+def kernel_of(weights: Known) -> Known:
     """As [first, height, width, second] from ONNX's [first, second, (height,) width]."""
     shape = (*weights.shape[:2], *_pair(weights.shape[2:], 1))
     return weights.moved(lambda part: part.reshape(shape).transpose(build.TO_NHWC))
 
 
-def _convolve(call: OnnxCall, op: ops.Op, image: Node, weights: Known) -> Node:
-    bias = call.optional(2)
+def convolve(op: ops.Op, image: Node, weights: Known, bias: Value | None) -> Node:
     built_in = bias if isinstance(bias, Known) else Known(np.zeros(weights.shape[0]))
     result = build.apply(op, image, weights.node, built_in.node)
     if bias is not None and bias is not built_in:
         result = build.binary("add", result, bias.node)
-    return from_image(result, call)
+    return result
 
 
 @lowers("Conv")
 def _conv(call: OnnxCall) -> Node:
+    if len(call.value().shape) == 5:
+        return _conv_volume(call)
     image = to_image(call.node())
-    weights = _kernel(call.known(1, "weights"))
-    window = _window(call, image, weights.shape[1:3])
+    weights = kernel_of(call.known(1, "weights"))
+    window = window_of(call, image, weights.shape[1:3])
     op = ops.Conv(window, call.get("group", 1), rounds_once=call.get("rounds_once", False))
-    return _convolve(call, op, image, weights)
+    return from_image(convolve(op, image, weights, call.optional(2)), call)
+
+
+def _by_side(call: OnnxCall) -> tuple[OnnxCall, OnnxCall]:
+    """A volume's attributes as an image's: those within a plane, and those across the planes."""
+    fills = {"kernel_shape": 1, "strides": 1, "dilations": 1, "pads": 0}
+    given = {name: np.reshape(call.get(name), (-1, 3)) for name in fills if name in call.attributes}
+    within = {name: values[:, 1:].ravel().tolist() for name, values in given.items()}
+    across = {
+        name: [number for row in values.tolist() for number in (row[0], fills[name])]
+        for name, values in given.items()
+    }
+    first, second = (replace(call, attributes={**call.attributes, **x}) for x in (within, across))
+    return first, second
+
+
+def _conv_volume(call: OnnxCall) -> Node:
+    x, weights = build.move_axis(call.node(), 1, -1), call.known(1, "weights")
+    within, across = _by_side(call)
+    planes = window_of(across, x, (weights.shape[2], 1))
+    window = window_of(within, build.reshape(x, (-1, *x.shape[2:])), weights.shape[3:])
+    images = stacked_planes(x, planes, call.get("group", 1))
+    side_by_side = weights.moved(
+        lambda part: part.transpose(0, 3, 4, 2, 1).reshape(len(part), *window.kernel, -1)
+    )
+    result = convolve(
+        ops.Conv(window, call.get("group", 1)), images, side_by_side, call.optional(2)
+    )
+    return build.move_axis(build.reshape(result, (x.shape[0], -1, *result.shape[1:])), -1, 1)
 
 
 @lowers("ConvTranspose")
 def _conv_transpose(call: OnnxCall) -> Node:
     image = to_image(call.node())
-    weights, groups = _kernel(call.known(1, "weights")), call.get("group", 1)
-    window = _window(call, image, weights.shape[1:3])
+    weights, groups = kernel_of(call.known(1, "weights")), call.get("group", 1)
+    window = window_of(call, image, weights.shape[1:3])
 
     def spread(part: Array) -> Array:
         """One group and no dilation: the groups on a diagonal, and zeros between the taps."""
@@ -108,20 +138,14 @@ def _conv_transpose(call: OnnxCall) -> Node:
         wanted = padded - before - window.pads[2:]
     pads = (*_pair(before.tolist(), 0), *_pair((reach - before - wanted).tolist(), 0))
     op = ops.ConvTranspose(Window(window.extent, window.stride, pads=pads))
-    return _convolve(call, op, image, weights.moved(spread))
+    return from_image(convolve(op, image, weights.moved(spread), call.optional(2)), call)
 
 
 def _pool_volume(call: OnnxCall, x: Node) -> Node:
     """Every pool is separable: first within each plane, then across the planes."""
-    fills = {"kernel_shape": 1, "strides": 1, "dilations": 1, "pads": 0}
-    given = {name: np.reshape(call.get(name), (-1, 3)) for name in fills if name in call.attributes}
-    within = {name: values[:, 1:].ravel().tolist() for name, values in given.items()}
-    across = {
-        name: [number for row in values.tolist() for number in (row[0], fills[name])]
-        for name, values in given.items()
-    }
-    planes = call.lower(call.op_type, build.reshape(x, (x.shape[0], -1, *x.shape[3:])), **within)
-    pooled = call.lower(call.op_type, build.reshape(planes, (*x.shape[:3], -1)), **across)
+    within, across = _by_side(call)
+    planes = within.lower(call.op_type, build.reshape(x, (x.shape[0], -1, *x.shape[3:])))
+    pooled = across.lower(call.op_type, build.reshape(planes, (*x.shape[:3], -1)))
     return build.reshape(pooled, (*pooled.shape[:3], *planes.shape[2:]))
 
 
@@ -130,7 +154,7 @@ def _max_pool(call: OnnxCall) -> Node:
     if len(call.value().shape) == 5:
         return _pool_volume(call, call.held())
     image = to_image(call.held())
-    window = _rounded_up(call, image, _window(call, image, call.get("kernel_shape")))
+    window = _rounded_up(call, image, window_of(call, image, call.get("kernel_shape")))
     return from_image(build.apply(ops.MaxPool(window), image), call)
 
 
@@ -143,7 +167,7 @@ def _average_pool(call: OnnxCall) -> Node:
     if len(call.value().shape) == 5:
         return _pool_volume(call, call.node())
     image = to_image(call.node())
-    stated = _window(call, image, call.get("kernel_shape"))
+    stated = window_of(call, image, call.get("kernel_shape"))
     window = _rounded_up(call, image, stated)
     if call.get("count_include_pad", 0):
         _, _, bottom, right = stated.pads
@@ -160,7 +184,7 @@ def _lp_pool(call: OnnxCall) -> Node:
     if len(call.value().shape) == 5:
         return _pool_volume(call, call.node())
     image, p = to_image(call.node()), call.get("p", 2)
-    window = _rounded_up(call, image, _window(call, image, call.get("kernel_shape")))
+    window = _rounded_up(call, image, window_of(call, image, call.get("kernel_shape")))
     sums = _window_sums(build.unary("power", build.unary("abs", image), p), window)
     return from_image(build.unary("power", sums, 1 / p), call)
 
