@@ -267,13 +267,14 @@ def test_a_decomposed_layer_norm_is_fused_and_the_float_time_is_shown(tmp_path):
     assert "Source model" in (bundle.path / "report.html").read_text()
 
 
-def with_an_offset(folder):
+def with_an_offset(folder, width=8, side=8):
     """The third layer has a large offset, which no factor can take out of its range."""
     layer = "conv{1} = Conv(x{0}, w{0}, b{0})  x{1} = Clip(conv{1}, low, high)"
     chain = " ".join(layer.format(i, i + 1) for i in range(5))
-    text = f"(float[1,8,8,8] x0) => (float[1,8,8,8] x5) {{ {chain} }}"
-    turns = [np.linalg.qr(noise(8, 8, seed=i))[0].astype(F32) for i in range(5)]
-    biases = np.zeros((5, 8), F32)
+    tensor = f"float[1,{width},{side},{side}]"
+    text = f"({tensor} x0) => ({tensor} x5) {{ {chain} }}"
+    turns = [np.linalg.qr(noise(width, width, seed=i))[0].astype(F32) for i in range(5)]
+    biases = np.zeros((5, width), F32)
     biases[2] = 300
     biases[3] = -turns[3] @ biases[2]
     constants = {f"w{i}": turns[i][:, :, None, None] for i in range(5)}
@@ -283,8 +284,8 @@ def with_an_offset(folder):
 
 @on_every_target
 def test_the_layer_with_outliers_is_named_and_only_it_is_widened(tmp_path, target):
-    model = with_an_offset(tmp_path)
-    inputs = samples(1, 8, 8, 8)
+    model = with_an_offset(tmp_path, 96, 24)  # on less, converting costs more than 16 bits do
+    inputs = samples(1, 96, 24, 24)
     bundle = build(model, target, calibration=inputs, effort="normal")
     assert bundle.manifest["accuracy"]["sensitivity"][0]["node"] == "conv3"
     assert bundle.manifest["precision"]["wide_tensors"] == ["conv3"]

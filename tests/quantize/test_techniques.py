@@ -13,7 +13,7 @@ from camshaft.passes.legalize import legalize
 from camshaft.quantize import ranges, sensitivity, spool, statistics
 from camshaft.quantize.draft import draft, draft_quantizer
 from camshaft.quantize.equalise import equalise
-from camshaft.quantize.precision import noise_of
+from camshaft.quantize.noise import noise_of
 from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
 from camshaft.quantize.refit import Fitter, refit
 from camshaft.quantize.rescales import worth_building

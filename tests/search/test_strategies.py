@@ -1,6 +1,7 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -22,6 +23,18 @@ def test_bisection_finds_the_noisiest_level_within_the_budget(drops, from_the_wi
         level = search.propose()
     assert search.passed == sum(drop > 1 for drop in drops)
     assert len(set(tried)) == len(tried)
+
+
+@pytest.mark.parametrize("power", [0.5, 0.75, 1])
+@pytest.mark.parametrize("tolerated", [0.002, 0.01, 0.05])
+def test_four_tries_land_near_the_cheapest_level_from_a_collapsed_one(power, tolerated):
+    noises = np.geomspace(400, 1e-5, 80)
+    drops = np.minimum((noises / tolerated) ** power, 20)
+    search, level = Bisection(noises, 1.0, tries=4), 0
+    while level is not None:
+        search.tell(level, drops[level], drops[level])
+        level = search.propose()
+    assert search.passed - np.sum(drops > 1) <= 1
 
 
 def test_bisection_keeps_to_its_tries():

@@ -1,6 +1,6 @@
 """What the stages of one target's build read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from camshaft.backends import Backend
 from camshaft.flow.evaluator import Evaluation, Evaluator, evaluator_for
@@ -29,6 +29,11 @@ class Context:
     def cluster(self) -> Cluster | None:
         """The cluster, if samples may be sent to it."""
         return self.compilers.cluster if self.job.recipe.share_samples else None
+
+    def at(self, precision: str) -> "Context":
+        """The same job, as if its recipe asked for this precision."""
+        recipe = self.job.recipe.model_copy(update={"precision": precision})
+        return replace(self, model=replace(self.model, job=replace(self.job, recipe=recipe)))
 
     def evaluate(self, graph: Graph) -> Evaluation:
         """Scores what the target makes of a graph, and bounds its drop."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import inf, isclose
 from pathlib import Path
+from typing import NamedTuple
 
 from camshaft.backends.legal import legal
 from camshaft.errors import InputError
@@ -19,6 +20,7 @@ from camshaft.flow.tuning import fine_tuned
 from camshaft.ir import Graph
 from camshaft.quantize.draft import draft
 from camshaft.quantize.precision import PrecisionLevel
+from camshaft.quantize.quantizer import PrecisionPlan
 from camshaft.report.tables import precision_in_words
 from camshaft.search.bisection import Bisection
 from camshaft.search.candidate import Candidate
@@ -30,12 +32,19 @@ from camshaft.search.tuner import Tuner
 REFINING_SHARE = 4  # one candidate for the real graph, to this many for the drafts
 AS_DRAFTED = 0.03
 WORTH_FITTING = 0.96  # of the latency, less its call
+FP16_GAIN = 1.5  # the most by which FP16 is faster than 16-bit integers
 
 
 @dataclass(frozen=True)
 class Goal:
     max_drop: float
     rewrite: bool = True  # without it, only precision and tiling are searched
+
+
+class _Tried(NamedTuple):
+    entry: Entry | None  # None if the compiler did not take it
+    drop: float
+    bound: float
 
 
 class Search:
@@ -56,6 +65,13 @@ class Search:
         self._draft = lru_cache(4)(lambda graph: drafted(context, graph))
         self._front = Front(recipe.limits(backend.target) | {"max_drop": goal.max_drop})
         self._drafted: Trial | None = None
+        self._firsts: dict[tuple[Graph, str], Quantized] = {}  # by float graph and precision
+        self._tried: dict[float, _Tried] = {}  # by the level's predicted noise
+
+    def tighten(self, max_drop: float) -> None:
+        """Lowers the accuracy budget. The next run goes on from the builds that are known."""
+        self._goal = replace(self._goal, max_drop=max_drop)
+        self._front.limit("max_drop", max_drop)
 
     def run(self, checkpoint: Path) -> Choice:
         """Chooses a build. On Ctrl-C it is the best so far, if the effort allows for one."""
@@ -86,7 +102,7 @@ class Search:
     def _explore(self) -> Entry | Quantized:
         """Gives a bare graph only if the compiler took none. Its last compile will say why."""
         drafts = not self._source.graph.quantized and self._recipe.precision != "fp16"
-        if drafts and self._candidates and self._context.backend.rewrites:
+        if drafts and self._candidates and self._context.backend.rewrites and not self._drafted:
             self._climb_on_drafts()
         refining = self._candidates // (REFINING_SHARE if self._drafted else 1)
         first = self._try_precisions(self._drafted)
@@ -95,8 +111,8 @@ class Search:
                 first = self._try_precisions(None)
             elif not self._is_accurate(first):
                 self._try_unrewritten(self._drafted, refining)
-        if drafts and not self._accurate:
-            self._try_fp16()
+        if drafts and self._recipe.precision == "auto" and not self._is_accurate(first):
+            self._try_uniform()
         if not self._front.entries:
             return first
         if self._is_settled(self._front.best) and not self._context.model.effort.exhaustive:
@@ -135,17 +151,16 @@ class Search:
         elif not context.evaluator.doubts:  # a budget that cannot be checked is not spent
             levels = mixing.narrower(context, first.planned)
             if len(levels) > 1:
-                self._bisect(entry, levels, len(levels) - 1, self._rough_ms(entry, levels[0]))
+                least_ms = self._rough_ms(first, levels[0].plan, entry.trial)
+                self._bisect(entry, levels, len(levels) - 1, least_ms)
         return first
 
-    def _rough_ms(self, entry: Entry, level: PrecisionLevel) -> float:
-        """Asks the compiler what a level would cost, before any slow fitting."""
-        assert entry.quantized.planned
+    def _rough_ms(self, first: Quantized, plan: PrecisionPlan, earlier: Trial) -> float:
+        """Asks the compiler what a plan would cost, before any slow fitting."""
+        assert first.planned
         with self._progress.doing("Compiling a candidate"):
-            rough = legal(
-                draft(entry.quantized.planned.quantizer, level.plan), self._context.backend
-            )
-            trial = self._tuner.compile(rough, entry.trial.config, "mix precisions")
+            rough = legal(draft(first.planned.quantizer, plan), self._context.backend)
+            trial = self._tuner.compile(rough, earlier.config, "mix precisions")
         return trial.own_ms if trial else inf
 
     def _bisect(
@@ -153,20 +168,28 @@ class Search:
     ) -> None:
         """Fits and scores levels while one could win. None is faster than `least_ms`."""
         effort, best, share = self._context.model.effort, first, WORTH_FITTING
+        known = [i for i, level in enumerate(levels) if level.noise in self._tried and i != own]
         strategy = Bisection([x.noise for x in levels], self._goal.max_drop, effort.precisions)
         strategy.tell(own, *self._drops(first.quantized))
         while least_ms < self._to_beat_ms(best, share):
-            if (index := strategy.propose()) is None:
+            fresh = not known
+            if (index := strategy.propose() if fresh else known.pop(0)) is None:
                 break
-            result = mixing.mixed(self._context, first.quantized, levels[index].plan)
-            entry = self._enter(result, first.trial, precision_in_words(result.precision))
-            strategy.tell(index, *self._drops(result))
+            entry, drop, bound = self._try_level(first.quantized, levels[index], first.trial)
+            strategy.tell(index, drop, bound)
             if entry and entry.bound > self._goal.max_drop:
                 least_ms = entry.trial.own_ms
-            elif entry:
+            elif entry and (fresh or self._to_beat_ms(entry, 1) < self._to_beat_ms(best, 1)):
                 best = entry
-            if not effort.exhaustive:  # each further fit of a larger model must promise more
+            if fresh and not effort.exhaustive:  # each further fit of a larger model must gain more
                 share *= WORTH_FITTING
+
+    def _try_level(self, first: Quantized, level: PrecisionLevel, earlier: Trial) -> _Tried:
+        if level.noise not in self._tried:
+            result = mixing.mixed(self._context, first, level.plan)
+            entry = self._enter(result, earlier, precision_in_words(result.precision))
+            self._tried[level.noise] = _Tried(entry, *self._drops(result))
+        return self._tried[level.noise]
 
     def _drops(self, result: Quantized) -> tuple[float, float]:
         evaluation = self._context.evaluate(result.graph)
@@ -191,14 +214,27 @@ class Search:
             if entry and entry.bound <= self._goal.max_drop:
                 self._refine(entry, refining)
 
-    def _try_fp16(self) -> None:
-        """The last resort of `auto`, since even the widest plan rounds its weights to 8 bits."""
-        context, recipe = self._context, self._recipe
-        free = recipe.precision == "auto" and not (recipe.layers or recipe.sparsity)
-        has_fp16 = context.backend.target.rules.fp16
-        if free and has_fp16 and not (recipe.fine_tune or context.evaluator.doubts):
+    def _try_uniform(self) -> None:
+        """A fixed `w8a16` or `fp16` converts nothing, and `auto` must not be slower than either."""
+        context, recipe, rules = self._context, self._recipe, self._context.backend.target.rules
+        if context.evaluator.doubts:
+            return
+        wide_ms = 0.0
+        if self._accurate and 16 in rules.activation_bits:
+            best = self._front.best
+            first = self._quantize(best.trial)
+            wide_ms = self._rough_ms(first, mixing.all_wide(context, first), best.trial)
+            if wide_ms < self._to_beat_ms(best, 1):
+                self._enter(self._quantize(best.trial, "w8a16"), best.trial, "w8a16")
+        if not rules.fp16 or recipe.layers or recipe.sparsity or recipe.fine_tune:
+            return
+        to_beat_ms = self._to_beat_ms(self._front.best, 1) if self._accurate else inf
+        if wide_ms == inf or wide_ms < FP16_GAIN * to_beat_ms:
             with suppress(InputError):  # its values are too large for FP16
-                if self._is_accurate(result := as_fp16(context, self._source)):
+                result = as_fp16(context, self._source)
+                with self._progress.doing("Compiling a candidate"):
+                    trial = self._tuner.compile(result.graph, Config(), "fp16")
+                if trial and trial.own_ms < to_beat_ms and self._is_accurate(result):
                     self._enter(result, None, "fp16")
 
     def _refine(self, entry: Entry, candidates: int) -> Entry:
@@ -237,14 +273,15 @@ class Search:
     def _drafted_as(self, config: Config) -> Graph:
         return self._draft(self._rewriter.floats(self._source.graph, config))
 
-    def _quantize(self, earlier: Trial | None) -> Quantized:
-        source = self._source
-        if earlier and (names := [rewrite.label for rewrite in earlier.config.inexact]):
-            graph = self._rewriter.floats(source.graph, earlier.config)
-            source = source.then(
-                self._context.model.probe.step("rewrite", ", ".join(names), graph), graph
-            )
-        return quantize(self._context, source)
+    def _quantize(self, earlier: Trial | None, precision: str = "") -> Quantized:
+        source, config = self._source, earlier.config if earlier else Config()
+        graph = self._rewriter.floats(source.graph, config)
+        if (graph, precision) not in self._firsts:
+            if names := ", ".join(rewrite.label for rewrite in config.inexact):
+                source = source.then(self._context.model.probe.step("rewrite", names, graph), graph)
+            context = self._context.at(precision) if precision else self._context
+            self._firsts[graph, precision] = quantize(context, source)
+        return self._firsts[graph, precision]
 
     def _enter(self, result: Quantized, earlier: Trial | None, step: str) -> Entry | None:
         """Scores a build while it compiles, in the configuration of `earlier`, for the front."""

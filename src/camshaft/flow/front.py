@@ -33,6 +33,9 @@ class Front:
         self._limits = limits
         self.entries: list[Entry] = []
 
+    def limit(self, name: BudgetName, value: float) -> None:
+        self._limits[name] = value
+
     def add(self, entry: Entry) -> None:
         def betters(a: Entry, b: Entry) -> bool:
             within = all(value <= b.values[name] for name, value in a.values.items())

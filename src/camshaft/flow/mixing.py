@@ -1,6 +1,7 @@
 """Mixed precision: the levels that a quantized graph could take, and the graph at each."""
 
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 from camshaft.flow import plans
 from camshaft.flow.context import Context
@@ -11,21 +12,35 @@ from camshaft.flow.quantized import Quantized, of_plan
 from camshaft.ir import Graph, Node
 from camshaft.ir.graph import ValueId
 from camshaft.quantize import precision, rescales
+from camshaft.quantize.noise import noise_of
 from camshaft.quantize.precision import PrecisionLevel
-from camshaft.quantize.quantizer import PrecisionPlan
+from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
+from camshaft.quantize.refit import Fitter
 from camshaft.report.tables import precision_in_words
+
+_WIDE_FITTERS: WeakKeyDictionary[Quantizer, Fitter] = WeakKeyDictionary()
 
 
 def wider(context: Context, planned: Planned) -> list[PrecisionLevel]:
-    """The plan's own precision level, and then those with more at 16 bits."""
+    """The plan's own precision level, and then those with more at 16 bits and in FP16."""
     quantizer, backend = planned.quantizer, context.backend
     if 16 not in quantizer.rules.activation_bits:
         return [_level(planned)]
-    pins = plans.pinned(context.job.recipe, quantizer)
-    allowed = plans.accepted(PrecisionPlan(quantizer.node_set), quantizer, backend).wide
-    engine = backend.target.engine
-    found = precision.widenings(quantizer, planned.plan, allowed - pins.keys(), engine)
+    free = quantizer.node_set - plans.pinned(context.job.recipe, quantizer).keys()
+    allowed = plans.accepted(PrecisionPlan(quantizer.node_set), quantizer, backend).wide & free
+    in_half = frozenset[Node]()
+    if plans.mixes_fp16(context.job.recipe, backend.target):
+        halved = PrecisionPlan(allowed, half=allowed - planned.plan.sparse)
+        in_half = plans.accepted(halved, quantizer, backend).half
+    found = precision.widenings(quantizer, planned.plan, allowed, backend.target.engine, in_half)
     return [_level(planned), *found]
+
+
+def all_wide(context: Context, first: Quantized) -> PrecisionPlan:
+    """The plan that `w8a16` would build."""
+    assert first.planned
+    recipe = context.at("w8a16").job.recipe
+    return plans.requested(recipe, first.planned.quantizer, context.backend)
 
 
 def narrower(context: Context, planned: Planned) -> list[PrecisionLevel]:
@@ -45,7 +60,10 @@ def mixed(context: Context, first: Quantized, plan: PrecisionPlan) -> Quantized:
     """Quantizes the graph of `first` by another plan."""
     assert first.planned
     planned = _without_idle_rescales(context, replace(first.planned, plan=plan))
-    fitter = planned.fitter or fitter_for(context, planned.quantizer, planned.plan)
+    if planned.fitter:
+        fitter = _nearest_fitter(context, first, plan)
+    else:
+        fitter = fitter_for(context, planned.quantizer, planned.plan)
     graph = fit(context, fitter, planned.quantizer, planned.plan)
     result = of_plan(context, planned, Checked(graph, first.steps))
     detail, simulated = (
@@ -56,8 +74,23 @@ def mixed(context: Context, first: Quantized, plan: PrecisionPlan) -> Quantized:
     return replace(result, steps=(*first.steps, step))
 
 
+def _nearest_fitter(context: Context, first: Quantized, plan: PrecisionPlan) -> Fitter:
+    """Large kernels keep a fitter's first weights, which suit only inputs about as noisy."""
+    assert first.planned and first.planned.fitter
+    quantizer, start, fitter = first.planned.quantizer, first.planned.plan, first.planned.fitter
+    if plan.wide == start.wide:
+        return fitter
+    wide = replace(all_wide(context, first), sparse=frozenset())
+    most, own, least = (noise_of(quantizer, x) for x in (start, plan, wide))
+    if own**2 > most * least:
+        return fitter
+    if quantizer not in _WIDE_FITTERS:
+        _WIDE_FITTERS[quantizer] = fitter_for(context, quantizer, wide)
+    return _WIDE_FITTERS[quantizer]
+
+
 def _level(planned: Planned) -> PrecisionLevel:
-    return PrecisionLevel(planned.plan, precision.noise_of(planned.quantizer, planned.plan))
+    return PrecisionLevel(planned.plan, noise_of(planned.quantizer, planned.plan))
 
 
 def _without_idle_rescales(context: Context, planned: Planned) -> Planned:
@@ -66,7 +99,7 @@ def _without_idle_rescales(context: Context, planned: Planned) -> Planned:
     if not plain:
         return planned
     origins, noise = _origins(planned.quantizer.graph, plain.graph), _level(planned).noise
-    wide = {origins[node] for node in plan.wide}
+    wide, half = ({origins[node] for node in nodes} for nodes in (plan.wide, plan.half))
     measured = plain.statistics, plain.sensitivity
     inside = frozenset(x for x in plain.rescaled if x.id in wide)
     needed = {x for x in inside if rescales.needed_at_16_bits(x, *measured)}
@@ -77,7 +110,8 @@ def _without_idle_rescales(context: Context, planned: Planned) -> Planned:
     lean = plan_equalised(context, plain, dropped, products)
     origins = _origins(lean.quantizer.graph, plain.graph)
     nodes = frozenset(node for node in lean.quantizer.nodes if origins[node] in wide)
-    carried = replace(lean.plan, wide=nodes, wide_tensors=plan.wide_tensors)
+    halves = frozenset(node for node in nodes if origins[node] in half)
+    carried = replace(lean.plan, wide=nodes, wide_tensors=plan.wide_tensors, half=halves)
     return replace(lean, plan=plans.accepted(carried, lean.quantizer, context.backend))
 
 

@@ -84,15 +84,18 @@ def _build(context: Context, source: Checked, folder: Path, checkpoint: Path) ->
     """Searches, and writes the bundle. If its artifact disappoints, does both again."""
     max_drop = context.job.recipe.max_drop
     goal, retries = Goal(max_drop), RETRIES
+    search = Search(context, source, goal)
     while True:
-        choice = Search(context, source, goal).run(checkpoint)
+        choice = search.run(checkpoint)
         label = "Interrupted: writing the bundle" if choice.interrupted else "Writing the bundle"
         with context.job.progress.doing(label):
             shipped = write_bundle(context, choice, folder)
         if not shipped.sound and choice.rewritten:  # a compiler may get a rewrite silently wrong
             goal = replace(goal, rewrite=False)
+            search = Search(context, source, goal)
         elif retries and (share := _share_to_aim_at(context, choice, shipped, retries == 1)):
             goal, retries = replace(goal, max_drop=share * max_drop), retries - 1
+            search.tighten(goal.max_drop)
         else:
             return choice
         shutil.rmtree(folder)

@@ -14,16 +14,20 @@ from camshaft.flow.recipe import Recipe
 from camshaft.ir import Graph, Node
 from camshaft.quantize.precision import can_be_sparse, inner_layers
 from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
+from camshaft.quantize.scales import HEADROOM
 from camshaft.quantize.unlike import needing_16_bits
 from camshaft.results import Precision, Sensitive
 from camshaft.targets import Target
+
+LARGEST_HALF = 65504.0
 
 
 def check_request(recipe: Recipe, target: Target, graph: Graph) -> None:
     """Refuses at once what could only fail after the slow steps."""
     rules, wanted = target.rules, {recipe.precision, *recipe.layers.values()}
-    if "fp16" in recipe.layers.values() and not rules.wide_as_fp16:
-        raise InputError(f"[layers]: {target.name} cannot mix FP16 with integers. Use w8a16.")
+    if "fp16" in recipe.layers.values() and not (rules.wide_as_fp16 or mixes_fp16(recipe, target)):
+        when = " while it is fine-tuned" if rules.fp16_regions else ""
+        raise InputError(f"[layers]: {target.name} cannot mix FP16 with integers{when}. Use w8a16.")
     if "fp16" in wanted and not rules.fp16:
         raise InputError(f"{target.name} has no FP16. Use --precision w8a16 for the most accuracy.")
     if rules.wide_as_fp16 and any(name.endswith("a16") for name in wanted):
@@ -50,10 +54,15 @@ def check_request(recipe: Recipe, target: Target, graph: Graph) -> None:
             )
 
 
-def pinned(recipe: Recipe, quantizer: Quantizer) -> dict[Node, tuple[int, int]]:
-    """The weights' and activations' bits of each node that the recipe names. Later lines win."""
+def mixes_fp16(recipe: Recipe, target: Target) -> bool:
+    """Whether a plan may have nodes in FP16. Fine-tuning trains only integers."""
+    return target.rules.fp16_regions and not recipe.fine_tune
+
+
+def pinned(recipe: Recipe, quantizer: Quantizer) -> dict[Node, str]:
+    """The precision of each node that the recipe names. Later lines win."""
     return {
-        node: (8, 16) if precision == "fp16" else (int(precision[1]), int(precision[3:]))
+        node: precision
         for pattern, precision in recipe.layers.items()
         for node in quantizer.nodes
         if any(_matches(name, pattern) for name in node.sources)
@@ -70,13 +79,14 @@ def requested(
     if backend.target.rules.wide_as_fp16:  # what falls back runs in float anyway
         hosted = {x.id for x in backend.predicted_placement(quantizer.graph).on_host}
         wide |= {x for x in quantizer.nodes if x.id in hosted} - pins.keys()
-    wide |= {node for node, (_, bits) in pins.items() if bits == 16}
+    wide |= {node for node, name in pins.items() if name.endswith("16")}
+    in_fp16 = {node for node, name in pins.items() if name == "fp16"}
+    half = frozenset(in_fp16 if mixes_fp16(recipe, backend.target) else ())
     bits = dict.fromkeys(inner if recipe.precision == "w4a8" else (), 4)
-    bits |= {node: pins[node][0] for node in quantizer.layers if node in pins}
-    sparse = frozenset(filter(can_be_sparse, inner if recipe.sparsity else ()))
-    return accepted(
-        PrecisionPlan(frozenset(wide), weight_bits=bits, sparse=sparse), quantizer, backend
-    )
+    bits |= {x: 8 if x in in_fp16 else int(pins[x][1]) for x in quantizer.layers if x in pins}
+    sparse = frozenset(filter(can_be_sparse, inner if recipe.sparsity else ())) - half
+    plan = PrecisionPlan(frozenset(wide), weight_bits=bits, sparse=sparse, half=half)
+    return accepted(plan, quantizer, backend)
 
 
 def for_unlike_values(quantizer: Quantizer, parts: Sequence[Part]) -> frozenset[Node]:
@@ -87,7 +97,11 @@ def for_unlike_values(quantizer: Quantizer, parts: Sequence[Part]) -> frozenset[
 
 
 def accepted(plan: PrecisionPlan, quantizer: Quantizer, backend: Backend) -> PrecisionPlan:
-    """The plan, with 8 bits for each node that it would drive off the target."""
+    """The plan, with fewer bits for each node that it would drive off the target, or overflow."""
+    if plan.half:
+        half = plan.half - _too_large_for_half(quantizer)
+        forms = quantizer.convert(replace(plan, half=half), clip=False).quantized_of
+        plan = replace(plan, half=frozenset(x for x in half if not backend.check_support(forms[x])))
     if not plan.wide and not plan.weight_bits:
         return plan
     usual, unusual = (
@@ -102,6 +116,17 @@ def accepted(plan: PrecisionPlan, quantizer: Quantizer, backend: Backend) -> Pre
     return replace(plan, wide=plan.wide - lost, weight_bits=bits)
 
 
+def _too_large_for_half(quantizer: Quantizer) -> set[Node]:
+    """The nodes that make or read a value that FP16 cannot hold."""
+
+    def reach(x: Node) -> float:
+        if x in quantizer.statistics:
+            return HEADROOM * max(map(abs, quantizer.statistics[x].bounds))
+        return float(np.abs(x.value[np.isfinite(x.value)]).max(initial=0)) if x.constant else 0
+
+    return {x for x in quantizer.nodes if max(map(reach, (x, *x.inputs))) > LARGEST_HALF}
+
+
 def describe(plan: PrecisionPlan, quantizer: Quantizer, asked: str) -> Precision:
     bits = {node.name: bits for node, bits in plan.weight_bits.items() if bits < 8}
     mixed = asked == "auto" and (plan.wide or bits)
@@ -109,6 +134,7 @@ def describe(plan: PrecisionPlan, quantizer: Quantizer, asked: str) -> Precision
         name="mixed" if mixed else "w8a8" if asked == "auto" else asked,
         wide_tensors=_names(plan.wide_tensors),
         wide_nodes=_names(node for node in quantizer.nodes if node in plan.wide),
+        fp16_nodes=_names(node for node in quantizer.nodes if node in plan.half),
         weight_bits=bits,
         sparse=_names(node for node in quantizer.layers if node in plan.sparse),
     )

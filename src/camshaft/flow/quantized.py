@@ -17,8 +17,6 @@ from camshaft.quantize.scales import integer_nodes
 from camshaft.quantize.unquantized import following, following_settings, holds_flags
 from camshaft.results import Precision, Sensitive
 
-LARGEST_HALF = 65504.0
-
 
 @dataclass(frozen=True)
 class Quantized(Checked):
@@ -60,7 +58,7 @@ def as_fp16(context: Context, source: Checked) -> Quantized:
     quantizer = _with_ranges(context, source.graph)
     halved = {x for node in quantizer.nodes for x in (node, *node.inputs)}
     for node, seen in quantizer.statistics.items():
-        if node in halved and max(map(abs, seen.bounds)) > LARGEST_HALF:
+        if node in halved and max(map(abs, seen.bounds)) > plans.LARGEST_HALF:
             raise InputError(
                 f"Node '{node.name}' gives values too large for FP16. Use --precision auto."
             )

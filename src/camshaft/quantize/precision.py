@@ -9,13 +9,14 @@ import numpy as np
 from camshaft.cost import Work, serial_ms
 from camshaft.cost.work import SPARSE_SHARE
 from camshaft.ir import Node, ops, walk
-from camshaft.quantize.islands import Islands
+from camshaft.quantize.islands import InFp16, Islands, Upgrade
+from camshaft.quantize.noise import gains, noise_of, suits_half, touched, upgrades
 from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
 from camshaft.targets import Engine
 
 WORTHWHILE = 0.002  # of the whole time: what narrowing one layer must save
 PRICES = np.geomspace(1e3, 1e-7, 80)  # of time in noise, against the whole graph's
-WIDE_NOISE = 1 / 150**2  # what is left of a tensor's noise at 16 bits
+FP16_WEIGHTS = 0.1  # of a layer's time: what they add where a wide layer is in FP16 anyway
 
 
 @dataclass(frozen=True)
@@ -41,53 +42,75 @@ def can_be_sparse(layer: Node) -> bool:
     return isinstance(layer.op, ops.Conv) and layer.inputs[1].shape[3] % 4 == 0
 
 
-def noise_of(quantizer: Quantizer, plan: PrecisionPlan) -> float:
-    tensors = sum(
-        choice.noise * (WIDE_NOISE if _touched(quantizer, group) <= plan.wide else 1)
-        for group, choice in quantizer.tensors.items()
-    )
-    return tensors + sum(
-        quantizer.weight_noise(layer, plan.weight_bits.get(layer, 8), layer in plan.sparse)
-        for layer in quantizer.layers
-    )
-
-
 def widenings(
-    quantizer: Quantizer, start: PrecisionPlan, allowed: Collection[Node], engine: Engine
+    quantizer: Quantizer,
+    start: PrecisionPlan,
+    allowed: Collection[Node],
+    engine: Engine,
+    in_half: Collection[Node] = (),
 ) -> Iterator[PrecisionLevel]:
-    """More at 16 bits each time. For its noise, no plan is predicted to be faster than a level."""
-    graph, open_nodes = quantizer.graph, start.wide.union(allowed)
-    groups = {group: _touched(quantizer, group) for group in quantizer.tensors}
-    groups = {group: nodes for group, nodes in groups.items() if not nodes <= start.wide}
-    noises = {x: quantizer.tensors[x].noise for x, nodes in groups.items() if nodes <= open_nodes}
-    if not any(noises.values()):
+    """More at 16 bits each time. For its noise, no plan is predicted to be faster than a level.
+
+    The nodes that are `allowed` may become wide, and those `in_half` may become FP16.
+    """
+    taken = upgrades(start)
+    halves = [InFp16(x) for x in in_half if suits_half(quantizer, x)]
+    costs = _upgrade_costs_ms(quantizer, taken.union(allowed, halves), engine)
+    costs |= dict.fromkeys(taken, 0.0)
+    spared = [(x, gain) for x, gain in gains(quantizer, start) if gain > 0 and not x <= taken]
+    spared = [(x, gain) for x, gain in spared if all(costs.get(y, np.inf) < np.inf for y in x)]
+    if not spared:
         return
-    costs = {x: _cost_ms(x, engine) if x in open_nodes else np.inf for x in quantizer.nodes}
-    if quantizer.rules.wide_as_fp16:  # whose products can be far slower than at half the rate
+    boundaries: list[tuple[Collection[Upgrade], float]] = []
+    for x in quantizer.statistics:
+        nodes = touched(quantizer, [x])
+        convert_ms = engine.conversion_passes * serial_ms(Work(elements=x.size), engine)
+        boundaries.append((nodes, convert_ms))
+        if in_half and not quantizer.rules.wide_as_fp16:
+            start_ms = serial_ms(Work(launches=engine.conversion_passes), engine)
+            boundaries.append(([InFp16(node) for node in nodes], convert_ms + start_ms))
+    islands = Islands(spared, costs, boundaries)
+    whole_ms = sum(costs[node] for node in quantizer.nodes if costs[node] < np.inf)
+    fair_price = min(sum(gain for _, gain in spared), 1) / (whole_ms + 1e-12)
+    noisiest = sorted(quantizer.tensors, key=lambda group: -quantizer.tensors[group].noise)
+    groups = [(x[0], touched(quantizer, x)) for x in noisiest]
+    groups = [(x, nodes) for x, nodes in groups if not nodes <= start.wide]
+    least = noise_of(quantizer, start)
+    for price in fair_price * PRICES:
+        if (chosen := islands.best(price)) <= taken:
+            continue
+        taken |= chosen
+        wide = quantizer.node_set & taken
+        plan = replace(
+            start,
+            wide=wide,
+            wide_tensors=tuple(x for x, nodes in groups if nodes <= wide),
+            half=frozenset(x for x in wide if InFp16(x) in taken),
+        )
+        if (noise := max(noise_of(quantizer, plan), 1e-12)) < least:
+            yield PrecisionLevel(plan, least := noise)
+
+
+def _upgrade_costs_ms(
+    quantizer: Quantizer, possible: Collection[Upgrade], engine: Engine
+) -> dict[Upgrade, float]:
+    """The time that each node takes more at 16 bits, and more again in FP16."""
+    graph, as_fp16 = quantizer.graph, quantizer.rules.wide_as_fp16
+    costs: dict[Upgrade, float] = {x: _cost_ms(x, engine) for x in quantizer.nodes}
+    share = FP16_WEIGHTS if as_fp16 else 1
+    costs |= {InFp16(x): share * costs[x] for x in quantizer.nodes}
+    if as_fp16:  # whose products can be far slower than at half the rate
         slower = max(1 / engine.speed.fp16 - 2, 0)
         for x in quantizer.layers:
             costs[x] += serial_ms(Work(array_macs=slower * x.macs), engine)
-    boundaries = []
+    # The caller, too, has more to do for a wide input or output.
     for x in quantizer.statistics:
-        pass_ms, nodes = serial_ms(Work(elements=x.size), engine), _touched(quantizer, [x])
-        boundaries.append((nodes, engine.conversion_passes * pass_ms))
-        # The caller, too, has more to do for a wide input or output.
+        pass_ms, nodes = serial_ms(Work(elements=x.size), engine), touched(quantizer, [x])
         if x not in costs:
             costs |= {reader: costs[reader] + pass_ms / len(nodes) for reader in nodes}
         elif x in graph.outputs.values():
             costs[x] += engine.conversion_passes * pass_ms
-    costs |= dict.fromkeys(start.wide, 0.0)
-    islands = Islands(
-        [(groups[group], noise) for group, noise in noises.items()], costs, boundaries
-    )
-    fair_price = sum(noises.values()) / (sum(costs[node] for node in open_nodes) + 1e-12)
-    plan = start
-    for price in fair_price * PRICES:
-        wide = plan.wide | islands.best(price)
-        spared = sorted((x for x in noises if groups[x] <= wide), key=lambda x: -noises[x])
-        if len(spared) > len(plan.wide_tensors):
-            plan = replace(plan, wide=wide, wide_tensors=tuple(group[0] for group in spared))
-            yield PrecisionLevel(plan, max(noise_of(quantizer, plan), 1e-12))
+    return {x: cost if x in possible else np.inf for x, cost in costs.items()}
 
 
 def narrowings(
@@ -122,12 +145,6 @@ def narrowings(
         plan = replace(plan, weight_bits={**plan.weight_bits, layer: bits}, sparse=sparse_layers)
         total += added
         yield PrecisionLevel(plan, total)
-
-
-def _touched(quantizer: Quantizer, group: Collection[Node]) -> frozenset[Node]:
-    """The nodes that must work at 16 bits for these tensors to be that wide."""
-    readers = (reader for node in group for reader in quantizer.graph.readers[node])
-    return quantizer.node_set.intersection([*group, *readers])
 
 
 def _cost_ms(node: Node, engine: Engine, bits: int = 8, sparse: bool = False) -> float:

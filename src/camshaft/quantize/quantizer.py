@@ -19,6 +19,7 @@ from camshaft.targets import Rules
 
 # Hessian-aware rounding leaves about this share of the noise of rounding to nearest.
 FEEDBACK_GAIN = 0.25
+IN_FP16 = -16  # stands for a width, beside 8 and 16
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class PrecisionPlan:
     wide_tensors: tuple[Node, ...] = ()  # the tensors that gain by it, the noisiest first
     weight_bits: Mapping[Node, int] = field(default_factory=dict)
     sparse: frozenset[Node] = frozenset()  # layers with 2:4 sparse weights
+    half: frozenset[Node] = frozenset()  # of the wide nodes, those in FP16
 
 
 @dataclass(frozen=True)
@@ -57,15 +59,31 @@ class Quantizer:
 
     def convert(self, plan: PrecisionPlan, *, clip: bool = True) -> Converted:
         """Weights are rounded to nearest. Without `clip`, every range is min-max."""
-        widths = {node: 16 if node in plan.wide else 8 for node in self.nodes}
+        widths = {x: 16 if x in plan.wide else 8 for x in self.nodes if x not in plan.half}
         groups = scales.share_scales(self.graph, widths, self.statistics, self.rules)
         choose = (lambda group: self.choice(group).range) if clip else self._bounds
         elements = scales.assign(groups, self.statistics, choose, self.rules)
+        for group, fixed in groups:  # its headroom would only cost the 8 bits that are read
+            nodes = [node for node, _ in group]
+            if group[0][1] == 16 and not fixed and self._is_only_narrowed(nodes, plan):
+                elements |= dict.fromkeys(group, scales.element_for(choose(nodes), 16, self.rules))
+        widths |= dict.fromkeys(plan.half, IN_FP16)
+        elements |= {(node, IN_FP16): HALF for node in self.statistics}
         return convert(self.graph, widths, elements, plan.weight_bits, self.rules)
 
     def to_half(self) -> Graph:
-        halves = {(node, 16): HALF for node in self.statistics}
-        return convert(self.graph, dict.fromkeys(self.nodes, 16), halves, {}, self.rules).graph
+        return self.convert(PrecisionPlan(self.node_set, half=self.node_set)).graph
+
+    def narrowing_readers(self, group: Collection[Node]) -> set[Node]:
+        """The products that read these tensors at 8 bits, even as 16-bit nodes."""
+        readers = (x for node in group for x in self.graph.readers[node])
+        products = (x for x in readers if isinstance(x.op, ops.MatMul) and x in self.node_set)
+        return {x for x in products if self.rules.narrow_products and x.inputs[1] in group}
+
+    def _is_only_narrowed(self, group: Collection[Node], plan: PrecisionPlan) -> bool:
+        products = {x for x in self.narrowing_readers(group) if x.inputs[0] not in group}
+        readers = {x for node in group for x in self.graph.readers[node] or (None,)}
+        return bool(products) and readers.difference(group) <= products - plan.half
 
     @cached_property
     @one_thread()

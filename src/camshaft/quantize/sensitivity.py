@@ -31,6 +31,7 @@ class Sensitivity:
     by_output: dict[Node, Array] = field(default_factory=dict)
     by_input: dict[Node, Array] = field(default_factory=dict)
     clipping: dict[Node, Array] = field(default_factory=dict)  # the noise itself: [end, SHARES]
+    relative: dict[Node, Array] = field(default_factory=dict)  # in errors that go with the values
 
     def weights(self, layer: Node) -> Array:
         """In each weight [out, in], taking what an output and an input add to be independent."""
@@ -60,7 +61,7 @@ def measure(
 ) -> Sensitivity:
     """`output_parts` are the parts of the outputs, of which the graph shows only those in a Concat.
 
-    Only choosing ranges needs the noise of `clipping`.
+    Only choosing ranges and types needs the noise of `clipping`, and that of relative errors.
     """
     parts = _float_parts(graph, statistics)
     observer = Observer(graph, needed_for(statistics))
@@ -92,6 +93,7 @@ def measure(
                 live = gradient * (x != 0) if node in with_zeros else gradient
                 add(found.channels, node, _column_sums(np.square(live)))
                 if clipping:
+                    add(found.relative, node, np.square(gradient * x).sum())
                     add(found.clipping, node, _clipping(x, gradient, statistics[node].bounds) ** 2)
                 if isinstance(node.op, ops.Conv | ops.ConvTranspose) and node.inputs[0] in values:
                     source = values[node.inputs[0]]
@@ -102,7 +104,7 @@ def measure(
                     add(found.by_output, node, squares.sum(axis=(1, 2, 3)))
                     add(found.by_input, node, _column_sums(squares))
         values.clear()  # or two samples' tensors would be held at once
-    for table in (found.channels, found.by_output, found.by_input, found.clipping):
+    for table in (found.channels, found.by_output, found.by_input, found.clipping, found.relative):
         for node in table:
             table[node] = np.nan_to_num(table[node] / probes, posinf=0)
     return found

@@ -80,6 +80,7 @@ def energy_rows(latency: Latency) -> list[tuple[str, str]]:
 def precision_in_words(precision: Precision) -> str:
     departures = (
         (precision.wide_nodes, "node", "at 16 bits"),
+        (precision.fp16_nodes, "node", "of those in FP16"),
         (precision.weight_bits, "layer", "with narrower weights"),
         (precision.sparse, "layer", "2:4 sparse"),
     )
@@ -149,7 +150,8 @@ def sensitivity(manifest: Manifest) -> Table:
     def bits(found: Sensitive) -> int:
         precision = manifest.precision
         if found.kind == "weights":
-            return precision.weight_bits.get(found.node, 8)
+            in_fp16 = found.node in precision.fp16_nodes
+            return 16 if in_fp16 else precision.weight_bits.get(found.node, 8)
         return 16 if found.node in precision.wide_nodes else 8
 
     rows = [

@@ -202,6 +202,7 @@ class Precision(Record):
     name: str
     wide_tensors: tuple[str, ...] = ()
     wide_nodes: tuple[str, ...] = ()  # those that make or read them, and so work at 16 bits
+    fp16_nodes: tuple[str, ...] = ()  # of those, the ones in FP16 with unquantized weights
     weight_bits: dict[str, int] = {}
     sparse: tuple[str, ...] = ()
 

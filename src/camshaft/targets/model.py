@@ -37,6 +37,7 @@ class Rules(Settings):
     # The widths at which Sigmoid, Tanh or Softmax must span exactly the function's range.
     fixed_outputs: dict[Literal["Sigmoid", "Tanh", "Softmax"], tuple[int, ...]] = {}
     fp16: bool = False
+    fp16_regions: bool = False  # whether FP16 nodes, with FP16 weights, can lie among integer ones
     sparsity: bool = False  # whether 2:4 sparse weights run faster
     # Its 16-bit layers are FP16. They are calibrated and simulated as 16-bit integers.
     wide_as_fp16: bool = False
@@ -46,6 +47,8 @@ class Rules(Settings):
     equal_scales: bool = False
     # A layer's result reaches the activation or the sum after it without being rounded.
     float_epilogues: bool = False
+    # A 16-bit MatMul reads its right side at 8 bits.
+    narrow_products: bool = False
 
 
 class Target(Settings):

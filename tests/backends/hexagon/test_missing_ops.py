@@ -60,6 +60,12 @@ FORMS = {
         "more_channels": read_by_conv(build.pad(FEATURES, [(0, 0)] * 3 + [(8, 40)], 0.5)),
         "depthwise": zoo.conv(FEATURES, 48, (3, 5), groups=48, stride=(2, 2)),
     },
+    "float16": {
+        "padded_input": read_by_conv(zoo.conv(IMAGE, 32, (3, 3), pads=(1, 1, 1, 1))),
+        "pooled_input": build.apply(ops.MaxPool(Window((3, 3), pads=(1, 1, 1, 1))), IMAGE),
+        "minimum": build.binary("min", FEATURES, zoo.conv(IMAGE, 48, (1, 3), pads=(0, 1, 0, 1))),
+        "capped": build.binary("min", FEATURES, zoo.noise(48)),
+    },
 }
 
 
@@ -72,9 +78,10 @@ def missing_ops(model):
 
 
 @pytest.mark.parametrize("target", ["sa8295p", "sa8775p", "sa8797p"])
-@pytest.mark.parametrize(("dtype", "share"), [("int8", 0.02), ("int16", 0.002)])
+@pytest.mark.parametrize(("dtype", "share"), [("int8", 0.02), ("int16", 0.002), ("float16", 0.005)])
 def test_known_forms_get_costed_kernels_that_compute_the_same(target, dtype, share, tmp_path):
-    made = build_and_compare(hexagon(target), graph_of(dtype, **FORMS[dtype]), tmp_path, share)
+    graph, runs = graph_of(dtype, **FORMS[dtype]), 4 if dtype == "float16" else 1
+    made = build_and_compare(hexagon(target), graph, tmp_path, share, runs=runs)
     assert made.latency.uncosted == 0
     assert made.fallback == ()
 

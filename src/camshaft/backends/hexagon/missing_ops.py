@@ -29,7 +29,8 @@ _KEEPS_LAYOUT = (ops.Binary, ops.Convert, ops.Movement, ops.Unary)
 
 @named_pass("kernels without a cost")
 def with_costed_kernels(graph: Graph) -> Graph:
-    return in_turn(graph, _WORKAROUNDS, in_integers, check_support)
+    graph = in_turn(graph, _WORKAROUNDS, in_integers, check_support)
+    return in_turn(graph, _FP16_WORKAROUNDS, _in_fp16, check_support)
 
 
 def may_lack_cost(node: Node) -> bool:
@@ -176,6 +177,38 @@ def _channels_padded_by_conv(node: Node, op: ops.Pad, _: Uses) -> Outcome:
     return build.pad(wide, [*op.widths[:-1], (0, 0)], op.value)
 
 
+@rule()
+def _copy_input_before_window(node: Node, op: ops.Conv | ops.MaxPool, _: Uses) -> Outcome:
+    """In FP16, what enters the NPU cannot be padded as it lies."""
+    x, *constants = node.inputs
+    source = x.behind(ops.Convert | ops.Pad)
+    padded = any(op.window.pads) or isinstance(x.op, ops.Pad)
+    if not padded or not (isinstance(source.op, ops.Input) or check_support(source)):
+        return None
+    if isinstance(x.op, ops.Pad):
+        return node.on(x.on(build.unary("leaky_relu", x.inputs[0], 1)), *constants)
+    return node.on(build.unary("leaky_relu", x, 1), *constants)
+
+
+@rule("min")
+def _minimum_by_maximum(node: Node, op: ops.Binary, _: Uses) -> Outcome:
+    """min(a, b) = -max(-a, -b)."""
+
+    def negated(x: Node) -> Node:
+        if x.constant:
+            return build.constant(-x.value, x.element)
+        return build.binary("mul", x, build.constant(-1, x.element))
+
+    result = negated(build.binary("max", *map(negated, node.inputs)))
+    return replace(result, op=ops.Binary("mul", clamp=op.clamp))
+
+
+def _in_fp16(node: Node) -> str | None:
+    """The NPU runs float32 in FP16 too."""
+    in_floats = all(x.element.dtype.kind == "f" for x in (node, *node.inputs))
+    return None if in_floats else "it is not in floats"
+
+
 def _is_flat(x: Node) -> bool:
     """Whether QNN may hold it in plain rows, and not in the blocks that a Conv or a pool writes."""
     pending, seen = {x}, set[Node]()
@@ -234,3 +267,4 @@ _WORKAROUNDS: tuple[Rule, ...] = (
     _strides_without_slice,
     _channels_padded_by_conv,
 )
+_FP16_WORKAROUNDS: tuple[Rule, ...] = (_copy_input_before_window, _minimum_by_maximum)

@@ -1,0 +1,71 @@
+"""The noise that a plan is predicted to leave on the outputs, as a share of their signal."""
+
+from collections.abc import Collection, Iterator
+
+from camshaft.ir import Node, ops
+from camshaft.quantize.islands import InFp16, Upgrade
+from camshaft.quantize.quantizer import PrecisionPlan, Quantizer, RangeChoice
+from camshaft.quantize.statistics import joint_bounds
+
+WIDE_NOISE = 1 / 150**2  # what is left of a tensor's noise at 16 bits, over the same values
+HALF_NOISE = 0.54 * 2.0**-20 / 12  # the variance of FP16's rounding, over the value's square
+MOST_HALF_NOISE = 1e-3  # from one node
+
+
+def noise_of(quantizer: Quantizer, plan: PrecisionPlan) -> float:
+    total = sum(_weight_noise(quantizer, plan, x) for x in quantizer.layers if x not in plan.half)
+    for group, choice in quantizer.tensors.items():
+        nodes = touched(quantizer, group)
+        if not nodes <= plan.wide or not quantizer.narrowing_readers(group) <= plan.half:
+            total += choice.noise
+        elif not nodes <= plan.half:
+            total += _wide_noise(quantizer, group, choice)
+    return total + _half_noise(quantizer, plan.half)
+
+
+def gains(quantizer: Quantizer, plan: PrecisionPlan) -> Iterator[tuple[frozenset[Upgrade], float]]:
+    """The upgrades that remove some of the noise only together, with how much they remove."""
+    for group, choice in quantizer.tensors.items():
+        nodes, products = touched(quantizer, group), quantizer.narrowing_readers(group)
+        wide_noise = _wide_noise(quantizer, group, choice)
+        left = wide_noise + _half_noise(quantizer, products)
+        yield frozenset({*nodes, *map(InFp16, products)}), choice.noise - left
+        if not quantizer.rules.wide_as_fp16:
+            yield frozenset(map(InFp16, nodes)), wide_noise - _half_noise(quantizer, nodes)
+    for layer in quantizer.layers:
+        gain = _weight_noise(quantizer, plan, layer) - _half_noise(quantizer, [layer])
+        yield frozenset([InFp16(layer)]), gain
+
+
+def suits_half(quantizer: Quantizer, node: Node) -> bool:
+    """Whether FP16 resolves what matters in its values, which may vary little for their size."""
+    return _half_noise(quantizer, [node]) < MOST_HALF_NOISE
+
+
+def upgrades(plan: PrecisionPlan) -> frozenset[Upgrade]:
+    return frozenset({*plan.wide, *map(InFp16, plan.half)})
+
+
+def touched(quantizer: Quantizer, group: Collection[Node]) -> frozenset[Node]:
+    """The nodes that must work at 16 bits for these tensors to be that wide."""
+    readers = (reader for node in group for reader in quantizer.graph.readers[node])
+    return quantizer.node_set.intersection([*group, *readers])
+
+
+def _weight_noise(quantizer: Quantizer, plan: PrecisionPlan, layer: Node) -> float:
+    return quantizer.weight_noise(layer, plan.weight_bits.get(layer, 8), layer in plan.sparse)
+
+
+def _wide_noise(quantizer: Quantizer, group: Collection[Node], choice: RangeChoice) -> float:
+    """16 bits span all that was seen, however much of it 8 bits would clip."""
+    low, high = joint_bounds(quantizer.statistics, group)
+    wider = max((high - low) / (choice.range[1] - choice.range[0] or 1), 1)
+    return choice.noise * min(WIDE_NOISE * wider**2, 1)
+
+
+def _half_noise(quantizer: Quantizer, nodes: Collection[Node]) -> float:
+    """That of rounding these nodes' results to FP16, and the operands that come from others."""
+    rounded = {x for x in nodes if not isinstance(x.op, ops.Movement)}
+    rounded |= {x for node in nodes for x in node.inputs if x not in nodes}
+    relative = quantizer.sensitivity.relative
+    return HALF_NOISE * sum(sorted(float(relative.get(x, 0)) for x in rounded))
