@@ -7,10 +7,11 @@ from camshaft import passes
 from camshaft.execute import reference
 from camshaft.execute.native import Native
 from camshaft.formats import onnx
-from camshaft.ir import Graph, Window, build, ops
+from camshaft.ir import Graph, Window, build, ops, rewrite
 from camshaft.ir.digest import digest
 from camshaft.passes.legalize import legalize
 from camshaft.quantize import ranges, sensitivity, spool, statistics
+from camshaft.quantize.brightness import Brightened
 from camshaft.quantize.draft import draft, draft_quantizer
 from camshaft.quantize.equalise import equalise
 from camshaft.quantize.noise import noise_of
@@ -224,3 +225,33 @@ def test_a_wide_rescale_is_one_product_that_evens_the_channels(between, prepare)
     assert snr_db(wanted, found) > 90
     peaks = calibrated(even).statistics[even.outputs["y"].inputs[0]].high.max(axis=0)
     assert peaks.max() < 15 * peaks.min()
+
+
+def test_a_fit_on_brightened_images_does_not_flatter_their_padding():
+    x = y = build.placeholder("x", (1, 32, 32, 3))
+    for seed in range(4):
+        weights = np.random.default_rng(seed).normal(0, y.shape[3] ** -0.5, (48, 1, 1, y.shape[3]))
+        y = build.unary("silu", build.conv(y, (3 * weights).astype(np.float32)))
+    graph = passes.simplify(Graph((x,), {"y": build.conv(y, kernel(48, 1, 1, 48))}))
+    images = np.random.default_rng(0).integers(0, 256, (16, *x.shape)).astype(np.float32)
+    images[:, :, 16:] = 114
+    feeds = [{"x": image / 255} for image in images]
+    quantizer = calibrated(graph, feeds)
+    first, wanted = quantizer.convert(PrecisionPlan()), reference.run(graph, feeds[0])["y"]
+
+    def with_other_ties(node, _):
+        if not isinstance(node.op, ops.Conv):
+            return None
+        *operands, bias = node.inputs
+        nudge = np.rint(0.05 * node.element.tensor_scale / bias.element.scales())
+        return node.on(*operands, build.constant(bias.value + nudge, bias.element))
+
+    def flattery_db(images):
+        fitted = Fitter(graph, images, first).fit(first)
+        own, other = (
+            snr_db(wanted[:, 16:], Native(each).run(feeds[0])["y"][:, 16:])
+            for each in (fitted, rewrite(fitted, with_other_ties))
+        )
+        return own - other
+
+    assert flattery_db(feeds) > 6 > 3 > flattery_db(Brightened(feeds, quantizer.statistics))

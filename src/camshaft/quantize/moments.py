@@ -84,7 +84,13 @@ def patches_at(layer: Node, inputs: Iterable[Array], pixels: Array) -> Array:
 
 
 def moments_of(
-    layer: Node, weights: Array, patches: Array, wanted: Array, *, covariances: bool
+    layer: Node,
+    weights: Array,
+    patches: Array,
+    wanted: Array,
+    known_xx: Array | None = None,
+    *,
+    covariances: bool,
 ) -> Moments:
     """The moments of a layer's `patches`, and of what its real `weights` should give: `wanted`.
 
@@ -111,6 +117,7 @@ def moments_of(
         x = np.subtract(stored[:, :, start : start + batch], mean[:, :, None], dtype=np.float32)
         x *= scale
         e = wanted[:, :, start : start + batch] - centre - matrix @ x
-        xx += x @ x.swapaxes(1, 2)
+        if known_xx is None:
+            xx += x @ x.swapaxes(1, 2)
         xe += x @ e.swapaxes(1, 2)
-    return Moments(rows, x_mean, e_mean, xx, xe)
+    return Moments(rows, x_mean, e_mean, xx if known_xx is None else known_xx, xe)

@@ -63,7 +63,8 @@ class Fitter:
     """Fits several quantizations of one float graph, which is run only once.
 
     Large kernels cost the most, and their weights hardly depend on the activations' width. So while
-    their bits are those of the `first` quantization, they keep its weights and get a new bias.
+    their bits are those of the `first` quantization, they keep its weights and get a new bias. At
+    other bits they keep its covariance of their inputs.
     """
 
     def __init__(
@@ -75,6 +76,7 @@ class Fitter:
         self._costly = {x for x in self._fitted if kernel_size(x) >= COSTLY_KERNEL}
         self._label = "Rounding weights" if weights else "Correcting biases"
         self._first_weights: dict[Node, Node] = {}
+        self._first_xx = Spool()
 
     @one_thread()
     def fit(
@@ -135,11 +137,13 @@ class Fitter:
         start = layer.inputs[1].value if fits else weights.real
         wanted = np.concatenate(list(self._kept.read(layer))) - bias
         patches = patches_at(node, inputs, self._pixels(layer))
-        moments = moments_of(node, start, patches, wanted, covariances=fits)
+        known_xx = next(self._first_xx.read(layer), None) if fits else None
+        moments = moments_of(node, start, patches, wanted, known_xx, covariances=fits)
         if fits:
             weights = _fit_weights(node, start, bias, moments, sparse)
-        if layer in self._costly:
-            self._first_weights.setdefault(layer, weights)
+        if layer in self._costly and not first:
+            self._first_weights[layer] = weights
+            self._first_xx.append(layer, moments.xx)
         drift = moments.x[:, None] @ by_group(node, weights.real - start)
         # The mean of a few rows is mostly chance.
         correction = (moments.e * moments.rows / (moments.rows + 8) - drift[:, 0]).ravel()

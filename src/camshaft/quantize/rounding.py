@@ -17,9 +17,8 @@ from camshaft.quantize.weights import to_steps
 
 BLOCK = 64  # weights rounded between two matrix products
 DAMPING, DOUBT = 0.01, 1.2  # of the variance: always, and for each weight that a row must inform
-# ADMM's penalties, against inputs of variance 1. Zeros still move at the first, and then settle.
-PENALTIES = (0.3, 1.0)
-PRUNING_ROUNDS, CLIPPING_ROUNDS = 12, 4  # for each penalty
+# ADMM's rounds for each penalty, against inputs of variance 1. Zeros move, and then settle.
+PRUNING_ROUNDS, CLIPPING_ROUNDS = {0.3: 12, 1.0: 12}, {0.5: 4}
 SMALL = 64  # inputs; NumPy takes a stack of such matrices at once, but in float64
 
 
@@ -106,10 +105,10 @@ def _nearest_allowed(steps: Array, covariance: Array, bits: int, sparse: bool) -
     low, high = (spread * end for end in to_steps(np.array([-np.inf, np.inf]), bits).tolist())
     allowed = ideal = steps * spread
     force = np.zeros_like(ideal)
-    for penalty in PENALTIES:
+    for penalty, rounds in (PRUNING_ROUNDS if sparse else CLIPPING_ROUNDS).items():
         np.einsum("gii->gi", damped)[...] = 1 + penalty
         hessian = Hessian(damped)
-        for _ in range(PRUNING_ROUNDS if sparse else CLIPPING_ROUNDS):
+        for _ in range(rounds):
             owed = force / penalty
             wanted = ideal + penalty * hessian.solve(allowed - owed - ideal) + owed
             allowed = wanted.clip(low, high)

@@ -111,7 +111,7 @@ class Tuner:
         yield from moves.additions(config, rewrites)
         yield from moves.placements(config, self._worth_moving(best))
         yield from moves.variants(self._variants)
-        if number > 1 or not draft:
+        if number or not draft:
             yield from moves.removals(config, rewrites)
         if number:
             yield from moves.by_place(config, {x: self._rewriter.places[x] for x in rewrites})
