@@ -23,8 +23,10 @@ from camshaft.results import Manifest, Record
 ROOT = Path(__file__).resolve().parents[1]
 SUITE = ROOT / "benchmarks" / "suite"
 RECIPES = {path.stem: path for path in sorted(SUITE.glob("*.toml"))}
+SECOND_RECIPES = {path.stem: path for path in sorted(SUITE.glob("second/*.toml"))}
 CORPUS = Path(os.environ.get("CAMSHAFT_CORPUS", ROOT.parent / "shared")).resolve()
 os.environ["CAMSHAFT_CORPUS"] = str(CORPUS)
+os.environ.setdefault("CAMSHAFT_EXPORTS", str(ROOT / "build" / "models"))
 PER_CHANNEL_OPSET = 13
 
 
@@ -80,8 +82,9 @@ def build(source, target, output, *options, reuse=True, cache=None, code=THIS):
 
 
 def open_recipe(name):
-    """A suite model with its samples and its metric."""
-    return open_job(*read_recipe(RECIPES[name], {}), None, Progress())
+    """A suite model, or any recipe's, with its samples and its metric."""
+    path = (RECIPES | SECOND_RECIPES).get(name, name)
+    return open_job(*read_recipe(path, {}), None, Progress())
 
 
 def runner(session, suffix=""):
@@ -103,7 +106,7 @@ def fused_by_onnxruntime(model_path, folder):
     return folder / "fused.onnx"
 
 
-def quantize_by_onnxruntime(model_path, samples, folder, *, every_operator):
+def quantize_by_onnxruntime(model_path, samples, folder, *, every_operator, wide=False):
     """Min-max ranges and per-channel weights. An NPU needs every operator quantized."""
     from onnxruntime import quantization
     from onnxruntime.quantization.execution_providers.qnn import get_qnn_qdq_config
@@ -119,7 +122,7 @@ def quantize_by_onnxruntime(model_path, samples, folder, *, every_operator):
     settings = {
         "per_channel": True,
         # The types of its fastest x86 kernels, and of Hexagon.
-        "activation_type": quantization.QuantType.QUInt8,
+        "activation_type": quantization.QuantType["QUInt16" if wide else "QUInt8"],
         "weight_type": quantization.QuantType.QInt8,
     }
     if every_operator:

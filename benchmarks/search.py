@@ -11,7 +11,7 @@ from statistics import geometric_mean
 
 import common
 from common import CORPUS, RECIPES
-from expert import expert_cycles
+from stock import kept_stock
 
 from camshaft.backends import backend_for
 from camshaft.backends.legal import legal
@@ -22,7 +22,7 @@ from camshaft.targets import load_target
 
 HEXAGON, SMALL = "sa8775p", "ethos-u55-128"
 # Kilocycles. For Ethos-U, by onnx2tf 1.29 and Vela 5.2's defaults, a route that needs TensorFlow.
-# For Hexagon, by the flow of expert.py in an earlier trial: the lesser of the two counts.
+# For Hexagon, by the flow of stock.py in an earlier trial: the lesser of the two counts.
 RECORDED = {
     "resnet18": {HEXAGON: 397, "ethos-u65-512": 10_378, "ethos-u85-512": 6_246},
     "espnet": {HEXAGON: 2_787, "ethos-u65-512": 186_952, "ethos-u85-512": 75_335},
@@ -75,7 +75,7 @@ def speed(model, target, folder):
     own_ms = manifest.latency.ms - manifest.latency.call_ms
     cycles = own_ms * 1e3 * manifest.target_definition["engine"]["clock_mhz"]
     if target == HEXAGON:
-        expert = kept_number(folder / "expert", lambda x: expert_cycles(model, target, x))
+        expert = kept_stock(folder / "stock.json", common.open_recipe(model), target, "w8a8").cycles
         peer, more = min(expert, peer), {"expert_cycles": expert}
     else:
         plain = kept_number(

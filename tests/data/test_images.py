@@ -76,6 +76,14 @@ def test_crop_and_letterbox(tmp_path):
         np.testing.assert_array_equal(boxed, np.pad(RGB, (rows, (0, 0), (0, 0)), constant_values=7))
 
 
+def test_a_margin_is_padded_round_a_stretched_image(tmp_path):
+    path = save(tmp_path / "a.png", RGB)
+    framed = feed(path, spec(8, 8, 3), margin=(2, 1), pad_value=7, divide=1)
+    np.testing.assert_array_equal(framed, np.pad(RGB, ((2, 2), (1, 1), (0, 0)), constant_values=7))
+    with pytest.raises(InputError, match="leaves no room in 8x8"):
+        feed(path, spec(8, 8, 3), margin=(4, 0))
+
+
 def test_without_antialiasing_pixels_are_sampled_at_points(tmp_path):
     pixels = noise(12, 18, 3)
     small = feed(save(tmp_path / "a.png", pixels), spec(4, 6, 3), antialias=False, divide=1)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from PIL import Image
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
 from camshaft.config import Settings
 from camshaft.data.feeds import InputSpec
@@ -17,7 +17,7 @@ from camshaft.units import format_shape
 Size = tuple[int, int]  # height, width
 
 _ALIASES = {"centre": "center", "gray": "grey", "_": "-", " ": "-"}
-_ONLY_WITH = {"short_side": "center-crop", "pad_value": "letterbox", "align": "letterbox"}
+_ONLY_WITH = {"short_side": "center-crop", "margin": "stretch", "align": "letterbox"}
 _ROUTING = ("layout", "input", "fill", "cameras", "frames", "pillars")
 
 
@@ -43,6 +43,7 @@ class Preprocess(Settings):
 
     resize: Literal["stretch", "center-crop", "letterbox"] = "stretch"
     short_side: int | None = Field(default=None, gt=0)
+    margin: tuple[NonNegativeInt, NonNegativeInt] = (0, 0)
     pad_value: int = Field(default=114, ge=0, le=255)
     align: Literal["top-left", "center"] = "center"
     interpolation: Literal["nearest", "bilinear", "bicubic", "box", "lanczos"] = "bilinear"
@@ -82,6 +83,8 @@ class Preprocess(Settings):
         for key, resize in _ONLY_WITH.items():
             if self.resize != resize and getattr(self, key) != type(self).model_fields[key].default:
                 raise ValueError(f"'{key}' has no effect without resize = \"{resize}\"")
+        if not self._pads and self.pad_value != type(self).model_fields["pad_value"].default:
+            raise ValueError("'pad_value' has no effect without resize = \"letterbox\" or a margin")
         for key, values in (("mean", self.mean), ("std", self.std)):
             if values is not None and not (len(values) in (1, 3) and np.isfinite(values).all()):
                 raise ValueError(f"'{key}' takes one number or three, not {list(values)}")
@@ -102,6 +105,10 @@ class Preprocess(Settings):
     def changes_pixels(self) -> bool:
         """Whether the recipe says anything about images, beyond which input they go to."""
         return self != Preprocess(**{key: getattr(self, key) for key in _ROUTING})
+
+    @property
+    def _pads(self) -> bool:
+        return self.resize == "letterbox" or any(self.margin)
 
     @property
     def offsets(self) -> tuple[int, ...]:
@@ -127,7 +134,11 @@ class Preprocess(Settings):
 
     def place(self, image_size: Size, input_size: Size) -> Placement:
         image, target = np.array(image_size), np.array(input_size)
-        size, corner = target, np.zeros(2)
+        size, corner = target - 2 * np.array(self.margin), np.array(self.margin)
+        if size.min() < 1:
+            raise InputError(
+                f"A margin of {list(self.margin)} leaves no room in {format_shape(input_size)}."
+            )
         if self.resize != "stretch":
             ratios = target / image
             scale = ratios.min() if self.resize == "letterbox" else ratios.max()
@@ -178,7 +189,7 @@ class Preprocess(Settings):
             resized = image.resize(size, method)
         else:  # a transform samples at points, as OpenCV's resize does
             resized = image.transform(size, Image.Transform.EXTENT, (0, 0, *image.size), method)
-        padding = self.pad_value if self.resize == "letterbox" else 0
+        padding = self.pad_value if self._pads else 0
         canvas = Image.new(image.mode, place.input_size[::-1], (padding,) * len(image.mode))
         canvas.paste(resized, (place.left, place.top))
         return np.asarray(canvas)
@@ -217,6 +228,8 @@ class Preprocess(Settings):
             "center-crop": f"{resized}centre-cropped to {target}",
             "letterbox": f"letterboxed to {target} ({self.align}, padded with {self.pad_value})",
         }[self.resize]
+        if any(self.margin):
+            fitting += f" (less a margin of {list(self.margin)}, padded with {self.pad_value})"
         channels = self.channels or ("grey" if spec and axis and spec.shape[axis] == 1 else "rgb")
         divide, mean, std = self._formula(np.dtype(spec.dtype if spec else np.float32))
         formula = "pixel" if divide == 1 else f"pixel / {divide:g}"
