@@ -1,23 +1,6 @@
-"""Decode hooks for the suite's recipes. Each takes the outputs and the input's (height, width)."""
+"""The decode hook of FastestDet, whose head is its own."""
 
 import numpy as np
-
-
-def twinlitenet(outputs, input_size):
-    """Road is whatever is drivable area or a lane marking."""
-    return (outputs["da"][0].argmax(axis=0) | outputs["ll"][0].argmax(axis=0)).astype(np.uint8)
-
-
-def yolox(outputs, input_size):
-    """Rows of (x, y, log w, log h, object, 80 classes), over the cells of strides 8, 16 and 32."""
-    rows = next(iter(outputs.values()))[0]
-    grids = [(cells(input_size[0] // s, input_size[1] // s), s) for s in (8, 16, 32)]
-    cell = np.concatenate([grid for grid, _ in grids])
-    stride = np.concatenate([np.full((len(grid), 1), s) for grid, s in grids])
-    boxes = corners((rows[:, :2] + cell) * stride, np.exp(rows[:, 2:4]) * stride)
-    scores = rows[:, 4:5] * rows[:, 5:]
-    row, category = np.nonzero(scores > 0.01)  # a box may stand for several classes
-    return boxes[row], scores[row, category], category
 
 
 def fastestdet(outputs, input_size):

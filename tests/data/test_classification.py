@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from camshaft.data import MetricSettings, drop_interval, open_metric, open_samples
+from camshaft.data.classification import Answer
 from camshaft.errors import InputError
 from tests.data.making import image_samples, noise, spec
 
@@ -97,8 +98,8 @@ def test_the_interval_is_paired_seeded_and_of_the_textbook_width(tmp_path):
     metric = open_metric(
         MetricSettings(name="Top-1"), None, image_samples(tmp_path, ["0/a.png", "1/a.png"])
     )
-    reference = [True] * 250 + [False] * 150
-    worse = [False] * 40 + reference[40:]
+    reference = [Answer(True, 0)] * 250 + [Answer(False, 0)] * 150
+    worse = [Answer(False, 0)] * 40 + reference[40:]
     assert drop_interval(metric, reference, reference) == (0, 0)
     interval = drop_interval(metric, reference, worse)
     assert interval == drop_interval(metric, reference, worse)

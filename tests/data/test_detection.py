@@ -7,7 +7,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from camshaft.data import MetricSettings, open_metric
-from camshaft.data.detection import Boxes, suppress
+from camshaft.data.detection import suppress
+from camshaft.data.precision import Boxes
 from camshaft.errors import InputError
 from tests.data.making import image_samples
 
@@ -65,7 +66,7 @@ def test_score_equals_cocoeval_and_prints_nothing(tmp_path, capsys, seed):
     found = [
         {"image_id": image, "category_id": category, "bbox": box.tolist(), "score": score}
         for image, x in enumerate(map(metric.predict, samples, predictions))
-        for box, category, score in zip(x.xywh, x.categories, x.scores, strict=True)
+        for box, category, score in zip(x.places, x.categories, x.scores, strict=True)
     ]
     peer = COCOeval(truth, truth.loadRes(found), "bbox")
     peer.evaluate()
@@ -74,9 +75,19 @@ def test_score_equals_cocoeval_and_prints_nothing(tmp_path, capsys, seed):
     assert 5 < score < 95
     assert score == pytest.approx(100 * peer.stats[0], abs=1e-9)
 
+    # Objects of one size score as in COCOeval's own ranges of area.
+    peer.params.areaRng[1] = [15**2, 22**2]
+    for annotation in truth.anns.values():
+        annotation["area"] = np.prod(annotation["bbox"][2:])
+    peer.evaluate()
+    peer.accumulate()
+    peer.summarize()
+    sized = metric.score([metric.within(record, 15, 22) for record in records])
+    assert sized == pytest.approx(100 * peer.stats[3], abs=1e-9)
+
     # A resample scores as the same images would, written out one by one.
     for record in records:
-        record.scores[:] += random.uniform(0, 0.01, len(record.scores))  # no ties
+        record.found.scores[:] += random.uniform(0, 0.01, len(record.found.scores))  # no ties
     counts = random.multinomial(8, [1 / 8] * 8, 4)
     written_out = [[records[i] for i in np.arange(8).repeat(row)] for row in counts]
     expected = [metric.score(resample) for resample in written_out]
@@ -142,7 +153,7 @@ def test_boxes_that_tie_and_crowd_are_matched_as_by_cocoeval(tmp_path, seed):
         for box, flag in zip(wanted, crowd, strict=True)
     ]
     samples, metric = open_map(tmp_path, labels)
-    predicted = Boxes(found, np.full(20, 4), np.full(20, 0.5), np.zeros(20, bool))
+    predicted = Boxes.plain(found, np.full(20, 4), np.full(20, 0.5))
     record = metric.match(samples[0], predicted, metric.label(samples[0]))
 
     truth = COCO(tmp_path / "boxes.json")

@@ -2,43 +2,35 @@
 
 from pathlib import Path
 
-import numpy as np
-import onnxruntime
 import pytest
 
-from camshaft import data, demo
-from camshaft.config import read_toml
+from camshaft import demo
 from camshaft.demo.scenes import write_scenes
+from camshaft.flow.job import open_job
+from camshaft.flow.progress import Progress
+from camshaft.flow.recipe import read_recipe
 
 SUITE = Path(__file__).parents[2] / "benchmarks" / "suite"
 
 
-def float_score(model, validation, labels, preprocess, metric):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(model, options)
-    inputs = [data.InputSpec(i.name, tuple(i.shape), np.dtype("f4")) for i in session.get_inputs()]
-    samples = data.open_samples(validation, inputs, data.Preprocess(**preprocess))
-    metric = data.open_metric(data.MetricSettings(**metric), labels, samples, SUITE)
-    names = [output.name for output in session.get_outputs()]
-    runs = ((s, dict(zip(names, session.run(None, s.feeds), strict=True))) for s in samples)
-    return metric.score([metric.record(*run) for run in runs])
+def float_score(source, **options):
+    recipe, folder = read_recipe(source, options | {"precision": "fp16"})
+    job = open_job(recipe.model_copy(update={"calibration": None}), folder, None, Progress())
+    records = [job.metric.record(x, job.source.run(x.feeds)) for x in job.validation]
+    return job.metric.score(records)
 
 
 @pytest.mark.parametrize(
     ("name", "expected"),
     [("espnet", 58.8), ("twinlitenet", 89.9), ("yolox_nano", 33.8), ("fastestdet", 19.5)],
 )
-def test_float_scores(corpus, name, expected):
-    recipe = read_toml(SUITE / f"{name}.toml")
-    keys = ("model", "validation", "labels")
-    paths = [recipe[key].replace("${CAMSHAFT_CORPUS}", str(corpus)) for key in keys]
-    score = float_score(*paths, recipe["preprocess"], recipe["metric"])
-    assert score == pytest.approx(expected, abs=0.1)
+def test_float_scores(corpus, monkeypatch, name, expected):
+    monkeypatch.setenv("CAMSHAFT_CORPUS", str(corpus))
+    assert float_score(SUITE / f"{name}.toml") == pytest.approx(expected, abs=0.1)
 
 
 def test_the_demos_model_segments_the_demos_scenes(tmp_path):
     write_scenes(tmp_path, 12, seed=1)
     model = Path(demo.__path__[0]) / "road.onnx"
     assert model.stat().st_size < 500_000
-    assert float_score(model, tmp_path / "images", tmp_path / "masks", {}, {}) > 95
+    assert float_score(model, validation=tmp_path / "images", labels=tmp_path / "masks") > 95

@@ -5,7 +5,7 @@ from camshaft.data.feeds import InputSpec, as_feeds
 from camshaft.data.metric import Metric, MetricSettings, SelfLabelling, draws, drop_interval
 from camshaft.data.preprocess import Placement, Preprocess
 from camshaft.data.samples import Sample, Samples, open_samples
-from camshaft.data.scoring import open_metric
+from camshaft.data.scoring import NoDecoderError, open_metric
 from camshaft.data.shapes import sample_shapes
 from camshaft.data.sources import hold, split_slice
 from camshaft.data.spill import Spill
@@ -14,6 +14,7 @@ __all__ = [
     "InputSpec",
     "Metric",
     "MetricSettings",
+    "NoDecoderError",
     "Placement",
     "Preprocess",
     "Sample",

@@ -2,16 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from camshaft.data.feeds import as_array
 from camshaft.data.labels import read_class_names, whole_number
-from camshaft.data.metric import MetricSettings, Outputs, SelfLabelling
+from camshaft.data.metric import MetricSettings, Outputs, SelfLabelling, percent
 from camshaft.data.samples import Sample, Samples
 from camshaft.data.views import InputImage, Views, class_views
 from camshaft.errors import InputError, suggest
+from camshaft.results.decoder import Decoder
 from camshaft.units import format_shape
+
+
+class Answer(NamedTuple):
+    right: bool
+    label: int
 
 
 class Top1(SelfLabelling):
@@ -26,9 +33,10 @@ class Top1(SelfLabelling):
         folder: Path,
         labels: Mapping[int, str],
         where: str,
+        decoder: Decoder | None = None,
     ) -> None:
-        super().__init__(settings, samples, folder)
-        self.where = where
+        super().__init__(settings, samples, folder, decoder)
+        self.where, self.labelled = where, bool(labels)
         self.alphabet: list[str] = []  # the names, if their order is all that numbers them
         self.names = read_class_names(settings, folder)
         classes = self._number(sorted(set(labels.values())), self.names)
@@ -70,7 +78,7 @@ class Top1(SelfLabelling):
                 f"model has {count} classes. List all of them in order with class_names under "
                 '[metric], or set name = "agreement" if these are not classes.'
             )
-        low, high = min(self.classes.values()), max(self.classes.values())
+        low, high = min(self.classes.values(), default=0), max(self.classes.values(), default=0)
         if low < 0 or high >= count:
             return (
                 f"the classes run from {low} to {high}, but the model's run from 0 to {count - 1}. "
@@ -84,8 +92,8 @@ class Top1(SelfLabelling):
     def as_label(self, predicted: float) -> float:
         return predicted
 
-    def match(self, sample: Sample, predicted: float, label: float) -> bool:
-        return predicted == label
+    def match(self, sample: Sample, predicted: float, label: float) -> Answer:
+        return Answer(predicted == label, int(np.nan_to_num(label, nan=-1)))
 
     def predict(self, sample: Sample, outputs: Outputs) -> float:
         """The class, or NaN if the scores hold one."""
@@ -106,12 +114,33 @@ class Top1(SelfLabelling):
         first, second = (as_array(self.prediction(sample, x), sample.name) for x in (wanted, found))
         if first.size == 1:
             return ()
-        names = () if self.settings.label_offset else self.names or self.alphabet
-        truth = self.classes[sample.index]
-        return class_views(image, _first_row(first), _first_row(second), truth, names)
+        truth = self.classes.get(sample.index, int(_first_row(first).argmax()))
+        return class_views(image, _first_row(first), _first_row(second), truth, self._names)
 
-    def weighted_scores(self, records: Sequence[bool], counts: np.ndarray) -> np.ndarray:
-        return np.asarray(100 * (counts @ np.array(records, np.int64)) / counts.sum(axis=1))
+    @property
+    def _names(self) -> Sequence[str]:
+        return () if self.settings.label_offset else self.names or self.alphabet
+
+    def weighted_scores(self, records: Sequence[Answer], counts: np.ndarray) -> np.ndarray:
+        right = np.array([record.right for record in records], np.int64)
+        return np.asarray(100 * (counts @ right) / counts.sum(axis=1))
+
+    def counted(self, records: Sequence[Answer]) -> int:
+        return len(records)
+
+    def class_scores(self, records: Sequence[Answer], counts: np.ndarray) -> dict[int, np.ndarray]:
+        right, labels = np.array(records).T
+        scores = {}
+        for label in np.unique(labels).tolist():
+            own = counts[:, labels == label]
+            scores[label] = percent(own @ right[labels == label], own.sum(axis=1))
+        return scores
+
+    def class_sizes(self, record: Answer) -> dict[int, int]:
+        return {record.label: 1}
+
+    def class_name(self, number: int) -> str:
+        return self._names[number] if 0 <= number < len(self._names) else str(number)
 
 
 def _first_row(scores: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ _LEVELS = np.array([1 - CONFIDENCE, 0.5, CONFIDENCE])
 _ENOUGH_CHANGES = 30  # they give a rate to within a fifth
 _SATURATED = 0.6  # of the disagreement that chance gives; past this, errors tell little
 _CURVE_ERROR = 0.25  # how far the best curve may still be off, as a share
+_SKEW = 2  # keeps the confidence where some samples lose ten times what most do
 _KNEES = np.append(0, np.geomspace(0.01, 4, 24))
 _FLATTER = np.linspace(0.9, 0.1, 9)
 
@@ -23,6 +24,19 @@ def from_resamples(drop: float, drops: np.ndarray, count: int) -> Estimate:
     widening = _student(count) / special.ndtri(CONFIDENCE) * (count / max(count - 1, 1)) ** 0.5
     low, high = drop + widening * min(low, 0), drop + widening * max(high, 0)
     return Estimate(drop=drop, low=low, high=high, method="a paired bootstrap of the samples")
+
+
+def from_losses(drop: float, drops: np.ndarray, count: int) -> Estimate:
+    """Bounds a drop to which no sample can add less than nothing, by the bootstrap's `drops`.
+
+    Rare samples then hold much of it, and a small set tends to lack them. So, as for noise, the
+    upper bound is a factor.
+    """
+    plain = from_resamples(drop, drops, count)
+    if drop <= 0:
+        return plain
+    factor = np.exp(_student(count) * _SKEW * drops.std() / drop)
+    return plain.model_copy(update={"high": min(max(plain.high, drop * float(factor)), 100)})
 
 
 def from_count(drop: float, step: float, gain: int = 1) -> Estimate:

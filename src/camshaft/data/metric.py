@@ -3,19 +3,21 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field, field_validator
 
 from camshaft.config import Settings
 from camshaft.data.hooks import open_hook
+from camshaft.data.postprocess import decode
 from camshaft.data.samples import Sample, Samples
 from camshaft.data.views import InputImage, Views
 from camshaft.errors import InputError, suggest
+from camshaft.results.decoder import Decoder
 
 Outputs = Mapping[str, np.ndarray]
-METRIC_NAMES = ("top1", "miou", "map", "agreement")
+METRIC_NAMES = ("top1", "miou", "map", "map3d", "depth", "disparity", "flow", "agreement")
 
 
 class MetricSettings(Settings):
@@ -35,6 +37,8 @@ class MetricSettings(Settings):
     nms_iou: float = Field(default=0.65, gt=0, le=1)
     score_threshold: float = Field(default=0.01, ge=0, lt=1)
     max_boxes: int = Field(default=100, gt=0)
+    tolerance: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    align: Literal["none", "median", "inverse"] = "none"
 
     @field_validator("name")
     @classmethod
@@ -60,9 +64,12 @@ class Metric(ABC):
 
     name: str
     least_samples = 10  # fewer prove nothing
+    labelled = True  # or else the source model's predictions are the labels
 
-    def __init__(self, settings: MetricSettings, samples: Samples, folder: Path) -> None:
-        self.settings, self.samples = settings, samples
+    def __init__(
+        self, settings: MetricSettings, samples: Samples, folder: Path, decoder: Decoder | None
+    ) -> None:
+        self.settings, self.samples, self.decoder = settings, samples, decoder
         self.decode = open_hook(settings.decode, folder) if settings.decode else None
 
     @abstractmethod
@@ -75,6 +82,29 @@ class Metric(ABC):
     def score(self, records: Sequence[Any]) -> float:
         return float(self.weighted_scores(records, np.ones((1, len(records)), np.int32))[0])
 
+    def record_against(self, sample: Sample, wanted: Outputs, found: Outputs) -> Any:
+        """The record of `found`, with the prediction in `wanted` as the label."""
+        raise NotImplementedError
+
+    def counted(self, records: Sequence[Any]) -> int | None:
+        """How many things the score counts, if each is either found or lost."""
+        return None
+
+    def class_scores(self, records: Sequence[Any], counts: np.ndarray) -> dict[int, np.ndarray]:
+        """As `weighted_scores`, for each class. It is NaN where a row draws none of the class."""
+        return {}
+
+    def class_sizes(self, record: Any) -> Mapping[int, int]:
+        """How many cases of each class a sample's label holds: objects, or else one."""
+        return {}
+
+    def class_name(self, number: int) -> str:
+        return str(number)
+
+    def figures(self, records: Sequence[Any]) -> dict[str, float]:
+        """The field's usual measures of error beside the score, by their names."""
+        return {}
+
     def prior_score(self) -> float | None:
         """What guesses score that know only how the labels usually lie, if this metric can tell."""
         return None
@@ -84,11 +114,13 @@ class Metric(ABC):
         return ()
 
     def prediction(self, sample: Sample, outputs: Outputs) -> Any:
-        """What the decode hook makes of the outputs, or else the chosen output."""
+        """What the decode hook or [postprocess] makes of the outputs, or else the chosen one."""
         if self.decode:
             # Copies, as decoders tend to work in place and others still need the outputs.
             copies = {name: np.array(value) for name, value in outputs.items()}
             return self.decode(sample.name, copies, self.samples.input_size)
+        if self.decoder:
+            return decode(self.decoder, outputs)
         name = self.settings.output or next(iter(outputs))
         if name not in outputs:
             raise InputError(
@@ -117,6 +149,15 @@ class SelfLabelling(Metric):
 
     def record(self, sample: Sample, outputs: Outputs) -> Any:
         return self.match(sample, self.predict(sample, outputs), self.label(sample))
+
+    def record_against(self, sample: Sample, wanted: Outputs, found: Outputs) -> Any:
+        label = self.as_label(self.predict(sample, wanted))
+        return self.match(sample, self.predict(sample, found), label)
+
+
+def percent(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """NaN where the whole is nothing."""
+    return np.asarray(100 * part / np.where(whole > 0, whole, np.nan))
 
 
 def draws(count: int) -> np.ndarray:

@@ -8,25 +8,39 @@ from typing import Any
 import numpy as np
 
 from camshaft.config import read_json
+from camshaft.data.centres import CentreDistance
 from camshaft.data.classification import Top1
+from camshaft.data.coco import BoxLabels
+from camshaft.data.dense import DENSE_METRICS
 from camshaft.data.detection import MeanAveragePrecision
 from camshaft.data.files import ARRAY_SUFFIXES
 from camshaft.data.hooks import Hook, open_hook
 from camshaft.data.labels import folder_labels, open_label_array, read_labels
 from camshaft.data.metric import Metric, MetricSettings, Outputs
+from camshaft.data.postprocess import METRIC_OF
 from camshaft.data.samples import Sample, Samples
 from camshaft.data.segmentation import MeanIou
 from camshaft.data.sources import require_path
 from camshaft.errors import InputError
+from camshaft.results.decoder import Decoder
+
+
+class NoDecoderError(InputError):
+    """Boxes are to be scored, and nothing says how to get them from the outputs."""
 
 
 class OwnMetric(Metric):
     """A user's function scores each sample; the mean, or their `reduce` hook, gives the total."""
 
     def __init__(
-        self, settings: MetricSettings, samples: Samples, folder: Path, labels: Path | None
+        self,
+        settings: MetricSettings,
+        samples: Samples,
+        folder: Path,
+        labels: Path | None,
+        decoder: Decoder | None = None,
     ) -> None:
-        super().__init__(settings, samples, folder)
+        super().__init__(settings, samples, folder, decoder)
         self.name, self.labels = str(settings.name), labels
         self.measure = open_hook(self.name, folder)
         self.reduce = open_hook(settings.reduce, folder) if settings.reduce else None
@@ -60,8 +74,11 @@ def open_metric(
     samples: Samples,
     folder: Path | None = None,
     output_shapes: Mapping[str, tuple[int, ...]] | None = None,
+    decoder: Decoder | None = None,
+    *,
+    by_folder: bool = True,
 ) -> Metric | None:
-    """The metric for these samples, or None if they have no labels.
+    """The metric for these samples, or None if neither labels nor the settings tell the task.
 
     Subfolders that cannot be the classes of the first of `output_shapes` (day/, night/) are none.
     """
@@ -72,30 +89,46 @@ def open_metric(
     if settings.name == "agreement":
         return None
     if settings.name and ":" in settings.name:
-        return OwnMetric(settings, samples, folder, path)
+        return OwnMetric(settings, samples, folder, path, decoder)
 
+    name = settings.name or (METRIC_OF[decoder.kind] if decoder else None)
     if path is None or path.resolve() == Path(samples.source_name).resolve():
-        classes = folder_labels(samples) if settings.name in (None, "top1") else None
+        classes = folder_labels(samples) if by_folder and name in (None, "top1") else None
         if classes:
-            metric = Top1(settings, samples, folder, classes, samples.source_name)
+            metric = Top1(settings, samples, folder, classes, samples.source_name, decoder)
             guessed = path is None and settings == MetricSettings()
             shape = next(iter((output_shapes or {}).values()), None)
-            return None if guessed and shape and metric.misfit(shape) else metric
-        if path is None:
-            return None
+            if not (guessed and shape and metric.misfit(shape)):
+                return metric
 
-    name = settings.name or _infer(path, settings)
+    name = name or (_infer(path, settings) if path else None)
+    if name is None:
+        return None
     if name == "miou":
-        return MeanIou(settings, samples, folder, path)
+        return MeanIou(settings, samples, folder, path, decoder)
+    if name in ("map", "map3d") and not (decoder or settings.decode):
+        raise NoDecoderError(
+            'Scoring boxes needs decode = "module:function" under [metric], or else a built-in '
+            "decoder as 'kind' under [postprocess]."
+        )
     if name == "map":
-        return MeanAveragePrecision(settings, samples, folder, path)
+        boxes = BoxLabels(path, samples) if path else None
+        return MeanAveragePrecision(settings, samples, folder, boxes, decoder)
+    if name != "top1" and path:
+        raise InputError(f"{path}: {name} cannot read labels. Leave them out.")
+    if name == "map3d":
+        return CentreDistance(settings, samples, folder, None, decoder)
+    if name in DENSE_METRICS:
+        return DENSE_METRICS[name](settings, samples, folder, None, decoder)
+    if path is None:
+        return Top1(settings, samples, folder, {}, samples.source_name, decoder)
     if path.is_dir():
         raise InputError(
             f"{path} is a folder, but top1 takes a table of labels. Give one, or keep the samples "
             "in a subfolder for each class."
         )
     classes = read_labels(path, samples, settings.label_column)
-    return Top1(settings, samples, folder, classes, str(path))
+    return Top1(settings, samples, folder, classes, str(path), decoder)
 
 
 def _infer(path: Path, settings: MetricSettings) -> str:

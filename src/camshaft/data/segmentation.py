@@ -3,20 +3,23 @@
 import re
 from collections.abc import Sequence
 from itertools import pairwise
+from math import ceil
 from pathlib import Path
 
 import numpy as np
 
 from camshaft.data.feeds import as_array
 from camshaft.data.files import ARRAY_SUFFIXES, IMAGE_SUFFIXES, having, list_files, read_mask
-from camshaft.data.labels import open_label_array, whole_number
+from camshaft.data.labels import open_label_array, read_class_names, whole_number
 from camshaft.data.matching import match_in_order, match_one_each, require_plain_order
-from camshaft.data.metric import Metric, MetricSettings, Outputs
+from camshaft.data.metric import Metric, MetricSettings, Outputs, percent
+from camshaft.data.postprocess.decoding import best_class
 from camshaft.data.preprocess import Placement, Size
 from camshaft.data.samples import Sample, Samples
 from camshaft.data.spill import Spill
 from camshaft.data.views import InputImage, Views, mask_views
 from camshaft.errors import InputError
+from camshaft.results.decoder import Decoder
 from camshaft.units import format_shape
 
 _VOID = 255
@@ -85,9 +88,22 @@ class MeanIou(Metric):
     name = "miou"
 
     def __init__(
-        self, settings: MetricSettings, samples: Samples, folder: Path, path: Path
+        self,
+        settings: MetricSettings,
+        samples: Samples,
+        folder: Path,
+        path: Path | None,
+        decoder: Decoder | None = None,
     ) -> None:
-        super().__init__(settings, samples, folder)
+        super().__init__(settings, samples, folder, decoder)
+        self.labelled, self.names = path is not None, read_class_names(settings, folder) or ()
+        self.ignored: tuple[int, ...] = ()
+        self.label_map: dict[int | None, int] = {}
+        if path:
+            self._open_masks(path)
+
+    def _open_masks(self, path: Path) -> None:
+        settings, samples = self.settings, self.samples
         self.masks = Masks(path, samples, settings.label_column)
         self.ignored = (_VOID,) if settings.ignore is None else settings.ignore
         self.label_map = {whole_number(label): value for label, value in settings.label_map.items()}
@@ -121,8 +137,7 @@ class MeanIou(Metric):
 
     def record(self, sample: Sample, outputs: Outputs) -> np.ndarray:
         """Two rows, with each class's intersection and union in pixels."""
-        output = as_array(self.prediction(sample, outputs), "What the decode hook returns")
-        predicted, class_count = _classes(output, self.samples.input_size)
+        predicted, class_count = self._predicted(sample, outputs)
         truth = self._truth(sample.index, class_count)
         size = truth.shape[0], truth.shape[1]
         place = sample.placement
@@ -136,6 +151,19 @@ class MeanIou(Metric):
             predicted, size, place or self.samples.preprocess.place(size, input_size)
         )
         return self._overlaps(truth, predicted)
+
+    def record_against(self, sample: Sample, wanted: Outputs, found: Outputs) -> np.ndarray:
+        masks = [self._predicted(sample, outputs)[0] for outputs in (wanted, found)]
+        if place := sample.placement:  # a letterbox's padding is no part of the image
+            masks = [mask[window(place, mask.shape)] for mask in masks]
+        return self._overlaps(*masks)
+
+    def _predicted(self, sample: Sample, outputs: Outputs) -> tuple[np.ndarray, int | None]:
+        """The class of each pixel, and the number of classes where the output shows it."""
+        output = as_array(self.prediction(sample, outputs), "What the decode hook returns")
+        if self.decoder and not self.decode:
+            return output, self.decoder.class_count
+        return _classes(output, self.samples.input_size)
 
     def prior_score(self) -> float:
         """That of each mask as a guess at another."""
@@ -161,16 +189,41 @@ class MeanIou(Metric):
         return np.stack([both, either - both]).astype(np.int64)
 
     def views(self, sample: Sample, image: InputImage, wanted: Outputs, found: Outputs) -> Views:
-        outputs = (as_array(self.prediction(sample, x), sample.name) for x in (wanted, found))
-        return mask_views(image, *(_classes(x, self.samples.input_size)[0] for x in outputs))
+        return mask_views(image, *(self._predicted(sample, x)[0] for x in (wanted, found)))
 
     def weighted_scores(self, records: Sequence[np.ndarray], counts: np.ndarray) -> np.ndarray:
-        table = np.zeros((2, len(records), max(record.shape[1] for record in records)))
-        for position, record in enumerate(records):
-            table[:, position, : record.shape[1]] = record
-        both, either = counts @ table
+        both, either = _summed(records, counts)
         ious = both / np.maximum(either, 1)
         return np.asarray(100 * ious.sum(axis=1) / np.maximum((either > 0).sum(axis=1), 1))
+
+    def class_scores(
+        self, records: Sequence[np.ndarray], counts: np.ndarray
+    ) -> dict[int, np.ndarray]:
+        both, either = _summed(records, counts)
+        return dict(enumerate(percent(both, either).T))
+
+    def class_sizes(self, record: np.ndarray) -> dict[int, int]:
+        return dict.fromkeys(np.flatnonzero(record[1]).tolist(), 1)
+
+    def class_name(self, number: int) -> str:
+        return self.names[number] if number < len(self.names) else str(number)
+
+
+def window(place: Placement, shape: Sequence[int]) -> tuple[slice, slice]:
+    """The rows and columns that show the image, of a map over the whole input."""
+
+    def span(start: int, length: int, axis: int) -> slice:
+        scale = shape[axis] / place.input_size[axis]
+        return slice(int(max(start, 0) * scale), ceil((start + length) * scale))
+
+    return span(place.top, place.height, 0), span(place.left, place.width, 1)
+
+
+def _summed(records: Sequence[np.ndarray], counts: np.ndarray) -> np.ndarray:
+    table = np.zeros((2, len(records), max(record.shape[1] for record in records)))
+    for position, record in enumerate(records):
+        table[:, position, : record.shape[1]] = record
+    return np.asarray(counts @ table)
 
 
 def _runs(*masks: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
@@ -182,14 +235,6 @@ def _runs(*masks: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         changes[1:] |= values[1:] != values[:-1]
     starts = np.flatnonzero(changes)
     return np.diff(starts, append=len(changes)), [values[starts] for values in flat]
-
-
-def _argmax(scores: np.ndarray) -> np.ndarray:
-    """Over the first axis. NumPy's own would first copy that axis to the last place."""
-    if not scores.flags.c_contiguous or np.isnan(best := scores.max(axis=0)).any():
-        return np.asarray(scores.argmax(axis=0))
-    ranks = np.arange(len(scores), 0, -1, dtype=np.min_scalar_type(len(scores)))[:, None, None]
-    return np.asarray(len(scores) - ((scores == best) * ranks).max(axis=0), np.int32)
 
 
 def _classes(output: np.ndarray, input_size: Size | None) -> tuple[np.ndarray, int | None]:
@@ -206,7 +251,7 @@ def _classes(output: np.ndarray, input_size: Size | None) -> tuple[np.ndarray, i
     if scores.shape[0] > 1 and (last < first or scores.shape[2] == 1):
         scores = np.moveaxis(scores, 2, 0)
     if len(scores) > 1:
-        return _argmax(scores), len(scores)
+        return best_class(scores), len(scores)
     plane = scores[0]
     if plane.min() >= 0 and (plane == np.rint(plane)).all():
         return plane.astype(np.int64), None

@@ -15,9 +15,11 @@ from camshaft.data import InputSpec, Sample, Samples
 from camshaft.errors import InputError, suggest
 from camshaft.execute.runner import Run
 from camshaft.execute.source import Source, declared_inputs
+from camshaft.flow import task
 from camshaft.flow.progress import Progress
 from camshaft.flow.recipe import Recipe
 from camshaft.ir import Array, Shape
+from camshaft.results.decoder import Decoder
 
 RANDOM_SAMPLES = 8
 LEAST_HELD_OUT = 4
@@ -54,6 +56,7 @@ class Job:
     calibrated: bool
     validation: Samples | None
     metric: data.Metric | None
+    decoder: Decoder | None
     evaluate: Callable[..., Any] | None
     progress: Progress
     seen: Mapping[int, bytes] = field(default_factory=dict)  # each calibration sample's fingerprint
@@ -78,11 +81,12 @@ class Job:
     def held_out(self) -> Samples:
         """Calibration samples to which no weight is fitted; all of them, if there are too few."""
         count = len(self.calibration)
+        least = self.metric.least_samples if self.metric and not self.validation else LEAST_HELD_OUT
         if self.source.graph.quantized:  # nothing is fitted, and its reference kernels are slow
-            return self.calibration.spread(RANDOM_SAMPLES)
+            return self.calibration.spread(max(RANDOM_SAMPLES, least))
         held = min(count // 8, 16)
         if not self.validation:
-            held = min(max(count // 4, min(count // 2, LEAST_HELD_OUT)), 64)
+            held = min(max(count // 4, min(count // 2, least)), 64)
         return self.calibration.spread(max(held, 1) if self.calibrated and count >= 4 else count)
 
     def fingerprints(self, *, held_out: bool) -> set[bytes]:
@@ -124,23 +128,27 @@ def open_job(
         raise InputError("'evaluate' must be a function that takes `run` and gives points.")
     if recipe.labels and recipe.validation is None:
         raise InputError(f"{recipe.labels}: labels need their samples. Add --validation PATH.")
-    if recipe.metric.name not in (None, "agreement") and recipe.validation is None and not evaluate:
+    # A built-in metric needs no labels, and so can make do with calibration samples.
+    own = ":" in (recipe.metric.name or "")
+    unscored = recipe.validation is None and (own or recipe.calibration is None)
+    if recipe.metric.name not in (None, "agreement") and unscored and not evaluate:
         raise InputError(f"The metric '{recipe.metric.name}' needs samples. Add --validation PATH.")
     declared = declared_inputs(recipe.model)
     calibration, validation = (
         None if given is None else data.hold(given)
         for given in (recipe.calibration, recipe.validation)
     )
-    zeroed = dict.fromkeys(recipe.state, 0) | dict(recipe.preprocess.fill)
-    preprocess = recipe.preprocess.model_copy(update={"fill": zeroed})
     with progress.doing(f"Reading {recipe.model.name}"):
         shapes = dict(recipe.input_shapes)
         held = validation if calibration is None else calibration
         if held is not None and shapes.keys() <= declared.keys():
+            preprocess = _preprocess(task.with_sizes_filled(recipe, declared))
             shapes = _shapes_from_samples(held, declared, shapes, preprocess)
         source = Source(recipe.model, shapes)
     _check_state(recipe, source)
     specs = [InputSpec(node.name, node.shape, node.element.dtype) for node in source.graph.inputs]
+    recipe = task.with_sizes_filled(recipe, {spec.name: spec.shape for spec in specs})
+    preprocess = _preprocess(recipe)
     if calibration is None and not source.graph.quantized and recipe.precision != "fp16":
         raise InputError(
             f"{recipe.model} is a float model, and quantizing it needs sample inputs. Add "
@@ -148,19 +156,13 @@ def open_job(
         )
     opened = partial(data.open_samples, stateful=bool(recipe.state))
     samples = None if validation is None else opened(validation, specs, preprocess)
-    output_shapes = {name: node.shape for name, node in source.graph.outputs.items()}
-    metric = samples and data.open_metric(
-        recipe.metric, recipe.labels, samples, folder, output_shapes
-    )
+    given = None if calibration is None else opened(calibration, specs, preprocess)
+    fitted = given or _random(specs, recipe.preprocess.fill)
+    decoder = task.open_decoder(recipe, source, samples or fitted)
+    scored = samples or (given if (decoder or recipe.metric.name) and not own else None)
+    metric = scored and task.open_metric(recipe, folder, source, scored, decoder, bool(samples))
     job = Job(
-        recipe,
-        source,
-        _random(specs) if calibration is None else opened(calibration, specs, preprocess),
-        calibration is not None,
-        samples,
-        metric or None,
-        evaluate,
-        progress,
+        recipe, source, fitted, bool(given), samples, metric or None, decoder, evaluate, progress
     )
     # Reading a sample checks it, and the later steps may use only some.
     checked = progress.track(job.calibration, "Checking the samples", len(job.calibration))
@@ -174,6 +176,11 @@ def _with_state(job: Job, specs: Sequence[InputSpec]) -> Samples:
     pairs = zip(job.calibration.entries, data.open_samples(fed, specs).entries, strict=True)
     entries = [replace(entry, arrays=kept.arrays, row=None, frames={}) for entry, kept in pairs]
     return replace(job.calibration, entries=entries)
+
+
+def _preprocess(recipe: Recipe) -> data.Preprocess:
+    zeroed = dict.fromkeys(recipe.state, 0) | dict(recipe.preprocess.fill)
+    return recipe.preprocess.model_copy(update={"fill": zeroed})
 
 
 def _shapes_from_samples(
@@ -203,10 +210,12 @@ def _check_state(recipe: Recipe, source: Source) -> None:
             )
 
 
-def _random(specs: Sequence[InputSpec]) -> Samples:
+def _random(specs: Sequence[InputSpec], fill: Mapping[str, float]) -> Samples:
     random = np.random.default_rng(0)
 
     def values(spec: InputSpec) -> Array:
+        if spec.name in fill:
+            return np.full(spec.shape, fill[spec.name], spec.dtype)
         if spec.dtype.kind in "iu" and spec.dtype.itemsize <= 2:
             limits = np.iinfo(spec.dtype)
             return random.integers(limits.min, limits.max, spec.shape, endpoint=True).astype(

@@ -4,12 +4,13 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from camshaft.config import Settings, read_text, read_toml, validate
 from camshaft.data import MetricSettings, Preprocess, split_slice
+from camshaft.data.postprocess import Postprocess
 from camshaft.errors import InputError
 from camshaft.results import BudgetName
 from camshaft.targets import Target
@@ -69,7 +70,14 @@ class Recipe(Settings):
     state: dict[str, str] = {}
     preprocess: Preprocess = Preprocess()
     metric: MetricSettings = MetricSettings()
+    postprocess: Postprocess | None = None
     _given: Given
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.postprocess:
+            self.postprocess.check_against(self.metric.model_dump(exclude_unset=True))
+        return self
 
     @property
     def given(self) -> Given:

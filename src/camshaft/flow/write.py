@@ -83,6 +83,8 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
         sensitivity=result.sensitivity,
         expected=evaluation.expected,
         outputs=evaluation.outputs,
+        labelled=not evaluator.metric or evaluator.metric.labelled,
+        figures=evaluator.figures(shipped.measured),
     )
     binding = choice.notes([budget for budget in held if budget.verdict == "missed"])
     files = {"qdq": QDQ_FILE, "report": REPORT_FILE, "header": HEADER_FILE, "check": CHECK_FILE}
@@ -110,6 +112,7 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
         profile=profile,
         origin=origin(job, target),
         preprocess=recipe.preprocess.model_dump(mode="json", exclude_defaults=True),
+        postprocess=job.decoder,
         inputs_described=job.calibration.describe(),
         from_images=job.calibration[0].placement is not None,
         target_definition=_stored_target(target, build),

@@ -21,7 +21,7 @@ SOURCES = {
 }
 BUDGETS = {"max_drop": "accuracy", "max_latency": "latency", "sram": "SRAM"}
 VERDICTS = {"met": "met", "missed": "MISSED", "unproven": "UNPROVEN"}
-METRICS = {"top1": "top-1", "miou": "mIoU", "map": "mAP"}
+METRICS = {"top1": "top-1", "miou": "mIoU", "map": "mAP", "map3d": "3-D mAP"}
 EXACT_DB = 199
 MOST_SENSITIVE = 16
 LONG_NAME = 40
@@ -97,6 +97,10 @@ def summary(manifest: Manifest) -> Table:
     baseline = manifest.float_latency
     rows = [
         ("Accuracy", _accuracy_in_words(manifest.accuracy)),
+        *(
+            ("Error", f"{x.name}: {x.reference:.3g} before, {x.result:.3g} after")
+            for x in manifest.accuracy.figures
+        ),
         *_outlook(manifest.accuracy),
         ("Scored by", _scoring_in_words(manifest.accuracy)),
         ("Latency", latency_in_words(manifest.latency)),

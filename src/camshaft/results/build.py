@@ -4,6 +4,7 @@ from typing import Any, Literal, TypeAlias
 
 from pydantic import computed_field
 
+from camshaft.results.decoder import Decoder
 from camshaft.results.evidence import Origin
 from camshaft.results.figures import Latency, Record
 from camshaft.results.profile import Profile
@@ -179,6 +180,14 @@ class Estimate(Record):
     method: str
 
 
+class Figure(Record):
+    """A usual measure of error, beside the score."""
+
+    name: str
+    reference: float
+    result: float
+
+
 class Accuracy(Record):
     metric: str
     rule: str
@@ -194,6 +203,8 @@ class Accuracy(Record):
     sensitivity: tuple[Sensitive, ...] = ()
     expected: Estimate | None = None
     outputs: tuple[Deviation, ...] = ()  # on all the scored samples
+    labelled: bool = True  # False where a metric took the source model's predictions as labels
+    figures: tuple[Figure, ...] = ()
 
 
 class Precision(Record):
@@ -276,6 +287,7 @@ class Manifest(Build):
     profile: Profile
     origin: Origin
     preprocess: dict[str, Any]
+    postprocess: Decoder | None = None
     inputs_described: str
     from_images: bool
     target_definition: dict[str, Any]

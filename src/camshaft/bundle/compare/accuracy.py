@@ -30,6 +30,8 @@ def accuracy(old: Side, new: Side, limits: Limits) -> Check:
     )
     if before.metric != after.metric:
         return unlike(check, f"the old score is {before.metric}, the new {after.metric}", limits)
+    if before.labelled != after.labelled:
+        return unlike(check, "only one of the two is scored on labels", limits)
     return check
 
 

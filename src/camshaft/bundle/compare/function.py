@@ -37,7 +37,7 @@ CLIPPED = {"same": 1 / 2, "other": 1 / 16}  # the share of the samples that is l
 UNLIKE_DB = 6.0  # two model files that are further apart are not alike, however noisy the builds
 ALIKE_INDICES_DB = 10.0  # nine in ten are equal: near ties flip in the best of builds
 FEW_VALUES, NEAR_SHARE = 32, 1 / 16
-ONE_OUTPUT_METRICS = ("top1", "miou")
+ONE_OUTPUT_METRICS = ("top1", "miou", "depth", "disparity", "flow")
 
 
 def function(old: Side, new: Side, limits: Limits) -> Check:
@@ -63,6 +63,8 @@ def _scored_alike(old: Bundle, new: Bundle) -> bool:
         metric == before.accuracy.metric
         and metric not in ("agreement", "evaluate")
         and (metric not in ONE_OUTPUT_METRICS or len(old._simulator.graph.outputs) == 1)
+        and before.accuracy.labelled
+        and after.accuracy.labelled
         and "validation" in given
         and all(given.get(x) == before.origin.sha256.get(x) for x in ("validation", "labels"))
     )

@@ -5,6 +5,7 @@ from camshaft.flow.evaluator.base import Evaluation, Evaluator
 from camshaft.flow.evaluator.doubts import Doubt
 from camshaft.flow.evaluator.function import ByFunction
 from camshaft.flow.evaluator.labels import ByLabels
+from camshaft.flow.evaluator.predictions import ByPredictions
 from camshaft.flow.model import Model, stage
 from camshaft.ir import Graph
 
@@ -21,7 +22,9 @@ def evaluator_for(model: Model, graph: Graph, requantized: bool) -> Evaluator:
 @stage
 def _scored_source(model: Model, graph: Graph, requantized: bool) -> Evaluator:
     job = model.job
-    kind = ByFunction if job.evaluate else ByLabels if job.metric else ByAgreement
+    kind: type[Evaluator] = ByFunction if job.evaluate else ByAgreement
+    if job.metric and not job.evaluate:
+        kind = ByLabels if job.metric.labelled else ByPredictions
     evaluator = kind(job, graph, model.parts, requantized)
     _ = evaluator.doubts  # now, so that a fault in the labels or a hook shows at once
     return evaluator

@@ -31,12 +31,8 @@ class ByAgreement(Evaluator):
 
     @property
     def rule(self) -> str:
-        kind = "calibration" if self.job.calibrated else "random"
-        if self.job.validation:
-            kind = "validation"
-        elif len(self.scored_on) < len(self.job.calibration):
-            kind = "held-out calibration"
-        return f"There are no labels. {AGREEMENT} Measured on {self.samples} {kind} samples."
+        measured = f"Measured on {self.samples} {self._kind_of_samples} samples."
+        return f"There are no labels. {AGREEMENT} {measured}"
 
     @cached_property
     def reference(self) -> Score:

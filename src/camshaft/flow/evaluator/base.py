@@ -20,6 +20,7 @@ from camshaft.ir import Array, Graph, Node, ops
 from camshaft.quantize.scales import integer_nodes
 from camshaft.quantize.statistics import activations
 from camshaft.results import Deviation, Estimate
+from camshaft.results.build import Figure
 
 GAIN = 8  # for a score whose samples we cannot look into
 KEPT = Estimate(drop=0, low=0, high=0, method="the model's own numbers, which are kept")
@@ -84,6 +85,14 @@ class Evaluator(ABC):
         return len(self.scored_on)
 
     @property
+    def _kind_of_samples(self) -> str:
+        if self.job.validation:
+            return "validation"
+        if len(self.scored_on) < len(self.job.calibration):
+            return "held-out calibration"
+        return "calibration" if self.job.calibrated else "random"
+
+    @property
     def metric(self) -> Metric | None:
         return None
 
@@ -105,6 +114,12 @@ class Evaluator(ABC):
     def interval(self, evaluation: Evaluation) -> tuple[float, float] | None:
         """The 95% interval of the measured drop."""
         return None
+
+    def figures(self, evaluation: Evaluation) -> tuple[Figure, ...]:
+        if not self.metric:
+            return ()
+        before, after = (self.metric.figures(x.records) for x in (self.reference, evaluation))
+        return tuple(Figure(name=x, reference=before[x], result=after[x]) for x in before)
 
     @cached_property
     def reference(self) -> Score:

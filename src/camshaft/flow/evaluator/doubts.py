@@ -125,6 +125,20 @@ def of_reference(job: Job, points: float, chance: float | None, spread: float) -
     )
 
 
+def of_predictions(job: Job, points: float, chance: float | None) -> Doubt | None:
+    """Whether the source model's own predictions, as labels, could show a loss."""
+    remedy = "Check the preprocessing and [postprocess], and give varied samples of what it is for."
+    if not points:
+        return Doubt(f"The source model finds nothing in the samples. {remedy}", blind=True)
+    if chance is None or points - chance > min(job.recipe.max_drop, 1):
+        return None
+    return Doubt(
+        f"The source model predicts much the same for every sample: guesses that ignore the input "
+        f"score {chance:.2f}. {remedy}",
+        blind=False,
+    )
+
+
 def _is_blank(x: Array) -> bool:
     """Whether it holds one value, or one colour."""
     channels = [axis for axis, size in enumerate(x.shape) if size <= 4]

@@ -66,11 +66,11 @@ class ByLabels(Evaluator):
                     ):
                         louder[gain].append(both)
                 scored = len(louder[1]) > len(records)
-                records.append(louder[1][-1][0] if scored else self.metric.record(sample, found))
+                records.append(louder[1][-1][0] if scored else self._record(sample, wanted, found))
                 equal.append(all(np.array_equal(x, found[name]) for name, x in wanted.items()))
                 yield wanted, found
 
-        if gains or outputs:
+        if gains or outputs or self.keeps_numbers:
             found = deviations(self.parts if outputs else (), recorded())
         else:
             found, records = (), list(self.score(run, label).records)
@@ -105,6 +105,9 @@ class ByLabels(Evaluator):
     def interval(self, evaluation: Evaluation) -> tuple[float, float]:
         return data.drop_interval(self.metric, self.reference.records, evaluation.records)
 
+    def _record(self, sample: Sample, wanted: Tensors, found: Tensors) -> Any:
+        return self.metric.record(sample, found)
+
     def _doubt_reference(self) -> doubts.Doubt | None:
         chance, spread = None, 0.0
         if guessed := self._guessed:
@@ -126,6 +129,8 @@ class ByLabels(Evaluator):
 
     def _step(self, records: Sequence[Any]) -> float | None:
         """What a sample is worth, if it is all or nothing."""
+        if isinstance(self.metric, SelfLabelling):
+            return 100 / len(records) if self.name == "top1" else None
         seen = (*records, *self.reference.records, *(self._guessed or self.reference).records)
         kinds: set[str] = set()
         for record in seen:
