@@ -12,6 +12,7 @@ from camshaft.execute.deviation import NO_ERROR_DB
 from camshaft.execute.parts import Part
 from camshaft.flow.recipe import Recipe
 from camshaft.ir import Graph, Node
+from camshaft.quantize.divisions import BEYOND_8_BITS, divisions
 from camshaft.quantize.precision import can_be_sparse, inner_layers
 from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
 from camshaft.quantize.scales import HEADROOM
@@ -75,7 +76,7 @@ def requested(
     inner, pins = inner_layers(quantizer), pinned(recipe, quantizer)
     wide = set(quantizer.nodes if recipe.precision == "w8a16" else ()) - pins.keys()
     if recipe.precision == "auto":
-        wide |= for_unlike_values(quantizer, parts) - pins.keys()
+        wide |= (for_unlike_values(quantizer, parts) | _for_divisions(quantizer)) - pins.keys()
     if backend.target.rules.wide_as_fp16:  # what falls back runs in float anyway
         hosted = {x.id for x in backend.predicted_placement(quantizer.graph).on_host}
         wide |= {x for x in quantizer.nodes if x.id in hosted} - pins.keys()
@@ -85,7 +86,7 @@ def requested(
     bits = dict.fromkeys(inner if recipe.precision == "w4a8" else (), 4)
     bits |= {x: 8 if x in in_fp16 else int(pins[x][1]) for x in quantizer.layers if x in pins}
     sparse = frozenset(filter(can_be_sparse, inner if recipe.sparsity else ())) - half
-    plan = PrecisionPlan(frozenset(wide), weight_bits=bits, sparse=sparse, half=half)
+    plan = PrecisionPlan(quantizer.always_wide | wide, weight_bits=bits, sparse=sparse, half=half)
     return accepted(plan, quantizer, backend)
 
 
@@ -94,6 +95,12 @@ def for_unlike_values(quantizer: Quantizer, parts: Sequence[Part]) -> frozenset[
     if 16 not in quantizer.rules.activation_bits:
         return frozenset()
     return quantizer.node_set & needing_16_bits(quantizer.graph, parts)
+
+
+def _for_divisions(quantizer: Quantizer) -> frozenset[Node]:
+    if 16 not in quantizer.rules.activation_bits:
+        return frozenset()
+    return quantizer.node_set & divisions(quantizer.graph, quantizer.statistics, BEYOND_8_BITS)
 
 
 def accepted(plan: PrecisionPlan, quantizer: Quantizer, backend: Backend) -> PrecisionPlan:

@@ -17,6 +17,7 @@ KNOWN = (
     ops.Unary("rsqrt"),
 )
 LONGEST_FORMULA = 10
+LARGEST_GUARD = 1.1e-3
 
 
 @rule()
@@ -29,6 +30,19 @@ def recognise_activation(node: Node, op: ops.Binary | ops.Unary, _: Uses) -> Out
             for known in (*KNOWN, leaky):
                 if np.allclose(found, known.evaluate(PROBE), rtol=2e-6, atol=2e-6, equal_nan=True):
                     return build.apply(known, x)
+    return None
+
+
+@rule("log")
+def cancel_inverse_sigmoid(node: Node, op: ops.Unary, _: Uses) -> Outcome:
+    """log(p / (1 - p)) of p = sigmoid(x) is x, up to the guards that keep both sides above zero."""
+    for x in _arguments(node):
+        with np.errstate(all="ignore"):
+            found = _probe(node, x)
+        clip = ops.Unary("clip", (float(found.min()), float(found.max())))
+        guard = np.exp(-np.abs(clip.parameters).min())  # and so is the difference, where it acts
+        if guard < LARGEST_GUARD and np.abs(found - clip.evaluate(PROBE)).max() < 2 * guard + 1e-7:
+            return build.apply(clip, x)
     return None
 
 
@@ -96,4 +110,4 @@ def _probe(node: Node, x: Node) -> Array:
     return node.op.evaluate(*(_probe(operand, x) for operand in node.inputs))
 
 
-RULES: tuple[Rule, ...] = (recognise_activation, recognise_layer_norm)
+RULES: tuple[Rule, ...] = (recognise_activation, cancel_inverse_sigmoid, recognise_layer_norm)

@@ -48,7 +48,7 @@ def upgrades(plan: PrecisionPlan) -> frozenset[Upgrade]:
 
 def touched(quantizer: Quantizer, group: Collection[Node]) -> frozenset[Node]:
     """The nodes that must work at 16 bits for these tensors to be that wide."""
-    readers = (reader for node in group for reader in quantizer.graph.readers[node])
+    readers = (y for x in group for y in quantizer.graph.readers[x] if x in y.data)
     return quantizer.node_set.intersection([*group, *readers])
 
 

@@ -14,7 +14,7 @@ from camshaft.quantize.ranges import Distribution, Range
 from camshaft.quantize.sensitivity import Sensitivity
 from camshaft.quantize.statistics import Statistics, joint_bounds, joint_histogram, joint_overshoot
 from camshaft.quantize.threads import one_thread
-from camshaft.quantize.unquantized import kept_in_float
+from camshaft.quantize.unquantized import coordinates_after_layers, kept_in_float
 from camshaft.targets import Rules
 
 # Hessian-aware rounding leaves about this share of the noise of rounding to nearest.
@@ -50,16 +50,20 @@ class Quantizer:
     ) -> None:
         self.graph, self.rules = graph, rules
         self.statistics, self.sensitivity = statistics, sensitivity
-        in_float = kept_in_float(graph, statistics)
+        in_float, coordinates = kept_in_float(graph, statistics), coordinates_after_layers(graph)
+        if 16 not in rules.activation_bits or rules.wide_as_fp16:  # FP16 has only 11 bits
+            in_float |= coordinates
         self.nodes = [x for x in scales.integer_nodes(graph, statistics) if x not in in_float]
         self.node_set = frozenset(self.nodes)
+        self.always_wide = self.node_set & coordinates
         self.layers = [node for node in self.nodes if is_float_conv(node)]
         self.weight_noise = cache(self._weight_noise)
         self._choices: dict[frozenset[Node], RangeChoice] = {}
 
     def convert(self, plan: PrecisionPlan, *, clip: bool = True) -> Converted:
         """Weights are rounded to nearest. Without `clip`, every range is min-max."""
-        widths = {x: 16 if x in plan.wide else 8 for x in self.nodes if x not in plan.half}
+        wide = plan.wide | self.always_wide
+        widths = {x: 16 if x in wide else 8 for x in self.nodes if x not in plan.half}
         groups = scales.share_scales(self.graph, widths, self.statistics, self.rules)
         choose = (lambda group: self.choice(group).range) if clip else self._bounds
         elements = scales.assign(groups, self.statistics, choose, self.rules)

@@ -1,8 +1,8 @@
 """The float nodes that must not be quantized, as no calibrated range holds what they compute.
 
-There are five kinds: those that carry a sentinel, those that follow a setting, those that scale an
-output by whole numbers, those that work out an index or a coordinate, and those that a pass has
-pinned.
+There are six kinds: those that carry a sentinel, those that follow a setting, those that scale an
+output by whole numbers, those that work out an index or a coordinate, those that divide by nearly
+zero, and those that a pass has pinned.
 """
 
 from collections.abc import Mapping
@@ -13,6 +13,7 @@ import numpy as np
 from camshaft.ir import FLOAT, Array, Graph, Node, exact, ops
 from camshaft.passes.sentinels import HUGE, is_huge, sentinels_in
 from camshaft.passes.weights import is_layer
+from camshaft.quantize.divisions import BEYOND_16_BITS, divisions
 from camshaft.quantize.statistics import Statistics
 
 Seen: TypeAlias = Mapping[Node, Statistics]
@@ -25,11 +26,11 @@ BOTH: Signs = frozenset({-np.inf, np.inf})
 
 
 def kept_in_float(graph: Graph, seen: Seen) -> frozenset[Node]:
-    """All five kinds."""
+    """All six kinds, but for the coordinates that `coordinates_after_layers` gives."""
     followers = (node for nodes in following_settings(graph, seen).values() for node in nodes)
     kinds = with_sentinels(graph, seen), _scaling_outputs(graph, seen), _making_positions(graph)
     pinned = (node for node in graph.operations if ops.is_pinned(node.op))
-    return frozenset(followers).union(*kinds, pinned)
+    return frozenset(followers).union(*kinds, pinned, divisions(graph, seen, BEYOND_16_BITS))
 
 
 def following_settings(graph: Graph, seen: Seen) -> dict[Node, set[Node]]:
@@ -114,14 +115,10 @@ def _scaling_outputs(graph: Graph, seen: Seen) -> set[Node]:
 def _making_positions(graph: Graph) -> set[Node]:
     """Before a cast to integers, or an operand that is a coordinate: all since the inputs.
 
-    After a layer, all that serves only a coordinate, and for an index all since the last sum of
-    two results.
+    After a layer, for an index, all since the last sum of two results.
     """
-    from_inputs = set(graph.inputs)
-    for node in graph.operations:
-        if not is_layer(node) and all(x in from_inputs or x.constant for x in node.inputs):
-            from_inputs.add(node)
-    found, indices, coordinates = set[Node](), set[Node](), set[Node]()
+    from_inputs, coordinates = _from_inputs(graph), coordinates_after_layers(graph)
+    found, indices = set[Node](), set[Node]()
     for node in reversed(graph.operations):
         readers = graph.readers[node]
         if node.element != FLOAT or is_layer(node) or not readers:
@@ -131,11 +128,28 @@ def _making_positions(graph: Graph) -> set[Node]:
         feeds = any(locates) or any(x in found or _is_cast(x) for x in readers)
         if node in from_inputs and feeds:
             found.add(node)
-        elif all(locates):
-            coordinates.add(node)
-            found.add(node)
         elif alone and all(x in indices or _is_index(x) for x in readers):
             indices.add(node)
+            found.add(node)
+    return found
+
+
+def coordinates_after_layers(graph: Graph) -> set[Node]:
+    """All since the last layer that serves only a coordinate. They need 16 bits at least."""
+    from_inputs, found = _from_inputs(graph), set[Node]()
+    for node in reversed(graph.operations):
+        readers = graph.readers[node]
+        if node.element != FLOAT or is_layer(node) or not readers or node in from_inputs:
+            continue
+        if all(x in found or node in x.operands(ops.Role.COORDINATE) for x in readers):
+            found.add(node)
+    return found
+
+
+def _from_inputs(graph: Graph) -> set[Node]:
+    found = set(graph.inputs)
+    for node in graph.operations:
+        if not is_layer(node) and all(x in found or x.constant for x in node.inputs):
             found.add(node)
     return found
 

@@ -5,7 +5,7 @@ Each was found by running single layers on Qualcomm's emulator:
 - A 16-bit MatMul reads its right side at 8 bits.
 - A 16-bit layer keeps only whole multiples of 256 of three terms: its sum on the unsigned stored
   values, its bias, and the zero point's share of that sum.
-- Whatever is float runs in FP16.
+- Whatever is float runs in FP16, where 1 / 0 is the largest finite value.
 """
 
 from collections.abc import Callable
@@ -34,14 +34,21 @@ UNIT = 256  # of a 16-bit layer's sums
 # Where a unit is fewer of the output's 65,536 steps, its noise is some 65 dB below the signal.
 NOTICED_STEPS = 8
 _FLOORS_BIASES = (39,)  # Hexagon v68; the later ones cut them towards zero
+LARGEST_HALF = 65504.0
 _ONE = 64  # as a weight
 
 
 def simulated(graph: Graph, on_npu: Callable[[Node], bool]) -> Graph:
     floats = (x for x in graph.operations if x.element == FLOAT and on_npu(x))
-    computed = (x for x in floats if not isinstance(x.op, ops.Convert))
+    computed = [x for x in floats if not isinstance(x.op, ops.Convert)]
+    inverses = (x for x in graph.operations if ops.applies(x.op, "reciprocal", "rsqrt"))
+    poles = {x.id for x in inverses if not x.element.quantized and on_npu(x)}
+
+    def saturated(node: Node, _: Uses) -> Node | None:
+        return build.unary("clip", node, -LARGEST_HALF, LARGEST_HALF) if node.id in poles else None
+
     graph = with_half_rounding(graph, dict.fromkeys(computed, HALF))
-    return rewrite(graph, _coarsened)
+    return rewrite(graph, saturated, _coarsened)
 
 
 def with_centred_sums(graph: Graph, soc_model: int) -> Graph:

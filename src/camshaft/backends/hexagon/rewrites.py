@@ -6,6 +6,7 @@ from camshaft.passes.rewrites.channel_padding import padded_channels
 from camshaft.passes.rewrites.linear import LINEAR_CHAINS, MERGED_CONVS
 from camshaft.passes.rewrites.normalisation import NORMALISATION_INTO_WEIGHTS
 from camshaft.passes.rewrites.pooling import CASCADED_POOLS, SLICES_BY_POOLS, STRIDES_BY_POOLS
+from camshaft.passes.rewrites.rms_norm import RMS_AS_LAYER_NORM
 from camshaft.passes.rewrites.taps import dilation_by_shifts
 from camshaft.passes.rewrites.thin_layers import PIXEL_PAIRS, folded_width
 
@@ -14,6 +15,7 @@ TILE_SCORES = 1 << 19  # half of the smallest VTCM
 
 REWRITES = (
     NORMALISATION_INTO_WEIGHTS,
+    RMS_AS_LAYER_NORM,
     LINEAR_CHAINS,
     MERGED_CONVS,
     SLICES_BY_POOLS,

@@ -19,7 +19,8 @@ _KINDS = (
 KINDS = frozenset(_KINDS.split())
 MAX_RANK = 5
 _SAFE_GATHER_LENGTH = 24
-_MOST_RANKED = 1400  # TopK takes 500 cycles a value, so beyond these a visit to the host is quicker
+# Values times k. TopK takes 2 to 5 cycles for each, so beyond these a visit to the host is quicker.
+_MOST_COMPARISONS = 200_000
 _LARGEST_SCATTER = 1 << 18  # values of its result
 # At rank 5 these are rejected, crash the compiler, give wrong values or take a scalar kernel.
 _RANK_4_ONLY = (ops.ArgMax, ops.LayerNorm, ops.MatMul, ops.Pad, ops.Reduce, ops.Transpose)
@@ -75,8 +76,8 @@ def _indexing(node: Node) -> str | None:
         return "QNN has no cost for 64-bit indices"
     if isinstance(op, ops.TopK) and (op.axis < x.rank - 1 or not op.largest):
         return "QNN's TopK finds only the largest, along the last axis"
-    if isinstance(op, ops.TopK) and x.size > _MOST_RANKED:
-        return f"the host ranks more than {_MOST_RANKED} values sooner"
+    if isinstance(op, ops.TopK) and x.size * op.k > _MOST_COMPARISONS:
+        return "the host ranks so many values sooner"
     if isinstance(op, ops.Scatter) and (op.reduction != "none" or x.size > _LARGEST_SCATTER):
         return "QNN has no cost for a scatter that is large, or that combines values"
     return None
