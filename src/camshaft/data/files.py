@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from camshaft.errors import InputError
 
@@ -49,7 +49,7 @@ def natural(name: str) -> list[int | str]:
 
 
 @contextmanager
-def _opened(path: Path | IO[bytes], name: str = "") -> Iterator[Image.Image]:
+def _opened(path: Path | IO[bytes], name: str = "") -> Iterator[ImageFile.ImageFile]:
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
             yield image
@@ -98,3 +98,15 @@ def read_mask(path: Path) -> np.ndarray:
             "palette PNGs whose values are the classes."
         )
     return mask[..., 0]
+
+
+def read_levels(path: Path) -> np.ndarray:
+    """An image's values as they are stored, with all their bits."""
+    with _opened(path) as image:
+        if [tile.args for tile in image.tile] != ["RGB;16B"]:
+            return np.asarray(image)
+        high = np.asarray(image)
+    # Of 16-bit colour, Pillow keeps each value's high byte. The other byte order gives the low.
+    with _opened(path) as image:
+        image.tile = [tile._replace(args="RGB;16L") for tile in image.tile]
+        return np.asarray(high.astype(np.uint16) << 8 | np.asarray(image))

@@ -9,13 +9,16 @@ from pathlib import PurePosixPath, PureWindowsPath
 from camshaft.data.files import ARRAY_SUFFIXES, IMAGE_SUFFIXES, natural
 from camshaft.data.samples import Entry, Samples
 from camshaft.data.sources.source import LISTED
+from camshaft.data.sources.sweeps import SWEEP_SUFFIXES
 from camshaft.errors import InputError
+
+_SUFFIXES = IMAGE_SUFFIXES + ARRAY_SUFFIXES + SWEEP_SUFFIXES
 
 
 def _split(name: str) -> tuple[tuple[str, ...], str]:
     """A path's parts from the stem upwards, and its extension. Either slash, any case."""
     path = PureWindowsPath(unicodedata.normalize("NFKC", name).strip().casefold())
-    suffix = path.suffix if path.suffix in IMAGE_SUFFIXES + ARRAY_SUFFIXES else ""
+    suffix = path.suffix if path.suffix in _SUFFIXES else ""
     return (path.name.removesuffix(suffix), *reversed(path.parts[:-1])), suffix
 
 

@@ -3,7 +3,6 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
 
@@ -12,7 +11,6 @@ import numpy as np
 from camshaft.config import read_json, read_text
 from camshaft.data.files import ARRAY_SUFFIXES
 from camshaft.data.matching import match_in_order, match_names, require_all
-from camshaft.data.metric import MetricSettings
 from camshaft.data.samples import Samples
 from camshaft.data.stored import Spool, StoredArray, open_arrays
 from camshaft.errors import InputError, suggest
@@ -48,13 +46,6 @@ def open_label_array(path: Path, column: str | None) -> StoredArray:
     if position is None:
         raise InputError(f"{path} holds {names}. Name the labels with label_column under [metric].")
     return arrays[names[position]]
-
-
-def read_class_names(settings: MetricSettings, folder: Path) -> Sequence[str] | None:
-    if isinstance(settings.class_names, Path):
-        lines = read_text(folder / settings.class_names).splitlines()
-        return [line.strip() for line in lines if line.strip()]
-    return settings.class_names
 
 
 def folder_labels(samples: Samples) -> dict[int, str] | None:
