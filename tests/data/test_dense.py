@@ -9,6 +9,7 @@ import pytest
 from camshaft.data import MetricSettings, drop
 from camshaft.data.centres import CentreDistance
 from camshaft.data.dense import DENSE_METRICS
+from camshaft.data.labels.kitti import Spots
 from camshaft.data.metric import draws
 from camshaft.data.postprocess import Postprocess, Seen, resolve
 from tests.data.making import image_samples
@@ -71,7 +72,11 @@ def test_with_no_labels_the_padding_does_not_count_and_nothing_is_aligned(tmp_pa
 
 def test_centres_count_at_four_distances(tmp_path):
     samples = image_samples(tmp_path, ["a.png"])
-    truth = SimpleNamespace(centres=[[10, 0, 1], [0, 40, 1], [99, 0, 1]], categories=np.r_[3, 7, 7])
+    centres, all_round = (
+        np.array([[10, 0, 1], [0, 40, 1], [99, 0, 1]]),
+        np.diag([0, 0, 0, 1])[[0, 1, 3]],
+    )
+    truth = Spots(centres, np.r_[3, 7, 7], np.zeros(3, bool), all_round)
     labels = SimpleNamespace(path=Path(), names={3: "car", 7: "bus"}, read=lambda _: truth)
     outputs = {"hm": np.zeros((1, 2, 100, 100), np.float32)}
     outputs["hm"][0, [0, 1], [50, 91], [60, 50]] = 0.9  # 0.7 m and 1.6 m off

@@ -1,11 +1,10 @@
 """Mean average precision of 3-D boxes, matched by the distance of their centres on the ground."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Protocol
 
 import numpy as np
 
+from camshaft.data.labels import Centres
 from camshaft.data.metric import MetricSettings, Outputs
 from camshaft.data.precision import AveragePrecision, Boxes
 from camshaft.data.samples import Sample, Samples
@@ -13,17 +12,6 @@ from camshaft.errors import InputError
 from camshaft.results.decoder import Decoder
 
 _MOST_BOXES = 500  # as nuScenes allows
-
-
-class Labels3d(Protocol):
-    @property
-    def path(self) -> Path: ...
-
-    @property
-    def names(self) -> Mapping[int, str]: ...
-
-    def read(self, index: int) -> Any:
-        """A sample's `centres` and `categories`."""
 
 
 class CentreDistance(AveragePrecision):
@@ -35,7 +23,7 @@ class CentreDistance(AveragePrecision):
         settings: MetricSettings,
         samples: Samples,
         folder: Path,
-        labels: Labels3d | None,
+        labels: Centres | None,
         decoder: Decoder | None = None,
     ) -> None:
         where, names = (labels.path, labels.names) if labels else (None, {})
@@ -60,19 +48,23 @@ class CentreDistance(AveragePrecision):
     def predict(self, sample: Sample, outputs: Outputs) -> Boxes:
         centres, scores, categories = self.usable(sample, outputs)
         kept = np.argsort(-scores, kind="stable")[: self.limits.max_boxes]
+        if self.labels:
+            kept = kept[self.labels.read(sample.index).covers(centres[kept])]
         return Boxes.plain(centres[kept], categories[kept], scores[kept])
 
     def label(self, sample: Sample) -> Boxes:
         """Only objects on the decoder's grid can be found."""
         assert self.labels
         truth = self.labels.read(sample.index)
-        centres = np.reshape(truth.centres, (-1, 3))[:, :2]
+        centres = truth.centres[:, :2]
         crowd = outside = np.zeros(len(centres), bool)
         if self.decoder:
             head = self.decoder.heads[0]
             cells = (centres - head.origin) / head.unit
             outside = np.asarray(((cells < 0) | (cells > head.grid[::-1])).any(axis=1))
-        return Boxes(centres, truth.categories, np.ones(len(centres)), crowd, outside)
+        return Boxes(
+            centres, truth.categories, np.ones(len(centres)), crowd, outside | truth.ignored
+        )
 
     def closeness(self, found: Boxes, truths: Boxes) -> np.ndarray:
         return np.asarray(-np.linalg.norm(found.places[:, None] - truths.places, axis=2))

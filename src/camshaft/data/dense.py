@@ -3,11 +3,12 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from camshaft.data.feeds import as_array
+from camshaft.data.labels import Maps
 from camshaft.data.metric import Metric, MetricSettings, Outputs
 from camshaft.data.preprocess import Placement, Size
 from camshaft.data.samples import Sample, Samples
@@ -15,11 +16,6 @@ from camshaft.data.segmentation import window
 from camshaft.errors import InputError
 from camshaft.results.decoder import Decoder
 from camshaft.units import format_shape
-
-
-class Maps(Protocol):
-    def read(self, index: int) -> np.ndarray:
-        """A sample's truth, with a plane for each quantity, and NaN where it is unknown."""
 
 
 class Nearness(NamedTuple):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from camshaft.data.coco import BoxLabels
+from camshaft.data.labels import BoxLabels
 from camshaft.data.metric import MetricSettings, Outputs
 from camshaft.data.precision import SURE_ABOVE, AveragePrecision, Boxes
 from camshaft.data.samples import Sample, Samples

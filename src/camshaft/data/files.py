@@ -4,7 +4,7 @@ import os
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -100,12 +100,20 @@ def read_mask(path: Path) -> np.ndarray:
     return mask[..., 0]
 
 
+def is_deep_colour(path: Path) -> bool:
+    """Whether it is a PNG with 16 bits for each of red, green and blue."""
+    with suppress(OSError), path.open("rb") as file:  # which shows when it is read
+        header = file.read(26)
+        return header.startswith(b"\x89PNG") and header[24:] == bytes([16, 2])
+    return False
+
+
 def read_levels(path: Path) -> np.ndarray:
     """An image's values as they are stored, with all their bits."""
     with _opened(path) as image:
-        if [tile.args for tile in image.tile] != ["RGB;16B"]:
-            return np.asarray(image)
         high = np.asarray(image)
+    if not is_deep_colour(path):
+        return high
     # Of 16-bit colour, Pillow keeps each value's high byte. The other byte order gives the low.
     with _opened(path) as image:
         image.tile = [tile._replace(args="RGB;16L") for tile in image.tile]

@@ -29,6 +29,7 @@ class MetricSettings(Settings):
     reduce: str | None = None
     label_column: str | None = None
     label_offset: int = 0
+    label_scale: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     label_map: dict[str, int] = Field(default_factory=dict)
     other_labels: int | None = None
     class_names: tuple[str, ...] | Path | None = None
@@ -52,6 +53,11 @@ class MetricSettings(Settings):
                 'is written "module:function"'
             )
         return plain
+
+    @field_validator("label_map", mode="before")
+    @classmethod
+    def _keys_as_in_toml(cls, value: Any) -> Any:
+        return {str(key): x for key, x in value.items()} if isinstance(value, Mapping) else value
 
     @field_validator("ignore", mode="before")
     @classmethod
@@ -160,20 +166,27 @@ def percent(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return np.asarray(100 * part / np.where(whole > 0, whole, np.nan))
 
 
-def draws(count: int) -> np.ndarray:
-    """A seeded bootstrap: how many times each of `count` samples is drawn, in a row a resample."""
-    resamples = int(np.clip(250_000 // count, 200, 1000))
+def draws(samples: int | np.ndarray) -> np.ndarray:
+    """A seeded bootstrap: how many times each sample is drawn, in a row a resample.
+
+    `samples` is their number or, as `Samples.blocks` has it, the block that each is drawn with.
+    """
+    blocks = np.arange(samples) if isinstance(samples, int) else samples
+    count, resamples = blocks[-1] + 1, int(np.clip(250_000 // len(blocks), 200, 1000))
     counts = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), resamples)
-    return counts.astype(np.int32)
+    return counts.astype(np.int32).take(blocks, axis=1)
 
 
 def drop_interval(
-    metric: Metric, reference_records: Sequence[Any], records: Sequence[Any]
+    metric: Metric,
+    reference_records: Sequence[Any],
+    records: Sequence[Any],
+    blocks: np.ndarray | None = None,
 ) -> tuple[float, float]:
     """The 95% interval of (reference's score - the other's), by a seeded, paired bootstrap."""
     if len(records) != len(reference_records):
         raise ValueError("a paired bootstrap needs records of the same samples")
-    counts = draws(len(records))
+    counts = draws(len(records) if blocks is None else blocks)
     drops = metric.weighted_scores(reference_records, counts)
     drops = drops - metric.weighted_scores(records, counts)
     low, high = np.percentile(drops, [2.5, 97.5])

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from camshaft.data.labels import read_class_names
+from camshaft.data.labels import plain_name, read_class_names
 from camshaft.data.metric import MetricSettings, Outputs, SelfLabelling
 from camshaft.data.samples import Sample, Samples
 from camshaft.errors import InputError
@@ -72,8 +72,10 @@ class AveragePrecision(SelfLabelling):
         self.category_of, self.by_position = dict(enumerate(names)), False
         count = decoder.class_count if decoder and not settings.label_offset else None
         if class_names and where:
-            by_name = {name: category for category, name in names.items()}
-            self.category_of = {i: by_name[n] for i, n in enumerate(class_names) if n in by_name}
+            by_name = {plain_name(name): category for category, name in names.items()}
+            by_name |= {name: category for category, name in names.items()}
+            found = (by_name.get(name, by_name.get(plain_name(name))) for name in class_names)
+            self.category_of = {i: x for i, x in enumerate(found) if x is not None}
             if not self.category_of:
                 raise InputError(f"{where} has no category of any name in class_names. Check both.")
         elif settings.classes_are_ids or count == max(names, default=0) + 1:

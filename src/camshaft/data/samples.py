@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -72,7 +72,7 @@ class Samples:
         picked = [self.entries[step * len(self) // count] for step in range(count)]
         return replace(self, entries=picked)
 
-    @property
+    @cached_property
     def blocks(self) -> np.ndarray:
         """For each sample, the number of its block. Only blocks are taken to be independent.
 
@@ -85,6 +85,11 @@ class Samples:
             parts = count if clip is None else -(-count // longest)
             sizes += np.diff(np.arange(parts + 1) * count // parts).tolist()
         return np.arange(len(sizes)).repeat(sizes)
+
+    @property
+    def independent(self) -> int:
+        """The number of blocks."""
+        return int(self.blocks[-1]) + 1
 
     @property
     def image_input(self) -> InputSpec | None:

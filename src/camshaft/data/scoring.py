@@ -7,15 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from camshaft.config import read_json
 from camshaft.data.centres import CentreDistance
 from camshaft.data.classification import Top1
-from camshaft.data.coco import BoxLabels
 from camshaft.data.dense import DENSE_METRICS
 from camshaft.data.detection import MeanAveragePrecision
-from camshaft.data.files import ARRAY_SUFFIXES
 from camshaft.data.hooks import Hook, open_hook
-from camshaft.data.labels import folder_labels, open_label_array, read_labels
+from camshaft.data.labels import (
+    Classes,
+    Maps,
+    folder_labels,
+    label_kind,
+    open_boxes,
+    open_centres,
+    read_class_names,
+    read_labels,
+)
 from camshaft.data.metric import Metric, MetricSettings, Outputs
 from camshaft.data.postprocess import METRIC_OF
 from camshaft.data.samples import Sample, Samples
@@ -101,7 +107,7 @@ def open_metric(
             if not (guessed and shape and metric.misfit(shape)):
                 return metric
 
-    name = name or (_infer(path, settings) if path else None)
+    name = name or (label_kind(path, samples, settings.label_column) if path else None)
     if name is None:
         return None
     if name == "miou":
@@ -111,15 +117,18 @@ def open_metric(
             'Scoring boxes needs decode = "module:function" under [metric], or else a built-in '
             "decoder as 'kind' under [postprocess]."
         )
-    if name == "map":
-        boxes = BoxLabels(path, samples) if path else None
+    if name in ("map", "map3d"):
+        total = decoder.class_count if decoder else None
+        known = Classes(read_class_names(settings, folder), total and total - settings.label_offset)
+        if name == "map3d":
+            centres = open_centres(path, samples, known) if path else None
+            return CentreDistance(settings, samples, folder, centres, decoder)
+        boxes = open_boxes(path, samples, known) if path else None
         return MeanAveragePrecision(settings, samples, folder, boxes, decoder)
-    if name != "top1" and path:
-        raise InputError(f"{path}: {name} cannot read labels. Leave them out.")
-    if name == "map3d":
-        return CentreDistance(settings, samples, folder, None, decoder)
     if name in DENSE_METRICS:
-        return DENSE_METRICS[name](settings, samples, folder, None, decoder)
+        column, scale = settings.label_column, settings.label_scale
+        maps = Maps(path, samples, name, column, scale) if path else None
+        return DENSE_METRICS[name](settings, samples, folder, maps, decoder)
     if path is None:
         return Top1(settings, samples, folder, {}, samples.source_name, decoder)
     if path.is_dir():
@@ -129,15 +138,3 @@ def open_metric(
         )
     classes = read_labels(path, samples, settings.label_column)
     return Top1(settings, samples, folder, classes, str(path), decoder)
-
-
-def _infer(path: Path, settings: MetricSettings) -> str:
-    if path.is_dir():
-        return "miou"
-    if path.suffix.lower() in ARRAY_SUFFIXES:
-        return "miou" if len(open_label_array(path, settings.label_column).shape) > 2 else "top1"
-    if path.suffix.lower() == ".json":
-        content = read_json(path)
-        is_coco = isinstance(content, dict) and {"images", "annotations"} & content.keys()
-        return "map" if is_coco else "top1"
-    return "top1"

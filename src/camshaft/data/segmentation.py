@@ -1,6 +1,5 @@
 """Mean intersection over union, at the masks' own resolution."""
 
-import re
 from collections.abc import Sequence
 from itertools import pairwise
 from math import ceil
@@ -9,79 +8,18 @@ from pathlib import Path
 import numpy as np
 
 from camshaft.data.feeds import as_array
-from camshaft.data.files import ARRAY_SUFFIXES, IMAGE_SUFFIXES, having, list_files, read_mask
-from camshaft.data.labels import open_label_array, read_class_names, whole_number
-from camshaft.data.matching import match_in_order, match_one_each, require_plain_order
+from camshaft.data.labels import VOID, Masks, read_class_names, whole_number
 from camshaft.data.metric import Metric, MetricSettings, Outputs, percent
 from camshaft.data.postprocess.decoding import best_class
 from camshaft.data.preprocess import Placement, Size
 from camshaft.data.samples import Sample, Samples
-from camshaft.data.spill import Spill
 from camshaft.data.views import InputImage, Views, mask_views
 from camshaft.errors import InputError
 from camshaft.results.decoder import Decoder
 from camshaft.units import format_shape
 
-_VOID = 255
 _IGNORED = -1
 _PRIOR_SAMPLES = 64
-_MASK_TAG = re.compile(r"[-_.](masks?|labels?|seg|gt|l|train_?ids?)$", re.IGNORECASE)
-
-
-class Masks:
-    """The mask of each sample: files named as the samples are, or the rows of one array."""
-
-    def __init__(self, path: Path, samples: Samples, column: str | None) -> None:
-        self.path, self.files, self.stack = path, [], None
-        self._decoded = Spill()
-        if not path.is_dir():
-            if path.suffix.lower() not in ARRAY_SUFFIXES:
-                raise InputError(f"{path} holds no masks. miou needs a folder of them, or a .npy.")
-            self.stack = open_label_array(path, column)
-            self.positions = match_in_order(samples, (*self.stack.shape, 0)[0], path, "mask")
-            return
-
-        self.files = having((*IMAGE_SUFFIXES, ".npy"), list_files(path))
-        own = {file.resolve() for file in self.files}
-        if any(entry.path and entry.path.resolve() in own for entry in samples.entries):
-            raise InputError(
-                f"The masks in {path} are among the samples in {samples.source_name}. Keep them "
-                "in folders apart."
-            )
-        stems = {entry.path.stem.casefold() for entry in samples.entries if entry.path}
-        names = [
-            (file if file.stem.casefold() in stems else _untagged(file))
-            .relative_to(path)
-            .as_posix()
-            for file in self.files
-        ]
-        if not stems:
-            require_plain_order(names, path)
-        self.positions = match_one_each(samples, names, path, "mask")
-
-    def name(self, index: int) -> str:
-        position = self.positions[index]
-        return f"{self.path}[{position}]" if self.stack else str(self.files[position])
-
-    def read(self, index: int) -> np.ndarray:
-        position = self.positions[index]
-        if self.stack:
-            mask = self.stack[position]
-        elif self.files[position].suffix.lower() == ".npy":
-            mask = open_label_array(self.files[position], None)[...]
-        else:
-            mask = self._decoded.get(position, lambda: read_mask(self.files[position]))
-        mask = mask.squeeze() if mask.ndim > 2 else mask
-        if mask.ndim != 2 or (mask.dtype.kind == "f" and (mask != np.rint(mask)).any()):
-            raise InputError(
-                f"{self.name(index)} ({format_shape(mask.shape)}, {mask.dtype}) is not a mask. "
-                "Give a whole class number for each row and column."
-            )
-        return mask.astype(np.int32)
-
-
-def _untagged(file: Path) -> Path:
-    return file.with_name(_MASK_TAG.sub("", file.stem) + file.suffix)
 
 
 class MeanIou(Metric):
@@ -104,18 +42,20 @@ class MeanIou(Metric):
 
     def _open_masks(self, path: Path) -> None:
         settings, samples = self.settings, self.samples
-        self.masks = Masks(path, samples, settings.label_column)
-        self.ignored = (_VOID,) if settings.ignore is None else settings.ignore
+        self.masks = Masks(path, samples, settings.label_column, as_stored=bool(settings.label_map))
+        if self.masks.class_names and not (self.names or settings.label_offset):
+            self.names = self.masks.class_names
+        self.ignored = (VOID,) if settings.ignore is None else settings.ignore
         self.label_map = {whole_number(label): value for label, value in settings.label_map.items()}
         if None in self.label_map:
             raise InputError("[metric]: for masks, the keys of label_map are numbers: { 3 = 1 }.")
-        if _VOID in self.label_map and settings.ignore is None:
+        if VOID in self.label_map and settings.ignore is None:
             self.ignored = ()
         # In black-and-white masks, white is the object and not void.
-        masks = map(self.masks.read, self.masks.positions)
+        masks = map(self.masks.read, self.masks.indices)
         plain = settings.ignore is None and not self.label_map
-        if plain and all(np.isin(mask, (0, _VOID)).all() for mask in masks):
-            self.ignored, self.label_map = (), {_VOID: 1}
+        if plain and all(np.isin(mask, (0, VOID)).all() for mask in masks):
+            self.ignored, self.label_map = (), {VOID: 1}
 
     def _class_of(self, label: int) -> int:
         other = label if self.settings.other_labels is None else self.settings.other_labels

@@ -24,7 +24,7 @@ def scored(job: Job, evaluator: Evaluator, evaluation: Evaluation, run: Run) -> 
     samples, metric, resampled = evaluator.scored_on, evaluator.metric, np.empty(0)
     pairing = hashlib.sha256(samples.digest().encode())
     if len(evaluation.records):
-        counts = draws(len(samples))
+        counts = draws(samples.blocks)
         pairing.update(counts.tobytes())
         resampled = evaluator.resampled(evaluation, counts) - evaluation.score
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from camshaft import data
 from camshaft.data import Metric, Samples, postprocess
+from camshaft.data.labels import label_kind
 from camshaft.data.postprocess import Postprocess, Seen
 from camshaft.errors import InputError
 from camshaft.execute.source import Source
@@ -39,10 +40,14 @@ def look_at(source: Source, samples: Samples) -> Seen:
 
 
 def open_decoder(recipe: Recipe, source: Source, samples: Samples) -> Decoder | None:
-    """That of [postprocess], which the name of a metric of depth or motion also implies."""
+    """That of [postprocess], which a metric or labels of depth or motion also imply."""
     metric, settings = recipe.metric, recipe.postprocess
-    if not settings and metric.name in ("depth", "disparity", "flow") and not metric.decode:
-        settings = Postprocess.model_validate({"kind": metric.name})
+    if not settings and not metric.decode:
+        name, labels = metric.name, recipe.labels and recipe.labels.expanduser()
+        if not name and labels and labels.is_dir():
+            name = label_kind(labels, samples, metric.label_column)
+        if name in ("depth", "disparity", "flow"):
+            settings = Postprocess.model_validate({"kind": name})
     if not settings:
         return None
     update = metric.model_dump(include=postprocess.LIMITS, exclude_unset=True)

@@ -1,5 +1,6 @@
 """Telling the format of labels, and the metric that they call for, from their files."""
 
+import re
 from pathlib import Path
 
 from camshaft.config import read_json
@@ -8,6 +9,7 @@ from camshaft.data.files import (
     IMAGE_SUFFIXES,
     JPEG_SUFFIXES,
     having,
+    is_deep_colour,
     list_files,
     read_levels,
 )
@@ -25,6 +27,7 @@ from camshaft.errors import InputError
 
 _PLANES = (*(x for x in IMAGE_SUFFIXES if x not in JPEG_SUFFIXES), ".npy", ".flo", ".pfm")
 _BOXES = ((".txt",), (".xml",), (".json",))
+_WORDS = {"depth": "depth", "disparity": "disparity", "disp": "disparity", "flow": "flow"}
 
 
 def label_kind(path: Path, samples: Samples, column: str | None) -> str:
@@ -82,14 +85,13 @@ def _commonest(
 
 def _kind_of_plane(file: Path, folder: Path) -> str:
     """One channel of 16 bits may as well be a mask, so depth and disparity go by their names."""
-    suffix = file.suffix.lower()
-    if suffix == ".flo":
+    suffix, name = file.suffix.lower(), f"{folder.absolute().name}/{file.relative_to(folder)}"
+    if suffix == ".flo" or is_deep_colour(file):
         return "flow"
-    values = open_label_array(file, None)[...] if suffix == ".npy" else read_levels(file)
-    if values.itemsize < 2:
-        return "miou"
-    name = f"{folder.absolute().name}/{file.relative_to(folder)}".lower()
-    if suffix == ".png" and values.ndim == 3:
-        return "flow"
-    named = (kind for kind in ("disparity", "depth", "flow") if kind[:4] in name)
-    return next(named, "disparity" if suffix == ".pfm" else "miou")
+    words = reversed(re.findall("[a-z]+", name.lower()))
+    usual = "disparity" if suffix == ".pfm" else "miou"
+    if (kind := next((_WORDS[word] for word in words if word in _WORDS), usual)) == "miou":
+        return kind
+    if suffix == ".npy":
+        return kind if open_label_array(file, None).dtype.kind == "f" else "miou"
+    return kind if read_levels(file).itemsize > 1 else "miou"

@@ -152,6 +152,6 @@ def _split_at_gaps(clip: list[Moment]) -> list[Moment]:
     times = [moment.frames[0].time_ns for moment in clip]
     if len(clip) < 3 or None in times:
         return clip
-    steps = np.diff(np.array(times, np.int64))
+    steps = np.diff(np.array(times, np.int64)).astype(float)
     parts = np.cumsum(np.append(False, steps > _GAP * max(float(np.median(steps)), 1)))
     return [replace(x, clip=f"{x.clip} {part}") for x, part in zip(clip, parts, strict=True)]

@@ -44,7 +44,8 @@ class ByAgreement(Evaluator):
         return Score(self.evaluate(run, label).score)
 
     def resampled(self, evaluation: Evaluation, counts: Array) -> Array:
-        return np.asarray(100 - (counts @ np.array(evaluation.records)).max(axis=1))
+        losses = (counts @ np.array(evaluation.records)).max(axis=1)
+        return np.asarray(100 - losses * (counts.shape[1] / counts.sum(axis=1)))
 
     def evaluate(self, run: Run, label: str, *, outputs: bool = False) -> Evaluation:
         pairs = (pair[1:] for pair in self.job.pairs(run, self.scored_on, label))
@@ -67,6 +68,7 @@ class ByAgreement(Evaluator):
         return [100 - part.agreement for part in deviations(self.parts, pairs)]
 
     def _estimate(self, part: Deviation, losses: Array) -> Estimate:
+        losses = np.bincount(self.scored_on.blocks, losses)
         estimate, output = drop.from_noise(losses), self.job.source.graph.outputs[part.output]
         if self.smooth or self.keeps_numbers or output.element.dtype.kind == "f":
             return estimate

@@ -80,7 +80,7 @@ class ByLabels(Evaluator):
         elif gains and all(len(louder[gain]) == len(records) for gain in gains):
             losses = {gain: self._loss(louder[gain]) for gain in gains}
             step = self._step(records) or 0
-            expected = drop.from_gains(losses, self._chance_loss, len(records), step)
+            expected = drop.from_gains(losses, self._chance_loss, self.scored_on.independent, step)
         else:
             expected = self._unamplified(run, records, self._drop(points), label)
         return Evaluation(points, self._drop(points), expected, records, found, seen.digest())
@@ -103,7 +103,9 @@ class ByLabels(Evaluator):
         return self.metric.weighted_scores(evaluation.records, counts)
 
     def interval(self, evaluation: Evaluation) -> tuple[float, float]:
-        return data.drop_interval(self.metric, self.reference.records, evaluation.records)
+        return data.drop_interval(
+            self.metric, self.reference.records, evaluation.records, self.scored_on.blocks
+        )
 
     def _record(self, sample: Sample, wanted: Tensors, found: Tensors) -> Any:
         return self.metric.record(sample, found)
@@ -120,7 +122,9 @@ class ByLabels(Evaluator):
     def _unamplified(
         self, run: Run, records: Sequence[Any], measured: float, label: str
     ) -> Estimate:
-        resampled = drop.from_resamples(measured, self._drops(records)[1:], len(records))
+        resampled = drop.from_resamples(
+            measured, self._drops(records)[1:], self.scored_on.independent
+        )
         if not (step := self._step(records)):
             return resampled
         counted = self._counted(run, measured, step, label)
@@ -128,16 +132,16 @@ class ByLabels(Evaluator):
         return counted if counted.high > resampled.high or counted.drop != measured else resampled
 
     def _step(self, records: Sequence[Any]) -> float | None:
-        """What a sample is worth, if it is all or nothing."""
+        """What a block of samples is worth, if each is all or nothing."""
         if isinstance(self.metric, SelfLabelling):
-            return 100 / len(records) if self.name == "top1" else None
+            return 100 / self.scored_on.independent if self.name == "top1" else None
         seen = (*records, *self.reference.records, *(self._guessed or self.reference).records)
         kinds: set[str] = set()
         for record in seen:
             kinds.add(repr(record))
             if len(kinds) > KINDS_OF_ANSWER:
                 return None
-        return 100 / len(records)
+        return 100 / self.scored_on.independent
 
     @property
     def _gains(self) -> tuple[int, ...]:
@@ -168,7 +172,7 @@ class ByLabels(Evaluator):
     @cached_property
     def _counts(self) -> Array:
         """The samples as they are, and then resampled."""
-        draws = data.draws(len(self.scored_on))[:RESAMPLES]
+        draws = data.draws(self.scored_on.blocks)[:RESAMPLES]
         return np.vstack([np.ones_like(draws[0]), draws])
 
     @cached_property

@@ -39,9 +39,10 @@ class ByPredictions(ByLabels):
     def _unamplified(
         self, run: Run, records: Sequence[Any], measured: float, label: str
     ) -> Estimate:
-        count = self.metric.counted(records)
-        counted = self._counted(run, measured, 100 / count, label) if count else None
+        count, blocks = self.metric.counted(records), self.scored_on.independent
+        repeats = len(records) / blocks  # a thing may be lost in every frame of its block
+        counted = self._counted(run, measured, 100 * repeats / count, label) if count else None
         if counted and self.name == "top1":
             return counted
-        resampled = drop.from_losses(measured, self._drops(records)[1:], len(records))
+        resampled = drop.from_losses(measured, self._drops(records)[1:], blocks)
         return counted if counted and counted.high > resampled.high else resampled

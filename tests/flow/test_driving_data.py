@@ -1,0 +1,97 @@
+"""Clips and downloaded labels, from a recipe's keys to the score."""
+
+import numpy as np
+import pytest
+
+from camshaft.flow.evaluator import evaluator_for
+from camshaft.flow.job import open_job
+from camshaft.flow.model import open_model
+from camshaft.flow.progress import Progress
+from camshaft.flow.recipe import read_recipe
+from tests.data import making
+from tests.data.test_labels import CALIBRATION, KITTI, write
+from tests.models import save
+
+SUM = "(float[1,4] x, float[1,4] total) => (float[1,4] next) { next = Add(total, x) }"
+GREY = "(float[1,1,8,8] x) => (float[1,1,8,8] y) { y = Relu(x) }"
+
+
+def evaluator(model, **keys):
+    job = open_job(read_recipe(model, keys)[0], model.parent, None, Progress())
+    return evaluator_for(open_model(job), job.source.graph, False)
+
+
+def images(folder, count=2):
+    for n in range(count):
+        making.save(folder / f"{n}.png", np.full((8, 8), 10 + n, np.uint8))
+    return {"calibration": folder, "validation": folder, "preprocess": {"divide": 1}}
+
+
+def test_state_starts_afresh_in_each_clip(tmp_path):
+    (clips := tmp_path / "clips").mkdir()
+    for name, length in (("a", 4), ("b", 2)):
+        np.save(clips / f"{name}.npy", np.ones((length, 4), np.float32))
+    keys = {"calibration": f"{clips}[1:]", "validation": clips, "state": {"total": "next"}}
+    job = evaluator(save(tmp_path, SUM), **keys).job
+    assert [x.feeds["total"].max() for x in job.calibration] == [0, 1, 2, 0, 1]
+    doubled = job.pairs(lambda x: {"next": x["total"] + 2 * x["x"]}, job.validation, "")
+    found = [(wanted["next"].max(), ours["next"].max()) for _, wanted, ours in doubled]
+    assert found == [(1, 2), (2, 4), (3, 6), (4, 8), (1, 2), (2, 4)]
+
+
+@pytest.mark.parametrize("metric", ["agreement", "disparity"])
+def test_more_frames_of_the_same_scenes_do_not_narrow_the_bound(tmp_path, metric):
+    model = save(tmp_path, GREY.replace("x) =>", "x, float[1,1,8,8] later) =>"))
+
+    def run(feeds):
+        """It errs in three of the ten scenes."""
+        return {"y": feeds["x"] + 2 * (feeds["x"] % 4 == 0) * (feeds["x"].min() < 60)}
+
+    def bound(length):
+        for scene in range(10):
+            for n in range(length + 1):
+                pixels = making.noise(8, 8, seed=scene) // 8 + 20 * scene
+                making.save(tmp_path / f"{length}/{scene}/{n}.png", pixels)
+        folder, preprocess = tmp_path / str(length), {"divide": 1, "frames": 2}
+        keys = {"calibration": folder, "validation": folder, "preprocess": preprocess}
+        evaluation = evaluator(model, metric=metric, **keys).evaluate(run, "")
+        return evaluation.expected.high / evaluation.drop
+
+    assert bound(8) == pytest.approx(bound(1), rel=0.05) and bound(1) > 1.5
+
+
+def test_depth_maps_choose_their_metric(tmp_path):
+    for n, millimetres in enumerate(([0, 10_000], [11_000, 30_000])):
+        making.save(tmp_path / f"depth/{n}.png", np.uint16([millimetres] * 2))
+    keys = images(tmp_path / "images") | {"metric": {"label_scale": 1000}}
+    found = evaluator(save(tmp_path, GREY), labels=tmp_path / "depth", **keys)
+    assert (found.name, found.reference.points) == ("depth", 75)
+
+
+def test_a_label_map_may_have_numbers_as_keys(tmp_path):
+    for n in range(2):
+        making.save(tmp_path / f"masks/{n}.png", np.full((8, 8), 7 + n, np.uint8))
+    keys = images(tmp_path / "images") | {"metric": {"label_map": {7: 10, 8: 11}}}
+    assert (
+        evaluator(save(tmp_path, GREY), labels=tmp_path / "masks", **keys).reference.points == 100
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "found"),
+    [
+        ("map", "[5, 5, 6, 6], [0, 4, 3, 8], [1, 1, 3, 3]"),  # in DontCare; on the van; on the car
+        ("map3d", "[-9, 0, 0], [50.25, -2, 0], [20.25, -2, 0]"),  # behind the camera; the same
+    ],
+)
+def test_what_kitti_leaves_unlabelled_is_no_false_alarm(tmp_path, name, found):
+    rows = [
+        KITTI.format("Car", "1 1 3 3"),
+        KITTI.format("Van", "0 4 3 8").replace("20.0", "50.0"),
+        KITTI.format("DontCare", "4 4 8 8"),
+    ]
+    hook = f"def decode(outputs, size):\n    return [{found}], [0.9, 0.8, 0.7], [1, 1, 1]"
+    files = {"label_2/0.txt": "\n".join(rows), "calib/0.txt": CALIBRATION, f"{name}_hook.py": hook}
+    metric = {"name": name, "decode": f"{name}_hook:decode", "class_names": ["Cyclist", "Car"]}
+    keys = images(tmp_path / "image_2", 1) | {"labels": write(tmp_path, files) / "label_2"}
+    assert evaluator(save(tmp_path, GREY), metric=metric, **keys).reference.points == 100
