@@ -1,4 +1,4 @@
-"""The stages that keep a model's function: simplifying it, and legalizing it for a target."""
+"""The stages that keep a model's function: simplifying, rotating, and legalizing for a target."""
 
 from camshaft.backends import Backend
 from camshaft.backends.legal import legal
@@ -10,9 +10,10 @@ from camshaft.ir.trace import difference
 from camshaft.passes import GROUPS, separate_parts, split_outputs
 from camshaft.passes.offsets import add_offsets_last
 from camshaft.quantize import masks
+from camshaft.quantize.transformer import has_stream, spread_outliers
 from camshaft.search.config import TOLERANCE
 
-SAMPLES = 2
+SAMPLES, OUTLIER_SAMPLES = 2, 8
 
 
 @stage
@@ -27,9 +28,21 @@ def simplify(model: Model) -> Checked:
 
 
 @stage
+def rotate(model: Model) -> Checked:
+    """Spreads the outliers of a transformer that we will quantize."""
+    job, simplified = model.job, simplify(model)
+    ours = job.calibrated and job.recipe.precision != "fp16" and not simplified.graph.quantized
+    if not ours or not has_stream(simplified.graph):
+        return simplified
+    tamed = masks.tame(simplified.graph)
+    spread = spread_outliers(tamed, job.fitting(OUTLIER_SAMPLES, "Finding outliers"))
+    return simplified if spread is tamed else _then(simplified, "rotate", spread, model.probe)
+
+
+@stage
 def common_graph(model: Model) -> Graph:
     """The simplified graph in the form that can be quantized, from which every target starts."""
-    return masks.tame(simplify(model).graph)
+    return masks.tame(rotate(model).graph)
 
 
 def legalize_for(model: Model, backend: Backend) -> Checked:
@@ -38,7 +51,7 @@ def legalize_for(model: Model, backend: Backend) -> Checked:
     parts = model.parts if job.calibrated and job.recipe.precision != "fp16" else ()
     changed = split_outputs(legal(add_offsets_last(separate_parts(graph, parts), parts), backend))
     # A target's rounding moves a quantized model's results, and cannot be declined.
-    legalized = _then(simplify(model), "legalize", changed, model.probe, forced=graph.quantized)
+    legalized = _then(rotate(model), "legalize", changed, model.probe, forced=graph.quantized)
     return Checked(decompose_attention(legalized.graph), legalized.steps)  # if it was undone
 
 
