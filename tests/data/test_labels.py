@@ -106,6 +106,16 @@ def test_a_yolo_image_with_no_file_does_not_take_that_of_another_split(tmp_path,
     assert labels.names == {0: "no", 1: "30"} and read(labels, 1) == []
 
 
+def test_a_data_yaml_may_only_count_its_classes(tmp_path, samples):
+    path = (
+        write(tmp_path, {"data.yaml": "nc: 2", "labels/val/a.txt": "1 .5 .5 .5 .5"}) / "data.yaml"
+    )
+    labels = open_boxes(path, samples, NAMES)
+    assert read(labels) == [("car", BOX, False, False)]
+    write(tmp_path, {"labels/val/b.txt": "1 .5 .5 .5 .5"})
+    assert open_boxes(path, samples, NAMES).digest() != labels.digest()
+
+
 def test_what_kitti_does_not_count(tmp_path, samples):
     rows = [KITTI.format(name, "10 5 30 15") for name in ("DontCare", "Van", "Tram")]
     folder = write(tmp_path / "l", {"a.txt": "\n".join(rows), "b.txt": ""})

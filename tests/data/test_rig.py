@@ -55,13 +55,14 @@ def test_ranges_that_cannot_be_meant_and_a_name_like_one(tmp_path):
         (["f8.png", "f9.png", "f10.png"], [[0, 1], [1, 2]]),
         (["a/0.png", "a/1.png", "b/0.png", "b/1.png"], [[0, 1], [2, 3]]),
         (["000_10.png", "000_11.png", "001_10.png", "001_11.png"], [[0, 1], [2, 3]]),
+        (["a_59_920.png", "a_59_960.png", "a_60_000.png", "b_0_0.png"], [[0, 1], [1, 2]]),
         (["1_at_0.25.png", "2_at_0.50.png", "3_at_0.75.png"], [[0, 1], [1, 2]]),
         (
             [f"log__{1532402927000000 + x * 10**5}.png" for x in (0, 1, 2, 900, 901)],
             [[0, 1], [1, 2], [3, 4]],
         ),
     ],
-    ids=["unpadded", "folders", "KITTI", "two numbers", "a pause"],
+    ids=["unpadded", "folders", "KITTI", "a time", "two numbers", "a pause"],
 )
 def test_pairs_stay_within_a_clip(tmp_path, names, wanted):
     samples = opened(write(tmp_path, names), PAIR, frames=2)

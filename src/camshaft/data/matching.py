@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from pathlib import PurePosixPath, PureWindowsPath
 
+from camshaft.data.entries import Entry
 from camshaft.data.files import ARRAY_SUFFIXES, IMAGE_SUFFIXES, natural
-from camshaft.data.samples import Entry, Samples
+from camshaft.data.samples import Samples
 from camshaft.data.sources.source import LISTED
 from camshaft.data.sources.sweeps import SWEEP_SUFFIXES
 from camshaft.errors import InputError

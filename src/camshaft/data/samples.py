@@ -1,7 +1,7 @@
 """Samples in exactly the shapes and types that a model takes, read one at a time."""
 
 import hashlib
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -12,13 +12,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from camshaft.data.assign import assign
-from camshaft.data.feeds import Feeds, InputSpec, Shape, arrange, cast, fits, wrong_shape
-from camshaft.data.files import natural
+from camshaft.data.entries import Entry, is_raw_image, list_entries
+from camshaft.data.feeds import Feeds, InputSpec, arrange, cast, wrong_shape
 from camshaft.data.preprocess import Placement, Preprocess, Size, size_of
-from camshaft.data.rig import Frames, Picked, Rig, image_counts, lidar_inputs, one_image, stacked
-from camshaft.data.sources import Array, Arrays, Frame, Source, hold
-from camshaft.data.sources.source import ALL, LISTED
+from camshaft.data.rig import image_counts, lidar_inputs, one_image, stacked
+from camshaft.data.sources import Frame, hold
 from camshaft.data.spill import Spill
 from camshaft.errors import InputError
 
@@ -32,20 +30,7 @@ class Sample:
     index: int = 0  # its position in the whole source, which a subset keeps
     placement: Placement | None = None  # of its first image
     path: Path | None = None  # for a sample that has a file to itself
-    clip: str | None = None  # where it goes on from the sample before it, if that has the same
-
-
-@dataclass(frozen=True)
-class Entry:
-    """A sample before it is read."""
-
-    name: str
-    index: int
-    path: Path | None
-    arrays: Mapping[str, Array] = field(default_factory=dict)
-    row: int | None = None
-    frames: Frames = field(default_factory=dict)
-    clip: str | None = None  # None for a sample that stands alone
+    clip: str | None = None  # state is carried on while this stays the same
 
 
 @dataclass(frozen=True)
@@ -151,7 +136,7 @@ class Samples:
             placed = None
             if spec.name in entry.arrays:
                 array = np.asarray(entry.arrays[spec.name][... if entry.row is None else entry.row])
-                if _is_raw_image(array.shape, array.dtype, spec, self.preprocess):
+                if is_raw_image(array.shape, array.dtype, spec, self.preprocess):
                     feed, placed = self._from_image(entry.index, spec, partial(_as_image, array))
                 else:
                     feed = _arranged(array, spec, label)
@@ -205,21 +190,6 @@ def _finite(feed: np.ndarray, spec: InputSpec, label: str) -> np.ndarray:
     return feed if feed.flags.writeable else feed.copy()
 
 
-def _is_raw_image(
-    shape: Shape, dtype: np.dtype[Any], spec: InputSpec, preprocess: Preprocess
-) -> bool:
-    """Bytes for a float input, with a recipe for images, are images still to be prepared."""
-    sizes = [size for size in shape if size != 1]
-    return (
-        dtype == np.uint8
-        and np.dtype(spec.dtype).kind == "f"
-        and (len(sizes) == 2 or (len(sizes) == 3 and 3 in (sizes[0], sizes[2])))
-        and preprocess.changes_pixels
-        and preprocess.input in (None, spec.name)
-        and preprocess.channel_axis(spec.name, spec.shape) is not None
-    )
-
-
 def _as_image(array: np.ndarray) -> Image.Image:
     pixels = array.squeeze()
     channels_first = pixels.ndim == 3 and pixels.shape[2] != 3
@@ -238,86 +208,7 @@ def open_samples(
     For a `stateful` model, even single images and arrays are the frames of clips.
     """
     source, preprocess = hold(source), preprocess or Preprocess()
-    entries, total = _from_arrays(source, inputs, preprocess, stateful)
-    if source.frames:
-        framed, count = _from_rig(source, Rig(source, inputs, preprocess), stateful)
-        entries = framed + [replace(entry, index=count + entry.index) for entry in entries]
-        total += count
-    if not total:
-        raise InputError(f"{source.name}: the arrays are empty. Give at least one sample.")
-    if not entries:
-        raise InputError(f"{source.name} has {total} samples, and its range holds none of them.")
+    entries, total = list_entries(source, inputs, preprocess, stateful)
     samples = Samples(source.name, entries, tuple(inputs), preprocess, total)
     samples[0]  # a recipe that does not suit the model fails here, not minutes into a build
     return samples
-
-
-def _from_rig(source: Source, rig: Rig, stateful: bool) -> tuple[list[Entry], int]:
-    if rig.is_plain and not stateful:
-        stills = [_entry(x, None) for x in rig.stills()]
-        return _picked(stills, source, in_time=False), len(stills)
-    found, total = rig.samples()
-    # The numbered files of a labelled set, such as KITTI's, are seldom neighbours in time.
-    linked = stateful or len(rig.offsets) > 1
-    return [
-        _entry(x, x.clip if linked or x.first.time_ns or not x.first.path else None) for x in found
-    ], total
-
-
-def _entry(picked: Picked, clip: str | None) -> Entry:
-    first = picked.first
-    return Entry(first.name, picked.position, first.path, frames=picked.frames, clip=clip)
-
-
-def _from_arrays(
-    source: Source, inputs: Sequence[InputSpec], preprocess: Preprocess, stateful: bool
-) -> tuple[list[Entry], int]:
-    """A file with a stack is a clip, and so is a folder of single samples."""
-    specs = {spec.name: spec for spec in inputs}
-    declared = {spec.name: spec.shape for spec in inputs}
-    entries: list[Entry] = []
-    for part in source.arrays:
-        arrays = assign(part, declared, preprocess)
-        rows = _count_rows(part, arrays, specs, preprocess)
-        clip = part.name if part.path and (rows or 0) > 1 else part.name.rpartition("/")[0]
-        entry = Entry(part.name, len(entries), part.path, arrays, clip=clip if stateful else None)
-        if rows is None:
-            entries.append(entry)
-        for row in range(rows or 0):
-            name = f"{part.name}[{row}]"
-            entries.append(replace(entry, name=name, index=len(entries), path=None, row=row))
-    return _picked(entries, source, in_time=stateful), len(entries)
-
-
-def _picked(entries: list[Entry], source: Source, *, in_time: bool) -> list[Entry]:
-    """In time and in a range, frame 2 comes before frame 10. A list keeps its own order."""
-    if source.name != LISTED and (in_time or source.picked != ALL):
-        entries = sorted(entries, key=lambda entry: natural(entry.name))
-    return entries[source.picked]
-
-
-def _count_rows(
-    part: Arrays, arrays: Mapping[str, Array], specs: Mapping[str, InputSpec], recipe: Preprocess
-) -> int | None:
-    """How many samples are stacked in `arrays`, or None if they are one sample."""
-
-    def usable(name: str, shape: Shape) -> bool:
-        raw = _is_raw_image(shape, arrays[name].dtype, specs[name], recipe)
-        return raw or fits(shape, specs[name].shape)
-
-    label = part.label
-    misfits = [name for name, array in arrays.items() if not usable(name, array.shape)]
-    if not misfits:
-        return None
-    shapes = {name: array.shape for name, array in arrays.items()}
-    for name in misfits:
-        # A loader's batch is a stack too, but only with every axis of the input in place.
-        is_stack = part.may_be_stack or len(shapes[name]) == len(specs[name].shape)
-        if not (is_stack and shapes[name] and usable(name, shapes[name][1:])):
-            raise wrong_shape(label, shapes[name], name, specs[name].shape)
-    counts = {name: shape[0] if name in misfits else 1 for name, shape in shapes.items()}
-    if len(set(counts.values())) > 1:
-        raise InputError(
-            f"{label} has unequal numbers of samples: {counts}. Give each input as many."
-        )
-    return counts[misfits[0]]

@@ -1,5 +1,6 @@
 """The boxes of each sample, whatever format they came in."""
 
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -74,6 +75,13 @@ class BoxLabels:
 
     def attributes(self, index: int) -> Mapping[str, str]:
         return self.objects[index].attributes
+
+    def digest(self) -> str:
+        """A SHA-256 of the boxes, for labels whose path does not hold them."""
+        columns = (x for each in self.objects.values() for x in (each.xywh, each.categories))
+        return hashlib.sha256(
+            repr([self.names, *(x.tolist() for x in columns)]).encode()
+        ).hexdigest()
 
 
 def from_corners(corners: Sequence[float], where: str, extra: int = 0) -> list[float]:

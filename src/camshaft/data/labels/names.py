@@ -30,6 +30,8 @@ def names_in(path: Path) -> list[str]:
         return [line.strip() for line in read_text(path).splitlines() if line.strip()]
     content = read_yaml(path)
     names = content.get("names")
+    if names is None and re.fullmatch("[0-9]{1,5}", str(content.get("nc"))):
+        names = [str(number) for number in range(int(content["nc"]))]
     if isinstance(names, dict):
         names = [names.get(str(number)) for number in range(len(names))]
     if not (isinstance(names, list) and names and all(isinstance(x, str) and x for x in names)):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from math import prod
 from pathlib import Path
 
+from camshaft.data.entries import Entry
 from camshaft.data.labels.boxes import Box, BoxLabels, Classes, Objects
 from camshaft.data.labels.names import YAML_SUFFIXES, names_in, read_yaml
 from camshaft.data.labels.own_files import (
@@ -16,7 +17,7 @@ from camshaft.data.labels.own_files import (
 )
 from camshaft.data.matching import match_names
 from camshaft.data.preprocess import Size
-from camshaft.data.samples import Entry, Samples
+from camshaft.data.samples import Samples
 from camshaft.errors import InputError
 
 NAME_FILES = ("data.yaml", "dataset.yaml", "data.yml", "classes.txt", "obj.names")
@@ -30,7 +31,9 @@ def read_yolo(path: Path, files: Sequence[Path], samples: Samples, classes: Clas
     if path.is_dir():
         near = (x / name for x in (path, *path.absolute().parents[:2]) for name in NAME_FILES)
         described = next(filter(Path.is_file, near), path)
-    names = names_in(described) if described.is_file() else classes.names
+    names = names_in(described) if described.is_file() else None
+    if not names or (classes.names and names == [*map(str, range(len(names)))]):
+        names = [*(classes.names or ())]
     own = _by_rule(path, samples) or _by_name(path, files, samples)
     count, extra = len(names or ()), _keypoint_values(described)
     rows = {index: _rows(file, count, extra) for index, file in own.items()}

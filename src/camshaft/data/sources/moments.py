@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from posixpath import commonpath, dirname
+from posixpath import basename, commonpath, dirname
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from camshaft.errors import InputError
 
 _APART_NS = 100_000_000  # the most between two sensors' frames of one moment
 _GAP = 10  # usual steps; a longer pause ends a clip
-_NUMBER = re.compile(r"\d+(\.\d+)?(?=\D*$)")
+_LAST_NUMBER = re.compile(r"\d+(?=\D*$)")
 # A name is a whole folder, stem or field of nuScenes if it can be, or else any word of the path.
 _EDGES = r"(^|/|__)%s($|/|__)", r"(?<![^\W_])%s(?![^\W_])"
 
@@ -58,29 +58,43 @@ def of_one_sensor(frames: Sequence[Frame], *, listed: bool) -> list[Shot]:
 
 
 def _placed(frames: Sequence[Frame], rests: Sequence[str]) -> list[Shot]:
-    """Files are of one clip if only their last numbers differ, or if that holds for no two."""
+    """In order of clip and time. `rests` are their streams, less the sensor's name."""
     rests = ["/".join(filter(None, (x.strip("_-. ") for x in rest.split("/")))) for rest in rests]
     shared = commonpath([dirname(rest) for rest in rests] or [""])
-    start = len(shared) + 1 if shared else 0
-    folders, topics = defaultdict(list), defaultdict(set)
+    rests = [rest.removeprefix(f"{shared}/") for rest in rests]
+    shots, folders, topics = [], defaultdict(list), defaultdict(set)
     for frame, rest in zip(frames, rests, strict=True):
-        folder, slash, stem = rest[start:].rpartition("/")
-        clip = folder + slash + (_NUMBER.sub("#", stem) if frame.path else stem)
-        if frame.topic:
-            clip = frame.stream.removesuffix(frame.topic.lstrip("/")).rstrip("/")
-            topics[clip].add(frame.topic)
-        folders[folder].append(Shot(frame, clip, (rest[start:], frame.number)))
+        if frame.path:
+            folders[dirname(rest)].append((frame, rest))
+            continue
+        clip = frame.stream.removesuffix(frame.topic.lstrip("/")).rstrip("/")
+        topics[clip].add(frame.topic)
+        shots.append(Shot(frame, clip if frame.topic else rest, (rest, frame.number)))
     for bag, names in topics.items():
         if len(names) > 1:
             raise InputError(
                 f"{bag} has several topics that could be meant: {sorted(names)}. Name yours in "
                 "full, as cameras under [preprocess] or as sensor under [preprocess.pillars]."
             )
-    shots = []
-    for folder, own in folders.items():
-        apart = own[0].frame.path and len({shot.clip for shot in own}) == len(own)
-        shots += [replace(shot, clip=folder) for shot in own] if apart else own
+    for folder, files in folders.items():
+        clips = zip(files, _clips([basename(rest) for _, rest in files]), strict=True)
+        shots += [Shot(frame, f"{folder}/{clip}", (rest, None)) for (frame, rest), clip in clips]
     return sorted(shots, key=lambda x: (natural(x.clip), x.clip, natural(x.key[0]), x.key[1] or 0))
+
+
+def _clips(stems: Sequence[str]) -> list[str]:
+    """The clip of each file of a folder.
+
+    If the last number counts frames, the rest of the name tells the clip. If not, it may be the end
+    of a time such as 59_960, so only the words do. Names that seldom share those tell nothing.
+    """
+    rests = [_LAST_NUMBER.sub("#", stem) for stem in stems]
+    lasts = (_LAST_NUMBER.search(stem) for stem in stems)
+    counted = {(rest, int(last[0])) for rest, last in zip(rests, lasts, strict=True) if last}
+    if 2 * sum((rest, last + 1) in counted for rest, last in counted) >= len(stems):
+        return rests
+    words = [re.sub(r"\d+", "#", stem) for stem in stems]
+    return words if 2 * len(set(words)) <= len(stems) else [""] * len(stems)
 
 
 def moments(sensors: Sequence[Sequence[Shot]], where: str) -> list[Moment]:
@@ -153,5 +167,5 @@ def _split_at_gaps(clip: list[Moment]) -> list[Moment]:
     if len(clip) < 3 or None in times:
         return clip
     steps = np.diff(np.array(times, np.int64)).astype(float)
-    parts = np.cumsum(np.append(False, steps > _GAP * max(float(np.median(steps)), 1)))
+    parts = np.cumsum(np.append(False, abs(steps) > _GAP * max(float(np.median(steps)), 1)))
     return [replace(x, clip=f"{x.clip} {part}") for x, part in zip(clip, parts, strict=True)]
