@@ -69,6 +69,8 @@ def encode(ports: Iterable[Port], feeds: Tensors, graph: Graph) -> dict[str, Arr
     stored = {}
     for port in ports:
         value = feeds[port.source]
+        if value.ndim > len(port.shape):  # cameras become the batch
+            value = value.reshape(-1, *value.shape[1 - len(port.shape) :])
         value = value.reshape(value.shape + (1,) * (len(port.shape) - value.ndim))
         value = value.transpose(port.transpose or range(value.ndim))
         stored[port.name] = pack(port, _element(port).store(value, graph.rounding))

@@ -38,6 +38,9 @@ class Backend(ABC):
     movable: ClassVar[frozenset[str]] = frozenset()
     """The kinds of operator that it supports, and that the search may still place on the host."""
 
+    takes_plugins: ClassVar[bool] = False
+    """Whether its compiler may have a custom operator that nothing here can run."""
+
     instructions: ClassVar[Path | None] = None
     """A Jinja template that extends the bundle's instructions for running it on a board."""
 

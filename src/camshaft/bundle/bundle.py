@@ -1,6 +1,7 @@
 """A bundle, opened."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
@@ -20,6 +21,8 @@ from camshaft.execute.host import onnx_session
 from camshaft.execute.native import Native
 from camshaft.execute.tuning import recalled
 from camshaft.formats import onnx
+from camshaft.formats.onnx import custom
+from camshaft.formats.onnx.custom import Libraries
 from camshaft.ir import Array, Graph
 from camshaft.passes import simplify
 from camshaft.results import Build
@@ -71,18 +74,18 @@ class Bundle:
     path: Path
     manifest: dict[str, Any]
 
-    def __init__(self, path: str | PathLike[str]) -> None:
+    def __init__(self, path: str | PathLike[str], *, custom_ops: Libraries = ()) -> None:
         path = Path(path).expanduser()
         self.path = path.resolve()
         self._record = read_manifest(path)
         self.manifest = self._record.model_dump(mode="json")
-        stored = self._record.files["qdq"]
-        require_intact(path, self._record, [stored])
+        require_intact(path, self._record, [self._record.files["qdq"]])
+        self._shortcut: Callable[[Any], dict[str, Array] | None] = lambda inputs: None
         # Now rather than at the first run, as a later build may take this folder's place.
-        self._simulator = Simulator(path / stored, self._record.precision.name)
-        native, inputs = self._simulator.native, self._simulator.graph.inputs
-        self._shortcut = native.shortcut() if native else lambda inputs: None
-        self._inputs = [data.InputSpec(x.name, x.shape, x.element.dtype) for x in inputs]
+        with custom.using(custom_ops), suppress(custom.MissingOperatorError):
+            self._libraries = custom.in_use()
+            if (native := self._simulator.native) and not self._libraries:
+                self._shortcut = native.shortcut()
 
     def __repr__(self) -> str:
         return f"<Bundle for {self._record.target} at {self.path}>"
@@ -100,7 +103,17 @@ class Bundle:
             raise InputError(f"threads is {threads!r}. Give a number from 1 to {limits.THREADS}.")
         feeds = data.as_feeds(inputs, self._inputs)
         require_finite(self._simulator.graph, feeds)
-        return self._simulator.run(feeds, threads)
+        with custom.using(self._libraries):
+            return self._simulator.run(feeds, threads)
+
+    @cached_property
+    def _simulator(self) -> Simulator:
+        return Simulator(self.path / self._record.files["qdq"], self._record.precision.name)
+
+    @cached_property
+    def _inputs(self) -> list[data.InputSpec]:
+        inputs = self._simulator.graph.inputs
+        return [data.InputSpec(x.name, x.shape, x.element.dtype) for x in inputs]
 
     def _open_samples(self, source: Any) -> data.Samples:
         preprocess = validate(data.Preprocess, self._record.preprocess, str(self.path))
@@ -112,6 +125,9 @@ class Bundle:
         return backend_for(validate(Target, values, str(self.path)))
 
 
-def load(path: str | PathLike[str]) -> Bundle:
-    """Opens a bundle's folder. Raises InputError if it is not one, or is damaged."""
-    return Bundle(path)
+def load(path: str | PathLike[str], *, custom_ops: Libraries = ()) -> Bundle:
+    """Opens a bundle's folder. Raises InputError if it is not one, or is damaged.
+
+    To run a custom operator, give its ONNX Runtime library. No bundle loads one by itself.
+    """
+    return Bundle(path, custom_ops=custom_ops)

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from camshaft import limits
-from camshaft.cli.options import BundlePath, Json
+from camshaft.cli.options import BundlePath, Json, UsingCustomOps
 from camshaft.cli.terminal import emit, show
 from camshaft.report.table import Table
 from camshaft.units import format_ms
@@ -15,6 +15,7 @@ def bench(
     bundle: BundlePath,
     runs: Annotated[int, Option(min=1, help="The most runs of each stage.")] = 50,
     threads: Annotated[int, Option(min=1, max=limits.THREADS)] = 1,
+    _: UsingCustomOps = None,
     as_json: Json = False,
 ) -> None:
     """Time preprocessing, inference and postprocessing."""

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from camshaft.cli.options import Json
+from camshaft.cli.options import Json, UsingCustomOps
 from camshaft.cli.terminal import emit, say, show
 from camshaft.errors import InputError
 from camshaft.files import check_outputs, followed, is_sealed, sealed, write_whole
@@ -29,6 +29,7 @@ def compare(
     ] = False,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Write JUnit XML.")] = None,
     markdown: Annotated[Path | None, Option(metavar="FILE", help="Write Markdown.")] = None,
+    _: UsingCustomOps = None,
     as_json: Json = False,
 ) -> None:
     """Fail if a bundle is worse than another, computes something else, or is not met."""

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from camshaft.cli.options import Json, Verbose
+from camshaft.cli.options import CustomOps, Cut, Json, Verbose
 from camshaft.cli.terminal import complain, emit, say, show
 from camshaft.errors import InputError
 
@@ -30,6 +30,8 @@ def optimize(
     max_latency: Annotated[str | None, Option(help="Such as 10ms.")] = None,
     sram: Annotated[str | None, Option(help="On-chip memory allowed, such as 512KiB.")] = None,
     input_shape: Annotated[list[str] | None, Option(help="NAME=1x3x640x640; repeatable.")] = None,
+    cut: Cut = None,
+    custom_ops: CustomOps = None,
     precision: Annotated[
         str | None, Option(help="auto (default), w8a8, w8a16, w4a8 or fp16.")
     ] = None,
@@ -69,6 +71,8 @@ def optimize(
         "max_latency": max_latency,
         "sram": sram,
         "input_shapes": dict(map(named_shape, input_shape or ())),
+        "cut": cut or None,
+        "custom_ops": custom_ops or None,
         "precision": precision,
         "sparsity": sparsity or None,
         "no_fallback": no_fallback or None,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from camshaft.cli.optimize import named_shape
-from camshaft.cli.options import Json, Verbose
+from camshaft.cli.options import CustomOps, Cut, Json, Verbose
 from camshaft.cli.terminal import emit, save, say, show
 from camshaft.errors import InputError
 from camshaft.files import check_outputs
@@ -27,6 +27,8 @@ def profile(
         Option("-t", "--target", help="A name or a TOML file; repeatable. Default: cpu."),
     ] = None,
     input_shape: Annotated[list[str] | None, Option(help="NAME=1x3x640x640; repeatable.")] = None,
+    cut: Cut = None,
+    custom_ops: CustomOps = None,
     precision: Annotated[str | None, Option(help="w8a8 (default), w8a16, w4a8 or fp16.")] = None,
     sparsity: Annotated[bool, Option("--sparsity", help="With 2:4 sparse weights.")] = False,
     sram: Annotated[str | None, Option(help="On-chip memory allowed, such as 512KiB.")] = None,
@@ -52,6 +54,8 @@ def profile(
     options = {
         "target": target or None,
         "input_shapes": dict(map(named_shape, input_shape or ())),
+        "cut": cut or None,
+        "custom_ops": custom_ops or None,
         "precision": precision,
         "sparsity": sparsity or None,
         "sram": sram,

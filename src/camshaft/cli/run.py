@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from camshaft import limits
-from camshaft.cli.options import BundlePath, Json
+from camshaft.cli.options import BundlePath, Json, UsingCustomOps
 from camshaft.cli.terminal import emit, say
 from camshaft.units import format_shape
 
@@ -16,6 +16,7 @@ def run(
     samples: Annotated[Path, Argument(metavar="INPUT", help="An image, a folder, .npy or .npz.")],
     output: Annotated[Path, Option("-o", "--output", help="The .npz file to write.")],
     threads: Annotated[int, Option(min=1, max=limits.THREADS)] = 1,
+    _: UsingCustomOps = None,
     as_json: Json = False,
 ) -> None:
     """Run a bundle on this host: natively for cpu, otherwise in the simulator."""

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from camshaft.cli.options import BundlePath, Json
+from camshaft.cli.options import BundlePath, Json, UsingCustomOps
 from camshaft.cli.terminal import emit, say, show
 
 
@@ -16,6 +16,7 @@ def verify(
         Path | None,
         Option(metavar="PATH", help="Judge what a board gave for the test vectors instead."),
     ] = None,
+    _: UsingCustomOps = None,
     as_json: Json = False,
 ) -> None:
     """Check a bundle's hashes, then run its artifact against the stored outputs."""

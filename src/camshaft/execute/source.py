@@ -3,13 +3,16 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from camshaft.errors import InputError
 from camshaft.execute.host import onnx_session
 from camshaft.formats.inputs import model_bytes
 from camshaft.ir import Array, Graph, Shape
 from camshaft.tool import return_free_memory
+
+if TYPE_CHECKING:
+    from camshaft.formats.onnx.plugins import Tail
 
 RELEASED_BYTES = 1 << 27  # the runtime of a smaller model is not worth opening twice
 OTHER_FRAMEWORKS = (
@@ -33,6 +36,14 @@ def read_graph(path: Path, input_shapes: Mapping[str, Shape], cut: Sequence[str]
     reader = _format_of(path, input_shapes, cut)
     graph: Graph = reader.read(path, _of_inputs_kept(path, input_shapes, cut), cut)
     return graph
+
+
+def tail_of(path: Path, input_shapes: Mapping[str, Shape], cut: Sequence[str]) -> "Tail | None":
+    from camshaft.formats import onnx
+    from camshaft.formats.onnx import plugins
+
+    is_onnx = _format_of(path, input_shapes, cut) is onnx
+    return plugins.tail_of(path, input_shapes, cut) if is_onnx else None
 
 
 class Source:

@@ -15,9 +15,10 @@ from camshaft.flow.context import Context
 from camshaft.flow.effort import effort_for
 from camshaft.flow.front import Entry, Front
 from camshaft.flow.ledger import Checked
-from camshaft.flow.quantized import Quantized, as_fp16, drafted, quantize
+from camshaft.flow.quantized import Quantized, as_fp16, as_imported, drafted, quantize
 from camshaft.flow.tuning import fine_tuned
 from camshaft.ir import Graph
+from camshaft.quantize.complete import left_in_float
 from camshaft.quantize.draft import draft
 from camshaft.quantize.precision import PrecisionLevel
 from camshaft.quantize.quantizer import PrecisionPlan
@@ -113,6 +114,8 @@ class Search:
                 self._try_unrewritten(self._drafted, refining)
         if drafts and self._recipe.precision == "auto" and not self._is_accurate(first):
             self._try_uniform()
+        elif self._source.graph.quantized and not self._accurate:
+            self._try_wide_completion()
         if not self._front.entries:
             return first
         if self._is_settled(self._front.best) and not self._context.model.effort.exhaustive:
@@ -236,6 +239,13 @@ class Search:
                     trial = self._tuner.compile(result.graph, Config(), "fp16")
                 if trial and trial.own_ms < to_beat_ms and self._is_accurate(result):
                     self._enter(result, None, "fp16")
+
+    def _try_wide_completion(self) -> None:
+        """What a quantized model leaves in float is all that `auto` is free to widen."""
+        context, rules = self._context, self._context.backend.target.rules
+        free = self._recipe.precision == "auto" and 16 in rules.activation_bits
+        if free and context.job.calibrated and left_in_float(self._source.graph):
+            self._enter(as_imported(context, self._source, wide=True), None, "mix precisions")
 
     def _refine(self, entry: Entry, candidates: int) -> Entry:
         """Climbs on the real graph. With no candidates to spend, it only tiles."""

@@ -14,10 +14,11 @@ from camshaft.backends import Tensors
 from camshaft.data import InputSpec, Sample, Samples
 from camshaft.errors import InputError, suggest
 from camshaft.execute.runner import Run
-from camshaft.execute.source import Source, declared_inputs
+from camshaft.execute.source import Source, declared_inputs, tail_of
 from camshaft.flow import task
 from camshaft.flow.progress import Progress
 from camshaft.flow.recipe import Recipe
+from camshaft.formats.onnx.plugins import Tail
 from camshaft.ir import Array, Shape
 from camshaft.results.decoder import Decoder
 
@@ -59,6 +60,7 @@ class Job:
     decoder: Decoder | None
     evaluate: Callable[..., Any] | None
     progress: Progress
+    tail: Tail | None = None  # what follows `source`, and cannot run here
     seen: Mapping[int, bytes] = field(default_factory=dict)  # each calibration sample's fingerprint
     _references: data.Spill = field(default_factory=data.Spill)
 
@@ -122,8 +124,13 @@ class Job:
 
 
 def open_job(
-    recipe: Recipe, folder: Path, evaluate: Callable[..., Any] | None, progress: Progress
+    recipe: Recipe,
+    folder: Path,
+    evaluate: Callable[..., Any] | None,
+    progress: Progress,
+    plugins: bool = False,
 ) -> Job:
+    """`plugins` says whether custom operators may pass through to the compiler."""
     if evaluate is not None and not callable(evaluate):
         raise InputError("'evaluate' must be a function that takes `run` and gives points.")
     if recipe.labels and recipe.validation is None:
@@ -133,7 +140,12 @@ def open_job(
     unscored = recipe.validation is None and (own or recipe.calibration is None)
     if recipe.metric.name not in (None, "agreement") and unscored and not evaluate:
         raise InputError(f"The metric '{recipe.metric.name}' needs samples. Add --validation PATH.")
-    declared = declared_inputs(recipe.model)
+    passes_through = plugins and not recipe.custom_ops
+    tail = tail_of(recipe.model, recipe.input_shapes, recipe.cut) if passes_through else None
+    cut = tail.cut if tail else recipe.cut
+    declared = declared_inputs(recipe.model, cut)
+    if cut:
+        recipe = _without_inputs(recipe, declared_inputs(recipe.model).keys() - declared)
     calibration, validation = (
         None if given is None else data.hold(given)
         for given in (recipe.calibration, recipe.validation)
@@ -144,7 +156,7 @@ def open_job(
         if held is not None and shapes.keys() <= declared.keys():
             preprocess = _preprocess(task.with_sizes_filled(recipe, declared))
             shapes = _shapes_from_samples(held, declared, shapes, preprocess)
-        source = Source(recipe.model, shapes)
+        source = Source(recipe.model, shapes, cut)
     _check_state(recipe, source)
     specs = [InputSpec(node.name, node.shape, node.element.dtype) for node in source.graph.inputs]
     recipe = task.with_sizes_filled(recipe, {spec.name: spec.shape for spec in specs})
@@ -162,12 +174,29 @@ def open_job(
     scored = samples or (given if (decoder or recipe.metric.name) and not own else None)
     metric = scored and task.open_metric(recipe, folder, source, scored, decoder, bool(samples))
     job = Job(
-        recipe, source, fitted, bool(given), samples, metric or None, decoder, evaluate, progress
+        recipe,
+        source,
+        fitted,
+        bool(given),
+        samples,
+        metric or None,
+        decoder,
+        evaluate,
+        progress,
+        tail,
     )
     # Reading a sample checks it, and the later steps may use only some.
     checked = progress.track(job.calibration, "Checking the samples", len(job.calibration))
     job = replace(job, seen={x.index: fingerprint(x.feeds, recipe.state) for x in checked})
     return replace(job, calibration=_with_state(job, specs)) if recipe.state else job
+
+
+def _without_inputs(recipe: Recipe, names: Collection[str]) -> Recipe:
+    """Leaves out what it says of inputs that only what follows a cut reads."""
+    fill = {name: x for name, x in recipe.preprocess.fill.items() if name not in names}
+    shapes = {name: x for name, x in recipe.input_shapes.items() if name not in names}
+    preprocess = recipe.preprocess.model_copy(update={"fill": fill})
+    return recipe.model_copy(update={"preprocess": preprocess, "input_shapes": shapes})
 
 
 def _with_state(job: Job, specs: Sequence[InputSpec]) -> Samples:

@@ -16,7 +16,7 @@ from camshaft.flow import plans
 from camshaft.flow.choice import Choice
 from camshaft.flow.context import Context, open_context
 from camshaft.flow.explore import Goal, Search
-from camshaft.flow.job import open_job
+from camshaft.flow.job import Job, open_job
 from camshaft.flow.ledger import Checked
 from camshaft.flow.model import Model, open_model
 from camshaft.flow.progress import Progress
@@ -25,6 +25,7 @@ from camshaft.flow.shipped import Shipped
 from camshaft.flow.simplify import legalize_for, simplify
 from camshaft.flow.tuning import checkpoint_path, require_torch
 from camshaft.flow.write import refuse_fallbacks, write_bundle
+from camshaft.formats.onnx import custom
 from camshaft.ir import ops
 from camshaft.quantize.threads import one_thread
 from camshaft.search.compilers import compilers_at
@@ -42,7 +43,13 @@ def optimize(
 ) -> list[Bundle]:
     """Builds a bundle for each target. All that can be checked quickly is checked first."""
     backends, outputs = _check(recipe)
-    job = open_job(recipe, folder, evaluate, progress)
+    with custom.using(recipe.custom_ops):
+        job = open_job(recipe, folder, evaluate, progress, all(x.takes_plugins for x in backends))
+        return _build_each(job, backends, outputs)
+
+
+def _build_each(job: Job, backends: list[Backend], outputs: list[Path]) -> list[Bundle]:
+    recipe, progress = job.recipe, job.progress
     for backend in backends:
         plans.check_request(recipe, backend.target, job.source.graph)
     bundles = []
@@ -72,9 +79,10 @@ def _legalize(model: Model, backend: Backend) -> Checked:
     """Legalizes for one target, and refuses what it cannot run before anything is quantized."""
     with model.job.progress.doing(f"Legalizing for {backend.target.name}"):
         source = legalize_for(model, backend)
-    backend.require_runnable(source.graph)
+    whole = model.job.tail.after(source.graph) if model.job.tail else source.graph
+    backend.require_runnable(whole)
     if model.job.recipe.no_fallback:
-        nodes = (x for x in source.graph.nodes if isinstance(x.op, ops.Opaque))
+        nodes = (x for x in whole.nodes if isinstance(x.op, ops.Opaque))
         refused = [(x.name, x.op.label, why) for x in nodes if (why := backend.check_support(x))]
         refuse_fallbacks(refused, backend)
     return source

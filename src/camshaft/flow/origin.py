@@ -53,6 +53,8 @@ def command(recipe: Recipe, target: Target, folder: Path, evaluated: bool) -> st
         for key, value in given.items()
         if key not in NOT_REPEATED and _is_given(value)
     }
+    if "custom_ops" in options:
+        options["custom_ops"] = [_relative(library, folder) for library in recipe.custom_ops]
     flags = [_flag(key, value) for key, value in options.items()]
     if not evaluated and all(flags):
         lines = [["camshaft", "optimize", source], *flags]
@@ -71,7 +73,7 @@ def _relative(value: Any, folder: Path) -> Any:
 
 
 def _is_given(value: Any) -> bool:
-    return value is not None and not (isinstance(value, dict) and not value)
+    return value is not None and not (isinstance(value, dict | list | tuple) and not value)
 
 
 def _flag(key: str, value: Any) -> list[str]:
@@ -80,6 +82,8 @@ def _flag(key: str, value: Any) -> list[str]:
         sizes = {k: v if isinstance(v, str) else "x".join(map(str, v)) for k, v in value.items()}
         return [f"--input-shape={name}={shape}" for name, shape in sizes.items()]
     flag = "--" + key.replace("_", "-")
+    if key in ("cut", "custom_ops"):
+        return [f"{flag}={each}" for each in ([value] if isinstance(value, str) else value)]
     if isinstance(value, bool):
         return [flag] if value else []
     return [flag, str(value)] if isinstance(value, str | int | float | os.PathLike) else []

@@ -10,7 +10,15 @@ from camshaft.flow.context import Context
 from camshaft.flow.ledger import Checked
 from camshaft.flow.ptq import Planned, post_training
 from camshaft.ir import Graph, exact
-from camshaft.quantize import statistics
+from camshaft.passes.driver import to_fixed_point
+from camshaft.passes.fuse import fuse_quantized_clip
+from camshaft.quantize import conform
+from camshaft.quantize.complete import (
+    integer_layers,
+    left_in_float,
+    proved_ranges,
+    sharing_quantizers,
+)
 from camshaft.quantize.draft import draft, draft_quantizer
 from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
 from camshaft.quantize.scales import integer_nodes
@@ -28,7 +36,7 @@ class Quantized(Checked):
 
 def quantize(context: Context, source: Checked) -> Quantized:
     if source.graph.quantized:
-        return _as_imported(context, source)
+        return as_imported(context, source)
     if context.job.recipe.precision == "fp16":
         return as_fp16(context, source)
     return of_plan(context, *post_training(context, source))
@@ -67,27 +75,52 @@ def as_fp16(context: Context, source: Checked) -> Quantized:
     return Quantized(legal(graph, context.backend), steps, Precision(name="fp16"))
 
 
-def _as_imported(context: Context, source: Checked) -> Quantized:
-    """Quantizes only what the model leaves in float, and only on real samples."""
-    graph, backend = source.graph, context.backend
-    detail, notes = "the model's own numbers are kept", []
-    floats = len(integer_nodes(graph, statistics.activations(graph)))
-    if floats and context.job.calibrated:
-        quantizer = _with_ranges(context, graph)
-        wide = plans.for_unlike_values(quantizer, context.model.parts)
-        plan = plans.accepted(PrecisionPlan(wide), quantizer, backend)
-        graph = quantizer.convert(plan, clip=False).graph
-        detail += f"; {floats} nodes that it leaves in float are quantized"
+def as_imported(context: Context, source: Checked, *, wide: bool = False) -> Quantized:
+    """Quantizes only what the model leaves in float: to 8 bits, or else `wide`.
+
+    That needs real samples, except on a target that runs floats between its integer layers.
+    """
+    graph, backend, rules = source.graph, context.backend, context.backend.target.rules
+    detail, notes, precision = "the model's own numbers are kept", [], Precision(name="as imported")
+    floats = len(left_in_float(graph))
+    if floats and (context.job.calibrated or rules.float_epilogues):
+        graph, widened = _completed(context, graph, wide)
+        precision = precision.model_copy(update={"wide_nodes": widened})
+        kind = "run in FP16" if rules.wide_as_fp16 else "have 16 bits"
+        detail += f"; {floats} nodes that it leaves in float "
+        detail += kind if wide or rules.float_epilogues else "are quantized"
     elif floats:
         notes = [f"The model leaves {floats} nodes in float. Give --calibration to quantize them."]
-    rules = backend.target.rules
-    if rules.symmetric_8_bit or rules.requantizes_weights:
+    if conform.changes_numbers(context.job.source.graph, rules):
         notes += [
             "This target takes only symmetric scales, and may round weights again, so the model's "
             "own numbers can change. The float model would lose less."
         ]
+    graph = legal(graph, backend)
     steps = *source.steps, context.step("quantize", detail, graph)
-    return Quantized(legal(graph, backend), steps, Precision(name="as imported"), (), tuple(notes))
+    return Quantized(graph, steps, precision, (), tuple(notes))
+
+
+def _completed(context: Context, graph: Graph, wide: bool) -> tuple[Graph, tuple[str, ...]]:
+    """Gives the graph with its float nodes quantized, and the names of those that are wide."""
+    quantizer = _with_ranges(context, graph)
+    if quantizer.rules.float_epilogues:
+        # A wide layer on 8-bit values is an INT8 one with an FP16 result, which needs no samples.
+        layers = integer_layers(quantizer.graph)
+        ranges = {
+            **quantizer.statistics,
+            **({} if context.job.calibrated else proved_ranges(layers)),
+        }
+        quantizer = Quantizer(quantizer.graph, ranges, quantizer.sensitivity, quantizer.rules)
+        plan = PrecisionPlan(quantizer.node_set, half=quantizer.node_set.difference(layers))
+    elif wide:
+        plan = PrecisionPlan(quantizer.node_set)
+    else:
+        quantizer = _with_ranges(context, sharing_quantizers(quantizer.graph, quantizer.statistics))
+        plan = PrecisionPlan(plans.for_unlike_values(quantizer, context.model.parts))
+    plan = plans.accepted(plan, quantizer, context.backend)
+    completed = to_fixed_point(quantizer.convert(plan, clip=False).graph, fuse_quantized_clip)
+    return completed, plans.describe(plan, quantizer, "auto").wide_nodes
 
 
 def _setting_notes(quantizer: Quantizer) -> tuple[str, ...]:

@@ -56,6 +56,8 @@ class Recipe(Settings):
     max_latency: Annotated[float, BeforeValidator(parse_duration_ms)] | None = None
     sram: Annotated[int, BeforeValidator(parse_size_bytes)] | None = None
     input_shapes: dict[str, Annotated[tuple[PositiveInt, ...], BeforeValidator(_shape)]] = {}
+    cut: Annotated[tuple[str, ...], BeforeValidator(_one_or_many)] = ()
+    custom_ops: Annotated[tuple[str, ...], BeforeValidator(_one_or_many)] = ()
     precision: Annotated[Literal["auto", "w8a8", "w8a16", "w4a8", "fp16"], Folded] = "auto"
     sparsity: bool = False
     no_fallback: bool = False
@@ -87,7 +89,11 @@ class Recipe(Settings):
     def inputs(self) -> list[Path]:
         """The files and folders that a build reads."""
         named = (self.given.source, self.model, self.calibration, self.validation, self.labels)
-        paths = (*named, *(name for name in self.target if name.lower().endswith(".toml")))
+        paths = (
+            *named,
+            *self.custom_ops,
+            *(name for name in self.target if name.lower().endswith(".toml")),
+        )
         given = (Path(x).expanduser() for x in paths if isinstance(x, str | os.PathLike))
         return [split_slice(path)[0] for path in given]
 
@@ -145,6 +151,8 @@ def _anchor_paths(values: dict[str, Any], recipe: Path) -> None:
 
     for key in values.keys() & PATH_KEYS:
         values[key] = anchored(key, values[key])
+    if isinstance(libraries := _one_or_many(values.get("custom_ops")), list):
+        values["custom_ops"] = [anchored("custom_ops", name) for name in libraries]
     if isinstance(targets := _one_or_many(values.get("target")), list):
         values["target"] = [
             anchored("target", name) if name.lower().endswith(".toml") else name for name in targets

@@ -17,6 +17,8 @@ from camshaft.flow.evaluator import ByAgreement, Doubt, Evaluation, Evaluator
 from camshaft.flow.excess import Excess, snr_db
 from camshaft.flow.ledger import HELD_BYTES
 from camshaft.flow.replay import NotRecordedError, Recorder
+from camshaft.formats.onnx.plugins import Tail
+from camshaft.formats.onnx.runtime import title
 from camshaft.passes.sentinels import HUGE
 from camshaft.results import Build, Step
 
@@ -78,6 +80,7 @@ def evaluate_shipped(
         notes.append(
             f"{_noisier(worst)}. The drop includes {added:.2f} points for that, by our estimate."
         )
+    doubts += _unrun(job.tail) if job.tail else ()
     if not check.equal and not itself:
         doubts += _drowned(check.excesses)
     if by_agreement:
@@ -137,6 +140,15 @@ def _drowned(excesses: Sequence[Excess]) -> tuple[Doubt, ...]:
         "or samples like those that it was quantized on."
     )
     return (Doubt(text, blind=False),) if 2 * worst.own >= 1 else ()
+
+
+def _unrun(tail: Tail) -> tuple[Doubt, ...]:
+    text = (
+        f"{title(tail.plugin)} passes through as a plugin, with all that follows it. Nothing here "
+        f"can run that, so the score and `run` end before it, at {', '.join(tail.cut)}. To check "
+        "the whole model, give its ONNX Runtime library with --custom-ops."
+    )
+    return (Doubt(text, blind=False),)
 
 
 def _made_finite(wanted: Sequence[Tensors], real: Sequence[Tensors]) -> tuple[Doubt, ...]:

@@ -1,6 +1,7 @@
 """Compiling the chosen graph, checking the real thing, and writing the bundle."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,8 @@ from camshaft.flow.report import REPORT_FILE, write_report
 from camshaft.flow.scored import scored
 from camshaft.flow.shipped import Shipped, evaluate_shipped
 from camshaft.formats import onnx
-from camshaft.results import Accuracy, Build, Latency, Manifest, Step
+from camshaft.ir import Graph
+from camshaft.results import Accuracy, Build, Io, Latency, Manifest, Step
 from camshaft.targets import Target
 
 QDQ_FILE = "model.qdq.onnx"
@@ -53,12 +55,17 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
     recipe, target, result = job.recipe, backend.target, choice.quantized
     feeds = context.model.probe.feeds
     job.source.release()
+    if job.tail:
+        whole = job.tail.after(choice.candidate.graph)
+        choice = replace(choice, candidate=replace(choice.candidate, graph=whole))
     with job.progress.doing(f"Compiling for {target.name}"):
         build = context.compilers.build(choice.candidate, folder)
         build = choice.candidate.backend.export(result.graph, folder, build, feeds[:EXPORT_SAMPLES])
         profile = profile_build(job, choice, folder, build)
         stored = onnx.write(backend.simulated(result.graph))
         (folder / QDQ_FILE).write_bytes(stored.SerializeToString())
+    header = io_header(build.io, build)
+    build = _with_plugin_ports_apart(build, result.graph) if job.tail else build
     if recipe.no_fallback:
         refuse_fallbacks([(x.node, x.op, x.reason) for x in build.fallback], backend)
 
@@ -117,12 +124,25 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
         from_images=job.calibration[0].placement is not None,
         target_definition=_stored_target(target, build),
     )
-    (folder / HEADER_FILE).write_text(io_header(build.io, build), encoding="utf-8")
+    (folder / HEADER_FILE).write_text(header, encoding="utf-8")
     samples = scored(job, evaluator, shipped.measured, shipped.run)
     (folder / SCORED_FILE).write_text(samples.model_dump_json(), encoding="utf-8")
     write_manifest(folder, manifest)
     write_report(folder)
     return shipped
+
+
+def _with_plugin_ports_apart(build: Build, graph: Graph) -> Build:
+    """Leaves in `io` the ports of `graph`, which is all that can run here."""
+    sides = (build.io.inputs, {x.name for x in graph.inputs}), (build.io.outputs, graph.outputs)
+
+    def ports(own: bool) -> Io:
+        inputs, outputs = (
+            tuple(x for x in side if (x.source in names) == own) for side, names in sides
+        )
+        return Io(inputs=inputs, outputs=outputs)
+
+    return build.model_copy(update={"io": ports(True), "plugin_io": ports(False)})
 
 
 def _scored_last(steps: Sequence[Step], searched: Evaluation | None) -> Sequence[Step]:
@@ -145,5 +165,8 @@ def _stored_target(target: Target, build: Build) -> dict[str, Any]:
 def _float_latency(job: Job) -> Latency:
     """So that a build which is slower than the source model cannot hide it."""
     shapes = {node.name: node.shape for node in job.source.graph.inputs}
-    source, feeds = Source(job.source.path, shapes, timed=True), job.calibration[0].feeds
+    source, feeds = (
+        Source(job.source.path, shapes, job.source.cut, timed=True),
+        job.calibration[0].feeds,
+    )
     return measure(lambda: source.run(feeds), f"{source.executor}, one thread", runs=7)

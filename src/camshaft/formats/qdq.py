@@ -53,12 +53,19 @@ def absorb(graph: Graph) -> Graph:
             exact[node] = became[node.inputs[0]]
         elif _quantizes(node) and nearest[0]:
             became[node] = _converted(nearest[0], node.element, node, graph)
+        elif _quantizes(node) and _is_narrowing(node.inputs[0], graph):
+            clip = node.inputs[0]
+            became[node] = replace(
+                clip, inputs=(node.on(became[clip.inputs[0]]),), element=node.element
+            )
         elif isinstance(node.op, ops.ArgMax) and sources[0] and not sources[0].constant:
             became[node] = node.on(sources[0])
         elif node.element != FLOAT or not any(nearest):
             continue
         elif moved := _moved(_placed(node, exact, became), sources):
             exact[node] = moved
+            if not moved.constant:  # or a reader in float would have it all done again
+                became[node] = replace(node, op=ops.Convert(), inputs=(moved,))
         elif node not in wanted:
             continue
         elif _commutes(node) and not (_is_clip(node) and sources[0]):
@@ -89,6 +96,12 @@ def _quantizes(node: Node) -> bool:
 
 def _is_clip(node: Node) -> bool:
     return isinstance(node.op, ops.Unary) and node.op.function == "clip"
+
+
+def _is_narrowing(node: Node, graph: Graph) -> bool:
+    """Whether it is the clip that gives a quantizer fewer bits than its type has."""
+    bounded = isinstance(node.op, ops.Unary) and np.isfinite(node.op.parameters).all()
+    return bool(_is_clip(node) and bounded and len(graph.readers[node]) == 1)
 
 
 def _commutes(node: Node) -> bool:

@@ -11,7 +11,8 @@ from itertools import accumulate
 import numpy as np
 
 from camshaft.ir import Array, Node, Outcome, Rule, Uses, Window, build, ops, rule
-from camshaft.passes.driver import by_constant, in_floats, is_float, remake
+from camshaft.ir.integer import is_integer
+from camshaft.passes.driver import by_constant, in_floats, in_integers, is_float, remake
 from camshaft.passes.sentinels import HUGE, sentinels_in
 from camshaft.passes.weights import in_float_weights, is_float_conv, per_input, reweighted
 
@@ -94,6 +95,26 @@ def fuse_clip(node: Node, op: ops.Unary, uses: Uses) -> Outcome:
         return "its operand has another reader"
     low, high = op.evaluate(np.array(x.op.clamp)).tolist()
     return replace(x, op=replace(x.op, clamp=(low, high)))
+
+
+@rule("clip", guard=in_integers)
+def fuse_quantized_clip(node: Node, op: ops.Unary, uses: Uses) -> Outcome:
+    """Training writes a narrow width as a Clip on the integers, which a layer's clamp can do."""
+    (x,), element = node.inputs, node.element
+    if x.element != element:
+        return None
+    if tuple(element.store(np.array(op.parameters))) == element.limits:
+        return x
+    if isinstance(x.op, ops.Unary) and x.op.function == "clip" and is_integer(x):
+        return replace(
+            x, op=ops.Unary("clip", tuple(op.evaluate(np.array(x.op.parameters)).tolist()))
+        )
+    fusable = ops.applies(x.op, "add", "sub", "mul") or not isinstance(x.op, ops.Binary)
+    if not isinstance(x.op, ops.Clamped) or not fusable or not is_integer(x):
+        return None
+    if uses[x] != 1:
+        return "its operand has another reader"
+    return ops.with_clamp(x, *op.evaluate(np.array(x.op.clamp)).tolist())
 
 
 @rule()
@@ -202,6 +223,7 @@ RULES: tuple[Rule, ...] = (
     merge_affine,
     into_reader,
     fuse_clip,
+    fuse_quantized_clip,
     fuse_pad,
     fuse_space_to_depth,
     fuse_channel_order,

@@ -18,6 +18,7 @@ from camshaft.ir.rules import Guard, Outcome, Rule, RuleFunction, RuleSet, Uses
 from camshaft.ir.signs import never_negative
 from camshaft.passes import lower_elementwise, lower_layers, lower_movement, lower_rank
 from camshaft.passes.layout import merge_moves
+from camshaft.passes.weights import has_trained_weights, is_dequantized_constant
 
 LOWERINGS: tuple[Rule, ...] = (
     *lower_elementwise.RULES,
@@ -71,6 +72,8 @@ class _Search:
             # The reshapes around a lowering mostly cancel with those of its neighbours.
             free = isinstance(node.op, ops.Input | ops.Constant | ops.Reshape)
             free |= isinstance(node.op, ops.Concat) and node.op.apart
+            # A layer with the source's integer weights is lowered once it is quantized itself.
+            free |= is_dequantized_constant(node) or has_trained_weights(node)
             self._reasons[node] = None if free else self._check_support(node)
         return self._reasons[node]
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from camshaft.ir import Array, Node, build, ops, quantized
+from camshaft.ir import FLOAT, Array, Node, build, ops, quantized
 from camshaft.passes.driver import is_float
 
 
@@ -13,6 +13,17 @@ def is_float_conv(node: Node) -> bool:
     if not isinstance(node.op, ops.Conv | ops.ConvTranspose):
         return False
     return is_float(node) and node.inputs[1].constant and node.inputs[2].constant
+
+
+def is_dequantized_constant(node: Node) -> bool:
+    stored = node.inputs[0] if isinstance(node.op, ops.Convert) else None
+    return bool(stored and stored.constant and stored.element.quantized and node.element == FLOAT)
+
+
+def has_trained_weights(node: Node) -> bool:
+    """Whether it is a float layer whose weights the source model has quantized."""
+    layer = isinstance(node.op, ops.Conv | ops.ConvTranspose)
+    return layer and is_dequantized_constant(node.inputs[1])
 
 
 def in_float_weights(node: Node) -> str | None:

@@ -3,7 +3,7 @@
 These change its numbers a little. Each gives the same graph back where there is nothing to do.
 """
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from math import inf
 
@@ -13,16 +13,20 @@ from camshaft.ir import Element, Graph, Node, build, integer, ops, quantized, re
 from camshaft.ir.signs import never_negative
 from camshaft.ir.types import signed
 from camshaft.quantize.weights import bias_constant, largest, weight_constant
+from camshaft.targets import Rules
 
 LAYER = ops.Conv | ops.ConvTranspose
 UNROUNDED_RANGE = 4  # of the 8-bit range, which may have been clipped
 
 
 def symmetric(graph: Graph) -> Graph:
-    """Activations without zero points, over the same range. The model's edges keep their types."""
+    """Activations without zero points, over the same range. The model's edges keep their types.
+
+    A scale stays as it is where clips keep its values within the signed type.
+    """
     if not any(x.element.quantized and x.element.zero_point for x in graph.operations):
         return graph
-    edges = {x: _signed(x) for x in graph.inputs}
+    edges, centred = {x: _signed(x) for x in graph.inputs}, _centring(graph)
     became: dict[Node, Node] = {}
     operands: dict[Hashable, list[Node]] = {}  # an operator's results share them
     for old in graph.nodes:
@@ -32,21 +36,27 @@ def symmetric(graph: Graph) -> Graph:
         elif _only_shifts(old) and old.inputs[0] in edges:
             edges[old] = edges[old.inputs[0]]
         if old in edges:
-            became[old] = _converted(edges[old], _centred(old.element), old)
+            became[old] = _converted(edges[old], centred(old.element), old)
         elif old.constant:
             became[old] = old
         elif isinstance(old.op, ops.Opaque):  # it takes and gives stored values
             stored = [_converted(became[x], x.element, old) for x in old.inputs]
             node = old.on(*operands.setdefault(old.call, stored))
-            became[old] = _converted(node, _centred(old.element), old)
+            became[old] = _converted(node, centred(old.element), old)
         else:
-            became[old] = _on_centred(old, [became[x] for x in old.inputs])
+            became[old] = _on_centred(old, [became[x] for x in old.inputs], centred)
     outputs = {
         name: _converted(_converted(became[x], _signed(x).element, x), x.element, x)
         for name, x in graph.outputs.items()
     }
     changed = replace(graph, outputs=outputs)
     return graph if _types(changed) == _types(graph) else changed
+
+
+def changes_numbers(graph: Graph, rules: Rules) -> bool:
+    """Whether a target has to change any of a quantized model's scales or weights."""
+    shifted = any(x.element.quantized and x.element.zero_point for x in graph.operations)
+    return rules.requantizes_weights or (rules.symmetric_8_bit and shifted)
 
 
 def spanning_weights(graph: Graph) -> Graph:
@@ -129,24 +139,60 @@ def _only_shifts(node: Node) -> bool:
     return isinstance(node.op, ops.Convert) and _signed(node.inputs[0]).element == node.element
 
 
-def _centred(element: Element) -> Element:
-    if not element.quantized or (element.zero == 0 and element.dtype.kind == "i"):
-        return element
-    reach = max(abs(end - element.zero) for end in element.limits)
-    bits = 8 * element.dtype.itemsize
-    steps = 1 if reach == 1 << bits - 1 else reach / largest(bits)
-    return quantized(f"int{bits}", element.tensor_scale * steps)
+def _centring(graph: Graph) -> Callable[[Element], Element]:
+    """Gives each type's symmetric one, which holds all that any tensor of that type can be."""
+    reaches: dict[Element, int] = {}
+    for x in graph.nodes:
+        element, readers = x.element, graph.readers[x]
+        clipped = readers and x not in graph.outputs.values() and all(map(_is_clip, readers))
+        picks = x.inputs and integer.only_picks(x.op) and not isinstance(x.op, ops.Pad)
+        if element.quantized and not (x.constant or clipped or picks):
+            ends = element.store(np.array(_bounds(x))).astype(np.int64) - element.zero
+            reaches[element] = max(reaches.get(element, 0), np.abs(ends).max())
+    loose = {x.element for x in graph.nodes if x.constant}
+
+    def centred(element: Element) -> Element:
+        if not element.quantized or (element.zero == 0 and element.dtype.kind == "i"):
+            return element
+        bits, whole = 8 * element.dtype.itemsize, max(abs(x - element.zero) for x in element.limits)
+        reach = whole if element in loose else reaches.get(element, whole)
+        steps = 1 if reach <= 1 << bits - 1 else reach / largest(bits)
+        return quantized(f"int{bits}", element.tensor_scale * steps)
+
+    return centred
 
 
-def _on_centred(old: Node, inputs: list[Node]) -> Node:
-    op, element = old.op, _centred(old.element)
+def _is_clip(node: Node) -> bool:
+    return ops.applies(node.op, "clip") and integer.is_integer(node)
+
+
+def _bounds(node: Node) -> tuple[float, ...]:
+    return (
+        node.op.parameters
+        if isinstance(node.op, ops.Unary) and _is_clip(node)
+        else ops.clamp_of(node.op)
+    )
+
+
+def _on_centred(old: Node, inputs: list[Node], centred: Callable[[Element], Element]) -> Node:
+    op, element = old.op, centred(old.element)
     if isinstance(op, LAYER) and integer.is_integer(old):
         x, weights, bias = inputs
         if x.element != old.inputs[0].element:
             inputs[2] = bias_constant(bias.real, x.element, weights.element)
     elif integer.is_integer(old):
-        inputs = [build.as_type(x, _centred(x.element)) if x.constant else x for x in inputs]
-    node = replace(old, inputs=tuple(inputs), element=element)
+        inputs = [build.as_type(x, centred(x.element)) if x.constant else x for x in inputs]
+    narrow = any(0 < abs(end) < inf for end in _bounds(old))
+    if narrow and element != old.element and element.scale == old.element.scale:
+        # An open end was that of the type, which is now further out.
+        ends = old.element.real(np.array(old.element.limits))
+        low, high = np.where(np.isinf(_bounds(old)), ends, _bounds(old)).tolist()
+        op = (
+            replace(op, clamp=(low, high))
+            if isinstance(op, ops.Clamped)
+            else ops.Unary("clip", (low, high))
+        )
+    node = replace(old, op=op, inputs=tuple(inputs), element=element)
     if isinstance(op, ops.Convert) and inputs[0].element == element:
         node = inputs[0]
     # A range that starts at zero is often all that is left of a Relu.

@@ -20,7 +20,7 @@ from camshaft.ir import (
 from camshaft.ir.verifier import verify
 from camshaft.passes import output_parts
 from camshaft.quantize.scales import Slot, element_for
-from camshaft.quantize.weights import bias_constant, round_to_nearest
+from camshaft.quantize.weights import bias_constant, has_headroom, round_to_nearest
 from camshaft.targets import Rules
 
 
@@ -139,7 +139,7 @@ def _stored(x: Node) -> tuple[Array, Element]:
 def _parameters(conv: Node, x: Element, output: Element, bits: int) -> tuple[Node, Node]:
     (stored, element), (stored_bias, bias_element) = map(_stored, conv.inputs[1:])
     bias = bias_element.real(stored_bias)
-    if element.quantized and element.dtype == np.int8:
+    if element.quantized and element.dtype == np.int8 and has_headroom(element, bias, x, output):
         weights = build.constant(stored, element)
     else:
         plain = conv.inputs[1].constant and element == FLOAT

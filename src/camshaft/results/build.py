@@ -114,6 +114,7 @@ class Build(Record):
     latency: Latency
     memory: Memory
     io: Io
+    plugin_io: Io | None = None  # further ports, which only a plugin and what follows it use
     fallback: tuple[Fallback, ...]
     compiler: Compiler
     files: dict[str, str]

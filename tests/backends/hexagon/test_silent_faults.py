@@ -172,6 +172,30 @@ def test_a_softmax_of_small_results_is_not_too_large(tmp_path):
     agrees(zoo.graph_of({"short": flat("a", 200), "long": flat("b", 1000)}), tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "clamp"), [("i1", (0, np.inf)), ("i2", (0, np.inf)), ("i1", (-2, 2))]
+)
+def test_a_second_scale_keeps_the_clamp_that_was_only_a_range(dtype, clamp, tmp_path):
+    levels = np.iinfo(dtype).max
+    x = build.placeholder("x", (1, 4, 4, 2))
+    stored = build.convert(x, quantized(dtype, 6 / levels))
+    tight = (
+        quantized(dtype, 5 / levels, -levels - 1) if clamp[0] == 0 else quantized(dtype, 2 / levels)
+    )
+    total = build.apply(ops.Binary("add", clamp=clamp), stored, stored, element=tight)
+    check(x, {"y": build.convert(total, quantized(dtype, 10 / levels))}, tmp_path)
+
+
+def test_the_emulator_loads_no_library_that_a_manifest_names(tmp_path):
+    need_extra("onnxruntime_qnn", "hexagon")
+    x = build.placeholder("x", (1, 4, 4, 2))
+    graph = retyped("int8", y=zoo.conv(x))
+    backend, feeds = hexagon(), zoo.feeds(graph)
+    built = backend.compile(graph, tmp_path, None)
+    built.compiler.options["backend_path"] = str(tmp_path / "libother.so")
+    assert backend.run_artifact(tmp_path, built, [ports.encode(built.io.inputs, feeds, graph)])
+
+
 def test_an_8_bit_silu_is_the_simulators_table(tmp_path):
     """Were it simulated as a rounded Sigmoid and a product, biases would be fitted to that."""
     need_extra("onnxruntime_qnn", "hexagon")

@@ -351,6 +351,24 @@ def _log_in_float16(node: Node, op: ops.Unary, _: Uses) -> Outcome:
 
 
 @rule(guard=in_integers)
+def _requantize_as_product(node: Node, op: ops.Convert | ops.Unary, _: Uses) -> Outcome:
+    """QNN folds a Clip into its producer, and so loses a Relu that is only the producer's range."""
+    (x,), element = node.inputs, node.element
+    if isinstance(op, ops.Unary) and (
+        op.function != "clip" or tuple(element.store(np.array(op.parameters))) != element.limits
+    ):
+        return None
+    if x.constant or x.element.dtype != element.dtype or x.element == element:
+        return None
+    low, high = element.real(np.array(element.limits))
+    rectified = x.element.zero == x.element.limits[0] and low < 0
+    if not rectified and ops.clamp_of(x.behind(ops.Movement).op)[1] >= high:
+        return None
+    one = build.constant(np.ones((1,) * node.rank), quantized(element.dtype, 1))
+    return replace(node, op=ops.Binary("mul"), inputs=(x, one))
+
+
+@rule(guard=in_integers)
 def _requantize_as_clip(node: Node, op: ops.Convert, _: Uses) -> Outcome:
     """ONNX Runtime would merge Q, DQ, Q of one type into a scale of its own making."""
     (x,) = node.inputs
@@ -370,6 +388,7 @@ def _copy(x: Node) -> Node:
 
 
 _WORKAROUNDS: tuple[Rule, ...] = (
+    _requantize_as_product,
     _separate_clamp,
     _clip_as_max_and_min,
     _no_output_padding,
@@ -391,5 +410,6 @@ _WORKAROUNDS: tuple[Rule, ...] = (
     _by_formula,
     _by_formula,  # again, for the Softplus in a Mish
     _log_in_float16,
+    _requantize_as_product,  # again, for those that the others made
     _requantize_as_clip,
 )

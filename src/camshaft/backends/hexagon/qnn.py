@@ -15,6 +15,7 @@ import onnx
 
 from camshaft.backends.hexagon import worker
 from camshaft.errors import ToolError
+from camshaft.formats.onnx import custom
 from camshaft.ir import Array
 from camshaft.tool import return_free_memory, run_forked
 
@@ -127,12 +128,19 @@ def emulate(
         shutil.copy(folder / worker.BINARY, scratch)
         for index, inputs in enumerate(samples):
             np.savez(Path(scratch, f"{index}.in.npz"), *inputs)
-        _work("emulate", {**options, "profiling_level": "off"}, Path(scratch), check=True)
+        _work("emulate", _only_numbers(options), Path(scratch), check=True)
         results = []
         for index in range(len(samples)):
             with np.load(Path(scratch, f"{index}.out.npz")) as outputs:
                 results.append(list(outputs.values()))
         return results
+
+
+def _only_numbers(options: Mapping[str, str]) -> dict[str, str]:
+    """A bundle's options, less any that could name a library to load or a file to write."""
+    numbers = {key: value for key, value in options.items() if value.isdecimal()}
+    own = COUNTING.provider_options
+    return {key: numbers.get(key, own[key]) for key in own} | {"profiling_level": "off"}
 
 
 def containers(model: Path, options: Mapping[str, str]) -> list[bytes]:
@@ -149,7 +157,9 @@ def containers(model: Path, options: Mapping[str, str]) -> list[bytes]:
 
 def _work(job: str, options: Mapping[str, str], folder: Path, check: bool) -> CompletedProcess[str]:
     name = "Qualcomm's emulator" if job == "emulate" else "Qualcomm's compiler"
-    return run_forked(name, worker.__file__, [job, dict(options)], folder, check=check)
+    return run_forked(
+        name, worker.__file__, [job, dict(options), custom.in_use()], folder, check=check
+    )
 
 
 def for_old_runtimes(wrapper: bytes) -> bytes:

@@ -26,12 +26,14 @@ def warm_up() -> None:
     ctypes.CDLL(qnn.get_qnn_htp_path())
 
 
-def main(job: str, provider_options: dict[str, str]) -> None:
+def main(job: str, provider_options: dict[str, str], libraries: list[str]) -> None:
     import onnxruntime as ort
     import onnxruntime_qnn as qnn
 
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
+    for library in libraries:  # the user's, for custom operators on the host
+        options.register_custom_ops_library(library)
     # Only the verbose log says why a node was rejected, and only if it is on from the start.
     options.log_severity_level = 0 if job == "explain" else 3
     ort.set_default_logger_severity(options.log_severity_level)

@@ -53,6 +53,7 @@ class Nvidia(Backend):
     executor = "ONNX Runtime, rounding the files for TensorRT as its documentation says"
     exact = False
     artifact_speed = 20
+    takes_plugins = True
     lowerings = LOWERINGS
     instructions = Path(__file__).with_name("board.md.jinja")
 
@@ -83,7 +84,7 @@ class Nvidia(Backend):
     def simulated(self, graph: Graph) -> Graph:
         if not self._on_dla:
             return halves.simulated_on_gpu(graph)
-        placement = self._partition(ports.strip_boundary(graph)[0])
+        placement = self._partition(_stripped(graph)[0])
         return halves.simulated_on_dla(graph, placement.runs)
 
     def predicted_placement(self, graph: Graph) -> Placement:
@@ -138,7 +139,7 @@ class Nvidia(Backend):
 
     def run_artifact(self, folder: Path, build: Build, samples: Sequence[Tensors]) -> list[Tensors]:
         assert isinstance(build.compiler.options, list)
-        emulator = Emulator(folder, build.compiler.options)
+        emulator = Emulator(folder, build.compiler.options, [x.name for x in build.io.outputs])
         return [emulator.run(build.io, sample) for sample in samples]
 
     def _partition(self, core: Graph) -> Placement:
@@ -150,9 +151,7 @@ class Nvidia(Backend):
         if not self._on_dla:
             core, io = edges.plainly_named(*edges.within_32_bits(*edges.in_floats(writable(graph))))
             return Placement(halves.for_gpu(core), {}), io
-        core, io = edges.plainly_named(
-            *edges.within_32_bits(*ports.strip_boundary(writable(graph)))
-        )
+        core, io = edges.plainly_named(*edges.within_32_bits(*_stripped(writable(graph))))
         on_gpu = self._partition(core).on_host
         planes = Planes(core, on_gpu, self.target.rules.equal_scales, self.options.dilated_padding)
         core, io = edges.native(planes.graph, planes.on_gpu, io)
@@ -185,10 +184,17 @@ class Nvidia(Backend):
             if isinstance(node.op, ops.Softmax) and self._on_dla and rows and node not in on_gpu:
                 notes.append(f"The DLA approximates the Softmax '{node.name}'. Check it there.")
             elif isinstance(node.op, ops.Opaque):
-                notes.append(f"TensorRT may need a plugin for '{node.name}' ({node.op.label}).")
+                notes.append(
+                    f"TensorRT may need a plugin for '{node.name}' ({node.op.label}). Give one of "
+                    f"your own to {trtexec.SCRIPT} as --staticPlugins=LIBRARY."
+                )
         if (opset := made.model.opset_import[0].version) > network.OPSET:
             notes.append(f"An operator needs opset {opset}, which is newer than TensorRT 8.6.")
         return list(dict.fromkeys(notes))
+
+
+def _stripped(graph: Graph) -> tuple[Graph, Io]:
+    return ports.strip_boundary(edges.with_one_batch_axis(graph))
 
 
 def _batch(node: Node) -> int:

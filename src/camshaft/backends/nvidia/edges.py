@@ -3,6 +3,7 @@
 import re
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 
@@ -16,6 +17,40 @@ ROW_BYTES = 64  # of an image in dla_hwc4
 ATOM_BYTES = 32  # of one pixel's channels in chw32 and chw16
 IMAGE_CHANNELS, MOST_IMAGE_GROUPS = (1, 3, 4), 4
 _NARROWER = {"int64": "int32", "float64": "float32"}
+
+
+def with_one_batch_axis(graph: Graph) -> Graph:
+    """Ends with four axes, where the model only merges its leading ones or divides them."""
+    became: dict[Node, Node] = {}
+    for x in graph.inputs:
+        if x.rank > 4 and _is_only_merged(x, graph):
+            became[x] = build.placeholder(x.name, _merged(x.shape), x.element)
+
+    def merged(node: Node, old: Node) -> Node:
+        idle = isinstance(node.op, ops.Reshape) and node.inputs[0].shape == node.shape
+        return node.inputs[0] if idle and node is not old else became.get(old, node)
+
+    def undivided(y: Node) -> Node:
+        if y.rank > 4 and isinstance(y.op, ops.Convert):
+            return y.on(undivided(y.inputs[0]))
+        divides = isinstance(y.op, ops.Reshape) and y.inputs[0].shape == _merged(y.shape)
+        return y.inputs[0] if y.rank > 4 and divides else y
+
+    outputs = {name: undivided(y) for name, y in remap(graph, merged).outputs.items()}
+    return replace(graph, inputs=tuple(became.get(x, x) for x in graph.inputs), outputs=outputs)
+
+
+def _merged(shape: Shape) -> Shape:
+    return prod(shape[:-3]), *shape[-3:]
+
+
+def _is_only_merged(x: Node, graph: Graph) -> bool:
+    return x not in graph.outputs.values() and all(
+        _is_only_merged(y, graph)
+        if isinstance(y.op, ops.Convert)
+        else y.op == ops.Reshape(_merged(x.shape))
+        for y in graph.readers[x]
+    )
 
 
 def plainly_named(core: Graph, io: Io) -> tuple[Graph, Io]:

@@ -15,6 +15,7 @@ from onnx import TensorProto, helper, numpy_helper
 from camshaft.backends import ports
 from camshaft.backends.nvidia import trtexec
 from camshaft.execute.host import onnx_session
+from camshaft.formats.onnx.prepare import end_at
 from camshaft.ir import Array
 from camshaft.results import Io
 
@@ -23,8 +24,11 @@ _BEFORE_Q = ("Relu", "Clip", "Reshape", "Transpose")
 
 
 class Emulator:
-    def __init__(self, folder: Path, arguments: Sequence[str]) -> None:
+    def __init__(self, folder: Path, arguments: Sequence[str], outputs: Sequence[str] = ()) -> None:
+        """Only what `outputs` need is run, if they are given: the rest may be a plugin's."""
         model = onnx.load(folder / trtexec.setting(arguments, "onnx")[0])
+        if 0 < len(outputs) < len(model.graph.output):
+            end_at(model.graph, outputs)
         self._scales: dict[str, float] = {}
         for name in trtexec.setting(arguments, "calib"):
             self._scales = trtexec.read_cache((folder / name).read_text("utf-8"))

@@ -6,13 +6,14 @@ from math import inf, isfinite, prod
 import numpy as np
 
 from camshaft.backends.nvidia import cbuf
-from camshaft.backends.nvidia.limits import MAX_KERNEL, MAX_POOL, MAX_SIZE, MAX_STRIDE
-from camshaft.ir import Node, Outcome, Rule, Uses, Window, build, ops, rule
+from camshaft.backends.nvidia.limits import MAX_CLIP, MAX_KERNEL, MAX_POOL, MAX_SIZE, MAX_STRIDE
+from camshaft.ir import Element, Node, Outcome, Rule, Uses, Window, build, ops, quantized, rule
 from camshaft.ir.build import binary, take, unary
 from camshaft.ir.tiles import even_spans, tiles_of
-from camshaft.passes.driver import in_floats, is_float
+from camshaft.passes.driver import in_floats, in_integers, is_float
 from camshaft.passes.rewrites.pooling import step_by_pool
 from camshaft.passes.weights import blank
+from camshaft.quantize.weights import bias_constant, weight_constant
 
 MOST_TILES = 16
 
@@ -39,6 +40,50 @@ def clip_from_zero(node: Node, op: ops.Unary, _: Uses) -> Outcome:
         return None  # the common lowering makes it a Max or a Min
     shares = binary("add", binary("mul", x, 1 / (high - low)), -low / (high - low))
     return binary("add", binary("mul", ops.with_clamp(shares, 0, 1), high - low), low)
+
+
+@rule(guard=in_integers)
+def quantized_clamp_apart(node: Node, op: ops.Clamped, _: Uses) -> Outcome:
+    if op.clamp == ops.UNCLAMPED:
+        return None
+    return unary("clip", replace(node, op=replace(op, clamp=ops.UNCLAMPED)), *op.clamp)
+
+
+@rule("clip", guard=in_integers)
+def clip_in_steps(node: Node, op: ops.Unary, _: Uses) -> Outcome:
+    """A narrow width, as training sets it: counts steps from the lower bound, and clips those."""
+    element = node.element
+    low, high = element.store(np.array(op.parameters)).tolist()
+    if element.zero or not 1 <= high - low <= MAX_CLIP:
+        return "it has a zero point, or keeps more than 7 bits"
+    x = build.as_image(node.inputs[0])
+    counted = _affine(x, 1 / element.tensor_scale, -low, quantized(np.int8, 1), (0, high - low))
+    restored = _affine(counted, element.tensor_scale, low * element.tensor_scale, element)
+    return build.reshape(restored, node.shape)
+
+
+def _affine(
+    x: Node, gain: float, shift: float, element: Element, clamp: tuple[float, float] = ops.UNCLAMPED
+) -> Node:
+    channels = x.shape[3]
+    weights = weight_constant(np.full((channels, 1, 1, 1), 127), np.array(gain / 127), 8)
+    bias = bias_constant(np.full(channels, shift), x.element, weights.element)
+    return Node(ops.Conv(groups=channels, clamp=clamp), (x, weights, bias), element)
+
+
+@rule()
+def cameras_as_batch(node: Node, op: ops.Transpose | ops.Convert, _: Uses) -> Outcome:
+    """Axes that come before whole images are one batch, which a port takes as it lies."""
+    (x,), ahead = node.inputs, node.rank - 3
+    if ahead < 2:
+        return None
+    images = build.reshape(x, (-1, *x.shape[-3:]))
+    if isinstance(op, ops.Convert):
+        return build.reshape(node.on(images), node.shape)
+    if op.perm[:ahead] != tuple(range(ahead)):
+        return None
+    perm = 0, *(axis - ahead + 1 for axis in op.perm[ahead:])
+    return build.reshape(build.transpose(images, perm), node.shape)
 
 
 @rule("max", "min", guard=in_floats)
@@ -241,6 +286,9 @@ def _first_pool(window: Window, axis: int, whole: bool, averages: bool) -> tuple
 LOWERINGS: tuple[Rule, ...] = (
     clamp_apart,
     clip_from_zero,
+    quantized_clamp_apart,
+    clip_in_steps,
+    cameras_as_batch,
     extreme_by_relu,
     channels_repeated,
     pad_with_zeros,

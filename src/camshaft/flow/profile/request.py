@@ -21,6 +21,7 @@ from camshaft.flow.profile.measured import with_measurement
 from camshaft.flow.profile.subject import Subject
 from camshaft.flow.progress import Progress
 from camshaft.flow.recipe import Recipe, read_recipe
+from camshaft.formats.onnx import custom
 from camshaft.ir import Graph, ending_in
 from camshaft.ir.attention import decompose_attention
 from camshaft.passes import simplify, split_outputs
@@ -39,8 +40,11 @@ def profiles(
     path = path.expanduser()
     with np.errstate(all="ignore"):
         if path.is_dir():
-            return _of_bundle(path, options, compiled, progress)
-        return _of_model(read_recipe(path, options)[0], compiled, progress)
+            with custom.using(options.get("custom_ops") or ()):
+                return _of_bundle(path, options, compiled, progress)
+        recipe, _ = read_recipe(path, options)
+        with custom.using(recipe.custom_ops):
+            return _of_model(recipe, compiled, progress)
 
 
 def _of_bundle(
@@ -48,7 +52,9 @@ def _of_bundle(
 ) -> list[Profile]:
     """The bundle's own comes first. Any other target is given its quantized network."""
     manifest = read_manifest(folder)
-    if fixed := [key for key, value in options.items() if value and key != "target"]:
+    if fixed := [
+        key for key, value in options.items() if value and key not in ("target", "custom_ops")
+    ]:
         flag = fixed[0].removesuffix("s").replace("_", "-")
         raise InputError(f"{folder} is built, so --{flag} cannot change it. Profile its model.")
     own = manifest.profile
@@ -67,7 +73,7 @@ def _of_bundle(
 
 def _of_model(recipe: Recipe, compiled: bool, progress: Progress) -> list[Profile]:
     backends = _backends(recipe, compiled)
-    source = read_graph(recipe.model, recipe.input_shapes)
+    source = read_graph(recipe.model, recipe.input_shapes, recipe.cut)
     for backend in backends:
         plans.check_request(recipe, backend.target, source)
     model = _Model(recipe.model.name, source.macs, simplify(source), recipe)

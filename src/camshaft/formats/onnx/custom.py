@@ -8,11 +8,13 @@ from contextlib import contextmanager
 from functools import cache
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import onnx
 
 from camshaft.errors import InputError
+
+Libraries: TypeAlias = str | PathLike[str] | Iterable[str | PathLike[str]]
 
 _LIBRARIES: list[str] = []  # of all threads, as compilers run in a pool
 
@@ -36,9 +38,10 @@ def is_custom(node: onnx.NodeProto) -> bool:
 
 
 @contextmanager
-def using(libraries: Iterable[str | PathLike[str]]) -> Iterator[None]:
+def using(libraries: Libraries) -> Iterator[None]:
     """Gives those libraries to every session that is opened meanwhile."""
-    paths = [_checked(Path(library).expanduser().absolute()) for library in libraries]
+    named = [libraries] if isinstance(libraries, str | PathLike) else libraries
+    paths = [_checked(Path(library).expanduser().absolute()) for library in named]
     _LIBRARIES.extend(paths)
     try:
         yield
@@ -62,6 +65,7 @@ def session_options(libraries: Iterable[str] | None = None) -> Any:
     return options
 
 
+@cache
 def _checked(path: Path) -> str:
     if not path.is_file():
         raise InputError(f"--custom-ops: {path} is not a file. Name the shared library.")
