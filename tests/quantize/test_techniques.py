@@ -192,6 +192,17 @@ def test_bias_correction_and_then_the_hessian_each_help_four_bits():
             assert layer.inputs[1].value.min() >= -8 and layer.inputs[1].value.max() <= 7
 
 
+def test_a_layer_after_a_top_k_is_fitted_to_the_rows_that_it_was_given():
+    x = build.placeholder("x", SHAPE)
+    scores = build.reshape(build.conv(x, kernel(1, 1, 1, 8)), (-1,))
+    best = build.apply(ops.TopK(0, 100, output=1), scores)
+    picked = build.apply(ops.Take(0), build.reshape(x, (-1, 8)), best)
+    graph = Graph((x,), {"y": build.dense(picked, matrix := kernel(4, 8, seed=1))})
+    fitted = refit(graph, calibrated(graph).convert(PrecisionPlan()), FEEDS, weights=True)
+    *_, last = (node for node in fitted.operations if node.macs)
+    assert snr_db(matrix, last.inputs[1].real[:, 0, 0]) > 30
+
+
 def test_a_later_fit_keeps_the_large_kernels_whose_bits_stay_whatever_came_before(monkeypatch):
     monkeypatch.setattr("camshaft.quantize.refit.COSTLY_KERNEL", 70)
     quantizer = calibrated(graph := chain())

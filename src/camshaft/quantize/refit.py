@@ -1,6 +1,7 @@
 """Fitting each layer, in order, to the float model's output from the inputs it will really get.
 
-A layer thereby also makes up for some of the error of the layers before it.
+A layer thereby also makes up for some of the error of the layers before it. A TopK or an ArgMax
+picks as it does in the float model, or the layers after it would be fitted to other rows' results.
 """
 
 from collections import Counter
@@ -88,6 +89,7 @@ class Fitter:
         rough, layers, spool = converted.graph, _layers(self.graph, converted), Spool()
         waiting = Counter(x for node in rough.operations for x in set(node.inputs))
         became = {node: node for node in rough.nodes}
+        choices = {converted.quantized_of[x]: x for x in _choices(self.graph)}
         for node in rough.inputs:
             for value in self._kept.read(node.name):
                 spool.append(node, value)
@@ -97,7 +99,8 @@ class Fitter:
                 node = self._fit_layer(node, layer, spool.read(old.inputs[0]), layer in sparse)
             became[old] = node
             if waiting[old]:
-                for value in _run(node, old, spool, len(self.samples), rough):
+                own = _run(node, old, spool, len(self.samples), rough)
+                for value in self._kept.read(choices[old]) if old in choices else own:
                     spool.append(old, value)
             for x in set(old.inputs):
                 waiting[x] -= 1
@@ -107,18 +110,21 @@ class Fitter:
 
     @cached_property
     def _kept(self) -> Spool:
-        """The inputs by name, and each layer's float results, before any clamp, at its pixels."""
+        """The inputs by name, the choices, and each layer's unclamped results at its pixels."""
         layers = {
             replace(x, op=replace(x.op, clamp=ops.UNCLAMPED)): x
             for x in _layers(self.graph, self.first).values()
             if isinstance(x.op, ops.Clamped)
         }
-        spool, observer = Spool(), Observer(self.graph, layers)
+        choices = _choices(self.graph)
+        spool, observer = Spool(), Observer(self.graph, [*layers, *choices])
         pixels = {node: self._pixels(layer) for node, layer in layers.items()}
         for index, feeds in enumerate(self.samples):
             for node in self.graph.inputs:
                 spool.append(node.name, feeds[node.name])
             values = observer.run(feeds)
+            for node in choices:
+                spool.append(node, values[node])
             for node, layer in layers.items():
                 rows = values.pop(node).reshape(-1, node.shape[3])[pixels[node][index]]
                 spool.append(layer, rows if layer in self._fitted else rows.mean(0, keepdims=True))
@@ -155,6 +161,12 @@ def _layers(graph: Graph, converted: Converted) -> dict[Node, Node]:
     layers = {converted.quantized_of[x]: x for x in graph.nodes if is_float_conv(x)}
     used = converted.graph.readers
     return {form: x for form, x in layers.items() if form in used and form.element.quantized}
+
+
+def _choices(graph: Graph) -> list[Node]:
+    """The indices that come of comparing values."""
+    ranking = (x for x in graph.operations if isinstance(x.op, ops.TopK | ops.ArgMax))
+    return [x for x in ranking if x.element.dtype.kind == "i" and graph.readers[x]]
 
 
 def _run(node: Node, old: Node, spool: Spool, samples: int, graph: Graph) -> Iterator[Array]:
