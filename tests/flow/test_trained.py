@@ -121,6 +121,14 @@ def test_four_bits_keep_their_steps_on_the_dla(low, high, tmp_path):
     assert not bundle.manifest["fallback"] and artifact_db(bundle) > 45
 
 
+def test_a_quantized_hardswish_is_decomposed_for_the_dla(tmp_path):
+    text = """(float[1,8,6,6] x) => (float[1,8,6,6] y) {
+        q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  h = HardSwish(d)
+        hq = QuantizeLinear(h, s, z)  y = DequantizeLinear(hq, s, z) }"""
+    bundle = build(saved(parse(text, s=F32(0.03), z=np.uint8(120)), tmp_path), "orin-dla")
+    assert not bundle.manifest["fallback"] and artifact_db(bundle) > 25
+
+
 @pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 3])
 def test_a_random_export_is_right_on_the_artifact(seed, tmp_path):
     model, feeds = random_export(seed, STYLES[seed % len(STYLES)])

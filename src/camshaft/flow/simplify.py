@@ -1,5 +1,7 @@
 """The stages that keep a model's function: simplifying, rotating, and legalizing for a target."""
 
+from functools import partial
+
 from camshaft.backends import Backend
 from camshaft.backends.legal import legal
 from camshaft.flow.ledger import Checked, Probe
@@ -10,6 +12,7 @@ from camshaft.ir.trace import difference
 from camshaft.passes import GROUPS, separate_parts, split_outputs
 from camshaft.passes.offsets import add_offsets_last
 from camshaft.quantize import masks
+from camshaft.quantize.complete import reopened
 from camshaft.quantize.transformer import has_stream, spread_outliers
 from camshaft.search.config import TOLERANCE
 
@@ -50,6 +53,9 @@ def legalize_for(model: Model, backend: Backend) -> Checked:
     job, graph = model.job, common_graph(model)
     parts = model.parts if job.calibrated and job.recipe.precision != "fp16" else ()
     changed = split_outputs(legal(add_offsets_last(separate_parts(graph, parts), parts), backend))
+    if graph.quantized and job.calibrated and backend.target.rules.requantizes_weights:
+        # Such a target cannot keep the model's bits anyway.
+        changed = reopened(changed, partial(legal, backend=backend), backend.check_support)
     # A target's rounding moves a quantized model's results, and cannot be declined.
     legalized = _then(rotate(model), "legalize", changed, model.probe, forced=graph.quantized)
     return Checked(decompose_attention(legalized.graph), legalized.steps)  # if it was undone

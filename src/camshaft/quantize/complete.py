@@ -1,10 +1,13 @@
 """What a quantized model leaves in float, as quantization-aware training does beside its layers."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
-from camshaft.ir import FLOAT, Element, Graph, Node, ending_in, ops
+from camshaft.ir import FLOAT, Element, Graph, Node, build, ending_in, ops, rewrite
+from camshaft.ir.rules import Guard, Outcome, Uses, rule
+from camshaft.passes.driver import in_integers
 from camshaft.passes.weights import has_trained_weights
 from camshaft.quantize.draft import made_up
 from camshaft.quantize.scales import integer_nodes
@@ -16,6 +19,31 @@ def left_in_float(graph: Graph) -> list[Node]:
     ends = (y.behind(ops.Convert) for y in graph.outputs.values())
     callers = {y for y in ends if isinstance(y.op, ops.Transpose)}
     return [node for node in integer_nodes(graph, set(activations(graph))) if node not in callers]
+
+
+def reopened(graph: Graph, legal: Callable[[Graph], Graph], check_support: Guard) -> Graph:
+    """Puts back in float each integer node that the target can only run in several steps.
+
+    Those are then decomposed, and their inner tensors calibrated, like the rest of what is left.
+    """
+
+    @rule(guard=in_integers)
+    def in_float(
+        node: Node, op: ops.Unary | ops.Binary | ops.Reduce | ops.AveragePool, _: Uses
+    ) -> Outcome:
+        if not check_support(node):
+            return None
+        reals = [
+            build.constant(x.real) if x.constant else build.convert(x, FLOAT) for x in node.inputs
+        ]
+        fed = [x if x.constant else build.placeholder(str(i), x.shape) for i, x in enumerate(reals)]
+        alone = replace(node, inputs=tuple(fed), element=FLOAT)
+        steps = legal(Graph(tuple(x for x in fed if not x.constant), {"result": alone}))
+        if any(map(check_support, steps.operations)):
+            return "its float form is unsupported too"
+        return build.convert(alone.on(*reals), node.element)
+
+    return legal(rewrite(graph, in_float))
 
 
 def sharing_quantizers(graph: Graph, statistics: Mapping[Node, Statistics]) -> Graph:
