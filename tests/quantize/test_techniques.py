@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from camshaft import passes
+from camshaft.data.grain import with_grain
 from camshaft.execute import reference
 from camshaft.execute.native import Native
 from camshaft.formats import onnx
@@ -11,7 +12,6 @@ from camshaft.ir import Graph, Window, build, ops, rewrite
 from camshaft.ir.digest import digest
 from camshaft.passes.legalize import legalize
 from camshaft.quantize import ranges, sensitivity, spool, statistics
-from camshaft.quantize.brightness import Brightened
 from camshaft.quantize.draft import draft, draft_quantizer
 from camshaft.quantize.equalise import equalise
 from camshaft.quantize.noise import noise_of
@@ -238,7 +238,7 @@ def test_a_wide_rescale_is_one_product_that_evens_the_channels(between, prepare)
     assert peaks.max() < 15 * peaks.min()
 
 
-def test_a_fit_on_brightened_images_does_not_flatter_their_padding():
+def test_a_fit_on_grainy_images_does_not_flatter_their_padding():
     x = y = build.placeholder("x", (1, 32, 32, 3))
     for seed in range(4):
         weights = np.random.default_rng(seed).normal(0, y.shape[3] ** -0.5, (48, 1, 1, y.shape[3]))
@@ -265,4 +265,6 @@ def test_a_fit_on_brightened_images_does_not_flatter_their_padding():
         )
         return own - other
 
-    assert flattery_db(feeds) > 6 > 3 > flattery_db(Brightened(feeds, quantizer.statistics))
+    grainy = [with_grain(each, seed) for seed, each in enumerate(feeds)]
+    assert np.array_equal(grainy[0]["x"][:, :16], feeds[0]["x"][:, :16])
+    assert flattery_db(feeds) > 6 > 3 > flattery_db(grainy)

@@ -3,6 +3,7 @@
 import hashlib
 import io
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,21 +12,16 @@ from camshaft.flow.context import Context
 from camshaft.flow.job import Inputs
 from camshaft.ir import Graph, Node, build, ops, quantized, remap
 from camshaft.ir.digest import digest
-from camshaft.quantize.brightness import Brightened
 from camshaft.quantize.convert import Converted
 from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
 from camshaft.quantize.refit import Fitter, Track, untracked
-from camshaft.quantize.statistics import SampleFeeds
 
 NAMESPACE = "weights"
 
 
 def fitter_for(context: Context, quantizer: Quantizer, first: PrecisionPlan) -> Fitter:
     """Later plans share work with the `first`. Nothing is run yet."""
-    samples: SampleFeeds = _inputs(context)
-    if not context.backend.exact:
-        samples = Brightened(samples, quantizer.statistics)
-    return Fitter(quantizer.graph, samples, quantizer.convert(first))
+    return Fitter(quantizer.graph, _inputs(context), quantizer.convert(first))
 
 
 def fit(context: Context, fitter: Fitter, quantizer: Quantizer, plan: PrecisionPlan) -> Graph:
@@ -36,10 +32,10 @@ def fit(context: Context, fitter: Fitter, quantizer: Quantizer, plan: PrecisionP
     converted = fitter.first if own == first else converted
     seen = hashlib.sha256(b"".join(job.seen[entry.index] for entry in inputs.samples.entries))
     sparse = [layer in plan.sparse for layer in quantizer.layers]
-    key = cache.code_hash(), teacher, first, own, seen.hexdigest(), sparse, context.backend.exact
+    key = cache.code_hash(), teacher, first, own, seen.hexdigest(), sparse, inputs.grainy
     if (content := cache.read(key, NAMESPACE)) is None:
         if context.cluster:
-            remote = Fitter(fitter.graph, list(fitter.samples), fitter.first)
+            remote = Fitter(fitter.graph, list(inputs), fitter.first)
             with job.progress.doing("Rounding weights on the cluster"):
                 content = context.cluster.call(graphs, _fitted, remote, converted, plan.sparse)
         else:
@@ -49,7 +45,8 @@ def fit(context: Context, fitter: Fitter, quantizer: Quantizer, plan: PrecisionP
 
 
 def _inputs(context: Context) -> Inputs:
-    return context.job.fitting(context.model.effort.rounding_samples, "Running the float model")
+    inputs = context.job.fitting(context.model.effort.rounding_samples, "Running the float model")
+    return replace(inputs, grainy=not context.backend.exact)
 
 
 def _fitted(

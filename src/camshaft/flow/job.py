@@ -12,6 +12,7 @@ import numpy as np
 from camshaft import data
 from camshaft.backends import Tensors
 from camshaft.data import InputSpec, Sample, Samples
+from camshaft.data.grain import with_grain
 from camshaft.errors import InputError, suggest
 from camshaft.execute.runner import Run
 from camshaft.execute.source import Source, declared_inputs, tail_of
@@ -41,12 +42,14 @@ class Inputs:
     samples: Samples
     label: str
     progress: Progress
+    grainy: bool = False
 
     def __len__(self) -> int:
         return len(self.samples)
 
     def __iter__(self) -> Iterator[Tensors]:
-        return (sample.feeds for sample in self.progress.track(self.samples, self.label, len(self)))
+        for seed, sample in enumerate(self.progress.track(self.samples, self.label, len(self))):
+            yield with_grain(sample.feeds, seed) if self.grainy else sample.feeds
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The accuracy ledger: after each step, how far the outputs are from the source model's."""
 
 from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from camshaft.backends import Tensors
 from camshaft.data import Samples
+from camshaft.data.grain import with_grain
 from camshaft.execute.deviation import Part, deviations
 from camshaft.execute.runner import runner
 from camshaft.flow.job import Job
@@ -41,6 +43,13 @@ class Probe:
         self.wanted = [job.reference(feeds) for feeds in self.feeds]
         self.parts = parts
         self._noises: WeakKeyDictionary[Graph, float] = WeakKeyDictionary()
+
+    def with_grain(self, job: Job) -> "Probe":
+        """The same samples, with grain in their flat areas."""
+        grainy = copy(self)
+        grainy.feeds = [with_grain(feeds, seed) for seed, feeds in enumerate(self.feeds)]
+        grainy.wanted, grainy._noises = list(map(job.reference, grainy.feeds)), WeakKeyDictionary()
+        return grainy
 
     def compare(self, outputs: Iterable[Tensors]) -> tuple[Deviation, ...]:
         """Compares with the outputs for the first samples, as many as are given."""

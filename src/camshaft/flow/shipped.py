@@ -54,17 +54,18 @@ def evaluate_shipped(
     probe, count = context.model.probe, _affordable(context, build)
     recorder = Recorder(simulator.run, 0 if backend.exact or job.recipe.state else count)
     measured = evaluator.confirm(recorder, "Scoring the build", searched)
-    checked = partial(check_artifact, job, backend, folder, build, simulator, probe)
+    checked = partial(check_artifact, job, backend, folder, build, simulator)
+    by_agreement = isinstance(evaluator, ByAgreement)
     with job.progress.doing("Running the artifact"):
-        check = checked(count, recorder.feeds)
+        check = checked(probe, count, recorder.feeds)
+        stored = check.stored.model_copy(update={"score": measured.score})
         if count < CONFIRMING_SAMPLES and check.sound and any(x.noise for x in check.excesses):
-            check = checked(CONFIRMING_SAMPLES, recorder.feeds)
-    stored = check.stored.model_copy(update={"score": measured.score})
+            confirming = probe if by_agreement else probe.with_grain(job)
+            check = checked(confirming, CONFIRMING_SAMPLES, recorder.feeds)
 
     executor, exact, itself = simulator.name, check.equal and backend.exact, False
     noisier = [part for part in check.excesses if part.noise]
     # A quantized model is no more right than an artifact that only rounds otherwise.
-    by_agreement = isinstance(evaluator, ByAgreement)
     comparable = not job.source.graph.quantized or (noisier and not by_agreement)
     if recorder.feeds and comparable:
         with suppress(NotRecordedError):
