@@ -1,5 +1,7 @@
 """Each technique, on a model that needs it."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -250,21 +252,22 @@ def test_a_fit_on_grainy_images_does_not_flatter_their_padding():
     quantizer = calibrated(graph, feeds)
     first, wanted = quantizer.convert(PrecisionPlan()), reference.run(graph, feeds[0])["y"]
 
-    def with_other_ties(node, _):
+    def with_other_ties(steps, node, _):
         if not isinstance(node.op, ops.Conv):
             return None
         *operands, bias = node.inputs
-        nudge = np.rint(0.05 * node.element.tensor_scale / bias.element.scales())
+        nudge = np.rint(steps * node.element.tensor_scale / bias.element.scales())
         return node.on(*operands, build.constant(bias.value + nudge, bias.element))
 
     def flattery_db(images):
         fitted = Fitter(graph, images, first).fit(first)
-        own, other = (
+        others = (rewrite(fitted, partial(with_other_ties, x)) for x in (-0.06, -0.03, 0.03, 0.06))
+        own, *other = (
             snr_db(wanted[:, 16:], Native(each).run(feeds[0])["y"][:, 16:])
-            for each in (fitted, rewrite(fitted, with_other_ties))
+            for each in (fitted, *others)
         )
-        return own - other
+        return own - np.mean(other)
 
     grainy = [with_grain(each, seed) for seed, each in enumerate(feeds)]
     assert np.array_equal(grainy[0]["x"][:, :16], feeds[0]["x"][:, :16])
-    assert flattery_db(feeds) > 6 > 3 > flattery_db(grainy)
+    assert flattery_db(feeds) > 2 * max(flattery_db(grainy), 3)
