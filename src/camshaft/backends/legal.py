@@ -4,8 +4,10 @@ from dataclasses import replace
 
 from camshaft.backends.protocol import Backend
 from camshaft.ir import Graph, Node, Outcome, Rounding, Uses, ops, rewrite, rule
+from camshaft.ir.rules import Guard
 from camshaft.passes.legalize import legalize
 from camshaft.quantize import conform, masks
+from camshaft.quantize.scales import from_input
 
 
 def legal(graph: Graph, backend: Backend) -> Graph:
@@ -16,9 +18,21 @@ def legal(graph: Graph, backend: Backend) -> Graph:
     if imposed and graph.quantized and graph.rounding != rules.rounding:
         graph = replace(graph, rounding=Rounding(rules.rounding))
     graph = conform.symmetric(graph) if rules.symmetric_8_bit else graph
-    graph = legalize(masks.tame(graph), backend.check_support, backend.lowerings)
+    graph = legalize(masks.tame(graph), _but_for_edges(graph, backend), backend.lowerings)
     graph = conform.spanning_weights(graph) if rules.requantizes_weights else graph
     return conform.unrounded_epilogues(graph) if rules.float_epilogues else graph
+
+
+def _but_for_edges(graph: Graph, backend: Backend) -> Guard:
+    """The support check, which passes the caller's transposes. Lowered, they would be the NPU's."""
+    ends = {x.id for x in graph.outputs.values() if not graph.readers[x]}
+
+    def check_support(node: Node) -> str | None:
+        turns = isinstance(node.op, ops.Transpose) and node.rank > 4
+        at_edge = turns and (node.id in ends or from_input(node))
+        return None if at_edge else backend.check_support(node)
+
+    return check_support
 
 
 @rule()

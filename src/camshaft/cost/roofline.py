@@ -19,6 +19,8 @@ def core_work(node: Node) -> Work:
     if isinstance(node.op, ops.Reshape | ops.Input | ops.Constant):
         return Work()
     activations = [x for x in (node, *node.inputs) if not x.constant]
+    if isinstance(node.op, ops.Slice) and node.op.work is ops.Work.MOVE:
+        activations = [node, node]  # it reads only what it keeps
     traffic = sum(stored_bytes(x) for x in node.inputs if x.constant)
     if isinstance(node.op, ops.Take | ops.GatherElements):  # it reads only what it takes
         traffic = min(traffic, node.nbytes)

@@ -21,6 +21,8 @@ def never_negative(node: Node, depth: int = 8) -> bool:
         return True
     if isinstance(op, ops.Softmax) or (ops.applies(op, "mul") and len(set(node.inputs)) == 1):
         return True
+    if isinstance(op, ops.Scatter) and op.reduction == "none":
+        return depth > 0 and all(never_negative(x, depth - 1) for x in node.data)
     keeps_sign = isinstance(op, ops.Movement | ops.Reduce | ops.AveragePool | ops.Convert)
     keeps_sign |= ops.applies(op, "add", "mul", "div", "max", "min", "reciprocal", "power")
     keeps_sign |= op in (ops.Exact("max"), ops.Exact("min"))

@@ -106,6 +106,17 @@ def folded_conv(node: Node, x: Node, factor: int) -> Node:
     )
 
 
+def is_pointwise(node: Node) -> bool:
+    return isinstance(node.op, ops.Conv) and node.op.window == Window() and is_layer(node)
+
+
+def on_folded_pixels(layer: Node, x: Node) -> Node:
+    """A 1x1 layer on an image of any size, each of whose pixels holds one or more of its own."""
+    source, *constants = layer.inputs
+    unfolded = build.reshape(x, (*x.shape[:2], -1, source.shape[3]))
+    return folded_conv(layer.on(unfolded, *constants), x, x.shape[3] // source.shape[3])
+
+
 def _transposed(node: Node, x: Node, factor: int) -> Node:
     """Input column held q + r adds to the output's column stride (held q + r) + k - pad."""
     op, (source, weights, bias) = node.op, node.inputs
