@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 
 from camshaft.backends.hexagon import Hexagon
+from camshaft.backends.legal import legal
 from camshaft.ir import Window, build, ops
 from camshaft.passes.rewrites import everywhere
 from tests import zoo
 from tests.backends.hexagon.test_backend import build_and_compare, hexagon
 from tests.needs import need_extra
+from tests.passes.rewrites import scenes
 from tests.passes.rewrites.networks import attention
 
 
@@ -95,8 +97,27 @@ def every_other_row():
     return same_size(features(41, 30, 64), 32, stride=(2, 1))
 
 
+def weighed():
+    return zoo.conv(build.binary("mul", features(32, 32, 128), zoo.noise(32, 32, 1)), 8, (1, 1))
+
+
+def rms_norm():
+    x = features(10, 10, 64)
+    mean_square = build.binary("add", build.reduce("mean", build.binary("mul", x, x), [3]), 1e-5)
+    return build.binary("mul", x, build.unary("rsqrt", mean_square))
+
+
+def output_of(scene):
+    return lambda: legal(scene(), hexagon()).outputs["y"]
+
+
 BLOCKS = {
+    "deformable attention by heads": output_of(scenes.deformable),
+    "points of a pillar as channels": output_of(scenes.encoded),
+    "depth folded into channels": output_of(scenes.occupancy),
+    "factors spread over channels": weighed,
     "normalisation into the first layer": normalised_stem,
+    "RMSNorm as LayerNorm": rms_norm,
     "linear chains as convolutions": running_sums,
     "consecutive convolutions merged": separable,
     "strided slices by pools": every_other_pixel,
@@ -109,6 +130,7 @@ BLOCKS = {
     "cascaded max pools": pyramid_of_pools,
     "attention in row tiles": partial(attention, 240, 2, 1),
 }
+ON_NPU = [rewrite for rewrite in Hexagon.rewrites if not rewrite.uses_host]
 
 
 def both_graphs(rewrite, dtype, output):
@@ -120,7 +142,7 @@ def both_graphs(rewrite, dtype, output):
     return plain, zoo.retyped(rewrite.apply(graph, everywhere), dtype)
 
 
-@pytest.mark.parametrize("rewrite", Hexagon.rewrites, ids=lambda rewrite: rewrite.label)
+@pytest.mark.parametrize("rewrite", ON_NPU, ids=lambda rewrite: rewrite.label)
 def test_a_rewrite_pays(rewrite, tmp_path):
     graphs = both_graphs(rewrite, "int8", BLOCKS[rewrite.name]())
     before, after = (hexagon().compile(graph, tmp_path, None) for graph in graphs)
@@ -131,7 +153,7 @@ def test_a_rewrite_pays(rewrite, tmp_path):
 @pytest.mark.parametrize("dtype", ["int8", "int16"])
 def test_the_emulator_computes_every_rewrite_right(dtype, tmp_path):
     outputs = {}
-    for index, rewrite in enumerate(Hexagon.rewrites):
+    for index, rewrite in enumerate(ON_NPU):
         _, changed = both_graphs(rewrite, dtype, BLOCKS[rewrite.name]())
         outputs[f"{index}_{rewrite.name.replace(' ', '_')}"] = renamed(changed, index)
     # QNN's 8-bit Softmax of 240 values is itself 4% from the reference.

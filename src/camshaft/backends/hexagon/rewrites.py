@@ -3,21 +3,29 @@
 from camshaft.passes.rewrites.attention import attention_in_tiles
 from camshaft.passes.rewrites.channel_order import SHUFFLES_INTO_WEIGHTS
 from camshaft.passes.rewrites.channel_padding import padded_channels
+from camshaft.passes.rewrites.deformable import DEFORMABLE_BY_HEADS
+from camshaft.passes.rewrites.factors import SPREAD_FACTORS
 from camshaft.passes.rewrites.linear import LINEAR_CHAINS, MERGED_CONVS
 from camshaft.passes.rewrites.normalisation import NORMALISATION_INTO_WEIGHTS
+from camshaft.passes.rewrites.pillars import FOLDED_PILLARS
 from camshaft.passes.rewrites.pooling import CASCADED_POOLS, SLICES_BY_POOLS, STRIDES_BY_POOLS
 from camshaft.passes.rewrites.rms_norm import RMS_AS_LAYER_NORM
 from camshaft.passes.rewrites.taps import dilation_by_shifts
 from camshaft.passes.rewrites.thin_layers import PIXEL_PAIRS, folded_width
+from camshaft.passes.rewrites.volumes import folded_depth
 
 BLOCK_CHANNELS = 32  # of the NPU's tensor layout
 TILE_SCORES = 1 << 19  # half of the smallest VTCM
 
 REWRITES = (
+    DEFORMABLE_BY_HEADS,
     NORMALISATION_INTO_WEIGHTS,
     RMS_AS_LAYER_NORM,
     LINEAR_CHAINS,
     MERGED_CONVS,
+    FOLDED_PILLARS,
+    folded_depth(2 * BLOCK_CHANNELS),
+    SPREAD_FACTORS,
     SLICES_BY_POOLS,
     SHUFFLES_INTO_WEIGHTS,
     folded_width(BLOCK_CHANNELS),
