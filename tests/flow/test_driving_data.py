@@ -39,6 +39,14 @@ def test_state_starts_afresh_in_each_clip(tmp_path):
     assert found == [(1, 2), (2, 4), (3, 6), (4, 8), (1, 2), (2, 4)]
 
 
+def test_frames_with_state_are_still_images(tmp_path):
+    text = "(float[1,1,8,8] x, float[1,1,8,8] total) => (float[1,1,8,8] y) { y = Add(total, x) }"
+    keys = images(tmp_path / "frames", 11) | {"state": {"total": "y"}}
+    samples = evaluator(save(tmp_path, text), **keys).job.calibration
+    assert [x.feeds["total"].max() for x in samples] == [sum(range(10, 10 + n)) for n in range(11)]
+    assert samples.describe().startswith("Images are stretched")
+
+
 @pytest.mark.parametrize("metric", ["agreement", "disparity"])
 def test_more_frames_of_the_same_scenes_do_not_narrow_the_bound(tmp_path, metric):
     model = save(tmp_path, GREY.replace("x) =>", "x, float[1,1,8,8] later) =>"))

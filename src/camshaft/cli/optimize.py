@@ -22,9 +22,9 @@ def optimize(
         list[str] | None, Option("-t", "--target", help="A name or a TOML file; repeatable.")
     ] = None,
     output: Annotated[Path | None, Option("-o", "--output", help="The bundle's folder.")] = None,
-    calibration: Annotated[Path | None, Option(help="Sample inputs: images, .npy or .npz.")] = None,
+    calibration: Annotated[Path | None, Option(help="Images, arrays, video, sweeps, bags.")] = None,
     validation: Annotated[Path | None, Option(help="Samples to score on.")] = None,
-    labels: Annotated[Path | None, Option(help="Their labels: CSV, masks or COCO JSON.")] = None,
+    labels: Annotated[Path | None, Option(help="Their classes, masks, boxes or maps.")] = None,
     metric: Annotated[str | None, Option(help="top1, miou, map or module:function.")] = None,
     max_drop: Annotated[float | None, Option(help="Points that may be lost. Default: 1.0.")] = None,
     max_latency: Annotated[str | None, Option(help="Such as 10ms.")] = None,

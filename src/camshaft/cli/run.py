@@ -13,7 +13,7 @@ from camshaft.units import format_shape
 
 def run(
     bundle: BundlePath,
-    samples: Annotated[Path, Argument(metavar="INPUT", help="An image, a folder, .npy or .npz.")],
+    samples: Annotated[Path, Argument(metavar="INPUT", help="A file or a folder of samples.")],
     output: Annotated[Path, Option("-o", "--output", help="The .npz file to write.")],
     threads: Annotated[int, Option(min=1, max=limits.THREADS)] = 1,
     _: UsingCustomOps = None,

@@ -206,7 +206,10 @@ def _with_state(job: Job, specs: Sequence[InputSpec]) -> Samples:
     """The calibration samples, each with the state that the source model has there."""
     fed = (sample.feeds for sample, _ in job.results(job.source.run, job.calibration, "State"))
     pairs = zip(job.calibration.entries, data.open_samples(fed, specs).entries, strict=True)
-    entries = [replace(entry, arrays=kept.arrays, row=None, frames={}) for entry, kept in pairs]
+    entries = []
+    for entry, kept in pairs:
+        arrays = {name: x for name, x in kept.arrays.items() if name not in entry.frames}
+        entries.append(replace(entry, arrays=arrays, row=None))
     return replace(job.calibration, entries=entries)
 
 

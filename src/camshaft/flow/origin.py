@@ -11,6 +11,8 @@ from typing import Any
 
 from camshaft.bundle.store import file_hash
 from camshaft.data.files import list_files
+from camshaft.data.labels import BoxLabels
+from camshaft.data.labels.names import YAML_SUFFIXES
 from camshaft.flow.job import Job
 from camshaft.flow.recipe import PATH_KEYS, Recipe
 from camshaft.results.evidence import Origin
@@ -28,7 +30,7 @@ def origin(job: Job, target: Target) -> Origin:
         "model": file_hash(recipe.model),
         "calibration": job.calibration.digest() if job.calibrated else None,
         "validation": job.validation.digest() if job.validation else None,
-        "labels": _tree_hash(recipe.labels.expanduser()) if recipe.labels else None,
+        "labels": _labels_hash(job, recipe.labels.expanduser()) if recipe.labels else None,
     }
     folder, words = Path.cwd(), "the folder where the build was run"
     if not source.absolute().is_relative_to(folder):
@@ -103,7 +105,10 @@ def _plain(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _tree_hash(path: Path) -> str:
+def _labels_hash(job: Job, path: Path) -> str:
+    boxes = getattr(job.metric, "labels", None)
+    if isinstance(boxes, BoxLabels) and path.suffix.lower() in YAML_SUFFIXES:
+        return boxes.digest()  # a data.yaml only names the classes
     if not path.is_dir():
         return file_hash(path)
     return hashlib.sha256("".join(map(file_hash, list_files(path))).encode()).hexdigest()

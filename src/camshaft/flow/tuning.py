@@ -47,9 +47,9 @@ def fine_tuned(context: Context, student: Quantized, checkpoint: Path) -> Quanti
     job = context.job
     steps, samples = job.recipe.fine_tune, job.fitting(len(job.calibration), "").samples
     # An array that only has an image's shape may be a spectrogram, whose mirror image is nonsense.
-    # Nor can one of several views be mirrored alone.
-    views = sum(map(len, samples.entries[0].frames.values()))
-    spec = samples.image_input if samples[0].placement and views <= 1 else None
+    # Nor can an image be mirrored without its other views, or the state that goes with it.
+    alone = sum(map(len, samples.entries[0].frames.values())) <= 1 and not job.recipe.state
+    spec = samples.image_input if samples[0].placement and alone else None
     axis = spec and samples.preprocess.channel_axis(spec.name, spec.shape)
     tuned = fine_tune(
         student.planned.quantizer.graph,

@@ -8,7 +8,7 @@ from pydantic import AliasChoices, BaseModel, Field, FiniteFloat
 
 from camshaft.config import read_json, validate
 from camshaft.data.labels.boxes import Box, BoxLabels, Classes, Numbering, Objects, from_corners
-from camshaft.data.matching import match_one_each
+from camshaft.data.labels.matching import match_one_each
 from camshaft.data.samples import Samples
 from camshaft.errors import InputError
 

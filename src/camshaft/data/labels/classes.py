@@ -10,7 +10,7 @@ import numpy as np
 
 from camshaft.config import read_json, read_text
 from camshaft.data.files import ARRAY_SUFFIXES
-from camshaft.data.matching import match_in_order, match_names, require_all
+from camshaft.data.labels.matching import match_in_order, match_names, require_all
 from camshaft.data.samples import Samples
 from camshaft.data.stored import Spool, StoredArray, open_arrays
 from camshaft.errors import InputError, suggest

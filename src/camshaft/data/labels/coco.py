@@ -7,7 +7,7 @@ from pydantic import BaseModel, FiniteFloat
 
 from camshaft.config import validate
 from camshaft.data.labels.boxes import Box, BoxLabels, Objects
-from camshaft.data.matching import match_one_each
+from camshaft.data.labels.matching import match_one_each
 from camshaft.data.samples import Samples
 from camshaft.errors import InputError
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from camshaft.data.files import ARRAY_SUFFIXES, IMAGE_SUFFIXES, having, list_files, read_mask
 from camshaft.data.labels.classes import open_label_array
+from camshaft.data.labels.matching import match_in_order
 from camshaft.data.labels.own_files import files_by_sample
-from camshaft.data.matching import match_in_order
 from camshaft.data.samples import Samples
 from camshaft.data.spill import Spill
 from camshaft.errors import InputError

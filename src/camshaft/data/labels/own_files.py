@@ -7,7 +7,7 @@ from pathlib import Path
 
 from camshaft.config import read_text
 from camshaft.data.files import ARRAY_SUFFIXES, IMAGE_SUFFIXES
-from camshaft.data.matching import match_one_each, require_plain_order
+from camshaft.data.labels.matching import match_one_each, require_plain_order
 from camshaft.data.samples import Samples
 from camshaft.errors import InputError
 

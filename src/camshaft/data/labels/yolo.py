@@ -7,6 +7,7 @@ from pathlib import Path
 
 from camshaft.data.entries import Entry
 from camshaft.data.labels.boxes import Box, BoxLabels, Classes, Objects
+from camshaft.data.labels.matching import match_names
 from camshaft.data.labels.names import YAML_SUFFIXES, names_in, read_yaml
 from camshaft.data.labels.own_files import (
     files_by_sample,
@@ -15,7 +16,6 @@ from camshaft.data.labels.own_files import (
     stems_of,
     text_rows,
 )
-from camshaft.data.matching import match_names
 from camshaft.data.preprocess import Size
 from camshaft.data.samples import Samples
 from camshaft.errors import InputError
