@@ -11,11 +11,12 @@ from camshaft.backends import backend_for, ports
 from camshaft.errors import InputError, ToolError
 from camshaft.execute import reference
 from camshaft.formats import tflite
-from camshaft.ir import FLOAT, Window, build, exact, ops, plain, quantized
+from camshaft.ir import FLOAT, Rounding, Window, build, exact, ops, plain, quantized
 from camshaft.ir.litert_unary import fixed_output
 from camshaft.passes import simplify
 from camshaft.passes.legalize import legalize
 from camshaft.targets import builtin_names, load_target
+from tests import zoo
 from tests.formats.tflite.sketch import Sketch
 from tests.quantized_nodes import KINDS, Maker, graph_of, random_feeds
 
@@ -53,6 +54,20 @@ def together(nodes):
 
 def conv(m, x, channels, window=Window((3, 3), pads=(1, 1, 1, 1))):  # noqa: B008
     return m.weighted(ops.Conv(window), x, (channels, *window.kernel, x.shape[3]))
+
+
+def test_an_operator_that_tflite_lacks_is_a_part_in_our_c(tmp_path):
+    graph = zoo.retyped(zoo.graph_of({"y": zoo.conv(zoo.operators()["grid_sample"])}), "int8")
+    built = compile_exactly("ethos-u85-512", replace(graph, rounding=Rounding.TFLITE), tmp_path)
+    assert [part.on_host for part in built.parts][-2:] == [True, False]
+
+
+def test_a_mean_over_cameras_may_keep_more_values_than_vela_has_channels(tmp_path):
+    x = build.placeholder("x", (2, 33, 32, 64), quantized("i1", 0.1))
+    graph = graph_of(build.reduce("mean", x, [0]))
+    assert not compile_exactly(
+        "ethos-u85-512", replace(graph, rounding=Rounding.TFLITE), tmp_path
+    ).fallback
 
 
 def network(size=16):

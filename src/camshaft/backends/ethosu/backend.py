@@ -296,10 +296,16 @@ class EthosU(Backend):
         return reasons
 
     def _for_our_c(self, core: Graph) -> dict[Node, str]:
-        """The nodes that are not quantized. A carried one that TFLite Micro lacks is refused."""
+        """The nodes that are not quantized, or not TFLite's. A carried one may be refused."""
+        from camshaft.formats.tflite.writer import has_form
+
         self.require_runnable(core)
-        floats = (x for x in core.operations if _in_float(x))
-        return {x: why for x in floats if (why := self._reason(x))} | exact_nodes(core)
+        ours = (
+            x
+            for x in core.operations
+            if _in_float(x) or not (has_form(x) or isinstance(x.op, ops.Opaque))
+        )
+        return {x: why for x in ours if (why := self._reason(x))} | exact_nodes(core)
 
     def _reason(self, node: Node) -> str | None:
         in_float = _in_float(node)

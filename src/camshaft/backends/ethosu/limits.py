@@ -193,6 +193,8 @@ def _reduce(node: Node, op: ops.Reduce, u85: bool) -> str | None:
     if op.function != "mean":
         return None
     shape, axes = (1,) * (4 - x.rank) + x.shape, [axis + 4 - x.rank for axis in op.axes]
+    if shape[3] > LONGEST_AXIS:
+        return f"Vela fails on a mean of over {LONGEST_AXIS} channels"
     fits = shape[0] == 1 and all(shape[axis] < 4096 for axis in axes)
     fits &= 3 not in axes or 1 in shape[1:]
     return None if fits else "Ethos-U averages one image, over axes shorter than 4096"

@@ -59,6 +59,11 @@ def write_traced(
     return file.serialize(inputs, list(names)[len(inputs) :]), traced
 
 
+def has_form(node: Node) -> bool:
+    """Whether TFLite has its operator, or others that make it up."""
+    return type(node.op) in WRITERS or decomposed(node) is not None
+
+
 class _Writer:
     """Weights with a zero point need the uint8 operators, so a value may be held in either sign."""
 
