@@ -78,6 +78,8 @@ def test_a_camera_and_a_lidar_together(tmp_path):
         ("image_2/1.png", 3),
     ]
     assert len(open_samples(tmp_path, inputs[:1])) == 2
+    with pytest.raises(InputError, match="holds no images"):
+        open_samples(tmp_path / "velodyne", inputs[:1])
     with pytest.raises(InputError, match=r"add \[preprocess.pillars\]"):
         open_samples(tmp_path, INPUTS)
 

@@ -90,7 +90,8 @@ class Rig:
     def is_plain(self) -> bool:
         """Whether each image file is a sample, and nothing more."""
         alone = not (self.cameras or self._lidar or self._others) and self.offsets == (0,)
-        return alone and all(frame.path for frame in self._frames("image"))
+        images = self._frames("image")
+        return alone and bool(images) and all(frame.path for frame in images)
 
     def stills(self) -> list[Picked]:
         """The samples of a plain rig, in the order of their paths."""
