@@ -58,9 +58,9 @@ def decompose_attention(graph: Graph) -> Graph:
 
 
 def rewrite_attention(
-    graph: Graph, change: Rule, chosen: Callable[[Node], bool] | None = None
+    graph: Graph, *rules: Rule, chosen: Callable[[Node], bool] | None = None
 ) -> Graph:
-    """Applies a rule for Attention nodes to a graph in which they are decomposed."""
+    """Applies rules for Attention nodes to a graph in which they are decomposed."""
     whole = rewrite(graph, recognise_attention)
-    changed = rewrite(whole, change, chosen=chosen)
+    changed = rewrite(whole, *rules, chosen=chosen)
     return decompose_attention(graph if changed is whole else changed)

@@ -4,10 +4,10 @@ from math import prod
 
 import numpy as np
 
-from camshaft.ir import Node, Outcome, Uses, build, ops, rule
+from camshaft.ir import Graph, Node, Outcome, Uses, build, ops, rule
 from camshaft.ir.attention import rewrite_attention
 from camshaft.ir.tiles import tiles_of
-from camshaft.passes.rewrites.rewrite import Rewrite
+from camshaft.passes.rewrites.rewrite import Chosen, Rewrite
 
 FEWEST_ROWS = 64  # in a tile
 
@@ -24,5 +24,7 @@ def attention_in_tiles(most_scores: int) -> Rewrite:
         spans = (range(x[0], x[-1] + 1) for x in np.array_split(np.arange(rows), count))
         return build.concat(tiles_of([node], ({node.rank - 2: span} for span in spans)), -2)
 
-    name = "attention in row tiles"
-    return Rewrite(name, lambda x, chosen: rewrite_attention(x, tile_queries, chosen), exact=True)
+    def apply(graph: Graph, chosen: Chosen) -> Graph:
+        return rewrite_attention(graph, tile_queries, chosen=chosen)
+
+    return Rewrite("attention in row tiles", apply, exact=True)
