@@ -8,6 +8,7 @@ from camshaft.ir.trace import named_pass
 from camshaft.passes import fold, fuse, layout, patterns
 from camshaft.passes.blocks import blocks_by_slices
 from camshaft.passes.driver import to_fixed_point
+from camshaft.passes.projections import split_projections
 from camshaft.passes.shuffle import shuffle_as_selection
 
 MOVES = (*fold.RULES, *layout.RULES)
@@ -31,6 +32,8 @@ def _lay_out(graph: Graph) -> Graph:
 @named_pass("fuse")
 def _fuse(graph: Graph) -> Graph:
     graph = to_fixed_point(graph, *MOVES, *fuse.RULES)
+    if (split := split_projections(graph)) is not graph:
+        graph = to_fixed_point(split, *MOVES, *fuse.RULES)
     # Only now, when no convolution can take in any more of them.
     graph = to_fixed_point(graph, *MOVES, *fuse.RULES, fuse.affine_as_depthwise)
     graph = to_fixed_point(graph, *MOVES, layout.transpose_as_reshape)
