@@ -14,6 +14,7 @@ from tests.backends.hexagon.test_backend import build_and_compare, hexagon
 from tests.needs import need_extra
 from tests.passes.rewrites import scenes
 from tests.passes.rewrites.networks import attention
+from tests.passes.rewrites.test_tokens import block, tokens
 
 
 @pytest.fixture(autouse=True)
@@ -128,6 +129,7 @@ BLOCKS = {
     "dilation by shifted copies": dilated,
     "uneven strides by pools": every_other_row,
     "cascaded max pools": pyramid_of_pools,
+    "tokens as an image": lambda: block(tokens(67, 64)),
     "attention in row tiles": partial(attention, 240, 2, 1),
 }
 ON_NPU = [rewrite for rewrite in Hexagon.rewrites if not rewrite.uses_host]

@@ -1,5 +1,6 @@
 """The rewrites that QNN can gain from, in the order in which they are applied."""
 
+from camshaft.backends.hexagon.grids import in_columns, in_rows
 from camshaft.passes.rewrites.attention import attention_in_tiles
 from camshaft.passes.rewrites.channel_order import SHUFFLES_INTO_WEIGHTS
 from camshaft.passes.rewrites.channel_padding import padded_channels
@@ -12,6 +13,7 @@ from camshaft.passes.rewrites.pooling import CASCADED_POOLS, SLICES_BY_POOLS, ST
 from camshaft.passes.rewrites.rms_norm import RMS_AS_LAYER_NORM
 from camshaft.passes.rewrites.taps import dilation_by_shifts
 from camshaft.passes.rewrites.thin_layers import PIXEL_PAIRS, folded_width
+from camshaft.passes.rewrites.tokens import tokens_as_image
 from camshaft.passes.rewrites.volumes import folded_depth
 
 BLOCK_CHANNELS = 32  # of the NPU's tensor layout
@@ -26,6 +28,8 @@ REWRITES = (
     FOLDED_PILLARS,
     folded_depth(2 * BLOCK_CHANNELS),
     SPREAD_FACTORS,
+    tokens_as_image("in columns", in_columns),
+    tokens_as_image("in rows", in_rows),
     SLICES_BY_POOLS,
     SHUFFLES_INTO_WEIGHTS,
     folded_width(BLOCK_CHANNELS),
