@@ -50,7 +50,7 @@ def kept_number(path, compute):
 def plain_cycles(model, target, folder, scratch):
     """Our own quick build, under the best of the compiler's options."""
     bundle = folder / f"{target}-quick"
-    built = common.build(RECIPES[model], target, bundle, "--effort=quick")
+    built = common.build(RECIPES[model], target, bundle, "--effort=quick", "--precision=w8a8")
     backend = backend_for(load_target(target))
     graph = legal(simplify(Source(bundle / built.manifest.files["qdq"], {}).graph), backend)
     others = [options for options in backend.variants(graph, None).values() if options]

@@ -17,6 +17,7 @@ from camshaft.flow.front import Entry, Front
 from camshaft.flow.ledger import Checked
 from camshaft.flow.quantized import Quantized, as_fp16, as_imported, drafted, quantize
 from camshaft.flow.tuning import fine_tuned
+from camshaft.flow.usable import usable
 from camshaft.ir import Graph
 from camshaft.quantize.complete import left_in_float
 from camshaft.quantize.draft import draft
@@ -259,7 +260,7 @@ class Search:
 
     def _at_once(self) -> Entry | Quantized:
         """Makes one build. It is compiled ahead only if it is rewritten, or may need tiling."""
-        result = self._quantize(self._drafted)
+        result = usable(self._context, self._quantize(self._drafted))
         ahead = self._drafted or self._recipe.sram is not None
         return (
             self._front.best if ahead and self._enter(result, self._drafted, "quantize") else result

@@ -14,9 +14,20 @@ from camshaft.ir import Graph, Node, build, ops, quantized, remap
 from camshaft.ir.digest import digest
 from camshaft.quantize.convert import Converted
 from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
-from camshaft.quantize.refit import Fitter, Track, untracked
+from camshaft.quantize.refit import Fitter, Track, refit, untracked
 
 NAMESPACE = "weights"
+
+
+def fits_weights(context: Context, plan: PrecisionPlan) -> bool:
+    """Whether to round by the Hessian. A quick build does so only for narrow or sparse weights."""
+    return bool(context.model.effort.precisions or plan.weight_bits or plan.sparse)
+
+
+def with_biases_corrected(context: Context, quantizer: Quantizer, converted: Converted) -> Graph:
+    job = context.job
+    inputs = job.fitting(context.model.effort.bias_samples, "Running the float model")
+    return refit(quantizer.graph, converted, inputs, weights=False, track=job.progress.track)
 
 
 def fitter_for(context: Context, quantizer: Quantizer, first: PrecisionPlan) -> Fitter:

@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 from camshaft.flow import plans
 from camshaft.flow.context import Context
-from camshaft.flow.fits import fit, fitter_for
+from camshaft.flow.fits import fit, fits_weights, fitter_for, with_biases_corrected
 from camshaft.flow.ledger import Checked
 from camshaft.flow.ptq import Planned, plan_equalised
 from camshaft.flow.quantized import Quantized, of_plan
@@ -60,11 +60,13 @@ def mixed(context: Context, first: Quantized, plan: PrecisionPlan) -> Quantized:
     """Quantizes the graph of `first` by another plan."""
     assert first.planned
     planned = _without_idle_rescales(context, replace(first.planned, plan=plan))
-    if planned.fitter:
-        fitter = _nearest_fitter(context, first, plan)
+    quantizer = planned.quantizer
+    if not fits_weights(context, plan):
+        graph = with_biases_corrected(context, quantizer, quantizer.convert(planned.plan))
+    elif planned.fitter:
+        graph = fit(context, _nearest_fitter(context, first, plan), quantizer, planned.plan)
     else:
-        fitter = fitter_for(context, planned.quantizer, planned.plan)
-    graph = fit(context, fitter, planned.quantizer, planned.plan)
+        graph = fit(context, fitter_for(context, quantizer, planned.plan), quantizer, planned.plan)
     result = of_plan(context, planned, Checked(graph, first.steps))
     detail, simulated = (
         precision_in_words(result.precision),

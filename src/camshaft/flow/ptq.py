@@ -8,12 +8,12 @@ from camshaft.backends.legal import legal
 from camshaft.flow import plans
 from camshaft.flow.calibrate import Calibration, calibrate, equalised, inherit, with_sensitivity
 from camshaft.flow.context import Context
-from camshaft.flow.fits import fit, fitter_for
+from camshaft.flow.fits import fit, fits_weights, fitter_for, with_biases_corrected
 from camshaft.flow.ledger import Checked
 from camshaft.flow.model import Model, stage
 from camshaft.ir import Graph, Node
 from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
-from camshaft.quantize.refit import Fitter, refit
+from camshaft.quantize.refit import Fitter
 from camshaft.results import Step
 
 # Before biases are corrected, much of the noise is an offset that comes and goes by chance.
@@ -49,15 +49,14 @@ def post_training(context: Context, source: Checked) -> tuple[Planned, Checked]:
 
     dense, dense_plan = None, replace(plan, sparse=frozenset())
     fitter = fitter_for(context, quantizer, dense_plan)
-    if effort.precisions or plan.weight_bits:
+    if fits_weights(context, dense_plan):
         dense = fit(context, fitter, quantizer, dense_plan)
     # Fitting the weights fits the biases too, so correcting them alone is only for the ledger.
     itemised = len(context.evaluator.scored_on) <= effort.itemised_samples
     if itemised or not dense or not _is_better(context, dense, best.graph):
-        inputs = job.fitting(effort.bias_samples, "Running the float model")
-        converted, track = fitter.first, job.progress.track
-        corrected = refit(quantizer.graph, converted, inputs, weights=False, track=track)
-        best = _if_better(context, best, "correct biases", f"on {len(inputs)} samples", corrected)
+        corrected = with_biases_corrected(context, quantizer, fitter.first)
+        detail = f"on {len(job.fitting(effort.bias_samples, ''))} samples"
+        best = _if_better(context, best, "correct biases", detail, corrected)
     detail = f"by the Hessian, on {len(job.fitting(effort.rounding_samples, ''))} samples"
     if dense:
         best = _if_better(context, best, "round weights", detail, dense)

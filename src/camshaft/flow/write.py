@@ -30,6 +30,7 @@ from camshaft.formats import onnx
 from camshaft.ir import Graph
 from camshaft.results import Accuracy, Build, Io, Latency, Manifest, Step
 from camshaft.targets import Target
+from camshaft.tool import return_free_memory
 
 QDQ_FILE = "model.qdq.onnx"
 FALLBACKS_SHOWN = 12
@@ -62,8 +63,10 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
         build = context.compilers.build(choice.candidate, folder)
         build = choice.candidate.backend.export(result.graph, folder, build, feeds[:EXPORT_SAMPLES])
         profile = profile_build(job, choice, folder, build)
-        stored = onnx.write(backend.simulated(result.graph))
-        (folder / QDQ_FILE).write_bytes(stored.SerializeToString())
+        stored = backend.simulated(result.graph)
+        (folder / QDQ_FILE).write_bytes(onnx.write(stored).SerializeToString())
+    # Now, before the source's other runtime is opened again, as each holds a copy of the weights.
+    float_latency = _float_latency(job) if build.latency.source == "measured" else None
     header = io_header(build.io, build)
     build = _with_plugin_ports_apart(build, result.graph) if job.tail else build
     if recipe.no_fallback:
@@ -112,7 +115,7 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
         sound=shipped.sound,
         budgets=held,
         macs=result.graph.macs,
-        float_latency=_float_latency(job) if build.latency.source == "measured" else None,
+        float_latency=float_latency,
         precision=result.precision,
         accuracy=accuracy,
         search=choice.record(met=met, provable=not evaluator.doubts),
@@ -164,6 +167,7 @@ def _stored_target(target: Target, build: Build) -> dict[str, Any]:
 
 def _float_latency(job: Job) -> Latency:
     """So that a build which is slower than the source model cannot hide it."""
+    return_free_memory()
     shapes = {node.name: node.shape for node in job.source.graph.inputs}
     source, feeds = (
         Source(job.source.path, shapes, job.source.cut, timed=True),
