@@ -10,16 +10,18 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from camshaft.execute.host import onnx_session
+from tests import graphs_located
 
 OPSET = 20
 MOST_VALUES = 3000
 BLOCKS = []
+FIRST_LOCATED = 10**6  # from this seed on, half of the blocks are those of `graphs_located`
 
 
 def random_model(seed):
     """The model, and a function that gives the feeds of sample 0, 1, ..."""
     draft = Draft(seed)
-    length = draft.integer(4, 15)
+    length = draft.integer(4, 15) * (2 if seed >= FIRST_LOCATED else 1)
     while len(draft.nodes) < length:
         draft.grow()
     read = {name for node in draft.nodes for name in node.input}
@@ -41,6 +43,7 @@ class Draft:
     def __init__(self, seed):
         self.random = np.random.default_rng(seed)
         self.nodes, self.constants, self.inputs = [], [], []
+        self.blocks = BLOCKS + graphs_located.BLOCKS * (8 if seed >= FIRST_LOCATED else 0)
         self.values = {}  # what each block gives, on one sample
         shapes = [
             (1, 4, 4, 4),
@@ -115,7 +118,7 @@ class Draft:
     def grow(self):
         start = len(self.nodes)
         x = [*self.values][-1] if self.chance(0.75) else self.pick(*self.values)
-        draw, ranks = self.pick(*BLOCKS)
+        draw, ranks = self.pick(*self.blocks)
         made = draw(self, x) if len(self.shape(x)) in ranks else None
         if made:
             model = self.model(self.nodes[start:], self.values, [made])

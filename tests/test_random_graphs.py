@@ -20,10 +20,13 @@ from camshaft.ir import Graph, build, ops
 from camshaft.passes.legalize import legalize
 from camshaft.quantize import convert, scales, statistics
 from camshaft.targets import load_target
-from tests.graphs import random_model
+from tests.graphs import FIRST_LOCATED, random_model
 from tests.needs import need_extra
 
 SEEDS = range(*map(int, os.environ.get("CAMSHAFT_SEEDS", "24").split(":")))
+LOCATED = [
+    FIRST_LOCATED + seed for seed in SEEDS[: len(SEEDS) // 2]
+]  # TFLite lacks their operators
 ETHOS_U = ("ethos-u55-128", "ethos-u85-512")
 TARGETS = ("cpu", "sa8775p", *ETHOS_U)
 WIDTHS = ((8,), (16,), (8, 16))
@@ -99,7 +102,7 @@ def assert_alike(results, expected, share):
         assert abs(results[name] - wanted).mean() <= share * abs(wanted).mean(), name
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [*SEEDS, *LOCATED])
 def test_reading_and_simplifying_keep_the_function(seed):
     model, feeds, expected = source(seed)
     graph = onnx.read(model)
@@ -170,3 +173,13 @@ def test_the_compiled_artifact_agrees(seed, target, tmp_path):
     (results,) = backend.run_artifact(tmp_path, built, [stored])
     results = ports.decode(built.io.outputs, results, graph)
     assert_alike(results, expected, share=0 if backend.exact else 0.05)
+
+
+@in_turn(LOCATED, TARGETS)
+def test_located_operators_pass_every_stage(seed, target, tmp_path):
+    test_legalizing_and_writing_keep_the_function(seed, target)
+    test_quantizing_stays_near_float(seed, target)
+    test_qdq_keeps_every_bit(seed, target)
+    test_generated_c_gives_the_references_bits(seed, target)
+    if target == "sa8775p":
+        test_the_compiled_artifact_agrees(seed, target, tmp_path)

@@ -62,6 +62,7 @@ def operators(image=IMAGE):
         "arg_max": on(ops.ArgMax(), x),
         "softmax": on(ops.Softmax(), x),
         "layer_norm": on(ops.LayerNorm(2.0**-10), x),
+        "instance_norm": on(ops.InstanceNorm(2.0**-10), x),
         "reshape": build.reshape(x, (2 * image[1], -1)),
         "transpose": build.transpose(x, (2, 0, 3, 1)),
         "slice": build.take(build.take(x, 3, range(1, 8, 2)), 1, range(2, 5)),
@@ -103,6 +104,9 @@ def host_operators():
     updates = build.reshape(build.take(build.placeholder("z", IMAGE), 1, range(2)), (24, -1))
     for name in ("none", "add", "mul", "max", "min"):
         cases[f"scatter_{name}"] = on(ops.Scatter(name), rows, places, updates)
+    boxes, scores = build.reshape(x, (2, -1, 4)), build.placeholder("scores", (2, 3, 120))
+    cases["suppression"] = on(ops.NonMaxSuppression(20, 0.25, 2.0), boxes, scores)
+    cases["top_k_last"] = on(ops.TopK(3, 5), x)
     a = exact.cast(indices, plain("int32"))
     b = exact.apply("add", a.element.dtype, exact.apply("mul", a.element.dtype, a, a), 1)
     p, q = (exact.apply("less", a.element.dtype, a, bound) for bound in (2, -1))

@@ -107,7 +107,7 @@ def test_a_while_loop_is_unknown(limit):
 def test_tflite_operators_are_counted_and_a_bundle_keeps_the_count(tmp_path):
     m = Sketch()
     steps = {f"stride{axis}": 1 for axis in "DWH"}
-    m.op("CONV_3D", [m.input(1, 6, 6, 6, 4), m.values(3, 3, 3, 4, 5)], "Conv3D", padding=1, **steps)
+    m.op("CONV_3D", [m.input(1, 6, 6, 6, 4), m.input(3, 3, 3, 4, 5)], "Conv3D", padding=1, **steps)
     graph = tflite.read(m.save(tmp_path))
     assert graph.macs == 4**3 * 5 * 4 * 27
     assert workload(onnx.read(onnx.write(graph))) == workload(graph)

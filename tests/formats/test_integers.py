@@ -9,7 +9,7 @@ from camshaft.formats import onnx, tflite
 from camshaft.formats.tflite.runtime import LiteRt
 from camshaft.ir import exact, ops
 from camshaft.passes import simplify
-from tests.formats.onnx.making import parse, runtime_outputs
+from tests.formats.onnx.making import check, parse, runtime_outputs
 from tests.formats.tflite.sketch import RELU6, Sketch, opaque
 
 # Each gives `y` from `a` and `b`, of the same type.
@@ -76,9 +76,21 @@ def test_a_written_sum_keeps_every_bit_and_wraps(dtype, bits):
 
 
 def test_other_integer_operators_are_carried_whole():
-    model = parse("(int64[3,4] a) => (int64[3,4] y) { y = CumSum(a, axis) }", axis=1)
+    model = parse(
+        "(int64[3,4] a) => (int64[3,2] y) { y = MatMul(a, b) }", b=np.eye(4, 2, dtype=int)
+    )
     a = operands("int64", 42)["a"]
-    np.testing.assert_array_equal(reference.run(onnx.read(model), {"a": a})["y"], a.cumsum(axis=1))
+    np.testing.assert_array_equal(reference.run(onnx.read(model), {"a": a})["y"], a[:, :2])
+
+
+@pytest.mark.parametrize("reverse", [0, 1])
+@pytest.mark.parametrize("exclusive", [0, 1])
+@pytest.mark.parametrize(("dtype", "length"), [("int64", 7), ("float", 2100)])
+def test_a_running_sum_of_integers_or_of_a_long_row(dtype, length, exclusive, reverse):
+    text = f"""({dtype}[2,{length}] a) => ({dtype}[2,{length}] y) {{
+        y = CumSum<exclusive={exclusive}, reverse={reverse}>(a, axis) }}"""
+    a = np.random.default_rng(0).integers(-9, 9, (2, length))
+    check(parse(text, axis=1), {"a": a << 42 if dtype == "int64" else a.astype("f4")}, tolerance=0)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16"])

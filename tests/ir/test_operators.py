@@ -31,12 +31,12 @@ ACCELERATED, HOSTED = zoo.operators(), zoo.host_operators()
 ATTENTION = rewrite(zoo.graph_of({"attention": networks.attention(6, 2, 6)}), recognise_attention)
 CASES = ACCELERATED | HOSTED | dict(ATTENTION.outputs)  # which every back end is given decomposed
 NOT_COMPUTED = {"Constant", "Input", "Opaque"}
-NOT_IN_TFLITE = {"GatherElements", "GridSample", "Scatter", "TopK"}
+NOT_IN_TFLITE = {"GatherElements", "GridSample", "NonMaxSuppression", "Scatter"}
 LEFT_TO_THE_HOST = {  # of the accelerated cases
     "ethos-u65-512": "grid_sample grid_sample_nearest",
     "orin-dla": """arg_max atan ceil concat cos div elu exp floor grid_sample grid_sample_nearest
-        layer_norm log matmul max_pool_dilated mish pow reciprocal reduce_min round rsqrt select
-        sign sin softplus sqrt transpose""",
+        instance_norm layer_norm log matmul max_pool_dilated mish pow reciprocal reduce_min round
+        rsqrt select sign sin softplus sqrt transpose""",
     "sa8775p": "",
 }
 every_case = pytest.mark.parametrize("name", CASES)
@@ -150,7 +150,7 @@ def test_onnx_writes_it_and_reads_it_back(name):
 
 @every_case
 def test_tflite_writes_it_or_names_it(name):
-    if CASES[name].op.kind in NOT_IN_TFLITE:
+    if CASES[name].op.kind in NOT_IN_TFLITE or name in ("top_k", "top_k_indices"):
         with pytest.raises(InputError, match=f"{CASES[name].op.label}.* has no TFLite form"):
             tflite.write(zoo.graph_of({"out": CASES[name]}))
     else:

@@ -134,6 +134,7 @@ _LOWERINGS: tuple[tuple[type[ops.Op], Callable[[Node], bool], Lowering], ...] = 
     (ops.MatMul, _all_integer, matmul.lower),
     (ops.MatMul, plain.is_float, float_layers.matmul),
     (ops.MaxPool, _comparable, movement.max_pool),
+    (ops.NonMaxSuppression, plain.has_one_type, plain.suppress),
     (ops.Pad, _always, movement.pad),
     (ops.Reduce, _all_integer, arithmetic.reduce),
     (ops.Reduce, plain.is_reduction, plain.reduce),

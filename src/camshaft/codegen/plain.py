@@ -1,4 +1,4 @@
-"""Lowering elementwise arithmetic, reductions and TopK on float32 and on plain integers."""
+"""Lowering elementwise arithmetic, reductions and rankings on float32 and on plain integers."""
 
 from math import prod
 
@@ -103,6 +103,25 @@ def top_k(builder: Builder, node: Node, op: ops.TopK) -> None:
             builder.values[result] = indices
         else:
             movement.pick(builder, result, op.axis, indices, INDEX.dtype.itemsize)
+
+
+def suppress(builder: Builder, node: Node, op: ops.NonMaxSuppression) -> None:
+    boxes, scores = node.inputs
+    images, classes, count = scores.shape
+    builder.emit(
+        "suppress",
+        1,
+        x=builder.exact(boxes),
+        a=builder.exact(scores),
+        y=builder.result(node),
+        left=builder.scratch(4 * count),
+        images=images,
+        classes=classes,
+        count=count,
+        most=op.most,
+        iou=op.iou,
+        least_score=op.least_score,
+    )
 
 
 def _top_indices(builder: Builder, x: Node, axis: int, k: int, largest: bool) -> Ref:

@@ -21,6 +21,8 @@ def for_kernels(node: Node) -> Node | None:
     if isinstance(op, ops.GridSample) and node.inputs[1].element != FLOAT:
         node = node.on(node.inputs[0], build.as_type(node.inputs[1], FLOAT))
         return for_kernels(node) or node
+    if isinstance(op, ops.InstanceNorm) and integer.is_integer(node):
+        return op.as_layer_norm(node)
     on_integers = integer.is_integer(node) and integer.has_integer_form(op)
     if on_integers or (isinstance(op, ops.ArgMax) and is_activation(node.inputs[0])):
         return None
@@ -38,7 +40,8 @@ def for_kernels(node: Node) -> Node | None:
 
 def _has_own_type(op: ops.Op) -> bool:
     """Whether its results are indices or truth values, whatever its operands are."""
-    gives_indices = isinstance(op, ops.ArgMax) or (isinstance(op, ops.TopK) and op.output == 1)
+    gives_indices = isinstance(op, ops.ArgMax | ops.NonMaxSuppression)
+    gives_indices |= isinstance(op, ops.TopK) and op.output == 1
     return gives_indices or (isinstance(op, ops.Exact) and op.function in TESTS)
 
 
@@ -59,9 +62,9 @@ def _decomposed(node: Node) -> Node | None:
             return _mean(x, axes)
         case ops.Softmax():
             return node.op.decompose(node)
-        case ops.LayerNorm(epsilon):
-            centred = build.binary("sub", x, _mean(x, (x.rank - 1,)))
-            variance = _mean(build.binary("mul", centred, centred), (x.rank - 1,))
+        case ops.Norm(epsilon):
+            centred = build.binary("sub", x, _mean(x, node.op.axes))
+            variance = _mean(build.binary("mul", centred, centred), node.op.axes)
             spread = build.unary("sqrt", build.binary("add", variance, epsilon))
             return build.binary("div", centred, spread)
         case ops.AveragePool():

@@ -71,8 +71,11 @@ class Source:
         try:
             if self._is_tflite:
                 return dict(runtime.run(feeds))
-            names = list(self.graph.outputs)
-            return dict(zip(names, runtime.run(names, dict(feeds)), strict=True))
+            from camshaft.formats.onnx.detections import padded
+
+            outputs = self.graph.outputs
+            results = zip(outputs, runtime.run(list(outputs), dict(feeds)), strict=True)
+            return {name: padded(value, outputs[name].shape) for name, value in results}
         except Exception as error:
             raise self._refused(error) from error
 

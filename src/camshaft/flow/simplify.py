@@ -11,6 +11,7 @@ from camshaft.ir.attention import decompose_attention
 from camshaft.ir.trace import difference
 from camshaft.passes import GROUPS, separate_parts, split_outputs
 from camshaft.passes.offsets import add_offsets_last
+from camshaft.passes.rewrites.rewrite import everywhere
 from camshaft.quantize import masks
 from camshaft.quantize.complete import reopened
 from camshaft.quantize.transformer import has_stream, spread_outliers
@@ -52,7 +53,10 @@ def legalize_for(model: Model, backend: Backend) -> Checked:
     """Decomposes what the target lacks. Unlike values that we will quantize are computed apart."""
     job, graph = model.job, common_graph(model)
     parts = model.parts if job.calibrated and job.recipe.precision != "fp16" else ()
-    changed = split_outputs(legal(add_offsets_last(separate_parts(graph, parts), parts), backend))
+    changed = add_offsets_last(separate_parts(graph, parts), parts)
+    for rewrite in backend.rewrites:
+        changed = rewrite.apply(changed, everywhere) if rewrite.always else changed
+    changed = split_outputs(legal(changed, backend))
     if graph.quantized and job.calibrated and backend.target.rules.requantizes_weights:
         # Such a target cannot keep the model's bits anyway.
         changed = reopened(changed, partial(legal, backend=backend), backend.check_support)

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from camshaft.ir import Node, Window, build
+from camshaft.ir import Node, Window, build, exact
 from camshaft.ir.build import binary, reduce, unary
+
+LONGEST_SUM = 2048  # the matrix of a running sum grows with the square of this
 
 
 def above(a: Node, b: Node | float) -> Node:
@@ -62,6 +64,27 @@ def log_softmax(x: Node) -> Node:
 def tiled(x: Node, repeats: Sequence[int]) -> Node:
     for axis, (size, count) in enumerate(zip(x.shape, repeats, strict=True)):
         x = build.take(x, axis, np.tile(np.arange(size), count))
+    return x
+
+
+def running_sum(x: Node, axis: int, exclusive: bool, reverse: bool) -> Node:
+    """A product with a triangle of ones. Integers and long rows add ever further shifts instead."""
+    length, integers = x.shape[axis], exact.is_plain_integer(x.element)
+    if length <= LONGEST_SUM and not integers:
+        matrix = np.tri(length, k=-exclusive)
+        sums = build.dense(build.move_axis(x, axis, -1), matrix.T if reverse else matrix)
+        return build.move_axis(sums, -1, axis)
+
+    def shifted(y: Node, by: int) -> Node:
+        widths = [(by * (i == axis),) * 2 for i in range(y.rank)]
+        return build.take(
+            build.pad(y, widths), axis, range(2 * by, 2 * by + length) if reverse else range(length)
+        )
+
+    x = shifted(x, 1) if exclusive else x
+    for power in range((length - 1).bit_length()):
+        terms = x, shifted(x, 1 << power)
+        x = exact.apply("add", x.element.dtype, *terms) if integers else binary("add", *terms)
     return x
 
 

@@ -57,6 +57,7 @@ def _operator_fault(node: Node) -> str | None:
         if not masks or not all(is_plain_integer(x.element) for x in values):
             return "exact arithmetic is given what may have been rounded"
     keeps_integers = isinstance(op, ops.Exact | ops.Movement | ops.Indexing | ops.ArgMax)
+    keeps_integers |= isinstance(op, ops.NonMaxSuppression)
     if not keeps_integers and any(is_plain_integer(x.element) for x in (node, *values)):
         return "plain integers are given to arithmetic that rounds"
     if op.integer_form is ops.IntegerForm.RESCALES and integer.is_integer(node):

@@ -39,6 +39,11 @@ def by_decomposition(node: Node, op: ops.Op, _: Uses) -> Outcome:
     return op.decompose(node)
 
 
+@rule()
+def instance_norm_by_rows(node: Node, op: ops.InstanceNorm, _: Uses) -> Outcome:
+    return op.as_layer_norm(node)
+
+
 @rule(guard=in_floats)
 def softmax_in_parts(node: Node, op: ops.Softmax, _: Uses) -> Outcome:
     return op.decompose(node)
@@ -62,6 +67,6 @@ def reduce_in_steps(node: Node, op: ops.Reduce, _: Uses) -> Outcome:
     return binary(op.function if op.function in ("max", "min") else "add", *halves)
 
 
-RULES: tuple[Rule, ...] = (by_division, by_decomposition)
+RULES: tuple[Rule, ...] = (by_division, by_decomposition, instance_norm_by_rows)
 LAST_RULES: tuple[Rule, ...] = (reduce_in_steps, softmax_in_parts)
 """These cost accuracy, so reshaping and splitting are tried before them."""

@@ -113,9 +113,16 @@ def assign(
             low, high = joint_bounds(statistics, nodes)
             below, above = OVERSHOOTS * joint_overshoot(statistics, nodes)
             ends = min(low * HEADROOM, low - below), max(high * HEADROOM, high + above)
-            element = element_for(ends, bits, rules)
+            # Room beyond a clamp is of no use, and makes the clamp a step of its own.
+            clamps = [ops.clamp_of(x.op) for x in nodes if not _only_moves(x, nodes)]
+            lows, highs = zip(*clamps, (low, high), strict=True)
+            element = element_for((max(ends[0], min(lows)), min(ends[1], max(highs))), bits, rules)
         elements |= dict.fromkeys(group, element)
     return elements
+
+
+def _only_moves(node: Node, group: Collection[Node]) -> bool:
+    return isinstance(node.op, ops.Movement) and all(x in group for x in node.inputs)
 
 
 def keeps_scale(node: Node, rules: Rules) -> bool:
@@ -161,7 +168,19 @@ def _dictated(
             if kind == "Tanh" or (bits == 16 and rules.symmetric_16_bit):
                 return quantized(f"int{bits}", 2.0 ** (1 - bits))
             return quantized(f"int{bits}", 2.0**-bits, -(1 << bits - 1))
+    if bits == 16 and not integer.only_picks(node.op) and (grid := _grid_type(graph, node)):
+        return grid
     wanted = {x.element if isinstance(x.op, ops.Convert) else FLOAT for x in graph.readers[node]}
     if len(wanted) == 1 and (element := wanted.pop()).quantized and element.dtype == f"int{bits}":
         return element
     return None
+
+
+def _grid_type(graph: Graph, node: Node) -> Element | None:
+    """That of the one grid which a tensor becomes by moves alone. It is then rounded only once."""
+    reader, *others = graph.readers[node] or (None,)
+    if not reader or others or node in graph.outputs.values():
+        return None
+    if isinstance(reader.op, ops.GridSample) and node not in reader.data:
+        return reader.op.grid_type(reader.inputs[0].shape)
+    return _grid_type(graph, reader) if isinstance(reader.op, ops.Reshape | ops.Transpose) else None

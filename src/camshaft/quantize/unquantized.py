@@ -91,7 +91,7 @@ def _has_own_range(node: Node, unseen: set[Node]) -> bool:
         return node.inputs[0].element == exact.BOOL
     if isinstance(node.op, ops.Opaque):  # a look-up, which is only told where to look
         return node.inputs[0] not in unseen or node.inputs[0].element != FLOAT
-    return isinstance(node.op, ops.Softmax | ops.LayerNorm)
+    return isinstance(node.op, ops.Softmax | ops.Norm)
 
 
 def _scaling_outputs(graph: Graph, seen: Seen) -> set[Node]:
@@ -224,7 +224,7 @@ def _result_signs(node: Node, operands: list[Signs]) -> Signs:
     match op:
         case ops.Unary():
             return _unary_signs(op, signs)
-        case ops.Softmax() | ops.LayerNorm():
+        case ops.Softmax() | ops.Norm():
             return frozenset()
         case ops.Binary("max" | "min" as function):
             winner = np.inf if function == "max" else -np.inf

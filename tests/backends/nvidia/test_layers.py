@@ -40,6 +40,7 @@ ON_THE_GPU = {
     ),
     *("matmul", "max_pool_dilated", "mish", "pow", "reciprocal", "reduce_min", "round", "rsqrt"),
     *("select", "sign", "sin", "softplus", "sqrt", "grid_sample", "grid_sample_nearest"),
+    "instance_norm",
 }
 BEYOND_A_LIMIT = {
     "wide_dilation": zoo.conv(LARGE, dilation=(16, 20), pads=(16, 20, 16, 20)),

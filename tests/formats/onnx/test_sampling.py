@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from camshaft.execute.native import Native
+from camshaft.execute.source import Source
 from tests.formats.onnx.making import check, feeds_for, noise, parse, runtime_outputs, single
 
 
@@ -70,3 +71,33 @@ def test_deformable_convolution(attributes, groups, offset_groups, rows, extras)
 def test_a_convolution_over_a_volume(batch, kernel, attributes):
     weights = noise(6, 4 // attributes.get("group", 1), *kernel)
     check_in_c(single("Conv", (batch, 4, 6, 5, 7), weights, noise(6), **attributes))
+
+
+@pytest.mark.parametrize(
+    ("custom", "standard"),
+    [
+        (
+            "mmcv.MMCVDeformConv2d<stride=[1,1], padding=[1,0], dilation=[1,1]>(x, o, w)",
+            "DeformConv<pads=[1,0,1,0]>(x, w, o)",
+        ),
+        (
+            "mmdeploy.MMCVModulatedDeformConv2d<padding=[1,1,0,0], deform_groups=1>(x, o, m, w, b)",
+            "DeformConv<pads=[1,0,1,0]>(x, w, o, b, m)",
+        ),
+        (
+            "mmdeploy.grid_sampler<interpolation_mode=1, padding_mode=1, align_corners=1>(x, g)",
+            'GridSample<mode="nearest", padding_mode="border", align_corners=1>(x, g)',
+        ),
+    ],
+)
+def test_openmmlabs_operators_need_no_library(custom, standard, tmp_path):
+    constants = {"w": noise(4, 2, 3, 1), "b": noise(4), "m": noise(1, 3, 5, 6)}
+    constants |= {"o": noise(1, 6, 5, 6), "g": noise(1, 5, 6, 2)}
+    text = "(float[1,2,5,6] i) => (float[1,c,5,6] y) {{ x = Relu(i)  y = {} }}"
+    model = parse(text.format(custom), opset=11, **constants)
+    model.opset_import.add(domain=custom.partition(".")[0], version=1)
+    (path := tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    source, feeds = Source(path, {}), {"i": noise(1, 2, 5, 6)}
+    wanted = runtime_outputs(parse(text.format(standard), **constants), feeds)["y"]
+    for run in (source.run, Native(source.graph).run):
+        np.testing.assert_allclose(run(feeds)["y"], wanted, atol=1e-4)

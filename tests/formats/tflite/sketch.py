@@ -143,10 +143,10 @@ def assert_matches_litert(path, input_shapes=None, *, steps=0, share=1e-4, feeds
 def assert_keeps_the_invariants(node):
     assert node.sources or isinstance(node.op, ops.Convert)
     if integer.only_picks(node.op):
-        assert {x.element for x in node.inputs} == {node.element}
+        assert {x.element for x in node.data} == {node.element}
     elif isinstance(node.op, ops.Conv | ops.ConvTranspose) and node.element.quantized:
         x, weights, bias = (operand.element for operand in node.inputs)
         assert (weights.dtype, bias.dtype) == (np.int8, np.int32)
         np.testing.assert_array_equal(bias.scales(), x.scales() * weights.scales())
-    elif not isinstance(node.op, ops.Convert | ops.Opaque | ops.ArgMax | ops.Exact):
+    elif not isinstance(node.op, ops.Convert | ops.Opaque | ops.ArgMax | ops.Exact | ops.TopK):
         assert len({x.element.dtype for x in (node, *node.inputs)}) == 1

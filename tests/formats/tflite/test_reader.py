@@ -6,6 +6,7 @@ from flatbuffers import flexbuffers
 from camshaft.errors import InputError
 from camshaft.execute import reference
 from camshaft.formats.tflite import declared_inputs, read
+from camshaft.formats.tflite.runtime import LiteRt
 from camshaft.ir import Rounding, ops
 from tests.formats.tflite.sketch import Sketch, assert_matches_litert, opaque
 
@@ -161,7 +162,7 @@ def test_missing_and_repeated_names(tmp_path):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
-def test_other_operators_run_on_litert(dtype, tmp_path):
+def test_a_ranking_and_a_look_up_by_it_are_not_carried(dtype, tmp_path):
     model = Sketch(dtype)
     x = model.op("RELU", [model.input(3, 8)])
     best, where = model.op("TOPK_V2", [x, model.constant(2)], count=2, out={"like": x})
@@ -171,7 +172,33 @@ def test_other_operators_run_on_litert(dtype, tmp_path):
         model.op("GATHER", [model.values(8, 2, like=x), where], "Gather", out={"like": x}),
     ]
     graph = assert_matches_litert(model.save(tmp_path))
-    assert opaque(graph) == ["TOPK_V2", "TOPK_V2", "GATHER"]
+    assert opaque(graph) == []
+
+
+@pytest.mark.parametrize("name", ["NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"])
+def test_suppression_ends_in_zeros(name, tmp_path):
+    model, soft = Sketch(), name.endswith("5")
+    limits = [model.constant(x, "float32") for x in (0.2, 0.3, 0)[: 2 + soft]]
+    inputs = [model.input(40, 4), model.input(40), model.constant(30), *limits]
+    results = model.op(name, inputs, count=2 + soft)
+    for index in (results[0], results[-1]):
+        model[index].type = schema.TensorType.INT32
+    path = model.save(tmp_path)
+    graph, rng = read(path), np.random.default_rng(0)
+    feeds = {x.name: rng.random(x.shape, np.float32) for x in graph.inputs}
+    found = reference.run(graph, feeds)
+    for key, wanted in LiteRt(path.read_bytes()).run(feeds).items():
+        np.testing.assert_array_equal(found[key], wanted, strict=True)
+    assert opaque(graph) == []
+
+
+@pytest.mark.parametrize("padding", [0, 1])
+def test_a_convolution_over_a_volume(padding, tmp_path):
+    model = Sketch()
+    steps = {"strideD": 2, "strideH": 1, "strideW": 2, "padding": padding}
+    inputs = [model.input(2, 6, 5, 7, 4), model.values(3, 2, 3, 4, 5), model.values(5)]
+    model.op("CONV_3D", inputs, "Conv3D", **steps)
+    assert opaque(assert_matches_litert(model.save(tmp_path))) == []
 
 
 def test_an_operator_without_an_integer_form_keeps_its_numbers(tmp_path):

@@ -12,8 +12,8 @@ from camshaft.ir.ops import BINARY, REDUCTIONS, UNARY
 
 ALWAYS = ("Input", "Constant", "Reshape", "Convert")
 _PLAIN = (
-    "ArgMax AveragePool Bilinear Concat Conv ConvTranspose Gather GridSample LayerNorm MatMul "
-    "MaxPool Pad Select Slice Softmax Transpose Upsample"
+    "ArgMax AveragePool Bilinear Concat Conv ConvTranspose Gather GridSample InstanceNorm "
+    "LayerNorm MatMul MaxPool Pad Select Slice Softmax Transpose Upsample"
 )
 KINDS = sorted(
     {

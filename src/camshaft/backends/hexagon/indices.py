@@ -112,10 +112,19 @@ def _sampling_at_one_width(node: Node, op: ops.GridSample, _: Uses) -> Outcome:
     x, grid = node.inputs
     if not grid.element.quantized or grid.element.width < x.element.width:
         grid = build.as_type(grid, op.grid_type(x.shape))
+    grid = _converted_first(grid)
     if grid.element.width == x.element.width:
         return node.on(x, grid)
     wide = replace(node, inputs=(build.as_type(x, _wider(x)), grid), element=_wider(node))
     return build.convert(wide, node.element)
+
+
+def _converted_first(grid: Node) -> Node:
+    """The same bits. In a grid's own shape, a conversion would work on 2 channels of every 32."""
+    moved = grid.inputs[0] if isinstance(grid.op, ops.Convert) else grid
+    if moved is grid or not isinstance(moved.op, ops.Reshape | ops.Transpose):
+        return grid
+    return replace(moved, inputs=(_converted_first(grid.on(*moved.inputs)),), element=grid.element)
 
 
 def _wider(x: Node) -> Element:

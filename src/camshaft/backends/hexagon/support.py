@@ -14,7 +14,7 @@ _KINDS = (
     "Elu Erf Exp Floor Gather Gelu GeluTanh Hardsigmoid Hardswish LayerNorm LeakyRelu Log MatMul "
     "Max MaxPool Min Mish Mul Pad Pow Power Prelu Reciprocal ReduceMax ReduceMean ReduceMin "
     "ReduceSum Reshape Round Rsqrt Sigmoid Sign Silu Sin Slice Softmax Softplus Sqrt Sub Tanh "
-    "Transpose Upsample GatherElements GridSample Scatter Take TopK"
+    "Transpose Upsample GatherElements GridSample InstanceNorm Scatter Take TopK"
 )
 KINDS = frozenset(_KINDS.split())
 MAX_RANK = 5

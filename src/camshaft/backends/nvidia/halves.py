@@ -150,7 +150,7 @@ def _terms(node: Node) -> list[float]:
         weights, bias = (x.element.real(x.value) for x in node.inputs[1:])
         gain = np.sqrt(np.square(weights).sum(axis=(1, 2, 3))).max()
         return [_reach(node.inputs[0]) * gain, np.abs(bias).max()]
-    sums = ops.applies(node.op, "add", "sub") or isinstance(node.op, ops.LayerNorm)
+    sums = ops.applies(node.op, "add", "sub") or isinstance(node.op, ops.Norm)
     return list(map(_reach, node.inputs)) if sums else []
 
 

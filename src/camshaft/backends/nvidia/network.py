@@ -191,9 +191,10 @@ class _Parsed(Writer):
                     odd = add("Tanh", add("Mul", inner, site.number((2 / np.pi) ** 0.5)))
                 gate = add("Mul", add("Add", odd, site.number(1)), site.number(0.5))
                 return add("Mul", x, gate)
-            case ops.LayerNorm(epsilon):
+            case ops.Norm(epsilon):
                 gain, shift = (site.number(np.full(node.shape[-1], value)) for value in (1, 0))
-                return add("LayerNormalization", x, gain, shift, axis=-1, epsilon=float(epsilon))
+                axis = -1 if isinstance(op, ops.LayerNorm) else None
+                return add(f"{op.kind}alization", x, gain, shift, axis=axis, epsilon=float(epsilon))
         return super()._emit(site, *operands)
 
 

@@ -10,6 +10,7 @@
 #include "plain_ops.h"
 #include "float_gemm.h"
 #include "sampling.h"
+#include "suppression.h"
 
 static int call_host(const struct host *s, const struct call *call) {
     char *const *spaces = call->spaces;

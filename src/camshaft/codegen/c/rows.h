@@ -66,7 +66,10 @@ KERNEL(layer_norm) {
             int64_t sum = sum_of_row(x, s.count, item), squares = 0;
             for (int64_t i = 0; i < s.count; i++)
                 squares += load_value(x + i * item, item) * load_value(x + i * item, item);
-            float spread = (float)(s.count * squares - sum * sum) + (float)s.floor;
+            const int64_t mean = sum / s.count - (sum % s.count < 0), rest = sum - mean * s.count;
+            squares -= mean * (sum + rest);
+            float spread =
+                (float)((double)s.count * (double)squares - (double)(rest * rest)) + (float)s.floor;
             float factor = (float)s.unit / __builtin_sqrtf(spread > 1 ? spread : 1);
             for (int64_t i = 0; i < s.count; i += LANES) {
                 doubles centred =

@@ -259,6 +259,14 @@ struct scatter {
 /* Adds those totals, which are in `a`, to x. A task is one value. */
 struct add_totals { ref x, a, y; int64_t x_zero; double x_factor, a_factor; struct output output; };
 
+/* Exact. x holds the boxes and `a` the scores. `left` is room for `count` indices. It is one task,
+   as each class's rows follow those of the last. */
+struct suppress {
+    ref x, a, y, left;
+    int64_t images, classes, count, most;
+    double iou, least_score;
+};
+
 /* In float32. A window is `tap_count` runs of `depth` values, at the 64-bit offsets in `taps`; if
    `per_channel`, each channel has its own. Each value meets a row of the weights, which come in
    panels of two vectors. If `biased`, a panel starts with a row of biases. The nest runs over
@@ -307,7 +315,8 @@ struct host { ref x, y, offsets; int64_t node, count; };
     LARGE(FLOAT_GEMM, float_gemm) \
     LARGE(GRID_SAMPLE, grid_sample) \
     LARGE(SCATTER, scatter) \
-    SMALL(ADD_TOTALS, add_totals)
+    SMALL(ADD_TOTALS, add_totals) \
+    LARGE(SUPPRESS, suppress)
 
 #define KERNEL_ID(id, name) id,
 enum kernel { KERNELS(KERNEL_ID, KERNEL_ID) HOST };

@@ -7,11 +7,11 @@ import onnx
 
 from camshaft.errors import InputError
 from camshaft.formats import inputs
-from camshaft.formats.onnx import floats, protos, qonnx, sizes, source
+from camshaft.formats.onnx import floats, mmcv, protos, qonnx, sizes, source
 
 
 def prepared(model: onnx.ModelProto, cut: Sequence[str] = ()) -> onnx.ModelProto:
-    """The model without functions, BF16 or QONNX, and ended at `cut`. The given one is kept."""
+    """The model without functions, BF16, QONNX or MMCV, ended at `cut`. The given one is kept."""
     sizes.check_structure(model)
     result = source.inline_functions(model)
     if not cut and not _is_dialect(result):
@@ -23,7 +23,7 @@ def prepared(model: onnx.ModelProto, cut: Sequence[str] = ()) -> onnx.ModelProto
         end_at(result.graph, cut)
     floats.widen_bfloat16(result.graph)
     qonnx.as_qdq(result)
-    return result
+    return mmcv.as_standard(result)
 
 
 def runnable(path: Path, cut: Sequence[str] = ()) -> str | bytes:
@@ -72,4 +72,5 @@ def _names(node: onnx.NodeProto) -> Iterator[str]:
 
 
 def _is_dialect(model: onnx.ModelProto) -> bool:
-    return floats.has_bfloat16(model.graph) or any(map(qonnx.is_quantizer, model.graph.node))
+    foreign = (qonnx.is_quantizer(x) or mmcv.has_standard_form(x) for x in model.graph.node)
+    return floats.has_bfloat16(model.graph) or any(foreign)

@@ -17,6 +17,7 @@ from camshaft.formats import qdq
 from camshaft.formats.inputs import MALFORMED
 from camshaft.formats.onnx import control_flow, floats, protos, runtime, sizes, source
 from camshaft.formats.onnx.call import LOWERINGS, NoFormError, OnnxCall, Result
+from camshaft.formats.onnx.detections import Detections
 from camshaft.formats.onnx.lower import KEEP_CONSTANTS, MOVE_ONLY, input_element, integers
 from camshaft.formats.onnx.prepare import prepared
 from camshaft.formats.onnx.runtime import name_of, title
@@ -59,6 +60,7 @@ def _read(model: onnx.ModelProto, input_shapes: Mapping[str, Shape]) -> Graph:
     for entry, value in zip(model.graph.output, reader.graph(model.graph, scope), strict=True):
         if isinstance(value, tuple) or 0 in value.shape:
             raise InputError(f"Output '{entry.name}' is a sequence or empty. Export without it.")
+        value = reader.detections.output(entry.name, value)
         if not entry.type.tensor_type.elem_type:
             entry = helper.make_value_info(entry.name, type_of(value))
         (outputs[entry.name],) = reader.with_provenance(
@@ -75,6 +77,7 @@ class _Reader:
     named: set[Node] = field(default_factory=set)
     within: str | None = None
     grown_values: int = 0
+    detections: Detections = field(default_factory=Detections)
 
     def graph(self, graph: onnx.GraphProto, outer: Scope) -> list[Value | Values]:
         weights = {tensor.name: Known(protos.array_of(tensor)) for tensor in graph.initializer}
@@ -90,7 +93,11 @@ class _Reader:
             results = self.node(node, scope, tuple(name in wanted for name in node.output))
             if missing := wanted.intersection(node.output) - results.keys():
                 raise InputError(f"{title(node)} cannot give its output '{missing.pop()}'.")
-            computed = {name: x for name, x in results.items() if isinstance(x, Computed)}
+            computed = {
+                name: self.detections.follow(node, scope, name, x)
+                for name, x in results.items()
+                if isinstance(x, Computed)
+            }
             for tensor in computed.values():
                 limits.check_tensor(title(node), tensor.shape)
             named = self.with_provenance(
@@ -120,6 +127,7 @@ class _Reader:
         if schema and not schema.min_input <= len(node.input) <= schema.max_input:
             raise InputError(f"{title(node)} has the wrong number of inputs. Export it again.")
         operands = {name: scope[name] for name in protos.reads(node)}
+        self.detections.check(node, operands)
         tensors = {name: x for name, x in operands.items() if not isinstance(x, tuple)}
         only_tensors = len(tensors) == len(operands)
         floats.refuse_small_floats(node, tensors)

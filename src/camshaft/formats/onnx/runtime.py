@@ -66,13 +66,13 @@ def opaque(
     fed = {name: value for name, value in operands.items() if isinstance(value, Computed)}
     model = _alone(node, operands, opsets)
     if node.op_type in SIZED_BY_DATA or _sized_by_operands(model, opsets):
-        raise _sized_by_data(node)
+        raise sized_by_data(node)
     first, *others = _trials(model, fed)
     if not all(isinstance(x, np.ndarray) and is_plain(x.dtype) for x in first):
         raise InputError(f"{title(node)} does not give plain tensors. Export the model without it.")
     shapes = [x.shape for x in first]
     if any(0 in shape for shape in shapes) or any([x.shape for x in y] != shapes for y in others):
-        raise _sized_by_data(node)
+        raise sized_by_data(node)
     for entry, result in zip(model.graph.output, first, strict=True):
         entry.type.CopyFrom(type_of(Known(result)))
     data, workload = model.SerializeToString(), count(model)
@@ -198,7 +198,7 @@ def _cannot_run(node: onnx.NodeProto, error: Exception) -> InputError:
     )
 
 
-def _sized_by_data(node: onnx.NodeProto) -> InputError:
+def sized_by_data(node: onnx.NodeProto) -> InputError:
     return InputError(
         f"{title(node)} gives a result whose size depends on the data, and an accelerator needs "
         "fixed sizes. End the model before it with --cut, and do the rest after it has run."

@@ -116,7 +116,7 @@ class Writer:
 
     def _order(self, node: Node) -> Order:
         """The order of the operands' axes: where there is a choice, that which moves least."""
-        if isinstance(node.op, ops.SPATIAL | ops.GridSample):
+        if isinstance(node.op, ops.SPATIAL | ops.GridSample | ops.InstanceNorm):
             return build.TO_NCHW
         if isinstance(node.op, writer_ops.FIXED_AXES):
             return _own(node.inputs[0])

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
+from onnx import numpy_helper
 
 from camshaft.formats.onnx.functions import BINARY_OPERATORS, UNARY, UNARY_OPERATORS
 from camshaft.formats.onnx.writer_draft import Draft
@@ -14,7 +15,7 @@ T = TypeVar("T")
 
 ROUNDS_ONCE_KEY = "camshaft.rounds_once"
 
-FIXED_AXES = (ops.MatMul, ops.LayerNorm, ops.Reshape, ops.Indexing)
+FIXED_AXES = (ops.MatMul, ops.LayerNorm, ops.Reshape, ops.Indexing, ops.NonMaxSuppression)
 """These need the axes in the node's own order. The spatial ones need NCHW; the rest take any."""
 
 _EXACT = {
@@ -157,15 +158,27 @@ def _softmax(site: Site, op: ops.Softmax, x: str) -> str:
     return site.draft.add("Softmax", x, axis=site.axis(site.node.rank - 1))
 
 
-def _layer_norm(site: Site, op: ops.LayerNorm, x: str) -> str:
+def _unit_gain(site: Site) -> str:
     """ONNX demands a gain, and an integer node needs it quantized: 128 steps of 1/128 are 1."""
     ones = np.ones(site.node.shape[-1])
     if integer.is_integer(site.node):
-        element = quantized(np.uint8, 1 / 128)
-        gain = site.draft.weights(ones * 128, element)
-    else:
-        gain = site.number(ones)
+        return site.draft.weights(ones * 128, quantized(np.uint8, 1 / 128))
+    return site.number(ones)
+
+
+def _layer_norm(site: Site, op: ops.LayerNorm, x: str) -> str:
+    gain = _unit_gain(site)
     return site.draft.add("LayerNormalization", x, gain, axis=-1, epsilon=float(op.epsilon))
+
+
+def _instance_norm(site: Site, op: ops.InstanceNorm, x: str) -> str:
+    zeros, source = np.zeros(site.node.shape[-1]), site.node.inputs[0].element
+    if integer.is_integer(site.node):
+        shift = site.draft.weights(zeros, quantized(np.int32, source.tensor_scale / 128))
+    else:
+        shift = site.number(zeros)
+    gain = _unit_gain(site)
+    return site.draft.add("InstanceNormalization", x, gain, shift, epsilon=float(op.epsilon))
 
 
 def _reshape(site: Site, op: ops.Reshape, x: str) -> str:
@@ -214,6 +227,17 @@ def _scatter(site: Site, op: ops.Scatter, x: str, indices: str, updates: str) ->
     return add("ScatterElements", x, indices, updates, reduction=reduction)
 
 
+def _suppression(site: Site, op: ops.NonMaxSuppression, boxes: str, scores: str) -> str:
+    """ONNX gives only the rows that it finds, so they are padded and cut to the fixed size."""
+    add, constant, shape = site.draft.add, site.draft.constant, site.node.shape
+    limits = [op.iou] if op.least_score == -np.inf else [op.iou, op.least_score]
+    settings = constant([op.most]), *(constant([limit], np.float32) for limit in limits)
+    found = add("NonMaxSuppression", boxes, scores, *settings)
+    minus_one = numpy_helper.from_array(np.array([-1]))
+    filled = add("Concat", found, add("ConstantOfShape", constant(shape), value=minus_one), axis=0)
+    return site.draft.cast(add("Slice", filled, constant([0]), constant(shape[:1])), np.int32)
+
+
 def _pad(site: Site, op: ops.Pad, x: str) -> str:
     widths = site.draft.constant(np.transpose(site.ordered(op.widths)).ravel())
     return site.draft.add("Pad", x, widths, *([site.number(op.value)] if op.value else []))
@@ -246,9 +270,11 @@ _EMITTERS: dict[type[ops.Op], Callable[..., str]] = {
     ops.Gather: _gather,
     ops.GatherElements: lambda site, op, *xs: site.draft.add("GatherElements", *xs, axis=op.axis),
     ops.GridSample: _grid_sample,
+    ops.InstanceNorm: _instance_norm,
     ops.LayerNorm: _layer_norm,
     ops.MatMul: lambda site, op, a, b: site.draft.add("MatMul", a, b),
     ops.MaxPool: _max_pool,
+    ops.NonMaxSuppression: _suppression,
     ops.Pad: _pad,
     ops.Reduce: _reduce,
     ops.Reshape: _reshape,

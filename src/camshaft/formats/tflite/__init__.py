@@ -2,6 +2,7 @@
 
 # Importing these fills OPERATORS.
 from camshaft.formats.tflite import (  # noqa: F401
+    lower_indexing,
     lower_layers,
     lower_math,
     lower_movement,

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from camshaft.formats.formulas import stacked_planes
 from camshaft.formats.tflite.call import TfliteCall, clipped, lowers, require
 from camshaft.ir import Node, Shape, Window, build, ops, quantized
 from camshaft.ir.window import Pair
@@ -47,6 +48,21 @@ def _conv(call: TfliteCall) -> Node:
 @lowers("DEPTHWISE_CONV_2D")
 def _depthwise(call: TfliteCall) -> Node:
     return _convolve(call, call.x(), call.weights(1, (3, 1, 2, 0)))
+
+
+@lowers("CONV_3D")
+def _conv_volume(call: TfliteCall) -> Node:
+    x, weights = call.real(), call.real_values(1)  # [depth, height, width, in, out]
+    steps = (call.option("strideD"), 1), (call.option("dilationDFactor", 1), 1)
+    planes = Window((len(weights), 1), *steps)
+    images = stacked_planes(
+        x, planes.same(x.shape[1:3]) if call.option("padding") == SAME else planes
+    )
+    side_by_side = weights.transpose(4, 1, 2, 0, 3).reshape(
+        -1, *weights.shape[1:3], images.shape[3]
+    )
+    result = _convolve(call, images, build.constant(side_by_side))
+    return build.reshape(result, (x.shape[0], -1, *result.shape[1:]))
 
 
 def _spread(call: TfliteCall, x: Node, window: Window, size: Shape, bias_index: int) -> Node:

@@ -6,10 +6,11 @@ from math import prod
 
 import numpy as np
 
+from camshaft.formats import indexing
 from camshaft.formats.formulas import tiled
 from camshaft.formats.tflite.call import TfliteCall, clipped, lowers, require
 from camshaft.formats.tflite.flatbuffer import dtype_of, listed
-from camshaft.ir import Array, Node, build
+from camshaft.ir import Array, Node, build, ops
 
 
 @lowers("SHAPE", "RANK")
@@ -148,14 +149,19 @@ def _strided_slice(call: TfliteCall) -> Node:
 @lowers("GATHER")
 def _gather(call: TfliteCall) -> Node:
     require(not call.option("batchDims"), "it has batch dimensions")
-    indices, x = call.stored(1), call.like_output()
+    x = call.like_output()
     axis = call.option("axis") % x.rank
+    if not call.is_constant(1):
+        return build.apply(ops.Take(axis), x, indexing.as_indices(call.integers(1)))
+    indices = call.stored(1)
     picked = build.take(x, axis, indices.ravel())
     return build.reshape(picked, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
 
 @lowers("GATHER_ND")
 def _gather_nd(call: TfliteCall) -> Node:
+    if not call.is_constant(1):
+        return indexing.gather_nd(call.like_output(), call.integers(1))
     indices, x = call.stored(1), call.like_output()
     depth = indices.shape[-1]
     rows = np.ravel_multi_index(tuple(indices.reshape(-1, depth).T), x.shape[:depth])

@@ -1,6 +1,6 @@
 """A TFLite flatbuffer in the making: tensors, buffers and operators."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from typing import Any
@@ -37,6 +37,7 @@ class File:
 
     def __init__(self) -> None:
         self.stem = ""
+        self.results: dict[Hashable, list[Handle]] = {}  # of an operator with several, by its call
         self.tensors: list[Any] = []
         self._buffers: list[Any] = [schema.BufferT()]
         self._contents: dict[bytes, int] = {}
@@ -76,6 +77,12 @@ class File:
             entry.builtinOptionsType = getattr(schema.BuiltinOptions, table)
             entry.builtinOptions = getattr(schema, f"{table}T")(**options)
         self._operators.append(entry)
+        return output
+
+    def further_output(self, shape: Shape, element: Element) -> Handle:
+        """Gives the last operator one more."""
+        output = self.tensor(shape, element)
+        self._operators[-1].outputs.append(output.index)
         return output
 
     def inline(self, content: bytes, inputs: Sequence[Handle]) -> list[int]:

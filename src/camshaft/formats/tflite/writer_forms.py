@@ -38,7 +38,7 @@ def is_same(window: Window, shape: Shape) -> bool:
 def float_reason(node: Node) -> str | None:
     """Why LiteRT has no integer operators for a quantized node, or None where it has."""
     op, elements = node.op, [x.element for x in (node, *node.inputs)]
-    if isinstance(op, ops.LayerNorm) or not integer.has_integer_form(op):
+    if isinstance(op, ops.Norm) or not integer.has_integer_form(op):
         return f"TFLite has no integer {op.label}"
     if any(element.dtype == "i2" and element.zero_point for element in elements):
         exempt = isinstance(op, ops.Convert | ops.Unary | ops.Movement)
@@ -71,7 +71,7 @@ def decomposed(node: Node) -> Node | None:
             return build.convert(replace(node, element=x.element), node.element)
         if ops.applies(op, "prelu") and (node.element.width > 8 or x.shape != node.shape):
             return _prelu(node)
-    elif isinstance(op, ops.LayerNorm):
+    elif isinstance(op, ops.Norm):
         return op.decompose(node)
     elif isinstance(op, ops.Unary):
         return _float_function(node, op)

@@ -263,6 +263,15 @@ def _take(file: File, node: Node, op: ops.Take, x: Handle, indices: Handle) -> H
     return _emit(file, node, "GATHER", x, indices, axis=op.axis)
 
 
+def _top_k(file: File, node: Node, op: ops.TopK, x: Handle) -> Handle:
+    if not op.largest or op.axis < node.rank - 1:
+        raise NotImplementedError("TFLite finds only the largest, along the last axis")
+    if node.call not in file.results:
+        values = file.operator("TOPK_V2", [x, file.constant(op.k)], node.shape, x.element)
+        file.results[node.call] = [values, file.further_output(node.shape, INDEX)]
+    return file.results[node.call][op.output]
+
+
 def _resize(file: File, node: Node, op: ops.Upsample | ops.Bilinear, x: Handle) -> Handle:
     size = file.constant(node.shape[1:3])
     if isinstance(op, ops.Upsample):
@@ -297,6 +306,7 @@ WRITERS: dict[type[ops.Op], Callable[..., Handle]] = {
     ops.Slice: lambda file, node, op, x: _sliced(file, x, op.ranges),
     ops.Softmax: lambda file, node, op, x: _emit(file, node, "SOFTMAX", x, beta=1.0),
     ops.Take: _take,
+    ops.TopK: _top_k,
     ops.Transpose: lambda file, node, op, x: _emit(
         file, node, "TRANSPOSE", x, file.constant(op.perm)
     ),

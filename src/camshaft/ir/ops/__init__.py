@@ -43,8 +43,9 @@ from camshaft.ir.ops.layers import Conv, ConvTranspose, MatMul
 from camshaft.ir.ops.leaves import Constant, Input
 from camshaft.ir.ops.movement import Concat, Gather, Movement, Pad, Reshape, Slice, Transpose
 from camshaft.ir.ops.opaque import Opaque
-from camshaft.ir.ops.reductions import ArgMax, LayerNorm, Reduce, Softmax
+from camshaft.ir.ops.reductions import ArgMax, InstanceNorm, LayerNorm, Norm, Reduce, Softmax
 from camshaft.ir.ops.sampling import GridSample
 from camshaft.ir.ops.spatial import AveragePool, Bilinear, MaxPool, Upsample
+from camshaft.ir.ops.suppression import NonMaxSuppression
 
 SPATIAL: TypeAlias = Conv | ConvTranspose | MaxPool | AveragePool | Upsample | Bilinear

@@ -1,5 +1,6 @@
 """The operators that read whole axes: reductions, and normalisations of the last axis."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from camshaft.ir import fixed_point, integer, litert_unary
-from camshaft.ir.build import binary, reduce, unary
+from camshaft.ir.build import apply, binary, move_axis, reduce, reshape, unary
 from camshaft.ir.graph import Node
 from camshaft.ir.integer import F32, rescale
 from camshaft.ir.ops.base import Coupling, Halo, IntegerForm, VectorOp, Work, channelwise
@@ -144,35 +145,74 @@ class Softmax(Rowwise):
 
 
 @dataclass(frozen=True)
-class LayerNorm(Rowwise):
-    """(x - mean) / sqrt(variance + epsilon) along the last axis. Gain and shift are other nodes."""
+class Norm(VectorOp):
+    """(x - mean) / sqrt(variance + epsilon) over `axes`. Gain and shift are other nodes."""
 
     epsilon: float
 
     integer_form = IntegerForm.RESCALES
     work = Work.LAYER_NORM
 
+    @property
+    @abstractmethod
+    def axes(self) -> tuple[int, ...]: ...
+
     def evaluate(self, *inputs: Array) -> Array:
         (x,) = inputs
-        centred = x - x.mean(axis=-1, keepdims=True)
-        return np.asarray(centred / np.sqrt(x.var(axis=-1, keepdims=True) + self.epsilon))
+        centred = x - x.mean(self.axes, keepdims=True)
+        return np.asarray(centred / np.sqrt(x.var(self.axes, keepdims=True) + self.epsilon))
 
     def steps(self, node: Node, rounding: Rounding, *centred: Array) -> Array:
-        """With n values in a row: (n x - sum) / sqrt(n sum of squares - sum^2 + n^2 epsilon)."""
-        (x,), count = centred, node.shape[-1]
-        total = x.sum(axis=-1, keepdims=True)
-        spread = count * (x * x).sum(axis=-1, keepdims=True) - total * total
+        """With n values: (n x - sum) / sqrt(n sum of squares - sum^2 + n^2 epsilon).
+
+        The whole part of the mean is taken off first, and n times the squares need not fit int64.
+        """
+        (x,), count = centred, prod(node.shape[axis] for axis in self.axes)
+        x = x - x.sum(self.axes, keepdims=True) // count
+        total = x.sum(self.axes, keepdims=True)
+        spread = float(count) * (x * x).sum(self.axes, keepdims=True) - total * total
         floor = F32(self.epsilon * (count / node.inputs[0].element.tensor_scale) ** 2)
         root = np.sqrt(np.maximum(spread.astype(F32) + floor, F32(1)))
         return rescale(count * x - total, F32(1 / node.element.tensor_scale) / root, Rounding.FLOAT)
 
     def gradient(self, index: int, gradient: Array, y: Array, inputs: Sequence[Array]) -> Any:
-        along = (gradient * y).mean(-1, keepdims=True)
-        kept = gradient - gradient.mean(-1, keepdims=True) - y * along
-        return kept / np.sqrt(inputs[0].var(-1, keepdims=True) + self.epsilon)
+        along = (gradient * y).mean(self.axes, keepdims=True)
+        kept = gradient - gradient.mean(self.axes, keepdims=True) - y * along
+        return kept / np.sqrt(inputs[0].var(self.axes, keepdims=True) + self.epsilon)
 
     def decompose(self, node: Node) -> Node:
         (x,) = node.inputs
-        centred = binary("sub", x, reduce("mean", x, [-1]))
-        variance = reduce("mean", binary("mul", centred, centred), [-1])
+        centred = binary("sub", x, reduce("mean", x, self.axes))
+        variance = reduce("mean", binary("mul", centred, centred), self.axes)
         return binary("mul", centred, unary("rsqrt", binary("add", variance, self.epsilon)))
+
+
+@dataclass(frozen=True)
+class LayerNorm(Norm, Rowwise):
+    """Along the last axis."""
+
+    axes = (-1,)
+
+
+@dataclass(frozen=True)
+class InstanceNorm(Norm):
+    """Over the pixels of each channel of an NHWC image."""
+
+    axes = (1, 2)
+
+    def shape(self, *inputs: Shape) -> Shape:
+        self.require(len(inputs[0]) == 4, inputs)
+        return inputs[0]
+
+    def coupling(self, node: Node) -> Coupling:
+        return channelwise(node)
+
+    def halo(self, node: Node, axis: int) -> Halo | None:
+        return None if axis in self.axes else Halo(axis, axis)
+
+    def as_layer_norm(self, node: Node) -> Node:
+        """The same bits, with each channel's pixels in a row."""
+        (x,) = node.inputs
+        rows = move_axis(reshape(x, (x.shape[0], -1, x.shape[3])), 1, 2)
+        normal = apply(LayerNorm(self.epsilon), rows, element=node.element)
+        return reshape(move_axis(normal, 1, 2), node.shape)

@@ -19,7 +19,8 @@ class Rewrite:
 
     An `exact` one is given the quantized graph, and keeps every integer of its outputs. Any other
     is given the float graph, and keeps its function. Those with one name are alternatives. Only one
-    that `uses_host` may add to the host's work.
+    that `uses_host` may add to the host's work. One without which the compiler takes minutes is
+    `always` applied, as the model is legalized.
     """
 
     name: str
@@ -30,6 +31,7 @@ class Rewrite:
         None  # what it changes, if it is slow to apply
     )
     uses_host: bool = False
+    always: bool = False
 
     def __post_init__(self) -> None:
         run = self.apply.run if isinstance(self.apply, Pass) else self.apply

@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from camshaft.formats.formulas import running_sum
 from camshaft.formats.integers import Integers
 from camshaft.formats.onnx.call import NoFormError, OnnxCall, axis_of
+from camshaft.formats.onnx.lower.linear import running_sum_settings
 from camshaft.formats.onnx.values import BOOL, Computed, Known, Value, integers_of
-from camshaft.ir import Node, build, exact
+from camshaft.ir import Node, build, exact, plain
 
 OF_MANY = {"Add": "add", "Sub": "sub", "Mul": "mul", "Div": "div", "Max": "max", "Min": "min"}
 OF_ALL = {"Abs": "abs", "Neg": "neg", "Relu": "relu", "Sign": "sign", "Where": "select"}
@@ -22,12 +24,12 @@ TESTS = {
 }
 REDUCTIONS = {"ReduceMax": "max", "ReduceMean": "mean", "ReduceMin": "min", "ReduceSum": "sum"}
 CARRIED = frozenset(
-    {"ArgMax", "ArgMin", "CumSum", "Einsum", "Erf", "Gemm", "MatMul", "PRelu", "Pow", "ReduceL1"}
+    {"ArgMax", "ArgMin", "Einsum", "Erf", "Gemm", "MatMul", "PRelu", "Pow", "ReduceL1"}
     | {"ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceProd", "ReduceSumSquare"}
 )
 """The rest of those that take integers, and whose lowerings work in float."""
 
-_OWN = {*OF_MANY, *OF_ALL, *TESTS, *REDUCTIONS, "Clip", "Mod", "Trilu"}
+_OWN = {*OF_MANY, *OF_ALL, *TESTS, *REDUCTIONS, "Clip", "CumSum", "Mod", "Trilu"}
 
 
 def applies(call: OnnxCall) -> bool:
@@ -72,6 +74,8 @@ def _computed(call: OnnxCall, integers: Integers) -> Node | None:
             axes = list(range(x.rank))
         return integers.reduce(REDUCTIONS[name], x, axes, call.get("keepdims", 1))
     match name:
+        case "CumSum":
+            return running_sum(exact.cast(x, plain(integers.dtype)), *running_sum_settings(call))
         case "Mod":
             function = "fmod" if call.get("fmod", 0) else "mod"
             return integers.apply(function, x, integers_of(call.value(1)))

@@ -4,12 +4,11 @@ from math import prod
 
 import numpy as np
 
+from camshaft.formats import formulas
 from camshaft.formats.onnx.call import NoFormError, OnnxCall, axis_of, lowers
 from camshaft.formats.onnx.lower.movement import reshaped
 from camshaft.formats.onnx.values import Computed, Known, Value
 from camshaft.ir import Node, build, ops
-
-LONGEST_SUM = 2048  # the matrix of a running sum grows with the square of this
 
 
 def dense(x: Node, matrix: Known, bias: Known | None = None) -> Node:
@@ -79,13 +78,12 @@ def scaled(x: Node, factor: float) -> Node:
 
 @lowers("CumSum")
 def _cumulative_sum(call: OnnxCall) -> Node:
-    x = call.node()
-    axis = axis_of(int(call.number(1, "axis")), x.rank)
-    if x.shape[axis] > LONGEST_SUM:
-        raise NoFormError(f"it runs over more than {LONGEST_SUM} values")
-    matrix = np.tri(x.shape[axis], k=-call.get("exclusive", 0))
-    sums = build.dense(build.move_axis(x, axis, -1), matrix.T if call.get("reverse", 0) else matrix)
-    return build.move_axis(sums, -1, axis)
+    return formulas.running_sum(call.node(), *running_sum_settings(call))
+
+
+def running_sum_settings(call: OnnxCall) -> tuple[int, bool, bool]:
+    axis = axis_of(int(call.number(1, "axis")), len(call.value().shape))
+    return axis, bool(call.get("exclusive", 0)), bool(call.get("reverse", 0))
 
 
 def _subscripts(call: OnnxCall) -> tuple[list[str], str]:

@@ -129,7 +129,12 @@ def _batch_norm(call: OnnxCall) -> Node:
 def _group_norm(call: OnnxCall) -> Node:
     x = call.node()
     groups = call.get("num_groups", x.shape[1])
-    normal = _standardized(x, (x.shape[0], groups), call.get("epsilon", 1e-5))
+    epsilon = call.get("epsilon", 1e-5)
+    if x.rank == 4 and groups == x.shape[1]:
+        normal = build.apply(ops.InstanceNorm(epsilon), build.transpose(x, build.TO_NHWC))
+        normal = build.transpose(normal, build.TO_NCHW)
+    else:
+        normal = _standardized(x, (x.shape[0], groups), epsilon)
     if call.value(1).shape != x.shape[1:2]:  # before opset 21, a gain for each group
         normal = build.reshape(normal, (x.shape[0], groups, -1))
     gain, shift = (_per_channel(value, normal) for value in call.values[1:])
