@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.signal import lfilter
 
 from camshaft.data import draws, drop
 
@@ -58,3 +59,14 @@ def test_bounds_lie_about_the_estimate(losses):
     resampled = drop.from_resamples(total, draws(len(values)) @ values, len(values))
     for found in (drop.from_noise(values), drop.from_count(total, 0.5), resampled):
         assert found.low - 1e-9 <= found.drop <= found.high + 1e-9
+
+
+def test_blocks_keep_the_confidence_where_a_frames_loss_follows_the_last():
+    steps = np.random.default_rng(0).normal(size=(300, 400))
+    clips = lfilter([1], [1, -0.9], steps)[:, 100:]  # whose true mean is 0
+
+    def covered(blocks):
+        counts, count = draws(blocks)[:200] / 300, blocks[-1] + 1
+        return np.mean([drop.from_resamples(x.mean(), counts @ x, count).high > 0 for x in clips])
+
+    assert covered(np.arange(300)) < 0.7 < 0.82 < covered(np.arange(300) // 30)

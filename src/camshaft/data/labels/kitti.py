@@ -53,7 +53,7 @@ class Centres:
 
 
 def is_calibration(file: Path) -> bool:
-    return "calib" in file.stem.lower() or file.parent.name.lower() == "calib"
+    return file.stem.lower().endswith("_calib") or file.parent.name.lower() == "calib"
 
 
 def is_kitti(file: Path) -> bool | None:
