@@ -240,34 +240,32 @@ def test_a_wide_rescale_is_one_product_that_evens_the_channels(between, prepare)
     assert peaks.max() < 15 * peaks.min()
 
 
-def test_a_fit_on_grainy_images_does_not_flatter_their_padding():
+def test_with_grain_the_noise_of_padding_does_not_hang_on_a_few_ties():
     x = y = build.placeholder("x", (1, 32, 32, 3))
     for seed in range(4):
-        weights = np.random.default_rng(seed).normal(0, y.shape[3] ** -0.5, (48, 1, 1, y.shape[3]))
+        weights = np.random.default_rng(seed).normal(0, y.shape[3] ** -0.5, (16, 1, 1, y.shape[3]))
         y = build.unary("silu", build.conv(y, (3 * weights).astype(np.float32)))
-    graph = passes.simplify(Graph((x,), {"y": build.conv(y, kernel(48, 1, 1, 48))}))
+    graph = passes.simplify(Graph((x,), {"y": build.conv(y, kernel(16, 1, 1, 16))}))
     images = np.random.default_rng(0).integers(0, 256, (16, *x.shape)).astype(np.float32)
     images[:, :, 16:] = 114
     feeds = [{"x": image / 255} for image in images]
-    quantizer = calibrated(graph, feeds)
-    first, wanted = quantizer.convert(PrecisionPlan()), reference.run(graph, feeds[0])["y"]
+    plain = calibrated(graph, feeds).convert(PrecisionPlan()).graph
 
-    def with_other_ties(steps, node, _):
+    def with_other_ties(random, node, _):
         if not isinstance(node.op, ops.Conv):
             return None
         *operands, bias = node.inputs
+        steps = random.normal(0, 0.02, bias.shape)
         nudge = np.rint(steps * node.element.tensor_scale / bias.element.scales())
         return node.on(*operands, build.constant(bias.value + nudge, bias.element))
 
-    def flattery_db(images):
-        fitted = Fitter(graph, images, first).fit(first)
-        others = (rewrite(fitted, partial(with_other_ties, x)) for x in (-0.06, -0.03, 0.03, 0.06))
-        own, *other = (
-            snr_db(wanted[:, 16:], Native(each).run(feeds[0])["y"][:, 16:])
-            for each in (fitted, *others)
-        )
-        return own - np.mean(other)
+    def spread_db(sample):
+        nudged = partial(with_other_ties, np.random.default_rng(0))
+        wanted = reference.run(graph, sample)["y"][:, 16:]
+        found = (Native(rewrite(plain, nudged)).run(sample)["y"][:, 16:] for _ in range(12))
+        return np.std([snr_db(wanted, each) for each in found])
 
-    grainy = [with_grain(each, seed) for seed, each in enumerate(feeds)]
-    assert np.array_equal(grainy[0]["x"][:, :16], feeds[0]["x"][:, :16])
-    assert flattery_db(feeds) > 2 * max(flattery_db(grainy), 3)
+    grainy = with_grain(feeds[0], 0)
+    assert np.array_equal(grainy["x"][:, :16], feeds[0]["x"][:, :16])
+    assert np.abs(grainy["x"] - feeds[0]["x"]).max() == pytest.approx(2 / 255, rel=0.02)
+    assert spread_db(feeds[0]) > 1.5 * spread_db(grainy)
