@@ -114,14 +114,30 @@ def test_heads_stay_where_their_channels_are_shared_or_changed():
     x = b.tokens()
     q, k, v = (b.dense(x) for _ in range(3))
     rotary = build.binary("mul", k, b.noise(*k.shape))
-    one_head = build.take(heads(k), 1, [0] * transformers.HEADS)
     for y in (
         add(b.dense(attend(heads(q), heads(rotary), heads(v))), v),
         build.unary("gelu", attend(heads(q), heads(q), heads(v))),
         b.dense(attend(heads(q), heads(k), heads(k))),
-        attend(heads(q), one_head, heads(v)),
     ):
         assert not list(products_of(b.graph(y)))
+
+
+def test_heads_may_share_their_keys():
+    b = Blocks()
+    q, k, v = (heads(b.dense(b.dense(build.reshape(b.x, (1, 16, -1))))) for _ in range(3))
+    graph = b.graph(attend(q, build.take(k, 1, [0, 0, 1, 1]), v))
+    balanced = balance_heads(graph, FEEDS[:8])
+    assert balanced is not graph
+    assert snr_db(floats(graph), floats(balanced)) > 70
+
+
+def test_keys_are_centred_even_for_constant_queries():
+    b = Blocks()
+    x, queries = b.dense(build.reshape(b.x, (1, 16, -1))), b.noise(1, transformers.HEADS, 5, 8)
+    graph = b.graph(attend(build.constant(queries), heads(b.dense(x, bias=100)), heads(b.dense(x))))
+    balanced = balance_heads(graph, FEEDS[:8])
+    assert snr_db(floats(graph), floats(balanced)) > 70
+    assert at_8_bits(balanced) > at_8_bits(graph) + 10
 
 
 def test_a_stream_stays_if_it_is_even_or_has_no_weights_around_it():

@@ -34,7 +34,10 @@ def balance_heads(graph: Graph, samples: SampleFeeds) -> Graph:
             continue
         if isinstance(product, Scores):
             own, (basis, origin) = product.keys, _for_keys(*rows)
-            layers.write(product.queries, np.linalg.inv(basis).mT, np.zeros_like(origin))
+            if product.queries:
+                layers.write(product.queries, np.linalg.inv(basis).mT, np.zeros_like(origin))
+            else:
+                basis = np.broadcast_to(np.eye(basis.shape[1]), basis.shape)
         else:
             columns = [layers.columns(x)[inputs] for x, inputs in product.readers.items()]
             own, (basis, origin) = product.values, _for_values(rows[0], np.dstack(columns).mT)
@@ -74,7 +77,7 @@ def _draw(
 ) -> dict[Scores | Mixture, list[list[Array]]]:
     """For each sample, some rows [head, row, channel] of keys, queries and peaks, or of values."""
     tensors: dict[Scores | Mixture, tuple[Array, list[Node]]] = {
-        x: (x.keys.matrices, [x.keys.operand, x.queries.operand, x.peaks])
+        x: (x.keys.matrices, [x.keys.operand, x.asking, x.peaks])
         if isinstance(x, Scores)
         else (x.values.matrices, [x.values.operand])
         for x in products

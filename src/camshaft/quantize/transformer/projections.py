@@ -27,7 +27,8 @@ class Projection:
 @dataclass(frozen=True, eq=False)
 class Scores:
     keys: Projection
-    queries: Projection
+    queries: Projection | None  # without which the keys can only be shifted
+    asking: Node  # the queries as an operand
     peaks: Node  # of each query's scores
 
 
@@ -44,10 +45,12 @@ def products_of(graph: Graph) -> Iterator[Scores | Mixture]:
             continue
         if scores := _product_before(graph, softmax):
             keys, queries = _projection(graph, scores, 1, -2), _projection(graph, scores, 0)
-            if keys and queries and np.array_equal(keys.matrices, queries.matrices):
-                yield Scores(keys, queries, build.reduce("max", scores, [-1]))
+            if keys and scores.inputs[0].shape[:-2] == scores.shape[:-2]:
+                paired = queries and np.array_equal(keys.matrices, queries.matrices)
+                peaks = build.reduce("max", scores, [-1])
+                yield Scores(keys, queries if paired else None, scores.inputs[0], peaks)
             else:
-                trace.declined("heads", scores, "its operands are not layers' own channels")
+                trace.declined("heads", scores, "its keys are not a layer's own channels")
         if mixture := _product_after(graph, softmax):
             values = _projection(graph, mixture, 1)
             if values and (readers := _readers(graph, mixture, values)):

@@ -27,6 +27,7 @@ from camshaft.quantize.transformer.streams import (
 )
 
 EXTREME_ROWS = 8  # of a tensor in each sample, by length and again by peak
+MOST_CHANNELS = 2048  # finding a rotation takes their cube in time
 MOST_SHARE = 0.2  # of added work, against that of the stream's layers
 LEAST_GAIN, PRICE = 1.1, 2.0  # by which the ranges must narrow: always, and for that share
 
@@ -35,10 +36,12 @@ LEAST_GAIN, PRICE = 1.1, 2.0  # by which the ranges must narrow: always, and for
 def rotate_streams(graph: Graph, samples: SampleFeeds) -> Graph:
     streams = []
     for stream in streams_of(graph):
-        if stream.channels > 2 and stream.added_macs < MOST_SHARE * stream.macs:
-            streams.append(stream)
-        else:
+        if not 2 < stream.channels <= MOST_CHANNELS:
+            trace.declined("rotation", stream.tensors[0], f"it has {stream.channels} channels")
+        elif stream.added_macs >= MOST_SHARE * stream.macs:
             trace.declined("rotation", stream.tensors[0], "too few layers could take it in")
+        else:
+            streams.append(stream)
     rounded = [x for each in streams for x in each.tensors if not isinstance(x.op, ops.Movement)]
     extremes = _extreme_rows(graph, rounded, samples) if streams else {}
     rotations: dict[Node, Array] = {}
