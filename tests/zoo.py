@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from camshaft.execute import reference
-from camshaft.ir import FLOAT, Graph, Window, build, exact, integer, ops, plain, quantized
+from camshaft.ir import FLOAT, INDEX, Graph, Window, build, exact, integer, ops, plain, quantized
 from camshaft.ir.ops import BINARY, REDUCTIONS, UNARY
 
 PARAMETERS = {
@@ -141,7 +141,9 @@ def retyped(graph, dtype, weight_bits=8):
     became = {}
     for node in graph.nodes:
         element, inputs = elements[node], [became[x] for x in node.inputs]
-        if node.constant:
+        if node.constant and node.element == INDEX:
+            became[node] = node
+        elif node.constant:
             became[node] = build.constant(element.store(node.value), element)
         elif node in graph.inputs:
             became[node] = build.convert(node, element)
@@ -164,7 +166,7 @@ def _calibrated(graph, limits):
     groups = {node: {node} for node in graph.nodes}  # those that must share a type
     for node in graph.operations:
         if integer.only_picks(node.op):
-            group = groups[node].union(*(groups[x] for x in node.inputs))
+            group = groups[node].union(*(groups[x] for x in node.data))
             groups |= dict.fromkeys(group, group)
     elements = {}
     for node, group in groups.items():

@@ -6,7 +6,7 @@ import pytest
 from camshaft.backends import backend_for, ports
 from camshaft.backends.hexagon.dialect import in_qnn_dialect
 from camshaft.execute import reference
-from camshaft.ir import FLOAT, Graph, Window, build, ops, quantized
+from camshaft.ir import FLOAT, INDEX, Graph, Window, build, ops, quantized
 from camshaft.passes.legalize import legalize
 from camshaft.targets import load_target
 from tests import zoo
@@ -48,6 +48,13 @@ def test_a_gather_on_a_long_outer_axis(tmp_path):
     stored = build.convert(x, quantized("int8", 1 / 25))
     orders = {"mirrored": [1, *range(32), 30], "reversed": range(31, -1, -1)}
     check(x, {name: build.take(stored, 2, order) for name, order in orders.items()}, tmp_path)
+
+
+def test_a_look_up_of_the_last_of_short_rows(tmp_path):
+    x = build.placeholder("x", (20, 32))
+    stored, rows = build.convert(x, quantized("int8", 1 / 25)), build.constant(range(20), INDEX)
+    tables = {f"of_{count}": build.take(stored, 1, range(count)) for count in (8, 16, 32)}
+    check(x, {name: build.apply(ops.Take(0), y, rows) for name, y in tables.items()}, tmp_path)
 
 
 def agrees(graph, tmp_path):

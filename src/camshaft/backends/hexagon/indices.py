@@ -2,6 +2,8 @@
 
 from collections.abc import Container
 from dataclasses import replace
+from functools import cache
+from math import prod
 
 import numpy as np
 
@@ -22,11 +24,12 @@ from camshaft.ir import (
     walk,
 )
 from camshaft.ir.graph import ValueId
-from camshaft.ir.rules import Outcome, Uses, rule
+from camshaft.ir.rules import Outcome, Rule, Uses, rule
 from camshaft.ir.signs import never_negative
 from camshaft.passes.driver import in_integers, in_turn
 from camshaft.passes.sentinels import is_huge
 
+_MISREAD_ROW_BYTES = (8, 16, 32, 64)
 _FEW_CHANNELS = 16
 _COSTED_CHANNELS = {8: (32, 64), 16: (48, 64, 128)}  # of a GridSample, by its width
 
@@ -71,7 +74,7 @@ def with_qnn_indexing(graph: Graph) -> Graph:
     def on_npu(node: Node) -> str | None:
         return "the host runs it" if node.id in hosted else check_support(node)
 
-    rules = _indices_from_front, _sampling_at_one_width, _sampling_in_slices
+    rules = _indices_from_front, _with_spare_row(), _sampling_at_one_width, _sampling_in_slices
     return in_turn(_with_rankings_in_half(graph, hosted), rules, on_npu)
 
 
@@ -89,6 +92,29 @@ def _indices_from_front(
         twice = build.concat([x, x], op.axis)
         return node.on(twice, exact.apply("add", INDEX.dtype, indices, length))
     return node.on(x, exact.from_front(indices, np.array(length)), *updates)
+
+
+def _with_spare_row() -> Rule:
+    """Where rows are short, QNN's Gather may get the last one wrong. Look-ups share their table."""
+
+    @cache
+    def longer(x: Node, axis: int) -> Node:
+        return build.concat([x, build.take(x, axis, [0])], axis)
+
+    @rule()
+    def spare_row(node: Node, op: ops.Take, _: Uses) -> Outcome:
+        x, indices = node.inputs
+        value_bytes = min(x.element.dtype.itemsize, 2)  # the NPU holds floats in FP16
+        if prod(x.shape[op.axis + 1 :]) * value_bytes not in _MISREAD_ROW_BYTES:
+            return None
+        if indices.constant and indices.value.max() < x.shape[op.axis] - 1:
+            return "it does not read the last row"
+        if x.constant:
+            rows = np.take(x.value, range(x.shape[op.axis] + 1), op.axis, mode="wrap")
+            return node.on(build.constant(rows, x.element), indices)
+        return node.on(longer(x, op.axis), indices)
+
+    return spare_row
 
 
 def _with_rankings_in_half(graph: Graph, hosted: Container[ValueId]) -> Graph:

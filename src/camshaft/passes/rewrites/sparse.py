@@ -23,11 +23,11 @@ WIDTH = 64  # of an image of partial sums
 
 
 def sparse_product(
-    table: Node, sums: Array, rows: Array, weights: Array | None, pixels: Shape
+    table: Node, sums: Array, rows: Array, weights: Array | None, pixels: Shape, blank: int
 ) -> Node:
     """The image whose pixel `sums[i]` has the term `weights[i]` x row `rows[i]` of the table.
 
-    Without weights they are all 1, and the table's last row must be zero.
+    An empty slot reads the row `blank`. Without weights they are all 1, and that row must be zero.
     """
     channels, counts = table.shape[1], np.bincount(sums, minlength=prod(pixels))
     slots = _best_slots(counts)
@@ -38,12 +38,12 @@ def sparse_product(
     ranks = np.arange(len(sums)) - np.repeat(np.cumsum(counts) - counts, counts)
     cells = ranks % slots, np.repeat(np.cumsum(partials) - partials, counts) + ranks // slots
 
-    def by_slot(values: Array, blank: int) -> Array:
-        filled = np.full((slots, prod(shape)), blank, values.dtype)
+    def by_slot(values: Array, fill: int) -> Array:
+        filled = np.full((slots, prod(shape)), fill, values.dtype)
         filled[cells] = values[order]
         return filled.reshape(slots, *shape)
 
-    terms = [looked_up(table, slot) for slot in by_slot(rows, table.shape[0] - 1)]
+    terms = [looked_up(table, slot) for slot in by_slot(rows, blank)]
     if weights is not None:
         pairs = zip(terms, by_slot(weights, 0)[..., None], strict=True)
         terms = [build.binary("mul", *pair) for pair in pairs]
@@ -53,7 +53,7 @@ def sparse_product(
         return total
     owners = np.repeat(np.arange(len(counts)), partials)
     table = build.reshape(total, (-1, channels))
-    return sparse_product(table, owners, np.arange(len(owners)), None, pixels)
+    return sparse_product(table, owners, np.arange(len(owners)), None, pixels, len(owners))
 
 
 def _best_slots(counts: Array) -> int:
@@ -84,9 +84,9 @@ def _scatter_as_sums(node: Node, op: ops.Scatter, _: Uses) -> Outcome:
     count = x.shape[0]
     kept = np.flatnonzero((indices.value >= -count) & (indices.value < count))
     padded = build.pad(build.as_image(updates), [(0, 0), (0, 1), (0, 0), (0, 0)])
-    images, rows = _outer_product(updates) or (padded, np.arange(updates.shape[0]))
-    table = build.reshape(images, (-1, node.shape[1]))
-    total = sparse_product(table, indices.value[kept] % count, rows[kept], None, _squarish(count))
+    images, rows = _outer_product(updates) or (padded, np.arange(updates.shape[0] + 1))
+    table, sums = build.reshape(images, (-1, node.shape[1])), indices.value[kept] % count
+    total = sparse_product(table, sums, rows[kept], None, _squarish(count), rows[-1])
     total = build.reshape(total, node.shape)
     return total if x.constant and not x.value.any() else build.binary("add", total, x)
 
@@ -94,7 +94,7 @@ def _scatter_as_sums(node: Node, op: ops.Scatter, _: Uses) -> Outcome:
 def _outer_product(updates: Node) -> tuple[Node, Array] | None:
     """Lift-splat's features times each of a pixel's depths, as an image for each depth.
 
-    A last one is zero. It also gives the pixel that holds each update.
+    A last one is zero. It also gives the pixel that holds each update, and then one of zeros.
     """
     if updates.behind(CHAINED).op != ops.Binary("mul") or updates.size > LARGEST:
         return None
@@ -109,7 +109,8 @@ def _outer_product(updates: Node) -> tuple[Node, Array] | None:
             features, depths = (x if x.rank == 4 else build.as_image(x) for x in (features, depths))
             spread = (np.tile(row, (channels, 1, 1, 1)) for row in np.eye(count + 1, count))
             lifted = [build.binary("mul", features, build.conv(depths, x)) for x in spread]
-            return build.concat(lifted, 0), (own * (features.size // channels) + pixels).ravel()
+            area = features.size // channels
+            return build.concat(lifted, 0), np.append(own * area + pixels, count * area)
     return None
 
 
@@ -129,7 +130,7 @@ def _sampled(sampler: Node, points: Array, factors: Array | float, pixels: Shape
     weights = weights * np.expand_dims(factors, -1)
     kept = np.nonzero(weights)
     table = build.reshape(x, (-1, x.shape[3]))
-    return sparse_product(table, kept[0], read[kept], weights[kept], pixels)
+    return sparse_product(table, kept[0], read[kept], weights[kept], pixels, 0)
 
 
 @rule("sum")
