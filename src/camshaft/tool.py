@@ -17,6 +17,7 @@ from threading import Event, Lock
 from camshaft.errors import ToolError
 
 TIME_LIMIT_S = 1800
+TOO_SLOW = "did not finish within"
 POLL_S = 0.25
 GRACE_S = 10  # for a fork server to kill a child and reap it
 _limits: ContextVar[tuple[float, Event | None]] = ContextVar("limits", default=(TIME_LIMIT_S, None))
@@ -108,7 +109,7 @@ def _waited(name: str, output: Callable[[], str | None]) -> str:
         with suppress(subprocess.TimeoutExpired, TimeoutError):
             if (whole := output()) is not None:
                 return whole
-    raise ToolError(f"{name} did not finish within {limit_s:g} s.")
+    raise ToolError(f"{name} {TOO_SLOW} {limit_s:g} s.")
 
 
 def _checked(

@@ -20,6 +20,7 @@ from camshaft.passes.rewrites import Rewrite, by_rule
 from camshaft.results import Estimate
 from camshaft.search import compilers
 from camshaft.search.candidate import Candidate
+from camshaft.search.tuner import Tuner
 from tests.models import build, kernel, samples, save, step
 from tests.needs import need_extra
 
@@ -178,9 +179,12 @@ def test_a_compiler_that_crashes_or_hangs_costs_one_candidate(optimize, monkeypa
                 compilers.tool.run_tool("Vela", [sys.executable, "-c", code], folder)
         return real_compile(backend, graph, folder, sram_bytes)
 
+    tried, real_trial = [], Tuner._trial
+    monkeypatch.setattr(Tuner, "_trial", lambda *x: tried.append(x[-1]) or real_trial(*x))
     monkeypatch.setattr(EthosU, "compile", compile_or_fail)
     bundle = optimize(Rewrite("fatal", by_rule(longer_detour), exact=True), SHORTCUT)
     assert taken(bundle) == ["shortcut"] and reason in rejected(bundle)["fatal"]
+    assert (sum("fatal" in label for label in tried) == 1) == (reason == "did not finish")
 
 
 @pytest.mark.parametrize("room_bytes", [compilers.KEPT_BYTES, 0])

@@ -54,7 +54,8 @@ def legalize_for(model: Model, backend: Backend) -> Checked:
     job, graph = model.job, common_graph(model)
     parts = model.parts if job.calibrated and job.recipe.precision != "fp16" else ()
     changed = add_offsets_last(separate_parts(graph, parts), parts)
-    for rewrite in backend.rewrites:
+    # FP16 is too coarse for the grid of a stack of images.
+    for rewrite in backend.rewrites if job.recipe.precision != "fp16" else ():
         changed = rewrite.apply(changed, everywhere) if rewrite.always else changed
     changed = split_outputs(legal(changed, backend))
     if graph.quantized and job.calibrated and backend.target.rules.requantizes_weights:

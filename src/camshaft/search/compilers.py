@@ -19,8 +19,8 @@ from camshaft.search.cluster import Cluster
 
 NAMESPACE = "candidates"
 MOST_LOCAL = 4  # compilers at once; each can take a gigabyte
-# A compile has hung if it takes this long, and also so many times the slowest that has ended.
-LEAST_LIMIT_S, PATIENCE = 180.0, 8
+# A compile has hung if it takes this long, and also so many times the first that ended.
+LEAST_LIMIT_S, PATIENCE = 180.0, 4
 KEPT_BYTES = 256 << 20  # of the latest candidates' files, among which the winner's usually are
 
 
@@ -28,7 +28,7 @@ class Compilers:
     """Each thread only waits for a compiler's own process, here or on the cluster."""
 
     def __init__(self, cluster: Cluster | None) -> None:
-        self.cluster, self._slowest_s, self._stop = cluster, 0.0, Event()
+        self.cluster, self._first_s, self._stop = cluster, 0.0, Event()
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else MOST_LOCAL
         workers = cluster.threads if cluster else min(cores, MOST_LOCAL)
         self._threads = ThreadPoolExecutor(workers)
@@ -90,12 +90,12 @@ class Compilers:
         if (kept := cache.read(key, NAMESPACE)) is not None:
             with suppress(ValueError):
                 return Build.model_validate_json(kept)
-        start_s, limit_s = time.monotonic(), max(LEAST_LIMIT_S, PATIENCE * self._slowest_s)
+        start_s, limit_s = time.monotonic(), max(LEAST_LIMIT_S, PATIENCE * self._first_s)
         outcome = self.cluster and self.cluster.compile(candidate, limit_s)
         folder = Path(self._scratch.name, uuid4().hex)
         outcome = outcome or candidate.compile(limit_s, stop, folder)
         if isinstance(outcome, Build):
-            self._slowest_s = max(self._slowest_s, time.monotonic() - start_s)
+            self._first_s = self._first_s or time.monotonic() - start_s
             cache.write(key, outcome.model_dump_json().encode(), NAMESPACE)
             self._keep(key, outcome, folder)
         return outcome

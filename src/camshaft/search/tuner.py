@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from camshaft.backends import Backend
 from camshaft.cost import cost_fallbacks
-from camshaft.ir import Graph
+from camshaft.ir import Graph, Node, ops
 from camshaft.partition.policy import SEARCHED
 from camshaft.results import Rejection
 from camshaft.search import moves
@@ -22,10 +22,12 @@ from camshaft.search.hill_climbing import HillClimbing
 from camshaft.search.moves import Move
 from camshaft.search.screen import Screen
 from camshaft.search.trial import Trial
+from camshaft.tool import TOO_SLOW
 
 LOG = logging.getLogger("camshaft.search")
 REASON_LENGTH = 300
 CANDIDATE_NODES = 500
+OVERRUN = 6  # times the candidates, at which even promising moves end
 
 Quantize: TypeAlias = Callable[[Config], Graph]
 """Gives the quantized graph that has a configuration's float rewrites."""
@@ -44,6 +46,7 @@ class Tuner:
         self._backend, self._compilers, self._sram_bytes = backend, compilers, sram_bytes
         self._rewriter, self._screen, self._variants = rewriter, screen, variants
         self._work = 0.0  # in candidates, of which a large one counts as several
+        self._too_slow: set[str] = set()  # the subjects of moves that met the time limit
         self.rejections: dict[str, Rejection] = {}
         self.compiled: set[Future[Outcome]] = set()
 
@@ -70,9 +73,12 @@ class Tuner:
         most_work = self._work + candidates
 
         def wanted(move: Move) -> bool:
-            """Moves that pass the screen run out by themselves, but for those by place."""
+            """Moves that pass the screen mostly run out by themselves, but for those by place."""
+            if move.subject in self._too_slow:
+                return False
             if self._screen.is_promising(move, strategy.best):
-                return move.place is None or self._work < most_work
+                overrun = 0 if move.place else (OVERRUN - 1) * candidates
+                return not candidates or self._work < most_work + overrun
             return self._screen.lenient and self._work < most_work
 
         for move in filter(wanted, iter(strategy.propose, None)):
@@ -81,6 +87,8 @@ class Tuner:
                 for guess in (config, *islice(strategy.likely_next(config, wanted), spare)):
                     self._prefetch(quantize, guess)
             if not (trial := self._trial(quantize, config, move.label)):
+                if TOO_SLOW in self.rejections[move.label].reason:
+                    self._too_slow.add(move.subject)
                 continue
             if reason := trial.hidden_work(best):
                 self._reject(move.label, reason)
@@ -147,7 +155,8 @@ class Tuner:
         future = self._compilers.submit(candidate)
         if new := future not in self.compiled:
             self.compiled.add(future)
-            self._work += max(len(candidate.graph.operations) / CANDIDATE_NODES, 1)
+            nodes = sum(map(_compiled_nodes, candidate.graph.operations))
+            self._work += max(nodes / CANDIDATE_NODES, 1)
         if isinstance(build := future.result(), str):
             self._reject(label, build)
             return None
@@ -169,3 +178,9 @@ class Tuner:
     def _reject(self, label: str, reason: str) -> None:
         LOG.info("%s: turned down, as %s", label, reason)
         self.rejections[label] = Rejection(step=label, reason=reason[:REASON_LENGTH])
+
+
+def _compiled_nodes(node: Node) -> int:
+    """A compiler makes a step and a copy of each image that is sampled or multiplied apart."""
+    apart = isinstance(node.op, ops.GridSample | ops.MatMul) and node.rank == 4
+    return 2 * node.shape[0] - 1 if apart else 1

@@ -1,6 +1,7 @@
 """The rewrites that QNN can gain from, in the order in which they are applied."""
 
 from camshaft.backends.hexagon.grids import in_columns, in_rows
+from camshaft.passes.rewrites.atlas import STACKED_IMAGES
 from camshaft.passes.rewrites.attention import attention_in_tiles
 from camshaft.passes.rewrites.channel_order import SHUFFLES_INTO_WEIGHTS
 from camshaft.passes.rewrites.channel_padding import padded_channels
@@ -20,6 +21,7 @@ BLOCK_CHANNELS = 32  # of the NPU's tensor layout
 TILE_SCORES = 1 << 19  # half of the smallest VTCM
 
 REWRITES = (
+    STACKED_IMAGES,
     DEFORMABLE_BY_HEADS,
     NORMALISATION_INTO_WEIGHTS,
     RMS_AS_LAYER_NORM,

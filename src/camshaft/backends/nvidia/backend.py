@@ -112,8 +112,10 @@ class Nvidia(Backend):
         if made.scales:
             (folder / trtexec.CACHE).write_text(trtexec.cache(made.scales), "utf-8", newline="\n")
             files["calibration"] = trtexec.CACHE
-        int64 = any(edges.needs_int64(x, core) for x in core.nodes)
-        script = trtexec.script(arguments, int64)
+        needs = [trtexec.NEEDS_INT64] if any(edges.needs_int64(x, core) for x in core.nodes) else []
+        if any(isinstance(x.op, ops.Scatter) and x.op.reduction != "none" for x in core.nodes):
+            needs.append(trtexec.NEEDS_REDUCTION)
+        script = trtexec.script(arguments, needs)
         (folder / trtexec.SCRIPT).write_text(script, "utf-8", newline="\n")
         (folder / trtexec.SCRIPT).chmod(0o755)
 
@@ -128,12 +130,12 @@ class Nvidia(Backend):
             fallback=cost_fallbacks(placement, self.target),
             compiler=Compiler(
                 name="trtexec",
-                version=trtexec.INT64_VERSIONS if int64 else trtexec.VERSIONS,
+                version=trtexec.NEWER_VERSIONS if needs else trtexec.VERSIONS,
                 options=arguments,
                 runtime="the TensorRT that builds the engine",
             ),
             files=files | {"build": trtexec.SCRIPT},
-            notes=(*self._notes(placement, made), *([trtexec.NEEDS_INT64] if int64 else ())),
+            notes=(*self._notes(placement, made), *needs),
             parts=list_parts(placement, self.target),
         )
 

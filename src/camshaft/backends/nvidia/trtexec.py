@@ -8,12 +8,13 @@ from camshaft.backends.nvidia.network import Network
 from camshaft.results import Io, Port
 
 MODEL, CACHE, SCRIPT, ENGINE = "model.onnx", "model.cache", "build.sh", "model.engine"
-VERSIONS, INT64_VERSIONS = "8.6 to 10.x", "10.x"
+VERSIONS, NEWER_VERSIONS = "8.6 to 10.x", "10.x"
 CACHE_HEADER = "TRT-8600-EntropyCalibration2"  # the calibrator that the DLA requires
 MIB = 1 << 20
 NOT_BUILT = (
     f"These files were checked against the documented rules of TensorRT {VERSIONS}, not built."
 )
+NEEDS_REDUCTION = "A scatter of this model combines values, which needs TensorRT 10."
 NEEDS_INT64 = "This model needs TensorRT 10, as 8.6 cuts int64 values to 32 bits."
 _TYPES = {"float32": "fp32", "float16": "fp16"}
 
@@ -62,10 +63,11 @@ def setting(arguments: Sequence[str], option: str) -> list[str]:
     return [entry for value in values for entry in value.split(",")]
 
 
-def script(arguments: Sequence[str], int64: bool) -> str:
+def script(arguments: Sequence[str], needs: Sequence[str]) -> str:
+    """`needs` are the reasons for which TensorRT 8.6 will not do."""
     # The first line that trtexec prints has its version: v8602 for 8.6.2, v100300 for 10.3.
     newer = "trtexec --help | grep -Eq 'TensorRT v[0-9]{6}'"
-    check = f"{newer} ||\n    {{ echo '{NEEDS_INT64}' >&2; exit 1; }}\n" if int64 else ""
+    check = f"{newer} ||\n    {{ echo '{needs[0]}' >&2; exit 1; }}\n" if needs else ""
     lines = " \\\n    ".join([*map(shlex.quote, arguments), '"$@"'])
     return (
         "#!/bin/sh\n"

@@ -58,6 +58,8 @@ class Writer:
         self.graph = graph
         self.edges = {node.name for node in graph.inputs} | set(graph.outputs)
         opset = max(self.least_opset, writer_opaque.newest_opset(graph))
+        if any(x.op in (ops.Scatter("max"), ops.Scatter("min")) for x in graph.nodes):
+            opset = max(opset, 18)
         self.draft = self.draft_type(self.edges, opset)
         self.outputs = set(graph.outputs.values())
         self.inlined: dict[Hashable, list[onnx.ValueInfoProto]] = {}

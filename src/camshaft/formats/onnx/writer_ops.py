@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
-from onnx import numpy_helper
 
 from camshaft.formats.onnx.functions import BINARY_OPERATORS, UNARY, UNARY_OPERATORS
 from camshaft.formats.onnx.writer_draft import Draft
@@ -233,8 +232,7 @@ def _suppression(site: Site, op: ops.NonMaxSuppression, boxes: str, scores: str)
     limits = [op.iou] if op.least_score == -np.inf else [op.iou, op.least_score]
     settings = constant([op.most]), *(constant([limit], np.float32) for limit in limits)
     found = add("NonMaxSuppression", boxes, scores, *settings)
-    minus_one = numpy_helper.from_array(np.array([-1]))
-    filled = add("Concat", found, add("ConstantOfShape", constant(shape), value=minus_one), axis=0)
+    filled = add("Concat", found, add("Expand", constant([-1]), constant(shape)), axis=0)
     return site.draft.cast(add("Slice", filled, constant([0]), constant(shape[:1])), np.int32)
 
 
