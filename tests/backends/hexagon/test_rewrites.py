@@ -9,6 +9,9 @@ from camshaft.backends.hexagon import Hexagon
 from camshaft.backends.legal import legal
 from camshaft.ir import Window, build, ops
 from camshaft.passes.rewrites import everywhere
+from camshaft.passes.rewrites.gathers import INVERTED_SCATTERS
+from camshaft.quantize.draft import draft, draft_quantizer
+from camshaft.quantize.quantizer import PrecisionPlan
 from tests import zoo
 from tests.backends.hexagon.test_backend import build_and_compare, hexagon
 from tests.needs import need_extra
@@ -114,6 +117,8 @@ def output_of(scene):
 
 BLOCKS = {
     "deformable attention by heads": output_of(scenes.deformable),
+    "constant grids and scatters as sums of gathers": output_of(scenes.splatted),
+    "gathers straight into images": output_of(scenes.gathered),
     "points of a pillar as channels": output_of(scenes.encoded),
     "depth folded into channels": output_of(scenes.occupancy),
     "factors spread over channels": weighed,
@@ -132,7 +137,8 @@ BLOCKS = {
     "tokens as an image": lambda: block(tokens(67, 64)),
     "attention in row tiles": partial(attention, 240, 2, 1),
 }
-ON_NPU = [rewrite for rewrite in Hexagon.rewrites if not rewrite.uses_host]
+# The others have tests of their own.
+ON_NPU = [x for x in Hexagon.rewrites if not (x.uses_host or x.always)]
 
 
 def both_graphs(rewrite, dtype, output):
@@ -160,6 +166,16 @@ def test_the_emulator_computes_every_rewrite_right(dtype, tmp_path):
         outputs[f"{index}_{rewrite.name.replace(' ', '_')}"] = renamed(changed, index)
     # QNN's 8-bit Softmax of 240 values is itself 4% from the reference.
     assert not build_and_compare(hexagon(), zoo.graph_of(outputs), tmp_path, 0.05).fallback
+
+
+def test_a_scatter_of_pillars_takes_one_call_and_leaves_the_host_only_indices(tmp_path):
+    graph = draft(draft_quantizer(scenes.scattered(), hexagon().target.rules), PrecisionPlan())
+    before = hexagon().compile(graph, tmp_path, None)
+    changed = INVERTED_SCATTERS.apply(graph, everywhere)
+    after = build_and_compare(hexagon(), changed, tmp_path, feeds=scenes.feeds(graph))
+    assert [part.on_host for part in after.parts] == [True, False]
+    assert {x.dtype for x in after.parts[0].outputs} == {"int32"}
+    assert not after.latency.uncosted and after.latency.ms < before.latency.ms
 
 
 def renamed(graph, suffix):
