@@ -10,6 +10,7 @@ from camshaft.ir import Node, Outcome, Uses, build, ops, rule
 
 CHAINED = ops.Reshape | ops.Transpose | ops.Slice | ops.Gather
 LARGEST = 1 << 24  # values; following more of them takes longer than it is worth
+SAMPLED = 3  # every so many along each axis
 
 
 @rule()
@@ -29,13 +30,20 @@ def _as_selection(x: Node, links: list[Node]) -> Node | None:
     node = links[0]
     if x.size > LARGEST or x.rank != node.rank:
         return None
-    positions = np.arange(x.size, dtype=np.int32).reshape(x.shape)
-    picked = positions
+    picked = np.arange(x.size, dtype=np.int32).reshape(x.shape)
     for link in reversed(links):
         picked = link.op.evaluate(picked)
-    selected = x
-    for axis in range(x.rank):
-        line = picked[tuple(slice(None) if i == axis else 0 for i in range(x.rank))]
-        indices = np.unravel_index(line, x.shape)[axis]
-        selected, positions = build.take(selected, axis, indices), positions.take(indices, axis)
-    return selected if np.array_equal(positions, picked) else None
+    lines = (
+        picked[tuple(slice(None) if i == axis else 0 for i in range(x.rank))]
+        for axis in range(x.rank)
+    )
+    indices = [np.unravel_index(line, x.shape)[axis] for axis, line in enumerate(lines)]
+    for step in (SAMPLED, 1):  # most chains are no selection, which a few values show
+        some = np.ix_(*(each[::step] for each in indices))
+        if not np.array_equal(
+            np.ravel_multi_index(some, x.shape), picked[(slice(None, None, step),) * x.rank]
+        ):
+            return None
+    for axis, each in enumerate(indices):
+        x = build.take(x, axis, each)
+    return x

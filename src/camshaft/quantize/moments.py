@@ -11,7 +11,7 @@ from camshaft.ir import Array, Graph, Node, ops
 # Chance adds about a share of weights / rows to a kernel's error, and a row costs weights^2.
 LEAST_ROWS, AMPLE_ROWS = 4096, 12288
 ROWS_PER_WEIGHT, AMPLE_ROWS_PER_WEIGHT = 4, 128
-BATCH_VALUES = 1 << 24
+BATCH_VALUES, CACHED_ROWS = 1 << 24, 64
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def moments_of(
     stored = patches.reshape(*patches.shape[:2], groups, -1).transpose(2, 1, 3, 0)
     stored, wanted = stored.reshape(groups, inputs, rows), wanted.T.reshape(groups, outputs, -1)
     if groups > 1:  # BLAS needs each group's values together
-        stored, wanted = np.ascontiguousarray(stored), np.ascontiguousarray(wanted)
+        stored, wanted = _rows_last(stored), _rows_last(wanted)
     mean = stored.mean(axis=2).astype(np.float32)
     x_mean = (mean - element.zero) * scale
     e_mean = wanted.mean(axis=2, dtype=np.float64) - (matrix @ x_mean[:, :, None])[:, :, 0]
@@ -121,3 +121,11 @@ def moments_of(
             xx += x @ x.swapaxes(1, 2)
         xe += x @ e.swapaxes(1, 2)
     return Moments(rows, x_mean, e_mean, xx if known_xx is None else known_xx, xe)
+
+
+def _rows_last(view: Array) -> Array:
+    """A contiguous copy, made a few rows at a time so that what it reads stays in the cache."""
+    copy = np.empty(view.shape, view.dtype)
+    for start in range(0, view.shape[2], CACHED_ROWS):
+        copy[..., start : start + CACHED_ROWS] = view[..., start : start + CACHED_ROWS]
+    return copy
