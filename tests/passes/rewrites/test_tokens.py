@@ -92,10 +92,10 @@ def windows():
 
     def biased(scores):
         by_window = build.reshape(add(scores, zoo.noise(HEADS, 25, 25)), (1, *scores.shape))
-        return build.reshape(add(by_window, zoo.noise(3, 1, 25, 25)), scores.shape)
+        return build.reshape(add(by_window, zoo.noise(4, 1, 25, 25)), scores.shape)
 
-    x = norm(tokens(25, batch=3))
-    qkv = build.transpose(build.reshape(dense(x, 24), (3, 25, 3, HEADS, -1)), (2, 0, 3, 1, 4))
+    x = norm(tokens(25, batch=4))
+    qkv = build.transpose(build.reshape(dense(x, 24), (4, 25, 3, HEADS, -1)), (2, 0, 3, 1, 4))
     q, k, v = (build.reshape(build.take(qkv, 0, [i]), qkv.shape[1:]) for i in range(3))
     return add(x, joined(attend(build.binary("mul", q, 0.5), k, v, biased)))
 
@@ -157,6 +157,13 @@ def test_tokens_that_a_convolution_reads_keep_its_grid():
     changed = IN_COLUMNS.apply(quantized(reduced()), everywhere)
     norms = [x.shape[1:3] for x in changed.operations if isinstance(x.op, ops.LayerNorm)]
     assert norms.count((6, 10)) == 2
+
+
+def test_each_window_is_an_image_from_the_first_layer_to_the_last():
+    changed = IN_COLUMNS.apply(quantized(windows()), everywhere)
+    layers = [x.shape for x in changed.operations if isinstance(x.op, ops.Conv)]
+    assert layers[1:] == [(4, 5, 5, 8)] * 4
+    assert (n.count(changed, "Pad"), n.count(changed, "Transpose")) == (0, 1)
 
 
 def test_a_convolutional_network_is_left_alone():

@@ -10,7 +10,9 @@ from itertools import cycle
 import numpy as np
 
 from camshaft.backends.hexagon import arithmetic
+from camshaft.backends.hexagon.grids import FEW_KEYS
 from camshaft.backends.hexagon.indices import with_qnn_indexing
+from camshaft.backends.hexagon.missing_ops import at_16_bits
 from camshaft.backends.hexagon.support import check_support, is_staged_pool
 from camshaft.ir import (
     FLOAT,
@@ -280,6 +282,18 @@ def _narrow_operand(node: Node, op: ops.MatMul, _: Uses) -> Outcome:
 
 
 @rule(guard=in_integers)
+def _short_softmax_at_16_bits(node: Node, op: ops.Softmax, _: Uses) -> Outcome:
+    """On images of queries with few keys, the 8-bit kernel takes several times as long."""
+    scores = node.inputs[0].behind(ops.Elementwise)
+    on_images = isinstance(scores.op, ops.MatMul) and scores.rank == 4
+    if not on_images or not scores.inputs[1].shape[1] == 1 < scores.shape[1]:
+        return None
+    if node.element.width != 8 or node.shape[3] > FEW_KEYS:
+        return None
+    return build.convert(at_16_bits(node), node.element)
+
+
+@rule(guard=in_integers)
 def _fixed_output(node: Node, op: ops.Softmax | ops.Unary, _: Uses) -> Outcome:
     """These kernels ignore the output's scale or zero point, and are then silently wrong."""
     element, lowest = node.element, node.element.limits[0]
@@ -403,6 +417,7 @@ _WORKAROUNDS: tuple[Rule, ...] = (
     _channel_scale_as_grouped,
     _int4_only_per_channel,
     _narrow_operand,
+    _short_softmax_at_16_bits,
     _fixed_output,
     _square_as_product,
     _silu_as_product,

@@ -49,11 +49,11 @@ def _average_by_other_kernels(node: Node, op: ops.AveragePool, _: Uses) -> Outco
     if window.kernel in ((x.shape[1], 1), (1, x.shape[2])) and window == Window(window.kernel):
         return replace(node, op=ops.Reduce("mean", (1 if window.kernel[1] == 1 else 2,)))
     if max(window.kernel) > _LONGEST_KERNEL:
-        return build.convert(_at_16_bits(node), node.element)
+        return build.convert(at_16_bits(node), node.element)
     if not any(window.pads):
         return _average_by_conv(node, window)
     # The padding counts in a Conv's average. At 16 bits, scaling the edges back up loses nothing.
-    mean = _average_by_conv(_at_16_bits(node), window)
+    mean = _average_by_conv(at_16_bits(node), window)
     factors = prod(window.kernel) / op.sums(np.ones((1, *x.shape[1:3], 1)))[1]
     return build.convert(
         _with_constant(ops.Binary("mul"), mean, factors, mean.element), node.element
@@ -81,7 +81,7 @@ def _minimum_at_16_bits(node: Node, op: ops.Binary, _: Uses) -> Outcome:
         return None
     if any(x.constant and x.size == prod(x.shape[-1:]) for x in node.inputs):
         return None
-    return build.convert(_at_16_bits(node), node.element)
+    return build.convert(at_16_bits(node), node.element)
 
 
 @rule("prelu")
@@ -227,7 +227,7 @@ def _in_blocks(image: Node) -> Node:
     return unit_conv(image, np.ones((image.shape[3], 1, 1, 1)), Window())
 
 
-def _at_16_bits(node: Node) -> Node:
+def at_16_bits(node: Node) -> Node:
     """Each 8-bit value is one of the wider type's."""
     if node.element.width == 16:
         return node

@@ -16,9 +16,16 @@ from camshaft.passes.driver import cse
 from camshaft.passes.layout import ELEMENTWISE, ROW_WISE, merge_moves
 from camshaft.passes.rewrites.heads import attend_on_images
 from camshaft.passes.rewrites.rewrite import Chosen, Rewrite
-from camshaft.passes.rewrites.token_images import Grid, from_image, image_behind, to_image
+from camshaft.passes.rewrites.token_images import (
+    Grid,
+    from_image,
+    image_behind,
+    is_pointwise,
+    to_image,
+)
 
 FEWEST_TOKENS = 16
+NARROW = 7  # a norm's image with no shorter side stays, unless attention takes it whole
 BY_TOKEN = ELEMENTWISE | ROW_WISE | ops.Conv | ops.Movement | ops.Reduce
 
 Layout: TypeAlias = Callable[[int, Node | None], Grid]
@@ -44,6 +51,10 @@ def tokens_as_image(variant: str, layout: Layout) -> Rewrite:
         def rows_on_image(node: Node, op: ops.Op, _: Uses) -> Outcome:
             if node.id not in tokens:
                 return None
+            image = image_behind(node.inputs[0])
+            if is_pointwise(node) and _is_in_windows(node.inputs[0], image):
+                layer = node.on(image, *node.inputs[1:])
+                return from_image(layer, node.shape) if chosen(node) else None
             if isinstance(op, ops.Convert) and isinstance(move := node.inputs[0].op, ops.Transpose):
                 turned = on_image(node.on(*node.inputs[0].inputs))
                 return turned and build.transpose(turned, move.perm)
@@ -82,7 +93,10 @@ def _tokens(graph: Graph, layout: Layout) -> tuple[set[ValueId], dict[int, Grid]
     for node in graph.operations:
         if isinstance(node.op, ops.LayerNorm | ops.Attention):
             found.add(node.id)
-            counts.add(node.shape[-2] if node.macs else prod(node.shape[:-1]))
+            if node.macs:
+                counts.add(node.shape[-2])
+            elif min(build.as_image(node).shape[1:3]) < NARROW:
+                counts.add(prod(node.shape[:-1]))
             x = node.inputs[0]
             while isinstance(x.op, ELEMENTWISE) and not node.macs and x.id not in found:
                 found.add(x.id)  # so that a norm and the sum that skips it share one padding
@@ -94,6 +108,11 @@ def _tokens(graph: Graph, layout: Layout) -> tuple[set[ValueId], dict[int, Grid]
             elif isinstance(node.op, BY_TOKEN):
                 found.add(node.id)
     return found, {x: own.get(x) or layout(x, None) for x in counts if x >= FEWEST_TOKENS}
+
+
+def _is_in_windows(x: Node, image: Node) -> bool:
+    """Whether it was reshaped from a batch of images, as attention in windows leaves it."""
+    return image.shape[3:] == x.shape[3:] and image.shape[0] > x.shape[0] and image.size == x.size
 
 
 def _viewed_as_tokens(node: Node) -> Node:
@@ -112,9 +131,9 @@ def _viewed_as_tokens(node: Node) -> Node:
 def _row_by_row(node: Node, grid: Grid) -> Node | None:
     """The node on images of its operands, if it treats every row alike."""
     op, rows = node.op, node.shape[:-1]
-    if isinstance(op, ops.Conv):
+    if is_pointwise(node):
         x, *constants = node.inputs
-        return node.on(to_image(x, grid, x.shape[3]), *constants) if op.window == Window() else None
+        return node.on(to_image(x, grid, x.shape[3]), *constants)
     if any(x.shape[:-1] != rows and prod(x.shape[:-1]) > 1 for x in node.inputs):
         return None
     match op:
