@@ -245,6 +245,12 @@ def test_a_budget_out_of_reach_gives_the_nearest_build_and_says_what_binds(optim
     assert bundle.manifest["notes"][-1].startswith("The latency budget binds")
 
 
+def test_a_quick_build_tries_the_usual_rewrites_and_keeps_those_that_win(optimize):
+    longer = Rewrite("longer", by_rule(longer_detour), exact=True, usual=True)
+    assert taken(optimize(longer, SHORTCUT, effort="quick")) == []
+    assert taken(optimize(longer, replace(SHORTCUT, usual=True), effort="quick")) == ["shortcut"]
+
+
 @pytest.mark.parametrize("effort", ["quick", "normal"])
 def test_a_model_is_tiled_to_fit_its_sram(tmp_path, effort):
     text = """(float[1,3,64,64] x) => (y) {

@@ -1,5 +1,6 @@
 """The search's stages: rewrites on drafts, then precision, then refinement of the best build."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -19,6 +20,7 @@ from camshaft.flow.quantized import Quantized, as_fp16, as_imported, drafted, qu
 from camshaft.flow.tuning import fine_tuned
 from camshaft.flow.usable import usable
 from camshaft.ir import Graph
+from camshaft.passes.rewrites import Rewrite, everywhere
 from camshaft.quantize.complete import left_in_float
 from camshaft.quantize.draft import draft
 from camshaft.quantize.precision import PrecisionLevel
@@ -79,7 +81,7 @@ class Search:
         """Chooses a build. On Ctrl-C it is the best so far, if the effort allows for one."""
         interrupted = False
         if not self._context.model.effort.precisions:
-            found = self._at_once()
+            found = self._at_once(self._context.backend.rewrites if self._goal.rewrite else ())
         else:
             try:
                 found = self._explore()
@@ -248,23 +250,29 @@ class Search:
         if free and context.job.calibrated and left_in_float(self._source.graph):
             self._enter(as_imported(context, self._source, wide=True), None, "mix precisions")
 
-    def _refine(self, entry: Entry, candidates: int) -> Entry:
-        """Climbs on the real graph. With no candidates to spend, it only tiles."""
+    def _refine(self, entry: Entry, candidates: int, usual: Sequence[Rewrite] = ()) -> Entry:
+        """Climbs on the real graph. With no candidates to spend, it only tiles or tries `usual`."""
         graph = entry.quantized.graph
-        trials = self._tuner.climb(entry.trial, lambda _: graph, candidates, draft=False)
+        trials = self._tuner.climb(
+            entry.trial, lambda _: graph, candidates, draft=False, usual=usual
+        )
         with self._progress.doing("Compiling candidates"):
             for trial, best in trials:
                 self._front.add(replace(entry, trial=trial))
                 entry = replace(entry, trial=best)
         return entry
 
-    def _at_once(self) -> Entry | Quantized:
-        """Makes one build. It is compiled ahead only if it is rewritten, or may need tiling."""
+    def _at_once(self, rewrites: Sequence[Rewrite] = ()) -> Entry | Quantized:
+        """Makes one build. It is compiled ahead only if it may be rewritten or tiled."""
         result = usable(self._context, self._quantize(self._drafted))
-        ahead = self._drafted or self._recipe.sram is not None
-        return (
-            self._front.best if ahead and self._enter(result, self._drafted, "quantize") else result
-        )
+        graph = result.graph
+        usual = [x for x in rewrites if x.usual and x.apply(graph, everywhere) is not graph]
+        ahead = usual or self._drafted or self._recipe.sram is not None
+        if not ahead or not (entry := self._enter(result, self._drafted, "quantize")):
+            return result
+        if usual:
+            self._refine(entry, 0, usual)
+        return self._front.best
 
     def _best_so_far(self) -> Entry | Quantized:
         self._context.compilers.cancel()

@@ -1,7 +1,7 @@
 """Compiling what a strategy proposes. The result does not depend on how many run at once."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
@@ -13,6 +13,7 @@ from camshaft.backends import Backend
 from camshaft.cost import cost_fallbacks
 from camshaft.ir import Graph, Node, ops
 from camshaft.partition.policy import SEARCHED
+from camshaft.passes.rewrites import Rewrite
 from camshaft.results import Rejection
 from camshaft.search import moves
 from camshaft.search.candidate import Candidate, Outcome
@@ -63,13 +64,20 @@ class Tuner:
         self._prefetch(lambda _: graph, self._attempts(config)[0])
 
     def climb(
-        self, start: Trial, quantize: Quantize, candidates: int, *, draft: bool
+        self,
+        start: Trial,
+        quantize: Quantize,
+        candidates: int,
+        *,
+        draft: bool,
+        usual: Sequence[Rewrite] = (),
     ) -> Iterator[tuple[Trial, Trial]]:
         """Gives each trial that is faster or smaller, with the best so far.
 
-        Only a draft can take float rewrites. With no `candidates` it only tiles.
+        Only a draft can take float rewrites. With no `candidates` it only tiles, and tries the
+        `usual` rewrites.
         """
-        strategy = HillClimbing(start, partial(self._moves, quantize, draft, candidates > 0))
+        strategy = HillClimbing(start, partial(self._moves, quantize, draft, candidates, usual))
         most_work = self._work + candidates
 
         def wanted(move: Move) -> bool:
@@ -107,13 +115,22 @@ class Tuner:
         return [replace(config, variant=config.variant or plain[0].variant), *plain]
 
     def _moves(
-        self, quantize: Quantize, draft: bool, rewrite: bool, best: Trial, number: int
+        self,
+        quantize: Quantize,
+        draft: bool,
+        candidates: int,
+        usual: Sequence[Rewrite],
+        best: Trial,
+        number: int,
     ) -> Iterator[Move]:
         config, graph = best.config, quantize(best.config)
         if best.excess_bytes or (config.tiling is not None and not draft and not number):
             proposals = self._rewriter.tilings(self._rewriter.untiled(graph, config))
             yield from moves.tilings(label for label, _ in proposals)
-        if not rewrite:
+        if usual:
+            yield from moves.additions(config, usual)
+            yield from moves.variants(self._variants)
+        if not candidates:
             return
         rewrites = [x for x in self._backend.rewrites if (graph.quantized if x.exact else draft)]
         yield from moves.additions(config, rewrites)

@@ -35,7 +35,7 @@ REWRITES = (
     FOLDED_PILLARS,
     folded_depth(2 * BLOCK_CHANNELS),
     SPREAD_FACTORS,
-    tokens_as_image("in columns", in_columns),
+    tokens_as_image("in columns", in_columns, usual=True),
     tokens_as_image("in rows", in_rows),
     SLICES_BY_POOLS,
     SHUFFLES_INTO_WEIGHTS,

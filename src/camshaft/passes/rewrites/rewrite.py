@@ -20,7 +20,8 @@ class Rewrite:
     An `exact` one is given the quantized graph, and keeps every integer of its outputs. Any other
     is given the float graph, and keeps its function. Those with one name are alternatives. Only one
     that `uses_host` may add to the host's work. One without which the compiler takes minutes is
-    `always` applied, as the model is legalized.
+    `always` applied, as the model is legalized. A `usual` one is exact, and gains so much and so
+    often that it is tried first, and even at quick effort.
     """
 
     name: str
@@ -32,6 +33,7 @@ class Rewrite:
     )
     uses_host: bool = False
     always: bool = False
+    usual: bool = False
 
     def __post_init__(self) -> None:
         run = self.apply.run if isinstance(self.apply, Pass) else self.apply

@@ -32,7 +32,7 @@ Layout: TypeAlias = Callable[[int, Node | None], Grid]
 """The grid for so many tokens. For attention's queries, it is also given their weights."""
 
 
-def tokens_as_image(variant: str, layout: Layout) -> Rewrite:
+def tokens_as_image(variant: str, layout: Layout, usual: bool = False) -> Rewrite:
     """It starts at each LayerNorm and attention, and goes on while operators work row by row."""
 
     def apply(graph: Graph, chosen: Chosen) -> Graph:
@@ -74,7 +74,7 @@ def tokens_as_image(variant: str, layout: Layout) -> Rewrite:
         changed = rewrite_attention(graph, attention_on_images, merge_moves, rows_on_image)
         return graph if changed is graph else cse(changed)
 
-    return Rewrite("tokens as an image", apply, exact=True, variant=variant)
+    return Rewrite("tokens as an image", apply, exact=True, variant=variant, usual=usual)
 
 
 def _in_narrow_types(node: Node) -> str | None:
