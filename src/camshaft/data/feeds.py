@@ -55,6 +55,8 @@ def as_array(value: Any, name: str) -> np.ndarray:
             f"{name} cannot be read as an array ({error}). Give an array, or a dict of arrays by "
             "input name, with no label beside it."
         ) from error
+    if array.dtype.name == "bfloat16":  # as a model's own BF16 inputs are read
+        return array.astype(np.float32)
     require_numbers(array.dtype, name)
     return array
 

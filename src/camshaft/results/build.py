@@ -38,7 +38,8 @@ class Layout(Record):
 class Port(Record):
     """One tensor of the artifact: stored = transpose(slice(source)) / scale + zero_point.
 
-    A source with fewer axes than `shape` first gains trailing axes of size 1.
+    A source with fewer axes than `shape` first gains trailing axes of size 1. One with more has
+    its leading axes merged.
     """
 
     name: str

@@ -5,6 +5,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
+from camshaft.data import InputSpec, as_feeds
 from camshaft.errors import InputError
 from camshaft.execute import reference
 from camshaft.execute.source import Source
@@ -39,6 +40,8 @@ def test_bfloat16_is_read_and_run_as_float32(text, tmp_path):
     x, w = noise(2, 8), (noise(8, 4) * 1e6).astype(BF16)  # beyond FP16
     model = parse(text, w=w)
     assert_both_give(opened(model, tmp_path), x, np.maximum(x @ w.astype(F32), 0))
+    fed = as_feeds(x.astype(BF16), [InputSpec("x", x.shape, x.dtype)])
+    np.testing.assert_array_equal(fed["x"], x.astype(BF16).astype(F32), strict=True)
     read(model)
     assert model.graph.initializer[0].data_type == TensorProto.BFLOAT16
 

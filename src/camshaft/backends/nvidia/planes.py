@@ -93,7 +93,10 @@ class Planes:
             (x,) = self._operands(old, inputs)
             return self._convert(x, element)
         if is_wide(old.element) or self._needs_float(old):
-            inputs = [real_constant(x, self._float) if x.constant else x for x in inputs]
+            inputs = [
+                real_constant(x, self._float) if x.constant and is_real(x.element) else x
+                for x in inputs
+            ]
             result = self._layer(old, self._operands(old, inputs), self._float)
             return self._convert(result, element)
         operands = self._shaped.setdefault(old.call, self._operands(old, inputs))
