@@ -1,8 +1,12 @@
-"""Quick builds of each model for each target. Exits with 1 if one gives no bundle.
+"""Quick builds of each model for each target. Exits with 1 if one gives no sound bundle.
 
-    python benchmarks/builds.py [--all | --models NAME ...] [--targets NAME ...] [--keep DIR]
+    python benchmarks/builds.py [--all | --models NAME ...] [--targets NAME ... | --required]
+                                [--samples N] [--keep DIR]
 
-The suite's drops are in their task's metric. The other models have no labels, so theirs are in
+With --required, every model is built for cpu and orin-gpu, and the structures and the second
+suite's small models also for orin-dla and ethos-u85-512.
+
+The suites' drops are in their task's metric. The other models have no labels, so theirs are in
 agreement with the source model.
 """
 
@@ -11,11 +15,16 @@ from pathlib import Path
 
 import common
 import numpy as np
-from common import CORPUS, RECIPES
+import structures
+from common import CORPUS, RECIPES, SECOND_RECIPES
 
+from camshaft.data import split_slice
 from camshaft.execute.source import Source
+from camshaft.flow.recipe import read_recipe
 
 TARGETS = ("cpu", "ethos-u65-512", "sa8775p")
+FOR_ALL, FOR_SMALL = ("cpu", "orin-gpu"), ("orin-dla", "ethos-u85-512")
+SMALL = (*structures.MODELS, "efficientnet_b0", "twinlitenetplus_nano", "deimv2_atto")
 SEEDED_SAMPLES = 32
 SPEECH_FRAMES, SPEECH_FRAME, SPEECH_HOP = 256, 576, 512
 
@@ -62,8 +71,10 @@ def write_seeded(model, path):
 
 
 def recipe_for(model, folder):
-    if model.stem in RECIPES:
-        return RECIPES[model.stem]
+    if recipe := (RECIPES | SECOND_RECIPES).get(model.stem):
+        return recipe
+    if model.stem in structures.MODELS:
+        return structures.write_recipe(model.stem, folder)
     lines = RECIPE_LINES.get(model.stem, ('calibration = "seeded.npz"',))
     if "seeded.npz" in lines[0]:
         write_seeded(model, folder / "seeded.npz")
@@ -74,11 +85,9 @@ def recipe_for(model, folder):
     return folder / "recipe.toml"
 
 
-def record(model, target, built):
+def row(built):
     manifest = built.manifest
-    common.record(
-        "quick",
-        (model, target),
+    return dict(
         metric=manifest.accuracy.metric,
         drop=manifest.accuracy.drop,
         fallbacks=len(manifest.fallback),
@@ -90,32 +99,48 @@ def record(model, target, built):
     )
 
 
-def failures(model, targets, folder):
+def on_few_samples(recipe, count):
+    """The options that keep the first samples of each of a recipe's sets."""
+    given = read_recipe(recipe, {})[0]
+    sets = {"calibration": given.calibration, "validation": given.validation}
+    return [f"--{k}={split_slice(Path(x))[0]}[:{count}]" for k, x in sets.items() if x]
+
+
+def failures(model, targets, folder, samples):
     folder.mkdir(exist_ok=True)
     recipe = recipe_for(model, folder)
+    options = ["--effort=quick", *(on_few_samples(recipe, samples) if samples else ())]
+    cache = folder.parent / "cache" if samples else None
     for target in targets:
         name = Path(target).stem
+        output = folder / f"{name}-quick{samples or ''}"
         try:
-            built = common.build(recipe, target, folder / f"{name}-quick", "--effort=quick")
+            built = common.build(recipe, target, output, *options, cache=cache)
         except common.BuildError as error:
             yield f"{model.stem} for {target}: {error}"
-        else:
-            record(model.stem, name, built)
+            continue
+        (common.show if samples else common.record)("quick", (model.stem, name), **row(built))
+        if not built.manifest.sound:
+            yield f"{model.stem} for {target}: the artifact failed its check."
 
 
 def main():
     found = sorted(x for x in (CORPUS / "models").rglob("*") if x.suffix in (".onnx", ".tflite"))
-    models = RECIPES | {path.stem: path for path in found}
+    models = RECIPES | SECOND_RECIPES | {path.stem: path for path in found}
     parser = common.parser(__doc__)
-    choice = parser.add_mutually_exclusive_group()
+    choice, where = parser.add_mutually_exclusive_group(), parser.add_mutually_exclusive_group()
     choice.add_argument("--all", action="store_true", help="every model in the corpus")
     common.add_choices(choice, "--models", models, default=list(RECIPES))
-    parser.add_argument("--targets", nargs="+", default=TARGETS, metavar="NAME")
-    arguments = parser.parse_args()
-    chosen = [models[name] for name in (models if arguments.all else arguments.models)]
+    where.add_argument("--targets", nargs="+", default=TARGETS, metavar="NAME")
+    where.add_argument("--required", action="store_true", help="each model's own targets")
+    parser.add_argument("--samples", type=int, metavar="N", help="of each set; records nothing")
+    arguments, failed = parser.parse_args(), []
 
     with common.folder(arguments.keep) as root:
-        failed = [x for each in chosen for x in failures(each, arguments.targets, root / each.stem)]
+        for name in models if arguments.all else arguments.models:
+            required = (*FOR_ALL, *(FOR_SMALL if name in SMALL else ()))
+            targets = required if arguments.required else arguments.targets
+            failed += failures(models[name], targets, root / name, arguments.samples)
     common.exit_with(failed)
 
 
