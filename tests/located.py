@@ -20,6 +20,8 @@ def cases(channels=8):
     updates = build.take(table, 0, range(24))
     scores = build.reshape(build.take(features, 3, [0]), (1, ROWS))
     best = build.reshape(on(ops.TopK(1, 6, output=1), scores), [-1])
+    boxes = build.reshape(build.take(features, 3, range(4)), (1, ROWS, 4))
+    kept = on(ops.NonMaxSuppression(6, 0.5), boxes, build.with_rank(scores, 3))
     found = {
         "linear": on(ops.GridSample(), features, grid),
         "nearest": on(ops.GridSample("nearest"), features, build.constant(zoo.noise(1, 6, 9, 2))),
@@ -27,6 +29,7 @@ def cases(channels=8):
         "take": on(ops.Take(0), table, indices),
         "take_many": on(ops.Take(0), updates, build.placeholder("few", (1, 6, 8), INDEX)),
         "take_best": on(ops.Take(0), table, best),
+        "take_kept": on(ops.Take(0), table, build.reshape(build.take(kept, 1, [2]), [-1])),
         "gather_elements": on(ops.GatherElements(0), table, each),
     }
     for reduction in ("none", "add", "max"):

@@ -9,6 +9,8 @@ MACS_PER_VALUE = 50  # a value costs about this many MACs, as statistics pass ov
 VALUES_PER_WEIGHT = 8  # what fitting a weight costs
 WORK_PER_NODE = 4000  # what an NPU's emulator spends on a node, however small
 FEW_VALUES, FEW_VALUES_SAMPLES = 8, 3  # an output that small can look right once by chance
+MANY_VALUES = 1 << 18  # in outputs that large, less is chance
+SLOW_TO_EMULATE = 3e8  # work that takes an NPU's emulator a minute
 ITEMISED_SAMPLES = {"quick": (0, 0), "normal": (0, 1000), "thorough": (1000, 1000)}
 AMPLE_SAMPLES = {"quick": 40, "normal": 40, "thorough": 160}
 SCALE = {"quick": 1, "normal": 6, "thorough": 24}
@@ -24,6 +26,7 @@ class Effort:
     bias_samples: int
     rounding_samples: int
     artifact_samples: int
+    confirming_samples: int  # for further noise, which one or two samples can show by chance
     itemised_samples: int  # with no more validation samples, each technique is scored
     precisions: int  # that are fitted and scored, after the first
     candidates: int  # configurations that are compiled
@@ -34,6 +37,7 @@ def effort_for(graph: Graph, level: str) -> Effort:
     """Smaller models get more samples, up to where more would teach nothing."""
     work = 1 + graph.macs / MACS_PER_VALUE + sum(node.size for node in graph.operations)
     few_values = any(node.size < FEW_VALUES for node in graph.outputs.values())
+    many_values = all(node.size > MANY_VALUES for node in graph.outputs.values())
     weights = sum(node.size for node in graph.nodes if node.constant)
 
     def samples(budget: float, least: int, most: int, extra: int = 0) -> int:
@@ -55,6 +59,7 @@ def effort_for(graph: Graph, level: str) -> Effort:
             10**9,
             WORK_PER_NODE * len(graph.operations),
         ),
+        confirming_samples=2 if many_values and work > SLOW_TO_EMULATE else 8,
         itemised_samples=samples(2e7, *ITEMISED_SAMPLES[level]),
         precisions=samples(7e7, *PRECISIONS[level], VALUES_PER_WEIGHT * weights),
         candidates=candidates,

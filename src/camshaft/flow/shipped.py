@@ -23,7 +23,6 @@ from camshaft.passes.sentinels import HUGE
 from camshaft.results import Build, Step
 
 MOST_RATIO = 10  # of noises, by which a task's loss can still be scaled
-CONFIRMING_SAMPLES = 8  # for further noise, which one or two samples can show by chance
 NOTED_POINTS = 0.05
 
 
@@ -59,9 +58,10 @@ def evaluate_shipped(
     with job.progress.doing("Running the artifact"):
         check = checked(probe, count, recorder.feeds)
         stored = check.stored.model_copy(update={"score": measured.score})
-        if count < CONFIRMING_SAMPLES and check.sound and any(x.noise for x in check.excesses):
+        more = context.model.effort.confirming_samples
+        if count < more and check.sound and any(x.noise for x in check.excesses):
             confirming = probe if by_agreement else probe.with_grain(job)
-            check = checked(confirming, CONFIRMING_SAMPLES, recorder.feeds)
+            check = checked(confirming, more, recorder.feeds)
 
     executor, exact, itself = simulator.name, check.equal and backend.exact, False
     noisier = [part for part in check.excesses if part.noise]

@@ -6,6 +6,7 @@ from tests import located
 from tests.backends.hexagon.test_backend import build_and_compare, hexagon
 from tests.needs import need_extra
 
+ON_HOST = {"add": "Scatter", "max": "Scatter", "take_kept": "NonMaxSuppression"}
 CASES = located.cases(channels=24)  # at which QNN has no cost for a GridSample
 
 
@@ -18,4 +19,4 @@ def test_it_is_right_and_costed(name, bits, tmp_path):
     built = build_and_compare(backend, graph, tmp_path, feeds=located.feeds(graph))
     assert built.latency.uncosted == 0
     hosted = {x.op for x in built.fallback}
-    assert "Scatter" in hosted if name in ("add", "max") else not hosted
+    assert ON_HOST[name] in hosted if name in ON_HOST else not hosted
