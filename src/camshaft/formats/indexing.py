@@ -26,6 +26,9 @@ def unrepeated(x: Node) -> Node:
         return build.take(inner, x.op.axis, x.op.indices[:1] if inner.shape[x.op.axis] > 1 else [0])
     if isinstance(x.op, ops.Convert) and exact.is_plain_integer(x.inputs[0].element):
         return x.on(unrepeated(x.inputs[0]))
+    if isinstance(x.op, ops.Reshape) and x.shape == (*x.inputs[0].shape, 1):
+        inner = unrepeated(x.inputs[0])
+        return build.reshape(inner, (*inner.shape, 1))
     return x
 
 
@@ -46,9 +49,33 @@ def gather_nd(x: Node, tuples: Node, batch: int = 0) -> Node:
 
 def scatter_nd(op: ops.Scatter, x: Node, tuples: Node, updates: Node) -> Node:
     depth = tuples.shape[-1]
+    if found := _whole_axis(x, tuples):  # it joins the rows
+        axis, along, others = found
+        x = build.move_axis(x, axis, depth - 1)
+        updates = build.move_axis(updates, along, tuples.rank - 2)
+        return build.move_axis(scatter_nd(op, x, others, updates), depth - 1, axis)
     rows = build.reshape(_row_numbers(tuples, x.shape[:depth]), [-1])
     table, updates = (build.reshape(y, (-1, prod(x.shape[depth:]))) for y in (x, updates))
     return build.reshape(build.apply(op, table, rows, updates), x.shape)
+
+
+def _whole_axis(x: Node, tuples: Node) -> tuple[int, int, Node] | None:
+    """An axis of x that the tuples only count through, as those of `x[:, cells] = updates` do.
+
+    It also gives their axis along which they count, and the tuples without either.
+    """
+    if tuples.op != ops.Concat(tuples.rank - 1) or len(tuples.inputs) != tuples.shape[-1]:
+        return None
+    parts = [unrepeated(part) for part in tuples.inputs]
+    for axis, along in np.ndindex(len(parts), tuples.rank - 1):
+        own, others, count = parts[axis], parts[:axis] + parts[axis + 1 :], x.shape[axis]
+        counts = own.constant and np.array_equal(own.value.ravel(), range(count))
+        rest = (*tuples.shape[:along], 1, *tuples.shape[along + 1 : -1], 1)
+        counts = counts and tuples.shape[along] == own.shape[along] == count
+        if counts and {other.shape for other in others} == {rest}:
+            shape = (*rest[:along], *rest[along + 1 : -1], len(others))
+            return axis, along, build.reshape(build.concat(others, -1), shape)
+    return None
 
 
 def scatter_elements(op: ops.Scatter, x: Node, indices: Node, updates: Node, axis: int) -> Node:

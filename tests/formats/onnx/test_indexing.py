@@ -116,3 +116,14 @@ def test_indices_that_repeat_along_the_channels_name_whole_rows():
     graph = onnx.read(parse(text, shape=[1, 5, 8]))
     found = {type(x.op): x.inputs[1].shape for x in graph.nodes if isinstance(x.op, ops.Indexing)}
     assert found == {ops.Take: (5,), ops.Scatter: (5,)}
+
+
+@pytest.mark.parametrize(("channels", "rows"), [([0, 1, 2], 5), ([0, 2, 1], 15)])
+def test_an_assignment_to_every_channel_of_some_cells_scatters_whole_rows(channels, rows):
+    text = """(float[3,8] x, int64[5] i, float[3,5] u) => (float[3,8] y) { all = Expand(i, shape)
+        cells = Unsqueeze(all, last)  at = Concat<axis=-1>(lanes, cells)  y = ScatterND(x, at, u)
+    }"""
+    lanes = np.repeat(channels, 5).reshape(3, 5, 1)
+    feeds = {"x": noise(3, 8), "i": np.array([7, -2, 0, 3, 1]), "u": noise(3, 5)}
+    graph = assert_exact(parse(text, shape=[3, 5], last=[-1], lanes=lanes), feeds)
+    assert [x.inputs[1].size for x in graph.nodes if isinstance(x.op, ops.Scatter)] == [rows]

@@ -51,8 +51,9 @@ def splatted(channels=32, side=16, *, lifted=True, crowded=False):
     """Lift-splat, whose table may put most points into a few cells, as a real one does."""
     body = "t = Transpose<perm=[0,2,3,1]>(f)"
     if lifted:
-        body = """d = Conv(f, bins)  p = Softmax<axis=1>(d)  a = Unsqueeze(p, two)
-            b = Unsqueeze(f, one)  m = Mul(a, b)  t = Transpose<perm=[0,1,3,4,2]>(m)"""
+        body = """both = Conv(f, bins)  d, g = Split<axis=1>(both, sizes)  p = Softmax<axis=1>(d)
+            a = Unsqueeze(p, two)  b = Unsqueeze(g, one)
+            m = Mul(a, b)  t = Transpose<perm=[0,1,3,4,2]>(m)"""
     body += """ r = Reshape(t, flat)  s = ScatterElements<reduction="add">(before, table, r)
         u = Transpose(s)  v = Reshape(u, view)"""
     table = cells(side * side, 288 * (4 if lifted else 1), 1)
@@ -60,7 +61,8 @@ def splatted(channels=32, side=16, *, lifted=True, crowded=False):
     return cameras(
         body,
         channels,
-        bins=kernel(4, channels, 1, 1),
+        bins=kernel(4 + channels, channels, 1, 1),
+        sizes=[4, channels],
         one=[1],
         two=[2],
         flat=[-1, channels],
@@ -70,7 +72,7 @@ def splatted(channels=32, side=16, *, lifted=True, crowded=False):
     )
 
 
-def deformable(levels=((16, 16),), heads=2, depth=16, queries=144, *, boxes=False):
+def deformable(levels=((16, 16),), heads=2, depth=16, queries=144, *, boxes=False, batch=1):
     """Deformable DETR's attention. With `boxes`, the offsets scale with a computed box."""
     points, width, count = 2, heads * depth, len(levels)
     constants = {
@@ -79,11 +81,11 @@ def deformable(levels=((16, 16),), heads=2, depth=16, queries=144, *, boxes=Fals
         "to_weights": noise(8, heads * count * points) / 4,
         "to_out": noise(width, 8),
         "centres": noise(1, queries, 1, 1, 1, 2) / 4,
-        "pairs": [1, queries, heads, count, points, 2],
-        "by_head": [1, queries, heads, count * points],
-        "weighing": [heads, 1, queries, count * points],
-        "sampling": [heads, queries, points, 2],
-        "joined": [1, width, queries],
+        "pairs": [batch, queries, heads, count, points, 2],
+        "by_head": [batch, queries, heads, count * points],
+        "weighing": [batch * heads, 1, queries, count * points],
+        "sampling": [batch * heads, queries, points, 2],
+        "joined": [batch, width, queries],
         "gain": noise(2),
         "last": [-1],
         "one": [1],
@@ -92,13 +94,13 @@ def deformable(levels=((16, 16),), heads=2, depth=16, queries=144, *, boxes=Fals
         a = MatMul(q, to_weights)  b = Reshape(a, by_head)  c = Softmax(b)
         d = Transpose<perm=[0,2,1,3]>(c)  weights = Reshape(d, weighing)"""
     if boxes:
-        constants |= {"to_sizes": noise(8, 2) / 4, "box": [1, queries, 1, 1, 1, 2]}
+        constants |= {"to_sizes": noise(8, 2) / 4, "box": [batch, queries, 1, 1, 1, 2]}
         body += " s = MatMul(q, to_sizes)  sizes = Reshape(s, box)"
     body += f" e = Mul(offsets, {'sizes' if boxes else 'gain'})  grids = Add(e, centres)"
     start = 0
     for i, (rows, columns) in enumerate(levels):
         constants |= {f"n{i}": i, f"a{i}": [start], f"b{i}": [start := start + rows * columns]}
-        constants[f"image{i}"] = [heads, depth, rows, columns]
+        constants[f"image{i}"] = [batch * heads, depth, rows, columns]
         body += f""" t{i} = Slice(values, a{i}, b{i}, one)  u{i} = Transpose<perm=[0,2,1]>(t{i})
             v{i} = Reshape(u{i}, image{i})  g{i} = Gather<axis=3>(grids, n{i})
             h{i} = Transpose<perm=[0,2,1,3,4]>(g{i})  k{i} = Reshape(h{i}, sampling)
@@ -106,7 +108,7 @@ def deformable(levels=((16, 16),), heads=2, depth=16, queries=144, *, boxes=Fals
     body += f""" all = Concat<axis=3>({", ".join(f"s{i}" for i in range(count))})
         m = Mul(all, weights)  r = ReduceSum<keepdims=0>(m, last)  j = Reshape(r, joined)
         p = Transpose<perm=[0,2,1]>(j)  y = MatMul(p, to_out)"""
-    return scene(f"float[1,{start},8] x, float[1,{queries},8] q", body, **constants)
+    return scene(f"float[{batch},{start},8] x, float[{batch},{queries},8] q", body, **constants)
 
 
 def encoded(pillars=256, points=8, features=9, channels=32):

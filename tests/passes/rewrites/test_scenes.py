@@ -44,6 +44,8 @@ CASES = {
     "splat alone": (TABLES_AS_SUMS, partial(splatted, lifted=False)),
     "one level": (DEFORMABLE_BY_HEADS, partial(scenes.deformable, queries=12)),
     "two levels": (DEFORMABLE_BY_HEADS, partial(scenes.deformable, ((6, 8), (3, 4)), 3, 4, 7)),
+    "many queries": (DEFORMABLE_BY_HEADS, partial(scenes.deformable, queries=300)),
+    "a batch": (DEFORMABLE_BY_HEADS, partial(scenes.deformable, queries=6, boxes=True, batch=3)),
     "in boxes": (DEFORMABLE_BY_HEADS, partial(scenes.deformable, queries=12, boxes=True)),
     "eight points": (FOLDED_PILLARS, scenes.encoded),
     "thirty points": (FOLDED_PILLARS, partial(scenes.encoded, 67, 30, 10, 8)),
@@ -79,7 +81,7 @@ def test_the_function_stays_and_the_slow_form_goes(case):
     assert not [x for x in changed.operations if is_left(rewrite, x)]
     edges = {*changed.inputs, *changed.outputs.values()}
     inner = (x for x in changed.operations if edges.isdisjoint((x, *x.inputs)))
-    assert not [x for x in inner if isinstance(x.op, ops.Transpose)]
+    assert sum(isinstance(x.op, ops.Transpose) for x in inner) == (case == "a batch")
 
 
 def test_a_cell_that_few_cameras_see_costs_few_look_ups():

@@ -43,7 +43,8 @@ def _by_heads(node: Node, op: ops.Reduce, _: Uses) -> Outcome:
         terms.append(build.binary("mul", samples, weights))
     adding = np.kron(np.eye(heads), np.tile(np.eye(channels), points.shape[-1]))
     total = build.dense(build.concat(terms, 3), adding)
-    head, query, lane = np.unravel_index(found.result_places, (heads, queries, channels))
+    sums, lane = np.divmod(found.result_places, channels)
+    head, query = np.divmod(sums, queries)
     return rearranged(total, (query * heads + head) * channels + lane)
 
 

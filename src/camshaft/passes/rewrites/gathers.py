@@ -46,8 +46,8 @@ def _as_look_ups(node: Node) -> Outcome:
         (x, indices), axis = source.inputs, source.op.axis
         inner = prod(x.shape[axis + 1 :])
         table = build.reshape(build.move_axis(x, axis, 0), (x.shape[axis], -1))
-        outer, rows, lanes = np.unravel_index(found, (table.shape[1] // inner, indices.size, inner))
-        lanes = outer * inner + lanes
+        outer, rows = np.divmod(found // inner, indices.size)
+        lanes = outer * inner + found % inner
     else:
         table, indices = build.reshape(source, (-1, source.shape[-1])), None
         rows, lanes = np.divmod(found, table.shape[1])

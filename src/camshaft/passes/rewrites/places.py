@@ -97,6 +97,9 @@ def pixels_of(node: Node, wanted: Array) -> tuple[Node, Array] | None:
 def _image_of(source: Node, first: int, shape: Shape) -> Node:
     """Its rows from `first` on, as an image of that shape."""
     *pixels, depth = shape
+    (count, rest), (index, offset) = divmod(source.size, prod(shape)), divmod(first, prod(pixels))
+    if count > 1 and not rest and not offset and depth != source.shape[-1] and shape[0] == 1:
+        return build.take(_image_of(source, 0, (count, *shape[1:])), 0, [index])  # of a batch
     if isinstance(source.op, ELEMENTWISE) and depth != source.shape[-1]:
         own = first * depth + np.arange(prod(shape)).reshape(shape)
         operands = [picked(x, operand_places(source, x, own)) for x in source.inputs]
@@ -110,6 +113,9 @@ def _image_of(source: Node, first: int, shape: Shape) -> Node:
         if depth == source.shape[3] or not is_layer(source):  # or it would be more work
             image = picked(x, places(x).reshape(*pixels, -1)) or build.reshape(x, (*pixels, -1))
             return on_folded_pixels(source, image)
+    if isinstance(source.op, ops.Softmax) and depth % source.shape[-1] == 0:
+        rows = build.reshape(source.inputs[0], (*pixels[:2], -1, source.shape[-1]))
+        return build.reshape(source.on(rows), shape)
     return build.reshape(source, shape)
 
 

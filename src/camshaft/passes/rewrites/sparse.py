@@ -101,12 +101,13 @@ def _outer_product(updates: Node) -> tuple[Node, Array] | None:
     product, found = origin(updates)
     for pair in (product.inputs, product.inputs[::-1]) if product is not updates else ():
         (features, lanes), (depths, bins) = (_read(product, x, found) for x in pair)
-        if features.shape[:-1] != depths.shape[:-1] or features.shape[-1] != updates.shape[1]:
+        if features.shape[:-1] != depths.shape[:-1] or not features.rank:
             continue
-        channels, count = features.shape[-1], depths.shape[-1]
-        pixels, own = np.divmod(bins[:, :1], count)
-        if np.all(bins == bins[:, :1]) and np.all(lanes == pixels * channels + range(channels)):
+        channels, count, width = updates.shape[1], depths.shape[-1], features.shape[-1]
+        (pixels, own), kept = np.divmod(bins[:, :1], count), lanes[0] % width
+        if np.all(bins == bins[:, :1]) and np.all(lanes == pixels * width + kept):
             features, depths = (x if x.rank == 4 else build.as_image(x) for x in (features, depths))
+            features = build.take(features, 3, kept)
             spread = (np.tile(row, (channels, 1, 1, 1)) for row in np.eye(count + 1, count))
             lifted = [build.binary("mul", features, build.conv(depths, x)) for x in spread]
             area = features.size // channels
