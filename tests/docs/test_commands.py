@@ -94,6 +94,7 @@ SETTINGS = {
     "compare.md": two_bundles,
     "ecu.md": ecu,
     "hexagon.md": images_and_qnn,
+    "init.md": images,
     "nvidia.md": images,
     "profile.md": two_bundles,
     "report.md": ecu,

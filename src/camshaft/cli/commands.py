@@ -8,6 +8,7 @@ from typer import Option
 from camshaft.cli.bench import bench
 from camshaft.cli.compare import compare
 from camshaft.cli.demo import demo
+from camshaft.cli.init import init
 from camshaft.cli.measure import measure
 from camshaft.cli.optimize import optimize
 from camshaft.cli.profile import profile
@@ -45,6 +46,7 @@ def camshaft(
 
 app.command()(demo)
 app.command()(targets)
+app.command()(init)
 app.command()(profile)
 app.command()(optimize)
 app.command()(run)

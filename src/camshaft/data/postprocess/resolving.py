@@ -66,7 +66,7 @@ def fitting_kinds(seen: Seen) -> list[Postprocess]:
             with suppress(InputError):
                 found.append((_likeness(resolve(settings, seen), seen), settings))
                 break
-    return [settings for _, settings in sorted(found, key=lambda x: -x[0])]
+    return [settings for likeness, settings in sorted(found, key=lambda x: -x[0]) if likeness > 1]
 
 
 def _likeness(decoder: Decoder, seen: Seen) -> int:
