@@ -24,6 +24,7 @@ def optimize(
     metric: str | Mapping[str, Any] | None = None,
     preprocess: Mapping[str, Any] | None = None,
     postprocess: Mapping[str, Any] | None = None,
+    slices: Mapping[str, Mapping[str, Any]] | None = None,
     evaluate: Callable[[Callable[[Any], dict[str, Any]]], float] | None = None,
     max_drop: float | None = None,
     max_latency: str | None = None,

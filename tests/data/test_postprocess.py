@@ -5,7 +5,14 @@ import pytest
 from scipy.special import expit, logit
 
 from camshaft.data.detection import suppress
-from camshaft.data.postprocess import Postprocess, Seen, decode, fitting_kinds, resolve
+from camshaft.data.postprocess import (
+    Postprocess,
+    Seen,
+    decode,
+    fitting_kinds,
+    resolve,
+    with_anchors,
+)
 from camshaft.errors import InputError
 from camshaft.results.decoder import Decoder
 
@@ -185,6 +192,18 @@ def test_an_export_is_recognised_and_gives_its_scene(name):
 )
 def test_an_export_that_looks_like_another_kind(kind, outputs):
     check_scene({"kind": kind}, seen(outputs))
+
+
+def test_rows_are_told_from_columns_that_also_fit_a_pyramid():
+    outputs = Seen([{"y": np.zeros((1, 84, 85), np.float32)}], (64, 64))
+    assert resolve(Postprocess(kind="yolox"), outputs).class_count == 80
+
+
+def test_anchors_come_from_the_decoded_boxes_only_if_those_agree():
+    settings, decoded = Postprocess(kind="yolov5"), flat("yolov5", raw=False)
+    found = with_anchors(settings, seen(RAW_V5), seen([shares(decoded)]))
+    np.testing.assert_allclose(found.anchors, ANCHORS)
+    assert with_anchors(settings, seen(RAW_V5), seen([decoded[::-1]])).anchors is None
 
 
 def test_quantized_outputs_and_a_told_size():

@@ -7,6 +7,9 @@ import pytest
 
 import camshaft
 from camshaft.bundle.compare.function import _scored_alike
+from camshaft.flow.job import open_job
+from camshaft.flow.progress import Progress
+from camshaft.flow.recipe import read_recipe
 from tests.data.making import save as save_image
 from tests.models import build, kernel, save
 
@@ -50,6 +53,25 @@ def test_flow_that_is_a_pixel_off_misses_and_gives_its_end_point_error(tmp_path)
     assert bundle.manifest["verdict"] == "missed"
     assert (figure["reference"], figure["result"] > 0.5) == (0, True)
     assert "end-point error" in (bundle.path / "report.html").read_text()
+
+
+def test_heads_that_are_cut_from_a_yolov5_keep_its_anchors(tmp_path):
+    text = """(float[1,3,16,16] x) => (y) {
+        head = Conv<strides=[8,8]>(x, w)
+        shares = Sigmoid(head)
+        by_anchor = Reshape(shares, five)
+        turned = Transpose<perm=[0,1,3,2]>(by_anchor)
+        squares = Pow(turned, powers)
+        sizes = Mul(squares, factors)
+        y = Reshape(sizes, rows)
+    }"""
+    factors = np.float32([[16, 16, 4 * w, 8 * w, 1, 1] for w in (5, 7, 9)])[:, None]
+    constants = {"five": np.int64([1, 3, 6, 4]), "rows": np.int64([1, 12, 6]), "factors": factors}
+    powers = np.float32([1, 1, 2, 2, 1, 1])
+    model = save(tmp_path, text, w=kernel(18, 3, 8, 8), powers=powers, **constants)
+    options = {"calibration": IMAGES[:2], "cut": ["head"], "postprocess": {"kind": "yolov5"}}
+    (head,) = open_job(*read_recipe(model, options), None, Progress()).decoder.heads
+    assert (head.grid, head.anchors) == ((2, 2), ((5, 10), (7, 14), (9, 18)))
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """COCO mean average precision, over IoU 0.5 to 0.95."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -96,6 +97,9 @@ class MeanAveragePrecision(AveragePrecision):
         truth = self.labels.read(sample.index)
         ones = np.ones(len(truth.categories))
         return Boxes(truth.xywh, truth.categories, ones, truth.crowd, truth.ignored)
+
+    def attributes(self, index: int) -> Mapping[str, str]:
+        return self.labels.attributes(index) if self.labels else {}
 
     def position(self, sample: Sample) -> int:
         return self.labels.read(sample.index).position if self.labels else sample.index

@@ -107,6 +107,10 @@ class Metric(ABC):
     def class_name(self, number: int) -> str:
         return str(number)
 
+    def attributes(self, index: int) -> Mapping[str, str]:
+        """What the labels say of a whole sample, such as its weather."""
+        return {}
+
     def figures(self, records: Sequence[Any]) -> dict[str, float]:
         """The field's usual measures of error beside the score, by their names."""
         return {}

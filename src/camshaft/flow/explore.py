@@ -199,7 +199,7 @@ class Search:
 
     def _drops(self, result: Quantized) -> tuple[float, float]:
         evaluation = self._context.evaluate(result.graph)
-        return evaluation.drop, evaluation.expected.high
+        return evaluation.drop, evaluation.aim
 
     def _to_beat_ms(self, entry: Entry, share: float) -> float:
         """How fast a level must be to be worth fitting. Any gain may save a latency budget."""

@@ -13,6 +13,7 @@ from camshaft import data
 from camshaft.backends import Tensors
 from camshaft.data import InputSpec, Sample, Samples
 from camshaft.data.grain import with_grain
+from camshaft.data.slices import Slice, open_slices
 from camshaft.errors import InputError, suggest
 from camshaft.execute.runner import Run
 from camshaft.execute.source import Source, declared_inputs, tail_of
@@ -64,6 +65,7 @@ class Job:
     evaluate: Callable[..., Any] | None
     progress: Progress
     tail: Tail | None = None  # what follows `source`, and cannot run here
+    slices: Sequence[Slice] = ()
     seen: Mapping[int, bytes] = field(default_factory=dict)  # each calibration sample's fingerprint
     _references: data.Spill = field(default_factory=data.Spill)
 
@@ -188,6 +190,8 @@ def open_job(
         progress,
         tail,
     )
+    slices = open_slices(recipe.slices, None if evaluate else job.metric, recipe.labels, folder)
+    job = replace(job, slices=slices)
     # Reading a sample checks it, and the later steps may use only some.
     checked = progress.track(job.calibration, "Checking the samples", len(job.calibration))
     job = replace(job, seen={x.index: fingerprint(x.feeds, recipe.state) for x in checked})

@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_
 from camshaft.config import Settings, read_text, read_toml, validate
 from camshaft.data import MetricSettings, Preprocess, split_slice
 from camshaft.data.postprocess import Postprocess
+from camshaft.data.slices import SliceSettings
 from camshaft.errors import InputError
 from camshaft.results import BudgetName
 from camshaft.targets import Target
@@ -73,6 +74,7 @@ class Recipe(Settings):
     preprocess: Preprocess = Preprocess()
     metric: MetricSettings = MetricSettings()
     postprocess: Postprocess | None = None
+    slices: dict[Annotated[str, Field(min_length=1)], SliceSettings] = {}
     _given: Given
 
     @model_validator(mode="after")

@@ -14,6 +14,7 @@ from camshaft.execute.runner import Run
 from camshaft.flow.artifact import check_artifact
 from camshaft.flow.context import Context
 from camshaft.flow.evaluator import ByAgreement, Doubt, Evaluation, Evaluator
+from camshaft.flow.evaluator.breakdown import worsened
 from camshaft.flow.excess import Excess, snr_db
 from camshaft.flow.ledger import HELD_BYTES
 from camshaft.flow.replay import NotRecordedError, Recorder
@@ -115,6 +116,11 @@ def _with_excess(
         least, added, most = (
             min(max(x, 0) * (worst.ratio - 1), abs(simulated.score))
             for x in (expected.low, expected.drop, expected.high)
+        )
+        simulated = replace(
+            simulated,
+            classes=tuple(worsened(x, worst.ratio) for x in simulated.classes),
+            slices=tuple(worsened(x, worst.ratio) for x in simulated.slices),
         )
         if worst.ratio > MOST_RATIO:
             remedy = "Score it on the board, or build at another precision."

@@ -1,6 +1,7 @@
 """What a model's outputs mean, and the metric that follows from that and the labels."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from camshaft import data
@@ -55,7 +56,12 @@ def open_decoder(recipe: Recipe, source: Source, samples: Samples) -> Decoder | 
         update["outputs"] = (metric.output,)
     if (pillars := recipe.preprocess.pillars) and not settings.range:
         update["range"] = (*pillars.range[:2], *pillars.range[3:5])
-    return postprocess.resolve(settings.model_copy(update=update), look_at(source, samples))
+    settings, seen = settings.model_copy(update=update), look_at(source, samples)
+    if settings.kind == "yolov5" and source.cut and not settings.anchors:
+        with suppress(InputError):  # what was cut off may be what cannot run
+            whole = Source(source.path, {spec.name: spec.shape for spec in samples.inputs})
+            settings = postprocess.with_anchors(settings, seen, look_at(whole, samples))
+    return postprocess.resolve(settings, seen)
 
 
 def open_metric(

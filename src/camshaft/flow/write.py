@@ -94,9 +94,13 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
         expected=evaluation.expected,
         outputs=evaluation.outputs,
         labelled=not evaluator.metric or evaluator.metric.labelled,
+        classes=evaluation.classes,
+        slices=evaluation.slices,
         figures=evaluator.figures(shipped.measured),
     )
-    binding = choice.notes([budget for budget in held if budget.verdict == "missed"])
+    binding = choice.notes(
+        [budget for budget in held if budget.verdict == "missed" and not budget.slice]
+    )
     files = {"qdq": QDQ_FILE, "report": REPORT_FILE, "header": HEADER_FILE, "check": CHECK_FILE}
     files |= {} if backend.timed else {"vectors": INSTRUCTIONS}
     files |= write_probe(folder, simulator.graph, feeds)

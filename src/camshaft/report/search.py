@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from camshaft.report.table import Table
-from camshaft.report.tables import BUDGETS, SOURCES, VERDICTS, precision_in_words
+from camshaft.report.tables import SOURCES, VERDICTS, budget_name, precision_in_words
 from camshaft.results import Gain, Manifest
 from camshaft.units import format_bytes, format_ms
 
@@ -65,7 +65,7 @@ def rejections(manifest: Manifest) -> Table:
 def side_by_side(manifests: Sequence[Manifest]) -> Table:
     def column(manifest: Manifest) -> dict[str, str]:
         latency, memory, accuracy = manifest.latency, manifest.memory, manifest.accuracy
-        unmet = [BUDGETS[x.name] for x in manifest.budgets if x.verdict == manifest.verdict]
+        unmet = [budget_name(x) for x in manifest.budgets if x.verdict == manifest.verdict]
         which = "" if manifest.met else f": {' and '.join(unmet) or 'its own check'}"
         costs = _costs(latency.ms, latency.cycles, memory.sram_bytes)
         return {

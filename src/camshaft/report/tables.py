@@ -1,5 +1,8 @@
 """A manifest in words. The terminal and the page show the same tables."""
 
+from collections.abc import Callable
+
+from camshaft.report import breakdown
 from camshaft.report.table import Table
 from camshaft.results import (
     Accuracy,
@@ -34,11 +37,15 @@ def headline(manifest: Manifest) -> str:
 def state(manifest: Manifest) -> str:
     faults = [] if manifest.sound else ["the artifact FAILED its check"]
     for verdict in ("missed", "unproven"):
-        if found := [BUDGETS[x.name] for x in manifest.budgets if x.verdict == verdict]:
+        if found := [budget_name(x) for x in manifest.budgets if x.verdict == verdict]:
             names = " and ".join(filter(None, [", ".join(found[:-1]), found[-1]]))
             budgets = "budgets are" if len(found) > 1 else "budget is"
             faults.append(f"the {names} {budgets} {VERDICTS[verdict]}")
     return ", and ".join(faults) or "every budget is met"
+
+
+def budget_name(budget: Budget) -> str:
+    return f"'{budget.slice}'" if budget.slice else BUDGETS[budget.name]
 
 
 def metric_name(manifest: Manifest) -> str:
@@ -56,7 +63,7 @@ def node_name(name: str) -> str:
 
 
 def notes(manifest: Manifest) -> list[str]:
-    doubts = [doubt for budget in manifest.budgets for doubt in budget.doubts]
+    doubts = dict.fromkeys(doubt for budget in manifest.budgets for doubt in budget.doubts)
     return [*doubts, *_advice(manifest), *manifest.notes, *manifest.profile.notes]
 
 
@@ -89,8 +96,8 @@ def precision_in_words(precision: Precision) -> str:
 
 
 def budget_value(name: str, value: float) -> str:
-    show = {"max_drop": "{:z.2f} points".format, "max_latency": format_ms, "sram": format_bytes}
-    return str(show[name](value))
+    show: dict[str, Callable[[float], str]] = {"max_latency": format_ms, "sram": format_bytes}
+    return show.get(name, "{:z.2f} points".format)(value)
 
 
 def summary(manifest: Manifest) -> Table:
@@ -102,6 +109,7 @@ def summary(manifest: Manifest) -> Table:
             for x in manifest.accuracy.figures
         ),
         *_outlook(manifest.accuracy),
+        *breakdown.summary_rows(manifest.accuracy),
         ("Scored by", _scoring_in_words(manifest.accuracy)),
         ("Latency", latency_in_words(manifest.latency)),
         *([("Source model", latency_in_words(baseline))] if baseline else []),
@@ -256,7 +264,7 @@ def _fallback_in_words(manifest: Manifest) -> str:
 
 def _budget_in_words(budget: Budget) -> str:
     value, limit = (budget_value(budget.name, each) for each in (budget.value, budget.limit))
-    return f"{BUDGETS[budget.name]} {VERDICTS[budget.verdict]}: {value}, of {limit} allowed"
+    return f"{budget_name(budget)} {VERDICTS[budget.verdict]}: {value}, of {limit} allowed"
 
 
 def _advice(manifest: Manifest) -> list[str]:

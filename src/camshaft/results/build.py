@@ -8,8 +8,9 @@ from camshaft.results.decoder import Decoder
 from camshaft.results.evidence import Origin
 from camshaft.results.figures import Latency, Record
 from camshaft.results.profile import Profile
+from camshaft.results.subscore import Subscore
 
-BudgetName: TypeAlias = Literal["max_drop", "max_latency", "sram"]
+BudgetName: TypeAlias = Literal["max_drop", "max_latency", "sram", "slice"]
 Verdict: TypeAlias = Literal["met", "missed", "unproven"]
 
 
@@ -207,6 +208,8 @@ class Accuracy(Record):
     outputs: tuple[Deviation, ...] = ()  # on all the scored samples
     labelled: bool = True  # False where a metric took the source model's predictions as labels
     figures: tuple[Figure, ...] = ()
+    classes: tuple[Subscore, ...] = ()
+    slices: tuple[Subscore, ...] = ()
 
 
 class Precision(Record):
@@ -226,6 +229,7 @@ class Budget(Record):
     value: float
     met: bool
     doubts: tuple[str, ...] = ()  # why the evidence cannot settle it, each with its remedy
+    slice: str | None = None  # the name of the slice, or of the worst of those that one entry names
 
     @computed_field  # type: ignore[prop-decorator]
     @property

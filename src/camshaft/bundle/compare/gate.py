@@ -105,7 +105,8 @@ def _unmet(side: Side) -> list[str]:
         if of_latency and slowest_ms > budget.limit:
             found.append(f"On a board it takes {format_ms(slowest_ms)}, over its max_latency.")
         elif not budget.met and not (of_latency and is_timed(manifest, runs)):
-            found.append(" ".join((f"Its {budget.name} is {budget.verdict}.", *budget.doubts)))
+            name = f"budget for '{budget.slice}'" if budget.slice else budget.name
+            found.append(" ".join((f"Its {name} is {budget.verdict}.", *budget.doubts)))
     if not manifest.met and all(budget.met for budget in manifest.budgets):
         found.append("Its build is not met.")
     return found

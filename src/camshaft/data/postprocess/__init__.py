@@ -1,5 +1,6 @@
 """The built-in decoders: worked out once from a model's outputs, and then only applied."""
 
+from camshaft.data.postprocess.anchors import with_anchors
 from camshaft.data.postprocess.decoding import decode
 from camshaft.data.postprocess.resolving import fitting_kinds, resolve, size_fills, size_inputs
 from camshaft.data.postprocess.seen import Seen
@@ -16,4 +17,5 @@ __all__ = [
     "resolve",
     "size_fills",
     "size_inputs",
+    "with_anchors",
 ]

@@ -1,6 +1,6 @@
 """Finding a detector's boxes and scores among its outputs, and how they are coded."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -74,20 +74,24 @@ class _Reader:
         lengths = {prod(x) // 4 for x in shapes.values() if len(x) == 2 and 4 in x}
         groups: dict[int, list[Columns]] = {}
         for name, shape in shapes.items():
-            ranks = [
-                (
-                    self.settings.kind in YOLOS and bool(self._pyramid(size, self._anchors)),
-                    size in lengths,
-                    size if self.settings.kind in YOLOS else 0,
-                    axis if self.settings.kind == "yolov8" else -axis,
-                )
-                for axis, size in enumerate(shape)
-            ]
-            axis = ranks.index(max(ranks))
+            axis = self._row_axis(shape, lengths)
             table = self.seen.table(name, shape, range(axis, axis + 1))
             groups.setdefault(table.rows, []).append(table)
         wide = [(n, x) for n, x in sorted(groups.items())[::-1] if max(y.width for y in x) >= 4]
         return [((1, rows), tables) for rows, tables in wide]
+
+    def _row_axis(self, shape: Sequence[int], lengths: Collection[int]) -> int:
+        """`lengths` are those of the lists of boxes. A row's width can fit a pyramid by chance."""
+
+        def rank(axis: int) -> tuple[int, ...]:
+            size, kind = shape[axis], self.settings.kind
+            if kind not in YOLOS:
+                return size in lengths, -axis
+            strides = tuple(self._pyramid(size, self._anchors)) if size > 2 * _BINS else ()
+            turned = axis if kind == "yolov8" else -axis
+            return strides == PYRAMIDS[0], bool(strides), size in lengths, size, turned
+
+        return max(range(len(shape)), key=rank)
 
     def _maps(self) -> list[tuple[Size, list[Columns]]]:
         groups: dict[Size, list[Columns]] = {}

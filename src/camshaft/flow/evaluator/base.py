@@ -21,6 +21,7 @@ from camshaft.quantize.scales import integer_nodes
 from camshaft.quantize.statistics import activations
 from camshaft.results import Deviation, Estimate
 from camshaft.results.build import Figure
+from camshaft.results.subscore import Subscore
 
 GAIN = 8  # for a score whose samples we cannot look into
 KEPT = Estimate(drop=0, low=0, high=0, method="the model's own numbers, which are kept")
@@ -40,11 +41,31 @@ class Evaluation:
     records: Sequence[Any] = ()
     outputs: tuple[Deviation, ...] = ()
     digest: bytes = b""  # of the outputs that were scored, where that is slow
+    classes: tuple[Subscore, ...] = ()
+    slices: tuple[Subscore, ...] = ()
+    max_drop: float = 0.0  # the budget of the whole set, by which those of the slices are scaled
+
+    @property
+    def aim(self) -> float:
+        """The upper bound of the drop, or of a slice's if that takes more of its own budget.
+
+        So one figure is within `max_drop` only if every accuracy budget holds. Where a slice has
+        too few cases for any build to prove its budget, its measured drop counts.
+        """
+        found = [self.expected.high]
+        for each in self.slices:
+            if (limit := each.max_drop) is not None:
+                lost = each.interval[1] if each.ample and each.resolution <= limit else each.drop
+                scalable = limit and self.max_drop
+                found.append(
+                    self.max_drop * (lost / limit) if scalable else self.max_drop + lost - limit
+                )
+        return max(found)
 
     @property
     def bound(self) -> float:
-        """What the budget must cover: the estimate's upper bound, and what was measured."""
-        return max(self.drop, self.expected.high)
+        """What the search holds against `max_drop`: the upper bounds, and what was measured."""
+        return max(self.drop, self.aim)
 
 
 class Evaluator(ABC):

@@ -16,8 +16,9 @@ from camshaft.data import Metric, Sample, SelfLabelling, drop
 from camshaft.errors import InputError
 from camshaft.execute.deviation import deviations
 from camshaft.execute.runner import Run
-from camshaft.flow.evaluator import doubts
 from camshaft.flow.evaluator.base import KEPT, Evaluation, Evaluator, Score, amplified
+from camshaft.flow.evaluator.breakdown import Breakdown, breakdowns, require_cases
+from camshaft.flow.evaluator.doubts import Doubt, of_reference
 from camshaft.flow.job import fingerprint
 from camshaft.ir import Array
 from camshaft.results import Estimate
@@ -41,6 +42,13 @@ class ByLabels(Evaluator):
     @property
     def least_samples(self) -> int:
         return self.metric.least_samples
+
+    @cached_property
+    def doubts(self) -> tuple[Doubt, ...]:
+        found = super().doubts
+        if not any(doubt.blind for doubt in found):  # which is the likelier cause of an empty slice
+            require_cases(self._breakdowns, self.metric)
+        return found
 
     @property
     def rule(self) -> str:
@@ -83,7 +91,17 @@ class ByLabels(Evaluator):
             expected = drop.from_gains(losses, self._chance_loss, self.scored_on.independent, step)
         else:
             expected = self._unamplified(run, records, self._drop(points), label)
-        return Evaluation(points, self._drop(points), expected, records, found, seen.digest())
+        counts = self.metric.counted(records) is not None or bool(self._step(records))
+        classes, *slices = (
+            tuple(x.subscores(records, all_or_nothing=counts, kept=expected is KEPT))
+            for x in self._breakdowns
+        )
+        return Evaluation(
+            *(points, self._drop(points), expected, records, found, seen.digest()),
+            classes=classes,
+            slices=sum(slices, ()),
+            max_drop=self.job.recipe.max_drop,
+        )
 
     def confirm(self, run: Run, label: str, earlier: Evaluation | None) -> Evaluation:
         if earlier and self._gains:
@@ -110,14 +128,14 @@ class ByLabels(Evaluator):
     def _record(self, sample: Sample, wanted: Tensors, found: Tensors) -> Any:
         return self.metric.record(sample, found)
 
-    def _doubt_reference(self) -> doubts.Doubt | None:
+    def _doubt_reference(self) -> Doubt | None:
         chance, spread = None, 0.0
         if guessed := self._guessed:
             chance, spread = guessed.points, float(self._drops(guessed.records).std())
         # Wrong preprocessing can leave a model's own guesses far under those of the labels.
         if (prior := self.metric.prior_score()) is not None and prior > self.reference.points:
             chance = prior
-        return doubts.of_reference(self.job, self.reference.points, chance, spread)
+        return of_reference(self.job, self.reference.points, chance, spread)
 
     def _unamplified(
         self, run: Run, records: Sequence[Any], measured: float, label: str
@@ -174,6 +192,11 @@ class ByLabels(Evaluator):
         """The samples as they are, and then resampled."""
         draws = data.draws(self.scored_on.blocks)[:RESAMPLES]
         return np.vstack([np.ones_like(draws[0]), draws])
+
+    @cached_property
+    def _breakdowns(self) -> list[Breakdown]:
+        reference = self.reference.records
+        return breakdowns(self.job.slices, self.metric, self.scored_on, reference, self._counts)
 
     @cached_property
     def _references(self) -> Array:

@@ -41,7 +41,7 @@ def resizes(metric: str, size: Size) -> list[Table]:
 def readings(metric: str, seen: Seen) -> list[Reading]:
     if metric == "map":
         return [(x.model_dump(exclude_none=True), {}) for x in fitting_kinds(seen)]
-    kind = {"kind": next(kind for kind, name in METRIC_OF.items() if name == metric)}
+    kind: Table = {"kind": next(kind for kind, name in METRIC_OF.items() if name == metric)}
     outputs = [kind | {"outputs": [name]} for name in seen.shapes if len(seen.shapes) > 1] or [kind]
     settings: list[Table] = [{}]
     if metric == "top1":

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
-from camshaft.report import tables
+from camshaft.report import breakdown, tables
 from camshaft.report.html import Code, Listing, Page, Section, render
 from camshaft.report.pages import board, layers, samples, steps, verdict
 from camshaft.report.table import Table
@@ -27,6 +27,7 @@ def bundle_page(
         *layers.sections(manifest),
         steps.sensitive(manifest),
         steps.front(manifest),
+        _by_class(manifest),
         samples.worst(manifest, scored),
         _details(manifest),
         _reproduction(manifest),
@@ -35,11 +36,24 @@ def bundle_page(
     title = f"{manifest.model} for {manifest.target}"
     tiles = verdict.tiles(on_board, manifest, governing)
     notes = tables.notes(manifest)
-    return render(Page("Build report", title, words, state, tiles, sections, notes))
+    return render(
+        Page("Build report", title, words, state, tiles, [*filter(None, sections)], notes)
+    )
+
+
+def _by_class(manifest: Manifest) -> Section | None:
+    found = [table for table in breakdown.tables(manifest.accuracy) if table.rows]
+    source = verdict.scoring_source(manifest)
+    lead = f"A mean can hide the loss of one of these. Scores are {tables.metric_name(manifest)}."
+    return (
+        Section("Classes and slices", lead, [Listing(x, [source]) for x in found])
+        if found
+        else None
+    )
 
 
 def _details(manifest: Manifest) -> Section:
-    rows = [row for row in tables.summary(manifest).rows if row[0] != "Note"]
+    rows = [row for row in tables.summary(manifest).rows if row[0] not in ("Note", "Slice")]
     return Section("The build", blocks=[Table("The build", (), rows), tables.ports(manifest)])
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from camshaft.report import tables
 from camshaft.report.html import State, Tile
-from camshaft.results import Budget, BudgetName, Manifest, Verdict
+from camshaft.results import Budget, Manifest, Verdict
 from camshaft.results.measurement import Measurement
 from camshaft.units import format_bytes, format_ms
 
@@ -53,7 +53,7 @@ def memory_source(manifest: Manifest) -> str:
 
 
 def tiles(on_board: Manifest, built: Manifest, measurement: Measurement | None) -> list[Tile]:
-    budgeted: dict[BudgetName, Tile] = {
+    budgeted: dict[object, Tile] = {
         "max_drop": _accuracy(built),
         "max_latency": _latency(on_board, built, measurement),
         "sram": Tile(
@@ -64,8 +64,9 @@ def tiles(on_board: Manifest, built: Manifest, measurement: Measurement | None) 
         ),
     }
     for budget in on_board.budgets:
-        tile, allowed = budgeted[budget.name], tables.budget_value(budget.name, budget.limit)
-        budgeted[budget.name] = replace(
+        key, allowed = (budget.name, budget.slice), tables.budget_value(budget.name, budget.limit)
+        tile = _slice(built, budget) if budget.slice else budgeted[budget.name]
+        budgeted[key if budget.slice else budget.name] = replace(
             tile,
             detail=f"Budget: {allowed}. {tile.detail}",
             state=STATES[budget.verdict],
@@ -90,6 +91,15 @@ def _accuracy(manifest: Manifest) -> Tile:
         detail,
         scoring_source(manifest),
     )
+
+
+def _slice(manifest: Manifest, budget: Budget) -> Tile:
+    found = next(x for x in manifest.accuracy.slices if x.name == budget.slice)
+    detail = (
+        f"Change: {-found.drop:+z.2f}, from {found.reference:.2f}. On fresh samples, a drop of at "
+        f"most {found.interval[1]:z.2f} is expected."
+    )
+    return Tile(found.name, f"{found.result:.2f}", detail, scoring_source(manifest))
 
 
 def _latency(on_board: Manifest, built: Manifest, measurement: Measurement | None) -> Tile:
