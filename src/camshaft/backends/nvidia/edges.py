@@ -20,23 +20,24 @@ _NARROWER = {"int64": "int32", "float64": "float32"}
 
 
 def with_one_batch_axis(graph: Graph) -> Graph:
-    """Ends with four axes, where the model only merges its leading ones or divides them."""
-    became: dict[Node, Node] = {}
-    for x in graph.inputs:
-        if x.rank > 4 and _is_only_merged(x, graph):
-            became[x] = build.placeholder(x.name, _merged(x.shape), x.element)
+    """Gives four axes to the ports whose leading ones the model only merges, or divides."""
+    merging = [x for x in graph.inputs if x.rank > 4 and _is_only_merged(x, graph)]
+    became = {x: build.placeholder(x.name, _merged(x.shape), x.element) for x in merging}
+    for old in graph.operations:
+        inputs = [became.get(x, x) for x in old.inputs]
+        if inputs and inputs[0].rank < old.inputs[0].rank:
+            became[old] = _by_image(old, *inputs) if _treats_images_alike(old) else inputs[0]
+        else:
+            became[old] = old.on(*inputs)
 
-    def merged(node: Node, old: Node) -> Node:
-        idle = isinstance(node.op, ops.Reshape) and node.inputs[0].shape == node.shape
-        return node.inputs[0] if idle and node is not old else became.get(old, node)
+    def undivided(y: Node) -> Node | None:
+        if isinstance(y.op, ops.Reshape) and y.inputs[0].shape == _merged(y.shape):
+            return y.inputs[0]
+        x = undivided(y.inputs[0]) if _treats_images_alike(y) else None
+        return x and _by_image(y, x)
 
-    def undivided(y: Node) -> Node:
-        if y.rank > 4 and isinstance(y.op, ops.Convert):
-            return y.on(undivided(y.inputs[0]))
-        divides = isinstance(y.op, ops.Reshape) and y.inputs[0].shape == _merged(y.shape)
-        return y.inputs[0] if y.rank > 4 and divides else y
-
-    outputs = {name: undivided(y) for name, y in remap(graph, merged).outputs.items()}
+    ends = {name: became.get(y, y) for name, y in graph.outputs.items()}
+    outputs = {name: (undivided(y) or y) if y.rank > 4 else y for name, y in ends.items()}
     return replace(graph, inputs=tuple(became.get(x, x) for x in graph.inputs), outputs=outputs)
 
 
@@ -47,10 +48,24 @@ def _merged(shape: Shape) -> Shape:
 def _is_only_merged(x: Node, graph: Graph) -> bool:
     return x not in graph.outputs.values() and all(
         _is_only_merged(y, graph)
-        if isinstance(y.op, ops.Convert)
+        if _treats_images_alike(y)
         else y.op == ops.Reshape(_merged(x.shape))
         for y in graph.readers[x]
     )
+
+
+def _treats_images_alike(node: Node) -> bool:
+    """Whether it is a conversion, or a transpose within each image."""
+    within = isinstance(node.op, ops.Transpose) and node.op.perm[:-3] == tuple(range(node.rank - 3))
+    return within or isinstance(node.op, ops.Convert)
+
+
+def _by_image(node: Node, images: Node) -> Node:
+    """The same on one batch of images."""
+    if not isinstance(node.op, ops.Transpose):
+        return node.on(images)
+    perm = 0, *(axis - node.rank + 4 for axis in node.op.perm[-3:])
+    return replace(node, op=ops.Transpose(perm), inputs=(images,))
 
 
 def plainly_named(core: Graph, io: Io) -> tuple[Graph, Io]:

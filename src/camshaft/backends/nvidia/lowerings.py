@@ -72,18 +72,12 @@ def _affine(
 
 
 @rule()
-def cameras_as_batch(node: Node, op: ops.Transpose | ops.Convert, _: Uses) -> Outcome:
+def cameras_as_batch(node: Node, op: ops.Convert, _: Uses) -> Outcome:
     """Axes that come before whole images are one batch, which a port takes as it lies."""
-    (x,), ahead = node.inputs, node.rank - 3
-    if ahead < 2:
+    if node.rank <= 4:
         return None
-    images = build.reshape(x, (-1, *x.shape[-3:]))
-    if isinstance(op, ops.Convert):
-        return build.reshape(node.on(images), node.shape)
-    if op.perm[:ahead] != tuple(range(ahead)):
-        return None
-    perm = 0, *(axis - ahead + 1 for axis in op.perm[ahead:])
-    return build.reshape(build.transpose(images, perm), node.shape)
+    images = build.reshape(node.inputs[0], (-1, *node.shape[-3:]))
+    return build.reshape(node.on(images), node.shape)
 
 
 @rule("max", "min", guard=in_floats)
