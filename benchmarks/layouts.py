@@ -104,6 +104,31 @@ def search(find):
     )
 
 
+def structures(find):
+    if not (rows := find("structures")):
+        return
+    ratios = {model: x["stock_ms"] / x["ms"] for model, x in rows.items()}
+    lines = [
+        (
+            model,
+            short(x["stock_ms"]) + ("†" if x["stock_uncosted"] else ""),
+            short(x["ms"]) + ("†" if x["uncosted"] else ""),
+            times(ratios[model]),
+            f"{x['host_ms']:.2f}" if x["host_ms"] else "",
+            f"{short(x['npu_ms'])}†" if "npu_ms" in x else "",
+            f"{x['drop']:.2f}, {x['verdict']}",
+        )
+        for model, x in rows.items()
+    ]
+    heads = "Stock W8A8", "Camshaft", "Ratio", "Of that, the host", "With no host part", "Drop"
+    mean = MEAN, "", "", times(geometric_mean(ratios.values()))
+    yield table(("Milliseconds", *heads), [*lines, mean])
+    yield (
+        f"Each build took at most {max(values(rows.values(), 'cpu_s')):.0f} CPU seconds and "
+        f"{max(values(rows.values(), 'peak_bytes')) / 1e9:.1f} GB."
+    )
+
+
 def sram(find):
     lines = [
         (model, x["allowed_kib"], f"{x['used_kib']:.0f}", f"{x['cycles'] / 1e3:,.0f}")

@@ -128,6 +128,15 @@ def test_cycles_past_the_counters_end_are_not_lost(tmp_path):
     assert many == pytest.approx(40 * few, rel=0.02)
 
 
+def test_a_count_of_cycles_with_its_top_bit_set_is_read_as_it_is(tmp_path):
+    """The compiler writes it sign-extended to 64 bits."""
+    cycles = 2_714_953_000
+    rows = {"cycles": cycles - 2**32 + 2**64, "time us": round(cycles / 1497.6)}
+    lines = (f"Simulated (Accelerator exec {name}),{value}" for name, value in rows.items())
+    (path := tmp_path / "profile.csv").write_text("\n".join(["Event Identifier,Time", *lines]))
+    assert qnn._estimate(path, 52).cycles == cycles
+
+
 def test_the_wrapper_asks_no_more_of_a_runtime_than_its_source(tmp_path):
     """The plugin takes ONNX Runtime 1.24, which stops at IR version 13."""
     dilated = build.apply(ops.MaxPool(Window((2, 2), dilation=(3, 3))), FEATURES)

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from camshaft.backends import backend_for
 from camshaft.execute import reference
 from camshaft.ir import build, ops
 from camshaft.passes.rewrites import everywhere
@@ -88,6 +89,15 @@ def test_a_cell_that_few_cameras_see_costs_few_look_ups():
     changed = TABLES_AS_SUMS.apply(scenes.sampled(4, 64), everywhere)
     rows = sum(x.inputs[1].size for x in changed.operations if isinstance(x.op, ops.Take))
     assert rows < 0.5 * 3 * 4 * 64 * 64
+
+
+def test_folded_depth_keeps_the_convolutions_of_a_volume_in_one_part_of_the_dla():
+    dla = backend_for(load_target("orin-dla"))
+    (rewrite,) = (x for x in dla.rewrites if x.name == FOLDED_DEPTH.name)
+    graph = draft(draft_quantizer(scenes.occupancy(), dla.target.rules), PrecisionPlan())
+    placements = map(dla.predicted_placement, (graph, rewrite.apply(graph, everywhere)))
+    before, after = ([any(x.macs for x in part.nodes) for part in y.parts] for y in placements)
+    assert sum(before) > sum(after) == 1
 
 
 @settings(max_examples=30)

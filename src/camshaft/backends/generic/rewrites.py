@@ -12,6 +12,7 @@ from camshaft.passes.rewrites.pooling import CASCADED_POOLS, SLICES_BY_POOLS
 from camshaft.passes.rewrites.prelu import PRELU_BY_DEPTHWISE
 from camshaft.passes.rewrites.stem import FOLDED_STEM
 from camshaft.passes.rewrites.thin_layers import folded_width
+from camshaft.passes.rewrites.volumes import folded_depth
 
 
 @cache  # the search tells rewrites apart by their identity
@@ -21,6 +22,7 @@ def rewrites_for(array_channels: int, block_channels: int, sram_bytes: int) -> t
         LINEAR_CHAINS,
         MERGED_CONVS,
         PRELU_BY_DEPTHWISE,
+        folded_depth(max(array_channels, block_channels)),
         SLICES_BY_POOLS,
         SHUFFLES_INTO_WEIGHTS,
         folded_width(max(array_channels, block_channels)),

@@ -184,7 +184,7 @@ def _estimate(profile: Path, soc_model: int) -> Estimate | None:
     if profile.exists():
         for row in csv.DictReader(profile.read_text(encoding="utf-8").splitlines()):
             totals[row["Event Identifier"]] += int(row["Time"]) if row["Time"].isdigit() else 0
-    cycles = totals["Simulated (Accelerator exec cycles)"]
+    cycles = totals["Simulated (Accelerator exec cycles)"] % _CYCLES_WRAP  # it is sign-extended
     # The cycles wrap, after less than 3 s. The microseconds are coarser, and tell how often.
     clock_mhz = _SIMULATED_MHZ.get(soc_model, _SIMULATED_MHZ[COUNTING.soc_model])
     roughly = totals["Simulated (Accelerator exec time us)"] * clock_mhz

@@ -24,15 +24,18 @@ from camshaft.passes.rewrites.channel_order import SHUFFLES_INTO_WEIGHTS
 from camshaft.passes.rewrites.linear import LINEAR_CHAINS, MERGED_CONVS
 from camshaft.passes.rewrites.normalisation import NORMALISATION_INTO_WEIGHTS
 from camshaft.passes.rewrites.pooling import CASCADED_POOLS
+from camshaft.passes.rewrites.volumes import folded_depth
 from camshaft.results import Build, Compiler, Io, Memory
 from camshaft.targets import Target
 
 LEAST_POOL_BYTES, WHOLE_POOL_BYTES = 4 << 10, 1 << 20
 WORTH_A_SUBGRAPH = 0.01  # of the model's MACs
+SLAB_CHANNELS = 64  # that the DLA multiplies at a time
 REWRITES = (
     NORMALISATION_INTO_WEIGHTS,
     LINEAR_CHAINS,
     MERGED_CONVS,
+    folded_depth(SLAB_CHANNELS),
     SHUFFLES_INTO_WEIGHTS,
     CASCADED_POOLS,
 )
