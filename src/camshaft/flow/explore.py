@@ -226,7 +226,7 @@ class Search:
         if context.evaluator.doubts:
             return
         wide_ms = 0.0
-        if self._accurate and 16 in rules.activation_bits:
+        if self._front.entries and 16 in rules.activation_bits:
             best = self._front.best
             first = self._quantize(best.trial)
             wide_ms = self._rough_ms(first, mixing.all_wide(context, first), best.trial)
@@ -234,7 +234,7 @@ class Search:
                 self._enter(self._quantize(best.trial, "w8a16"), best.trial, "w8a16")
         if not rules.fp16 or recipe.layers or recipe.sparsity or recipe.fine_tune:
             return
-        to_beat_ms = self._to_beat_ms(self._front.best, 1) if self._accurate else inf
+        to_beat_ms = self._to_beat_ms(self._front.best, 1) if self._front.entries else inf
         if wide_ms == inf or wide_ms < FP16_GAIN * to_beat_ms:
             with suppress(InputError):  # its values are too large for FP16
                 result = as_fp16(context, self._source)

@@ -77,17 +77,19 @@ def mixed(context: Context, first: Quantized, plan: PrecisionPlan) -> Quantized:
 
 
 def _nearest_fitter(context: Context, first: Quantized, plan: PrecisionPlan) -> Fitter:
-    """Large kernels keep a fitter's first weights, which suit only inputs about as noisy."""
+    """Large kernels keep a fitter's first weights, which suit only inputs about as noisy.
+
+    So the first plan that is nearer to 16 bits than to 8 starts a second fitter, for all such plans.
+    """
     assert first.planned and first.planned.fitter
     quantizer, start, fitter = first.planned.quantizer, first.planned.plan, first.planned.fitter
     if plan.wide == start.wide:
         return fitter
-    wide = replace(all_wide(context, first), sparse=frozenset())
-    most, own, least = (noise_of(quantizer, x) for x in (start, plan, wide))
+    most, own, least = (noise_of(quantizer, x) for x in (start, plan, all_wide(context, first)))
     if own**2 > most * least:
         return fitter
     if quantizer not in _WIDE_FITTERS:
-        _WIDE_FITTERS[quantizer] = fitter_for(context, quantizer, wide)
+        _WIDE_FITTERS[quantizer] = fitter_for(context, quantizer, replace(plan, sparse=frozenset()))
     return _WIDE_FITTERS[quantizer]
 
 
