@@ -138,6 +138,22 @@ def test_a_16_bit_silu_leaves_other_tensors_alone(rows, tmp_path):
     agrees(graph, tmp_path)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_an_unpadded_kernel_on_a_crop_that_starts_inside_a_block(dtype, tmp_path):
+    def cropped(name, top, left):
+        x = features(name, 26, 34, 32)
+        return build.take(build.take(x, 1, range(top, 25)), 2, range(left, 33))
+
+    graph = retyped(
+        dtype,
+        rows=zoo.conv(cropped("a", 2, 0), 32),
+        columns=zoo.conv(cropped("b", 0, 4), 32, pads=(1, 1, 1, 1)),
+        joined=zoo.conv(build.concat([cropped("c", 2, 2), features("d", 23, 31, 32)], 3), 32),
+        mean=build.apply(ops.AveragePool(Window((3, 3))), cropped("e", 2, 2)),
+    )
+    agrees(graph, tmp_path)
+
+
 def test_a_strided_column_kernel_on_a_cropped_image(tmp_path):
     cropped = build.take(features("x", 9, 17, 8), 2, range(3, 12))
     agrees(retyped("int8", y=zoo.conv(cropped, 8, (3, 1), stride=(2, 2))), tmp_path)

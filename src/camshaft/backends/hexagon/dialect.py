@@ -177,6 +177,24 @@ def _copy_cropped_columns(node: Node, op: ops.Conv, _: Uses) -> Outcome:
 
 
 @rule()
+def _copy_shifted_crop(node: Node, op: ops.Conv | ops.AveragePool, _: Uses) -> Outcome:
+    """A kernel misreads a crop that starts inside a block, or crashes. Left padding mends rows."""
+    if op.window.kernel == (1, 1) or op.window.stride != (1, 1):
+        return None
+    x, *constants = node.inputs
+    axes = (2,) if op.window.pads[1] else (1, 2)
+    return node.on(_copy(x), *constants) if _starts_inside_block(x, axes) else None
+
+
+def _starts_inside_block(x: Node, axes: tuple[int, ...]) -> bool:
+    """QNN leaves a crop in place, through a join of channels and a Clip that it folds."""
+    if isinstance(x.op, ops.Slice) and any(x.op.ranges[i].start % _BLOCK_ROWS for i in axes):
+        return True
+    in_place = isinstance(x.op, ops.Slice) or x.op == ops.Concat(3) or ops.applies(x.op, "clip")
+    return in_place and any(_starts_inside_block(y, axes) for y in x.inputs)
+
+
+@rule()
 def _copy_before_skipping(node: Node, op: ops.Conv, _: Uses) -> Outcome:
     """A 1x1 kernel with both strides can read the wrong pixels of what enters the NPU."""
     if op.window.kernel != (1, 1) or min(op.window.stride) == 1:
@@ -410,6 +428,7 @@ _WORKAROUNDS: tuple[Rule, ...] = (
     _pad_channels_by_conv,
     _copy_before_padding,
     _copy_cropped_columns,
+    _copy_shifted_crop,
     _copy_before_skipping,
     _staged_pool_in_input_type,
     _max_by_row_blocks,
