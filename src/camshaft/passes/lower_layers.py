@@ -3,7 +3,7 @@
 Those that make new weights from nothing apply to float nodes only; the rest keep the integers.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -228,6 +228,12 @@ def average_by_regions(node: Node, op: ops.AveragePool, _: Uses) -> Outcome:
 
 @rule(guard=in_floats)
 def bilinear_by_upsample(node: Node, op: ops.Bilinear, _: Uses) -> Outcome:
+    return bilinear_by_filter(node, op, build.conv)
+
+
+def bilinear_by_filter(
+    node: Node, op: ops.Bilinear, conv: Callable[[Node, Array], Node]
+) -> Outcome:
     """Repeating each pixel n times and averaging n neighbours draws the same straight lines."""
     if op.coordinates == "align_corners":
         return "it aligns the corners"
@@ -236,17 +242,18 @@ def bilinear_by_upsample(node: Node, op: ops.Bilinear, _: Uses) -> Outcome:
     if over_h or over_w or max(fh, fw) > 8:
         return "its factors are not whole, or are over 8"
     for axis in (1, 2):
-        length = x.shape[axis]
-        x = take(x, axis, [0, *range(length), length - 1])
+        x = concat([take(x, axis, [0]), x, take(x, axis, [x.shape[axis] - 1])], axis)
     x = build.apply(ops.Upsample((fh, fw)), x)
     centred = op.coordinates == "half_pixel"
-    filters = []
+    halves = [[0.5, 0.5] if centred and n % 2 == 0 else [1.0] for n in (fh, fw)]
+    taps = np.outer(
+        *(np.convolve(np.ones(n), y) / n for n, y in zip((fh, fw), halves, strict=True))
+    )
+    x = conv(x, np.tile(taps[None, :, :, None], (x.shape[3], 1, 1, 1)))
     for axis, n in ((1, fh), (2, fw)):
-        taps = np.convolve(np.ones(n), [0.5, 0.5] if centred and n % 2 == 0 else [1]) / n
-        start = n - centred * (len(taps) // 2)
-        x = take(x, axis, range(start, start + node.shape[axis] + len(taps) - 1))
-        filters.append(taps)
-    return build.conv(x, np.tile(np.outer(*filters)[None, :, :, None], (x.shape[3], 1, 1, 1)))
+        start = n - (taps.shape[axis - 1] // 2 if centred else 0)
+        x = take(x, axis, range(start, start + node.shape[axis]))
+    return x
 
 
 @rule(guard=in_floats)

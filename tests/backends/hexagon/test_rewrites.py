@@ -17,6 +17,7 @@ from tests.backends.hexagon.test_backend import build_and_compare, hexagon
 from tests.needs import need_extra
 from tests.passes.rewrites import scenes
 from tests.passes.rewrites.networks import attention
+from tests.passes.rewrites.test_resizes import resized
 from tests.passes.rewrites.test_tokens import block, tokens
 
 
@@ -134,6 +135,7 @@ BLOCKS = {
     "dilation by shifted copies": dilated,
     "uneven strides by pools": every_other_row,
     "cascaded max pools": pyramid_of_pools,
+    "bilinear resizes by filters": lambda: resized((44, 60), shape=(1, 11, 15, 40)),
     "tokens as an image": lambda: block(tokens(67, 64)),
     "attention in row tiles": partial(attention, 240, 2, 1),
 }

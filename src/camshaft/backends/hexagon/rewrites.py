@@ -12,6 +12,7 @@ from camshaft.passes.rewrites.linear import LINEAR_CHAINS, MERGED_CONVS
 from camshaft.passes.rewrites.normalisation import NORMALISATION_INTO_WEIGHTS
 from camshaft.passes.rewrites.pillars import FOLDED_PILLARS
 from camshaft.passes.rewrites.pooling import CASCADED_POOLS, SLICES_BY_POOLS, STRIDES_BY_POOLS
+from camshaft.passes.rewrites.resizes import RESIZES_BY_FILTERS
 from camshaft.passes.rewrites.rms_norm import RMS_AS_LAYER_NORM
 from camshaft.passes.rewrites.sparse import TABLES_AS_SUMS
 from camshaft.passes.rewrites.taps import dilation_by_shifts
@@ -45,5 +46,6 @@ REWRITES = (
     dilation_by_shifts(BLOCK_CHANNELS),
     STRIDES_BY_POOLS,
     CASCADED_POOLS,
+    RESIZES_BY_FILTERS,
     attention_in_tiles(TILE_SCORES),
 )
