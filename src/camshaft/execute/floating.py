@@ -10,16 +10,18 @@ from camshaft.ir import FLOAT, HALF, Array, Graph, Node, ops
 
 # A session runs faster on weights of its own, but making it copies them about six times.
 COPIED_BYTES = 1 << 27
+FEW_HALF_MACS = 0.05  # of a graph's; our float kernels are slower, and our integer ones faster
 
 
 def has_half_layers(graph: Graph) -> bool:
-    """Whether it has FP16 convolutions, and so is run on ONNX Runtime."""
+    """Whether FP16 convolutions do enough of its work for it to run sooner on ONNX Runtime."""
     rounds = (
         isinstance(x.op, ops.Convert) and x.element == HALF and graph.readers[x]
         for x in graph.operations
     )
     layers = (x for x in graph.operations if isinstance(x.op, ops.Conv | ops.ConvTranspose))
-    return any(rounds) and any(x.element == FLOAT for x in layers)
+    in_float = sum(x.macs for x in layers if x.element == FLOAT)
+    return any(rounds) and in_float > FEW_HALF_MACS * graph.macs
 
 
 class Floating:
