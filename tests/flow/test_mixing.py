@@ -31,12 +31,16 @@ def with_a_delicate_layer(folder):
     return models.save(folder, text, w0=w0, w1=w1, w2=w2)
 
 
-@pytest.mark.parametrize("target", HALVES)
-def test_a_layer_can_be_pinned_to_fp16_among_integer_ones(target, tmp_path):
+@pytest.mark.parametrize(
+    ("target", "layer", "executor"),
+    [("sa8775p", "logits", "generated C"), ("orin-gpu", "middle", "ONNX Runtime")],
+)
+def test_a_layer_can_be_pinned_to_fp16_among_integer_ones(target, layer, executor, tmp_path):
     model, inputs = models.classifier(tmp_path), models.samples(1, 3, 16, 16)
-    bundle = models.build(model, target, calibration=inputs, layers={"middle": "fp16"})
+    bundle = models.build(model, target, calibration=inputs, layers={layer: "fp16"})
     manifest = bundle.manifest
-    assert manifest["precision"]["fp16_nodes"] == manifest["precision"]["wide_nodes"] == ["middle"]
+    assert executor in models.step(bundle, "store")["executor"]
+    assert manifest["precision"]["fp16_nodes"] == manifest["precision"]["wide_nodes"] == [layer]
     assert manifest["sound"] and not manifest["fallback"] and not manifest["latency"]["uncosted"]
     assert models.worst_snr_db(model, bundle, inputs) > 25 and verify(bundle.path).ok
 

@@ -30,7 +30,7 @@ from camshaft.targets import Target
 
 
 class Simulator:
-    """Runs a stored QDQ file: on the C kernels or, if it has FP16 layers, on ONNX Runtime."""
+    """Runs a stored QDQ file: on the C kernels or, if much of it is FP16, on ONNX Runtime."""
 
     def __init__(self, path: Path, precision: str) -> None:
         self.graph = simplify(onnx.read_with_halves(path))
