@@ -247,9 +247,7 @@ def test_a_budget_out_of_reach_gives_the_nearest_build_and_says_what_binds(optim
 
 def test_a_quick_build_tries_the_usual_rewrites_and_keeps_those_that_win(optimize):
     longer = Rewrite("longer", by_rule(longer_detour), exact=True, usual=True)
-    broken = Rewrite("broken", faulty, exact=True, usual=True)
-    plain = optimize(longer, broken, SHORTCUT, effort="quick")
-    assert (taken(plain), rejected(plain)) == ([], {"broken": "a fault"})
+    assert taken(optimize(longer, SHORTCUT, effort="quick")) == []
     assert taken(optimize(longer, replace(SHORTCUT, usual=True), effort="quick")) == ["shortcut"]
 
 

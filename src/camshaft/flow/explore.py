@@ -265,7 +265,8 @@ class Search:
     def _at_once(self, rewrites: Sequence[Rewrite] = ()) -> Entry | Quantized:
         """Makes one build. It is compiled ahead only if it may be rewritten or tiled."""
         result = usable(self._context, self._quantize(self._drafted))
-        usual = [x for x in rewrites if x.usual and _has_a_place(x, result.graph)]
+        graph = result.graph
+        usual = [x for x in rewrites if x.usual and x.apply(graph, everywhere) is not graph]
         ahead = usual or self._drafted or self._recipe.sram is not None
         if not ahead or not (entry := self._enter(result, self._drafted, "quantize")):
             return result
@@ -321,12 +322,6 @@ class Search:
 
     def _is_accurate(self, result: Quantized) -> bool:
         return self._context.evaluate(result.graph).bound <= self._goal.max_drop
-
-
-def _has_a_place(rewrite: Rewrite, graph: Graph) -> bool:
-    with suppress(Exception):  # the tuner will meet the same fault, and report it
-        return rewrite.apply(graph, everywhere) is not graph
-    return True
 
 
 def _split(found: Entry | Quantized) -> tuple[Entry | None, Quantized]:
