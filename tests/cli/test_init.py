@@ -76,6 +76,14 @@ def test_with_no_samples_it_fills_inputs_finds_state_and_keeps_a_file_in_its_way
     assert not Path("recipe.toml.kept-2").exists()
 
 
+def test_samples_that_do_not_fit_yet_are_explained_in_the_recipe(cli):
+    save(Path(), "(float[1,6,3,8,8] x) => (y) { y = Relu(x) }")
+    save_image(Path("images/0.png"), np.zeros((8, 8, 3), np.uint8))
+    _, recipe = written(cli, "--calibration", "images")
+    assert recipe["calibration"] == "images"
+    assert "needs your edit. The model takes 6 images" in Path("recipe.toml").read_text()
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -113,6 +113,13 @@ def test_classes_reach_their_category_and_boxes_their_place(tmp_path, predicted,
     assert metric.score([metric.record(samples[0], outputs([], [], []))]) == 0
 
 
+def test_pooled_classes_share_one_ranking(tmp_path):
+    samples, metric = open_map(tmp_path, BOX)
+    record = metric.record(samples[0], outputs([[20, 90, 80, 110]] * 2, [0.9, 0.8], [0, 1]))
+    assert metric.score([record]) == pytest.approx(100)
+    assert metric.score([metric.pooled(record)]) == pytest.approx(50)
+
+
 def test_mistakes(tmp_path):
     with pytest.raises(InputError, match="needs decode"):
         open_map(tmp_path, BOX, decode=None)

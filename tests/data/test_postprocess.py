@@ -199,6 +199,10 @@ def test_rows_are_told_from_columns_that_also_fit_a_pyramid():
     assert resolve(Postprocess(kind="yolox"), outputs).class_count == 80
 
 
+def test_no_kind_is_said_to_fit_a_head_of_its_own():
+    assert fitting_kinds(seen([np.random.default_rng(0).normal(size=(85, 8, 12))])) == []
+
+
 def test_anchors_come_from_the_decoded_boxes_only_if_those_agree():
     settings, decoded = Postprocess(kind="yolov5"), flat("yolov5", raw=False)
     found = with_anchors(settings, seen(RAW_V5), seen([shares(decoded)]))

@@ -1,13 +1,18 @@
 """Scores and budgets for classes and slices."""
 
+import json
+
 import numpy as np
 import pytest
 
 import camshaft
+from camshaft.data import MetricSettings, open_metric
+from camshaft.data.slices import SliceSettings, open_slices
 from camshaft.flow.evaluator import Evaluation
 from camshaft.report import tables
 from camshaft.results import Estimate
 from camshaft.results.subscore import Subscore
+from tests.data.making import image_samples
 from tests.models import build, save
 
 NAMES = ["car", "truck", "cyclist"]
@@ -33,7 +38,7 @@ def make(tmp_path):
         folder = tmp_path / "scenes" / ("night" if number < 60 else "day")
         folder.mkdir(parents=True, exist_ok=True)
         np.save(folder / f"{number}.npy", x)
-        rows.append(f"{number}.npy,{NAMES[label]},{'Rain' if number % 2 else 'dry'}")
+        rows.append(f"{number}.npy,{NAMES[label]},{['dry', 'Rain', 'dry', 'rain.'][number % 4]}")
     (tmp_path / "labels.csv").write_text("\n".join(rows))
     given = {"validation": tmp_path / "scenes", "labels": tmp_path / "labels.csv", "max_drop": 12}
     given |= {"calibration": scenes(16, 4, seed=0)[0], "metric": {"class_names": NAMES}}
@@ -46,6 +51,7 @@ def test_a_build_that_keeps_the_mean_and_loses_a_rare_class_misses_its_budget(ma
         "cars": {"class": 0, "max_drop": 5},
         "wet trucks": {"class": "truck", "column": "weather", "value": "rain", "max_drop": 1},
         "light": {"folder": "*", "max_drop": 10},
+        "weather": {"column": "weather"},
         "first": {"files": "*/?.npy"},
     }
     bundle = make(slices=slices, precision="w8a8")
@@ -64,6 +70,7 @@ def test_a_build_that_keeps_the_mean_and_loses_a_rare_class_misses_its_budget(ma
     )
     found = {x["name"]: x for x in manifest["accuracy"]["slices"]}
     assert (found["light: day"]["cases"], found["first"]["cases"]) == (180, 10)
+    assert [x["cases"] for name, x in found.items() if "weather" in name] == [120, 120]
     low, high = found["light: night"]["interval"]
     assert 10 < low < 20 < high < 32
 
@@ -118,6 +125,20 @@ def test_one_bound_is_within_the_budget_only_if_every_slice_is(limit, max_drop, 
 def test_mistakes(make, entry, message):
     with pytest.raises(camshaft.InputError, match=message):
         make(slices={"mine": entry})
+
+
+def test_bdd100ks_attributes_are_columns(tmp_path):
+    samples = image_samples(tmp_path / "images", ["0.png", "1.png"])
+    box = {"category": "car", "box2d": {"x1": 1, "y1": 1, "x2": 3, "y2": 3}}
+    frames = [
+        {"name": f"{number}.png", "labels": [box], "attributes": {"timeofday": time}}
+        for number, time in enumerate(["night", "dawn/dusk"])
+    ]
+    (labels := tmp_path / "bdd.json").write_text(json.dumps(frames))
+    (tmp_path / "hooks.py").write_text("def decode(outputs, size): pass")
+    metric = open_metric(MetricSettings(decode="hooks:decode"), labels, samples, tmp_path)
+    found = open_slices({"time": SliceSettings(column="timeofday")}, metric, labels, tmp_path)
+    assert [(x.words, x.chosen) for x in found] == [(("dawn/dusk",), {1}), (("night",), {0})]
 
 
 def test_slices_need_a_metric(make):

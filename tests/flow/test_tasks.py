@@ -7,6 +7,7 @@ import pytest
 
 import camshaft
 from camshaft.bundle.compare.function import _scored_alike
+from camshaft.flow.evaluator.predictions import ByPredictions
 from camshaft.flow.job import open_job
 from camshaft.flow.progress import Progress
 from camshaft.flow.recipe import read_recipe
@@ -28,7 +29,6 @@ def convolution(folder, channels, gain=1):
     ("channels", "options", "metric"),
     [
         (4, {"postprocess": {"kind": "segmentation"}}, "miou"),
-        (4, {"metric": "miou"}, "miou"),
         (2, {"metric": "flow"}, "flow"),
         (1, {"postprocess": {"kind": "disparity"}}, "disparity"),
         (2, {"postprocess": {"kind": "centerpoint", "range": [0, 0, 99, 99]}}, "map3d"),
@@ -38,12 +38,34 @@ def test_with_no_labels_the_source_models_predictions_are_the_labels(
     tmp_path, channels, options, metric
 ):
     model = convolution(tmp_path, channels, gain=8)
-    bundle = build(model, NPU, calibration=IMAGES[:24], max_drop=15, **options)
+    slices = {"near": {"distance": [0, 50]}} if metric == "map3d" else {"all": {"files": "*"}}
+    bundle = build(model, NPU, calibration=IMAGES[:24], max_drop=15, slices=slices, **options)
     accuracy = bundle.manifest["accuracy"]
     assert (accuracy["metric"], accuracy["labelled"], bundle.met) == (metric, False, True)
     assert accuracy["reference"] == pytest.approx(100)
     assert "10 held-out calibration samples" in accuracy["rule"]
+    (sliced,) = accuracy["slices"]
+    assert sliced["interval"][0] <= sliced["drop"] <= sliced["interval"][1] < 30
     assert not _scored_alike(bundle, bundle)
+
+
+@pytest.mark.parametrize(
+    ("bias", "kind", "doubt"),
+    [
+        ([0] * 12, "classification", ""),
+        ([50] + [0] * 11, "classification", "much the same for every sample"),
+        ([0, 0, 0, 0, -50, -50] * 2, "detr", "finds nothing"),
+    ],
+)
+def test_own_predictions_prove_something_only_if_they_vary(tmp_path, bias, kind, doubt):
+    text = "(float[1,3,16,16] x) => (y) { a = Conv(x, w, b)  y = Reshape(a, shape) }"
+    weights, rows = kernel(12, 3, 16, 16), [1, 2, 6] if kind == "detr" else [1, 12]
+    weights -= weights.mean(axis=(1, 2, 3), keepdims=True)
+    model = save(tmp_path, text, w=weights, b=np.float32(bias), shape=np.int64(rows))
+    options = {"calibration": IMAGES, "postprocess": {"kind": kind}}
+    job = open_job(*read_recipe(model, options), None, Progress())
+    found = ByPredictions(job, job.source.graph, (), requantized=False).doubts
+    assert [doubt in each.text for each in found] == ([True] if doubt else [])
 
 
 def test_flow_that_is_a_pixel_off_misses_and_gives_its_end_point_error(tmp_path):
@@ -107,9 +129,13 @@ def detector(tmp_path):
 
 
 def test_a_detector_is_told_its_size_and_its_decoder_is_kept(detector):
-    bundle = detector(postprocess={"kind": "detr", "nms_iou": 0.5}, metric={"max_boxes": 7})
+    slices = {"small": {"size": [0, 25]}, "large": {"size": [25, 99], "class": 5}}
+    settings = {"postprocess": {"kind": "detr", "nms_iou": 0.5}, "metric": {"max_boxes": 7}}
+    bundle = detector(slices=slices, **settings)
     manifest = camshaft.load(bundle.path).manifest
     assert manifest["accuracy"]["reference"] == pytest.approx(100)
+    small, large = manifest["accuracy"]["slices"]
+    assert (small["cases"] + large["cases"], small["reference"]) == (12, pytest.approx(100))
     assert manifest["preprocess"]["fill"] == {"size": 16}
     decoder = manifest["postprocess"]
     assert (decoder["coding"], decoder["nms_iou"], decoder["max_boxes"]) == ("corners", 0.5, 7)

@@ -25,7 +25,7 @@ def optimize(
     calibration: Annotated[Path | None, Option(help="Images, arrays, video, sweeps, bags.")] = None,
     validation: Annotated[Path | None, Option(help="Samples to score on.")] = None,
     labels: Annotated[Path | None, Option(help="Their classes, masks, boxes or maps.")] = None,
-    metric: Annotated[str | None, Option(help="top1, miou, map or module:function.")] = None,
+    metric: Annotated[str | None, Option(help="Such as top1, map or module:function.")] = None,
     max_drop: Annotated[float | None, Option(help="Points that may be lost. Default: 1.0.")] = None,
     max_latency: Annotated[str | None, Option(help="Such as 10ms.")] = None,
     sram: Annotated[str | None, Option(help="On-chip memory allowed, such as 512KiB.")] = None,

@@ -133,6 +133,11 @@ class AveragePrecision(SelfLabelling):
         strays = ~again.hit & ((found < least) | (found > most))
         return replace(again, hit=again.hit | strays, ignored=again.ignored | strays)
 
+    def pooled(self, record: Matches) -> Matches:
+        """The same hits, as if all were of one class."""
+        found = replace(record.found, categories=np.zeros_like(record.found.categories))
+        return replace(record, found=found, objects={0: sum(record.objects.values())})
+
     def _matched(self, position: int, found: Boxes, truths: Boxes) -> Matches:
         """In order of score, each box takes the closest free object, or else an ignored one."""
         alike = found.categories[:, None] == truths.categories

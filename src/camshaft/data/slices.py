@@ -1,5 +1,6 @@
 """The parts of the validation set that a recipe names, to be scored apart."""
 
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -89,9 +90,10 @@ def _open(
 
     def keep(wanted: str, found: Mapping[int, list[str]], what: str) -> None:
         """`found` has the words that each sample answers to, its own first."""
+        spellings: dict[str, str] = {}
         for index, own in found.items():
             if wanted == EACH and own and index in words:
-                words[index] += (own[0],)
+                words[index] += (spellings.setdefault(_plain(own[0]), own[0]),)
             elif not any(_plain(wanted) == _plain(word) for word in own):
                 words.pop(index, None)
         known = sorted({word for own in found.values() for word in own})
@@ -119,7 +121,8 @@ def _open(
 
 
 def _plain(word: str) -> str:
-    return word.strip().replace("\\", "/").strip("/").casefold()
+    word = unicodedata.normalize("NFKC", word).casefold()
+    return word.strip().replace("\\", "/").strip("/").rstrip(".")
 
 
 def _folders(names: Mapping[int, str], *, each: bool) -> dict[int, list[str]]:

@@ -74,8 +74,10 @@ def _likeness(decoder: Decoder, seen: Seen) -> int:
     head, kind = decoder.heads[0], decoder.kind
     rows = sum(each.values.rows for each in decoder.heads)
     dense = not head.classes and seen.levels(rows, 3 if kind == "yolov5" else 1, PYRAMIDS)
+    unlikely = 0.05 if decoder.activation == "none" else -3
     if kind == "centernet":
-        return 3 if decoder.coding == "peaks" else 0
+        sparse = np.median(seen.values(head.values)) < unlikely
+        return 3 if decoder.coding == "peaks" and sparse else 0
     if kind == "detr":
         return 2 if head.grid[0] == 1 and not dense else 0
     if not dense:
@@ -83,10 +85,7 @@ def _likeness(decoder: Decoder, seen: Seen) -> int:
     if not head.objectness:
         return 4 if kind == "yolov8" else 3
     # Few cells hold an object. The scores assume one, so even an empty cell has a likely class.
-    unlikely, objectness = (
-        0.05 if decoder.activation == "none" else -3,
-        seen.values(head.objectness),
-    )
+    objectness = seen.values(head.objectness)
     assumed = (seen.values(head.values).max(axis=2) > unlikely).mean() > 0.3
     if objectness.min() == 1 or (assumed and np.median(objectness) < unlikely):  # YOLOv6 has 1
         return 6 if kind == "yolov5" else 5

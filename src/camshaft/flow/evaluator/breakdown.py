@@ -1,5 +1,6 @@
 """The drop for each class, and for each slice that a recipe names."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from camshaft.data import Metric, Samples, drop
+from camshaft.data.labels import plain_name
 from camshaft.data.precision import AveragePrecision
 from camshaft.data.slices import EACH, Slice
 from camshaft.errors import InputError, suggest
@@ -22,7 +24,10 @@ class _Group:
 
     name: str
     number: int | None
-    cases: Array  # in each of the slice's samples
+    cases: int
+    samples: int  # that hold a case, and are independent
+    step: float  # what a case is worth, which may be lost in every frame of its block
+    drawn: Array  # which resamples hold a case
     references: Array  # the source model's score on each resample
 
 
@@ -36,7 +41,8 @@ class Breakdown:
         self._own = [i for i, entry in enumerate(samples.entries) if entry.index in part.chosen]
         self._blocks, counts = samples.blocks[self._own], counts[:, self._own]
         self._counts = counts[counts.any(axis=1)]
-        self._groups = list(self._grouped(self._narrowed(reference))) if self._own else []
+        self._reference = self._narrowed(reference)
+        self._groups = list(self._grouped(self._reference)) if self._own else []
 
     @property
     def names(self) -> list[str]:
@@ -47,30 +53,33 @@ class Breakdown:
     ) -> Iterator[Subscore]:
         """`kept` says that the build has the source model's own numbers, and so loses nothing."""
         all_or_nothing &= not kept
-        scores = self._scores(self._narrowed(records)) if self._groups else {}
+        metric, records = self._metric, self._narrowed(records)
+        scores = self._scores(records) if self._groups else {}
         for group in self._groups:
             found = np.nan_to_num(scores.get(group.number, np.zeros(len(self._counts))))
-            drops = (group.references - found)[self._counts @ group.cases > 0].round(9)
-            cases, measured = int(group.cases.sum()), float(drops[0])
-            independent = len(np.unique(self._blocks[group.cases > 0]))
-            bound = drop.from_resamples if self._metric.labelled else drop.from_losses
-            estimates = [bound(measured, drops, independent)]
-            # A case may be lost in every frame of its block.
-            step = 100 * np.count_nonzero(group.cases) / (independent * cases)
+            drops = (group.references - found)[group.drawn].round(9)
+            measured = float(drops[0])
+            bound = drop.from_resamples if metric.labelled else drop.from_losses
+            estimates = [bound(measured, drops, group.samples)]
             if all_or_nothing:  # no loss in a few cases does not mean none
-                estimates.append(drop.from_count(measured, step))
+                estimates.append(drop.from_count(measured, group.step))
             low, high = min(x.low for x in estimates), max(x.high for x in estimates)
+            if isinstance(metric, AveragePrecision) and not (metric.labelled or self.part.class_):
+                counts = self._counts[group.drawn]
+                high = max(
+                    high, pooled_high(metric, self._reference, records, counts, group.samples)
+                )
             yield Subscore(
                 name=group.name,
                 key=self.part.key or None,
-                cases=cases,
-                samples=independent,
-                ample=kept or independent >= LEAST_SAMPLES,
+                cases=group.cases,
+                samples=group.samples,
+                ample=kept or group.samples >= LEAST_SAMPLES,
                 reference=float(group.references[0]),
                 result=float(found[0]),
                 drop=measured,
                 interval=(max(low, min(measured, -100)), min(high, max(measured, 100))),
-                resolution=drop.from_count(0, step).high if all_or_nothing else 0,
+                resolution=drop.from_count(0, group.step).high if all_or_nothing else 0,
                 max_drop=self.part.max_drop,
             )
 
@@ -86,21 +95,46 @@ class Breakdown:
         return {None: self._metric.weighted_scores(records, self._counts)}
 
     def _grouped(self, records: Sequence[Any]) -> Iterator[_Group]:
-        part, metric = self.part, self._metric
-        references, sizes = self._scores(records), list(map(metric.class_sizes, records))
-        names = {x: metric.class_name(x) for x in sorted({x for each in sizes for x in each})}
-        name = ": ".join(filter(None, (part.key, *part.words)))
-        if not part.class_:
-            cases = [metric.counted([record]) for record in records]
-            cases = [1 if count is None else count for count in cases]
-            if any(cases):
-                yield _Group(name, None, np.array(cases), references[None])
-            return
-        for number, word in names.items():
-            if part.class_.strip().casefold() in (EACH, word.casefold(), str(number)):
-                full = ": ".join(filter(None, (name, word))) if part.class_ == EACH else name
-                cases = [each.get(number, 0) for each in sizes]
-                yield _Group(full, number, np.array(cases), references[number])
+        part, metric, references = self.part, self._metric, self._scores(records)
+        cases: defaultdict[int | None, dict[int, int]] = defaultdict(dict)  # by class and sample
+        for position, record in enumerate(records):
+            if part.class_:
+                for each, count in metric.class_sizes(record).items():
+                    cases[each][position] = count
+            elif (whole := metric.counted([record])) != 0:
+                cases[None][position] = whole or 1
+        for number in sorted(cases, key=lambda x: x or 0):
+            word = "" if number is None else metric.class_name(number)
+            if part.class_ and plain_name(part.class_) not in (EACH, plain_name(word), str(number)):
+                continue
+            words = part.key, *part.words, word if part.class_ == EACH else ""
+            holders, total = list(cases[number]), sum(cases[number].values())
+            samples = len(np.unique(self._blocks[holders]))
+            step, drawn = (
+                100 * len(holders) / (samples * total),
+                self._counts[:, holders].any(axis=1),
+            )
+            name = ": ".join(filter(None, words))
+            yield _Group(name, number, total, samples, step, np.asarray(drawn), references[number])
+
+
+def pooled_high(
+    metric: AveragePrecision,
+    reference: Sequence[Any],
+    records: Sequence[Any],
+    counts: Array,
+    samples: int,
+) -> float:
+    """The bound on a drop without labels, with all classes in one ranking.
+
+    A class with few objects has few boxes to be ranked wrongly among, so on a small set the mean
+    over classes loses less than it will on a large one.
+    """
+    before, after = (
+        metric.weighted_scores([*map(metric.pooled, each)], counts) for each in (reference, records)
+    )
+    drops = before - after
+    return drop.from_losses(float(drops[0]), drops[1:], samples).high
 
 
 def breakdowns(

@@ -5,9 +5,11 @@ from typing import Any
 
 from camshaft.backends import Tensors
 from camshaft.data import Sample, drop
+from camshaft.data.precision import AveragePrecision
 from camshaft.execute.runner import Run
 from camshaft.flow.evaluator import doubts
 from camshaft.flow.evaluator.base import Score
+from camshaft.flow.evaluator.breakdown import pooled_high
 from camshaft.flow.evaluator.labels import ByLabels
 from camshaft.results import Estimate
 
@@ -45,4 +47,9 @@ class ByPredictions(ByLabels):
         if counted and self.name == "top1":
             return counted
         resampled = drop.from_losses(measured, self._drops(records)[1:], blocks)
-        return counted if counted and counted.high > resampled.high else resampled
+        if not (counted and isinstance(self.metric, AveragePrecision)):
+            return resampled
+        pooled = pooled_high(self.metric, self.reference.records, records, self._counts, blocks)
+        high = max(resampled.high, counted.high, pooled)
+        method = f"{resampled.method}, by class and pooled, and the count of objects"
+        return resampled.model_copy(update={"high": high, "method": method})

@@ -21,7 +21,7 @@ from camshaft.flow.init.race import Candidate, Race
 from camshaft.flow.init.usual import Table
 from camshaft.flow.job import Job, fingerprint, open_job
 from camshaft.flow.progress import Progress
-from camshaft.flow.recipe import Recipe, read_recipe
+from camshaft.flow.recipe import PATH_KEYS, Recipe, read_recipe
 from camshaft.flow.task import look_at
 
 COLOUR_SAMPLES, MOST_SAMPLES = 128, 512
@@ -40,6 +40,7 @@ class Draft:
     score: float | None = None
     samples: int = 0
     tried: int = 0
+    problem: str = ""  # why the samples cannot feed the model yet
 
 
 def draft(model: Path, options: Mapping[str, Any], progress: Progress) -> Draft:
@@ -48,8 +49,18 @@ def draft(model: Path, options: Mapping[str, Any], progress: Progress) -> Draft:
     recipe = read_recipe(model, _with_neighbours(dict(options)))[0]
     if recipe.labels and not recipe.validation:
         raise InputError(f"{recipe.labels}: labels need their samples. Add --validation PATH.")
-    job = _opened(recipe, progress)
+    for given in filter(None, (recipe.validation, recipe.calibration)):
+        data.hold(given)  # a mistyped path is an error
+    try:
+        job = _opened(recipe, progress)
+    except InputError as error:  # a rig or a lidar needs settings that only its user knows
+        if not (recipe.validation or recipe.calibration):
+            raise
+        alone = {key: value for key, value in options.items() if key not in PATH_KEYS}
+        return replace(draft(model, alone, progress), recipe=recipe, problem=str(error))
     samples, source = job.validation or job.calibration, job.source
+    if source.graph.quantized:  # its reference kernels are slow
+        source = Source(source.path, {x.name: x.shape for x in samples.inputs}, timed=True)
     routing = job.recipe.preprocess.model_dump(exclude_defaults=True)
     if "fill" in routing:
         routing["fill"] |= postprocess.size_fills({x.name: x.shape for x in samples.inputs})
@@ -101,7 +112,7 @@ def _with_neighbours(options: dict[str, Any]) -> dict[str, Any]:
     if not options.get("validation"):
         return options
     samples = data.split_slice(Path(options["validation"]).expanduser())[0].absolute()
-    data.hold(samples)  # a mistyped path gets its own message
+    require_path(samples)
     beside = sorted(samples.parent.iterdir())
     labels = [x for x in beside if re.fullmatch(re.escape(samples.stem) + _LABELS, x.name)]
     if "images" in samples.parts[-2:]:  # as YOLO's sets have it

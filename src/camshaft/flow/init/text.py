@@ -57,6 +57,8 @@ def recipe_text(draft: Draft, folder: Path) -> str:
 
 
 def outcome(draft: Draft) -> str:
+    if draft.problem:
+        return f"Before it builds, this needs your edit. {draft.problem}"
     if draft.score is not None:
         metric = METRICS.get(str(draft.metric), draft.metric)
         return (
