@@ -31,8 +31,11 @@ def other_code(against, root):
     if not (commit := figures.git(common.ROOT, "rev-parse", "--short=7", f"{against}^{{commit}}")):
         common.exit_with([f"{against} is neither a checkout nor a commit of this one."])
     (folder := root / "checkouts" / commit).mkdir(parents=True, exist_ok=True)
-    archive = subprocess.check_output(["git", "-C", common.ROOT, "archive", commit, "src"])
+    parts = "src", "benchmarks/suite"
+    archive = subprocess.check_output(["git", "-C", common.ROOT, "archive", commit, *parts])
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    if not (folder / "examples").exists():  # where resnet18's recipe finds its model
+        (folder / "examples").symlink_to(common.ROOT / "examples")
     return common.Code(folder / "src", commit)
 
 
@@ -57,7 +60,10 @@ def pairs(arguments, other, root):
             }
             for side in arguments.sides:
                 output, code = bundles[side]
-                built = common.build(RECIPES[model], target, output, code=code)
+                # An older commit has recipes of its own, and may not know the keys of ours.
+                theirs = other.source.parent / "benchmarks" / "suite" / RECIPES[model].name
+                recipe = theirs if side == "other" else RECIPES[model]
+                built = common.build(recipe, target, output, code=code)
                 common.show("build", (built.commit, target, model), **side_figures(built))
             before, after = (common.kept_build(bundles[side][0]) for side in SIDES)
             if before and after:
