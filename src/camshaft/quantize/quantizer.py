@@ -145,8 +145,9 @@ class Quantizer:
         """The members whose values are rounded; the others only pass those values on."""
 
         def passes_on(node: Node) -> bool:
-            inputs_alike = all(x in group or x.constant for x in node.inputs)
-            return isinstance(node.op, ops.Movement) and inputs_alike
+            inputs_alike = all(x in group or x.constant for x in node.data)
+            picks = isinstance(node.op, ops.Movement | ops.Take | ops.GatherElements)
+            return picks and inputs_alike
 
         return [node for node in group if not passes_on(node)]
 

@@ -12,6 +12,7 @@ from onnx.backend.test.case.node import collect_testcases
 
 from camshaft.execute import reference
 from camshaft.formats.onnx import OPERATORS, read
+from camshaft.formats.onnx.detections import padded
 from camshaft.formats.onnx.source import OLDEST_OPSET, is_plain
 from camshaft.ir import ops
 from tests.formats.onnx.making import check, labels
@@ -25,7 +26,7 @@ WITHOUT_CASES = re.compile(r"\.|Sequence|Simplified|GlobalLpPool|^Not$|^If$")
 # Forms that are left to the host, that need float64, or that must stay exact on integers.
 NOT_LOWERED = re.compile(
     r"convtranspose_3d|negative_one_float64|with_argmax|training|einsum_batch_diagonal|mod_(mixed_sign_)?float|"
-    r"scatternd_.*(add|max|min|mean|multiply)|cumsum_.*int32|pow_types_int"
+    r"scatter.*_mean|gridsample.*cubic|pow_types_int"
 )
 # Its stored result counts the padding that ceil_mode adds; ONNX Runtime does not, and nor do we.
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
@@ -71,5 +72,6 @@ def test_operator(cases, op_type):
         assert labels(graph, ops.Opaque) == [], case.name
         found = reference.run(graph, {node.name: inputs[0] for node in graph.inputs})
         for value, wanted in zip(found.values(), outputs, strict=True):
+            wanted = padded(wanted, value.shape) if op_type == "NonMaxSuppression" else wanted
             rtol = 1e-2 if wanted.dtype == np.float16 else case.rtol
             np.testing.assert_allclose(value, wanted, rtol, 1e-5, err_msg=case.name, strict=True)

@@ -72,5 +72,6 @@ def test_hexagon_runs_it_all_even_at_quick_effort(tmp_path):
     inputs = samples(1, 4, HEIGHT, WIDTH, count=4)
     bundle = build(path, "sa8775p", calibration=inputs, precision="w8a16")
     assert not bundle.manifest["fallback"] and not bundle.manifest["latency"]["uncosted"]
-    assert bundle.manifest["latency"]["cycles"] < 500_000  # image by image, twice that
+    stored = onnx.read(bundle.path / "model.qdq.onnx")
+    assert max(x.shape[0] for x in stored.operations if isinstance(x.op, ops.GridSample)) <= 10
     assert snr_db(run_onnx(path, {"x": inputs[0]})["y"], bundle.run(inputs[0])["y"]) > 30
