@@ -61,7 +61,7 @@ class Search:
         self._candidates = model.effort.candidates if goal.rewrite else 0
         limit_bytes = backend.target.sram if recipe.sram is None else recipe.sram
         self._rewriter = Rewriter(backend, model.steering.feeds[0], model.parts, limit_bytes)
-        variants = backend.variants(model.job.source.graph, recipe.sram)
+        variants = backend.variants(source.graph, recipe.sram)
         screen = Screen(source.graph, backend.target, model.effort.exhaustive)
         self._tuner = Tuner(
             backend, context.compilers, self._rewriter, screen, variants, recipe.sram
