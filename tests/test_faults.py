@@ -115,7 +115,7 @@ def nine_times(folder, operator):
 
 @pytest.mark.parametrize(
     ("target", "operator"),
-    [(target, 'GridSample<mode="cubic">({}, grid)') for target in ("cpu", "sa8775p")],
+    [(target, 'GridSample<mode="bicubic">({}, grid)') for target in ("cpu", "sa8775p")],
 )
 def test_no_fallback_is_silent(tmp_path, target, operator):
     model, inputs = nine_times(tmp_path, operator), samples(1, 4, 4, 4)

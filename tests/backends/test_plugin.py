@@ -18,7 +18,7 @@ TEXT = """(float[1,3,16,16] x) => (float[1,4,4,4] y) {
     stem = Conv<pads=[1,1,1,1]>(x, w0)  a = Relu(stem)
     skip = MaxPool<kernel_shape=[1,1], strides=[2,2]>(a)
     head = Conv(skip, w1)  normal = LayerNormalization(head, gain)
-    y = GridSample<mode="cubic">(normal, grid)
+    y = GridSample<mode="bicubic">(normal, grid)
 }"""
 
 

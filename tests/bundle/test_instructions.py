@@ -14,7 +14,7 @@ INPUTS = samples(1, 3, 16, 16, count=8)
 def test_the_program_for_a_hexagon_build_with_fallbacks_runs_as_written(tmp_path):
     text = """(float[1,3,16,16] x) => (float[1,4,16,16] y, float[1,4,16,16] z) {
         z = Conv(x, w0)
-        b = GridSample<mode="cubic">(z, grid)
+        b = GridSample<mode="bicubic">(z, grid)
         y = Conv(b, w1)
     }"""
     weights = {"w0": kernel(4, 3, 1, 1), "w1": kernel(4, 4, 1, 1)}

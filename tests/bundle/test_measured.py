@@ -117,7 +117,7 @@ def test_fallbacks_that_the_counter_cannot_see_are_not_free(folder, tmp_path):
 def test_one_of_hexagons_graphs_is_not_taken_for_the_inference(tmp_path):
     text = """(float[1,3,16,16] x) => (float[1,4,16,16] y) {
         a = Conv(x, w0)
-        b = GridSample<mode="cubic">(a, grid)
+        b = GridSample<mode="bicubic">(a, grid)
         y = Conv(b, w1)
     }"""
     weights = {"w0": kernel(4, 3, 1, 1), "w1": kernel(4, 4, 1, 1)}

@@ -41,7 +41,7 @@ def test_it_holds_the_builds_ports_and_weights_and_repeats(tmp_path):
 
 def test_a_host_node_cuts_it_in_two(tmp_path):
     text = """(float[1,3,16,16] image) => (float[1,4,4,4] result) {
-        c = Conv(image, w0)  s = GridSample<mode="cubic">(c, grid)  result = Conv(s, w1)
+        c = Conv(image, w0)  s = GridSample<mode="bicubic">(c, grid)  result = Conv(s, w1)
     }"""
     constants = {"w0": kernel(4, 3, 1, 1), "w1": kernel(4, 4, 1, 1)}
     model = save(tmp_path, text, grid=np.tanh(samples(1, 4, 4, 2)[0]), **constants)

@@ -71,7 +71,8 @@ def test_a_build_at_8_bits_is_not_advised_to_use_8_bits(tmp_path):
 
 def with_a_grid_sample(folder):
     text = """(float[1,3,16,16] x) => (float[1,8,14,14] y) {
-        first = Conv(x, w0)  sampled = GridSample<mode="cubic">(first, grid)  y = Conv(sampled, w1)
+        first = Conv(x, w0)  sampled = GridSample<mode="bicubic">(first, grid)
+        y = Conv(sampled, w1)
     }"""
     grid = np.tanh(samples(1, 14, 14, 2)[0])
     return save(folder, text, w0=kernel(8, 3, 3, 3), w1=kernel(8, 8, 1, 1), grid=grid), SAMPLES

@@ -23,7 +23,7 @@ LAYERS = "table[aria-label='Layers']"
 def bundle(tmp_path_factory):
     """With a fallback, and with markup in every name."""
     text = """(float[1,3,8,8] x) => (float[1,4,8,8] y) {
-        a = Conv(x, v)  b = GridSample<mode="cubic">(a, grid)  y = Conv(b, w)
+        a = Conv(x, v)  b = GridSample<mode="bicubic">(a, grid)  y = Conv(b, w)
     }"""
     weights = {"v": kernel(4, 3, 1, 1), "w": kernel(4, 4, 1, 1)}
     path = save(tmp_path_factory.mktemp("page"), text, grid=np.tanh(noise(1, 8, 8, 2)), **weights)

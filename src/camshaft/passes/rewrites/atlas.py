@@ -49,7 +49,7 @@ def _sample_in_stacks(node: Node, op: ops.GridSample, _: Uses) -> Outcome:
     lows, highs = np.transpose([_limits(op, width), _limits(op, height)])
     spans, points = highs - lows, grid.shape[1] * grid.shape[2]
     within = _mapped(grid, (1, batch // count, count, -1), 1 / spans, -lows / spans)
-    (own, _), (whole, _) = op.pixel_map(height), op.pixel_map(count * pitch)
+    own, whole = (op.pixel_map(rows)[0] for rows in (height, count * pitch))
     tops = ((lows[1] + 1) * own + np.arange(count) * pitch) / whole - 1
     moved = build.binary("mul", within, np.tile(spans * [1, own / whole], points))
     moved = build.binary(
