@@ -17,6 +17,7 @@ import common
 import numpy as np
 import structures
 from common import CORPUS, RECIPES, SECOND_RECIPES
+from PIL import Image
 
 from camshaft.data import split_slice
 from camshaft.execute.source import Source
@@ -40,6 +41,7 @@ RECIPE_LINES = {
         "preprocess.fill.input_mask = 0",
     ),
     "mobilenet_v2_int8": ('calibration = "${CAMSHAFT_CORPUS}/data/imagenet/calibration"',),
+    "openpilot_dmonitoring": ('calibration = "planes.npy"',),
     "silero_vad": ('calibration = "speech.npy"', 'state = { state = "stateN" }'),
     "ultraface": (COCO, "preprocess = { divide = 1, mean = [127], std = [128] }"),
     "yolox_nano_fp16": (
@@ -61,6 +63,15 @@ def write_speech(path):
     np.save(path, frames[:SPEECH_FRAMES, None])
 
 
+def write_planes(path):
+    """Road scenes in I420, as four planes of luma and two of chroma."""
+    frames = sorted((CORPUS / "data" / "camvid" / "calibration").iterdir())[:SEEDED_SAMPLES]
+    yuv = np.array([Image.open(x).convert("YCbCr").resize((320, 640)) for x in frames], np.float32)
+    luma = [yuv[:, row::2, column::2, 0] for column in (0, 1) for row in (0, 1)]
+    planes = np.stack([*luma, yuv[:, ::2, ::2, 1], yuv[:, ::2, ::2, 2]], axis=1)
+    np.save(path, planes[:, None] / 128 - 1)
+
+
 def write_seeded(model, path):
     random, arrays = np.random.default_rng(0), {}
     for node in Source(model, {}).graph.inputs:
@@ -78,6 +89,8 @@ def recipe_for(model, folder):
     lines = RECIPE_LINES.get(model.stem, ('calibration = "seeded.npz"',))
     if "seeded.npz" in lines[0]:
         write_seeded(model, folder / "seeded.npz")
+    if "planes.npy" in lines[0]:
+        write_planes(folder / "planes.npy")
     if "speech.npy" in lines[0]:
         write_speech(folder / "speech.npy")
     first = f'model = "${{CAMSHAFT_CORPUS}}/{model.relative_to(CORPUS).as_posix()}"'
