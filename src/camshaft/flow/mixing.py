@@ -79,7 +79,7 @@ def mixed(context: Context, first: Quantized, plan: PrecisionPlan) -> Quantized:
 def _nearest_fitter(context: Context, first: Quantized, plan: PrecisionPlan) -> Fitter:
     """Large kernels keep a fitter's first weights, which suit only inputs about as noisy.
 
-    So the first plan that is nearer to 16 bits than to 8 starts a second fitter, for all such plans.
+    So the first plan that is nearer to 16 bits than to 8 starts a fitter for all such plans.
     """
     assert first.planned and first.planned.fitter
     quantizer, start, fitter = first.planned.quantizer, first.planned.plan, first.planned.fitter

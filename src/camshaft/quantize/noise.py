@@ -1,8 +1,9 @@
 """The noise that a plan is predicted to leave on the outputs, as a share of their signal."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 
-from camshaft.ir import Node, ops
+from camshaft.ir import Node, ops, walk
 from camshaft.quantize.islands import InFp16, Upgrade
 from camshaft.quantize.quantizer import PrecisionPlan, Quantizer, RangeChoice
 from camshaft.quantize.statistics import joint_bounds
@@ -10,31 +11,38 @@ from camshaft.quantize.statistics import joint_bounds
 WIDE_NOISE = 1 / 150**2  # what is left of a tensor's noise at 16 bits, over the same values
 HALF_NOISE = 0.54 * 2.0**-20 / 12  # the variance of FP16's rounding, over the value's square
 MOST_HALF_NOISE = 1e-3  # from one node
+# Noise from inside a transformer falls mostly on a few unstable rows, so its mean square is tens of
+# times that of a typical error. A head's noise is on every value, and a task feels all of it.
+HEAD_WEIGHT = 64
+MOST_HEAD_MACS = 0.02  # of the model's
 
 
 def noise_of(quantizer: Quantizer, plan: PrecisionPlan) -> float:
-    total = sum(_weight_noise(quantizer, plan, x) for x in quantizer.layers if x not in plan.half)
+    weight = _weights(quantizer)
+    rounded = (x for x in quantizer.layers if x not in plan.half)
+    total = sum(weight[x] * _weight_noise(quantizer, plan, x) for x in rounded)
     for group, choice in quantizer.tensors.items():
         nodes = touched(quantizer, group)
         if not nodes <= plan.wide or not quantizer.narrowing_readers(group) <= plan.half:
-            total += choice.noise
+            total += weight[group[0]] * choice.noise
         elif not nodes <= plan.half:
-            total += _wide_noise(quantizer, group, choice)
+            total += weight[group[0]] * _wide_noise(quantizer, group, choice)
     return total + _half_noise(quantizer, plan.half)
 
 
 def gains(quantizer: Quantizer, plan: PrecisionPlan) -> Iterator[tuple[frozenset[Upgrade], float]]:
     """The upgrades that remove some of the noise only together, with how much they remove."""
+    weight = _weights(quantizer)
     for group, choice in quantizer.tensors.items():
         nodes, products = touched(quantizer, group), quantizer.narrowing_readers(group)
         wide_noise = _wide_noise(quantizer, group, choice)
         left = wide_noise + _half_noise(quantizer, products)
-        yield frozenset({*nodes, *map(InFp16, products)}), choice.noise - left
+        yield frozenset({*nodes, *map(InFp16, products)}), weight[group[0]] * (choice.noise - left)
         if not quantizer.rules.wide_as_fp16:
             yield frozenset(map(InFp16, nodes)), wide_noise - _half_noise(quantizer, nodes)
     for layer in quantizer.layers:
         gain = _weight_noise(quantizer, plan, layer) - _half_noise(quantizer, [layer])
-        yield frozenset([InFp16(layer)]), gain
+        yield frozenset([InFp16(layer)]), weight[layer] * gain
 
 
 def suits_half(quantizer: Quantizer, node: Node) -> bool:
@@ -50,6 +58,17 @@ def touched(quantizer: Quantizer, group: Collection[Node]) -> frozenset[Node]:
     """The nodes that must work at 16 bits for these tensors to be that wide."""
     readers = (y for x in group for y in quantizer.graph.readers[x] if x in y.data)
     return quantizer.node_set.intersection([*group, *readers])
+
+
+def _weights(quantizer: Quantizer) -> defaultdict[Node, float]:
+    """How much each node's noise counts: more in the small heads after a transformer."""
+    graph, found = quantizer.graph, defaultdict[Node, float](lambda: 1)
+    norms = [x for x in graph.operations if isinstance(x.op, ops.LayerNorm)]
+    products = [x for x in graph.operations if isinstance(x.op, ops.MatMul)]
+    heads = set(graph.operations).difference(walk([*norms, *products]))
+    if norms and products and sum(x.macs for x in heads) < MOST_HEAD_MACS * graph.macs:
+        found |= dict.fromkeys(heads, HEAD_WEIGHT)
+    return found
 
 
 def _weight_noise(quantizer: Quantizer, plan: PrecisionPlan, layer: Node) -> float:

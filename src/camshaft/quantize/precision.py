@@ -16,6 +16,7 @@ from camshaft.targets import Engine
 
 WORTHWHILE = 0.002  # of the whole time: what narrowing one layer must save
 PRICES = np.geomspace(1e3, 1e-7, 80)  # of time in noise, against the whole graph's
+FP16_CONVERSION = 8  # times one between integers, by QNN's estimates for single FP16 nodes
 FP16_WEIGHTS = 0.1  # of a layer's time: what they add where a wide layer is in FP16 anyway
 
 
@@ -68,7 +69,8 @@ def widenings(
         boundaries.append((nodes, convert_ms))
         if in_half and not quantizer.rules.wide_as_fp16:
             start_ms = serial_ms(Work(launches=engine.conversion_passes), engine)
-            boundaries.append(([InFp16(node) for node in nodes], convert_ms + start_ms))
+            half_ms = FP16_CONVERSION * convert_ms + start_ms
+            boundaries.append(([InFp16(node) for node in nodes], half_ms))
     islands = Islands(spared, costs, boundaries)
     whole_ms = sum(costs[node] for node in quantizer.nodes if costs[node] < np.inf)
     fair_price = min(sum(gain for _, gain in spared), 1) / (whole_ms + 1e-12)

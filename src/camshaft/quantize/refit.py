@@ -14,7 +14,7 @@ import numpy as np
 
 from camshaft.execute.floating import Observer
 from camshaft.execute.native import Native
-from camshaft.ir import Array, Graph, Node, build, ending_in, ops
+from camshaft.ir import HALF, Array, Graph, Node, build, ending_in, ops
 from camshaft.passes.weights import is_float_conv
 from camshaft.quantize.convert import Converted
 from camshaft.quantize.moments import (
@@ -72,9 +72,11 @@ class Fitter:
         self, graph: Graph, samples: SampleFeeds, first: Converted, *, weights: bool = True
     ) -> None:
         self.graph, self.samples, self.first = graph, samples, first
-        layers = _layers(graph, first).values()
-        self._fitted = {x for x in layers if weights and kernel_size(x) <= LARGEST_KERNEL}
-        self._costly = {x for x in self._fitted if kernel_size(x) >= COSTLY_KERNEL}
+        rounded = list(_layers(graph, first).values())
+        halved = (x for x, form in first.quantized_of.items() if form.element == HALF)
+        self._layers = [*rounded, *filter(is_float_conv, halved)]  # a later plan may round those
+        self._fitted = {x for x in self._layers if weights and kernel_size(x) <= LARGEST_KERNEL}
+        self._costly = {x for x in rounded if x in self._fitted and kernel_size(x) >= COSTLY_KERNEL}
         self._label = "Rounding weights" if weights else "Correcting biases"
         self._first_weights: dict[Node, Node] = {}
         self._first_xx = Spool()
@@ -113,7 +115,7 @@ class Fitter:
         """The inputs by name, the choices, and each layer's unclamped results at its pixels."""
         layers = {
             replace(x, op=replace(x.op, clamp=ops.UNCLAMPED)): x
-            for x in _layers(self.graph, self.first).values()
+            for x in self._layers
             if isinstance(x.op, ops.Clamped)
         }
         choices = _choices(self.graph)

@@ -1,0 +1,57 @@
+"""The order in which nodes get 16 bits and FP16."""
+
+from itertools import pairwise
+
+from camshaft.ir import Graph, build, ops
+from camshaft.quantize import sensitivity, statistics
+from camshaft.quantize.islands import InFp16
+from camshaft.quantize.noise import gains
+from camshaft.quantize.precision import widenings
+from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
+from camshaft.quantize.refit import Fitter
+from camshaft.targets import load_target
+from tests.models import kernel, samples, snr_db
+
+X = build.placeholder("x", (1, 8, 8, 64))
+FEEDS = [{"x": x} for x in samples(*X.shape, count=4)]
+TARGET = load_target("sa8775p")
+
+
+def transformer():
+    """Gives the graph, its product and its head."""
+    rows = build.reshape(build.dense(X, kernel(64, 64)), (1, 64, 64))
+    product = build.apply(ops.MatMul(), rows, build.transpose(rows, (0, 2, 1)))
+    normed = build.apply(ops.LayerNorm(1e-5), build.dense(product, kernel(64, 64, seed=1)))
+    head = build.dense(build.as_image(normed), kernel(2, 64, seed=2))
+    return Graph((X,), {"y": head}), product, head
+
+
+def calibrated(graph):
+    seen = statistics.calibrate(graph, FEEDS)
+    return Quantizer(graph, seen, sensitivity.measure(graph, seen, FEEDS), TARGET.rules)
+
+
+def test_each_level_adds_to_the_last_and_has_less_noise():
+    graph, product, _ = transformer()
+    nodes = (quantizer := calibrated(graph)).node_set
+    found = list(widenings(quantizer, PrecisionPlan(), nodes, TARGET.engine, nodes))
+    for before, after in pairwise(found):
+        assert before.plan.wide <= after.plan.wide and before.plan.half <= after.plan.half
+        assert after.noise < before.noise and after.plan.half <= after.plan.wide
+    assert product in found[-1].plan.half
+
+
+def test_the_weights_of_a_transformers_head_count_for_more_than_those_inside():
+    graph, product, head = transformer()
+    quantizer, inner = calibrated(graph), product.inputs[0].inputs[0]
+    found = dict(gains(quantizer, PrecisionPlan()))
+    shares = [found[frozenset([InFp16(x)])] / quantizer.weight_noise(x, 8) for x in (inner, head)]
+    assert shares[0] <= 1 and shares[1] > 30
+
+
+def test_a_layer_that_the_first_fit_has_in_fp16_can_be_rounded_later():
+    graph, _, head = transformer()
+    quantizer, half = calibrated(graph), frozenset([head])
+    fitter = Fitter(graph, FEEDS, quantizer.convert(PrecisionPlan(half, half=half)))
+    weights = fitter.fit(quantizer.convert(PrecisionPlan())).by_id[head.id].inputs[1]
+    assert weights.element.quantized and snr_db(head.inputs[1].value, weights.real) > 20
