@@ -49,6 +49,15 @@ def test_the_weights_of_a_transformers_head_count_for_more_than_those_inside():
     assert shares[0] <= 1 and shares[1] > 30
 
 
+def test_rows_that_are_picked_from_a_constant_table_get_a_range():
+    scores = build.reshape(build.dense(X, kernel(1, 64)), (-1,))
+    best = build.apply(ops.TopK(0, 16, output=1), scores)
+    anchors = build.apply(ops.Take(0), build.constant(kernel(64, 4)), best)
+    quantizer = calibrated(Graph((X,), {"y": build.dense(anchors, kernel(4, 4))}))
+    (choice,) = (x for group, x in quantizer.tensors.items() if anchors in group)
+    assert choice.noise > 0
+
+
 def test_a_layer_that_the_first_fit_has_in_fp16_can_be_rounded_later():
     graph, _, head = transformer()
     quantizer, half = calibrated(graph), frozenset([head])

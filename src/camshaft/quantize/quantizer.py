@@ -147,7 +147,7 @@ class Quantizer:
         def passes_on(node: Node) -> bool:
             inputs_alike = all(x in group or x.constant for x in node.data)
             picks = isinstance(node.op, ops.Movement | ops.Take | ops.GatherElements)
-            return picks and inputs_alike
+            return picks and inputs_alike and not all(x.constant for x in node.data)
 
         return [node for node in group if not passes_on(node)]
 
