@@ -198,6 +198,6 @@ class Tuner:
 
 
 def _compiled_nodes(node: Node) -> int:
-    """A compiler makes a step and a copy of each image that is sampled or multiplied apart."""
-    apart = isinstance(node.op, ops.GridSample | ops.MatMul) and node.rank == 4
-    return 2 * node.shape[0] - 1 if apart else 1
+    """A compiler makes several steps of each image that is sampled or multiplied apart."""
+    steps = {ops.GridSample: 4, ops.MatMul: 2}.get(type(node.op), 0)
+    return 1 + steps * (node.shape[0] - 1) if node.rank == 4 else 1

@@ -3,11 +3,15 @@
 import numpy as np
 import pytest
 
+from camshaft.backends.hexagon.indices import with_qnn_indexing
 from camshaft.formats import onnx
 from camshaft.ir import ops
 from camshaft.passes import simplify
 from camshaft.passes.rewrites import everywhere
 from camshaft.passes.rewrites.atlas import STACKED_IMAGES
+from camshaft.quantize.draft import draft, draft_quantizer
+from camshaft.quantize.quantizer import PrecisionPlan
+from camshaft.targets import load_target
 from tests.formats.onnx.making import noise, parse
 from tests.models import build, run_onnx, samples, snr_db
 from tests.needs import need_extra
@@ -64,6 +68,14 @@ def test_stacked_images_give_the_same_samples(grid, attributes):
     assert max(x.shape[0] for x in changed.operations if isinstance(x.op, kinds)) <= 10
     if grid != "not linear":  # no grid is computed for each image
         assert all(x.shape[0] < PIXELS for x in changed.operations if isinstance(x.op, ops.Binary))
+
+
+def test_an_8_bit_volume_is_widened_before_it_is_stacked():
+    graph = STACKED_IMAGES.apply(simplify(onnx.read(model_of("whole"))), everywhere)
+    narrow = draft(draft_quantizer(graph, load_target("sa8775p").rules), PrecisionPlan())
+    told = with_qnn_indexing(narrow)
+    stacks = [x.inputs[0] for x in told.operations if isinstance(x.op, ops.GridSample)]
+    assert [(x.op.kind, x.element.width) for x in stacks] == [("Reshape", 16)] * 2
 
 
 def test_hexagon_runs_it_all_even_at_quick_effort(tmp_path):

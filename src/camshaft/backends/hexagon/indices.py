@@ -26,7 +26,7 @@ from camshaft.ir import (
 from camshaft.ir.graph import ValueId
 from camshaft.ir.rules import Outcome, Rule, Uses, rule
 from camshaft.ir.signs import never_negative
-from camshaft.passes.driver import in_integers, in_turn
+from camshaft.passes.driver import cse, in_integers, in_turn
 from camshaft.passes.sentinels import is_huge
 
 _MISREAD_ROW_BYTES = (8, 16, 32, 64)
@@ -74,7 +74,10 @@ def with_qnn_indexing(graph: Graph) -> Graph:
     def on_npu(node: Node) -> str | None:
         return "the host runs it" if node.id in hosted else check_support(node)
 
-    rules = _indices_from_front, _with_spare_row(), _sampling_at_one_width, _sampling_in_slices
+    sampling = _sampling_at_one_width, _samples_converted_last, _sampling_in_slices
+    sampled = in_turn(graph, sampling, on_npu)
+    graph = graph if sampled is graph else cse(sampled)  # an image may be sampled many times
+    rules = _indices_from_front, _with_spare_row()
     return in_turn(_with_rankings_in_half(graph, hosted), rules, on_npu)
 
 
@@ -141,16 +144,24 @@ def _sampling_at_one_width(node: Node, op: ops.GridSample, _: Uses) -> Outcome:
     grid = _converted_first(grid)
     if grid.element.width == x.element.width:
         return node.on(x, grid)
-    wide = replace(node, inputs=(build.as_type(x, _wider(x)), grid), element=_wider(node))
-    return build.convert(wide, node.element)
+    image = _converted_first(build.as_type(x, _wider(x)))
+    return build.convert(replace(node, inputs=(image, grid), element=_wider(node)), node.element)
 
 
-def _converted_first(grid: Node) -> Node:
-    """The same bits. In a grid's own shape, a conversion would work on 2 channels of every 32."""
-    moved = grid.inputs[0] if isinstance(grid.op, ops.Convert) else grid
-    if moved is grid or not isinstance(moved.op, ops.Reshape | ops.Transpose):
-        return grid
-    return replace(moved, inputs=(_converted_first(grid.on(*moved.inputs)),), element=grid.element)
+def _converted_first(node: Node) -> Node:
+    """The same bits. A grid or a stack of images has few channels, and converts slowly as such."""
+    moved = node.inputs[0] if isinstance(node.op, ops.Convert) else node
+    if moved is node or not isinstance(moved.op, ops.Reshape | ops.Transpose):
+        return node
+    return replace(moved, inputs=(_converted_first(node.on(*moved.inputs)),), element=node.element)
+
+
+@rule()
+def _samples_converted_last(node: Node, op: ops.Reshape, _: Uses) -> Outcome:
+    (x,) = node.inputs
+    if not isinstance(x.op, ops.Convert) or not isinstance(x.inputs[0].op, ops.GridSample):
+        return None
+    return x.on(build.apply(op, *x.inputs))
 
 
 def _wider(x: Node) -> Element:
