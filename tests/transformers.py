@@ -76,7 +76,7 @@ def attend(q, k, v, bias=None):
     return build.reshape(mixed, (*mixed.shape[:2], -1))
 
 
-def vit(norm=Blocks.norm):
+def vit(norm=Blocks.norm, pooled=False):
     """Pre-norm, with a class token, positions and LayerScale."""
     b = Blocks()
     x = build.concat([build.constant(b.noise(1, 1, WIDTH) * LOUD), b.tokens()], 1)
@@ -85,7 +85,8 @@ def vit(norm=Blocks.norm):
         y = norm(b, x)
         x = add(x, build.binary("mul", b.attention(y, y, y), b.noise(WIDTH)))
         x = add(x, b.mlp(norm(b, x)))
-    return b.graph(b.dense(norm(b, x), 10))
+    x = norm(b, x)
+    return b.graph(b.dense(build.take(x, 1, [0]) if pooled else x, 10))
 
 
 def detr():

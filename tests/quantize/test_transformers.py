@@ -8,8 +8,10 @@ from camshaft.execute import reference
 from camshaft.execute.native import Native
 from camshaft.formats import onnx
 from camshaft.ir import Graph, Window, build, ops
+from camshaft.passes.weights import is_layer
 from camshaft.quantize import sensitivity, statistics
 from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
+from camshaft.quantize.refit import refit
 from camshaft.quantize.transformer import has_stream, spread_outliers
 from camshaft.quantize.transformer.heads import balance_heads
 from camshaft.quantize.transformer.projections import products_of
@@ -147,6 +149,17 @@ def test_a_stream_stays_if_it_is_even_or_has_no_weights_around_it():
     assert rotate_streams(even, FEEDS) is even
     assert rotate_streams(bare, FEEDS) is bare
     assert not has_stream(bare)
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+def test_layers_before_a_class_token_make_up_only_for_their_own_rounding(pooled):
+    graph = transformers.vit(pooled=pooled)
+    quantizer = Quantizer(
+        graph, statistics.calibrate(graph, FEEDS), sensitivity.Sensitivity(), Rules()
+    )
+    fitted = refit(graph, quantizer.convert(PrecisionPlan(), clip=False), FEEDS, weights=True)
+    old, new = ([x for x in each.nodes if is_layer(x)][-2].inputs[1] for each in (graph, fitted))
+    assert (snr_db(old.value, new.real) > 30) == pooled
 
 
 def test_the_ledger_shows_the_rotation(tmp_path):

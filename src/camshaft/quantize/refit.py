@@ -2,6 +2,8 @@
 
 A layer thereby also makes up for some of the error of the layers before it. A TopK or an ArgMax
 picks as it does in the float model, or the layers after it would be fitted to other rows' results.
+Before a class token, a layer makes up only for its own error: a fit would serve the usual row, at
+the cost of the one that counts.
 """
 
 from collections import Counter
@@ -31,6 +33,7 @@ from camshaft.quantize.rounding import Hessian, round_with_feedback, rounding_or
 from camshaft.quantize.spool import Spool
 from camshaft.quantize.statistics import SampleFeeds
 from camshaft.quantize.threads import one_thread
+from camshaft.quantize.transformer import before_class_token
 from camshaft.quantize.weights import (
     bias_constant,
     channel_scales,
@@ -77,6 +80,7 @@ class Fitter:
         self._layers = [*rounded, *filter(is_float_conv, halved)]  # a later plan may round those
         self._fitted = {x for x in self._layers if weights and kernel_size(x) <= LARGEST_KERNEL}
         self._costly = {x for x in rounded if x in self._fitted and kernel_size(x) >= COSTLY_KERNEL}
+        self._own_error_only = before_class_token(graph)
         self._label = "Rounding weights" if weights else "Correcting biases"
         self._first_weights: dict[Node, Node] = {}
         self._first_xx = Spool()
@@ -142,11 +146,14 @@ class Fitter:
         same = first and first.element.width == weights.element.width and not sparse
         if first and same and has_headroom(first.element, bias, x.element, node.element):
             weights, fits = first, False
-        start = layer.inputs[1].value if fits else weights.real
+        own_error_only = layer in self._own_error_only
+        start = layer.inputs[1].value if fits or own_error_only else weights.real
         wanted = np.concatenate(list(self._kept.read(layer))) - bias
         patches = patches_at(node, inputs, self._pixels(layer))
         known_xx = next(self._first_xx.read(layer), None) if fits else None
         moments = moments_of(node, start, patches, wanted, known_xx, covariances=fits)
+        if own_error_only:
+            moments = replace(moments, e=np.zeros_like(moments.e), xe=np.zeros_like(moments.xe))
         if fits:
             weights = _fit_weights(node, start, bias, moments, sparse)
         if layer in self._costly and not first:
