@@ -219,6 +219,17 @@ def test_the_emulator_loads_no_library_that_a_manifest_names(tmp_path):
     assert backend.run_artifact(tmp_path, built, [ports.encode(built.io.inputs, feeds, graph)])
 
 
+def test_a_window_that_gives_one_column_reads_the_cropped_ones(tmp_path):
+    image = zoo.conv(build.placeholder("x", (1, 10, 7, 3)), 6)
+    pool = ops.AveragePool(Window((1, 2), (1, 2)))
+    graph = retyped(
+        "int8",
+        scaled=zoo.conv(build.take(image, 2, range(3, 4)), 6, (1, 1), groups=6),
+        pooled=build.apply(pool, build.take(image, 2, range(image.shape[2])[-2:])),
+    )
+    agrees(graph, tmp_path)
+
+
 def test_an_8_bit_silu_is_the_simulators_table(tmp_path):
     """Were it simulated as a rounded Sigmoid and a product, biases would be fitted to that."""
     need_extra("onnxruntime_qnn", "hexagon")

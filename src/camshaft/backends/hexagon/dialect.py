@@ -195,6 +195,14 @@ def _starts_inside_block(x: Node, axes: tuple[int, ...]) -> bool:
 
 
 @rule()
+def _copy_before_one_column(node: Node, op: WINDOWED, _: Uses) -> Outcome:
+    """A window that gives a single column can forget where a crop of the columns starts."""
+    x, *constants = node.inputs
+    cropped = isinstance(x.op, ops.Slice) and x.op.ranges[2].start > 0
+    return node.on(_copy(x), *constants) if cropped and node.shape[2] == 1 else None
+
+
+@rule()
 def _copy_before_skipping(node: Node, op: ops.Conv, _: Uses) -> Outcome:
     """A 1x1 kernel with both strides can read the wrong pixels of what enters the NPU."""
     if op.window.kernel != (1, 1) or min(op.window.stride) == 1:
@@ -428,6 +436,7 @@ _WORKAROUNDS: tuple[Rule, ...] = (
     _pad_channels_by_conv,
     _copy_before_padding,
     _copy_cropped_columns,
+    _copy_before_one_column,
     _copy_shifted_crop,
     _copy_before_skipping,
     _staged_pool_in_input_type,
