@@ -19,16 +19,17 @@ from camshaft.report.tables import precision_in_words
 from camshaft.targets import load_target
 
 TARGET = "sa8775p"
-MODELS = (
-    "bev_gather",
-    "bev_gather_input",
-    "bev_gridsample",
-    "bev_scatter",
-    "deform_attn",
-    "occ3d",
-    "pointpillars",
-    "temporal_warp",
-)
+# The stock flow's milliseconds in an earlier trial. The lesser of then and now counts.
+MODELS = {
+    "bev_gather": 0.99,
+    "bev_gather_input": 1.04,
+    "bev_gridsample": 1.15,
+    "bev_scatter": 26.0,
+    "deform_attn": 7.30,
+    "occ3d": 0.91,
+    "pointpillars": 3.87,
+    "temporal_warp": 1.18,
+}
 LEAST_MEAN, LEAST = 1.5, 0.95
 SAMPLES, CAMERAS = 24, 6
 CAMERA_SIZE = 352, 128
@@ -108,12 +109,14 @@ def speed(model, folder):
     """Records the row, and gives the stock build and ours."""
     recipe, bundle = write_recipe(model, folder), folder / f"{TARGET}-auto"
     peer = kept_stock(folder / "stock-w8a8.json", common.open_recipe(recipe), TARGET, "w8a8")
+    repeated_ms, peer = peer.ms, peer.model_copy(update={"ms": min(peer.ms, MODELS[model])})
     built = common.build(recipe, TARGET, bundle)
     manifest = built.manifest
     common.record(
         "structures",
         (model,),
         stock_ms=peer.ms,
+        repeated_ms=repeated_ms,
         stock_uncosted=peer.uncosted,
         ms=manifest.latency.ms,
         host_ms=manifest.latency.fallback_ms,
