@@ -47,7 +47,29 @@ def test_it_finds_a_classifiers_colours_crop_and_first_class(cli):
         "channels": "bgr",
         "divide": 1,
     }
-    assert recipe["metric"] == {"label_offset": -1}
+    assert (recipe["metric"], found["problem"]) == ({"label_offset": -1}, "")
+
+
+def test_it_says_when_no_preprocessing_works(cli):
+    """The model wants values near 1000, and gives class 0 for any smaller ones."""
+    text = """(float[1,3,8,8] x) => (y) {
+        mean = ReduceMean<axes=[2,3], keepdims=0>(x)  y = Sub(mean, b)
+    }"""
+    save(Path(), text, b=np.float32([0, 1000, 1000]))
+    for number in range(30):
+        pixels = RANDOM.integers(0, 40, (8, 8, 3)) + 200 * np.eye(3)[number % 3]
+        save_image(Path(f"val/{number % 3}/{number}.png"), pixels.astype(np.uint8))
+    found, recipe = written(cli, "val")
+    assert "is shown to work: the best scores 33.33 on 30 samples" in found["problem"]
+    assert f"needs your edit. {found['problem']}" in Path("recipe.toml").read_text()
+    assert recipe["preprocess"] == {"resize": "stretch", "channels": "rgb", "divide": 255}
+
+
+@pytest.mark.parametrize("name", ["${HOME}.npy", "a\\b.npy", "\udce9.npy"], ids=ascii)
+def test_a_path_that_a_recipe_would_misread_is_refused(cli, name):
+    Path("samples.npy").rename(name)
+    status, _, errors = cli("init", "model.onnx", "--calibration", name, "-o", "new.toml")
+    assert (status, "A recipe cannot name" in errors, Path("new.toml").exists()) == (2, True, False)
 
 
 def test_it_finds_the_label_that_a_model_of_two_classes_is_for(cli):

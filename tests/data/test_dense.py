@@ -9,7 +9,7 @@ import pytest
 from camshaft.data import MetricSettings, drop
 from camshaft.data.centres import CentreDistance
 from camshaft.data.dense import DENSE_METRICS
-from camshaft.data.labels.kitti import Spots
+from camshaft.data.labels.spots import Spots
 from camshaft.data.metric import draws
 from camshaft.data.postprocess import Postprocess, Seen, resolve
 from tests.data.making import image_samples

@@ -197,6 +197,45 @@ def test_kittis_own_centres_lie_in_its_points(corpus):
     assert len(near) > 200 and np.linalg.norm(near.mean(axis=0) - centre) < 0.2
 
 
+def scene(*boxes):
+    keys = ("category", "box", "lidar_points")
+    listed = [dict(zip(keys, (x, [at, 2, 0, 4, 2, 1, 0], n), strict=True)) for x, at, n in boxes]
+    return {"lidar": {"file": "top.bin"}, "cameras": {"F": {"file": "f.png"}}, "boxes": listed}
+
+
+def test_a_json_file_of_boxes_for_each_sweep(tmp_path):
+    cameras = image_samples(tmp_path, ["a/f.png", "b/f.png"])
+    first = scene(("Car", -9, 30), ("cone", 1, 5), ("person", 40, 0))
+    write(tmp_path, {"a/frame.json": first, "b/frame.json": scene(("car", 7, 3))})
+    assert label_kind(tmp_path, cameras, None) == "map3d"
+    a, b = open_centres(tmp_path, cameras, NAMES).spots.values()
+    assert (a.centres.tolist(), b.centres.tolist()) == ([[-9, 2, 0], [40, 2, 0]], [[7, 2, 0]])
+    assert (a.categories.tolist(), a.ignored.tolist()) == ([1, 0], [False, True])
+    assert a.covers(a.centres[:, :2]).all()
+    with pytest.raises(InputError, match="in which order"):
+        open_centres(tmp_path, cameras, Classes())
+    with pytest.raises(InputError, match="no 3-D boxes on any"):
+        open_centres(tmp_path, cameras, Classes(["tram"]))
+    first["boxes"][0]["box"] = [0, 0, 20, 10]
+    with pytest.raises(InputError, match=r"frame\.json.*box"):
+        open_centres(write(tmp_path, {"a/frame.json": first}), cameras, NAMES)
+    with pytest.raises(InputError, match="holds no 3-D boxes"):
+        open_centres(write(tmp_path, {"coco.json": {"images": []}}) / "coco.json", cameras, NAMES)
+
+
+def test_nuscenes_own_centres_lie_in_its_points(corpus):
+    folder = corpus / "data/nuscenes"
+    pillars = {"size": 1, "range": [-50, -50, -5, 50, 50, 3]}
+    sweeps = open_samples(folder, [spec(9, 4, 4)], Preprocess(pillars=pillars))
+    points = np.fromfile(folder / "lidar.bin", "f4").reshape(-1, 5)[:, :3]
+    for labels in (folder, folder / "frame.json"):
+        assert label_kind(labels, sweeps, None) == "map3d"
+        spots = open_centres(labels, sweeps, Classes(["pedestrian"])).read(0)
+        seen = spots.centres[~spots.ignored]
+        assert len(spots.centres) == 30
+        assert np.linalg.norm(points - seen[:, None], axis=2).min(axis=1).max() < 1.1
+
+
 def test_cityscapes_as_it_is_downloaded(tmp_path):
     stem = "bonn/bonn_000000_000019"
     samples = image_samples(tmp_path / "leftImg8bit", [f"{stem}_leftImg8bit.png"])

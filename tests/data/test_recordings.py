@@ -87,6 +87,20 @@ def test_a_cut_video_is_named(tmp_path):
         opened(path)
 
 
+@pytest.mark.parametrize(
+    ("name", "hole"),
+    [("a.mkv", False), ("a.mkv", True), ("a.ts", False), ("a.ts", True), ("a.avi", False)],
+)
+def test_a_video_that_lost_frames_is_refused(tmp_path, name, hole):
+    images = np.random.default_rng(0).integers(0, 256, (40, 16, 32, 3), np.uint8)
+    whole = (path := video(tmp_path / name, images)).read_bytes()
+    at = len(whole) * 2 // 3 + 1
+    path.write_bytes(whole[:at] + bytes(2000) + whole[at + 2000 :] if hole else whole[:at])
+    for _ in range(2):  # FFmpeg would not log the same error again
+        with pytest.raises(InputError, match=f"{name} is cut short or damaged"):
+            opened(path)
+
+
 @pytest.mark.parametrize(("name", "extra"), [("a.mp4", "video"), ("a.mcap", "bags")])
 def test_a_missing_extra_is_named(tmp_path, monkeypatch, name, extra):
     monkeypatch.setattr(frames, "find_spec", lambda _: None)

@@ -103,3 +103,27 @@ def test_what_kitti_leaves_unlabelled_is_no_false_alarm(tmp_path, name, found):
     metric = {"name": name, "decode": f"{name}_hook:decode", "class_names": ["Cyclist", "Car"]}
     keys = images(tmp_path / "image_2", 1) | {"labels": write(tmp_path, files) / "label_2"}
     assert evaluator(save(tmp_path, GREY), metric=metric, **keys).reference.points == 100
+
+
+@pytest.mark.parametrize(
+    ("frames", "count", "aside", "scored"),
+    [(1, 40, range(0, 40, 4), 10), (2, 41, [*range(4), *range(12, 16), *range(24, 28)], 10)],
+)
+def test_a_clip_is_held_out_in_whole_blocks(tmp_path, frames, count, aside, scored):
+    inputs = "x, float[1,1,8,8] later) =>" if frames == 2 else "x) =>"
+    folder = images(tmp_path / "frames", count)["calibration"]
+    keys = {"calibration": folder, "preprocess": {"frames": frames}}
+    job = evaluator(save(tmp_path, GREY.replace("x) =>", inputs)), **keys).job
+    fitted, held = (
+        {x.index for x in samples.entries}
+        for samples in (job.fitting(count, "").samples, job.held_out)
+    )
+    assert fitted == set(range(40)) - set(aside)
+    assert len(held) == scored and held <= set(aside)
+
+
+def test_a_single_logit_is_not_taken_for_a_probability(tmp_path):
+    logits = np.float32([0.3, -2, 4, -1, 0.8, 3, -5, 0.2]).reshape(8, 1, 1)
+    model = save(tmp_path, "(float[1,1] x) => (float[1,1] y) { y = Add(x, b) }", b=np.float32([0]))
+    job = evaluator(model, calibration=logits, postprocess={"kind": "classification"}).job
+    assert job.decoder.activation == "sigmoid"

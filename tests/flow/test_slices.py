@@ -82,6 +82,20 @@ def test_a_build_that_keeps_the_mean_and_loses_a_rare_class_misses_its_budget(ma
     assert "<b>cyclists" not in page
 
 
+def test_a_subfolder_with_no_case_leaves_the_budget_of_all_unproven(make):
+    """No cyclist is out by day, so nothing shows how one would fare."""
+    slices = {"light": {"folder": "*", "class": "cyclist", "max_drop": 20}}
+    manifest = make(slices=slices, precision="w8a16").manifest
+    assert {x["name"]: x["cases"] for x in manifest["accuracy"]["slices"]} == {
+        "light: day": 0,
+        "light: night": 12,
+    }
+    assert [(x["slice"], x["verdict"]) for x in manifest["budgets"]] == [
+        (None, "met"),
+        ("light: day", "unproven"),
+    ]
+
+
 def test_a_slices_budget_steers_the_search(make):
     """8 bits meet the budget of the whole set, so nothing else would ask for more."""
     slices = {"each": {"class": "*", "max_drop": 20}}

@@ -46,7 +46,7 @@ def init(
     text = recipe_text(found, output.parent)
     write_whole({followed(output): text}, lambda old, new: old.read_bytes() == new.read_bytes())
     if as_json:
-        scored = {key: getattr(found, key) for key in ("score", "samples", "tried")}
+        scored = {key: getattr(found, key) for key in ("score", "samples", "tried", "problem")}
         return emit(
             {"recipe": str(output), "scored_by": found.metric, **scored, **vars(found.tables)}
         )
@@ -54,4 +54,5 @@ def init(
     if not found.recipe.calibration and not found.source.graph.quantized:
         missing += ["--calibration", "SAMPLES"]
     command = shlex.join(["camshaft", "optimize", str(output), *missing, "-o", "build"])
-    return say(f"{text}\n{outcome(found)}\nWrote {output}. Build it with: {command}")
+    then = "After your edit, build" if found.problem else "Build"
+    return say(f"{text}\n{outcome(found)}\nWrote {output}. {then} it with: {command}")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import groupby
+from itertools import compress, groupby
 from pathlib import Path
 from typing import Any
 
@@ -75,6 +75,11 @@ class Samples:
     def independent(self) -> int:
         """The number of blocks."""
         return int(self.blocks[-1]) + 1
+
+    def in_blocks(self, count: int) -> "Samples":
+        """Those of `count` whole blocks, evenly spaced."""
+        kept = np.isin(self.blocks, np.arange(count) * self.independent // count)
+        return replace(self, entries=[*compress(self.entries, kept)])
 
     @property
     def image_input(self) -> InputSpec | None:

@@ -79,7 +79,7 @@ class Job:
 
     def fitting(self, count: int, label: str) -> Inputs:
         """At most `count` calibration samples to which weights may be fitted."""
-        held = {entry.index for entry in self.held_out.entries}
+        held = {entry.index for entry in self._set_aside[0].entries}
         others = [entry for entry in self.calibration.entries if entry.index not in held]
         samples = replace(self.calibration, entries=others or self.calibration.entries)
         return Inputs(samples.spread(count), label, self.progress)
@@ -87,14 +87,24 @@ class Job:
     @property
     def held_out(self) -> Samples:
         """Calibration samples to which no weight is fitted; all of them, if there are too few."""
-        count = len(self.calibration)
+        samples, count = self._set_aside
+        return samples.spread(count)
+
+    @property
+    def _set_aside(self) -> tuple[Samples, int]:
+        """What is not fitted to, and how many of those samples are scored."""
+        samples, count = self.calibration, len(self.calibration)
         least = self.metric.least_samples if self.metric and not self.validation else LEAST_HELD_OUT
         if self.source.graph.quantized:  # nothing is fitted, and its reference kernels are slow
-            return self.calibration.spread(max(RANDOM_SAMPLES, least))
-        held = min(count // 8, 16)
-        if not self.validation:
-            held = min(max(count // 4, min(count // 2, least)), 64)
-        return self.calibration.spread(max(held, 1) if self.calibrated and count >= 4 else count)
+            return samples.spread(max(RANDOM_SAMPLES, least)), count
+        if not self.calibrated or count < 4:
+            return samples, count
+        if self.validation:
+            return samples.spread(min(max(count // 8, 1), 16)), count
+        # These decide the verdict, and a frame between two that were fitted to would flatter it.
+        held = min(max(count // 4, min(count // 2, least)), 64)
+        sizes = range(min(held, max(samples.independent // 4, 1)), samples.independent + 1)
+        return next(x for x in map(samples.in_blocks, sizes) if len(x) >= held), held
 
     def fingerprints(self, *, held_out: bool) -> set[bytes]:
         """Of the calibration samples, with or without those that are held out."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from math import prod
 from pathlib import Path
 
 from camshaft import data
@@ -14,6 +15,7 @@ from camshaft.flow.recipe import Recipe
 from camshaft.results.decoder import Decoder
 
 SEEN_SAMPLES = 2
+SEEN_VALUES = 16  # as two logits may well lie in 0..1, like probabilities
 
 
 def with_sizes_filled(recipe: Recipe, shapes: Mapping[str, tuple[int | None, ...]]) -> Recipe:
@@ -27,7 +29,8 @@ def with_sizes_filled(recipe: Recipe, shapes: Mapping[str, tuple[int | None, ...
 
 def look_at(source: Source, samples: Samples) -> Seen:
     """Runs the model on a few samples, for a decoder to be worked out from."""
-    feeds = [sample.feeds for sample in samples.spread(SEEN_SAMPLES)]
+    single = all(prod(node.shape[1:]) == 1 for node in source.graph.outputs.values())
+    feeds = [sample.feeds for sample in samples.spread(SEEN_VALUES if single else SEEN_SAMPLES)]
     elements = {name: node.element for name, node in source.graph.outputs.items()}
     sizes = postprocess.size_inputs({spec.name: spec.shape for spec in samples.inputs})
     told = {float(x) for each in feeds for name in sizes for x in each[name].flat}

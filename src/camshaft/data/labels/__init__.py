@@ -2,11 +2,11 @@
 
 from camshaft.data.labels.boxes import BoxLabels, Classes
 from camshaft.data.labels.classes import folder_labels, open_label_array, read_labels, whole_number
-from camshaft.data.labels.formats import label_kind, open_boxes
-from camshaft.data.labels.kitti import Centres, open_centres
+from camshaft.data.labels.formats import label_kind, open_boxes, open_centres
 from camshaft.data.labels.maps import Maps
 from camshaft.data.labels.masks import VOID, Masks
 from camshaft.data.labels.names import plain_name, read_class_names
+from camshaft.data.labels.spots import Centres
 
 __all__ = [
     "VOID",

@@ -17,9 +17,11 @@ from camshaft.data.labels.bdd import is_bdd, read_bdd, read_bdd_files
 from camshaft.data.labels.boxes import BoxLabels, Classes
 from camshaft.data.labels.classes import open_label_array
 from camshaft.data.labels.coco import is_coco, read_coco
-from camshaft.data.labels.kitti import is_calibration, is_kitti, read_kitti
+from camshaft.data.labels.kitti import is_calibration, is_kitti, read_kitti, read_kitti_centres
 from camshaft.data.labels.names import YAML_SUFFIXES
 from camshaft.data.labels.own_files import files_by_sample, sample_stem, stems_of
+from camshaft.data.labels.scenes import is_scene, read_scenes
+from camshaft.data.labels.spots import Centres
 from camshaft.data.labels.voc import read_voc
 from camshaft.data.labels.yolo import NAME_FILES, read_yolo
 from camshaft.data.samples import Samples
@@ -36,12 +38,15 @@ def label_kind(path: Path, samples: Samples, column: str | None) -> str:
     if path.is_dir():
         group, files = _commonest(path, samples, (_PLANES, *_BOXES))
         if group in _BOXES:
-            return "map3d" if samples.preprocess.pillars else "map"
+            scenes = group == (".json",) and is_scene(read_json(files[0]))
+            return "map3d" if scenes or samples.preprocess.pillars else "map"
         return _kind_of_plane(files[0], path) if files else "miou"
     if suffix in ARRAY_SUFFIXES:
         return "miou" if len(open_label_array(path, column).shape) > 2 else "top1"
     if suffix == ".json":
-        return "map" if is_coco(content := read_json(path)) or is_bdd(content) else "top1"
+        if is_scene(content := read_json(path)):
+            return "map3d"
+        return "map" if is_coco(content) or is_bdd(content) else "top1"
     return "map" if suffix in (*YAML_SUFFIXES, ".xml") else "top1"
 
 
@@ -66,6 +71,20 @@ def open_boxes(path: Path, samples: Samples, classes: Classes) -> BoxLabels:
     return {".txt": read_kitti, ".xml": read_voc, ".json": read_bdd_files}[suffix](
         path, own, classes
     )
+
+
+def open_centres(path: Path, samples: Samples, classes: Classes) -> Centres:
+    (suffix,), files = _commonest(path, samples, ((".txt",), (".json",)))
+    if path.is_file() and path.suffix.lower() == ".json":
+        suffix, files = ".json", [path]
+    if not files or (suffix == ".json" and not is_scene(read_json(files[0]))):
+        raise InputError(
+            f"{path} holds no 3-D boxes. Give a folder of KITTI's labels, or a JSON file for each "
+            "sweep with its 'lidar' and its 'boxes'."
+        )
+    if suffix == ".json":
+        return read_scenes(path, files, samples, classes)
+    return read_kitti_centres(path, files_by_sample(path, files, samples, "label file"), classes)
 
 
 def _commonest(

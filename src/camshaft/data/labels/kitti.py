@@ -1,17 +1,15 @@
 """KITTI's object labels: boxes in the image, and their centres in the lidar's frame."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from camshaft.data.files import having, list_files
 from camshaft.data.labels.boxes import Box, BoxLabels, Classes, Numbering, Objects, from_corners
 from camshaft.data.labels.names import plain_name
-from camshaft.data.labels.own_files import files_by_sample, is_number, numbers, text_rows
-from camshaft.data.samples import Samples
+from camshaft.data.labels.own_files import is_number, numbers, text_rows
+from camshaft.data.labels.spots import Centres, Spots
 from camshaft.errors import InputError
 
 _DONT_CARE = "dontcare"
@@ -25,31 +23,6 @@ class _Row(NamedTuple):
     corners: list[float]
     height: float
     foot: list[float]  # the centre of its underside, in the rectified camera's frame
-
-
-@dataclass(frozen=True)
-class Spots:
-    """One sweep's objects, in metres in its frame."""
-
-    centres: np.ndarray
-    categories: np.ndarray
-    ignored: np.ndarray
-    projection: np.ndarray  # into the image
-
-    def covers(self, places: np.ndarray) -> np.ndarray:
-        """Which places on the ground the camera sees. Nothing else is labelled."""
-        rays = np.c_[places, np.zeros(len(places)), np.ones(len(places))] @ self.projection.T
-        return np.asarray((rays[:, 2] > 0) & (abs(rays[:, 0]) <= rays[:, 2]))
-
-
-@dataclass(frozen=True)
-class Centres:
-    path: Path
-    names: Mapping[int, str]
-    spots: Mapping[int, Spots]  # by the sample's index
-
-    def read(self, index: int) -> Spots:
-        return self.spots[index]
 
 
 def is_calibration(file: Path) -> bool:
@@ -77,12 +50,8 @@ def read_kitti(folder: Path, files: Mapping[int, Path], classes: Classes) -> Box
     return BoxLabels(folder, numbering.names, {index: objects(index) for index in rows})
 
 
-def open_centres(folder: Path, samples: Samples, classes: Classes) -> Centres:
+def read_kitti_centres(folder: Path, files: Mapping[int, Path], classes: Classes) -> Centres:
     """Each label needs its calibration: in a folder calib/ here or beside, or as N_calib.txt."""
-    texts = having((".txt",), list_files(folder)) if folder.is_dir() else []
-    if not (labels := [file for file in texts if not is_calibration(file)]):
-        raise InputError(f"{folder} is not a folder of KITTI's labels, which 3-D boxes need.")
-    files = files_by_sample(folder, labels, samples, "label file")
     rows, numbering = _read(folder, files, classes)
 
     def spots(index: int) -> Spots:

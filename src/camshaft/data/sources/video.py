@@ -17,6 +17,7 @@ from camshaft.errors import InputError
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".h264", ".h265", ".hevc")
 _OPEN_VIDEOS = 16
 _SEEK_PAST = 64  # frames; nearer ones are reached sooner by decoding on
+_TS_PACKET_BYTES = (188, 192, 204)
 _DECODING = Lock()
 
 
@@ -26,11 +27,23 @@ class Video:
     def __init__(self, file: Path) -> None:
         require_extra("av", "video", file)
         self.file = file
-        with _reading(file), _open(file) as container:
-            packets = container.demux(container.streams.video[0])
-            stamps = [x.pts for x in packets if x.size and not x.is_discard]
-            # A bare stream has no times, and AVI has them in the order of decoding.
-            self.timed = None not in stamps and container.format.name != "avi"
+        with _DECODING, _reading(file), _complaints() as logged, _open(file) as container:
+            kind, stamps, damaged = container.format.name, [], False
+            for packet in container.demux(container.streams.video[0]):
+                damaged |= packet.is_corrupt
+                if packet.size and not packet.is_discard:
+                    stamps.append(packet.pts)
+        # A bare stream has no times, and AVI has them in the order of decoding.
+        self.timed = None not in stamps and kind != "avi"
+        if kind == "mpegts":
+            damaged |= all(file.stat().st_size % size for size in _TS_PACKET_BYTES)
+        elif kind.startswith("matroska"):  # which skips what it cannot read, and only logs that
+            damaged |= any(author == kind for _, author, _ in logged)
+        if damaged:
+            raise InputError(
+                f"{file} is cut short or damaged, so frames are missing. Replace it, or copy what "
+                f"is left of it: ffmpeg -i IN{file.suffix} -c copy OUT{file.suffix}"
+            )
         if not stamps:
             raise InputError(f"{file} holds no frames. Replace it or remove it.")
         self.stamps = sorted(stamps) if self.timed else list(range(len(stamps)))
@@ -129,6 +142,22 @@ def _open(file: Path) -> Any:
     if not container.streams.video:
         raise InputError(f"{file} holds no video. Replace it or remove it.")
     return container
+
+
+@contextmanager
+def _complaints() -> Iterator[list[tuple[int, str, str]]]:
+    """The errors that FFmpeg logs meanwhile: each one's level, author and text."""
+    from av import logging
+
+    level, skips = logging.get_level(), logging.get_skip_repeated()
+    logging.set_level(logging.ERROR)
+    logging.set_skip_repeated(False)
+    try:
+        with logging.Capture() as logged:
+            yield logged
+    finally:
+        logging.set_level(level)
+        logging.set_skip_repeated(skips)
 
 
 @contextmanager

@@ -55,6 +55,8 @@ class Breakdown:
         all_or_nothing &= not kept
         metric, records = self._metric, self._narrowed(records)
         scores = self._scores(records) if self._groups else {}
+        if self.part.key and not self._groups:  # or the others of a "*" would meet its budget
+            yield self._unscored(kept)
         for group in self._groups:
             found = np.nan_to_num(scores.get(group.number, np.zeros(len(self._counts))))
             drops = (group.references - found)[group.drawn].round(9)
@@ -82,6 +84,22 @@ class Breakdown:
                 resolution=drop.from_count(0, group.step).high if all_or_nothing else 0,
                 max_drop=self.part.max_drop,
             )
+
+    def _unscored(self, kept: bool) -> Subscore:
+        part = self.part
+        return Subscore(
+            name=": ".join((part.key, *part.words)),
+            key=part.key,
+            cases=0,
+            samples=0,
+            ample=kept,
+            reference=0,
+            result=0,
+            drop=0,
+            interval=(0, 0 if kept else 100),
+            resolution=0 if kept else 100,
+            max_drop=part.max_drop,
+        )
 
     def _narrowed(self, records: Sequence[Any]) -> list[Any]:
         own, metric, extent = [records[i] for i in self._own], self._metric, self.part.extent

@@ -16,6 +16,7 @@ from camshaft.data.postprocess import Postprocess, Seen
 from camshaft.data.sources import require_path
 from camshaft.errors import InputError
 from camshaft.execute.source import Source, declared_inputs
+from camshaft.flow.evaluator.doubts import of_reference
 from camshaft.flow.init import usual
 from camshaft.flow.init.race import Candidate, Race
 from camshaft.flow.init.usual import Table
@@ -40,7 +41,7 @@ class Draft:
     score: float | None = None
     samples: int = 0
     tried: int = 0
-    problem: str = ""  # why the samples cannot feed the model yet
+    problem: str = ""  # why the recipe needs its user's edit
 
 
 def draft(model: Path, options: Mapping[str, Any], progress: Progress) -> Draft:
@@ -80,9 +81,16 @@ def draft(model: Path, options: Mapping[str, Any], progress: Progress) -> Draft:
         return replace(found, metric=metric)
     best = _best(race, metric, routing, readings, from_images)
     score, count = race.score(best, MOST_SAMPLES)
-    return replace(
-        found, tables=best, metric=metric, score=score, samples=count, tried=len(race.tried)
+    found = replace(found, metric=metric, score=score, samples=count, tried=len(race.tried))
+    chance, spread = race.guessed(best)
+    if not of_reference(job, score, chance, spread):
+        return replace(found, tables=best)
+    problem = (
+        f"None of the {found.tried} settings that were tried is shown to work: the best scores "
+        f"{score:.2f} on {count} samples, and guesses score {chance:.2f}. So the tables are only "
+        "defaults. Write [preprocess] as the model was trained, and check the labels."
     )
+    return replace(found, tables=Candidate(routing, *readings[0]), problem=problem)
 
 
 def _best(

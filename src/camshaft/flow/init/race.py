@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ FIRST_SAMPLES = 8
 RECORDS = 512  # that a round may ask for, by which fewer go on as the samples double
 BEHIND = 0.98  # of the resamples, on which a candidate must trail to be dropped early
 RESAMPLES = 200
+GUESSES = 48  # samples, each scored by the outputs for the next
 TIE = 0.25  # points
 
 
@@ -75,6 +77,14 @@ class Race:
         self._scored([candidate], count := min(most, len(self.samples)))
         return self.metric(candidate).score(self.tried[candidate][:count]), count
 
+    def guessed(self, candidate: Candidate) -> tuple[float, float]:
+        """What guesses score that ignore the input, and the standard error of the real score."""
+        metric, records = self.metric(candidate), self.tried[candidate]
+        samples = replace(self.prepared(candidate.preprocess), entries=self._entries[:GUESSES])
+        guesses = [metric.record(x, self.source.run(y.feeds)) for x, y in pairwise(samples)]
+        chance = max(metric.score(guesses) if guesses else 0, metric.prior_score() or 0)
+        return chance, float(metric.weighted_scores(records, _draws(len(records))).std())
+
     def metric(self, candidate: Candidate) -> Metric:
         key = _key([candidate.postprocess, candidate.metric])
         if key not in self._metrics:
@@ -91,7 +101,7 @@ class Race:
 
     def _close(self, ranked: Sequence[Candidate], count: int) -> list[Candidate]:
         """Those that are not behind the first beyond doubt."""
-        draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
+        draws = _draws(count)
         scores = [self.metric(x).weighted_scores(self.tried[x][:count], draws) for x in ranked]
         return [
             x for x, own in zip(ranked, scores, strict=True) if (own < scores[0]).mean() < BEHIND
@@ -117,6 +127,10 @@ class Race:
         if len(faults) == len(set(candidates)):
             raise faults[candidates[0]]
         return [x for x in candidates if x not in faults]
+
+
+def _draws(count: int) -> np.ndarray:
+    return data.draws(count)[:RESAMPLES]
 
 
 def _key(tables: object) -> str:

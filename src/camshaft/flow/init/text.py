@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from camshaft.data.postprocess import DETECTORS, size_fills
+from camshaft.errors import InputError
 from camshaft.flow.init.draft import Draft
 from camshaft.report.tables import METRICS
 from camshaft.units import format_shape
@@ -26,7 +27,7 @@ _COMMENTS = {
     "frames": "consecutive frames, one for each input",
     "anchors": "those of YOLOv5 on COCO: check that they are this model's",
     "label_offset": "the model's class is the label plus this",
-    "label_map": "the label that the model finds best: check that it is the one meant",
+    "label_map": "check that this is the label that the model is for",
     "ignore": "labels that the model has no class for",
 }
 _PLACEHOLDERS = {"calibration": "data/calibration", "validation": "data/validation"}
@@ -97,8 +98,15 @@ def _relative(path: str | Path, folder: Path) -> str:
     """Whole, if it has no folder in common with the recipe."""
     whole = Path(path).expanduser().absolute()
     whole, folder = whole.parent.resolve() / whole.name, folder.resolve()
-    apart = whole.parts[:2] != folder.parts[:2]
-    return (whole if apart else Path(os.path.relpath(whole, folder))).as_posix()
+    text = Path(os.path.relpath(whole, folder)).as_posix()
+    if whole.parts[:2] != folder.parts[:2] or text.startswith("~"):
+        text = whole.as_posix()
+    if os.path.expandvars(text) != text or re.search(r"\$\{\w+\}|[\\\ud800-\udfff]", text):
+        raise InputError(
+            f"A recipe cannot name {text!a}, as it holds a variable's name, a backslash or bytes "
+            "that are not UTF-8. Rename it."
+        )
+    return text
 
 
 def _preprocess(draft: Draft) -> dict[str, Any]:
