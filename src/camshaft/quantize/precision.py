@@ -12,6 +12,7 @@ from camshaft.ir import Node, ops, walk
 from camshaft.quantize.islands import InFp16, Islands, Upgrade
 from camshaft.quantize.noise import gains, noise_of, suits_half, touched, upgrades
 from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
+from camshaft.quantize.unquantized import around_grids
 from camshaft.targets import Engine
 
 WORTHWHILE = 0.002  # of the whole time: what narrowing one layer must save
@@ -55,7 +56,8 @@ def widenings(
     The nodes that are `allowed` may become wide, and those `in_half` may become FP16.
     """
     taken = upgrades(start)
-    halves = [InFp16(x) for x in in_half if suits_half(quantizer, x)]
+    finer = set() if quantizer.rules.wide_as_fp16 else around_grids(quantizer.graph)
+    halves = [InFp16(x) for x in in_half if x not in finer and suits_half(quantizer, x)]
     costs = _upgrade_costs_ms(quantizer, taken.union(allowed, halves), engine)
     costs |= dict.fromkeys(taken, 0.0)
     spared = [(x, gain) for x, gain in gains(quantizer, start) if gain > 0 and not x <= taken]

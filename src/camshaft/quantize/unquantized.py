@@ -146,6 +146,24 @@ def coordinates_after_layers(graph: Graph) -> set[Node]:
     return found
 
 
+def around_grids(graph: Graph) -> set[Node]:
+    """Each GridSample with its reshapes, and the nodes that hold or read its places.
+
+    A place is a small step on a large position, for which 16-bit integers are finer than FP16.
+    """
+    samplers = [x for x in graph.operations if isinstance(x.op, ops.GridSample)]
+    places = {x.inputs[1] for x in samplers}
+    for node in reversed(graph.operations):
+        only_spreads = node.macs and node.inputs[0].shape[-1] <= 2
+        if node in places and is_layer(node) and not only_spreads:
+            places.remove(node)
+        elif node in places:
+            places.update(x for x in node.inputs if x.inputs)
+    readers = (y for x in places for y in graph.readers[x] if not is_layer(y))
+    beside = (y for x in samplers for y in (x.inputs[0], *graph.readers[x]))
+    return places.union(samplers, readers, (x for x in beside if isinstance(x.op, ops.Reshape)))
+
+
 def _from_inputs(graph: Graph) -> set[Node]:
     found = set(graph.inputs)
     for node in graph.operations:

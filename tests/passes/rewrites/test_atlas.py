@@ -11,6 +11,7 @@ from camshaft.passes.rewrites import everywhere
 from camshaft.passes.rewrites.atlas import STACKED_IMAGES
 from camshaft.quantize.draft import draft, draft_quantizer
 from camshaft.quantize.quantizer import PrecisionPlan
+from camshaft.quantize.unquantized import around_grids
 from camshaft.targets import load_target
 from tests.formats.onnx.making import noise, parse
 from tests.models import build, run_onnx, samples, snr_db
@@ -76,6 +77,15 @@ def test_an_8_bit_volume_is_widened_before_it_is_stacked():
     told = with_qnn_indexing(narrow)
     stacks = [x.inputs[0] for x in told.operations if isinstance(x.op, ops.GridSample)]
     assert [(x.op.kind, x.element.width) for x in stacks] == [("Reshape", 16)] * 2
+
+
+def test_no_place_in_a_stack_is_offered_fp16():
+    graph = STACKED_IMAGES.apply(simplify(onnx.read(model_of("whole"))), everywhere)
+    kept = around_grids(graph)
+    assert {
+        x for x in graph.operations if x.shape[-1] == 2 and isinstance(x.op, ops.Binary)
+    } <= kept
+    assert [x.shape[-1] for x in kept if x.macs] == [18, 18]  # those that spread the centres
 
 
 def test_hexagon_runs_it_all_even_at_quick_effort(tmp_path):
