@@ -216,8 +216,8 @@ def test_a_json_file_of_boxes_for_each_sweep(tmp_path):
         open_centres(tmp_path, cameras, Classes())
     with pytest.raises(InputError, match="no 3-D boxes on any"):
         open_centres(tmp_path, cameras, Classes(["tram"]))
-    first["boxes"][0]["box"] = [0, 0, 20, 10]
-    with pytest.raises(InputError, match=r"frame\.json.*box"):
+    first["boxes"][0] |= {"box": [0, 0, 20, 10], "category": ""}
+    with pytest.raises(InputError, match=r"frame\.json.*category.*\.box"):
         open_centres(write(tmp_path, {"a/frame.json": first}), cameras, NAMES)
     with pytest.raises(InputError, match="holds no 3-D boxes"):
         open_centres(write(tmp_path, {"coco.json": {"images": []}}) / "coco.json", cameras, NAMES)

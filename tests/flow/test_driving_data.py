@@ -127,3 +127,11 @@ def test_a_single_logit_is_not_taken_for_a_probability(tmp_path):
     model = save(tmp_path, "(float[1,1] x) => (float[1,1] y) { y = Add(x, b) }", b=np.float32([0]))
     job = evaluator(model, calibration=logits, postprocess={"kind": "classification"}).job
     assert job.decoder.activation == "sigmoid"
+
+
+def test_a_built_in_score_of_zero_is_not_blamed_on_its_scale(tmp_path):
+    model = save(tmp_path, "(float[1,4] x) => (float[1,4] y) { y = Neg(x) }")
+    np.save(labels := tmp_path / "labels.npy", np.arange(4))
+    rows = np.eye(4, dtype=np.float32)[:, None]
+    doubts = evaluator(model, calibration=2 * rows, validation=rows, labels=labels).doubts
+    assert "scores 0, " in doubts[-1].text and "from 0 to 1" not in doubts[-1].text

@@ -19,7 +19,7 @@ class _Sensor(BaseModel):
 
 
 class _Box(BaseModel):
-    category: str
+    category: Annotated[str, Field(min_length=1)]
     box: Annotated[list[FiniteFloat], Field(min_length=7)]  # its centre, sizes and heading
     lidar_points: int | None = None
 

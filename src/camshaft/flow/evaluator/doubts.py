@@ -107,7 +107,8 @@ def of_reference(job: Job, points: float, chance: float | None, spread: float) -
     budget = job.recipe.max_drop
     remedy = "Check the preprocessing (range, mean and channel order) and the labels."
     if 0 <= points <= budget:
-        scale = " A score must be in points, from 0 to 100, not from 0 to 1." if points <= 1 else ""
+        share = points <= 1 and (job.evaluate or ":" in (job.recipe.metric.name or ""))
+        scale = " A score must be in points, from 0 to 100, not from 0 to 1." if share else ""
         return Doubt(
             f"The source model scores {points:.3g}, which is no more than the budget of "
             f"{budget:g} points, so no build could miss it.{scale} {remedy}",
