@@ -37,6 +37,7 @@ def examples():
     yield from (build.binary("div", X, y), build.binary("pow", positive, y))
     yield from (build.unary("reciprocal", positive), build.apply(ops.LayerNorm(1e-5), X))
     yield build.apply(ops.Select(), build.placeholder("truth", (1, 6, 1, 8)), X, y)
+    yield build.apply(ops.InstanceNorm(1e-5), X)
     yield build.apply(ops.AveragePool(Window((6, 6))), X)
     yield build.reduce("mean", build.placeholder("x", (3, 301)), [1])
     yield build.transpose(build.placeholder("x", (70001, 2)), (1, 0))
