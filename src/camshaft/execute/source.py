@@ -1,6 +1,7 @@
 """The user's model file: read into a graph, and run as it is by its own runtime."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -47,18 +48,15 @@ def tail_of(path: Path, input_shapes: Mapping[str, Shape], cut: Sequence[str]) -
 
 
 class Source:
-    """A quantized model runs on the plain kernels that define its numbers, unless it is `timed`:
-    then it gets its runtime's fastest, on one thread.
-    """
+    """A quantized model runs on the plain kernels that define its numbers."""
 
     def __init__(
         self,
         path: Path,
         input_shapes: Mapping[str, Shape],
         cut: Sequence[str] = (),
-        timed: bool = False,
     ) -> None:
-        self.path, self.cut, self._timed = path, cut, timed
+        self.path, self.cut, self._timed = path, cut, False
         self.graph = read_graph(path, input_shapes, cut)
         reader = self._reader = _format_of(path, input_shapes, cut)
         self._is_tflite = reader.__name__.endswith("tflite")
@@ -78,6 +76,12 @@ class Source:
             return {name: padded(value, outputs[name].shape) for name, value in results}
         except Exception as error:
             raise self._refused(error) from error
+
+    def timed(self) -> "Source":
+        """The same model on its runtime's fastest kernels, on one thread. It shares the graph."""
+        twin = copy(self)
+        twin._timed, twin._runtime = True, None
+        return twin
 
     def release(self) -> None:
         """Frees the runtime's copy of a large model until the next run, to make room for a tool."""

@@ -15,7 +15,6 @@ from camshaft.bundle.store import FORMAT_VERSION, SCORED_FILE, write_manifest
 from camshaft.bundle.vectors import INSTRUCTIONS
 from camshaft.bundle.verify import CHECK_FILE
 from camshaft.errors import InputError
-from camshaft.execute.source import Source
 from camshaft.flow.budgets import budgets
 from camshaft.flow.choice import Choice
 from camshaft.flow.context import Context
@@ -172,9 +171,6 @@ def _stored_target(target: Target, build: Build) -> dict[str, Any]:
 def _float_latency(job: Job) -> Latency:
     """So that a build which is slower than the source model cannot hide it."""
     return_free_memory()
-    shapes = {node.name: node.shape for node in job.source.graph.inputs}
-    source, feeds = (
-        Source(job.source.path, shapes, job.source.cut, timed=True),
-        job.calibration[0].feeds,
-    )
+    source, feeds = job.source.timed(), job.calibration[0].feeds
+    source.run(feeds)  # which opens the runtime
     return measure(lambda: source.run(feeds), f"{source.executor}, one thread", runs=7)

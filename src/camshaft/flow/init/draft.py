@@ -61,7 +61,7 @@ def draft(model: Path, options: Mapping[str, Any], progress: Progress) -> Draft:
         return replace(draft(model, alone, progress), recipe=recipe, problem=str(error))
     samples, source = job.validation or job.calibration, job.source
     if source.graph.quantized:  # its reference kernels are slow
-        source = Source(source.path, {x.name: x.shape for x in samples.inputs}, timed=True)
+        source = source.timed()
     routing = job.recipe.preprocess.model_dump(exclude_defaults=True)
     if "fill" in routing:
         routing["fill"] |= postprocess.size_fills({x.name: x.shape for x in samples.inputs})
