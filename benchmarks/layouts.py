@@ -104,6 +104,27 @@ def search(find):
     )
 
 
+def modern(find):
+    if not (rows := find("modern")):
+        return
+    ratios = {model: x["stock_ms"] / x["ms"] for model, x in rows.items()}
+    lines = [
+        (
+            model,
+            f"{short(x['stock_ms'])} ({x['stock'].upper()})",
+            short(x["ms"]) + ("†" if x["uncosted"] else ""),
+            times(ratios[model]),
+            x["precision"],
+            f"{x['drop']:z.2f}, {x['verdict']}",
+            f"{x['cpu_s'] / 60:.1f}, {x['peak_bytes'] / 1e9:.1f}",
+        )
+        for model, x in rows.items()
+    ]
+    heads = "Stock", "Camshaft", "Ratio", "Precision", "Drop", "CPU minutes, GB"
+    mean = MEAN, "", "", times(geometric_mean(ratios.values()))
+    yield table(("Milliseconds", *heads), [*lines, mean])
+
+
 def structures(find):
     if not (rows := find("structures")):
         return

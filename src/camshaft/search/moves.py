@@ -36,8 +36,7 @@ def placements(config: Config, kinds: Iterable[str]) -> Iterator[Move]:
 
 
 def additions(config: Config, rewrites: Iterable[Rewrite]) -> Iterator[Move]:
-    """Those that plan over the whole graph go last, or they would hide the simple ones' gains."""
-    for rewrite in sorted(rewrites, key=lambda x: (x.reach is not None, not x.usual)):
+    for rewrite in sorted(rewrites, key=lambda x: not x.usual):
         if rewrite not in config.rewrites:
             yield Move(rewrite.label, partial(_with, rewrite, frozenset()), rewrite.label)
 

@@ -8,7 +8,7 @@ from camshaft.backends.exact import INTEGERS
 from camshaft.ir import INDEX, Node, Outcome, Uses, Window, build, exact, integer, ops, rule
 from camshaft.passes.lower_layers import average_as_conv
 
-# As `dialect.py` writes them. Any other is decomposed, or left to the host.
+# As `dialect/` writes them. Any other is decomposed, or left to the host.
 _KINDS = (
     "Abs Add ArgMax Atan AveragePool Bilinear Ceil Clip Concat Conv ConvTranspose Convert Cos Div "
     "Elu Erf Exp Floor Gather Gelu GeluTanh Hardsigmoid Hardswish LayerNorm LeakyRelu Log MatMul "
