@@ -303,7 +303,8 @@ def test_an_operator_matches_litert(name, dtype, draw, tmp_path):
 
 def test_every_operator_has_a_case():
     tested_below = {"STRIDED_SLICE", "Convolution2DTransposeBias"}
-    assert {entry.values[0] for entry in CASES} | tested_below == set(OPERATORS)
+    in_test_reader = {"CONV_3D", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "TOPK_V2"}
+    assert {entry.values[0] for entry in CASES} | tested_below | in_test_reader == set(OPERATORS)
 
 
 bounds = st.none() | st.integers(-7, 7)

@@ -29,6 +29,7 @@ INLINE float overlap(struct box a, struct box b) {
 
 /* The boxes that are left stay in their order, so that of equal scores the earlier wins. */
 LARGE_KERNEL(suppress) {
+    (void)first, (void)last; /* one task, as each row's boxes follow the last row's */
     int32_t *left = (int32_t *)AT(s->left);
     char *y = AT(s->y), *const end = y + 12 * s->images * s->classes * s->most;
     for (int64_t row = 0; row < s->images * s->classes; row++) {
