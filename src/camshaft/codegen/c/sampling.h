@@ -74,6 +74,7 @@ INLINE int64_t row_of(const struct scatter *s, const char *indices, int64_t i) {
     } while (0)
 
 LARGE_KERNEL(scatter) {
+    (void)first, (void)last; /* one task, as two updates may meet in a row */
     const int64_t row_bytes = s->channels * s->item;
     const int32_t zero = s->zero;
     for (int64_t i = 0; i < s->count; i++) {
