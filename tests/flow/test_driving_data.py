@@ -122,6 +122,24 @@ def test_a_clip_is_held_out_in_whole_blocks(tmp_path, frames, count, aside, scor
     assert len(held) == scored and held <= set(aside)
 
 
+def test_state_runs_through_the_clip_but_only_unfitted_frames_are_scored(tmp_path):
+    steps = np.arange(1, 41, dtype=np.float32)[:, None, None].repeat(4, 2)
+    found = evaluator(save(tmp_path, SUM), calibration={"x": steps}, state={"total": "next"})
+    job, scored = found.job, [*range(12, 16), *range(24, 28), *range(36, 40)]
+    assert not {x.index for x in job.fitting(40, "").samples.entries} & set(scored)
+
+    def drifting(feeds):
+        return {"next": feeds["total"] + feeds["x"] + 1}
+
+    rows = [
+        (sample.index, wanted["next"][0, 0], ours["next"][0, 0] - wanted["next"][0, 0])
+        for sample, wanted, ours in job.pairs(drifting, found.scored_on, "")
+    ]
+    assert rows == [(n, (n + 1) * (n + 2) / 2, n + 1) for n in scored]
+    assert [x.index for x, _ in job.results(drifting, found.scored_on, "")] == scored
+    assert "12 held-out calibration samples" in found.rule
+
+
 def test_a_single_logit_is_not_taken_for_a_probability(tmp_path):
     logits = np.float32([0.3, -2, 4, -1, 0.8, 3, -5, 0.2]).reshape(8, 1, 1)
     model = save(tmp_path, "(float[1,1] x) => (float[1,1] y) { y = Add(x, b) }", b=np.float32([0]))

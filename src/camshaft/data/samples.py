@@ -41,6 +41,7 @@ class Samples:
     preprocess: Preprocess
     total: int  # in the whole source, of which this may be a subset
     decoded: Spill = field(default_factory=Spill, repr=False, compare=False)
+    lead_in: Sequence[Entry] = ()  # the whole clips, through which a model's state is carried
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -76,10 +77,19 @@ class Samples:
         """The number of blocks."""
         return int(self.blocks[-1]) + 1
 
-    def in_blocks(self, count: int) -> "Samples":
-        """Those of `count` whole blocks, evenly spaced."""
-        kept = np.isin(self.blocks, np.arange(count) * self.independent // count)
+    def in_blocks(self, count: int, *, from_end: bool = False) -> "Samples":
+        """Those of `count` whole blocks, evenly spaced from the first or from the last."""
+        picked = np.arange(count) * self.independent // count
+        kept = np.isin(self.blocks, self.independent - 1 - picked if from_end else picked)
         return replace(self, entries=[*compress(self.entries, kept)])
+
+    def led_in(self) -> "Samples":
+        """These with all that comes before them in the clips of `lead_in`."""
+        if not self.lead_in:
+            return self
+        last = {entry.clip: entry.index for entry in self.entries}
+        needed = (x for x in self.lead_in if x.index <= last.get(x.clip, -1))
+        return replace(self, entries=[*needed], lead_in=())
 
     @property
     def image_input(self) -> InputSpec | None:

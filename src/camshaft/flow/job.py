@@ -91,6 +91,15 @@ class Job:
         return samples.spread(count)
 
     @property
+    def scored(self) -> Samples:
+        """The samples on which a verdict rests."""
+        if self.validation or not self.recipe.state:
+            return self.validation or self.held_out
+        if self.source.graph.quantized:
+            return self.calibration
+        return replace(self._set_aside[0], lead_in=self.calibration.entries)
+
+    @property
     def _set_aside(self) -> tuple[Samples, int]:
         """What is not fitted to, and how many of those samples are scored."""
         samples, count = self.calibration, len(self.calibration)
@@ -104,7 +113,9 @@ class Job:
         # These decide the verdict, and a frame between two that were fitted to would flatter it.
         held = min(max(count // 4, min(count // 2, least)), 64)
         sizes = range(min(held, max(samples.independent // 4, 1)), samples.independent + 1)
-        return next(x for x in map(samples.in_blocks, sizes) if len(x) >= held), held
+        # A state's error grows along its clip.
+        in_blocks = partial(samples.in_blocks, from_end=bool(self.recipe.state))
+        return next(x for x in map(in_blocks, sizes) if len(x) >= held), held
 
     def fingerprints(self, *, held_out: bool) -> set[bytes]:
         """Of the calibration samples, with or without those that are held out."""
@@ -115,13 +126,17 @@ class Job:
         self, run: Run, samples: Samples, label: str
     ) -> Iterator[tuple[Sample, Tensors, Tensors]]:
         """Each sample with the source model's outputs and those of `run`, each on its own state."""
-        reference = self._carrying(self.reference)
-        for sample, found in self.results(run, samples, label):
-            yield sample, reference(sample)[1], found
+        reference, own = self._carrying(self.reference), {x.index for x in samples.entries}
+        for sample, found in self.results(run, samples.led_in(), label):
+            wanted = reference(sample)[1]
+            if sample.index in own:
+                yield sample, wanted, found
 
     def results(self, run: Run, samples: Samples, label: str) -> Iterator[tuple[Sample, Tensors]]:
         """Each sample, as it was fed, with its outputs."""
-        return map(self._carrying(run), self.progress.track(samples, label, len(samples)))
+        fed, own = samples.led_in(), {x.index for x in samples.entries}
+        results = map(self._carrying(run), self.progress.track(fed, label, len(fed)))
+        return (result for result in results if result[0].index in own)
 
     def _carrying(self, run: Run) -> Callable[[Sample], tuple[Sample, Tensors]]:
         """Runs samples in turn. State is carried from one to the next, within a clip."""

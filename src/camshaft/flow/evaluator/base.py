@@ -71,7 +71,7 @@ class Evaluation:
 class Evaluator(ABC):
     def __init__(self, job: Job, graph: Graph, parts: Sequence[Part], requantized: bool) -> None:
         self.job, self.parts = job, parts
-        self.scored_on = job.validation or (job.calibration if job.recipe.state else job.held_out)
+        self.scored_on = job.scored
         self._witness = Witness(job)
 
         self._fits = job.calibrated and job.recipe.precision != "fp16"
