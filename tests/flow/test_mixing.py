@@ -7,7 +7,7 @@ from camshaft.backends.hexagon import Hexagon
 from camshaft.bundle.verify import verify
 from camshaft.errors import InputError
 from camshaft.flow import mixing, plans
-from camshaft.flow.explore import Search
+from camshaft.flow.explore import uniform
 from camshaft.flow.recipe import Recipe
 from camshaft.formats.onnx import read
 from camshaft.targets import load_target
@@ -54,7 +54,7 @@ def test_fine_tuning_refuses_an_fp16_layer_that_it_cannot_train(tmp_path):
 @pytest.mark.parametrize("target", HALVES)
 def test_auto_gives_fp16_only_to_the_layer_that_needs_it(target, tmp_path, monkeypatch):
     monkeypatch.setattr(Hexagon, "rewrites", ())
-    monkeypatch.setattr(Search, "_try_uniform", lambda _: None)  # as fast, on so small a model
+    monkeypatch.setattr(uniform, "try_wide", lambda _: None)  # as fast, on so small a model
     model = with_a_delicate_layer(tmp_path)
     bundle = models.build(model, target, calibration=IMAGES, effort="normal")
     precision = bundle.manifest["precision"]

@@ -1,0 +1,151 @@
+"""The search's stages: rewrites on drafts, then precision, then refinement of the best build."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import isclose
+from pathlib import Path
+
+from camshaft.flow.choice import Choice
+from camshaft.flow.context import Context
+from camshaft.flow.effort import effort_for
+from camshaft.flow.explore import uniform
+from camshaft.flow.explore.builds import Builds
+from camshaft.flow.explore.levels import Levels
+from camshaft.flow.front import Entry
+from camshaft.flow.ledger import Checked
+from camshaft.flow.quantized import Quantized, as_imported
+from camshaft.flow.tuning import fine_tuned
+from camshaft.flow.usable import usable
+from camshaft.passes.rewrites import Rewrite, everywhere
+from camshaft.quantize.complete import left_in_float
+from camshaft.search.candidate import Candidate
+from camshaft.search.trial import Trial
+
+REFINING_SHARE = 4  # one candidate for the real graph, to this many for the drafts
+AS_DRAFTED = 0.03
+
+
+@dataclass(frozen=True)
+class Goal:
+    max_drop: float
+    rewrite: bool = True  # without it, only precision and tiling are searched
+
+
+class Search:
+    """One search for one target. `run` is its entry, and `_explore` gives its stages in order."""
+
+    def __init__(self, context: Context, source: Checked, goal: Goal) -> None:
+        self._builds = Builds(context, source, goal.max_drop)
+        self._levels = Levels(self._builds)
+        self._recipe, self._rewrite = context.job.recipe, goal.rewrite
+        self._candidates = context.model.effort.candidates if goal.rewrite else 0
+        self._drafted: Trial | None = None
+
+    def tighten(self, max_drop: float) -> None:
+        """Lowers the accuracy budget. The next run goes on from the builds that are known."""
+        self._builds.tighten(max_drop)
+
+    def run(self, checkpoint: Path) -> Choice:
+        """Chooses a build. On Ctrl-C it is the best so far, if the effort allows for one."""
+        builds, context, interrupted = self._builds, self._builds.context, False
+        if not context.model.effort.precisions:
+            found = self._at_once(context.backend.rewrites if self._rewrite else ())
+        else:
+            try:
+                found = self._explore()
+            except KeyboardInterrupt:
+                found, interrupted = self._best_so_far(), True
+        if self._recipe.fine_tune and not interrupted:
+            found = self._fine_tune(found, checkpoint)
+        context.compilers.cancel()  # or a guess could disturb a later build's timing
+        entry, result = _split(found)
+        plain = Candidate(context.backend, result.graph, self._recipe.sram)
+        return Choice(
+            result,
+            entry.trial.candidate if entry else plain,
+            entry,
+            builds.front,
+            len(builds.tuner.compiled),
+            tuple(builds.tuner.rejections.values()),
+            interrupted,
+            not self._rewrite,
+        )
+
+    def _explore(self) -> Entry | Quantized:
+        """Gives a bare graph only if the compiler took none. Its last compile will say why."""
+        builds, context, front = self._builds, self._builds.context, self._builds.front
+        drafts = not builds.source.graph.quantized and self._recipe.precision != "fp16"
+        if drafts and self._candidates and context.backend.rewrites and not self._drafted:
+            for best in builds.climb_on_drafts(self._candidates):
+                self._drafted = best  # at once, for Ctrl-C
+        refining = self._candidates // (REFINING_SHARE if self._drafted else 1)
+        first = self._try_precisions(self._drafted)
+        if self._drafted and self._drafted.config.inexact:  # which may be what loses the accuracy
+            if not builds.any_accurate:
+                first = self._try_precisions(None)
+            elif not builds.is_accurate(first):
+                uniform.try_unrewritten(builds, self._drafted, refining)
+        if drafts and self._recipe.precision == "auto" and not builds.is_accurate(first):
+            uniform.try_wide(builds)
+        elif builds.source.graph.quantized and not builds.any_accurate:
+            self._try_wide_completion()
+        if not front.entries:
+            return first
+        if self._is_settled(front.best) and not context.model.effort.exhaustive:
+            refining = 0
+        builds.refine(front.best, refining)
+        return front.numbered(self._recipe.pick) if self._recipe.pick else front.best
+
+    def _try_precisions(self, earlier: Trial | None) -> Quantized:
+        """Enters the build at the precision that was asked for, then `auto`'s. Gives the first."""
+        first = self._builds.quantize(earlier)
+        entry = self._builds.enter(first, earlier, "quantize")
+        if entry and first.planned and self._recipe.precision == "auto":
+            self._levels.try_around(entry)
+        return first
+
+    def _try_wide_completion(self) -> None:
+        """What a quantized model leaves in float is all that `auto` is free to widen."""
+        context, source = self._builds.context, self._builds.source
+        rules = context.backend.target.rules
+        free = self._recipe.precision == "auto" and 16 in rules.activation_bits
+        if free and context.job.calibrated and left_in_float(source.graph):
+            self._builds.enter(as_imported(context, source, wide=True), None, "mix precisions")
+
+    def _is_settled(self, entry: Entry) -> bool:
+        """Whether it is in time and costs what its draft did, so that the same moves would win."""
+        if not self._drafted or entry.uncosted or self._builds.is_late(entry):
+            return False
+        return isclose(entry.trial.own_ms, self._drafted.own_ms, rel_tol=AS_DRAFTED)
+
+    def _at_once(self, rewrites: Sequence[Rewrite] = ()) -> Entry | Quantized:
+        """Makes one build. It is compiled ahead only if it may be rewritten or tiled."""
+        builds = self._builds
+        result = usable(builds.context, builds.quantize(self._drafted))
+        graph = result.graph
+        usual = [x for x in rewrites if x.usual and x.apply(graph, everywhere) is not graph]
+        ahead = usual or self._drafted or self._recipe.sram is not None
+        if not ahead or not (entry := builds.enter(result, self._drafted, "quantize")):
+            return result
+        if usual:
+            builds.refine(entry, 0, usual)
+        return builds.front.best
+
+    def _best_so_far(self) -> Entry | Quantized:
+        builds, context = self._builds, self._builds.context
+        context.compilers.cancel()
+        if builds.front.entries:
+            return builds.front.best
+        hurried = replace(context.model, effort=effort_for(context.job.source.graph, "quick"))
+        builds.context = replace(context, model=hurried)
+        with context.job.progress.doing("Interrupted: finishing the best so far"):
+            return self._at_once()
+
+    def _fine_tune(self, found: Entry | Quantized, checkpoint: Path) -> Entry | Quantized:
+        entry, result = _split(found)
+        tuned = fine_tuned(self._builds.context, result, checkpoint)
+        return (entry and self._builds.enter(tuned, entry.trial, "fine-tune")) or tuned
+
+
+def _split(found: Entry | Quantized) -> tuple[Entry | None, Quantized]:
+    return (found, found.quantized) if isinstance(found, Entry) else (None, found)
