@@ -22,6 +22,7 @@ def optimize(
     validation: Any = None,
     labels: StrPath | None = None,
     metric: str | Mapping[str, Any] | None = None,
+    camera: Mapping[str, Any] | None = None,
     preprocess: Mapping[str, Any] | None = None,
     postprocess: Mapping[str, Any] | None = None,
     slices: Mapping[str, Mapping[str, Any]] | None = None,

@@ -16,6 +16,7 @@ LOOP_S, LOOP_BYTES = 10, 1 << 30  # for a loop that is run while a model is read
 TEXT_BYTES = 1 << 30
 SETTINGS_BYTES = 4 << 20
 THREADS = 256
+FRAME_SIDE = 8192  # pixels
 
 
 def check_bytes(what: object, size_bytes: int, limit_bytes: int) -> None:

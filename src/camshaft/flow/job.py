@@ -12,6 +12,7 @@ import numpy as np
 from camshaft import data
 from camshaft.backends import Tensors
 from camshaft.data import InputSpec, Sample, Samples
+from camshaft.data.camera.feed import resolve
 from camshaft.data.grain import with_grain
 from camshaft.data.slices import Slice, open_slices
 from camshaft.errors import InputError, suggest
@@ -22,6 +23,7 @@ from camshaft.flow.progress import Progress
 from camshaft.flow.recipe import Recipe
 from camshaft.formats.onnx.plugins import Tail
 from camshaft.ir import Array, Shape
+from camshaft.results.camera import CameraFeed
 from camshaft.results.decoder import Decoder
 
 RANDOM_SAMPLES = 8
@@ -65,6 +67,7 @@ class Job:
     evaluate: Callable[..., Any] | None
     progress: Progress
     tail: Tail | None = None  # what follows `source`, and cannot run here
+    camera: CameraFeed | None = None
     slices: Sequence[Slice] = ()
     seen: Mapping[int, bytes] = field(default_factory=dict)  # each calibration sample's fingerprint
     _references: data.Spill = field(default_factory=data.Spill)
@@ -191,6 +194,7 @@ def open_job(
     specs = [InputSpec(node.name, node.shape, node.element.dtype) for node in source.graph.inputs]
     recipe = task.with_sizes_filled(recipe, {spec.name: spec.shape for spec in specs})
     preprocess = _preprocess(recipe)
+    camera = resolve(recipe.camera, specs, preprocess) if recipe.camera else None
     if calibration is None and not source.graph.quantized and recipe.precision != "fp16":
         raise InputError(
             f"{recipe.model} is a float model, and quantizing it needs sample inputs. Add "
@@ -214,6 +218,7 @@ def open_job(
         evaluate,
         progress,
         tail,
+        camera,
     )
     slices = open_slices(recipe.slices, None if evaluate else job.metric, recipe.labels, folder)
     job = replace(job, slices=slices)

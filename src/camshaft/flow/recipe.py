@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_
 
 from camshaft.config import Settings, read_text, read_toml, validate
 from camshaft.data import MetricSettings, Preprocess, split_slice
+from camshaft.data.camera.settings import Camera
 from camshaft.data.postprocess import Postprocess
 from camshaft.data.slices import SliceSettings
 from camshaft.errors import InputError
@@ -71,6 +72,7 @@ class Recipe(Settings):
     worst_samples: int = Field(default=4, ge=0, le=32)
     layers: dict[str, Annotated[LayerPrecision, Folded]] = {}
     state: dict[str, str] = {}
+    camera: Camera | None = None
     preprocess: Preprocess = Preprocess()
     metric: MetricSettings = MetricSettings()
     postprocess: Postprocess | None = None

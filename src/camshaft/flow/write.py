@@ -124,6 +124,7 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
         search=choice.record(met=met, provable=not evaluator.doubts),
         profile=profile,
         origin=origin(job, target),
+        camera=job.camera,
         preprocess=recipe.preprocess.model_dump(mode="json", exclude_defaults=True),
         postprocess=job.decoder,
         inputs_described=job.calibration.describe(),

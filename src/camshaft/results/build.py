@@ -4,6 +4,7 @@ from typing import Any, Literal, TypeAlias
 
 from pydantic import computed_field
 
+from camshaft.results.camera import CameraFeed
 from camshaft.results.decoder import Decoder
 from camshaft.results.evidence import Origin
 from camshaft.results.figures import Latency, Record
@@ -292,6 +293,7 @@ class Manifest(Build):
     search: Searched | None = None
     profile: Profile
     origin: Origin
+    camera: CameraFeed | None = None
     preprocess: dict[str, Any]
     postprocess: Decoder | None = None
     inputs_described: str
