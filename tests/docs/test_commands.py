@@ -99,6 +99,7 @@ SETTINGS = {
     "profile.md": two_bundles,
     "report.md": ecu,
     "running.md": demo_bundles,
+    "signing.md": two_bundles,
     "thermal.md": hot_ecu,
     "tutorial.md": lambda _: None,
 }

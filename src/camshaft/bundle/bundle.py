@@ -1,7 +1,8 @@
 """A bundle, opened."""
 
+import weakref
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
@@ -11,6 +12,7 @@ from typing import Any
 
 from camshaft import data, limits
 from camshaft.backends import Backend, Tensors, backend_for, ports
+from camshaft.bundle.signing import copies_of, trusted
 from camshaft.bundle.store import read_manifest, require_intact
 from camshaft.codegen import host_isas
 from camshaft.config import validate
@@ -27,6 +29,8 @@ from camshaft.ir import Array, Graph
 from camshaft.passes import simplify
 from camshaft.results import Build
 from camshaft.targets import Target
+
+StrPath = str | PathLike[str]
 
 
 class Simulator:
@@ -74,15 +78,21 @@ class Bundle:
     path: Path
     manifest: dict[str, Any]
 
-    def __init__(self, path: str | PathLike[str], *, custom_ops: Libraries = ()) -> None:
-        path = Path(path).expanduser()
-        self.path = path.resolve()
+    def __init__(
+        self, path: StrPath, *, custom_ops: Libraries = (), key: StrPath | None = None
+    ) -> None:
+        given, held = Path(path).expanduser(), ExitStack()
+        weakref.finalize(self, held.close)
+        path = held.enter_context(trusted(given, None if key is None else Path(key).expanduser()))
+        self.path = given.resolve()
+        self._folder = path.resolve()  # from which every file is read
         self._record = read_manifest(path)
         self.manifest = self._record.model_dump(mode="json")
         require_intact(path, self._record, [self._record.files["qdq"]])
         self._shortcut: Callable[[Any], dict[str, Array] | None] = lambda inputs: None
         # Now rather than at the first run, as a later build may take this folder's place.
-        with custom.using(custom_ops), suppress(custom.MissingOperatorError):
+        libraries = copies_of(custom_ops, given, path)
+        with custom.using(libraries), suppress(custom.MissingOperatorError):
             self._libraries = custom.in_use()
             if (native := self._simulator.native) and not self._libraries:
                 self._shortcut = native.shortcut()
@@ -108,7 +118,7 @@ class Bundle:
 
     @cached_property
     def _simulator(self) -> Simulator:
-        return Simulator(self.path / self._record.files["qdq"], self._record.precision.name)
+        return Simulator(self._folder / self._record.files["qdq"], self._record.precision.name)
 
     @cached_property
     def _inputs(self) -> list[data.InputSpec]:
@@ -121,13 +131,14 @@ class Bundle:
 
     @cached_property
     def _backend(self) -> Backend:
-        values = {**self._record.target_definition, "folder": self.path}
+        values = {**self._record.target_definition, "folder": self._folder}
         return backend_for(validate(Target, values, str(self.path)))
 
 
-def load(path: str | PathLike[str], *, custom_ops: Libraries = ()) -> Bundle:
+def load(path: StrPath, *, custom_ops: Libraries = (), key: StrPath | None = None) -> Bundle:
     """Opens a bundle's folder. Raises InputError if it is not one, or is damaged.
 
     To run a custom operator, give its ONNX Runtime library. No bundle loads one by itself.
+    `key` is a public key's file: the bundle is then refused unless that key's owner signed it.
     """
-    return Bundle(path, custom_ops=custom_ops)
+    return Bundle(path, custom_ops=custom_ops, key=key)

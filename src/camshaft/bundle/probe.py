@@ -29,8 +29,8 @@ def write_probe(folder: Path, graph: Graph, samples: Sequence[Tensors]) -> dict[
 def read_probe(bundle: Bundle) -> list[Tensors]:
     if "probe" not in bundle._record.files:
         return [read_check(bundle, "input")]
-    require_intact(bundle.path, bundle._record, [PROBE_FILE])
+    require_intact(bundle._folder, bundle._record, [PROBE_FILE])
     names = [node.name for node in bundle._simulator.graph.inputs]
-    with np.load(bundle.path / PROBE_FILE) as stored:
+    with np.load(bundle._folder / PROBE_FILE) as stored:
         stacks = [stored[f"arr_{position}"] for position in range(len(names))]
     return [dict(zip(names, sample, strict=True)) for sample in zip(*stacks, strict=True)]

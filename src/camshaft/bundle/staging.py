@@ -17,7 +17,15 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from camshaft import files
-from camshaft.bundle.store import MANIFEST, files_in, is_as_written, own_files, read_manifest
+from camshaft.bundle.store import (
+    MANIFEST,
+    SIGNATURE,
+    SIGNED_HASHES,
+    files_in,
+    is_as_written,
+    own_files,
+    read_manifest,
+)
 from camshaft.errors import InputError
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -93,7 +101,8 @@ def _earlier_files(folder: Path) -> dict[str, bool]:
             f"{folder} is not empty, and is not a bundle that this version can replace, so it "
             "is left alone. Choose a new or empty folder for the output."
         ) from error
-    return {name: is_as_written(folder, manifest, name) for name in own_files(manifest)}
+    signature = {name: True for name in (SIGNED_HASHES, SIGNATURE) if (folder / name).is_file()}
+    return signature | {name: is_as_written(folder, manifest, name) for name in own_files(manifest)}
 
 
 def _spare(inputs: Collection[Path], replaced: Iterable[Path]) -> None:

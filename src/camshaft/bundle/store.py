@@ -15,6 +15,7 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 SCORED_FILE = "scored.json"
 MEASUREMENTS = "measurements"
+SIGNED_HASHES, SIGNATURE = "bundle.sha256", "bundle.sha256.sig"
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -89,7 +90,8 @@ def hashed_files(manifest: Manifest) -> list[str]:
 
 def paths_read(folder: Path) -> list[Path]:
     """What a command that takes this bundle may read, and so must not write."""
-    return [folder / name for name in (*own_files(read_manifest(folder)), MEASUREMENTS)]
+    names = *own_files(read_manifest(folder)), MEASUREMENTS, SIGNED_HASHES, SIGNATURE
+    return [folder / name for name in names]
 
 
 def is_as_written(folder: Path, manifest: Manifest, name: str) -> bool:

@@ -8,9 +8,11 @@ from camshaft.backends import Tensors
 from camshaft.backends.parts import executor_of
 from camshaft.bundle.bundle import Bundle, run_artifact
 from camshaft.bundle.outputs import check_outputs
+from camshaft.bundle.signing import SignatureError, copies_of, signed_copy
 from camshaft.bundle.store import damage, hashed_files, read_manifest, require_intact
 from camshaft.errors import InputError
 from camshaft.execute.deviation import NO_ERROR_DB, deviations
+from camshaft.formats.onnx import custom
 from camshaft.results import Record
 from camshaft.results.measurement import OutputCheck
 
@@ -26,6 +28,8 @@ class Verification(Record):
     executor: str | None = None
     note: str | None = None
     outputs: OutputCheck | None = None
+    signer: str | None = None  # the fingerprint of the key whose signature holds
+    unsigned: tuple[str, ...] = ()
 
 
 def write_check(folder: Path, feeds: Tensors, simulated: Tensors, real: Tensors) -> None:
@@ -42,9 +46,27 @@ def write_check(folder: Path, feeds: Tensors, simulated: Tensors, real: Tensors)
 def read_check(bundle: Bundle, group: str) -> Tensors:
     graph = bundle._simulator.graph
     names = [node.name for node in graph.inputs] if group == "input" else list(graph.outputs)
-    require_intact(bundle.path, bundle._record, [CHECK_FILE])
-    with np.load(bundle.path / CHECK_FILE) as stored:
+    require_intact(bundle._folder, bundle._record, [CHECK_FILE])
+    with np.load(bundle._folder / CHECK_FILE) as stored:
         return {name: stored[f"{group}_{position}"] for position, name in enumerate(names)}
+
+
+def verify_signed(
+    folder: Path, outputs: Path | None, key: Path | None, libraries: custom.Libraries
+) -> Verification:
+    """With a key, nothing is read and no library is loaded until the signature holds."""
+    if key is None:
+        with custom.using(libraries):
+            return verify(folder, outputs)
+    try:
+        with (
+            signed_copy(folder, key) as signed,
+            custom.using(copies_of(libraries, folder, signed.folder)),
+        ):
+            result = verify(signed.folder, outputs)
+    except SignatureError as error:
+        return Verification(ok=False, files=0, problems=error.problems)
+    return result.model_copy(update={"signer": signed.signer, "unsigned": signed.unsigned})
 
 
 def verify(folder: Path, outputs: Path | None = None) -> Verification:
@@ -75,7 +97,7 @@ def verify(folder: Path, outputs: Path | None = None) -> Verification:
         note = f"The artifact itself was not run. {error}"
     else:
         backend, graph = bundle._backend, bundle._simulator.graph
-        (exchange,) = run_artifact(backend, bundle.path, manifest, graph, [feeds])
+        (exchange,) = run_artifact(backend, bundle._folder, manifest, graph, [feeds])
         results["artifact"], executor = exchange.outputs, executor_of(backend, manifest)
     least_db = NO_ERROR_DB if manifest.accuracy.exact and not manifest.fallback else CLOSE_DB
     problems += [

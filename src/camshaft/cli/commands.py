@@ -14,6 +14,7 @@ from camshaft.cli.optimize import optimize
 from camshaft.cli.profile import profile
 from camshaft.cli.run import run
 from camshaft.cli.schedule import schedule
+from camshaft.cli.sign import keygen, sign
 from camshaft.cli.targets import targets
 from camshaft.cli.terminal import say
 from camshaft.cli.thermal import thermal
@@ -52,6 +53,8 @@ app.command()(optimize)
 app.command()(run)
 app.command()(bench)
 app.command()(verify)
+app.command()(keygen)
+app.command()(sign)
 app.command()(measure)
 app.command()(compare)
 app.add_typer(thermal, name="thermal")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from camshaft.cli.options import Json, UsingCustomOps
+from camshaft.cli.options import CustomOps, Json, Key
 from camshaft.cli.terminal import emit, say, show
 from camshaft.errors import InputError
 from camshaft.files import check_outputs, followed, is_sealed, sealed, write_whole
@@ -29,7 +29,8 @@ def compare(
     ] = False,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Write JUnit XML.")] = None,
     markdown: Annotated[Path | None, Option(metavar="FILE", help="Write Markdown.")] = None,
-    _: UsingCustomOps = None,
+    custom_ops: CustomOps = None,
+    key: Key = None,
     as_json: Json = False,
 ) -> None:
     """Fail if a bundle is worse than another, computes something else, or is not met."""
@@ -42,7 +43,7 @@ def compare(
     shares = _share("--max-slowdown", max_slowdown), _share("--max-growth", max_growth)
     limits = gate.Limits(*shares, max_drop, allow_fallbacks, allow_unlike)
     check_outputs([junit, markdown], [*paths_read(old), *paths_read(new)])
-    result = gate.compare(old, new, limits)
+    result = gate.compare(old, new, limits, key, custom_ops or ())
     writers = ((junit, comparison.junit), (markdown, comparison.markdown))
     texts = {followed(path): sealed(write(result)) for path, write in writers if path}
     write_whole(texts, lambda old, _: is_sealed(old) or not old.stat().st_size)

@@ -28,4 +28,7 @@ UsingCustomOps = Annotated[
     list[Path] | None,
     Option("--custom-ops", metavar="LIBRARY", callback=_use_libraries, help=_LIBRARY),
 ]
+Key = Annotated[
+    Path | None, Option(metavar="KEY.pub.pem", help="Trust only what this key's owner signed.")
+]
 BundlePath = Annotated[Path, Argument(metavar="BUNDLE", help="A folder that optimize wrote.")]

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from camshaft.cli.options import BundlePath, Json, UsingCustomOps
+from camshaft.cli.options import BundlePath, CustomOps, Json, Key
 from camshaft.cli.terminal import emit, say, show
 
 
@@ -16,14 +16,15 @@ def verify(
         Path | None,
         Option(metavar="PATH", help="Judge what a board gave for the test vectors instead."),
     ] = None,
-    _: UsingCustomOps = None,
+    custom_ops: CustomOps = None,
+    key: Key = None,
     as_json: Json = False,
 ) -> None:
-    """Check a bundle's hashes, then run its artifact against the stored outputs."""
+    """Check a bundle's signature and hashes, then run its artifact against the stored outputs."""
     from camshaft.bundle import verify
     from camshaft.report.measurements import tensor_table
 
-    result = verify.verify(bundle, outputs)
+    result = verify.verify_signed(bundle, outputs, key, custom_ops or ())
     problems = "; ".join(result.problems)
     if as_json:
         emit(result.model_dump(mode="json"))
@@ -39,4 +40,8 @@ def verify(
         say(" ".join(filter(None, [f"Ran {result.executor}.", result.note])))
     else:
         say(f"FAILED: {problems}. Copy or build the bundle again.", "bold red")
+    if result.signer and not as_json:
+        say(f"The signature holds, by the key {result.signer}.")
+        if result.unsigned:
+            say(f"These came later, and are not trusted: {', '.join(result.unsigned)}.", "yellow")
     raise typer.Exit(0 if result.ok else 1)

@@ -9,7 +9,9 @@ from camshaft.bundle.compare.function import function
 from camshaft.bundle.compare.latency import latency
 from camshaft.bundle.compare.rules import Limits, Side, both, differs, faults, growth, unlike
 from camshaft.bundle.measured import is_timed, measurements
+from camshaft.bundle.signing import copies_of, trusted
 from camshaft.bundle.store import damage, hashed_files, read_manifest
+from camshaft.formats.onnx import custom
 from camshaft.results import Fallback, Manifest
 from camshaft.results.comparison import Check, Comparison
 from camshaft.units import format_ms
@@ -18,7 +20,17 @@ MEMORIES = {"SRAM": "sram_bytes", "weights": "weight_bytes", "DRAM": "dram_bytes
 FALLBACKS_NAMED = 10
 
 
-def compare(old_folder: Path, new_folder: Path, limits: Limits) -> Comparison:
+def compare(
+    old: Path, new: Path, limits: Limits, key: Path | None = None, libraries: custom.Libraries = ()
+) -> Comparison:
+    """It may run both bundles' libraries, so with a key both must be signed."""
+    with trusted(old, key) as before, trusted(new, key) as after:
+        with custom.using(copies_of(copies_of(libraries, old, before), new, after)):
+            result = _compare(before, after, limits)
+        return result.model_copy(update={"old": str(old), "new": str(new)})
+
+
+def _compare(old_folder: Path, new_folder: Path, limits: Limits) -> Comparison:
     old, new = (Side(x, read_manifest(x)) for x in (old_folder, new_folder))
     damaged = [_damage(side) for side in (old, new)]
     checks: tuple[Check, ...] = (

@@ -40,14 +40,18 @@ def is_custom(node: onnx.NodeProto) -> bool:
 @contextmanager
 def using(libraries: Libraries) -> Iterator[None]:
     """Gives those libraries to every session that is opened meanwhile."""
-    named = [libraries] if isinstance(libraries, str | PathLike) else libraries
-    paths = [_checked(Path(library).expanduser().absolute()) for library in named]
+    paths = [_checked(path) for path in paths_of(libraries)]
     _LIBRARIES.extend(paths)
     try:
         yield
     finally:
         for path in paths:
             _LIBRARIES.remove(path)
+
+
+def paths_of(libraries: Libraries) -> list[Path]:
+    named = [libraries] if isinstance(libraries, str | PathLike) else libraries
+    return [Path(library).expanduser().absolute() for library in named]
 
 
 def in_use() -> tuple[str, ...]:
