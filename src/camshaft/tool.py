@@ -4,6 +4,7 @@ import atexit
 import ctypes
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -12,7 +13,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
+from tempfile import TemporaryFile
 from threading import Event, Lock
+from typing import IO
 
 from camshaft.errors import ToolError
 
@@ -61,6 +64,45 @@ def run_tool(
         finally:
             child.kill()
     return _checked(name, subprocess.CompletedProcess(command, child.returncode, output), check)
+
+
+def run_apart(
+    name: str,
+    command: Sequence[str],
+    folder: Path,
+    stdin: int | IO[bytes],
+    stdout: IO[bytes],
+    ended: Callable[[], bool] = bool,
+) -> subprocess.CompletedProcess[str]:
+    """Runs it with no terminal to prompt on, until it has `ended` or exits. Its children end too.
+
+    Its errors come back in `stdout`. They go by a file, as a server that it starts may keep a pipe.
+    """
+    with TemporaryFile() as errors:
+        try:
+            child = subprocess.Popen(
+                command,
+                cwd=folder,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=errors,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise ToolError(f"{name} could not be started: {error}") from None
+        with child:
+            try:
+                _waited(name, lambda: "" if ended() or child.wait(POLL_S) is not None else None)
+            finally:
+                with suppress(OSError):
+                    os.killpg(child.pid, signal.SIGKILL)
+        errors.seek(0)
+        said = errors.read().decode(errors="replace")
+    return subprocess.CompletedProcess(command, child.returncode, said)
+
+
+def last_words(output: str) -> str:
+    return " ".join(output.strip().splitlines()[-3:])[-600:]
 
 
 def return_free_memory() -> None:
@@ -116,8 +158,7 @@ def _checked(
     name: str, done: subprocess.CompletedProcess[str], check: bool
 ) -> subprocess.CompletedProcess[str]:
     if check and done.returncode:
-        last_words = " ".join(done.stdout.strip().splitlines()[-3:])[-600:]
-        raise ToolError(f"{name} failed with status {done.returncode}: {last_words}")
+        raise ToolError(f"{name} failed with status {done.returncode}: {last_words(done.stdout)}")
     return done
 
 
