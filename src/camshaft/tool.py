@@ -66,39 +66,42 @@ def run_tool(
     return _checked(name, subprocess.CompletedProcess(command, child.returncode, output), check)
 
 
-def run_apart(
-    name: str,
+@contextmanager
+def started_apart(
     command: Sequence[str],
     folder: Path,
     stdin: int | IO[bytes],
-    stdout: IO[bytes],
-    ended: Callable[[], bool] = bool,
-) -> subprocess.CompletedProcess[str]:
-    """Runs it with no terminal to prompt on, until it has `ended` or exits. Its children end too.
-
-    Its errors come back in `stdout`. They go by a file, as a server that it starts may keep a pipe.
-    """
-    with TemporaryFile() as errors:
+    stdout: int | IO[bytes],
+    stderr: IO[bytes],
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Starts it with no terminal to prompt on. It ends with the block, and so do its children."""
+    try:
+        child = subprocess.Popen(
+            command, cwd=folder, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
+        )
+    except OSError as error:
+        raise ToolError(f"{command[0]} could not be started: {error}") from None
+    with child:
         try:
-            child = subprocess.Popen(
-                command,
-                cwd=folder,
-                stdin=stdin,
-                stdout=stdout,
-                stderr=errors,
-                start_new_session=True,
-            )
-        except OSError as error:
-            raise ToolError(f"{name} could not be started: {error}") from None
-        with child:
+            yield child
+        finally:
+            with suppress(OSError):
+                os.killpg(child.pid, signal.SIGKILL)
+
+
+def run_apart(
+    command: Sequence[str], folder: Path, stdin: int | IO[bytes], limit_s: float
+) -> subprocess.CompletedProcess[bytes]:
+    """Runs what `started_apart` starts. It writes to files, as its daemons may hold a pipe open."""
+    with TemporaryFile() as output, TemporaryFile() as errors:
+        with started_apart(command, folder, stdin, output, errors) as child:
             try:
-                _waited(name, lambda: "" if ended() or child.wait(POLL_S) is not None else None)
-            finally:
-                with suppress(OSError):
-                    os.killpg(child.pid, signal.SIGKILL)
+                child.wait(limit_s)
+            except subprocess.TimeoutExpired:
+                raise ToolError(f"{command[0]} {TOO_SLOW} {limit_s:g} s.") from None
+        output.seek(0)
         errors.seek(0)
-        said = errors.read().decode(errors="replace")
-    return subprocess.CompletedProcess(command, child.returncode, said)
+        return subprocess.CompletedProcess(command, child.returncode, output.read(), errors.read())
 
 
 def last_words(output: str) -> str:

@@ -12,7 +12,7 @@ import pytest
 
 from camshaft import InputError
 from camshaft.board import connect, read_board
-from camshaft.board.link import LostError
+from camshaft.board.shell import LostError
 from tests.board.boards import SHELL, adb_board, local_board, script, write_board
 from tests.board.sshd import free_port
 
@@ -77,13 +77,25 @@ def test_names_stay_text_files_arrive_whole_and_only_our_folder_goes(board, tmp_
 
 
 def test_a_failure_is_told_and_a_hang_is_ended_with_its_children(board, tmp_path):
-    with connect(board()) as link:
-        with pytest.raises(InputError, match=r"'sh' failed on board\.toml with status 3: no luck"):
-            link.run(["sh", "-c", "echo no luck >&2; exit 3"])
-        link.board = board(timeout="2s")
-        with pytest.raises(InputError, match=r"hung on board\.toml"):
-            link.run(hanging(tmp_path))
+    failed = r"'sh' failed on board\.toml with status 3: no luck"
+    with connect(board()) as link, pytest.raises(InputError, match=failed):
+        link.run(["sh", "-c", "echo no luck >&2; exit 3"])
+    with connect(board(timeout="1s")) as link, pytest.raises(InputError, match="hung on board"):
+        link.run(hanging(tmp_path))
     until(lambda: is_gone(tmp_path / "pid"))
+
+
+@pytest.mark.parametrize("board", ["ssh", "shell"], indirect=True)
+def test_lines_come_while_a_program_runs_and_closing_them_ends_it(board, tmp_path):
+    with connect(board()) as link:
+        lines = link.lines(["sh", "-c", "sleep 600 & echo $!; wait"])
+        (tmp_path / "pid").write_text(next(lines))
+        assert not is_gone(tmp_path / "pid")
+        lines.close()
+        until(lambda: is_gone(tmp_path / "pid"))
+        assert list(link.lines(["printf", r"a\nb"])) == ["a", "b"]
+        with pytest.raises(InputError, match="with status 3: no luck"):
+            list(link.lines(["sh", "-c", "echo no luck >&2; exit 3"]))
 
 
 def test_the_boards_program_ends_when_we_are_killed(ssh, tmp_path):

@@ -45,7 +45,7 @@ def _ssh(board: Board, ssh: Ssh) -> Transport:
     # ssh takes an option's first value, so these hold whatever the user's say.
     options = ["BatchMode=yes", "ClearAllForwardings=yes", "RemoteCommand=none"]
     options += [f"{key}={value}" for key, value in ssh.options.items()]
-    options += [f"ConnectTimeout={ceil(board.connect_timeout / 1e3)}"]
+    options += [f"ConnectTimeout={ceil(board.connect_timeout / 1e3)}", "ServerAliveInterval=10"]
     if ssh.identity:
         escaped = file("identity", ssh.identity).replace("%", "%%").replace('"', '\\"')
         options += [f'IdentityFile="{escaped}"', "IdentitiesOnly=yes"]
