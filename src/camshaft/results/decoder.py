@@ -20,6 +20,8 @@ Kind: TypeAlias = Literal[
 Coding: TypeAlias = Literal["centre", "corners", "yolox", "yolov5", "distances", "peaks"]
 Activation: TypeAlias = Literal["none", "sigmoid", "softmax"]
 
+NMS_CANDIDATES = 4096
+
 
 class Columns(Record):
     """Some values of every candidate, as a strided view of one of the source model's outputs.
@@ -83,6 +85,11 @@ class Decoder(Record):
     score_threshold: float = 0.0
     nms_iou: float = 1.0
     max_boxes: int = 0
+
+    @property
+    def max_candidates(self) -> int:
+        """Only so many of the best enter NMS, which bounds a frame's time and memory."""
+        return self.max_boxes if self.nms_iou >= 1 else max(NMS_CANDIDATES, 8 * self.max_boxes)
 
     @property
     def class_count(self) -> int | None:

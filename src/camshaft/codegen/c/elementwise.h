@@ -1,6 +1,7 @@
 /* Tables, changes of type, and arithmetic on two tensors. */
 #pragma once
 #include "common.h"
+#include "halves.h"
 
 /* Every byte of x, less `start`, indexes a table of bytes. y may be x. */
 OUTLINE void lookup_run(char *y, const char *x, int64_t count, const char *restrict table,
@@ -96,23 +97,6 @@ KERNEL(dequantize) {
                          CONVERT(load_values(x + first * item, item) - zero, floats) * scale));
     for (; first < last; first++)
         STORE(y + 4 * first, (float)(load_value(x + first * s.item, s.item) - zero) * scale);
-}
-
-INLINE float float_of_bits(uint32_t bits) { return LOAD(float, &bits); }
-INLINE uint32_t bits_of_float(float real) { return LOAD(uint32_t, &real); }
-
-/* By hand, as _Float16 would need the compiler's runtime library. */
-INLINE float float_of_half(uint32_t half) {
-    uint32_t size = (half & 0x7FFF) << 13;
-    size = size >= 0x0F800000 ? size | 0x7F800000 : bits_of_float(float_of_bits(size) * 0x1p112f);
-    return float_of_bits(size | (half & 0x8000) << 16);
-}
-
-INLINE uint16_t half_of_float(float real) {
-    uint32_t sign = bits_of_float(real) >> 16 & 0x8000, size = bits_of_float(real) & 0x7FFFFFFF;
-    if (size >= 0x47800000) return sign | (size > 0x7F800000 ? 0x7E00 : 0x7C00);
-    if (size < 0x38800000) return sign | (bits_of_float(float_of_bits(size) + 0.5f) - 0x3F000000);
-    return sign | (size - 0x38000000 + 0xFFF + (size >> 13 & 1)) >> 13;
 }
 
 /* To the float whose last bit is set if any was lost, so that rounding that again is harmless. */

@@ -5,6 +5,7 @@ from camshaft.data.postprocess.decoding import decode
 from camshaft.data.postprocess.resolving import fitting_kinds, resolve, size_fills, size_inputs
 from camshaft.data.postprocess.seen import Seen
 from camshaft.data.postprocess.settings import DETECTORS, LIMITS, METRIC_OF, Postprocess
+from camshaft.data.postprocess.suppression import suppress
 
 __all__ = [
     "DETECTORS",
@@ -17,5 +18,6 @@ __all__ = [
     "resolve",
     "size_fills",
     "size_inputs",
+    "suppress",
     "with_anchors",
 ]
