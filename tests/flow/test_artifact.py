@@ -7,6 +7,7 @@ from camshaft.backends.hexagon import Hexagon
 from camshaft.backends.nvidia import Nvidia
 from camshaft.bundle.verify import verify
 from camshaft.flow import shipped
+from camshaft.flow.explore import uniform
 from tests import models
 from tests.backends.nvidia.test_bundles import faults
 
@@ -167,6 +168,7 @@ def test_a_quantized_models_own_rounding_raises_no_alarm(tmp_path, monkeypatch):
 def test_the_search_allows_for_an_artifact_that_loses_more_than_its_simulation(
     tmp_path, monkeypatch
 ):
+    monkeypatch.setattr(uniform, "rivals", lambda *_: ())  # as fast, on so small a model
     model, inputs = regressor(tmp_path, 8)
     options = {"calibration": inputs, "effort": "normal"}
     plain = models.build(model, "orin-dla", precision="w8a8", **options).manifest["accuracy"]

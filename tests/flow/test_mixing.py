@@ -1,12 +1,14 @@
 """8-bit, 16-bit and FP16 regions in one build."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from camshaft.backends.hexagon import Hexagon
 from camshaft.bundle.verify import verify
 from camshaft.errors import InputError
-from camshaft.flow import mixing, plans
+from camshaft.flow import mixing, plans, ptq
 from camshaft.flow.explore import uniform
 from camshaft.flow.recipe import Recipe
 from camshaft.formats.onnx import read
@@ -54,7 +56,7 @@ def test_fine_tuning_refuses_an_fp16_layer_that_it_cannot_train(tmp_path):
 @pytest.mark.parametrize("target", HALVES)
 def test_auto_gives_fp16_only_to_the_layer_that_needs_it(target, tmp_path, monkeypatch):
     monkeypatch.setattr(Hexagon, "rewrites", ())
-    monkeypatch.setattr(uniform, "try_wide", lambda _: None)  # as fast, on so small a model
+    monkeypatch.setattr(uniform, "rivals", lambda *_: ())  # as fast, on so small a model
     model = with_a_delicate_layer(tmp_path)
     bundle = models.build(model, target, calibration=IMAGES, effort="normal")
     precision = bundle.manifest["precision"]
@@ -74,3 +76,24 @@ def test_auto_is_no_slower_than_the_one_precision_that_meets_the_budget(tmp_path
     )
     assert auto.met and plain.met
     assert auto.manifest["latency"]["ms"] <= plain.manifest["latency"]["ms"]
+
+
+def test_a_fit_that_harmed_the_first_build_is_not_used_at_other_levels(tmp_path, monkeypatch):
+    def spoilt(context, fitter, quantizer, plan):
+        """Gives the first layer 4-bit weights."""
+        return quantizer.convert(replace(plan, weight_bits={quantizer.layers[0]: 4})).graph
+
+    def mixed(context, first, plan):
+        result = real(context, first, plan)
+        noises.append([context.model.steering.noise(x.graph) for x in (result, first)])
+        return result
+
+    real, noises = mixing.mixed, []
+    monkeypatch.setattr(mixing, "mixed", mixed)
+    monkeypatch.setattr(ptq, "fit", spoilt)
+    monkeypatch.setattr(mixing, "fit", spoilt)
+    monkeypatch.setattr(uniform, "rivals", lambda *_: ())
+    inputs, model = models.samples(1, 3, 16, 16), models.classifier(tmp_path)
+    bundle = models.build(model, "orin-dla", calibration=inputs, effort="normal", max_drop=0.03)
+    assert not models.step(bundle, "round weights")["kept"]
+    assert noises and all(level < 1.5 * first for level, first in noises)

@@ -160,6 +160,24 @@ def test_costed_kernels_beat_uncosted_ones_that_seem_faster(optimize, monkeypatc
     assert plain["cycles"] < cycles(bundle)
 
 
+def test_auto_is_no_slower_than_a_precision_with_rewrites_of_its_own(optimize, monkeypatch):
+    """At 8 bits it meets the budget, and is the faster until the other is rewritten."""
+    real = EthosU.compile
+
+    def with_slow_pads(self, graph, *arguments):
+        made = real(self, graph, *arguments)
+        ms = made.latency.ms + 100 * any(isinstance(x.op, ops.Pad) for x in graph.operations)
+        return made.model_copy(update={"latency": made.latency.model_copy(update={"ms": ms})})
+
+    def at_16_bits(node, uses):
+        return shortcut(node, uses) if node.element.width == 16 else None
+
+    monkeypatch.setattr(EthosU, "compile", with_slow_pads)
+    wide_only = Rewrite("shortcut", by_rule(at_16_bits), exact=True)
+    plain, auto = (optimize(wide_only, precision=x).manifest for x in ("w8a16", "auto"))
+    assert auto["met"] and auto["latency"]["ms"] <= plain["latency"]["ms"] < 100
+
+
 def test_a_rewrite_that_loses_on_the_whole_is_taken_where_it_wins(optimize):
     bundle = optimize(Rewrite("mixed", by_rule(shortcut_or_longer), exact=False))
     assert taken(bundle) == ["mixed, at 1x24x24"]

@@ -36,13 +36,6 @@ def wider(context: Context, planned: Planned) -> list[PrecisionLevel]:
     return [_level(planned), *found]
 
 
-def all_wide(context: Context, first: Quantized) -> PrecisionPlan:
-    """The plan that `w8a16` would build."""
-    assert first.planned
-    recipe = context.at("w8a16").job.recipe
-    return plans.requested(recipe, first.planned.quantizer, context.backend)
-
-
 def narrower(context: Context, planned: Planned) -> list[PrecisionLevel]:
     """The levels with narrow or sparse weights, the narrowest first, and then its own."""
     quantizer, backend = planned.quantizer, context.backend
@@ -60,13 +53,7 @@ def mixed(context: Context, first: Quantized, plan: PrecisionPlan) -> Quantized:
     """Quantizes the graph of `first` by another plan."""
     assert first.planned
     planned = _without_idle_rescales(context, replace(first.planned, plan=plan))
-    quantizer = planned.quantizer
-    if not fits_weights(context, plan):
-        graph = with_biases_corrected(context, quantizer, quantizer.convert(planned.plan))
-    elif planned.fitter:
-        graph = fit(context, _nearest_fitter(context, first, plan), quantizer, planned.plan)
-    else:
-        graph = fit(context, fitter_for(context, quantizer, planned.plan), quantizer, planned.plan)
+    graph = _with_weights(context, first, planned)
     result = of_plan(context, planned, Checked(graph, first.steps))
     detail, simulated = (
         precision_in_words(result.precision),
@@ -74,6 +61,27 @@ def mixed(context: Context, first: Quantized, plan: PrecisionPlan) -> Quantized:
     )
     step = context.model.probe.step("mix precisions", detail, simulated)
     return replace(result, steps=(*first.steps, step))
+
+
+def _with_weights(context: Context, first: Quantized, planned: Planned) -> Graph:
+    """Fits them. If that harmed the first build, only a new fit is tried, and it must do good."""
+    assert first.planned
+    quantizer, plan = planned.quantizer, planned.plan
+
+    def unfitted() -> Graph:
+        return with_biases_corrected(context, quantizer, quantizer.convert(plan))
+
+    if not fits_weights(context, plan):
+        return unfitted()
+    if planned.fitter:
+        fitter = _nearest_fitter(context, first, plan)
+    else:
+        fitter = fitter_for(context, quantizer, plan)
+    if not first.planned.fit_harmed or plan.weight_bits or plan.sparse:
+        return fit(context, fitter, quantizer, plan)
+    if fitter is first.planned.fitter:
+        return unfitted()
+    return min(fit(context, fitter, quantizer, plan), unfitted(), key=context.model.steering.noise)
 
 
 def _nearest_fitter(context: Context, first: Quantized, plan: PrecisionPlan) -> Fitter:
@@ -85,12 +93,19 @@ def _nearest_fitter(context: Context, first: Quantized, plan: PrecisionPlan) -> 
     quantizer, start, fitter = first.planned.quantizer, first.planned.plan, first.planned.fitter
     if plan.wide == start.wide:
         return fitter
-    most, own, least = (noise_of(quantizer, x) for x in (start, plan, all_wide(context, first)))
+    most, own, least = (noise_of(quantizer, x) for x in (start, plan, _all_wide(context, first)))
     if own**2 > most * least:
         return fitter
     if quantizer not in _WIDE_FITTERS:
         _WIDE_FITTERS[quantizer] = fitter_for(context, quantizer, replace(plan, sparse=frozenset()))
     return _WIDE_FITTERS[quantizer]
+
+
+def _all_wide(context: Context, first: Quantized) -> PrecisionPlan:
+    """The plan that `w8a16` would build."""
+    assert first.planned
+    recipe = context.at("w8a16").job.recipe
+    return plans.requested(recipe, first.planned.quantizer, context.backend)
 
 
 def _level(planned: Planned) -> PrecisionLevel:

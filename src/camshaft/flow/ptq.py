@@ -28,6 +28,7 @@ class Planned:
     plan: PrecisionPlan
     plain: Calibration | None = None  # before equalisation, if that was kept
     fitter: Fitter | None = None  # that of its first build, once there is one
+    fit_harmed: bool = False  # so that the first build went without it
 
     def rounded(self, *, clip: bool = True) -> Graph:
         """Quantizes it, with each weight rounded to nearest."""
@@ -60,13 +61,14 @@ def post_training(context: Context, source: Checked) -> tuple[Planned, Checked]:
     detail = f"by the Hessian, on {len(job.fitting(effort.rounding_samples, ''))} samples"
     if dense:
         best = _if_better(context, best, "round weights", detail, dense)
+    fit_harmed = bool(dense) and not best.steps[-1].kept
     if plan.sparse:
         sparse, detail = (
             fit(context, fitter, quantizer, plan),
             f"2:4 in {len(plan.sparse)} layers, {detail}",
         )
         best = best.then(context.step("make sparse", detail, sparse), sparse)
-    return replace(planned, fitter=fitter), best
+    return replace(planned, fitter=fitter, fit_harmed=fit_harmed), best
 
 
 def plan_equalised(

@@ -58,6 +58,8 @@ def drafted(context: Context, graph: Graph) -> Graph:
     """Quantizes in a moment. The result is good only for asking the compiler what it costs."""
     model, backend = context.model, context.backend
     quantizer = draft_quantizer(graph, backend.target.rules, calibrate(model).statistics)
+    if model.job.recipe.precision == "fp16":
+        return legal(quantizer.to_half(), backend)
     plan = plans.requested(model.job.recipe, quantizer, backend, model.parts)
     return legal(draft(quantizer, plan), backend)
 

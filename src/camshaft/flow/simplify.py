@@ -51,18 +51,20 @@ def common_graph(model: Model) -> Graph:
 
 def legalize_for(model: Model, backend: Backend) -> Checked:
     """Decomposes what the target lacks. Unlike values that we will quantize are computed apart."""
-    job, graph = model.job, common_graph(model)
-    parts = model.parts if job.calibrated and job.recipe.precision != "fp16" else ()
+    job, fp16 = model.job, model.job.recipe.precision == "fp16"
+    start = simplify(model) if fp16 else rotate(model)  # `auto`, which rotates, asks for FP16 too
+    graph = masks.tame(start.graph) if fp16 else common_graph(model)
+    parts = model.parts if job.calibrated and not fp16 else ()
     changed = add_offsets_last(separate_parts(graph, parts), parts)
     # FP16 is too coarse for the grid of a stack of images.
-    for rewrite in backend.rewrites if job.recipe.precision != "fp16" else ():
+    for rewrite in () if fp16 else backend.rewrites:
         changed = rewrite.apply(changed, everywhere) if rewrite.always else changed
     changed = split_outputs(legal(changed, backend))
     if graph.quantized and job.calibrated and backend.target.rules.requantizes_weights:
         # Such a target cannot keep the model's bits anyway.
         changed = reopened(changed, partial(legal, backend=backend), backend.check_support)
     # A target's rounding moves a quantized model's results, and cannot be declined.
-    legalized = _then(rotate(model), "legalize", changed, model.probe, forced=graph.quantized)
+    legalized = _then(start, "legalize", changed, model.probe, forced=graph.quantized)
     return Checked(decompose_attention(legalized.graph), legalized.steps)  # if it was undone
 
 

@@ -13,6 +13,7 @@ from onnxruntime import quantization
 from camshaft import InputError
 from camshaft.bundle.bench import bench
 from camshaft.bundle.verify import verify
+from camshaft.flow.explore import uniform
 from camshaft.flow.optimize import optimize
 from camshaft.flow.progress import Progress
 from camshaft.flow.recipe import read_recipe
@@ -148,7 +149,8 @@ def test_names_from_a_model_stay_text(tmp_path):
 
 
 @on_both
-def test_the_search_puts_layers_into_fp16_to_meet_the_budget(target, tmp_path):
+def test_the_search_puts_layers_into_fp16_to_meet_the_budget(target, tmp_path, monkeypatch):
+    monkeypatch.setattr(uniform, "rivals", lambda *_: ())  # as fast, on so small a model
     model, tight = models.classifier(tmp_path), {"calibration": IMAGES, "max_drop": 0.02}
     assert not models.build(model, target, **tight).met
     bundle = models.build(model, target, effort="normal", **tight)

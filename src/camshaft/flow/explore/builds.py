@@ -36,7 +36,7 @@ class Builds:
         )
         self.front = Front(recipe.limits(backend.target) | {"max_drop": max_drop})
         self._draft = lru_cache(4)(lambda graph: drafted(context, graph))
-        self._firsts: dict[tuple[Graph, str], Quantized] = {}  # by float graph and precision
+        self._firsts: dict[Graph, Quantized] = {}  # by their float graph
 
     def tighten(self, max_drop: float) -> None:
         self.max_drop = max_drop
@@ -49,12 +49,15 @@ class Builds:
     def drafted_as(self, config: Config) -> Graph:
         return self._draft(self._rewriter.floats(self.source.graph, config))
 
-    def climb_on_drafts(self, candidates: int) -> Iterator[Trial]:
-        """Gives each best configuration so far. A draft costs about what its graph will."""
+    def climb_on_drafts(self, candidates: int, *, floats: bool = True) -> Iterator[Trial]:
+        """Gives each best configuration so far. A draft costs about what its graph will.
+
+        Without `floats`, it makes only the moves that `refine` could.
+        """
         if start := self.compile(self.drafted_as(Config()), Config(), "plain"):
             yield (start := start.after((), "plain", draft=True))
             with self._progress.doing("Compiling candidates"):
-                for _, best in self.tuner.climb(start, self.drafted_as, candidates, draft=True):
+                for _, best in self.tuner.climb(start, self.drafted_as, candidates, draft=floats):
                     yield best
 
     def rough_ms(self, first: Quantized, plan: PrecisionPlan, earlier: Trial) -> float:
@@ -64,16 +67,15 @@ class Builds:
         trial = self.compile(rough, earlier.config, "mix precisions")
         return trial.own_ms if trial else inf
 
-    def quantize(self, earlier: Trial | None, precision: str = "") -> Quantized:
+    def quantize(self, earlier: Trial | None) -> Quantized:
         """Quantizes the source with the float rewrites of `earlier`."""
         source, config = self.source, earlier.config if earlier else Config()
         graph = self._rewriter.floats(source.graph, config)
-        if (graph, precision) not in self._firsts:
+        if graph not in self._firsts:
             if names := ", ".join(rewrite.label for rewrite in config.inexact):
                 source = source.then(self.context.model.probe.step("rewrite", names, graph), graph)
-            context = self.context.at(precision) if precision else self.context
-            self._firsts[graph, precision] = quantize(context, source)
-        return self._firsts[graph, precision]
+            self._firsts[graph] = quantize(self.context, source)
+        return self._firsts[graph]
 
     def enter(self, result: Quantized, earlier: Trial | None, step: str) -> Entry | None:
         """Scores a build while it compiles, in the configuration of `earlier`, for the front."""
@@ -97,6 +99,12 @@ class Builds:
                 self.front.add(replace(entry, trial=trial))
                 entry = replace(entry, trial=best)
         return entry
+
+    def adopt(self, other: "Builds") -> None:
+        """Takes in what another search for the same target has built."""
+        self.tuner.compiled |= other.tuner.compiled
+        for entry in other.front.entries:
+            self.front.add(entry)
 
     def to_beat_ms(self, entry: Entry, share: float = 1) -> float:
         """How fast a build must be to be worth fitting. Any gain may save a latency budget."""

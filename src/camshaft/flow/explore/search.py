@@ -1,10 +1,12 @@
-"""The search's stages: rewrites on drafts, then precision, then refinement of the best build."""
+"""The search's stages: rewrites on drafts, precision, refinement, and then single precisions."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import isclose
 from pathlib import Path
 
+from camshaft.errors import InputError
 from camshaft.flow.choice import Choice
 from camshaft.flow.context import Context
 from camshaft.flow.effort import effort_for
@@ -73,11 +75,25 @@ class Search:
 
     def _explore(self) -> Entry | Quantized:
         """Gives a bare graph only if the compiler took none. Its last compile will say why."""
-        builds, context, front = self._builds, self._builds.context, self._builds.front
+        front = self._builds.front
+        self._climb_on_drafts()
+        first = self._fill_front()
+        if first.planned and self._recipe.precision == "auto":
+            self._try_rivals(first)
+        if not front.entries:
+            return first
+        return front.numbered(self._recipe.pick) if self._recipe.pick else front.best
+
+    def _climb_on_drafts(self) -> None:
+        builds = self._builds
         drafts = not builds.source.graph.quantized and self._recipe.precision != "fp16"
-        if drafts and self._candidates and context.backend.rewrites and not self._drafted:
+        if drafts and self._candidates and builds.context.backend.rewrites and not self._drafted:
             for best in builds.climb_on_drafts(self._candidates):
                 self._drafted = best  # at once, for Ctrl-C
+
+    def _fill_front(self) -> Quantized:
+        """Fits and scores builds, and refines the best. Gives the first."""
+        builds, front = self._builds, self._builds.front
         refining = self._candidates // (REFINING_SHARE if self._drafted else 1)
         first = self._try_precisions(self._drafted)
         if self._drafted and self._drafted.config.inexact:  # which may be what loses the accuracy
@@ -85,16 +101,32 @@ class Search:
                 first = self._try_precisions(None)
             elif not builds.is_accurate(first):
                 uniform.try_unrewritten(builds, self._drafted, refining)
-        if drafts and self._recipe.precision == "auto" and not builds.is_accurate(first):
-            uniform.try_wide(builds)
-        elif builds.source.graph.quantized and not builds.any_accurate:
+        if builds.source.graph.quantized and not builds.any_accurate:
             self._try_wide_completion()
-        if not front.entries:
-            return first
-        if self._is_settled(front.best) and not context.model.effort.exhaustive:
-            refining = 0
-        builds.refine(front.best, refining)
-        return front.numbered(self._recipe.pick) if self._recipe.pick else front.best
+        if front.entries:
+            settled = self._is_settled(front.best) and not builds.context.model.effort.exhaustive
+            builds.refine(front.best, 0 if settled else refining)
+        return first
+
+    def _try_rivals(self, first: Quantized) -> None:
+        """Runs the very search that a fixed precision would, for as long as it could win."""
+        builds, context = self._builds, self._builds.context
+        # Our own kernels are never faster at 16 bits, though the noise of a timing may say so.
+        if context.evaluator.doubts or (context.backend.timed and builds.is_accurate(first)):
+            return
+        for start in uniform.rivals(builds, self._drafted):
+            rival = Search(*start, Goal(builds.max_drop, self._rewrite))
+            draft = rival._best_draft()
+            if draft and uniform.could_win(builds, draft, AS_DRAFTED):
+                with suppress(InputError):  # its values are too large for FP16
+                    rival._fill_front()
+            builds.adopt(rival._builds)
+
+    def _best_draft(self) -> Trial | None:
+        self._climb_on_drafts()
+        if self._drafted:
+            return self._drafted
+        return [None, *self._builds.climb_on_drafts(self._candidates, floats=False)][-1]
 
     def _try_precisions(self, earlier: Trial | None) -> Quantized:
         """Enters the build at the precision that was asked for, then `auto`'s. Gives the first."""

@@ -1,17 +1,18 @@
 """The builds at one precision, which `auto` must not be slower than."""
 
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import replace
 from math import inf
 
-from camshaft.errors import InputError
-from camshaft.flow import mixing
+from camshaft.flow.context import Context
 from camshaft.flow.explore.builds import Builds
-from camshaft.flow.quantized import as_fp16
+from camshaft.flow.ledger import Checked
+from camshaft.flow.simplify import common_graph, legalize_for
+from camshaft.passes.rewrites import everywhere
 from camshaft.search.config import Config
 from camshaft.search.trial import Trial
 
-FP16_GAIN = 1.5  # the most by which FP16 is faster than 16-bit integers
+WITHIN_REACH = 1.25  # what choosing a precision's own rewrites and options might still gain
 
 
 def try_unrewritten(builds: Builds, earlier: Trial, refining: int) -> None:
@@ -25,25 +26,52 @@ def try_unrewritten(builds: Builds, earlier: Trial, refining: int) -> None:
             builds.refine(entry, refining)
 
 
-def try_wide(builds: Builds) -> None:
-    """A fixed `w8a16` or `fp16` converts nothing, and `auto` must not be slower than either."""
-    context, front = builds.context, builds.front
-    recipe, rules = context.job.recipe, context.backend.target.rules
-    if context.evaluator.doubts:
-        return
-    wide_ms = 0.0
-    if front.entries and 16 in rules.activation_bits:
-        best = front.best
-        first = builds.quantize(best.trial)
-        wide_ms = builds.rough_ms(first, mixing.all_wide(context, first), best.trial)
-        if wide_ms < builds.to_beat_ms(best):
-            builds.enter(builds.quantize(best.trial, "w8a16"), best.trial, "w8a16")
-    if not rules.fp16 or recipe.layers or recipe.sparsity or recipe.fine_tune:
-        return
-    to_beat_ms = builds.to_beat_ms(front.best) if front.entries else inf
-    if wide_ms == inf or wide_ms < FP16_GAIN * to_beat_ms:
-        with suppress(InputError):  # its values are too large for FP16
-            result = as_fp16(context, builds.source)
-            trial = builds.compile(result.graph, Config(), "fp16")
-            if trial and trial.own_ms < to_beat_ms and builds.is_accurate(result):
-                builds.enter(result, None, "fp16")
+def rivals(builds: Builds, drafted: Trial | None) -> Iterator[tuple[Context, Checked]]:
+    """Where each wider precision's own search would start, if it might end in a faster build.
+
+    Even a build that meets the budget at 8 bits may lose, as a compiler can lack a good kernel.
+    """
+    for context, source in _starts(builds):
+        to_beat_ms = builds.to_beat_ms(builds.front.best) if builds.front.entries else inf
+        # Apart from that search, so that it goes exactly as it would alone.
+        scout = Builds(context, source, builds.max_drop)
+        hoped = _hoped_ms(scout, builds, drafted if source is builds.source else None)
+        near = to_beat_ms == inf or any(ms < WITHIN_REACH * to_beat_ms for ms in hoped)
+        builds.adopt(scout)
+        if near:
+            yield context, source
+
+
+def could_win(builds: Builds, draft: Trial, error: float) -> bool:
+    """Whether a build might be the best, if it takes the time of its draft within this share."""
+    best = builds.front.best if builds.front.entries else None
+    if not best or best.bound > builds.max_drop or best.trial.excess_bytes:
+        return True
+    ours = bool(draft.build.latency.uncosted), (1 - error) * draft.own_ms
+    return ours < (best.uncosted, best.trial.own_ms)
+
+
+def _starts(builds: Builds) -> Iterator[tuple[Context, Checked]]:
+    context, backend = builds.context, builds.context.backend
+    recipe, rules = context.job.recipe, backend.target.rules
+    if 16 in rules.activation_bits and not rules.wide_as_fp16:
+        yield context.at("w8a16"), builds.source
+    if rules.fp16 and not (recipe.layers or recipe.sparsity or recipe.fine_tune):
+        graph = common_graph(context.model)
+        # An FP16 build goes without those rewrites, and would take minutes even to compile.
+        if all(x.apply(graph, everywhere) is graph for x in backend.rewrites if x.always):
+            halved = context.at("fp16")
+            yield halved, legalize_for(halved.model, backend)
+
+
+def _hoped_ms(scout: Builds, builds: Builds, drafted: Trial | None) -> Iterator[float]:
+    """A draft's time with the best build's rewrites; then with none, less what `drafted` gained."""
+    share, step = 1.0, scout.context.job.recipe.precision
+    if drafted:
+        config = builds.front.best.trial.config
+        if trial := scout.compile(scout.drafted_as(config), config, step):
+            yield trial.own_ms
+        plain_ms = drafted.gains[0].ms - drafted.build.latency.call_ms
+        share = drafted.own_ms / plain_ms if drafted.own_ms < plain_ms else 1
+    if trial := scout.compile(scout.drafted_as(Config()), Config(), step):
+        yield share * trial.own_ms
