@@ -12,13 +12,14 @@ from camshaft.errors import InputError
 if TYPE_CHECKING:
     from camshaft.api import optimize
     from camshaft.bundle import Bundle, load
+    from camshaft.deployment import deploy
 
-__all__ = ["Bundle", "InputError", "load", "optimize"]
+__all__ = ["Bundle", "InputError", "deploy", "load", "optimize"]
 
 # ONNX Runtime reads this once, when it is first imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-_HOMES = {"Bundle": "bundle", "load": "bundle", "optimize": "api"}
+_HOMES = {"Bundle": "bundle", "deploy": "deployment", "load": "bundle", "optimize": "api"}
 
 
 def __getattr__(name: str) -> Any:

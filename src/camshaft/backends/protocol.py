@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 
 from camshaft.backends.fallback import fallen_back
 from camshaft.backends.ports import Tensors, strip_boundary
+from camshaft.backends.stages import with_users_drivers
 from camshaft.ir import Graph, Node
 from camshaft.ir.rules import RuleFunction
 from camshaft.partition import Placement, partition
@@ -15,6 +16,7 @@ from camshaft.passes.halves import with_half_rounding
 from camshaft.passes.rewrites import Rewrite
 from camshaft.passes.tiling import Runtime
 from camshaft.results import Build
+from camshaft.runtime import Deployment, Request
 from camshaft.targets import Target
 
 __all__ = ["Backend", "Tensors"]
@@ -119,3 +121,7 @@ class Backend(ABC):
         `network` is the quantized graph before any tiling, and `samples` are a few of its inputs.
         """
         return build
+
+    def deployment(self, request: Request, build: Build) -> Deployment:
+        """The stages that run a build from C. By default the user writes the NPU's driver."""
+        return with_users_drivers(request, build, self.target.engine.name)

@@ -3,19 +3,9 @@
 from jinja2 import Environment, PackageLoader
 
 from camshaft.results import Build, Io
+from camshaft.runtime import c_string
 
 HEADER_FILE = "model_io.h"
-
-
-def c_string(text: str) -> str:
-    """A literal in which no character of a user's name can end it, or form a trigraph."""
-    plain = (
-        chr(byte)
-        if (chr(byte).isalnum() and byte < 128) or chr(byte) in "_./:- "
-        else f"\\{byte:03o}"
-        for byte in text.encode()
-    )
-    return f'"{"".join(plain)}"'
 
 
 def io_header(io: Io, build: Build | None = None) -> str:

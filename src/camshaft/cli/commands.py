@@ -8,6 +8,7 @@ from typer import Option
 from camshaft.cli.bench import bench
 from camshaft.cli.compare import compare
 from camshaft.cli.demo import demo
+from camshaft.cli.deploy import deploy
 from camshaft.cli.init import init
 from camshaft.cli.measure import measure
 from camshaft.cli.optimize import optimize
@@ -55,6 +56,7 @@ app.command()(bench)
 app.command()(verify)
 app.command()(keygen)
 app.command()(sign)
+app.command()(deploy)
 app.command()(measure)
 app.command()(compare)
 app.add_typer(thermal, name="thermal")

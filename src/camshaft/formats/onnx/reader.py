@@ -66,7 +66,7 @@ def _read(model: onnx.ModelProto, input_shapes: Mapping[str, Shape]) -> Graph:
         (outputs[entry.name],) = reader.with_provenance(
             [as_output(value, source.edge_dtype(entry))], entry.name
         )
-    return qdq.absorb(Graph(inputs, outputs, _rounding(model)))
+    return qdq.absorb(Graph(inputs, outputs, rounding_of(model)))
 
 
 @dataclass
@@ -223,7 +223,7 @@ def _kept_in_float(value: Value | Values | None) -> Value | Values | None:
     return Computed(qdq.barrier(value.node), value.dtype) if isinstance(value, Computed) else value
 
 
-def _rounding(model: onnx.ModelProto) -> Rounding:
+def rounding_of(model: onnx.ModelProto) -> Rounding:
     rule = {entry.key: entry.value for entry in model.metadata_props}.get(ROUNDING_KEY, "float")
     if rule not in list(Rounding):
         raise InputError(f"The model asks for the unknown rounding '{rule}'. Build it again.")

@@ -1,0 +1,127 @@
+"""Building a project's program with the built-in compiler, and a CMake file that does too."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from camshaft.cache import cached
+from camshaft.codegen import Toolchain
+from camshaft.codegen.toolchain import FLAGS
+from camshaft.deployment.pipeline import Pipeline
+from camshaft.runtime import SOURCES, USER_FOLDER, Code, Source, render
+
+PROGRAM = "run"
+SHIPPED = ("data", "lib")  # the folders that the program reads on the board
+INCLUDES = ("include", "kernels")
+PROCESSORS = {"x86_64": "x86_64|AMD64|amd64", "aarch64": "aarch64|aarch64le|arm64|ARM64"}
+THREADS = "find_package(Threads REQUIRED)\ntarget_link_libraries(run PRIVATE Threads::Threads)"
+_READS = re.compile(rb'(?:#\s*include|\.incbin) \\?"([^"\\]+)')
+
+
+def merged(codes: Iterable[Code]) -> Code:
+    codes = list(codes)
+    return Code(
+        {path: content for code in codes for path, content in code.files.items()},
+        tuple(dict.fromkeys(source for code in codes for source in code.sources)),
+        tuple(dict.fromkeys(name for code in codes for name in code.libraries)),
+        "".join(dict.fromkeys(f"{code.cmake.rstrip()}\n" for code in codes if code.cmake)),
+    )
+
+
+def program_code(model: Pipeline) -> Code:
+    """The example program, on its platform's system."""
+    names = ["run.c", "options.h", "print.h", "report.h", "system.h"]
+    main = Source("example/run.c", (f"-DCAMSHAFT_MODEL={model.name}_model",))
+    example = Code({f"example/{name}": SOURCES / name for name in names}, (main,))
+    return merged([example, model.deployment.platform.system or _system("posix", THREADS)])
+
+
+def cmake_lists(model: Pipeline, library: Code, program: Code, folder: Path) -> str:
+    toolchain = model.deployment.platform.toolchain
+    isa, on_linux = toolchain.isa, toolchain.machine in PROCESSORS
+
+    def options(source: Source) -> list[str]:
+        vector = [f"-DLANES={isa.lanes}", *isa.flags] if source.vectorised else []
+        return [*vector, *source.flags]
+
+    def weights(source: Source) -> list[Path]:
+        paths = _files_read(folder / source.path, _folders(source), folder)
+        return [path.relative_to(folder) for path in paths if path.suffix not in (".c", ".h")]
+
+    return render(
+        Path(__file__).with_name("CMakeLists.txt.jinja"),
+        name=model.name,
+        machine=isa.machine,
+        processors=PROCESSORS.get(isa.machine or "") if on_linux else None,
+        flags=[flag for flag in FLAGS if flag not in ("-g0", "-fno-stack-protector")],
+        library=library,
+        program=program,
+        options=options,
+        read=weights,
+        shipped=[name for name in SHIPPED if (folder / name).is_dir()],
+    )
+
+
+def build_program(model: Pipeline, library: Code, program: Code, folder: Path, to: Path) -> None:
+    """Compiles the files in `folder`, and links them as `to`. Objects lie beside that."""
+    platform = model.deployment.platform
+    toolchain, sources = platform.toolchain, [*library.sources, *program.sources]
+    link = [*platform.link_flags, *(f"-l{name}" for name in library.libraries)]
+    users = any(source.path.startswith(f"{USER_FOLDER}/") for source in sources)
+    if platform.system:
+        pass
+    elif toolchain.machine == "aarch64" and not (library.libraries or users):
+        sources[-1] = Source(str(SOURCES / "system_aarch64.c"))
+        link += ["-static", "-nostdlib"]
+    else:
+        # Zig would take seconds to build its helper routines, which only a user's code may need.
+        link += ["-lpthread", "-lm"] if users else ["-lpthread", "-rtlib=none"]
+    objects = [
+        path
+        for number, source in enumerate(sources)
+        for path in _objects(toolchain, source, folder, to.with_name(f"{number}.o"))
+    ]
+    toolchain.run([*dict.fromkeys(objects), *link, "-o", to], folder)
+
+
+def _system(name: str, cmake: str) -> Code:
+    path = f"example/system_{name}.c"
+    return Code({path: SOURCES / f"system_{name}.c"}, (Source(path),), cmake=cmake)
+
+
+def _folders(source: Source) -> list[str]:
+    return [*source.includes, *INCLUDES]
+
+
+def _objects(toolchain: Toolchain, source: Source, folder: Path, to: Path) -> list[Path]:
+    """An object is cached unless it holds weights, which would soon fill the cache."""
+    flags, kernels = [*source.flags, *(f"-I{path}" for path in _folders(source))], []
+    if source.kernels_apart:
+        flags += ["-DCAMSHAFT_KERNELS_APART", toolchain.entry_flag]
+        kernels = [toolchain.kernel_object()]
+    elif not source.vectorised and toolchain.machine in PROCESSORS:
+        # So that a processor without the instructions lives to be told so.
+        toolchain = replace(toolchain, isa=replace(toolchain.isa, flags=()))
+
+    def compile_to(path: Path) -> None:
+        toolchain.run(["-c", *flags, source.path, "-o", path], folder)
+
+    read = _files_read(folder / source.path, _folders(source), folder)
+    if any(path.suffix not in (".c", ".h") for path in read):
+        compile_to(to)
+        return [to, *kernels]
+    key = toolchain.name, toolchain.version, toolchain.flags, flags, [x.read_bytes() for x in read]
+    return [cached(".o", key, compile_to), *kernels]
+
+
+def _files_read(source: Path, folders: Sequence[str], project: Path) -> list[Path]:
+    """The source, and all that it includes from the project."""
+    found = [source]
+    for path in found:
+        names = _READS.findall(path.read_bytes()) if path.suffix in (".c", ".h") else []
+        for name in names:
+            near = (Path(project, x, name.decode()).resolve() for x in (path.parent, *folders))
+            if (included := next(filter(Path.is_file, near), None)) and included not in found:
+                found.append(included)
+    return found

@@ -1,0 +1,122 @@
+"""The stages of a deployed model, from the caller's inputs to what is decoded."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from camshaft.ir import Graph, Rounding
+from camshaft.results import Build, Manifest, Port
+from camshaft.runtime import Buffer, Deployment, Stage, buffer_of
+from camshaft.runtime.convert import from_ports, is_same, to_ports
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The source model's own tensors, and how its floats are rounded to integers."""
+
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    rounding: Rounding
+
+    @classmethod
+    def of_graph(cls, graph: Graph) -> Self:
+        return cls(
+            tuple(Buffer(x.name, x.element.dtype.name, x.shape, "input") for x in graph.inputs),
+            tuple(
+                Buffer(name, y.element.dtype.name, y.shape, "output")
+                for name, y in graph.outputs.items()
+            ),
+            graph.rounding,
+        )
+
+    @classmethod
+    def of_file(cls, qdq: Path) -> Self:
+        """It reads no operator, so a custom one needs no library."""
+        from camshaft.formats.onnx import reader, source
+
+        model = source.load(qdq)
+        inputs, outputs = (
+            tuple(
+                Buffer(
+                    x.name,
+                    source.edge_dtype(x).name,
+                    tuple(size.dim_value for size in x.type.tensor_type.shape.dim),
+                    "output" if side is model.graph.output else "input",
+                )
+                for x in side
+            )
+            for side in (source.fed_inputs(model), model.graph.output)
+        )
+        return cls(inputs, outputs, reader.rounding_of(model))
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    name: str
+    deployment: Deployment
+    prepare: tuple[Stage, ...]  # these need nothing of the last frame, and so may overlap it
+    before: tuple[Stage, ...]  # the other stages before the parts
+    after: tuple[Stage, ...]
+    inputs: tuple[Buffer, ...]  # in the source model's order
+    outputs: tuple[Buffer, ...]
+    state: tuple[Buffer, ...]  # of the inputs
+
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        return (*self.prepare, *self.before, *self.deployment.stages, *self.after)
+
+    @property
+    def input_ports(self) -> tuple[Buffer, ...]:
+        return tuple(map(buffer_of, self.deployment.io.inputs))
+
+    @property
+    def output_ports(self) -> tuple[Buffer, ...]:
+        return tuple(map(buffer_of, self.deployment.io.outputs))
+
+    @property
+    def results(self) -> tuple[Buffer, ...]:
+        return tuple(y for stage in self.after for y in stage.outputs if y.kind == "result")
+
+
+def pipeline(name: str, deployment: Deployment, signature: Signature, build: Build) -> Pipeline:
+    """A `build` that is a bundle's manifest also has its camera, its state and its decoder."""
+    manifest = build if isinstance(build, Manifest) else None
+    fed_by: Mapping[str, str] = {}
+    io = deployment.io
+    prepare: list[Stage] = []
+    before: list[Stage] = []
+    after: list[Stage] = []
+    inputs, outputs, state = [], [], []
+
+    for number, tensor in enumerate(signature.inputs):
+        symbol, ports = f"{name}_input_{number}", _ports_of(tensor.name, io.inputs)
+        held, others = _held(tensor, ports)
+        if others:
+            stage = to_ports(f"input {number}", symbol, held, others, signature.rounding)
+            (before if tensor.name in fed_by else prepare).append(stage)
+        if tensor.name in fed_by:
+            state.append(held)
+            fed = _ports_of(fed_by[tensor.name], io.outputs)
+            stage = from_ports(f"state {number}", f"{name}_state_{number}", tensor, fed)
+            after.append(replace(stage, outputs=(held,)))
+        inputs.append(held)
+
+    for number, tensor in enumerate(signature.outputs):
+        held, others = _held(tensor, _ports_of(tensor.name, io.outputs))
+        if others:
+            after.append(from_ports(f"output {number}", f"{name}_output_{number}", held, others))
+        outputs.append(held)
+
+    stages = tuple(prepare), tuple(before), tuple(after)
+    return Pipeline(name, deployment, *stages, tuple(inputs), tuple(outputs), tuple(state))
+
+
+def _ports_of(source: str, ports: Sequence[Port]) -> list[Port]:
+    return [port for port in ports if port.source == source]
+
+
+def _held(tensor: Buffer, ports: Sequence[Port]) -> tuple[Buffer, list[Port]]:
+    """The tensor's buffer, and the ports to convert. A port with the same bytes is that buffer."""
+    same = next((port for port in ports if is_same(tensor, port)), None)
+    return buffer_of(same) if same else tensor, [port for port in ports if port is not same]

@@ -1,0 +1,33 @@
+"""The C that ships, in the folder `c`, and the emitters of a deployed model's stages."""
+
+from camshaft.runtime.stages import (
+    HOST,
+    USER_FOLDER,
+    Buffer,
+    Code,
+    Deployment,
+    Link,
+    Platform,
+    Request,
+    Source,
+    Stage,
+    buffer_of,
+)
+from camshaft.runtime.text import SOURCES, c_string, render
+
+__all__ = [
+    "HOST",
+    "SOURCES",
+    "USER_FOLDER",
+    "Buffer",
+    "Code",
+    "Deployment",
+    "Link",
+    "Platform",
+    "Request",
+    "Source",
+    "Stage",
+    "buffer_of",
+    "c_string",
+    "render",
+]

@@ -1,0 +1,118 @@
+"""What a deployed model is made of: stages over buffers, and the code of each."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from math import prod
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from camshaft.codegen import Toolchain
+from camshaft.results import Io, PartTensor, Port
+
+Hook: TypeAlias = Literal["open", "close", "report", "allocate"]
+HOST = "cpu"  # the engine of all that is not an accelerator's
+USER_FOLDER = "user"  # files for the user to fill in, which are written only where they are missing
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Bytes that stages read and write. Equal records are the same buffer."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    kind: Literal["input", "output", "tensor", "result"] = "tensor"
+    described: str = ""  # in place of the type and shape, such as "nv12 1920x1080"
+
+    @property
+    def size_bytes(self) -> int:
+        return prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    @property
+    def type(self) -> str:
+        return self.described or f"{self.dtype}{list(self.shape)}"
+
+
+def buffer_of(tensor: Port | PartTensor) -> Buffer:
+    """The buffer of a port, or of a tensor between two parts."""
+    layout = tensor.layout if isinstance(tensor, Port) else None
+    return Buffer(tensor.name, tensor.dtype, (layout.elements,) if layout else tensor.shape)
+
+
+@dataclass(frozen=True)
+class Link:
+    """A symbolic link to a file of this machine."""
+
+    target: Path
+
+
+Content: TypeAlias = str | bytes | Path | Link  # a path is a file to copy
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file to compile. It finds camshaft.h, the kernels' headers and its own folder's files."""
+
+    path: str
+    flags: tuple[str, ...] = ()
+    vectorised: bool = False  # whether it gets the instruction set's flags, and -DLANES
+    includes: tuple[str, ...] = ()  # further folders of the project, also for .incbin
+    kernels_apart: bool = False  # it includes the installed kernels, whose cached object may serve
+
+
+@dataclass(frozen=True)
+class Code:
+    """Files of the project by their paths. Several stages may bring the same ones."""
+
+    files: Mapping[str, Content] = field(default_factory=dict)
+    sources: tuple[Source, ...] = ()
+    libraries: tuple[str, ...] = ()  # of the system, such as "dl"
+    cmake: str = ""  # further lines for CMakeLists.txt, where the library is ${CAMSHAFT_LIBRARY}
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Its code defines `int SYMBOL_run(const camshaft_call *)`, and SYMBOL_HOOK for each hook."""
+
+    name: str
+    symbol: str
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    code: Code
+    engine: str = HOST
+    hooks: tuple[Hook, ...] = ()
+    state_bytes: int = 0
+    scratch_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Platform:
+    """What `run` is built for, and how."""
+
+    toolchain: Toolchain
+    system: Code | None = None  # implements run/system.h; None: that of Linux
+    link_flags: tuple[str, ...] = ()
+    launcher: str = ""  # a script that becomes `run`; the program is then `run.elf`
+    unbuilt: str = ""  # why it cannot be built here
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a back end is asked to deploy."""
+
+    folder: Path  # the bundle's
+    name: str  # starts every C name
+    machine: str | None = None  # the board's processor, where the user names one
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """A back end's stages, which lead from the buffers of `io`'s inputs to those of its outputs."""
+
+    io: Io
+    stages: tuple[Stage, ...]
+    platform: Platform
+    notes: tuple[str, ...] = ()  # what the user must still do or know
+    emulated: str = ""  # what stands in for the real engine, so that its times mean nothing
