@@ -148,7 +148,14 @@ TEGRASTATS = "".join(
     for second in range(5, 25)
 )
 
+PROGRAM = (
+    '{"model": "lanes.onnx", "target": "cpu", "verdict": "met", "emulated": false, "runs": 9, '
+    '"latency_ms": 5.1, "inference": {"name": "inference", "ms": 4.5, "p99_ms": 6, "max_ms": 6}, '
+    '"stages": [{"name": "part 0", "engine": "cpu", "ms": 4.5, "p99_ms": 6, "max_ms": 6}]}\n'
+)
+
 ALL = {
+    "camshaft-run": PROGRAM,
     "trtexec-log": TRTEXEC,
     "trtexec-profile": PROFILE,
     "trtexec-times": TIMES,

@@ -16,6 +16,7 @@ PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
 _MACHINES = {"arm64": "aarch64", "amd64": "x86_64", "x86-64": "x86_64"}
 _EMULATOR = re.compile(r"qemu-.+|FVP_.+|renode")
 _OPERATORS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1"}
+_OF_SHELLS = {"machine", "folder", "launcher", "temperatures", "environment"}
 _LONGEST_MS = 86_400_000
 
 
@@ -145,6 +146,8 @@ class Board(Settings):
     def _check(self) -> Self:
         if sum(table is not None for table in (self.ssh, self.adb, self.commands)) != 1:
             raise ValueError("Give exactly one of the tables [ssh], [adb] and [commands]")
+        if self.commands and self.commands.start and (given := self.model_fields_set & _OF_SHELLS):
+            raise ValueError(f"'{min(given)}' is of no use for a board that has no shell")
         return self
 
     @property

@@ -5,8 +5,9 @@ import logging
 import os
 import secrets
 import tarfile
+import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from shlex import join, quote
@@ -19,6 +20,7 @@ from camshaft.board.transport import transport_for
 from camshaft.errors import InputError, ToolError
 
 LOG = logging.getLogger("camshaft")
+RETRY_S = 1
 # The kernel's own machine differs from `uname`'s under qemu-user.
 _GREETING = (
     "command -v tar >/dev/null || { echo tar: not found >&2; exit 1; }; uname -m; "
@@ -34,9 +36,10 @@ class Link:
     def __init__(self, board: Board, stack: ExitStack) -> None:
         self.board, self._transport, self._stack = board, transport_for(board), stack
         self._shell = Shell(board, self._transport)
-        self.machine, self.emulator = self.greet()
+        self.session = 0  # how often it came back, perhaps restarted and without our files
+        self.machine, self.emulator = self._greet()
 
-    def greet(self) -> tuple[str, str | None]:
+    def _greet(self) -> tuple[str, str | None]:
         board = self.board
         said = as_text(self._shell.run(_GREETING, "The first command", board.connect_timeout))
         found, kernel, *signs = map(str.strip, (said + "\n").split("\n"))
@@ -49,6 +52,23 @@ class Link:
         if board.emulated is None and (any(signs) or machine_name(kernel) not in ("", found)):
             emulator = emulator or f"{board.name} reaches a machine that looks like QEMU's"
         return board.machine or found, emulator
+
+    def recover(self) -> bool:
+        """Waits, for as long as a command may take, until a board that dropped off is back."""
+        self.session += 1
+        vars(self).pop("_folder", None)
+        deadline_s = time.monotonic() + self.board.timeout / 1e3
+        while time.monotonic() < deadline_s:
+            with suppress(ToolError):
+                self._greet()
+                return True
+            time.sleep(RETRY_S)
+        return False
+
+    def start(self, project: str, arguments: Sequence[str]) -> str:
+        """Runs a project's program that was sent there, through the board's launcher."""
+        words = [*self.board.launcher, "./run", *arguments]
+        return as_text(self._shell.run(self._line(words, project), "The program"))
 
     def run(self, words: Sequence[str], folder: str = "") -> str:
         """Gives a program's output. It has the board's environment, and its words stay text."""

@@ -20,6 +20,7 @@ from camshaft.results.measurement import Log, Measurement
 from camshaft.units import format_ms
 
 Value = TypeVar("Value")
+Report = Callable[[Path, tuple[Measurement, ...]], Mapping[Path, str]]
 
 
 class Reading(Record):
@@ -37,7 +38,7 @@ def measure(
     temperatures_c: Sequence[float] = (),
     clocks_mhz: Sequence[float] = (),
     outputs: Sequence[Path] = (),
-    report: Callable[[Path, tuple[Measurement, ...]], Mapping[Path, str]] | None = None,
+    report: Report | None = None,
 ) -> Reading:
     """Reads the logs, and attaches all of their runs to the bundle, or none.
 
@@ -68,10 +69,18 @@ def measure(
     reading = Reading(logs=tuple(shown[path] for path in paths), measurements=tuple(found))
     if not (folder and manifest):
         return reading
+    attached = attach(folder, manifest, found, report)
+    missed = tuple(miss for one in found for miss in misses(one, manifest))
+    return reading.model_copy(update={"attached": attached, "missed": missed})
+
+
+def attach(
+    folder: Path, manifest: Manifest, found: Sequence[Measurement], report: Report | None
+) -> tuple[Measurement, ...]:
+    """Stores these runs, and gives all of the bundle's."""
     attached = measured.measurements(folder, manifest, found)
     measured.store(folder, *found, beside=report(folder, attached) if report else {})
-    missed = tuple(miss for one in found for miss in _misses(one, manifest))
-    return reading.model_copy(update={"attached": attached, "missed": missed})
+    return attached
 
 
 def _intact(folder: Path) -> Manifest:
@@ -195,7 +204,7 @@ def _sensed_clock(one: Measurement, manifest: Manifest) -> float | None:
     return next((mhz for name, mhz in clocks if _engine(manifest) in name.lower()), None)
 
 
-def _misses(one: Measurement, manifest: Manifest) -> list[str]:
+def misses(one: Measurement, manifest: Manifest) -> list[str]:
     misses = [
         f"{format_ms(one.latency.ms)} is over the latency budget of {format_ms(budget.limit)}"
         for budget in manifest.budgets

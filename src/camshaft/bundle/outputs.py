@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from camshaft.backends.ports import unpack
+from camshaft.backends.ports import Tensors, unpack
 from camshaft.bundle.dumps import Dump, dumps
 from camshaft.bundle.inner import Expected, inner_names, inner_values
 from camshaft.bundle.names import Names, folded
@@ -27,7 +27,7 @@ EQUAL_INDICES = 98.0
 
 
 @dataclass(frozen=True)
-class _Rule:
+class Rule:
     least_db: float | None  # None: every bit must be equal
 
     def __str__(self) -> str:
@@ -86,7 +86,7 @@ def check_outputs(folder: Path, manifest: Manifest, source: Path) -> OutputCheck
         ]
         expected |= inner_values(model, inner, fed)
 
-    rule, names, checks, digest = _rule(manifest), Names(manifest), [], hashlib.sha256()
+    rule, names, checks = rule_of(manifest), Names(manifest), []
     for name in (name for name in dict.fromkeys([*order, *outputs]) if name in found):
         wanted, port = expected[name], outputs.get(name)
         copies = [_stored(dump, wanted, port) for dump in found[name]]
@@ -96,16 +96,33 @@ def check_outputs(folder: Path, manifest: Manifest, source: Path) -> OutputCheck
         )
         known = {"is_output": bool(port), "sources": names.sources(name)}
         checks.append(min(of_copies, key=_merit).model_copy(update=known))
-    for name in outputs:
-        copies_of = (
-            _stored(dump, expected[name], outputs[name])[0] for dump in found.get(name, ())
-        )
-        for content in sorted({(x.astype(np.float64) + 0).tobytes() for x in copies_of}):
-            digest.update(content)
+    returned = {
+        name: [_stored(dump, expected[name], port)[0] for dump in found.get(name, ())]
+        for name, port in outputs.items()
+    }
+    return _verdict(rule, checks, returned).model_copy(update={"ignored": tuple(strangers)})
 
+
+def check_tensors(wanted: Tensors, found: Tensors, rule: Rule) -> OutputCheck:
+    """Compares outputs that are already read, and have the same names and shapes."""
+    checks = [
+        rule.check(name, values, found[name]).model_copy(update={"is_output": True})
+        for name, values in wanted.items()
+    ]
+    return _verdict(rule, checks, {name: [found[name]] for name in wanted})
+
+
+def _verdict(
+    rule: Rule, checks: list[TensorCheck], returned: dict[str, list[Array]]
+) -> OutputCheck:
+    """`returned` has the copies of each output."""
+    digest = hashlib.sha256()
+    for copies in returned.values():
+        for content in sorted({(x.astype(np.float64) + 0).tobytes() for x in copies}):
+            digest.update(content)
     departed = next((check for check in checks if check.departs), None)
     problems = [_departure(departed, checks)] if departed else []
-    problems += [f"the output '{name}' did not come back" for name in outputs if name not in found]
+    problems += [f"the output '{name}' did not come back" for name, x in returned.items() if not x]
     return OutputCheck(
         ok=not problems,
         equal=not problems and not any(check.differing for check in checks if check.is_output),
@@ -114,7 +131,6 @@ def check_outputs(folder: Path, manifest: Manifest, source: Path) -> OutputCheck
         first_departure=departed.name if departed else None,
         digest=digest.hexdigest()[:16],
         problems=tuple(problems),
-        ignored=tuple(strangers),
     )
 
 
@@ -132,11 +148,14 @@ def _require_vectors(folder: Path, manifest: Manifest) -> None:
     require_intact(folder, manifest, files)
 
 
-def _rule(manifest: Manifest) -> _Rule:
-    if manifest.accuracy.exact and not manifest.fallback:
-        return _Rule(None)
-    own_db = manifest.accuracy.steps[-1].worst.snr_db
-    return _Rule(min(CLOSE_DB, max(LEAST_DB, own_db - MARGIN_DB)))
+def rule_of(manifest: Manifest) -> Rule:
+    accuracy = manifest.accuracy
+    return rule_for(accuracy.exact and not manifest.fallback, accuracy.steps[-1].worst.snr_db)
+
+
+def rule_for(exact: bool, own_db: float) -> Rule:
+    """`own_db` is the build's own SQNR against the source model."""
+    return Rule(None if exact else min(CLOSE_DB, max(LEAST_DB, own_db - MARGIN_DB)))
 
 
 def _matched(

@@ -10,6 +10,7 @@ from camshaft.errors import InputError
 from camshaft.logs import (
     ethosu,
     mlperf,
+    program,
     qnn,
     qnn_summary,
     sensors,
@@ -49,6 +50,7 @@ FORMATS = {
         _arm("ethosu-pmu", "Ethos-U's counters", ethosu.MARK, ethosu.read),
         Format(sensors.TEGRASTATS, "any Jetson's", tegrastats.START, sensors.read),
         _METER,
+        Format(program.FORMAT, "a deployed program's --json", program.MARK, program.read),
         Format("mlperf-tiny", "the runner's results.txt", mlperf.MARK, mlperf.read),
     )
 }

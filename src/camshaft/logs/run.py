@@ -86,6 +86,7 @@ def combined(run: Run, temperature_c: float | None, clock_mhz: float | None) -> 
         mean_power_w=power_w,
         energy_mj=energy_mj,
         layers=_layers(logs),
+        stages=next((log.stages for log in logs if log.stages), ()),
         notes=tuple(notes),
     )
 

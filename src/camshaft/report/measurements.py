@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from camshaft.report.table import Table
 from camshaft.report.tables import SOURCES
 from camshaft.results import Latency
-from camshaft.results.measurement import Log, MeasuredLayer, Measurement, OutputCheck
+from camshaft.results.measurement import Log, MeasuredLayer, Measurement, OutputCheck, StageTime
 from camshaft.units import format_ms
 
 NONE = "-"
@@ -103,6 +103,12 @@ def layer_table(layers: Sequence[MeasuredLayer], most: int | None = None) -> Tab
     return Table(
         "Layers on the board", list(filled), list(zip(*filled.values(), strict=True)), caption
     )
+
+
+def stage_table(stages: Sequence[StageTime]) -> Table:
+    rows = [(x.name, x.engine or NONE, *map(_ms, (x.ms, x.p99_ms, x.max_ms))) for x in stages]
+    caption = f"The medians come to {format_ms(sum(x.ms for x in stages))} a frame."
+    return Table("Stages on the board", ("Stage", "On", "Median", "p99", "Slowest"), rows, caption)
 
 
 def tensor_table(check: OutputCheck) -> Table:

@@ -1,12 +1,15 @@
 """What came back from a board. Every figure here is measured, unless its name says otherwise."""
 
-from typing import Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import Field
 
 from camshaft.results.figures import Latency, Record
 
 # What a log's latency spans: the caller's whole wait, the accelerator's part of it, or a sum of
 # layers that were timed one by one. The first is the most telling.
 Span: TypeAlias = Literal["call", "accelerator", "layers"]
+Duration: TypeAlias = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class MeasuredLayer(Record):
@@ -19,6 +22,16 @@ class MeasuredLayer(Record):
     cycles: int | None = None
     sources: tuple[str, ...] = ()  # the source model's nodes, where names allow
     estimate_ms: float | None = None  # of those nodes, from the bundle's profile
+
+
+class StageTime(Record):
+    """A stage of the deployed program. `ms` is its median."""
+
+    name: str
+    engine: str | None = None
+    ms: Duration
+    p99_ms: Duration
+    max_ms: Duration
 
 
 class Log(Record):
@@ -39,6 +52,7 @@ class Log(Record):
     max_cycles: int | None = None
     inferences_per_s: float | None = None
     layers: tuple[MeasuredLayer, ...] | None = None
+    stages: tuple[StageTime, ...] | None = None
     period: tuple[float, float] | None = None  # of the timed runs, in the board's seconds
 
     max_temperature_c: float | None = None
@@ -95,5 +109,16 @@ class Measurement(Record):
     mean_power_w: float | None = None
     energy_mj: float | None = None  # of one inference, idle power included
     layers: tuple[MeasuredLayer, ...] = ()
+    stages: tuple[StageTime, ...] = ()  # of a whole frame, in their order
     outputs: OutputCheck | None = None
     notes: tuple[str, ...] = ()
+
+
+class Trip(Record):
+    """A bundle's run on the board that a file names."""
+
+    board: str
+    outputs: OutputCheck
+    measurement: Measurement | None = None  # as it was attached
+    emulator: str | None = None  # why there is none
+    missed: tuple[str, ...] = ()

@@ -34,10 +34,12 @@ def board(
             f"The build gave {format_ms(built.ms)}, {SOURCES[built.source]}."
         )
     layers = next((x.layers for x in (governing, *runs) if x and x.layers), ())
+    stages = next((x.stages for x in (governing, *runs) if x and x.stages), ())
     blocks: list[Block | None] = [
         _by_temperature(manifest, runs),
         _by_layer(layers, built.source),
         Listing(tables.by_temperature(runs, built), ["measured"]),
+        Listing(tables.stage_table(stages), ["measured"]),
         Listing(tables.layer_table(layers), ["measured", built.source]),
         *(
             Listing(tables.tensor_table(x.outputs), ["measured"])
