@@ -73,7 +73,7 @@ def build_libraries(toolchain: Toolchain, library: Library, folder: Path) -> Non
     """The shared one and the static one, from sources that were just written."""
     with scratch_folder() as scratch:
         model, kernels = Path(scratch, f"{library.name}.o"), toolchain.kernel_object()
-        source = [f"-I{SOURCE_FOLDER}", *_apart(toolchain), library.source]
+        source = [f"-I{SOURCE_FOLDER}", *apart(toolchain), library.source]
         toolchain.run(["-c", *source, "-o", model], folder)
         toolchain.run([*LINK_FLAGS, model, kernels, "-o", library.file], folder)
         (folder / library.archive).unlink(missing_ok=True)
@@ -84,11 +84,12 @@ def _rebuild(toolchain: Toolchain, library: Library, sources: Path, output: Path
     """The cached kernels save seconds, but only serve where the bundle's are the installed ones."""
     names = [path.name for path in SOURCES.glob("*.[ch]")]
     same, _, _ = filecmp.cmpfiles(SOURCES, sources, names, shallow=False)
-    apart = [*_apart(toolchain), str(toolchain.kernel_object())] if same == names else []
-    toolchain.run([*LINK_FLAGS, "-I.", *apart, f"{library.name}.c", "-o", output], sources)
+    kernels = [*apart(toolchain), str(toolchain.kernel_object())] if same == names else []
+    toolchain.run([*LINK_FLAGS, "-I.", *kernels, f"{library.name}.c", "-o", output], sources)
 
 
-def _apart(toolchain: Toolchain) -> list[str]:
+def apart(toolchain: Toolchain) -> list[str]:
+    """The flags for a model whose kernels are an object of their own."""
     return ["-DCAMSHAFT_KERNELS_APART", toolchain.entry_flag]
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from camshaft.codegen import depthwise, direct, fields, movement, winograd
+from camshaft.codegen import across, depthwise, direct, fields, movement, winograd
 from camshaft.codegen.fields import item, strides
 from camshaft.codegen.filters import (
     Filters,
@@ -28,7 +28,8 @@ def conv(builder: Builder, node: Node, op: ops.Conv) -> None:
     method = direct.method_for(builder, node, filters, per_channel, any(window.pads))
     if item(x) == filters.weights.itemsize == 1 and not method.wide:
         if per_channel:
-            return depthwise.lower(builder, node, x, filters, window)
+            lower = across.depthwise if builder.isa.across else depthwise.lower
+            return lower(builder, node, x, filters, window)
         method, cost = direct.on_the_better_unit(builder, node, method, per_group, group_depth)
         if form := winograd.best_form(builder, node, filters, window, cost):
             return winograd.lower(builder, node, filters, window, form)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from camshaft.codegen import fields, movement, strips
+from camshaft.codegen import across, fields, movement, strips
 from camshaft.codegen.abi import ENUMS
 from camshaft.codegen.epilogue import epilogue
 from camshaft.codegen.fields import Fields, item
@@ -112,6 +112,9 @@ def emit(
 ) -> None:
     """Emits a direct convolution. `taps` holds the offset in x of each kernel row and column."""
     isa, (channels, kernel_height, _, run) = builder.isa, filters.weights.shape
+    if isa.across and method.mode == "S8S8" and not method.wide:
+        across.conv(builder, node, filters, x, taps, y, grid, whole)
+        return
     adjacent = np.all(np.diff(taps) == run * method.x_dtype.itemsize)
     if adjacent and method.group > 1:  # a whole row of the kernel is one run
         taps = taps[:, 0]

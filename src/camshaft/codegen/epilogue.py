@@ -41,7 +41,8 @@ def epilogue(
         multipliers, shifts = fixed_point.split(factors)
         rule = "RULE_RECTIFIED" if output["low"] >= output["zero"] else "RULE_SIGNED"
         merge = _merged_in_floats if lanes == 16 else _merged_in_integers
-        if not wide and (merged := merge(filters, multipliers, shifts, rule, lanes)):
+        merges = not wide and not builder.isa.across  # Helium has an instruction for each rounding
+        if merges and (merged := merge(filters, multipliers, shifts, rule, lanes)):
             output["rule"] = rule
             vectors.update(merged)
         else:

@@ -28,6 +28,7 @@ class Isa:
     features: tuple[str, ...] = ()  # as NumPy names them
     flags: tuple[str, ...] = ()
     matrices: bool = False  # whether it has Intel's matrix unit
+    across: bool = False  # whether its dot product sums a whole vector into one scalar
 
     @property
     def dot4_saturates(self) -> bool:
@@ -36,8 +37,8 @@ class Isa:
 
     @property
     def quick_tables(self) -> bool:
-        """Whether convolutions can look their results up: AVX2 lacks the registers."""
-        return self.lanes != 8
+        """Whether convolutions can look their results up: AVX2 and Helium lack the registers."""
+        return self.lanes != 8 and not self.across
 
 
 _AVX512 = ("AVX512F", "AVX512BW", "AVX512DQ", "AVX512VL", "AVX512VNNI", "AVX512VBMI")
@@ -45,12 +46,16 @@ _AVX512_FLAGS = (*(f"-m{feature.lower()}" for feature in _AVX512), "-mbmi2")
 _AMX_FLAGS = (*_AVX512_FLAGS, "-mamx-tile", "-mamx-int8")
 _REQUEST_MATRICES = (158, 0x1023, 18)  # as in supported.h
 
+CORTEX_M = "cortex-m55"  # as a machine: bare metal. A Cortex-M85 runs the same code.
+HELIUM = Isa("helium", CORTEX_M, 4, 1, 0, 1, 4, 1, ("MVE",), across=True)
+
 # The fastest first.
 ISAS = (
     Isa("amx", "x86_64", 16, 4, 128, 1, 1, 10, _AVX512, _AMX_FLAGS, matrices=True),
     Isa("avx512-vnni", "x86_64", 16, 4, 128, 1, 1, 10, _AVX512, _AVX512_FLAGS),
     Isa("avx2", "x86_64", 8, 2, 128, 1.6, 1, 8, ("AVX2",), ("-mavx2",)),
     Isa("neon-dotprod", "aarch64", 4, 4, 0, 1, 4, 5, ("ASIMDDP",), ("-mcpu=cortex-a55",)),
+    HELIUM,
     Isa("portable", None, 4, 4, 0, 1, 2, 1),
 )
 PORTABLE = ISAS[-1]

@@ -18,6 +18,7 @@ PIECE = np.dtype([("x", "<i4"), ("y", "<i4"), ("count", "<i8"), ("indices", "i1"
 SHORT_RUN_BYTES = 8  # below this, shuffling a row beats copying its runs
 SHUFFLED_ROW_BYTES = 1024
 MOST_SHUFFLES = 4  # steps for one node
+SPREADING_KERNELS = ("conv", "patch_conv", "paired_depthwise")  # they can leave gaps between pixels
 
 
 def reshape(builder: Builder, node: Node, op: ops.Reshape) -> None:
@@ -185,7 +186,7 @@ def _redirected(builder: Builder, x: Node, y: Ref, y_strides: Shape, flip: int =
     grid, epilogue = step.arguments["grid"], step.arguments["epilogue"]
     if y_strides != strides(x.shape, 1):
         together = x.shape[2] // grid["width"]
-        dense = step.kernel != "conv" or "other" in epilogue
+        dense = step.kernel not in SPREADING_KERNELS or "other" in epilogue
         if dense or (together > 1 and y_strides[2] != x.shape[3]):
             return False
         image, row, pixel, _ = y_strides

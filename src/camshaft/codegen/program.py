@@ -88,6 +88,11 @@ class Program:
     least_arena_bytes: int  # no placement of these steps' buffers needs less
     host_nodes: tuple[Node, ...]  # left to the caller
 
+    @property
+    def kernels_used(self) -> int:
+        """A bit for each kernel's id."""
+        return sum({1 << ENUMS[step.kernel.upper()] for step in self.steps})
+
 
 @dataclass(frozen=True)
 class Tuning:

@@ -46,6 +46,7 @@ def write_source(program: Program, name: str, folder: Path) -> None:
         "outputs": "".join(_listed(graph.outputs)),
         "host_nodes": "".join(_host_node(*entry) for entry in enumerate(program.host_nodes)),
         "step_count": len(steps),
+        "kernels_used": hex(program.kernels_used),
         "progress_counts": progress_bytes(len(steps)) // 8,
         "arguments": "".join(
             f"/* {_quoted(step.label)} */\n"

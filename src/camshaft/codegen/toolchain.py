@@ -13,7 +13,7 @@ from pathlib import Path
 
 from camshaft.cache import cached
 from camshaft.codegen.abi import SOURCES
-from camshaft.codegen.isa import Isa
+from camshaft.codegen.isa import CORTEX_M, Isa
 from camshaft.tool import run_tool
 
 HOST_MACHINE = {"arm64": "aarch64", "AMD64": "x86_64"}.get(platform.machine(), platform.machine())
@@ -25,6 +25,9 @@ FLAGS = (
 )
 ZIG = (sys.executable, "-P", "-m", "ziglang")
 LINK_FLAGS = ("-shared", "-nostdlib")
+# Unless they are named, Zig silently leaves out Helium, and the doubles that this core's FPU has.
+ZIG_CORTEX_M = ("-target", "thumb-freestanding-eabihf", "-mcpu=cortex_m55+mve_fp+fp_armv8d16")
+OWN_CORTEX_M = ("-mcpu=cortex-m55", "-mfloat-abi=hard")
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,9 @@ class Toolchain:
     @property
     def flags(self) -> list[str]:
         flags = [*FLAGS, f"-DLANES={self.isa.lanes}", *self.isa.flags]
+        if self.machine == CORTEX_M:
+            core = OWN_CORTEX_M if self.command else ZIG_CORTEX_M
+            return [*core, *(flag for flag in flags if flag != "-fPIC"), "-fomit-frame-pointer"]
         if self.command:
             return [*flags, "-mno-outline-atomics"] if self.machine == "aarch64" else flags
         # Without a target Zig would use all that this very processor has.
@@ -70,7 +76,7 @@ class Toolchain:
     @property
     def entry_point(self) -> str:
         """Of the kernel object. One program may link several, so each build has its own name."""
-        return f"camshaft_execute_{sha256(repr(self._key).encode()).hexdigest()[:16]}"
+        return f"camshaft_execute_{sha256(repr(self.key).encode()).hexdigest()[:16]}"
 
     @property
     def entry_flag(self) -> str:
@@ -79,7 +85,7 @@ class Toolchain:
     def kernel_object(self) -> Path:
         source = SOURCES / "kernels.c"
         arguments = ["-c", self.entry_flag, str(source), "-o"]
-        return cached(".o", self._key, lambda to: self.run([*arguments, to], to.parent))
+        return cached(".o", self.key, lambda to: self.run([*arguments, to], to.parent))
 
     def kernel_library(self) -> Path:
         """The kernels alone, which run any program that is handed to them as data."""
@@ -87,9 +93,10 @@ class Toolchain:
         def link(to: Path) -> None:
             self.run([*LINK_FLAGS, self.kernel_object(), "-o", to], to.parent)
 
-        return cached(".so", self._key, link)
+        return cached(".so", self.key, link)
 
     @property
-    def _key(self) -> object:
+    def key(self) -> object:
+        """All that a build of the kernels depends on."""
         sources = [path.read_bytes() for path in sorted(SOURCES.glob("*.[ch]"))]
         return self.command, self.version, self.flags, LINK_FLAGS, sources

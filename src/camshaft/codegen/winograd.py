@@ -58,7 +58,7 @@ def best_form(
     builder: Builder, node: Node, filters: Filters, window: Window, direct_cost: float
 ) -> Form | None:
     """The cheapest form that is wanted or pays, is exact, and has room for its weights."""
-    if not applies(node):
+    if not applies(node) or builder.isa.across:
         return None
     wanted = builder.tuning.tile_size(node)
     costs = {form: _cost(builder, node, window, form) for form in FORMS}

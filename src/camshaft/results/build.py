@@ -19,7 +19,9 @@ class Memory(Record):
     sram_bytes: int
     weight_bytes: int
     dram_bytes: int | None = None  # working memory off the chip, where the compiler says
-    arena_bytes: int | None = None  # TFLite Micro's tensor arena, which is in one of those two
+    arena_bytes: int | None = None  # a microcontroller's tensor arena, in one of those two
+    stack_bytes: int | None = None  # a bound, within sram_bytes
+    flash_bytes: int | None = None  # the weights and the code
     lower_bound_bytes: int | None = None  # of sram_bytes, however the same buffers are placed
     method: str = ""
 

@@ -12,18 +12,20 @@ from time import perf_counter, thread_time
 
 import numpy as np
 
+from camshaft.backends.cpu import bare_metal
 from camshaft.backends.cpu.options import read_options
 from camshaft.backends.cpu.timers import timed_layers
 from camshaft.backends.library import LINK_OPTIONS, SOURCE_FOLDER, Library, build_libraries, loaded
 from camshaft.backends.parts import list_parts
-from camshaft.backends.ports import own_ports
+from camshaft.backends.ports import own_ports, strip_boundary
 from camshaft.backends.protocol import Backend, Tensors
 from camshaft.codegen import Program, Tuning, host_isas, lower, unsupported
+from camshaft.codegen.isa import CORTEX_M
 from camshaft.codegen.program import ALIGNMENT
 from camshaft.codegen.source import write_source
 from camshaft.codegen.toolchain import HOST_MACHINE
 from camshaft.config import read_text
-from camshaft.cost import cost_fallbacks, graph_ms, node_ms
+from camshaft.cost import cost_fallbacks, estimate, graph_ms, node_ms
 from camshaft.errors import ToolError
 from camshaft.execute.native import Native, peak_macs_per_s
 from camshaft.execute.tuning import recalled, tune
@@ -53,6 +55,9 @@ class Cpu(Backend):
         scratch_bytes = partial(_copied_bytes, always=self.toolchain.isa.dot4_saturates)
         steps = {"layer_cycles": target.engine.layer_cycles or STEP_CYCLES}
         self.runtime = Runtime(target.engine.model_copy(update=steps), scratch_bytes, ours=True)
+        self._bare = self.toolchain.machine == CORTEX_M
+        if self._bare:
+            self.runtime = replace(self.runtime, reserved_bytes=bare_metal.reserved_bytes)
 
     def require_tools(self) -> None:
         command = self.toolchain.command
@@ -77,19 +82,31 @@ class Cpu(Backend):
 
     def compile(self, graph: Graph, folder: Path, sram_bytes: int | None) -> Build:
         toolchain, name = self.toolchain, self.options.name
+        if self._bare and sram_bytes:
+            sram_bytes = max(sram_bytes - bare_metal.reserved_bytes(graph), 0)
+        graph, io = self._with_ports(graph)
         program = self._lower(graph, sram_bytes)
+        other_system = "bare metal" if self._bare else "linux"
         library = Library(
             name=name,
-            system=sys.platform if toolchain.machine == HOST_MACHINE else "linux",
+            system=sys.platform if toolchain.machine == HOST_MACHINE else other_system,
             machine=toolchain.machine,
             isa=toolchain.isa.name,
             arena_bytes=program.arena_bytes,
         )
         write_source(program, name, folder / SOURCE_FOLDER)
         (folder / LIBRARY_FILE).write_text(library.model_dump_json(indent=2), "utf-8")
-        build_libraries(toolchain, library, folder)
+        if self._bare:
+            memory = bare_metal.build_archive(toolchain, library, folder, program)
+        else:
+            build_libraries(toolchain, library, folder)
+            memory = Memory(
+                sram_bytes=program.arena_bytes,
+                weight_bytes=program.constants.nbytes,
+                lower_bound_bytes=program.least_arena_bytes,
+                method="the arena with all scratch; the packed weights with their tables",
+            )
 
-        io = own_ports(graph)
         placement = _placement(program)
         fallback = cost_fallbacks(placement, self.target)
         latency, notes = self._estimate(program, fallback), []
@@ -108,22 +125,17 @@ class Cpu(Backend):
             )
         return Build(
             latency=latency,
-            memory=Memory(
-                sram_bytes=program.arena_bytes,
-                weight_bytes=program.constants.nbytes,
-                lower_bound_bytes=program.least_arena_bytes,
-                method="the arena with all scratch; the packed weights with their tables",
-            ),
+            memory=memory,
             io=io,
             fallback=fallback,
             compiler=Compiler(
                 name=toolchain.name,
                 version=toolchain.version,
-                options=[*toolchain.flags, *LINK_OPTIONS],
+                options=[*toolchain.flags, *(() if self._bare else LINK_OPTIONS)],
                 runtime=f"none; it needs {library.system} on {library.machine} ({library.isa})",
             ),
             files={
-                "artifact": library.file,
+                "artifact": library.archive if self._bare else library.file,
                 "static_library": library.archive,
                 "compiler_input": library.source,
                 "api": f"{SOURCE_FOLDER}/{name}.h",
@@ -138,12 +150,12 @@ class Cpu(Backend):
             return [run(sample) for sample in samples]
 
     def predicted_placement(self, graph: Graph) -> Placement:
-        return partition(graph, unsupported)
+        return partition(self._with_ports(graph)[0], unsupported)
 
     def reported_placement(self, graph: Graph, folder: Path, build: Build) -> Placement:
         isa, tuning = self.toolchain.isa, Tuning(self.options.spare_weight_mib << 20)
         if build.latency.source != "measured":
-            return _placement(lower(graph, isa, tuning=tuning))
+            return _placement(lower(self._with_ports(graph)[0], isa, tuning=tuning))
         native = Native(graph, isa.name, recalled(isa, graph.rounding, tuning))
         placement = _placement(native.program)
         return replace(
@@ -161,6 +173,10 @@ class Cpu(Backend):
 
         return with_tflite(network, folder, build, samples)
 
+    def _with_ports(self, graph: Graph) -> tuple[Graph, Io]:
+        """A microcontroller has no room for the source's floats, so its ports are an NPU's."""
+        return strip_boundary(graph) if self._bare else (graph, own_ports(graph))
+
     def _lower(self, graph: Graph, sram_bytes: int | None) -> Program:
         isa, plan = self.toolchain.isa, partial(_plan, sram_bytes=sram_bytes)
         tuning = Tuning(self.options.spare_weight_mib << 20)
@@ -175,6 +191,10 @@ class Cpu(Backend):
         return min(program, direct, key=lambda each: each.arena_bytes)
 
     def _estimate(self, program: Program, fallback: Sequence[Fallback]) -> Latency:
+        if self._bare:  # with no cache, the model of an NPU's array and lanes suits it
+            host_ms = sum(entry.cost_ms for entry in fallback)
+            on_host = program.host_nodes
+            return estimate(program.graph, self.target, on_host=on_host, fallback_ms=host_ms)
         layers = _float_layers(program)
         apart = {*program.host_nodes, *layers}
         others = [x for x in program.graph.operations if x not in apart]

@@ -15,7 +15,7 @@ from camshaft.targets import Target
 class Options(Settings):
     """A target that names no `machine` is this host, and only then is its latency measured."""
 
-    machine: Literal["x86_64", "aarch64"] | None = None
+    machine: Literal["x86_64", "aarch64", "cortex-m55"] | None = None
     isa: str | None = None
     compiler: tuple[str, ...] = ()
     name: Name = "model"

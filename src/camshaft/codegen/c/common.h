@@ -70,11 +70,13 @@ INLINE struct limits limits_of(struct output o) {
                            splat_float(high)};
 }
 
+#ifndef IS_HELIUM
 /* x / 2^bits, ties away from zero. A true comparison is -1. */
 INLINE ints shift_right(ints x, ints bits) {
     ints mask = (ints)((naturals)splat(1) << (naturals)bits) - 1;
     return (x >> bits) - ((x & mask) > (mask >> 1) - (x >> 31));
 }
+#endif
 
 INLINE ints scale_fixed(ints x, struct scaling by) {
     return shift_right(high_product(x << by.left, by.multiplier), by.right);

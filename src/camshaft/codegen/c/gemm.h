@@ -133,6 +133,10 @@ INLINE void stored_tiles(struct block *b, int64_t pixel, const int vectors, cons
 #define PANELS(F, types) F(types, 1) F(types, 2)
 #define FUSED_GEMMS(F) PANELS(F, U8S8) PANELS(F, S16S8)
 #define BYTE_GEMMS(F) PANELS(F, U8S8)
+#elif defined(IS_HELIUM) /* it has eight registers, and little room for code */
+#define PANELS(F, types) F(types, 1)
+#define FUSED_GEMMS(F)
+#define BYTE_GEMMS(F) PANELS(F, S8S8)
 #else
 #define PANELS(F, types) F(types, 1) F(types, 2) F(types, 3) F(types, 4)
 #define FUSED_GEMMS BYTE_GEMMS

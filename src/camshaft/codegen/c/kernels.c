@@ -1,6 +1,7 @@
 /* The kernels, and the loop that runs a program's steps. Nothing here needs a C library. */
 #include "gemm.h"
 #include "depthwise.h"
+#include "across.h"
 #include "winograd.h"
 #include "movement.h"
 #include "elementwise.h"
@@ -20,15 +21,21 @@ static int call_host(const struct host *s, const struct call *call) {
     return call->host ? call->host(call->user, s->node, inputs, AT(s->y)) : -1;
 }
 
+/* A bit for each kernel's id. A model that is compiled with its kernels names only its own. */
+#ifndef KERNELS_USED
+#define KERNELS_USED (~0ull)
+#endif
+
 static int run_tasks(const struct step *step, const struct call *call, int64_t first,
                      int64_t last) {
 #define CASE(id, name) \
     case id: \
-        name(*(const struct name *)step->arguments, call->spaces, first, last); \
+        if (KERNELS_USED >> id & 1) \
+            name(*(const struct name *)step->arguments, call->spaces, first, last); \
         return 0;
 #define LARGE_CASE(id, name) \
     case id: \
-        name(step->arguments, call->spaces, first, last); \
+        if (KERNELS_USED >> id & 1) name(step->arguments, call->spaces, first, last); \
         return 0;
     switch (step->kernel) {
         KERNELS(CASE, LARGE_CASE)

@@ -2,8 +2,8 @@
 #pragma once
 #include "common.h"
 
-INLINE char *fill_bytes(char *y, bytes pattern, int64_t count) {
-    int64_t i = 0;
+INLINE char *fill_bytes(char *y, bytes pattern, intptr_t count) {
+    intptr_t i = 0;
     for (; i + VECTOR_BYTES <= count; i += VECTOR_BYTES) STORE(y + i, pattern);
     if (i < count) store_part(y + i, pattern, count - i);
     return y + count;
@@ -19,8 +19,8 @@ INLINE void widen_bytes(char *y, const char *x, int64_t count, int16_t offset) {
                2 * (count - i));
 }
 
-INLINE void offset_bytes(char *y, const char *x, int64_t count, int8_t offset) {
-    int64_t i = 0;
+INLINE void offset_bytes(char *y, const char *x, intptr_t count, int8_t offset) {
+    intptr_t i = 0;
     for (; i + VECTOR_BYTES <= count; i += VECTOR_BYTES) STORE(y + i, LOAD(bytes, x + i) + offset);
     if (i < count) store_part(y + i, load_part(x + i, count - i) + offset, count - i);
 }

@@ -89,6 +89,30 @@ struct depthwise {
     struct epilogue epilogue;
 };
 
+/* The two kernels of across.h have short paths through their epilogue: for RULE_FLOAT, for
+   RULE_FIXED with no factor over 1, and for that where negative results are clamped away. */
+enum path { ANY_RULE, IN_FLOAT, ONLY_SCALED_DOWN, ALSO_RECTIFIED };
+
+/* A pixel's patch is `tap_count` runs of `run` bytes, in `depth` vectors. Unless it is one run, a
+   `block` of pixels gathers theirs in `patches`, and so the step is one task. Only the last `fresh`
+   runs are new: the others end the patch to the left. The weights come in pairs of channels, a
+   vector of each in turn. */
+enum patch_tile { PATCH_ROWS = 3, MOST_PATCHES = 24 };
+struct patch_conv {
+    ref x, y, weights, taps, patches;
+    int64_t channels, tap_count, fresh, run, depth, block, path;
+    struct grid grid;
+    struct epilogue epilogue;
+};
+
+/* The weights have 16 bits: for each vector of those, one for each tap. A task is one row. */
+struct paired_depthwise {
+    ref x, y, weights, taps;
+    int64_t channels, tap_count, path;
+    struct grid grid;
+    struct epilogue epilogue;
+};
+
 /* `count` tiles from `start` on. A tile is `size` x `size` output pixels, a step apart, from one
    of `rows` and one of `columns`. Transformed, it has (size + 2)^2 points of 16-bit channels,
    which lie as [point, chunk of channels, tile]. */
@@ -286,6 +310,8 @@ struct host { ref x, y, offsets; int64_t node, count; };
 #define KERNELS(SMALL, LARGE) \
     LARGE(CONV, conv) \
     LARGE(DEPTHWISE, depthwise) \
+    LARGE(PATCH_CONV, patch_conv) \
+    LARGE(PAIRED_DEPTHWISE, paired_depthwise) \
     LARGE(WINOGRAD, winograd) \
     SMALL(WINOGRAD_INPUT, winograd_input) \
     SMALL(PACK, pack) \

@@ -98,6 +98,8 @@ INLINE void copy_by_halves(char *to, const char *from, int64_t count) {
 #include "vector_avx2.h"
 #elif LANES == 4 && __aarch64__ && __ARM_FEATURE_DOTPROD
 #include "vector_neon.h"
+#elif LANES == 4 && __ARM_FEATURE_MVE == 3
+#include "vector_helium.h"
 #else
 #include "vector_portable.h"
 #endif

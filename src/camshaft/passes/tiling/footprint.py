@@ -23,6 +23,7 @@ class Runtime:
     ours: bool
     channel_multiple: int = 1
     cascades: bool = False  # whether a chain of layers may pass its wide tensors on row by row
+    reserved_bytes: Callable[[Graph], int] = lambda graph: 0  # of the limit, beside the arena
 
 
 _IN_PLACE = ops.Unary | ops.Binary | ops.Convert | ops.Reshape

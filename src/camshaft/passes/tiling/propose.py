@@ -21,6 +21,7 @@ NEAR_MISS = 1.15  # of the least that can be reached: the limit, where the real 
 
 def tilings(graph: Graph, limit_bytes: int, runtime: Runtime) -> Iterator[tuple[str, Graph]]:
     """At most 8 graphs with the same outputs, the mildest first, and what was done to each."""
+    limit_bytes -= runtime.reserved_bytes(graph)
     plans = _plans(graph, limit_bytes, runtime) if graph.operations else []
     tiles_of = cache(checked_tiles)
     for plan in dict.fromkeys(plans):

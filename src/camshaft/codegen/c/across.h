@@ -1,0 +1,219 @@
+/* 8-bit convolutions for a core whose dot product sums across a whole vector, as Helium's does.
+
+   The sums of a tile lie in scalar registers, and counts have 32 bits as those do. Other cores of
+   four lanes run the same programs, slowly, which is how a build is checked. */
+#pragma once
+#include "epilogue.h"
+
+#ifndef IS_HELIUM
+/* Of a patch with a channel whose weights are every other vector from w on. */
+INLINE int32_t dot_across(const char *x, const char *w, int depth) {
+    ints sum = splat(0);
+    for (; depth; depth--, x += VECTOR_BYTES, w += 2 * VECTOR_BYTES)
+        sum = dot4_8bit(sum, LOAD(ints, x), LOAD(ints, w));
+    return sum_of_lanes(sum);
+}
+
+/* Three patches by a pair of channels. Each patch's sums start a vector. */
+INLINE void dots_3x2(int32_t *sums, const char *const *patches, const char *w, int depth) {
+    ROLLED for (int i = 0; i < 6; i++)
+        sums[i / 2 * LANES + i % 2] = dot_across(patches[i / 2], w + i % 2 * VECTOR_BYTES, depth);
+}
+
+/* One patch by two pairs. */
+INLINE void dots_1x4(int32_t *sums, const char *x, const char *w, int depth) {
+    ROLLED for (int i = 0; i < 4; i++)
+        sums[i] = dot_across(x, w + (i / 2 * 2 * depth + i % 2) * VECTOR_BYTES, depth);
+}
+
+INLINE ints half_products(shorts a, shorts b, int odd) {
+    return odd ? ((ints)a >> 16) * ((ints)b >> 16) : ((ints)a << 16 >> 16) * ((ints)b << 16 >> 16);
+}
+
+/* Only for a `shift` that is not above 0, and right only where the result is not below 0. */
+INLINE ints shift_to_nearest(ints x, ints shift) { return shift_right(x, -shift); }
+#endif
+
+struct clamp {
+    ints low, high;
+    int32_t zero;
+};
+
+INLINE struct clamp clamp_of(struct output o) {
+    return (struct clamp){splat(o.low - o.zero), splat(o.high - o.zero), o.zero};
+}
+
+INLINE ints clamped(ints steps, struct clamp to) { return LESSER(GREATER(steps, to.low), to.high); }
+
+OUTLINE ints steps_by_any_rule(ints sum, const struct epilogue_state *f, int channel, int at) {
+    const struct channel_factors k = factors_at(f, channel, f->rule);
+    return steps_from_sum(sum, f, &k, at, f->rule);
+}
+
+/* The `path` is a constant. The sum has its bias, and `at` is where its results go. */
+INLINE ints steps_on_path(ints sum, const struct epilogue_state *f, int channel, int at,
+                          ints factor, ints shift, const int path) {
+    if (path == ANY_RULE) return steps_by_any_rule(sum, f, channel, at);
+    if (path == IN_FLOAT) return nearest_ints(CONVERT(sum, floats) * (floats)factor);
+    sum = high_product(sum, factor);
+    return path == ONLY_SCALED_DOWN ? shift_right(sum, -shift) : shift_to_nearest(sum, shift);
+}
+
+#define FOR_PATH(value, ...) \
+    do { \
+        if ((value) <= IN_FLOAT) SPECIALIZE(path, value, ANY_RULE, IN_FLOAT, __VA_ARGS__); \
+        else SPECIALIZE(path, value, ONLY_SCALED_DOWN, ALSO_RECTIFIED, __VA_ARGS__); \
+    } while (0)
+
+/* Some pixels: where each one's patch is, and the offset of its results in y. */
+struct patch_block {
+    const char *patches[MOST_PATCHES];
+    int y_at[MOST_PATCHES], count;
+    int32_t sums[MOST_PATCHES * LANES];
+};
+
+/* For one vector of channels. Six sums take all the registers that a dot product can add to. */
+OUTLINE void FOR_ISA(dots)(struct patch_block *b, const char *weights, int depth) {
+    const char *const *patches = b->patches, *const *end = patches + b->count;
+    const char *others = weights + 2 * depth * VECTOR_BYTES;
+    int32_t *sums = b->sums;
+    for (; end - patches >= PATCH_ROWS; patches += PATCH_ROWS, sums += PATCH_ROWS * LANES) {
+        dots_3x2(sums, patches, weights, depth);
+        dots_3x2(sums + 2, patches, others, depth);
+    }
+    for (; patches != end; patches++, sums += LANES) dots_1x4(sums, *patches, weights, depth);
+}
+
+INLINE void store_dots(const struct patch_block *b, const struct epilogue_state *f, char *y,
+                       struct clamp to, int channel, int count, const int path) {
+    const ints bias = LOAD(ints, f->bias + 4 * channel),
+               factor = LOAD(ints, f->factors + 4 * channel),
+               shift = LOAD(ints, f->shifts + 4 * channel);
+    const int32_t *sums = b->sums;
+    const int *y_at = b->y_at;
+    ROLLED for (unsigned left = b->count; left; left--, sums += LANES, y_at++) {
+        const ints sum = LOAD(ints, sums) + bias,
+                   steps = steps_on_path(sum, f, channel, *y_at + channel, factor, shift, path);
+        store_values(y + channel + *y_at, clamped(steps, to) + to.zero, 1,
+                     path == ANY_RULE ? count : LANES);
+    }
+}
+
+/* Appends runs at `end`, and gives the new end. A run's last vector spills into the next one's
+   place, or past a patch's end, where its weights are 0. */
+INLINE char *append_runs(char *end, const char *x, const int32_t *taps, const int32_t *last,
+                         unsigned run) {
+    const unsigned vectors = (run + VECTOR_BYTES - 1) / VECTOR_BYTES;
+    do {
+        const char *from = x + *taps;
+        char *to = end;
+        unsigned left = vectors;
+        ROLLED do {
+            STORE(to, LOAD(bytes, from));
+            from += VECTOR_BYTES, to += VECTOR_BYTES;
+        } while (--left);
+        end += run;
+    } while (++taps != last);
+    return end;
+}
+
+struct place {
+    int column, row, image;
+};
+
+/* Adds the pixels from `at` to their row's end, as far as the block has room for them. */
+OUTLINE char *place_patches(struct patch_block *b, const struct patch_conv *s, const char *x,
+                            const int32_t *taps, char *end, struct place *at) {
+    const struct grid *g = &s->grid;
+    const int in_row = (int)g->width - at->column, room = (int)s->block - b->count;
+    const int count = in_row < room ? in_row : room, x_step = g->x_pixel, y_step = g->y_pixel;
+    const int run = s->run, length = (int)s->tap_count * run;
+    const int32_t *last = taps + s->tap_count, *fresh = last - s->fresh;
+    int y = at->image * g->y_image + at->row * g->y_row + at->column * y_step;
+    x += at->image * g->x_image + at->row * g->x_row + at->column * x_step;
+    const char **patch = b->patches + b->count;
+    int *y_at = b->y_at + b->count;
+    b->count += count;
+    if ((at->column += count) == g->width) at->column = 0, at->row++;
+    if (at->row == g->height) at->row = 0, at->image++;
+    ROLLED for (int i = 0; i < count; i++) y_at[i] = y + i * y_step;
+    if (length == run) {
+        ROLLED for (int i = 0; i < count; i++) patch[i] = x + *taps + i * x_step;
+        return end;
+    }
+    for (const char **stop = patch + count; patch != stop; x += x_step, taps = fresh) {
+        end = append_runs(end, x, taps, last, run);
+        *patch++ = end - length;
+    }
+    return end;
+}
+
+LARGE_KERNEL(patch_conv) {
+    if (LANES != 4 || first == last) return;
+    const struct epilogue_state f = load_epilogue(&s->epilogue, spaces);
+    const struct clamp to = clamp_of(s->epilogue.output);
+    const int channels = s->channels, depth = s->depth, block = s->block, quick = s->path;
+    const char *weights = AT(s->weights);
+    char *y = AT(s->y);
+    struct patch_block b;
+    struct place at = {0, 0, 0};
+    for (int left = s->grid.pixels; left; left -= b.count) {
+        char *end = AT(s->patches);
+        for (b.count = 0; b.count < block && b.count < left;)
+            end = place_patches(&b, s, AT(s->x), (const int32_t *)AT(s->taps), end, &at);
+        for (int channel = 0; channel < channels; channel += LANES) {
+            FOR_ISA(dots)(&b, weights + channel * depth * VECTOR_BYTES, depth);
+            FOR_PATH(channels - channel < LANES ? ANY_RULE : quick,
+                     store_dots(&b, &f, y, to, channel, channels - channel, path));
+        }
+    }
+}
+
+/* Two pixels of 2 x LANES channels, `x_step` and `y_step` apart. The even channels' sums make one
+   vector and the odd ones' another, and the epilogue's values are in that order. */
+INLINE void depthwise_pair(const char *x, char *y, int x_step, int y_step, const int16_t *weights,
+                           const int32_t *taps, int tap_count, const struct epilogue_state *f,
+                           struct clamp to, int channel, int count, const int path) {
+    ints sums[4];
+    UNROLL for (int j = 0; j < 4; j++)
+        sums[j] = LOAD(ints, f->bias + 4 * (channel + j % 2 * LANES));
+    const char *pixels[2] = {x, x + x_step};
+    ROLLED for (unsigned left = tap_count; left; left--, taps++, weights += 2 * LANES)
+        UNROLL for (int j = 0; j < 4; j++)
+            sums[j] += half_products(CONVERT(LOAD(half_bytes, pixels[j / 2] + *taps), shorts),
+                                     LOAD(shorts, weights), j % 2);
+    UNROLL for (int j = 0; j < 4; j++) {
+        const int own = channel + j % 2 * LANES;
+        sums[j] = clamped(steps_on_path(sums[j], f, own, 0, LOAD(ints, f->factors + 4 * own),
+                                        LOAD(ints, f->shifts + 4 * own), path),
+                          to);
+    }
+    UNROLL for (int p = 0; p < 2; p++) {
+        const shorts both = (shorts)((sums[2 * p] & 0xFFFF) | sums[2 * p + 1] << 16);
+        const half_bytes stored = CONVERT(both + (int16_t)to.zero, half_bytes);
+        if (path != ANY_RULE || count >= 2 * LANES) STORE(y + p * y_step, stored);
+        else copy_by_halves(y + p * y_step, (const char *)&stored, count & (2 * LANES - 1));
+    }
+}
+
+LARGE_KERNEL(paired_depthwise) {
+    if (LANES != 4) return;
+    const struct epilogue_state f = load_epilogue(&s->epilogue, spaces);
+    const struct clamp to = clamp_of(s->epilogue.output);
+    const int channels = s->channels, tap_count = s->tap_count, quick = s->path,
+              x_pixel = s->grid.x_pixel, y_pixel = s->grid.y_pixel, height = s->grid.height;
+    const int32_t *taps = (const int32_t *)AT(s->taps);
+    for (int task = first; task < (int)last; task++)
+        for (int channel = 0; channel < channels; channel += 2 * LANES) {
+            const int image = task / height, row = task % height, count = channels - channel;
+            const int16_t *weights = (const int16_t *)AT(s->weights) + channel * tap_count;
+            const char *x = AT(s->x) + image * s->grid.x_image + row * s->grid.x_row + channel;
+            char *y = AT(s->y) + image * s->grid.y_image + row * s->grid.y_row + channel;
+            /* A last pixel that has no partner is done twice. */
+            FOR_PATH(count < 2 * LANES ? ANY_RULE : quick,
+                     for (int left = s->grid.width; left > 0;
+                          left -= 2, x += 2 * x_pixel, y += 2 * y_pixel)
+                         depthwise_pair(x, y, left > 1 ? x_pixel : 0, left > 1 ? y_pixel : 0,
+                                        weights, taps, tap_count, &f, to, channel, count, path));
+        }
+}

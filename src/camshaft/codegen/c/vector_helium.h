@@ -1,0 +1,122 @@
+/* Armv8.1-M with Helium and its floats: Cortex-M55 and M85. Its vectors flush subnormal floats. */
+#include <arm_mve.h>
+
+#define FOR_ISA(name) name##_helium
+#define IS_HELIUM
+
+/* It has no vectors of doubles. Clang would convert them by library calls, and not on the FPU. */
+#undef CONVERT
+#define CONVERT(vector, type) \
+    ({ \
+        const __auto_type from_ = (vector); \
+        type to_ = __builtin_convertvector(from_, type); \
+        if (sizeof to_[0] == 8 || sizeof from_[0] == 8) UNROLL \
+            for (int lane_ = 0; lane_ < LANES; lane_++) to_[lane_] = from_[lane_]; \
+        to_; \
+    })
+
+/* The micro-kernels of across.h. Compilers spill in these loops, or miss their free branch. A load
+   overlaps the product before it, so they take turns. The first step has no sums to add to. */
+#define NEXT(q, from) "vldrb.8 " #q ", [%[" #from "]], #16\n"
+#define DOT(add, sum, x, w) "vmladav" add ".s8 %[" #sum "], " #x ", " #w "\n"
+#define LOOP(count, body) count "\nwls lr, lr, 2f\n1:\n" body "le lr, 1b\n2:\n"
+#define REPEATED(STEP) \
+    STEP("") LOOP("and lr, %[more], #3", STEP("a")) \
+        LOOP("lsr lr, %[more], #2", STEP("a") STEP("a") STEP("a") STEP("a"))
+
+INLINE void dots_3x2(int32_t *sums, const char *const *patches, const char *w, int depth) {
+    const char *x = patches[0], *y = patches[1], *z = patches[2];
+    int32_t a, b, c, d, e, f;
+#define STEP(add) \
+    NEXT(q0, w) NEXT(q1, x) DOT(add, a, q1, q0) NEXT(q2, y) DOT(add, c, q2, q0) NEXT(q3, z) \
+        DOT(add, e, q3, q0) NEXT(q0, w) DOT(add, b, q1, q0) DOT(add, d, q2, q0) DOT(add, f, q3, q0)
+    __asm__(REPEATED(STEP)
+            : [a] "=&Te"(a), [b] "=&Te"(b), [c] "=&Te"(c), [d] "=&Te"(d), [e] "=&Te"(e),
+              [f] "=&Te"(f), [w] "+&r"(w), [x] "+&r"(x), [y] "+&r"(y), [z] "+&r"(z)
+            : [more] "r"(depth - 1)
+            : "q0", "q1", "q2", "q3", "lr", "memory");
+#undef STEP
+    sums[0] = a, sums[1] = b, sums[4] = c, sums[5] = d, sums[8] = e, sums[9] = f;
+}
+
+INLINE void dots_1x4(int32_t *sums, const char *x, const char *w, int depth) {
+    const char *v = w + 2 * depth * VECTOR_BYTES;
+    int32_t a, b, c, d;
+#define STEP(add) \
+    NEXT(q0, x) NEXT(q1, w) DOT(add, a, q0, q1) NEXT(q2, w) DOT(add, b, q0, q2) NEXT(q1, v) \
+        DOT(add, c, q0, q1) NEXT(q2, v) DOT(add, d, q0, q2)
+    __asm__(REPEATED(STEP)
+            : [a] "=&Te"(a), [b] "=&Te"(b), [c] "=&Te"(c), [d] "=&Te"(d), [w] "+&r"(w),
+              [v] "+&r"(v), [x] "+&r"(x)
+            : [more] "r"(depth - 1)
+            : "q0", "q1", "q2", "lr", "memory");
+#undef STEP
+    sums[0] = a, sums[1] = b, sums[2] = c, sums[3] = d;
+}
+#undef NEXT
+#undef DOT
+#undef LOOP
+#undef REPEATED
+
+INLINE ints half_products(shorts a, shorts b, int odd) {
+    return (ints)(odd ? vmulltq_int_s16((int16x8_t)a, (int16x8_t)b)
+                      : vmullbq_int_s16((int16x8_t)a, (int16x8_t)b));
+}
+
+INLINE ints shift_to_nearest(ints x, ints shift) {
+    return (ints)vrshlq_s32((int32x4_t)x, (int32x4_t)shift);
+}
+
+/* Ties go up, so a negative value that is shifted at all first loses 1. */
+INLINE ints shift_right(ints x, ints bits) {
+    return shift_to_nearest((ints)vqaddq_s32((int32x4_t)x, (int32x4_t)((x & -bits) >> 31)), -bits);
+}
+
+INLINE ints add_halves(shorts v) { return ((ints)v << 16 >> 16) + ((ints)v >> 16); }
+
+INLINE ints dot4_8bit(ints sum, ints x, ints w) {
+    return sum + add_halves((shorts)vmullbq_int_s8((int8x16_t)x, (int8x16_t)w)) +
+           add_halves((shorts)vmulltq_int_s8((int8x16_t)x, (int8x16_t)w));
+}
+
+INLINE ints dot2_16bit(ints sum, ints x, ints w) {
+    return sum + half_products((shorts)x, (shorts)w, 0) + half_products((shorts)x, (shorts)w, 1);
+}
+
+INLINE ints high_product(ints a, ints b) { return (ints)vqrdmulhq_s32((int32x4_t)a, (int32x4_t)b); }
+
+INLINE ints high_sums(ints a, ints b, half_longs even, half_longs odd) {
+    even += (half_longs)vmullbq_int_s32((int32x4_t)a, (int32x4_t)b);
+    odd += (half_longs)vmulltq_int_s32((int32x4_t)a, (int32x4_t)b);
+    return __builtin_shufflevector((ints)even, (ints)odd, 1, 5, 3, 7);
+}
+
+INLINE ints nearest_ints(floats v) { return (ints)vcvtnq_s32_f32((float32x4_t)v); }
+
+/* NaN becomes the lowest value. */
+INLINE ints round_to_ints(floats v) { return nearest_ints(GREATER(v, splat_float(INT16_MIN))); }
+
+INLINE lane_bytes narrow_bytes(ints v) { return CONVERT(v, lane_bytes); }
+INLINE lane_shorts narrow_shorts(ints v) { return CONVERT(v, lane_shorts); }
+
+/* Through memory, as only its stores narrow without interleaving. */
+INLINE bytes saturate_bytes(const ints *v, shorts zero) {
+    const ints low = splat(INT8_MIN - zero[0]), high = splat(INT8_MAX - zero[0]);
+    int8_t all[16];
+    UNROLL for (int j = 0; j < 4; j++)
+        vstrbq_s32(all + 4 * j, (int32x4_t)(LESSER(GREATER(v[j], low), high) + zero[0]));
+    return LOAD(bytes, all);
+}
+
+INLINE ints gather_ints(const int32_t *table, ints indices) {
+    return (ints)vldrwq_gather_shifted_offset_s32(table, (uint32x4_t)indices);
+}
+
+INLINE bytes lookup_bytes(const char *table, bytes indices) {
+    return (bytes)vldrbq_gather_offset_s8((const int8_t *)table, (uint8x16_t)indices);
+}
+
+INLINE piece pick_bytes(piece from, piece indices) {
+    const piece sources[2] = {from, {0}};
+    return lookup_bytes((const char *)sources, indices & 31);
+}
