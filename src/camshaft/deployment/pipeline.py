@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from camshaft.data.camera.feed import frame_placement
 from camshaft.ir import Graph, Rounding
 from camshaft.results import Build, Manifest, Port
 from camshaft.runtime import Buffer, Deployment, Stage, buffer_of
 from camshaft.runtime.convert import from_ports, is_same, to_ports
+from camshaft.runtime.decode import Decoding
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,11 @@ def pipeline(name: str, deployment: Deployment, signature: Signature, build: Bui
             stage = from_ports(f"state {number}", f"{name}_state_{number}", tensor, fed)
             after.append(replace(stage, outputs=(held,)))
         inputs.append(held)
+
+    if manifest and manifest.postprocess:
+        frame = frame_placement(manifest.camera) if manifest.camera else None
+        decoding = Decoding(manifest.postprocess, io.outputs, signature.outputs, frame)
+        after.append(decoding.stage(f"{name}_decode"))
 
     for number, tensor in enumerate(signature.outputs):
         held, others = _held(tensor, _ports_of(tensor.name, io.outputs))
