@@ -16,6 +16,7 @@ from camshaft.bundle.signing import copies_of, trusted
 from camshaft.bundle.store import read_manifest, require_intact
 from camshaft.codegen import host_isas
 from camshaft.config import validate
+from camshaft.data.camera.feed import camera_of
 from camshaft.errors import InputError
 from camshaft.execute.finite import require_finite
 from camshaft.execute.floating import has_half_layers
@@ -127,7 +128,8 @@ class Bundle:
 
     def _open_samples(self, source: Any) -> data.Samples:
         preprocess = validate(data.Preprocess, self._record.preprocess, str(self.path))
-        return data.open_samples(source, self._inputs, preprocess)
+        camera = camera_of(self._record.camera) if self._record.camera else None
+        return data.open_samples(source, self._inputs, preprocess, camera=camera)
 
     @cached_property
     def _backend(self) -> Backend:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from camshaft.data.assign import assign
+from camshaft.data.camera.settings import Camera
 from camshaft.data.feeds import InputSpec, Shape, fits, wrong_shape
 from camshaft.data.files import natural
 from camshaft.data.preprocess import Preprocess
@@ -31,10 +32,14 @@ class Entry:
 
 
 def list_entries(
-    source: Source, inputs: Sequence[InputSpec], preprocess: Preprocess, stateful: bool
+    source: Source,
+    inputs: Sequence[InputSpec],
+    preprocess: Preprocess,
+    camera: Camera | None,
+    stateful: bool,
 ) -> tuple[list[Entry], int]:
     """Those in the source's range, and how many it has in all."""
-    entries, total = _from_arrays(source, inputs, preprocess, stateful)
+    entries, total = _from_arrays(source, inputs, preprocess, camera, stateful)
     if source.frames:
         framed, count = _from_rig(source, Rig(source, inputs, preprocess), stateful)
         entries = framed + [replace(entry, index=count + entry.index) for entry in entries]
@@ -63,7 +68,11 @@ def _entry(picked: Picked, clip: str | None) -> Entry:
 
 
 def _from_arrays(
-    source: Source, inputs: Sequence[InputSpec], preprocess: Preprocess, stateful: bool
+    source: Source,
+    inputs: Sequence[InputSpec],
+    preprocess: Preprocess,
+    camera: Camera | None,
+    stateful: bool,
 ) -> tuple[list[Entry], int]:
     """A file with a stack is a clip, and so is a folder of single samples."""
     specs = {spec.name: spec for spec in inputs}
@@ -71,7 +80,7 @@ def _from_arrays(
     entries: list[Entry] = []
     for part in source.arrays:
         arrays = assign(part, declared, preprocess)
-        rows = _count_rows(part, arrays, specs, preprocess)
+        rows = _count_rows(part, arrays, specs, preprocess, camera)
         clip = part.name if part.path and (rows or 0) > 1 else part.name.rpartition("/")[0]
         entry = Entry(part.name, len(entries), part.path, arrays, clip=clip if stateful else None)
         if rows is None:
@@ -90,12 +99,16 @@ def _picked(entries: list[Entry], source: Source, *, in_time: bool) -> list[Entr
 
 
 def _count_rows(
-    part: Arrays, arrays: Mapping[str, Array], specs: Mapping[str, InputSpec], recipe: Preprocess
+    part: Arrays,
+    arrays: Mapping[str, Array],
+    specs: Mapping[str, InputSpec],
+    recipe: Preprocess,
+    camera: Camera | None,
 ) -> int | None:
     """How many samples are stacked in `arrays`, or None if they are one sample."""
 
     def usable(name: str, shape: Shape) -> bool:
-        raw = is_raw_image(shape, arrays[name].dtype, specs[name], recipe)
+        raw = is_raw_image(shape, arrays[name].dtype, specs[name], recipe, camera)
         return raw or fits(shape, specs[name].shape)
 
     label = part.label
@@ -117,15 +130,26 @@ def _count_rows(
 
 
 def is_raw_image(
-    shape: Shape, dtype: np.dtype[Any], spec: InputSpec, preprocess: Preprocess
+    shape: Shape,
+    dtype: np.dtype[Any],
+    spec: InputSpec,
+    preprocess: Preprocess,
+    camera: Camera | None,
 ) -> bool:
-    """Bytes for a float input, with a recipe for images, are images still to be prepared."""
+    """Bytes for a float input, with a recipe for images, are images still to be prepared.
+
+    So is a camera's frame, for an input of any type.
+    """
     sizes = [size for size in shape if size != 1]
+    image = (
+        np.dtype(spec.dtype).kind == "f"
+        and (len(sizes) == 2 or (len(sizes) == 3 and 3 in (sizes[0], sizes[2])))
+        and (preprocess.changes_pixels or camera is not None)
+        and not (camera and camera.is_frame(shape[1:]))  # a stack of frames
+    )
     return (
         dtype == np.uint8
-        and np.dtype(spec.dtype).kind == "f"
-        and (len(sizes) == 2 or (len(sizes) == 3 and 3 in (sizes[0], sizes[2])))
-        and preprocess.changes_pixels
+        and (image or (camera is not None and camera.is_frame(shape)))
         and preprocess.input in (None, spec.name)
         and preprocess.channel_axis(spec.name, spec.shape) is not None
     )

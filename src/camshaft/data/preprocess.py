@@ -32,6 +32,15 @@ class Placement:
     height: int
     width: int
 
+    @property
+    def visible(self) -> tuple[slice, slice]:
+        """The input's rows and columns that the image covers."""
+        rows, columns = self.input_size
+        return (
+            slice(max(self.top, 0), min(self.top + self.height, rows)),
+            slice(max(self.left, 0), min(self.left + self.width, columns)),
+        )
+
     def boxes_to_image(self, boxes: np.ndarray) -> np.ndarray:
         """Rows of (x1, y1, x2, y2) in the input's pixels, in the image's and clipped to it."""
         shares = (boxes - [self.left, self.top] * 2) / ([self.width, self.height] * 2)
@@ -111,6 +120,11 @@ class Preprocess(Settings):
         return self.resize == "letterbox" or any(self.margin)
 
     @property
+    def padding(self) -> int:
+        """The value of an input's pixels that the image does not cover."""
+        return self.pad_value if self._pads else 0
+
+    @property
     def offsets(self) -> tuple[int, ...]:
         """Of a sample's frames in time, from the one that names it."""
         return tuple(range(self.frames)) if isinstance(self.frames, int) else self.frames
@@ -156,6 +170,15 @@ class Preprocess(Settings):
 
     def fitted(self, image: Image.Image, spec: InputSpec) -> tuple[np.ndarray, Placement]:
         """The image's bytes at the input's size, with a plane for each channel."""
+        size, channels = self.takes(spec)
+        placement = self.place((image.height, image.width), size)
+        image = image.convert("L") if channels == "grey" else image
+        pixels = np.atleast_3d(self._fit(image, placement))
+        planes = np.moveaxis(pixels[..., ::-1] if channels == "bgr" else pixels, 2, 0)
+        return planes.copy(), placement
+
+    def takes(self, spec: InputSpec) -> tuple[Size, str]:
+        """The size and the channels of the images that an input is made of."""
         axis = self.channel_axis(spec.name, spec.shape)
         assert axis, "only an input that takes images is given one"
         if spec.shape[axis] == 1 and (
@@ -165,11 +188,8 @@ class Preprocess(Settings):
                 f"Input '{spec.name}' has one channel, but [preprocess] describes three. Use "
                 'channels = "grey", with one mean and one std.'
             )
-        placement = self.place((image.height, image.width), size_of(spec.shape, axis))
-        grey = spec.shape[axis] == 1 or self.channels == "grey"
-        pixels = np.atleast_3d(self._fit(image.convert("L") if grey else image, placement))
-        planes = np.moveaxis(pixels[..., ::-1] if self.channels == "bgr" else pixels, 2, 0)
-        return planes.copy(), placement
+        grey = spec.shape[axis] == 1
+        return size_of(spec.shape, axis), "grey" if grey else self.channels or "rgb"
 
     def restore(self, feed: np.ndarray, axis: int, applied: bool) -> Image.Image:
         """The image in an input. One that was not `applied` here has an unknown range."""
@@ -183,14 +203,16 @@ class Preprocess(Settings):
         pixels = np.rint(values[..., ::-1] if self.channels == "bgr" else values).clip(0, 255)
         return Image.fromarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)).astype(np.uint8))
 
-    def _fit(self, image: Image.Image, place: Placement) -> np.ndarray:
-        size, method = (place.width, place.height), Image.Resampling[self.interpolation.upper()]
+    def resized(self, image: Image.Image, height: int, width: int) -> Image.Image:
+        size, method = (width, height), Image.Resampling[self.interpolation.upper()]
         if self.antialias:
-            resized = image.resize(size, method)
-        else:  # a transform samples at points, as OpenCV's resize does
-            resized = image.transform(size, Image.Transform.EXTENT, (0, 0, *image.size), method)
-        padding = self.pad_value if self._pads else 0
-        canvas = Image.new(image.mode, place.input_size[::-1], (padding,) * len(image.mode))
+            return image.resize(size, method)
+        # A transform samples at points, as OpenCV's resize does.
+        return image.transform(size, Image.Transform.EXTENT, (0, 0, *image.size), method)
+
+    def _fit(self, image: Image.Image, place: Placement) -> np.ndarray:
+        resized = self.resized(image, place.height, place.width)
+        canvas = Image.new(image.mode, place.input_size[::-1], (self.padding,) * len(image.mode))
         canvas.paste(resized, (place.left, place.top))
         return np.asarray(canvas)
 
@@ -200,14 +222,18 @@ class Preprocess(Settings):
             return self.divide or default, self.mean or (0,), self.std or (1,)
         return 1, (128 if dtype == np.int8 else 0,), (1,)
 
+    def ends(self, dtype: np.dtype[Any]) -> np.ndarray:
+        """The values of black and of white, in each channel."""
+        divide, mean, std = self._formula(dtype)
+        return np.asarray((np.array([[0], [255]]) / divide - mean) / std)
+
     def normalised(self, planes: np.ndarray, spec: InputSpec) -> np.ndarray:
         """What `fitted` gave, as the input `spec`."""
         dtype = np.dtype(spec.dtype)
         divide, mean, std = (np.asarray(term, np.float32) for term in self._formula(dtype))
         values: np.ndarray = (planes / divide - mean[:, None, None]) / std[:, None, None]
         if dtype.kind in "iu":
-            ends = (np.array([[0], [255]]) / divide - mean) / std
-            limits = np.iinfo(dtype)
+            ends, limits = self.ends(dtype), np.iinfo(dtype)
             if np.ptp(ends) < 16 or ends.min() < limits.min - 1 or ends.max() > limits.max + 1:
                 raise InputError(
                     f"[preprocess] gives values from {ends.min():g} to {ends.max():g}, which input "

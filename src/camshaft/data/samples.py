@@ -12,11 +12,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from camshaft.data.camera.frames import through_camera
+from camshaft.data.camera.settings import Camera
 from camshaft.data.entries import Entry, is_raw_image, list_entries
 from camshaft.data.feeds import Feeds, InputSpec, arrange, cast, wrong_shape
 from camshaft.data.preprocess import Placement, Preprocess, Size, size_of
 from camshaft.data.rig import image_counts, lidar_inputs, one_image, stacked
 from camshaft.data.sources import Frame, hold
+from camshaft.data.sources.raw import RawFrame
 from camshaft.data.spill import Spill
 from camshaft.errors import InputError
 
@@ -40,6 +43,8 @@ class Samples:
     inputs: Sequence[InputSpec]
     preprocess: Preprocess
     total: int  # in the whole source, of which this may be a subset
+    camera: Camera | None = None  # whose frames its images become
+    exact: bool = False  # whether the recipe's own steps prepare those, and not the integer pass
     decoded: Spill = field(default_factory=Spill, repr=False, compare=False)
     lead_in: Sequence[Entry] = ()  # the whole clips, through which a model's state is carried
 
@@ -51,6 +56,11 @@ class Samples:
 
     def __getitem__(self, position: int) -> Sample:
         return self._read(self.entries[position])
+
+    @property
+    def for_source(self) -> "Samples":
+        """As the source model is given them, so that a build answers for the camera's pass too."""
+        return replace(self, exact=True) if self.camera else self
 
     def spread(self, count: int) -> "Samples":
         """At most `count` samples, evenly spaced, as neighbouring frames tell much the same."""
@@ -118,6 +128,8 @@ class Samples:
         """A sentence or two on how the samples become inputs."""
         frames, pillars = self.entries[0].frames, self.preprocess.pillars
         said = [self.preprocess.describe(self.image_input)] if self[0].placement else []
+        if said and self.camera:
+            said.insert(0, f"The camera gives frames of {self.camera}.")
         if frames and pillars:
             said.append(pillars.describe(lidar_inputs(self.inputs, self.preprocess)["points"]))
         if len({frame for own in frames.values() for frame in own}) > 1:
@@ -151,8 +163,8 @@ class Samples:
             placed = None
             if spec.name in entry.arrays:
                 array = np.asarray(entry.arrays[spec.name][... if entry.row is None else entry.row])
-                if is_raw_image(array.shape, array.dtype, spec, self.preprocess):
-                    feed, placed = self._from_image(entry.index, spec, partial(_as_image, array))
+                if is_raw_image(array.shape, array.dtype, spec, self.preprocess, self.camera):
+                    feed, placed = self._from_image(entry.index, spec, partial(self._shot, array))
                 else:
                     feed = _arranged(array, spec, label)
             elif spec.name in self.preprocess.fill:
@@ -173,7 +185,8 @@ class Samples:
             return self.decoded.get(first, partial(self._pillars, first))[spec.name], None
         one = one_image(spec, self.preprocess)
         assert one
-        images, places = zip(*(self._from_image(x, one, x.image) for x in frames), strict=True)
+        fitted = (self._from_image(x, one, partial(self._shot, x)) for x in frames)
+        images, places = zip(*fitted, strict=True)
         return stacked(images, spec), places[0]
 
     def _pillars(self, frame: Frame) -> Feeds:
@@ -182,13 +195,26 @@ class Samples:
         inputs = lidar_inputs(self.inputs, self.preprocess)
         return pillars.make(frame.points(pillars.columns), inputs, frame.label)
 
+    def _shot(self, given: Frame | np.ndarray) -> Image.Image | np.ndarray:
+        """A camera's own bytes, or else an image."""
+        if isinstance(given, Frame):
+            return given.array() if isinstance(given, RawFrame) else given.image()
+        return (
+            given.ravel() if self.camera and self.camera.is_frame(given.shape) else _as_image(given)
+        )
+
     def _from_image(
-        self, owner: Hashable, spec: InputSpec, read: Callable[[], Image.Image]
+        self, owner: Hashable, spec: InputSpec, read: Callable[[], Any]
     ) -> tuple[np.ndarray, Placement]:
         """The resized pixels are kept, as they take a quarter of the input's room."""
         key = owner, spec.shape if isinstance(owner, Frame) else spec.name
-        planes, placement = self.decoded.get(key, lambda: self.preprocess.fitted(read(), spec))
-        return self.preprocess.normalised(planes, spec), placement
+        preprocess = self.preprocess
+        if camera := self.camera:
+            both = self.decoded.get(key, lambda: through_camera(camera, read(), preprocess, spec))
+            planes, placement = both.exact if self.exact else both.shipped, both.placement
+        else:
+            planes, placement = self.decoded.get(key, lambda: preprocess.fitted(read(), spec))
+        return preprocess.normalised(planes, spec), placement
 
 
 def _arranged(array: np.ndarray, spec: InputSpec, label: str) -> np.ndarray:
@@ -216,14 +242,15 @@ def open_samples(
     inputs: Sequence[InputSpec],
     preprocess: Preprocess | None = None,
     *,
+    camera: Camera | None = None,
     stateful: bool = False,
 ) -> Samples:
     """Samples from a path, stacked arrays or an iterable of inputs. Shapes are checked at once.
 
     For a `stateful` model, even single images and arrays are the frames of clips.
     """
-    source, preprocess = hold(source), preprocess or Preprocess()
-    entries, total = list_entries(source, inputs, preprocess, stateful)
-    samples = Samples(source.name, entries, tuple(inputs), preprocess, total)
+    source, preprocess = hold(source, camera), preprocess or Preprocess()
+    entries, total = list_entries(source, inputs, preprocess, camera, stateful)
+    samples = Samples(source.name, entries, tuple(inputs), preprocess, total, camera)
     samples[0]  # a recipe that does not suit the model fails here, not minutes into a build
     return samples

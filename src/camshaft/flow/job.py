@@ -130,8 +130,9 @@ class Job:
     ) -> Iterator[tuple[Sample, Tensors, Tensors]]:
         """Each sample with the source model's outputs and those of `run`, each on its own state."""
         reference, own = self._carrying(self.reference), {x.index for x in samples.entries}
-        for sample, found in self.results(run, samples.led_in(), label):
-            wanted = reference(sample)[1]
+        fed = samples.led_in()
+        for position, (sample, found) in enumerate(self.results(run, fed, label)):
+            wanted = reference(fed.for_source[position] if fed.camera else sample)[1]
             if sample.index in own:
                 yield sample, wanted, found
 
@@ -180,7 +181,7 @@ def open_job(
     if cut:
         recipe = _without_inputs(recipe, declared_inputs(recipe.model).keys() - declared)
     calibration, validation = (
-        None if given is None else data.hold(given)
+        None if given is None else data.hold(given, recipe.camera)
         for given in (recipe.calibration, recipe.validation)
     )
     with progress.doing(f"Reading {recipe.model.name}"):
@@ -200,7 +201,7 @@ def open_job(
             f"{recipe.model} is a float model, and quantizing it needs sample inputs. Add "
             "--calibration PATH: a folder of images, or a .npy or .npz file."
         )
-    opened = partial(data.open_samples, stateful=bool(recipe.state))
+    opened = partial(data.open_samples, camera=recipe.camera, stateful=bool(recipe.state))
     samples = None if validation is None else opened(validation, specs, preprocess)
     given = None if calibration is None else opened(calibration, specs, preprocess)
     fitted = given or _random(specs, recipe.preprocess.fill)
@@ -223,7 +224,7 @@ def open_job(
     slices = open_slices(recipe.slices, None if evaluate else job.metric, recipe.labels, folder)
     job = replace(job, slices=slices)
     # Reading a sample checks it, and the later steps may use only some.
-    checked = progress.track(job.calibration, "Checking the samples", len(job.calibration))
+    checked = progress.track(fitted.for_source, "Checking the samples", len(fitted))
     job = replace(job, seen={x.index: fingerprint(x.feeds, recipe.state) for x in checked})
     return replace(job, calibration=_with_state(job, specs)) if recipe.state else job
 

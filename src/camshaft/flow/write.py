@@ -16,6 +16,7 @@ from camshaft.bundle.vectors import INSTRUCTIONS
 from camshaft.bundle.verify import CHECK_FILE
 from camshaft.errors import InputError
 from camshaft.flow.budgets import budgets
+from camshaft.flow.camera import UNSCORED, camera_step
 from camshaft.flow.choice import Choice
 from camshaft.flow.context import Context
 from camshaft.flow.evaluator import Evaluation
@@ -54,6 +55,7 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
     job, backend, evaluator = context.job, context.backend, context.evaluator
     recipe, target, result = job.recipe, backend.target, choice.quantized
     feeds = context.model.probe.feeds
+    camera = camera_step(context)
     job.source.release()
     if job.tail:
         whole = job.tail.after(choice.candidate.graph)
@@ -77,6 +79,12 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
     shipped = evaluate_shipped(context, folder, build, simulator, searched)
     evaluation = shipped.evaluation
     held = budgets(recipe.limits(target), build, evaluation, (*evaluator.doubts, *shipped.doubts))
+    steps = [*_scored_last(result.steps, searched if evaluator.metric else None), *shipped.steps]
+    notes = [*build.notes, *result.notes, *shipped.notes]
+    if camera:
+        steps.insert(0, camera)
+    elif job.camera:
+        notes.append(UNSCORED)
     accuracy = Accuracy(
         metric=evaluator.name,
         rule=evaluator.rule,
@@ -88,7 +96,7 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
         samples=evaluator.samples,
         executor=shipped.executor,
         exact=shipped.exact,
-        steps=(*_scored_last(result.steps, searched if evaluator.metric else None), *shipped.steps),
+        steps=tuple(steps),
         sensitivity=result.sensitivity,
         expected=evaluation.expected,
         outputs=evaluation.outputs,
@@ -108,7 +116,7 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
         **{
             **dict(build),
             "files": build.files | files | {"scored": SCORED_FILE},
-            "notes": (*build.notes, *result.notes, *shipped.notes, *binding),
+            "notes": (*notes, *binding),
         },
         format_version=FORMAT_VERSION,
         camshaft_version=version("camshaft"),

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from math import prod
+from typing import Any
 
 from camshaft.data.camera.settings import Camera
 from camshaft.data.feeds import InputSpec
-from camshaft.data.preprocess import Placement, Preprocess, size_of
+from camshaft.data.preprocess import Placement, Preprocess
 from camshaft.data.rig import one_image
 from camshaft.errors import InputError
 from camshaft.results.camera import CameraFeed, CameraInput
@@ -20,9 +21,7 @@ def resolve(camera: Camera, inputs: Sequence[InputSpec], preprocess: Preprocess)
             continue
         if not (one := one_image(spec, preprocess)):
             continue
-        axis = preprocess.channel_axis(one.name, one.shape)
-        assert axis
-        place = preprocess.place(camera.size, size_of(one.shape, axis))
+        place = preprocess.place(camera.size, preprocess.takes(one)[0])
         fed.append(
             CameraInput(
                 name=spec.name,
@@ -39,7 +38,7 @@ def resolve(camera: Camera, inputs: Sequence[InputSpec], preprocess: Preprocess)
             f"[camera] needs an input that takes an image of 1 or 3 channels, but the model has "
             f"{shapes}. Remove [camera], and feed the model's own tensors."
         )
-    values = camera.model_dump() | {"stride": camera.row_stride}
+    values: dict[str, Any] = camera.model_dump() | {"stride": camera.row_stride}
     return CameraFeed(**values, frame_bytes=camera.frame_bytes, inputs=tuple(fed))
 
 

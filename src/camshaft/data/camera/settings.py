@@ -1,5 +1,6 @@
 """A recipe's [camera] table, and where each format keeps its values."""
 
+from math import prod
 from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
@@ -92,7 +93,12 @@ class Camera(Settings):
 
     @property
     def frame_bytes(self) -> int:
-        return self.rows(self.components[-1]).stop * self.row_stride
+        return int(self.rows(self.components[-1]).stop) * self.row_stride
+
+    def is_frame(self, shape: tuple[int, ...]) -> bool:
+        """Whether bytes of this shape are a frame. With three channels they are an RGB image."""
+        sizes = [size for size in shape if size != 1]
+        return prod(sizes) == self.frame_bytes and (len(sizes) < 3 or sizes[2:] == [2])
 
     def rows(self, component: Component) -> slice:
         """Those of the buffer that hold its plane."""

@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from camshaft.data.camera.settings import Camera
 from camshaft.data.feeds import as_array
 from camshaft.data.files import ARRAY_SUFFIXES, IMAGE_SUFFIXES, having, list_files
 from camshaft.data.sources.bags import bag_frames, find_bags
 from camshaft.data.sources.frames import Frame, Kind, file_frame
+from camshaft.data.sources.raw import RAW_SUFFIXES, raw_frames
 from camshaft.data.sources.sweeps import SWEEP_SUFFIXES
 from camshaft.data.sources.video import VIDEO_SUFFIXES, video_frames
 from camshaft.data.stored import Spool, StoredArray, open_arrays
@@ -58,12 +60,12 @@ class Source:
             )
 
 
-def hold(source: Any) -> Source:
+def hold(source: Any, camera: Camera | None = None) -> Source:
     """Opens `source` once, so that it can be read many times even if it is a generator."""
     if isinstance(source, Source):
         return source
     if isinstance(source, str | os.PathLike):
-        return _open_path(Path(source).expanduser())
+        return _open_path(Path(source).expanduser(), camera)
     if isinstance(source, Mapping) or hasattr(source, "__array__"):
         stack = Arrays("samples", _by_name(source, LISTED), True)
         return Source(LISTED, arrays=[stack])
@@ -80,7 +82,7 @@ def hold(source: Any) -> Source:
     for index, item in enumerate(source):
         name = f"sample {index}"
         if isinstance(item, str | os.PathLike):
-            listed = _open_path(Path(item).expanduser())
+            listed = _open_path(Path(item).expanduser(), camera)
             if listed.picked != ALL:
                 raise InputError(f"{item}: a path in a list takes no range. Give it alone.")
             frames += listed.frames
@@ -118,14 +120,16 @@ def split_slice(path: Path) -> tuple[Path, slice]:
     return Path(found[1]), slice(start, stop, step)
 
 
-def _open_path(given: Path) -> Source:
-    """Images or arrays come first, and videos and bags count only where there are neither."""
+def _open_path(given: Path, camera: Camera | None) -> Source:
+    """Images or arrays come first. Raw frames, videos and bags count only without them."""
     path, picked = split_slice(given)
     require_path(path)
     root, files = (path, list_files(path)) if path.is_dir() else (path.parent, [path])
     images, arrays = having(IMAGE_SUFFIXES, files), having(ARRAY_SUFFIXES, files)
+    raw = [] if images else having(RAW_SUFFIXES, files)
+    shots = len(images) + (len(raw) if camera else 0)
     # One file of the other kind among many is a stray: labels.npy, preview.png.
-    if len(arrays) > len(images) and len(images) <= 1:
+    if len(arrays) > shots and shots <= 1:
         spool = Spool()
         stored = [
             Arrays(f.relative_to(root).as_posix(), open_arrays(f, spool), True, f) for f in arrays
@@ -138,9 +142,13 @@ def _open_path(given: Path) -> Source:
         "array": arrays,
     }
     frames = [file_frame(file, root, kind) for kind, own in kinds.items() for file in own]
-    if not images:
+    if camera and raw:
+        frames += [x for file in raw for x in raw_frames(file, root, camera)]
+    elif not images:
         frames += [x for file in having(VIDEO_SUFFIXES, files) for x in video_frames(file, root)]
         frames += [x for bag in find_bags(files) for x in bag_frames(bag, root)]
+    if raw and not frames:
+        raise InputError(f"{path} holds raw frames. Describe them in the recipe, under [camera].")
     if not frames:
         others = sorted({file.suffix.lower() or file.name for file in files})[:5]
         raise InputError(

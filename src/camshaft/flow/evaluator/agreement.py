@@ -36,7 +36,8 @@ class ByAgreement(Evaluator):
 
     @cached_property
     def reference(self) -> Score:
-        for _ in self.job.results(self._witness.run, self.scored_on, "Running the source model"):
+        samples = self.scored_on.for_source
+        for _ in self.job.results(self._witness.run, samples, "Running the source model"):
             pass
         return Score(100.0)
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle
@@ -13,7 +14,7 @@ from camshaft.backends import Tensors
 from camshaft.data import Metric, drop
 from camshaft.execute.deviation import Part, are_indices
 from camshaft.execute.runner import Run
-from camshaft.flow.evaluator.doubts import Doubt, Witness, of_state
+from camshaft.flow.evaluator.doubts import Doubt, Witness, of_camera, of_state
 from camshaft.flow.job import Job
 from camshaft.flow.ledger import MOST_SAMPLES, Probe
 from camshaft.ir import Array, Graph, Node, ops
@@ -144,13 +145,15 @@ class Evaluator(ABC):
 
     @cached_property
     def reference(self) -> Score:
-        return self.score(self._witness.run, "Scoring the source model")
+        of_source = copy(self)
+        of_source.scored_on = self.scored_on.for_source
+        return of_source.score(self._witness.run, "Scoring the source model")
 
     @cached_property
     def doubts(self) -> tuple[Doubt, ...]:
         """Why these samples and this metric could not show that a build is good."""
         _ = self.reference  # which the witness watches
-        found = [self._witness.of_numbers(), of_state(self.job)]
+        found = [self._witness.of_numbers(), of_state(self.job), of_camera(self.job)]
         if not self.keeps_numbers:
             found.append(self._witness.of_samples(self.least_samples, fitted=self._fits))
         if not any(doubt and doubt.blind for doubt in found):

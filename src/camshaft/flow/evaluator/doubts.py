@@ -1,6 +1,7 @@
 """Evidence that could not show a loss. Each doubt gives its cause and its remedy."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from camshaft.ir import Array
 SHARED = 0.05  # of the scored samples, which may also be calibration samples
 NEAR_CHANCE = 0.05  # of the way from chance to a perfect score
 SPREADS = 1.28  # standard errors, for a one-sided 90% bound
+RANGED_SAMPLES = 8
 BLANK_VALUES = 16  # fewer may all be equal by chance
 
 
@@ -100,6 +102,25 @@ def of_state(job: Job) -> Doubt | None:
         "--whole-sequences. To stream, export the state as an input and an output.",
         blind=False,
     )
+
+
+def of_camera(job: Job) -> Doubt | None:
+    """Samples that are tensors skip [preprocess], and so may be unlike what a camera will give."""
+    given = (job.validation, job.calibration if job.calibrated else None)
+    tensors = [x for x in given if x and not x[0].placement] if job.camera else []
+    for samples, fed in product(tensors, job.camera.inputs if job.camera else ()):
+        found = [sample.feeds[fed.name] for sample in samples.spread(RANGED_SAMPLES)]
+        low, high = float(min(map(np.min, found))), float(max(map(np.max, found)))
+        ends = samples.preprocess.ends(np.dtype(fed.dtype))
+        span = np.ptp(ends)
+        if low < ends.min() - span / 4 or high > ends.max() + span / 4 or high - low < span / 8:
+            return Doubt(
+                f"The samples of '{fed.name}' are tensors from {low:.3g} to {high:.3g}, but "
+                f"[preprocess] makes values from {ends.min():.3g} to {ends.max():.3g} of the "
+                "camera's frames. Correct [preprocess], or give images or frames as samples.",
+                blind=False,
+            )
+    return None
 
 
 def of_reference(job: Job, points: float, chance: float | None, spread: float) -> Doubt | None:

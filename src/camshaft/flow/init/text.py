@@ -32,6 +32,12 @@ _COMMENTS = {
 }
 _PLACEHOLDERS = {"calibration": "data/calibration", "validation": "data/validation"}
 _PLACEHOLDERS |= {"labels": "data/labels", "target": "cpu"}
+_CAMERA = """
+# To build, score and time it from your camera's own frames:
+# [camera]
+# format = "nv12"  # nv12, nv21, yuyv, uyvy, rgb or bgr
+# width = 1920
+# height = 1080"""
 _SLICES = """
 # Scores for parts of the validation set, with budgets of their own:
 # [slices]
@@ -54,6 +60,8 @@ def recipe_text(draft: Draft, folder: Path) -> str:
         kinds = "classification, segmentation, depth, disparity or flow"
         lines += ["", "# To judge a build by its task, even with no labels:", "# [postprocess]"]
         lines.append(f'# kind = "classification"  # {kinds}')
+    if draft.from_images:
+        lines.append(_CAMERA)
     return "\n".join([*lines, _SLICES, ""])
 
 
