@@ -13,7 +13,7 @@ import numpy as np
 
 from camshaft.backends.exact import serving_indices
 from camshaft.ir import Array, Element, Graph, Node, Shape, build, exact, ops, plain, quantized
-from camshaft.results import Io, Layout, Port
+from camshaft.results import Build, Io, Layout, Port
 
 Tensors: TypeAlias = Mapping[str, Array]
 
@@ -62,6 +62,11 @@ def own_ports(graph: Graph) -> Io:
         inputs=tuple(port(x.name, x) for x in graph.inputs),
         outputs=tuple(port(name, x) for name, x in graph.outputs.items()),
     )
+
+
+def deployed_io(build: Build) -> Io:
+    """The ports that a deployed model's other stages read and write."""
+    return build.core.io if build.core else build.io
 
 
 def encode(ports: Iterable[Port], feeds: Tensors, graph: Graph) -> dict[str, Array]:

@@ -122,6 +122,10 @@ class Backend(ABC):
         """
         return build
 
+    def with_core(self, graph: Graph, folder: Path, build: Build, sram_bytes: int | None) -> Build:
+        """Adds the bundle's `core`, where the artifact of `graph` has no integer ports itself."""
+        return build
+
     def deployment(self, request: Request, build: Build) -> Deployment:
         """The stages that run a build from C. By default the user writes the NPU's driver."""
         return with_users_drivers(request, build, self.target.engine.name)

@@ -9,7 +9,7 @@ from camshaft.cache import cached
 from camshaft.codegen import Toolchain
 from camshaft.codegen.toolchain import FLAGS
 from camshaft.deployment.pipeline import Pipeline
-from camshaft.runtime import SOURCES, USER_FOLDER, Code, Source, render
+from camshaft.runtime import SOURCES, Code, Source, render
 
 PROGRAM = "run"
 SHIPPED = ("data", "lib")  # the folders that the program reads on the board
@@ -34,7 +34,9 @@ def program_code(model: Pipeline) -> Code:
     names = ["run.c", "options.h", "print.h", "report.h", "system.h"]
     main = Source("example/run.c", (f"-DCAMSHAFT_MODEL={model.name}_model",))
     example = Code({f"example/{name}": SOURCES / name for name in names}, (main,))
-    return merged([example, model.deployment.platform.system or _system("posix", THREADS)])
+    path = "example/system_posix.c"
+    posix = Code({path: SOURCES / "system_posix.c"}, (Source(path),), cmake=THREADS)
+    return merged([example, model.deployment.platform.system or posix])
 
 
 def cmake_lists(model: Pipeline, library: Code, program: Code, folder: Path) -> str:
@@ -63,31 +65,29 @@ def cmake_lists(model: Pipeline, library: Code, program: Code, folder: Path) -> 
     )
 
 
-def build_program(model: Pipeline, library: Code, program: Code, folder: Path, to: Path) -> None:
-    """Compiles the files in `folder`, and links them as `to`. Objects lie beside that."""
+def build_program(
+    model: Pipeline, library: Code, program: Code, folder: Path, to: Path, *, edited: bool
+) -> None:
+    """Compiles the files in `folder`, and links them as `to`. Objects lie beside that.
+
+    Code that the user `edited` may need the C library, and the compiler's helper routines. Zig
+    takes seconds to build those, so other programs go without.
+    """
     platform = model.deployment.platform
     toolchain, sources = platform.toolchain, [*library.sources, *program.sources]
     link = [*platform.link_flags, *(f"-l{name}" for name in library.libraries)]
-    users = any(source.path.startswith(f"{USER_FOLDER}/") for source in sources)
-    if platform.system:
-        pass
-    elif toolchain.machine == "aarch64" and not (library.libraries or users):
-        sources[-1] = Source(str(SOURCES / "system_aarch64.c"))
-        link += ["-static", "-nostdlib"]
-    else:
-        # Zig would take seconds to build its helper routines, which only a user's code may need.
-        link += ["-lpthread", "-lm"] if users else ["-lpthread", "-rtlib=none"]
+    if not platform.system:
+        if toolchain.machine == "aarch64" and not (library.libraries or edited):
+            sources[-1] = Source(str(SOURCES / "system_aarch64.c"))
+            link += ["-static", "-nostdlib"]
+        else:
+            link += ["-lpthread", "-lm" if edited else "-rtlib=none"]
     objects = [
         path
         for number, source in enumerate(sources)
         for path in _objects(toolchain, source, folder, to.with_name(f"{number}.o"))
     ]
     toolchain.run([*dict.fromkeys(objects), *link, "-o", to], folder)
-
-
-def _system(name: str, cmake: str) -> Code:
-    path = f"example/system_{name}.c"
-    return Code({path: SOURCES / f"system_{name}.c"}, (Source(path),), cmake=cmake)
 
 
 def _folders(source: Source) -> list[str]:

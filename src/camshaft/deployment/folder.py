@@ -11,14 +11,14 @@ from camshaft.config import read_json, validate
 from camshaft.errors import InputError
 from camshaft.files import is_vacant, naming, replacing
 from camshaft.results import Record
-from camshaft.runtime import USER_FOLDER, Link
+from camshaft.runtime import USER_FOLDER
 from camshaft.runtime.stages import Content
 
 RECORD = "deployed.json"
 
 
 class Written(Record):
-    """What an earlier `deploy` wrote: each path's SHA-256, or "link"."""
+    """What an earlier `deploy` wrote: each path's SHA-256."""
 
     hashes: dict[str, str]
 
@@ -37,9 +37,7 @@ def write_draft(files: Mapping[str, Content], draft: Path, output: Path) -> None
     """The user's own files are taken from `output`, so that the program is built with them."""
     for name, content in files.items():
         (path := draft / name).parent.mkdir(parents=True, exist_ok=True)
-        if isinstance(content, Link):
-            path.symlink_to(content.target)
-        elif isinstance(content, Path):
+        if isinstance(content, Path):
             copyfile(content, path)
         else:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
@@ -60,9 +58,7 @@ def install(draft: Path, output: Path) -> None:
     hashes = {name: _hash(draft / name) for name in files_in(draft) if name not in users}
     (draft / RECORD).write_text(json.dumps({"hashes": hashes}, indent=2) + "\n", "utf-8")
     # Files that stay the same keep their times, so that the user's build does not start anew.
-    changed = [x for x in [*hashes, RECORD] if _hash(output / x) != _hash(draft / x)]
-    links = [name for name, digest in hashes.items() if digest == "link"]
-    names = [name for name in changed if name not in links]
+    names = [x for x in [*hashes, RECORD] if _hash(output / x) != _hash(draft / x)]
 
     def is_ours(path: Path, _: Path) -> bool:
         name = path.relative_to(output).as_posix()
@@ -72,18 +68,13 @@ def install(draft: Path, output: Path) -> None:
         for name, path in zip(names, drafts, strict=True):
             copy(draft / name, path)
     with naming(output):
-        for name in [*(earlier.keys() - hashes.keys()), *links]:
+        for name in earlier.keys() - hashes.keys():
             path = output / name
-            inside = path.parent.resolve().is_relative_to(output.resolve())
-            if inside and _hash(path) == earlier.get(name):
+            if path.resolve().is_relative_to(output.resolve()) and _hash(path) == earlier[name]:
                 path.unlink()
                 with suppress(OSError):  # the folder holds more
                     path.parent.rmdir()
-        for name in links:
-            if not (output / name).exists():  # the user may have put the board's own file there
-                (output / name).parent.mkdir(parents=True, exist_ok=True)
-                (output / name).symlink_to((draft / name).readlink())
 
 
 def _hash(path: Path) -> str:
-    return "link" if path.is_symlink() else file_hash(path) if path.is_file() else ""
+    return file_hash(path) if path.is_file() else ""

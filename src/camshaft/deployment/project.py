@@ -28,6 +28,7 @@ from camshaft.results import Build, Manifest
 from camshaft.runtime import SOURCES, USER_FOLDER, Code, Request, Source
 from camshaft.targets import Target
 
+UNWRITTEN = b"CAMSHAFT_NOT_WRITTEN"
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 
 
@@ -100,7 +101,8 @@ def write_project(
         folders.write_draft({**library.files, **program.files}, draft, output)
         (draft / "CMakeLists.txt").write_text(cmake_lists(model, library, program, draft), "utf-8")
         if not platform.unbuilt:
-            build_program(model, library, program, draft, linked)
+            edited = bool(folders.own_work(output))
+            build_program(model, library, program, draft, linked, edited=edited)
             move(linked, draft / (f"{PROGRAM}.elf" if platform.launcher else PROGRAM))
             if platform.launcher:
                 (draft / PROGRAM).write_text(platform.launcher, "utf-8")
@@ -113,13 +115,13 @@ def write_project(
 def _deployed(
     model: Pipeline, layout: Layout, build: Build, output: Path, needed: list[str], library: Code
 ) -> Deployed:
-    platform, written = model.deployment.platform, folders.own_work(output)
+    platform = model.deployment.platform
     notes = [*_doubts(build), *model.deployment.notes, *filter(None, [platform.unbuilt])]
     notes += [
         f"{output / path} is yours to write. Until then the program stops there. Then deploy "
         "again, or build with CMake."
         for path in library.files
-        if path.startswith(f"{USER_FOLDER}/") and path not in written
+        if path.startswith(f"{USER_FOLDER}/") and UNWRITTEN in (output / path).read_bytes()
     ]
     return Deployed(
         path=output,

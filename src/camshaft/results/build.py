@@ -113,6 +113,14 @@ class Firmware(Record):
     driver_defines: dict[str, int]
 
 
+class Core(Record):
+    """A CPU build once more, between integer ports as an NPU has them. It is what is deployed."""
+
+    io: Io
+    source: str  # the path of its C
+    arena_bytes: int
+
+
 class Build(Record):
     """What a back end made. `files` maps a role to a path inside the bundle."""
 
@@ -126,6 +134,7 @@ class Build(Record):
     notes: tuple[str, ...] = ()
     firmware: Firmware | None = None
     parts: tuple[BuiltPart, ...] = ()  # in their order; none in an older bundle
+    core: Core | None = None
 
 
 class Deviation(Record):
@@ -298,6 +307,7 @@ class Manifest(Build):
     camera: CameraFeed | None = None
     preprocess: dict[str, Any]
     postprocess: Decoder | None = None
+    state: dict[str, str] | None = None  # the output that feeds each input; None in an older bundle
     inputs_described: str
     from_images: bool
     target_definition: dict[str, Any]

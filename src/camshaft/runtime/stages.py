@@ -11,9 +11,10 @@ import numpy as np
 from camshaft.codegen import Toolchain
 from camshaft.results import Io, PartTensor, Port
 
+Content: TypeAlias = str | bytes | Path  # a path is a file to copy
 Hook: TypeAlias = Literal["open", "close", "report", "allocate"]
 HOST = "cpu"  # the engine of all that is not an accelerator's
-USER_FOLDER = "user"  # files for the user to fill in, which are written only where they are missing
+USER_FOLDER = "user"  # files for the user to fill in, whose edits `deploy` keeps
 
 
 @dataclass(frozen=True)
@@ -39,16 +40,6 @@ def buffer_of(tensor: Port | PartTensor) -> Buffer:
     """The buffer of a port, or of a tensor between two parts."""
     layout = tensor.layout if isinstance(tensor, Port) else None
     return Buffer(tensor.name, tensor.dtype, (layout.elements,) if layout else tensor.shape)
-
-
-@dataclass(frozen=True)
-class Link:
-    """A symbolic link to a file of this machine."""
-
-    target: Path
-
-
-Content: TypeAlias = str | bytes | Path | Link  # a path is a file to copy
 
 
 @dataclass(frozen=True)
@@ -92,7 +83,7 @@ class Platform:
     """What `run` is built for, and how."""
 
     toolchain: Toolchain
-    system: Code | None = None  # implements run/system.h; None: that of Linux
+    system: Code | None = None  # implements example/system.h; None: that of Linux
     link_flags: tuple[str, ...] = ()
     launcher: str = ""  # a script that becomes `run`; the program is then `run.elf`
     unbuilt: str = ""  # why it cannot be built here

@@ -33,6 +33,9 @@ class Candidate:
         build = self.backend.compile(self.graph, folder, self.sram_bytes)
         return counting_unknown_work(self.graph, build)
 
+    def with_core(self, folder: Path, build: Build) -> Build:
+        return self.backend.with_core(self.graph, folder, build, self.sram_bytes)
+
     def compile(
         self, limit_s: float, stop: Event | None = None, keep: Path | None = None
     ) -> Outcome:

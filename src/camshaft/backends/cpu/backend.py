@@ -13,6 +13,7 @@ from time import perf_counter, thread_time
 import numpy as np
 
 from camshaft.backends.cpu import bare_metal
+from camshaft.backends.cpu.deployment import deployment
 from camshaft.backends.cpu.options import read_options
 from camshaft.backends.cpu.timers import timed_layers
 from camshaft.backends.library import LINK_OPTIONS, SOURCE_FOLDER, Library, build_libraries, loaded
@@ -33,10 +34,12 @@ from camshaft.ir import Graph, Node, integer, ops
 from camshaft.memory import Arena, Lifetime, plan_arena
 from camshaft.partition import Placement, partition
 from camshaft.passes.tiling import Runtime
-from camshaft.results import Build, Compiler, Fallback, Io, Latency, Memory
+from camshaft.results import Build, Compiler, Core, Fallback, Io, Latency, Memory
+from camshaft.runtime import Deployment, Request
 from camshaft.targets import Target
 
 LIBRARY_FILE = f"{SOURCE_FOLDER}/library.json"
+CORE_FOLDER = "core"
 MOST_TIMED_RUNS = 15
 TIMING_LIMIT_S = 1.0
 LEAST_TAIL_RUNS, MOST_TAIL_RUNS, TAIL_LIMIT_S = 3, 300, 0.5
@@ -172,6 +175,19 @@ class Cpu(Backend):
         from camshaft.backends.cpu.tflite import with_tflite
 
         return with_tflite(network, folder, build, samples)
+
+    def with_core(self, graph: Graph, folder: Path, build: Build, sram_bytes: int | None) -> Build:
+        core, io = strip_boundary(graph)
+        if io == build.io:
+            return build
+        program, name = self._lower(core, sram_bytes), self.options.name
+        write_source(program, name, folder / CORE_FOLDER)
+        written = Core(io=io, source=f"{CORE_FOLDER}/{name}.c", arena_bytes=program.arena_bytes)
+        return build.model_copy(update={"core": written})
+
+    def deployment(self, request: Request, build: Build) -> Deployment:
+        library = Library.model_validate_json(read_text(request.folder / LIBRARY_FILE))
+        return deployment(request, build, library)
 
     def _with_ports(self, graph: Graph) -> tuple[Graph, Io]:
         """A microcontroller has no room for the source's floats, so its ports are an NPU's."""
