@@ -63,6 +63,7 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
     with job.progress.doing(f"Compiling for {target.name}"):
         build = context.compilers.build(choice.candidate, folder)
         build = choice.candidate.backend.export(result.graph, folder, build, feeds[:EXPORT_SAMPLES])
+        build = choice.candidate.with_core(folder, build)
         profile = profile_build(job, choice, folder, build)
         stored = backend.simulated(result.graph)
         (folder / QDQ_FILE).write_bytes(onnx.write(stored).SerializeToString())
@@ -135,6 +136,7 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
         camera=job.camera,
         preprocess=recipe.preprocess.model_dump(mode="json", exclude_defaults=True),
         postprocess=job.decoder,
+        state=recipe.state,
         inputs_described=job.calibration.describe(),
         from_images=job.calibration[0].placement is not None,
         target_definition=_stored_target(target, build),
