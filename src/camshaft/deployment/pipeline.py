@@ -1,5 +1,6 @@
 """The stages of a deployed model, from the caller's inputs to what is decoded."""
 
+import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -84,7 +85,7 @@ class Pipeline:
 def pipeline(name: str, deployment: Deployment, signature: Signature, build: Build) -> Pipeline:
     """A `build` that is a bundle's manifest also has its camera, its state and its decoder."""
     manifest = build if isinstance(build, Manifest) else None
-    fed_by: Mapping[str, str] = {}
+    fed_by = _fed_back(manifest) if manifest else {}
     io = deployment.io
     prepare: list[Stage] = []
     before: list[Stage] = []
@@ -117,6 +118,13 @@ def pipeline(name: str, deployment: Deployment, signature: Signature, build: Bui
 
     stages = tuple(prepare), tuple(before), tuple(after)
     return Pipeline(name, deployment, *stages, tuple(inputs), tuple(outputs), tuple(state))
+
+
+def _fed_back(manifest: Manifest) -> Mapping[str, str]:
+    """The output that feeds each state input. An older bundle has that only in its recipe."""
+    if manifest.state is not None:
+        return manifest.state
+    return dict(tomllib.loads(manifest.origin.recipe or "").get("state", {}))
 
 
 def _ports_of(source: str, ports: Sequence[Port]) -> list[Port]:
