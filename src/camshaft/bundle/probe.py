@@ -8,8 +8,9 @@ import numpy as np
 from camshaft.backends import Tensors
 from camshaft.bundle.bundle import Bundle
 from camshaft.bundle.store import require_intact
-from camshaft.bundle.verify import read_check
+from camshaft.bundle.verify import CHECK_FILE
 from camshaft.ir import Graph
+from camshaft.results import Manifest
 
 PROBE_FILE = "probe.npz"
 MOST_SAMPLES, MOST_BYTES = 32, 1 << 20
@@ -27,10 +28,17 @@ def write_probe(folder: Path, graph: Graph, samples: Sequence[Tensors]) -> dict[
 
 
 def read_probe(bundle: Bundle) -> list[Tensors]:
-    if "probe" not in bundle._record.files:
-        return [read_check(bundle, "input")]
-    require_intact(bundle._folder, bundle._record, [PROBE_FILE])
     names = [node.name for node in bundle._simulator.graph.inputs]
-    with np.load(bundle._folder / PROBE_FILE) as stored:
-        stacks = [stored[f"arr_{position}"] for position in range(len(names))]
+    return stored_samples(bundle._folder, bundle._record, names)
+
+
+def stored_samples(folder: Path, manifest: Manifest, names: Sequence[str]) -> list[Tensors]:
+    """Those of the probe, or else that of the check. `names` are all the inputs, in order."""
+    has_probe = "probe" in manifest.files
+    require_intact(folder, manifest, [file := PROBE_FILE if has_probe else CHECK_FILE])
+    with np.load(folder / file) as stored:
+        stacks = [
+            stored[f"arr_{position}"] if has_probe else stored[f"input_{position}"][None]
+            for position in range(len(names))
+        ]
     return [dict(zip(names, sample, strict=True)) for sample in zip(*stacks, strict=True)]

@@ -92,7 +92,7 @@ class Preprocess(Settings):
         for key, resize in _ONLY_WITH.items():
             if self.resize != resize and getattr(self, key) != type(self).model_fields[key].default:
                 raise ValueError(f"'{key}' has no effect without resize = \"{resize}\"")
-        if not self._pads and self.pad_value != type(self).model_fields["pad_value"].default:
+        if not self.pads and self.pad_value != type(self).model_fields["pad_value"].default:
             raise ValueError("'pad_value' has no effect without resize = \"letterbox\" or a margin")
         for key, values in (("mean", self.mean), ("std", self.std)):
             if values is not None and not (len(values) in (1, 3) and np.isfinite(values).all()):
@@ -116,13 +116,13 @@ class Preprocess(Settings):
         return self != Preprocess(**{key: getattr(self, key) for key in _ROUTING})
 
     @property
-    def _pads(self) -> bool:
+    def pads(self) -> bool:
         return self.resize == "letterbox" or any(self.margin)
 
     @property
     def padding(self) -> int:
         """The value of an input's pixels that the image does not cover."""
-        return self.pad_value if self._pads else 0
+        return self.pad_value if self.pads else 0
 
     @property
     def offsets(self) -> tuple[int, ...]:

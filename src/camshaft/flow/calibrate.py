@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from camshaft.data.saturation import Watcher
 from camshaft.flow.model import Model, stage
 from camshaft.flow.simplify import common_graph
 from camshaft.ir import Array, Graph, Node
@@ -17,6 +18,9 @@ from camshaft.quantize.quantizer import FEEDBACK_GAIN
 from camshaft.quantize.sensitivity import Sensitivity
 from camshaft.quantize.statistics import Statistics
 from camshaft.quantize.weights import largest
+from camshaft.results.saturation import Saturation
+
+WATCHED_SAMPLES = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +41,18 @@ def calibrate(model: Model) -> Calibration:
     graph = common_graph(model)
     samples = model.job.inputs(model.effort.calibration_samples, "Calibrating")
     return Calibration(graph, statistics.calibrate(graph, samples))
+
+
+@stage
+def saturation(model: Model) -> tuple[Saturation, ...] | None:
+    """Records how far the samples fill the range of each input that the caller gives."""
+    job, samples = model.job, model.job.calibration
+    if not job.calibrated:
+        return None
+    inputs = [x for x in samples.inputs if x.name not in job.recipe.state]
+    watcher = Watcher(inputs, samples.preprocess, samples[0].placement is not None)
+    count = min(model.effort.calibration_samples, WATCHED_SAMPLES)
+    return watcher.calibrated(sample.feeds for sample in samples.spread(count))
 
 
 @stage

@@ -16,6 +16,7 @@ from camshaft.bundle.vectors import INSTRUCTIONS
 from camshaft.bundle.verify import CHECK_FILE
 from camshaft.errors import InputError
 from camshaft.flow.budgets import budgets
+from camshaft.flow.calibrate import saturation
 from camshaft.flow.camera import UNSCORED, camera_step
 from camshaft.flow.choice import Choice
 from camshaft.flow.context import Context
@@ -137,6 +138,7 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
         preprocess=recipe.preprocess.model_dump(mode="json", exclude_defaults=True),
         postprocess=job.decoder,
         state=recipe.state,
+        saturation=saturation(context.model),
         inputs_described=job.calibration.describe(),
         from_images=job.calibration[0].placement is not None,
         target_definition=_stored_target(target, build),

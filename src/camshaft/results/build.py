@@ -9,6 +9,7 @@ from camshaft.results.decoder import Decoder
 from camshaft.results.evidence import Origin
 from camshaft.results.figures import Latency, Record
 from camshaft.results.profile import Profile
+from camshaft.results.saturation import Saturation
 from camshaft.results.subscore import Subscore
 
 BudgetName: TypeAlias = Literal["max_drop", "max_latency", "sram", "slice"]
@@ -310,6 +311,7 @@ class Manifest(Build):
     state: dict[str, str] | None = None  # the output that feeds each input; None in an older bundle
     inputs_described: str
     from_images: bool
+    saturation: tuple[Saturation, ...] | None = None  # None with no calibration, or if older
     target_definition: dict[str, Any]
     hashes: dict[str, str] = {}
     seal: str = ""  # its own hash, so that a rebuild keeps an edited manifest

@@ -30,8 +30,8 @@ INLINE double exponential(double x) {
                  r = x - n * 0x1.62e42feep-1 - n * 0x1.a39ef35793c76p-33;
     const uint64_t power = (LOAD(uint64_t, &biased) + 1023) << 52;
     double series = 1.0 / 479001600;
-    UNROLL for (int k = 11, factorial = 39916800; k; factorial /= k--) series =
-        series * r + 1.0 / factorial;
+    UNROLL for (int k = 11, factorial = 39916800; k; factorial /= k--)
+        series = series * r + 1.0 / factorial;
     return (series * r + 1) * LOAD(double, &power);
 }
 

@@ -21,8 +21,8 @@ INLINE void challenge_by_bytes(struct winners *w, const struct block *b, const c
     for (int32_t next = 0; next < b->columns; next += 4) {
         const int32_t column = (int32_t)least(next, b->columns - 4);
         naturals four = {0};
-        UNROLL for (int i = 0; i < LANES; i++) four[i] =
-            LOAD(uint32_t, from + i * b->row_step + column);
+        UNROLL for (int i = 0; i < LANES; i++)
+            four[i] = LOAD(uint32_t, from + i * b->row_step + column);
         UNROLL for (int j = 0; j < 4; j++) {
             const naturals top = (four ^ flip) << (24 - 8 * j) & 0xFF000000;
             keys = GREATER(keys, (ints)top | (0xFFFFFF - column - j));
