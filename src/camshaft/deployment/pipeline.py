@@ -10,6 +10,7 @@ from camshaft.data.camera.feed import frame_placement
 from camshaft.ir import Graph, Rounding
 from camshaft.results import Build, Manifest, Port
 from camshaft.runtime import Buffer, Deployment, Stage, buffer_of
+from camshaft.runtime.camera import camera_pass
 from camshaft.runtime.convert import from_ports, is_same, to_ports
 from camshaft.runtime.decode import Decoding
 
@@ -95,6 +96,9 @@ def pipeline(name: str, deployment: Deployment, signature: Signature, build: Bui
     for number, tensor in enumerate(signature.inputs):
         symbol, ports = f"{name}_input_{number}", _ports_of(tensor.name, io.inputs)
         held, others = _held(tensor, ports)
+        if manifest and (camera := camera_pass(manifest, tensor.name, ports, signature.rounding)):
+            held, others = camera.frames, []
+            prepare += camera.stages(symbol)
         if others:
             stage = to_ports(f"input {number}", symbol, held, others, signature.rounding)
             (before if tensor.name in fed_by else prepare).append(stage)

@@ -34,6 +34,11 @@ class Sampling:
     across: tuple[Any, ...]
     colour: np.ndarray  # for each channel, a factor for each component, and a bias
 
+    @property
+    def needed(self) -> list[int]:
+        """The components on which any channel depends. Grey may need luma alone."""
+        return [index for index in range(3) if self.colour[:, index].any()]
+
     def apply(self, frame: np.ndarray) -> np.ndarray:
         """A frame's bytes as those of the input's channels, with a plane for each."""
         shift = self.down_bits + ACROSS_BITS - FRACTION_BITS
