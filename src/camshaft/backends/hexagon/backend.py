@@ -13,6 +13,7 @@ from camshaft.backends import ports
 from camshaft.backends.fallback import refuse_tflite_operators
 from camshaft.backends.hexagon import arithmetic, dialect, models, qnn, support, worker, wrapper
 from camshaft.backends.hexagon.compiler import Compiled, compile_core, place
+from camshaft.backends.hexagon.deployment import deployment
 from camshaft.backends.hexagon.dlc import with_dlc
 from camshaft.backends.hexagon.latency import latency
 from camshaft.backends.hexagon.missing_ops import with_costed_kernels
@@ -27,6 +28,7 @@ from camshaft.formats.onnx.writer import with_float_weights
 from camshaft.ir import Graph, Node
 from camshaft.partition import Placement
 from camshaft.results import Build, BuiltPart, Compiler, Memory
+from camshaft.runtime import Deployment, Request
 from camshaft.targets import Target
 
 MIB = 1 << 20
@@ -153,6 +155,9 @@ class Hexagon(Backend):
         self, network: Graph, folder: Path, build: Build, samples: Sequence[Tensors]
     ) -> Build:
         return with_dlc(folder, build) if build.files["artifact"] == worker.BINARY else build
+
+    def deployment(self, request: Request, build: Build) -> Deployment:
+        return deployment(request, build, self.target.engine.name)
 
     def _write(
         self, compiled: Compiled, folder: Path

@@ -128,7 +128,7 @@ def emulate(
         shutil.copy(folder / worker.BINARY, scratch)
         for index, inputs in enumerate(samples):
             np.savez(Path(scratch, f"{index}.in.npz"), *inputs)
-        _work("emulate", _only_numbers(options), Path(scratch), check=True)
+        _work("emulate", running_options(options), Path(scratch), check=True)
         results = []
         for index in range(len(samples)):
             with np.load(Path(scratch, f"{index}.out.npz")) as outputs:
@@ -136,7 +136,7 @@ def emulate(
         return results
 
 
-def _only_numbers(options: Mapping[str, str]) -> dict[str, str]:
+def running_options(options: Mapping[str, str]) -> dict[str, str]:
     """A bundle's options, less any that could name a library to load or a file to write."""
     numbers = {key: value for key, value in options.items() if value.isdecimal()}
     own = COUNTING.provider_options

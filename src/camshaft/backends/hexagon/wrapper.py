@@ -12,6 +12,7 @@ from camshaft.backends.hexagon import qnn, worker
 from camshaft.backends.hexagon.compiler import Compiled
 from camshaft.backends.hexagon.models import with_unsigned_edges
 from camshaft.formats.onnx import write
+from camshaft.results import BuiltPart
 
 
 def joined(compiled: Compiled, whole: bytes) -> dict[str, bytes]:
@@ -40,6 +41,22 @@ def joined(compiled: Compiled, whole: bytes) -> dict[str, bytes]:
     wrapper = helper.make_model(graph, opset_imports=imports, functions=functions.values())
     content = qnn.for_old_runtimes(wrapper.SerializeToString())
     return compiled.attempts[first].files | {worker.WRAPPER: content}
+
+
+def host_part(wrapper: bytes, number: int, part: BuiltPart) -> bytes:
+    """One of the host's parts of a wrapper, as a model of its own."""
+    whole, prefix = onnx.load_from_string(wrapper), f"part_{number}/"
+    nodes = [node for node in whole.graph.node if node.name.startswith(prefix)]
+    declared = {
+        x.name: x for x in (*whole.graph.input, *whole.graph.value_info, *whole.graph.output)
+    }
+    inputs, outputs = ([declared[x.name] for x in side] for side in (part.inputs, part.outputs))
+    results = {x.name for x in outputs}
+    constants = [
+        x for x in whole.graph.initializer if x.name.startswith(prefix) or x.name in results
+    ]
+    whole.graph.CopyFrom(helper.make_graph(nodes, prefix, inputs, outputs, constants))
+    return bytes(whole.SerializeToString())
 
 
 def _context_model(files: Mapping[str, bytes], prefix: str, embedded: bool) -> onnx.ModelProto:

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from camshaft.backends import ports
 from camshaft.backends.nvidia import edges, halves, limits, network, trtexec
+from camshaft.backends.nvidia.deployment import deployment
 from camshaft.backends.nvidia.emulator import Emulator
 from camshaft.backends.nvidia.lowerings import LOWERINGS
 from camshaft.backends.nvidia.planes import Planes
@@ -26,6 +27,7 @@ from camshaft.passes.rewrites.normalisation import NORMALISATION_INTO_WEIGHTS
 from camshaft.passes.rewrites.pooling import CASCADED_POOLS
 from camshaft.passes.rewrites.volumes import folded_depth
 from camshaft.results import Build, Compiler, Io, Memory
+from camshaft.runtime import Deployment, Request
 from camshaft.targets import Target
 
 LEAST_POOL_BYTES, WHOLE_POOL_BYTES = 4 << 10, 1 << 20
@@ -146,6 +148,9 @@ class Nvidia(Backend):
         assert isinstance(build.compiler.options, list)
         emulator = Emulator(folder, build.compiler.options, [x.name for x in build.io.outputs])
         return [emulator.run(build.io, sample) for sample in samples]
+
+    def deployment(self, request: Request, build: Build) -> Deployment:
+        return deployment(request, build, self.target.engine.name)
 
     def _partition(self, core: Graph) -> Placement:
         return partition(core, limits.check_support, self._policy, halves.needing_float32(core))

@@ -23,17 +23,27 @@ _OUTPUT_CHANNELS = {"Conv": 0, "ConvTranspose": 1}  # the axis of the weights
 _BEFORE_Q = ("Relu", "Clip", "Reshape", "Transpose")
 
 
+def emulated_model(
+    folder: Path, arguments: Sequence[str], outputs: Sequence[str] = ()
+) -> tuple[onnx.ModelProto, dict[str, float]]:
+    """The model with each layer's rounding in it, and the cache's scales.
+
+    Only what `outputs` need is kept, if they are given: the rest may be a plugin's.
+    """
+    model = onnx.load(folder / trtexec.setting(arguments, "onnx")[0])
+    if 0 < len(outputs) < len(model.graph.output):
+        end_at(model.graph, outputs)
+    scales: dict[str, float] = {}
+    for name in trtexec.setting(arguments, "calib"):
+        scales = trtexec.read_cache((folder / name).read_text("utf-8"))
+    _Rounder(model, scales, arguments).apply()
+    return model, scales
+
+
 class Emulator:
     def __init__(self, folder: Path, arguments: Sequence[str], outputs: Sequence[str] = ()) -> None:
-        """Only what `outputs` need is run, if they are given: the rest may be a plugin's."""
-        model = onnx.load(folder / trtexec.setting(arguments, "onnx")[0])
-        if 0 < len(outputs) < len(model.graph.output):
-            end_at(model.graph, outputs)
-        self._scales: dict[str, float] = {}
-        for name in trtexec.setting(arguments, "calib"):
-            self._scales = trtexec.read_cache((folder / name).read_text("utf-8"))
+        model, self._scales = emulated_model(folder, arguments, outputs)
         self._inputs = {x.name: x.type.tensor_type.elem_type for x in model.graph.input}
-        _Rounder(model, self._scales, arguments).apply()
         self._session = onnx_session(model.SerializeToString(), optimize=False)
 
     def run(self, io: Io, buffers: Mapping[str, Array]) -> dict[str, Array]:
