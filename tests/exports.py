@@ -57,7 +57,7 @@ class Export:
             elif name not in self.names:
                 node.input[index] = self.activation(name)
         self.draft.graph.node.append(node)
-        for name in node.output:
+        for name in filter(self.ranges.get, node.output):
             everywhere = self.style == "pytorch" and name not in self.before_relu
             if everywhere or (self.style in STYLES[2:] and node.op_type == "Relu"):
                 self.names[name] = self.activation(name)
@@ -106,7 +106,7 @@ class Export:
 
 
 def ranges_of(model, feeds):
-    """Of each tensor over the first samples, with zero."""
+    """Of each float tensor over the first samples, with zero."""
     observed = onnx.ModelProto()
     observed.CopyFrom(model)
     names = [name for node in model.graph.node for name in node.output]
@@ -115,6 +115,7 @@ def ranges_of(model, feeds):
     session, ranges = onnx_session(observed.SerializeToString(), optimize=False, threads=1), {}
     for fed in map(feeds, range(SAMPLES)):
         for name, value in (*fed.items(), *zip(names, session.run(names, fed), strict=True)):
-            low, high = ranges.get(name, (0, 1e-3))
-            ranges[name] = min(low, float(value.min())), max(high, float(value.max()))
+            if value.dtype.kind == "f":
+                low, high = ranges.get(name, (0, 1e-3))
+                ranges[name] = min(low, float(value.min())), max(high, float(value.max()))
     return ranges

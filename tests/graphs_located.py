@@ -1,4 +1,4 @@
-"""Blocks for `graphs.py` that sample, look up and scatter, or that have depth.
+"""Blocks for `graphs.py` that sample, look up, scatter, rank and suppress, or that have depth.
 
 Indices come straight from an input, so that no rounding moves them.
 """
@@ -15,6 +15,17 @@ def indices(g, size, *shape):
     picks = g.integers(0, prod(g.shape(g.inputs[0])) - 1, prod(shape))
     spread = g.node("Add", g.node("Gather", whole, picks), g.integers(0, 99, prod(shape)))
     return g.node("Reshape", g.node("Sub", g.node("Mod", spread, 2 * size), size), list(shape))
+
+
+def ranks(g, *shape):
+    """Floats from 0 to 1, far apart along the last axis, in an order that the input sets."""
+    size = shape[-1]
+    turned = g.node("Add", indices(g, size, *shape[:-1], 1), g.random.permutation(size).tolist())
+    return g.node("Div", as_floats(g, g.node("Mod", turned, size)), float(size))
+
+
+def as_floats(g, integers):
+    return g.node("Cast", integers, to=TensorProto.FLOAT)
 
 
 def projection(g, x, channels, spread):
@@ -77,6 +88,45 @@ def scatter(g, x):
     return g.node("Reshape", filled, [1, 3, 4, -1])
 
 
+def top_k(g, x):
+    """The values themselves, or the rows that other values pick, as a DETR picks its queries."""
+    (batch, channels, *sizes), largest = g.shape(x), g.pick(0, 1, 1)
+    if g.chance(0.4):
+        axis = g.axis(x)
+        count = g.integer(1, g.shape(x)[axis])
+        return g.node("TopK", x, [count], axis=axis, largest=largest, count=2)[0]
+    if prod(sizes) > 100:  # which 8 bits could not keep in order
+        return None
+    count = g.integer(1, min(prod(sizes), 6))
+    best, places = g.node("TopK", ranks(g, batch, prod(sizes)), [count], largest=largest, count=2)
+    places = g.node("Expand", g.node("Unsqueeze", places, [2]), [batch, count, channels])
+    rows = g.node("Transpose", g.node("Reshape", x, [batch, channels, -1]), perm=[0, 2, 1])
+    picked = g.node("GatherElements", rows, places, axis=1)
+    if g.chance():
+        picked = g.node("Add", picked, g.node("Unsqueeze", best, [2]))
+    return g.node("Unsqueeze", picked, [1])
+
+
+def suppression(g, x):
+    """Looks up by the rows that are kept, which it pads and cuts as MMDeploy does.
+
+    The boxes are squares on a lattice, and overlap by 0, 1/7, 1/3 or 1: far from each threshold.
+    """
+    axis, batch, classes, centred = g.integer(1, 3), g.pick(1, 1, 2), g.integer(1, 3), g.pick(0, 1)
+    count, kept = g.shape(x)[axis], g.integer(2, 9)
+    corners = as_floats(g, indices(g, 2, batch, count, 2))
+    others = np.full((batch, count, 2), 2.0) if centred else g.node("Add", corners, 2.0)
+    boxes = g.node("Concat", corners, others, axis=2)
+    limits = [[g.integer(1, 5)], np.array([g.pick(0.07, 0.24, 0.6)])]
+    if g.chance():
+        limits.append(np.array([(count // 2 - 0.5) / count]))
+    scores = ranks(g, batch, classes, count)
+    rows = g.node("NonMaxSuppression", boxes, scores, *limits, center_point_box=centred)
+    padded = g.node("Concat", rows, [[g.pick(0, -1)] * 3] * kept, axis=0)
+    places = g.node("Gather", g.node("Slice", padded, [0], [kept]), 2, axis=1)
+    return g.node("Gather", x, places, axis=axis)
+
+
 def running_sum(g, x):
     return g.node("CumSum", x, g.axis(x), exclusive=g.pick(0, 1), reverse=g.pick(0, 1))
 
@@ -97,6 +147,8 @@ BLOCKS = [
         conv_3d,
         look_up,
         scatter,
+        top_k,
+        suppression,
         running_sum,
         instance_norm,
     )

@@ -12,7 +12,7 @@ from tests.exports import STYLES, random_export
 from tests.formats.onnx.making import noise, parse
 from tests.models import snr_db
 from tests.needs import need_extra
-from tests.test_random_graphs import SEEDS
+from tests.test_random_graphs import LOCATED, SEEDS
 
 TARGETS = ("cpu", "orin-gpu", "orin-dla", "ethos-u85-512", "sa8775p")
 SAMPLES = noise(16, 1, 8, 6, 6)
@@ -129,7 +129,7 @@ def test_a_quantized_hardswish_is_decomposed_for_the_dla(tmp_path):
     assert not bundle.manifest["fallback"] and artifact_db(bundle) > 25
 
 
-@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 3])
+@pytest.mark.parametrize("seed", [*SEEDS[: len(SEEDS) // 3], *LOCATED[: len(LOCATED) // 3]])
 def test_a_random_export_is_right_on_the_artifact(seed, tmp_path):
     model, feeds = random_export(seed, STYLES[seed % len(STYLES)])
     samples = [feeds(sample) for sample in range(8)]
