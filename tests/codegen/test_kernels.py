@@ -353,6 +353,19 @@ def test_thin_layers_and_depthwise_rows():
     check(*tabled, nodes[0], using=lambda arguments: "table" in arguments.get("epilogue", {}))
 
 
+def test_wide_depthwise_rows_and_wide_results_in_place():
+    m, nodes = Maker(8, 16), []
+    for channels, stride in product([2, 6, 9, 16, 24, 40, 144], [1, 2]):
+        x, size = m.input((2, 5, m.pick([16, 32, 23]), 3)), m.pick([1, 3, 3, 5])
+        made, other = (m.weighted(ops.Conv(), x, (channels, 1, 1, 3)) for _ in range(2))
+        window = Window((size, size), (stride, stride), pads=(m.pick([0, size // 2]),) * 4)
+        nodes.append(m.weighted(ops.Conv(window, channels), made, (channels, size, size, 1)))
+        joined = build.concat([other, m.input(other.shape, other.element)], 3)
+        nodes.append(m.weighted(ops.Conv(), joined, (4, 1, 1, 2 * channels)))
+    check(*nodes, using=lambda step: "tile_rows" in step)
+    check(*nodes, using=lambda step: step.get("in_place"))
+
+
 def test_a_convolution_writes_into_its_readers_margin_or_concat():
     m, nodes, padded = Maker(9, 8), [], Window((3, 3), pads=(1, 2, 0, 1))
     for channels in (2, 8, 19, 64) * 2:

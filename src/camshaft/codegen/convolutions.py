@@ -26,6 +26,8 @@ def conv(builder: Builder, node: Node, op: ops.Conv) -> None:
         x = build.apply(repeat, x)
         movement.gather(builder, x, repeat)
     method = direct.method_for(builder, node, filters, per_channel, any(window.pads))
+    if per_channel and item(x) == 2 and not method.wide:
+        return depthwise.lower_wide(builder, node, x, filters, window)
     if item(x) == filters.weights.itemsize == 1 and not method.wide:
         if per_channel:
             lower = across.depthwise if builder.isa.across else depthwise.lower
@@ -43,7 +45,7 @@ def conv(builder: Builder, node: Node, op: ops.Conv) -> None:
         part = filters.take(slice(group * per_group, (group + 1) * per_group))
         x_at, y_at = group * group_depth * x_strides[3], group * per_group * y_strides[3]
         direct.emit(builder, node, method, part, image + x_at, taps, y + y_at, grid, groups == 1)
-    if groups == 1 and item(node) == 1 and not method.wide:
+    if groups == 1 and not method.wide:
         builder.movable[y] = len(builder.steps) - 1
     return None
 

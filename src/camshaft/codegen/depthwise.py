@@ -1,12 +1,13 @@
-"""Lowering 8-bit depthwise convolutions."""
+"""Lowering depthwise convolutions."""
 
 import numpy as np
 
 from camshaft.codegen import fields, movement
 from camshaft.codegen.epilogue import epilogue
+from camshaft.codegen.fields import Fields, item
 from camshaft.codegen.filters import Filters
 from camshaft.codegen.program import Builder, round_up
-from camshaft.ir import Node, Window
+from camshaft.ir import Node, Shape, Window
 
 TILE_BYTES = 1 << 14  # of the output at a time, so that its inputs stay in the first-level cache
 LEAST_TILE_ROWS = 14
@@ -15,20 +16,15 @@ SETUP_COST = 2  # of each vector in a period, in output vectors
 
 
 def lower(builder: Builder, node: Node, x: Node, filters: Filters, window: Window) -> None:
-    """Emits a depthwise convolution. `x` has a channel for each of the node's."""
-    isa, (batch, height, width, channels) = builder.isa, node.shape
+    """Emits an 8-bit depthwise convolution. `x` has a channel for each of the node's."""
+    isa, (batch, height, _, channels) = builder.isa, node.shape
     group, offset = 2 if isa.dot4_saturates else 4, isa.dot4_offset
     # The input gains its offset where it is copied, or else where it is made.
     gained = offset if any(window.pads) or movement.maker(builder, x) is not None else 0
     fill = np.array(x.element.zero + gained).astype(np.int8)
     image, x_strides = movement.padded_image(builder, x, window.pads, fill, gained, spread=False)
-    x_image, x_row, x_pixel = fields.window_strides(window, x_strides)
-    row_bytes = width * channels
-    tile_rows = max(TILE_BYTES // row_bytes, LEAST_TILE_ROWS)
-    pixels = 1
-    if window.stride[1] == 1:
-        pixels = _pixels_in_a_period(min(tile_rows, height), width, channels, 4 * isa.lanes)
-    period = pixels * channels
+    layout = _layout(builder, node, window, x_strides)
+    period = layout["grid"]["y_pixel"]
 
     dealt = filters.take(_zipped_order(period, isa.lanes) % channels)
     weights, taps = dealt.weights[..., 0], fields.tap_offsets(window, x_strides)
@@ -50,25 +46,58 @@ def lower(builder: Builder, node: Node, x: Node, filters: Filters, window: Windo
         taps=builder.constant(np.resize(taps, weights.shape[1]), np.int32),
         tap_count=taps.size,
         x_flip=gained - offset,
-        tile_rows=tile_rows,
         slide=slide,
-        grid=fields.grid(
-            node.shape, (x_image, x_row, pixels * x_pixel), (height * row_bytes, row_bytes, period)
-        ),
         epilogue=epilogue(builder, node, dealt, x.element.zero + offset),
+        **layout,
     )
     builder.movable[builder.values[node]] = len(builder.steps) - 1
 
 
-def _pixels_in_a_period(rows: int, width: int, channels: int, vector_bytes: int) -> int:
+def lower_wide(builder: Builder, node: Node, x: Node, filters: Filters, window: Window) -> None:
+    """Emits a 16-bit one, whose vectors are the even channels and then the odd ones."""
+    lanes, fill = builder.isa.lanes, np.array(x.element.zero, np.int16)
+    image, x_strides = movement.padded_image(builder, x, window.pads, fill, spread=False)
+    layout, taps = _layout(builder, node, window, x_strides), fields.tap_offsets(window, x_strides)
+    places = np.arange(round_up(layout["grid"]["y_pixel"] // 2, 2 * lanes))
+    dealt = filters.take(places.reshape(-1, lanes, 2).swapaxes(1, 2).ravel() % node.shape[3])
+    weights = dealt.weights.reshape(-1, 2, lanes, taps.size).transpose(0, 3, 1, 2)
+    builder.emit(
+        "depthwise",
+        node.shape[0] * node.shape[1],
+        4,
+        x=image,
+        y=builder.result(node),
+        weights=builder.constant(weights[..., None] * np.eye(2, dtype=int)[:, None], np.int16),
+        taps=builder.constant(taps, np.int32),
+        tap_count=taps.size,
+        epilogue=epilogue(builder, node, dealt, x.element.zero),
+        **layout,
+    )
+
+
+def _layout(builder: Builder, node: Node, window: Window, x_strides: Shape) -> Fields:
+    """The rows of a tile, and a grid whose pixel is a period."""
+    (_, height, width, _), pixel_bytes = node.shape, node.shape[3] * item(node)
+    x_image, x_row, x_pixel = fields.window_strides(window, x_strides)
+    row_bytes, pixels = width * pixel_bytes, 1
+    tile_rows = max(TILE_BYTES // row_bytes, LEAST_TILE_ROWS)
+    if window.stride[1] == 1:
+        vector_bytes = 4 * builder.isa.lanes
+        pixels = _pixels_in_a_period(min(tile_rows, height), width, pixel_bytes, vector_bytes)
+    y_strides = height * row_bytes, row_bytes, pixels * pixel_bytes
+    grid = fields.grid(node.shape, (x_image, x_row, pixels * x_pixel), y_strides)
+    return {"tile_rows": tile_rows, "grid": grid}
+
+
+def _pixels_in_a_period(rows: int, width: int, pixel_bytes: int, vector_bytes: int) -> int:
     """At stride 1 a vector may span pixels, if it has weights for each place that it starts at."""
 
     def cost(pixels: int) -> int:
         periods, rest = divmod(width, pixels)
-        whole, last = (-(-count * channels // vector_bytes) for count in (pixels, rest))
+        whole, last = (-(-count * pixel_bytes // vector_bytes) for count in (pixels, rest))
         return rows * (periods * whole + last) + SETUP_COST * whole
 
-    most = min(max(MOST_PERIOD_VECTORS * vector_bytes // channels, 1), width, vector_bytes)
+    most = min(max(MOST_PERIOD_VECTORS * vector_bytes // pixel_bytes, 1), width, vector_bytes)
     return min(range(1, most + 1), key=cost)
 
 

@@ -184,10 +184,10 @@ def _redirected(builder: Builder, x: Node, y: Ref, y_strides: Shape, flip: int =
         return False
     step = builder.steps[index]
     grid, epilogue = step.arguments["grid"], step.arguments["epilogue"]
-    if y_strides != strides(x.shape, 1):
+    if y_strides != strides(x.shape, item(x)):
         together = x.shape[2] // grid["width"]
         dense = step.kernel not in SPREADING_KERNELS or "other" in epilogue
-        if dense or (together > 1 and y_strides[2] != x.shape[3]):
+        if dense or (together > 1 and y_strides[2] != x.shape[3] * item(x)):
             return False
         image, row, pixel, _ = y_strides
         grid = grid | {"y_image": image, "y_row": row, "y_pixel": together * pixel}
@@ -271,7 +271,7 @@ def padded_image(
     y = builder.scratch(prod(shape) * fill.itemsize)
     y_strides = strides(shape, fill.itemsize)
     inside = y + top * y_strides[1] + left * y_strides[2]
-    in_place = fill.itemsize == 1 and _redirected(builder, x, inside, y_strides, flip=-offset)
+    in_place = fill.itemsize == item(x) and _redirected(builder, x, inside, y_strides, flip=-offset)
     builder.emit(
         "pad_image",
         batch * shape[1] if any(pads) or not in_place else 0,

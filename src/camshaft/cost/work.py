@@ -179,7 +179,9 @@ class _Counter:
         if isinstance(op, ops.MaxPool | ops.AveragePool):  # rows first, and then columns
             elements = max(elements, self._size(node) * sum(op.window.kernel))
         elements = max(elements, op.values(*(x.shape for x in node.inputs)))
-        return elements * lanes * passes(node, self.engine)
+        wide_table = op.work is ops.Work.LOOKUP and lanes > 1
+        further = self.engine.passes.wide_lookup if wide_table else 0
+        return elements * (lanes * passes(node, self.engine) + further)
 
     def _held_bytes(self, node: Node) -> int:
         """The SRAM that a result holds. With row tiles, it is one for each layer that it awaits."""

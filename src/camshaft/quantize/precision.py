@@ -101,6 +101,9 @@ def _upgrade_costs_ms(
     """The time that each node takes more at 16 bits, and more again in FP16."""
     graph, as_fp16 = quantizer.graph, quantizer.rules.wide_as_fp16
     costs: dict[Upgrade, float] = {x: _cost_ms(x, engine) for x in quantizer.nodes}
+    for x in quantizer.nodes:
+        if x.op.work is ops.Work.LOOKUP:
+            costs[x] += serial_ms(Work(elements=engine.passes.wide_lookup * x.size), engine)
     share = FP16_WEIGHTS if as_fp16 else 1
     costs |= {InFp16(x): share * costs[x] for x in quantizer.nodes}
     if as_fp16:  # whose products can be far slower than at half the rate

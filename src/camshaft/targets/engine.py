@@ -37,6 +37,7 @@ class Passes(_Figures):
     """What each kind of work asks of the vector unit for an element, where an Add asks 1."""
 
     lookup: Amount = 1  # a function of one input
+    wide_lookup: Amount = 0  # added to that at 16 bits, where the table is too large for registers
     pool: Amount = 1  # for each row and each column of the window
     reduce: Amount = 1
     softmax: Amount = 3

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
-from time import perf_counter, thread_time
+from time import thread_time
 
 import numpy as np
 
@@ -265,11 +265,11 @@ def _measure(
     run(feeds)
     times_s: list[float] = []
     while len(times_s) < MOST_TIMED_RUNS and sum(times_s) < TIMING_LIMIT_S:
-        start = perf_counter()
+        start = thread_time()  # or other work on this machine would steer the search
         run(feeds)
-        times_s.append(perf_counter() - start)
+        times_s.append(thread_time() - start)
     ms = 1e3 * median(times_s)
-    method = f"the median of {len(times_s)} runs on one thread of this host ({library.isa})"
+    method = f"the median CPU time of {len(times_s)} runs on one thread here ({library.isa})"
     return Latency(
         ms=ms, cycles=None, source="measured", method=method, fallback_ms=min(fallback_ms, ms)
     )

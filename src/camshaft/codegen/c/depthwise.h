@@ -4,6 +4,7 @@
    sums them. Zipping deals the channels out to four vectors, and `stored_bytes` collects them. */
 #pragma once
 #include "epilogue.h"
+#include "wide_depthwise.h"
 
 enum { ZIPPED_TAPS = LANES == 8 ? 2 : 4 };
 
@@ -125,7 +126,8 @@ LARGE_KERNEL(depthwise) {
         char *y = AT(s->y) + first * s->grid.y_row;
         rows = least(least(s->tile_rows, last - first), s->grid.height - row);
 #define ROW_TILE depthwise_tile(*s, spaces, x, y, rows, rule)
-        IF_QUICK_RULE(s->epilogue.output.rule, ROW_TILE)
+        if (s->epilogue.output.item == 2) wide_depthwise_tile(s, spaces, x, y, rows);
+        else IF_QUICK_RULE(s->epilogue.output.rule, ROW_TILE)
         else SPECIALIZE(rule, s->epilogue.output.rule, RULE_SIGNED, RULE_FIXED, ROW_TILE);
 #undef ROW_TILE
     }

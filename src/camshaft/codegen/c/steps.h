@@ -79,7 +79,7 @@ struct conv {
     struct epilogue epilogue;
 };
 
-/* 8 bits. The grid's pixel may be several of the image's, and a row may end within one. Inputs are
+/* The grid's pixel may be several of the image's, and a row may end within one. Inputs are
    made unsigned by `x_flip`, if they must be. A task is one row, and `tile_rows` go together.
    If the window is 3x3 and its rows have a fourth, idle tap, `slide` is its stride down: 1 or 2. */
 struct depthwise {

@@ -8,8 +8,10 @@ INLINE ints dot4_8bit(ints sum, ints x, ints w) {
     return (ints)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)x, (__m512i)w);
 }
 
+/* Clang would split the intrinsic into a product and a sum, which is twice the work. */
 INLINE ints dot2_16bit(ints sum, ints x, ints w) {
-    return (ints)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)x, (__m512i)w);
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(w));
+    return sum;
 }
 
 INLINE ints high_product(ints a, ints b) {
