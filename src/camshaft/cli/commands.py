@@ -11,6 +11,7 @@ from camshaft.cli.demo import demo
 from camshaft.cli.deploy import deploy
 from camshaft.cli.init import init
 from camshaft.cli.measure import measure
+from camshaft.cli.monitor import monitor
 from camshaft.cli.optimize import optimize
 from camshaft.cli.profile import profile
 from camshaft.cli.run import run
@@ -58,6 +59,7 @@ app.command()(keygen)
 app.command()(sign)
 app.command()(deploy)
 app.command()(measure)
+app.command()(monitor)
 app.command()(compare)
 app.add_typer(thermal, name="thermal")
 app.command()(schedule)
