@@ -26,7 +26,9 @@ PADDING_MARGIN = 1.5 / 255  # for quantization
 _NOISE = 0.8  # a roughness that no photograph has
 _QUANTIZED = ("int8", "uint8", "int16", "uint16")
 # What calibration is taken to have seen of an image, as a few samples miss bright skies and nights.
-_OF_PHOTOGRAPHS = Figures(at_low=0.25, at_high=0.25, at_either=0.25, contrast=0.04, roughness=0.6)
+_OF_PHOTOGRAPHS = Figures(
+    at_low=0.25, at_high=0.25, at_either=0.25, at_both=0.05, contrast=0.04, roughness=0.6
+)
 
 
 @dataclass(frozen=True)
@@ -160,12 +162,13 @@ def limits(record: Saturation, shape: tuple[int, ...]) -> Figures:
     chance = 0.1 + 3 / min(prod(shape), WATCHED)
 
     def most(share: float) -> float:
-        return min(2 * share + chance, (1 + share) / 2 + chance / 4)
+        return min(2 * share + chance, share + 0.4 * (1 - share) + chance / 4)
 
     return Figures(
         at_low=most(worst.at_low),
         at_high=most(worst.at_high),
         at_either=most(worst.at_either),
+        at_both=most(worst.at_both),
         contrast=worst.contrast / 4,
         roughness=worst.roughness + 0.15,
     )
@@ -207,6 +210,7 @@ def _figures(
         at_low=at_low,
         at_high=at_high,
         at_either=at_low + at_high,
+        at_both=min(at_low, at_high),
         contrast=apart / count,
         roughness=np.concatenate(near).sum() / apart if apart else 0,
     )

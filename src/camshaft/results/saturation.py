@@ -9,6 +9,7 @@ class Figures(Record):
     at_low: float  # shares of the values that lie at an end of the range, or beyond it
     at_high: float
     at_either: float
+    at_both: float  # the lesser of the first two
     contrast: float  # the mean difference of far pixels, as a share of the range
     roughness: float  # that of neighbours over that of far pixels, which is 1 for noise
 
