@@ -45,6 +45,7 @@ def optimize(
     cluster: str | None = None,
     share_samples: bool | None = None,
     worst_samples: int | None = None,
+    board: StrPath | None = None,
 ) -> Bundle:
     """Builds a model, or a recipe, for one target, and gives the bundle that it wrote.
 

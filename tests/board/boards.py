@@ -44,3 +44,13 @@ def script(path, text):
 def adb_board(folder, /, serial="board-1", **keys):
     adb = script(folder / "adb", FAKE_ADB)
     return write_board(folder, adb={"program": [adb], "serial": serial}, **keys)
+
+
+# A launcher that overwrites the first bytes of the program's first output.
+SPOILING = """
+"$@" || exit
+for word; do
+    [ "$last" = -o ] && printf abcd | dd of="$word/output-0.raw" conv=notrunc 2>/dev/null
+    last=$word
+done
+"""

@@ -149,7 +149,7 @@ TEGRASTATS = "".join(
 )
 
 PROGRAM = (
-    '{"model": "lanes.onnx", "target": "cpu", "verdict": "met", "emulated": false, "runs": 9, '
+    '{"model": "lanes.onnx", "target": "cpu", "verdict": "met", "emulated": null, "runs": 9, '
     '"latency_ms": 5.1, "inference": {"name": "inference", "ms": 4.5, "p99_ms": 6, "max_ms": 6}, '
     '"stages": [{"name": "part 0", "engine": "cpu", "ms": 4.5, "p99_ms": 6, "max_ms": 6}]}\n'
 )

@@ -16,6 +16,7 @@ from camshaft.backends.ethosu.options import Options as EthosOptions
 from camshaft.backends.generic.limits import Limits
 from camshaft.backends.hexagon.backend import Options as HexagonOptions
 from camshaft.backends.nvidia.backend import Options as NvidiaOptions
+from camshaft.board import Board
 from camshaft.cli.commands import app
 from camshaft.ecu.file import EcuFile
 from camshaft.flow.recipe import Recipe
@@ -25,6 +26,7 @@ from camshaft.targets import Target
 PINNED = Path(__file__).with_name("surface.txt")
 FILES = {
     "recipe": Recipe,
+    "board": Board,
     "ecu": EcuFile,
     "target": Target,
     "target(cpu).options": CpuOptions,

@@ -74,6 +74,10 @@ class Backend(ABC):
         """Changes to `target.options` that are worth trying, by name. The first is tried first."""
         return {}
 
+    def board_variants(self) -> Mapping[str, Mapping[str, Any]]:
+        """Such changes whose effect no estimate shows. They are tried only on a board."""
+        return {}
+
     def varied(self, options: Mapping[str, Any]) -> Self:
         changed = {"options": {**self.target.options, **options}}
         return type(self)(self.target.model_copy(update=changed)) if options else self

@@ -130,6 +130,7 @@ class Board(Settings):
     launcher: Command = ()
     timeout: LimitMs = 120_000
     connect_timeout: LimitMs = 15_000
+    build_timeout: LimitMs = 1_800_000
     temperatures: (
         Annotated[tuple[Text, ...], BeforeValidator(lambda x: [x] if isinstance(x, str) else x)]
         | None

@@ -41,7 +41,7 @@ class Link:
 
     def _greet(self) -> tuple[str, str | None]:
         board = self.board
-        said = as_text(self._shell.run(_GREETING, "The first command", board.connect_timeout))
+        said = as_text(self._shell.run(_GREETING, "The first command", 0))
         found, kernel, *signs = map(str.strip, (said + "\n").split("\n"))
         found, emulator = machine_name(found), board.emulator
         if board.machine not in (None, found) and not emulator:
@@ -64,6 +64,18 @@ class Link:
                 return True
             time.sleep(RETRY_S)
         return False
+
+    def build(self, project: str, scripts: Sequence[str]) -> None:
+        """Builds a project that was sent there: by its own scripts, and then by CMake."""
+        steps = [
+            *(["sh", x] for x in scripts),
+            ["cmake", "-B", "build"],
+            ["cmake", "--build", "build"],
+        ]
+        for words in (*steps, ["cp", "build/run", "."]):
+            self._shell.run(
+                self._line(words, project), f"'{join(words)}'", self.board.build_timeout
+            )
 
     def start(self, project: str, arguments: Sequence[str]) -> str:
         """Runs a project's program that was sent there, through the board's launcher."""
@@ -155,7 +167,7 @@ class Link:
 
     def _remove(self, quoted: str) -> None:
         try:
-            self._shell.run(f"rm -rf {quoted}", "Removing our folder", self.board.connect_timeout)
+            self._shell.run(f"rm -rf {quoted}", "Removing our folder", 0)
         except ToolError as error:
             LOG.warning("%s stays on the board. %s", quoted, error)
 

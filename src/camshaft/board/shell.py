@@ -37,13 +37,17 @@ class Shell:
     transport: Transport
 
     def run(
-        self, line: str, what: str, limit_ms: float = 0, data: IO[bytes] | None = None
+        self, line: str, what: str, limit_ms: float | None = None, data: IO[bytes] | None = None
     ) -> bytes:
-        """Gives the line's output. `data` is its input, and `what` names it in an error."""
-        mark, limit_s = secrets.token_hex(6), ceil((limit_ms or self.board.timeout) / 1e3)
+        """Gives the line's output. `data` is its input, and `what` names it in an error.
+
+        A `limit_ms` of 0 is for a line that takes no longer than connecting does.
+        """
+        limit_ms = self.board.timeout if limit_ms is None else limit_ms
+        mark, limit_s = secrets.token_hex(6), ceil((limit_ms or self.board.connect_timeout) / 1e3)
         timer = f"(sleep {limit_s}; echo; echo {mark} late; {_END}) &"
         words = self._guarded(line, mark, timer if data else f"{_LEASH} {timer}")
-        patience_s = self.board.connect_timeout / 1e3 + (0 if limit_ms else limit_s)
+        patience_s = self.board.connect_timeout / 1e3 + (limit_s if limit_ms else 0)
         with _leash() as held:
             done = self._local(words, patience_s, data or held)
         if not (begun := re.search(rf"{mark}(\r*\n)".encode(), done.stdout)):
@@ -85,7 +89,7 @@ class Shell:
         if not number:
             raise self._lost("dropped off", errors)
         if number == "late":
-            raise ToolError(f"{what} hung on {name}, and was ended at its `timeout`.")
+            raise ToolError(f"{what} hung on {name}, and was ended at its time limit.")
         if number != "0":
             said = sentence(errors.strip() or content)
             raise ToolError(f"{what} failed on {name} with status {number}: {said}")

@@ -153,7 +153,7 @@ def _of_build(
 
 def _built_clock(manifest: Manifest) -> float:
     """That of the estimate, which a board's own vela.ini may set."""
-    built = manifest.latency
+    built = manifest.own_latency
     own_ms = built.ms - built.fallback_ms - built.call_ms
     if built.cycles and own_ms > 0:
         return round(built.cycles / own_ms / 1e3, 3)

@@ -1,6 +1,6 @@
 """Timing the three stages of one frame."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from statistics import median
 from time import perf_counter
 
@@ -12,6 +12,7 @@ from camshaft.backends import ports
 from camshaft.bundle.bundle import Bundle
 from camshaft.bundle.verify import read_check
 from camshaft.results import Latency, Record
+from camshaft.results.measurement import StageTime, Trip
 
 CAMERA = (720, 1280)
 LIMIT_S = 3.0
@@ -86,4 +87,27 @@ def bench(bundle: Bundle, runs: int, threads: int) -> Timings:
         inference=inference,
         postprocess=after,
         total_ms=before.ms + inference.ms + after.ms,
+    )
+
+
+def on_board(target: str, trip: Trip) -> Timings:
+    """A round trip's stages, summed into the same three."""
+    one = trip.measurement
+    assert one and one.latency and one.p99_latency_ms is not None
+    places = [number for number, x in enumerate(one.stages) if x.name in trip.parts]
+
+    def summed(stages: Sequence[StageTime]) -> Stage:
+        names = ", ".join(x.name for x in stages) or "no stage"
+        ms, max_ms = sum(x.ms for x in stages), sum(x.max_ms for x in stages)
+        method = f"{names}, on {trip.board}"
+        return Stage(ms=ms, max_ms=max_ms, cycles=None, source="measured", method=method)
+
+    before, after = summed(one.stages[: places[0]]), summed(one.stages[places[-1] + 1 :])
+    percentiles_ms = {"p50": one.latency.ms, "p99": one.p99_latency_ms}
+    return Timings(
+        target=target,
+        preprocess=before,
+        inference=Stage(**one.latency.model_dump(), percentiles_ms=percentiles_ms),
+        postprocess=after,
+        total_ms=before.ms + one.latency.ms + after.ms,
     )

@@ -1,5 +1,6 @@
 """Whether a bundle is as it was written, and still computes what it did."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +15,13 @@ from camshaft.errors import InputError
 from camshaft.execute.deviation import NO_ERROR_DB, deviations
 from camshaft.formats.onnx import custom
 from camshaft.results import Record
-from camshaft.results.measurement import OutputCheck
+from camshaft.results.measurement import OutputCheck, Trip
 
 CHECK_FILE = "check.npz"
 # Float work, on the host or in an emulator, can differ in the last bit between processors.
 CLOSE_DB = 40.0
+
+Run = Path | Callable[[Bundle], Trip] | None  # a board's outputs, or how to get them
 
 
 class Verification(Record):
@@ -28,6 +31,7 @@ class Verification(Record):
     executor: str | None = None
     note: str | None = None
     outputs: OutputCheck | None = None
+    board: Trip | None = None
     signer: str | None = None  # the fingerprint of the key whose signature holds
     unsigned: tuple[str, ...] = ()
 
@@ -52,7 +56,7 @@ def read_check(bundle: Bundle, group: str) -> Tensors:
 
 
 def verify_signed(
-    folder: Path, outputs: Path | None, key: Path | None, libraries: custom.Libraries
+    folder: Path, outputs: Run, key: Path | None, libraries: custom.Libraries
 ) -> Verification:
     """With a key, nothing is read and no library is loaded until the signature holds."""
     if key is None:
@@ -69,7 +73,7 @@ def verify_signed(
     return result.model_copy(update={"signer": signed.signer, "unsigned": signed.unsigned})
 
 
-def verify(folder: Path, outputs: Path | None = None) -> Verification:
+def verify(folder: Path, outputs: Run = None) -> Verification:
     """`outputs` are what a board gave for the test vectors, judged in place of a run here."""
     manifest = read_manifest(folder)
     files = len(manifest.hashes)
@@ -78,14 +82,19 @@ def verify(folder: Path, outputs: Path | None = None) -> Verification:
     # What is stored is then the wrong artifact's own outputs, which it would go on matching.
     problems = [] if manifest.sound else ["the artifact failed its check in the build"]
     if outputs:
-        board = check_outputs(folder, manifest, outputs)
+        trip = None
+        if isinstance(outputs, Path):
+            board = check_outputs(folder, manifest, outputs)
+        else:
+            board = (trip := outputs(Bundle(folder))).outputs
         problems += board.problems
         return Verification(
             ok=not problems,
             files=files,
             problems=tuple(problems),
-            executor="a board",
+            executor="an emulator" if trip and trip.emulator else "a board",
             outputs=board,
+            board=trip,
         )
 
     bundle = Bundle(folder)

@@ -56,6 +56,9 @@ def optimize(
     worst_samples: Annotated[
         int | None, Option(metavar="N", help="Samples shown in the report. Default: 4.")
     ] = None,
+    board: Annotated[
+        Path | None, Option(metavar="FILE.toml", help="Pick among the best builds on this board.")
+    ] = None,
     as_json: Json = False,
     _: Verbose = False,
 ) -> None:
@@ -83,6 +86,7 @@ def optimize(
         "cluster": cluster,
         "share_samples": share_samples or None,
         "worst_samples": worst_samples,
+        "board": board,
     }
     build(model, options, as_json)
 
@@ -117,6 +121,7 @@ def build(
         say(f"\n{tables.headline(manifest)}", "bold green" if manifest.met else "bold red")
         show(tables.ledger(manifest, every_part=False))
         show(search.gains(manifest))
+        show(search.race(manifest))
         on_host = tables.fallbacks(manifest)
         if len(on_host.rows) > FALLBACKS_SHOWN:
             on_host = replace(

@@ -31,4 +31,7 @@ UsingCustomOps = Annotated[
 Key = Annotated[
     Path | None, Option(metavar="KEY.pub.pem", help="Trust only what this key's owner signed.")
 ]
+BoardFile = Annotated[
+    Path | None, Option("--board", metavar="FILE.toml", help="Run and time it on this board.")
+]
 BundlePath = Annotated[Path, Argument(metavar="BUNDLE", help="A folder that optimize wrote.")]

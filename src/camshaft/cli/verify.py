@@ -6,8 +6,10 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from camshaft.cli.options import BundlePath, CustomOps, Json, Key
+from camshaft.cli.board import round_trip_to, show_trip
+from camshaft.cli.options import BoardFile, BundlePath, CustomOps, Json, Key
 from camshaft.cli.terminal import emit, say, show
+from camshaft.errors import InputError
 
 
 def verify(
@@ -18,21 +20,28 @@ def verify(
     ] = None,
     custom_ops: CustomOps = None,
     key: Key = None,
+    board: BoardFile = None,
     as_json: Json = False,
 ) -> None:
     """Check a bundle's signature and hashes, then run its artifact against the stored outputs."""
     from camshaft.bundle import verify
     from camshaft.report.measurements import tensor_table
 
-    result = verify.verify_signed(bundle, outputs, key, custom_ops or ())
+    if board and outputs:
+        raise InputError("--board fetches the outputs itself. Leave --outputs out.")
+    run = round_trip_to(board, bundle) if board else outputs
+    result = verify.verify_signed(bundle, run, key, custom_ops or ())
     problems = "; ".join(result.problems)
     if as_json:
         emit(result.model_dump(mode="json"))
     elif result.outputs:
         show(tensor_table(result.outputs))
+        if result.board:
+            show_trip(result.board, bundle)
         if result.ok:
+            whose = "emulator" if result.board and result.board.emulator else "board"
             how = "equal to" if result.outputs.equal else "close to"
-            say(f"\nOK: the board's outputs are {how} the expected ones.", "green")
+            say(f"\nOK: the {whose}'s outputs are {how} the expected ones.", "green")
         else:
             say(f"\nFAILED: {problems}.", "bold red")
     elif result.ok:

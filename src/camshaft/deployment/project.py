@@ -43,6 +43,7 @@ class Deployed:
     machine: str  # the processor that the program is for
     files: tuple[str, ...]  # within `path`, all that the program needs on a board
     stages: tuple[tuple[str, str], ...]  # each one's name and engine
+    parts: tuple[str, ...]  # the names of those that are the inference
     inputs: tuple[tuple[str, str, int], ...]  # each one's name, type and bytes
     session_bytes: int
     job_bytes: int
@@ -131,6 +132,7 @@ def _deployed(
         machine=platform.toolchain.machine,
         files=tuple(needed),
         stages=tuple((stage.name, stage.engine) for stage in model.stages),
+        parts=tuple(stage.name for stage in model.deployment.stages),
         inputs=tuple((x.name, x.type, x.size_bytes) for x in model.inputs if x not in model.state),
         session_bytes=layout.session_bytes,
         job_bytes=layout.job_bytes,

@@ -103,7 +103,7 @@ def _of_bundle(folder: Path, placement: Placement, margins: Margins) -> list[Tim
     origin = Origin(source=worst.source, bundle=str(folder), margin=worst.margin, drop=drop)
     builds = [timing(figure_ms, origin)]
     # Another build is as much slower on the board as this one, and has the margin of an estimate.
-    built = manifest.latency
+    built = manifest.own_latency
     own = wcet.as_built(manifest, placement, margins)
     other_margin, whose = own.margin, own.whose
     for pick, point in enumerate(manifest.search.front if manifest.search else (), 1):

@@ -38,7 +38,7 @@ def worst_known(
 
 
 def as_built(manifest: Manifest, placement: Placement, margins: Margins) -> Figure:
-    latency = manifest.latency
+    latency = manifest.own_latency
     if latency.source == "measured":
         ms, what, default = latency.ms, "the median on the build's host", HOST_MEDIAN_MARGIN
         if latency.max_ms:
@@ -58,10 +58,10 @@ def why_unknown(manifest: Manifest, runs: Sequence[Measurement]) -> str | None:
     """Why no deadline can rest on this bundle, with the remedy."""
     if not manifest.sound:
         return "its artifact failed its check, so its time is not the model's. Build it again."
-    if manifest.latency.uncosted and not is_timed(manifest, runs):
+    if (uncosted := manifest.own_latency.uncosted) and not is_timed(manifest, runs):
         return (
-            f"the time of {manifest.latency.uncosted} of its kernels is unknown. Attach a board's "
-            "log with `camshaft measure`, or give the stage a 'time' in place of its 'bundle'."
+            f"the time of {uncosted} of its kernels is unknown. Attach a board's log with "
+            "`camshaft measure`, or give the stage a 'time' in place of its 'bundle'."
         )
     return None
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from camshaft.flow.front import Entry, Front
 from camshaft.flow.quantized import Quantized
+from camshaft.flow.raced import Raced
 from camshaft.results import Budget, Rejection, Searched
 from camshaft.search.candidate import Candidate
 
@@ -20,6 +21,7 @@ class Choice:
     rejections: tuple[Rejection, ...]
     interrupted: bool
     rewrites_barred: bool
+    raced: Raced | None = None
 
     @property
     def rewritten(self) -> bool:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 
 from camshaft.backends import Backend
+from camshaft.board.flashed import Flashed
+from camshaft.board.link import Link
 from camshaft.flow.evaluator import Evaluation, Evaluator, evaluator_for
 from camshaft.flow.job import Job
 from camshaft.flow.model import Model, stage
@@ -20,6 +22,7 @@ class Context:
     backend: Backend
     evaluator: Evaluator
     compilers: Compilers
+    board: Link | Flashed | None
 
     @property
     def job(self) -> Job:
@@ -49,12 +52,14 @@ class Context:
         return measured.model_copy(update={"score": score, "kept": kept})
 
 
-def open_context(model: Model, backend: Backend, compilers: Compilers) -> Context:
+def open_context(
+    model: Model, backend: Backend, compilers: Compilers, board: Link | Flashed | None = None
+) -> Context:
     """Makes a target's context. It scores the source model, unless an earlier target has."""
     rules = backend.target.rules
     requantized = rules.symmetric_8_bit or rules.requantizes_weights
     evaluator = evaluator_for(model, simplify(model).graph, requantized)
-    return Context(model, backend, evaluator, compilers)
+    return Context(model, backend, evaluator, compilers, board)
 
 
 @stage

@@ -32,6 +32,7 @@ class Front:
     def __init__(self, limits: dict[BudgetName, float]) -> None:
         self._limits = limits
         self.entries: list[Entry] = []
+        self.entered: list[Entry] = []  # with those that were bettered, if only by an estimate
 
     def limit(self, name: BudgetName, value: float) -> None:
         self._limits[name] = value
@@ -41,6 +42,7 @@ class Front:
             within = all(value <= b.values[name] for name, value in a.values.items())
             return within and a.uncosted <= b.uncosted
 
+        self.entered.append(entry)
         if not any(betters(other, entry) for other in self.entries):
             self.entries = [other for other in self.entries if not betters(entry, other)] + [entry]
 

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from camshaft.backends import Backend, backend_for
+from camshaft.board.flashed import Flashed
+from camshaft.board.link import Link
 from camshaft.bundle import Bundle, load
 from camshaft.bundle.staging import check_destination, staged
 from camshaft.errors import InputError
@@ -19,6 +21,7 @@ from camshaft.flow.explore import Goal, Search
 from camshaft.flow.job import Job, open_job
 from camshaft.flow.ledger import Checked
 from camshaft.flow.model import Model, open_model
+from camshaft.flow.on_board import tried_board
 from camshaft.flow.progress import Progress
 from camshaft.flow.recipe import Recipe
 from camshaft.flow.shipped import Shipped
@@ -43,12 +46,19 @@ def optimize(
 ) -> list[Bundle]:
     """Builds a bundle for each target. All that can be checked quickly is checked first."""
     backends, outputs = _check(recipe)
-    with custom.using(recipe.custom_ops):
+    with custom.using(recipe.custom_ops), tried_board(recipe.board, backends, progress) as board:
         job = open_job(recipe, folder, evaluate, progress, all(x.takes_plugins for x in backends))
-        return _build_each(job, backends, outputs)
+        if board and job.tail:
+            raise InputError(
+                "--board checks each build's outputs, and a plugin's cannot be computed here. Give "
+                "its ONNX Runtime library with --custom-ops, or leave --board out."
+            )
+        return _build_each(job, backends, outputs, board)
 
 
-def _build_each(job: Job, backends: list[Backend], outputs: list[Path]) -> list[Bundle]:
+def _build_each(
+    job: Job, backends: list[Backend], outputs: list[Path], board: Link | Flashed | None
+) -> list[Bundle]:
     recipe, progress = job.recipe, job.progress
     for backend in backends:
         plans.check_request(recipe, backend.target, job.source.graph)
@@ -64,7 +74,7 @@ def _build_each(job: Job, backends: list[Backend], outputs: list[Path]) -> list[
             simplify(model)
         sources = [_legalize(model, backend) for backend in backends]
         for backend, source, output in zip(backends, sources, outputs, strict=True):
-            context = open_context(model, backend, compilers)
+            context = open_context(model, backend, compilers, board)
             with staged(output, recipe.inputs) as scratch:
                 choice = _build(context, source, scratch, checkpoint_path(output))
             bundles.append(load(output))

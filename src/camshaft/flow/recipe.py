@@ -18,7 +18,7 @@ from camshaft.results import BudgetName
 from camshaft.targets import Target
 from camshaft.units import parse_duration_ms, parse_shape, parse_size_bytes
 
-PATH_KEYS = ("model", "output", "calibration", "validation", "labels")
+PATH_KEYS = ("model", "board", "output", "calibration", "validation", "labels")
 
 
 def _one_or_many(value: Any) -> Any:
@@ -67,6 +67,7 @@ class Recipe(Settings):
     effort: Annotated[Literal["quick", "normal", "thorough"], Folded] = "normal"
     fine_tune: NonNegativeInt = 0
     pick: PositiveInt | None = None
+    board: Path | None = None
     cluster: str | None = None
     share_samples: bool = False
     worst_samples: int = Field(default=4, ge=0, le=32)
@@ -95,6 +96,7 @@ class Recipe(Settings):
         named = (self.given.source, self.model, self.calibration, self.validation, self.labels)
         paths = (
             *named,
+            self.board,
             *self.custom_ops,
             *(name for name in self.target if name.lower().endswith(".toml")),
         )

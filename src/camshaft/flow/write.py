@@ -79,6 +79,10 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
     simulator = Simulator(folder / QDQ_FILE, result.precision.name)
     searched = context.evaluate(result.graph) if choice.entry else None
     shipped = evaluate_shipped(context, folder, build, simulator, searched)
+    race = None
+    if raced := choice.raced:
+        race, build, shipped = raced.record(build), raced.timed(build), raced.checked(shipped)
+        target = choice.candidate.backend.target  # with the options that the board chose
     evaluation = shipped.evaluation
     held = budgets(recipe.limits(target), build, evaluation, (*evaluator.doubts, *shipped.doubts))
     steps = [*_scored_last(result.steps, searched if evaluator.metric else None), *shipped.steps]
@@ -87,6 +91,7 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
         steps.insert(0, camera)
     elif job.camera:
         notes.append(UNSCORED)
+    held = raced.held(held) if raced else held
     accuracy = Accuracy(
         metric=evaluator.name,
         rule=evaluator.rule,
@@ -132,6 +137,7 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
         precision=result.precision,
         accuracy=accuracy,
         search=choice.record(met=met, provable=not evaluator.doubts),
+        race=race,
         profile=profile,
         origin=origin(job, target),
         camera=job.camera,
@@ -147,6 +153,8 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
     samples = scored(job, evaluator, shipped.measured, shipped.run)
     (folder / SCORED_FILE).write_text(samples.model_dump_json(), encoding="utf-8")
     write_manifest(folder, manifest)
+    if raced:
+        raced.attach(folder)
     write_report(folder)
     return shipped
 

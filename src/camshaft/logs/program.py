@@ -16,7 +16,7 @@ MARK = re.compile(r'\{\s*"model"\s*:\s*"(?:[^"\\]|\\.)*+",\s*"target"\s*:(?=[^{]
 class Printed(BaseModel):
     model: str
     target: str
-    emulated: bool
+    emulated: str | None
     runs: PositiveInt
     inference: StageTime
     stages: tuple[StageTime, ...]
@@ -49,5 +49,5 @@ def parse(path: Path, printed: str) -> Printed:
 def read(path: Path, _: str) -> Log:
     printed = parse(path, text.whole(path))
     if printed.emulated:
-        raise InputError(f"{path} is from an emulator, and measures nothing. Run it on the board.")
+        raise InputError(f"{path} is from an emulator, and measures nothing. {printed.emulated}")
     return printed.as_log(path.name)

@@ -5,8 +5,14 @@ from itertools import pairwise
 
 from camshaft.report.table import Table
 from camshaft.report.tables import SOURCES, VERDICTS, budget_name, precision_in_words
-from camshaft.results import Gain, Manifest
+from camshaft.results import Gain, Manifest, Timed
 from camshaft.units import format_bytes, format_ms
+
+OWN_SOURCES = {
+    "measured": "this host's times",
+    "vendor-estimate": "the vendor's",
+    "model-estimate": "Camshaft's",
+}
 
 
 def gains(manifest: Manifest) -> Table:
@@ -17,7 +23,7 @@ def gains(manifest: Manifest) -> Table:
 
     steps = manifest.search.steps if manifest.search else ()
     rows = [row(before, after) for before, after in pairwise((None, *steps)) if after]
-    caption = f"Latencies are {SOURCES[manifest.latency.source]}."
+    caption = f"Latencies are {SOURCES[manifest.own_latency.source]}."
     if manifest.search:
         caption += f" {manifest.search.candidates} candidates were compiled."
     if any(step.draft for step in steps):
@@ -55,6 +61,21 @@ def front(manifest: Manifest) -> Table:
         "add --pick and its number to the same command."
     )
     return Table("Pareto front", header, rows if len(rows) > 1 else [], caption)
+
+
+def race(manifest: Manifest) -> Table:
+    def row(x: Timed) -> list[str]:
+        times = ("" if ms is None else format_ms(ms) for ms in (x.estimate_ms, x.ms, x.max_ms))
+        result = ", ".join(filter(None, ["chosen" if x.chosen else "", x.failure]))
+        return [x.precision, x.last_step, *times, result]
+
+    if not manifest.race:
+        return Table("", (), [])
+    timed = manifest.race.candidates
+    sources = " or ".join(dict.fromkeys(OWN_SOURCES[x.estimate_source] for x in timed))
+    header = ("Precision", "Last step", "Estimate", "Measured", "Slowest", "Result")
+    caption = f"The estimates are {sources}. The fastest on the board is chosen."
+    return Table(f"Timed on {manifest.race.board}", header, [row(x) for x in timed], caption)
 
 
 def rejections(manifest: Manifest) -> Table:

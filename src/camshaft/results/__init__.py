@@ -21,10 +21,12 @@ from camshaft.results.build import (
     Point,
     Port,
     Precision,
+    Race,
     Rejection,
     Searched,
     Sensitive,
     Step,
+    Timed,
     Verdict,
 )
 from camshaft.results.figures import Latency, Record, Source
@@ -51,11 +53,13 @@ __all__ = [
     "Point",
     "Port",
     "Precision",
+    "Race",
     "Record",
     "Rejection",
     "Searched",
     "Sensitive",
     "Source",
     "Step",
+    "Timed",
     "Verdict",
 ]

@@ -7,7 +7,7 @@ from pydantic import computed_field
 from camshaft.results.camera import CameraFeed
 from camshaft.results.decoder import Decoder
 from camshaft.results.evidence import Origin
-from camshaft.results.figures import Latency, Record
+from camshaft.results.figures import Latency, Record, Source
 from camshaft.results.profile import Profile
 from camshaft.results.saturation import Saturation
 from camshaft.results.subscore import Subscore
@@ -281,13 +281,36 @@ class Rejection(Record):
 
 
 class Searched(Record):
-    """Its latencies have the same source as the build's."""
+    """Its latencies have the same source as the build's own."""
 
     candidates: int
     steps: tuple[Gain, ...]
     front: tuple[Point, ...]
     rejected: tuple[Rejection, ...]
     interrupted: bool
+
+
+class Timed(Record):
+    """A candidate that was run on a board. One that has no time there has a `failure`."""
+
+    precision: str
+    last_step: str
+    estimate_ms: float
+    estimate_source: Source
+    ms: float | None
+    max_ms: float | None
+    drop_bound: float
+    sram_bytes: int
+    chosen: bool
+    failure: str | None = None
+
+
+class Race(Record):
+    """What a search timed on a board."""
+
+    board: str
+    own_latency: Latency  # the chosen build's, which the board's replaces in `latency`
+    candidates: tuple[Timed, ...]
 
 
 class Manifest(Build):
@@ -303,6 +326,7 @@ class Manifest(Build):
     precision: Precision
     accuracy: Accuracy
     search: Searched | None = None
+    race: Race | None = None
     profile: Profile
     origin: Origin
     camera: CameraFeed | None = None
@@ -315,6 +339,11 @@ class Manifest(Build):
     target_definition: dict[str, Any]
     hashes: dict[str, str] = {}
     seal: str = ""  # its own hash, so that a rebuild keeps an edited manifest
+
+    @property
+    def own_latency(self) -> Latency:
+        """The figure of the build itself, as the search's and the profile's are."""
+        return self.race.own_latency if self.race else self.latency
 
     @computed_field  # type: ignore[prop-decorator]
     @property

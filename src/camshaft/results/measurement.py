@@ -120,5 +120,6 @@ class Trip(Record):
     board: str
     outputs: OutputCheck
     measurement: Measurement | None = None  # as it was attached
+    parts: tuple[str, ...] = ()  # which of its stages are the inference
     emulator: str | None = None  # why there is none
     missed: tuple[str, ...] = ()

@@ -2,13 +2,14 @@
 
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
 from time import thread_time
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from camshaft.backends.parts import list_parts
 from camshaft.backends.ports import own_ports, strip_boundary
 from camshaft.backends.protocol import Backend, Tensors
 from camshaft.codegen import Program, Tuning, host_isas, lower, unsupported
-from camshaft.codegen.isa import CORTEX_M
+from camshaft.codegen.isa import CORTEX_M, ISAS
 from camshaft.codegen.program import ALIGNMENT
 from camshaft.codegen.source import write_source
 from camshaft.codegen.toolchain import HOST_MACHINE
@@ -76,6 +77,17 @@ class Cpu(Backend):
 
     def fingerprint(self) -> str:
         return f"{super().fingerprint()} {self.toolchain.version}"
+
+    def board_variants(self) -> Mapping[str, Mapping[str, Any]]:
+        """Each other instruction set, unless one is named, and convolutions without Winograd."""
+        machine, own = self.toolchain.machine, self.toolchain.isa
+        others = (isa for isa in ISAS if isa.machine == machine and isa != own)
+        found: dict[str, Mapping[str, Any]] = {}
+        if not self.options.isa:
+            found |= {f"isa {isa.name}": {"isa": isa.name} for isa in others}
+        if "spare_weight_mib" not in self.target.options:
+            found["no spare weights"] = {"spare_weight_mib": 0}
+        return found
 
     def check_support(self, node: Node) -> str | None:
         """Also declines what would run in float, so that it is decomposed where it can be."""

@@ -33,7 +33,7 @@ def latency(old: Side, new: Side, limits: Limits) -> tuple[Check, list[str]]:
 
 
 def _as_built(old: Side, new: Side, limits: Limits) -> Check:
-    before, after = old.manifest.latency, new.manifest.latency
+    before, after = old.manifest.own_latency, new.manifest.own_latency
     basis = f"Both are {after.source}s: {both(before.method, after.method)}."
     check = growth("latency", "ms", before.ms, after.ms, limits.slowdown, basis)
     if after.uncosted > before.uncosted:

@@ -27,8 +27,8 @@ class Builds:
         model, backend, recipe = context.model, context.backend, context.job.recipe
         self.context, self.source, self.max_drop = context, source, max_drop
         self._progress = context.job.progress
-        limit_bytes = backend.target.sram if recipe.sram is None else recipe.sram
-        self._rewriter = Rewriter(backend, model.steering.feeds[0], model.parts, limit_bytes)
+        self.sram_bytes = backend.target.sram if recipe.sram is None else recipe.sram
+        self._rewriter = Rewriter(backend, model.steering.feeds[0], model.parts, self.sram_bytes)
         variants = backend.variants(source.graph, recipe.sram)
         screen = Screen(source.graph, backend.target, model.effort.exhaustive)
         self.tuner = Tuner(
@@ -103,7 +103,7 @@ class Builds:
     def adopt(self, other: "Builds") -> None:
         """Takes in what another search for the same target has built."""
         self.tuner.compiled |= other.tuner.compiled
-        for entry in other.front.entries:
+        for entry in other.front.entered:
             self.front.add(entry)
 
     def to_beat_ms(self, entry: Entry, share: float = 1) -> float:

@@ -10,7 +10,7 @@ from camshaft.errors import InputError
 from camshaft.flow.choice import Choice
 from camshaft.flow.context import Context
 from camshaft.flow.effort import effort_for
-from camshaft.flow.explore import uniform
+from camshaft.flow.explore import measuring, uniform
 from camshaft.flow.explore.builds import Builds
 from camshaft.flow.explore.levels import Levels
 from camshaft.flow.front import Entry
@@ -60,6 +60,12 @@ class Search:
         if self._recipe.fine_tune and not interrupted:
             found = self._fine_tune(found, checkpoint)
         context.compilers.cancel()  # or a guess could disturb a later build's timing
+        raced = None
+        if context.board:
+            raced = measuring.fastest(builds, context.board, found, self._candidates, interrupted)
+            found, interrupted = (
+                (raced.chosen, raced.interrupted) if raced else (found, interrupted)
+            )
         entry, result = _split(found)
         plain = Candidate(context.backend, result.graph, self._recipe.sram)
         return Choice(
@@ -71,6 +77,7 @@ class Search:
             tuple(builds.tuner.rejections.values()),
             interrupted,
             not self._rewrite,
+            raced,
         )
 
     def _explore(self) -> Entry | Quantized:

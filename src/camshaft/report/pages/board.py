@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from camshaft.report import measurements as tables
+from camshaft.report import search
 from camshaft.report.html import (
     Axis,
     Block,
@@ -25,9 +26,10 @@ from camshaft.units import format_ms
 def board(
     manifest: Manifest, runs: Sequence[Measurement], governing: Measurement | None
 ) -> Section:
+    built, lead = manifest.own_latency, ""
+    candidates = Listing(search.race(manifest), ["measured", built.source])
     if not runs:
-        return Section("On the board")
-    built, lead = manifest.latency, ""
+        return Section("On the board", blocks=[candidates])
     if governing and (latency := governing.latency):
         lead = (
             f"The slowest run is the one judged: {format_ms(latency.ms)} ({latency.method}). "
@@ -36,6 +38,7 @@ def board(
     layers = next((x.layers for x in (governing, *runs) if x and x.layers), ())
     stages = next((x.stages for x in (governing, *runs) if x and x.stages), ())
     blocks: list[Block | None] = [
+        candidates,
         _by_temperature(manifest, runs),
         _by_layer(layers, built.source),
         Listing(tables.by_temperature(runs, built), ["measured"]),
@@ -59,9 +62,9 @@ def _by_temperature(manifest: Manifest, runs: Sequence[Measurement]) -> Chart | 
         return None
     dots = Dots("", [Dot(c, ms, f"{format_ms(ms)} at {c:g} °C") for c, ms in points])
     rules = [Rule("budget", y=x.limit) for x in manifest.budgets if x.name == "max_latency"]
-    rules.append(Rule("as built", y=manifest.latency.ms, colour="muted", first=True))
+    rules.append(Rule("as built", y=manifest.own_latency.ms, colour="muted", first=True))
     marks: list[Mark] = [*rules, Line("", points), dots]
-    sources = ["measured", manifest.latency.source]
+    sources = ["measured", manifest.own_latency.source]
     return Chart("By temperature", Axis("°C"), Axis("ms", low=0), marks, sources, across=2)
 
 

@@ -24,7 +24,7 @@ def steps(manifest: Manifest) -> Section:
         lead,
         [
             *charts,
-            Listing(search.gains(manifest), [manifest.latency.source]),
+            Listing(search.gains(manifest), [manifest.own_latency.source]),
             Listing(tables.ledger(manifest, every_part=True), ["simulated"]),
             search.rejections(manifest),
         ],
@@ -45,7 +45,7 @@ def _latencies(manifest: Manifest) -> Chart | None:
         Axis("ms", low=0),
         Axis(names=[step.step for step in taken]),
         [Boxes("a rough draft", drafts, "muted"), Boxes("quantized" if drafts else "", real), rule],
-        [manifest.latency.source],
+        [manifest.own_latency.source],
         across=2,
     )
 
@@ -89,7 +89,7 @@ def front(manifest: Manifest) -> Section:
             "Pareto front", lead if points else "There was no search, so only one build."
         )
     limits = {budget.name: budget.limit for budget in manifest.budgets}
-    sources = [manifest.latency.source, scoring_source(manifest), memory_source(manifest)]
+    sources = [manifest.own_latency.source, scoring_source(manifest), memory_source(manifest)]
 
     def chart(
         title: str, axis: Axis, values: list[float], limit: float | None, source: str

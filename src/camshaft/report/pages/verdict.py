@@ -49,7 +49,8 @@ def scoring_source(manifest: Manifest) -> str:
 def memory_source(manifest: Manifest) -> str:
     if manifest.target_definition.get("backend") == "cpu":
         return "planned by Camshaft"
-    return "from the compiler" if manifest.latency.source == "vendor-estimate" else "model-estimate"
+    by_vendor = manifest.own_latency.source == "vendor-estimate"
+    return "from the compiler" if by_vendor else "model-estimate"
 
 
 def tiles(on_board: Manifest, built: Manifest, measurement: Measurement | None) -> list[Tile]:
@@ -107,7 +108,7 @@ def _latency(on_board: Manifest, built: Manifest, measurement: Measurement | Non
     if measurement:
         if measurement.temperature_c is not None:
             details.append(f"At {measurement.temperature_c:.0f} °C.")
-        details.append(f"The build gave {format_ms(built.latency.ms)}.")
+        details.append(f"The build gave {format_ms(built.own_latency.ms)}.")
     elif built.float_latency:
         details.append(f"The source model takes {format_ms(built.float_latency.ms)}.")
     elif latency.band_ms:

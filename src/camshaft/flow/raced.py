@@ -1,0 +1,95 @@
+"""What a board measured of a search's builds, and what follows from it for the bundle."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from camshaft.board.program import WrongOutputsError
+from camshaft.bundle import measured
+from camshaft.bundle.store import read_manifest
+from camshaft.errors import ToolError
+from camshaft.flow.front import Entry
+from camshaft.flow.shipped import Shipped
+from camshaft.report.tables import precision_in_words
+from camshaft.results import Budget, Build, Race, Timed
+from camshaft.results.measurement import Measurement
+
+
+@dataclass(frozen=True)
+class Raced:
+    board: str
+    results: Mapping[Entry, Measurement | ToolError]
+    chosen: Entry
+    interrupted: bool = False
+
+    @classmethod
+    def of(cls, board: str, results: Mapping[Entry, Measurement | ToolError]) -> Self:
+        """Chooses the fastest. If none was timed, it is the first that is not known to be wrong."""
+        times_ms = {
+            entry: one.latency.ms
+            for entry, one in results.items()
+            if isinstance(one, Measurement) and one.latency
+        }
+        if times_ms:
+            return cls(board, results, min(times_ms, key=times_ms.__getitem__))
+        unrefuted = (x for x, why in results.items() if not isinstance(why, WrongOutputsError))
+        return cls(board, results, next(unrefuted, next(iter(results))))
+
+    def timed(self, build: Build) -> Build:
+        """The build with the board's latency in place of its own."""
+        one, own = self.results[self.chosen], build.latency
+        if not (isinstance(one, Measurement) and one.latency):
+            return build
+        changes = one.latency.model_dump(include={"ms", "max_ms", "source", "method", "band_ms"})
+        changes |= {"uncosted": 0, "fallback_ms": min(own.fallback_ms, one.latency.ms)}
+        return build.model_copy(update={"latency": own.model_copy(update=changes)})
+
+    def checked(self, shipped: Shipped) -> Shipped:
+        """An artifact that is wrong on its board has failed its check."""
+        if not isinstance(error := self.results[self.chosen], WrongOutputsError):
+            return shipped
+        return replace(shipped, sound=False, notes=[*shipped.notes, f"{error} Do not deploy it."])
+
+    def held(self, budgets: tuple[Budget, ...]) -> tuple[Budget, ...]:
+        """Nothing proves the outputs or the time of a build that did not run there."""
+        if isinstance(error := self.results[self.chosen], Measurement | WrongOutputsError):
+            return budgets
+        doubt = f"No build was timed on {self.board}. {error} Run it again when the board works."
+        return tuple(
+            x.model_copy(update={"met": False, "doubts": (doubt,)})
+            if x.met and x.name in ("max_drop", "max_latency")
+            else x
+            for x in budgets
+        )
+
+    def record(self, build: Build) -> Race:
+        """`build` has its own latency."""
+
+        def row(entry: Entry, one: Measurement | ToolError) -> Timed:
+            latency = one.latency if isinstance(one, Measurement) else None
+            own = entry.trial.build
+            return Timed(
+                precision=precision_in_words(entry.quantized.precision),
+                last_step=entry.trial.gains[-1].step,
+                estimate_ms=own.latency.ms,
+                estimate_source=own.latency.source,
+                ms=latency.ms if latency else None,
+                max_ms=latency.max_ms if latency else None,
+                drop_bound=entry.bound,
+                sram_bytes=own.memory.sram_bytes,
+                chosen=entry is self.chosen,
+                failure=None if latency else str(one),
+            )
+
+        rows = tuple(row(entry, one) for entry, one in self.results.items())
+        return Race(board=self.board, own_latency=build.latency, candidates=rows)
+
+    def attach(self, folder: Path) -> None:
+        """Stores the chosen build's run in its bundle. It has no stages, as only the parts ran."""
+        if isinstance(one := self.results[self.chosen], Measurement):
+            build = measured.build_digest(read_manifest(folder))
+            logs = tuple(log.model_copy(update={"stages": None, "details": {}}) for log in one.logs)
+            measured.store(
+                folder, one.model_copy(update={"build": build, "logs": logs, "stages": ()})
+            )

@@ -1,0 +1,133 @@
+"""`optimize --board`: the board's times choose, and a board that fails costs little."""
+
+import json
+import platform
+from pathlib import Path
+
+import pytest
+
+from camshaft import InputError
+from camshaft.backends.cpu import backend as cpu
+from camshaft.board import read_board
+from camshaft.board.program import Program
+from camshaft.board.race import ROUNDS, race
+from camshaft.board.trip import reach, vectors_of
+from camshaft.bundle import measured
+from camshaft.codegen import PORTABLE, host_isas
+from camshaft.deployment.project import deploy
+from camshaft.flow import optimize as flow
+from tests.board.boards import SPOILING, local_board, script, write_board
+from tests.board.sshd import free_port
+from tests.models import build, classifier, kernel, samples, save
+from tests.needs import need
+
+INPUTS = samples(1, 3, 16, 16)
+
+
+def test_the_truly_faster_build_wins_where_the_estimate_favours_the_other(
+    cli, ssh, tmp_path, monkeypatch
+):
+    """Portable C takes several times as long as the vector instructions. Here it looks faster."""
+    vector = host_isas()[0]
+    need(vector != PORTABLE, "needs a processor with vector instructions")
+    estimate = cpu.Cpu._estimate
+
+    def misjudged(self, *arguments):
+        latency = estimate(self, *arguments)
+        return latency.model_copy(update={"ms": 1e5 if self.toolchain.isa == PORTABLE else 2e5})
+
+    monkeypatch.setattr(cpu.Cpu, "_estimate", misjudged)
+    monkeypatch.setattr(cpu, "ISAS", (vector,))
+    monkeypatch.setattr("camshaft.search.candidate.code_hash", lambda: str(tmp_path))
+    monkeypatch.setattr("camshaft.board.race.ROUND_MS", 10)
+    text = """(float[1,256,12,12] x) => (float[1,256,12,12] y) {
+        a = Conv(x, w)  b = Relu(a)  y = Conv(b, w)
+    }"""
+    model = save(tmp_path, text, w=kernel(256, 256, 1, 1))
+    options = f'[options]\nmachine = "{platform.machine()}"'
+    Path("target.toml").write_text(f'extends = "cpu"\n{options}')
+    bundle = build(
+        model,
+        "target.toml",
+        calibration=samples(1, 256, 12, 12, count=8),
+        precision="w8a8",
+        effort="normal",
+        max_latency="50s",
+        board=write_board(tmp_path, ssh=ssh),
+    )
+    manifest = bundle.manifest
+    portable, chosen = manifest["race"]["candidates"]
+    assert chosen["chosen"] and chosen["last_step"] == f"isa {vector.name}"
+    assert portable["estimate_ms"] < chosen["estimate_ms"] and portable["ms"] > chosen["ms"]
+    assert vector.name in manifest["compiler"]["runtime"]
+    # By either estimate, the latency budget is missed.
+    budget, latency = manifest["budgets"][1], manifest["latency"]
+    assert bundle.met and budget["value"] == latency["ms"] == chosen["ms"]
+    assert latency["source"] == "measured" and manifest["race"]["own_latency"]["ms"] == 2e5
+    (run,) = measured.measurements(bundle.path, bundle._record)
+    assert run.outputs.equal and run.max_latency_ms == chosen["max_ms"]
+    assert "Timed on board.toml" in (bundle.path / "report.html").read_text()
+    assert not list((tmp_path / "remote").iterdir())
+    assert cli("verify", bundle.path)[0] == 0
+
+
+def test_a_hang_a_restart_and_wrong_outputs_each_cost_one_candidate(tmp_path, monkeypatch):
+    monkeypatch.setattr("camshaft.board.race.ROUND_MS", 0)
+    bundle = build(classifier(tmp_path), calibration=INPUTS)
+    deployed = deploy(bundle.path, tmp_path / "project")
+    spoil = script(tmp_path / "spoil", SPOILING)
+    # A candidate is known by the frame that comes with it.
+    misbehaving = f"""
+        name=$(cat frame-0.raw)
+        case "$*" in *--repeat*) echo $name >> '{tmp_path}/turns' ;; esac
+        case $name in
+            hangs) exec sleep 600 ;;
+            restarts) rm -r "$(dirname "$PWD")"; kill -9 0 ;;
+            wrong) exec '{spoil}' "$@" ;;
+        esac
+        exec "$@"
+    """
+    board = local_board(tmp_path, launcher=[script(tmp_path / "launch", misbehaving)], timeout="5s")
+    with reach(read_board(board)) as link:
+        names = [b"a", b"hangs", b"restarts", b"wrong", b"b"]
+        vectors = vectors_of(bundle)
+        a, hung, lost, wrong, b = race(link, [Program(link, deployed, vectors, [x]) for x in names])
+    assert "hung on" in str(hung) and "dropped off" in str(lost) and "are wrong" in str(wrong)
+    assert a.outputs.equal and b.outputs.equal
+    assert "".join((tmp_path / "turns").read_text().split()) == "abbaabbaab"[: 2 * ROUNDS]
+    assert not list((tmp_path / "remote").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("fault", "verdict", "said"),
+    [("exit 1", "unproven", "No build was timed"), ('exec ../../../spoil "$@"', "missed", "wrong")],
+)
+def test_a_build_that_fails_on_its_board_is_not_met(cli, tmp_path, fault, verdict, said):
+    script(tmp_path / "spoil", SPOILING)
+    after_the_trial = f'if [ -e ../tried ]; then {fault}; fi; touch ../tried; exec "$@"'
+    local_board(tmp_path, launcher=["sh", "-c", after_the_trial, "sh"])
+    Path("recipe.toml").write_text(
+        'model = "model.onnx"\ncalibration = "samples.npy"\nboard = "board.toml"\nmax_drop = 5'
+    )
+    status, out, errors = cli(
+        "optimize", "recipe.toml", "-t", "cpu", "-o", "out", "--effort", "quick", "--json"
+    )
+    manifest = json.loads(out)
+    assert (status, manifest["verdict"]) == (1, verdict), errors
+    assert said in str([manifest["notes"], manifest["budgets"]])
+    assert not Path("out/measurements").exists()
+
+
+def test_a_board_that_cannot_time_anything_is_refused_before_the_model_is_read(
+    ssh, tmp_path, monkeypatch
+):
+    def refusal(board):
+        with pytest.raises(InputError) as error:
+            build(classifier(tmp_path), calibration=INPUTS, board=board)
+        return str(error.value)
+
+    monkeypatch.delattr(flow, "open_job")
+    monkeypatch.setattr(cpu.Cpu, "board_variants", lambda _: {})
+    assert "cannot be reached" in refusal(write_board(tmp_path, ssh=ssh | {"port": free_port()}))
+    assert "says that it is emulated" in refusal(local_board(tmp_path, emulated=True))
+    assert "cannot run a small model" in refusal(local_board(tmp_path, launcher="false"))
