@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from camshaft.backends.library import Library, loaded
 from camshaft.backends.protocol import Backend, Tensors
-from camshaft.codegen import PORTABLE, generate
+from camshaft.codegen import PORTABLE, Isa, generate
 from camshaft.ir import Graph, Node
 from camshaft.partition import Placement, Subgraph
 from camshaft.results import Build, BuiltPart, PartTensor
@@ -54,6 +54,8 @@ def write_parts(
     folder: Path,
     files_for: Callable[[int, Graph], Mapping[str, tuple[str, bytes]]],
     stored: Callable[[Graph, Subgraph], Graph] = lambda graph, part: part.extracted(graph),
+    *,
+    isa: Isa = PORTABLE,
 ) -> tuple[BuiltPart, ...]:
     """Gives each part a folder: C for the host, and `files_for` its number and graph for the NPU.
 
@@ -64,7 +66,7 @@ def write_parts(
         graph, own, name = stored(placement.graph, part), f"parts/{number}", f"part_{number}"
         entry = _entry(part, {x.name: x for x in graph.inputs}, graph.outputs, target)
         if part.on_host:
-            arena_bytes = generate(graph, name, folder / own).arena_bytes
+            arena_bytes = generate(graph, name, folder / own, isa).arena_bytes
             files = {"source": f"{own}/{name}.c", "api": f"{own}/{name}.h"}
             entry = entry.model_copy(update={"files": files, "arena_bytes": arena_bytes})
         elif placement.on_host:

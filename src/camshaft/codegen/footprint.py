@@ -19,6 +19,7 @@ def kernels_for(toolchain: Toolchain, used: int) -> tuple[Path, int]:
     """An object of the `used` kernels alone, and a bound on the stack of a run."""
     key = toolchain.key, used
     arguments = ["-S", "-funwind-tables", toolchain.entry_flag, f"-DKERNELS_USED={used}ull"]
+    arguments.append(f"-DWIDEST_PANEL={toolchain.isa.panel_vectors}")
     source = SOURCES / "kernels.c"
     listing = cached(".s", key, lambda to: toolchain.run([*arguments, source, "-o", to], to.parent))
     text = listing.read_text("utf-8")

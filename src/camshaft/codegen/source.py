@@ -8,7 +8,7 @@ from string import Template
 from typing import Any
 
 from camshaft.codegen.abi import SOURCES, STRUCTS, progress_bytes
-from camshaft.codegen.isa import PORTABLE
+from camshaft.codegen.isa import PORTABLE, Isa
 from camshaft.codegen.lower import lower
 from camshaft.codegen.program import Address, Program
 from camshaft.ir import Graph, Node, Rounding, build
@@ -16,9 +16,9 @@ from camshaft.ir import Graph, Node, Rounding, build
 _PLAIN = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789 _.,:;/()[]-+=")
 
 
-def generate(graph: Graph, name: str, folder: Path) -> Program:
+def generate(graph: Graph, name: str, folder: Path, isa: Isa = PORTABLE) -> Program:
     """Compiles a graph, such as a host part, to C sources in a folder of their own."""
-    program = lower(graph, PORTABLE)
+    program = lower(graph, isa)
     write_source(program, name, folder)
     return program
 
@@ -38,6 +38,7 @@ def write_source(program: Program, name: str, folder: Path) -> None:
         "name": name,
         "NAME": name.upper(),
         "lanes": program.isa.lanes,
+        "panel_vectors": program.isa.panel_vectors,
         "arena_bytes": program.arena_bytes,
         "input_count": len(graph.inputs),
         "output_count": len(graph.outputs),

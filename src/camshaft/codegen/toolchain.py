@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
 from importlib.metadata import version
+from importlib.resources import files
 from pathlib import Path
 
 from camshaft.cache import cached
@@ -94,6 +95,18 @@ class Toolchain:
             self.run([*LINK_FLAGS, self.kernel_object(), "-o", to], to.parent)
 
         return cached(".so", self.key, link)
+
+    def helper_library(self) -> Path:
+        """Zig's routines for what a Cortex-M lacks, such as long divisions. They take seconds."""
+        source = files("ziglang") / "lib" / "compiler_rt.zig"
+        options = [*ZIG_CORTEX_M, "-OReleaseSmall", "-fno-builtin", "-ffunction-sections"]
+
+        def build(to: Path) -> None:
+            caches = ["--cache-dir", "cache", "--global-cache-dir", "cache"]
+            line = [*ZIG, "build-lib", str(source), *options, *caches, f"-femit-bin={to}"]
+            run_tool("zig build-lib", line, to.parent)
+
+        return cached(".a", (version("ziglang"), options), build)
 
     @property
     def key(self) -> object:

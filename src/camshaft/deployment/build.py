@@ -16,6 +16,7 @@ SHIPPED = ("data", "lib")  # the folders that the program reads on the board
 INCLUDES = ("include", "kernels")
 PROCESSORS = {"x86_64": "x86_64|AMD64|amd64", "aarch64": "aarch64|aarch64le|arm64|ARM64"}
 THREADS = "find_package(Threads REQUIRED)\ntarget_link_libraries(run PRIVATE Threads::Threads)"
+USERS_CHOICE = ("-g0", "-fno-stack-protector")  # flags that their build goes without
 _READS = re.compile(rb'(?:#\s*include|\.incbin) \\?"([^"\\]+)')
 
 
@@ -56,7 +57,7 @@ def cmake_lists(model: Pipeline, library: Code, program: Code, folder: Path) -> 
         name=model.name,
         machine=isa.machine,
         processors=PROCESSORS.get(isa.machine or "") if on_linux else None,
-        flags=[flag for flag in FLAGS if flag not in ("-g0", "-fno-stack-protector")],
+        flags=[flag for flag in FLAGS if flag in toolchain.flags and flag not in USERS_CHOICE],
         library=library,
         program=program,
         options=options,
@@ -75,6 +76,7 @@ def build_program(
     """
     platform = model.deployment.platform
     toolchain, sources = platform.toolchain, [*library.sources, *program.sources]
+    sources = [replace(x, flags=(*x.flags, *platform.flags)) for x in sources]
     link = [*platform.link_flags, *(f"-l{name}" for name in library.libraries)]
     if not platform.system:
         if toolchain.machine == "aarch64" and not (library.libraries or edited):

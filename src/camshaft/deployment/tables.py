@@ -30,6 +30,7 @@ class Layout:
     scratch: dict[str, int]
     session_bytes: int
     job_bytes: int
+    most_operands: int  # of a stage
 
 
 class _Block:
@@ -50,16 +51,21 @@ def lay_out(model: Pipeline) -> Layout:
     buffers = list(dict.fromkeys((*model.inputs, *model.outputs, *in_job, *touched)))
     _require_written(model)
     operands = max(len(stage.inputs) + len(stage.outputs) for stage in stages)
-    job = _Block(SPAN_BYTES * len(stages) + WORD_BYTES * (len(buffers) + operands))
+    job = _Block(SPAN_BYTES * len(stages) + WORD_BYTES * (len(buffers) + operands) + len(buffers))
     session = _Block(TIMES_BYTES * len(stages) + WORD_BYTES * len(engines(model)))
     states = {stage.symbol: session.take(stage.state_bytes) for stage in stages}
     prepared = {y for stage in model.prepare for y in stage.outputs}
-    places = {}
-    for buffer in buffers:
+    within = model.deployment.within
+    holders = dict.fromkeys(holder for holder, _ in within.values())
+    places = {holder: Place("JOB", job.take(holder.size_bytes)) for holder in holders}
+    for buffer in (x for x in buffers if x not in holders):
         if buffer in model.state:
             places[buffer] = Place("STATE", session.take(buffer.size_bytes))
         elif buffer in model.inputs or buffer.kind == "output":
             places[buffer] = Place("CALLER")
+        elif buffer in within:
+            holder, offset = within[buffer]
+            places[buffer] = Place("JOB", places[holder].offset + offset)
         elif buffer in in_job or buffer in prepared:
             places[buffer] = Place("JOB", job.take(buffer.size_bytes))
     shared = job.take(max((stage.scratch_bytes for stage in model.prepare), default=0))
@@ -78,7 +84,7 @@ def lay_out(model: Pipeline) -> Layout:
         else:
             places[key] = Place("SESSION", start + offset)
     ordered = {buffer: places[buffer] for buffer in buffers}
-    return Layout(ordered, states, scratch, session.size_bytes, job.size_bytes)
+    return Layout(ordered, states, scratch, session.size_bytes, job.size_bytes, operands)
 
 
 def engines(model: Pipeline) -> list[str]:

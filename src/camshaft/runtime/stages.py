@@ -84,6 +84,7 @@ class Platform:
 
     toolchain: Toolchain
     system: Code | None = None  # implements example/system.h; None: that of Linux
+    flags: tuple[str, ...] = ()  # for every source of `run`, and not for the user's own build
     link_flags: tuple[str, ...] = ()
     launcher: str = ""  # a script that becomes `run`; the program is then `run.elf`
     unbuilt: str = ""  # why it cannot be built here
@@ -107,3 +108,5 @@ class Deployment:
     platform: Platform
     notes: tuple[str, ...] = ()  # what the user must still do or know
     emulated: str = ""  # what stands in for the real engine, so that its times mean nothing
+    # Ports that lie within a stage's own buffer, at an offset. The job then holds that buffer.
+    within: Mapping[Buffer, tuple[Buffer, int]] = field(default_factory=dict)

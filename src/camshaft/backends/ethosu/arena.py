@@ -22,7 +22,8 @@ def arena_bytes(model: Outline) -> int:
     others = sum(aligned(x.nbytes) for x in model.tensors if x.offset is None and not x.constant)
     scratch = max((sum(map(aligned, _scratch(x))) for x in model.operators), default=0)
     head = max(aligned(placed) + others + scratch, _set_up_bytes(model))
-    tail = ALLOCATOR_BYTES + TENSOR_BYTES * len(model.tensors) + PORT_BYTES * model.ports
+    ports = len(model.inputs) + len(model.outputs)
+    tail = ALLOCATOR_BYTES + TENSOR_BYTES * len(model.tensors) + PORT_BYTES * ports
     tail += sum(OPERATOR_BYTES + _persistent_bytes(x) for x in model.operators)
     return aligned(head + tail)
 

@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 from camshaft.backends import ports
 from camshaft.backends.ethosu import firmware, layers, limits, micro
 from camshaft.backends.ethosu.arena import arena_bytes
+from camshaft.backends.ethosu.deployment import deployment
 from camshaft.backends.ethosu.lowerings import BRICK, RULES
 from camshaft.backends.ethosu.options import OWN_INI, setup_for
 from camshaft.backends.ethosu.outline import outline_of
@@ -23,6 +24,7 @@ from camshaft.backends.exact import exact_nodes
 from camshaft.backends.fallback import fallen_back
 from camshaft.backends.parts import compile_parts, run_host_part, separate_parts, write_parts
 from camshaft.backends.protocol import Backend, Tensors
+from camshaft.codegen.isa import HELIUM
 from camshaft.cost import Work, cost_fallbacks, serial_ms
 from camshaft.errors import InputError, ToolError
 from camshaft.execute.litert_process import simulate
@@ -33,13 +35,14 @@ from camshaft.passes.legalize import legalize
 from camshaft.passes.rewrites import Rewrite
 from camshaft.passes.tiling import Runtime
 from camshaft.results import Build, BuiltPart, Compiler, Io, Latency
+from camshaft.runtime import Deployment, Request
 from camshaft.targets import Target
 
 INPUT = "model.tflite"
 ARTIFACT = "model_vela.tflite"
 LAYERS = "vela_layers.json"
 SRAM_SHARES = (0.65,)
-IN_PARTS = "TFLite Micro cannot run all of it, so your firmware calls its parts in turn."
+IN_PARTS = "TFLite Micro cannot run all of it, so it has no single file: use `camshaft deploy`."
 Owners = Mapping[str, Node]  # the node that each tensor of a file was written for
 _COMMANDS = TypeAdapter(tuple[layers.Command, ...])
 
@@ -134,12 +137,13 @@ class EthosU(Backend):
                 name="Vela",
                 version=version("ethos-u-vela"),
                 options=arguments,
-                runtime="TFLite Micro with the Ethos-U core driver",
+                runtime="the Ethos-U core driver",
             ),
             files=files | ini,
             firmware=firmware.firmware(models, self._setup),
             notes=tuple(notes),
-            parts=tuple(called) or write_parts(placement, self.target, folder, _part_files),
+            parts=tuple(called)
+            or write_parts(placement, self.target, folder, _part_files, isa=HELIUM),
         )
 
     def run_artifact(self, folder: Path, build: Build, samples: Sequence[Tensors]) -> list[Tensors]:
@@ -182,6 +186,9 @@ class EthosU(Backend):
                 (folder / files["artifact"]).write_bytes(compiled.model)
                 parts[number] = part.model_copy(update={"files": files})
         return build.model_copy(update={"parts": tuple(parts), "notes": notes})
+
+    def deployment(self, request: Request, build: Build) -> Deployment:
+        return deployment(request, build, self.target, self._setup)
 
     def _attempt(
         self, folder: Path, limit: int | None, placement: Placement
@@ -243,7 +250,7 @@ class EthosU(Backend):
             owners[number] = {name: originals.get(x, x) for name, x in traced.items()}
             return {"compiler_input": (INPUT, model)}
 
-        parts = list(write_parts(placement, self.target, folder, files_for))
+        parts = list(write_parts(placement, self.target, folder, files_for, isa=HELIUM))
         return parts, {parts[n].files["compiler_input"]: x for n, x in owners.items()}
 
     def _write_ini(self, folder: Path) -> dict[str, str]:

@@ -51,13 +51,17 @@ def firmware(models: Sequence[Compiled], setup: Setup) -> Firmware:
         arena_memory=setup.arena.memory,
         fast_memory_bytes=0 if setup.arena.in_sram else planned_sram_bytes(models),
         resolver=tuple(sorted(methods)),
-        driver_defines={
-            "NPU_QCONFIG": _config(setup.constants),
-            "NPU_REGIONCFG_0": _config(setup.constants),
-            "NPU_REGIONCFG_1": _config(setup.arena),
-            "NPU_REGIONCFG_2": _config(setup.cache),
-        },
+        driver_defines=driver_defines(setup),
     )
+
+
+def driver_defines(setup: Setup) -> dict[str, int]:
+    return {
+        "NPU_QCONFIG": _config(setup.constants),
+        "NPU_REGIONCFG_0": _config(setup.constants),
+        "NPU_REGIONCFG_1": _config(setup.arena),
+        "NPU_REGIONCFG_2": _config(setup.cache),
+    }
 
 
 def _config(area: Area) -> int:

@@ -1,4 +1,4 @@
-"""The operators and tensors of Vela's output, without their data."""
+"""The operators and tensors of Vela's output."""
 
 from dataclasses import dataclass
 from math import prod
@@ -19,6 +19,7 @@ class OutlineTensor:
     element: Element
     constant: bool
     offset: int | None  # in the tensor arena, where Vela has placed it
+    data: bytes = b""  # a constant's, where it is asked for
 
     @property
     def size(self) -> int:
@@ -45,7 +46,8 @@ class Operator:
 class Outline:
     tensors: tuple[OutlineTensor, ...]
     operators: tuple[Operator, ...]
-    ports: int
+    inputs: tuple[OutlineTensor, ...]
+    outputs: tuple[OutlineTensor, ...]
     constant_bytes: int
 
     @property
@@ -53,7 +55,7 @@ class Outline:
         return tuple(x for x in self.operators if x.name != NPU_OPERATOR)
 
 
-def outline_of(content: bytes) -> Outline:
+def outline_of(content: bytes, *, with_data: bool = False) -> Outline:
     from ai_edge_litert import schema_py_generated as schema
 
     from camshaft.formats.tflite.flatbuffer import element_of, listed, operator_name, text
@@ -72,6 +74,7 @@ def outline_of(content: bytes) -> Outline:
             element=element_of(x),
             constant=sizes[x.buffer] > 0,
             offset=None if offset < 0 else offset,
+            data=bytes(model.buffers[x.buffer].data) if with_data and sizes[x.buffer] else b"",
         )
         for x, offset in zip(graph.tensors, offsets, strict=True)
     )
@@ -85,6 +88,7 @@ def outline_of(content: bytes) -> Outline:
             Operator(operator_name(model, x), picked(x.inputs), picked(x.outputs), x.builtinOptions)
             for x in graph.operators or ()
         ),
-        ports=len(listed(graph.inputs)) + len(listed(graph.outputs)),
+        inputs=picked(graph.inputs),
+        outputs=picked(graph.outputs),
         constant_bytes=sum(sizes[index] for index in {x.buffer for x in graph.tensors}),
     )

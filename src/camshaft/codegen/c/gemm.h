@@ -133,7 +133,7 @@ INLINE void stored_tiles(struct block *b, int64_t pixel, const int vectors, cons
 #define PANELS(F, types) F(types, 1) F(types, 2)
 #define FUSED_GEMMS(F) PANELS(F, U8S8) PANELS(F, S16S8)
 #define BYTE_GEMMS(F) PANELS(F, U8S8)
-#elif defined(IS_HELIUM) /* it has eight registers, and little room for code */
+#elif WIDEST_PANEL + 0 == 1 /* as for Helium, which has eight registers and little room for code */
 #define PANELS(F, types) F(types, 1)
 #define FUSED_GEMMS(F)
 #define BYTE_GEMMS(F) PANELS(F, S8S8)

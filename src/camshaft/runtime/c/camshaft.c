@@ -78,6 +78,7 @@ int camshaft_init_job(camshaft_job *job, camshaft_session *session, void *memory
     job->spans = memory;
     job->buffers = (void **)(job->spans + model->stage_count);
     job->operands = job->buffers + model->buffer_count;
+    job->bound = (unsigned char *)(job->operands + model->most_operands);
     for (int i = 0; i < model->buffer_count; i++) job->buffers[i] = home_of(job, i);
     return 0;
 }
@@ -88,11 +89,11 @@ int camshaft_bind(camshaft_job *job, int index, const void *data, size_t bytes) 
     const camshaft_buffer *buffer = &model->buffers[index];
     if (buffer->home != CAMSHAFT_CALLER && buffer->home != CAMSHAFT_JOB) return CAMSHAFT_BAD_BUFFER;
     /* A refused buffer unbinds the last, so that no run takes an old frame for the new one. */
-    job->buffers[index] = home_of(job, index);
+    job->buffers[index] = home_of(job, index), job->bound[index] = 0;
     if (!data) return 0;
     if (bytes != buffer->bytes) return CAMSHAFT_BAD_SIZE;
     if ((uintptr_t)data % buffer->alignment) return CAMSHAFT_BAD_MEMORY;
-    job->buffers[index] = (void *)(uintptr_t)data;
+    job->buffers[index] = (void *)(uintptr_t)data, job->bound[index] = 1;
     return 0;
 }
 
@@ -127,7 +128,7 @@ static int decide(const camshaft_job *job, int index) {
     int given = 0, wanted = 0;
     for (int i = 0; i < stage->outputs.count; i++) {
         const int buffer = stage->outputs.items[i];
-        given += index < model->first_part && job->buffers[buffer] != home_of(job, buffer);
+        given += index < model->first_part && job->bound[buffer];
         wanted += job->buffers[buffer] != NULL;
     }
     if (stage->outputs.count && (given == stage->outputs.count || !wanted)) return SKIP;

@@ -110,6 +110,7 @@ struct camshaft_job {
     camshaft_session *session;
     char *memory;
     void **buffers, **operands;
+    unsigned char *bound; /* for each buffer */
 };
 
 /* ---- What a stage is given ------------------------------------------------------------------ */
@@ -175,7 +176,7 @@ struct camshaft_model {
     const char *emulated;
     size_t session_bytes, job_bytes;
     uint64_t deadline_ns; /* the bundle's latency budget, or 0 */
-    int buffer_count, stage_count, engine_count;
+    int buffer_count, stage_count, engine_count, most_operands;
     int prepare_count;          /* the first stages, which camshaft_prepare runs */
     int first_part, part_count; /* the stages that are the network itself */
     int (*supported)(void);
