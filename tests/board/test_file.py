@@ -1,12 +1,16 @@
 """A board's file, and the mistakes that people make in it."""
 
 import re
+from pathlib import Path
 
 import pytest
 
 from camshaft import InputError
 from camshaft.board import read_board
+from camshaft.board.file import Adb, Board, Commands, Ssh
 from camshaft.board.transport import transport_for
+
+DOCS = Path(__file__).parents[2] / "docs"
 
 
 def read(tmp_path, text):
@@ -67,3 +71,12 @@ def test_a_mistake_is_named(tmp_path, text, said):
 )
 def test_an_emulator_is_known_by_its_name(tmp_path, text, sign):
     assert read(tmp_path, text).emulator == (sign and f"board.toml {sign}")
+
+
+def test_the_docs_files_are_read_and_name_every_key(tmp_path):
+    text = "".join((DOCS / page).read_text("utf-8") for page in ("board.md", "board-file.md"))
+    boards = [read(tmp_path, block) for block in re.findall(r"```toml\n(.*?)```", text, re.S)]
+    assert [bool(board.emulator) for board in boards] == [False] * 5 + [True]
+    for table in (Board, Ssh, Adb, Commands):
+        keys = {field.alias or key for key, field in table.model_fields.items()} - {"version"}
+        assert not [key for key in keys if not re.search(rf"`\[?{key}\]?`|^{key} =", text, re.M)]

@@ -13,6 +13,7 @@ import pytest
 from PIL import Image
 
 from camshaft.demo.run import write_demo
+from tests.board.boards import local_board
 from tests.models import build, classifier, samples
 from tests.needs import need_extra
 
@@ -72,6 +73,14 @@ def what_boards_gave(request):
         "hot.log": "ethosu_pmu/kws.log",
     }.items():
         shutil.copy(logs / log, name)
+    local_board(Path.cwd()).rename("ecu-1.toml")
+    recipe = {
+        "model": "model.onnx",
+        "calibration": "samples.npy",
+        "target": "cpu",
+        "effort": "quick",
+    }
+    Path("road.toml").write_text("".join(f'{key} = "{x}"\n' for key, x in recipe.items()))
     bundle("orin-dla", "build/lanes")
     bundle("ethos-u55-128", "build/kws")
     for name, folder in {"results": "lanes", "cold": "kws", "hot": "kws"}.items():

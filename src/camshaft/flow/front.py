@@ -65,7 +65,8 @@ class Front:
 
     def points(self, chosen: Entry, *, met: bool, provable: bool) -> tuple[Point, ...]:
         """`met` is the verdict on the chosen one's artifact. The others were only simulated."""
-        entries = _fastest_first({*self.entries, chosen})
+        # One that a board chose from outside comes last, so that the numbers stay those of --pick.
+        entries = dict.fromkeys([*_fastest_first(self.entries), chosen])
         return tuple(
             Point(
                 precision=precision_in_words(entry.quantized.precision),
