@@ -87,6 +87,14 @@ def what_boards_gave(request):
         shutil.copytree(f"build/{folder}/vectors/expected", name)
 
 
+def bundle_and_results(target):
+    def setting(_):
+        bundle(target, "build/model")
+        shutil.copytree("build/model/vectors/expected", "results")
+
+    return setting
+
+
 def demo_files(_):
     write_demo(Path("build/demo"))
 
@@ -102,9 +110,11 @@ SETTINGS = {
     "board.md": what_boards_gave,
     "compare.md": two_bundles,
     "ecu.md": ecu,
+    "hexagon-board.md": bundle_and_results("sa8775p"),
     "hexagon.md": images_and_qnn,
     "init.md": images,
     "nvidia.md": images,
+    "orin-board.md": bundle_and_results("orin-dla"),
     "profile.md": two_bundles,
     "report.md": ecu,
     "running.md": demo_bundles,

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-from onnx import helper
+from onnx import ModelProto, helper
 
 from camshaft.codegen.toolchain import HOST_MACHINE
 from camshaft.formats.onnx import custom
@@ -55,7 +55,7 @@ class Model:
 def model_code(symbol: str, model: Model, machine: str | None) -> Code:
     """Defines `const camshaft_ort_model SYMBOL_onnx`, with the custom operators that are in use."""
     here, provider = machine in (None, HOST_MACHINE), model.provider
-    custom_ops = {f"lib/custom_{n}_{Path(x).name}": Path(x) for n, x in enumerate(custom.in_use())}
+    custom_ops = [Path(library) for library in custom.in_use()]
     file, source = f"data/{symbol}/model.onnx", f"stages/{symbol}_onnx.c"
     text = render(
         "ort_model.c.jinja",
@@ -66,13 +66,15 @@ def model_code(symbol: str, model: Model, machine: str | None) -> Code:
         host=HOST_MACHINE,
         runtime=(LIBRARY, _installed("onnxruntime", f"capi/{LIBRARY}*") if here else None),
         plugin=provider and here and _installed(provider.package, provider.library),
-        custom_ops=[Path(path).name for path in custom_ops],
+        custom_ops=[path.name for path in custom_ops],
         tensors=[
             (x, helper.np_dtype_to_tensor_dtype(np.dtype(x.dtype)))
             for x in (*model.inputs.values(), *model.outputs.values())
         ],
     )
-    files: dict[str, Content] = {source: text, file: model.content, **custom_ops}
+    files: dict[str, Content] = {source: text, file: model.content}
+    if here:
+        files |= {f"lib/{path.name}": path for path in custom_ops}
     files |= {f"data/{symbol}/{name}": content for name, content in model.beside.items()}
     files |= {f"stages/{name}": SOURCES / name for name in SHARED}
     return Code(files, (Source("stages/ort_session.c"), Source(source)), libraries=("dl",))
@@ -93,6 +95,17 @@ def session_stage(
         hooks=("open", "close", "allocate") if model.provider else ("open", "close"),
         state_bytes=STATE_BYTES,
     )
+
+
+def notes(machine: str | None) -> list[str]:
+    names = [] if machine in (None, HOST_MACHINE) else [Path(x).name for x in custom.in_use()]
+    return [f"Put your own build of {name} for {machine} into lib/." for name in names]
+
+
+def require_operators(model: ModelProto) -> None:
+    """So that a missing library is named now, and not by the program."""
+    if not custom.in_use() and (node := next(filter(custom.is_custom, model.graph.node), None)):
+        raise custom.MissingOperatorError(f"'{node.name}' ({node.domain}.{node.op_type})")
 
 
 def _installed(package: str, pattern: str) -> str | None:

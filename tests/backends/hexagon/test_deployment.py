@@ -1,5 +1,7 @@
 """A deployed Hexagon bundle, on Qualcomm's emulator."""
 
+import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -8,7 +10,7 @@ import numpy as np
 import pytest
 
 import camshaft
-from camshaft.bundle.verify import read_check
+from camshaft.bundle.verify import read_check, verify
 from camshaft.runtime import ort
 from tests.backends.deployed import gives_the_vectors, run, strictly_built, vectors
 from tests.models import build, kernel, samples, save
@@ -51,6 +53,16 @@ def test_a_host_part_between_two_others_is_a_stage_of_its_own(in_parts, tmp_path
     assert run(project.program, tmp_path / "x.raw", "-o", tmp_path, "--overlap").returncode == 0
     for number, wanted in enumerate(read_check(bundle, "artifact").values()):
         assert (tmp_path / f"output-{number}.raw").read_bytes() == wanted.tobytes()
+
+
+def test_the_command_in_the_bundles_instructions_runs_as_written(in_parts, tmp_path):
+    bundle, project = in_parts
+    folder = Path(shutil.copytree(bundle.path, tmp_path / "bundle"))
+    (folder / "DIR").symlink_to(project.path)
+    (line,) = re.findall(r"^    (DIR/run .*)", (folder / "vectors/README.md").read_text(), re.M)
+    assert run("sh", "-c", f"cd {folder} && {line.replace('100', '1')}").returncode == 0
+    assert verify(folder, folder / "results").outputs.equal
+    assert json.loads((folder / "run.json").read_text())["latency_ms"] > 0
 
 
 def test_floats_and_integers_on_the_host_give_the_vectors(tmp_path):

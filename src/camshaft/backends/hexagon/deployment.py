@@ -6,6 +6,8 @@ The host's parts are cut from the wrapper that was scored, so they give the very
 from dataclasses import replace
 from pathlib import Path
 
+import onnx
+
 from camshaft.backends.hexagon import qnn, wrapper
 from camshaft.backends.stages import linux
 from camshaft.results import Build, BuiltPart, Io
@@ -34,6 +36,9 @@ def deployment(request: Request, build: Build, engine: str) -> Deployment:
     assert isinstance(build.compiler.options, dict)
     provider, toolchain = _provider(build.compiler.options), linux(request)
 
+    whole = onnx.load(request.folder / build.files.get("context_model", build.files["artifact"]))
+    ort.require_operators(whole)
+
     def stage(number: int, part: BuiltPart | Io, files: dict[str, str]) -> Stage:
         inputs, outputs = _by_name(part)
         if "context_model" in files:
@@ -41,7 +46,6 @@ def deployment(request: Request, build: Build, engine: str) -> Deployment:
             context = request.folder / files["context_model"]
             model = ort.Model(context, inputs, outputs, provider, {binary.name: binary})
         elif isinstance(part, BuiltPart):
-            whole = (request.folder / build.files["context_model"]).read_bytes()
             model = ort.Model(wrapper.host_part(whole, number, part), inputs, outputs)
         else:  # the host runs it all
             model = ort.Model(request.folder / files["artifact"], inputs, outputs)
@@ -59,7 +63,7 @@ def deployment(request: Request, build: Build, engine: str) -> Deployment:
         build.io,
         (replace(first, code=code), *others),
         Platform(toolchain),
-        notes=(LIBRARIES,),
+        notes=(LIBRARIES, *ort.notes(request.machine)),
         emulated=EMULATOR if emulated else "",
     )
 

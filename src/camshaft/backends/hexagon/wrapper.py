@@ -43,20 +43,21 @@ def joined(compiled: Compiled, whole: bytes) -> dict[str, bytes]:
     return compiled.attempts[first].files | {worker.WRAPPER: content}
 
 
-def host_part(wrapper: bytes, number: int, part: BuiltPart) -> bytes:
+def host_part(wrapper: onnx.ModelProto, number: int, part: BuiltPart) -> bytes:
     """One of the host's parts of a wrapper, as a model of its own."""
-    whole, prefix = onnx.load_from_string(wrapper), f"part_{number}/"
-    nodes = [node for node in whole.graph.node if node.name.startswith(prefix)]
-    declared = {
-        x.name: x for x in (*whole.graph.input, *whole.graph.value_info, *whole.graph.output)
-    }
+    whole, prefix = wrapper.graph, f"part_{number}/"
+    nodes = [node for node in whole.node if node.name.startswith(prefix)]
+    declared = {x.name: x for x in (*whole.input, *whole.value_info, *whole.output)}
     inputs, outputs = ([declared[x.name] for x in side] for side in (part.inputs, part.outputs))
     results = {x.name for x in outputs}
-    constants = [
-        x for x in whole.graph.initializer if x.name.startswith(prefix) or x.name in results
-    ]
-    whole.graph.CopyFrom(helper.make_graph(nodes, prefix, inputs, outputs, constants))
-    return bytes(whole.SerializeToString())
+    constants = [x for x in whole.initializer if x.name.startswith(prefix) or x.name in results]
+    model = helper.make_model(
+        helper.make_graph(nodes, prefix, inputs, outputs, constants),
+        ir_version=wrapper.ir_version,
+        opset_imports=wrapper.opset_import,
+        functions=wrapper.functions,
+    )
+    return bytes(model.SerializeToString())
 
 
 def _context_model(files: Mapping[str, bytes], prefix: str, embedded: bool) -> onnx.ModelProto:

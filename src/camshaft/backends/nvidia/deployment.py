@@ -96,6 +96,7 @@ def _engine_files(bundle: Path, build: Build, symbol: str) -> tuple[str, dict[st
 def _emulation(bundle: Path, build: Build) -> ort.Model:
     assert isinstance(build.compiler.options, list)
     model, scales = emulated_model(bundle, build.compiler.options)
+    ort.require_operators(model)
     at_buffers(model, build.io, scales)
     inputs, outputs = (
         {buffer_name(port): buffer_of(port) for port in side}

@@ -24,12 +24,15 @@ typedef struct camshaft_ort_session {
     void *values[]; /* for each tensor, during a run */
 } session;
 
-/* Of a long message it keeps the end: ONNX Runtime starts with a place in its own sources. */
+#define FAIL(...) (snprintf(call->message, CAMSHAFT_MESSAGE_BYTES, __VA_ARGS__), CAMSHAFT_FAILED)
+
+/* Of a long message it keeps both ends, as the cause may follow a place in the library's sources. */
 static int check(const session *s, camshaft_ort_status *status, const camshaft_call *call) {
     if (!status) return 0;
     const char *text = s->api.GetErrorMessage(status);
-    const size_t length = strlen(text), room = CAMSHAFT_MESSAGE_BYTES - 1;
-    if (call) camshaft_fail(call, text + (length > room ? length - room : 0));
+    const size_t length = strlen(text);
+    if (call && length < CAMSHAFT_MESSAGE_BYTES) camshaft_fail(call, text);
+    else if (call) (void)FAIL("%.100s ... %.150s", text, text + length - 150);
     s->api.ReleaseStatus(status);
     return CAMSHAFT_FAILED;
 }
@@ -38,8 +41,6 @@ static int check(const session *s, camshaft_ort_status *status, const camshaft_c
     do { \
         if (check(s, s->api.function(__VA_ARGS__), call)) return CAMSHAFT_FAILED; \
     } while (0)
-
-#define FAIL(...) (snprintf(call->message, CAMSHAFT_MESSAGE_BYTES, __VA_ARGS__), CAMSHAFT_FAILED)
 
 /* With links followed, as a library looks for others beside itself. NULL if there is no such file. */
 static const char *find(const char *first, const char *second, const char *third, char *found) {

@@ -8,7 +8,6 @@
 #include <cstdio>
 #include <exception>
 #include <fstream>
-#include <iterator>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -42,9 +41,11 @@ class Session {
 
     void open(const std::string &home) {
         const std::string folder = described.folder, build = "Run sh " + folder + "/build.sh here.";
-        std::ifstream file(home + "/" + folder + "/" + described.file, std::ios::binary);
-        const std::vector<char> plan(std::istreambuf_iterator<char>(file), {});
-        require(!plan.empty(), "The engine is not built yet. " + build);
+        std::ifstream file(home + "/" + folder + "/" + described.file,
+                           std::ios::binary | std::ios::ate);
+        require(file.tellg() > 0, "The engine is not built yet. " + build);
+        std::vector<char> plan(file.tellg());
+        require(file.seekg(0).read(plan.data(), plan.size()).good(), "The engine cannot be read.");
 
         static Logger logger; // TensorRT keeps the first that it is given, for the whole process
         initLibNvInferPlugins(&logger, "");
