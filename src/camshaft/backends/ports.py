@@ -52,6 +52,11 @@ def strip_boundary(graph: Graph) -> tuple[Graph, Io]:
     return core, Io(inputs=tuple(inputs), outputs=tuple(outputs))
 
 
+def entries(graph: Graph, source: Node) -> list[Node]:
+    """The nodes of an input that become its ports."""
+    return [node for node, _ in _entries(graph, source, None)]
+
+
 def own_ports(graph: Graph) -> Io:
     """The ports of an artifact that takes and gives the graph's own tensors."""
 
