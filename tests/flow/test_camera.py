@@ -1,8 +1,23 @@
 """Builds that take a camera's frames."""
 
+import json
+import subprocess
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+import camshaft
+from camshaft.bundle.bench import bench
+from camshaft.bundle.verify import verify
+from camshaft.data.camera.frames import to_frame
+from camshaft.data.camera.settings import Camera
+from camshaft.ecu.choices import EcuPlan, open_choices
+from camshaft.ecu.file import read_ecu
+from camshaft.flow import optimize
+from camshaft.report import tables
+from camshaft.results import Latency
+from camshaft.results.measurement import Measurement, StageTime
 from tests.data.camera.scenes import scene
 from tests.models import build, classifier
 
@@ -14,10 +29,14 @@ def images(count, first=0):
     return np.stack([scene(48, 32, seed) for seed in range(first, first + count)])
 
 
+OPTIONS = {"calibration": images(16), "validation": images(8, 16), "camera": CAMERA}
+DECODED = {"postprocess": {"kind": "classification"}, "metric": "agreement"}
+
+
 @pytest.fixture(scope="module")
 def bundle(tmp_path_factory):
     model = classifier(tmp_path_factory.mktemp("camera"))
-    return build(model, TARGET, calibration=images(16), validation=images(8, 16), camera=CAMERA)
+    return build(model, TARGET, **OPTIONS, **DECODED, max_latency="0.1ms")
 
 
 def test_the_score_includes_the_cameras_pass(bundle):
@@ -42,3 +61,91 @@ def test_tensors_must_be_like_what_the_camera_gives(tmp_path, scale, doubted):
     manifest = build(classifier(tmp_path), TARGET, calibration=tensors, camera=CAMERA).manifest
     assert any("makes values from 0 to 1" in x for x in manifest["budgets"][0]["doubts"]) == doubted
     assert any("leaves out the rounding of the camera's pass" in x for x in manifest["notes"])
+
+
+def test_the_latency_budget_covers_every_stage(bundle):
+    latency, budget = bundle.manifest["latency"], bundle.manifest["budgets"][1]
+    sources = {x["name"]: x["source"] for x in latency["stages"]}
+    assert list(sources) == ["preprocess", "part 0", "decode"]
+    assert list(sources.values()) == ["model-estimate", "vendor-estimate", "model-estimate"]
+    assert latency["frame_ms"] == pytest.approx(sum(x["ms"] for x in latency["stages"]))
+    assert latency["ms"] < budget["limit"] < budget["value"] == latency["frame_ms"]
+    assert budget["verdict"] == "missed"
+    assert bench(bundle, 1, 1).total_ms == pytest.approx(latency["frame_ms"])
+    assert "preprocess: " in str(tables.summary(bundle._record).rows)
+    assert "A whole frame" in (bundle.path / "report.html").read_text()
+
+
+def test_a_boards_figures_replace_those_of_the_stages_that_it_timed(bundle):
+    built = bundle._record.latency
+    one = Measurement(
+        build="",
+        logs=(),
+        latency=Latency(ms=5, cycles=None, source="measured", method=""),
+        stages=(StageTime(name="preprocess", ms=2, p99_ms=3, max_ms=4),),
+    )
+    assert one.of_frame(built).frame_ms == pytest.approx(7 + built.stages[-1].ms)
+
+
+@pytest.mark.parametrize("host, engine", [('host = "core"', "core"), ("", "npu")])
+def test_a_task_runs_every_stage(bundle, tmp_path, host, engine):
+    path = tmp_path / "ecu.toml"
+    path.write_text(f"""
+        engine = [{{ name = "core" }}, {{ name = "npu" {host and ","} {host} }}]
+        [[task]]
+        name = "lanes"
+        period = "10ms"
+        stages = [{{ name = "net", engine = "npu", bundle = {json.dumps(str(bundle.path))} }}]
+    """)
+    choices = open_choices(read_ecu(path), path)
+    (task,) = choices.system(EcuPlan((choices.ways[0][0],), (1,))).tasks
+    found = [(x.name, x.engine) for x in task.stages]
+    assert found == [("net preprocess", engine), ("net", "npu"), ("net decode", engine)]
+    estimate_ms = bundle.manifest["latency"]["stages"][0]["ms"]
+    assert task.stages[0].time_ns == pytest.approx(1.5e6 * estimate_ms, abs=1)
+
+
+def deployed_outputs(bundle, folder):
+    """Those of its program and of `run`, for one frame."""
+    to_frame(Camera(**CAMERA), scene(96, 64, 30)).tofile(frame := folder / "frame.nv12")
+    program = camshaft.deploy(bundle.path, folder / "project").program
+    subprocess.run([program, frame, "-o", folder / "out"], check=True, capture_output=True)
+    expected = bundle.run(bundle._open_samples(frame)[0].feeds)["logits"]
+    return np.fromfile(folder / "out" / "output-0.raw", "f4"), expected.ravel()
+
+
+def test_on_this_host_each_stage_is_measured_and_the_program_gives_what_was_scored(tmp_path):
+    made = build(classifier(tmp_path), **OPTIONS, **DECODED)
+    stages = made.manifest["latency"]["stages"]
+    assert [x["source"] for x in stages] == ["measured"] * 3
+    assert all(0 < x["ms"] <= x["max_ms"] for x in stages)
+    np.testing.assert_array_equal(*deployed_outputs(made, tmp_path))
+
+
+SEARCHED = OPTIONS | {"effort": "normal", "precision": "w8a8"}
+
+
+def test_the_npu_takes_the_frames_where_that_is_faster(bundle, tmp_path):
+    made = build(classifier(tmp_path), TARGET, **SEARCHED)
+    manifest, (port,) = made.manifest, made.manifest["io"]["inputs"]
+    assert manifest["camera"]["inputs"][0]["port"] == port["name"]
+    assert (port["dtype"], port["shape"]) == ("uint8", [1, 96, 96])
+    assert manifest["search"]["steps"][-1]["step"] == "camera on the NPU"
+    assert manifest["latency"]["frame_ms"] < bundle.manifest["latency"]["frame_ms"]
+    chosen = next(x for x in manifest["search"]["front"] if x["chosen"])
+    assert chosen["ms"] == pytest.approx(manifest["latency"]["ms"])
+    assert manifest["met"] and manifest["accuracy"]["exact"] and verify(made.path).ok
+    assert "by the NPU" in manifest["accuracy"]["steps"][0]["detail"]
+    assert made.run(np.zeros((1, 3, 16, 16), "f4"))["logits"].shape == (1, 5)
+
+
+def test_the_host_keeps_the_pass_if_the_npus_loses_too_much(tmp_path, monkeypatch):
+    def coarser(context, choice, folder):
+        shipped = write_bundle(context, choice, folder)
+        return replace(shipped, evaluation=replace(shipped.evaluation, drop=9 * bool(choice.fold)))
+
+    write_bundle = optimize.write_bundle
+    monkeypatch.setattr(optimize, "write_bundle", coarser)
+    manifest = build(classifier(tmp_path), TARGET, **SEARCHED).manifest
+    assert manifest["io"]["inputs"][0]["source"] == "x"
+    assert manifest["search"]["rejected"][-1]["reason"] == "it misses the accuracy budget"

@@ -205,9 +205,10 @@ def _sensed_clock(one: Measurement, manifest: Manifest) -> float | None:
 
 
 def misses(one: Measurement, manifest: Manifest) -> list[str]:
+    latency = one.of_frame(manifest.latency)
     misses = [
-        f"{format_ms(one.latency.ms)} is over the latency budget of {format_ms(budget.limit)}"
+        f"{format_ms(latency.frame_ms)} is over the latency budget of {format_ms(budget.limit)}"
         for budget in manifest.budgets
-        if budget.name == "max_latency" and one.latency and one.latency.ms > budget.limit
+        if budget.name == "max_latency" and latency and latency.frame_ms > budget.limit
     ]
     return misses + list(one.outputs.problems if one.outputs else ())

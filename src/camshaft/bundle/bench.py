@@ -8,10 +8,12 @@ import numpy as np
 from PIL import Image
 from pydantic import Field
 
-from camshaft.backends import ports
+from camshaft.backends import Tensors, ports
 from camshaft.bundle.bundle import Bundle
+from camshaft.bundle.frame import Frame
 from camshaft.bundle.verify import read_check
 from camshaft.results import Latency, Record
+from camshaft.results.figures import DECODE, PREPROCESS
 from camshaft.results.measurement import StageTime, Trip
 
 CAMERA = (720, 1280)
@@ -55,8 +57,35 @@ def _timed(work: Callable[[], object], what: str, runs: int) -> Stage:
 
 def bench(bundle: Bundle, runs: int, threads: int) -> Timings:
     """Times a bundle's stages. Inference is timed only on the target, never in the simulator."""
+    manifest, feeds = bundle._record, read_check(bundle, "input")
+    before, after = (_as_deployed if manifest.camera else _in_numpy)(bundle, feeds, runs)
+    inference = Stage(**manifest.latency.model_dump(exclude={"stages"}))
+    if inference.source == "measured" and manifest.float_latency:
+        threading = "one thread" if threads == 1 else f"{threads} threads"
+        inference = _timed(lambda: bundle.run(feeds, threads=threads), threading, runs)
+    return Timings(
+        target=manifest.target,
+        preprocess=before,
+        inference=inference,
+        postprocess=after,
+        total_ms=before.ms + inference.ms + after.ms,
+    )
+
+
+def _as_deployed(bundle: Bundle, feeds: Tensors, runs: int) -> tuple[Stage, Stage]:
+    """A camera's pass and the decoder, which are timed only where this host is the target."""
     manifest, graph = bundle._record, bundle._simulator.graph
-    feeds = read_check(bundle, "input")
+    assert manifest.camera
+    preprocess, outputs = bundle._open_samples([feeds]).preprocess, [bundle.run(feeds)]
+    given = manifest.camera, preprocess, manifest.postprocess, outputs
+    stages = Frame(bundle._backend, bundle._folder, manifest, graph, *given).stages(runs)
+    found = {x.name: Stage(cycles=None, **x.model_dump(exclude={"name"})) for x in stages}
+    none = Stage(ms=0, cycles=None, source=found[PREPROCESS].source, method="there is no decoder")
+    return found[PREPROCESS], found.get(DECODE, none)
+
+
+def _in_numpy(bundle: Bundle, feeds: Tensors, runs: int) -> tuple[Stage, Stage]:
+    manifest, graph = bundle._record, bundle._simulator.graph
     samples = bundle._open_samples([feeds])
     counts = samples.image_counts if manifest.from_images else {}
     frame = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*CAMERA, 3), np.uint8))
@@ -77,17 +106,7 @@ def bench(bundle: Bundle, runs: int, threads: int) -> Timings:
         "turning the artifact's outputs into the model's, with no decoding of your own",
         runs,
     )
-    inference = Stage(**manifest.latency.model_dump())
-    if inference.source == "measured" and manifest.float_latency:
-        threading = "one thread" if threads == 1 else f"{threads} threads"
-        inference = _timed(lambda: bundle.run(feeds, threads=threads), threading, runs)
-    return Timings(
-        target=manifest.target,
-        preprocess=before,
-        inference=inference,
-        postprocess=after,
-        total_ms=before.ms + inference.ms + after.ms,
-    )
+    return before, after
 
 
 def on_board(target: str, trip: Trip) -> Timings:

@@ -49,7 +49,8 @@ class Simulator:
             self.native, self.run, self.name = native, native.run, "generated C"
 
     def _run_floats(self, feeds: Tensors, threads: int = 1) -> dict[str, Array]:
-        return dict(zip(self.graph.outputs, self._session.run(None, dict(feeds)), strict=True))
+        own = {x.name: feeds[x.name] for x in self.graph.inputs}
+        return dict(zip(self.graph.outputs, self._session.run(None, own), strict=True))
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from camshaft.bundle.bundle import Bundle, run_artifact
 from camshaft.bundle.outputs import check_outputs
 from camshaft.bundle.signing import SignatureError, copies_of, signed_copy
 from camshaft.bundle.store import damage, hashed_files, read_manifest, require_intact
+from camshaft.bundle.vectors import input_file, read_vector
 from camshaft.errors import InputError
 from camshaft.execute.deviation import NO_ERROR_DB, deviations
 from camshaft.formats.onnx import custom
@@ -106,7 +107,9 @@ def verify(folder: Path, outputs: Run = None) -> Verification:
         note = f"The artifact itself was not run. {error}"
     else:
         backend, graph = bundle._backend, bundle._simulator.graph
-        (exchange,) = run_artifact(backend, bundle._folder, manifest, graph, [feeds])
+        (exchange,) = run_artifact(
+            backend, bundle._folder, manifest, graph, [{**feeds, **_frames(bundle)}]
+        )
         results["artifact"], executor = exchange.outputs, executor_of(backend, manifest)
     least_db = NO_ERROR_DB if manifest.accuracy.exact and not manifest.fallback else CLOSE_DB
     problems += [
@@ -120,3 +123,11 @@ def verify(folder: Path, outputs: Run = None) -> Verification:
     return Verification(
         ok=not problems, files=files, problems=tuple(problems), executor=executor, note=note
     )
+
+
+def _frames(bundle: Bundle) -> Tensors:
+    """Those that the stored input was made of, where the artifact takes them in its place."""
+    manifest = bundle._record
+    names = [x.port for x in manifest.camera.inputs] if manifest.camera else []
+    ports = ((number, x) for number, x in enumerate(manifest.io.inputs) if x.name in names)
+    return {x.source: read_vector(bundle._folder / input_file(number), x) for number, x in ports}

@@ -6,13 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import compress, groupby
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from camshaft.data.camera.frames import through_camera
+from camshaft.data.camera.frames import filmed, through_camera
 from camshaft.data.camera.settings import Camera
 from camshaft.data.entries import Entry, is_raw_image, list_entries
 from camshaft.data.feeds import Feeds, InputSpec, arrange, cast, wrong_shape
@@ -124,6 +125,33 @@ class Samples:
         one = one_image(spec, self.preprocess) or spec
         return stacked([self.preprocess.apply(image, one)[0] for image in images], spec)
 
+    def are_images(self, name: str) -> bool:
+        """Whether every sample gives this input images or frames, and none a tensor."""
+        spec = next(spec for spec in self.inputs if spec.name == name)
+
+        def is_image(entry: Entry) -> bool:
+            if (array := entry.arrays.get(name)) is None:
+                return entry.frames[name][0].kind == "image"
+            shape = array.shape if entry.row is None else array.shape[1:]
+            return is_raw_image(shape, array.dtype, spec, self.preprocess, self.camera)
+
+        return all(map(is_image, self.lead_in or self.entries))
+
+    def frames_of(self, entry: Entry, name: str) -> np.ndarray:
+        """The camera's frames that such an input is made of, each as rows of bytes."""
+        spec = next(spec for spec in self.inputs if spec.name == name)
+        one, camera = one_image(spec, self.preprocess), self.camera
+        assert one and camera
+
+        def film() -> np.ndarray:
+            given = entry.frames.get(name) or [_array_of(entry, name)]
+            size = self.preprocess.takes(one)[0]
+            frames = [filmed(camera, self._shot(x), self.preprocess, size)[0] for x in given]
+            count = prod(spec.shape) // prod(one.shape[-3:])
+            return np.stack(frames * (count // len(frames))).reshape(count, -1, camera.row_stride)
+
+        return self.decoded.get((entry.index, name, "frames"), film)
+
     def describe(self) -> str:
         """A sentence or two on how the samples become inputs."""
         frames, pillars = self.entries[0].frames, self.preprocess.pillars
@@ -162,7 +190,7 @@ class Samples:
         for spec in self.inputs:
             placed = None
             if spec.name in entry.arrays:
-                array = np.asarray(entry.arrays[spec.name][... if entry.row is None else entry.row])
+                array = _array_of(entry, spec.name)
                 if is_raw_image(array.shape, array.dtype, spec, self.preprocess, self.camera):
                     feed, placed = self._from_image(entry.index, spec, partial(self._shot, array))
                 else:
@@ -215,6 +243,10 @@ class Samples:
         else:
             planes, placement = self.decoded.get(key, lambda: preprocess.fitted(read(), spec))
         return preprocess.normalised(planes, spec), placement
+
+
+def _array_of(entry: Entry, name: str) -> np.ndarray:
+    return np.asarray(entry.arrays[name][... if entry.row is None else entry.row])
 
 
 def _arranged(array: np.ndarray, spec: InputSpec, label: str) -> np.ndarray:

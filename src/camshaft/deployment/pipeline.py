@@ -99,6 +99,8 @@ def pipeline(name: str, deployment: Deployment, signature: Signature, build: Bui
         if manifest and (camera := camera_pass(manifest, tensor.name, ports, signature.rounding)):
             held, others = camera.frames, []
             prepare += camera.stages(symbol)
+        elif port := _port_of_frames(manifest, tensor.name, io.inputs):
+            held = buffer_of(port)
         if others:
             stage = to_ports(f"input {number}", symbol, held, others, signature.rounding)
             (before if tensor.name in fed_by else prepare).append(stage)
@@ -129,6 +131,14 @@ def _fed_back(manifest: Manifest) -> Mapping[str, str]:
     if manifest.state is not None:
         return manifest.state
     return dict(tomllib.loads(manifest.origin.recipe or "").get("state", {}))
+
+
+def _port_of_frames(manifest: Manifest | None, source: str, ports: Sequence[Port]) -> Port | None:
+    """That of an artifact which takes an input's frames as they are."""
+    fed = manifest.camera.inputs if manifest and manifest.camera else ()
+    return next(
+        (port for x in fed for port in ports if (x.name, x.port) == (source, port.name)), None
+    )
 
 
 def _ports_of(source: str, ports: Sequence[Port]) -> list[Port]:

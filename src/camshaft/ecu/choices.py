@@ -9,7 +9,7 @@ from typing import Self
 from camshaft.ecu.file import EcuFile, EngineTable, Placement, TaskTable
 from camshaft.ecu.splitting import split
 from camshaft.ecu.system import Chain, Engine, Stage, System, Task
-from camshaft.ecu.times import Timing, timings
+from camshaft.ecu.times import HostTime, Timing, timings
 from camshaft.errors import InputError
 
 SEGMENT_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32)
@@ -38,7 +38,7 @@ class Way:
 
     @cached_property
     def stages(self) -> tuple[Stage, ...]:
-        """The work and its fallbacks, between the copies that a DMA makes for it."""
+        """The work and its fallbacks, between a DMA's copies, between a camera's stages."""
         engine, placement, timing = self.engine, self.placement, self.timing
         segments, split_after = self._segments()
         copy_in, copy_out = self.copies_ns
@@ -70,7 +70,15 @@ class Way:
             origin = timing.origin.model_copy(update={"bundle": None, "source": "model-estimate"})
             name = f"{self.name} fallbacks"
             hosted = [Stage(name, engine.host, (timing.fallback_ns,), origin=origin)]
-        return (*copy("input", copy_in), work, *hosted, *copy("output", copy_out))
+
+        def around(times: tuple[HostTime, ...]) -> list[Stage]:
+            on = engine.host or engine.name
+            return [
+                Stage(f"{self.name} {x.name}", on, (x.time_ns,), origin=x.origin) for x in times
+            ]
+
+        inference = (*copy("input", copy_in), work, *hosted, *copy("output", copy_out))
+        return (*around(timing.before), *inference, *around(timing.after))
 
     @property
     def work(self) -> Stage:

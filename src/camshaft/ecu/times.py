@@ -7,6 +7,7 @@ from pathlib import Path
 from camshaft.ecu.file import Margins, Placement
 from camshaft.ecu.system import NS_PER_MS
 from camshaft.results import Manifest, Port
+from camshaft.results.figures import PREPROCESS
 from camshaft.results.schedule import Origin
 from camshaft.units import format_ms
 
@@ -16,6 +17,15 @@ class LayerTime:
     name: str
     time_ns: int
     spill_ns: int = 0  # to put what it hands on in DRAM and fetch them back, at a split after it
+
+
+@dataclass(frozen=True)
+class HostTime:
+    """A stage that a bundle with a camera runs on the host."""
+
+    name: str
+    time_ns: int
+    origin: Origin
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,8 @@ class Timing:
     origin: Origin = field(default_factory=Origin)
     notes: tuple[str, ...] = ()
     unknown: str | None = None  # why no deadline can rest on it
+    before: tuple[HostTime, ...] = ()
+    after: tuple[HostTime, ...] = ()
 
 
 def timings(placement: Placement, folder: Path, margins: Margins) -> list[Timing]:
@@ -76,6 +88,13 @@ def _of_bundle(folder: Path, placement: Placement, margins: Margins) -> list[Tim
     figure_ms, figure, name = worst.ms, worst.what, placement.bundle
     remarks = wcet.remarks(manifest, runs, measured.orphans(folder, manifest), worst)
     notes = [f"{name}: {format_ms(figure_ms)} ({figure}), plus {worst.margin:.0%} ({worst.whose})."]
+    hosted = []
+    for stage, x in wcet.around(manifest, runs, placement, margins).items():
+        notes.append(
+            f"{name}, {stage}: {format_ms(x.ms)} ({x.what}), plus {x.margin:.0%} ({x.whose})."
+        )
+        time_ns = max(1, math.ceil(x.ms * (1 + x.margin) * NS_PER_MS))
+        hosted.append(HostTime(stage, time_ns, Origin(source=x.source, margin=x.margin)))
     notes += (f"{name}: {remark}" for remark in remarks)
     unknown = wcet.why_unknown(manifest, runs)
 
@@ -96,6 +115,8 @@ def _of_bundle(folder: Path, placement: Placement, margins: Margins) -> list[Tim
             origin,
             tuple(notes),
             unknown and f"{name}: {unknown}",
+            tuple(x for x in hosted if x.name == PREPROCESS),
+            tuple(x for x in hosted if x.name != PREPROCESS),
         )
 
     accuracy = manifest.accuracy

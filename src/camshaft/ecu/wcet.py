@@ -7,7 +7,7 @@ from camshaft.bundle.measured import is_timed, mismatches
 from camshaft.ecu.file import Margins, Placement
 from camshaft.logs import FORMATS
 from camshaft.report.tables import SOURCES
-from camshaft.results import Manifest, Source
+from camshaft.results import Latency, Manifest, Source
 from camshaft.results.measurement import Log, Measurement
 from camshaft.units import format_ms
 
@@ -37,8 +37,26 @@ def worst_known(
     return max(figures, key=lambda figure: figure.ms * (1 + figure.margin))
 
 
+def around(
+    manifest: Manifest, runs: Sequence[Measurement], placement: Placement, margins: Margins
+) -> dict[str, Figure]:
+    """The same for a camera's stages before and after the inference."""
+    found = {}
+    for stage in manifest.latency.around:
+        own = [[x.max_ms for x in run.stages if x.name == stage.name] for run in runs]
+        if longest_ms := max(map(sum, own), default=0):
+            found[stage.name] = _measured(longest_ms, "the longest measured", 0, placement, margins)
+        else:
+            latency = Latency(cycles=None, **stage.model_dump(exclude={"name"}))
+            found[stage.name] = _as_built(latency, placement, margins)
+    return found
+
+
 def as_built(manifest: Manifest, placement: Placement, margins: Margins) -> Figure:
-    latency = manifest.own_latency
+    return _as_built(manifest.own_latency, placement, margins)
+
+
+def _as_built(latency: Latency, placement: Placement, margins: Margins) -> Figure:
     if latency.source == "measured":
         ms, what, default = latency.ms, "the median on the build's host", HOST_MEDIAN_MARGIN
         if latency.max_ms:

@@ -63,11 +63,13 @@ def _severity(budget: Budget) -> tuple[int, float]:
 
 
 def _latency(limit: float, latency: Latency) -> Budget:
-    fits, causes = latency.ms <= limit, []
+    fits, causes = latency.frame_ms <= limit, []
     if fits and latency.uncosted:
         causes = [
             f"The time of {latency.uncosted} of the build's kernels is unknown, and could be any. "
             "Measure the build on the board, or replace those layers in the model."
         ]
     met = fits and not causes
-    return Budget(name="max_latency", limit=limit, value=latency.ms, met=met, doubts=tuple(causes))
+    return Budget(
+        name="max_latency", limit=limit, value=latency.frame_ms, met=met, doubts=tuple(causes)
+    )

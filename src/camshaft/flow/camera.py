@@ -1,16 +1,23 @@
-"""What a camera's pass does to the accuracy."""
+"""What a camera adds to a bundle: a step of the ledger, and the stages of a whole frame."""
 
+from pathlib import Path
+
+from camshaft.bundle.bundle import Simulator
+from camshaft.bundle.frame import Frame
 from camshaft.execute.deviation import deviations
+from camshaft.flow.choice import Choice
 from camshaft.flow.context import Context
-from camshaft.results import Step
+from camshaft.results import Build, Step
+from camshaft.results.camera import CameraFeed
 
 UNSCORED = (
     "The scored samples are tensors, so the score leaves out the rounding of the camera's pass. "
     "Give images or frames to include it."
 )
+DECODED_SAMPLES = 4
 
 
-def camera_step(context: Context) -> Step | None:
+def camera_step(context: Context, choice: Choice) -> Step | None:
     """The source model behind the integer pass, against itself behind the recipe's own steps."""
     job, evaluator, model = context.job, context.evaluator, context.model
     samples = evaluator.scored_on
@@ -21,11 +28,34 @@ def camera_step(context: Context) -> Step | None:
     outputs, score = deviations(model.parts, pairs), None
     if evaluator.metric and len(samples) <= model.effort.itemised_samples:
         score = evaluator.score(job.reference, "Scoring: camera").points
+    where = "by the NPU" if choice.fold else "in integers"
     return Step(
         step="camera",
-        detail=f"{samples.camera} frames, resized and converted in integers",
+        detail=f"{samples.camera} frames, resized and converted {where}",
         executor=job.source.executor,
         samples=len(few),
         outputs=outputs,
         score=score,
     )
+
+
+def with_stages(context: Context, build: Build, folder: Path, simulator: Simulator) -> Build:
+    """The build, whose latency lists each stage of a frame if it has a camera."""
+    job = context.job
+    if not job.camera:
+        return build
+    outputs = list(map(simulator.run, context.model.probe.feeds[:DECODED_SAMPLES]))
+    given = job.camera, job.recipe.preprocess, job.decoder, outputs
+    with job.progress.doing("Timing a frame's stages"):
+        stages = Frame(context.backend, folder, build, simulator.graph, *given).stages()
+    return build.model_copy(update={"latency": build.latency.model_copy(update={"stages": stages})})
+
+
+def camera_record(context: Context, choice: Choice, build: Build) -> CameraFeed | None:
+    """It names the ports that take frames."""
+    camera = context.job.camera
+    if not (camera and choice.fold):
+        return camera
+    ports, names = {x.source: x.name for x in build.io.inputs}, choice.fold.framing.names
+    inputs = tuple(x.model_copy(update={"port": ports[names[x.name]]}) for x in camera.inputs)
+    return camera.model_copy(update={"inputs": inputs})

@@ -2,11 +2,21 @@
 
 from dataclasses import dataclass
 
+from camshaft.backends.framing import Framing
 from camshaft.flow.front import Entry, Front
 from camshaft.flow.quantized import Quantized
 from camshaft.flow.raced import Raced
-from camshaft.results import Budget, Rejection, Searched
+from camshaft.results import Budget, Point, Rejection, Searched
 from camshaft.search.candidate import Candidate
+from camshaft.search.trial import Trial
+
+
+@dataclass(frozen=True)
+class Fold:
+    """The chosen entry's trial once more, with the camera's pass in its graph."""
+
+    framing: Framing
+    trial: Trial
 
 
 @dataclass(frozen=True)
@@ -22,18 +32,34 @@ class Choice:
     interrupted: bool
     rewrites_barred: bool
     raced: Raced | None = None
+    fold: Fold | None = None
 
     @property
     def rewritten(self) -> bool:
         return bool(self.entry and self.entry.trial.config.rewrites)
 
-    def record(self, *, met: bool, provable: bool) -> Searched | None:
+    def record(self, *, met: bool, provable: bool, room_ms: float) -> Searched | None:
+        """`room_ms` is what the latency budget leaves for the inference."""
         if not self.entry:
             return None
+        trial = self.fold.trial if self.fold else self.entry.trial
+        ours, plain = trial.build.latency, self.entry.trial.build.latency
+
+        def whole(point: Point) -> Point:
+            """Any build would pay what the chosen one does for its camera."""
+            ms, cycles = point.ms + (ours.ms - plain.ms), point.cycles
+            cycles = cycles and cycles + (ours.cycles or 0) - (plain.cycles or 0)
+            changes = {
+                "ms": ms,
+                "cycles": cycles,
+                "met": point.met and (point.chosen or ms <= room_ms),
+            }
+            return point.model_copy(update=changes)
+
         return Searched(
             candidates=self.compiled,
-            steps=self.entry.trial.gains,
-            front=self.front.points(self.entry, met=met, provable=provable),
+            steps=trial.gains,
+            front=tuple(map(whole, self.front.points(self.entry, met=met, provable=provable))),
             rejected=self.rejections,
             interrupted=self.interrupted,
         )

@@ -74,7 +74,8 @@ class Job:
 
     def reference(self, feeds: Tensors) -> Tensors:
         """The source model's outputs. It runs once for each sample."""
-        return self._references.get(fingerprint(feeds), lambda: self.source.run(feeds))
+        own = {x.name: feeds[x.name] for x in self.source.graph.inputs}  # and no camera's frames
+        return self._references.get(fingerprint(own), lambda: self.source.run(own))
 
     def inputs(self, count: int, label: str) -> Inputs:
         """At most `count` calibration samples."""

@@ -18,6 +18,7 @@ from camshaft.flow import plans
 from camshaft.flow.choice import Choice
 from camshaft.flow.context import Context, open_context
 from camshaft.flow.explore import Goal, Search
+from camshaft.flow.folding import folded, unfolded
 from camshaft.flow.job import Job, open_job
 from camshaft.flow.ledger import Checked
 from camshaft.flow.model import Model, open_model
@@ -105,9 +106,7 @@ def _build(context: Context, source: Checked, folder: Path, checkpoint: Path) ->
     search = Search(context, source, goal)
     while True:
         choice = search.run(checkpoint)
-        label = "Interrupted: writing the bundle" if choice.interrupted else "Writing the bundle"
-        with context.job.progress.doing(label):
-            shipped = write_bundle(context, choice, folder)
+        shipped = _write(context, folded(context, choice), folder)
         if not shipped.sound and choice.rewritten:  # a compiler may get a rewrite silently wrong
             goal = replace(goal, rewrite=False)
             search = Search(context, source, goal)
@@ -118,6 +117,24 @@ def _build(context: Context, source: Checked, folder: Path, checkpoint: Path) ->
             return choice
         shutil.rmtree(folder)
         folder.mkdir()
+
+
+def _write(context: Context, choice: Choice, folder: Path) -> Shipped:
+    """The camera's pass goes back to the host if the NPU's coarser one may be what fails."""
+    label = "Interrupted: writing the bundle" if choice.interrupted else "Writing the bundle"
+    with context.job.progress.doing(label):
+        shipped = write_bundle(context, choice, folder)
+    if not (choice.fold and choice.entry):
+        return shipped
+    if (
+        shipped.sound
+        and not choice.entry.bound <= context.job.recipe.max_drop < shipped.evaluation.bound
+    ):
+        return shipped
+    shutil.rmtree(folder)
+    folder.mkdir()
+    reason = "it misses the accuracy budget" if shipped.sound else "its artifact failed its check"
+    return _write(context, unfolded(choice, reason), folder)
 
 
 def _share_to_aim_at(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import version
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,11 @@ from camshaft.bundle.verify import CHECK_FILE
 from camshaft.errors import InputError
 from camshaft.flow.budgets import budgets
 from camshaft.flow.calibrate import saturation
-from camshaft.flow.camera import UNSCORED, camera_step
+from camshaft.flow.camera import UNSCORED, camera_record, camera_step, with_stages
 from camshaft.flow.choice import Choice
 from camshaft.flow.context import Context
 from camshaft.flow.evaluator import Evaluation
+from camshaft.flow.folding import with_frames
 from camshaft.flow.job import Job
 from camshaft.flow.origin import origin
 from camshaft.flow.profile.built import profile_build
@@ -53,10 +55,11 @@ def refuse_fallbacks(nodes: Sequence[tuple[str, str, str]], backend: Backend) ->
 
 def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
     """Compiles the choice, evaluates the artifact and writes the bundle."""
-    job, backend, evaluator = context.job, context.backend, context.evaluator
+    scoring = with_frames(context, choice.fold.framing) if choice.fold else context
+    job, backend, evaluator = context.job, context.backend, scoring.evaluator
     recipe, target, result = job.recipe, backend.target, choice.quantized
     feeds = context.model.probe.feeds
-    camera = camera_step(context)
+    camera = camera_step(scoring, choice)
     job.source.release()
     if job.tail:
         whole = job.tail.after(choice.candidate.graph)
@@ -78,12 +81,12 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
     # From here on it is the stored file that runs, as it will for whoever loads the bundle.
     simulator = Simulator(folder / QDQ_FILE, result.precision.name)
     searched = context.evaluate(result.graph) if choice.entry else None
-    shipped = evaluate_shipped(context, folder, build, simulator, searched)
+    shipped = evaluate_shipped(scoring, folder, build, simulator, searched)
     race = None
     if raced := choice.raced:
         race, build, shipped = raced.record(build), raced.timed(build), raced.checked(shipped)
         target = choice.candidate.backend.target  # with the options that the board chose
-    evaluation = shipped.evaluation
+    build, evaluation = with_stages(context, build, folder, simulator), shipped.evaluation
     held = budgets(recipe.limits(target), build, evaluation, (*evaluator.doubts, *shipped.doubts))
     steps = [*_scored_last(result.steps, searched if evaluator.metric else None), *shipped.steps]
     notes = [*build.notes, *result.notes, *shipped.notes]
@@ -119,6 +122,7 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
     files |= {} if backend.timed else {"vectors": INSTRUCTIONS}
     files |= write_probe(folder, simulator.graph, feeds)
     met = all(budget.met for budget in held) and shipped.sound
+    room_ms = (recipe.max_latency or inf) - sum(stage.ms for stage in build.latency.around)
     manifest = Manifest(
         **{
             **dict(build),
@@ -136,11 +140,11 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
         float_latency=float_latency,
         precision=result.precision,
         accuracy=accuracy,
-        search=choice.record(met=met, provable=not evaluator.doubts),
+        search=choice.record(met=met, provable=not evaluator.doubts, room_ms=room_ms),
         race=race,
         profile=profile,
         origin=origin(job, target),
-        camera=job.camera,
+        camera=camera_record(context, choice, build),
         preprocess=recipe.preprocess.model_dump(mode="json", exclude_defaults=True),
         postprocess=job.decoder,
         state=recipe.state,

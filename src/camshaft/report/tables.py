@@ -76,6 +76,16 @@ def latency_in_words(latency: Latency) -> str:
     return f"{format_ms(latency.ms)}{band}{cycles} ({origin})"
 
 
+def stage_rows(latency: Latency) -> list[tuple[str, str]]:
+    if not latency.stages:
+        return []
+    rows = [("Whole frame", f"{format_ms(latency.frame_ms)}, in these stages")]
+    return rows + [
+        ("", f"{x.name}: {format_ms(x.ms)} ({SOURCES[x.source]}: {x.method})")
+        for x in latency.stages
+    ]
+
+
 def energy_rows(latency: Latency) -> list[tuple[str, str]]:
     if latency.energy_mj is None:
         return []
@@ -112,6 +122,7 @@ def summary(manifest: Manifest) -> Table:
         *breakdown.summary_rows(manifest.accuracy),
         ("Scored by", _scoring_in_words(manifest.accuracy)),
         ("Latency", latency_in_words(manifest.latency)),
+        *stage_rows(manifest.latency),
         *([("Source model", latency_in_words(baseline))] if baseline else []),
         *energy_rows(manifest.latency),
         ("Memory", _memory_in_words(manifest.memory)),

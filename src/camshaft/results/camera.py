@@ -25,6 +25,7 @@ class CameraInput(Record):
     left: int
     height: int
     width: int
+    port: str | None = None  # of the artifact, where that takes the frames as they are
 
 
 class CameraFeed(Record):

@@ -2,13 +2,24 @@
 
 from typing import Literal, TypeAlias
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, computed_field
 
 Source: TypeAlias = Literal["measured", "vendor-estimate", "model-estimate"]
+PREPROCESS, DECODE = "preprocess", "decode"  # the host's stages around an inference
 
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True)
+
+
+class StageLatency(Record):
+    """One stage of a frame, under the name that the deployed program gives it."""
+
+    name: str
+    ms: float
+    source: Source
+    method: str
+    max_ms: float | None = None
 
 
 class Latency(Record):
@@ -24,3 +35,15 @@ class Latency(Record):
     call_ms: float = 0.0  # the part of `ms` that any model would pay
     band_ms: tuple[float, float] | None = None  # where silicon fell, for 8 in 10 unseen models
     energy_mj: float | None = None  # from assumed figures: good for ranking only
+    stages: tuple[StageLatency, ...] = ()  # of a whole frame, for a build with a camera
+
+    @property
+    def around(self) -> list[StageLatency]:
+        """The stages that are no part of the inference."""
+        return [stage for stage in self.stages if stage.name in (PREPROCESS, DECODE)]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def frame_ms(self) -> float:
+        """The inference with those stages. It is what a latency budget covers."""
+        return self.ms + sum(stage.ms for stage in self.around)

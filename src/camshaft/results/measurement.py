@@ -4,7 +4,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
 
-from camshaft.results.figures import Latency, Record
+from camshaft.results.figures import Latency, Record, StageLatency
 
 # What a log's latency spans: the caller's whole wait, the accelerator's part of it, or a sum of
 # layers that were timed one by one. The first is the most telling.
@@ -112,6 +112,20 @@ class Measurement(Record):
     stages: tuple[StageTime, ...] = ()  # of a whole frame, in their order
     outputs: OutputCheck | None = None
     notes: tuple[str, ...] = ()
+
+    def of_frame(self, built: Latency) -> Latency | None:
+        """Its latency, with the build's stages around it. Those that it timed have its figures."""
+
+        def timed(stage: StageLatency) -> StageLatency:
+            if not (own := [x for x in self.stages if x.name == stage.name]):
+                return stage
+            ms, max_ms = sum(x.ms for x in own), sum(x.max_ms for x in own)
+            return StageLatency(
+                name=stage.name, ms=ms, max_ms=max_ms, source="measured", method="on the board"
+            )
+
+        stages = tuple(map(timed, built.around))
+        return self.latency and self.latency.model_copy(update={"stages": stages})
 
 
 class Trip(Record):

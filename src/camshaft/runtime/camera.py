@@ -187,6 +187,7 @@ def _plane(plan: Sampling, index: int, span: slice) -> dict[str, Any]:
     rows = camera.rows(camera.components[index]).start + starts
     return {
         "taps": weights.shape[1],
+        "new_taps": min(np.diff(starts).max(initial=0), weights.shape[1]),
         "starts": _array("int32_t", rows * camera.row_stride + span.start),
         "weights": _array("int16_t", weights),
     }

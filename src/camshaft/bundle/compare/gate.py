@@ -111,7 +111,9 @@ def _unmet(side: Side) -> list[str]:
     """The slowest run on a board decides in place of the build's own."""
     manifest, found = side.manifest, []
     runs = measurements(side.folder, manifest)
-    slowest_ms = max((run.latency.ms for run in runs if run.latency), default=0)
+    slowest_ms = max(
+        (x.frame_ms for run in runs if (x := run.of_frame(manifest.latency))), default=0
+    )
     for budget in manifest.budgets:
         of_latency = budget.name == "max_latency"
         if of_latency and slowest_ms > budget.limit:

@@ -88,7 +88,7 @@ def resolve(camera: Camera, inputs: Sequence[InputSpec], preprocess: Preprocess)
             f"[camera] needs an input that takes an image of 1 or 3 channels, but the model has "
             f"{shapes}. Remove [camera], and feed the model's own tensors."
         )
-    values: dict[str, Any] = camera.model_dump() | {"stride": camera.row_stride}
+    values: dict[str, Any] = camera.model_dump(exclude={"fold"}) | {"stride": camera.row_stride}
     return CameraFeed(**values, frame_bytes=camera.frame_bytes, inputs=tuple(fed))
 
 

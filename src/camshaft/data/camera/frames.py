@@ -25,10 +25,7 @@ def through_camera(
 ) -> Fitted:
     """Prepares a frame for an input. An image is first made into one."""
     size, channels = preprocess.takes(spec)
-    if isinstance(shot, Image.Image):
-        frame, placement = filmed(camera, shot, preprocess, size)
-    else:
-        frame, placement = shot, preprocess.place(camera.size, size)
+    frame, placement = filmed(camera, shot, preprocess, size)
     shipped = sampling(camera, preprocess, size, channels).apply(frame)
     return Fitted(shipped, preprocess.fitted(to_image(camera, frame), spec)[0], placement)
 
@@ -55,7 +52,7 @@ def to_image(camera: Camera, frame: np.ndarray) -> Image.Image:
 
 
 def filmed(
-    camera: Camera, image: Image.Image, preprocess: Preprocess, size: Size
+    camera: Camera, image: Image.Image | np.ndarray, preprocess: Preprocess, size: Size
 ) -> tuple[np.ndarray, Placement]:
     """A frame that shows an image of any shape, and where that lies in an input of `size`.
 
@@ -63,6 +60,8 @@ def filmed(
     keeps its shape unless the recipe stretches it.
     """
     outer = preprocess.place(camera.size, size)
+    if isinstance(image, np.ndarray):  # a frame already
+        return image, outer
     whole = replace(outer, image_size=(image.height, image.width))
     inner = preprocess.place(whole.image_size, size)
     if inner == whole:

@@ -43,6 +43,7 @@ class Camera(Settings):
     stride: Annotated[int, Field(gt=0, le=4 * limits.FRAME_SIDE)] | None = None
     matrix: Matrix = "bt601"
     range: Range = "limited"
+    fold: bool = True  # whether the search may give the pass to an NPU
 
     @field_validator("format", "matrix", "range", mode="before")
     @classmethod

@@ -14,11 +14,14 @@ STATES: dict[Verdict, State] = {"met": "good", "missed": "bad", "unproven": "war
 
 def on_the_board(manifest: Manifest, measurement: Measurement | None) -> Manifest:
     """The manifest as it would be with the measured latency."""
-    if not measurement or not (latency := measurement.latency):
+    if not measurement or not (latency := measurement.of_frame(manifest.latency)):
         return manifest
     budgets = tuple(
         Budget(
-            name=budget.name, limit=budget.limit, value=latency.ms, met=latency.ms <= budget.limit
+            name=budget.name,
+            limit=budget.limit,
+            value=latency.frame_ms,
+            met=latency.frame_ms <= budget.limit,
         )
         if budget.name == "max_latency"
         else budget
@@ -37,7 +40,7 @@ def in_words(manifest: Manifest, measurements: Sequence[Measurement]) -> tuple[s
         return f"{words}.", STATES[manifest.verdict]
     if manifest.accuracy.conclusive is False:
         return f"{words}, but the samples are too few to be sure of the accuracy.", "warn"
-    if manifest.latency.source == "measured":
+    if {manifest.latency.source, *(x.source for x in manifest.latency.around)} == {"measured"}:
         return f"{words}.", "good"
     return f"{words}. The latency is an estimate, not yet measured.", "good"
 
@@ -117,7 +120,10 @@ def _latency(on_board: Manifest, built: Manifest, measurement: Measurement | Non
         details.append(f"{latency.cycles:,} cycles.")
     if latency.source == "vendor-estimate" and latency.call_ms:  # not all of it is the compiler's
         details.append(f"{latency.method}.")
-    return Tile("Latency", format_ms(latency.ms), " ".join(details), latency.source)
+    if around := latency.around:
+        others = (f"{x.name} {format_ms(x.ms)} ({tables.SOURCES[x.source]})" for x in around)
+        details.insert(0, f"A whole frame: inference {format_ms(latency.ms)}, {', '.join(others)}.")
+    return Tile("Latency", format_ms(latency.frame_ms), " ".join(details), latency.source)
 
 
 def _placement(manifest: Manifest) -> Tile:

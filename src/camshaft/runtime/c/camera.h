@@ -8,12 +8,12 @@
 #pragma once
 #include "vector.h"
 
-enum { ACROSS_BITS = 14, FRACTION_BITS = 6, COLOUR_BITS = 13 };
+enum { ACROSS_BITS = 14, FRACTION_BITS = 6, COLOUR_BITS = 13, ROWS_AHEAD = 2 };
 
 typedef VECTOR(uint16_t, 2 * LANES) byte_pairs;
 
 typedef struct {
-    int taps;
+    int taps, new_taps;      /* the latter are those that the row before did not have */
     const int32_t *starts;   /* for each row of the result, the frame's byte under its first tap */
     const int16_t *weights;  /* for each row and tap */
 } camera_plane;
@@ -88,8 +88,14 @@ INLINE void filter_plane(const camera_pass *pass, const camera_plane *plane, con
         const int16_t *weights = plane->weights + (first + row) * plane->taps;
         const char *from = frame + plane->starts[first + row];
         ints *to = pairs + 2 * row;
-        ROLLED for (int32_t i = 0; i < whole; i++, from += VECTOR_BYTES, to += 2 * LANES)
+        const int32_t later = (int32_t)least(first + row + ROWS_AHEAD, pass->height - 1);
+        const int32_t ahead = plane->starts[later] - plane->starts[first + row];
+        ROLLED for (int32_t i = 0; i < whole; i++, from += VECTOR_BYTES, to += 2 * LANES) {
+            /* A new frame is in no cache, and its rows are too short for the hardware to follow. */
+            UNROLL for (int tap = plane->taps - plane->new_taps; tap < plane->taps; tap++)
+                __builtin_prefetch(from + ahead + tap * pass->stride, 0, 2);
             filter_down(pass, plane->taps, weights, from, VECTOR_BYTES, to);
+        }
         if (rest) filter_down(pass, plane->taps, weights, from, rest, to);
     }
     ROLLED for (int32_t i = 0; i < 2 * (whole + !!rest); i++) {
