@@ -124,9 +124,11 @@ def test_only_what_is_faster_right_and_on_the_target_is_taken(optimize):
     assert "What each step gained" in (bundle.path / "report.html").read_text()
 
 
-@pytest.mark.parametrize(("pad_ms", "moved"), [(0, False), (500, True)])
+@pytest.mark.parametrize(
+    ("pad_ms", "no_fallback", "moved"), [(0, False, False), (500, False, True), (500, True, False)]
+)
 def test_an_operator_goes_to_the_host_only_if_the_whole_is_faster(
-    optimize, monkeypatch, pad_ms, moved
+    optimize, monkeypatch, pad_ms, no_fallback, moved
 ):
     real = EthosU.compile
 
@@ -137,7 +139,7 @@ def test_an_operator_goes_to_the_host_only_if_the_whole_is_faster(
 
     monkeypatch.setattr(EthosU, "compile", with_slow_pads)
     monkeypatch.setattr(EthosU, "movable", frozenset({"Pad"}))
-    bundle = optimize()
+    bundle = optimize(no_fallback=no_fallback)
     assert taken(bundle) == (["Pad on the host"] if moved else [])
     assert {x["op"] for x in bundle.manifest["fallback"]} == ({"Pad"} if moved else set())
     assert bundle.manifest["accuracy"]["exact"]

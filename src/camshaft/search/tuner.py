@@ -43,9 +43,12 @@ class Tuner:
         screen: Screen,
         variants: Mapping[str, Mapping[str, Any]],
         sram_bytes: int | None,
+        *,
+        may_use_host: bool,
     ) -> None:
         self._backend, self._compilers, self._sram_bytes = backend, compilers, sram_bytes
         self._rewriter, self._screen, self._variants = rewriter, screen, variants
+        self._may_use_host = may_use_host
         self._work = 0.0  # in candidates, of which a large one counts as several
         self._too_slow: set[str] = set()  # the subjects of moves that met the time limit
         self.rejections: dict[str, Rejection] = {}
@@ -133,8 +136,10 @@ class Tuner:
         if not candidates:
             return
         rewrites = [x for x in self._backend.rewrites if (graph.quantized if x.exact else draft)]
+        rewrites = [x for x in rewrites if self._may_use_host or not x.uses_host]
         yield from moves.additions(config, rewrites)
-        yield from moves.placements(config, self._worth_moving(best))
+        if self._may_use_host:
+            yield from moves.placements(config, self._worth_moving(best))
         yield from moves.variants(self._variants)
         if number or not draft:
             yield from moves.removals(config, rewrites)

@@ -32,7 +32,13 @@ class Builds:
         variants = backend.variants(source.graph, recipe.sram)
         screen = Screen(source.graph, backend.target, model.effort.exhaustive)
         self.tuner = Tuner(
-            backend, context.compilers, self._rewriter, screen, variants, recipe.sram
+            backend,
+            context.compilers,
+            self._rewriter,
+            screen,
+            variants,
+            recipe.sram,
+            may_use_host=not recipe.no_fallback,
         )
         self.front = Front(recipe.limits(backend.target) | {"max_drop": max_drop})
         self._draft = lru_cache(4)(lambda graph: drafted(context, graph))

@@ -44,6 +44,8 @@ def rivals(builds: Builds, drafted: Trial | None) -> Iterator[tuple[Context, Che
 
 def could_win(builds: Builds, draft: Trial, error: float) -> bool:
     """Whether a build might be the best, if it takes the time of its draft within this share."""
+    if draft.build.fallback and builds.context.job.recipe.no_fallback:
+        return False
     best = builds.front.best if builds.front.entries else None
     if not best or best.bound > builds.max_drop or best.trial.excess_bytes:
         return True
