@@ -54,7 +54,7 @@ def of_program_on(
             name.symlink_to(path.resolve(strict=True))
         frames, project = link.send(Path(scratch), names), link.send(folder, folder.iterdir())
         words = [f"./{PROGRAM}", "--stream", *options, *(f"{frames}/{x.name}" for x in names)]
-        yield from link.lines(words, project)
+        yield from link.lines([*board.launcher, *words], project)
 
 
 def _program(folder: Path) -> Path:
