@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from camshaft.cli.options import BundlePath, Json, Key
+from camshaft.cli.options import BundlePath, CustomOps, Json, Key
 from camshaft.cli.terminal import emit, say
 
 if TYPE_CHECKING:
@@ -28,21 +28,29 @@ def deploy(
         bool, Option("--force", help="Deploy even an artifact that failed its check.")
     ] = False,
     key: Key = None,
+    custom_ops: CustomOps = None,
     as_json: Json = False,
 ) -> None:
     """Write a bundle as a C project that needs no Python, and build its program."""
     from camshaft import deployment
-    from camshaft.bundle import signing
 
-    with signing.trusted(bundle, key) as checked:
-        deployed = deployment.deploy(checked, output, name=name, machine=machine, force=force)
+    deployed = deployment.deploy(
+        bundle,
+        output,
+        name=name,
+        machine=machine,
+        force=force,
+        key=key,
+        custom_ops=custom_ops or (),
+    )
     if as_json:
         emit(json.loads(json.dumps(asdict(deployed), default=str)))
     else:
-        describe(deployed)
+        _describe(deployed)
 
 
-def describe(deployed: "Deployed") -> None:
+def _describe(deployed: "Deployed") -> None:
+    from camshaft.codegen.toolchain import HOST_MACHINE
     from camshaft.units import format_bytes
 
     say(f"Wrote {deployed.path}, with the header {deployed.header}.", "green")
@@ -52,7 +60,9 @@ def describe(deployed: "Deployed") -> None:
     if deployed.program:
         files = [f"input-{number}.raw" for number in range(len(deployed.inputs))]
         program = str(deployed.program) if deployed.path != Path() else f"./{deployed.program}"
-        say(f"Run it on {deployed.machine}: {shlex.join([program, *files])}")
+        here = deployed.machine == HOST_MACHINE or deployed.emulated
+        where = "" if here else f" on {deployed.machine}"
+        say(f"Run it{where}: {shlex.join([program, *files])}")
         for file, (name, kind, size) in zip(files, deployed.inputs, strict=True):
             say(f"  {file}: '{name}', {kind}, {size:,} bytes")
     for note in deployed.notes:

@@ -1,7 +1,9 @@
 """Building a project's program with the built-in compiler, and a CMake file that does too."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,25 +11,16 @@ from camshaft.cache import cached
 from camshaft.codegen import Toolchain
 from camshaft.codegen.toolchain import FLAGS
 from camshaft.deployment.pipeline import Pipeline
-from camshaft.runtime import SOURCES, Code, Source, render
+from camshaft.runtime import SOURCES, Code, Source, merged, render
 
 PROGRAM = "run"
+COMPILERS = 4  # at once
 SHIPPED = ("data", "lib")  # the folders that the program reads on the board
 INCLUDES = ("include", "kernels")
 PROCESSORS = {"x86_64": "x86_64|AMD64|amd64", "aarch64": "aarch64|aarch64le|arm64|ARM64"}
 THREADS = "find_package(Threads REQUIRED)\ntarget_link_libraries(run PRIVATE Threads::Threads)"
 USERS_CHOICE = ("-g0", "-fno-stack-protector")  # flags that their build goes without
 _READS = re.compile(rb'(?:#\s*include|\.incbin) \\?"([^"\\]+)')
-
-
-def merged(codes: Iterable[Code]) -> Code:
-    codes = list(codes)
-    return Code(
-        {path: content for code in codes for path, content in code.files.items()},
-        tuple(dict.fromkeys(source for code in codes for source in code.sources)),
-        tuple(dict.fromkeys(name for code in codes for name in code.libraries)),
-        "".join(dict.fromkeys(f"{code.cmake.rstrip()}\n" for code in codes if code.cmake)),
-    )
 
 
 def program_code(model: Pipeline) -> Code:
@@ -84,11 +77,12 @@ def build_program(
             link += ["-static", "-nostdlib"]
         else:
             link += ["-lpthread", "-lm" if edited else "-rtlib=none"]
-    objects = [
-        path
-        for number, source in enumerate(sources)
-        for path in _objects(toolchain, source, folder, to.with_name(f"{number}.o"))
-    ]
+    with ThreadPoolExecutor(COMPILERS) as pool:  # each in this thread's time limit
+        compiles = [
+            pool.submit(copy_context().run, _objects, toolchain, x, folder, to.with_name(f"{n}.o"))
+            for n, x in enumerate(sources)
+        ]
+    objects = [path for done in compiles for path in done.result()]
     toolchain.run([*dict.fromkeys(objects), *link, "-o", to], folder)
 
 

@@ -1,6 +1,8 @@
 """`deploy`: a bundle as a C project, with its program built."""
 
+import logging
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -8,6 +10,7 @@ from shutil import move
 from tempfile import TemporaryDirectory
 
 from camshaft.backends import Backend, backend_for
+from camshaft.bundle import signing
 from camshaft.bundle.store import files_in, hashed_files, read_manifest, require_intact
 from camshaft.codegen.abi import SOURCES as KERNELS
 from camshaft.config import validate
@@ -18,16 +21,17 @@ from camshaft.deployment.build import (
     SHIPPED,
     build_program,
     cmake_lists,
-    merged,
     program_code,
 )
 from camshaft.deployment.pipeline import Pipeline, Signature, pipeline
 from camshaft.deployment.tables import Layout, header_file, lay_out, tables
 from camshaft.errors import InputError, suggest
+from camshaft.formats.onnx import custom
 from camshaft.results import Build, Manifest
-from camshaft.runtime import SOURCES, USER_FOLDER, Code, Request, Source
+from camshaft.runtime import SOURCES, USER_FOLDER, Code, Request, Source, merged
 from camshaft.targets import Target
 
+StrPath = str | PathLike[str]
 UNWRITTEN = b"CAMSHAFT_NOT_WRITTEN"
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 
@@ -52,50 +56,53 @@ class Deployed:
 
 
 def deploy(
-    bundle: str | PathLike[str],
-    output: str | PathLike[str],
+    bundle: StrPath,
+    output: StrPath,
     *,
     name: str | None = None,
     machine: str | None = None,
     force: bool = False,
+    key: StrPath | None = None,
+    custom_ops: custom.Libraries = (),
 ) -> Deployed:
     """Writes a bundle as a C project that needs no Python, and builds its program `run`.
 
     `name` starts the C names; the default is that of the model's file. `machine` is the board's
-    processor, `aarch64` or `x86_64`. A bundle whose artifact failed its check needs `force`.
+    processor, `aarch64` or `x86_64`. A verdict other than `met` is logged as a warning, and an
+    artifact that failed its check needs `force`. `key` and `custom_ops` are as for `load`.
     """
-    folder = Path(bundle).expanduser()
-    manifest = read_manifest(folder)
-    require_intact(folder, manifest, hashed_files(manifest))
-    if not (manifest.sound or force):
-        raise InputError(
-            f"{folder}: the artifact failed its check, so it computes something else than the "
-            "model. See its report, and build it again. To study the fault, deploy with --force."
-        )
-    folder = folder.resolve()
-    target = validate(Target, {**manifest.target_definition, "folder": folder}, str(folder))
-    signature = Signature.of_file(folder / manifest.files["qdq"])
-    request = Request(folder, _name(manifest) if name is None else name, machine)
-    return write_project(
-        backend_for(target), manifest, signature, request, Path(output).expanduser()
-    )
+    given, output = Path(bundle).expanduser(), Path(output).expanduser()
+    with (
+        signing.trusted(given, None if key is None else Path(key).expanduser()) as folder,
+        custom.using(signing.copies_of(custom_ops, given, folder)),
+    ):
+        manifest = read_manifest(folder)
+        require_intact(folder, manifest, hashed_files(manifest))
+        if not (manifest.sound or force):
+            raise InputError(
+                f"{given}: the artifact failed its check, so it computes something other than the "
+                "model. See its report, and build it again. To study the fault, add --force."
+            )
+        request = Request(folder.resolve(), _name(manifest) if name is None else name, machine)
+        definition = {**manifest.target_definition, "folder": request.folder}
+        backend = backend_for(validate(Target, definition, str(given)))
+        signature = Signature.of_file(folder / manifest.files["qdq"])
+        deployed = write_project(backend, manifest, signature, request, output)
+    for warning in _warnings(manifest):
+        logging.getLogger("camshaft").warning("Warning: %s", warning)
+    return deployed
 
 
 def write_project(
     backend: Backend, build: Build, signature: Signature, request: Request, output: Path
 ) -> Deployed:
-    """The same for any build, such as one of the search's that has no manifest."""
+    """`build` is a bundle's manifest, or one of the search's, which has only the network."""
     _check(request)
     folders.earlier_files(output)
     model = pipeline(request.name, backend.deployment(request, build), signature, build)
     layout, platform = lay_out(model), model.deployment.platform
-    library = merged(
-        [
-            _core(),
-            tables(model, layout, build, backend.target.name),
-            *(x.code for x in model.stages),
-        ]
-    )
+    table = tables(model, layout, build, backend.target.name)
+    library = merged([_core(), table, *(stage.code for stage in model.stages)])
     program = program_code(model)
     with TemporaryDirectory(prefix="camshaft-") as scratch:
         draft, linked = Path(scratch, "project").resolve(), Path(scratch, PROGRAM)
@@ -110,14 +117,15 @@ def write_project(
                 (draft / PROGRAM).chmod(0o755)
         needed = [x for x in files_in(draft) if x.split("/")[0] in (*SHIPPED, PROGRAM, "run.elf")]
         folders.install(draft, output)
-    return _deployed(model, layout, build, output, needed, library)
+    return _deployed(model, layout, output, needed, library)
 
 
 def _deployed(
-    model: Pipeline, layout: Layout, build: Build, output: Path, needed: list[str], library: Code
+    model: Pipeline, layout: Layout, output: Path, needed: list[str], library: Code
 ) -> Deployed:
     platform = model.deployment.platform
-    notes = [*_doubts(build), *model.deployment.notes, *filter(None, [platform.unbuilt])]
+    notes = [*model.deployment.notes, *filter(None, [platform.unbuilt])]
+    notes += [stage.note for stage in model.stages if stage.note]
     notes += [
         f"{output / path} is yours to write. Until then the program stops there. Then deploy "
         "again, or build with CMake."
@@ -147,17 +155,12 @@ def _core() -> Code:
     return Code(files, (Source("src/camshaft.c"),))
 
 
-def _name(manifest: Manifest) -> str:
-    name = re.sub(r"[^a-z0-9]+", "_", Path(manifest.model).stem.lower()).strip("_")[:48]
-    return (
-        name
-        if NAME.fullmatch(name) and not name.startswith("camshaft")
-        else f"net_{name}".rstrip("_")
-    )
+def _is_name(name: str) -> bool:
+    return bool(NAME.fullmatch(name)) and not name.lower().startswith("camshaft")
 
 
 def _check(request: Request) -> None:
-    if not NAME.fullmatch(request.name) or request.name.lower().startswith("camshaft"):
+    if not _is_name(request.name):
         raise InputError(
             f"The name {request.name!r} cannot start C names. Give up to 64 letters, digits and "
             "underscores, with a letter first, and leave 'camshaft' to the runtime."
@@ -168,9 +171,19 @@ def _check(request: Request) -> None:
         )
 
 
-def _doubts(build: Build) -> list[str]:
-    if not isinstance(build, Manifest) or build.met:
-        return []
-    causes = [f"its budget {x.name} is {x.verdict}" for x in build.budgets if not x.met]
-    causes += [] if build.sound else ["its artifact failed its check"]
-    return [f"The bundle's verdict is '{build.verdict}': {', and '.join(causes)}. See its report."]
+def _name(manifest: Manifest) -> str:
+    name = re.sub(r"[^a-z0-9]+", "_", Path(manifest.model).stem.lower()).strip("_")[:48]
+    return name if _is_name(name) else f"net_{name}".rstrip("_")
+
+
+def _warnings(manifest: Manifest) -> Iterator[str]:
+    if not manifest.met:
+        causes = [f"its budget {x.name} is {x.verdict}" for x in manifest.budgets if not x.met]
+        causes += [] if manifest.sound else ["its artifact failed its check"]
+        listed = ", and ".join(dict.fromkeys(causes))
+        yield f"The bundle's verdict is '{manifest.verdict}': {listed}. See its report."
+    if manifest.state is None and "\n    state=" in manifest.origin.command:
+        yield (
+            "This older bundle does not record its state, which is therefore a plain input. Feed "
+            "it back yourself, or build the bundle again."
+        )

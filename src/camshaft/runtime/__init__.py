@@ -11,6 +11,7 @@ from camshaft.runtime.stages import (
     Source,
     Stage,
     buffer_of,
+    merged,
 )
 from camshaft.runtime.text import SOURCES, c_string, render
 
@@ -27,5 +28,6 @@ __all__ = [
     "Stage",
     "buffer_of",
     "c_string",
+    "merged",
     "render",
 ]

@@ -1,6 +1,6 @@
 """What a deployed model is made of: stages over buffers, and the code of each."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
@@ -63,6 +63,16 @@ class Code:
     cmake: str = ""  # further lines for CMakeLists.txt, where the library is ${CAMSHAFT_LIBRARY}
 
 
+def merged(codes: Iterable[Code]) -> Code:
+    codes = list(codes)
+    return Code(
+        {path: content for code in codes for path, content in code.files.items()},
+        tuple(dict.fromkeys(source for code in codes for source in code.sources)),
+        tuple(dict.fromkeys(name for code in codes for name in code.libraries)),
+        "".join(dict.fromkeys(f"{code.cmake.rstrip()}\n" for code in codes if code.cmake)),
+    )
+
+
 @dataclass(frozen=True)
 class Stage:
     """Its code defines `int SYMBOL_run(const camshaft_call *)`, and SYMBOL_HOOK for each hook."""
@@ -76,6 +86,7 @@ class Stage:
     hooks: tuple[Hook, ...] = ()
     state_bytes: int = 0
     scratch_bytes: int = 0
+    note: str = ""  # what the user must know of it
 
 
 @dataclass(frozen=True)

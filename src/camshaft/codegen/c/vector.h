@@ -6,9 +6,15 @@
 #pragma once
 #include <stdint.h>
 
+/* A sanitizer's checks in every inlined copy would take the compiler many minutes. */
+#if defined(CAMSHAFT_SANITIZED) || defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define INLINE static __attribute__((noinline, unused))
+#define UNROLL
+#else
 #define INLINE static inline __attribute__((always_inline))
-#define OUTLINE static __attribute__((noinline))
 #define UNROLL _Pragma("GCC unroll 24")
+#endif
+#define OUTLINE static __attribute__((noinline))
 #define ROLLED _Pragma("GCC unroll 1") /* where copies would only cost time to compile */
 #define VECTOR(type, count) type __attribute__((vector_size(sizeof(type) * (count))))
 /* Keeps a pointer's steps where they are. Hoisted out of a short loop, they would only spill. */
