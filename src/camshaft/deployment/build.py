@@ -11,10 +11,12 @@ from camshaft.cache import cached
 from camshaft.codegen import Toolchain
 from camshaft.codegen.toolchain import FLAGS
 from camshaft.deployment.pipeline import Pipeline
+from camshaft.errors import ToolError
 from camshaft.runtime import SOURCES, Code, Source, merged, render
 
 PROGRAM = "run"
 COMPILERS = 4  # at once
+NO_HELPERS = "-rtlib=none"  # which Zig would take seconds to build
 SHIPPED = ("data", "lib")  # the folders that the program reads on the board
 INCLUDES = ("include", "kernels")
 PROCESSORS = {"x86_64": "x86_64|AMD64|amd64", "aarch64": "aarch64|aarch64le|arm64|ARM64"}
@@ -38,8 +40,7 @@ def cmake_lists(model: Pipeline, library: Code, program: Code, folder: Path) -> 
     isa, on_linux = toolchain.isa, toolchain.machine in PROCESSORS
 
     def options(source: Source) -> list[str]:
-        vector = [f"-DLANES={isa.lanes}", *isa.flags] if source.vectorised else []
-        return [*vector, *source.flags]
+        return ["${CAMSHAFT_VECTOR_FLAGS}", *source.flags] if source.vectorised else [*source.flags]
 
     def weights(source: Source) -> list[Path]:
         paths = _files_read(folder / source.path, _folders(source), folder)
@@ -48,7 +49,7 @@ def cmake_lists(model: Pipeline, library: Code, program: Code, folder: Path) -> 
     return render(
         Path(__file__).with_name("CMakeLists.txt.jinja"),
         name=model.name,
-        machine=isa.machine,
+        isa=isa,
         processors=PROCESSORS.get(isa.machine or "") if on_linux else None,
         flags=[flag for flag in FLAGS if flag in toolchain.flags and flag not in USERS_CHOICE],
         library=library,
@@ -64,8 +65,7 @@ def build_program(
 ) -> None:
     """Compiles the files in `folder`, and links them as `to`. Objects lie beside that.
 
-    Code that the user `edited` may need the C library, and the compiler's helper routines. Zig
-    takes seconds to build those, so other programs go without.
+    Code that the user `edited` may need the C library, and the compiler's helper routines.
     """
     platform = model.deployment.platform
     toolchain, sources = platform.toolchain, [*library.sources, *program.sources]
@@ -76,14 +76,20 @@ def build_program(
             sources[-1] = Source(str(SOURCES / "system_aarch64.c"))
             link += ["-static", "-nostdlib"]
         else:
-            link += ["-lpthread", "-lm" if edited else "-rtlib=none"]
+            link += ["-lpthread", "-lm", NO_HELPERS]
     with ThreadPoolExecutor(COMPILERS) as pool:  # each in this thread's time limit
         compiles = [
             pool.submit(copy_context().run, _objects, toolchain, x, folder, to.with_name(f"{n}.o"))
             for n, x in enumerate(sources)
         ]
     objects = [path for done in compiles for path in done.result()]
-    toolchain.run([*dict.fromkeys(objects), *link, "-o", to], folder)
+    line: list[str | Path] = [*dict.fromkeys(objects), *link, "-o", to]
+    try:
+        toolchain.run(line, folder)
+    except ToolError:
+        if not (edited and NO_HELPERS in link):
+            raise
+        toolchain.run([word for word in line if word != NO_HELPERS], folder)
 
 
 def _folders(source: Source) -> list[str]:
