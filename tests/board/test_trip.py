@@ -44,7 +44,7 @@ def test_a_round_trip_by_ssh_gives_a_schedule_its_worst_time(cli, ssh, bundle, t
     assert "the board's outputs are equal" in out and "Stages on the board" in out
     (run,) = attached(bundle)
     assert run.outputs.equal and run.temperature_c == 71.5 and run.samples >= 50
-    assert [x.name for x in run.stages] == ["input 0", "part 0", "output 0"]
+    assert [x.name for x in run.stages] == ["input 0", "range check", "part 0", "output 0"]
     assert 0 < run.latency.ms <= run.p99_latency_ms <= run.max_latency_ms
     assert "Stages on the board" in (bundle / "report.html").read_text()
     assert not list((tmp_path / "remote").iterdir())

@@ -6,13 +6,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from camshaft.data.camera.feed import frame_placement
+from camshaft.data.camera.feed import camera_of, frame_placement
+from camshaft.deployment.ranges import saturation_of
 from camshaft.ir import Graph, Rounding
 from camshaft.results import Build, Manifest, Port
-from camshaft.runtime import Buffer, Deployment, Stage, buffer_of
+from camshaft.results.saturation import Saturation
+from camshaft.runtime import Buffer, Deployment, Request, Stage, buffer_of
 from camshaft.runtime.camera import camera_pass
 from camshaft.runtime.convert import from_ports, is_same, to_ports
 from camshaft.runtime.decode import Decoding
+from camshaft.runtime.saturation import Watch, saturation_stage
 
 
 @dataclass(frozen=True)
@@ -83,15 +86,20 @@ class Pipeline:
         return tuple(y for stage in self.after for y in stage.outputs if y.kind == "result")
 
 
-def pipeline(name: str, deployment: Deployment, signature: Signature, build: Build) -> Pipeline:
+def pipeline(
+    request: Request, deployment: Deployment, signature: Signature, build: Build
+) -> Pipeline:
     """A `build` that is a bundle's manifest also has its camera, its state and its decoder."""
     manifest = build if isinstance(build, Manifest) else None
     fed_by = _fed_back(manifest) if manifest else {}
-    io = deployment.io
+    name, io = request.name, deployment.io
     prepare: list[Stage] = []
     before: list[Stage] = []
     after: list[Stage] = []
-    inputs, outputs, state = [], [], []
+    inputs, outputs, state, watches = [], [], [], []
+    records = (
+        saturation_of(request.folder, manifest, signature.inputs, io.inputs) if manifest else {}
+    )
 
     for number, tensor in enumerate(signature.inputs):
         symbol, ports = f"{name}_input_{number}", _ports_of(tensor.name, io.inputs)
@@ -101,6 +109,8 @@ def pipeline(name: str, deployment: Deployment, signature: Signature, build: Bui
             prepare += camera.stages(symbol)
         elif port := _port_of_frames(manifest, tensor.name, io.inputs):
             held = buffer_of(port)
+        if manifest and (record := records.get(tensor.name)) and tensor.name not in fed_by:
+            watches.append(_watch(record, manifest, tensor, io.inputs))
         if others:
             stage = to_ports(f"input {number}", symbol, held, others, signature.rounding)
             (before if tensor.name in fed_by else prepare).append(stage)
@@ -111,6 +121,8 @@ def pipeline(name: str, deployment: Deployment, signature: Signature, build: Bui
             after.append(replace(stage, outputs=(held,)))
         inputs.append(held)
 
+    if watches:
+        prepare.append(saturation_stage(watches, f"{name}_range"))
     if manifest and manifest.postprocess:
         frame = frame_placement(manifest.camera) if manifest.camera else None
         decoding = Decoding(manifest.postprocess, io.outputs, signature.outputs, frame)
@@ -131,6 +143,12 @@ def _fed_back(manifest: Manifest) -> Mapping[str, str]:
     if manifest.state is not None:
         return manifest.state
     return dict(tomllib.loads(manifest.origin.recipe or "").get("state", {}))
+
+
+def _watch(record: Saturation, manifest: Manifest, tensor: Buffer, ports: Sequence[Port]) -> Watch:
+    if manifest.camera and (port := _port_of_frames(manifest, tensor.name, ports)):
+        return Watch.of_frames(record, port, camera_of(manifest.camera))
+    return Watch.of_port(record, _ports_of(tensor.name, ports)[0], tensor)
 
 
 def _port_of_frames(manifest: Manifest | None, source: str, ports: Sequence[Port]) -> Port | None:

@@ -99,7 +99,7 @@ def write_project(
     """`build` is a bundle's manifest, or one of the search's, which has only the network."""
     _check(request)
     folders.earlier_files(output)
-    model = pipeline(request.name, backend.deployment(request, build), signature, build)
+    model = pipeline(request, backend.deployment(request, build), signature, build)
     layout, platform = lay_out(model), model.deployment.platform
     table = tables(model, layout, build, backend.target.name)
     library = merged([_core(), table, *(stage.code for stage in model.stages)])
