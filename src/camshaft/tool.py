@@ -79,7 +79,7 @@ def started_apart(
         child = subprocess.Popen(
             command, cwd=folder, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
         )
-    except OSError as error:
+    except (OSError, UnicodeError) as error:
         raise ToolError(f"{command[0]} could not be started: {error}") from None
     with child:
         try:

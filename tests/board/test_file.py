@@ -20,12 +20,12 @@ def read(tmp_path, text):
 
 def test_the_users_options_cannot_make_ssh_ask(tmp_path):
     text = (
-        '\ufeffmachine = "ARM64"\r\n[ssh]\r\nhost = "root@orin"\r\nport = 2222\r\n'
+        '\ufeffmachine = "ARM64"\r\nlauncher = "nice\xa0-5"\r\n[ssh]\r\nhost = "root@orin"\r\nport = 2222\r\n'
         "options = { BatchMode = false, ConnectTimeout = 3 }"
     )
     board = read(tmp_path, text)
     words = transport_for(board).run("true")
-    assert board.machine == "aarch64"
+    assert (board.machine, board.launcher) == ("aarch64", ("nice", "-5"))
     assert words[-5:] == ["-p", "2222", "--", "root@orin", "true"]
     assert words.index("BatchMode=yes") < words.index("BatchMode=no")
     assert words.index("ConnectTimeout=3") < words.index("ConnectTimeout=15")

@@ -52,8 +52,10 @@ def _spelled(given: Any) -> Any:
 
 
 def _split(given: Any) -> Any:
-    words = shlex.split(given) if isinstance(given, str) else given
-    if isinstance(given, str) and (found := _OPERATORS.intersection(words)):
+    if not isinstance(given, str):
+        return given
+    words = shlex.split(given.replace("\xa0", " "))  # as a web page gives its spaces
+    if found := _OPERATORS.intersection(words):
         raise ValueError(f"no shell runs it, so '{min(found)}' cannot work. Put it in a script")
     return words
 

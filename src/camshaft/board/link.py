@@ -105,7 +105,8 @@ class Link:
                 name = quote(f"{remote}.tar")
                 self._shell.run(f"{unpack} {name} && rm {name}", "The copy")
             else:
-                self._shell.run(f"{unpack} -", "The copy", data=packed)
+                what = "The copy, through the input of its command,"
+                self._shell.run(f"{unpack} -", what, data=packed)
         return remote
 
     def read(self, remote: str) -> bytes:
