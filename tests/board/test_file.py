@@ -20,7 +20,8 @@ def read(tmp_path, text):
 
 def test_the_users_options_cannot_make_ssh_ask(tmp_path):
     text = (
-        '\ufeffmachine = "ARM64"\r\nlauncher = "nice\xa0-5"\r\n[ssh]\r\nhost = "root@orin"\r\nport = 2222\r\n'
+        '\ufeffmachine = "ARM64"\r\nlauncher = "nice\xa0-5"\r\n'
+        '[ssh]\r\nhost = "root@orin"\r\nport = 2222\r\n'
         "options = { BatchMode = false, ConnectTimeout = 3 }"
     )
     board = read(tmp_path, text)
