@@ -13,6 +13,8 @@ HALF_NOISE = 0.54 * 2.0**-20 / 12  # the variance of FP16's rounding, over the v
 MOST_HALF_NOISE = 1e-3  # from one node
 # Noise from inside a transformer falls mostly on a few unstable rows, so its mean square is tens of
 # times that of a typical error. A head's noise is on every value, and a task feels all of it.
+# The weight only says how soon the heads are widened, and they are too small for that to cost much.
+# So any large value serves: docs/quantization.md has the figures from 1 to 4,096.
 HEAD_WEIGHT = 64
 MOST_HEAD_MACS = 0.02  # of the model's
 
