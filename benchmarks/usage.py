@@ -9,6 +9,7 @@ from contextlib import suppress
 import psutil
 
 SAMPLING_S = 0.1
+SAMPLES_PER_LISTING = 10  # finding the processes reads all of /proc
 GRACE_S = 3
 PR_SET_CHILD_SUBREAPER = 36  # <linux/prctl.h>
 
@@ -29,8 +30,11 @@ def run(command, environment, errors):
     start_s, start_cpu_s, peak_bytes = time.perf_counter(), _children_cpu_s(), 0
     child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors, env=environment)
     while child.poll() is None:
-        peak_bytes = max(peak_bytes, sum(map(_resident_bytes, family())))
-        time.sleep(SAMPLING_S)
+        members = family()
+        for _ in range(SAMPLES_PER_LISTING):
+            peak_bytes = max(peak_bytes, sum(map(_resident_bytes, members)))
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(SAMPLING_S)
     wall_s = time.perf_counter() - start_s
     while left := family():
         for process in psutil.wait_procs(left, GRACE_S)[1]:
