@@ -8,6 +8,7 @@ import subprocess
 from tests.needs import need
 
 STRICT = "-Wall -Wextra -Werror -fsanitize=address,undefined -fno-sanitize-recover=all"
+UNOPTIMIZED = "<CMAKE_C_COMPILER> <DEFINES> <INCLUDES> <FLAGS> -O0 -o <OBJECT> -c <SOURCE>"
 
 
 def run(program, *arguments, **environment):
@@ -36,7 +37,8 @@ def gives_the_vectors(program, bundle, *arguments, **environment):
 def strictly_built(project, *options):
     """The program by CMake, with warnings as errors and the sanitizers."""
     need(shutil.which("cmake") and shutil.which("g++"), "needs cmake and g++")
-    flags = f"-DCMAKE_C_FLAGS={STRICT}", f"-DCMAKE_CXX_FLAGS={STRICT}"
+    flags = [f"-DCMAKE_C_FLAGS={STRICT}", f"-DCMAKE_CXX_FLAGS={STRICT}"]
+    flags.append(f"-DCMAKE_C_COMPILE_OBJECT={UNOPTIMIZED}")
     for line in (["-B", "build", *flags, *options], ["--build", "build"]):
         done = subprocess.run(["cmake", *line], cwd=project, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr

@@ -11,7 +11,7 @@ import pytest
 
 import camshaft
 from camshaft.bundle import keys, signing
-from camshaft.bundle.store import SIGNATURE, SIGNED_HASHES, file_hash, read_manifest
+from camshaft.bundle.store import SIGNATURE, SIGNED_HASHES, file_hash, files_in, read_manifest
 from tests.models import build, classifier, samples
 from tests.needs import need
 
@@ -66,6 +66,7 @@ def test_a_signed_bundle_serves_every_command(cli, signed):
     assert json.loads(out)["signer"] == keys.fingerprint(keys.read_public(Path("release.pem")))
     assert cli("run", "out", "samples.npy", "-o", "y.npz", *CHECKED)[0] == 0
     assert cli("bench", "out", "--runs", 1, *CHECKED)[0] == 0
+    assert cli("deploy", "out", "-o", "project", *CHECKED)[0] == 0
     assert cli("run", "out", "samples.npy", "-o", signed / SIGNATURE, *CHECKED)[0] == 2
     assert Path("release.pem").stat().st_mode & 0o077 == 0
 
@@ -80,6 +81,7 @@ def test_a_swapped_library_is_never_loaded(cli, signed, built):
     for command in (
         ("run", "out", "samples.npy", "-o", "y.npz"),
         ("bench", "out"),
+        ("deploy", "out", "-o", "project"),
         ("compare", "old", "out"),
     ):
         status, _, errors = cli(*command, "--custom-ops", signed / library, *CHECKED)
@@ -92,7 +94,9 @@ def test_a_swapped_library_is_never_loaded(cli, signed, built):
 
 
 def test_every_file_is_covered(signed):
-    for path in [x for x in signed.rglob("*") if x.is_file()]:
+    with signing.signed_copy(signed, Path("release.pub.pem")) as copy:
+        assert sorted([*copy.files, SIGNED_HASHES, SIGNATURE]) == files_in(signed)
+    for path in (signed / name for name in ("report.html", SIGNED_HASHES, SIGNATURE)):
         content = path.read_bytes()
         path.write_bytes(content + b"\n")
         with pytest.raises(signing.SignatureError, match="has changed"):

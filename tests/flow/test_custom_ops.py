@@ -12,6 +12,7 @@ from onnx import helper
 import camshaft
 from camshaft.bundle.verify import verify
 from camshaft.codegen.toolchain import ZIG
+from tests.backends.deployed import gives_the_vectors
 from tests.formats.onnx.making import noise, parse
 from tests.models import snr_db
 from tests.needs import need_extra
@@ -62,6 +63,18 @@ def test_it_runs_by_its_library(target, library, tmp_path):
     assert bundle.manifest["sound"] and snr_db(wanted, bundle.run(x)["y"]) > 25
     if target.startswith("orin"):
         assert ("test", "Square") in [(x.domain, x.op_type) for x in given_to_tensorrt(bundle).node]
+
+
+@pytest.mark.parametrize("target", ["orin-gpu", "sa8775p"])
+def test_a_deployed_program_takes_its_library_along(target, library, tmp_path):
+    if target == "sa8775p":
+        need_extra("onnxruntime_qnn", "hexagon")
+    bundle = build(saved(IN_THE_MIDDLE, tmp_path), target, custom_ops=library).path
+    with pytest.raises(camshaft.InputError, match=r"test\.Square.*--custom-ops"):
+        camshaft.deploy(bundle, tmp_path / "project")
+    project = camshaft.deploy(bundle, tmp_path / "project", custom_ops=library)
+    assert "lib/libsquare.so" in project.files
+    gives_the_vectors(project.program, bundle)
 
 
 def test_only_the_caller_makes_a_library_load(library, cli, tmp_path):

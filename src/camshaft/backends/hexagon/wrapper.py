@@ -46,11 +46,15 @@ def joined(compiled: Compiled, whole: bytes) -> dict[str, bytes]:
 def host_part(wrapper: onnx.ModelProto, number: int, part: BuiltPart) -> bytes:
     """One of the host's parts of a wrapper, as a model of its own."""
     whole, prefix = wrapper.graph, f"part_{number}/"
-    nodes = [node for node in whole.node if node.name.startswith(prefix)]
     declared = {x.name: x for x in (*whole.input, *whole.value_info, *whole.output)}
     inputs, outputs = ([declared[x.name] for x in side] for side in (part.inputs, part.outputs))
     results = {x.name for x in outputs}
-    constants = [x for x in whole.initializer if x.name.startswith(prefix) or x.name in results]
+
+    def is_own(tensor: str) -> bool:
+        return tensor.startswith(prefix) or tensor in results
+
+    nodes = [node for node in whole.node if any(map(is_own, node.output))]  # some have no name
+    constants = [x for x in whole.initializer if is_own(x.name)]
     model = helper.make_model(
         helper.make_graph(nodes, prefix, inputs, outputs, constants),
         ir_version=wrapper.ir_version,
