@@ -23,6 +23,9 @@ def optimize(
     ] = None,
     output: Annotated[Path | None, Option("-o", "--output", help="The bundle's folder.")] = None,
     calibration: Annotated[Path | None, Option(help="Images, arrays, video, sweeps, bags.")] = None,
+    training: Annotated[
+        Path | None, Option(help="Samples to learn from. Default: the calibration samples.")
+    ] = None,
     validation: Annotated[Path | None, Option(help="Samples to score on.")] = None,
     labels: Annotated[Path | None, Option(help="Their classes, masks, boxes or maps.")] = None,
     metric: Annotated[str | None, Option(help="Such as top1, map or module:function.")] = None,
@@ -36,6 +39,9 @@ def optimize(
         str | None, Option(help="auto (default), w8a8, w8a16, w4a8 or fp16.")
     ] = None,
     sparsity: Annotated[bool, Option("--sparsity", help="Make the weights 2:4 sparse.")] = False,
+    prune: Annotated[
+        bool, Option("--prune", help="Let the search remove channels, heads and blocks.")
+    ] = False,
     no_fallback: Annotated[
         bool, Option("--no-fallback", help="Refuse to run anything on the host.")
     ] = False,
@@ -67,6 +73,7 @@ def optimize(
         "target": target or None,
         "output": output,
         "calibration": calibration,
+        "training": training,
         "validation": validation,
         "labels": labels,
         "metric": metric,
@@ -78,6 +85,7 @@ def optimize(
         "custom_ops": custom_ops or None,
         "precision": precision,
         "sparsity": sparsity or None,
+        "prune": prune or None,
         "no_fallback": no_fallback or None,
         "whole_sequences": whole_sequences or None,
         "effort": effort,

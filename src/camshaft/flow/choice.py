@@ -9,6 +9,7 @@ from camshaft.flow.raced import Raced
 from camshaft.results import Budget, Point, Rejection, Searched
 from camshaft.search.candidate import Candidate
 from camshaft.search.trial import Trial
+from camshaft.units import format_ms
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Choice:
     interrupted: bool
     rewrites_barred: bool
     raced: Raced | None = None
+    unpruned: Front | None = None  # the whole model's builds, where pruning was asked for
     fold: Fold | None = None
 
     @property
@@ -62,7 +64,14 @@ class Choice:
             front=tuple(map(whole, self.front.points(self.entry, met=met, provable=provable))),
             rejected=self.rejections,
             interrupted=self.interrupted,
+            unpruned=self._unpruned_point(met=met, provable=provable),
         )
+
+    def _unpruned_point(self, *, met: bool, provable: bool) -> Point | None:
+        if not self.unpruned:
+            return None
+        chosen = self.unpruned.best is self.entry
+        return self.unpruned.point(self.unpruned.best, chosen, met=met, provable=provable)
 
     def notes(self, missed: list[Budget]) -> list[str]:
         notes = []
@@ -74,4 +83,12 @@ class Choice:
             notes.append(
                 "The compiler got the rewritten graph wrong, so this build has no rewrites."
             )
+        if self.unpruned and self.quantized.pruned:
+            whole = self.unpruned.best
+            notes.append(
+                f"This build is pruned. The best that is not takes "
+                f"{format_ms(whole.trial.build.latency.ms)}, and loses {whole.drop:z.2f} points."
+            )
+        elif self.unpruned and not self.interrupted:
+            notes.append("Nothing is pruned, as no pruned build served the budgets better.")
         return notes + self.front.binding_constraints(missed)

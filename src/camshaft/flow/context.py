@@ -35,7 +35,10 @@ class Context:
 
     def at(self, precision: str) -> "Context":
         """The same job, as if its recipe asked for this precision."""
-        recipe = self.job.recipe.model_copy(update={"precision": precision})
+        return self.with_recipe(precision=precision)
+
+    def with_recipe(self, **changes: object) -> "Context":
+        recipe = self.job.recipe.model_copy(update=changes)
         return replace(self, model=replace(self.model, job=replace(self.job, recipe=recipe)))
 
     def evaluate(self, graph: Graph) -> Evaluation:

@@ -33,9 +33,14 @@ class Effort:
     exhaustive: bool  # whether those include the ones that are unlikely to win
 
 
+def work_of(graph: Graph) -> float:
+    """What one sample costs, in values."""
+    return 1 + graph.macs / MACS_PER_VALUE + sum(node.size for node in graph.operations)
+
+
 def effort_for(graph: Graph, level: str) -> Effort:
     """Smaller models get more samples, up to where more would teach nothing."""
-    work = 1 + graph.macs / MACS_PER_VALUE + sum(node.size for node in graph.operations)
+    work = work_of(graph)
     few_values = any(node.size < FEW_VALUES for node in graph.outputs.values())
     many_values = all(node.size > MANY_VALUES for node in graph.outputs.values())
     weights = sum(node.size for node in graph.nodes if node.constant)

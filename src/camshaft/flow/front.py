@@ -34,6 +34,10 @@ class Front:
         self.entries: list[Entry] = []
         self.entered: list[Entry] = []  # with those that were bettered, if only by an estimate
 
+    def emptied(self) -> "Front":
+        """Another, with the same budgets."""
+        return Front(dict(self._limits))
+
     def limit(self, name: BudgetName, value: float) -> None:
         self._limits[name] = value
 
@@ -54,6 +58,13 @@ class Front:
             key=lambda x: (self._misses(x), x.uncosted, x.values["max_latency"], x.bound),
         )
 
+    @property
+    def most_accurate(self) -> Entry | None:
+        """Of those that meet every budget but, perhaps, that for accuracy."""
+        others = Front({name: x for name, x in self._limits.items() if name != "max_drop"})
+        fitting = [entry for entry in self.entries if not others._misses(entry)[0]]
+        return min(fitting, key=lambda x: (x.bound, x.values["max_latency"]), default=None)
+
     def numbered(self, number: int) -> Entry:
         """From 1, in the order of `points`."""
         if number > len(self.entries):
@@ -67,20 +78,21 @@ class Front:
         """`met` is the verdict on the chosen one's artifact. The others were only simulated."""
         # One that a board chose from outside comes last, so that the numbers stay those of --pick.
         entries = dict.fromkeys([*_fastest_first(self.entries), chosen])
-        return tuple(
-            Point(
-                precision=precision_in_words(entry.quantized.precision),
-                last_step=entry.trial.gains[-1].step,
-                ms=entry.trial.build.latency.ms,
-                cycles=entry.trial.build.latency.cycles,
-                drop=entry.drop,
-                drop_bound=entry.bound,
-                sram_bytes=entry.trial.build.memory.sram_bytes,
-                uncosted=entry.trial.build.latency.uncosted,
-                met=met if entry is chosen else provable and not self._misses(entry)[0],
-                chosen=entry is chosen,
-            )
-            for entry in entries
+        return tuple(self.point(x, x is chosen, met=met, provable=provable) for x in entries)
+
+    def point(self, entry: Entry, chosen: bool, *, met: bool, provable: bool) -> Point:
+        return Point(
+            precision=precision_in_words(entry.quantized.precision),
+            last_step=entry.trial.gains[-1].step,
+            ms=entry.trial.build.latency.ms,
+            cycles=entry.trial.build.latency.cycles,
+            drop=entry.drop,
+            drop_bound=entry.bound,
+            sram_bytes=entry.trial.build.memory.sram_bytes,
+            uncosted=entry.trial.build.latency.uncosted,
+            pruned=entry.quantized.pruned,
+            met=met if chosen else provable and not self._misses(entry)[0],
+            chosen=chosen,
         )
 
     def binding_constraints(self, missed: list[Budget]) -> list[str]:

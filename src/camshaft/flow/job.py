@@ -70,6 +70,8 @@ class Job:
     camera: CameraFeed | None = None
     slices: Sequence[Slice] = ()
     seen: Mapping[int, bytes] = field(default_factory=dict)  # each calibration sample's fingerprint
+    training: Samples | None = None
+    learned: frozenset[bytes] = frozenset()  # the training samples' fingerprints
     _references: data.Spill = field(default_factory=data.Spill)
 
     def reference(self, feeds: Tensors) -> Tensors:
@@ -87,6 +89,11 @@ class Job:
         others = [entry for entry in self.calibration.entries if entry.index not in held]
         samples = replace(self.calibration, entries=others or self.calibration.entries)
         return Inputs(samples.spread(count), label, self.progress)
+
+    @property
+    def learning(self) -> Samples:
+        """What pruning and training learn from: the training samples, or else those to fit to."""
+        return self.training or self.fitting(len(self.calibration), "").samples
 
     @property
     def held_out(self) -> Samples:
@@ -122,9 +129,9 @@ class Job:
         return next(x for x in map(in_blocks, sizes) if len(x) >= held), held
 
     def fingerprints(self, *, held_out: bool) -> set[bytes]:
-        """Of the calibration samples, with or without those that are held out."""
+        """Of the training and calibration samples, with or without those that are held out."""
         samples = self.calibration if held_out else self.fitting(len(self.calibration), "").samples
-        return {self.seen[entry.index] for entry in samples.entries}
+        return {self.seen[entry.index] for entry in samples.entries} | self.learned
 
     def pairs(
         self, run: Run, samples: Samples, label: str
@@ -227,7 +234,29 @@ def open_job(
     # Reading a sample checks it, and the later steps may use only some.
     checked = progress.track(fitted.for_source, "Checking the samples", len(fitted))
     job = replace(job, seen={x.index: fingerprint(x.feeds, recipe.state) for x in checked})
-    return replace(job, calibration=_with_state(job, specs)) if recipe.state else job
+    if recipe.training is not None:
+        training = opened(data.hold(recipe.training, recipe.camera), specs, preprocess)
+        job = _with_training(job, training, specs)
+    if recipe.state:
+        job = replace(job, calibration=_with_state(job, job.calibration, specs))
+    return job
+
+
+def _with_training(job: Job, samples: Samples, specs: Sequence[InputSpec]) -> Job:
+    """Leaves out the calibration samples that are held out, as builds are judged on those."""
+    held = job.fingerprints(held_out=True) - job.fingerprints(held_out=False)
+    checked = job.progress.track(samples.for_source, "Checking the training samples", len(samples))
+    prints = [fingerprint(x.feeds, job.recipe.state) for x in checked]
+    samples = _with_state(job, samples, specs) if job.recipe.state else samples
+    entries = [entry for entry, x in zip(samples.entries, prints, strict=True) if x not in held]
+    if not entries:
+        raise InputError(
+            "Every training sample is a calibration sample that is held out to judge the build. "
+            "Give more with --training."
+        )
+    return replace(
+        job, training=replace(samples, entries=entries), learned=frozenset(prints) - held
+    )
 
 
 def _without_inputs(recipe: Recipe, names: Collection[str]) -> Recipe:
@@ -238,15 +267,15 @@ def _without_inputs(recipe: Recipe, names: Collection[str]) -> Recipe:
     return recipe.model_copy(update={"preprocess": preprocess, "input_shapes": shapes})
 
 
-def _with_state(job: Job, specs: Sequence[InputSpec]) -> Samples:
-    """The calibration samples, each with the state that the source model has there."""
-    fed = (sample.feeds for sample, _ in job.results(job.source.run, job.calibration, "State"))
-    pairs = zip(job.calibration.entries, data.open_samples(fed, specs).entries, strict=True)
+def _with_state(job: Job, samples: Samples, specs: Sequence[InputSpec]) -> Samples:
+    """The samples, each with the state that the source model has there."""
+    fed = (sample.feeds for sample, _ in job.results(job.source.run, samples, "State"))
+    pairs = zip(samples.entries, data.open_samples(fed, specs).entries, strict=True)
     entries = []
     for entry, kept in pairs:
         arrays = {name: x for name, x in kept.arrays.items() if name not in entry.frames}
         entries.append(replace(entry, arrays=arrays, row=None))
-    return replace(job.calibration, entries=entries)
+    return replace(samples, entries=entries)
 
 
 def _preprocess(recipe: Recipe) -> data.Preprocess:

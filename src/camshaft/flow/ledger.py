@@ -18,6 +18,7 @@ from camshaft.results import Deviation, Step
 
 HELD_BYTES = 1 << 27  # of inputs and outputs that a probe keeps in memory
 MOST_SAMPLES = 32
+PRUNE = "prune"  # the name of its step
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,10 @@ class Checked:
 
     graph: Graph
     steps: tuple[Step, ...]
+
+    @property
+    def pruned(self) -> bool:
+        return any(step.step == PRUNE for step in self.steps)
 
     def then(self, step: Step, graph: Graph) -> "Checked":
         """Enters a step. One that was not kept leaves the graph as it is."""

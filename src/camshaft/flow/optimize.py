@@ -81,7 +81,7 @@ def _build_each(
             bundles.append(load(output))
             if choice.interrupted:
                 break
-            if recipe.fine_tune:
+            if recipe.fine_tune or recipe.prune:
                 checkpoint_path(output).unlink(missing_ok=True)
     return bundles
 
@@ -110,6 +110,8 @@ def _build(context: Context, source: Checked, folder: Path, checkpoint: Path) ->
         if not shipped.sound and choice.rewritten:  # a compiler may get a rewrite silently wrong
             goal = replace(goal, rewrite=False)
             search = Search(context, source, goal)
+        elif share := _share_for_pruning(context, choice, shipped):
+            search.prune_less(share)
         elif retries and (share := _share_to_aim_at(context, choice, shipped, retries == 1)):
             goal, retries = replace(goal, max_drop=share * max_drop), retries - 1
             search.tighten(goal.max_drop)
@@ -135,6 +137,16 @@ def _write(context: Context, choice: Choice, folder: Path) -> Shipped:
     folder.mkdir()
     reason = "it misses the accuracy budget" if shipped.sound else "its artifact failed its check"
     return _write(context, unfolded(choice, reason), folder)
+
+
+def _share_for_pruning(context: Context, choice: Choice, shipped: Shipped) -> float | None:
+    """Of the accuracy budget, if a pruned build's artifact fails where the whole model may not."""
+    recipe, entry, real = context.job.recipe, choice.entry, shipped.evaluation.bound
+    if not (entry and choice.quantized.pruned) or choice.interrupted:
+        return None
+    if recipe.pick or recipe.max_latency or (shipped.sound and real <= recipe.max_drop):
+        return None
+    return ARTIFACT_MARGIN * (entry.bound / real if 0 < entry.bound < real else 1)
 
 
 def _share_to_aim_at(

@@ -29,6 +29,7 @@ def origin(job: Job, target: Target) -> Origin:
     hashes = {
         "model": file_hash(recipe.model),
         "calibration": job.calibration.digest() if job.calibrated else None,
+        "training": job.training.digest() if job.training else None,
         "validation": job.validation.digest() if job.validation else None,
         "labels": _labels_hash(job, recipe.labels.expanduser()) if recipe.labels else None,
     }
@@ -92,7 +93,7 @@ def _flag(key: str, value: Any) -> list[str]:
 
 
 def _literal(key: str, value: Any) -> str:
-    if key in ("calibration", "validation") and not isinstance(value, str):
+    if key in ("calibration", "training", "validation") and not isinstance(value, str):
         return f"your_{key}"
     return repr(_plain(value))
 

@@ -43,6 +43,10 @@ def check_request(recipe: Recipe, target: Target, graph: Graph) -> None:
             f"{recipe.model} is already quantized, and keeps its numbers. Give the float model to "
             "choose a precision, make it sparse or fine-tune it."
         )
+    if graph.quantized and recipe.prune:
+        raise InputError(f"{recipe.model} is already quantized. Give the float model to prune it.")
+    if recipe.prune and recipe.calibration is None:
+        raise InputError("Pruning needs samples to refit the model on. Add --calibration PATH.")
     if recipe.precision == "fp16" and (recipe.layers or recipe.sparsity or recipe.fine_tune):
         raise InputError(
             "An FP16 build takes no [layers], sparsity or fine-tuning. Leave them out."

@@ -18,7 +18,7 @@ from camshaft.results import BudgetName
 from camshaft.targets import Target
 from camshaft.units import parse_duration_ms, parse_shape, parse_size_bytes
 
-PATH_KEYS = ("model", "board", "output", "calibration", "validation", "labels")
+PATH_KEYS = ("model", "board", "output", "calibration", "training", "validation", "labels")
 
 
 def _one_or_many(value: Any) -> Any:
@@ -52,6 +52,7 @@ class Recipe(Settings):
     target: Annotated[tuple[str, ...], BeforeValidator(_one_or_many)] = ()
     output: Path | None = None
     calibration: Any = None  # a path or, from Python, the samples themselves
+    training: Any = None
     validation: Any = None
     labels: Path | None = None
     max_drop: float = Field(default=1.0, ge=0, allow_inf_nan=False)
@@ -62,6 +63,7 @@ class Recipe(Settings):
     custom_ops: Annotated[tuple[str, ...], BeforeValidator(_one_or_many)] = ()
     precision: Annotated[Literal["auto", "w8a8", "w8a16", "w4a8", "fp16"], Folded] = "auto"
     sparsity: bool = False
+    prune: bool = False
     no_fallback: bool = False
     whole_sequences: bool = False
     effort: Annotated[Literal["quick", "normal", "thorough"], Folded] = "normal"
@@ -93,10 +95,9 @@ class Recipe(Settings):
     @property
     def inputs(self) -> list[Path]:
         """The files and folders that a build reads."""
-        named = (self.given.source, self.model, self.calibration, self.validation, self.labels)
         paths = (
-            *named,
-            self.board,
+            self.given.source,
+            *(getattr(self, key) for key in PATH_KEYS if key != "output"),
             *self.custom_ops,
             *(name for name in self.target if name.lower().endswith(".toml")),
         )

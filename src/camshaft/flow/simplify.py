@@ -49,11 +49,20 @@ def common_graph(model: Model) -> Graph:
     return masks.tame(rotate(model).graph)
 
 
-def legalize_for(model: Model, backend: Backend) -> Checked:
+def legalize_for(model: Model, backend: Backend, pruned: Checked | None = None) -> Checked:
+    """Brings the model, or what pruning left of it, to the operators that a target has."""
+    fp16 = model.job.recipe.precision == "fp16"  # `auto`, which rotates, asks for FP16 too
+    start = pruned or (simplify(model) if fp16 else rotate(model))
+    graph = masks.tame(start.graph) if fp16 or pruned else common_graph(model)
+    changed = lowered(model, backend, graph)
+    # A target's rounding moves a quantized model's results, and cannot be declined.
+    legalized = _then(start, "legalize", changed, model.probe, forced=graph.quantized)
+    return Checked(decompose_attention(legalized.graph), legalized.steps)  # if it was undone
+
+
+def lowered(model: Model, backend: Backend, graph: Graph) -> Graph:
     """Decomposes what the target lacks. Unlike values that we will quantize are computed apart."""
     job, fp16 = model.job, model.job.recipe.precision == "fp16"
-    start = simplify(model) if fp16 else rotate(model)  # `auto`, which rotates, asks for FP16 too
-    graph = masks.tame(start.graph) if fp16 else common_graph(model)
     parts = model.parts if job.calibrated and not fp16 else ()
     changed = add_offsets_last(separate_parts(graph, parts), parts)
     # FP16 is too coarse for the grid of a stack of images.
@@ -63,9 +72,7 @@ def legalize_for(model: Model, backend: Backend) -> Checked:
     if graph.quantized and job.calibrated and backend.target.rules.requantizes_weights:
         # Such a target cannot keep the model's bits anyway.
         changed = reopened(changed, partial(legal, backend=backend), backend.check_support)
-    # A target's rounding moves a quantized model's results, and cannot be declined.
-    legalized = _then(start, "legalize", changed, model.probe, forced=graph.quantized)
-    return Checked(decompose_attention(legalized.graph), legalized.steps)  # if it was undone
+    return changed
 
 
 def _then(last: Checked, name: str, graph: Graph, probe: Probe, forced: bool = False) -> Checked:

@@ -11,7 +11,15 @@ from camshaft.data import Samples
 from camshaft.errors import InputError
 from camshaft.files import SCRATCH
 from camshaft.flow.context import Context
+from camshaft.flow.effort import work_of
 from camshaft.flow.quantized import Quantized
+from camshaft.flow.simplify import common_graph
+from camshaft.ir import INDEX, Graph, Node, build, remap
+from camshaft.ir.attention import decompose_attention
+from camshaft.ir.graph import NEW_ID
+
+DISTILLING_WORK = {"quick": 0, "normal": 1e10, "thorough": 4e10}  # of one sample, times the steps
+LEAST_STEPS, MOST_STEPS = 20, 200  # fewer end before the rate has warmed up
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,15 @@ def require_torch() -> None:
         )
 
 
+def distilling_steps(context: Context) -> int:
+    """How long a pruned model is trained, by its size. With no PyTorch, or in FP16, it is not."""
+    job, recipe = context.job, context.job.recipe
+    if find_spec("torch") is None or "fp16" in (recipe.precision, *recipe.layers.values()):
+        return 0
+    steps = min(int(DISTILLING_WORK[recipe.effort] / work_of(job.source.graph)), MOST_STEPS)
+    return recipe.fine_tune or (steps if steps >= LEAST_STEPS else 0)
+
+
 def checkpoint_path(output: Path) -> Path:
     """Beside the bundle or, where that is a mount point or its parent is read-only, in it."""
     output = output.resolve()
@@ -45,14 +62,14 @@ def fine_tuned(context: Context, student: Quantized, checkpoint: Path) -> Quanti
 
     assert student.planned
     job = context.job
-    steps, samples = job.recipe.fine_tune, job.fitting(len(job.calibration), "").samples
+    steps, samples = job.recipe.fine_tune, job.learning
     # An array that only has an image's shape may be a spectrogram, whose mirror image is nonsense.
     # Nor can an image be mirrored without its other views, or the state that goes with it.
     alone = sum(map(len, samples.entries[0].frames.values())) <= 1 and not job.recipe.state
     spec = samples.image_input if samples[0].placement and alone else None
     axis = spec and samples.preprocess.channel_axis(spec.name, spec.shape)
     tuned = fine_tune(
-        student.planned.quantizer.graph,
+        _teacher(context, student.planned.quantizer.graph, student.pruned),
         student.graph,
         _Feeds(samples),
         _Feeds(job.held_out),
@@ -71,3 +88,20 @@ def fine_tuned(context: Context, student: Quantized, checkpoint: Path) -> Quanti
         detail += "; none lessened the noise on held-out samples"
     step = context.step("fine-tune", detail, tuned.graph, kept=tuned.best_step > 0)
     return replace(student, graph=legal(tuned.graph, context.backend), steps=(*student.steps, step))
+
+
+def _teacher(context: Context, floats: Graph, pruned: bool) -> Graph:
+    """A pruned model learns the source's outputs. Its own floats stay, to pair its layers with.
+
+    They end in integers, which training leaves alone.
+    """
+    if not pruned:
+        return floats
+    inputs = {x.name: x for x in floats.inputs}
+    source = decompose_attention(common_graph(context.model))
+
+    def apart(node: Node, old: Node) -> Node:
+        return inputs[old.name] if old in source.inputs else replace(node, id=NEW_ID)
+
+    own = {f"camshaft.pruned.{name}": build.convert(x, INDEX) for name, x in floats.outputs.items()}
+    return replace(floats, outputs={**remap(source, apart).outputs, **own})

@@ -4,7 +4,8 @@ A convolution can give each output channel any positive factor, and can take any
 each input channel. Between two convolutions a factor survives every operator with f(s x) = s f(x).
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,6 +13,30 @@ from camshaft.ir import Array, Graph, Node, integer, ops
 from camshaft.passes.weights import is_float_conv
 
 FIXED = 0  # the class of the channels that cannot be scaled
+Tie: TypeAlias = tuple[Array, Array | int]  # numbers of channels, and those that they go with
+
+
+def numbered(tensors: Iterable[Node]) -> dict[Node, Array]:
+    """A number for each channel of each tensor. None is `FIXED`."""
+    ids: dict[Node, Array] = {}
+    count = 1
+    for node in tensors:
+        ids[node] = count + np.arange(node.shape[-1] if node.rank else 1)
+        count += len(ids[node])
+    return ids
+
+
+def connected(ids: Mapping[Node, Array], ties: Iterable[Tie]) -> dict[Node, Array]:
+    """A class for each channel, which it shares with those that it is tied to."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    count = 1 + sum(map(len, ids.values()))
+    pairs = [np.broadcast_arrays(*tie) for tie in ((np.array([FIXED]), FIXED), *ties)]
+    ends = np.concatenate(pairs, axis=1)
+    links = coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(count, count))
+    labels = connected_components(links, directed=False)[1]
+    return {node: labels[own] for node, own in ids.items()}
 
 
 def classes(
@@ -21,17 +46,8 @@ def classes(
 
     A `rescaled` activation lets factors through, one for each of the given groups of its channels.
     """
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    ids: dict[Node, Array] = {}
-    count = 1
-    for node in tensors:
-        ids[node] = count + np.arange(node.shape[-1] if node.rank else 1)
-        count += len(ids[node])
-    edges = [*graph.inputs, *graph.outputs.values()]
-    ties: list[tuple[Array, Array | int]] = [(np.array([FIXED]), FIXED)]
-    ties += [(ids[node], FIXED) for node in edges if node in ids]
+    ids, edges = numbered(tensors), [*graph.inputs, *graph.outputs.values()]
+    ties: list[Tie] = [(ids[node], FIXED) for node in edges if node in ids]
     gates = {decomposed_gate(node) for node in rescaled}
     for node in graph.operations:
         if node in gates:
@@ -44,10 +60,7 @@ def classes(
             ties += passed
         else:
             ties += [(ids[x], FIXED) for x in (node, *node.inputs) if x in ids]
-    ends = np.concatenate([np.broadcast_arrays(*tie) for tie in ties], axis=1)
-    links = coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(count, count))
-    labels = connected_components(links, directed=False)[1]
-    return {node: labels[own] for node, own in ids.items()}
+    return connected(ids, ties)
 
 
 def decomposed_gate(node: Node) -> Node | None:
@@ -66,7 +79,7 @@ def sets_scale(graph: Graph, node: Node) -> bool:
     return isinstance(node.op, ops.Concat) or not integer.only_picks(node.op)
 
 
-def _ties(node: Node, ids: Mapping[Node, Array]) -> Iterator[tuple[Array, Array | int]]:
+def _ties(node: Node, ids: Mapping[Node, Array]) -> Iterator[Tie]:
     """Pairs of channels that need the same factor. None at all: the node lets no factor pass."""
     op, own = node.op, ids[node]
     if is_float_conv(node):

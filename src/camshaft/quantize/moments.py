@@ -43,7 +43,7 @@ def samples_for(graph: Graph) -> int:
 
 def positions(layer: Node, samples: int, rows: int) -> Array:
     """Draws about so many of a layer's output pixels: [sample, pixel]."""
-    pixels = layer.size // layer.shape[3]
+    pixels = layer.size // layer.shape[-1]
     return _drawn(pixels, samples, min(-(-rows // samples), pixels))
 
 

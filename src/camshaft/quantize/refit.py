@@ -105,7 +105,7 @@ class Fitter:
                 node = self._fit_layer(node, layer, spool.read(old.inputs[0]), layer in sparse)
             became[old] = node
             if waiting[old]:
-                own = _run(node, old, spool, len(self.samples), rough)
+                own = run_alone(node, old, spool, len(self.samples), rough)
                 for value in self._kept.read(choices[old]) if old in choices else own:
                     spool.append(old, value)
             for x in set(old.inputs):
@@ -178,7 +178,7 @@ def _choices(graph: Graph) -> list[Node]:
     return [x for x in ranking if x.element.dtype.kind == "i" and graph.readers[x]]
 
 
-def _run(node: Node, old: Node, spool: Spool, samples: int, graph: Graph) -> Iterator[Array]:
+def run_alone(node: Node, old: Node, spool: Spool, samples: int, graph: Graph) -> Iterator[Array]:
     """One node's output for each sample."""
     fed = {
         x: build.placeholder(str(i), x.shape, x.element)

@@ -36,7 +36,7 @@ def front(manifest: Manifest) -> Table:
     rows = [
         (
             str(number),
-            point.precision,
+            f"pruned, {point.precision}" if point.pruned else point.precision,
             point.last_step,
             f"{point.drop:z.2f}",
             "" if point.drop_bound is None else f"{point.drop_bound:z.2f}",

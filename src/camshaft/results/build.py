@@ -273,6 +273,7 @@ class Point(Record):
     chosen: bool
     drop_bound: float | None = None  # what the budget is held against
     uncosted: int = 0
+    pruned: bool = False
 
 
 class Rejection(Record):
@@ -288,6 +289,7 @@ class Searched(Record):
     front: tuple[Point, ...]
     rejected: tuple[Rejection, ...]
     interrupted: bool
+    unpruned: Point | None = None  # what the search would have chosen without pruning
 
 
 class Timed(Record):

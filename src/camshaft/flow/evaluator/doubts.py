@@ -79,7 +79,8 @@ class Witness:
         if own and len(unseen) < (1 - SHARED) * distinct:
             return Doubt(
                 f"{distinct - len(unseen)} of the {distinct} validation samples are also "
-                "calibration samples, to which the build was fitted. Keep the two sets apart.",
+                f"calibration {'or training ' if job.training else ''}samples, to which the build "
+                "was fitted. Keep the two sets apart.",
                 blind=False,
             )
         if len(unseen) < least:

@@ -1,6 +1,6 @@
 """The search's stages: rewrites on drafts, precision, refinement, and then single precisions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import isclose
@@ -13,6 +13,7 @@ from camshaft.flow.effort import effort_for
 from camshaft.flow.explore import measuring, uniform
 from camshaft.flow.explore.builds import Builds
 from camshaft.flow.explore.levels import Levels
+from camshaft.flow.explore.pruning import Pruning
 from camshaft.flow.front import Entry
 from camshaft.flow.ledger import Checked
 from camshaft.flow.quantized import Quantized, as_imported
@@ -42,10 +43,16 @@ class Search:
         self._recipe, self._rewrite = context.job.recipe, goal.rewrite
         self._candidates = context.model.effort.candidates if goal.rewrite else 0
         self._drafted: Trial | None = None
+        self._pruning: Pruning | None = None
 
     def tighten(self, max_drop: float) -> None:
         """Lowers the accuracy budget. The next run goes on from the builds that are known."""
         self._builds.tighten(max_drop)
+
+    def prune_less(self, share: float) -> None:
+        """Leaves pruned builds that share of the accuracy budget in the next run."""
+        assert self._pruning
+        self._pruning.back_off(share)
 
     def run(self, checkpoint: Path) -> Choice:
         """Chooses a build. On Ctrl-C it is the best so far, if the effort allows for one."""
@@ -57,8 +64,14 @@ class Search:
                 found = self._explore()
             except KeyboardInterrupt:
                 found, interrupted = self._best_so_far(), True
+        if self._recipe.prune and not interrupted:
+            interrupted = self._prune(found, checkpoint)
+        if self._pruning:
+            builds, found = self._pruning.builds, self._pruning.best
+        if self._recipe.pick and builds.front.entries and not interrupted:
+            found = builds.front.numbered(self._recipe.pick)
         if self._recipe.fine_tune and not interrupted:
-            found = self._fine_tune(found, checkpoint)
+            found = _fine_tuned(builds, found, checkpoint)
         context.compilers.cancel()  # or a guess could disturb a later build's timing
         raced = None
         if context.board:
@@ -78,6 +91,7 @@ class Search:
             interrupted,
             not self._rewrite,
             raced,
+            self._builds.front if self._pruning else None,
         )
 
     def _explore(self) -> Entry | Quantized:
@@ -87,9 +101,32 @@ class Search:
         first = self._fill_front()
         if first.planned and self._recipe.precision == "auto":
             self._try_rivals(first)
-        if not front.entries:
+        return front.best if front.entries else first
+
+    def _prune(self, found: Entry | Quantized, checkpoint: Path) -> bool:
+        """Searches among pruned models too. Says whether Ctrl-C cut that short."""
+        try:
+            if isinstance(found, Entry) or self._builds.enter(found, None, "quantize"):
+                self._pruning = self._pruning or Pruning(self._builds, self._search_from)
+                self._pruning.explore(checkpoint)
+        except KeyboardInterrupt:
+            return True
+        return False
+
+    def _search_from(self, source: Checked, into: Callable[[Builds], None]) -> Quantized:
+        """Searches a pruned model, and gives its first build. Even on Ctrl-C, `into` gets all."""
+        context = self._builds.context
+        other = Search(context, source, Goal(self._builds.max_drop, self._rewrite))
+        try:
+            if context.model.effort.precisions:
+                other._climb_on_drafts()
+                return other._fill_front()
+            entry, first = _split(other._at_once(context.backend.rewrites if self._rewrite else ()))
+            if not entry:
+                other._builds.enter(first, None, "quantize")
             return first
-        return front.numbered(self._recipe.pick) if self._recipe.pick else front.best
+        finally:
+            into(other._builds)
 
     def _climb_on_drafts(self) -> None:
         builds = self._builds
@@ -180,10 +217,11 @@ class Search:
         with context.job.progress.doing("Interrupted: finishing the best so far"):
             return self._at_once()
 
-    def _fine_tune(self, found: Entry | Quantized, checkpoint: Path) -> Entry | Quantized:
-        entry, result = _split(found)
-        tuned = fine_tuned(self._builds.context, result, checkpoint)
-        return (entry and self._builds.enter(tuned, entry.trial, "fine-tune")) or tuned
+
+def _fine_tuned(builds: Builds, found: Entry | Quantized, checkpoint: Path) -> Entry | Quantized:
+    entry, result = _split(found)
+    tuned = fine_tuned(builds.context, result, checkpoint)
+    return (entry and builds.enter(tuned, entry.trial, "fine-tune")) or tuned
 
 
 def _split(found: Entry | Quantized) -> tuple[Entry | None, Quantized]:

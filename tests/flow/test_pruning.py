@@ -1,0 +1,139 @@
+"""`--prune` as part of the search, on the real Vela."""
+
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+
+from camshaft import InputError
+from camshaft.flow import compress
+from camshaft.flow import optimize as flow
+from camshaft.flow.progress import Progress
+from camshaft.flow.recipe import read_recipe
+from camshaft.formats.onnx import write
+from camshaft.ir import build as nodes
+from tests import zoo
+from tests.compress.test_order import SAME, SHAPE, X, dense, relu
+from tests.models import build, kernel, samples, step, worst_snr_db
+from tests.needs import need_extra
+
+TARGET = "ethos-u85-512"
+INPUTS = samples(*SHAPE, count=24)
+OPTIONS = {"calibration": INPUTS[:12], "precision": "w8a8", "prune": True}
+
+
+def saved(folder, weak):
+    """Its 96 hidden channels count for less and less, down to `weak` times the first."""
+    gains = weak ** (np.arange(96, dtype="f") / 95)
+    hidden = relu(nodes.conv(X, kernel(96, 3, 3, 8), window=SAME))
+    y = nodes.conv(hidden, kernel(32, 3, 3, 96, seed=1) * gains, window=SAME)
+    onnx.save(write(zoo.graph_of({"y": dense(y, 32)})), folder / "model.onnx")
+    return folder / "model.onnx"
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return saved(tmp_path_factory.mktemp("model"), 1e-4)
+
+
+@pytest.fixture(scope="module")
+def bundle(model):
+    return build(model, TARGET, model.parent / "pruned", training=INPUTS[12:], **OPTIONS)
+
+
+def cuts(bundle):
+    return [x for x in bundle.manifest["accuracy"]["steps"] if x["step"] == "prune"]
+
+
+def test_a_pruned_build_is_faster_and_is_judged_against_the_source(model, bundle):
+    manifest, search = bundle.manifest, bundle.manifest["search"]
+    assert manifest["verdict"] == "met"
+    assert 1.3 * manifest["latency"]["cycles"] < search["unpruned"]["cycles"]
+    assert "refitted on 12 samples" in step(bundle, "prune")["detail"]
+    assert {(x["pruned"], x["chosen"]) for x in search["front"]} >= {(True, True), (False, False)}
+    assert worst_snr_db(model, bundle, samples(*SHAPE, count=2, seed=500)) > 15
+    assert "This build is pruned" in (bundle.path / manifest["files"]["report"]).read_text("utf-8")
+    assert "prune=True" in manifest["origin"]["command"]
+
+
+def test_a_model_with_nothing_to_spare_gets_the_build_that_it_would_have(tmp_path):
+    model = saved(tmp_path, 1)
+    asked = build(model, TARGET, max_drop=0.1, **OPTIONS)
+    plain = build(model, TARGET, tmp_path / "plain", max_drop=0.1, **OPTIONS | {"prune": False})
+    assert not cuts(asked)
+    assert asked.manifest["latency"] == plain.manifest["latency"]
+    assert any("Nothing is pruned" in note for note in asked.manifest["notes"])
+
+
+def test_a_latency_budget_gives_the_most_accurate_model_that_fits(model, bundle):
+    whole_ms, least_ms = (
+        bundle.manifest["search"]["unpruned"]["ms"],
+        bundle.manifest["latency"]["ms"],
+    )
+
+    def within(ms):
+        found = build(model, TARGET, max_latency=f"{ms}ms", training=INPUTS[12:], **OPTIONS)
+        assert found.manifest["latency"]["ms"] <= ms
+        return found
+
+    assert not cuts(within(1.01 * whole_ms))
+    mild, hard = within(0.9 * whole_ms), within(0.6 * least_ms)
+    assert mild.manifest["accuracy"]["drop"] < bundle.manifest["accuracy"]["drop"]
+    assert (mild.manifest["verdict"], hard.manifest["verdict"]) == ("met", "missed")
+
+
+class Interrupted(Progress):
+    """As the second level is being refitted."""
+
+    refits = 0
+
+    def track(self, items, label, total):
+        self.refits += label == "Refitting"
+        if label == "Refitting" and self.refits == 2:
+            raise KeyboardInterrupt
+        return items
+
+
+def test_ctrl_c_gives_the_whole_model_and_the_same_command_goes_on(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(compress, "NAMESPACE", f"pruned-{tmp_path.name}")
+    options = {"target": TARGET, "output": tmp_path / "out", "effort": "quick", **OPTIONS}
+    (stopped,) = flow.optimize(*read_recipe(model, options), None, Interrupted())
+    assert stopped.manifest["search"]["interrupted"]
+    assert not cuts(stopped)
+
+    fitted, refit = [], compress.refit
+    monkeypatch.setattr(compress, "refit", lambda *given: fitted.append(1) or refit(*given))
+    resumed = build(model, **options).manifest
+    after_ctrl_c, fitted[:] = len(fitted), []
+    monkeypatch.setattr(compress, "NAMESPACE", f"afresh-{tmp_path.name}")
+    assert build(model, **options).manifest["accuracy"] == resumed["accuracy"]
+    assert after_ctrl_c == len(fitted) - 1
+
+
+def test_the_whole_model_ships_if_every_pruned_artifact_disappoints(model, monkeypatch):
+    written = flow.write_bundle
+
+    def write_bundle(context, choice, folder):
+        shipped = written(context, choice, folder)
+        return replace(shipped, sound=False) if choice.quantized.pruned else shipped
+
+    monkeypatch.setattr(flow, "write_bundle", write_bundle)
+    found = build(model, TARGET, **OPTIONS)
+    assert found.met
+    assert not cuts(found)
+
+
+def test_a_bolder_level_is_distilled_against_the_source_model(model, tmp_path):
+    need_extra("torch", "train")
+    found = build(model, TARGET, tmp_path / "out", fine_tune=12, **OPTIONS)
+    (distilled,) = (x for x in found.manifest["search"]["front"] if x["last_step"] == "distil")
+    assert distilled["pruned"]
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
+def test_what_cannot_be_pruned_is_refused(model, bundle):
+    with pytest.raises(InputError, match="already quantized"):
+        build(bundle.path / bundle.manifest["files"]["qdq"], output=model.parent / "q", prune=True)
+    with pytest.raises(InputError, match="Pruning needs samples"):
+        build(model, "sa8775p", precision="fp16", prune=True)
