@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -7,17 +8,22 @@ from PIL import Image
 
 import camshaft
 from camshaft.backends.hexagon import backend as hexagon
+from camshaft.codegen import PORTABLE, Toolchain
 from camshaft.flow.explore import Search
 
 OPTIMIZE = ("optimize", "model.onnx", "--calibration", "samples.npy", "--effort", "quick")
 
 
-def test_the_demo_builds_for_two_targets_and_ends_with_a_report(cli, tmp_path):
+def test_the_demo_builds_for_two_targets_and_ends_with_a_deployed_program(cli, tmp_path):
     status, out, _ = cli("demo")
     assert status == 0
-    assert (
-        out.splitlines()[-1] == f"Report: {tmp_path}/build/demo/bundles/ethos-u65-512/report.html"
-    )
+    built, ran = out.split("$ build/demo/deployed/run build/demo/frame.nv12")
+    assert f"Report: {tmp_path}/build/demo/bundles/ethos-u65-512/report.html\n" in built
+    assert "preprocess" in ran and "class: 4, pixels: " in ran and "out of" not in ran
+    page = (Path(__file__).parents[2] / "docs/deploy.md").read_text(encoding="utf-8")
+    (tmp_path / "mine.c").write_text(page.split("```c\n")[1].split("```")[0])
+    options = "-Wall", "-Wextra", "-Werror", "-Ibuild/demo/deployed/include"
+    Toolchain(PORTABLE).run(["-c", *options, "mine.c", "-o", "mine.o"], tmp_path)
     assert "demo ECU: at 85 °C, every deadline holds" in out
     assert "surround view" in (tmp_path / "build/demo/ecu.html").read_text()
     for target in ("cpu", "ethos-u65-512"):

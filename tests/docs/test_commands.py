@@ -99,6 +99,10 @@ def demo_files(_):
     write_demo(Path("build/demo"))
 
 
+def in_the_demo(_):
+    os.chdir(write_demo(Path("demo")).parent)
+
+
 def demo_bundles(request):
     demo_files(request)
     for target in ("cpu", "ethos-u65-512"):
@@ -109,6 +113,7 @@ SETTINGS = {
     "README.md": demo_files,
     "board.md": what_boards_gave,
     "compare.md": two_bundles,
+    "deploy.md": in_the_demo,
     "ecu.md": ecu,
     "hexagon-board.md": bundle_and_results("sa8775p"),
     "hexagon.md": images_and_qnn,

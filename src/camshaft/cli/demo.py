@@ -1,5 +1,7 @@
 """`camshaft demo`."""
 
+import json
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,7 +20,33 @@ def demo(
     """The whole job on a small built-in example, offline."""
     from camshaft.demo.run import ECU, write_demo
 
-    build(write_demo(output), {}, as_json, lambda: _schedule(output / ECU, as_json))
+    ending: list[str] = []
+
+    def afterwards() -> dict[str, Any]:
+        return _schedule(output / ECU, as_json) | _deploy(output, as_json, ending)
+
+    try:
+        build(write_demo(output), {}, as_json, afterwards)
+    finally:  # `build` ends by raising its exit status
+        for line in ending:
+            say(line)
+
+
+def _deploy(folder: Path, as_json: bool, ending: list[str]) -> dict[str, Any]:
+    from camshaft.cli.bars import bars
+    from camshaft.demo.deployed import deployed_command
+    from camshaft.tool import run_tool
+
+    with bars() as progress:
+        command = [*deployed_command(folder, progress), "--repeat", "100"]
+    if as_json:
+        return {"deployed": json.loads(run_tool("run", [*command, "--json"], Path()).stdout)}
+    ending += [
+        "\nBehind a camera, and deployed as a C program that needs no Python:",
+        f"$ {shlex.join(command)}",
+        run_tool("run", command, Path()).stdout.rstrip(),
+    ]
+    return {}
 
 
 def _schedule(ecu: Path, as_json: bool) -> dict[str, Any]:

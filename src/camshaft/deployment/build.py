@@ -1,5 +1,6 @@
 """Building a project's program with the built-in compiler, and a CMake file that does too."""
 
+import os
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -123,7 +124,8 @@ def _files_read(source: Path, folders: Sequence[str], project: Path) -> list[Pat
     for path in found:
         names = _READS.findall(path.read_bytes()) if path.suffix in (".c", ".h") else []
         for name in names:
-            near = (Path(project, x, name.decode()).resolve() for x in (path.parent, *folders))
+            places = (path.parent, *(project / folder for folder in folders))
+            near = ((place / os.fsdecode(name)).resolve() for place in places)
             if (included := next(filter(Path.is_file, near), None)) and included not in found:
                 found.append(included)
     return found

@@ -5,8 +5,8 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader
 from pydantic import ValidationError
 
-from camshaft.bundle.header import c_string
 from camshaft.results.schedule import Timetable
+from camshaft.runtime import c_string
 
 JSON_FILE = "timetable.json"
 HEADER_FILE = "timetable.h"

@@ -11,7 +11,7 @@ import numpy as np
 
 from camshaft.ir import Rounding
 from camshaft.results import Port
-from camshaft.runtime.stages import Buffer, Code, Source, Stage, buffer_of
+from camshaft.runtime.stages import Buffer, Code, Content, Source, Stage, buffer_of
 from camshaft.runtime.text import SOURCES, render
 
 BLOCK = 256  # values of the innermost loop, so that a transpose's rows stay in the cache
@@ -78,7 +78,7 @@ def _stage(name: str, symbol: str, moves: Sequence[_Move]) -> Stage:
         f"stages/{symbol}.c",
         render("convert.c.jinja", symbol=symbol, moves=moves, **values),
     )
-    files = {path: text, "stages/convert.h": SOURCES / "convert.h"}
+    files: dict[str, Content] = {path: text, "stages/convert.h": SOURCES / "convert.h"}
     source = Source(path, ("-O3", "-fno-trapping-math"), vectorised=True)  # GCC needs both
     return Stage(name, symbol, inputs, outputs, Code(files, (source,)))
 

@@ -92,26 +92,36 @@ static void print_time(uint64_t ns) {
     print(" ms  ");
 }
 
-/* A stage's JSON members, with each object on a line of its own. */
-static void print_as_lines(const char *json) {
+/* The space before a character of a stage's JSON: a line for each object of a list. */
+static void space_before(char c) {
+    static char last;
+    if (c == '{' && (last == '[' || last == ',')) print("\n  ");
+    else if (last == ',' || last == ':') print(" ");
+    last = c;
+}
+
+static void print_member_text(const char *json) {
     static int depth;
     for (; *json; json++) {
-        if (*json == '{' || *json == '[') depth++;
-        if (*json == '{') print("\n  ");
-        else if (*json == ',' && !depth) print("\n"), json += json[1] == ' ';
-        else if (*json != '"' && *json != '}') print_char(*json);
-        if (*json == '}' || *json == ']') depth--;
+        if (*json == '"' || *json == ' ') continue;
+        const char c = *json == ',' && !depth ? '\n' : *json;
+        space_before(c), print_char(c);
+        depth += (c == '{' || c == '[') - (c == '}' || c == ']');
     }
 }
 
+static void print_member_number(double value) { space_before('0'), print_number(value); }
+
 static void print_table(camshaft_job *job, uint64_t elapsed_ns) {
-    static const camshaft_json out = {print_as_lines, print_number};
+    static const camshaft_json out = {print_member_text, print_member_number};
     const camshaft_session *session = job->session;
     const camshaft_model *model = session->model;
     for (int i = 0; i < model->stage_count; i++) {
         if (!session->stages[i].count) continue;
         print_time(summarise(i).median_ns), print(model->stages[i].name), print(", on ");
-        print_quoted(model->engines[model->stages[i].engine]), print("\n");
+        for (const char *c = model->engines[model->stages[i].engine]; *c; c++)
+            print_char((unsigned char)*c < ' ' ? '?' : *c);
+        print("\n");
     }
     print_time(summarise(model->stage_count + 1).median_ns), print("in all");
     if (timed.runs > 1 && elapsed_ns) {
