@@ -43,10 +43,10 @@ class Project:
 
     def start(self, program, feeds):
         stored = ports.encode(self.build.io.inputs, feeds, self.graph)
-        paths = [self.folder / f"input-{i}.raw" for i in range(len(stored))]
-        for path, value in zip(paths, stored.values(), strict=True):
-            value.tofile(path)
-        return run(program, "--ports", *paths, "--json", "-o", self.folder / "results")
+        names = [f"input-{i}.raw" for i in range(len(stored))]
+        for name, value in zip(names, stored.values(), strict=True):
+            value.tofile(self.folder / name)
+        return run(program, "--ports", *names, "--json", "-o", "results", cwd=self.folder)
 
     def check(self, program=None, feeds=None):
         """Holds the program's outputs against the reference's, and gives its JSON."""
@@ -63,5 +63,5 @@ class Project:
         return json.loads(done.stdout)
 
 
-def run(program, *words):
-    return subprocess.run([program, *words], capture_output=True, text=True, timeout=300)
+def run(program, *words, cwd=None):
+    return subprocess.run([program, *words], cwd=cwd, capture_output=True, text=True, timeout=300)

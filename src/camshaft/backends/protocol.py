@@ -104,6 +104,10 @@ class Backend(ABC):
     def run_artifact(self, folder: Path, build: Build, samples: Sequence[Tensors]) -> list[Tensors]:
         """Runs the nearest thing to the artifact that runs here, on the ports of `build.io`."""
 
+    def expected(self, folder: Path, build: Build, inputs: Tensors, outputs: Tensors) -> Tensors:
+        """The outputs for the test vectors, given those that `run_artifact` made of `inputs`."""
+        return outputs
+
     def simulated(self, graph: Graph) -> Graph:
         """A graph that computes what the target makes of this one. Builds are scored by it."""
         return with_half_rounding(graph)

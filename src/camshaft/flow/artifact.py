@@ -50,7 +50,9 @@ def check_artifact(
     results = {key: run.outputs for key, run in zip(samples, runs, strict=True)}
     simulated, real = list(map(simulator.run, probe.feeds)), [results[key] for key in keys]
     if not backend.timed:
-        write_vectors(folder, backend, build, runs[0].stored_inputs, runs[0].stored_outputs)
+        inputs = runs[0].stored_inputs
+        outputs = backend.expected(folder, build, inputs, runs[0].stored_outputs)
+        write_vectors(folder, backend, build, inputs, outputs)
     feeds = {node.name: probe.feeds[0][node.name] for node in simulator.graph.inputs}
     write_check(folder, feeds, simulated[0], real[0])
 

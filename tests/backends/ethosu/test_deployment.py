@@ -100,13 +100,31 @@ def test_a_host_part_between_two_npu_parts(target, mode, make, fast, tmp_path):
     assert (defined(deployed)["NET_FAST_MEMORY_BYTES"] > 0) == fast
 
 
+def test_the_vectors_have_the_floats_of_our_c_and_not_those_of_litert(tmp_path):
+    m = Maker(1, 8)
+    real = build.convert(conv(m, m.input((1, 24, 8, 4)), 16), FLOAT)
+    project = Project("ethos-u55-128", graph_of(build.reduce("mean", real, [1])), tmp_path)
+    backend, built, feeds = project.backend, project.build, random_feeds(project.graph)
+    (by_litert,) = backend.run_artifact(tmp_path, built, [feeds])
+    (expected,) = backend.expected(tmp_path, built, feeds, by_litert).values()
+    assert project.start(project.deploy().program, feeds).returncode == 0
+    assert (tmp_path / "results/output-0.raw").read_bytes() == expected.tobytes()
+
+
+def test_outputs_that_are_inputs_or_constants_and_an_input_that_is_not_read(tmp_path):
+    m = Maker(1, 8)
+    x = m.input((2, 6))
+    graph = graph_of(x, build.reshape(x, (3, 4)), build.constant([1, 2], x.element))
+    Project("ethos-u55-128", replace(graph, inputs=(x, m.input((3,)))), tmp_path).check()
+
+
 @pytest.fixture(scope="module")
 def dedicated(tmp_path_factory):
     return Project("ethos-u65-256", network(8), tmp_path_factory.mktemp("dedicated"))
 
 
 def moved_output(stream):
-    outputs = tuple(replace(y, offset=stream.arena_bytes) for y in stream.outputs)
+    outputs = tuple(y._replace(offset=stream.arena_bytes) for y in stream.outputs)
     return replace(stream, outputs=outputs, arena_bytes=stream.arena_bytes + outputs[0].nbytes)
 
 
@@ -124,9 +142,9 @@ def test_the_stand_in_catches_a_wrong_call(dedicated, damage, also_known, messag
     """What is `also_known` to the stand-in can only be caught in the command stream."""
     read, code = deployment.read_stream, deployment._code
     if also_known:
-        monkeypatch.setattr(deployment, "read_stream", lambda path: damage(read(path)))
+        monkeypatch.setattr(deployment, "read_stream", lambda *given: damage(read(*given)))
     else:
-        monkeypatch.setattr(deployment, "_code", lambda name, x, job: code(name, damage(x), job))
+        monkeypatch.setattr(deployment, "_code", lambda symbol, x: code(symbol, damage(x)))
     done = dedicated.start(dedicated.deploy().program, random_feeds(dedicated.graph))
     assert done.returncode == 1 and message in done.stderr
 

@@ -61,7 +61,8 @@ class Cpu(Backend):
         self.runtime = Runtime(target.engine.model_copy(update=steps), scratch_bytes, ours=True)
         self._bare = self.toolchain.machine == CORTEX_M
         if self._bare:
-            self.runtime = replace(self.runtime, reserved_bytes=bare_metal.reserved_bytes)
+            reserved = bare_metal.reserved_bytes
+            self.runtime = replace(self.runtime, reserved_bytes=reserved, stripped=True)
 
     def require_tools(self) -> None:
         command = self.toolchain.command

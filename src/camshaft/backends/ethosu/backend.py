@@ -25,6 +25,7 @@ from camshaft.backends.fallback import fallen_back
 from camshaft.backends.parts import compile_parts, run_host_part, separate_parts, write_parts
 from camshaft.backends.protocol import Backend, Tensors
 from camshaft.codegen.isa import HELIUM
+from camshaft.codegen.source import host_node_file
 from camshaft.cost import Work, cost_fallbacks, serial_ms
 from camshaft.errors import InputError, ToolError
 from camshaft.execute.litert_process import simulate
@@ -149,13 +150,14 @@ class EthosU(Backend):
     def run_artifact(self, folder: Path, build: Build, samples: Sequence[Tensors]) -> list[Tensors]:
         if not separate_parts(build):
             return _simulated(folder / build.files["compiler_input"], build.io, samples)
-        for part in build.parts:
-            if part.on_host:
-                results = run_host_part(folder, part, samples)
-            else:
-                results = _simulated(folder / part.files["compiler_input"], part, samples)
-            samples = [{**held, **new} for held, new in zip(samples, results, strict=True)]
-        return [{port.name: held[port.name] for port in build.io.outputs} for held in samples]
+        return _run_in_parts(folder, build, samples)
+
+    def expected(self, folder: Path, build: Build, inputs: Tensors, outputs: Tensors) -> Tensors:
+        """A deployed fallback is our C, whose floats may differ from LiteRT's in their last bit."""
+        ours = any(part.on_host for part in build.parts) and not separate_parts(build)
+        if not ours or any(folder.glob(f"parts/*/{host_node_file(0)}")):
+            return outputs
+        return _run_in_parts(folder, build, [inputs])[0]
 
     def reported_placement(self, graph: Graph, folder: Path, build: Build) -> Placement:
         from camshaft.formats.tflite.writer import write_traced
@@ -330,6 +332,16 @@ def _copied_bytes(placement: Placement) -> int:
     """What one NPU part gives to a later one, which has an arena of its own."""
     taken = (x for part in placement.parts if not part.on_host for x in part.inputs.values())
     return sum(x.nbytes for x in taken if x.inputs and x not in placement.on_host)
+
+
+def _run_in_parts(folder: Path, build: Build, samples: Sequence[Tensors]) -> list[Tensors]:
+    for part in build.parts:
+        if part.on_host:
+            results = run_host_part(folder, part, samples)
+        else:
+            results = _simulated(folder / part.files["compiler_input"], part, samples)
+        samples = [{**held, **new} for held, new in zip(samples, results, strict=True)]
+    return [{port.name: held[port.name] for port in build.io.outputs} for held in samples]
 
 
 def _simulated(model: Path, io: Io | BuiltPart, samples: Sequence[Tensors]) -> list[Tensors]:

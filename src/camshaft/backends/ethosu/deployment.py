@@ -1,5 +1,6 @@
 """A build on bare metal: Vela's streams on Arm's core driver, and our C between them."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,8 +10,7 @@ from camshaft.backends.ethosu.stand_in import stand_in
 from camshaft.backends.ethosu.stream import Stream, read_stream
 from camshaft.backends.stages import part_stages
 from camshaft.codegen.program import round_up
-from camshaft.errors import InputError
-from camshaft.results import Build, BuiltPart
+from camshaft.results import Build, BuiltPart, Io
 from camshaft.runtime import Buffer, Code, Deployment, Request, Source, Stage, buffer_of, cortex_m
 from camshaft.runtime.stages import Content
 from camshaft.runtime.text import render
@@ -26,49 +26,54 @@ endif()
 
 
 def deployment(request: Request, build: Build, target: Target, setup: Setup) -> Deployment:
-    """A model that is one NPU part has its arena in the job, with the ports where Vela put them."""
-    alone = not any(part.files for part in build.parts)
-    streams: dict[Path, Stream] = {}  # by the file that Vela was given
-    within: dict[Buffer, tuple[Buffer, int]] = {}
+    streams: dict[str, Stream] = {}  # by the stages' symbols
 
     def npu_stage(number: int, part: BuiltPart, symbol: str) -> Stage:
-        if "artifact" not in part.files:
-            raise InputError(
-                f"Vela could not compile part {number} alone, as the manifest's notes say. Run "
-                f"{build.files['artifact']} with TFLite Micro, as vectors/README.md says."
-            )
-        stream = read_stream(request.folder / part.files["artifact"])
-        streams[request.folder / part.files["compiler_input"]] = stream
+        streams[symbol] = stream = read_stream(request.folder, part, number)
         inputs, outputs = (tuple(map(buffer_of, side)) for side in (part.inputs, part.outputs))
-        stage = Stage(f"part {number}", symbol, inputs, outputs, _code(symbol, stream, alone))
-        stage = replace(stage, engine=part.device, hooks=("open",))
-        if not alone:
-            return replace(stage, scratch_bytes=stream.arena_bytes)
-        arena = Buffer(f"{symbol}_arena", "uint8", (stream.arena_bytes,))
-        places = zip((*inputs, *outputs), (*stream.inputs, *stream.outputs), strict=True)
-        within.update({port: (arena, x.offset or 0) for port, x in places})
-        return replace(stage, outputs=(*outputs, arena))
+        code = _code(symbol, stream)
+        return Stage(f"part {number}", symbol, inputs, outputs, code, part.device, ("open",))
 
-    first, *others = part_stages(request, build, target.engine.name, npu_stage)
-    header, accelerator = f"include/{request.name}_npu.h", setup.options.accelerator
-    files = {**first.code.files, header: _header(request.name, list(streams.values()), setup)}
-    stages = replace(first, code=replace(first.code, files=files)), *others
+    stages = part_stages(request, build, target.engine.name, npu_stage)
     if not streams:
         return Deployment(build.io, stages, cortex_m.platform(request), emulated=cortex_m.EMULATED)
+    size_bytes = max(stream.arena_bytes for stream in streams.values())
+    arena = Buffer(f"{request.name}_npu_arena", "uint8", (size_bytes,))
+    header = {f"include/{request.name}_npu.h": _header(request.name, [*streams.values()], setup)}
+
+    def completed(stage: Stage) -> Stage:
+        code = replace(stage.code, files={**stage.code.files, **header})
+        return replace(stage, outputs=(*stage.outputs, arena), code=code)
+
     return Deployment(
         build.io,
-        stages,
-        cortex_m.platform(request, stand_in(streams, accelerator)),
-        notes=(f"{header} says what your firmware must set up for the {target.engine.name}.",),
+        tuple(completed(x) if x.symbol in streams else x for x in stages),
+        cortex_m.platform(request, stand_in([*streams.values()], setup.options.accelerator)),
+        notes=(f"{next(iter(header))} says what your firmware must set up for the NPU.",),
         emulated=f"{cortex_m.EMULATED}, and whose kernels stand in for the {target.engine.name}",
-        within=within,
+        within={x: (arena, at) for x, at in _in_place(stages, streams, build.io).items()},
     )
 
 
-def _code(symbol: str, stream: Stream, in_job: bool) -> Code:
+def _in_place(stages: Sequence[Stage], streams: Mapping[str, Stream], io: Io) -> dict[Buffer, int]:
+    """The tensors that can stay where Vela put them in the arena, which all NPU parts share.
+
+    Those are the last part's outputs, and the inputs of the first that nothing needs afterwards.
+    """
+    on_npu = [stage for stage in stages if stage.symbol in streams]
+    first, last = on_npu[0], on_npu[-1]
+    later = {x for stage in stages[stages.index(first) + 1 :] for x in stage.inputs}
+    later |= set(map(buffer_of, io.outputs))
+    read = zip(first.inputs, streams[first.symbol].inputs, strict=True)
+    written = zip(last.outputs, streams[last.symbol].outputs, strict=True)
+    kept = [*((buffer, x) for buffer, x in read if buffer not in later), *written]
+    return {buffer: x.offset for buffer, x in kept if x.nbytes}
+
+
+def _code(symbol: str, stream: Stream) -> Code:
     path, folder = f"stages/{symbol}.c", f"parts/{symbol}"
     files: dict[str, Content] = {
-        path: render(SOURCES / "part.c.jinja", symbol=symbol, stream=stream, in_job=in_job),
+        path: render(SOURCES / "part.c.jinja", symbol=symbol, stream=stream),
         "stages/ethosu_call.h": SOURCES / "ethosu_call.h",
         f"{folder}/{symbol}.stream": stream.commands,
         f"{folder}/{symbol}.weights": stream.weights,

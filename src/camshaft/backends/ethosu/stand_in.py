@@ -1,6 +1,6 @@
 """The code that stands in for the NPU on qemu: see c/stand_in.c."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from zlib import adler32
@@ -22,8 +22,8 @@ target_compile_options(run PRIVATE -DLANES={HELIUM.lanes}
 """
 
 
-def stand_in(streams: Mapping[Path, Stream], accelerator: str) -> Code:
-    """Each stream is keyed by the file that Vela made it of, which our kernels then compute."""
+def stand_in(streams: Sequence[Stream], accelerator: str) -> Code:
+    """Our kernels compute the file that Vela made each stream of."""
     from camshaft.formats import tflite
 
     names = ("ethosu_driver.h", "stand_in.h", "stand_in.c")
@@ -32,10 +32,10 @@ def stand_in(streams: Mapping[Path, Stream], accelerator: str) -> Code:
         Source(f"{FOLDER}/{name}.c", includes=("example",)) for name in ("stand_in", "known")
     ]
     parts, room_bytes = {}, 0
-    for number, (path, stream) in enumerate(streams.items()):
+    for number, stream in enumerate(streams):
         name = f"stand_in_{number}"
         with TemporaryDirectory() as scratch:
-            program = generate(tflite.read(path), name, Path(scratch), HELIUM)
+            program = generate(tflite.read(stream.source), name, Path(scratch), HELIUM)
             files |= {f"{FOLDER}/{x.name}": x.read_bytes() for x in Path(scratch).glob(f"{name}.*")}
         sources.append(Source(f"{FOLDER}/{name}.c", vectorised=True, includes=(FOLDER,)))
         parts[name] = stream, (adler32(stream.commands), adler32(stream.weights))
@@ -47,7 +47,7 @@ def stand_in(streams: Mapping[Path, Stream], accelerator: str) -> Code:
         parts=parts,
         product=PRODUCTS.index(product),
         log2_macs=int(macs).bit_length() - 1,
-        fast_bytes=max(stream.fast_bytes for stream in streams.values()),
+        fast_bytes=max(stream.fast_bytes for stream in streams),
         room_bytes=room_bytes,
     )
     return Code(files, tuple(sources), cmake=CMAKE)

@@ -108,6 +108,8 @@ def _look_back(
         barred = node in footprint.edges or (step < end < footprint.last[node])
         if not any(halos[node]) or (barred and not footprint.runtime.ours):
             break
+        if node in footprint.edges and footprint.runtime.stripped:
+            break
         nodes.append(node)
         own = demands.setdefault(node, _Demand())
         for x in tiled_operands(node):

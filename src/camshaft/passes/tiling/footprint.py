@@ -24,6 +24,7 @@ class Runtime:
     channel_multiple: int = 1
     cascades: bool = False  # whether a chain of layers may pass its wide tensors on row by row
     reserved_bytes: Callable[[Graph], int] = lambda graph: 0  # of the limit, beside the arena
+    stripped: bool = False  # whether our code leaves the boundary's conversions to its caller too
 
 
 _IN_PLACE = ops.Unary | ops.Binary | ops.Convert | ops.Reshape
@@ -66,6 +67,8 @@ class Footprint:
     def _size(self, x: Node) -> float:
         is_output, readers = self.last[x] == len(self.order), self.graph.readers[x]
         if self.runtime.ours and (not x.inputs or (is_output and not readers)):
+            return 0
+        if x in self.edges and self.runtime.stripped:
             return 0
         if x in self.edges:
             # An NPU never sees the floats, and the generated C transposes the narrow form.

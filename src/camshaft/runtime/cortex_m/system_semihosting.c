@@ -34,7 +34,9 @@ static long moved(int operation, int file, const void *bytes, size_t count) {
     return left < 0 ? left : (long)count - left;
 }
 
-long system_read(int file, void *bytes, size_t count) { return moved(SYS_READ, file, bytes, count); }
+long system_read(int file, void *bytes, size_t count) {
+    return moved(SYS_READ, file, bytes, count);
+}
 
 long system_write(int file, const void *bytes, size_t count) {
     const long done = moved(SYS_WRITE, file, bytes, count);
@@ -78,8 +80,8 @@ void semihosting_main(void) {
     static char line[LINE_BYTES], *words[MOST_WORDS + 1];
     consoles[SYSTEM_OUTPUT] = opened(":tt", WRITING);
     consoles[SYSTEM_ERRORS] = opened(":tt", APPENDING);
-    const int failed = semihosting_call(SYS_GET_CMDLINE, (uintptr_t[]){(uintptr_t)line, LINE_BYTES});
-    const int count = failed ? 0 : split(line, words);
+    uintptr_t room[] = {(uintptr_t)line, LINE_BYTES};
+    const int count = semihosting_call(SYS_GET_CMDLINE, room) ? 0 : split(line, words);
     if (!count) system_write(SYSTEM_ERRORS, TOO_LONG, sizeof TOO_LONG - 1);
     semihosting_exit(count ? main(count, words) : 2);
 }

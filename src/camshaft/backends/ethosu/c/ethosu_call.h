@@ -47,7 +47,7 @@ static inline void npu_copy(char *to, const char *from, size_t count) {
 /* Without fast memory, the driver would let two regions overlap and report nothing. */
 static inline int npu_check(const struct npu_part *part, const struct ethosu_driver *driver,
                             const camshaft_call *call) {
-    if (!driver) return camshaft_fail(call, "The Ethos-U driver has no NPU: call ethosu_init first.");
+    if (!driver) return camshaft_fail(call, "The driver has no NPU: call ethosu_init first.");
     if (part->fast_bytes && (!driver->fast_memory || driver->fast_memory_size < part->fast_bytes))
         return camshaft_fail(call, "ethosu_init was given too little fast memory. The model's "
                                    "header gives the size, as FAST_MEMORY_BYTES.");
@@ -61,7 +61,9 @@ static inline int npu_open(const struct npu_part *part, const camshaft_call *cal
     return status;
 }
 
-static inline int npu_run(const struct npu_part *part, char *arena, const camshaft_call *call) {
+/* The arena follows the part's outputs. */
+static inline int npu_run(const struct npu_part *part, const camshaft_call *call) {
+    char *arena = call->outputs[part->output_count];
     const struct npu_place *place = part->places;
     for (int i = 0; i < part->input_count; i++, place++)
         npu_copy(arena + place->offset, call->inputs[i], place->bytes);

@@ -11,13 +11,15 @@
 enum { MAGIC = 'C' | 'O' << 8 | 'P' << 16 | '1' << 24, CONFIG = 1, STREAM = 2, NOP = 5 };
 enum { STOP, CONV = 2, DEPTHWISE, POOL = 5, ELEMENTWISE, RESIZE, DMA = 0x10, HAS_WORD = 0x4000 };
 enum { IFM, IFM2, OFM, WEIGHT, SCALE, DMA_FROM, DMA_TO, OPERANDS };
+enum { U85 = 2, INTERNAL = 0x100, CHAINED = 2 };
 
-/* The commands that set each operand's region, its address, and its length if it has one. */
-static const struct {
-    uint16_t region, address, length;
-} SETS[OPERANDS] = {{0x10F, 0x4000, 0},      {0x18F, 0x4080, 0},      {0x11F, 0x4010, 0},
-                    {0x128, 0x4020, 0x4021}, {0x129, 0x4022, 0x4023}, {0x130, 0x4030, 0},
-                    {0x131, 0x4031, 0}};
+/* An operand's registers, and the commands that set them: 0 where it has no such register. */
+enum { REGION, ADDRESS, LENGTH, PRECISION, REGISTERS };
+static const uint16_t SETS[OPERANDS][REGISTERS] = {
+    {0x10F, 0x4000, 0, 0x105},  {0x18F, 0x4080, 0, 0x185},  {0x11F, 0x4010, 0, 0x114},
+    {0x128, 0x4020, 0x4021, 0}, {0x129, 0x4022, 0x4023, 0}, {0x130, 0x4030, 0, 0},
+    {0x131, 0x4031, 0, 0},
+};
 
 static struct ethosu_driver driver;
 static char *room; /* for the kernels, which an NPU would not need */
@@ -45,12 +47,16 @@ static unsigned operands_of(uint32_t command) {
     return command == DMA ? 1 << DMA_FROM | 1 << DMA_TO : 0;
 }
 
+/* The U85 passes some results straight on to the next operation. */
+static int is_in_memory(const uint32_t *operand) {
+    const int chained = known_npu.product == U85 && operand[PRECISION] >> 14 >= CHAINED;
+    return !chained && !(operand[REGION] & INTERNAL);
+}
+
 /* Every operand must start within its region, and some operation must write to each output. */
 static int check_commands(const uint32_t *word, const uint32_t *end, const struct known_part *part,
                           const size_t *sizes) {
-    struct {
-        uint32_t region, address, length;
-    } operands[OPERANDS] = {0};
+    uint32_t operands[OPERANDS][REGISTERS] = {{0}};
     const struct place *outputs = part->places + part->input_count;
     char written[part->output_count];
     for (int y = 0; y < part->output_count; y++) written[y] = 0;
@@ -60,12 +66,11 @@ static int check_commands(const uint32_t *word, const uint32_t *end, const struc
         const uint32_t value = command & HAS_WORD ? word[1] : *word >> 16;
         word += command & HAS_WORD ? 2 : 1;
         for (int i = 0; i < OPERANDS; i++) {
-            if (command == SETS[i].region) operands[i].region = value & 0x107; /* 0x100: internal */
-            if (command == SETS[i].address) operands[i].address = value;
-            if (command && command == SETS[i].length) operands[i].length = value;
-            const uint32_t region = operands[i].region, address = operands[i].address;
-            if (!(operands_of(command) >> i & 1) || region & 0x100) continue;
-            if (region >= REGIONS || (uint64_t)address + operands[i].length > sizes[region])
+            for (int r = 0; r < REGISTERS; r++)
+                if (command && command == SETS[i][r]) operands[i][r] = value;
+            if (!(operands_of(command) >> i & 1) || !is_in_memory(operands[i])) continue;
+            const uint32_t region = operands[i][REGION] & 7, address = operands[i][ADDRESS];
+            if (region >= REGIONS || (uint64_t)address + operands[i][LENGTH] > sizes[region])
                 return refuse("the command stream reaches past a region");
             for (int y = 0; y < part->output_count && (i == OFM || i == DMA_TO); y++)
                 written[y] |= region == ARENA && address - outputs[y].offset < outputs[y].bytes;
@@ -128,11 +133,13 @@ int ethosu_invoke_v3(struct ethosu_driver *npu, const void *payload, const int p
     const uint32_t payload_sum = adler32(payload, payload_bytes),
                    weight_sum = adler32((const void *)(uintptr_t)bases[WEIGHTS], sizes[WEIGHTS]);
     const struct known_part *part = known_npu.parts, *end = part + known_npu.part_count;
-    while (part < end && (part->payload_sum != payload_sum || part->weight_sum != weight_sum)) part++;
-    if (part == end) return refuse("the command stream or the weights are not those that Vela wrote");
+    while (part < end && (part->payload_sum != payload_sum || part->weight_sum != weight_sum))
+        part++;
+    if (part == end) return refuse("the stream or the weights are not those that Vela wrote");
     for (int i = 0; i < REGIONS; i++)
         if (sizes[i] < part->sizes[i]) return refuse("a region is smaller than Vela planned");
-    if (check_payload(payload, (const uint32_t *)payload + payload_bytes / 4, part, sizes)) return -1;
+    if (check_payload(payload, (const uint32_t *)payload + payload_bytes / 4, part, sizes))
+        return -1;
     return compute(part, (char *)(uintptr_t)bases[ARENA], (char *)(uintptr_t)bases[FAST]);
 }
 
@@ -141,7 +148,8 @@ struct ethosu_driver *ethosu_reserve_driver(void) {
     if (!room) {
         room = system_reserve(known_npu.room_bytes);
         driver.fast_memory_size = known_npu.fast_bytes;
-        if (known_npu.fast_bytes) driver.fast_memory = (uintptr_t)system_reserve(known_npu.fast_bytes);
+        if (known_npu.fast_bytes)
+            driver.fast_memory = (uintptr_t)system_reserve(known_npu.fast_bytes);
     }
     if (driver.reserved || !room) return NULL;
     driver.reserved = 1;
