@@ -1,6 +1,7 @@
 """The decoders in C give what the Python ones do, from ports of every type and layout."""
 
 import ctypes
+import json
 from dataclasses import dataclass
 from functools import cache
 from itertools import cycle, pairwise
@@ -23,6 +24,7 @@ from camshaft.data.preprocess import Preprocess
 from camshaft.ir import Graph, build, plain, quantized
 from camshaft.results import Layout, Port
 from camshaft.results.decoder import NMS_CANDIDATES
+from camshaft.runtime import hosted
 from camshaft.runtime.decode import Decoding
 from camshaft.runtime.places import blocks, places
 from tests.data.test_postprocess import ANCHORS, EXPORTS, SIZE, V8, heat_maps, seen, shares
@@ -227,6 +229,33 @@ def test_every_export_gives_the_python_decoders_results(style, seed):
                     raise AssertionError(f"{name}: {case.decoding.ports}") from error
             objects += len(found) if case.decoding.decoder.coding else 0
     assert objects > 1000
+
+
+@pytest.mark.parametrize(
+    "name", ["segmentation of many classes", "classification by logits", "flow"]
+)
+def test_a_stage_reports_its_result_as_json(name):
+    case, printed = cases()[name][0], []
+    stored = store(case, "scene", np.random.default_rng(0))
+    stage, toolchain = case.decoding.stage("decode"), Toolchain(host_isas()[-1])
+    (found,) = hosted.Hosted(stage, toolchain)(*(stored[x.name] for x in case.decoding.ports))
+    text = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(lambda x: printed.append(x.decode()))
+    number = ctypes.CFUNCTYPE(None, ctypes.c_double)(lambda x: printed.append(repr(x)))
+    out = (ctypes.c_void_p * 2)(*(ctypes.cast(x, ctypes.c_void_p) for x in (text, number)))
+    outputs = ctypes.c_void_p(found.ctypes.data)
+    call = (ctypes.c_void_p * 8)(None, ctypes.addressof(outputs))
+    ctypes.CDLL(str(hosted._library(stage, toolchain))).decode_report(call, out)
+    ((key, report),) = json.loads("{" + "".join(printed).removeprefix(",") + "}").items()
+    if key == "classes":
+        found = found[1:].view(OBJECT)
+        assert report == [{"score": x["score"], "class": x["class"]} for x in found]
+    elif key == "mask":
+        counts = zip(*np.unique(found, return_counts=True), strict=True)
+        classes = [{"class": number, "pixels": pixels} for number, pixels in counts]
+        assert report == {"height": 4, "width": 6, "classes": classes} and found.max() > 255
+    else:
+        np.testing.assert_allclose(report["mean"], found.mean(axis=(1, 2), dtype=float))
+    check(case, stored, found)
 
 
 def test_only_the_best_candidates_enter_nms():
