@@ -326,6 +326,22 @@ def cpu_options(find):
     )
 
 
+def camera(find):
+    if not (x := find("camera").get("normal")):
+        return
+    lines = [
+        (title, *(f"{x[f'{name}_{kind}']:.2f}" for kind in ("images", "frames")))
+        for title, name in (("The float model", "float"), ("`bundle.run`", "bundle"))
+    ]
+    lines.append(("The program, with its own pass and decoder", "", f"{x['program']:.2f}"))
+    yield table((f"mAP on {x['samples']:,} samples", "Images", "Frames"), lines)
+    yield (
+        f"So the further loss is {x['excess']:z.2f}. On the frames alone, the program is "
+        f"{x['bundle_frames'] - x['program']:z.2f} under `bundle.run`, with a 95% interval of "
+        f"{x['low']:z.2f} to {x['high']:z.2f}."
+    )
+
+
 def silicon(find):
     def cell(x):
         return f"{x['error']:.0%} ({x['models']})" if x else ""

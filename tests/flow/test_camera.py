@@ -18,6 +18,7 @@ from camshaft.flow import optimize
 from camshaft.report import tables
 from camshaft.results import Latency
 from camshaft.results.measurement import Measurement, StageTime
+from camshaft.targets import load_target
 from tests.data.camera.scenes import scene
 from tests.models import build, classifier
 
@@ -87,7 +88,9 @@ def test_a_boards_figures_replace_those_of_the_stages_that_it_timed(bundle):
     assert one.of_frame(built).frame_ms == pytest.approx(7 + built.stages[-1].ms)
 
 
-@pytest.mark.parametrize("host, engine", [('host = "core"', "core"), ("", "npu")])
+@pytest.mark.parametrize(
+    "host, engine", [("host='core'", "core"), ("cpu='core'", "core"), ("", "npu")]
+)
 def test_a_task_runs_every_stage(bundle, tmp_path, host, engine):
     path = tmp_path / "ecu.toml"
     path.write_text(f"""
@@ -103,6 +106,12 @@ def test_a_task_runs_every_stage(bundle, tmp_path, host, engine):
     assert found == [("net preprocess", engine), ("net", "npu"), ("net decode", engine)]
     estimate_ms = bundle.manifest["latency"]["stages"][0]["ms"]
     assert task.stages[0].time_ns == pytest.approx(1.5e6 * estimate_ms, abs=1)
+
+
+def test_a_gpu_is_not_the_core_that_prepares_frames():
+    assert {load_target(x).core.name for x in ("orin-dla", "orin-gpu", "cpu-aarch64")} == {
+        "Cortex-A78AE"
+    }
 
 
 def deployed_outputs(bundle, folder):
@@ -130,7 +139,7 @@ def test_the_npu_takes_the_frames_where_that_is_faster(bundle, tmp_path):
     manifest, (port,) = made.manifest, made.manifest["io"]["inputs"]
     assert manifest["camera"]["inputs"][0]["port"] == port["name"]
     assert (port["dtype"], port["shape"]) == ("uint8", [1, 96, 96])
-    assert manifest["search"]["steps"][-1]["step"] == "camera on the NPU"
+    assert manifest["search"]["steps"][-1]["step"].startswith("camera on the NPU")
     assert manifest["latency"]["frame_ms"] < bundle.manifest["latency"]["frame_ms"]
     chosen = next(x for x in manifest["search"]["front"] if x["chosen"])
     assert chosen["ms"] == pytest.approx(manifest["latency"]["ms"])

@@ -59,7 +59,8 @@ def bench(bundle: Bundle, runs: int, threads: int) -> Timings:
     """Times a bundle's stages. Inference is timed only on the target, never in the simulator."""
     manifest, feeds = bundle._record, read_check(bundle, "input")
     before, after = (_as_deployed if manifest.camera else _in_numpy)(bundle, feeds, runs)
-    inference = Stage(**manifest.latency.model_dump(exclude={"stages"}))
+    parts = [x for x in manifest.latency.stages if x not in manifest.latency.around]
+    inference = Stage(**manifest.latency.model_dump(exclude={"stages"}), stages=tuple(parts))
     if inference.source == "measured" and manifest.float_latency:
         threading = "one thread" if threads == 1 else f"{threads} threads"
         inference = _timed(lambda: bundle.run(feeds, threads=threads), threading, runs)

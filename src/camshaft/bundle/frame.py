@@ -96,8 +96,7 @@ class Frame:
         return ports.encode([port], {port.source: value}, self.graph)[port.name]
 
     def _estimated(self, name: str, what: str, works: Sequence[Work]) -> StageLatency:
-        target = self.backend.target
-        core = target.engine if target.backend == "cpu" else target.host
+        core = self.backend.target.core
         ms = sum(serial_ms(work, core) for work in works)
         method = f"{what}, on {core.name}"
         return StageLatency(name=name, ms=ms, source="model-estimate", method=method)

@@ -27,7 +27,7 @@ def bench(
 ) -> None:
     """Time preprocessing, inference and postprocessing."""
     from camshaft.bundle import bench, load
-    from camshaft.report.tables import latency_in_words
+    from camshaft.report.tables import latency_in_words, stage_rows
 
     if board and threads > 1:
         raise InputError("A deployed program runs its parts on one thread. Leave --threads out.")
@@ -48,5 +48,7 @@ def bench(
         rows.append((title, latency_in_words(stage)))
         if spread := [f"{rank} {format_ms(ms)}" for rank, ms in stage.percentiles_ms.items()]:
             rows.append(("", ", ".join(spread)))
+        if len(stage.stages) > 1:
+            rows += stage_rows(stage)[1:]
     rows.append(("Together", format_ms(timings.total_ms)))
     show(Table(f"One frame on {timings.target}", (), rows))

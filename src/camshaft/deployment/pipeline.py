@@ -106,7 +106,7 @@ def pipeline(
         held, others = _held(tensor, ports)
         if manifest and (camera := camera_pass(manifest, tensor.name, ports, signature.rounding)):
             held, others = camera.frames, []
-            prepare += camera.stages(symbol)
+            prepare += camera.stages(symbol, deployment.platform.toolchain.isa.lanes)
         elif port := _port_of_frames(manifest, tensor.name, io.inputs):
             held = buffer_of(port)
         if manifest and (record := records.get(tensor.name)) and tensor.name not in fed_by:

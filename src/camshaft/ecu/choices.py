@@ -72,7 +72,7 @@ class Way:
             hosted = [Stage(name, engine.host, (timing.fallback_ns,), origin=origin)]
 
         def around(times: tuple[HostTime, ...]) -> list[Stage]:
-            on = engine.host or engine.name
+            on = engine.cpu or engine.host or engine.name
             return [
                 Stage(f"{self.name} {x.name}", on, (x.time_ns,), origin=x.origin) for x in times
             ]

@@ -91,6 +91,7 @@ class EngineTable(Settings):
     copy_gb_s: Rate | None = None
     dma: Name | None = None
     host: Name | None = None
+    cpu: Name | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -207,7 +208,7 @@ class EcuFile(Settings):
         _names("chain", (x.name for x in self.chain))
         for engine in self.engine:
             others = [name for name in engines if name != engine.name]
-            helpers = [name for name in (engine.dma, engine.host) if name]
+            helpers = [name for name in (engine.dma, engine.host, engine.cpu) if name]
             if engine.name in helpers:
                 raise ValueError(f"The engine '{engine.name}' names itself. Name another engine")
             _known(f"The engine '{engine.name}'", "engine", helpers, others)

@@ -94,6 +94,9 @@ def notes(choices: Choices, plan: EcuPlan) -> Iterator[str]:
         "The engine has no 'host', so no other engine is loaded by the fallbacks of": lambda way: (
             way.timing.fallback_ns and not way.engine.host
         ),
+        "The engine has no 'cpu' or 'host', so it runs the preprocessing and decoding itself for": (
+            lambda way: way.timing.before and not (way.engine.cpu or way.engine.host)
+        ),
         "The engine has no 'call', so a split costs no call in": lambda way: (
             way.segment_count > 1 and way.engine.call is None and not way.timing.call_ns
         ),

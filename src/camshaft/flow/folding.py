@@ -35,7 +35,7 @@ def folded(context: Context, choice: Choice) -> Choice:
     passes = host_passes(job.camera, samples.preprocess, plain.build, graph)
     if len(passes) < len(inputs):
         return choice
-    host_ms = sum(serial_ms(x.work, backend.target.host) for x in passes)
+    host_ms = sum(serial_ms(x.work, backend.target.core) for x in passes)
     with job.progress.doing("Compiling the camera's pass"):
         framings = list(filter(None, (framing(graph, inputs, backend, x) for x in BLOCKS)))
         candidates = [replace(plain.candidate, graph=x.before(graph)) for x in framings]
@@ -45,7 +45,8 @@ def folded(context: Context, choice: Choice) -> Choice:
         if isinstance(outcome, str):
             reasons.append(outcome)
             continue
-        trial = replace(plain, candidate=candidate, build=outcome).after(plain.gains, STEP)
+        step = f"{STEP}, which spares the host about {format_ms(host_ms)}"
+        trial = replace(plain, candidate=candidate, build=outcome).after(plain.gains, step)
         if reason := _drawback(context, trial, plain, host_ms):
             reasons.append(reason)
         else:

@@ -61,7 +61,13 @@ class Target(Settings):
     sram: Annotated[int, BeforeValidator(parse_size_bytes)] | None = None
     engine: Engine
     host: Engine = NOMINAL_HOST
+    cpu: Engine | None = None  # where the host is no CPU
     rules: Rules = Rules()
     options: dict[str, Any] = {}
     sources: tuple[str, ...] = ()
     folder: Path
+
+    @property
+    def core(self) -> Engine:
+        """The one that runs a deployed model's C before and after the inference."""
+        return self.cpu or (self.engine if self.backend == "cpu" else self.host)
