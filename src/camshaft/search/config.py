@@ -19,6 +19,7 @@ from camshaft.passes.tiling import tilings
 
 Place: TypeAlias = Shape  # layers of one height and width tend to gain or lose alike
 TOLERANCE = 1e-3  # of an output's range; float32's own noise is a hundred times less
+HALF_TOLERANCE = 2e-2  # a sum in another order can round the other way, and so can what follows
 EQUAL_INDICES = 99.9  # points; float32's noise flips a few ties
 
 
@@ -64,9 +65,7 @@ class Rewriter:
         """The float graph, rewritten."""
         changed = self._rewritten(graph, config, exact=False)
         if changed is not graph:
-            found = deviations(self._parts, [(self._outputs(graph), self._outputs(changed))])
-            if not all(self._close(changed, x.output, x.max_error, x.agreement) for x in found):
-                raise WrongResultError
+            self._require_close(graph, changed, TOLERANCE)
         return changed
 
     def untiled(self, graph: Graph, config: Config) -> Graph:
@@ -80,11 +79,14 @@ class Rewriter:
         return replace(changed, host_kinds=config.host_kinds) if config.host_kinds else changed
 
     def check(self, graph: Graph, changed: Graph) -> None:
-        """Raises unless what `integers` made of a graph gives the same bits."""
-        if changed.outputs != graph.outputs:
-            before, after = self._outputs(graph), self._outputs(changed)
-            if not all(np.array_equal(before[x], after[x], equal_nan=True) for x in before):
-                raise WrongResultError
+        """Raises unless what `integers` made of a graph gives the same bits, bar float sums."""
+        if changed.outputs == graph.outputs:
+            return
+        before, after = self._outputs(graph), self._outputs(changed)
+        if any(x.macs and not x.element.quantized for x in graph.operations):
+            self._require_close(graph, changed, HALF_TOLERANCE)
+        elif not all(np.array_equal(before[x], after[x], equal_nan=True) for x in before):
+            raise WrongResultError
 
     def _rewritten(self, graph: Graph, config: Config, exact: bool) -> Graph:
         for rewrite in self._backend.rewrites:
@@ -110,7 +112,8 @@ class Rewriter:
     def _run(self, graph: Graph) -> Tensors:
         return runner(graph)[0](self._sample)
 
-    @staticmethod
-    def _close(graph: Graph, output: str, error: float, agreement: float) -> bool:
-        indices = graph.outputs[output].element.dtype.kind != "f"
-        return error <= TOLERANCE or (indices and agreement >= EQUAL_INDICES)
+    def _require_close(self, graph: Graph, changed: Graph, tolerance: float) -> None:
+        for x in deviations(self._parts, [(self._outputs(graph), self._outputs(changed))]):
+            indices = changed.outputs[x.output].element.dtype.kind != "f"
+            if not (x.max_error <= tolerance or (indices and x.agreement >= EQUAL_INDICES)):
+                raise WrongResultError
