@@ -342,6 +342,41 @@ def camera(find):
     )
 
 
+def frame_to_boxes(find):
+    for x in find("frame_to_boxes", *VNNI).values():
+        ours = [x[f"{stage}_ms"] for stage in ("preprocess", "network", "decode")]
+        rest = x["peer_network_ms"], x["peer_decode_ms"]
+        sides = {
+            "Camshaft": ours,
+            f"OpenCV and {x['peer']}": [x["peer_preprocess_ms"], *rest],
+            "The same, resizing the planes first": [x["peer_resizing_first_ms"], *rest],
+        }
+        lines = [
+            (title, *map(short, (*ms, sum(ms))), times(sum(ms) / sum(ours)))
+            for title, ms in sides.items()
+        ]
+        yield table(("ms", "Preprocess", "Network", "Decode and NMS", "All", "Ratio"), lines)
+        yield (
+            f"The build's verdict is `{x['verdict']}`. Decoding takes "
+            f"{short(x['random_decode_ms'])} ms on random outputs, and "
+            f"{short(x['worst_decode_ms'])} ms where the scores rise from row to row."
+        )
+
+
+def out_of_range(find):
+    faults = {"over_4": "4 stops over", "over_6": "6 stops over", "dead": "Dead"}
+    faults |= {"garbage": "Garbage", "times_10": "Tensor x 10", "times_255": "Tensor x 255"}
+    lines = [
+        (
+            x["key"][-1],
+            f"{x['ordinary'] * x['frames']:.0f} of {x['frames']:,}",
+            *(f"{x[name]:.0%}" for name in faults),
+        )
+        for x in suite(find("out_of_range"))
+    ]
+    yield table(("Flagged", "Ordinary", *faults.values()), lines)
+
+
 def silicon(find):
     def cell(x):
         return f"{x['error']:.0%} ({x['models']})" if x else ""

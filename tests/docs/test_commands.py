@@ -50,6 +50,11 @@ def two_bundles(_):
         bundle("ethos-u65-512", folder)
 
 
+def bundle_and_frames(_):
+    bundle("cpu", "build/model")
+    np.concatenate(samples(1, 3, 16, 16, count=3)).tofile("frames.raw")
+
+
 def ecu(_):
     Path("ecu.toml").write_text(blocks(ROOT / "docs/ecu.md", "toml")[0], encoding="utf-8")
 
@@ -118,6 +123,7 @@ SETTINGS = {
     "hexagon-board.md": bundle_and_results("sa8775p"),
     "hexagon.md": images_and_qnn,
     "init.md": images,
+    "monitoring.md": bundle_and_frames,
     "nvidia.md": images,
     "orin-board.md": bundle_and_results("orin-dla"),
     "profile.md": two_bundles,
