@@ -9,6 +9,7 @@ import pytest
 
 import camshaft
 from camshaft.bundle.bench import bench
+from camshaft.bundle.compare import Limits, compare
 from camshaft.bundle.verify import verify
 from camshaft.data.camera.frames import to_frame
 from camshaft.data.camera.settings import Camera
@@ -144,6 +145,8 @@ def test_the_npu_takes_the_frames_where_that_is_faster(bundle, tmp_path):
     chosen = next(x for x in manifest["search"]["front"] if x["chosen"])
     assert chosen["ms"] == pytest.approx(manifest["latency"]["ms"])
     assert manifest["met"] and manifest["accuracy"]["exact"] and verify(made.path).ok
+    checks = {x.name: x for x in compare(bundle.path, made.path, Limits()).checks}
+    assert checks["latency"].new == pytest.approx(manifest["latency"]["frame_ms"])
     assert "by the NPU" in manifest["accuracy"]["steps"][0]["detail"]
     assert made.run(np.zeros((1, 3, 16, 16), "f4"))["logits"].shape == (1, 5)
 

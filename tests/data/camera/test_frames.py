@@ -113,7 +113,7 @@ def test_raw_frames_are_samples_as_files_clips_and_arrays(tmp_path):
         ),
         ("a.raw", 0, NV12, "has 0 bytes"),
         ("a.nv21", 80 * 54, NV12, 'named as nv21, but .* format = "nv12"'),
-        ("a.nv12", 80 * 54, None, r"holds raw frames.*\[camera\]"),
+        ("a.nv12", 80 * 54, None, r"holds only raw files.*\[camera\]"),
     ],
 )
 def test_a_raw_file_that_is_no_such_frame_is_refused(tmp_path, name, size, camera, message):

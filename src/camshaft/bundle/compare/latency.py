@@ -17,10 +17,9 @@ MEDIAN_ERROR = 1.96 * 1.253 / 2.326
 
 def latency(old: Side, new: Side, limits: Limits) -> tuple[Check, list[str]]:
     """Checks the new bundle's latency against the old one's, and gives notes for the reader."""
-    before, after = (
-        tuple(one for one in measurements(side.folder, side.manifest) if one.latency)
-        for side in (old, new)
-    )
+    # A camera's pass may move between the host and the NPU, so two such builds go by whole frames.
+    framed = bool(old.manifest.camera and new.manifest.camera)
+    before, after = (_runs(side, framed) for side in (old, new))
     if before and after:
         return _on_boards(before, after, limits), []
     notes = [
@@ -29,13 +28,23 @@ def latency(old: Side, new: Side, limits: Limits) -> tuple[Check, list[str]]:
         for age, found in (("old", before), ("new", after))
         if (one := governing(found))
     ]
-    return _as_built(old, new, limits), notes
+    return _as_built(old, new, limits, framed), notes
 
 
-def _as_built(old: Side, new: Side, limits: Limits) -> Check:
+def _runs(side: Side, framed: bool) -> tuple[Measurement, ...]:
+    runs, built = measurements(side.folder, side.manifest), side.manifest.latency
+    whole = (x.model_copy(update={"latency": x.of_frame(built)}) if framed else x for x in runs)
+    return tuple(one for one in whole if one.latency)
+
+
+def _as_built(old: Side, new: Side, limits: Limits, framed: bool) -> Check:
     before, after = old.manifest.own_latency, new.manifest.own_latency
     basis = f"Both are {after.source}s: {both(before.method, after.method)}."
-    check = growth("latency", "ms", before.ms, after.ms, limits.slowdown, basis)
+    old_ms, new_ms = (
+        x.own_latency.ms + sum(stage.ms for stage in x.latency.around if framed)
+        for x in (old.manifest, new.manifest)
+    )
+    check = growth("latency", "ms", old_ms, new_ms, limits.slowdown, basis)
     if after.uncosted > before.uncosted:
         why = f"the new figure leaves out {after.uncosted} kernels, and the old {before.uncosted}"
         return unlike(check, why, limits)
@@ -75,7 +84,7 @@ def _on_boards(
 
 def _ms(one: Measurement) -> float:
     assert one.latency
-    return one.latency.ms
+    return one.latency.frame_ms
 
 
 def _alike(a: Measurement, b: Measurement) -> bool:

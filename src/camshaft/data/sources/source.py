@@ -148,7 +148,10 @@ def _open_path(given: Path, camera: Camera | None) -> Source:
         frames += [x for file in having(VIDEO_SUFFIXES, files) for x in video_frames(file, root)]
         frames += [x for bag in find_bags(files) for x in bag_frames(bag, root)]
     if raw and not frames:
-        raise InputError(f"{path} holds raw frames. Describe them in the recipe, under [camera].")
+        raise InputError(
+            f"{path} holds only raw files. If they are frames, describe them in the recipe under "
+            "[camera]. Save tensors as .npy arrays."
+        )
     if not frames:
         others = sorted({file.suffix.lower() or file.name for file in files})[:5]
         raise InputError(

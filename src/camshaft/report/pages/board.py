@@ -17,6 +17,7 @@ from camshaft.report.html import (
     Rule,
     Section,
 )
+from camshaft.report.pages.verdict import inference_budget_ms
 from camshaft.report.tables import SOURCES
 from camshaft.results import Manifest
 from camshaft.results.measurement import MeasuredLayer, Measurement
@@ -61,7 +62,7 @@ def _by_temperature(manifest: Manifest, runs: Sequence[Measurement]) -> Chart | 
     if len(points) < 2:
         return None
     dots = Dots("", [Dot(c, ms, f"{format_ms(ms)} at {c:g} °C") for c, ms in points])
-    rules = [Rule("budget", y=x.limit) for x in manifest.budgets if x.name == "max_latency"]
+    rules = [Rule("budget", y=limit)] if (limit := inference_budget_ms(manifest)) else []
     rules.append(Rule("as built", y=manifest.own_latency.ms, colour="muted", first=True))
     marks: list[Mark] = [*rules, Line("", points), dots]
     sources = ["measured", manifest.own_latency.source]

@@ -2,7 +2,7 @@
 
 from camshaft.report import search, tables
 from camshaft.report.html import Axis, Box, Boxes, Chart, Dot, Dots, Listing, Rule, Section
-from camshaft.report.pages.verdict import memory_source, scoring_source
+from camshaft.report.pages.verdict import inference_budget_ms, memory_source, scoring_source
 from camshaft.results import Manifest, Point
 from camshaft.units import format_bytes, format_ms
 
@@ -38,8 +38,7 @@ def _latencies(manifest: Manifest) -> Chart | None:
     bars = [Box.bar(i, x.ms, format_ms(x.ms), x.step) for i, x in enumerate(taken)]
     drafts = [bar for bar, step in zip(bars, taken, strict=True) if step.draft]
     real = [bar for bar in bars if bar not in drafts]
-    limit = next((x.limit for x in manifest.budgets if x.name == "max_latency"), None)
-    rule = Rule("budget", x=_near(limit, max(step.ms for step in taken)))
+    rule = Rule("budget", x=_near(inference_budget_ms(manifest), max(step.ms for step in taken)))
     return Chart(
         "Latency after each step",
         Axis("ms", low=0),
@@ -102,7 +101,7 @@ def front(manifest: Manifest) -> Section:
         marks = [Dots(*missing, "bad"), Dots(*meeting, "muted"), Dots(*chosen)]
         slowest_ms = max(point.ms for point in points)
         rule = Rule(
-            "budget", _near(limits.get("max_latency"), slowest_ms), _near(limit, max(values))
+            "budget", _near(inference_budget_ms(manifest), slowest_ms), _near(limit, max(values))
         )
         latency = Axis("Latency, ms")
         return Chart(title, latency, axis, [*marks, rule], [sources[0], source], across=2)

@@ -45,6 +45,13 @@ def in_words(manifest: Manifest, measurements: Sequence[Measurement]) -> tuple[s
     return f"{words}. The latency is an estimate, not yet measured.", "good"
 
 
+def inference_budget_ms(manifest: Manifest) -> float | None:
+    """What the latency budget leaves once a camera's other stages have had theirs."""
+    others_ms = sum(stage.ms for stage in manifest.latency.around)
+    limits = (x.limit for x in manifest.budgets if x.name == "max_latency")
+    return next((max(limit - others_ms, 0) for limit in limits), None)
+
+
 def scoring_source(manifest: Manifest) -> str:
     return "simulated, bit-exact" if manifest.accuracy.exact else "simulated, not bit-exact"
 
