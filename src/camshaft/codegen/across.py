@@ -1,4 +1,4 @@
-"""Lowering 8-bit convolutions for a core whose dot product sums across a vector: see across.h."""
+"""Lowering convolutions for a core whose dot product sums across a vector: see across.h."""
 
 from typing import NamedTuple
 
@@ -7,12 +7,13 @@ import numpy as np
 from camshaft.codegen import fields, movement
 from camshaft.codegen.abi import ENUMS
 from camshaft.codegen.epilogue import epilogue
-from camshaft.codegen.fields import Fields
-from camshaft.codegen.filters import Filters
+from camshaft.codegen.fields import Fields, item
+from camshaft.codegen.filters import INT32_LIMIT, Filters
 from camshaft.codegen.program import Builder, Ref, round_up
-from camshaft.ir import Array, Node, Window, fixed_point
+from camshaft.ir import Array, Node, Rounding, Window, fixed_point, integer
 
 PATCH_BYTES = 4096  # of a block of pixels: it is SRAM, and more would save few instructions
+MOST_WIDE_FACTOR = 0.2  # under a quarter, so that a bit is left to round by
 RUN_COST = 3  # of starting to copy a run, in vectors
 
 
@@ -23,6 +24,18 @@ class Runs(NamedTuple):
     taps: Array
     run: int
     fresh: int
+
+
+def takes(builder: Builder, node: Node, filters: Filters) -> bool:
+    """Whether these kernels give a layer's bits. Their sums have 32."""
+    if not builder.isa.across or filters.weights.itemsize > 1:
+        return False
+    if builder.rounding is Rounding.FLOAT:
+        return item(node) == 1 and filters.fit_32_bits()
+    if item(node) == 1:  # LiteRT's sums wrap, as ours do
+        return True
+    small = filters.factors.max() < MOST_WIDE_FACTOR and filters.sums_stay_under(INT32_LIMIT)
+    return small and not integer.rounds_once(node, builder.rounding)
 
 
 def conv(
@@ -37,10 +50,10 @@ def conv(
 ) -> None:
     """Emits a convolution by im2col. `taps` has the offset in x of each kernel row and column."""
     lanes, channels, vector = builder.isa.lanes, len(filters.bias), 4 * builder.isa.lanes
-    runs = _runs(filters.weights, taps, grid["x_pixel"], vector)
-    weights = runs.weights.reshape(channels, -1)
-    weights = np.pad(weights, [(0, -channels % lanes), (0, -weights.shape[1] % vector)])
-    length, rows = weights.shape[1], ENUMS["PATCH_ROWS"]
+    runs = _runs(filters.weights, item(node), taps, grid["x_pixel"], vector)
+    weights, values = runs.weights.reshape(channels, -1), vector // item(node)
+    weights = np.pad(weights, [(0, -channels % lanes), (0, -weights.shape[1] % values)])
+    depth, rows = weights.shape[1] // values, ENUMS["PATCH_ROWS"]
     block, room = ENUMS["MOST_PATCHES"], Fields()
     if runs.taps.size > 1:
         while block > rows and _room_bytes(runs, block, grid) > PATCH_BYTES:
@@ -51,13 +64,13 @@ def conv(
         1,
         x=x,
         y=y,
-        weights=builder.constant(weights.reshape(-1, 2, length // vector, vector).swapaxes(1, 2)),
+        weights=builder.constant(weights.reshape(-1, 2, depth, values).swapaxes(1, 2)),
         taps=builder.constant(runs.taps, np.int32),
         channels=channels,
         tap_count=runs.taps.size,
         fresh=runs.fresh,
         run=runs.run,
-        depth=length // vector,
+        depth=depth,
         block=block,
         grid=grid,
         **room,
@@ -65,9 +78,9 @@ def conv(
     )
 
 
-def _runs(weights: Array, taps: Array, x_pixel: int, vector: int) -> Runs:
+def _runs(weights: Array, item_bytes: int, taps: Array, x_pixel: int, vector: int) -> Runs:
     """The window by rows, or by columns where neighbours share enough of those."""
-    (rows, columns), depth = taps.shape, weights.shape[3]
+    (rows, columns), depth = taps.shape, weights.shape[3] * item_bytes
     ways = [Runs(weights, taps.ravel(), depth, taps.size)]
     if np.all(np.diff(taps) == depth):
         ways.append(Runs(weights, taps[:, 0], columns * depth, rows))
@@ -86,14 +99,17 @@ def _room_bytes(runs: Runs, block: int, grid: Fields) -> int:
 
 def depthwise(builder: Builder, node: Node, x: Node, filters: Filters, window: Window) -> None:
     """Emits a depthwise convolution. `x` has a channel for each of the node's."""
-    fill = np.array(x.element.zero, np.int8)
+    fill = np.array(x.element.zero, x.element.dtype)
     image, x_strides = movement.padded_image(builder, x, window.pads, fill)
     lanes, channels, y = builder.isa.lanes, node.shape[3], builder.result(node)
     taps = fields.tap_offsets(window, x_strides)
     groups = np.arange(round_up(channels, 2 * lanes)).reshape(-1, 2 * lanes) % channels
     dealt = filters.take(groups.reshape(-1, lanes, 2).swapaxes(1, 2).ravel())
     weights = filters.weights.reshape(channels, -1)[groups].swapaxes(1, 2)
-    x_steps, y_steps = fields.window_strides(window, x_strides), fields.strides(node.shape, 1)
+    x_steps, y_steps = (
+        fields.window_strides(window, x_strides),
+        fields.strides(node.shape, item(node)),
+    )
     builder.emit(
         "paired_depthwise",
         node.shape[0] * node.shape[1],
@@ -113,7 +129,14 @@ def _epilogue(builder: Builder, node: Node, filters: Filters, whole: bool) -> Fi
     """The step's epilogue, and the shortest path through it."""
     made = epilogue(builder, node, filters, node.inputs[0].element.zero, whole=whole)
     output, path = made["output"], "ANY_RULE"
-    if output["rule"] == "RULE_FLOAT":
+    if item(node) == 2:  # LiteRT keeps 15 bits of the multiplier, and rounds once
+        factors = np.pad(filters.factors, (0, -len(filters.bias) % builder.isa.lanes))
+        multipliers, shifts = fixed_point.split(factors)
+        reduced = np.minimum((multipliers + (1 << 15)) >> 16, 0x7FFF)
+        made["factors"] = builder.constant(reduced << 16, np.int32)
+        made["shifts"] = builder.constant(np.minimum(shifts + 1, -1), np.int32)
+        path = "TO_16_BITS"
+    elif output["rule"] == "RULE_FLOAT":
         path = "IN_FLOAT"
     elif output["rule"] == "RULE_FIXED" and fixed_point.split(filters.factors)[1].max() <= 0:
         path = "ALSO_RECTIFIED" if output["low"] >= output["zero"] else "ONLY_SCALED_DOWN"

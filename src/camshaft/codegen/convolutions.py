@@ -25,13 +25,14 @@ def conv(builder: Builder, node: Node, op: ops.Conv) -> None:
         repeat = ops.Gather(3, tuple(channel // per_group for channel in range(node.shape[3])))
         x = build.apply(repeat, x)
         movement.gather(builder, x, repeat)
+    if per_channel and across.takes(builder, node, filters):
+        return across.depthwise(builder, node, x, filters, window)
     method = direct.method_for(builder, node, filters, per_channel, any(window.pads))
     if per_channel and item(x) == 2 and not method.wide:
         return depthwise.lower_wide(builder, node, x, filters, window)
     if item(x) == filters.weights.itemsize == 1 and not method.wide:
         if per_channel:
-            lower = across.depthwise if builder.isa.across else depthwise.lower
-            return lower(builder, node, x, filters, window)
+            return depthwise.lower(builder, node, x, filters, window)
         method, cost = direct.on_the_better_unit(builder, node, method, per_group, group_depth)
         if form := winograd.best_form(builder, node, filters, window, cost):
             return winograd.lower(builder, node, filters, window, form)

@@ -112,7 +112,7 @@ def emit(
 ) -> None:
     """Emits a direct convolution. `taps` holds the offset in x of each kernel row and column."""
     isa, (channels, kernel_height, _, run) = builder.isa, filters.weights.shape
-    if isa.across and method.mode == "S8S8" and not method.wide:
+    if method.mode in ("S8S8", "S16S8") and across.takes(builder, node, filters):
         across.conv(builder, node, filters, x, taps, y, grid, whole)
         return
     adjacent = np.all(np.diff(taps) == run * method.x_dtype.itemsize)

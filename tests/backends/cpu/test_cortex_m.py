@@ -26,9 +26,9 @@ def test_every_operator(tmp_path):
     Project("cortex-m55", every_operator(Rounding.TFLITE), tmp_path).check()
 
 
-def convolutions(rounding):
+def convolutions(rounding, bits=8):
     """Below, at and above a vector of channels or of depth, a tile of pixels, and a block."""
-    m, nodes = Maker(1, 8), []
+    m, nodes = Maker(1, bits), []
     for index, channels in enumerate([1, 3, 4, 5, 7, 8, 9, 16, 17] * 4):
         depth = m.pick([1, 3, 15, 16, 17, 32, 80, 131])
         x = m.input((m.pick([1, 2]), m.pick([3, 4, 7]), m.pick([3, 4, 5, 8, 23, 26]), depth))
@@ -45,9 +45,11 @@ def convolutions(rounding):
     return graph_of(*nodes, rounding=rounding)
 
 
-@pytest.mark.parametrize("rounding", Rounding)
-def test_convolutions_at_the_edges_of_their_tiles(rounding, tmp_path):
-    project = Project("cortex-m55", convolutions(rounding), tmp_path)
+@pytest.mark.parametrize(
+    ("rounding", "bits"), [(Rounding.TFLITE, 8), (Rounding.TFLITE, 16), (Rounding.FLOAT, 8)]
+)
+def test_convolutions_at_the_edges_of_their_tiles(rounding, bits, tmp_path):
+    project = Project("cortex-m55", convolutions(rounding, bits), tmp_path)
     feeds = random_feeds(project.graph)
     project.check(feeds=feeds)
     (rebuilt_here,) = project.backend.run_artifact(tmp_path, project.build, [feeds])

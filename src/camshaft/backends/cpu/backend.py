@@ -27,7 +27,7 @@ from camshaft.codegen.program import ALIGNMENT
 from camshaft.codegen.source import write_source
 from camshaft.codegen.toolchain import HOST_MACHINE
 from camshaft.config import read_text
-from camshaft.cost import cost_fallbacks, estimate, graph_ms, node_ms
+from camshaft.cost import cost_fallbacks, graph_ms, node_ms
 from camshaft.errors import ToolError
 from camshaft.execute.native import Native, peak_macs_per_s
 from camshaft.execute.tuning import recalled, tune
@@ -220,10 +220,8 @@ class Cpu(Backend):
         return min(program, direct, key=lambda each: each.arena_bytes)
 
     def _estimate(self, program: Program, fallback: Sequence[Fallback]) -> Latency:
-        if self._bare:  # with no cache, the model of an NPU's array and lanes suits it
-            host_ms = sum(entry.cost_ms for entry in fallback)
-            on_host = program.host_nodes
-            return estimate(program.graph, self.target, on_host=on_host, fallback_ms=host_ms)
+        if self._bare:
+            return bare_metal.latency(program, self.target, fallback)
         layers = _float_layers(program)
         apart = {*program.host_nodes, *layers}
         others = [x for x in program.graph.operations if x not in apart]

@@ -1,5 +1,6 @@
 """The library for a Cortex-M: static, on integer ports, and with all of its memory counted."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from camshaft.backends.library import SOURCE_FOLDER, Library, apart
@@ -7,11 +8,14 @@ from camshaft.backends.ports import strip_boundary
 from camshaft.cache import scratch_folder
 from camshaft.codegen import Program, Toolchain
 from camshaft.codegen.footprint import kernels_for, loaded_bytes
+from camshaft.cost import estimate, node_ms
 from camshaft.ir import Graph
-from camshaft.results import Memory
+from camshaft.results import Fallback, Latency, Memory
+from camshaft.targets import Target
 from camshaft.units import format_bytes
 
 USUAL_STACK_BYTES = 4096  # for the tiler, before the kernels are known
+COMMON_PRODUCTS = ("conv", "matmul")
 
 
 def reserved_bytes(graph: Graph) -> int:
@@ -42,6 +46,16 @@ def build_archive(toolchain: Toolchain, library: Library, folder: Path, program:
         method=f"SRAM holds an arena of {arena}, {ports} of inputs and outputs and {stack} of "
         f"stack; with the code, flash holds {flash}",
     )
+
+
+def latency(program: Program, target: Target, fallback: Sequence[Fallback]) -> Latency:
+    """The engine's rates are those of Helium's own kernels, and the host's of the common ones."""
+    graph, fallback_ms = program.graph, sum(entry.cost_ms for entry in fallback)
+    labels = {step.label for step in program.steps if step.kernel in COMMON_PRODUCTS}
+    common = [x for x in graph.operations if graph.names[x] in labels]
+    found = estimate(graph, target, on_host={*program.host_nodes, *common}, fallback_ms=fallback_ms)
+    common_ms = sum(node_ms(x, target.host) for x in common)
+    return found.model_copy(update={"ms": found.ms + common_ms})
 
 
 def _port_bytes(core: Graph) -> int:

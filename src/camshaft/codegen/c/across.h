@@ -1,4 +1,4 @@
-/* 8-bit convolutions for a core whose dot product sums across a whole vector, as Helium's does.
+/* Convolutions for a core whose dot product sums across a whole vector, as Helium's does.
 
    The sums of a tile lie in scalar registers, and counts have 32 bits as those do. Other cores of
    four lanes run the same programs, slowly, which is how a build is checked. */
@@ -6,32 +6,39 @@
 #include "epilogue.h"
 
 #ifndef IS_HELIUM
-/* Of a patch with a channel whose weights are every other vector from w on. */
-INLINE int32_t dot_across(const char *x, const char *w, int depth) {
+/* Of a patch with a channel, whose weights take turns with those of the next. */
+INLINE int32_t dot_across(const char *x, const char *w, int depth, int item) {
     ints sum = splat(0);
-    for (; depth; depth--, x += VECTOR_BYTES, w += 2 * VECTOR_BYTES)
-        sum = dot4_8bit(sum, LOAD(ints, x), LOAD(ints, w));
+    for (; depth; depth--, x += VECTOR_BYTES, w += 2 * VECTOR_BYTES / item)
+        if (item == 1) sum = dot4_8bit(sum, LOAD(ints, x), LOAD(ints, w));
+        else sum = dot2_16bit(sum, LOAD(ints, x), (ints)CONVERT(LOAD(half_bytes, w), shorts));
     return sum_of_lanes(sum);
 }
 
 /* Three patches by a pair of channels. Each patch's sums start a vector. */
-INLINE void dots_3x2(int32_t *sums, const char *const *patches, const char *w, int depth) {
+INLINE void dots_3x2(int32_t *sums, const char *const *patches, const char *w, int depth,
+                     int item) {
     ROLLED for (int i = 0; i < 6; i++)
-        sums[i / 2 * LANES + i % 2] = dot_across(patches[i / 2], w + i % 2 * VECTOR_BYTES, depth);
+        sums[i / 2 * LANES + i % 2] =
+            dot_across(patches[i / 2], w + i % 2 * VECTOR_BYTES / item, depth, item);
 }
 
 /* One patch by two pairs. */
-INLINE void dots_1x4(int32_t *sums, const char *x, const char *w, int depth) {
+INLINE void dots_1x4(int32_t *sums, const char *x, const char *w, int depth, int item) {
     ROLLED for (int i = 0; i < 4; i++)
-        sums[i] = dot_across(x, w + (i / 2 * 2 * depth + i % 2) * VECTOR_BYTES, depth);
+        sums[i] = dot_across(x, w + (i / 2 * 2 * depth + i % 2) * VECTOR_BYTES / item, depth, item);
+}
+
+INLINE ints high_half(ints a, ints b) {
+    return CONVERT(CONVERT(a, longs) * CONVERT(b, longs) >> 32, ints);
 }
 
 INLINE ints half_products(shorts a, shorts b, int odd) {
     return odd ? ((ints)a >> 16) * ((ints)b >> 16) : ((ints)a << 16 >> 16) * ((ints)b << 16 >> 16);
 }
 
-/* Only for a `shift` that is not above 0, and right only where the result is not below 0. */
-INLINE ints shift_to_nearest(ints x, ints shift) { return shift_right(x, -shift); }
+/* Ties go up. `shift` is not above 0. */
+INLINE ints shift_to_nearest(ints x, ints shift) { return (x >> -shift) + ((x + x) >> -shift & 1); }
 #endif
 
 struct clamp {
@@ -55,14 +62,25 @@ INLINE ints steps_on_path(ints sum, const struct epilogue_state *f, int channel,
                           ints factor, ints shift, const int path) {
     if (path == ANY_RULE) return steps_by_any_rule(sum, f, channel, at);
     if (path == IN_FLOAT) return nearest_ints(CONVERT(sum, floats) * (floats)factor);
+    if (path == TO_16_BITS) return shift_to_nearest(high_half(sum, factor), shift);
     sum = high_product(sum, factor);
     return path == ONLY_SCALED_DOWN ? shift_right(sum, -shift) : shift_to_nearest(sum, shift);
 }
 
-#define FOR_PATH(value, ...) \
+INLINE int path_item(int path) { return path == TO_16_BITS ? 2 : 1; }
+
+/* Whether a path can store fewer channels than it computes. */
+INLINE int takes_rest(int path) { return path == ANY_RULE || path == TO_16_BITS; }
+
+/* Runs the body with `path` as a constant. */
+#define FOR_PATH(value, is_rest, ...) \
     do { \
-        if ((value) <= IN_FLOAT) SPECIALIZE(path, value, ANY_RULE, IN_FLOAT, __VA_ARGS__); \
-        else SPECIALIZE(path, value, ONLY_SCALED_DOWN, ALSO_RECTIFIED, __VA_ARGS__); \
+        if ((is_rest) || takes_rest(value)) \
+            SPECIALIZE(path, value, TO_16_BITS, ANY_RULE, __VA_ARGS__); \
+        else if ((value) == IN_FLOAT) { \
+            const int path = IN_FLOAT; \
+            __VA_ARGS__; \
+        } else SPECIALIZE(path, value, ONLY_SCALED_DOWN, ALSO_RECTIFIED, __VA_ARGS__); \
     } while (0)
 
 /* Some pixels: where each one's patch is, and the offset of its results in y. */
@@ -73,15 +91,23 @@ struct patch_block {
 };
 
 /* For one vector of channels. Six sums take all the registers that a dot product can add to. */
-OUTLINE void FOR_ISA(dots)(struct patch_block *b, const char *weights, int depth) {
+INLINE void dots(struct patch_block *b, const char *weights, int depth, const int item) {
     const char *const *patches = b->patches, *const *end = patches + b->count;
-    const char *others = weights + 2 * depth * VECTOR_BYTES;
+    const char *others = weights + 2 * depth * VECTOR_BYTES / item;
     int32_t *sums = b->sums;
     for (; end - patches >= PATCH_ROWS; patches += PATCH_ROWS, sums += PATCH_ROWS * LANES) {
-        dots_3x2(sums, patches, weights, depth);
-        dots_3x2(sums + 2, patches, others, depth);
+        dots_3x2(sums, patches, weights, depth, item);
+        dots_3x2(sums + 2, patches, others, depth, item);
     }
-    for (; patches != end; patches++, sums += LANES) dots_1x4(sums, *patches, weights, depth);
+    for (; patches != end; patches++, sums += LANES) dots_1x4(sums, *patches, weights, depth, item);
+}
+
+OUTLINE void FOR_ISA(dots_S8S8)(struct patch_block *b, const char *weights, int depth) {
+    dots(b, weights, depth, 1);
+}
+
+OUTLINE void FOR_ISA(dots_S16S8)(struct patch_block *b, const char *weights, int depth) {
+    dots(b, weights, depth, 2);
 }
 
 INLINE void store_dots(const struct patch_block *b, const struct epilogue_state *f, char *y,
@@ -94,8 +120,8 @@ INLINE void store_dots(const struct patch_block *b, const struct epilogue_state 
     ROLLED for (unsigned left = b->count; left; left--, sums += LANES, y_at++) {
         const ints sum = LOAD(ints, sums) + bias,
                    steps = steps_on_path(sum, f, channel, *y_at + channel, factor, shift, path);
-        store_values(y + channel + *y_at, clamped(steps, to) + to.zero, 1,
-                     path == ANY_RULE ? count : LANES);
+        store_values(y + channel * path_item(path) + *y_at, clamped(steps, to) + to.zero,
+                     path_item(path), takes_rest(path) ? count : LANES);
     }
 }
 
@@ -162,8 +188,10 @@ LARGE_KERNEL(patch_conv) {
         for (b.count = 0; b.count < block && b.count < left;)
             end = place_patches(&b, s, AT(s->x), (const int32_t *)AT(s->taps), end, &at);
         for (int channel = 0; channel < channels; channel += LANES) {
-            FOR_ISA(dots)(&b, weights + channel * depth * VECTOR_BYTES, depth);
-            FOR_PATH(channels - channel < LANES ? ANY_RULE : quick,
+            const int start = channel * depth * VECTOR_BYTES;
+            if (quick == TO_16_BITS) FOR_ISA(dots_S16S8)(&b, weights + start / 2, depth);
+            else FOR_ISA(dots_S8S8)(&b, weights + start, depth);
+            FOR_PATH(quick, channels - channel < LANES,
                      store_dots(&b, &f, y, to, channel, channels - channel, path));
         }
     }
@@ -179,9 +207,12 @@ INLINE void depthwise_pair(const char *x, char *y, int x_step, int y_step, const
         sums[j] = LOAD(ints, f->bias + 4 * (channel + j % 2 * LANES));
     const char *pixels[2] = {x, x + x_step};
     ROLLED for (unsigned left = tap_count; left; left--, taps++, weights += 2 * LANES)
-        UNROLL for (int j = 0; j < 4; j++)
-            sums[j] += half_products(CONVERT(LOAD(half_bytes, pixels[j / 2] + *taps), shorts),
-                                     LOAD(shorts, weights), j % 2);
+        UNROLL for (int j = 0; j < 4; j++) {
+            const char *from = pixels[j / 2] + *taps;
+            const shorts values =
+                path == TO_16_BITS ? LOAD(shorts, from) : CONVERT(LOAD(half_bytes, from), shorts);
+            sums[j] += half_products(values, LOAD(shorts, weights), j % 2);
+        }
     UNROLL for (int j = 0; j < 4; j++) {
         const int own = channel + j % 2 * LANES;
         sums[j] = clamped(steps_on_path(sums[j], f, own, 0, LOAD(ints, f->factors + 4 * own),
@@ -189,10 +220,13 @@ INLINE void depthwise_pair(const char *x, char *y, int x_step, int y_step, const
                           to);
     }
     UNROLL for (int p = 0; p < 2; p++) {
-        const shorts both = (shorts)((sums[2 * p] & 0xFFFF) | sums[2 * p + 1] << 16);
-        const half_bytes stored = CONVERT(both + (int16_t)to.zero, half_bytes);
-        if (path != ANY_RULE || count >= 2 * LANES) STORE(y + p * y_step, stored);
-        else copy_by_halves(y + p * y_step, (const char *)&stored, count & (2 * LANES - 1));
+        const ints both = (sums[2 * p] & 0xFFFF) | sums[2 * p + 1] << 16;
+        const shorts wide = (shorts)both + (int16_t)to.zero;
+        const half_bytes narrow = CONVERT(wide, half_bytes);
+        const int kept = takes_rest(path) ? count : 2 * LANES;
+        char *at = y + p * y_step;
+        if (path == TO_16_BITS) store_first(at, (const char *)&wide, sizeof wide, 2 * kept);
+        else store_first(at, (const char *)&narrow, sizeof narrow, kept);
     }
 }
 
@@ -207,10 +241,11 @@ LARGE_KERNEL(paired_depthwise) {
         for (int channel = 0; channel < channels; channel += 2 * LANES) {
             const int image = task / height, row = task % height, count = channels - channel;
             const int16_t *weights = (const int16_t *)AT(s->weights) + channel * tap_count;
-            const char *x = AT(s->x) + image * s->grid.x_image + row * s->grid.x_row + channel;
-            char *y = AT(s->y) + image * s->grid.y_image + row * s->grid.y_row + channel;
+            const int start = channel * path_item(quick);
+            const char *x = AT(s->x) + image * s->grid.x_image + row * s->grid.x_row + start;
+            char *y = AT(s->y) + image * s->grid.y_image + row * s->grid.y_row + start;
             /* A last pixel that has no partner is done twice. */
-            FOR_PATH(count < 2 * LANES ? ANY_RULE : quick,
+            FOR_PATH(quick, count < 2 * LANES,
                      for (int left = s->grid.width; left > 0;
                           left -= 2, x += 2 * x_pixel, y += 2 * y_pixel)
                          depthwise_pair(x, y, left > 1 ? x_pixel : 0, left > 1 ? y_pixel : 0,

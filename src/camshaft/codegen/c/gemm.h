@@ -384,6 +384,7 @@ KERNEL(matmul) {
     const struct scaling by = scaling_of(s.factor);
     const struct limits to = limits_of(s.output);
     const int64_t item = s.output.item;
+    const int32_t a_zero = s.a_zero;
     for (int64_t row = first; row < last; row += ROWS)
         for (int64_t column = 0; column < s.columns; column += LANES) {
             const char *a[ROWS], *b = AT(s.b) + column * item;
@@ -395,7 +396,7 @@ KERNEL(matmul) {
                     const doubles values =
                         CONVERT(load_values(b, size) - (int32_t)s.b_zero, doubles);
                     UNROLL for (int r = 0; r < ROWS; r++)
-                        sums[r] += values * (double)(load_value(a[r] + k * size, size) - s.a_zero);
+                        sums[r] += values * (double)(load_value(a[r] + k * size, size) - a_zero);
                 });
             for (int r = 0; r < least(ROWS, last - row); r++) {
                 ints stored = stored_from_wide_sum(sums[r], s.output.rule, by, to);

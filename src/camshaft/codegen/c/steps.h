@@ -90,13 +90,14 @@ struct depthwise {
 };
 
 /* The two kernels of across.h have short paths through their epilogue: for RULE_FLOAT, for
-   RULE_FIXED with no factor over 1, and for that where negative results are clamped away. */
-enum path { ANY_RULE, IN_FLOAT, ONLY_SCALED_DOWN, ALSO_RECTIFIED };
+   RULE_FIXED with no factor over 1, and for that where negative results are clamped away. The last
+   is RULE_FIXED_WIDE on sums of 32 bits, and is the only one for tensors of 16 bits. */
+enum path { ANY_RULE, IN_FLOAT, ONLY_SCALED_DOWN, ALSO_RECTIFIED, TO_16_BITS };
 
 /* A pixel's patch is `tap_count` runs of `run` bytes, in `depth` vectors. Unless it is one run, a
    `block` of pixels gathers theirs in `patches`, and so the step is one task. Only the last `fresh`
-   runs are new: the others end the patch to the left. The weights come in pairs of channels, a
-   vector of each in turn. */
+   runs are new: the others end the patch to the left. The weights come in pairs of channels, which
+   take turns for each vector of a patch. */
 enum patch_tile { PATCH_ROWS = 3, MOST_PATCHES = 24 };
 struct patch_conv {
     ref x, y, weights, taps, patches;

@@ -18,45 +18,55 @@
 /* The micro-kernels of across.h. Compilers spill in these loops, or miss their free branch. A load
    overlaps the product before it, so they take turns. The first step has no sums to add to. */
 #define NEXT(q, from) "vldrb.8 " #q ", [%[" #from "]], #16\n"
-#define DOT(add, sum, x, w) "vmladav" add ".s8 %[" #sum "], " #x ", " #w "\n"
+#define WIDENED(q, from) "vldrb.s16 " #q ", [%[" #from "]], #8\n"
+#define DOT(kind, sum, x, w) "vmladav" kind " %[" #sum "], " #x ", " #w "\n"
 #define LOOP(count, body) count "\nwls lr, lr, 2f\n1:\n" body "le lr, 1b\n2:\n"
-#define REPEATED(STEP) \
-    STEP("") LOOP("and lr, %[more], #3", STEP("a")) \
-        LOOP("lsr lr, %[more], #2", STEP("a") STEP("a") STEP("a") STEP("a"))
+#define FOUR(step) step step step step
+#define REPEATED(WEIGHTS, type) \
+    STEP(WEIGHTS, type) LOOP("and lr, %[more], #3", STEP(WEIGHTS, "a" type)) \
+        LOOP("lsr lr, %[more], #2", FOUR(STEP(WEIGHTS, "a" type)))
+#define FOR_ITEM(...) \
+    if (item == 1) __asm__(REPEATED(NEXT, ".s8") : __VA_ARGS__); \
+    else __asm__(REPEATED(WIDENED, ".s16") : __VA_ARGS__)
 
-INLINE void dots_3x2(int32_t *sums, const char *const *patches, const char *w, int depth) {
+INLINE void dots_3x2(int32_t *sums, const char *const *patches, const char *w, int depth,
+                     const int item) {
     const char *x = patches[0], *y = patches[1], *z = patches[2];
     int32_t a, b, c, d, e, f;
-#define STEP(add) \
-    NEXT(q0, w) NEXT(q1, x) DOT(add, a, q1, q0) NEXT(q2, y) DOT(add, c, q2, q0) NEXT(q3, z) \
-        DOT(add, e, q3, q0) NEXT(q0, w) DOT(add, b, q1, q0) DOT(add, d, q2, q0) DOT(add, f, q3, q0)
-    __asm__(REPEATED(STEP)
-            : [a] "=&Te"(a), [b] "=&Te"(b), [c] "=&Te"(c), [d] "=&Te"(d), [e] "=&Te"(e),
-              [f] "=&Te"(f), [w] "+&r"(w), [x] "+&r"(x), [y] "+&r"(y), [z] "+&r"(z)
-            : [more] "r"(depth - 1)
-            : "q0", "q1", "q2", "q3", "lr", "memory");
+#define STEP(WEIGHTS, kind) \
+    WEIGHTS(q0, w) NEXT(q1, x) DOT(kind, a, q1, q0) NEXT(q2, y) DOT(kind, c, q2, q0) NEXT(q3, z) \
+    DOT(kind, e, q3, q0) WEIGHTS(q0, w) DOT(kind, b, q1, q0) DOT(kind, d, q2, q0) \
+    DOT(kind, f, q3, q0)
+    FOR_ITEM([a] "=&Te"(a), [b] "=&Te"(b), [c] "=&Te"(c), [d] "=&Te"(d), [e] "=&Te"(e),
+             [f] "=&Te"(f), [w] "+&l"(w), [x] "+&r"(x), [y] "+&r"(y), [z] "+&r"(z)
+             : [more] "r"(depth - 1)
+             : "q0", "q1", "q2", "q3", "lr", "memory");
 #undef STEP
     sums[0] = a, sums[1] = b, sums[4] = c, sums[5] = d, sums[8] = e, sums[9] = f;
 }
 
-INLINE void dots_1x4(int32_t *sums, const char *x, const char *w, int depth) {
-    const char *v = w + 2 * depth * VECTOR_BYTES;
+INLINE void dots_1x4(int32_t *sums, const char *x, const char *w, int depth, const int item) {
+    const char *v = w + 2 * depth * VECTOR_BYTES / item;
     int32_t a, b, c, d;
-#define STEP(add) \
-    NEXT(q0, x) NEXT(q1, w) DOT(add, a, q0, q1) NEXT(q2, w) DOT(add, b, q0, q2) NEXT(q1, v) \
-        DOT(add, c, q0, q1) NEXT(q2, v) DOT(add, d, q0, q2)
-    __asm__(REPEATED(STEP)
-            : [a] "=&Te"(a), [b] "=&Te"(b), [c] "=&Te"(c), [d] "=&Te"(d), [w] "+&r"(w),
-              [v] "+&r"(v), [x] "+&r"(x)
-            : [more] "r"(depth - 1)
-            : "q0", "q1", "q2", "lr", "memory");
+#define STEP(WEIGHTS, kind) \
+    NEXT(q0, x) WEIGHTS(q1, w) DOT(kind, a, q0, q1) WEIGHTS(q2, w) DOT(kind, b, q0, q2) \
+    WEIGHTS(q1, v) DOT(kind, c, q0, q1) WEIGHTS(q2, v) DOT(kind, d, q0, q2)
+    FOR_ITEM([a] "=&Te"(a), [b] "=&Te"(b), [c] "=&Te"(c), [d] "=&Te"(d), [w] "+&l"(w),
+             [v] "+&l"(v), [x] "+&r"(x)
+             : [more] "r"(depth - 1)
+             : "q0", "q1", "q2", "lr", "memory");
 #undef STEP
     sums[0] = a, sums[1] = b, sums[2] = c, sums[3] = d;
 }
 #undef NEXT
+#undef WIDENED
 #undef DOT
 #undef LOOP
+#undef FOUR
 #undef REPEATED
+#undef FOR_ITEM
+
+INLINE ints high_half(ints a, ints b) { return (ints)vmulhq_s32((int32x4_t)a, (int32x4_t)b); }
 
 INLINE ints half_products(shorts a, shorts b, int odd) {
     return (ints)(odd ? vmulltq_int_s16((int16x8_t)a, (int16x8_t)b)
