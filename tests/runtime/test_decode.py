@@ -105,7 +105,7 @@ def cases():
         for _ in range(2 if name in EXPORTS else 6):
             limits = {
                 "score_threshold": float(rng.choice([0, 0.01, 0.01, 0.25, 0.5])),
-                "nms_iou": float(rng.choice([0.01, 0.5, 0.65, 1])) if name != "centerpoint" else 1,
+                "nms_iou": float(rng.choice([0.01, 0.5, 0.65, 1])),
                 "max_boxes": int(rng.choice([1, 17, 100, 300])),
             }
             decoder = resolved.model_copy(update=limits if resolved.coding else {})

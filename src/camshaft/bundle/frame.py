@@ -84,7 +84,7 @@ class Frame:
         io, place = ports.deployed_io(self.build), frame_placement(self.camera)
         decoding, what = Decoding(decoder, io.outputs, given, place), f"decoding as {decoder.kind}"
         if not (toolchain := self._toolchain):
-            return self._estimated(DECODE, what, [decoding.work])
+            return self._estimated(DECODE, what, [decoding.work(self.backend.target.core)])
         stage = Hosted(decoding.stage("timed"), toolchain)
         samples = cycle([[self._stored(x, each) for x in decoding.ports] for each in self.outputs])
         return self._timed(DECODE, what, lambda: stage(*next(samples)), runs)

@@ -19,15 +19,15 @@ from camshaft.results.decoder import Columns, Decoder, Head
 from camshaft.runtime import SOURCES, Buffer, Code, Source, Stage, buffer_of, render
 from camshaft.runtime.literals import ArrayOf, literal
 from camshaft.runtime.places import blocks, coding, places
+from camshaft.targets import Engine
 
 _HEADERS = ("views.h", "decoder.h", "candidates.h", "objects.h", "maps.h", "reports.h")
 _VIEWS = ("values", "classes", "objectness", "boxes", "offsets")
 BEST_CLASSES = 5
 OBJECT_WORDS = 6  # of four bytes, in a camshaft_object and for a box that is kept
 MOST_LANES = 16
-# For the estimate: how many candidates NMS takes for each box that it keeps, and what a scalar
-# step is in elements of a vector.
-_CANDIDATES_A_BOX, _STEPS_A_CANDIDATE, _STEPS_AN_EXPONENTIAL = 4, 200, 40
+# For the estimate: how many candidates NMS takes for each box that it keeps, and scalar cycles.
+_CANDIDATES_A_BOX, _CYCLES_A_CANDIDATE, _CYCLES_AN_EXPONENTIAL = 4, 300, 40
 
 
 @dataclass(frozen=True)
@@ -82,22 +82,21 @@ class Decoding:
             scratch_bytes=self.scratch_bytes,
         )
 
-    @property
-    def work(self) -> Work:
+    def work(self, core: Engine) -> Work:
         """On a usual frame. With an objectness, only the candidates' own scores are read."""
         decoder = self.decoder
         scanned = [head.objectness or head.values for head in decoder.heads]
         values = sum(prod(view.shape) for view in scanned)
         item = max(np.dtype(port.dtype).itemsize for port in self.ports)
-        steps = 0
+        cycles = 0
         if decoder.activation == "softmax" and self._task != "segment":
-            steps += values * _STEPS_AN_EXPONENTIAL
+            cycles += values * _CYCLES_AN_EXPONENTIAL
         if decoder.coding:
             candidates = min(_CANDIDATES_A_BOX * self._max_boxes, self._max_candidates)
             bins = max(head.boxes.width if head.boxes else 0 for head in decoder.heads)
-            steps += candidates * (_STEPS_A_CANDIDATE + bins * _STEPS_AN_EXPONENTIAL)
+            cycles += candidates * (_CYCLES_A_CANDIDATE + bins * _CYCLES_AN_EXPONENTIAL)
         return Work(
-            elements=values * (item if decoder.coding else 4) + steps,
+            elements=values * item + cycles * core.elements_per_cycle,
             traffic_bytes=values * item + self.result.size_bytes,
         )
 

@@ -86,8 +86,8 @@ def _objects(decoder: Decoder, outputs: Outputs) -> tuple[np.ndarray, ...]:
     boxes, scores, classes = map(np.concatenate, zip(*found, strict=True))
     best = _best(scores, decoder.max_candidates)
     best = best[np.isfinite(boxes[best]).all(axis=1)]
-    limits = decoder.nms_iou, decoder.max_boxes
-    kept = best[suppress(boxes[best], scores[best], classes[best], *limits)]
+    corners = boxes[best][:, [0, 1, -2, -1]]  # a centre is a box with no area
+    kept = best[suppress(corners, scores[best], classes[best], decoder.nms_iou, decoder.max_boxes)]
     return boxes[kept], scores[kept], classes[kept]
 
 
