@@ -6,7 +6,8 @@
 #include "track_model.h"
 
 static _Alignas(CAMSHAFT_ALIGNMENT) char memory[TRACK_SESSION_BYTES], rooms[2][TRACK_JOB_BYTES];
-static float image[TRACK_INPUT_0_BYTES / sizeof(float)], picked[TRACK_OUTPUT_1_BYTES / sizeof(float)];
+static float image[TRACK_INPUT_0_BYTES / sizeof(float)];
+static float picked[TRACK_OUTPUT_1_BYTES / sizeof(float)];
 static int64_t picks[TRACK_INPUT_2_BYTES / sizeof(int64_t)];
 
 static uint64_t ticks(void) {
@@ -21,7 +22,8 @@ static void start(camshaft_job *job, camshaft_session *session, char *room) {
     assert(!camshaft_bind(job, TRACK_INPUT_0, image, sizeof image));
     assert(camshaft_bind(job, TRACK_INPUT_0, image, sizeof image - 4) == CAMSHAFT_BAD_SIZE);
     assert(camshaft_run(job) == CAMSHAFT_NOT_BOUND);
-    assert(camshaft_bind(job, TRACK_INPUT_0, (char *)image + 1, sizeof image) == CAMSHAFT_BAD_MEMORY);
+    assert(camshaft_bind(job, TRACK_INPUT_0, (char *)image + 1, sizeof image) ==
+           CAMSHAFT_BAD_MEMORY);
     assert(camshaft_bind(job, TRACK_INPUT_1, image, TRACK_INPUT_1_BYTES) == CAMSHAFT_BAD_BUFFER);
     assert(camshaft_bind(job, 1000, image, sizeof image) == CAMSHAFT_BAD_BUFFER);
     assert(!camshaft_bind(job, TRACK_INPUT_0, image, sizeof image));
@@ -35,7 +37,8 @@ int main(void) {
     camshaft_job first, second;
     const camshaft_options options = {.now_ns = ticks, .deadline_ns = 1};
     assert(fread(image, sizeof image, 1, stdin) && fread(picks, sizeof picks, 1, stdin));
-    assert(camshaft_open(&session, &track_model, memory + 1, sizeof memory, NULL) == CAMSHAFT_BAD_MEMORY);
+    assert(camshaft_open(&session, &track_model, memory + 1, sizeof memory, NULL) ==
+           CAMSHAFT_BAD_MEMORY);
     assert(!camshaft_open(&session, &track_model, memory, sizeof memory, &options));
     start(&first, &session, rooms[0]);
     start(&second, &session, rooms[1]);

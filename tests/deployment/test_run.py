@@ -82,12 +82,15 @@ def test_a_file_of_the_wrong_size_is_refused_by_name(project, tmp_path, size):
         (["x", "n", "--jsno"], 'no option "--jsno"'),
         (["x", "n", "-o", "--json"], "takes a folder"),
         (["x", "n", "-o", "x"], "cannot be written"),
-        (["xx", "n", "--stream"], "different numbers of frames"),
+        (["xx", "n", "--stream"], '"n" holds fewer frames'),
+        (["xx", "n", "--stream", "--overlap"], '"n" holds fewer frames'),
+        (["port", "n"], "add --ports"),
         (["x", "xx", "--repeat", "2"], "has 1920 bytes"),
     ],
 )
 def test_bad_usage_exits_with_2(project, tmp_path, monkeypatch, arguments, words):
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "port").write_bytes(bytes(240))
     for name, array in {
         "x": FRAME[HOSTILE],
         "xx": [FRAME[HOSTILE]] * 2,

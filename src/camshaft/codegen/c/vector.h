@@ -68,7 +68,14 @@ INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE ints splat(int32_t value) { return (ints){0} + value; }
 INLINE floats splat_float(float value) { return value - (floats){0}; }
 
-/* Two moves that overlap cover any count between one size and the next. */
+/* Two moves that overlap cover any count between one size and the next. Where a count is a multiple
+   of 4, GCC warns of the smaller moves, which it then never reaches. */
+#pragma GCC diagnostic push
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Warray-bounds"
+#pragma GCC diagnostic ignored "-Wstringop-overflow"
+#pragma GCC diagnostic ignored "-Wstringop-overread"
+#endif
 INLINE void copy_by_halves(char *to, const char *from, int64_t count) {
 #define HALVES(size) \
     if (count >= size) { \
@@ -81,6 +88,7 @@ INLINE void copy_by_halves(char *to, const char *from, int64_t count) {
     HALVES(8) HALVES(4) HALVES(2) HALVES(1)
 #undef HALVES
 }
+#pragma GCC diagnostic pop
 
 /* Each header defines:
      FOR_ISA(name)          the name with the instruction set's after it

@@ -26,7 +26,7 @@ INLINE void wide_column(const struct depthwise s, char *const *spaces, const cha
             ints sums[4] = {bias[0], bias[1]}; /* two for each, so that fewer products wait */
             UNROLL for (int i = 0; i < 2 * known; i++)
                 sums[i % 4] = dot2_16bit(sums[i % 4], LOAD(ints, x + held_taps[i / 2]), held[i]);
-            ROLLED for (int64_t tap = 0; !known && tap < s.tap_count; tap++)
+            ROLLED for (int64_t tap = 0, count = known ? 0 : s.tap_count; tap < count; tap++)
                 UNROLL for (int j = 0; j < 2; j++)
                     sums[j] = dot2_16bit(sums[j], LOAD(ints, x + taps[tap]), weights[2 * tap + j]);
             UNROLL for (int j = 0; j < 2; j++)

@@ -46,7 +46,8 @@ static void print_number(double value) {
     uint64_t rest = digits % unit;
     if (rest) print_char('.');
     for (; rest; rest %= unit) unit /= 10, print_char('0' + rest / unit);
-    if (exponent) print(exponent < 0 ? "e-" : "e"), print_count(exponent < 0 ? -exponent : exponent);
+    if (exponent < 0) print("e-"), print_count(-exponent);
+    if (exponent > 0) print("e"), print_count(exponent);
 }
 
 /* Users' names go through this, so that they can act on neither a terminal nor a JSON reader. */
@@ -64,7 +65,10 @@ static void print_quoted(const char *text) {
 static void print_key(const char *key) { print(", "), print_quoted(key), print(": "); }
 
 static void print_ms(const char *key, uint64_t ns) { print_key(key), print_number(ns / 1e6); }
-static void print_flag(const char *key, int flag) { print_key(key), print(flag ? "true" : "false"); }
+static void print_flag(const char *key, int set) { print_key(key), print(set ? "true" : "false"); }
 
 /* Starts a message, which the caller ends with its line. */
-static void complain(const char *text) { printing_to = SYSTEM_ERRORS, print("Error: "), print(text); }
+static void complain(const char *text) {
+    printing_to = SYSTEM_ERRORS;
+    print("Error: "), print(text);
+}

@@ -66,14 +66,29 @@ static int match_files(void) {
     return DONE;
 }
 
-static int unreadable(const feed *from) {
-    complain("The file "), print_quoted(from->path), print(" cannot be read.\n");
+/* A second thread may be the reader, so its fault is kept for the first to tell. */
+static struct {
+    const feed *from;
+    const char *words;
+    int64_t bytes; /* negative if the size is not at fault */
+} fault;
+
+static int bad_file(const feed *from, const char *words, int64_t bytes) {
+    fault.from = from, fault.words = words, fault.bytes = bytes;
     return BAD_INPUT;
 }
 
-static int wrong_size(const feed *from, const char *has, uint64_t bytes) {
-    complain("The file "), print_quoted(from->path), print(has), print_count(bytes);
-    print(" bytes, which is the wrong size for the input "), print_buffer(from->buffer);
+static int tell_fault(void) {
+    complain("The file "), print_quoted(fault.from->path), print(fault.words);
+    if (fault.bytes >= 0) {
+        print_count(fault.bytes), print(" bytes, which is the wrong size for the input ");
+        print_buffer(fault.from->buffer);
+    }
+    for (int i = 0; i < model->input_ports.count && !options.ports; i++)
+        if ((int64_t)model->buffers[model->input_ports.items[i]].bytes == fault.bytes) {
+            print(". If it is a test vector, add --ports");
+            break;
+        }
     print(".\n");
     return BAD_INPUT;
 }
@@ -81,8 +96,8 @@ static int wrong_size(const feed *from, const char *has, uint64_t bytes) {
 /* Gives how many bytes it read, which is fewer only at the end, or a negative number. */
 static long read_bytes(int file, char *bytes, size_t count) {
     size_t done = 0;
-    for (long got; done < count && (got = system_read(file, bytes + done, count - done)); done += got)
-        if (got < 0) return got;
+    for (long got = 1; got && done < count; done += got)
+        if ((got = system_read(file, bytes + done, count - done)) < 0) return got;
     return done;
 }
 
@@ -92,27 +107,26 @@ static int require_end(const feed *from, uint64_t bytes) {
     uint64_t more = 0;
     long got = 0;
     while (more < 1 << 26 && (got = read_bytes(from->file, rest, sizeof rest)) > 0) more += got;
-    return more ? wrong_size(from, got > 0 ? " has at least " : " has ", bytes + more) : DONE;
+    return more ? bad_file(from, got > 0 ? " has at least " : " has ", bytes + more) : DONE;
 }
 
 static int read_frame(camshaft_job *job) {
-    int ended = 0;
+    const feed *ended = NULL;
+    int going_on = 0;
     for (feed *from = feeds; from < feeds + options.file_count; from++) {
         const size_t bytes = model->buffers[from->buffer].bytes;
         const int opening = from->file < 0;
-        if (opening && (from->file = system_open(from->path, 0)) < 0) return unreadable(from);
+        if (opening) from->file = system_open(from->path, 0);
         char *room = from->state ? from->state : camshaft_data(job, from->buffer);
-        const long got = read_bytes(from->file, room, bytes);
-        if (got < 0) return unreadable(from);
-        if (!got && !opening) ended++;
-        else if ((size_t)got < bytes) return wrong_size(from, opening ? " has " : " ends in ", got);
+        const long got = from->file < 0 ? -1 : read_bytes(from->file, room, bytes);
+        if (got < 0) return bad_file(from, " cannot be read", -1);
+        if (!got && !opening) ended = from;
+        else if ((size_t)got < bytes) return bad_file(from, opening ? " has " : " ends in ", got);
         else if (!options.stream && require_end(from, bytes)) return BAD_INPUT;
+        else going_on = 1;
     }
-    if (ended && ended < options.file_count) {
-        complain("The files hold different numbers of frames.\n");
-        return BAD_INPUT;
-    }
-    return ended || (options.stream && !options.file_count) ? END : DONE;
+    if (ended && going_on) return bad_file(ended, " holds fewer frames than another", -1);
+    return going_on || !options.stream ? DONE : END;
 }
 
 /* A stream is played as often as --repeat says. Otherwise the one frame is read only once. */
@@ -147,7 +161,8 @@ static int write_buffer(camshaft_job *job, int buffer, const char *name, int num
         if (*c == '/') *c = 0, system_make_folder(path), *c = '/';
     const int file = end < path + PATH_BYTES - 1 ? system_open(path, 1) : -1;
     if (file >= 0) {
-        const int status = write_all(file, camshaft_data(job, buffer), model->buffers[buffer].bytes);
+        const size_t bytes = model->buffers[buffer].bytes;
+        const int status = write_all(file, camshaft_data(job, buffer), bytes);
         if (system_close(file) >= 0 && !status) return DONE;
     }
     complain("The file "), print_quoted(path), print(" cannot be written.\n");
@@ -236,7 +251,7 @@ static int run_frames(void) {
         if (!options.overlap) prepare();
     }
     const uint64_t elapsed_ns = system_now_ns() - origin_ns;
-    if (coming.status != END) return coming.status;
+    if (coming.status != END) return tell_fault();
     if (options.output && write_outputs(job)) return BAD_INPUT;
     if (!options.stream) (options.json ? print_document : print_table)(job, elapsed_ns);
     return printing_failed ? FAILED : DONE;
@@ -245,8 +260,8 @@ static int run_frames(void) {
 static int run_session(void) {
     int status = start_job(jobs);
     if (!status && options.overlap) status = start_job(jobs + 1);
-    if (!status && !options.stream) status = read_frame(jobs);
     if (status) return status;
+    if (!options.stream && read_frame(jobs)) return tell_fault();
     if (!options.stream && !reserve_times(model, options.repeat)) return out_of_memory();
     if (options.overlap && system_thread(prepare) < 0)
         return refuse("This system has no second thread for ", "--overlap");

@@ -19,7 +19,7 @@ void system_make_folder(const char *path);
 /* The folder that holds the program. */
 const char *system_folder(void);
 
-/* Memory for the program's whole life, aligned to 64 bytes, or NULL. It is asked for at start-up. */
+/* Memory for the program's whole life, aligned to 64 bytes, or NULL. Only start-up asks. */
 void *system_reserve(size_t bytes);
 
 uint64_t system_now_ns(void);
