@@ -31,7 +31,7 @@ def takes(builder: Builder, node: Node, filters: Filters) -> bool:
     if not builder.isa.across or filters.weights.itemsize > 1:
         return False
     if builder.rounding is Rounding.FLOAT:
-        return item(node) == 1 and filters.fit_32_bits()
+        return filters.fit_32_bits()
     if item(node) == 1:  # LiteRT's sums wrap, as ours do
         return True
     small = filters.factors.max() < MOST_WIDE_FACTOR and filters.sums_stay_under(INT32_LIMIT)
@@ -46,7 +46,6 @@ def conv(
     taps: Array,
     y: Ref,
     grid: Fields,
-    whole: bool,
 ) -> None:
     """Emits a convolution by im2col. `taps` has the offset in x of each kernel row and column."""
     lanes, channels, vector = builder.isa.lanes, len(filters.bias), 4 * builder.isa.lanes
@@ -74,7 +73,7 @@ def conv(
         block=block,
         grid=grid,
         **room,
-        **_epilogue(builder, node, filters, whole),
+        **_epilogue(builder, node, filters),
     )
 
 
@@ -120,24 +119,24 @@ def depthwise(builder: Builder, node: Node, x: Node, filters: Filters, window: W
         channels=channels,
         tap_count=taps.size,
         grid=fields.grid(node.shape, x_steps, y_steps),
-        **_epilogue(builder, node, dealt, whole=False),
+        **_epilogue(builder, node, dealt),
     )
     builder.movable[y] = len(builder.steps) - 1
 
 
-def _epilogue(builder: Builder, node: Node, filters: Filters, whole: bool) -> Fields:
+def _epilogue(builder: Builder, node: Node, filters: Filters) -> Fields:
     """The step's epilogue, and the shortest path through it."""
-    made = epilogue(builder, node, filters, node.inputs[0].element.zero, whole=whole)
+    made = epilogue(builder, node, filters, node.inputs[0].element.zero)
     output, path = made["output"], "ANY_RULE"
-    if item(node) == 2:  # LiteRT keeps 15 bits of the multiplier, and rounds once
+    if output["rule"] == "RULE_FLOAT":
+        path = "IN_FLOAT_16" if item(node) == 2 else "IN_FLOAT"
+    elif item(node) == 2:  # LiteRT keeps 15 bits of the multiplier, and rounds once
         factors = np.pad(filters.factors, (0, -len(filters.bias) % builder.isa.lanes))
         multipliers, shifts = fixed_point.split(factors)
         reduced = np.minimum((multipliers + (1 << 15)) >> 16, 0x7FFF)
         made["factors"] = builder.constant(reduced << 16, np.int32)
         made["shifts"] = builder.constant(np.minimum(shifts + 1, -1), np.int32)
-        path = "TO_16_BITS"
-    elif output["rule"] == "RULE_FLOAT":
-        path = "IN_FLOAT"
+        path = "FIXED_16"
     elif output["rule"] == "RULE_FIXED" and fixed_point.split(filters.factors)[1].max() <= 0:
         path = "ALSO_RECTIFIED" if output["low"] >= output["zero"] else "ONLY_SCALED_DOWN"
     return {"epilogue": made, "path": path}

@@ -113,7 +113,7 @@ def emit(
     """Emits a direct convolution. `taps` holds the offset in x of each kernel row and column."""
     isa, (channels, kernel_height, _, run) = builder.isa, filters.weights.shape
     if method.mode in ("S8S8", "S16S8") and across.takes(builder, node, filters):
-        across.conv(builder, node, filters, x, taps, y, grid, whole)
+        across.conv(builder, node, filters, x, taps, y, grid)
         return
     adjacent = np.all(np.diff(taps) == run * method.x_dtype.itemsize)
     if adjacent and method.group > 1:  # a whole row of the kernel is one run

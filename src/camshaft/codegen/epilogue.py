@@ -48,7 +48,8 @@ def epilogue(
         else:
             vectors.update(factors=multipliers.astype(np.int32), shifts=shifts.astype(np.int32))
     made: Fields = {"output": output}
-    if not wide and (reader := _lone_reader(builder, node)):
+    # Helium lacks the registers, so there the next layer is quicker on its own.
+    if not (wide or builder.isa.across) and (reader := _lone_reader(builder, node)):
         if isinstance(reader.op, Lookup) and builder.isa.quick_tables:
             made.update(table=builder.constant(reader.op.table), tabled=True)
         elif (slopes := _slopes(builder, node, reader)) is not None:

@@ -37,8 +37,8 @@ class Isa:
 
     @property
     def quick_tables(self) -> bool:
-        """Whether convolutions can look their results up: AVX2 and Helium lack the registers."""
-        return self.lanes != 8 and not self.across
+        """Whether convolutions can look their results up: AVX2 lacks the registers."""
+        return self.lanes != 8
 
 
 _AVX512 = ("AVX512F", "AVX512BW", "AVX512DQ", "AVX512VL", "AVX512VNNI", "AVX512VBMI")

@@ -19,17 +19,18 @@ from tests import models
 from tests.backends.cpu.test_cpu import every_operator, rectified_conv
 from tests.bare_metal import Project, need_qemu, run
 from tests.codegen.test_kernels import with_wide_output
-from tests.quantized_nodes import Maker, followed, graph_of, random_feeds
+from tests.quantized_nodes import Maker, graph_of, random_feeds
 
 
 def test_every_operator(tmp_path):
     Project("cortex-m55", every_operator(Rounding.TFLITE), tmp_path).check()
 
 
-def convolutions(rounding, bits=8):
+def convolutions(bits):
     """Below, at and above a vector of channels or of depth, a tile of pixels, and a block."""
-    m, nodes = Maker(1, bits), []
-    for index, channels in enumerate([1, 3, 4, 5, 7, 8, 9, 16, 17] * 4):
+    m, nodes = Maker(bits, bits), []
+    m.count = 1000 * bits
+    for index, channels in enumerate([1, 3, 4, 5, 7, 8, 9, 16, 17] * 3):
         depth = m.pick([1, 3, 15, 16, 17, 32, 80, 131])
         x = m.input((m.pick([1, 2]), m.pick([3, 4, 7]), m.pick([3, 4, 5, 8, 23, 26]), depth))
         steps = {"stride": (m.pick([1, 2]), m.pick([1, 2])), "dilation": (1, m.pick([1, 1, 2]))}
@@ -41,15 +42,14 @@ def convolutions(rounding, bits=8):
     padded = ops.Conv(Window((3, 3), pads=(1,) * 4))
     for groups in (1, 12):  # the next layer has them write within its padding
         nodes.append(m.weighted(padded, rectified_conv(m, 12, groups), (5, 3, 3, 12)))
-    nodes += [followed(m, kind, 8, 3) for kind in ("prelu", "add")]
-    return graph_of(*nodes, rounding=rounding)
+    return nodes
 
 
-@pytest.mark.parametrize(
-    ("rounding", "bits"), [(Rounding.TFLITE, 8), (Rounding.TFLITE, 16), (Rounding.FLOAT, 8)]
-)
-def test_convolutions_at_the_edges_of_their_tiles(rounding, bits, tmp_path):
-    project = Project("cortex-m55", convolutions(rounding, bits), tmp_path)
+@pytest.mark.parametrize("rounding", Rounding)
+def test_convolutions_at_the_edges_of_their_tiles(rounding, tmp_path):
+    project = Project(
+        "cortex-m55", graph_of(*convolutions(8), *convolutions(16), rounding=rounding), tmp_path
+    )
     feeds = random_feeds(project.graph)
     project.check(feeds=feeds)
     (rebuilt_here,) = project.backend.run_artifact(tmp_path, project.build, [feeds])

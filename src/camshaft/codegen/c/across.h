@@ -52,35 +52,39 @@ INLINE struct clamp clamp_of(struct output o) {
 
 INLINE ints clamped(ints steps, struct clamp to) { return LESSER(GREATER(steps, to.low), to.high); }
 
-OUTLINE ints steps_by_any_rule(ints sum, const struct epilogue_state *f, int channel, int at) {
+OUTLINE ints steps_by_any_rule(ints sum, const struct epilogue_state *f, int channel) {
     const struct channel_factors k = factors_at(f, channel, f->rule);
-    return steps_from_sum(sum, f, &k, at, f->rule);
+    if (f->rule == RULE_DOUBLE) return steps_from_sum(sum, f, &k, 0, RULE_DOUBLE);
+    if (f->rule == RULE_FIXED) return steps_from_sum(sum, f, &k, 0, RULE_FIXED);
+    return steps_from_sum(sum, f, &k, 0, RULE_FLOAT);
 }
 
-/* The `path` is a constant. The sum has its bias, and `at` is where its results go. */
-INLINE ints steps_on_path(ints sum, const struct epilogue_state *f, int channel, int at,
-                          ints factor, ints shift, const int path) {
-    if (path == ANY_RULE) return steps_by_any_rule(sum, f, channel, at);
+/* The `path` is a constant. The sum has its bias. */
+INLINE ints steps_on_path(ints sum, const struct epilogue_state *f, int channel, ints factor,
+                          ints shift, const int path) {
+    if (path == ANY_RULE) return steps_by_any_rule(sum, f, channel);
     if (path == IN_FLOAT) return nearest_ints(CONVERT(sum, floats) * (floats)factor);
-    if (path == TO_16_BITS) return shift_to_nearest(high_half(sum, factor), shift);
+    if (path == IN_FLOAT_16) {
+        const floats most = splat_float(0x1p17f), steps = CONVERT(sum, floats) * (floats)factor;
+        return (ints)(LESSER(GREATER(steps, -most), most) + 0x1.8p23f) - 0x4B400000;
+    }
+    if (path == FIXED_16) return shift_to_nearest(high_half(sum, factor), shift);
     sum = high_product(sum, factor);
     return path == ONLY_SCALED_DOWN ? shift_right(sum, -shift) : shift_to_nearest(sum, shift);
 }
 
-INLINE int path_item(int path) { return path == TO_16_BITS ? 2 : 1; }
+INLINE int path_item(int path) { return path >= IN_FLOAT_16 ? 2 : 1; }
 
 /* Whether a path can store fewer channels than it computes. */
-INLINE int takes_rest(int path) { return path == ANY_RULE || path == TO_16_BITS; }
+INLINE int takes_rest(int path) { return path == ANY_RULE || path_item(path) == 2; }
 
 /* Runs the body with `path` as a constant. */
 #define FOR_PATH(value, is_rest, ...) \
     do { \
-        if ((is_rest) || takes_rest(value)) \
-            SPECIALIZE(path, value, TO_16_BITS, ANY_RULE, __VA_ARGS__); \
-        else if ((value) == IN_FLOAT) { \
-            const int path = IN_FLOAT; \
-            __VA_ARGS__; \
-        } else SPECIALIZE(path, value, ONLY_SCALED_DOWN, ALSO_RECTIFIED, __VA_ARGS__); \
+        const int way = (is_rest) && !takes_rest(value) ? ANY_RULE : (value); \
+        if (way <= IN_FLOAT) SPECIALIZE(path, way, ANY_RULE, IN_FLOAT, __VA_ARGS__); \
+        else if (way >= IN_FLOAT_16) SPECIALIZE(path, way, IN_FLOAT_16, FIXED_16, __VA_ARGS__); \
+        else SPECIALIZE(path, way, ONLY_SCALED_DOWN, ALSO_RECTIFIED, __VA_ARGS__); \
     } while (0)
 
 /* Some pixels: where each one's patch is, and the offset of its results in y. */
@@ -119,7 +123,7 @@ INLINE void store_dots(const struct patch_block *b, const struct epilogue_state 
     const int *y_at = b->y_at;
     ROLLED for (unsigned left = b->count; left; left--, sums += LANES, y_at++) {
         const ints sum = LOAD(ints, sums) + bias,
-                   steps = steps_on_path(sum, f, channel, *y_at + channel, factor, shift, path);
+                   steps = steps_on_path(sum, f, channel, factor, shift, path);
         store_values(y + channel * path_item(path) + *y_at, clamped(steps, to) + to.zero,
                      path_item(path), takes_rest(path) ? count : LANES);
     }
@@ -189,7 +193,7 @@ LARGE_KERNEL(patch_conv) {
             end = place_patches(&b, s, AT(s->x), (const int32_t *)AT(s->taps), end, &at);
         for (int channel = 0; channel < channels; channel += LANES) {
             const int start = channel * depth * VECTOR_BYTES;
-            if (quick == TO_16_BITS) FOR_ISA(dots_S16S8)(&b, weights + start / 2, depth);
+            if (path_item(quick) == 2) FOR_ISA(dots_S16S8)(&b, weights + start / 2, depth);
             else FOR_ISA(dots_S8S8)(&b, weights + start, depth);
             FOR_PATH(quick, channels - channel < LANES,
                      store_dots(&b, &f, y, to, channel, channels - channel, path));
@@ -209,13 +213,13 @@ INLINE void depthwise_pair(const char *x, char *y, int x_step, int y_step, const
     ROLLED for (unsigned left = tap_count; left; left--, taps++, weights += 2 * LANES)
         UNROLL for (int j = 0; j < 4; j++) {
             const char *from = pixels[j / 2] + *taps;
-            const shorts values =
-                path == TO_16_BITS ? LOAD(shorts, from) : CONVERT(LOAD(half_bytes, from), shorts);
+            const shorts values = path_item(path) == 2 ? LOAD(shorts, from)
+                                                       : CONVERT(LOAD(half_bytes, from), shorts);
             sums[j] += half_products(values, LOAD(shorts, weights), j % 2);
         }
     UNROLL for (int j = 0; j < 4; j++) {
         const int own = channel + j % 2 * LANES;
-        sums[j] = clamped(steps_on_path(sums[j], f, own, 0, LOAD(ints, f->factors + 4 * own),
+        sums[j] = clamped(steps_on_path(sums[j], f, own, LOAD(ints, f->factors + 4 * own),
                                         LOAD(ints, f->shifts + 4 * own), path),
                           to);
     }
@@ -225,7 +229,7 @@ INLINE void depthwise_pair(const char *x, char *y, int x_step, int y_step, const
         const half_bytes narrow = CONVERT(wide, half_bytes);
         const int kept = takes_rest(path) ? count : 2 * LANES;
         char *at = y + p * y_step;
-        if (path == TO_16_BITS) store_first(at, (const char *)&wide, sizeof wide, 2 * kept);
+        if (path_item(path) == 2) store_first(at, (const char *)&wide, sizeof wide, 2 * kept);
         else store_first(at, (const char *)&narrow, sizeof narrow, kept);
     }
 }

@@ -90,9 +90,9 @@ struct depthwise {
 };
 
 /* The two kernels of across.h have short paths through their epilogue: for RULE_FLOAT, for
-   RULE_FIXED with no factor over 1, and for that where negative results are clamped away. The last
-   is RULE_FIXED_WIDE on sums of 32 bits, and is the only one for tensors of 16 bits. */
-enum path { ANY_RULE, IN_FLOAT, ONLY_SCALED_DOWN, ALSO_RECTIFIED, TO_16_BITS };
+   RULE_FIXED with no factor over 1, and for that where negative results are clamped away. Tensors
+   of 16 bits take the last two: RULE_FLOAT and RULE_FIXED_WIDE, on sums that fit 32 bits. */
+enum path { ANY_RULE, IN_FLOAT, ONLY_SCALED_DOWN, ALSO_RECTIFIED, IN_FLOAT_16, FIXED_16 };
 
 /* A pixel's patch is `tap_count` runs of `run` bytes, in `depth` vectors. Unless it is one run, a
    `block` of pixels gathers theirs in `patches`, and so the step is one task. Only the last `fresh`
