@@ -77,7 +77,7 @@ def test_names_stay_text_files_arrive_whole_and_only_our_folder_goes(board, tmp_
 
 
 def test_a_failure_is_told_and_a_hang_is_ended_with_its_children(board, tmp_path):
-    failed = r"'sh' failed on board\.toml with status 3: no luck"
+    failed = r"'sh' failed on board\.toml with status 3: no luck\.$"
     with connect(board()) as link, pytest.raises(InputError, match=failed):
         link.run(["sh", "-c", "echo no luck >&2; exit 3"])
     with connect(board(timeout="1s")) as link, pytest.raises(InputError, match="hung on board"):

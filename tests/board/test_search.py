@@ -2,8 +2,11 @@
 
 import json
 import platform
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from camshaft import InputError
@@ -16,8 +19,10 @@ from camshaft.bundle import measured
 from camshaft.codegen import PORTABLE, host_isas
 from camshaft.deployment.project import deploy
 from camshaft.flow import optimize as flow
+from camshaft.flow.explore import measuring
 from tests.board.boards import SPOILING, local_board, script, write_board
 from tests.board.sshd import free_port
+from tests.data.camera.scenes import scene
 from tests.models import build, classifier, kernel, samples, save
 from tests.needs import need
 
@@ -71,14 +76,43 @@ def test_the_truly_faster_build_wins_where_the_estimate_favours_the_other(
     assert cli("verify", bundle.path)[0] == 0
 
 
+def test_whole_frames_decide_whether_the_npu_takes_the_cameras_pass(tmp_path, monkeypatch):
+    """qemu passes for a board here. It counts instructions, and its NPU is slow C."""
+    need(shutil.which("qemu-system-arm"), "needs qemu-system-arm")
+    monkeypatch.setattr("camshaft.board.program._standing_in", lambda _: None)
+    monkeypatch.setattr("camshaft.board.race.ROUNDS", 1)
+    monkeypatch.setattr("camshaft.board.race.MOST_RUNS", 1)
+    monkeypatch.setattr("camshaft.flow.on_board._try_out", lambda *_: None)
+    monkeypatch.setitem(measuring.TIMED, "normal", 1)
+    text = "(float[1,3,16,16] x) => (float[1,5,1,1] y) { y = Conv(x, w) }"
+    commands = {"start": ["sh", "-c", '"$0"/run $1', "{project}", "{arguments}"]}
+    images = np.stack([scene(48, 32, seed) for seed in range(16)])
+    manifest = build(
+        save(tmp_path, text, w=kernel(5, 3, 16, 16)),
+        "ethos-u55-128",
+        calibration=images,
+        camera={"format": "nv12", "width": 96, "height": 64},
+        precision="w8a8",
+        effort="normal",
+        max_latency="1s",
+        board=write_board(tmp_path, commands=commands, folder=None),
+    ).manifest
+    on_host, on_npu = manifest["race"]["candidates"]
+    assert on_npu["last_step"] == "camera on the NPU" and not on_npu["failure"]
+    assert on_host["chosen"] and on_host["frame_ms"] < on_npu["frame_ms"]
+    assert not manifest["camera"]["inputs"][0]["port"]
+    latency = manifest["latency"]
+    assert {x["source"] for x in latency["stages"]} == {"measured"}
+    assert manifest["budgets"][1]["value"] == on_host["frame_ms"] > latency["ms"]
+
+
 def test_a_hang_a_restart_and_wrong_outputs_each_cost_one_candidate(tmp_path, monkeypatch):
     monkeypatch.setattr("camshaft.board.race.ROUND_MS", 0)
     bundle = build(classifier(tmp_path), calibration=INPUTS)
     deployed = deploy(bundle.path, tmp_path / "project")
     spoil = script(tmp_path / "spoil", SPOILING)
-    # A candidate is known by the frame that comes with it.
     misbehaving = f"""
-        name=$(cat frame-0.raw)
+        name=$(ls *.name); name=${{name%.name}}
         case "$*" in *--repeat*) echo $name >> '{tmp_path}/turns' ;; esac
         case $name in
             hangs) exec sleep 600 ;;
@@ -89,9 +123,12 @@ def test_a_hang_a_restart_and_wrong_outputs_each_cost_one_candidate(tmp_path, mo
     """
     board = local_board(tmp_path, launcher=[script(tmp_path / "launch", misbehaving)], timeout="5s")
     with reach(read_board(board)) as link:
-        names = [b"a", b"hangs", b"restarts", b"wrong", b"b"]
-        vectors = vectors_of(bundle)
-        a, hung, lost, wrong, b = race(link, [Program(link, deployed, vectors, [x]) for x in names])
+        programs = []
+        for name in ("a", "hangs", "restarts", "wrong", "b"):
+            (deployed.path / f"{name}.name").touch()
+            named = replace(deployed, files=(*deployed.files, f"{name}.name"))
+            programs.append(Program(link, named, vectors_of(bundle)))
+        a, hung, lost, wrong, b = race(link, programs)
     assert "hung on" in str(hung) and "dropped off" in str(lost) and "are wrong" in str(wrong)
     assert a.outputs.equal and b.outputs.equal
     assert "".join((tmp_path / "turns").read_text().split()) == "abbaabbaab"[: 2 * ROUNDS]

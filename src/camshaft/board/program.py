@@ -21,11 +21,13 @@ from camshaft.errors import InputError, ToolError
 from camshaft.ir import Graph
 from camshaft.logs import program
 from camshaft.logs.run import combined
-from camshaft.results import Build
-from camshaft.results.measurement import Measurement, OutputCheck
+from camshaft.results import Build, Manifest
+from camshaft.results.figures import DECODE
+from camshaft.results.measurement import Measurement, OutputCheck, StageTime
 
 BUILD_SCRIPTS = "data/*/build.sh"  # for an engine that only its board can compile
-LEAST_MS = 1e-4  # for a clock too coarse to see a run
+GREY = b"\x80"
+LEAST_MS = 1e-6  # for a clock too coarse to see a run
 SHARE_OF_TIMEOUT = 0.25  # that timed runs may fill, as a warm board slows down
 ADVICE = {
     r"shared (librar|object)|dlopen|\.so\b": (
@@ -64,6 +66,14 @@ class Vectors:
             stored = ports.encode(io.inputs, self.feeds, self.graph)
         return [np.asarray(stored[port.name], port.dtype).tobytes() for port in io.inputs]
 
+    def given(self, name: str, size_bytes: int) -> bytes:
+        """One of the program's own inputs: the sample's tensor, or for a camera a grey frame."""
+        camera = self.build.camera if isinstance(self.build, Manifest) else None
+        if camera and any(name in (x.name, x.port) for x in camera.inputs):
+            return GREY * size_bytes
+        sources = {port.name: port.source for port in ports.deployed_io(self.build).inputs}
+        return self.feeds[name if name in self.feeds else sources[name]].tobytes()
+
     def judge(self, folder: Path) -> OutputCheck:
         io, found = ports.deployed_io(self.build), {}
         for number, port in enumerate(io.outputs):
@@ -88,18 +98,16 @@ class Vectors:
 class Program:
     """It is copied when it is first run, and again after the board has dropped off.
 
-    `frame` is what its caller gives it, where the stages before the parts are to be timed too.
+    A `whole` one is also timed from its caller's inputs, for the stages that the vectors skip.
     """
 
     def __init__(
-        self,
-        link: Link | Flashed,
-        deployed: Deployed,
-        vectors: Vectors,
-        frame: Sequence[bytes] = (),
+        self, link: Link | Flashed, deployed: Deployed, vectors: Vectors, *, whole: bool = False
     ) -> None:
         self._link, self._deployed, self._vectors = link, deployed, vectors
-        self._inputs = {"port": vectors.inputs, "frame": frame}
+        self._inputs = {"port": vectors.inputs}
+        if whole:
+            self._inputs["input"] = [vectors.given(name, size) for name, _, size in deployed.inputs]
         self._copies: dict[int, str] = {}  # by the link's session
         self._checks, self._first_ms = 0, LEAST_MS
         self.emulator = link.emulator
@@ -120,8 +128,14 @@ class Program:
         affordable = int(SHARE_OF_TIMEOUT * self._link.board.timeout / self._first_ms)
         return max(1, min(max(int(wanted_ms / self._first_ms), least), most, affordable))
 
-    def time(self, runs: int, *, frames: bool = False) -> program.Printed:
-        return self._run("frame" if frames else "port", ["--repeat", str(runs)])
+    def time(self, runs: int) -> program.Printed:
+        """A camera's frame is made up, so the parts and the decoder are timed on the vectors."""
+        printed = self._run("port", options := ["--repeat", str(runs)])
+        if "input" not in self._inputs:
+            return printed
+        real = {x.name: x for x in printed.stages if x.name in (*self._deployed.parts, DECODE)}
+        stages = tuple(real.get(x.name, x) for x in self._run("input", options).stages)
+        return printed.model_copy(update={"stages": stages})
 
     def _run(self, kind: str, options: list[str]) -> program.Printed:
         remote = self._remote()
@@ -167,16 +181,17 @@ def measurement(
     outputs: OutputCheck,
 ) -> Measurement:
     """The median of the rounds' medians, with the worst of their tails and of the sensors."""
-    times = [each.inference for each in rounds]
-    inference = times[0].model_copy(
-        update={
-            "ms": max(median(x.ms for x in times), LEAST_MS),
-            "p99_ms": max(x.p99_ms for x in times),
-            "max_ms": max(x.max_ms for x in times),
-        }
-    )
-    runs = sum(each.runs for each in rounds)
-    log = rounds[0].model_copy(update={"inference": inference, "runs": runs}).as_log(board)
+
+    def pooled(times: Sequence[StageTime]) -> StageTime:
+        tails = {"p99_ms": max(x.p99_ms for x in times), "max_ms": max(x.max_ms for x in times)}
+        return times[0].model_copy(
+            update={"ms": max(median(x.ms for x in times), LEAST_MS), **tails}
+        )
+
+    runs, inference = sum(x.runs for x in rounds), pooled([x.inference for x in rounds])
+    stages = tuple(map(pooled, zip(*(x.stages for x in rounds), strict=True)))
+    changes = {"runs": runs, "inference": inference, "stages": stages}
+    log = rounds[0].model_copy(update=changes).as_log(board)
     peaks = {
         name: max(x[name] for x in temperatures if name in x)
         for each in temperatures

@@ -81,7 +81,8 @@ class Shell:
 
     def _guarded(self, line: str, mark: str, guards: str) -> list[str]:
         script = f"{guards} echo {mark}; ({line}); status=$?; echo; echo {mark} $status; {_END}"
-        quiet = f"{{ setsid sh -c {quote(script)} 2>&4; }} 4>&2 2>/dev/null; exit 0"
+        # The shell that waits for it would add "Killed" to its errors.
+        quiet = f"{{ (exec setsid sh -c {quote(script)} 2>&4); }} 4>&2 2>/dev/null; exit 0"
         return self.transport.run(join(["sh", "-c", quiet]))
 
     def _check(self, what: str, status: bytes, errors: bytes, content: bytes) -> None:

@@ -18,13 +18,12 @@ from camshaft.bundle.outputs import rule_of
 from camshaft.bundle.vectors import expected_file, input_file
 from camshaft.bundle.verify import read_check
 from camshaft.deployment.build import PROCESSORS
-from camshaft.deployment.project import Deployed, deploy
+from camshaft.deployment.project import deploy
 from camshaft.errors import InputError
 from camshaft.formats.onnx import custom
 from camshaft.results.measurement import Trip
 
 TIMED_MS, LEAST_RUNS, MOST_RUNS = 3000, 50, 1000
-GREY = b"\x80"
 
 
 @contextmanager
@@ -54,21 +53,16 @@ def round_trip(
         TemporaryDirectory(prefix="camshaft-") as scratch,
     ):
         deployed = deploy(bundle._folder, Path(scratch, "run"), machine=link.machine, force=True)
-        vectors = vectors_of(bundle)
-        program = Program(link, deployed, vectors, _frame(bundle, deployed, vectors))
+        program = Program(link, deployed, vectors_of(bundle), whole=True)
         outputs = program.check()
         if program.emulator:
             return Trip(board=board.name, outputs=outputs, emulator=program.emulator)
         runs = program.runs_within(TIMED_MS, runs or LEAST_RUNS, runs or MOST_RUNS)
         temperatures = [link.temperatures()]
-        framed, timed = program.time(runs, frames=True), program.time(runs)
+        timed = program.time(runs)
         temperatures.append(link.temperatures())
         if outputs.ok:  # a marginal board goes wrong only when it is warm
             outputs = program.check()
-
-    # A camera's frame is made up, so the vectors' times count for each stage that ran on them.
-    stages = {x.name: x for x in (*framed.stages, *timed.stages)}
-    timed = timed.model_copy(update={"stages": tuple(stages.values())})
     one = measurement(board.name, [timed], temperatures, outputs)
     one = one.model_copy(update={"build": measured.build_digest(manifest)})
     attach.attach(home, manifest, [one], report)
@@ -95,14 +89,3 @@ def vectors_of(bundle: Bundle) -> Vectors:
         )
         run = Exchange(given, wanted, outputs)
     return Vectors(manifest, graph, feeds, run, rule_of(manifest))
-
-
-def _frame(bundle: Bundle, deployed: Deployed, vectors: Vectors) -> list[bytes]:
-    """The check's sample, with grey for each camera. Fed-back state starts from zero."""
-    manifest = bundle._record
-    cameras = {x.name for x in manifest.camera.inputs} if manifest.camera else set()
-    names = [name for name in vectors.feeds if name not in (manifest.state or {})]
-    return [
-        GREY * size_bytes if name in cameras else vectors.feeds[name].tobytes()
-        for name, (_, _, size_bytes) in zip(names, deployed.inputs, strict=True)
-    ]

@@ -71,7 +71,7 @@ def mismatches(log: Log, manifest: Manifest) -> list[str]:
             f"{', '.join(ours)}. Is it another model's?"
         )
     ran = log.details.get("Model"), log.details.get("Target")
-    if log.stages and ran != (manifest.model, manifest.target):
+    if log.stages and all(ran) and ran != (manifest.model, manifest.target):
         found.append(f"{log.file} ran {ran[0]} for {ran[1]}. Is it another bundle's?")
     for_dla = manifest.target_definition["options"].get("device") == "dla"
     if for_dla and log.details.get("dla_subgraphs") == 0:

@@ -5,7 +5,7 @@ from pathlib import Path
 from camshaft.bundle.bundle import Simulator
 from camshaft.bundle.frame import Frame
 from camshaft.execute.deviation import deviations
-from camshaft.flow.choice import Choice
+from camshaft.flow.choice import Choice, Fold
 from camshaft.flow.context import Context
 from camshaft.results import Build, Step
 from camshaft.results.camera import CameraFeed
@@ -51,11 +51,11 @@ def with_stages(context: Context, build: Build, folder: Path, simulator: Simulat
     return build.model_copy(update={"latency": build.latency.model_copy(update={"stages": stages})})
 
 
-def camera_record(context: Context, choice: Choice, build: Build) -> CameraFeed | None:
+def camera_record(context: Context, fold: Fold | None, build: Build) -> CameraFeed | None:
     """It names the ports that take frames."""
     camera = context.job.camera
-    if not (camera and choice.fold):
+    if not (camera and fold):
         return camera
-    ports, names = {x.source: x.name for x in build.io.inputs}, choice.fold.framing.names
+    ports, names = {x.source: x.name for x in build.io.inputs}, fold.framing.names
     inputs = tuple(x.model_copy(update={"port": ports[names[x.name]]}) for x in camera.inputs)
     return camera.model_copy(update={"inputs": inputs})

@@ -91,4 +91,6 @@ class Choice:
             )
         elif self.unpruned and not self.interrupted:
             notes.append("Nothing is pruned, as no pruned build served the budgets better.")
+        if self.raced:  # the front knows only estimates of the latency
+            missed = [budget for budget in missed if budget.name != "max_latency"]
         return notes + self.front.binding_constraints(missed)

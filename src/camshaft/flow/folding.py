@@ -13,9 +13,12 @@ from camshaft.data.entries import Entry
 from camshaft.execute.runner import Run
 from camshaft.flow.choice import Choice, Fold
 from camshaft.flow.context import Context
+from camshaft.flow.entrants import Entrant, timed
 from camshaft.flow.job import Job
 from camshaft.flow.ledger import Probe
+from camshaft.flow.raced import Raced
 from camshaft.results import Rejection
+from camshaft.results.measurement import Measurement
 from camshaft.search.trial import Trial
 from camshaft.units import format_bytes, format_ms
 
@@ -55,20 +58,43 @@ def folded(context: Context, choice: Choice) -> Choice:
     if not folds:
         return unfolded(choice, reasons[-1])
     best = min(folds, key=lambda fold: fold.trial.own_ms)
+    if choice.raced:
+        return _by_the_board(context, choice, best)
     return replace(choice, candidate=best.trial.candidate, fold=best)
+
+
+def _by_the_board(context: Context, choice: Choice, fold: Fold) -> Choice:
+    """Times whole frames both ways. The chosen build keeps its earlier time if it now has none."""
+    assert choice.entry and choice.raced
+    plain, rival = choice.entry, replace(choice.entry, trial=fold.trial)
+    entrants = (
+        Entrant(plain, context.model.probe.feeds[0]),
+        Entrant(rival, with_frames(context, fold.framing).model.probe.feeds[0], fold),
+    )
+    results = timed(context, entrants, len(entrants))
+    if not isinstance(results[plain], Measurement):
+        results[plain] = choice.raced.results[plain]
+    faster = Raced.of(choice.raced.board, results).chosen
+    raced = replace(choice.raced, results=choice.raced.results | results, chosen=faster)
+    if faster is plain:
+        return unfolded(replace(choice, raced=raced), "it did not win on the board")
+    return replace(choice, candidate=fold.trial.candidate, fold=fold, raced=raced)
 
 
 def unfolded(choice: Choice, reason: str) -> Choice:
     assert choice.entry
     rejections = (*choice.rejections, Rejection(step=STEP, reason=reason))
-    return replace(choice, candidate=choice.entry.trial.candidate, fold=None, rejections=rejections)
+    plain, raced = choice.entry.trial.candidate, choice.raced
+    raced = raced and replace(raced, chosen=choice.entry)
+    return replace(choice, candidate=plain, fold=None, rejections=rejections, raced=raced)
 
 
 def _may_fold(context: Context, choice: Choice) -> bool:
     """The NPU's own rounding must be scored, which takes frames."""
     job, samples = context.job, context.evaluator.scored_on
     assert job.camera and job.recipe.camera and choice.entry
-    searched = context.model.effort.candidates and not (choice.interrupted or choice.raced)
+    untimed = choice.raced and not choice.raced.measurement
+    searched = context.model.effort.candidates and not (choice.interrupted or untimed)
     judged = choice.entry.trial.build.latency.source == "vendor-estimate" and not job.tail
     scorable = not job.evaluate and all(samples.are_images(x.name) for x in job.camera.inputs)
     return bool(job.recipe.camera.fold and searched and judged and scorable)
@@ -79,7 +105,7 @@ def _drawback(context: Context, trial: Trial, plain: Trial, host_ms: float) -> s
     limit_bytes = context.job.recipe.limits(context.backend.target).get("sram", sram_bytes)
     if sram_bytes > max(limit_bytes, plain.build.memory.sram_bytes):
         return f"it needs {format_bytes(sram_bytes)} of SRAM"
-    if added_ms >= WORTHWHILE * host_ms:
+    if added_ms >= WORTHWHILE * host_ms and not context.board:
         return f"it adds {format_ms(added_ms)}, and the host takes about {format_ms(host_ms)}"
     return trial.hidden_work(plain)
 

@@ -24,7 +24,7 @@ from camshaft.flow.progress import Progress
 from camshaft.ir import Graph, build
 from camshaft.quantize.draft import draft, draft_quantizer
 from camshaft.quantize.quantizer import PrecisionPlan
-from camshaft.results import Build
+from camshaft.results import Build, Manifest
 from camshaft.runtime import Request
 from camshaft.search.candidate import Candidate
 
@@ -61,7 +61,8 @@ def program_for(
     project = folder.with_name(f"{folder.name}-run")
     deployed = write_project(backend, built, Signature.of_graph(graph), request, project)
     (run,) = run_artifact(backend, folder, built, graph, [feeds])
-    return Program(link, deployed, Vectors(built, graph, feeds, run, rule))
+    vectors = Vectors(built, graph, feeds, run, rule)
+    return Program(link, deployed, vectors, whole=isinstance(built, Manifest))
 
 
 def _try_out(link: Link | Flashed, backend: Backend, scratch: Path) -> None:
@@ -75,9 +76,8 @@ def _try_out(link: Link | Flashed, backend: Backend, scratch: Path) -> None:
     for options in ({}, {}, *backend.board_variants().values()):
         varied, folder = backend.varied(options), Path(mkdtemp(dir=scratch))
         candidate = Candidate(varied, graph, None)
-        built = candidate.with_core(
-            folder, varied.export(graph, folder, candidate.build(folder), [feeds])
-        )
+        built = varied.export(graph, folder, candidate.build(folder), [feeds])
+        built = candidate.with_core(folder, built)
         program = program_for(link, varied, built, graph, feeds, Rule(None), folder)
         _require_real(program.emulator)
         try:
@@ -95,6 +95,6 @@ def _try_out(link: Link | Flashed, backend: Backend, scratch: Path) -> None:
 def _require_real(emulator: str | None) -> None:
     if emulator:
         raise InputError(
-            f"--board picks by a real board's times, but {emulator}. Build "
-            "without it, and check the bundle there with `camshaft verify --board`."
+            f"--board picks by a real board's times, but {emulator}. Build without it, and "
+            "check the bundle there with `camshaft verify --board`."
         )

@@ -1,9 +1,8 @@
 """What a board measured of a search's builds, and what follows from it for the bundle."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeAlias
 
 from camshaft.board.program import WrongOutputsError
 from camshaft.bundle import measured
@@ -12,38 +11,42 @@ from camshaft.errors import ToolError
 from camshaft.flow.front import Entry
 from camshaft.flow.shipped import Shipped
 from camshaft.report.tables import precision_in_words
-from camshaft.results import Budget, Build, Race, Timed
+from camshaft.results import Budget, Build, Latency, Race, Timed
+from camshaft.results.figures import StageLatency
 from camshaft.results.measurement import Measurement
+
+MEASURED = ("ms", "max_ms", "source", "method", "band_ms", "uncosted")
+Results: TypeAlias = dict[Entry, Measurement | ToolError]
 
 
 @dataclass(frozen=True)
 class Raced:
     board: str
-    results: Mapping[Entry, Measurement | ToolError]
+    results: Results
     chosen: Entry
     interrupted: bool = False
 
     @classmethod
-    def of(cls, board: str, results: Mapping[Entry, Measurement | ToolError]) -> Self:
+    def of(cls, board: str, results: Results) -> Self:
         """Chooses the fastest. If none was timed, it is the first that is not known to be wrong."""
-        times_ms = {
-            entry: one.latency.ms
-            for entry, one in results.items()
-            if isinstance(one, Measurement) and one.latency
-        }
+        times_ms = {x: own.frame_ms for x, one in results.items() if (own := _latency(one))}
         if times_ms:
             return cls(board, results, min(times_ms, key=times_ms.__getitem__))
         unrefuted = (x for x, why in results.items() if not isinstance(why, WrongOutputsError))
         return cls(board, results, next(unrefuted, next(iter(results))))
 
+    @property
+    def measurement(self) -> Measurement | None:
+        return one if isinstance(one := self.results[self.chosen], Measurement) else None
+
     def timed(self, build: Build) -> Build:
         """The build with the board's latency in place of its own."""
-        one, own = self.results[self.chosen], build.latency
-        if not (isinstance(one, Measurement) and one.latency):
+        if not (latency := _latency(self.results[self.chosen])):
             return build
-        changes = one.latency.model_dump(include={"ms", "max_ms", "source", "method", "band_ms"})
-        changes |= {"uncosted": 0, "fallback_ms": min(own.fallback_ms, one.latency.ms)}
-        return build.model_copy(update={"latency": own.model_copy(update=changes)})
+        changes = {key: getattr(latency, key) for key in MEASURED}
+        changes["stages"] = build.latency.stages and latency.stages
+        changes["fallback_ms"] = min(build.latency.fallback_ms, latency.ms)
+        return build.model_copy(update={"latency": build.latency.model_copy(update=changes)})
 
     def checked(self, shipped: Shipped) -> Shipped:
         """An artifact that is wrong on its board has failed its check."""
@@ -67,8 +70,7 @@ class Raced:
         """`build` has its own latency."""
 
         def row(entry: Entry, one: Measurement | ToolError) -> Timed:
-            latency = one.latency if isinstance(one, Measurement) else None
-            own = entry.trial.build
+            latency, own = _latency(one), entry.trial.build
             return Timed(
                 precision=precision_in_words(entry.quantized.precision),
                 last_step=entry.trial.gains[-1].step,
@@ -76,6 +78,7 @@ class Raced:
                 estimate_source=own.latency.source,
                 ms=latency.ms if latency else None,
                 max_ms=latency.max_ms if latency else None,
+                frame_ms=latency.frame_ms if latency and build.latency.stages else None,
                 drop_bound=entry.bound,
                 sram_bytes=own.memory.sram_bytes,
                 chosen=entry is self.chosen,
@@ -86,10 +89,22 @@ class Raced:
         return Race(board=self.board, own_latency=build.latency, candidates=rows)
 
     def attach(self, folder: Path) -> None:
-        """Stores the chosen build's run in its bundle. It has no stages, as only the parts ran."""
-        if isinstance(one := self.results[self.chosen], Measurement):
+        """Stores the chosen build's run in its bundle. The candidate had no name of a model yet."""
+        if one := self.measurement:
             build = measured.build_digest(read_manifest(folder))
-            logs = tuple(log.model_copy(update={"stages": None, "details": {}}) for log in one.logs)
-            measured.store(
-                folder, one.model_copy(update={"build": build, "logs": logs, "stages": ()})
-            )
+            logs = tuple(log.model_copy(update={"details": {}}) for log in one.logs)
+            measured.store(folder, one.model_copy(update={"build": build, "logs": logs}))
+
+
+def _latency(one: Measurement | ToolError) -> Latency | None:
+    """With its stages, which are a whole frame's if it has a camera."""
+    if isinstance(one, ToolError) or not one.latency:
+        return None
+    stages: dict[str, StageLatency] = {}
+    for name in dict.fromkeys(x.name for x in one.stages):
+        own = [x for x in one.stages if x.name == name]
+        times = {"ms": sum(x.ms for x in own), "max_ms": sum(x.max_ms for x in own)}
+        stages[name] = StageLatency(
+            name=name, source="measured", method=one.latency.method, **times
+        )
+    return one.latency.model_copy(update={"stages": tuple(stages.values())})

@@ -82,11 +82,11 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
     simulator = Simulator(folder / QDQ_FILE, result.precision.name)
     searched = context.evaluate(result.graph) if choice.entry else None
     shipped = evaluate_shipped(scoring, folder, build, simulator, searched)
-    race = None
+    build, race = with_stages(context, build, folder, simulator), None
     if raced := choice.raced:
         race, build, shipped = raced.record(build), raced.timed(build), raced.checked(shipped)
         target = choice.candidate.backend.target  # with the options that the board chose
-    build, evaluation = with_stages(context, build, folder, simulator), shipped.evaluation
+    evaluation = shipped.evaluation
     held = budgets(recipe.limits(target), build, evaluation, (*evaluator.doubts, *shipped.doubts))
     steps = [*_scored_last(result.steps, searched if evaluator.metric else None), *shipped.steps]
     notes = [*build.notes, *result.notes, *shipped.notes]
@@ -144,7 +144,7 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
         race=race,
         profile=profile,
         origin=origin(job, target),
-        camera=camera_record(context, choice, build),
+        camera=camera_record(context, choice.fold, build),
         preprocess=recipe.preprocess.model_dump(mode="json", exclude_defaults=True),
         postprocess=job.decoder,
         state=recipe.state,

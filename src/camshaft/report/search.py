@@ -64,18 +64,25 @@ def front(manifest: Manifest) -> Table:
 
 
 def race(manifest: Manifest) -> Table:
-    def row(x: Timed) -> list[str]:
-        times = ("" if ms is None else format_ms(ms) for ms in (x.estimate_ms, x.ms, x.max_ms))
-        result = ", ".join(filter(None, ["chosen" if x.chosen else "", x.failure]))
-        return [x.precision, x.last_step, *times, result]
-
     if not manifest.race:
         return Table("", (), [])
     timed = manifest.race.candidates
+    columns = {"Estimate": "estimate_ms", "Measured": "ms", "Slowest": "max_ms"}
+    columns |= {"Whole frame": "frame_ms"} if manifest.camera else {}
+
+    def row(x: Timed) -> list[str]:
+        times = (getattr(x, key) for key in columns.values())
+        result = ", ".join(filter(None, ["chosen" if x.chosen else "", x.failure]))
+        return [x.precision, x.last_step, *(format_ms(ms) if ms else "" for ms in times), result]
+
     sources = " or ".join(dict.fromkeys(OWN_SOURCES[x.estimate_source] for x in timed))
-    header = ("Precision", "Last step", "Estimate", "Measured", "Slowest", "Result")
-    caption = f"The estimates are {sources}. The fastest on the board is chosen."
-    return Table(f"Timed on {manifest.race.board}", header, [row(x) for x in timed], caption)
+    header = ("Precision", "Last step", *columns, "Result")
+    return Table(
+        f"Timed on {manifest.race.board}",
+        header,
+        [*map(row, timed)],
+        f"The estimates are {sources}.",
+    )
 
 
 def rejections(manifest: Manifest) -> Table:

@@ -301,6 +301,7 @@ class Timed(Record):
     estimate_source: Source
     ms: float | None
     max_ms: float | None
+    frame_ms: float | None  # with a camera, which is then what the choice goes by
     drop_bound: float
     sram_bytes: int
     chosen: bool

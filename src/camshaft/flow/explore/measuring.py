@@ -4,64 +4,38 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, zip_longest
-from pathlib import Path
-from tempfile import TemporaryDirectory, mkdtemp
 
-from camshaft.board.flashed import Flashed
-from camshaft.board.link import Link
-from camshaft.board.program import Program
-from camshaft.board.race import race
-from camshaft.bundle.outputs import rule_for
-from camshaft.bundle.store import file_hash
-from camshaft.errors import InputError, ToolError
+from camshaft.errors import ToolError
+from camshaft.flow.entrants import Entrant, timed
 from camshaft.flow.explore.builds import Builds
 from camshaft.flow.front import Entry
-from camshaft.flow.on_board import program_for
 from camshaft.flow.quantized import Quantized
 from camshaft.flow.raced import Raced
 from camshaft.results import Build
-from camshaft.results.measurement import Measurement
 from camshaft.search import moves
 
 TIMED = {"quick": 1, "normal": 6, "thorough": 12}
 
 
 def fastest(
-    builds: Builds, link: Link | Flashed, found: Entry | Quantized, candidates: int, stopped: bool
+    builds: Builds, found: Entry | Quantized, candidates: int, stopped: bool
 ) -> Raced | None:
     """`found` is the estimate's choice, and `candidates` more may be compiled to rival it.
 
-    None if the compiler does not take it. After Ctrl-C nothing is timed.
+    None with no board, or if the compiler does not take it. After Ctrl-C nothing is timed.
     """
-    best = found if isinstance(found, Entry) else builds.enter(found, None, "quantize")
-    if not best:
+    context, recipe = builds.context, builds.context.job.recipe
+    if not context.board:
         return None
+    if not (best := found if isinstance(found, Entry) else builds.enter(found, None, "quantize")):
+        return None
+    name, most = context.board.board.name, 1 if recipe.pick else TIMED[recipe.effort]
     if not stopped:
         with suppress(KeyboardInterrupt):
-            return Raced.of(link.board.name, _results(builds, link, best, candidates))
-    return Raced(link.board.name, {best: ToolError("Ctrl-C came first.")}, best, interrupted=True)
-
-
-def _results(
-    builds: Builds, link: Link | Flashed, best: Entry, candidates: int
-) -> dict[Entry, Measurement | ToolError]:
-    recipe, progress = builds.context.job.recipe, builds.context.job.progress
-    most = 1 if recipe.pick else TIMED[recipe.effort]
-    programs: dict[Entry, Program] = {}
-    undeployed: dict[Entry, Measurement | ToolError] = {}
-    seen: set[object] = set()
-    with TemporaryDirectory(prefix="camshaft-") as scratch:
-        with progress.doing("Deploying candidates"):
-            for entry in _in_order(builds, best, candidates) if most > 1 else [best]:
-                try:
-                    if program := _deployed(builds, link, entry, Path(mkdtemp(dir=scratch)), seen):
-                        programs[entry] = program
-                except InputError as error:
-                    undeployed[entry] = ToolError(str(error))
-                if len(programs) == most:
-                    break
-        with progress.doing(f"Timing on {link.board.name}"):
-            return dict(zip(programs, race(link, [*programs.values()]), strict=True)) | undeployed
+            entries = _in_order(builds, best, candidates) if most > 1 else [best]
+            entrants = (Entrant(entry, context.model.probe.feeds[0]) for entry in entries)
+            return Raced.of(name, timed(context, entrants, most))
+    return Raced(name, {best: ToolError("Ctrl-C came first.")}, best, interrupted=True)
 
 
 def _in_order(builds: Builds, best: Entry, candidates: int) -> Iterator[Entry]:
@@ -121,23 +95,3 @@ def _neighbours(builds: Builds, entry: Entry, candidates: int) -> Iterator[Entry
             trial = builds.compile(graph, wanted := move.make(config), move.label)
             if trial and trial.config == wanted != config:
                 yield replace(entry, trial=trial.after(entry.trial.gains, move.label))
-
-
-def _deployed(
-    builds: Builds, link: Link | Flashed, entry: Entry, folder: Path, seen: set[object]
-) -> Program | None:
-    """None if an earlier candidate came to the same files."""
-    context, candidate, graph = builds.context, entry.trial.candidate, entry.quantized.graph
-    if (key := candidate.key()) in seen:
-        return None
-    seen.add(key)
-    backend, built = candidate.backend, context.compilers.build(candidate, folder)
-    files = str(built.compiler.options), *(file_hash(folder / x) for x in built.files.values())
-    if files in seen:
-        return None
-    seen.add(files)
-    feeds = context.model.probe.feeds[:1]
-    built = candidate.with_core(folder, backend.export(graph, folder, built, feeds))
-    own_db = next(step for step in reversed(entry.quantized.steps) if step.kept).worst.snr_db
-    rule = rule_for(backend.exact and not built.fallback, own_db)
-    return program_for(link, backend, built, graph, feeds[0], rule, folder)

@@ -73,12 +73,8 @@ class Search:
         if self._recipe.fine_tune and not interrupted:
             found = _fine_tuned(builds, found, checkpoint)
         context.compilers.cancel()  # or a guess could disturb a later build's timing
-        raced = None
-        if context.board:
-            raced = measuring.fastest(builds, context.board, found, self._candidates, interrupted)
-            found, interrupted = (
-                (raced.chosen, raced.interrupted) if raced else (found, interrupted)
-            )
+        if raced := measuring.fastest(builds, found, self._candidates, interrupted):
+            found, interrupted = raced.chosen, raced.interrupted
         entry, result = _split(found)
         plain = Candidate(context.backend, result.graph, self._recipe.sram)
         return Choice(
