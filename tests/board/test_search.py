@@ -104,6 +104,7 @@ def test_whole_frames_decide_whether_the_npu_takes_the_cameras_pass(tmp_path, mo
     latency = manifest["latency"]
     assert {x["source"] for x in latency["stages"]} == {"measured"}
     assert manifest["budgets"][1]["value"] == on_host["frame_ms"] > latency["ms"]
+    assert on_npu["frame_ms"] > on_npu["ms"]  # by the range check
 
 
 def test_a_hang_a_restart_and_wrong_outputs_each_cost_one_candidate(tmp_path, monkeypatch):

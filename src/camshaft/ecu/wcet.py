@@ -43,8 +43,8 @@ def around(
     """The same for a camera's stages before and after the inference."""
     found = {}
     for stage in manifest.latency.around:
-        own = [[x.max_ms for x in run.stages if x.name == stage.name] for run in runs]
-        if longest_ms := max(map(sum, own), default=0):
+        own = (run.frame_stages.get(stage.name) for run in runs)
+        if longest_ms := max((x.max_ms or 0 for x in own if x), default=0):
             found[stage.name] = _measured(longest_ms, "the longest measured", 0, placement, margins)
         else:
             latency = Latency(cycles=None, **stage.model_dump(exclude={"name"}))

@@ -12,7 +12,6 @@ from camshaft.flow.front import Entry
 from camshaft.flow.shipped import Shipped
 from camshaft.report.tables import precision_in_words
 from camshaft.results import Budget, Build, Latency, Race, Timed
-from camshaft.results.figures import StageLatency
 from camshaft.results.measurement import Measurement
 
 MEASURED = ("ms", "max_ms", "source", "method", "band_ms", "uncosted")
@@ -100,11 +99,4 @@ def _latency(one: Measurement | ToolError) -> Latency | None:
     """With its stages, which are a whole frame's if it has a camera."""
     if isinstance(one, ToolError) or not one.latency:
         return None
-    stages: dict[str, StageLatency] = {}
-    for name in dict.fromkeys(x.name for x in one.stages):
-        own = [x for x in one.stages if x.name == name]
-        times = {"ms": sum(x.ms for x in own), "max_ms": sum(x.max_ms for x in own)}
-        stages[name] = StageLatency(
-            name=name, source="measured", method=one.latency.method, **times
-        )
-    return one.latency.model_copy(update={"stages": tuple(stages.values())})
+    return one.latency.model_copy(update={"stages": tuple(one.frame_stages.values())})

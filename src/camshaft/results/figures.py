@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, computed_field
 
 Source: TypeAlias = Literal["measured", "vendor-estimate", "model-estimate"]
 PREPROCESS, DECODE = "preprocess", "decode"  # the host's stages around an inference
+RANGE_CHECK = "range check"  # a stage of its own in the program, which counts as preprocessing
 
 
 class Record(BaseModel):

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
 
-from camshaft.results.figures import Latency, Record, StageLatency
+from camshaft.results.figures import PREPROCESS, RANGE_CHECK, Latency, Record, StageLatency
 
 # What a log's latency spans: the caller's whole wait, the accelerator's part of it, or a sum of
 # layers that were timed one by one. The first is the most telling.
@@ -113,18 +113,28 @@ class Measurement(Record):
     outputs: OutputCheck | None = None
     notes: tuple[str, ...] = ()
 
+    @property
+    def frame_stages(self) -> dict[str, StageLatency]:
+        """Its stages, summed under the names that a build gives them."""
+        groups: dict[str, list[StageTime]] = {}
+        for stage in self.stages:
+            groups.setdefault(PREPROCESS if stage.name == RANGE_CHECK else stage.name, []).append(
+                stage
+            )
+        return {
+            name: StageLatency(
+                name=name,
+                ms=sum(x.ms for x in own),
+                max_ms=sum(x.max_ms for x in own),
+                source="measured",
+                method="on the board",
+            )
+            for name, own in groups.items()
+        }
+
     def of_frame(self, built: Latency) -> Latency | None:
         """Its latency, with the build's stages around it. Those that it timed have its figures."""
-
-        def timed(stage: StageLatency) -> StageLatency:
-            if not (own := [x for x in self.stages if x.name == stage.name]):
-                return stage
-            ms, max_ms = sum(x.ms for x in own), sum(x.max_ms for x in own)
-            return StageLatency(
-                name=stage.name, ms=ms, max_ms=max_ms, source="measured", method="on the board"
-            )
-
-        stages = tuple(map(timed, built.around))
+        stages = tuple(self.frame_stages.get(stage.name, stage) for stage in built.around)
         return self.latency and self.latency.model_copy(update={"stages": stages})
 
 

@@ -11,6 +11,7 @@ from camshaft.data.camera.settings import Camera
 from camshaft.data.saturation import MARGIN, PADDING_MARGIN, Watched, limits
 from camshaft.ir import Array
 from camshaft.results import Port
+from camshaft.results.figures import RANGE_CHECK
 from camshaft.results.saturation import Saturation
 from camshaft.runtime import SOURCES, Buffer, Code, Source, Stage, buffer_of, render
 from camshaft.runtime.literals import ArrayOf, literal
@@ -81,4 +82,4 @@ def saturation_stage(watches: Sequence[Watch], symbol: str) -> Stage:
     files: dict[str, str | Path] = {path: text}
     files |= {f"stages/{name}": SOURCES / name for name in ("saturation.h", "views.h")}
     code = Code(files, (Source(path, vectorised=True),))
-    return Stage("range check", symbol, tuple(watch.buffer for watch in watches), (), code)
+    return Stage(RANGE_CHECK, symbol, tuple(watch.buffer for watch in watches), (), code)
