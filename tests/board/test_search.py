@@ -11,6 +11,7 @@ import pytest
 
 from camshaft import InputError
 from camshaft.backends.cpu import backend as cpu
+from camshaft.backends.ethosu import EthosU
 from camshaft.board import read_board
 from camshaft.board.program import Program
 from camshaft.board.race import ROUNDS, race
@@ -23,6 +24,7 @@ from camshaft.flow.explore import measuring
 from tests.board.boards import SPOILING, local_board, script, write_board
 from tests.board.sshd import free_port
 from tests.data.camera.scenes import scene
+from tests.flow.test_search import SHORTCUT
 from tests.models import build, classifier, kernel, samples, save
 from tests.needs import need
 
@@ -105,6 +107,38 @@ def test_whole_frames_decide_whether_the_npu_takes_the_cameras_pass(tmp_path, mo
     assert {x["source"] for x in latency["stages"]} == {"measured"}
     assert manifest["budgets"][1]["value"] == on_host["frame_ms"] > latency["ms"]
     assert on_npu["frame_ms"] > on_npu["ms"]  # by the range check
+
+
+def test_moves_that_lost_by_the_estimate_are_entered_and_ctrl_c_keeps_the_best(
+    tmp_path, monkeypatch
+):
+    def interrupted(context, entrants, most):
+        entered.extend(x.entry for x in entrants)
+        raise KeyboardInterrupt
+
+    entered = []
+    monkeypatch.setattr(measuring, "timed", interrupted)
+    monkeypatch.setattr("camshaft.flow.on_board._try_out", lambda *_: None)
+    monkeypatch.setattr(EthosU, "rewrites", (SHORTCUT,))
+    monkeypatch.setattr(EthosU, "variants", lambda *_: {})
+    text = """(float[1,16,8,8] x) => (float[1,16,8,8] y) {
+        a = Conv(x, w)  b = Pad(a, pads)  c = Slice(b, zeros, ends, axes)  y = Conv(c, w)
+    }"""
+    numbers = {"pads": [0] * 6 + [40, 40], "zeros": [0, 0], "ends": [8, 8], "axes": [2, 3]}
+    manifest = build(
+        save(
+            tmp_path, text, w=kernel(16, 16, 1, 1), **{k: np.array(v) for k, v in numbers.items()}
+        ),
+        "ethos-u55-128",
+        calibration=samples(1, 16, 8, 8, count=8),
+        precision="w8a8",
+        effort="normal",
+        board=local_board(tmp_path),
+    ).manifest
+    assert entered[0].trial.config.rewrites
+    assert entered[-1].trial.gains[-1].step == "undo: shortcut"
+    assert manifest["search"]["interrupted"] and manifest["verdict"] == "unproven"
+    assert manifest["latency"]["source"] == "vendor-estimate"
 
 
 def test_a_hang_a_restart_and_wrong_outputs_each_cost_one_candidate(tmp_path, monkeypatch):
