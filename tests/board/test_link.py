@@ -143,7 +143,7 @@ def test_a_board_that_never_answers_is_given_up(ssh, tmp_path):
         ({"folder": "/dev/null/x"}, "Name a `folder` that may be written"),
         ({"commands": {"run": "no-such-tool {command}"}}, "no-such-tool could not be started"),
         ({"commands": {"run": "true {command}"}}, "cannot be reached: it said nothing"),
-        ({"commands": {"start": "echo {arguments}"}}, "has no shell"),
+        ({"commands": {"start": "echo {arguments}"}, "folder": None}, "has no shell"),
     ],
 )
 def test_a_wrong_board_is_named(tmp_path, keys, said):

@@ -73,6 +73,7 @@ def test_the_truly_faster_build_wins_where_the_estimate_favours_the_other(
     assert latency["source"] == "measured" and manifest["race"]["own_latency"]["ms"] == 2e5
     (run,) = measured.measurements(bundle.path, bundle._record)
     assert run.outputs.equal and run.max_latency_ms == chosen["max_ms"]
+    assert measured.is_timed(bundle._record, [run])
     assert "Timed on board.toml" in (bundle.path / "report.html").read_text()
     assert not list((tmp_path / "remote").iterdir())
     assert cli("verify", bundle.path)[0] == 0

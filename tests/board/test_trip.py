@@ -32,6 +32,23 @@ def bundle(original, tmp_path):
     return shutil.copytree(original, tmp_path / "bundle")
 
 
+@pytest.fixture(scope="module")
+def project(original):
+    return deploy(original, original.with_name("project"))
+
+
+@pytest.fixture
+def deploy_by_copy(project, monkeypatch):
+    def copied(_, output, **options):
+        return replace(project, path=shutil.copytree(project.path, output), program=output / "run")
+
+    monkeypatch.setattr("camshaft.board.trip.deploy", copied)
+    return copied
+
+
+quickly = pytest.mark.usefixtures("deploy_by_copy")
+
+
 def attached(bundle):
     return measured.measurements(bundle, read_manifest(bundle))
 
@@ -46,6 +63,7 @@ def test_a_round_trip_by_ssh_gives_a_schedule_its_worst_time(cli, ssh, bundle, t
     assert run.outputs.equal and run.temperature_c == 71.5 and run.samples >= 50
     assert [x.name for x in run.stages] == ["input 0", "range check", "part 0", "output 0"]
     assert 0 < run.latency.ms <= run.p99_latency_ms <= run.max_latency_ms
+    assert measured.is_timed(read_manifest(bundle), [run])
     assert "Stages on the board" in (bundle / "report.html").read_text()
     assert not list((tmp_path / "remote").iterdir())
 
@@ -58,16 +76,18 @@ def test_a_round_trip_by_ssh_gives_a_schedule_its_worst_time(cli, ssh, bundle, t
     )
 
 
+@quickly
 def test_a_board_whose_outputs_are_wrong_fails(cli, bundle, tmp_path):
     board = adb_board(tmp_path, launcher=[script(tmp_path / "spoil", SPOILING)])
     status, out, _ = cli("bench", bundle, "--board", board, "--runs", 7, "--json")
     timings = json.loads(out)
     assert status == 1 and "'logits'" in timings["board"]["outputs"]["problems"][0]
     assert timings["inference"]["method"] == "the median of 7 runs on board.toml"
-    assert timings["preprocess"]["method"] == "input 0, on board.toml"
+    assert timings["preprocess"]["method"] == "input 0, range check, on board.toml"
     assert not attached(bundle)[0].outputs.ok
 
 
+@quickly
 def test_a_flashed_board_is_flashed_once_and_started_with_the_arguments(cli, bundle, tmp_path):
     script(tmp_path / "flash", 'echo >> flashed; cp -R "$1" firmware')
     script(tmp_path / "debugger", "echo Connected.; firmware/run $1; echo Halted.")
@@ -94,13 +114,14 @@ def test_a_log_by_hand_counts_only_if_it_is_a_boards_and_this_bundles(cli, bundl
     Path("run.json").write_text(PROGRAM.replace("null", '"a stand-in"'))
     status, _, errors = cli("measure", "run.json", "--bundle", bundle)
     assert status == 2 and "is from an emulator" in errors and not attached(bundle)
-    Path("run.json").write_text(PROGRAM)
+    Path("run.json").write_text(PROGRAM.replace('"target": "cpu"', '"target": "orin-dla"'))
     assert "Is it another bundle's?" in " ".join(
         cli("measure", "run.json", "--bundle", bundle)[1].split()
     )
     assert not measured.is_timed(read_manifest(bundle), attached(bundle))
 
 
+@quickly
 def test_nothing_reaches_the_board_until_the_signature_holds(cli, bundle, tmp_path):
     board = local_board(tmp_path, commands={"run": ["sh", "-c", "touch reached", "{command}"]})
     cli("keygen", "key.pem")
@@ -115,10 +136,10 @@ def test_nothing_reaches_the_board_until_the_signature_holds(cli, bundle, tmp_pa
 
 
 def test_a_project_that_cannot_be_built_here_is_built_on_the_board(
-    cli, bundle, tmp_path, monkeypatch
+    cli, bundle, deploy_by_copy, tmp_path, monkeypatch
 ):
     def unbuilt(*arguments, **options):
-        made = deploy(*arguments, **options)
+        made = deploy_by_copy(*arguments, **options)
         made.program.rename(tmp_path / "linked")
         (made.path / "data/engine").mkdir(parents=True)
         script(made.path / "data/engine/build.sh", "touch engine")
@@ -131,6 +152,7 @@ def test_a_project_that_cannot_be_built_here_is_built_on_the_board(
     assert cli("verify", bundle, "--board", board)[0] == 0
 
 
+@quickly
 def test_a_missing_library_is_named_with_the_remedy(cli, bundle, tmp_path):
     said = "./run: error while loading shared libraries: libvendor.so: cannot open it"
     board = local_board(tmp_path, launcher=["sh", "-c", f"echo '{said}' >&2; exit 127"])

@@ -22,6 +22,7 @@ from camshaft.board.transport import Transport
 from camshaft.errors import ToolError
 from camshaft.tool import last_words, run_apart, started_apart
 
+_NEEDS = "command -v setsid >/dev/null || echo setsid: not found >&2"
 _END = "kill -9 -$$"
 # A first line arms it, as not every transport passes input on.
 _LEASH = f"exec 3<&0 </dev/null; (read -r armed <&3 && cat <&3 >/dev/null && {_END}) &"
@@ -80,9 +81,10 @@ class Shell:
             raise self._lost("failed to copy a file", done.stderr or done.stdout)
 
     def _guarded(self, line: str, mark: str, guards: str) -> list[str]:
-        script = f"{guards} echo {mark}; ({line}); status=$?; echo; echo {mark} $status; {_END}"
+        marked = f"echo {mark}; ({line}); status=$?; echo; echo {mark} $status"
+        script = quote(f"exec 2>&4; {guards} {marked}; {_END}")
         # The shell that waits for it would add "Killed" to its errors.
-        quiet = f"{{ (exec setsid sh -c {quote(script)} 2>&4); }} 4>&2 2>/dev/null; exit 0"
+        quiet = f"{_NEEDS}; exec 4>&2 2>/dev/null; setsid sh -c {script}; exit 0"
         return self.transport.run(join(["sh", "-c", quiet]))
 
     def _check(self, what: str, status: bytes, errors: bytes, content: bytes) -> None:

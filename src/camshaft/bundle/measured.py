@@ -70,9 +70,8 @@ def mismatches(log: Log, manifest: Manifest) -> list[str]:
             f"{log.file} ran inputs of {', '.join(shapes)}, and the bundle's are "
             f"{', '.join(ours)}. Is it another model's?"
         )
-    ran = log.details.get("Model"), log.details.get("Target")
-    if log.stages and all(ran) and ran != (manifest.model, manifest.target):
-        found.append(f"{log.file} ran {ran[0]} for {ran[1]}. Is it another bundle's?")
+    if log.stages and (target := log.details.get("Target")) != manifest.target:
+        found.append(f"{log.file} ran a program for {target}. Is it another bundle's?")
     for_dla = manifest.target_definition["options"].get("device") == "dla"
     if for_dla and log.details.get("dla_subgraphs") == 0:
         found.append(f"{log.file} puts no layer on the DLA, so it timed the GPU.")

@@ -88,11 +88,10 @@ class Raced:
         return Race(board=self.board, own_latency=build.latency, candidates=rows)
 
     def attach(self, folder: Path) -> None:
-        """Stores the chosen build's run in its bundle. The candidate had no name of a model yet."""
+        """Stores the chosen build's run in its bundle."""
         if one := self.measurement:
             build = measured.build_digest(read_manifest(folder))
-            logs = tuple(log.model_copy(update={"details": {}}) for log in one.logs)
-            measured.store(folder, one.model_copy(update={"build": build, "logs": logs}))
+            measured.store(folder, one.model_copy(update={"build": build}))
 
 
 def _latency(one: Measurement | ToolError) -> Latency | None:

@@ -33,7 +33,7 @@ class Printed(BaseModel):
             span="call",
             method=f"the median of {self.runs} runs of the deployed program",
             stages=self.stages,
-            details={"Model": self.model, "Target": self.target},
+            details={"Program": self.model, "Target": self.target},
         )
 
 
