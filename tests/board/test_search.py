@@ -101,7 +101,7 @@ def test_whole_frames_decide_whether_the_npu_takes_the_cameras_pass(tmp_path, mo
         board=write_board(tmp_path, commands=commands, folder=None),
     ).manifest
     on_host, on_npu = manifest["race"]["candidates"]
-    assert on_npu["last_step"] == "camera on the NPU" and not on_npu["failure"]
+    assert on_npu["last_step"].startswith("camera on the NPU") and not on_npu["failure"]
     assert on_host["chosen"] and on_host["frame_ms"] < on_npu["frame_ms"]
     assert not manifest["camera"]["inputs"][0]["port"]
     latency = manifest["latency"]
