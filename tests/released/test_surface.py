@@ -38,7 +38,10 @@ FILES = {
 }
 # Fields that the docs call internal, and members that are no fields but that the docs offer.
 INTERNAL = {
+    "camshaft.plugin.Backend.deployment",
     "camshaft.plugin.Backend.runtime",
+    "camshaft.plugin.Backend.with_core",
+    "camshaft.plugin.Build.core",
     "camshaft.plugin.Node.id",
     "camshaft.plugin.Node.turn",
     "camshaft.plugin.Placement.causes",
@@ -108,7 +111,8 @@ def surface():
     for module in (camshaft, plugin):
         for name in module.__all__:
             found.update(names(f"{module.__name__}.{name}", getattr(module, name)))
-    return found.union(*(keys(name, kind) for name, kind in FILES.items())) - INTERNAL
+    found.update(*(keys(name, kind) for name, kind in FILES.items()))
+    return {name for name in found - INTERNAL if name.partition("(")[0] not in INTERNAL}
 
 
 def pinned():
