@@ -317,6 +317,22 @@ def cpu_tiny(find):
     yield table(("µs", *(name.removesuffix("_int8") for name in rows), MEAN), lines)
 
 
+def cortex_m(find):
+    sizes = "arena_bytes", "stack_bytes", "sram_bytes", "flash_bytes"
+    lines = [
+        (
+            name,
+            f"{x['instructions']:,}",
+            f"{x['macs'] / x['instructions']:.2f}",
+            f"{x['estimated_ms']:.2f}",
+            *(f"{x[size] / 1024:.1f}" for size in sizes),
+        )
+        for name, x in find("cortex_m").items()
+    ]
+    heads = "Model", "Instructions", "MACs for each", "Our estimate at 500 MHz, ms"
+    yield table((*heads, "Arena, KiB", "Stack", "All SRAM", "Flash"), lines)
+
+
 def cpu_options(find):
     gains = (f"{times(x['gain'])} on {model}" for model, x in find("cpu_threads", *VNNI).items())
     x = find("cpu_tiled", *VNNI)["espnet"]
