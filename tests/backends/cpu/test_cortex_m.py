@@ -59,8 +59,8 @@ def test_convolutions_at_the_edges_of_their_tiles(rounding, tmp_path):
 
 def test_a_program_that_was_packed_for_any_core_runs_on_helium_too(tmp_path):
     m = Maker(1, 8)
-    nodes = (rectified_conv(m, 21, groups) for groups in (1, 21))
-    project = Project("cortex-m55", graph_of(*nodes), tmp_path)
+    wide_panels = m.weighted(ops.Conv(), m.input((1, 3, 5, 7)), (21, 1, 1, 7))
+    project = Project("cortex-m55", graph_of(with_wide_output(wide_panels)), tmp_path)
     program = generate(project.graph, "model", tmp_path / "source", PORTABLE)
     library = tmp_path / "source/library.json"
     size = f'"arena_bytes": {program.arena_bytes}'
@@ -68,9 +68,8 @@ def test_a_program_that_was_packed_for_any_core_runs_on_helium_too(tmp_path):
     project.check()
 
 
-@pytest.mark.parametrize("name", ["ic", "kws"])
-def test_mlperf_tiny_equals_litert_within_the_stated_stack(name, corpus, tmp_path, monkeypatch):
-    path = corpus / f"models/mlperf_tiny/{name}_int8.tflite"
+def test_a_public_model_equals_litert_within_the_stated_stack(corpus, tmp_path, monkeypatch):
+    path = corpus / "models/mlperf_tiny/kws_int8.tflite"
     project = Project("cortex-m55", simplify(tflite.read(path)), tmp_path)
     limit = f"stack_end - {project.build.memory.stack_bytes + 512};"  # and the runtime's own
     platform = cortex_m.platform

@@ -6,12 +6,21 @@
 #include "epilogue.h"
 
 #ifndef IS_HELIUM
+INLINE shorts load_widened(const char *from) { return CONVERT(LOAD(half_bytes, from), shorts); }
+
+INLINE void store_narrowed(char *to, shorts v, int count) {
+    const half_bytes narrow = CONVERT(v, half_bytes);
+    store_first(to, (const char *)&narrow, sizeof narrow, count);
+}
+
+INLINE ints between(ints v, ints low, ints high) { return LESSER(GREATER(v, low), high); }
+
 /* Of a patch with a channel, whose weights take turns with those of the next. */
 INLINE int32_t dot_across(const char *x, const char *w, int depth, int item) {
     ints sum = splat(0);
     for (; depth; depth--, x += VECTOR_BYTES, w += 2 * VECTOR_BYTES / item)
         if (item == 1) sum = dot4_8bit(sum, LOAD(ints, x), LOAD(ints, w));
-        else sum = dot2_16bit(sum, LOAD(ints, x), (ints)CONVERT(LOAD(half_bytes, w), shorts));
+        else sum = dot2_16bit(sum, LOAD(ints, x), (ints)load_widened(w));
     return sum_of_lanes(sum);
 }
 
@@ -50,7 +59,7 @@ INLINE struct clamp clamp_of(struct output o) {
     return (struct clamp){splat(o.low - o.zero), splat(o.high - o.zero), o.zero};
 }
 
-INLINE ints clamped(ints steps, struct clamp to) { return LESSER(GREATER(steps, to.low), to.high); }
+INLINE ints clamped(ints steps, struct clamp to) { return between(steps, to.low, to.high); }
 
 OUTLINE ints steps_by_any_rule(ints sum, const struct epilogue_state *f, int channel) {
     const struct channel_factors k = factors_at(f, channel, f->rule);
@@ -213,8 +222,7 @@ INLINE void depthwise_pair(const char *x, char *y, int x_step, int y_step, const
     ROLLED for (unsigned left = tap_count; left; left--, taps++, weights += 2 * LANES)
         UNROLL for (int j = 0; j < 4; j++) {
             const char *from = pixels[j / 2] + *taps;
-            const shorts values = path_item(path) == 2 ? LOAD(shorts, from)
-                                                       : CONVERT(LOAD(half_bytes, from), shorts);
+            const shorts values = path_item(path) == 2 ? LOAD(shorts, from) : load_widened(from);
             sums[j] += half_products(values, LOAD(shorts, weights), j % 2);
         }
     UNROLL for (int j = 0; j < 4; j++) {
@@ -226,11 +234,10 @@ INLINE void depthwise_pair(const char *x, char *y, int x_step, int y_step, const
     UNROLL for (int p = 0; p < 2; p++) {
         const ints both = (sums[2 * p] & 0xFFFF) | sums[2 * p + 1] << 16;
         const shorts wide = (shorts)both + (int16_t)to.zero;
-        const half_bytes narrow = CONVERT(wide, half_bytes);
         const int kept = takes_rest(path) ? count : 2 * LANES;
         char *at = y + p * y_step;
         if (path_item(path) == 2) store_first(at, (const char *)&wide, sizeof wide, 2 * kept);
-        else store_first(at, (const char *)&narrow, sizeof narrow, kept);
+        else store_narrowed(at, wide, kept);
     }
 }
 

@@ -199,13 +199,14 @@ INLINE ints sign_bits(void) {
     return bits;
 }
 
+INLINE int32_t load_value(const char *from, int64_t item) {
+    return item == 1 ? LOAD(int8_t, from) : LOAD(int16_t, from);
+}
+
+#ifndef IS_HELIUM
 INLINE ints load_values(const char *from, int64_t item) {
     return item == 1 ? CONVERT(LOAD(lane_bytes, from), ints)
                      : CONVERT(LOAD(lane_shorts, from), ints);
-}
-
-INLINE int32_t load_value(const char *from, int64_t item) {
-    return item == 1 ? LOAD(int8_t, from) : LOAD(int16_t, from);
 }
 
 /* The first `count` lanes, or all if there are fewer. */
@@ -218,6 +219,7 @@ INLINE void store_values(char *to, ints v, int64_t item, int64_t count) {
         else store_lane_shorts(to, narrow_shorts(v), count);
     }
 }
+#endif
 
 INLINE void copy_bytes(char *to, const char *from, int64_t count) {
     if (count <= VECTOR_BYTES) {

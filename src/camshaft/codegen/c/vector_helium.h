@@ -109,6 +109,29 @@ INLINE ints round_to_ints(floats v) { return nearest_ints(GREATER(v, splat_float
 INLINE lane_bytes narrow_bytes(ints v) { return CONVERT(v, lane_bytes); }
 INLINE lane_shorts narrow_shorts(ints v) { return CONVERT(v, lane_shorts); }
 
+/* Its loads widen and its stores narrow. GCC would take such short vectors a lane at a time. */
+INLINE ints load_values(const char *from, int64_t item) {
+    return (ints)(item == 1 ? vldrbq_s32((const int8_t *)from) : vldrhq_s32((const int16_t *)from));
+}
+
+INLINE void store_values(char *to, ints v, int64_t item, int64_t count) {
+    if (item == 1 && count >= LANES) vstrbq_s32((int8_t *)to, (int32x4_t)v);
+    else if (item == 1) vstrbq_p_s32((int8_t *)to, (int32x4_t)v, vctp32q(count));
+    else if (count >= LANES) vstrhq_s32((int16_t *)to, (int32x4_t)v);
+    else vstrhq_p_s32((int16_t *)to, (int32x4_t)v, vctp32q(count));
+}
+
+INLINE shorts load_widened(const char *from) { return (shorts)vldrbq_s16((const int8_t *)from); }
+
+INLINE void store_narrowed(char *to, shorts v, int count) {
+    if (count >= 2 * LANES) vstrbq_s16((int8_t *)to, (int16x8_t)v);
+    else vstrbq_p_s16((int8_t *)to, (int16x8_t)v, vctp16q(count));
+}
+
+INLINE ints between(ints v, ints low, ints high) {
+    return (ints)vminq_s32(vmaxq_s32((int32x4_t)v, (int32x4_t)low), (int32x4_t)high);
+}
+
 /* Through memory, as only its stores narrow without interleaving. */
 INLINE bytes saturate_bytes(const ints *v, shorts zero) {
     const ints low = splat(INT8_MIN - zero[0]), high = splat(INT8_MAX - zero[0]);
