@@ -15,7 +15,7 @@ static const char USAGE[] =
     "  --deadline MS  Count the runs that take longer. The default is the latency budget.\n"
     "  --stream       Read frame after frame until the files end, with a JSON line for each.\n"
     "  --period MS    Start the frames this far apart.\n"
-    "  --ports        Read and write the artifact's own ports, as the test vectors hold them.\n";
+    "  --ports        Read and write the network's own ports, as in an NPU's test vectors.\n";
 
 static struct {
     char **files;
