@@ -1,6 +1,6 @@
 """The suite's accuracy on sa8775p, beside other quantizers'. Exits with 1 if a limit is missed.
 
-    python benchmarks/accuracy.py [--models ...] [--columns ...] [--keep DIR] [--fine-tune STEPS]
+    python benchmarks/accuracy.py [--models ...] [--columns ...] [--keep DIR]
 
 With --keep, a cell that is already there is not run again, so a long run can be done in parts.
 """
@@ -9,7 +9,6 @@ import sys
 import tempfile
 import traceback
 from contextlib import redirect_stdout
-from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -37,7 +36,7 @@ BUILDS = {
     "w4a8": ("--precision", "w4a8"),
     "sparse": ("--precision", "w8a8", "--sparsity"),
 }
-TUNABLE = ("w4a8", "sparse")
+COARSE = ("w4a8", "sparse")
 OWN, QDQ = "bundle.run", "ONNX Runtime"
 
 
@@ -61,20 +60,12 @@ class Cell(Record):
         return next(iter(self.scores.values()))
 
 
-@dataclass(frozen=True)
-class Column:
-    name: str
-    tuning_steps: int = 0
+def suits(column, model):
+    return column not in COARSE or model == CLASSIFIER
 
-    def __str__(self):
-        return f"{self.name}-tuned-{self.tuning_steps}" if self.tuning_steps else self.name
 
-    def suits(self, model):
-        return self.name not in TUNABLE or model == CLASSIFIER
-
-    @property
-    def installed(self):
-        return self.name not in PEERS or find_spec(PEERS[self.name].package) is not None
+def installed(column):
+    return column not in PEERS or find_spec(PEERS[column].package) is not None
 
 
 def score(job, run):
@@ -90,17 +81,16 @@ def score(job, run):
 def measure(model, job, column, bundle_path, redo):
     facts = {"metric": job.metric.name, "commit": common.THIS.commit, "machine": figures.machine()}
     with tempfile.TemporaryDirectory() as scratch, redirect_stdout(sys.stderr):
-        if column.name in PEERS:
-            peer = PEERS[column.name]
+        if column in PEERS:
+            peer = PEERS[column]
             facts["peer_version"] = version(peer.package)
             runs = peer.quantize(job, Path(scratch))
-        elif column.name in BUILDS:
-            tuning = ("--fine-tune", column.tuning_steps) if column.tuning_steps else ()
-            options = (*BUILDS[column.name], *tuning)
+        elif column in BUILDS:
+            options = BUILDS[column]
             built = common.build(RECIPES[model], TARGET, bundle_path, *options, reuse=not redo)
             facts["build"] = built
             runs = [(OWN, camshaft.load(bundle_path).run)]
-            if column.name == "w8a8":
+            if column == "w8a8":
                 qdq = str(bundle_path / built.manifest.files["qdq"])
                 runs.append((QDQ, common.runner(onnx_session(qdq, optimize=False))))
         else:
@@ -127,10 +117,10 @@ class Results:
         for model in models:
             for column in columns:
                 path = self.path(model, column)
-                if not column.installed:
+                if not installed(column):
                     print(f"{column} is not installed.", file=sys.stderr)
                     continue
-                if not column.suits(model) or (path.exists() and not redo):
+                if not suits(column, model) or (path.exists() and not redo):
                     continue
                 print(f"Running {model}, {column}", file=sys.stderr, flush=True)
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -140,7 +130,7 @@ class Results:
                     cell = measure(model, job, column, path.with_name(f"{TARGET}-{column}"), redo)
                 except Exception:  # one tool's failure should not cost the hours of the others
                     traceback.print_exc()
-                    self.failed.append((model, str(column)))
+                    self.failed.append((model, column))
                 else:
                     path.write_text(cell.model_dump_json(), "utf-8")
 
@@ -167,15 +157,15 @@ def record(results, model, column, cell):
         found["qdq_points"] = cell.scores[QDQ].points
     if model == CLASSIFIER:
         found["agreement"] = results.agreement(cell.first)
-    common.record("accuracy", (str(column), model), **found)
+    common.record("accuracy", (column, model), **found)
 
 
 def build_misses(results, model, column, cell):
-    most_drop = MOST_DROP_OF_MODEL.get((model, column.name), MOST_DROP.get(column.name))
+    most_drop = MOST_DROP_OF_MODEL.get((model, column), MOST_DROP.get(column))
     for way, found in cell.scores.items():
         if most_drop and (drop := results.drop(model, found)) > most_drop:
             yield f"loses {drop:.2f} points by {way}, over {most_drop}"
-    if column.name == "w8a8" and cell.build.manifest.fallback:
+    if column == "w8a8" and cell.build.manifest.fallback:
         yield f"leaves {len(cell.build.manifest.fallback)} nodes to the host"
     if cell.build.wall_s > MOST_WALL_S:
         yield f"takes {cell.build.wall_s:.0f} s, over {MOST_WALL_S}"
@@ -183,36 +173,19 @@ def build_misses(results, model, column, cell):
         yield f"takes {cell.build.peak_bytes / 1e9:.2f} GB, over {MOST_PEAK_BYTES / 1e9:.0f}"
 
 
-def tuning_misses(results, steps):
-    def scores(*columns):
-        cells = [results.get(CLASSIFIER, column) for column in columns]
-        return [cell.first for cell in cells] if all(cells) else None
-
-    if found := scores("w4a8", Column("w4a8", steps)):
-        before, after = map(results.agreement, found)
-        if after <= before:
-            yield f"Fine-tuning takes w4a8's agreement from {before:.1f} to {after:.1f}."
-    if found := scores("w8a8", "sparse", Column("sparse", steps)):
-        dense, sparse, tuned = (each.points for each in found)
-        if round(2 * tuned - dense - sparse, 9) < 0:
-            yield f"Fine-tuning wins back {tuned - sparse:.1f} of sparsity's {dense - sparse:.1f}."
-
-
-def report(results, models, columns, steps):
+def report(results, models, columns):
     """Records the cells, and gives the limits that they miss."""
     misses = [
         f"{model}, {column}: failed." for model, column in results.failed if column not in PEERS
     ]
     models = [model for model in models if results.get(model, "float")]
     for model in models:
-        for column in dict.fromkeys((Column("float"), *columns)):
+        for column in dict.fromkeys(("float", *columns)):
             if cell := results.get(model, column):
                 record(results, model, column, cell)
-            if cell and cell.build and not column.tuning_steps:
+            if cell and cell.build:
                 found = build_misses(results, model, column, cell)
                 misses += (f"{model}, {column}: {miss}." for miss in found)
-    if steps and CLASSIFIER in models:
-        misses += tuning_misses(results, steps)
     return misses
 
 
@@ -220,22 +193,17 @@ def main():
     parser = common.parser(__doc__, RECIPES)
     common.add_choices(parser, "--columns", ["float", *BUILDS, *PEERS])
     parser.add_argument("--redo", action="store_true", help="run kept cells again")
-    parser.add_argument(
-        "--fine-tune", type=int, default=0, metavar="STEPS", help="also tune w4a8 and sparse"
-    )
     arguments = parser.parse_args()
-    steps, names = arguments.fine_tune, arguments.columns
-    if names is None:
-        names = [name for name in (*BUILDS, *PEERS) if steps or name != "sparse"]
-    tuned = [Column(name, steps) for name in TUNABLE if steps]
-    columns = [*map(Column, names), *(column for column in tuned if column.name in names)]
+    columns = arguments.columns
+    if columns is None:
+        columns = [name for name in (*BUILDS, *PEERS) if name != "sparse"]
 
     with common.folder(arguments.keep) as root:
         results = Results(root)
-        if names and "float" not in names:
-            results.fill(arguments.models, [Column("float")], redo=False)
+        if columns and "float" not in columns:
+            results.fill(arguments.models, ["float"], redo=False)
         results.fill(arguments.models, columns, arguments.redo)
-        common.exit_with(report(results, arguments.models, columns, steps))
+        common.exit_with(report(results, arguments.models, columns))
 
 
 if __name__ == "__main__":

@@ -240,13 +240,21 @@ def accuracy(find):
     yield table(("", *heads), lines)
 
 
-def fine_tuning(find):
-    def cell(column):
-        return "{points:.1f} / {agreement:.1f}".format(**find("accuracy", column)["resnet18"])
-
-    titles = {"w4a8": "`w4a8`", "sparse": "2:4 sparse"}
-    lines = [(title, cell(key), cell(f"{key}-tuned-100")) for key, title in titles.items()]
-    yield table(("Top-1 / agreement with float, %", "Untrained", "100 steps"), lines)
+def training(find):
+    rows = find("training")
+    cells = (
+        "{points:.1f}",
+        "{drop:.1f}",
+        "{agreement:.1f}",
+        "{sqnr_db:.1f}",
+        "{steps}",
+        "{cpu_s:.0f}",
+    )
+    lines = [(name, *(cell.format(**x) for cell in cells)) for name, x in rows.items()]
+    if lines:
+        yield table(
+            ("", "Top-1", "Drop", "Agreement, %", "SQNR, dB", "Steps", "CPU seconds"), lines
+        )
 
 
 def growth(find):

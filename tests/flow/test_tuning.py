@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import onnx
 import pytest
@@ -7,7 +9,7 @@ from camshaft.flow.optimize import optimize
 from camshaft.flow.progress import Progress
 from camshaft.flow.recipe import read_recipe
 from camshaft.formats.onnx import write
-from camshaft.ir import build
+from camshaft.ir import build, remap
 from tests import zoo
 from tests.needs import need_extra
 
@@ -52,6 +54,25 @@ def test_an_interrupted_build_resumes_says_so_and_leaves_nothing_behind(tmp_path
 
 
 def test_without_pytorch_the_extra_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr("camshaft.flow.tuning.find_spec", lambda name: None)
+    monkeypatch.setattr("camshaft.quantize.extra.find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"\[train\]"):
         make(tmp_path, "out", Progress())
+
+
+def test_a_reconstruction_that_does_harm_is_undone(tmp_path, monkeypatch):
+    need_extra("torch", "train")
+    steps = json.loads(make(tmp_path, "good", Progress()))["accuracy"]["steps"]
+    assert [x["kept"] for x in steps if x["step"] == "reconstruct"] == [True]
+
+    def harmful(floats, converted, *_):
+        return remap(converted.graph, lambda x, _: zeroed(x) if x.constant else x)
+
+    def zeroed(constant):
+        return build.constant(np.zeros_like(constant.value), constant.element)
+
+    monkeypatch.setattr("camshaft.quantize.finetune.reconstruct", harmful)
+    steps = json.loads(make(tmp_path, "bad", Progress()))["accuracy"]["steps"]
+    by_name = {x["step"]: x for x in steps}
+    assert not by_name["reconstruct"]["kept"]
+    after, before = (by_name[x]["outputs"][0]["snr_db"] for x in ("fine-tune", "make sparse"))
+    assert after > before - 0.5

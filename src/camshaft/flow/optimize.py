@@ -27,10 +27,11 @@ from camshaft.flow.progress import Progress
 from camshaft.flow.recipe import Recipe
 from camshaft.flow.shipped import Shipped
 from camshaft.flow.simplify import legalize_for, simplify
-from camshaft.flow.tuning import checkpoint_path, require_torch
+from camshaft.flow.tuning import checkpoint_path
 from camshaft.flow.write import refuse_fallbacks, write_bundle
 from camshaft.formats.onnx import custom
 from camshaft.ir import ops
+from camshaft.quantize.extra import require_torch
 from camshaft.quantize.threads import one_thread
 from camshaft.search.compilers import compilers_at
 from camshaft.targets import load_target

@@ -4,11 +4,11 @@ import os
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from camshaft.backends import Tensors
 from camshaft.backends.legal import legal
 from camshaft.data import Samples
-from camshaft.errors import InputError
 from camshaft.files import SCRATCH
 from camshaft.flow.context import Context
 from camshaft.flow.effort import work_of
@@ -17,6 +17,9 @@ from camshaft.flow.simplify import common_graph
 from camshaft.ir import INDEX, Graph, Node, build, remap
 from camshaft.ir.attention import decompose_attention
 from camshaft.ir.graph import NEW_ID
+
+if TYPE_CHECKING:
+    from camshaft.quantize.finetune import ImageInput
 
 DISTILLING_WORK = {"quick": 0, "normal": 1e10, "thorough": 4e10}  # of one sample, times the steps
 LEAST_STEPS, MOST_STEPS = 20, 200  # fewer end before the rate has warmed up
@@ -31,13 +34,6 @@ class _Feeds:
 
     def __getitem__(self, position: int) -> Tensors:
         return self.samples[position].feeds
-
-
-def require_torch() -> None:
-    if find_spec("torch") is None:
-        raise InputError(
-            'Fine-tuning needs PyTorch. Install the extra: pip install ".[train]" in a clone.'
-        )
 
 
 def distilling_steps(context: Context) -> int:
@@ -58,6 +54,7 @@ def checkpoint_path(output: Path) -> Path:
 
 
 def fine_tuned(context: Context, student: Quantized, checkpoint: Path) -> Quantized:
+    """Reconstructs its coarse weights, and distils it. A stage that gains nothing is undone."""
     from camshaft.quantize.finetune import ImageInput, fine_tune
 
     assert student.planned
@@ -68,14 +65,18 @@ def fine_tuned(context: Context, student: Quantized, checkpoint: Path) -> Quanti
     alone = sum(map(len, samples.entries[0].frames.values())) <= 1 and not job.recipe.state
     spec = samples.image_input if samples[0].placement and alone else None
     axis = spec and samples.preprocess.channel_axis(spec.name, spec.shape)
+    image = ImageInput(spec.name, axis) if spec and axis else None
+    teacher = _teacher(context, student.planned.quantizer.graph, student.pruned)
+    if student.planned.plan.sparse or min(student.planned.plan.weight_bits.values(), default=8) < 8:
+        student = _reconstructed(context, teacher, student, image)
     tuned = fine_tune(
-        _teacher(context, student.planned.quantizer.graph, student.pruned),
+        teacher,
         student.graph,
         _Feeds(samples),
         _Feeds(job.held_out),
         steps,
         checkpoint,
-        ImageInput(spec.name, axis) if spec and axis else None,
+        image,
         job.progress.track,
     )
     detail = f"{steps} steps on {len(samples)} samples, on the {tuned.device}"
@@ -88,6 +89,31 @@ def fine_tuned(context: Context, student: Quantized, checkpoint: Path) -> Quanti
         detail += "; none lessened the noise on held-out samples"
     step = context.step("fine-tune", detail, tuned.graph, kept=tuned.best_step > 0)
     return replace(student, graph=legal(tuned.graph, context.backend), steps=(*student.steps, step))
+
+
+def _reconstructed(
+    context: Context, teacher: Graph, student: Quantized, image: "ImageInput | None"
+) -> Quantized:
+    from camshaft.quantize.finetune import SAMPLES_PER_STEP, Review, Views, reconstruct, view_count
+
+    assert student.planned
+    job, quantizer, plan = context.job, student.planned.quantizer, student.planned.plan
+    samples, held_out = _Feeds(job.learning), _Feeds(job.held_out)
+    count = view_count(student.graph, samples, image, job.recipe.fine_tune * SAMPLES_PER_STEP)
+    views = Views(samples, image, count, grainy=not context.backend.exact)
+    untrained, converted = Review(teacher, student.graph, held_out), quantizer.convert(plan)
+    graph = reconstruct(
+        quantizer.graph, converted, plan.sparse, untrained, views, job.progress.track
+    )
+    graph = legal(graph, context.backend)
+    before, after = untrained.noise(), Review(teacher, graph, held_out).noise()
+    detail = f"on {count} views of {len(samples)} samples"
+    if before:
+        detail += f"; it leaves {after / before:.0%} of the noise on held-out samples"
+    step = context.step("reconstruct", detail, graph, kept=after < before)
+    return replace(
+        student, graph=graph if step.kept else student.graph, steps=(*student.steps, step)
+    )
 
 
 def _teacher(context: Context, floats: Graph, pruned: bool) -> Graph:

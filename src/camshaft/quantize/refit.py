@@ -29,7 +29,13 @@ from camshaft.quantize.moments import (
     positions,
     rows_for,
 )
-from camshaft.quantize.rounding import Hessian, round_with_feedback, rounding_order, with_prior
+from camshaft.quantize.rounding import (
+    Hessian,
+    channel_blocks,
+    round_with_feedback,
+    rounding_order,
+    with_prior,
+)
 from camshaft.quantize.spool import Spool
 from camshaft.quantize.statistics import SampleFeeds
 from camshaft.quantize.threads import one_thread
@@ -84,6 +90,7 @@ class Fitter:
         self._label = "Rounding weights" if weights else "Correcting biases"
         self._first_weights: dict[Node, Node] = {}
         self._first_xx = Spool()
+        self._by_output: dict[Node, Array] = {}  # see `channel_blocks`
 
     @one_thread()
     def fit(
@@ -155,7 +162,7 @@ class Fitter:
         if own_error_only:
             moments = replace(moments, e=np.zeros_like(moments.e), xe=np.zeros_like(moments.xe))
         if fits:
-            weights = _fit_weights(node, start, bias, moments, sparse)
+            weights = _fit_weights(node, start, bias, moments, sparse, self._by_output.get(layer))
         if layer in self._costly and not first:
             self._first_weights[layer] = weights
             self._first_xx.append(layer, moments.xx)
@@ -192,19 +199,30 @@ def run_alone(node: Node, old: Node, spool: Spool, samples: int, graph: Graph) -
         yield runner.run({name: next(stream) for name, stream in streams.items()})["y"]
 
 
-def _fit_weights(node: Node, start: Array, bias: Array, moments: Moments, sparse: bool) -> Node:
+def _fit_weights(
+    node: Node, start: Array, bias: Array, moments: Moments, sparse: bool, by_output: Array | None
+) -> Node:
     x, bits = node.inputs[0].element, node.inputs[1].element.width
-    groups, inputs, outputs = moments.xe.shape
+    groups, inputs, _ = moments.xe.shape
     variances = np.diagonal(moments.xx, axis1=1, axis2=2).clip(0)
     order = rounding_order(variances.sum(axis=0), sparse)
     covariance = with_prior(moments.xx, moments.rows, start.shape[3], x.tensor_scale)
     hessian = Hessian(covariance := covariance.take(order, 1).take(order, 2))
     ideal = by_group(node, start)[:, order] + hessian.solve(moments.xe[:, order])
 
-    rows = ideal.swapaxes(1, 2).reshape(groups * outputs, inputs)
-    importance = np.repeat(np.diagonal(covariance, axis1=1, axis2=2), outputs, axis=0)
-    scales = channel_scales(rows, bits, importance)
-    scales = with_headroom(scales, rows, bias, x, node.element)
-    steps = round_with_feedback(ideal / scales.reshape(groups, 1, outputs), hessian, bits, sparse)
+    def rounded(wanted: Array, bias: Array) -> tuple[Array, Array]:
+        rows = wanted.swapaxes(1, 2).reshape(-1, inputs)
+        importance = np.repeat(np.diagonal(covariance, axis1=1, axis2=2), wanted.shape[2], axis=0)
+        scales = with_headroom(channel_scales(rows, bits, importance), rows, bias, x, node.element)
+        steps = round_with_feedback(wanted / scales.reshape(groups, 1, -1), hessian, bits, sparse)
+        return steps, scales
+
+    if by_output is None or groups > 1:  # channels of other groups read other inputs
+        steps, scales = rounded(ideal, bias)
+    else:
+        steps, scales = np.empty_like(ideal), np.empty(len(bias), np.float32)
+        for block, left, shares in channel_blocks(by_output, ideal[0].std(axis=0)):
+            steps[..., block], scales[block] = rounded(ideal[..., block], bias[block])
+            ideal[..., left] += (ideal[..., block] - steps[..., block] * scales[block]) @ shares
     steps = steps[:, np.argsort(order)].swapaxes(1, 2).reshape(start.shape)
     return weight_constant(steps, scales, bits)

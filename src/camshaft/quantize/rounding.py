@@ -5,9 +5,13 @@ so rounding from the last weight to the first lets each one make up for those be
 
 That suits small errors. Clipping or pruning a weight makes a large one, for which all the others
 should make up, so it is done first and for the whole layer at once.
+
+Where G, the Hessian of the model's error by the layer's output, is known too, that error is about
+tr(G E' H E) for the weights' errors E. Later channels then make up for earlier ones too.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +19,7 @@ import numpy as np
 from camshaft.ir import Array
 from camshaft.quantize.weights import to_steps
 
+CHANNEL_BLOCKS = 12  # within one, no channel makes up for another
 BLOCK = 64  # weights rounded between two matrix products
 DAMPING, DOUBT = 0.01, 1.2  # of the variance: always, and for each weight that a row must inform
 # ADMM's rounds for each penalty, against inputs of variance 1. Zeros move, and then settle.
@@ -27,6 +32,26 @@ class Hessian:
     """A positive definite matrix for each group."""
 
     matrix: Array
+    _damped: dict[float, "Hessian"] = field(default_factory=dict)
+
+    @cached_property
+    def spread(self) -> Array:
+        """The root of the diagonal, as a column."""
+        return np.asarray(np.sqrt(np.diagonal(self.matrix, axis1=1, axis2=2)))[:, :, None]
+
+    def damped(self, penalty: float) -> "Hessian":
+        """That of inputs of variance 1, with `penalty` added to the diagonal."""
+        if penalty not in self._damped:
+            matrix = self.matrix / self.spread / self.spread.swapaxes(1, 2)
+            np.einsum("gii->gi", matrix)[...] = 1 + penalty
+            self._damped[penalty] = Hessian(matrix)
+        return self._damped[penalty]
+
+    @cached_property
+    def feedback(self) -> Array:
+        """The share of each later weight's error that a weight makes up for."""
+        diagonal = np.diagonal(self.cholesky, axis1=1, axis2=2)
+        return np.asarray(self.cholesky / diagonal[:, None, :]).swapaxes(1, 2)
 
     @cached_property
     def cholesky(self) -> Array:
@@ -70,6 +95,21 @@ def rounding_order(variances: Array, sparse: bool) -> Array:
     return np.asarray((order[:, None] * run + np.arange(run)).ravel())
 
 
+def channel_blocks(by_output: Array, sizes: Array) -> Iterator[tuple[Array, Array, Array]]:
+    """Output channels in the order of rounding, a block at a time, the most harmful first.
+
+    With each block come the channels that are left, and the shares of its errors that they make up
+    for. `by_output` is G, and `sizes` are in proportion to the channels' errors.
+    """
+    order = np.argsort(np.diagonal(by_output) * sizes**2, kind="stable")
+    lower = np.linalg.cholesky(by_output.take(order, 0).take(order, 1).astype(np.float64))
+    width = -(-len(order) // CHANNEL_BLOCKS)
+    for start in reversed(range(0, len(order), width)):
+        block = slice(start, start + width)
+        shares = np.linalg.solve(lower[:start, :start].T, lower[block, :start].T).T
+        yield order[block], order[:start], shares.astype(np.float32)
+
+
 def round_with_feedback(steps: Array, hessian: Hessian, bits: int, sparse: bool) -> Array:
     """Rounds weights [groups, in, out] that are in units of their scale.
 
@@ -77,12 +117,10 @@ def round_with_feedback(steps: Array, hessian: Hessian, bits: int, sparse: bool)
     """
     low, high = to_steps(np.array([-np.inf, np.inf], steps.dtype), bits)
     if sparse or steps.min() < low - 0.5 or steps.max() > high + 0.5:
-        steps = _nearest_allowed(steps, hessian.matrix, bits, sparse)
+        steps = _nearest_allowed(steps, hessian, bits, sparse)
     kept = steps != 0 if sparse else np.ones((*steps.shape[:2], 1), bool)
     lowest, highest = low * kept, high * kept
-    diagonal = np.diagonal(hessian.cholesky, axis1=1, axis2=2)
-    feedback = (hessian.cholesky / diagonal[:, None, :]).swapaxes(1, 2)
-    rounded, errors = np.zeros_like(steps), np.zeros_like(steps)
+    feedback, rounded, errors = hessian.feedback, np.zeros_like(steps), np.zeros_like(steps)
     for start in reversed(range(0, steps.shape[1], BLOCK)):
         stop = min(start + BLOCK, steps.shape[1])
         wanted = steps[:, start:stop] + feedback[:, start:stop, stop:] @ errors[:, stop:]
@@ -94,23 +132,21 @@ def round_with_feedback(steps: Array, hessian: Hessian, bits: int, sparse: bool)
     return rounded
 
 
-def _nearest_allowed(steps: Array, covariance: Array, bits: int, sparse: bool) -> Array:
+def _nearest_allowed(steps: Array, hessian: Hessian, bits: int, sparse: bool) -> Array:
     """Unrounded weights that are in range, and 2:4 if `sparse`, with about the least error.
 
     ADMM keeps two copies: one is fitted to the output, and the other is allowed. A penalty and the
     sum of their past differences draw them together.
     """
-    spread = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))[:, :, None]
-    damped = covariance / spread / spread.swapaxes(1, 2)
+    spread = hessian.spread
     low, high = (spread * end for end in to_steps(np.array([-np.inf, np.inf]), bits).tolist())
     allowed = ideal = steps * spread
     force = np.zeros_like(ideal)
     for penalty, rounds in (PRUNING_ROUNDS if sparse else CLIPPING_ROUNDS).items():
-        np.einsum("gii->gi", damped)[...] = 1 + penalty
-        hessian = Hessian(damped)
+        damped = hessian.damped(penalty)
         for _ in range(rounds):
             owed = force / penalty
-            wanted = ideal + penalty * hessian.solve(allowed - owed - ideal) + owed
+            wanted = ideal + penalty * damped.solve(allowed - owed - ideal) + owed
             allowed = wanted.clip(low, high)
             if sparse:
                 allowed *= _stronger_half(wanted)

@@ -83,6 +83,23 @@ def errors(
             yield _root_mean_square(rows) / signal**0.5
 
 
+def projection(
+    variance: Mapping[Pair, float], found: Mapping[Node, Tensor], random: torch.Generator
+) -> Tensor:
+    """A random sum of the outputs, whose gradient's covariance is the error's Hessian."""
+    total = torch.zeros(())
+    for pair, signal in variance.items():
+        rows = pair.of(found[pair.student]).flatten(1).nan_to_num(0, 0, 0) / signal**0.5
+        even, likely = torch.randn(2, *rows.shape, generator=random).to(rows.device)
+        even /= sqrt(rows.shape[1])
+        if pair.ranked:
+            shares = rows.detach().softmax(1)
+            likely *= shares.sqrt()
+            even += likely - shares * likely.sum(1, keepdim=True)
+        total = total + (rows * even).sum()
+    return total
+
+
 def paired_nodes(
     teacher: Graph, student: Graph, *kinds: type[ops.Op]
 ) -> Iterator[tuple[Node, Node]]:

@@ -26,9 +26,13 @@ class Network:
             if node.constant
         }
 
+    def __deepcopy__(self, _: object) -> "Network":
+        """Nothing in it changes, and a graph is too deep to copy."""
+        return self
+
     def run(
         self,
-        feeds: Mapping[str, Array],
+        feeds: Mapping[str, Array | Tensor],
         wanted: Collection[Node],
         replaced: Mapping[Node, Tensor] = {},
         rough: bool = False,
@@ -62,7 +66,10 @@ class Network:
                     del values[x]
         return {node: values[node] for node in wanted}
 
-    def _real(self, stored: Array, element: Element) -> Tensor:
+    def _real(self, stored: Array | Tensor, element: Element) -> Tensor:
+        if isinstance(stored, Tensor):
+            x = stored.to(self.device, torch.float64 if _is_wide(element) else torch.float32)
+            return (x - element.zero) * element.tensor_scale if element.quantized else x
         real = np.array(element.real(stored), np.float64 if _is_wide(element) else np.float32)
         return torch.from_numpy(real).to(self.device)
 

@@ -35,7 +35,7 @@ class TrainableConv(torch.nn.Module):
         for name, value in {
             "start_scales": torch.tensor(weights.element.scales()),
             "start_bias": torch.tensor(bias.real),
-            "kept": _kept(self.steps.detach()),
+            "kept": kept_weights(self.steps.detach()),
         }.items():
             self.register_buffer(name, value, persistent=False)
         if self.fine:
@@ -108,7 +108,7 @@ def _trainable(node: Node, original: Node, graph: Graph) -> bool:
     )
 
 
-def _kept(steps: Tensor) -> Tensor:
+def kept_weights(steps: Tensor) -> Tensor:
     """Which weights may be other than zero: all, unless the layer is 2:4 sparse."""
     if steps.shape[3] % 4 or (steps.reshape(-1, 4) != 0).sum(1).max() > 2:
         return torch.tensor(True)

@@ -1,25 +1,24 @@
 """Distilling the float graph into the quantized one, and keeping the best that is seen."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from camshaft.ir import Array, Graph, ops
 from camshaft.quantize.finetune import distance
 from camshaft.quantize.finetune.checkpoint import Checkpoint, fingerprint
-from camshaft.quantize.finetune.network import Network, has_bfloat16
+from camshaft.quantize.finetune.network import has_bfloat16
 from camshaft.quantize.finetune.optimizer import Optimizer
+from camshaft.quantize.finetune.review import Review
 from camshaft.quantize.finetune.student import Student
-from camshaft.quantize.finetune.views import Feeds, ImageInput, view
+from camshaft.quantize.finetune.views import Feeds, ImageInput, Track, batches, untracked, view
 
 SAMPLES_PER_STEP = 8
-BATCH_VALUES = 1 << 25  # of activations; a step with more is made in several passes
 # Of each kind of tensor together, against 1 for the outputs. A map that is pooled holds an output
 # for each of its pixels, so it is counted once more than the other layers' inputs.
 POOLED_WEIGHT, INNER_WEIGHT = 1.0, 3.0
@@ -49,13 +48,12 @@ def fine_tune(
     steps: int,
     checkpoint_path: Path,
     image: ImageInput | None = None,
-    track: Callable[[Iterable[int], str, int], Iterable[int]] = lambda steps, *_: steps,
+    track: Track = untracked,
 ) -> Tuned:
     """Distils `teacher` into `student`, its quantized form. The caller removes the checkpoint."""
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     settings = steps, image, version("camshaft")
     key = fingerprint((teacher, student), (samples, held_out), settings)
-    checkpoint, run = Checkpoint(checkpoint_path, key), _Run(teacher, student, held_out, device)
+    checkpoint, run = Checkpoint(checkpoint_path, key), _Run(teacher, student, held_out)
     if state := checkpoint.load():
         run.restore(state)
     first, saved_at_s = run.step, time.monotonic()
@@ -79,40 +77,32 @@ def fine_tune(
     if best_step:
         run.student.load_state_dict(parameters)
         student = run.student.written()
-    return Tuned(
-        student, best_step, run.noise_before, noise, first, "CPU" if device.type == "cpu" else "GPU"
-    )
+    device = "CPU" if run.judged.device.type == "cpu" else "GPU"
+    return Tuned(student, best_step, run.noise_before, noise, first, device)
 
 
 class _Run:
-    def __init__(self, teacher: Graph, student: Graph, held_out: Feeds, device: torch.device):
-        self.teacher, self.network = Network(teacher, device), Network(student, device)
+    def __init__(self, teacher: Graph, student: Graph, held_out: Feeds) -> None:
+        review = self.judged = Review(teacher, student, held_out)
         self.student = Student(student, teacher)
         self.optimizers = [Optimizer(layer) for layer in self.student.layers]
-        self.everything = torch.nn.ModuleList(self.optimizers).to(device)
-        self.held_out = held_out
-        self.batch = min(BATCH_VALUES // sum(x.size for x in student.operations), SAMPLES_PER_STEP)
-        inner = distance.inner_pairs(teacher, student)
-        outputs = distance.output_pairs(teacher, student) or inner
+        self.everything = torch.nn.ModuleList(self.optimizers).to(review.device)
+        self.wanted = {pair.teacher for pair in review.variances}
+        self.found = {pair.student for pair in review.variances}
         pooled = distance.inner_pairs(teacher, student, (ops.Reduce,))
-        self.wanted = {pair.teacher for pair in outputs + inner}
-        self.found = {pair.student for pair in outputs + inner}
-        values = (self.teacher.run(feeds, self.wanted) for feeds in self._batches(held_out))
-        variances = distance.variances(outputs + inner, values)
-        self.outputs = {pair: variances[pair] for pair in outputs}
-        terms = (outputs, 1.0), (pooled, POOLED_WEIGHT), (inner, INNER_WEIGHT)
-        self.terms = [({pair: variances[pair] for pair in pairs}, each) for pairs, each in terms]
+        terms = (review.outputs, 1.0), (pooled, POOLED_WEIGHT), (review.inner, INNER_WEIGHT)
+        self.terms = [({x: review.variances[x] for x in pairs}, each) for pairs, each in terms]
         self.step, self.updating, self.noise_before = 0, False, self._held_out_noise()
         self.best: tuple[int, float, dict[str, Any]] = (0, self.noise_before, {})
-        self.rough = has_bfloat16(device) and (
+        self.rough = has_bfloat16(review.device) and (
             self._held_out_noise(rough=True) <= ROUGH_NOISE * self.noise_before
         )
 
     def gather(self, samples: Sequence[Mapping[str, Array]]) -> None:
         """The gradients, of errors that are not squared: a few samples would drown the rest."""
-        for feeds in self._batches(samples):
-            wanted = self.teacher.run(feeds, self.wanted, rough=self.rough)
-            found = self.network.run(feeds, self.found, self.student.constants(), self.rough)
+        for feeds in batches(samples, self.judged.batch):
+            wanted = self.judged.teacher.run(feeds, self.wanted, rough=self.rough)
+            found = self.judged.student.run(feeds, self.found, self.student.constants(), self.rough)
             loss = sum(
                 weight / len(pairs) * error.sum()
                 for pairs, weight in self.terms
@@ -141,19 +131,4 @@ class _Run:
         self.everything.load_state_dict(state["tensors"])
 
     def _held_out_noise(self, rough: bool = False) -> float:
-        """Squared only after the mean, so that one bad sample does not choose the best step."""
-        total, ends = 0.0, [(pair.teacher, pair.student) for pair in self.outputs]
-        with torch.no_grad():
-            constants = self.student.constants()
-            for feeds in self._batches(self.held_out):
-                wanted = self.teacher.run(feeds, [x for x, _ in ends], rough=rough)
-                found = self.network.run(feeds, [x for _, x in ends], constants, rough)
-                errors = distance.errors(self.outputs, wanted, found)
-                total += sum(float(error.sum()) for error in errors)
-        return (total / (len(self.held_out) * max(len(self.outputs), 1))) ** 2
-
-    def _batches(self, samples: Feeds) -> Iterator[dict[str, Array]]:
-        size = max(self.batch, 1)
-        for start in range(0, len(samples), size):
-            batch = [samples[i] for i in range(start, min(start + size, len(samples)))]
-            yield {name: np.stack([feeds[name] for feeds in batch]) for name in batch[0]}
+        return self.judged.noise(self.student.constants(), rough)

@@ -1,8 +1,8 @@
 """New images from the few at hand. The float model labels whatever it is shown."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,12 @@ REACH = 0.25  # of a side, for a shift
 PITCHES = (0.55, 1.6)  # old pixels from one new pixel to the next
 # Shares of the images. Most are not zoomed, since that blurs them.
 MIRRORED, TURNED, RECOLOURED, ZOOMED, PATCHED = 0.5, 0.2, 0.15, 0.3, 0.5
+
+Track: TypeAlias = Callable[[Iterable[Any], str, int], Iterable[Any]]
+
+
+def untracked(items: Iterable[Any], *_: object) -> Iterable[Any]:
+    return items
 
 
 class Feeds(Protocol):
@@ -66,6 +72,13 @@ class ImageInput:
             share = (places - first).astype(np.float32).reshape(-1, *[1] * (-1 - axis))
             y = y.take(first, axis) * (1 - share) + y.take(first + 1, axis) * share
         return np.asarray(y if x.dtype.kind == "f" else np.rint(y), x.dtype)
+
+
+def batches(samples: Feeds, size: int) -> Iterator[dict[str, Array]]:
+    """The samples, stacked."""
+    for start in range(0, len(samples), size):
+        batch = [samples[i] for i in range(start, min(start + size, len(samples)))]
+        yield {name: np.stack([feeds[name] for feeds in batch]) for name in batch[0]}
 
 
 def view(samples: Feeds, image: ImageInput | None, number: int) -> Mapping[str, Array]:
