@@ -32,6 +32,7 @@ def optimize(
     max_latency: str | None = None,
     sram: str | int | None = None,
     input_shapes: Mapping[str, Sequence[int] | str] | None = None,
+    encodings: StrPath | None = None,
     cut: str | Sequence[str] | None = None,
     custom_ops: StrPath | Sequence[StrPath] | None = None,
     precision: str | None = None,

@@ -8,7 +8,7 @@ from functools import cached_property
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from camshaft import data, limits
 from camshaft.backends import Backend, Tensors, backend_for, ports
@@ -28,8 +28,12 @@ from camshaft.formats.onnx import custom
 from camshaft.formats.onnx.custom import Libraries
 from camshaft.ir import Array, Graph
 from camshaft.passes import simplify
+from camshaft.quantize.extra import require_torch
 from camshaft.results import Build
 from camshaft.targets import Target
+
+if TYPE_CHECKING:
+    from camshaft.quantize.finetune.module import Trainable
 
 StrPath = str | PathLike[str]
 
@@ -117,6 +121,20 @@ class Bundle:
         require_finite(self._simulator.graph, feeds)
         with custom.using(self._libraries):
             return self._simulator.run(feeds, threads)
+
+    def to_torch(self) -> "Trainable":
+        """The network as a `torch.nn.Module` to train. Its `save` writes a model for `optimize`."""
+        require_torch()
+        from camshaft.quantize.finetune.module import Trainable
+
+        graph = self._simulator.graph
+        wide = any(x.element.quantized and x.element.width == 16 for x in graph.operations)
+        if wide and (graph.macs > self._record.macs or self._backend.simulated(graph) is not graph):
+            raise InputError(
+                f"{self.path} has 16-bit layers, which it stores as a simulation of "
+                f"{self._record.target}'s arithmetic. Build it as w8a8 or w4a8 to train it."
+            )
+        return Trainable(graph, self.path)
 
     @cached_property
     def _simulator(self) -> Simulator:

@@ -33,6 +33,9 @@ def optimize(
     max_latency: Annotated[str | None, Option(help="Such as 10ms.")] = None,
     sram: Annotated[str | None, Option(help="On-chip memory allowed, such as 512KiB.")] = None,
     input_shape: Annotated[list[str] | None, Option(help="NAME=1x3x640x640; repeatable.")] = None,
+    encodings: Annotated[
+        Path | None, Option(metavar="FILE", help="AIMET's encodings for this ONNX model.")
+    ] = None,
     cut: Cut = None,
     custom_ops: CustomOps = None,
     precision: Annotated[
@@ -81,6 +84,7 @@ def optimize(
         "max_latency": max_latency,
         "sram": sram,
         "input_shapes": dict(map(named_shape, input_shape or ())),
+        "encodings": encodings,
         "cut": cut or None,
         "custom_ops": custom_ops or None,
         "precision": precision,

@@ -33,9 +33,15 @@ def declared_inputs(path: Path, cut: Sequence[str] = ()) -> dict[str, tuple[int 
     return dict(_format_of(path, {}, cut).declared_inputs(path, cut))
 
 
-def read_graph(path: Path, input_shapes: Mapping[str, Shape], cut: Sequence[str] = ()) -> Graph:
+def read_graph(
+    path: Path,
+    input_shapes: Mapping[str, Shape],
+    cut: Sequence[str] = (),
+    encodings: Path | None = None,
+) -> Graph:
     reader = _format_of(path, input_shapes, cut)
-    graph: Graph = reader.read(path, _of_inputs_kept(path, input_shapes, cut), cut)
+    model = _encoded(path, encodings, reader)
+    graph: Graph = reader.read(model, _of_inputs_kept(path, input_shapes, cut), cut)
     return graph
 
 
@@ -55,9 +61,10 @@ class Source:
         path: Path,
         input_shapes: Mapping[str, Shape],
         cut: Sequence[str] = (),
+        encodings: Path | None = None,
     ) -> None:
-        self.path, self.cut, self._timed = path, cut, False
-        self.graph = read_graph(path, input_shapes, cut)
+        self.path, self.cut, self._encodings, self._timed = path, cut, encodings, False
+        self.graph = read_graph(path, input_shapes, cut, encodings)
         reader = self._reader = _format_of(path, input_shapes, cut)
         self._is_tflite = reader.__name__.endswith("tflite")
         self.has_state: bool = self._is_tflite and reader.has_state(path, cut)  # `run` resets it
@@ -90,7 +97,8 @@ class Source:
             return_free_memory()
 
     def _opened(self) -> Any:
-        model, graph, timed = self._reader.runnable(self.path, self.cut), self.graph, self._timed
+        model = self._reader.runnable(_encoded(self.path, self._encodings, self._reader), self.cut)
+        graph, timed = self.graph, self._timed
         try:
             if self._is_tflite:
                 from camshaft.formats.tflite.runtime import LiteRt
@@ -107,6 +115,16 @@ class Source:
             f"{self.path}: {self.executor} cannot run this model, so there is nothing to check a "
             f"build against. It says: {str(error).strip()} Export the model again."
         )
+
+
+def _encoded(path: Path, encodings: Path | None, reader: ModuleType) -> Any:
+    """What the reader is to open: the file, or the model with AIMET's quantizers."""
+    from camshaft.formats import onnx
+    from camshaft.formats.onnx import aimet
+
+    if encodings and reader is not onnx:
+        raise InputError(f"{encodings} names the tensors of an ONNX model, and {path} is TFLite.")
+    return aimet.encoded(path, encodings.expanduser()) if encodings else path
 
 
 def _of_inputs_kept(

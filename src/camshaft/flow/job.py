@@ -198,7 +198,7 @@ def open_job(
         if held is not None and shapes.keys() <= declared.keys():
             preprocess = _preprocess(task.with_sizes_filled(recipe, declared))
             shapes = _shapes_from_samples(held, declared, shapes, preprocess)
-        source = Source(recipe.model, shapes, cut)
+        source = Source(recipe.model, shapes, cut, recipe.encodings)
     _check_state(recipe, source)
     specs = [InputSpec(node.name, node.shape, node.element.dtype) for node in source.graph.inputs]
     recipe = task.with_sizes_filled(recipe, {spec.name: spec.shape for spec in specs})

@@ -28,6 +28,7 @@ def origin(job: Job, target: Target) -> Origin:
     source = recipe.given.source
     hashes = {
         "model": file_hash(recipe.model),
+        "encodings": file_hash(recipe.encodings.expanduser()) if recipe.encodings else None,
         "calibration": job.calibration.digest() if job.calibrated else None,
         "training": job.training.digest() if job.training else None,
         "validation": job.validation.digest() if job.validation else None,

@@ -18,7 +18,16 @@ from camshaft.results import BudgetName
 from camshaft.targets import Target
 from camshaft.units import parse_duration_ms, parse_shape, parse_size_bytes
 
-PATH_KEYS = ("model", "board", "output", "calibration", "training", "validation", "labels")
+PATH_KEYS = (
+    "model",
+    "encodings",
+    "board",
+    "output",
+    "calibration",
+    "training",
+    "validation",
+    "labels",
+)
 
 
 def _one_or_many(value: Any) -> Any:
@@ -49,6 +58,7 @@ class Given(NamedTuple):
 class Recipe(Settings):
     version: Literal[1] = 1
     model: Path
+    encodings: Path | None = None
     target: Annotated[tuple[str, ...], BeforeValidator(_one_or_many)] = ()
     output: Path | None = None
     calibration: Any = None  # a path or, from Python, the samples themselves

@@ -73,7 +73,7 @@ def _of_bundle(
 
 def _of_model(recipe: Recipe, compiled: bool, progress: Progress) -> list[Profile]:
     backends = _backends(recipe, compiled)
-    source = read_graph(recipe.model, recipe.input_shapes, recipe.cut)
+    source = read_graph(recipe.model, recipe.input_shapes, recipe.cut, recipe.encodings)
     for backend in backends:
         plans.check_request(recipe, backend.target, source)
     model = _Model(recipe.model.name, source.macs, simplify(source), recipe)

@@ -26,11 +26,13 @@ def prepared(model: onnx.ModelProto, cut: Sequence[str] = ()) -> onnx.ModelProto
     return mmcv.as_standard(result)
 
 
-def runnable(path: Path, cut: Sequence[str] = ()) -> str | bytes:
+def runnable(model: Path | onnx.ModelProto, cut: Sequence[str] = ()) -> str | bytes:
     """What ONNX Runtime is to open: the file itself, wherever that will do."""
-    if not cut and not _is_dialect(source.inline_functions(source.load(path, weights=False))):
-        return str(path)
-    return bytes(prepared(source.load(path), cut).SerializeToString())
+    if isinstance(model, onnx.ModelProto):
+        return bytes(prepared(model, cut).SerializeToString())
+    if not cut and not _is_dialect(source.inline_functions(source.load(model, weights=False))):
+        return str(model)
+    return runnable(source.load(model), cut)
 
 
 def declared_inputs(path: Path, cut: Sequence[str] = ()) -> dict[str, tuple[int | None, ...]]:

@@ -90,6 +90,17 @@ def _standard(node: onnx.NodeProto) -> onnx.NodeProto:
     return renamed
 
 
+def constants_of(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
+    """The initializers, the results of Constant nodes, and their copies."""
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type == "Constant" and node.attribute:
+            constants[node.output[0]] = node.attribute[0].t
+        elif node.op_type == "Identity" and node.input and node.input[0] in constants:
+            constants[node.output[0]] = constants[node.input[0]]
+    return constants
+
+
 def attribute_value(entry: onnx.AttributeProto) -> Any:
     value = helper.get_attribute_value(entry)
     if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):

@@ -35,13 +35,9 @@ def as_qdq(model: onnx.ModelProto) -> None:
     graph, opsets = model.graph, source.opsets(model)
     if not any(map(is_quantizer, graph.node)):
         return
-    constants = {tensor.name: tensor for tensor in graph.initializer}
+    constants = protos.constants_of(graph)
     draft = Draft([*constants, *(name for node in graph.node for name in node.output)], opsets[""])
     for node in graph.node:
-        if node.op_type == "Constant" and node.attribute:
-            constants[node.output[0]] = node.attribute[0].t
-        elif node.op_type == "Identity" and node.input and node.input[0] in constants:
-            constants[node.output[0]] = constants[node.input[0]]
         if is_quantizer(node):
             draft.stem, first = name_of(node), len(draft.graph.node)
             _write(draft, node, _parameters(node, constants))
