@@ -360,9 +360,9 @@ def camera(find):
     lines.append(("The program, with its own pass and decoder", "", f"{x['program']:.2f}"))
     yield table((f"mAP on {x['samples']:,} samples", "Images", "Frames"), lines)
     yield (
-        f"So the further loss is {x['excess']:z.2f}. On the frames alone, the program is "
-        f"{x['bundle_frames'] - x['program']:z.2f} under `bundle.run`, with a 95% interval of "
-        f"{x['low']:z.2f} to {x['high']:z.2f}."
+        f"So the further loss is {x['excess']:z.2f}. On the frames alone, the drop from "
+        f"`bundle.run` to the program is {x['bundle_frames'] - x['program']:z.2f}, with a 95% "
+        f"interval of {x['low']:z.2f} to {x['high']:z.2f}."
     )
 
 

@@ -20,6 +20,7 @@ from camshaft.report import tables
 from camshaft.results import Latency
 from camshaft.results.measurement import Measurement, StageTime
 from camshaft.targets import load_target
+from tests.bare_metal import need_qemu
 from tests.data.camera.scenes import scene
 from tests.models import build, classifier
 
@@ -129,6 +130,12 @@ def test_on_this_host_each_stage_is_measured_and_the_program_gives_what_was_scor
     stages = made.manifest["latency"]["stages"]
     assert [x["source"] for x in stages] == ["measured"] * 3
     assert all(0 < x["ms"] <= x["max_ms"] for x in stages)
+    np.testing.assert_array_equal(*deployed_outputs(made, tmp_path))
+
+
+def test_helium_gives_the_same(tmp_path):
+    need_qemu()
+    made = build(classifier(tmp_path), "cortex-m55", **OPTIONS, preprocess={"mean": 0.4})
     np.testing.assert_array_equal(*deployed_outputs(made, tmp_path))
 
 
