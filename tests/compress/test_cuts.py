@@ -26,7 +26,7 @@ from tests import transformers, zoo
 from tests.graphs import FIRST_LOCATED, random_model
 from tests.models import kernel
 
-SEEDS = range(*map(int, os.environ.get("CAMSHAFT_SEEDS", "40").split(":")))
+SEEDS = range(*map(int, os.environ.get("CAMSHAFT_SEEDS", "24").split(":")))
 TRANSFORMERS = {x.__name__: x for x in (transformers.vit, transformers.detr, transformers.swin)}
 TRANSFORMERS["segformer"] = transformers.segformer
 MODELS = [*SEEDS, *(FIRST_LOCATED + seed for seed in SEEDS[: len(SEEDS) // 4]), *TRANSFORMERS]

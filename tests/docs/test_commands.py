@@ -129,6 +129,7 @@ SETTINGS = {
     "nvidia.md": images,
     "orin-board.md": bundle_and_results("orin-dla"),
     "profile.md": two_bundles,
+    "pruning.md": in_the_demo,
     "report.md": ecu,
     "running.md": demo_bundles,
     "signing.md": two_bundles,

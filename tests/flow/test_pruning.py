@@ -6,13 +6,14 @@ import numpy as np
 import onnx
 import pytest
 
-from camshaft import InputError
+from camshaft import InputError, cache
 from camshaft.flow import compress
 from camshaft.flow import optimize as flow
 from camshaft.flow.progress import Progress
 from camshaft.flow.recipe import read_recipe
 from camshaft.formats.onnx import write
 from camshaft.ir import build as nodes
+from camshaft.ir.digest import digest
 from tests import zoo
 from tests.compress.test_order import SAME, SHAPE, X, dense, relu
 from tests.models import build, kernel, samples, step, worst_snr_db
@@ -96,19 +97,22 @@ class Interrupted(Progress):
 
 
 def test_ctrl_c_gives_the_whole_model_and_the_same_command_goes_on(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(compress, "NAMESPACE", f"pruned-{tmp_path.name}")
+    fitted, refit = [], compress.refit
+
+    def counted(student, *rest):
+        weights = refit(student, *rest)
+        fitted.append(digest(student.graph))
+        return weights
+
+    monkeypatch.setattr(compress, "refit", counted)
+    monkeypatch.setattr(cache, "code_hash", lambda: str(tmp_path))
     options = {"target": TARGET, "output": tmp_path / "out", "effort": "quick", **OPTIONS}
     (stopped,) = flow.optimize(*read_recipe(model, options), None, Interrupted())
     assert stopped.manifest["search"]["interrupted"]
     assert not cuts(stopped)
 
-    fitted, refit = [], compress.refit
-    monkeypatch.setattr(compress, "refit", lambda *given: fitted.append(1) or refit(*given))
-    resumed = build(model, **options).manifest
-    after_ctrl_c, fitted[:] = len(fitted), []
-    monkeypatch.setattr(compress, "NAMESPACE", f"afresh-{tmp_path.name}")
-    assert build(model, **options).manifest["accuracy"] == resumed["accuracy"]
-    assert after_ctrl_c == len(fitted) - 1
+    assert cuts(build(model, **options))
+    assert len(fitted) == len(set(fitted)) > 1
 
 
 def test_the_whole_model_ships_if_every_pruned_artifact_disappoints(model, monkeypatch):

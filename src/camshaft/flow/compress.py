@@ -12,7 +12,7 @@ from camshaft.compress.refit import refit, with_weights
 from camshaft.compress.student import Cut, cut_down
 from camshaft.compress.survey import Survey
 from camshaft.flow.calibrate import calibrate, inherit, with_sensitivity
-from camshaft.flow.job import Inputs
+from camshaft.flow.job import Inputs, fingerprint
 from camshaft.flow.ledger import PRUNE, Checked
 from camshaft.flow.model import Model, stage
 from camshaft.flow.simplify import common_graph, rotate
@@ -37,7 +37,7 @@ def pruned(model: Model, cuts: tuple[Cut, ...]) -> Checked:
     surveyed, samples = survey(model), _samples(model, "Reading the training samples")
     student = cut_down(surveyed.graph, cuts)
     graphs = digest(surveyed.graph), digest(student.graph)
-    key = cache.code_hash(), graphs, samples.samples.digest(), repr(model.job.recipe.preprocess)
+    key = cache.code_hash(), graphs, [*map(fingerprint, samples)]
     if (content := cache.read(key, NAMESPACE)) is None:
         fitted = refit(student, surveyed.rows, samples, model.job.progress.track)
         np.savez(file := io.BytesIO(), allow_pickle=False, **fitted)

@@ -78,6 +78,8 @@ def lowered(model: Model, backend: Backend, graph: Graph) -> Graph:
 def _then(last: Checked, name: str, graph: Graph, probe: Probe, forced: bool = False) -> Checked:
     step = probe.step(name, difference(last.graph, graph), graph, SAMPLES)
     earlier = next(each for each in reversed(last.steps) if each.kept)
+    if earlier.samples != step.samples:  # a pruned model's errors differ much between samples
+        earlier = probe.step(name, "", last.graph, SAMPLES)
     same = all(
         now.max_error <= 2 * before.max_error + TOLERANCE or now.agreement > 99.999
         for before, now in zip(earlier.outputs, step.outputs, strict=True)

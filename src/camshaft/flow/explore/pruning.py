@@ -39,7 +39,7 @@ class Pruning:
         self._most_drop = inf  # of a pruned build, once the artifact of one has disappointed
         self._scores: dict[Level, tuple[float, float]] = {}  # in float: the drop and its bound
         self._entries: list[Entry] = []
-        self._cuts = Cuts(whole)
+        self._cuts, self._distilled = Cuts(whole), False
 
     def explore(self, checkpoint: Path) -> None:
         """Enters pruned builds, unless the budgets leave nothing to gain or to judge them by."""
@@ -50,7 +50,8 @@ class Pruning:
             level = self._fit_in_time(fastest) if whole.is_late(fastest) else None
         elif self._most_drop > -inf and not self._context.evaluator.doubts:
             level = self._spend_accuracy()
-        if level and self._most_drop == inf:
+        if level and not self._distilled:
+            self._distilled = True
             self._distil(level, checkpoint)
 
     @property
