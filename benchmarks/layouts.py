@@ -220,6 +220,27 @@ def fresh(find):
         yield table(("On `sa8775p`", "Verdict", *heads), lines)
 
 
+def pruning(find):
+    def line(x):
+        peers = find("pruning_peer", *x["key"]).values()
+        theirs = (f"{times(x['whole_cycles'] / y['cycles'])} for {y['drop']:z.2f}" for y in peers)
+        return (
+            f"{x['key'][1]}, `{x['key'][0]}`",
+            f"{short(x['whole_cycles'] / 1e3)} / {short(x['cycles'] / 1e3)}",
+            times(x["whole_cycles"] / x["cycles"]),
+            f"{x['drop']:z.2f}, {x['verdict']}",
+            f"{x['unseen_drop']:z.2f} ({x['unseen_low']:z.2f} to {x['unseen_high']:z.2f})",
+            "; ".join(theirs),
+            f"{x['cpu_s'] / 60:.0f}",
+        )
+
+    if rows := find("pruning").values():
+        heads = "Kilocycles, whole / pruned", "Ratio", "Drop", "Unseen drop (95% interval)"
+        yield table(
+            ("", *heads, "Torch-Pruning: ratio, for points", "CPU minutes"), map(line, rows)
+        )
+
+
 def accuracy(find):
     def line(title, column, name="points"):
         rows = find("accuracy", column)

@@ -108,11 +108,11 @@ def _build(context: Context, source: Checked, folder: Path, checkpoint: Path) ->
     while True:
         choice = search.run(checkpoint)
         shipped = _write(context, folded(context, choice), folder)
-        if not shipped.sound and choice.rewritten:  # a compiler may get a rewrite silently wrong
+        if share := _share_for_pruning(context, choice, shipped):
+            search.prune_less(share)
+        elif not shipped.sound and choice.rewritten:  # a compiler may get a rewrite silently wrong
             goal = replace(goal, rewrite=False)
             search = Search(context, source, goal)
-        elif share := _share_for_pruning(context, choice, shipped):
-            search.prune_less(share)
         elif retries and (share := _share_to_aim_at(context, choice, shipped, retries == 1)):
             goal, retries = replace(goal, max_drop=share * max_drop), retries - 1
             search.tighten(goal.max_drop)
