@@ -1,19 +1,22 @@
 """The stages of a deployed model, from the caller's inputs to what is decoded."""
 
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from camshaft.config import validate
+from camshaft.data import Preprocess
 from camshaft.data.camera.feed import camera_of, frame_placement
+from camshaft.data.postprocess import size_fills
 from camshaft.deployment.ranges import saturation_of
 from camshaft.ir import Graph, Rounding
 from camshaft.results import Build, Manifest, Port
 from camshaft.results.saturation import Saturation
 from camshaft.runtime import Buffer, Deployment, Request, Stage, buffer_of
 from camshaft.runtime.camera import camera_pass
-from camshaft.runtime.convert import from_ports, is_same, to_ports
+from camshaft.runtime.convert import filling, from_ports, is_same, to_ports
 from camshaft.runtime.decode import Decoding
 from camshaft.runtime.saturation import Watch, saturation_stage
 
@@ -67,11 +70,16 @@ class Pipeline:
     after: tuple[Stage, ...]
     inputs: tuple[Buffer, ...]  # in the source model's order
     outputs: tuple[Buffer, ...]
-    state: tuple[Buffer, ...]  # of the inputs
+    state: tuple[Buffer, ...]  # of the inputs, as is the next
+    filled: Mapping[Buffer, float]  # those that hold a constant unless they are bound
 
     @property
     def stages(self) -> tuple[Stage, ...]:
         return (*self.prepare, *self.before, *self.deployment.stages, *self.after)
+
+    @property
+    def required(self) -> tuple[Buffer, ...]:
+        return tuple(x for x in self.inputs if x not in (*self.state, *self.filled))
 
     @property
     def input_ports(self) -> tuple[Buffer, ...]:
@@ -92,11 +100,12 @@ def pipeline(
     """A `build` that is a bundle's manifest also has its camera, its state and its decoder."""
     manifest = build if isinstance(build, Manifest) else None
     fed_by = _fed_back(manifest) if manifest else {}
+    fills, fixed = _fills(manifest, signature.inputs, fed_by) if manifest else ({}, set())
     name, io = request.name, deployment.io
     prepare: list[Stage] = []
     before: list[Stage] = []
     after: list[Stage] = []
-    inputs, outputs, state, watches = [], [], [], []
+    inputs, outputs, state, watches, filled = [], [], [], [], {}
     records = (
         saturation_of(request.folder, manifest, signature.inputs, io.inputs) if manifest else {}
     )
@@ -110,7 +119,9 @@ def pipeline(
         elif port := _port_of_frames(manifest, tensor.name, io.inputs):
             held = buffer_of(port)
         if manifest and (record := records.get(tensor.name)) and tensor.name not in fed_by:
-            watches.append(_watch(record, manifest, tensor, io.inputs))
+            watches += _watches(record, manifest, tensor, io.inputs)
+        if (fill := fills.get(tensor.name)) is not None:
+            prepare.append(filling(f"fill {number}", f"{name}_fill_{number}", held, fill))
         if others:
             stage = to_ports(f"input {number}", symbol, held, others, signature.rounding)
             (before if tensor.name in fed_by else prepare).append(stage)
@@ -119,6 +130,10 @@ def pipeline(
             fed = _ports_of(fed_by[tensor.name], io.outputs)
             stage = from_ports(f"state {number}", f"{name}_state_{number}", tensor, fed)
             after.append(replace(stage, outputs=(held,)))
+        if tensor.name in fixed:  # the caller's is then another buffer, which no stage reads
+            held = replace(tensor, described=f"{tensor.type}, not read")
+        if fill is not None:
+            filled[held] = fill
         inputs.append(held)
 
     if watches:
@@ -135,7 +150,21 @@ def pipeline(
         outputs.append(held)
 
     stages = tuple(prepare), tuple(before), tuple(after)
-    return Pipeline(name, deployment, *stages, tuple(inputs), tuple(outputs), tuple(state))
+    return Pipeline(name, deployment, *stages, tuple(inputs), tuple(outputs), tuple(state), filled)
+
+
+def _fills(
+    manifest: Manifest, inputs: Sequence[Buffer], fed_by: Collection[str]
+) -> tuple[dict[str, float], set[str]]:
+    """The recipe's constants by their inputs, and those inputs that may hold nothing else.
+
+    Boxes land in a camera's frame only if a detector is told the size that it was built with.
+    """
+    preprocess = validate(Preprocess, manifest.preprocess, "The bundle's [preprocess]")
+    fills = {name: x for name, x in preprocess.fill.items() if name not in fed_by}
+    framed = manifest.camera and manifest.postprocess and manifest.postprocess.coding
+    sizes = size_fills({x.name: x.shape for x in inputs}) if framed else {}
+    return fills, fills.keys() & sizes.keys()
 
 
 def _fed_back(manifest: Manifest) -> Mapping[str, str]:
@@ -145,10 +174,13 @@ def _fed_back(manifest: Manifest) -> Mapping[str, str]:
     return dict(tomllib.loads(manifest.origin.recipe or "").get("state", {}))
 
 
-def _watch(record: Saturation, manifest: Manifest, tensor: Buffer, ports: Sequence[Port]) -> Watch:
+def _watches(
+    record: Saturation, manifest: Manifest, tensor: Buffer, ports: Sequence[Port]
+) -> list[Watch]:
+    """One, unless the network does not read the input and so has no port for it."""
     if manifest.camera and (port := _port_of_frames(manifest, tensor.name, ports)):
-        return Watch.of_frames(record, port, camera_of(manifest.camera))
-    return Watch.of_port(record, _ports_of(tensor.name, ports)[0], tensor)
+        return [Watch.of_frames(record, port, camera_of(manifest.camera))]
+    return [Watch.of_port(record, x, tensor) for x in _ports_of(tensor.name, ports)[:1]]
 
 
 def _port_of_frames(manifest: Manifest | None, source: str, ports: Sequence[Port]) -> Port | None:

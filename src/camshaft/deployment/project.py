@@ -141,7 +141,7 @@ def _deployed(
         files=tuple(needed),
         stages=tuple((stage.name, stage.engine) for stage in model.stages),
         parts=tuple(stage.name for stage in model.deployment.stages),
-        inputs=tuple((x.name, x.type, x.size_bytes) for x in model.inputs if x not in model.state),
+        inputs=tuple((x.name, x.type, x.size_bytes) for x in model.required),
         session_bytes=layout.session_bytes,
         job_bytes=layout.job_bytes,
         emulated=model.deployment.emulated or None,

@@ -46,7 +46,7 @@ class _Block:
 def lay_out(model: Pipeline) -> Layout:
     """A job holds the ports and results. All that lives only within a run shares one arena."""
     stages, late = model.stages, model.stages[len(model.prepare) :]
-    in_job = (*model.input_ports, *model.output_ports, *model.results)
+    in_job = (*model.input_ports, *model.output_ports, *model.results, *model.filled)
     touched = (x for stage in stages for x in (*stage.inputs, *stage.outputs))
     buffers = list(dict.fromkeys((*model.inputs, *model.outputs, *in_job, *touched)))
     _require_written(model)
@@ -61,7 +61,7 @@ def lay_out(model: Pipeline) -> Layout:
     for buffer in (x for x in buffers if x not in holders):
         if buffer in model.state:
             places[buffer] = Place("STATE", session.take(buffer.size_bytes))
-        elif buffer in model.inputs or buffer.kind == "output":
+        elif buffer in model.required or buffer.kind == "output":
             places[buffer] = Place("CALLER")
         elif buffer in within:
             holder, offset = within[buffer]

@@ -68,6 +68,15 @@ def from_ports(name: str, symbol: str, tensor: Buffer, ports: Sequence[Port]) ->
     return _stage(name, symbol, [_move(tensor, port, None) for port in ports])
 
 
+def filling(name: str, symbol: str, tensor: Buffer, value: float) -> Stage:
+    """The stage that sets all of a tensor to one value."""
+    item = np.array(value).astype(tensor.dtype)
+    values = {"bits": 8 * item.itemsize, "pattern": int(item.view(f"u{item.itemsize}"))}
+    path = f"stages/{symbol}.c"
+    text = render("fill.c.jinja", symbol=symbol, tensor=tensor, value=value, **values)
+    return Stage(name, symbol, (), (tensor,), Code({path: text}, (Source(path),)))
+
+
 def _stage(name: str, symbol: str, moves: Sequence[_Move]) -> Stage:
     inputs, outputs = (
         tuple(dict.fromkeys(x)) for x in zip(*((m.x, m.y) for m in moves), strict=True)

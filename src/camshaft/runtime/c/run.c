@@ -25,17 +25,23 @@ static camshaft_list inputs(void) { return options.ports ? model->input_ports : 
 static camshaft_list outputs(void) { return options.ports ? model->output_ports : model->outputs; }
 static int is_state(int buffer) { return model->buffers[buffer].home == CAMSHAFT_STATE; }
 
+static int is_filled(int buffer) {
+    return !options.ports && model->buffers[buffer].home == CAMSHAFT_JOB;
+}
+
 static void print_buffer(int index) {
     const camshaft_buffer *buffer = &model->buffers[index];
     print_quoted(buffer->name), print(", "), print(buffer->type), print(", ");
     print_count(buffer->bytes), print(" bytes");
 }
 
-static void list_buffers(const char *title, camshaft_list list) {
+static void list_buffers(const char *title, camshaft_list list, int are_inputs) {
     print(title);
     for (int i = 0; i < list.count; i++) {
         print("  "), print_count(i), print(": "), print_buffer(list.items[i]);
-        print(is_state(list.items[i]) ? "; without its file, it is fed back\n" : "\n");
+        if (is_state(list.items[i])) print("; without its file, it is fed back");
+        if (are_inputs && is_filled(list.items[i])) print("; without its file, it has its fill");
+        print("\n");
     }
 }
 
@@ -48,20 +54,23 @@ static int out_of_memory(void) { return failed(0, "There is not enough memory.")
 
 /* ---- Reading frames ------------------------------------------------------------------------- */
 
-/* There is a file for each input, or for each that is not fed back. */
+/* There is a file for each input, or for each that needs one. A stream takes none for its state. */
 static int match_files(void) {
     const camshaft_list all = inputs();
-    int count = 0;
-    for (int i = 0; i < all.count; i++) count += !is_state(all.items[i]);
+    int states = 0, fills = 0;
+    for (int i = 0; i < all.count; i++)
+        states += is_state(all.items[i]), fills += is_filled(all.items[i]);
+    const int count = all.count - states - fills;
     const int with_state = options.file_count == all.count && !options.stream;
-    if (!with_state && options.file_count != count) {
+    const int with_fills = with_state || options.file_count == count + fills;
+    if (!with_fills && options.file_count != count) {
         complain("Give one raw file for each input: "), print_count(count), print(", not ");
-        print_count(options.file_count), list_buffers(". See run --help.\n", all);
+        print_count(options.file_count), list_buffers(". See run --help.\n", all, 1);
         return BAD_INPUT;
     }
     if (!(feeds = system_reserve(all.count * sizeof *feeds))) return out_of_memory();
     for (int i = 0, used = 0; i < all.count; i++)
-        if (with_state || !is_state(all.items[i]))
+        if (is_state(all.items[i]) ? with_state : with_fills || !is_filled(all.items[i]))
             feeds[used] = (feed){options.files[used], all.items[i], -1, NULL}, used++;
     return DONE;
 }
@@ -271,7 +280,8 @@ static int run_session(void) {
 int main(int count, char **words) {
     int status = read_options(words + (count > 0));
     if (!status && options.help) {
-        print(USAGE), list_buffers("\nInputs:\n", inputs()), list_buffers("Outputs:\n", outputs());
+        print(USAGE), list_buffers("\nInputs:\n", inputs(), 1);
+        list_buffers("Outputs:\n", outputs(), 0);
         return DONE;
     }
     if (status || (status = match_files())) return status;
