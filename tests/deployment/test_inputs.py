@@ -1,4 +1,4 @@
-"""Inputs beside the camera's: the recipe's constants, a detector's size, and one that is unused."""
+"""Inputs beside the camera's: the recipe's constants, a detector's size, and an unused one."""
 
 import json
 
@@ -19,6 +19,7 @@ DETECTOR = """(float[1,3,32,32] x, int64[1,2] size, float[1,1] gain) => (y) {
     boxes = Mul(shares, column)  scaled = Mul(scores, gain)
     y = Concat<axis=1>(boxes, scaled) }"""
 SHAPES = {"shape": np.array([1, 7, 16]), "parts": np.array([4, 3]), "four": np.array([1, 4, 1])}
+FEEDS = [{"unused": a, "x": b} for a, b in zip(samples(1, 4), samples(1, 3, 4, 4), strict=True)]
 
 
 @pytest.fixture(scope="module")
@@ -65,12 +66,27 @@ def test_boxes_are_in_the_frames_pixels_whatever_size_is_given(detector, tmp_pat
     assert "int64[1, 2], not read" in run(program, "--help")[0]
 
 
-def test_an_input_with_no_port_is_taken_and_not_watched(tmp_path):
-    text = "(float[1,4] unused, float[1,3,4,4] x) => (y) { y = Conv(x, w) }"
-    feeds = [{"unused": a, "x": b} for a, b in zip(samples(1, 4), samples(1, 3, 4, 4), strict=True)]
-    bundle = build(save(tmp_path, text, w=kernel(4, 3, 1, 1)), "sa8775p", calibration=feeds)
-    assert [port["source"] for port in bundle.manifest["io"]["inputs"]] == ["x"]
-    program = camshaft.deploy(bundle.path, tmp_path / "project").program
-    unused, x = feeds[0].values()
+@pytest.fixture(scope="module")
+def summing(tmp_path_factory):
+    """A bundle with an unused input and a state that starts at its fill, and its program."""
+    text = """(float[1,4] unused, float[1,3,4,4] x, float[1,4,4,4] sum) => (float[1,4,4,4] y) {
+        c = Conv(x, w)  both = Add(c, sum)  y = Tanh(both) }"""
+    model = save(folder := tmp_path_factory.mktemp("summing"), text, w=kernel(4, 3, 1, 1))
+    options = {"state": {"sum": "y"}, "preprocess": {"fill": {"sum": 0.7}}, "max_drop": 100}
+    bundle = build(model, "sa8775p", calibration=FEEDS, **options)
+    return bundle, camshaft.deploy(bundle.path, folder / "project").program
+
+
+def test_an_input_with_no_port_is_taken_and_not_watched(summing, tmp_path):
+    (bundle, program), (unused, x) = summing, FEEDS[0].values()
+    assert "unused" not in [port["source"] for port in bundle.manifest["io"]["inputs"]]
     assert not outputs_of(program, tmp_path, [1000 * unused, x])[0]["out_of_range"]
     assert outputs_of(program, tmp_path, [unused, 1000 * x])[0]["out_of_range"]
+
+
+def test_a_state_starts_at_its_fill_as_it_was_scored(summing, tmp_path):
+    def output(*state):
+        return outputs_of(summing[1], tmp_path, [*FEEDS[0].values(), *state])[1]
+
+    ones = np.ones(64, np.float32)
+    assert output() == output(0.7 * ones) != output(0 * ones)

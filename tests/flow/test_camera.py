@@ -10,7 +10,10 @@ import pytest
 import camshaft
 from camshaft.bundle.bench import bench
 from camshaft.bundle.compare import Limits, compare
+from camshaft.bundle.frame import WATCHING, host_passes
 from camshaft.bundle.verify import verify
+from camshaft.cost import serial_ms
+from camshaft.data import Preprocess
 from camshaft.data.camera.frames import to_frame
 from camshaft.data.camera.settings import Camera
 from camshaft.ecu.choices import EcuPlan, open_choices
@@ -22,7 +25,7 @@ from camshaft.results.measurement import Measurement, StageTime
 from camshaft.targets import load_target
 from tests.bare_metal import need_qemu
 from tests.data.camera.scenes import scene
-from tests.models import build, classifier
+from tests.models import build, classifier, kernel, save
 
 CAMERA = {"format": "nv12", "width": 96, "height": 64}
 TARGET = "ethos-u55-128"
@@ -85,9 +88,29 @@ def test_a_boards_figures_replace_those_of_the_stages_that_it_timed(bundle):
         build="",
         logs=(),
         latency=Latency(ms=5, cycles=None, source="measured", method=""),
-        stages=(StageTime(name="preprocess", ms=2, p99_ms=3, max_ms=4),),
+        stages=tuple(
+            StageTime(name=name, ms=2, p99_ms=3, max_ms=4)
+            for name in ("preprocess", "range check", "fill 1", "input 1", "state 2")
+        ),
     )
-    assert one.of_frame(built).frame_ms == pytest.approx(7 + built.stages[-1].ms)
+    assert one.of_frame(built).frame_ms == pytest.approx(15 + built.stages[-1].ms)
+
+
+def test_a_frames_time_includes_its_other_inputs_and_its_state(tmp_path):
+    text = """(float[1,3,16,16] x, float[1,64,16,16] memory) => (float[1,64,16,16] next) {
+        seen = Conv(x, w)  both = Add(seen, memory)  next = Tanh(both) }"""
+    model, times_ms = save(tmp_path, text, w=kernel(64, 3, 1, 1)), []
+    for options in ({"preprocess": {"fill": {"memory": 0.5}}}, {"state": {"memory": "next"}}):
+        bundle = build(model, TARGET, calibration=images(4), camera=CAMERA, **options)
+        times_ms.append(bundle.manifest["latency"]["stages"][0]["ms"])
+    assert bench(bundle, 1, 1).total_ms == pytest.approx(bundle.manifest["latency"]["frame_ms"])
+    manifest, graph = bundle._record, bundle._simulator.graph
+    (only,) = host_passes(manifest.camera, Preprocess(), manifest, graph)
+    core, (filled_ms, fed_back_ms) = load_target(TARGET).core, times_ms
+    pass_ms = serial_ms(only.work, core) + serial_ms(WATCHING, core)
+    assert (
+        fed_back_ms - filled_ms == pytest.approx(filled_ms - pass_ms) and filled_ms > 1.1 * pass_ms
+    )
 
 
 @pytest.mark.parametrize(

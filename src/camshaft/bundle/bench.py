@@ -78,7 +78,7 @@ def _as_deployed(bundle: Bundle, feeds: Tensors, runs: int) -> tuple[Stage, Stag
     manifest, graph = bundle._record, bundle._simulator.graph
     assert manifest.camera
     preprocess, outputs = bundle._open_samples([feeds]).preprocess, [bundle.run(feeds)]
-    given = manifest.camera, preprocess, manifest.postprocess, outputs
+    given = manifest.camera, preprocess, manifest.postprocess, outputs, manifest.state or {}
     stages = Frame(bundle._backend, bundle._folder, manifest, graph, *given).stages(runs)
     found = {x.name: Stage(cycles=None, **x.model_dump(exclude={"name"})) for x in stages}
     none = Stage(ms=0, cycles=None, source=found[PREPROCESS].source, method="there is no decoder")

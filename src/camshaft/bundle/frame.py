@@ -1,6 +1,6 @@
 """The stages of a whole frame, for a build with a camera: timed on this host, or estimated."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
@@ -22,6 +22,7 @@ from camshaft.results.decoder import Decoder
 from camshaft.results.figures import DECODE, PREPROCESS, StageLatency
 from camshaft.runtime import Buffer, Request
 from camshaft.runtime.camera import CameraPass
+from camshaft.runtime.convert import is_same, moving
 from camshaft.runtime.decode import Decoding
 from camshaft.runtime.hosted import Hosted
 
@@ -42,6 +43,7 @@ class Frame:
     preprocess: Preprocess
     decoder: Decoder | None
     outputs: Sequence[Tensors]
+    state: Mapping[str, str]  # the output that feeds each such input
 
     def stages(self, runs: int = RUNS) -> tuple[StageLatency, ...]:
         decode = [self._decode(self.decoder, runs)] if self.decoder else []
@@ -64,7 +66,9 @@ class Frame:
         what = what if passes else f"only a check of the range, as the NPU takes {what}"
         if not (passes and (toolchain := self._toolchain)):
             works = [*(x.work for x in passes), *(WATCHING for _ in inputs)]
-            return self._estimated(PREPROCESS, what, works)
+            if others := self._conversions():
+                what += ", with the other inputs and any state"
+            return self._estimated(PREPROCESS, what, [*works, *others])
         random = np.random.default_rng(0)
         frames = [random.integers(0, 256, x.frames.shape, np.uint8) for x in passes]
         copies = min(runs + 1, -(-UNCACHED_BYTES // sum(x.nbytes for x in frames)))
@@ -78,6 +82,22 @@ class Frame:
                     values = stage(*values)
 
         return self._timed(PREPROCESS, what, run, runs)
+
+    def _conversions(self) -> list[Work]:
+        """Of the other inputs, and of outputs into the state. A CPU's inference includes them."""
+        if self.build.core:
+            return []
+        io, framed = self.build.io, {fed.name for fed in self.camera.inputs}
+        tensors = {
+            x.name: Buffer(x.name, x.element.dtype.name, x.shape)
+            for x in self.graph.inputs
+            if x.name not in framed
+        }
+        fed = ((tensors[x.source], x) for x in io.inputs if x.source in tensors)
+        moves = [(tensor, port) for tensor, port in fed if not is_same(tensor, port)]
+        for name, output in self.state.items():
+            moves += [(tensors[name], y) for y in io.outputs if y.source == output]
+        return [moving(*move) for move in moves]
 
     def _decode(self, decoder: Decoder, runs: int) -> StageLatency:
         given = [Buffer(k, x.element.dtype.name, x.shape) for k, x in self.graph.outputs.items()]

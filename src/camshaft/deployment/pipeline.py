@@ -1,7 +1,7 @@
 """The stages of a deployed model, from the caller's inputs to what is decoded."""
 
 import tomllib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -13,6 +13,7 @@ from camshaft.data.postprocess import size_fills
 from camshaft.deployment.ranges import saturation_of
 from camshaft.ir import Graph, Rounding
 from camshaft.results import Build, Manifest, Port
+from camshaft.results.figures import FILL, INPUT, STATE
 from camshaft.results.saturation import Saturation
 from camshaft.runtime import Buffer, Deployment, Request, Stage, buffer_of
 from camshaft.runtime.camera import camera_pass
@@ -70,7 +71,7 @@ class Pipeline:
     after: tuple[Stage, ...]
     inputs: tuple[Buffer, ...]  # in the source model's order
     outputs: tuple[Buffer, ...]
-    state: tuple[Buffer, ...]  # of the inputs, as is the next
+    state: Mapping[Buffer, float]  # the inputs that are fed back, and what each starts as
     filled: Mapping[Buffer, float]  # those that hold a constant unless they are bound
 
     @property
@@ -100,12 +101,12 @@ def pipeline(
     """A `build` that is a bundle's manifest also has its camera, its state and its decoder."""
     manifest = build if isinstance(build, Manifest) else None
     fed_by = _fed_back(manifest) if manifest else {}
-    fills, fixed = _fills(manifest, signature.inputs, fed_by) if manifest else ({}, set())
+    fills, fixed = _fills(manifest, signature.inputs) if manifest else ({}, set())
     name, io = request.name, deployment.io
     prepare: list[Stage] = []
     before: list[Stage] = []
     after: list[Stage] = []
-    inputs, outputs, state, watches, filled = [], [], [], [], {}
+    inputs, outputs, watches, state, filled = [], [], [], {}, {}
     records = (
         saturation_of(request.folder, manifest, signature.inputs, io.inputs) if manifest else {}
     )
@@ -120,15 +121,15 @@ def pipeline(
             held = buffer_of(port)
         if manifest and (record := records.get(tensor.name)) and tensor.name not in fed_by:
             watches += _watches(record, manifest, tensor, io.inputs)
-        if (fill := fills.get(tensor.name)) is not None:
-            prepare.append(filling(f"fill {number}", f"{name}_fill_{number}", held, fill))
+        if (fill := None if tensor.name in fed_by else fills.get(tensor.name)) is not None:
+            prepare.append(filling(f"{FILL} {number}", f"{name}_fill_{number}", held, fill))
         if others:
-            stage = to_ports(f"input {number}", symbol, held, others, signature.rounding)
+            stage = to_ports(f"{INPUT} {number}", symbol, held, others, signature.rounding)
             (before if tensor.name in fed_by else prepare).append(stage)
         if tensor.name in fed_by:
-            state.append(held)
+            state[held] = fills.get(tensor.name, 0)
             fed = _ports_of(fed_by[tensor.name], io.outputs)
-            stage = from_ports(f"state {number}", f"{name}_state_{number}", tensor, fed)
+            stage = from_ports(f"{STATE} {number}", f"{name}_state_{number}", tensor, fed)
             after.append(replace(stage, outputs=(held,)))
         if tensor.name in fixed:  # the caller's is then another buffer, which no stage reads
             held = replace(tensor, described=f"{tensor.type}, not read")
@@ -150,21 +151,18 @@ def pipeline(
         outputs.append(held)
 
     stages = tuple(prepare), tuple(before), tuple(after)
-    return Pipeline(name, deployment, *stages, tuple(inputs), tuple(outputs), tuple(state), filled)
+    return Pipeline(name, deployment, *stages, tuple(inputs), tuple(outputs), state, filled)
 
 
-def _fills(
-    manifest: Manifest, inputs: Sequence[Buffer], fed_by: Collection[str]
-) -> tuple[dict[str, float], set[str]]:
+def _fills(manifest: Manifest, inputs: Sequence[Buffer]) -> tuple[Mapping[str, float], set[str]]:
     """The recipe's constants by their inputs, and those inputs that may hold nothing else.
 
     Boxes land in a camera's frame only if a detector is told the size that it was built with.
     """
-    preprocess = validate(Preprocess, manifest.preprocess, "The bundle's [preprocess]")
-    fills = {name: x for name, x in preprocess.fill.items() if name not in fed_by}
+    fills = validate(Preprocess, manifest.preprocess, "The bundle's [preprocess]").fill
     framed = manifest.camera and manifest.postprocess and manifest.postprocess.coding
     sizes = size_fills({x.name: x.shape for x in inputs}) if framed else {}
-    return fills, fills.keys() & sizes.keys()
+    return fills, (fills.keys() & sizes.keys()) - set(manifest.state or ())
 
 
 def _fed_back(manifest: Manifest) -> Mapping[str, str]:

@@ -107,6 +107,7 @@ def tables(model: Pipeline, layout: Layout, build: Build, target: str) -> Code:
         "layout": layout,
         "number": {buffer: number for number, buffer in enumerate(layout.buffers)},
         "alignment": {x: np.dtype(x.dtype).itemsize for x in layout.buffers if x.kind != "result"},
+        "starts": {x: list(np.array(y, x.dtype).tobytes()) for x, y in model.state.items()},
         "engines": engines(model),
         "target": target,
         "verdict": manifest.verdict if manifest else "unproven",

@@ -45,7 +45,7 @@ def with_stages(context: Context, build: Build, folder: Path, simulator: Simulat
     if not job.camera:
         return build
     outputs = list(map(simulator.run, context.model.probe.feeds[:DECODED_SAMPLES]))
-    given = job.camera, job.recipe.preprocess, job.decoder, outputs
+    given = job.camera, job.recipe.preprocess, job.decoder, outputs, job.recipe.state
     with job.progress.doing("Timing a frame's stages"):
         stages = Frame(context.backend, folder, build, simulator.graph, *given).stages()
     return build.model_copy(update={"latency": build.latency.model_copy(update={"stages": stages})})

@@ -6,7 +6,8 @@ from pydantic import BaseModel, ConfigDict, computed_field
 
 Source: TypeAlias = Literal["measured", "vendor-estimate", "model-estimate"]
 PREPROCESS, DECODE = "preprocess", "decode"  # the host's stages around an inference
-RANGE_CHECK = "range check"  # a stage of its own in the program, which counts as preprocessing
+# Stages of their own in the program, which count as preprocessing. A number follows the last three.
+RANGE_CHECK, INPUT, FILL, STATE = FEEDING = "range check", "input", "fill", "state"
 
 
 class Record(BaseModel):

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
 
-from camshaft.results.figures import PREPROCESS, RANGE_CHECK, Latency, Record, StageLatency
+from camshaft.results.figures import FEEDING, PREPROCESS, Latency, Record, StageLatency
 
 # What a log's latency spans: the caller's whole wait, the accelerator's part of it, or a sum of
 # layers that were timed one by one. The first is the most telling.
@@ -118,9 +118,8 @@ class Measurement(Record):
         """Its stages, summed under the names that a build gives them."""
         groups: dict[str, list[StageTime]] = {}
         for stage in self.stages:
-            groups.setdefault(PREPROCESS if stage.name == RANGE_CHECK else stage.name, []).append(
-                stage
-            )
+            name = PREPROCESS if stage.name.startswith(FEEDING) else stage.name
+            groups.setdefault(name, []).append(stage)
         return {
             name: StageLatency(
                 name=name,

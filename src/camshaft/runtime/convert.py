@@ -9,6 +9,7 @@ from math import prod
 
 import numpy as np
 
+from camshaft.cost.timing import Work
 from camshaft.ir import Rounding
 from camshaft.results import Port
 from camshaft.runtime.stages import Buffer, Code, Content, Source, Stage, buffer_of
@@ -68,9 +69,15 @@ def from_ports(name: str, symbol: str, tensor: Buffer, ports: Sequence[Port]) ->
     return _stage(name, symbol, [_move(tensor, port, None) for port in ports])
 
 
+def moving(tensor: Buffer, port: Port) -> Work:
+    """What a conversion to or from a port costs."""
+    source_bytes = prod(port.shape) * np.dtype(tensor.dtype).itemsize
+    return Work(elements=source_bytes, traffic_bytes=source_bytes + buffer_of(port).size_bytes)
+
+
 def filling(name: str, symbol: str, tensor: Buffer, value: float) -> Stage:
     """The stage that sets all of a tensor to one value."""
-    item = np.array(value).astype(tensor.dtype)
+    item = np.array(value, tensor.dtype)
     values = {"bits": 8 * item.itemsize, "pattern": int(item.view(f"u{item.itemsize}"))}
     path = f"stages/{symbol}.c"
     text = render("fill.c.jinja", symbol=symbol, tensor=tensor, value=value, **values)

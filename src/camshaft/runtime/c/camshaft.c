@@ -26,6 +26,7 @@ int camshaft_open(camshaft_session *session, const camshaft_model *model, void *
     session->memory = memory;
     session->stages = memory;
     session->busy_ns = (uint64_t *)(session->stages + model->stage_count);
+    camshaft_reset(session);
     if (options) session->options = *options;
     if (!session->options.folder) session->options.folder = ".";
     if (!session->options.deadline_ns) session->options.deadline_ns = model->deadline_ns;
@@ -58,7 +59,8 @@ void *camshaft_allocate(camshaft_session *session, size_t bytes) {
 void camshaft_reset(camshaft_session *session) {
     for (int i = 0; i < session->model->buffer_count; i++) {
         const camshaft_buffer *buffer = &session->model->buffers[i];
-        if (buffer->home == CAMSHAFT_STATE) zero(session->memory + buffer->offset, buffer->bytes);
+        for (size_t at = 0; buffer->home == CAMSHAFT_STATE && at < buffer->bytes; at++)
+            session->memory[buffer->offset + at] = (char)buffer->start[at & (buffer->alignment - 1)];
     }
 }
 

@@ -72,7 +72,7 @@ int camshaft_step(camshaft_job *job);
 /* Where a buffer lies, such as NAME_DETECTIONS, a port or the fed-back state. NULL if nowhere. */
 void *camshaft_data(const camshaft_job *job, int buffer);
 
-/* Zeroes the fed-back state, as at the start of a clip. */
+/* Sets the fed-back state to what it is at the start of a clip: zero, or else its fill. */
 void camshaft_reset(camshaft_session *session);
 
 /* A status in words. A stage that fails may say more, in its job's or session's `message`. */
@@ -154,6 +154,7 @@ typedef struct {
     const char *name, *type; /* the type is in words, as "float32[1, 3, 416, 416]" */
     size_t bytes, alignment, offset;
     camshaft_home home;
+    unsigned char start[8]; /* what each value of a state starts as, in `alignment` bytes */
 } camshaft_buffer;
 
 typedef struct {
