@@ -6,6 +6,7 @@ The times are CPU seconds of one core of this host.
 """
 
 import math
+import operator
 import statistics
 import sys
 import tempfile
@@ -23,23 +24,35 @@ from camshaft.ecu.schedule import plan_ecu, schedule
 from camshaft.ecu.timetable import NoTableError, timetable
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from tests.ecu.systems import POLICIES, large_ecu, random_system, write_ecu
+from tests.ecu.systems import POLICIES, large_ecu, on_the_clock, random_system, write_ecu
 
 KINDS = ("One engine", "Pipelines", "With switching and contention")
+CLOCKED = "The same pipelines on a common clock"
 SEGMENTS = 1_000  # simulated for each system
+PRESSED = 50_000  # searched for each task that passes
 HORIZON_NS = 10**9
 MOST_ANALYSIS_S = 1
+MOST_CLOCKED_S = 5
+MOST_UNDECIDED = {KINDS[1]: 0.1, KINDS[2]: 0.2}
 MOST_SYNTHESIS_S = 30
+
+
+def systems(count):
+    for seed in range(count):
+        yield seed, KINDS[seed % 3], random_system(seed)
+        if seed % 3 == 1:
+            yield seed, CLOCKED, on_the_clock(random_system(seed), seed)
 
 
 def bounds(count, misses):
     """A simulated response is one that can happen, so a bound is at most this much too high."""
     ratios, jobs = defaultdict(list), 0
     unbounded, seen_to_miss, verdicts = (defaultdict(int) for _ in range(3))
-    for seed in range(count):
-        system, kind = random_system(seed), KINDS[seed % 3]
+    for seed, kind, system in systems(count):
         found = analyse(system)
-        seen = trials.observe(found, SEGMENTS, seed)
+        seen = trials.observe(found, SEGMENTS, seed, trials.SEARCH)
+        for task in filter(found.meets, system.tasks):  # a false pass would be the worst fault
+            trials.press(found, seen, task, PRESSED, seed)
         misses += [f"System {seed}: {fault}" for fault in trials.violations(found, seen)]
         jobs += seen.jobs
         for task in system.tasks:
@@ -49,7 +62,7 @@ def bounds(count, misses):
             seen_to_miss[kind] += longest > task.deadline_ns
             verdicts[kind] += 1
     common.record("simulation", (), systems=count, jobs=jobs, over_bound=len(misses))
-    for kind in KINDS:
+    for kind in (*KINDS, CLOCKED):
         met, missed = ratios[kind, True], ratios[kind, False]
         found = {}
         for name, part in {"all": met + missed, "passing": met}.items():
@@ -60,13 +73,16 @@ def bounds(count, misses):
             "unbounded": unbounded[kind],
             "passing": len(met),
             "never_late": verdicts[kind] - seen_to_miss[kind],
+            "undecided": verdicts[kind] - seen_to_miss[kind] - len(met),
         }
         found |= {name: n / verdicts[kind] for name, n in counts.items()}
         common.record("bounds", (kind,), tasks=verdicts[kind], **found)
+        if found["undecided"] > MOST_UNDECIDED.get(kind, 1):
+            misses.append(f"{kind}: {found['undecided']:.1%} of the tasks are undecided.")
 
 
 def timed(work, *arguments):
-    for solver in (windows.by_priority, windows.by_deadline, windows.in_order):
+    for solver in (windows.finish, windows.busy_window):
         solver.cache_clear()
     start = time.process_time()
     return work(*arguments), time.process_time() - start
@@ -117,17 +133,24 @@ def table_in_words(system):
         return "none"
 
 
+def analysed_and_searched(system):
+    return trials.checked(analyse(system), search=trials.SEARCH)
+
+
 def speed(folder, misses):
     for policy in POLICIES:
         for load in (0.3, 0.5, 0.8):
             given = plan_ecu(write_ecu(folder, **large_ecu(1, policy, load)))
             _, analysis_s = timed(analyse, given.system)
             _, checking_s = timed(schedule, given)
+            _, clocked_s = timed(analysed_and_searched, on_the_clock(given.system, 1))
             opened = write_ecu(folder, **large_ecu(1, policy, load, open_choices=True))
             planned, synthesis_s = timed(plan_ecu, opened)
-            if analysis_s > MOST_ANALYSIS_S or synthesis_s > MOST_SYNTHESIS_S:
+            limits = MOST_ANALYSIS_S, MOST_CLOCKED_S, MOST_SYNTHESIS_S
+            if any(map(operator.gt, (analysis_s, clocked_s, synthesis_s), limits)):
                 misses.append(f"{policy} at a load of {load} is too slow.")
             found = {"analysis_s": analysis_s, "checking_s": checking_s, "synthesis_s": synthesis_s}
+            found["clocked_s"] = clocked_s
             found |= {"fits": given.bounds.schedulable, "chosen_fits": planned.bounds.schedulable}
             if policy == POLICIES[0]:
                 found["timetable"], found["timetable_s"] = timed(table_in_words, given.system)

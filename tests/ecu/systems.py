@@ -1,6 +1,7 @@
 """Systems for the tests and the benchmark: typed briefly, or drawn at random."""
 
 import json
+from dataclasses import replace
 from random import Random
 
 from camshaft.ecu.system import Chain, Engine, Stage, System, Task
@@ -102,6 +103,20 @@ def random_system(seed):
         "c", tuple(x.name for x in random.sample(tasks, random.randint(2, len(tasks)))[:3])
     )
     return System(engines, tasks, (chain,), sometimes(12.0, None) if overheads else None)
+
+
+def on_the_clock(ecu, seed):
+    """With the nearest periods that divide 100 ms, and offsets. One task in ten stays free."""
+    random, tasks = Random(seed), []
+    for x in ecu.tasks:
+        period = min(
+            (ns(100) // n for n in (1, 2, 3, 4, 5, 6, 10, 20)), key=lambda t: abs(t - x.period_ns)
+        )
+        offset = random.choice((0, ns(random.randrange(period // ns(1)))))
+        deadline = x.deadline_ns * period // x.period_ns
+        offset = offset if random.random() < 0.9 else None
+        tasks.append(replace(x, period_ns=period, deadline_ns=deadline, offset_ns=offset))
+    return replace(ecu, tasks=tuple(tasks))
 
 
 def large_ecu(seed, policy="fixed-priority", load=0.5, open_choices=False):

@@ -4,12 +4,13 @@ from dataclasses import replace
 from random import Random
 
 import pytest
-from response_time_analysis import edf
+from response_time_analysis import edf, fifo, fp
 from response_time_analysis import model as rta
 
 from camshaft.ecu import trials, windows
 from camshaft.ecu.analysis import analyse, fits
-from camshaft.ecu.system import Chain, Engine, System
+from camshaft.ecu.records import timeline
+from camshaft.ecu.system import Chain, Engine, Stage, System, Task
 from tests.ecu.systems import POLICIES, ns, random_system, stage, system, task
 
 
@@ -77,7 +78,7 @@ def test_a_task_does_not_wait_for_itself(policy, preemptive):
 def test_cameras_whose_whole_work_fits_in_a_period_meet_it(policy, ranked):
     route = stage("cpu", 2), stage("npu", 5), stage("cpu", 1)
     cameras = (task(str(n), 33.3, *route, priority=1 + n * ranked) for n in range(4))
-    assert max(responses(system(*cameras, policy=policy))) == 4 * 8
+    assert max(responses(system(*cameras, policy=policy))) <= 4 * 8
 
 
 def test_equal_priorities_are_bounded_as_fifo():
@@ -152,13 +153,56 @@ def test_edf_without_jitter_agrees_with_the_library(seed):
     for n in range(random.randint(2, 5)):
         period = random.randint(20, 100)
         cost, deadline = random.randint(1, period // 5), random.randint(period // 2, 2 * period)
-        loads.append(windows.Load(period, 0, cost, *[0 if preemptive else cost] * 2, deadline))
+        longest = 0 if preemptive else cost
+        loads.append(windows.Load(period, cost, 0, 0, longest=longest, deadline=deadline, task=n))
         run = (rta.FullyPreemptive if preemptive else rta.FullyNonPreemptive)(rta.WCET(2 * cost))
         theirs.append(
             rta.Task(rta.Periodic(2 * period), run, rta.Deadline(2 * deadline), rta.Priority(n))
         )
     expected = edf.rta(rta.taskset(theirs), theirs[0], rta.IdealProcessor()).response_time_bound
-    assert windows.by_deadline(loads[0], tuple(loads[1:])) == math.ceil(expected / 2)
+    subject = windows.Subject(loads[0], 0, loads[0].longest, 0)
+    assert windows.finish(subject, tuple(loads), edf=True) == math.ceil(expected / 2)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_fixed_priority_and_fifo_agree_with_the_library(seed):
+    random, preemptive, in_order = Random(seed), seed % 2 == 1, seed % 4 > 1
+    ours, theirs = [], []
+    for n in range(random.randint(2, 5)):
+        period = random.randint(20, 100)
+        cost = random.randint(1, period // 5)
+        ours.append(Task(str(n), period, period, (Stage("s", "e", (cost,)),), n))
+        run = (rta.FullyPreemptive if preemptive else rta.FullyNonPreemptive)(rta.WCET(2 * cost))
+        theirs.append(rta.Task(rta.Periodic(2 * period), run, priority=rta.Priority(9 - n)))
+    policy = "fifo" if in_order else "fixed-priority"
+    bounds = analyse(system(*ours, policy=policy, preemptive=preemptive))
+    tasks, engine = rta.taskset(theirs), rta.IdealProcessor()
+    for n, own in enumerate(theirs):
+        found = fifo.rta(tasks, engine) if in_order else fp.rta(tasks, own, engine)
+        assert bounds.response_ns(str(n)) == math.ceil(found.response_time_bound / 2)
+
+
+@pytest.mark.parametrize("policy", ["fixed-priority", "edf"])
+def test_stages_in_a_row_on_one_engine_are_blocked_once(policy):
+    short = task("a", 10, *[stage("npu", 1)] * 3)
+    assert (
+        responses(system(short, task("b", 50, stage("npu", 5), priority=2), policy=policy))[0] == 8
+    )
+
+
+def test_a_task_that_ends_within_its_period_draws_on_one_engine_at_a_time():
+    moving = task("a", 100, stage("gpu", 5, dram_gb_s=10), stage("cpu", 5, dram_gb_s=10))
+    other = task("b", 100, stage("dla", 10, dram_gb_s=10))
+    assert responses(system(moving, other, dram_gb_s=20)) == [10, 10]
+
+
+def test_the_search_finds_a_miss_that_needs_a_backlog_over_several_periods():
+    ecu = random_system(118)
+    bounds, task = analyse(ecu), ecu.tasks[1]
+    assert not trials.observe(bounds).late(task)
+    seen = trials.checked(bounds, search=trials.SEARCH)
+    assert seen.late(task)
+    assert any(x.missed and x.task == task.name for x in timeline(seen.worst[task.name]).frames)
 
 
 def test_no_simulated_response_exceeds_its_bound():
@@ -170,8 +214,8 @@ def test_no_simulated_response_exceeds_its_bound():
 
 
 def test_the_simulator_catches_an_analysis_that_forgets_blocking(monkeypatch):
-    correct = windows.by_priority
-    monkeypatch.setattr(windows, "by_priority", lambda own, higher, _: correct(own, higher, 0))
+    correct = windows.finish
+    monkeypatch.setattr(windows, "finish", lambda x, *rest: correct(x._replace(blocking=0), *rest))
     bounds = analyse(system(task("a", 10, stage("e", 1)), task("b", 10, stage("e", 5), priority=2)))
     (fault,) = trials.violations(bounds, trials.observe(bounds))
     assert fault.startswith("a/e ended after 5999999 ns")

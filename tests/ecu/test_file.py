@@ -11,6 +11,7 @@ import pytest
 from camshaft.bundle import measured, store
 from camshaft.ecu import file
 from camshaft.ecu.schedule import plan_ecu, schedule
+from camshaft.errors import InputError
 from camshaft.results import Latency, Point, Searched
 from camshaft.results.measurement import Measurement
 from tests.ecu.systems import write_ecu
@@ -263,3 +264,21 @@ def test_the_most_accurate_build_that_fits_is_chosen(bundle, tmp_path):
     assert pick("8ms", max_drop=5) == (True, 2)
     assert not pick("5ms", max_drop=2)[0]
     assert "--pick 2" in solve(tmp_path, STAGE, period="8ms").changes[0].text
+
+
+@pytest.mark.parametrize(("chip", "pair"), [("SA8775P", "npu"), ("orin", "dla")])
+def test_a_file_extends_a_chip(tmp_path, chip, pair):
+    stages = [{"engine": [f"{pair}0", f"{pair}1"], "time": "20ms"}]
+    tasks = [{"name": x, "period": "30Hz", "stages": stages} for x in ("left", "right")]
+    own = [{"name": f"{pair}1", "speed": 2}, {"name": "dsp"}]
+    planned = plan_ecu(write_ecu(tmp_path, extends=chip, engine=own, task=tasks))
+    changed, added, *_ = planned.file.engine
+    assert (changed.speed, changed.cpu, added.name) == (2, "core1", "dsp")
+    assert planned.bounds.schedulable and planned.system.dram_gb_s
+    for tables, cause in [
+        ({"extends": chip[:-1]}, "no known chip"),
+        ({"extends": chip, "engine": 3}, "engine"),
+        ({"extends": chip, "engine": own[:1] * 2}, "2 engines are named"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            plan_ecu(write_ecu(tmp_path, **tables, task=tasks))

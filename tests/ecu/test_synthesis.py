@@ -8,6 +8,8 @@ from camshaft.ecu.analysis import fits
 from camshaft.ecu.schedule import plan_ecu, schedule
 from camshaft.ecu.splitting import split
 from camshaft.ecu.times import LayerTime
+from camshaft.report import timing
+from camshaft.report.pages.ecu import ecu_page
 from tests.ecu.systems import large_ecu, write_ecu
 
 # WATERS 2019, in ms: the period, then the time on an A57 alone, or before, on and after the GPU.
@@ -154,6 +156,20 @@ def test_advice_names_the_blocker_and_its_figures_fit(tmp_path):
     assert solve(tmp_path, one("short", 33, 7.9), one("long", 200, 25.1)).schedulable
     assert not solve(tmp_path, one("short", 33, 7.9), one("long", 200, 25.2)).schedulable
     assert 123.9 / 33 <= 1 + result.changes[[*advice].index("speed")].size < 123.9 / 33 * 1.004
+
+
+def test_a_refusal_comes_with_a_schedule_that_shows_the_miss(tmp_path):
+    result = solve(tmp_path, one("short", 33, 7.9), one("long", 200, 116))
+    miss = result.tasks[0].miss
+    assert result.tasks[1].miss is None
+    assert miss.finish_ms == result.tasks[0].simulated_ms == pytest.approx(123.9)
+    assert [x.task for x in miss.slices] == ["long", "short"]
+    (table,) = timing.misses(result)
+    assert [row[1:] for row in table.rows] == [
+        ("116 ms", "npu", f"waits for long/{miss.slices[0].stage}, job 0"),
+        ("124 ms", "npu", f"runs {miss.slices[1].stage}"),
+    ]
+    assert table in timing.tables(result) and table.title in ecu_page(result)
 
 
 def test_advice_fixes_priorities_and_chains(tmp_path):

@@ -2,41 +2,48 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from camshaft.ecu import parameters, words
-from camshaft.ecu.analysis import analyse, fits
+from camshaft.ecu.analysis import analyse
 from camshaft.ecu.bounds import Bounds
 from camshaft.ecu.choices import Choices, EcuPlan
-from camshaft.ecu.parameters import Parameter, shown_ns
+from camshaft.ecu.parameters import Judge, Parameter, shown_ns
 from camshaft.ecu.synthesis import EFFORT, Outcome, synthesise
 from camshaft.ecu.system import Task
+from camshaft.ecu.thermal.replan import slowed
 from camshaft.ecu.windows import overloaded
 from camshaft.results.schedule import Change, ChangeKind
 
 SUSPECTS = 6  # how many tasks and stages are tried, of those that load the engines most
 
 
-def changes(choices: Choices, outcome: Outcome, bounds: Bounds) -> list[Change]:
-    """The least of each kind, and of those the least first."""
-    found = [*_by_choosing(choices, outcome.plan, bounds), *_later(bounds)]
+def changes(
+    choices: Choices, outcome: Outcome, bounds: Bounds, fits: Judge, speeds: Mapping[str, float]
+) -> list[Change]:
+    """The least of each kind that `fits`, and of those the least first.
+
+    `bounds` are those at `speeds`, the slowest clocks that heat brings, of the system as it is."""
+    found = [*_by_choosing(choices, outcome.plan, bounds, fits, speeds), *_later(bounds, fits)]
     # The plan that misses least may have given one task up, so the search's first is tried too.
     starts = [bounds]
     if outcome.first != outcome.plan:
         starts.append(analyse(choices.system(outcome.first), hopeful=True))
     by_kind: dict[ChangeKind, list[Parameter]] = defaultdict(list)
-    for kind, parameter in (pair for start in starts for pair in _parameters(start)):
+    for kind, parameter in (pair for start in starts for pair in _parameters(start, fits)):
         by_kind[kind].append(parameter)
     for kind, candidates in by_kind.items():
-        if least := parameters.least(candidates):
+        if least := parameters.least(candidates, fits):
             parameter, factor = least
             text = parameter.advice(factor)
             found.append(Change(kind=kind, subject=parameter.subject, size=factor - 1, text=text))
-    return [*sorted(found, key=lambda change: change.size), *_dropped(bounds)]
+    return [*sorted(found, key=lambda change: change.size), *_dropped(bounds, fits)]
 
 
-def _by_choosing(choices: Choices, plan: EcuPlan, bounds: Bounds) -> Iterator[Change]:
+def _by_choosing(
+    choices: Choices, plan: EcuPlan, bounds: Bounds, fits: Judge, speeds: Mapping[str, float]
+) -> Iterator[Change]:
     """What the file could have left open: one thing, or failing that, two."""
     freedoms: list[tuple[ChangeKind, Choices]] = [("build", replace(choices, any_build=True))]
     if not any(map(overloaded, bounds.utilisation.values())):
@@ -50,8 +57,9 @@ def _by_choosing(choices: Choices, plan: EcuPlan, bounds: Bounds) -> Iterator[Ch
         if freed.breadth in tried or (helped and freed.any_priority):
             continue
         tried.add(freed.breadth)
-        if (outcome := synthesise(freed, EFFORT // 15)).fits:
-            steps = list(_steps(freed, outcome.plan, plan))
+        outcome = synthesise(slowed(freed, speeds) if speeds else freed, EFFORT // 15)
+        steps = list(_steps(freed, outcome.plan, plan)) if outcome.fits else []
+        if steps and fits(choices.system(outcome.plan)):
             text, helped = "; ".join(step for _, step in steps), True
             text = f"{text[0].upper()}{text[1:]}."
             yield Change(kind=kind, subject=steps[0][0], size=0, text=text)
@@ -74,13 +82,13 @@ def _steps(choices: Choices, new: EcuPlan, old: EcuPlan) -> Iterator[tuple[str, 
         yield "", f"use the priorities {words.order_in_words(choices, new)}"
 
 
-def _later(bounds: Bounds) -> Iterator[Change]:
+def _later(bounds: Bounds, fits: Judge) -> Iterator[Change]:
     system = bounds.system
     missed = [task for task in system.tasks if not bounds.meets(task)]
     broken = [chain for chain in system.chains if not bounds.holds(chain)]
     limits = [(task.name, bounds.response_ns(task.name), task.deadline_ns) for task in missed]
     limits += [(x.name, bound, at) for x in broken for bound, at in bounds.limits(x) if bound > at]
-    if any(bound == math.inf for _, bound, _ in limits):
+    if not limits or any(bound == math.inf for _, bound, _ in limits):
         return
     # Under EDF a later deadline also changes who goes first.
     for task in missed:
@@ -113,12 +121,13 @@ def _suspects(bounds: Bounds) -> tuple[set[str], list[Task]]:
     system = bounds.system
     chained = {name for chain in system.chains if not bounds.holds(chain) for name in chain.tasks}
     troubled = [task for task in system.tasks if not bounds.meets(task) or task.name in chained]
+    troubled = troubled or list(system.tasks)  # it is only too hot
     engines = {stage.engine for task in troubled for stage in task.stages}
     by_load = sorted(system.tasks, key=lambda task: -bounds.share(task, engines))
     return engines, list(dict.fromkeys(by_load[:SUSPECTS] + troubled[:SUSPECTS]))
 
 
-def _parameters(bounds: Bounds) -> Iterator[tuple[ChangeKind, Parameter]]:
+def _parameters(bounds: Bounds, fits: Judge) -> Iterator[tuple[ChangeKind, Parameter]]:
     system = bounds.system
     engines, tasks = _suspects(bounds)
     used = [name for name, share in bounds.utilisation.items() if share]
@@ -133,7 +142,7 @@ def _parameters(bounds: Bounds) -> Iterator[tuple[ChangeKind, Parameter]]:
     yield from (("period", parameters.rarer(system, task)) for task in tasks)
 
 
-def _dropped(bounds: Bounds) -> list[Change]:
+def _dropped(bounds: Bounds, fits: Judge) -> list[Change]:
     """The lightest task that would do, of those that are not critical and feed no chain."""
     system = bounds.system
     engines, tasks = _suspects(bounds)

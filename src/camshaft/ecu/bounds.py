@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 from camshaft.ecu.costs import Cost
@@ -16,8 +17,15 @@ class Bounds:
     system: System
     finish_ns: dict[str, tuple[float, ...]]  # of each stage of each task
     costs: dict[str, tuple[Cost, ...]]
-    utilisation: dict[str, float]
     work: int  # how many times a stage was bounded
+
+    @cached_property
+    def utilisation(self) -> dict[str, float]:
+        shares: dict[str, list[float]] = {engine.name: [] for engine in self.system.engines}
+        for task in self.system.tasks:
+            for stage, cost in zip(task.stages, self.costs[task.name], strict=True):
+                shares[stage.engine].append(cost.total / task.period_ns)
+        return {name: math.fsum(parts) for name, parts in shares.items()}
 
     def response_ns(self, task: str) -> float:
         return self.finish_ns[task][-1]

@@ -8,7 +8,7 @@ from typing import Self
 
 from camshaft.ecu.file import EcuFile, EngineTable, Placement, TaskTable
 from camshaft.ecu.splitting import split
-from camshaft.ecu.system import Chain, Engine, Stage, System, Task
+from camshaft.ecu.system import Chain, Engine, Stage, System, Task, exact_ns
 from camshaft.ecu.times import HostTime, Timing, timings
 from camshaft.errors import InputError
 
@@ -178,12 +178,19 @@ class Choices:
                 Engine(x.name, x.policy, x.preemptive, x.contention, x.speed) for x in file.engine
             ),
             tuple(
-                Task(x.name, x.period, deadline_ns(x), tuple(own), rank, x.jitter, x.criticality)
+                _task(x, tuple(own), rank)
                 for x, own, rank in zip(file.task, stages, plan.priorities, strict=True)
             ),
             tuple(Chain(x.name, x.tasks, x.max_age, x.max_reaction) for x in file.chain),
             file.dram.bandwidth_gb_s if file.dram else None,
         )
+
+
+def _task(x: TaskTable, stages: tuple[Stage, ...], priority: int) -> Task:
+    least_gap = x.period if x.offset is None else math.floor(exact_ns(x.period))
+    return Task(
+        x.name, least_gap, deadline_ns(x), stages, priority, x.jitter, x.criticality, x.offset
+    )
 
 
 def deadline_ns(task: TaskTable) -> int:

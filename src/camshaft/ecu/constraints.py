@@ -61,5 +61,4 @@ def _late(bounds: Bounds, task: Task, seen: Seen) -> str:
         ]
         if segments:
             text += f", which {max(segments)[1]} holds for {duration(max(segments)[0])} at a time"
-    shown = seen.finish_ns[task.name][-1] > task.deadline_ns
-    return f"{text}. The simulator {'shows the miss' if shown else 'found no miss'}."
+    return f"{text}. The simulator {'shows the miss' if seen.late(task) else 'found no miss'}."

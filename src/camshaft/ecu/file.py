@@ -19,6 +19,7 @@ from camshaft.units import parse_duration_ms, parse_size_bytes
 LONGEST_MS = 3_600_000
 MOST_STAGES = 500
 MOST_ENGINES = 64
+CHIPS = Path(__file__).parent / "chips"
 
 
 def _nanoseconds(value: Any) -> int:
@@ -159,6 +160,7 @@ class TaskTable(Settings):
     period: Annotated[int, BeforeValidator(_period), AfterValidator(_above_zero)]
     deadline: Time | None = None
     jitter: Duration = 0
+    offset: Duration | None = None
     priority: Annotated[int, BeforeValidator(_number)] | None = Field(
         default=None, ge=1, le=1_000_000
     )
@@ -189,6 +191,7 @@ class EcuFile(Settings):
     """Times are in nanoseconds, and sizes in bytes."""
 
     version: Literal[1] = 1
+    extends: Name | None = None
     name: Name | None = None
     engine: Annotated[tuple[EngineTable, ...], Listed] = ()
     task: Annotated[tuple[TaskTable, ...], Listed] = ()
@@ -215,6 +218,8 @@ class EcuFile(Settings):
         for task in self.task:
             if not task.stages:
                 raise ValueError(f"The task '{task.name}' has no stages. Add one")
+            if (task.offset or 0) >= task.period:
+                raise ValueError(f"The task '{task.name}' needs an 'offset' under its period")
             used = (name for x in task.stages for way in x.placements for name in way.engine)
             _known(f"The task '{task.name}'", "engine", used, engines)
         for chain in self.chain:
@@ -242,4 +247,20 @@ def _known(user: str, kind: str, names: Iterable[str], known: list[str]) -> None
 
 
 def read_ecu(path: Path) -> EcuFile:
-    return validate(EcuFile, read_toml(path), str(path))
+    values = read_toml(path)
+    if isinstance(chip := values.get("extends"), str):
+        values = _extended(values, chip.strip().lower(), path)
+    return validate(EcuFile, values, str(path))
+
+
+def _extended(values: dict[str, Any], chip: str, path: Path) -> dict[str, Any]:
+    """With the chip's tables. The file's keys replace those of an engine with the same name."""
+    if chip not in (chips := sorted(x.stem for x in CHIPS.glob("*.toml"))):
+        raise InputError(f"{path} extends '{chip}', which is no known chip. {suggest(chip, chips)}")
+    base = read_toml(CHIPS / f"{chip}.toml")
+    inherited, engines = {x["name"]: x for x in base["engine"]}, []
+    own = _listed(values.get("engine", []))
+    for engine in own if isinstance(own, list) else [own]:  # the validator names what is amiss
+        named = isinstance(engine, dict) and isinstance(engine.get("name"), str)
+        engines.append(inherited.pop(engine["name"].strip(), {}) | engine if named else engine)
+    return base | values | {"engine": [*engines, *inherited.values()]}

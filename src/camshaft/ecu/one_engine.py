@@ -32,13 +32,13 @@ def busy_windows(system: System, costs: Sequence[Sequence[Cost]]) -> list[float]
             engine: max((length for n, length in lengths.items() if n not in group), default=0)
             for engine, lengths in longest.items()
         }
-        loads = [
-            Load(x.period_ns, x.jitter_ns, totals[n] + sum(blocking[y.engine] for y in x.stages))
+        loads = tuple(
+            Load(x.period_ns, totals[n] + sum(blocking[y.engine] for y in x.stages), 0, x.jitter_ns)
             for n, x in enumerate(tasks)
             if n in group
-        ]
+        )
         horizon = HORIZON * max(max(tasks[n].period_ns, tasks[n].deadline_ns) for n in group)
-        return windows.busy_window(loads, horizon) or math.inf
+        return windows.busy_window(loads, 0, horizon) or math.inf
 
     interfering = [
         {

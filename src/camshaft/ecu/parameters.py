@@ -5,12 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from camshaft.ecu import words
-from camshaft.ecu.analysis import fits
 from camshaft.ecu.system import Stage, System, Task
 from camshaft.ecu.words import duration
 
 MOST_FACTOR = 16.0  # no time or clock is changed by more
 STEPS = 10  # of bisection, which leave 0.3%
+
+Judge = Callable[[System], bool]
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Parameter:
     advice: Callable[[float], str]
 
 
-def least(parameters: list[Parameter]) -> tuple[Parameter, float] | None:
+def least(parameters: list[Parameter], fits: Judge) -> tuple[Parameter, float] | None:
     """The parameter that fits with the least factor. Each is first tried at the best so far."""
     best, high = None, MOST_FACTOR
     for parameter in parameters:
@@ -77,7 +78,7 @@ def shorter(system: System, task: Task, stage: Stage) -> Parameter:
 
 
 def rarer(system: System, task: Task) -> Parameter:
-    follows, was = task.deadline_ns == task.period_ns, duration(task.period_ns)
+    follows, was = 0 <= task.deadline_ns - task.period_ns <= 1, duration(task.period_ns)
 
     def period_ns(factor: float) -> int:
         return shown_ns(task.period_ns * factor, math.ceil)

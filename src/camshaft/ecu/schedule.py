@@ -5,16 +5,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from camshaft.ecu import advice, records, trials, words
-from camshaft.ecu.analysis import analyse
+from camshaft.ecu.analysis import analyse, fits
 from camshaft.ecu.bounds import Bounds
 from camshaft.ecu.choices import Choices, open_choices
 from camshaft.ecu.constraints import binding_constraints
 from camshaft.ecu.file import EcuFile, read_ecu
+from camshaft.ecu.parameters import Judge
 from camshaft.ecu.synthesis import Outcome, synthesise
 from camshaft.ecu.system import System
 from camshaft.ecu.thermal.replan import at_point, protective_plans, throttled_plans
 from camshaft.errors import InputError
-from camshaft.results.schedule import Schedule
+from camshaft.results.schedule import Change, Schedule
 from camshaft.results.thermal import Heat
 
 
@@ -27,6 +28,7 @@ class Planned:
     outcome: Outcome
     bounds: Bounds
     heat: Heat | None = None
+    holds_hot: Judge | None = None  # the verdict on a changed system, in the same heat
 
     @property
     def file(self) -> EcuFile:
@@ -64,11 +66,12 @@ def _heated(planned: Planned, ambient_c: float | None, drive: Path | None) -> Pl
             f"{planned.path} has no [thermal] table, so an ambient changes nothing. Add the one "
             "that `camshaft thermal fit LOG` prints."
         )
-    from camshaft.ecu.thermal.heat import heat  # SciPy is slow to load
+    from camshaft.ecu.thermal.heat import heat, judge  # SciPy is slow to load
 
     if ambient_c is None and not drive:
         ambient_c = thermal.ambient_c
         drive = thermal.drive and planned.path.parent / thermal.drive.expanduser()
+    planned = replace(planned, holds_hot=judge(thermal, ambient_c, drive))
 
     def replanned(outcome: Outcome, note: str) -> Planned | None:
         bounds = analyse(planned.choices.system(outcome.plan))
@@ -110,34 +113,60 @@ def with_table(result: Schedule, planned: Planned, folder: Path) -> Schedule:
     return result.model_copy(update={"table": table})
 
 
-def _binding_when_hot(planned: Planned) -> Iterator[str]:
-    """The binding constraints at the first throttle level that is too slow, if it is reached."""
+def _too_slow(planned: Planned) -> tuple[str, Bounds] | None:
+    """The first throttle level that is too slow for a plan that fits, if heat fails it."""
     heat, thermal = planned.heat, planned.file.thermal
-    if not heat or not thermal or heat.met:
-        return
-    if point := next((level.point for level in heat.levels if not level.schedulable), None):
-        bounds = at_point(planned.system, thermal, point)
-        for constraint in binding_constraints(bounds, trials.checked(bounds)):
-            yield f"At the clocks of '{point}': {constraint}"
+    if not heat or not thermal or heat.met or not planned.bounds.schedulable:
+        return None
+    point = next((level.point for level in heat.levels if not level.schedulable), None)
+    return (point, at_point(planned.system, thermal, point)) if point else None
+
+
+def _changes(planned: Planned) -> tuple[list[Change], list[str]]:
+    """What would fit, in the judged heat if anything does; and a note if nothing does."""
+    choices, outcome, bounds = planned.choices, planned.outcome, planned.bounds
+    heat, thermal, notes = planned.heat, planned.file.thermal, []
+    if heat and thermal and planned.holds_hot and not (heat.met and bounds.schedulable):
+        depth = len(heat.levels) - 1 if heat.judged.level is None else heat.judged.level
+        if heat.drive:
+            depth = max(depth, *(n for n, s in enumerate(heat.drive.time_at_level_s) if s or not n))
+        point = thermal.levels[depth]
+        hot = replace(at_point(bounds.system, thermal, point.name), system=bounds.system)
+        if found := advice.changes(choices, outcome, hot, planned.holds_hot, thermal.speeds(point)):
+            return found, []
+        notes = ["The changes are for full clocks. None was found that also holds in the heat."]
+    found = [] if bounds.schedulable else advice.changes(choices, outcome, bounds, fits, {})
+    return found, notes if found else []
 
 
 def schedule(planned: Planned) -> Schedule:
     choices, plan, bounds = planned.choices, planned.outcome.plan, planned.bounds
-    seen, fits = trials.checked(bounds), bounds.schedulable
-    changes = () if fits else tuple(advice.changes(choices, planned.outcome, bounds))
-    binding = binding_constraints(bounds, seen, planned.outcome.least_load)
-    cool = ["The changes are for full clocks, and may not fit when throttled."]
+    seen = trials.checked(bounds, search=trials.SEARCH)
+    tasks = [records.task_timing(task, bounds, seen) for task in bounds.system.tasks]
+    binds = []
+    if not bounds.schedulable:
+        binds = list(binding_constraints(bounds, seen, planned.outcome.least_load))
+    elif too_slow := _too_slow(planned):
+        point, hot = too_slow
+        seen_hot = trials.checked(hot, search=trials.SEARCH)
+        binds = [f"At the clocks of '{point}': {x}" for x in binding_constraints(hot, seen_hot)]
+        clocks = f", at the clocks of '{point}'"
+        tasks = [
+            x.model_copy(update={"miss": records.miss(task, seen_hot, clocks)})
+            for x, task in zip(tasks, hot.system.tasks, strict=True)
+        ]
+    changes, notes = _changes(planned)
     return Schedule(
         ecu=planned.file.name or planned.path.stem,
-        schedulable=fits and (not planned.heat or planned.heat.met),
-        tasks=tuple(records.task_timing(task, bounds, seen) for task in bounds.system.tasks),
+        schedulable=bounds.schedulable and (not planned.heat or planned.heat.met),
+        tasks=tuple(tasks),
         engines=records.engine_loads(bounds),
         chains=records.chain_timings(bounds, seen),
         chosen=tuple(words.chosen(choices, plan)),
-        binds=tuple(_binding_when_hot(planned) if fits else binding),
-        changes=changes,
+        binds=tuple(binds),
+        changes=tuple(changes),
         left_out=(*words.left_out(bounds, plan), *(() if planned.heat else ["heat"])),
-        notes=(*words.notes(choices, plan), *(cool if changes and planned.heat else ())),
+        notes=(*words.notes(choices, plan), *notes),
         simulated_jobs=seen.jobs,
         heat=planned.heat,
         timeline=records.timeline(seen.shown),

@@ -5,11 +5,18 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import count
+from typing import NamedTuple
 
 from camshaft.ecu.system import Engine, Stage, System, Task
 
 
-@dataclass(eq=False)
+def work_ns(stage: Stage, share: float) -> tuple[float, ...]:
+    """The times of its segments, from its best at a share of 0 to its longest at 1."""
+    least = stage.best_ns / stage.time_ns
+    return tuple(min(ns, math.ceil(ns * (least + (1 - least) * share))) for ns in stage.segments_ns)
+
+
+@dataclass(eq=False, slots=True)
 class Job:
     """`work_ns` is what each segment of each stage takes this time, at full speed and alone."""
 
@@ -32,8 +39,7 @@ class Job:
         return self.finish_ns[-1] - self.period_start_ns
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(NamedTuple):
     """A stretch for which one job held an engine."""
 
     job: Job
@@ -45,7 +51,7 @@ class Run:
 Entry = tuple[int, int, Job]  # in a queue: its rank under the policy, then its turn
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class _Unit:
     engine: Engine
     queue: list[Entry] = field(default_factory=list)
@@ -54,15 +60,17 @@ class _Unit:
     loaded: tuple[str, int] | None = None
     loading_ns: float = 0.0
     rate: float = 1.0
+    paced_ns: int = 0  # since when it has run at that rate
     ends_ns: float = math.inf
 
 
 class _Simulation:
     def __init__(self, system: System) -> None:
         self.system, self.now = system, 0
-        self.units = {engine.name: _Unit(engine) for engine in system.engines}
+        self.units = {engine.name: _Unit(engine, rate=engine.speed) for engine in system.engines}
         self.turns = count()
         self.runs: list[Run] = []
+        self.contended = bool(system.dram_gb_s) or any(x.contention > 1 for x in system.engines)
         visits = [(x.name, *visit) for x in system.tasks for visit in enumerate(x.stages)]
         for name, unit in self.units.items():  # a stage with an engine to itself stays loaded
             if len(here := [visit for visit in visits if visit[2].engine == name]) == 1:
@@ -84,7 +92,7 @@ class _Simulation:
         return entry
 
     def end_segment(self, unit: _Unit) -> None:
-        *_, job = entry = self.release(unit)
+        job = (entry := self.release(unit))[2]
         job.segment, job.left_ns = job.segment + 1, None
         if job.segment < len(job.work_ns[len(job.finish_ns)]):
             heapq.heappush(unit.queue, entry)
@@ -95,52 +103,65 @@ class _Simulation:
             self.enqueue(job)
 
     def dispatch(self, unit: _Unit) -> None:
-        if unit.running and unit.engine.preemptive and unit.queue[0] < unit.running:
-            heapq.heappush(unit.queue, self.release(unit))
         if unit.running:
-            return
-        *_, job = unit.running = heapq.heappop(unit.queue)
+            self.advance(unit, unit.running[2])
+            heapq.heappush(unit.queue, self.release(unit))
+        job = (entry := heapq.heappop(unit.queue))[2]
         position = len(job.finish_ns)
-        unit.since_ns = self.now
+        unit.running, unit.since_ns, unit.paced_ns = entry, self.now, self.now
         unit.loading_ns = 0 if unit.loaded == (job.task.name, position) else job.stage.switch_ns
         unit.loaded = (job.task.name, position)
         if job.left_ns is None:
             job.left_ns = job.work_ns[position][job.segment]
         if job.start_ns is None:
             job.start_ns = self.now
+        self.plan_end(unit, job)
+
+    def advance(self, unit: _Unit, job: Job) -> None:
+        """Books the work that it has done since its rate last changed."""
+        done, unit.paced_ns = (self.now - unit.paced_ns) * unit.rate, self.now
+        job.left_ns = (job.left_ns or 0) - max(0.0, done - unit.loading_ns)
+        unit.loading_ns = max(0.0, unit.loading_ns - done)
+
+    def plan_end(self, unit: _Unit, job: Job) -> None:
+        needs_ns = (unit.loading_ns + (job.left_ns or 0)) / unit.rate
+        unit.ends_ns = self.now + (int(needs_ns + 1e-3) or 1)
 
     def pace(self, busy: list[tuple[_Unit, Job]]) -> None:
         """When the DRAM is asked for more than it has, all that draw on it slow down alike."""
         supply = self.system.dram_gb_s
-        asked = sum(x.stage.dram_gb_s * unit.engine.speed for unit, x in busy) if supply else 0
+        asked = sum([x.stage.dram_gb_s * unit.engine.speed for unit, x in busy]) if supply else 0
         for unit, job in busy:
             slowdown = unit.engine.contention if len(busy) > 1 else 1.0
             if supply and job.stage.dram_gb_s:
                 slowdown = max(slowdown, asked / supply)
-            unit.rate = unit.engine.speed / slowdown
-            needs_ns = (unit.loading_ns + (job.left_ns or 0)) / unit.rate
-            unit.ends_ns = self.now + max(1, math.floor(needs_ns + 1e-3))
+            if (rate := unit.engine.speed / slowdown) != unit.rate:
+                self.advance(unit, job)
+                unit.rate = rate
+                self.plan_end(unit, job)
 
     def run(self, jobs: Iterable[Job]) -> list[Run]:
         arrivals = sorted(jobs, key=lambda job: job.arrival_ns)[::-1]
         units = list(self.units.values())
-        busy: list[tuple[_Unit, Job]] = []
-        while arrivals or busy:
-            next_arrival = arrivals[-1].arrival_ns if arrivals else math.inf
-            then, self.now = self.now, int(min(next_arrival, *(unit.ends_ns for unit in units)))
-            for unit, job in busy:
-                done = (self.now - then) * unit.rate
-                job.left_ns = (job.left_ns or 0) - max(0.0, done - unit.loading_ns)
-                unit.loading_ns = max(0.0, unit.loading_ns - done)
-                if unit.ends_ns == self.now:
+        soonest = arrivals[-1].arrival_ns if arrivals else math.inf
+        while soonest < math.inf:
+            now = self.now = int(soonest)
+            for unit in units:
+                if unit.ends_ns == now:
                     self.end_segment(unit)
-            while arrivals and arrivals[-1].arrival_ns == self.now:
+            while arrivals and arrivals[-1].arrival_ns == now:
                 self.enqueue(arrivals.pop())
             for unit in units:
-                if unit.queue:
+                if unit.queue and (
+                    not unit.running or (unit.engine.preemptive and unit.queue[0] < unit.running)
+                ):
                     self.dispatch(unit)
-            busy = [(unit, unit.running[2]) for unit in units if unit.running]
-            self.pace(busy)
+            if self.contended:
+                self.pace([(unit, unit.running[2]) for unit in units if unit.running])
+            soonest = arrivals[-1].arrival_ns if arrivals else math.inf
+            for unit in units:
+                if unit.ends_ns < soonest:
+                    soonest = unit.ends_ns
         return self.runs
 
 

@@ -2,13 +2,21 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from functools import cached_property
 from typing import Self, get_args
 
 from camshaft.results.schedule import Criticality, Origin, Policy
 
 NS_PER_MS = 1_000_000
+NS_PER_S = 1_000_000_000
 RANKS = {name: rank for rank, name in enumerate(get_args(Criticality))}  # 0 is QM
+
+
+def exact_ns(period_ns: int) -> Fraction:
+    """The period that this one was rounded from, if that is a simple fraction of a second."""
+    exact = Fraction(period_ns, NS_PER_S).limit_denominator(1_000) * NS_PER_S
+    return exact if abs(exact - period_ns) < 1 else Fraction(period_ns)
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,24 @@ class Task:
     priority: int = 1  # 1 is the highest
     jitter_ns: int = 0
     criticality: Criticality = "QM"
+    offset_ns: int | None = None  # of its periods on the common clock; None if its phase is free
+
+    @cached_property
+    def rate(self) -> tuple[int, int]:
+        """So many jobs in so many ns. On the common clock, 30 Hz is exactly 3 in 100 ms."""
+        exact = self.period_ns if self.offset_ns is None else exact_ns(self.period_ns)
+        span_ns, jobs = max(exact, self.period_ns).as_integer_ratio()
+        return jobs, span_ns
+
+    def start_ns(self, number: int) -> int:
+        """The start of this job's period."""
+        jobs, span_ns = self.rate
+        return (self.offset_ns or 0) + number * span_ns // jobs
+
+    def jobs_before(self, time_ns: int) -> int:
+        """The number of the first job whose period starts at this time or later."""
+        jobs, span_ns = self.rate
+        return -(((self.offset_ns or 0) - time_ns) * jobs // span_ns)
 
 
 @dataclass(frozen=True)
@@ -76,6 +102,11 @@ class System:
     def task(self) -> dict[str, Task]:
         return {task.name: task for task in self.tasks}
 
+    @property
+    def clocked(self) -> bool:
+        """Whether some tasks' phases are fixed to each other."""
+        return sum(task.offset_ns is not None for task in self.tasks) > 1
+
     def slowed(self, speeds: Mapping[str, float], dram: float = 1.0) -> Self:
         """With the clocks of these engines, and the DRAM's, multiplied by these shares."""
         engines = tuple(replace(x, speed=x.speed * speeds.get(x.name, 1.0)) for x in self.engines)
@@ -88,12 +119,13 @@ class System:
         return replace(self, tasks=tasks, chains=chains)
 
     def stretched(self, factors: Mapping[str, float]) -> Self:
-        """With these tasks' periods and deadlines so many times longer."""
+        """With these tasks' periods and deadlines so many times longer, at any phase."""
         tasks = (
             replace(
                 task,
                 period_ns=round(task.period_ns * factors.get(task.name, 1)),
                 deadline_ns=round(task.deadline_ns * factors.get(task.name, 1)),
+                offset_ns=task.offset_ns if factors.get(task.name, 1) == 1 else None,
             )
             for task in self.tasks
         )

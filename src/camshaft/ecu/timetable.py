@@ -43,6 +43,11 @@ def timetable(system: System) -> Timetable:
     """The table whose tightest deadline has the most slack that the solver finds."""
     if task := next((x for x in system.tasks if any(y.unknown for y in x.stages)), None):
         raise NoTableError(f"There is no time-triggered table: the time of {task.name} is unknown.")
+    if task := next((x for x in system.tasks if x.offset_ns), None):
+        raise NoTableError(
+            f"There is no time-triggered table: it starts every task with its cycle, and "
+            f"{task.name} has an offset."
+        )
     reason = f"every cycle that is near to the periods has over {MOST_SLOTS:,} slots"
     for cycle in cycles(system):
         try:

@@ -1,16 +1,22 @@
-"""The simulator's check of a set of bounds: hard cases, then seeded random ones."""
+"""The simulator's check of a set of bounds: hard cases, random ones, and then a search."""
 
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain as chained
 from random import Random
 
+from camshaft.ecu import worst_case
 from camshaft.ecu.bounds import Bounds
-from camshaft.ecu.simulator import Job, Run, simulate
+from camshaft.ecu.simulator import Job, Run, simulate, work_ns
 from camshaft.ecu.system import Chain, Stage, System, Task
 
 SEGMENTS = 6_000  # how many to simulate, over all scenarios
+SEARCH = 10_000_000  # and how many more, in search of the misses that the bounds allow
+TURN = 400_000  # the fewest of those that one task gets at a time
+HISTORIES = (0.5, 1, 1, 2.5)  # how long a backlog may build up, in longest responses
 RANDOM_SCENARIOS = 4
 LONGEST_PERIODS = 4  # a scenario lasts no more than so many of the longest period
 
@@ -21,20 +27,36 @@ class Scenario:
     jobs: list[Job]
     runs: list[Run] = field(default_factory=list)
 
-    @property
+    @cached_property
     def first_miss_ns(self) -> float:
         late = (job for job in self.jobs if job.response_ns > job.task.deadline_ns)
         return min((job.finish_ns[-1] for job in late), default=math.inf)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Seen:
     """The worst of all scenarios."""
 
     finish_ns: dict[str, list[int]]  # of each stage of each task
-    age_ns: dict[str, int]
-    jobs: int
     shown: Scenario  # the first with a miss, or else the first
+    age_ns: dict[str, int] = field(default_factory=dict)
+    worst: dict[str, Scenario] = field(default_factory=dict)  # with each task's longest response
+    jobs: int = 0
+
+    def late(self, task: Task) -> bool:
+        return self.finish_ns[task.name][-1] > task.deadline_ns
+
+    def add(self, scenario: Scenario) -> None:
+        for job in scenario.jobs:
+            worst, start_ns = self.finish_ns[job.task.name], job.period_start_ns
+            if job.finish_ns[-1] - start_ns > worst[-1]:
+                self.worst[job.task.name] = scenario
+            for position, finish in enumerate(job.finish_ns):
+                if finish - start_ns > worst[position]:
+                    worst[position] = finish - start_ns
+        if scenario.first_miss_ns < self.shown.first_miss_ns == math.inf:
+            self.shown = scenario
+        self.jobs += len(scenario.jobs)
 
 
 def _jobs(
@@ -43,25 +65,27 @@ def _jobs(
     phase: Callable[[Task], int],
     delay: Callable[[Task, int], int],
     share: Callable[[Task, int, Stage], float],
+    clock_ns: int = 0,
 ) -> list[Job]:
+    """The common clock reads `clock_ns` at time 0. `delay` and `share` count jobs from 0."""
     jobs = []
     for task in sorted(system.tasks, key=lambda task: -task.priority):
-        first = arrival = phase(task)
-        stop = max(first + 1, min(span_ns, first + 3 * span_ns))
-        for number, start in enumerate(range(first, stop, task.period_ns)):
-            arrival = max(arrival, start + delay(task, number))  # frames keep their order
-            work = []
-            for stage in task.stages:
-                least = stage.best_ns / stage.time_ns
-                part = least + (1 - least) * share(task, number, stage)
-                work.append(tuple(math.ceil(ns * part) for ns in stage.segments_ns))
-            jobs.append(Job(task, number, start, arrival, list(work)))
+        phase_ns, first = phase(task), 0
+        if task.offset_ns is not None:
+            phase_ns, first = -clock_ns, task.jobs_before(clock_ns)
+        arrival = phase_ns + task.start_ns(first)
+        stop = task.jobs_before(min(span_ns, arrival + 3 * span_ns) - phase_ns)
+        for index, number in enumerate(range(first, max(first + 1, stop))):
+            start = phase_ns + task.start_ns(number)
+            arrival = max(arrival, start + delay(task, index))  # frames keep their order
+            work = [work_ns(stage, share(task, index, stage)) for stage in task.stages]
+            jobs.append(Job(task, number, start, arrival, work))
     return jobs
 
 
 def _together(system: System, span_ns: int) -> Scenario:
     jobs = _jobs(system, span_ns, lambda _: 0, lambda *_: 0, lambda *_: 1)
-    return Scenario("every task starts at once, and takes its longest", jobs)
+    return Scenario("every task starts at once, or at its offset, and takes its longest", jobs)
 
 
 def _against(
@@ -114,8 +138,9 @@ def _at_random(system: System, random: Random, span_ns: int) -> Scenario:
         lambda task: int(random.random() * spread * task.period_ns),
         lambda task, _: int(often_extreme() * task.jitter_ns),
         lambda *_: often_extreme(),
+        random.randrange(100 * span_ns + 1),
     )
-    return Scenario("random phases and jitter, and some jobs shorter than their longest", jobs)
+    return Scenario("random jitter and free phases, and some jobs shorter than their longest", jobs)
 
 
 def _scenarios(bounds: Bounds, segments: int, seed: int) -> Iterator[Scenario]:
@@ -158,28 +183,45 @@ def _ages_ns(chain: Chain, jobs: list[Job]) -> Iterator[int]:
             yield output.finish_ns[-1] - job.period_start_ns
 
 
-def observe(bounds: Bounds, segments: int = SEGMENTS, seed: int = 0) -> Seen:
-    """The bounds only say which tasks to press first."""
+def press(bounds: Bounds, seen: Seen, task: Task, segments: int, seed: int) -> int:
+    """Adds the worst case that a search finds for this task. Returns the segments that it took."""
     system = bounds.system
-    finishes = {task.name: [0] * len(task.stages) for task in system.tasks}
-    ages: dict[str, int] = {}
-    shown, jobs, left = None, 0, segments
-    for scenario in _scenarios(bounds, segments, seed):
+    longest_ns = max(own[-1] for own in seen.finish_ns.values())
+    before_ns = min(longest_ns, LONGEST_PERIODS * max(x.period_ns for x in system.tasks))
+    before_ns = int(before_ns * Random(seed).choice(HISTORIES))
+    after_ns = int(min(bounds.response_ns(task.name) + 1, 2 * task.deadline_ns))
+    if not (found := worst_case.search(system, task, before_ns, after_ns, segments, seed)):
+        return segments
+    name = f"the worst case that a search found for {task.name}"
+    seen.add(Scenario(name, found.jobs, simulate(system, found.jobs)))
+    return found.segments
+
+
+def _search(bounds: Bounds, seen: Seen, left: int, random: Random) -> None:
+    """Presses each task that neither passes nor has been late, the nearest to a miss first."""
+    tasks = [task for task in bounds.system.tasks if not bounds.meets(task)]
+    while left > 0 and (tasks := [task for task in tasks if not seen.late(task)]):
+        tasks.sort(key=lambda task: -seen.finish_ns[task.name][-1] / task.deadline_ns)
+        share = max(TURN, left // len(tasks) // 4)
+        for task in tasks:
+            if left > 0 and not seen.late(task):
+                left -= press(bounds, seen, task, min(share, left), random.getrandbits(63))
+
+
+def observe(bounds: Bounds, segments: int = SEGMENTS, seed: int = 0, search: int = 0) -> Seen:
+    """The bounds only say which tasks to press."""
+    system, scenarios = bounds.system, _scenarios(bounds, segments, seed)
+    seen = Seen({task.name: [0] * len(task.stages) for task in system.tasks}, next(scenarios))
+    for scenario in chained([seen.shown], scenarios):
         scenario.runs.extend(simulate(system, scenario.jobs))
-        for job in scenario.jobs:
-            worst = finishes[job.task.name]
-            for position, finish in enumerate(job.finish_ns):
-                worst[position] = max(worst[position], finish - job.period_start_ns)
+        seen.add(scenario)
         for chain in system.chains:
             for age in _ages_ns(chain, scenario.jobs):
-                ages[chain.name] = max(age, ages.get(chain.name, 0))
-        if shown is None or scenario.first_miss_ns < shown.first_miss_ns == math.inf:
-            shown = scenario
-        jobs, left = jobs + len(scenario.jobs), left - len(scenario.runs)
-        if left <= 0:
+                seen.age_ns[chain.name] = max(age, seen.age_ns.get(chain.name, 0))
+        if (segments := segments - len(scenario.runs)) <= 0:
             break
-    assert shown
-    return Seen(finishes, ages, jobs, shown)
+    _search(bounds, seen, search, Random(seed))
+    return seen
 
 
 def violations(bounds: Bounds, seen: Seen) -> list[str]:
@@ -199,8 +241,8 @@ def violations(bounds: Bounds, seen: Seen) -> list[str]:
     ]
 
 
-def checked(bounds: Bounds, segments: int = SEGMENTS) -> Seen:
-    seen = observe(bounds, segments)
+def checked(bounds: Bounds, segments: int = SEGMENTS, search: int = 0) -> Seen:
+    seen = observe(bounds, segments, search=search)
     if faults := violations(bounds, seen):
         raise AssertionError(f"The simulator refutes the analysis: {faults[0]}")
     return seen

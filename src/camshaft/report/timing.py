@@ -1,14 +1,17 @@
 """An ECU's timing in words. The terminal and the page show the same tables."""
 
 from collections.abc import Iterable
+from itertools import groupby
 
 from camshaft.report import thermal_tables
 from camshaft.report.table import Table
 from camshaft.report.tables import SOURCES
-from camshaft.results.schedule import Origin, Schedule, Slice, Timetable
+from camshaft.results.schedule import Miss, Origin, Schedule, Slice, TaskTiming, Timetable
 from camshaft.units import format_ms
 
 POLICIES = {"fixed-priority": "fixed priority", "edf": "EDF", "fifo": "FIFO"}
+MISSES_SHOWN = 3
+ROWS_SHOWN = 16  # of one miss
 
 
 def headline(schedule: Schedule) -> str:
@@ -33,6 +36,7 @@ def tables(schedule: Schedule) -> list[Table]:
         chains(schedule),
         _lines("Chosen", schedule.chosen),
         _lines("Binding constraints", schedule.binds),
+        *misses(schedule),
         _lines("Any one of these would fit, the least first", (x.text for x in schedule.changes)),
         *([timetable(schedule.table)] if schedule.table else []),
         *(thermal_tables.heat_tables(schedule.heat) if schedule.heat else []),
@@ -93,6 +97,31 @@ def tasks(schedule: Schedule) -> Table:
     )
     header = ("Task", "Priority", "Period", "Deadline", "Bound", "Simulated", "")
     return Table("Tasks", header, rows, caption)
+
+
+def misses(schedule: Schedule) -> list[Table]:
+    """How the most critical and the latest tasks came to be late in the simulator."""
+    late = [(task, task.miss) for task in schedule.tasks if task.miss]
+    late.sort(key=lambda x: (x[0].criticality == "QM", -x[1].finish_ms / x[0].deadline_ms))
+    return [_miss(*pair) for pair in late[:MISSES_SHOWN]]
+
+
+def _miss(task: TaskTiming, miss: Miss) -> Table:
+    rows = []
+    for (engine, name, stage, job), group in groupby(
+        miss.slices, lambda x: (x.engine, x.task, x.stage, x.job)
+    ):
+        runs, own = list(group), (name, job) == (task.name, miss.job)
+        what = f"runs {stage}" if own else f"waits for {name}/{stage}, job {job}"
+        rows.append((format_ms(runs[0].start_ms), format_ms(runs[-1].stop_ms), engine, what))
+    if (more := len(rows) - ROWS_SHOWN) > 0:
+        rows[ROWS_SHOWN // 2 : -ROWS_SHOWN // 2] = [("", "", "", f"and {more} more")]
+    caption = (
+        f"Simulated: {miss.scenario}. Times count from the start of its period, and its deadline "
+        f"is at {format_ms(task.deadline_ms)}."
+    )
+    title = f"How job {miss.job} of {task.name} misses its deadline"
+    return Table(title, ("From", "To", "Engine", "It"), rows, caption)
 
 
 def _origin(origin: Origin) -> str:

@@ -36,6 +36,27 @@ class StageTiming(Record):
     origin: Origin
 
 
+class Slice(Record):
+    """A stretch for which one job holds an engine."""
+
+    engine: str
+    task: str
+    stage: str
+    job: int
+    start_ms: float
+    stop_ms: float
+
+
+class Miss(Record):
+    """A simulated job that ends late. Times count from the start of its period."""
+
+    scenario: str
+    job: int
+    arrival_ms: float
+    finish_ms: float
+    slices: tuple[Slice, ...]  # what ran on the engine that it needed, from its arrival to its end
+
+
 class TaskTiming(Record):
     name: str
     period_ms: float
@@ -48,6 +69,8 @@ class TaskTiming(Record):
     simulated_ms: float  # the longest response that the simulator saw
     met: bool
     stages: tuple[StageTiming, ...]
+    offset_ms: float | None = None  # on the common clock; None if its phase is free
+    miss: Miss | None = None  # the latest that the simulator saw, if any was late
 
 
 class EngineLoad(Record):
@@ -68,17 +91,6 @@ class ChainTiming(Record):
     met: bool
 
 
-class Slice(Record):
-    """A stretch for which one job holds an engine."""
-
-    engine: str
-    task: str
-    stage: str
-    job: int
-    start_ms: float
-    stop_ms: float
-
-
 class Frame(Record):
     """One job of a task."""
 
@@ -91,7 +103,7 @@ class Frame(Record):
 
 
 class Timeline(Record):
-    """The start of one simulated run: one with a miss, if there was any."""
+    """A stretch of one simulated run: one with a miss, if there was any."""
 
     scenario: str
     duration_ms: float

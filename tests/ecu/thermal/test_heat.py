@@ -62,6 +62,27 @@ def scheduled(tmp_path):
     return run
 
 
+def test_advice_holds_in_the_heat_and_a_miss_there_is_shown(scheduled):
+    result = scheduled(ambient_c=100)
+    assert not result.schedulable and all(task.met for task in result.tasks)
+    assert result.tasks[2].miss.scenario.endswith("at the clocks of 'low'")
+    (faster,) = (x for x in result.changes if x.kind == "speed")
+    percent = float(faster.text.removeprefix("Run npu ").removesuffix("% faster."))
+
+    def holds(speed):
+        text = TASKS.replace("preemptive", f"speed = {speed}\npreemptive") + BOARD
+        return scheduled(text, ambient_c=100).schedulable
+
+    assert holds(1 + percent / 100) and not holds(0.99 + percent / 100)
+
+
+def test_advice_for_a_plan_that_never_fits_says_if_it_is_only_for_full_clocks(scheduled):
+    heavy = TASKS.replace('"10ms"', '"80ms"') + BOARD
+    cool, shut_down = scheduled(heavy, ambient_c=20), scheduled(heavy, ambient_c=124)
+    assert cool.changes and shut_down.changes
+    assert ["for full clocks" in " ".join(x.notes) for x in (cool, shut_down)] == [False, True]
+
+
 def test_limits_power_and_time_to_throttling_by_hand(scheduled):
     result = scheduled(ambient_c=90)
     heat, state = result.heat, result.heat.judged
@@ -95,7 +116,7 @@ def test_a_miss_that_only_heat_causes_says_what_binds(scheduled):
     )
     overloaded = scheduled(TASKS.replace('"10ms"', '"80ms"') + BOARD)
     assert overloaded.binds[0].startswith("npu is loaded to 110.0%")
-    assert "may not fit when throttled" in overloaded.notes[-1]
+    assert overloaded.changes and not overloaded.notes  # they hold in the heat
 
 
 def test_a_degraded_mode_keeps_the_critical_task_and_all_else_that_fits(scheduled):

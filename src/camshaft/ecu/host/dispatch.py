@@ -51,7 +51,7 @@ class Dispatcher:
         self.unfinished: dict[str, set[Job]] = {task.name: set() for task in tasks}
         self._works, self._stop, self._turns, self._random = works, stop, count(), Random(0)
         for task in tasks:
-            self._plan(Job(task, 0), 0)
+            self._plan(Job(task, task.offset_ns or 0), 0)
         self._zero_ns = perf_counter_ns()
 
     @property

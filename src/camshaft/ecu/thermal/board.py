@@ -21,16 +21,22 @@ SIMULATED_SEGMENTS = 2_000
 class Board:
     system: System
     thermal: Thermal
+    sheds: bool = True  # without degraded modes, it only tells whether the whole plan holds
 
     @cached_property
     def whole(self) -> dict[str, Bounds]:
         """The whole plan at each point."""
-        return {name: at_point(self.system, self.thermal, name) for name in self.thermal.points}
+        system, thermal = self.system, self.thermal
+        names = thermal.points if self.sheds else [point.name for point in thermal.levels]
+        return {name: at_point(system, thermal, name, hopeful=not self.sheds) for name in names}
 
     @cached_property
     def degraded(self) -> list[tuple[Mode, Bounds]]:
         """What runs at each level, checked by the simulator."""
-        found = [modes.degrade(self.whole[point.name]) for point in self.thermal.levels]
+        whole = [self.whole[point.name] for point in self.thermal.levels]
+        if not self.sheds:
+            return [(Mode(protects=x.schedulable, slack_ms=x.slack_ms), x) for x in whole]
+        found = [modes.degrade(bounds) for bounds in whole]
         for _, bounds in found:
             trials.checked(bounds, SIMULATED_SEGMENTS)
         return found

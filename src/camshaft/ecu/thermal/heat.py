@@ -1,10 +1,11 @@
 """Whether a plan's deadlines hold when the ECU is hot, and at what power."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 
+from camshaft.ecu.analysis import fits
 from camshaft.ecu.system import System
 from camshaft.ecu.thermal import modes
 from camshaft.ecu.thermal.board import Board
@@ -64,6 +65,25 @@ def heat(
         constants=tuple(thermal.constants(system.engine)),
         notes=tuple(_notes(board)),
     )
+
+
+def judge(
+    thermal: Thermal, ambient_c: float | None, drive: Path | None
+) -> Callable[[System], bool]:
+    """The verdict of `heat` alone, for advice. A change moves the power as well as the bounds."""
+    profile = read_profile(drive) if drive else None
+    if ambient_c is None and not profile:
+        ambient_c = GRADE_TOPS_C[thermal.grade]
+
+    def holds(system: System) -> bool:
+        if not fits(system):
+            return False
+        board = Board(system, thermal, sheds=False)
+        if ambient_c is not None and not _settled(board, ambient_c).all_hold:
+            return False
+        return not profile or _drive(board, profile).all_hold
+
+    return holds
 
 
 def range_cost(power_w: float, vehicle: Vehicle) -> RangeCost:

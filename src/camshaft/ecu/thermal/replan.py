@@ -1,6 +1,6 @@
 """A plan at the clocks of a hot ECU, and the file's open choices made again for them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from camshaft.ecu.analysis import analyse
@@ -12,25 +12,27 @@ from camshaft.ecu.thermal.modes import critical
 from camshaft.ecu.thermal.settings import DRAM, Thermal
 
 
-def at_point(system: System, thermal: Thermal, point: str) -> Bounds:
+def at_point(system: System, thermal: Thermal, point: str, *, hopeful: bool = False) -> Bounds:
     speeds = thermal.speeds(thermal.points[point])
-    return analyse(system.slowed(speeds, speeds.get(DRAM, 1.0)))
+    return analyse(system.slowed(speeds, speeds.get(DRAM, 1.0)), hopeful=hopeful)
+
+
+def slowed(choices: Choices, speeds: Mapping[str, float]) -> Choices:
+    """The same choices, to be made for these clocks."""
+    file = choices.file
+    engines = [x.model_copy(update={"speed": x.speed * speeds.get(x.name, 1)}) for x in file.engine]
+    dram = file.dram and file.dram.model_copy(
+        update={"bandwidth_gb_s": file.dram.bandwidth_gb_s * speeds.get(DRAM, 1)}
+    )
+    return replace(choices, file=file.model_copy(update={"engine": tuple(engines), "dram": dram}))
 
 
 def throttled_plans(choices: Choices, thermal: Thermal) -> Iterator[tuple[str, Outcome]]:
     """For each slower level in turn, a plan that fits it, until there is none."""
-    file = choices.file
     for point in thermal.levels:
         if not (speeds := thermal.speeds(point)) or min(speeds.values()) == 1:
             continue
-        engines = [
-            x.model_copy(update={"speed": x.speed * speeds.get(x.name, 1)}) for x in file.engine
-        ]
-        dram = file.dram and file.dram.model_copy(
-            update={"bandwidth_gb_s": file.dram.bandwidth_gb_s * speeds.get(DRAM, 1)}
-        )
-        slowed = file.model_copy(update={"engine": tuple(engines), "dram": dram})
-        outcome = synthesise(replace(choices, file=slowed))
+        outcome = synthesise(slowed(choices, speeds))
         if not outcome.fits:
             return
         yield point.name, outcome

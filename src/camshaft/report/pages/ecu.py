@@ -35,8 +35,9 @@ def ecu_page(schedule: Schedule) -> str:
         for stage in task.stages
     ]
     fixes = Notes([x.text for x in schedule.changes], "Any one of these would fit, the least first")
+    misses = [Listing(table, ["simulated"]) for table in timing.misses(schedule)]
     sections = [
-        Section("Binding constraints", blocks=[Notes(schedule.binds), fixes]),
+        Section("Binding constraints", blocks=[Notes(schedule.binds), *misses, fixes]),
         Section(
             "Deadlines",
             blocks=[
