@@ -140,6 +140,7 @@ def test_another_key_and_no_signature_fail(cli, signed):
     cli("keygen", "other.pem")
     cli("sign", "out", "--key", "other.pem")
     assert "another key" in problems(cli)[0]
+    assert "Check the key" in cli("verify", "out", *CHECKED)[1]
     (signed / SIGNATURE).unlink()
     assert "not signed" in problems(cli)[0]
     assert cli("verify", "out", "--key", "")[0] == 2

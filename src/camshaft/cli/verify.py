@@ -47,6 +47,8 @@ def verify(
     elif result.ok:
         say(f"OK: {result.files} files match their hashes, and the outputs are as stored.", "green")
         say(" ".join(filter(None, [f"Ran {result.executor}.", result.note])))
+    elif key and not result.signer:
+        say(f"FAILED: {problems}. Check the key, or get the bundle from its signer.", "bold red")
     else:
         say(f"FAILED: {problems}. Copy or build the bundle again.", "bold red")
     if result.signer and not as_json:
