@@ -49,6 +49,9 @@ class Backend(ABC):
     runtime: Runtime | None = None
     """How its compiler holds tensors, which tiling must predict. None: it is not tiled."""
 
+    works_in_sram: bool = False
+    """Whether a deployed program's session and jobs lie in the memory that `sram` budgets."""
+
     def __init__(self, target: Target) -> None:
         """Checks `target.options`. It must work without the vendor's tools."""
         self.target = target

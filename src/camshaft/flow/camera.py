@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from camshaft.bundle.bundle import Simulator
 from camshaft.bundle.frame import Frame
 from camshaft.execute.deviation import deviations
+from camshaft.execute.runner import runner
 from camshaft.flow.choice import Choice, Fold
 from camshaft.flow.context import Context
+from camshaft.ir import Graph
 from camshaft.results import Build, Step
 from camshaft.results.camera import CameraFeed
 
@@ -39,15 +40,16 @@ def camera_step(context: Context, choice: Choice) -> Step | None:
     )
 
 
-def with_stages(context: Context, build: Build, folder: Path, simulator: Simulator) -> Build:
+def with_stages(context: Context, build: Build, folder: Path, graph: Graph) -> Build:
     """The build, whose latency lists each stage of a frame if it has a camera."""
     job = context.job
     if not job.camera:
         return build
-    outputs = list(map(simulator.run, context.model.probe.feeds[:DECODED_SAMPLES]))
+    feeds, timed = context.model.probe.feeds[:DECODED_SAMPLES], context.backend.timed
+    outputs = list(map(runner(graph)[0], feeds)) if timed and job.decoder else []
     given = job.camera, job.recipe.preprocess, job.decoder, outputs, job.recipe.state
     with job.progress.doing("Timing a frame's stages"):
-        stages = Frame(context.backend, folder, build, simulator.graph, *given).stages()
+        stages = Frame(context.backend, folder, build, graph, *given).stages()
     return build.model_copy(update={"latency": build.latency.model_copy(update={"stages": stages})})
 
 

@@ -1,12 +1,12 @@
 """The build that a search chose, and the search's account of itself."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from camshaft.backends.framing import Framing
-from camshaft.flow.front import Entry, Front
+from camshaft.flow.front import Entry, Front, Overhead
 from camshaft.flow.quantized import Quantized
 from camshaft.flow.raced import Raced
-from camshaft.results import Budget, Point, Rejection, Searched
+from camshaft.results import Budget, BudgetName, Build, Point, Rejection, Searched
 from camshaft.search.candidate import Candidate
 from camshaft.search.trial import Trial
 from camshaft.units import format_ms
@@ -40,8 +40,23 @@ class Choice:
     def rewritten(self) -> bool:
         return bool(self.entry and self.entry.trial.config.rewrites)
 
-    def record(self, *, met: bool, provable: bool, room_ms: float) -> Searched | None:
-        """`room_ms` is what the latency budget leaves for the inference."""
+    def overhead(self, shipped: Build) -> Overhead:
+        """What its fold, its frame's other stages and its deployed program add to its entry."""
+        if not self.entry:
+            return {}
+        own = self.entry.trial.build
+        fold_ms = self.fold.trial.build.latency.ms - own.latency.ms if self.fold else 0
+        return {
+            "max_latency": fold_ms + sum(stage.ms for stage in shipped.latency.around),
+            "sram": shipped.memory.sram_bytes - own.memory.sram_bytes,
+        }
+
+    def shipped(self, limits: dict[BudgetName, float], overhead: Overhead) -> "Choice":
+        """With fronts in which every build has the chosen one's overhead."""
+        unpruned = self.unpruned and self.unpruned.shipped(limits, overhead)
+        return replace(self, front=self.front.shipped(limits, overhead), unpruned=unpruned)
+
+    def record(self, *, met: bool, provable: bool) -> Searched | None:
         if not self.entry:
             return None
         trial = self.fold.trial if self.fold else self.entry.trial
@@ -51,12 +66,7 @@ class Choice:
             """Any build would pay what the chosen one does for its camera."""
             ms, cycles = point.ms + (ours.ms - plain.ms), point.cycles
             cycles = cycles and cycles + (ours.cycles or 0) - (plain.cycles or 0)
-            changes = {
-                "ms": ms,
-                "cycles": cycles,
-                "met": point.met and (point.chosen or ms <= room_ms),
-            }
-            return point.model_copy(update=changes)
+            return point.model_copy(update={"ms": ms, "cycles": cycles})
 
         return Searched(
             candidates=self.compiled,

@@ -11,14 +11,12 @@ from camshaft.board.race import race
 from camshaft.bundle.outputs import rule_for
 from camshaft.bundle.store import file_hash
 from camshaft.errors import InputError, ToolError
-from camshaft.flow.calibrate import saturation
-from camshaft.flow.camera import camera_record
 from camshaft.flow.choice import Fold
 from camshaft.flow.context import Context
+from camshaft.flow.deployed import as_manifest
 from camshaft.flow.front import Entry
 from camshaft.flow.on_board import program_for
 from camshaft.flow.raced import Results
-from camshaft.results import Build, Manifest
 
 
 @dataclass(frozen=True)
@@ -64,24 +62,8 @@ def _deployed(
         return None
     seen.add(files)
     built = backend.export(quantized.graph, folder, built, context.model.probe.feeds[:1])
-    built = _with_camera(context, entrant.fold, candidate.with_core(folder, built))
+    built = candidate.with_core(folder, built)
+    built = as_manifest(context, entrant.fold, built) if context.job.camera else built
     own_db = next(step for step in reversed(quantized.steps) if step.kept).worst.snr_db
     rule = rule_for(backend.exact and not built.fallback, own_db)
     return program_for(context.board, backend, built, quantized.graph, entrant.feeds, rule, folder)
-
-
-def _with_camera(context: Context, fold: Fold | None, build: Build) -> Build:
-    """The part of its manifest that a whole frame's stages are made from. The rest needs scores."""
-    job = context.job
-    if not job.camera:
-        return build
-    return Manifest.model_construct(
-        **dict(build),
-        met=True,
-        budgets=(),
-        camera=camera_record(context, fold, build),
-        preprocess=job.recipe.preprocess.model_dump(mode="json", exclude_defaults=True),
-        postprocess=job.decoder,
-        state=job.recipe.state,
-        saturation=saturation(context.model),
-    )

@@ -2,12 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from camshaft.errors import InputError
 from camshaft.flow.quantized import Quantized
 from camshaft.report.tables import BUDGETS, budget_value, precision_in_words
 from camshaft.results import Budget, BudgetName, Point
 from camshaft.search.trial import Trial
+
+Overhead: TypeAlias = dict[BudgetName, float]
+"""What a build takes of each budget as it ships, beyond the figures of its inference."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +35,19 @@ class Entry:
 class Front:
     def __init__(self, limits: dict[BudgetName, float]) -> None:
         self._limits = limits
+        self._overhead: Overhead = {}
         self.entries: list[Entry] = []
         self.entered: list[Entry] = []  # with those that were bettered, if only by an estimate
 
     def emptied(self) -> "Front":
         """Another, with the same budgets."""
         return Front(dict(self._limits))
+
+    def shipped(self, limits: dict[BudgetName, float], overhead: Overhead) -> "Front":
+        """The same builds, each with the overhead, against the whole of its budgets."""
+        whole = Front(self._limits | {name: limits[name] for name in limits if name in overhead})
+        whole.entries, whole.entered, whole._overhead = self.entries, self.entered, overhead
+        return whole
 
     def limit(self, name: BudgetName, value: float) -> None:
         self._limits[name] = value
@@ -88,7 +99,7 @@ class Front:
             cycles=entry.trial.build.latency.cycles,
             drop=entry.drop,
             drop_bound=entry.bound,
-            sram_bytes=entry.trial.build.memory.sram_bytes,
+            sram_bytes=int(self._value(entry, "sram")),
             uncosted=entry.trial.build.latency.uncosted,
             pruned=entry.quantized.pruned,
             met=met if chosen else provable and not self._misses(entry)[0],
@@ -100,18 +111,18 @@ class Front:
         found = []
         for budget in missed if self.entries else ():
             name, word = budget.name, BUDGETS[budget.name]
-            alone = [entry for entry in self.entries if entry.values[name] <= budget.limit]
+            alone = [entry for entry in self.entries if self._value(entry, name) <= budget.limit]
             if not alone:
-                least = budget_value(name, min(entry.values[name] for entry in self.entries))
+                least = budget_value(name, min(self._value(x, name) for x in self.entries))
                 found.append(
                     f"The {word} budget binds: the best that any build reached is {least}."
                 )
                 continue
             nearest = min(alone, key=self._misses)
             costs = [
-                f"{BUDGETS[other]} at {budget_value(other, nearest.values[other])}"
+                f"{BUDGETS[other]} at {budget_value(other, self._value(nearest, other))}"
                 for other, limit in self._limits.items()
-                if nearest.values[other] > limit
+                if self._value(nearest, other) > limit
             ]
             if costs:
                 found.append(
@@ -120,15 +131,17 @@ class Front:
                 )
         return found
 
+    def _value(self, entry: Entry, name: BudgetName) -> float:
+        return entry.values[name] + self._overhead.get(name, 0)
+
     def _misses(self, entry: Entry) -> tuple[int, float]:
         """How many, and their sum: each as a share of its limit, or of one point."""
         shares = [
-            max(entry.values[name] - limit, 0) / max(limit, 1 if name == "max_drop" else 1e-9)
+            max(self._value(entry, name) - limit, 0) / max(limit, 1 if name == "max_drop" else 1e-9)
             for name, limit in self._limits.items()
         ]
-        unknown = entry.uncosted and entry.values["max_latency"] <= self._limits.get(
-            "max_latency", -1
-        )
+        in_time = self._value(entry, "max_latency") <= self._limits.get("max_latency", -1)
+        unknown = entry.uncosted and in_time
         return sum(share > 0 for share in shares) + unknown, sum(shares)
 
 

@@ -107,7 +107,7 @@ def _build(context: Context, source: Checked, folder: Path, checkpoint: Path) ->
     search = Search(context, source, goal)
     while True:
         choice = search.run(checkpoint)
-        shipped = _write(context, folded(context, choice), folder)
+        shipped = _write(context, folded(search.context, choice), folder)
         if share := _share_for_pruning(context, choice, shipped):
             search.prune_less(share)
         elif not shipped.sound and choice.rewritten:  # a compiler may get a rewrite silently wrong
@@ -116,7 +116,7 @@ def _build(context: Context, source: Checked, folder: Path, checkpoint: Path) ->
         elif retries and (share := _share_to_aim_at(context, choice, shipped, retries == 1)):
             goal, retries = replace(goal, max_drop=share * max_drop), retries - 1
             search.tighten(goal.max_drop)
-        else:
+        elif context.job.recipe.pick or not search.leave_room(choice, shipped.overhead):
             return choice
         shutil.rmtree(folder)
         folder.mkdir()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from camshaft.flow.context import Context
 from camshaft.flow.evaluator import ByAgreement, Doubt, Evaluation, Evaluator
 from camshaft.flow.evaluator.breakdown import worsened
 from camshaft.flow.excess import Excess, snr_db
+from camshaft.flow.front import Overhead
 from camshaft.flow.ledger import HELD_BYTES
 from camshaft.flow.replay import NotRecordedError, Recorder
 from camshaft.formats.onnx.plugins import Tail
@@ -40,6 +41,7 @@ class Shipped:
     doubts: tuple[Doubt, ...]
     notes: Sequence[str]
     steps: tuple[Step, Step]  # the ledger's last two
+    overhead: Overhead = field(default_factory=dict)  # of the budgets that its bundle missed
 
     def interval(self, evaluator: Evaluator) -> tuple[float, float] | None:
         added, ends = self.evaluation.drop - self.measured.drop, evaluator.interval(self.measured)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import version
-from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,7 @@ from camshaft.flow.calibrate import saturation
 from camshaft.flow.camera import UNSCORED, camera_record, camera_step, with_stages
 from camshaft.flow.choice import Choice
 from camshaft.flow.context import Context
+from camshaft.flow.deployed import with_program
 from camshaft.flow.evaluator import Evaluation
 from camshaft.flow.folding import with_frames
 from camshaft.flow.job import Job
@@ -82,12 +82,14 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
     simulator = Simulator(folder / QDQ_FILE, result.precision.name)
     searched = context.evaluate(result.graph) if choice.entry else None
     shipped = evaluate_shipped(scoring, folder, build, simulator, searched)
-    build, race = with_stages(context, build, folder, simulator), None
+    build, race = with_stages(context, build, folder, simulator.graph), None
+    build = with_program(context, choice, build, folder)
     if raced := choice.raced:
         race, build, shipped = raced.record(build), raced.timed(build), raced.checked(shipped)
         target = choice.candidate.backend.target  # with the options that the board chose
-    evaluation = shipped.evaluation
-    held = budgets(recipe.limits(target), build, evaluation, (*evaluator.doubts, *shipped.doubts))
+    evaluation, limits, overhead = shipped.evaluation, recipe.limits(target), choice.overhead(build)
+    choice = choice.shipped(limits, overhead)
+    held = budgets(limits, build, evaluation, (*evaluator.doubts, *shipped.doubts))
     steps = [*_scored_last(result.steps, searched if evaluator.metric else None), *shipped.steps]
     notes = [*build.notes, *result.notes, *shipped.notes]
     if camera:
@@ -115,19 +117,16 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
         slices=evaluation.slices,
         figures=evaluator.figures(shipped.measured),
     )
-    binding = choice.notes(
-        [budget for budget in held if budget.verdict == "missed" and not budget.slice]
-    )
+    missed = [budget for budget in held if budget.verdict == "missed" and not budget.slice]
     files = {"qdq": QDQ_FILE, "report": REPORT_FILE, "header": HEADER_FILE, "check": CHECK_FILE}
     files |= {} if backend.timed else {"vectors": INSTRUCTIONS}
     files |= write_probe(folder, simulator.graph, feeds)
     met = all(budget.met for budget in held) and shipped.sound
-    room_ms = (recipe.max_latency or inf) - sum(stage.ms for stage in build.latency.around)
     manifest = Manifest(
         **{
             **dict(build),
             "files": build.files | files | {"scored": SCORED_FILE},
-            "notes": (*notes, *binding),
+            "notes": (*notes, *choice.notes(missed)),
         },
         format_version=FORMAT_VERSION,
         camshaft_version=version("camshaft"),
@@ -140,7 +139,7 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
         float_latency=float_latency,
         precision=result.precision,
         accuracy=accuracy,
-        search=choice.record(met=met, provable=not evaluator.doubts, room_ms=room_ms),
+        search=choice.record(met=met, provable=not evaluator.doubts),
         race=race,
         profile=profile,
         origin=origin(job, target),
@@ -160,7 +159,8 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
     if raced:
         raced.attach(folder)
     write_report(folder)
-    return shipped
+    blamed = {x.name: overhead[x.name] for x in missed if x.name in overhead}
+    return replace(shipped, overhead=blamed)
 
 
 def _with_plugin_ports_apart(build: Build, graph: Graph) -> Build:

@@ -121,3 +121,4 @@ class Deployment:
     emulated: str = ""  # what stands in for the real engine, so that its times mean nothing
     # Ports that lie within a stage's own buffer, at an offset. The job then holds that buffer.
     within: Mapping[Buffer, tuple[Buffer, int]] = field(default_factory=dict)
+    weight_sram_bytes: int = 0  # of constants that must lie in SRAM

@@ -59,7 +59,7 @@ class Rewriter:
         self.places: defaultdict[Rewrite, dict[Place, int]] = defaultdict(dict)  # with their work
         self._step: Callable[[Graph, Rewrite, frozenset[Place]], Graph] = lru_cache(64)(self._apply)
         self._outputs: Callable[[Graph], Tensors] = lru_cache(8)(self._run)
-        self.tilings: Callable[[Graph], list[tuple[str, Graph]]] = lru_cache(4)(self._tile)
+        self._tilings = lru_cache(4)(self._tile)
 
     def floats(self, graph: Graph, config: Config) -> Graph:
         """The float graph, rewritten."""
@@ -70,6 +70,9 @@ class Rewriter:
 
     def untiled(self, graph: Graph, config: Config) -> Graph:
         return self._rewritten(graph, config, exact=True)
+
+    def tilings(self, graph: Graph) -> list[tuple[str, Graph]]:
+        return self._tilings(graph, self.limit_bytes)
 
     def integers(self, graph: Graph, config: Config) -> Graph:
         """The quantized graph, rewritten, tiled and placed."""
@@ -105,8 +108,8 @@ class Rewriter:
         self.places[rewrite] = work
         return graph if changed is graph else legal(changed, self._backend)
 
-    def _tile(self, graph: Graph) -> list[tuple[str, Graph]]:
-        limit, runtime = self.limit_bytes, self._backend.runtime
+    def _tile(self, graph: Graph, limit: int | None) -> list[tuple[str, Graph]]:
+        runtime = self._backend.runtime
         return list(tilings(graph, limit, runtime)) if runtime and limit is not None else []
 
     def _run(self, graph: Graph) -> Tensors:

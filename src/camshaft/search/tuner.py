@@ -46,7 +46,7 @@ class Tuner:
         *,
         may_use_host: bool,
     ) -> None:
-        self._backend, self._compilers, self._sram_bytes = backend, compilers, sram_bytes
+        self._backend, self._compilers, self.sram_bytes = backend, compilers, sram_bytes
         self._rewriter, self._screen, self._variants = rewriter, screen, variants
         self._may_use_host = may_use_host
         self._work = 0.0  # in candidates, of which a large one counts as several
@@ -161,7 +161,7 @@ class Tuner:
     def _candidate(self, quantize: Quantize, config: Config) -> Candidate:
         graph = self._rewriter.integers(quantize(config), config)
         backend = self._backend.varied(self._variants.get(config.variant or "", {}))
-        return Candidate(backend, graph, self._sram_bytes)
+        return Candidate(backend, graph, self.sram_bytes)
 
     def _prefetch(self, quantize: Quantize, config: Config) -> None:
         if not self._backend.timed:

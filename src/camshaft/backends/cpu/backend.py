@@ -52,6 +52,7 @@ PLANNING_WORK_TO_FIT = 200_000
 class Cpu(Backend):
     executor = "the compiled library (its C rebuilt for this host, if made for another)"
     exact = True
+    works_in_sram = True
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)

@@ -59,6 +59,7 @@ class EthosU(Backend):
         if not self._setup.stock_memory:  # the inherited size describes another memory mode
             target = target.model_copy(update={"sram": self._setup.sram_bytes})
         super().__init__(target)
+        self.works_in_sram = self._setup.arena.in_sram
         self._u85 = self._setup.options.accelerator.startswith("ethos-u85")
         self.runtime = Runtime(
             target.engine, limits.scratch_bytes, ours=False, channel_multiple=BRICK, cascades=True
@@ -176,7 +177,7 @@ class EthosU(Backend):
     ) -> Build:
         """Compiles each NPU part alone too, for firmware that runs our C between them."""
         assert isinstance(build.compiler.options, list)
-        parts, notes = list(build.parts), build.notes
+        parts, notes, memory = list(build.parts), build.notes, build.memory
         for number, part in enumerate(parts):
             if (given := part.files.get("compiler_input")) and "artifact" not in part.files:
                 files = part.files | {"artifact": given.replace(INPUT, ARTIFACT)}
@@ -187,7 +188,9 @@ class EthosU(Backend):
                     continue
                 (folder / files["artifact"]).write_bytes(compiled.model)
                 parts[number] = part.model_copy(update={"files": files})
-        return build.model_copy(update={"parts": tuple(parts), "notes": notes})
+                if not self.works_in_sram and compiled.sram_bytes > memory.sram_bytes:
+                    memory = memory.model_copy(update={"sram_bytes": compiled.sram_bytes})
+        return build.model_copy(update={"parts": tuple(parts), "notes": notes, "memory": memory})
 
     def deployment(self, request: Request, build: Build) -> Deployment:
         return deployment(request, build, self.target, self._setup)

@@ -1,10 +1,11 @@
 """A build on bare metal: Vela's streams on Arm's core driver, and our C between them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from camshaft.backends.ethosu.firmware import driver_defines
+from camshaft.backends.ethosu.firmware import driver_defines, host_weight_bytes
 from camshaft.backends.ethosu.options import Setup
 from camshaft.backends.ethosu.stand_in import stand_in
 from camshaft.backends.ethosu.stream import Stream, read_stream
@@ -35,8 +36,13 @@ def deployment(request: Request, build: Build, target: Target, setup: Setup) -> 
         return Stage(f"part {number}", symbol, inputs, outputs, code, part.device, ("open",))
 
     stages = part_stages(request, build, target.engine.name, npu_stage)
+    weight_bytes = 0
+    if setup.constants.in_sram:
+        weight_bytes = _constant_bytes(streams.values())
+        weight_bytes += host_weight_bytes(request.folder, build.parts)
+    made = partial(Deployment, build.io, weight_sram_bytes=weight_bytes)
     if not streams:
-        return Deployment(build.io, stages, cortex_m.platform(request), emulated=cortex_m.EMULATED)
+        return made(stages, cortex_m.platform(request), emulated=cortex_m.EMULATED)
     size_bytes = max(stream.arena_bytes for stream in streams.values())
     arena = Buffer(f"{request.name}_npu_arena", "uint8", (size_bytes,))
     header = {f"include/{request.name}_npu.h": _header(request.name, [*streams.values()], setup)}
@@ -45,8 +51,7 @@ def deployment(request: Request, build: Build, target: Target, setup: Setup) -> 
         code = replace(stage.code, files={**stage.code.files, **header})
         return replace(stage, outputs=(*stage.outputs, arena), code=code)
 
-    return Deployment(
-        build.io,
+    return made(
         tuple(completed(x) if x.symbol in streams else x for x in stages),
         cortex_m.platform(request, stand_in([*streams.values()], setup.options.accelerator)),
         notes=(f"{next(iter(header))} says what your firmware must set up for the NPU.",),
@@ -81,13 +86,17 @@ def _code(symbol: str, stream: Stream) -> Code:
     return Code(files, (Source(path, includes=(folder,)),), cmake=CMAKE)
 
 
-def _header(name: str, streams: list[Stream], setup: Setup) -> str:
+def _constant_bytes(streams: Iterable[Stream]) -> int:
     sizes = (len(data) for x in streams for data in (x.commands, x.weights))
+    return sum(round_up(size, STREAM_ALIGNMENT) for size in sizes)
+
+
+def _header(name: str, streams: list[Stream], setup: Setup) -> str:
     return render(
         SOURCES / "npu.h.jinja",
         name=name,
         setup=setup,
         defines=driver_defines(setup),
-        constant_bytes=sum(round_up(size, STREAM_ALIGNMENT) for size in sizes),
+        constant_bytes=_constant_bytes(streams),
         fast_bytes=max((x.fast_bytes for x in streams), default=0),
     )

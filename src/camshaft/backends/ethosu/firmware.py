@@ -22,7 +22,7 @@ def memory(
     sizes = [prod(x.shape) * np.dtype(x.dtype).itemsize for x in tensors.values()]
     sizes += [x.arena_bytes or 0 for x in in_c] + [arena_bytes(x.outline) for x in models]
     arena = sum(map(aligned, sizes))
-    c_weights = sum((folder / x.files["source"]).with_suffix(".bin").stat().st_size for x in in_c)
+    c_weights = host_weight_bytes(folder, called)
     sram = arena if setup.arena.in_sram else planned_sram_bytes(models)
     parts = ["the tensor arena" if setup.arena.in_sram else "the driver's fast memory"]
     if setup.constants.in_sram:
@@ -37,6 +37,11 @@ def memory(
         method=f"Vela's allocation for {setup.options.memory_mode}, with our bound on TFLite "
         f"Micro's records: SRAM holds {' and '.join(parts)}{in_dram}",
     )
+
+
+def host_weight_bytes(folder: Path, parts: Sequence[BuiltPart]) -> int:
+    sources = (folder / part.files["source"] for part in parts if part.on_host)
+    return sum(path.with_suffix(".bin").stat().st_size for path in sources)
 
 
 def planned_sram_bytes(models: Sequence[Compiled]) -> int:

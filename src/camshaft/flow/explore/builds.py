@@ -48,6 +48,18 @@ class Builds:
         self.max_drop = max_drop
         self.front.limit("max_drop", max_drop)
 
+    def narrow(self, context: Context) -> None:
+        """Takes the lower budgets of another context. Only `restart` makes builds for its SRAM."""
+        self.context = context
+        for name, limit in context.job.recipe.limits(context.backend.target).items():
+            self.front.limit(name, self.max_drop if name == "max_drop" else limit)
+
+    def restart(self) -> None:
+        """Drops the builds that were tiled and compiled for more SRAM, but not what was fitted."""
+        self.sram_bytes = self.tuner.sram_bytes = self.context.job.recipe.sram
+        self._rewriter.limit_bytes = self.sram_bytes
+        self.front = self.front.emptied()
+
     def compile(self, graph: Graph, config: Config, step: str) -> Trial | None:
         with self._progress.doing("Compiling a candidate"):
             return self.tuner.compile(graph, config, step)

@@ -10,11 +10,11 @@ from camshaft.errors import InputError
 from camshaft.flow.choice import Choice
 from camshaft.flow.context import Context
 from camshaft.flow.effort import effort_for
-from camshaft.flow.explore import measuring, uniform
+from camshaft.flow.explore import measuring, room, uniform
 from camshaft.flow.explore.builds import Builds
 from camshaft.flow.explore.levels import Levels
 from camshaft.flow.explore.pruning import Pruning
-from camshaft.flow.front import Entry
+from camshaft.flow.front import Entry, Overhead
 from camshaft.flow.ledger import Checked
 from camshaft.flow.quantized import Quantized, as_imported
 from camshaft.flow.tuning import fine_tuned
@@ -26,6 +26,7 @@ from camshaft.search.trial import Trial
 
 REFINING_SHARE = 4  # one candidate for the real graph, to this many for the drafts
 AS_DRAFTED = 0.03
+NARROWINGS = 3  # further searches at most, each for what a build's overhead left of the budgets
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,32 @@ class Search:
         self._candidates = context.model.effort.candidates if goal.rewrite else 0
         self._drafted: Trial | None = None
         self._pruning: Pruning | None = None
+        self._whole, self._narrowings = context, NARROWINGS
+        self._overhead: Overhead = {}
+
+    @property
+    def context(self) -> Context:
+        """Its budgets are what is left for the inference."""
+        return room.less(self._whole, self._overhead)
+
+    def leave_room(self, choice: Choice, overhead: Overhead) -> bool:
+        """Takes an overhead out of the budgets. Says whether the choice now misses one by that."""
+        builds, entry = self._builds, choice.entry
+        if not (entry and overhead) or choice.interrupted:
+            return False
+        in_time, used_bytes = not builds.is_late(entry), entry.trial.build.memory.sram_bytes
+        for name, taken in overhead.items():
+            self._overhead[name] = max(taken, self._overhead.get(name, 0))
+        builds.narrow(self.context)
+        room_bytes = builds.context.job.recipe.sram
+        crowded = room_bytes is not None and room_bytes < used_bytes <= (builds.sram_bytes or 0)
+        if not (self._narrowings and (crowded or (in_time and builds.is_late(entry)))):
+            return False
+        if crowded:
+            builds.restart()
+            self._levels = Levels(builds)
+        self._narrowings, self._pruning = self._narrowings - 1, None
+        return True
 
     def tighten(self, max_drop: float) -> None:
         """Lowers the accuracy budget. The next run goes on from the builds that are known."""
@@ -58,10 +85,11 @@ class Search:
         """Chooses a build. On Ctrl-C it is the best so far, if the effort allows for one."""
         builds, context, interrupted = self._builds, self._builds.context, False
         if not context.model.effort.precisions:
-            found = self._at_once(context.backend.rewrites if self._rewrite else ())
+            rewrites = context.backend.rewrites if self._rewrite else ()
+            found = self._with_room(lambda: self._at_once(rewrites))
         else:
             try:
-                found = self._explore()
+                found = self._with_room(self._explore)
             except KeyboardInterrupt:
                 found, interrupted = self._best_so_far(), True
         if self._recipe.prune and not interrupted:
@@ -75,8 +103,11 @@ class Search:
         context.compilers.cancel()  # or a guess could disturb a later build's timing
         if raced := measuring.fastest(builds, found, self._candidates, interrupted):
             found, interrupted = raced.chosen, raced.interrupted
-        entry, result = _split(found)
-        plain = Candidate(context.backend, result.graph, self._recipe.sram)
+        return replace(self._choice(builds, found), interrupted=interrupted, raced=raced)
+
+    def _choice(self, builds: Builds, found: Entry | Quantized) -> Choice:
+        (entry, result), context = _split(found), builds.context
+        plain = Candidate(context.backend, result.graph, context.job.recipe.sram)
         return Choice(
             result,
             entry.trial.candidate if entry else plain,
@@ -84,11 +115,18 @@ class Search:
             builds.front,
             len(builds.tuner.compiled),
             tuple(builds.tuner.rejections.values()),
-            interrupted,
-            not self._rewrite,
-            raced,
-            self._builds.front if self._pruning else None,
+            interrupted=False,
+            rewrites_barred=not self._rewrite,
+            unpruned=self._builds.front if self._pruning else None,
         )
+
+    def _with_room(self, search: Callable[[], Entry | Quantized]) -> Entry | Quantized:
+        """Searches again for as long as the best build would miss a budget only once deployed."""
+        while isinstance(found := search(), Entry):
+            choice = self._choice(self._builds, found)
+            if not self.leave_room(choice, room.overhead_of(self._whole, choice)):
+                break
+        return found
 
     def _explore(self) -> Entry | Quantized:
         """Gives a bare graph only if the compiler took none. Its last compile will say why."""
@@ -196,7 +234,7 @@ class Search:
         result = usable(builds.context, builds.quantize(self._drafted))
         graph = result.graph
         usual = [x for x in rewrites if x.usual and x.apply(graph, everywhere) is not graph]
-        ahead = usual or self._drafted or self._recipe.sram is not None
+        ahead = usual or self._drafted or self._recipe.sram is not None or self._recipe.prune
         if not ahead or not (entry := builds.enter(result, self._drafted, "quantize")):
             return result
         if usual:
