@@ -35,6 +35,7 @@ class CameraFeed(Record):
     width: int
     height: int
     stride: int  # bytes from one row to the next
+    scanlines: int | None = None  # rows of the first plane with its padding; None: the height
     matrix: Matrix
     range: Range
     frame_bytes: int

@@ -29,6 +29,7 @@ def cameras(draw, most=60):
         width=width,
         height=height,
         stride=tight.row_bytes + draw(st.sampled_from([0, 0, 1, 7, 64])),
+        scanlines=draw(st.sampled_from([None, None, height + 2, height + 8])),
         matrix=draw(st.sampled_from(["bt601", "bt709"])),
         range=draw(st.sampled_from(["limited", "full"])),
     )

@@ -122,6 +122,16 @@ def test_a_raw_file_that_is_no_such_frame_is_refused(tmp_path, name, size, camer
         open_samples(tmp_path, [image_input(1, 3, 16, 16)], camera=camera)
 
 
+def test_the_colour_plane_follows_the_padding_of_the_luma_plane():
+    tight = Camera(format="nv12", width=64, height=36)
+    padded = Camera(format="nv12", width=64, height=36, scanlines=48)
+    rows = to_frame(tight, scene(64, 36, 0)).reshape(-1, 64)
+    buffer = np.full((48 + 24, 64), 99, np.uint8)
+    buffer[:36], buffer[48:66] = rows[:36], rows[36:]
+    assert padded.frame_bytes == buffer.size and "48 scanlines" in str(padded)
+    np.testing.assert_array_equal(to_image(padded, buffer), to_image(tight, rows))
+
+
 @pytest.mark.parametrize(
     "changes, message",
     [
@@ -129,6 +139,8 @@ def test_a_raw_file_that_is_no_such_frame_is_refused(tmp_path, name, size, camer
         ({"width": 63}, "'width' is 63, but it must be even"),
         ({"height": 35}, "'height' is 35, but it must be even"),
         ({"format": "yuyv", "stride": 64}, "counts bytes, and a row of 64 yuyv pixels takes 128"),
+        ({"scanlines": 34}, "counts the 36 rows of pixels as well as their padding"),
+        ({"scanlines": 37}, "'scanlines' is 37, but it must be even"),
         ({"width": 100_000}, "'width' should be less than or equal to 8192"),
         ({"matrix": "bt2020"}, "'matrix' cannot be"),
     ],

@@ -41,6 +41,7 @@ class Camera(Settings):
     width: Side
     height: Side
     stride: Annotated[int, Field(gt=0, le=4 * limits.FRAME_SIDE)] | None = None
+    scanlines: Annotated[int, Field(gt=0, le=2 * limits.FRAME_SIDE)] | None = None
     matrix: Matrix = "bt601"
     range: Range = "limited"
     fold: bool = True  # whether the search may give the pass to an NPU
@@ -55,8 +56,9 @@ class Camera(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        for key, shared in zip(("height", "width"), self.components[1].pixels, strict=True):
-            if getattr(self, key) % shared:
+        down, across = self.components[1].pixels
+        for key, shared in (("height", down), ("width", across), ("scanlines", down)):
+            if (getattr(self, key) or 0) % shared:
                 raise ValueError(
                     f"'{key}' is {getattr(self, key)}, but it must be even, as two pixels of "
                     f"{self.format} share their colour"
@@ -66,10 +68,17 @@ class Camera(Settings):
                 f"'stride' is {self.stride}, but it counts bytes, and a row of {self.width} "
                 f"{self.format} pixels takes {self.row_bytes}"
             )
+        if self.plane_rows < self.height:
+            raise ValueError(
+                f"'scanlines' is {self.scanlines}, but it counts the {self.height} rows of pixels "
+                "as well as their padding"
+            )
         return self
 
     def __str__(self) -> str:
-        padded = f" (stride {self.stride})" if self.row_stride > self.row_bytes else ""
+        sizes = [f"stride {self.stride}"] if self.row_stride > self.row_bytes else []
+        sizes += [f"{self.scanlines} scanlines"] if self.plane_rows > self.height else []
+        padded = f" ({', '.join(sizes)})" if sizes else ""
         return f"{self.width}x{self.height} {self.format}{padded}"
 
     @property
@@ -93,8 +102,14 @@ class Camera(Settings):
         return self.stride or self.row_bytes
 
     @property
+    def plane_rows(self) -> int:
+        """Of the first plane, with its padding."""
+        return self.scanlines or self.height
+
+    @property
     def frame_bytes(self) -> int:
-        return int(self.rows(self.components[-1]).stop) * self.row_stride
+        last = self.components[-1]
+        return (last.plane * self.plane_rows + self.plane_rows // last.pixels[0]) * self.row_stride
 
     def is_frame(self, shape: tuple[int, ...]) -> bool:
         """Whether bytes of this shape are a frame. With three channels they are an RGB image."""
@@ -103,7 +118,7 @@ class Camera(Settings):
 
     def rows(self, component: Component) -> slice:
         """Those of the buffer that hold its plane."""
-        first = component.plane * self.height
+        first = component.plane * self.plane_rows
         return slice(first, first + self.height // component.pixels[0])
 
     def values(self, frame: np.ndarray, component: Component) -> np.ndarray:

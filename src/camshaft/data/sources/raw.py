@@ -45,7 +45,7 @@ def raw_frames(file: Path, root: Path, camera: Camera) -> list[Frame]:
     if rest or not count:
         raise InputError(
             f"{file} has {size:,} bytes, but a frame of {camera} has {camera.frame_bytes:,}. "
-            "Check the format, the size and the stride under [camera]."
+            "Check the format, the size, the stride and the scanlines under [camera]."
         )
     one = RawFrame(**vars(file_frame(file, root, "image")), camera=camera)
     if count == 1:
