@@ -37,9 +37,11 @@ def unscored_recipe(model, job, root):
 
 
 def training_images(root):
+    (folder := root / "training-images").mkdir(exist_ok=True)
     for name in ("training", "calibration"):
-        shutil.copytree(CORPUS / "data/imagenet" / name, root / "images", dirs_exist_ok=True)
-    return root / "images"
+        for path in (CORPUS / "data/imagenet" / name).iterdir():
+            shutil.copyfile(path, folder / f"{name}-{path.name}")
+    return folder
 
 
 def scores(job, bundle):
