@@ -60,11 +60,13 @@ class Subject:
             self.run = native.run
         self.program = native.program
 
+    @property
+    def record(self):
+        return Library.model_validate_json((self.bundle.path / LIBRARY_FILE).read_bytes())
+
     def library(self):
         """The artifact itself. `bundle.run` has the same bits, but is never tiled."""
-        folder = self.bundle.path
-        library = Library.model_validate_json((folder / LIBRARY_FILE).read_bytes())
-        return loaded(library, folder, self.bundle._record.io)
+        return loaded(self.record, self.bundle.path, self.bundle._record.io)
 
     def figures(self, ms, peak):
         return {
@@ -194,14 +196,15 @@ class Benchmark:
 
     def tiling_row(self, name):
         whole, _, samples = self.suite_model(name)
-        budget = whole.bundle.manifest["memory"]["sram_bytes"] // 2
+        half = whole.record.arena_bytes // 2
+        budget = whole.bundle.manifest["memory"]["sram_bytes"] - half  # it covers the ports too
         tiled, _, _ = self.suite_model(name, "tiled", "--sram", budget)
-        arenas = [each.bundle.manifest["memory"]["sram_bytes"] for each in (whole, tiled)]
+        arenas = [each.record.arena_bytes for each in (whole, tiled)]
         with whole.library() as run_whole, tiled.library() as run_tiled:
             runners = [("whole", run_whole), ("tiled", run_tiled)]
             before, after = least_times_ms(runners, samples[0], 3 * self.rounds).values()
             equal = self.same_outputs(runners, samples[0], f"{name} differs in half its arena.")
-        self.require(arenas[1] <= budget, f"{name}'s arena is not halved.")
+        self.require(arenas[1] <= half, f"{name}'s arena is not halved.")
         self.require(after <= MOST_TILING_COST * before, f"{name} is too slow in half its arena.")
         sizes = {"whole_kib": arenas[0] / 1024, "tiled_kib": arenas[1] / 1024}
         return sizes | {"ms": before, "slowing": after / before - 1, "bit_equal": equal}
