@@ -507,12 +507,13 @@ def bounds(find):
             kind,
             *(f"{x[f'{of}_median']:.2f} / {x[f'{of}_90th']:.2f}" for of in ("all", "passing")),
             *(f"{x[name]:.0%}" for name in ("exact", "unbounded", "passing", "never_late")),
+            f"{x['undecided']:.0%}",
         )
         for kind, x in rows.items()
     ]
     heads = "Systems", "Bound over the longest response seen: median / 90th percentile"
     heads += "The same, for tasks that pass", "Exact", "No bound", "Tasks that pass"
-    yield table((*heads, "Never seen late"), lines)
+    yield table((*heads, "Never seen late", "Undecided"), lines)
 
 
 def schedule_speed(find):

@@ -7,7 +7,7 @@ import pytest
 from response_time_analysis import edf, fifo, fp
 from response_time_analysis import model as rta
 
-from camshaft.ecu import trials, windows
+from camshaft.ecu import trials, windows, worst_case
 from camshaft.ecu.analysis import analyse, fits
 from camshaft.ecu.records import timeline
 from camshaft.ecu.system import Chain, Engine, Stage, System, Task
@@ -203,6 +203,11 @@ def test_the_search_finds_a_miss_that_needs_a_backlog_over_several_periods():
     seen = trials.checked(bounds, search=trials.SEARCH)
     assert seen.late(task)
     assert any(x.missed and x.task == task.name for x in timeline(seen.worst[task.name]).frames)
+
+
+def test_a_search_counts_the_jobs_that_it_releases_and_never_runs():
+    ecu = system(task("a", 1, stage("npu", 0.1)))
+    assert worst_case.search(ecu, ecu.tasks[0], 0, ns(5_000), 100, 0).segments >= 5_000
 
 
 def test_no_simulated_response_exceeds_its_bound():

@@ -177,7 +177,10 @@ Int camshaft_worst_case(Search *s, Int goal_ns) {
         Int response = 0, kept = 0;
         begin(s, trial);
         for (Int n = 0; n < STEPS && (!n || s->segments_left > 0); n++) {
-            Int found = simulate(s, trial, &both[!kept]);
+            Int budget = s->segments_left, found = simulate(s, trial, &both[!kept]);
+            // A try that ends early has still released all its jobs.
+            if (budget - s->segments_left < both[!kept].job_count)
+                s->segments_left = budget - both[!kept].job_count;
             if (found > latest) latest = found, copy(s, trial, best);
             if (latest >= s->after_ns) break;
             double allowed = WARMTH * uniform(s) * uniform(s) * (double)(STEPS - n) / STEPS;
