@@ -9,10 +9,14 @@ from camshaft.flow.explore.builds import Builds
 from camshaft.flow.ledger import Checked
 from camshaft.flow.simplify import common_graph, legalize_for
 from camshaft.passes.rewrites import everywhere
+from camshaft.quantize.noise import noise_of
+from camshaft.quantize.quantizer import PrecisionPlan
 from camshaft.search.config import Config
 from camshaft.search.trial import Trial
 
 WITHIN_REACH = 1.25  # what choosing a precision's own rewrites and options might still gain
+NEAR_NOISE = 2  # a drop is extrapolated over no more than this
+SURELY_OVER = 1.25  # of the budget, as another fit draws its luck afresh
 
 
 def try_unrewritten(builds: Builds, earlier: Trial, refining: int) -> None:
@@ -56,7 +60,7 @@ def could_win(builds: Builds, draft: Trial, error: float) -> bool:
 def _starts(builds: Builds) -> Iterator[tuple[Context, Checked]]:
     context, backend = builds.context, builds.context.backend
     recipe, rules = context.job.recipe, backend.target.rules
-    if 16 in rules.activation_bits and not rules.wide_as_fp16:
+    if 16 in rules.activation_bits and not rules.wide_as_fp16 and not _16_bits_would_miss(builds):
         yield context.at("w8a16"), builds.source
     if rules.fp16 and not (recipe.layers or recipe.sparsity or recipe.fine_tune):
         graph = common_graph(context.model)
@@ -64,6 +68,19 @@ def _starts(builds: Builds) -> Iterator[tuple[Context, Checked]]:
         if all(x.apply(graph, everywhere) is graph for x in backend.rewrites if x.always):
             halved = context.at("fp16")
             yield halved, legalize_for(halved.model, backend)
+
+
+def _16_bits_would_miss(builds: Builds) -> bool:
+    """Whether a build near to `w8a16` misses by more than all its 8-bit noise could account for."""
+    for entry in builds.front.entries:
+        if (planned := entry.quantized.planned) and not planned.plan.half:
+            quantizer = planned.quantizer
+            own = noise_of(quantizer, planned.plan)
+            least = noise_of(quantizer, PrecisionPlan(quantizer.node_set))
+            near = 0 < own < NEAR_NOISE * least
+            if near and entry.bound * least / own > SURELY_OVER * builds.max_drop:
+                return True
+    return False
 
 
 def _hoped_ms(scout: Builds, builds: Builds, drafted: Trial | None) -> Iterator[float]:
