@@ -78,6 +78,19 @@ def test_auto_is_no_slower_than_the_one_precision_that_meets_the_budget(tmp_path
     assert auto.manifest["latency"]["ms"] <= plain.manifest["latency"]["ms"]
 
 
+def test_w8a16_is_not_searched_where_its_weights_are_seen_to_miss(tmp_path, monkeypatch):
+    def rivals(builds, _):
+        started.extend(context.job.recipe.precision for context, _ in uniform._starts(builds))
+        return ()
+
+    started = []
+    monkeypatch.setattr(Hexagon, "rewrites", ())
+    monkeypatch.setattr(uniform, "rivals", rivals)
+    model = with_a_delicate_layer(tmp_path)
+    assert models.build(model, "sa8775p", calibration=IMAGES, effort="normal").met
+    assert started == ["fp16"]
+
+
 def test_a_fit_that_harmed_the_first_build_is_not_used_at_other_levels(tmp_path, monkeypatch):
     def spoilt(context, fitter, quantizer, plan):
         """Gives the first layer 4-bit weights."""
