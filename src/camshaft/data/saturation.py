@@ -113,7 +113,8 @@ class Watcher:
         for spec in inputs:
             values, extremes = zip(*(each[spec.name] for each in seen), strict=True)
             ends = np.array([np.min(extremes, axis=0)[0], np.max(extremes, axis=0)[1]])
-            yield spec, watched[spec.name].axis, list(values), ends
+            if np.isfinite(ends).all():  # a mask holds -inf
+                yield spec, watched[spec.name].axis, list(values), ends
 
     def _record(
         self,

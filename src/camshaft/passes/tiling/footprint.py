@@ -10,6 +10,10 @@ from camshaft.ir import Graph, Node, Window, ops
 from camshaft.targets import Engine
 
 
+def _nothing(graph: Graph) -> int:
+    return 0  # not a lambda, as a back end is pickled for a cluster
+
+
 @dataclass(frozen=True)
 class Runtime:
     """How a back end's code uses memory, and the engine that it runs on.
@@ -23,7 +27,7 @@ class Runtime:
     ours: bool
     channel_multiple: int = 1
     cascades: bool = False  # whether a chain of layers may pass its wide tensors on row by row
-    reserved_bytes: Callable[[Graph], int] = lambda graph: 0  # of the limit, beside the arena
+    reserved_bytes: Callable[[Graph], int] = _nothing  # of the limit, beside the arena
     stripped: bool = False  # whether our code leaves the boundary's conversions to its caller too
 
 
