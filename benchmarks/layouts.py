@@ -84,6 +84,12 @@ def headline(find):
         f"{times(min(vnni))} at worst. A core with only AVX2 gave {times(geometric_mean(avx2))} "
         f"and {times(min(avx2))}."
     )
+    if second := [x["stock_ms"] / x["ms"] for x in find("modern").values()]:
+        yield (
+            "On the second suite, which has a ViT, two DETRs and RAFT, a whole "
+            f"inference on `sa8775p` is estimated at {times(geometric_mean(second))} the speed of "
+            f"the fastest stock flow that keeps the accuracy, and {times(min(second))} at worst."
+        )
 
 
 def search(find):
