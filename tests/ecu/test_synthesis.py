@@ -131,8 +131,8 @@ def test_no_split_has_a_shorter_longest_segment(seed):
 
 
 def test_twenty_tasks_are_mapped_split_and_ranked(tmp_path):
-    assert not plan_ecu(write_ecu(tmp_path, **large_ecu(1))).bounds.schedulable
-    path = write_ecu(tmp_path, **large_ecu(1, open_choices=True))
+    assert not plan_ecu(write_ecu(tmp_path, **large_ecu(0))).bounds.schedulable
+    path = write_ecu(tmp_path, **large_ecu(0, open_choices=True))
     result = schedule(plan_ecu(path))
     assert result.schedulable and result == schedule(plan_ecu(path))
 
