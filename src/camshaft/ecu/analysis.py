@@ -62,10 +62,11 @@ def _settle(routes: list[list[Visit]], hopeful: bool, until_miss: bool) -> int:
             cap = task.deadline_ns if hopeful else math.inf
             for visit in route:
                 visit.ends_by(visit.finish)  # its arrival may have moved
-                latest = _finish(route, visit)
+                latest = _finish(visit)
                 if visit.previous and visit.previous.bound > cap:  # it took its arrival for the cap
                     latest = max(latest, cap) - cap + visit.previous.bound
-                latest = max(min(latest, visit.ceiling), visit.bound)
+                joined = visit.sibling.bound if visit.sibling else 0
+                latest = max(min(latest, visit.ceiling), visit.bound, joined)
                 if min(latest, cap) > visit.finish:
                     rising, latest = True, min(_hastened(latest, task, rounds), visit.ceiling)
                 visit.bound = max(latest, visit.bound)
@@ -84,13 +85,12 @@ def _hastened(bound: float, task: Task, rounds: int) -> float:
     return bound * 11 // 10 if rounds > EXACT_ROUNDS else bound
 
 
-def _finish(route: list[Visit], visit: Visit) -> float:
+def _finish(visit: Visit) -> float:
     found = visit.ceiling
     if not visit.endless and (problem := visit.problem()):
         found = min(found, windows.finish(*problem, visit.edf))
-    earlier = route[: visit.position + 1]
-    legs = [x.position for x in earlier if x.engine is visit.engine and x is x.leg]
+    legs = [n for n, x in enumerate(visit.path) if x.engine is visit.engine and x is x.leg]
     for first in sorted({0, *legs[-2:]}, reverse=True):
-        if found > visit.bound and first < visit.position:
-            found = finish_over(earlier[first:], found)
+        if found > visit.bound and first < len(visit.path) - 1:
+            found = finish_over(visit.path[first:], found)
     return found

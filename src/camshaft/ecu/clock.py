@@ -40,7 +40,8 @@ class _Stage:
     engine: Engine
     cost: Cost
     earliest: int
-    previous: "_Stage | None"
+    previous: "_Stage | None"  # at whose finish it arrives
+    sibling: "_Stage | None"  # in a fork, the stage that it is beside
     free_finish: float  # its bound for any phases
     finishes: list[int]  # of each job in the hyperperiod; none if its phase is free
     sharing: list["_Stage"] = field(default_factory=list)  # its engine's stages
@@ -51,7 +52,12 @@ class _Stage:
 
     @property
     def follows_at_once(self) -> bool:
-        return self.previous is not None and self.previous.engine is self.engine
+        previous = self.previous
+        return previous is not None and previous.engine is self.engine and not previous.sibling
+
+    def joined(self, index: int) -> int:
+        """The least that a job's bound can be, as it finishes no sooner than its sibling."""
+        return self.sibling.finishes[index] if self.sibling else 0
 
     def job(self, number: int) -> "_Job":
         task, index = self.task, number % len(self.finishes)
@@ -86,7 +92,7 @@ class _Job(NamedTuple):
 
     def lower(self, finish: int) -> None:
         index = self.number % len(self.stage.finishes)
-        age = finish - self.stage.task.start_ns(self.number)
+        age = max(finish - self.stage.task.start_ns(self.number), self.stage.joined(index))
         self.stage.finishes[index] = min(age, self.stage.finishes[index])
 
 
@@ -121,18 +127,20 @@ class _Analysis:
         self.routes: dict[str, list[_Stage]] = {}
         self.sharing: dict[str, list[_Stage]] = {name: [] for name in free.system.engine}
         for task in free.system.tasks:
-            self.routes[task.name], earliest, stage = [], 0, None
+            route = self.routes[task.name] = []
+            soonest = task.alone(cost.best for cost in free.costs[task.name])
             jobs = 0 if task.offset_ns is None else task.rate[0] * cycle // task.rate[1]
             for n, cost in enumerate(free.costs[task.name]):
                 engine, bound = (
                     free.system.engine[task.stages[n].engine],
                     free.finish_ns[task.name][n],
                 )
-                sharing = self.sharing[engine.name]
-                stage = _Stage(task, n, engine, cost, earliest, stage, bound, [0] * jobs, sharing)
-                self.routes[task.name].append(stage)
-                sharing.append(stage)
-                earliest += cost.best
+                sharing, follows = self.sharing[engine.name], task.follows[n]
+                previous, earliest = route[follows] if follows >= 0 else None, soonest[follows + 1]
+                links = previous, route[-1] if task.stages[n].beside else None
+                route.append(_Stage(task, n, engine, cost, earliest, *links, bound, [0] * jobs))
+                route[-1].sharing = sharing
+                sharing.append(route[-1])
         self.stages = [stage for route in self.routes.values() for stage in route]
         self.clocked = sorted((x for x in self.stages if x.finishes), key=lambda x: x.task.priority)
 
@@ -165,6 +173,7 @@ class _Analysis:
             if known < stage.free_finish:
                 job = stage.job(number)
                 finish = self.finish(job, job.finish - job.latest) - stage.task.start_ns(number)
+                finish = max(finish, stage.joined(number))
                 if finish > known and rounds > EXACT_ROUNDS:  # raising one too far is safe
                     finish = int(min(finish * rounds // EXACT_ROUNDS, stage.free_finish))
                 stage.finishes[number] = max(known, finish)
@@ -182,8 +191,9 @@ class _Analysis:
 
     def meet(self, one: _Stage, other: _Stage) -> bool:
         """`one` comes first in its route, if they share a task."""
-        if one.task is other.task:  # only a later job of it can run beside the other
-            return other.finish > one.task.period_ns + one.earliest
+        if one.task is other.task:  # outside a fork, only a later job of it can run beside it
+            forked = one.previous is other.previous
+            return forked or other.finish > one.task.period_ns + one.earliest
         if not (one.finishes and other.finishes):
             return True
         self.spend(len(one.finishes))
@@ -273,7 +283,8 @@ def _explored(jobs: list[_Job], steps: int) -> int:
                 after |= (its_index < index) << place
             elif other.before(job):
                 after |= 1 << place
-                at_once |= other.number == job.number and other.stage is job.stage.previous
+                follows = other.number == job.number and other.stage is job.stage.previous
+                at_once |= follows and job.stage.follows_at_once
             elif other.rank == job.rank:  # equals are served as they arrive, and keep their turn
                 first = not index and (its_index > 0 or other.latest < job.earliest)
                 yields_to |= first << place

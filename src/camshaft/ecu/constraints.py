@@ -45,9 +45,9 @@ def binding_constraints(bounds: Bounds, seen: Seen, least_load: float = 0.0) -> 
 
 def _late(bounds: Bounds, task: Task, seen: Seen) -> str:
     finishes, costs = bounds.finish_ns[task.name], bounds.costs[task.name]
-    starts = (task.jitter_ns, *finishes[:-1])
+    starts = [(task.jitter_ns, *finishes)[follows + 1] for follows in task.follows]
     waits = [end - start - x.total for start, end, x in zip(starts, finishes, costs, strict=True)]
-    own = task.jitter_ns + sum(cost.total for cost in costs)
+    own = task.jitter_ns + task.alone(cost.total for cost in costs)[-1]
     late = duration(finishes[-1] - task.deadline_ns)
     text = f"{task.name} can be {late} late. By itself it needs {duration(own)}"
     if max(waits) > 0:

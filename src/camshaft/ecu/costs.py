@@ -32,20 +32,20 @@ def slowdown(
 ) -> float:
     """A stage's slowdown with each other engine at the hungriest stage that can run `beside` it.
 
-    A `serial` task's job ends before its next begins, so it runs on one engine at a time."""
+    A `serial` task's job ends before its next begins, so it runs on one engine at a time,
+    unless it forks."""
     engine = system.engine[stage.engine]
     if engine.contention == 1 and not (system.dram_gb_s and stage.dram_gb_s):
         return 1.0
     by_engine: dict[str, float] = {}
     by_task: dict[tuple[str, str], float] = {}
     for other in system.tasks:
-        for n, interferer in enumerate(
-            () if other is task and task.name in serial else other.stages
-        ):
+        in_turn = other.name in serial and not other.forks
+        for n, interferer in enumerate(() if other is task and in_turn else other.stages):
             if (name := interferer.engine) != stage.engine and beside((other.name, n)):
                 draw = interferer.dram_gb_s * system.engine[name].speed
                 by_engine[name] = max(draw, by_engine.get(name, 0.0))
-                key = other.name, "" if other.name in serial else name
+                key = other.name, "" if in_turn else name
                 by_task[key] = max(draw, by_task.get(key, 0.0))
     factor = engine.contention if by_engine else 1.0
     if system.dram_gb_s and stage.dram_gb_s:

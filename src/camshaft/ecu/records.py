@@ -2,7 +2,6 @@
 
 import math
 from bisect import bisect_right
-from itertools import pairwise
 
 from camshaft.ecu.bounds import Bounds, in_ms
 from camshaft.ecu.simulator import Run
@@ -78,7 +77,8 @@ def miss(task: Task, seen: Seen, condition: str = "") -> Miss | None:
         return None
     scenario = seen.worst[task.name]
     job = max((x for x in scenario.jobs if x.task is task), key=lambda x: x.response_ns)
-    firsts, spans = _first_numbers(scenario), pairwise([job.arrival_ns, *job.finish_ns])
+    firsts, arrivals = _first_numbers(scenario), [job.arrival_ns, *job.finish_ns]
+    spans = [(arrivals[x + 1], end) for x, end in zip(task.follows, job.finish_ns, strict=True)]
     slices = (
         _slice(run._replace(start_ns=max(run.start_ns, since)), firsts, job.period_start_ns)
         for stage, (since, until) in zip(task.stages, spans, strict=True)

@@ -3,8 +3,8 @@
 import heapq
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from itertools import count
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, count
 from typing import NamedTuple
 
 from camshaft.ecu.system import Engine, Stage, System, Task
@@ -29,6 +29,7 @@ class Job:
     finish_ns: list[int] = field(default_factory=list)  # of each stage
     segment: int = 0
     left_ns: float | None = None  # of the segment, once it has begun
+    whole: "Job | None" = None  # the job whose branch this is, for one stage of a fork
 
     @property
     def stage(self) -> Stage:
@@ -70,6 +71,7 @@ class _Simulation:
         self.units = {engine.name: _Unit(engine, rate=engine.speed) for engine in system.engines}
         self.turns = count()
         self.runs: list[Run] = []
+        self.branches: dict[Job, dict[Job, int | None]] = {}  # of each fork, with their ends
         self.contended = bool(system.dram_gb_s) or any(x.contention > 1 for x in system.engines)
         visits = [(x.name, *visit) for x in system.tasks for visit in enumerate(x.stages)]
         for name, unit in self.units.items():  # a stage with an engine to itself stays loaded
@@ -77,6 +79,12 @@ class _Simulation:
                 unit.loaded = here[0][:2]
 
     def enqueue(self, job: Job) -> None:
+        if not job.whole and (places := job.task.forks.get(len(job.finish_ns))):
+            branches = [replace(job, finish_ns=[0] * place, whole=job) for place in places]
+            self.branches[job] = dict.fromkeys(branches)
+            for branch in branches:
+                self.enqueue(branch)
+            return
         unit = self.units[job.stage.engine]
         rank = 0
         if unit.engine.policy == "fixed-priority":
@@ -88,7 +96,7 @@ class _Simulation:
     def release(self, unit: _Unit) -> Entry:
         entry, unit.running, unit.ends_ns = unit.running, None, math.inf
         assert entry
-        self.runs.append(Run(entry[2], entry[2].stage, unit.since_ns, self.now))
+        self.runs.append(Run(entry[2].whole or entry[2], entry[2].stage, unit.since_ns, self.now))
         return entry
 
     def end_segment(self, unit: _Unit) -> None:
@@ -98,7 +106,14 @@ class _Simulation:
             heapq.heappush(unit.queue, entry)
             return
         job.segment = 0
-        job.finish_ns.append(self.now)
+        if job.whole:
+            ends = self.branches[job.whole]
+            ends[job], job = self.now, job.whole
+            if None in ends.values():
+                return
+            job.finish_ns += accumulate((x or 0 for x in self.branches.pop(job).values()), max)
+        else:
+            job.finish_ns.append(self.now)
         if len(job.finish_ns) < len(job.work_ns):
             self.enqueue(job)
 
@@ -113,8 +128,8 @@ class _Simulation:
         unit.loaded = (job.task.name, position)
         if job.left_ns is None:
             job.left_ns = job.work_ns[position][job.segment]
-        if job.start_ns is None:
-            job.start_ns = self.now
+        if (whole := job.whole or job).start_ns is None:
+            whole.start_ns = self.now
         self.plan_end(unit, job)
 
     def advance(self, unit: _Unit, job: Job) -> None:

@@ -1,6 +1,6 @@
 """An ECU with every choice made. Times are whole nanoseconds."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
@@ -30,7 +30,11 @@ class Engine:
 
 @dataclass(frozen=True)
 class Stage:
-    """An engine that is not preemptive can turn to another job only between segments."""
+    """An engine that is not preemptive can turn to another job only between segments.
+
+    A stage `beside` the one before it starts with that one, on another engine, and counts as
+    finished only when that one is too. So the stage after them joins the fork.
+    """
 
     name: str
     engine: str
@@ -40,6 +44,7 @@ class Stage:
     dram_gb_s: float = 0.0  # what it draws while nothing slows it
     origin: Origin = field(default_factory=Origin, compare=False)
     unknown: str | None = None  # why its time has no bound, and its segments are only a guess
+    beside: bool = False
 
     @property
     def time_ns(self) -> int:
@@ -65,6 +70,31 @@ class Task:
         exact = self.period_ns if self.offset_ns is None else exact_ns(self.period_ns)
         span_ns, jobs = max(exact, self.period_ns).as_integer_ratio()
         return jobs, span_ns
+
+    @cached_property
+    def follows(self) -> tuple[int, ...]:
+        """For each stage, the position of the one at whose finish it arrives; -1 for none."""
+        found: list[int] = []
+        for position, stage in enumerate(self.stages):
+            found.append(found[-1] if stage.beside else position - 1)
+        return tuple(found)
+
+    @cached_property
+    def forks(self) -> dict[int, list[int]]:
+        """The positions of the stages that start together, by the first of them."""
+        found: dict[int, list[int]] = {}
+        for position, stage in enumerate(self.stages):
+            if stage.beside:
+                first = self.follows[position] + 1
+                found.setdefault(first, [first]).append(position)
+        return found
+
+    def alone(self, times_ns: Iterable[int]) -> list[int]:
+        """A job's arrival, 0, and each stage's finish if it takes such a time and never waits."""
+        ends = [0]
+        for follows, time_ns in zip(self.follows, times_ns, strict=True):
+            ends.append(max(ends[-1], ends[follows + 1] + time_ns))
+        return ends
 
     def start_ns(self, number: int) -> int:
         """The start of this job's period."""

@@ -76,10 +76,11 @@ def _in_slots(system: System, cycle: Cycle) -> System:
         scale = slowdown(system, task, stage, serial) / engine.speed
         load = stage.switch_ns * scale if engines.count(stage.engine) > 1 else 0
         if engine.preemptive:
-            return Stage(stage.name, stage.engine, (_us(stage.time_ns * scale),), 0, _us(load))
-        return Stage(
-            stage.name, stage.engine, tuple(_us(x * scale + load) for x in stage.segments_ns)
-        )
+            times, switch = [stage.time_ns * scale], _us(load)
+        else:
+            times, switch = [x * scale + load for x in stage.segments_ns], 0
+        slots = tuple(map(_us, times))
+        return Stage(stage.name, stage.engine, slots, 0, switch, beside=stage.beside)
 
     tasks = (
         replace(
@@ -123,7 +124,7 @@ def _segments(system: System, cycle: Cycle) -> Segments:
             work_ns = stage.segments_ns[sum(segment.stage == position for segment in own)]
         if work_us > 0:
             own.append(_Segment(position, work_ns, work_us + load_us, run.start_ns))
-    return segments
+    return {job: sorted(own, key=lambda x: x.stage) for job, own in segments.items()}
 
 
 def _solve(system: System, cycle: Cycle, segments: Segments) -> Timetable:
@@ -139,24 +140,32 @@ def _solve(system: System, cycle: Cycle, segments: Segments) -> Timetable:
         simulated = 0
         for job, release in enumerate(cycle.releases_us(task)):
             own, earliest = segments[task.name, job], release + _us(task.jitter_ns)
-            spare = release + deadline - earliest - sum(segment.duration_us for segment in own)
-            if spare < 0:
+            by_stage = [[x for x in own if x.stage == n] for n in range(len(task.stages))]
+            soonest = task.alone(sum(x.duration_us for x in stage) for stage in by_stage)
+            if (spare := release + deadline - earliest - soonest[-1]) < 0:
                 raise NoTableError(f"the slots of {task.name} alone outlast its deadline")
-            starts[task.name, job], end = [], None
-            for segment in own:
-                start = model.new_int_var(earliest, earliest + spare, "")
-                model.add_hint(start, segment.simulated_us)
-                if end is not None:
-                    model.add(start >= end)
-                end, earliest = start + segment.duration_us, earliest + segment.duration_us
-                starts[task.name, job].append(start)
-                # What runs past the cycle's end also takes up the start of the next.
-                intervals[task.stages[segment.stage].engine] += [
-                    model.new_fixed_size_interval_var(start - shift, segment.duration_us, "")
-                    for shift in range(0, earliest + spare, length)
-                ]
-            model.add(response + release >= end)
-            simulated = max(simulated, own[-1].simulated_us + own[-1].duration_us - release)
+            starts[task.name, job] = []
+            finishes: list[list[Any]] = [[]]  # of each stage: the ends that the next waits for
+            for stage, follows, slots in zip(task.stages, task.follows, by_stage, strict=True):
+                ends, first = finishes[follows + 1], earliest + soonest[follows + 1]
+                for segment in slots:
+                    duration = segment.duration_us
+                    last = release + deadline - duration if task.forks else first + spare
+                    start = model.new_int_var(first, last, "")
+                    model.add_hint(start, segment.simulated_us)
+                    for end in ends:
+                        model.add(start >= end)
+                    ends, first = [start + duration], first + duration
+                    starts[task.name, job].append(start)
+                    # What runs past the cycle's end also takes up the start of the next.
+                    intervals[stage.engine] += [
+                        model.new_fixed_size_interval_var(start - shift, duration, "")
+                        for shift in range(0, last + duration, length)
+                    ]
+                finishes.append(ends + finishes[-1] if stage.beside else ends)
+            for end in finishes[-1]:
+                model.add(response + release >= end)
+            simulated = max(simulated, *(x.simulated_us + x.duration_us - release for x in own))
         model.add_hint(response, simulated)
         hinted = max(hinted, -(-simulated * PARTS // max(deadline, 1)))
         _keep_order(model, task, cycle, segments, starts)

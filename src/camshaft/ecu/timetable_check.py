@@ -37,13 +37,17 @@ def _overlaps(system: System, table: Timetable) -> Iterator[str]:
 def _of_job(
     system: System, task: Task, row: TableTask, job: int, slots: list[Slot], cycle_us: int
 ) -> Iterator[str]:
-    ready_ns = 1000 * row.releases_us[job] + task.jitter_ns
-    for slot in slots:
-        start_ns = 1000 * (slot.start_us + slot.lap * cycle_us)
-        if start_ns < ready_ns:
-            yield "starts before its input is ready"
-        ready_ns = start_ns + 1000 * slot.duration_us
-    if ready_ns - 1000 * row.releases_us[job] > min(task.deadline_ns, round(row.response_ms * 1e6)):
+    release_ns = 1000 * row.releases_us[job]
+    done_ns = entered_ns = release_ns + task.jitter_ns
+    for position, stage in enumerate(task.stages):
+        ready_ns = entered_ns = entered_ns if stage.beside else done_ns
+        for slot in (x for x in slots if x.stage == position):
+            start_ns = 1000 * (slot.start_us + slot.lap * cycle_us)
+            if start_ns < ready_ns:
+                yield "starts before its input is ready"
+            ready_ns = start_ns + 1000 * slot.duration_us
+        done_ns = max(done_ns, ready_ns)
+    if done_ns - release_ns > min(task.deadline_ns, round(row.response_ms * 1e6)):
         yield "ends late"
     for position, stage in enumerate(task.stages):
         work = [x.work_ms * 1e6 for x in slots if (x.stage, x.engine) == (position, stage.engine)]
@@ -58,7 +62,9 @@ def _overruns(system: System, table: Timetable) -> Iterator[str]:
     """Two cycles in the simulator, with its switching and contention; then two with every other
     job short, which changes who meets whom in the DRAM."""
     alone = {
-        (task.name, position): replace(task, name=f"{task.name} {position}", stages=(stage,))
+        (task.name, position): replace(
+            task, name=f"{task.name} {position}", stages=(replace(stage, beside=False),)
+        )
         for task in system.tasks
         for position, stage in enumerate(task.stages)
     }

@@ -21,7 +21,8 @@ class Visit:
     engine: Engine
     cost: Cost
     earliest: int  # arrival
-    previous: "Visit | None"
+    previous: "Visit | None"  # at whose finish it arrives
+    sibling: "Visit | None"  # in a fork, the stage that it is beside, and cannot finish before
     ceiling: float  # on its finish, whatever the other bounds come to
     bound: float = 0  # on its finish
     finish: float = 0  # that bound as the others see it
@@ -43,7 +44,14 @@ class Visit:
     @cached_property
     def leg(self) -> "Visit":
         """The first of the stages in a row that its task has on this engine."""
-        return self.previous.leg if self.previous and self.previous.engine is self.engine else self
+        before = self.path[-2:][0]
+        return before.leg if before is not self and before.engine is self.engine else self
+
+    @cached_property
+    def path(self) -> list["Visit"]:
+        """It and the stages that lead to it, since the last join. Each arrives as the last ends."""
+        previous = self.previous
+        return [*previous.path, self] if previous and not previous.sibling else [self]
 
     def ends_by(self, finish: float) -> None:
         """Its load leaves out what its policy ignores, so that results can be looked up."""
@@ -55,7 +63,7 @@ class Visit:
                 cost=self.cost.total,
                 earliest=self.earliest,
                 entered=int(leg.latest),
-                gap=leg.previous.cost.best if leg.previous else 0,
+                gap=leg.path[-2].cost.best if len(leg.path) > 1 else 0,
                 longest=self.cost.longest,
                 deadline=task.deadline_ns if policy == "edf" else 0,
                 priority=task.priority if policy == "fixed-priority" else 0,
@@ -82,14 +90,16 @@ def routes_of(system: System, serial: Collection[str]) -> list[list[Visit]]:
         busy = [math.inf] * len(busy)
     for number, (task, stage_costs) in enumerate(zip(system.tasks, all_costs, strict=True)):
         route: list[Visit] = []
-        earliest, latest, visit = 0, task.jitter_ns, None
-        most_wait = busy[number] - sum(cost.total for cost in stage_costs)
-        for stage, cost in zip(task.stages, stage_costs, strict=True):
-            engine, ceiling = system.engine[stage.engine], latest + cost.total + most_wait
-            visit = Visit(task, number, len(route), engine, cost, earliest, visit, ceiling)
-            earliest, latest = earliest + cost.best, latest + cost.total
-            visit.bound = latest
-            visit.finish = min(latest, task.deadline_ns)
+        soonest = task.alone(cost.best for cost in stage_costs)
+        ends = task.alone(cost.total for cost in stage_costs)
+        for n, (stage, cost) in enumerate(zip(task.stages, stage_costs, strict=True)):
+            follows, engine = task.follows[n], system.engine[stage.engine]
+            left = 0 if task.forks else ends[-1] - ends[n + 1]  # a later branch may have run
+            links = route[follows] if follows >= 0 else None, route[-1] if stage.beside else None
+            ceiling = task.jitter_ns + busy[number] - left
+            visit = Visit(task, number, n, engine, cost, soonest[follows + 1], *links, ceiling)
+            visit.bound = task.jitter_ns + ends[n + 1]
+            visit.finish = min(visit.bound, task.deadline_ns)
             route.append(visit)
             sharing[stage.engine].append(visit)
         routes.append(route)
