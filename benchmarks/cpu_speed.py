@@ -4,8 +4,9 @@
 
 Runtimes take turns, and each counts by its least time, so a busy machine disturbs ratios little.
 Two threads need two idle cores, though. ONNX Runtime's INT8 is the faster of its exact mode and
-its default, which may saturate. `--isa avx2` holds Camshaft and OpenVINO to AVX2; ONNX Runtime
-and LiteRT cannot be held, and so are shown but not counted.
+its default, which may saturate. OpenVINO's is the faster with the other layers in FP32 and in its
+default precision. `--isa avx2` holds Camshaft and OpenVINO to AVX2; ONNX Runtime and LiteRT cannot
+be held, and so are shown but not counted.
 """
 
 import os
@@ -13,10 +14,11 @@ from functools import partial
 from importlib.util import find_spec
 from statistics import geometric_mean
 from time import perf_counter
+from typing import NamedTuple
 
 import common
 import numpy as np
-import peers  # noqa: F401 (it turns OpenVINO's telemetry off)
+from runtimes import TITLES, by_litert, every_peer, least_times_ms, samples_of
 
 import camshaft
 from camshaft.backends.cpu.backend import LIBRARY_FILE
@@ -25,22 +27,22 @@ from camshaft.codegen import Tuning, find_isa, host_isas
 from camshaft.execute.native import Native, peak_macs_per_s
 from camshaft.execute.tuning import recalled, tune
 
-CALIBRATION_SAMPLES = 2  # the peers' ranges do not change their speed
+RECIPES = common.RECIPES | common.SECOND_RECIPES
 TINY = {
     path.stem: path
     for pattern in ("mlperf_tiny/*_int8.tflite", "mobilenet_v2_int8.tflite")
     for path in sorted((common.CORPUS / "models").glob(pattern))
 }
 THREADED, TILED = ("resnet18", "espnet"), ("espnet",)
-LEAST_MEAN, LEAST_RATIO, LEAST_TINY_MEAN, LEAST_THREAD_GAIN, MOST_TILING_COST = (
-    1.7,
-    1.25,
-    1.5,
-    1.6,
-    1.25,
-)
-PEERS = ("ort_fp32_ms", "ort_int8_ms", "openvino_fp32_ms", "openvino_int8_ms")
-LEAST_TURN_S = 0.005
+LEAST_THREAD_GAIN, MOST_TILING_COST, MOST_LOAD_MS = 1.6, 1.25, 100
+
+
+class Goal(NamedTuple):
+    mean: float
+    least: float
+
+
+FIRST, FIRST_AVX2, SECOND, SMALL = Goal(2.8, 1.4), Goal(2.0, 1.3), Goal(1.75, 1.2), Goal(1.6, 1.0)
 
 
 class Subject:
@@ -79,70 +81,12 @@ class Subject:
         }
 
 
-def by_onnxruntime(path, exact=False):
-    import onnxruntime as ort  # after camshaft, which turns its telemetry off
-
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
-    return partial(ort.InferenceSession(path, options, ["CPUExecutionProvider"]).run, None)
-
-
-def by_openvino(model, samples, folder):
-    import openvino
-
-    core, int8 = openvino.Core(), folder / "nncf.xml"
-    source = core.read_model(model)
-    source.reshape({name: list(value.shape) for name, value in samples[0].items()})
-    if not int8.exists():
-        import nncf
-
-        quantized = nncf.quantize(source, nncf.Dataset(samples), subset_size=len(samples))
-        openvino.save_model(quantized, int8, compress_to_fp16=False)
-    settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
-    for title, each in (("openvino_fp32_ms", source), ("openvino_int8_ms", int8)):
-        request = core.compile_model(each, "CPU", settings).create_infer_request()
-        yield title, partial(request.infer, share_inputs=True, share_outputs=True)
-
-
-def by_litert(path, reference=False):
-    from ai_edge_litert.interpreter import Interpreter, OpResolverType
-
-    resolver = OpResolverType.BUILTIN_REF if reference else OpResolverType.AUTO
-    interpreter = Interpreter(str(path), num_threads=1, experimental_op_resolver_type=resolver)
-    interpreter.allocate_tensors()
-    first, last = interpreter.get_input_details()[0], interpreter.get_output_details()[0]
-    source, result = first["index"], last["index"]
-
-    def run(feeds):
-        (value,) = feeds.values()
-        interpreter.set_tensor(source, value)
-        interpreter.invoke()
-        return interpreter.get_tensor(result)
-
-    return run
-
-
-def least_times_ms(runners, feeds, rounds):
-    """A turn is at least two runs, as the first finds the caches full of another's weights."""
-    least_ms = {title: float("inf") for title, _ in runners}
-    for title, run in runners * rounds:
-        turn_s = []
-        while len(turn_s) < 2 or sum(turn_s) < LEAST_TURN_S:
-            start = perf_counter()
-            run(feeds)
-            turn_s.append(perf_counter() - start)
-        least_ms[title] = min(least_ms[title], 1e3 * min(turn_s))
-    return least_ms
-
-
 class Benchmark:
     def __init__(self, folder, isa, rounds, effort):
         self.folder, self.isa, self.rounds, self.effort = folder, isa, rounds, effort
         self.held = isa != host_isas()[0]
         self.peak = peak_macs_per_s(isa)
-        self.misses, self.ratios = [], []
+        self.misses = []
 
     def require(self, holds, miss):
         if not holds:
@@ -150,27 +94,19 @@ class Benchmark:
 
     def suite_model(self, name, part="bundle", *options):
         job = common.open_recipe(name)
-        samples = [dict(sample.feeds) for sample in job.calibration.spread(CALIBRATION_SAMPLES)]
         output = self.folder / name / f"{part}-{self.effort}"
-        subject = Subject(common.RECIPES[name], output, self.isa, *options, "--effort", self.effort)
-        return subject, job.recipe.model, samples
+        subject = Subject(RECIPES[name], output, self.isa, *options, "--effort", self.effort)
+        return subject, job.recipe.model, samples_of(job)
 
     def suite_row(self, name):
         ours, model, samples = self.suite_model(name)
-        int8 = self.folder / name / "int8.onnx"
-        if not int8.exists():
-            common.quantize_by_onnxruntime(model, samples, int8.parent, every_operator=False)
-        runners = [("ours", ours.run), ("ort_fp32_ms", by_onnxruntime(model))]
-        runners += [("ort_int8_ms", by_onnxruntime(int8, exact)) for exact in (False, True)]
-        runners += by_openvino(model, samples, int8.parent)
+        runners = [("ours", ours.run), *every_peer(model, samples, self.folder / name)]
         ms = least_times_ms(runners, samples[0], self.rounds)
-        counted = [title for title in PEERS if not (self.held and title.startswith("ort"))]
-        ratio = min(ms[title] for title in counted) / ms["ours"]
-        self.ratios.append(ratio)
-        self.require(ratio >= LEAST_RATIO, f"{name} is under {LEAST_RATIO}x.")
+        counted = [title for title in TITLES if not (self.held and title.startswith("ort"))]
         self.require(ours.bundle.met, f"{name} misses its accuracy budget.")
-        others = {title: ms[title] for title in PEERS}
-        return ours.figures(ms["ours"], self.peak) | others | {"ratio": ratio}
+        self.require(ours.load_ms <= MOST_LOAD_MS, f"{name} takes {ours.load_ms:.0f} ms to load.")
+        ratio = min(ms[title] for title in counted) / ms["ours"]
+        return ours.figures(ms.pop("ours"), self.peak) | ms | {"ratio": ratio}
 
     def tiny_row(self, name):
         ours = Subject(TINY[name], self.folder / name / "bundle", self.isa, "--effort", "quick")
@@ -182,8 +118,7 @@ class Benchmark:
         self.require(equal, f"{name} differs from LiteRT's reference kernels.")
         runners = [("ours", ours.run), ("LiteRT", by_litert(TINY[name]))]
         ours_ms, litert_ms = least_times_ms(runners, feeds, 5 * self.rounds).values()
-        self.ratios.append(litert_ms / ours_ms)
-        peer = {"litert_ms": litert_ms, "ratio": self.ratios[-1], "bit_equal": equal}
+        peer = {"litert_ms": litert_ms, "ratio": litert_ms / ours_ms, "bit_equal": equal}
         return ours.figures(ours_ms, self.peak) | peer
 
     def threads_row(self, name):
@@ -215,28 +150,31 @@ class Benchmark:
         self.require(equal, miss)
         return equal
 
-    def table(self, title, row, names, chosen, least_mean=None):
+    def table(self, title, row, names, chosen, goal=None):
         """Rows at other settings have other keys, and so replace none of the usual ones."""
-        self.ratios = []
-        isa = f"held to {self.isa.name}" if self.held else self.isa.name
-        for name in names:
-            if name in chosen:
-                common.record(title, (isa, self.effort, name), **row(name))
-        if least_mean and self.ratios and len(self.ratios) == len(names):
-            mean = geometric_mean(self.ratios)
-            self.require(mean >= least_mean, f"A mean is {mean:.2f}x, under {least_mean}x.")
+        isa, ratios = f"held to {self.isa.name}" if self.held else self.isa.name, []
+        for name in (x for x in names if x in chosen):
+            common.record(title, (isa, self.effort, name), **(found := row(name)))
+            if goal:
+                ratios.append(found["ratio"])
+                self.require(ratios[-1] >= goal.least, f"{name} is under {goal.least}x.")
+        if ratios and len(ratios) == len(names):
+            mean = geometric_mean(ratios)
+            self.require(mean >= goal.mean, f"A mean is {mean:.2f}x, under {goal.mean}x.")
 
 
 def run_tables(benchmark, models):
-    benchmark.table("cpu", benchmark.suite_row, common.RECIPES, models, LEAST_MEAN)
-    least_mean = None if benchmark.held else LEAST_TINY_MEAN
-    benchmark.table("cpu_tiny", benchmark.tiny_row, TINY, models, least_mean)
+    avx2 = benchmark.isa.name == "avx2"
+    first, second, small = (FIRST_AVX2, None, None) if avx2 else (FIRST, SECOND, SMALL)
+    benchmark.table("cpu", benchmark.suite_row, common.RECIPES, models, first)
+    benchmark.table("cpu", benchmark.suite_row, common.SECOND_RECIPES, models, second)
+    benchmark.table("cpu_tiny", benchmark.tiny_row, TINY, models, small)
     benchmark.table("cpu_threads", benchmark.threads_row, THREADED, models)
     benchmark.table("cpu_tiled", benchmark.tiling_row, TILED, models)
 
 
 def main():
-    parser = common.parser(__doc__, common.RECIPES | TINY)
+    parser = common.parser(__doc__, RECIPES | TINY)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--effort", default="normal", help="quick may miss a budget")
     parser.add_argument("--isa", choices=["avx2"], help="instead of this host's fastest")

@@ -20,8 +20,8 @@ from timeit import repeat
 
 import common
 import numpy as np
-from cpu_speed import CALIBRATION_SAMPLES, by_onnxruntime, by_openvino
 from PIL import Image
+from runtimes import TITLES, every_peer, samples_of
 
 import camshaft
 from camshaft.backends.ports import deployed_io
@@ -89,19 +89,11 @@ class Usual:
 
 
 def peers(job, folder):
-    """Each is a function from the input to the output."""
-    model, int8 = job.recipe.model, folder / "int8.onnx"
-    samples = [dict(sample.feeds) for sample in job.calibration.spread(CALIBRATION_SAMPLES)]
-    if not int8.exists():
-        common.quantize_by_onnxruntime(model, samples, folder, every_operator=False)
-    runners = {
-        "ONNX Runtime FP32": by_onnxruntime(model),
-        "ONNX Runtime INT8": by_onnxruntime(int8),
-    }
-    for title, run in by_openvino(model, samples, folder):
-        runners[f"OpenVINO {title.split('_')[1].upper()}"] = run
+    """Each is a title, and a function from the input to the output."""
+    samples = samples_of(job)
     (name,) = samples[0]
-    return {title: lambda x, run=run: run({name: x})[0] for title, run in runners.items()}
+    runners = every_peer(job.recipe.model, samples, folder)
+    return [(TITLES[title], lambda x, run=run: run({name: x})[0]) for title, run in runners]
 
 
 class Race:
@@ -132,7 +124,7 @@ class Race:
     def theirs(self, usual, runners):
         self.timed("resizing first", usual.resizing_first, self.frame)
         blob = self.timed("converting first", usual.converting_first, self.frame)
-        first, *_ = [self.timed(title, run, blob) for title, run in runners.items()]
+        first, *_ = [self.timed(title, run, blob) for title, run in runners]
         return self.timed("decode", usual.detect, first)
 
 
@@ -188,7 +180,7 @@ def measure(folder, effort, rounds):
         results = [(race.ours(program), race.theirs(usual, runners)) for race in races]
     shared = [x for result in results for x in shared_objects(*result)]
     ms = {key: mean(race.ms[key] for race in races) for key in races[0].ms}
-    fastest, ours_ms = min(runners, key=ms.get), sum(ms["ours", stage] for stage in STAGES)
+    fastest, ours_ms = min(dict(runners), key=ms.get), sum(ms["ours", stage] for stage in STAGES)
     rest_ms = ms[fastest] + ms["decode"]
     return {
         **{f"{stage}_ms": ms["ours", stage] for stage in STAGES},
