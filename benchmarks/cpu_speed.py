@@ -3,10 +3,10 @@
     python benchmarks/cpu_speed.py [--models NAME ...] [--keep DIR] [--isa avx2]
 
 Runtimes take turns, and each counts by its least time, so a busy machine disturbs ratios little.
-Two threads need two idle cores, though. ONNX Runtime's INT8 is the faster of its exact mode and
-its default, which may saturate. OpenVINO's is the faster with the other layers in FP32 and in its
-default precision. `--isa avx2` holds Camshaft and OpenVINO to AVX2; ONNX Runtime and LiteRT cannot
-be held, and so are shown but not counted.
+Two threads need two idle cores, though. ONNX Runtime's INT8 is its default mode, which may
+saturate without VNNI. OpenVINO's is the faster with the other layers in FP32 and in its default
+precision. `--isa avx2` holds Camshaft and OpenVINO to AVX2; ONNX Runtime and LiteRT cannot be held,
+and so are shown but not counted.
 """
 
 import os

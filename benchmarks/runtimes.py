@@ -23,23 +23,21 @@ def samples_of(job):
 
 
 def every_peer(model, samples, folder):
-    """Pairs of a title and a runner. INT8 comes in two forms under one title."""
+    """Pairs of a title and a runner. OpenVINO's INT8 comes in two forms under one title."""
     folder.mkdir(parents=True, exist_ok=True)
     if not (int8 := folder / "int8.onnx").exists():
         common.quantize_by_onnxruntime(model, samples, folder, every_operator=False)
     yield "ort_fp32_ms", by_onnxruntime(model)
-    for exact in (False, True):
-        yield "ort_int8_ms", by_onnxruntime(int8, exact)
+    yield "ort_int8_ms", by_onnxruntime(int8)
     yield from by_openvino(model, samples, folder)
 
 
-def by_onnxruntime(path, exact=False):
+def by_onnxruntime(path):
     import onnxruntime as ort  # after camshaft, which turns its telemetry off
 
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
-    options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
     return partial(ort.InferenceSession(path, options, ["CPUExecutionProvider"]).run, None)
 
 
