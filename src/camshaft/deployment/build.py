@@ -5,15 +5,14 @@ import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from camshaft.cache import cached
 from camshaft.codegen import Toolchain
 from camshaft.codegen.toolchain import FLAGS
-from camshaft.deployment.pipeline import Pipeline
 from camshaft.errors import ToolError
-from camshaft.runtime import SOURCES, Code, Source, merged, render
+from camshaft.runtime import SOURCES, Code, Platform, Source, merged, render
 
 PROGRAM = "run"
 COMPILERS = 4  # at once
@@ -26,19 +25,36 @@ USERS_CHOICE = ("-g0", "-fno-stack-protector")  # flags that their build goes wi
 _READS = re.compile(rb'(?:#\s*include|\.incbin) \\?"([^"\\]+)')
 
 
-def program_code(model: Pipeline) -> Code:
-    """The example program, on its platform's system."""
-    names = ["run.c", "options.h", "print.h", "report.h", "system.h"]
-    main = Source("example/run.c", (f"-DCAMSHAFT_MODEL={model.name}_model",))
-    example = Code({f"example/{name}": SOURCES / name for name in names}, (main,))
+@dataclass(frozen=True)
+class Library:
+    name: str  # its CMake target
+    toolchain: Toolchain
+    code: Code
+
+
+@dataclass(frozen=True)
+class Project:
+    platform: Platform
+    libraries: tuple[Library, ...]  # a user links the last, which brings the others
+    program: Code  # its first source has `main`
+
+    @property
+    def code(self) -> Code:
+        return merged([*(library.code for library in self.libraries), self.program])
+
+
+def program_code(own: Code, platform: Platform) -> Code:
+    """An example program, with what it needs to print and its platform's system."""
+    shared = Code({f"example/{name}": SOURCES / name for name in ("print.h", "system.h")})
     path = "example/system_posix.c"
     posix = Code({path: SOURCES / "system_posix.c"}, (Source(path),), cmake=THREADS)
-    return merged([example, model.deployment.platform.system or posix])
+    return merged([own, shared, platform.system or posix])
 
 
-def cmake_lists(model: Pipeline, library: Code, program: Code, folder: Path) -> str:
-    toolchain = model.deployment.platform.toolchain
-    isa, on_linux = toolchain.isa, toolchain.machine in PROCESSORS
+def cmake_lists(project: Project, folder: Path) -> str:
+    toolchain = project.platform.toolchain
+    machines = (x.toolchain.isa.machine for x in project.libraries)
+    machine = next(filter(None, machines), "") if toolchain.machine in PROCESSORS else ""
 
     def options(source: Source) -> list[str]:
         return ["${CAMSHAFT_VECTOR_FLAGS}", *source.flags] if source.vectorised else [*source.flags]
@@ -49,40 +65,40 @@ def cmake_lists(model: Pipeline, library: Code, program: Code, folder: Path) -> 
 
     return render(
         Path(__file__).with_name("CMakeLists.txt.jinja"),
-        name=model.name,
-        isa=isa,
-        processors=PROCESSORS.get(isa.machine or "") if on_linux else None,
+        name=project.libraries[-1].name,
+        machine=machine,
+        processors=PROCESSORS.get(machine),
         flags=[flag for flag in FLAGS if flag in toolchain.flags and flag not in USERS_CHOICE],
-        library=library,
-        program=program,
+        libraries=project.libraries,
+        program=project.program,
         options=options,
         read=weights,
         shipped=[name for name in SHIPPED if (folder / name).is_dir()],
     )
 
 
-def build_program(
-    model: Pipeline, library: Code, program: Code, folder: Path, to: Path, *, edited: bool
-) -> None:
+def build_program(project: Project, folder: Path, to: Path, *, edited: bool) -> None:
     """Compiles the files in `folder`, and links them as `to`. Objects lie beside that.
 
     Code that the user `edited` may need the C library, and the compiler's helper routines.
     """
-    platform = model.deployment.platform
-    toolchain, sources = platform.toolchain, [*library.sources, *program.sources]
-    sources = [replace(x, flags=(*x.flags, *platform.flags)) for x in sources]
-    link = [*platform.link_flags, *(f"-l{name}" for name in library.libraries)]
+    platform, code = project.platform, project.code
+    toolchain, sources = platform.toolchain, list(code.sources)
+    own = {x: library.toolchain for library in project.libraries for x in library.code.sources}
+    link = [*platform.link_flags, *(f"-l{name}" for name in code.libraries)]
     if not platform.system:
-        if toolchain.machine == "aarch64" and not (library.libraries or edited):
+        if toolchain.machine == "aarch64" and not (code.libraries or edited):
             sources[-1] = Source(str(SOURCES / "system_aarch64.c"))
             link += ["-static", "-nostdlib"]
         else:
             link += ["-lpthread", "-lm", NO_HELPERS]
+
+    def compiled(number: int, source: Source) -> list[Path]:
+        flagged = replace(source, flags=(*source.flags, *platform.flags))
+        return _objects(own.get(source, toolchain), flagged, folder, to.with_name(f"{number}.o"))
+
     with ThreadPoolExecutor(COMPILERS) as pool:  # each in this thread's time limit
-        compiles = [
-            pool.submit(copy_context().run, _objects, toolchain, x, folder, to.with_name(f"{n}.o"))
-            for n, x in enumerate(sources)
-        ]
+        compiles = [pool.submit(copy_context().run, compiled, n, x) for n, x in enumerate(sources)]
     objects = [path for done in compiles for path in done.result()]
     line: list[str | Path] = [*dict.fromkeys(objects), *link, "-o", to]
     try:

@@ -19,6 +19,8 @@ from camshaft.deployment.build import (
     PROCESSORS,
     PROGRAM,
     SHIPPED,
+    Library,
+    Project,
     build_program,
     cmake_lists,
     program_code,
@@ -32,8 +34,12 @@ from camshaft.runtime import SOURCES, USER_FOLDER, Code, Request, Source, merged
 from camshaft.targets import Target
 
 StrPath = str | PathLike[str]
-UNWRITTEN = b"CAMSHAFT_NOT_WRITTEN"
+UNWRITTEN = "CAMSHAFT_NOT_WRITTEN"
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
+CORE = Code(
+    {"include/camshaft.h": SOURCES / "camshaft.h", "src/camshaft.c": SOURCES / "camshaft.c"},
+    (Source("src/camshaft.c"),),
+)
 
 
 @dataclass(frozen=True)
@@ -76,107 +82,117 @@ def deploy(
         signing.trusted(given, None if key is None else Path(key).expanduser()) as folder,
         custom.using(signing.copies_of(custom_ops, given, folder)),
     ):
-        manifest = read_manifest(folder)
-        require_intact(folder, manifest, hashed_files(manifest))
-        if not (manifest.sound or force):
-            raise InputError(
-                f"{given}: the artifact failed its check, so it computes something other than the "
-                "model. See its report, and build it again. To study the fault, add --force."
-            )
-        request = Request(folder.resolve(), _name(manifest) if name is None else name, machine)
-        definition = {**manifest.target_definition, "folder": request.folder}
-        backend = backend_for(validate(Target, definition, str(given)))
-        signature = Signature.of_file(folder / manifest.files["qdq"])
+        manifest, backend, signature = open_bundle(folder, given, force=force)
+        name = c_name(Path(manifest.model).stem) if name is None else name
+        request = Request(folder.resolve(), name, machine)
         deployed = write_project(backend, manifest, signature, request, output)
-    for warning in _warnings(manifest):
+    for warning in warnings_of(manifest):
         logging.getLogger("camshaft").warning("Warning: %s", warning)
     return deployed
+
+
+def open_bundle(folder: Path, given: Path, *, force: bool) -> tuple[Manifest, Backend, Signature]:
+    """Reads a bundle that is fit to deploy. `given` is its name in messages."""
+    manifest = read_manifest(folder)
+    require_intact(folder, manifest, hashed_files(manifest))
+    if not (manifest.sound or force):
+        raise InputError(
+            f"{given}: the artifact failed its check, so it computes something other than the "
+            "model. See its report, and build it again. To study the fault, add --force."
+        )
+    definition = {**manifest.target_definition, "folder": folder.resolve()}
+    backend = backend_for(validate(Target, definition, str(given)))
+    return manifest, backend, Signature.of_file(folder / manifest.files["qdq"])
 
 
 def write_project(
     backend: Backend, build: Build, signature: Signature, request: Request, output: Path
 ) -> Deployed:
     """`build` is a bundle's manifest, or one of the search's, which has only the network."""
-    _check(request)
+    check_request(request.name, request.machine)
     folders.earlier_files(output)
     model = pipeline(request, backend.deployment(request, build), signature, build)
     layout, platform = lay_out(model), model.deployment.platform
-    table = tables(model, layout, build, backend.target.name)
-    library = merged([_core(), table, *(stage.code for stage in model.stages)])
-    program = program_code(model)
-    with TemporaryDirectory(prefix="camshaft-") as scratch:
-        draft, linked = Path(scratch, "project").resolve(), Path(scratch, PROGRAM)
-        folders.write_draft({**library.files, **program.files}, draft, output)
-        (draft / "CMakeLists.txt").write_text(cmake_lists(model, library, program, draft), "utf-8")
-        if not platform.unbuilt:
-            edited = bool(folders.own_work(output))
-            build_program(model, library, program, draft, linked, edited=edited)
-            move(linked, draft / (f"{PROGRAM}.elf" if platform.launcher else PROGRAM))
-            if platform.launcher:
-                (draft / PROGRAM).write_text(platform.launcher, "utf-8")
-                (draft / PROGRAM).chmod(0o755)
-        needed = [x for x in files_in(draft) if x.split("/")[0] in (*SHIPPED, PROGRAM, "run.elf")]
-        folders.install(draft, output)
-    return _deployed(model, layout, output, needed, library)
-
-
-def _deployed(
-    model: Pipeline, layout: Layout, output: Path, needed: list[str], library: Code
-) -> Deployed:
-    platform = model.deployment.platform
-    notes = [*model.deployment.notes, *filter(None, [platform.unbuilt])]
-    notes += [stage.note for stage in model.stages if stage.note]
-    notes += [
-        f"{output / path} is yours to write. Until then the program stops there. Then deploy "
-        "again, or build with CMake."
-        for path in library.files
-        if path.startswith(f"{USER_FOLDER}/") and UNWRITTEN in (output / path).read_bytes()
-    ]
+    names = ("run.c", "options.h", "report.h")
+    main = Source("example/run.c", (f"-DCAMSHAFT_MODEL={model.name}_model",))
+    example = Code({f"example/{name}": SOURCES / name for name in names}, (main,))
+    library = library_of(model, layout, build, backend.target.name)
+    project = Project(platform, (library,), program_code(example, platform))
+    needed = write_and_build(project, output)
     return Deployed(
         path=output,
         name=model.name,
         header=output / header_file(model.name),
         program=None if platform.unbuilt else output / PROGRAM,
         machine=platform.toolchain.machine,
-        files=tuple(needed),
+        files=needed,
         stages=tuple((stage.name, stage.engine) for stage in model.stages),
         parts=tuple(stage.name for stage in model.deployment.stages),
         inputs=tuple((x.name, x.type, x.size_bytes) for x in model.required),
         session_bytes=layout.session_bytes,
         job_bytes=layout.job_bytes,
         emulated=model.deployment.emulated or None,
-        notes=tuple(notes),
+        notes=tuple(notes_on(model, output)),
     )
 
 
-def _core() -> Code:
-    files = {"include/camshaft.h": SOURCES / "camshaft.h", "src/camshaft.c": SOURCES / "camshaft.c"}
-    files |= {f"kernels/{path.name}": path for path in sorted(KERNELS.glob("*.[ch]"))}
-    return Code(files, (Source("src/camshaft.c"),))
+def library_of(model: Pipeline, layout: Layout, build: Build, target: str) -> Library:
+    kernels = Code({f"kernels/{path.name}": path for path in sorted(KERNELS.glob("*.[ch]"))})
+    own = (tables(model, layout, build, target), *(stage.code for stage in model.stages))
+    toolchain = model.deployment.platform.toolchain
+    return Library(f"{model.name}_model", toolchain, merged([CORE, kernels, *own]))
+
+
+def write_and_build(project: Project, output: Path) -> tuple[str, ...]:
+    """Gives the files within `output` that the program needs on a board."""
+    platform = project.platform
+    with TemporaryDirectory(prefix="camshaft-") as scratch:
+        draft, linked = Path(scratch, "project").resolve(), Path(scratch, PROGRAM)
+        folders.write_draft(project.code.files, draft, output)
+        (draft / "CMakeLists.txt").write_text(cmake_lists(project, draft), "utf-8")
+        if not platform.unbuilt:
+            build_program(project, draft, linked, edited=bool(folders.own_work(output)))
+            move(linked, draft / (f"{PROGRAM}.elf" if platform.launcher else PROGRAM))
+            if platform.launcher:
+                (draft / PROGRAM).write_text(platform.launcher, "utf-8")
+                (draft / PROGRAM).chmod(0o755)
+        needed = [x for x in files_in(draft) if x.split("/")[0] in (*SHIPPED, PROGRAM, "run.elf")]
+        folders.install(draft, output)
+    return tuple(needed)
+
+
+def notes_on(model: Pipeline, output: Path) -> Iterator[str]:
+    """What the user must still do or know, for a model that is written to `output`."""
+    yield from model.deployment.notes
+    yield from filter(None, [model.deployment.platform.unbuilt, *(x.note for x in model.stages)])
+    for path in dict.fromkeys(path for stage in model.stages for path in stage.code.files):
+        if path.startswith(f"{USER_FOLDER}/") and UNWRITTEN in (output / path).read_text("latin-1"):
+            yield (
+                f"{output / path} is yours to write. Until then the program stops there. Then "
+                "deploy again, or build with CMake."
+            )
 
 
 def _is_name(name: str) -> bool:
     return bool(NAME.fullmatch(name)) and not name.lower().startswith("camshaft")
 
 
-def _check(request: Request) -> None:
-    if not _is_name(request.name):
+def check_request(name: str, machine: str | None) -> None:
+    if not _is_name(name):
         raise InputError(
-            f"The name {request.name!r} cannot start C names. Give up to 64 letters, digits and "
+            f"The name {name!r} cannot start C names. Give up to 64 letters, digits and "
             "underscores, with a letter first, and leave 'camshaft' to the runtime."
         )
-    if request.machine is not None and request.machine not in PROCESSORS:
-        raise InputError(
-            f"There is no machine '{request.machine}'. {suggest(request.machine, PROCESSORS)}"
-        )
+    if machine is not None and machine not in PROCESSORS:
+        raise InputError(f"There is no machine '{machine}'. {suggest(machine, PROCESSORS)}")
 
 
-def _name(manifest: Manifest) -> str:
-    name = re.sub(r"[^a-z0-9]+", "_", Path(manifest.model).stem.lower()).strip("_")[:48]
+def c_name(text: str) -> str:
+    name = re.sub(r"[^a-z0-9]+", "_", text.lower()).strip("_")[:48]
     return name if _is_name(name) else f"net_{name}".rstrip("_")
 
 
-def _warnings(manifest: Manifest) -> Iterator[str]:
+def warnings_of(manifest: Manifest) -> Iterator[str]:
     if not manifest.met:
         causes = [f"its budget {x.name} is {x.verdict}" for x in manifest.budgets if not x.met]
         causes += [] if manifest.sound else ["its artifact failed its check"]
