@@ -105,6 +105,13 @@ def followed(m, function, channels, kernel=1, groups=1):
     return build.apply(ops.Binary(function, clamp=m.pick(CLAMPS)), *operands, element=m.element(8))
 
 
+def splined(x, function="silu"):
+    """A 16-bit activation whose result has room for all of its values."""
+    reach = 1.0 if function == "sigmoid" else 32768 * x.element.tensor_scale
+    op = ops.Unary(function, by_spline=True)
+    return build.apply(op, x, element=quantized(np.int16, reach / 60_000, -30_000))
+
+
 def binary(m, function):
     shape = m.shape()
     a = m.input(shape)

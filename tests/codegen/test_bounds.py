@@ -13,7 +13,7 @@ from camshaft.codegen.program import MATRICES
 from camshaft.execute import native, reference
 from camshaft.execute.calls import RunArguments, pointers
 from camshaft.ir import FLOAT, INDEX, Rounding, Window, build, ops
-from tests.quantized_nodes import KINDS, Maker, as_float, graph_of, random_feeds
+from tests.quantized_nodes import KINDS, Maker, as_float, graph_of, random_feeds, splined
 
 FORBID = ctypes.CDLL(None).mprotect
 FORBID.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
@@ -50,6 +50,7 @@ def run_all(seeds):
         nodes += [build.unary("abs", x), build.convert(x, FLOAT), build.transpose(x, (0, 2, 1))]
         window, image = Window((3, 3), pads=(1, 1, 1, 1)), m.image(m.int(1, 40))
         nodes.append(m.weighted(ops.Conv(window), image, (m.int(1, 40), 3, 3, image.shape[3])))
+        nodes += [splined(y) for y in (x, nodes[-1]) if seed % 2]
         nodes += [as_float(node) for node in nodes if seed % 2 and node.op != ops.Convert()]
         table = m.input((3, 5, 4), FLOAT)
         far = build.convert(build.binary("mul", m.input(table.shape, FLOAT), 3), INDEX)

@@ -12,7 +12,15 @@ from camshaft.execute import reference
 from camshaft.execute.native import Native
 from camshaft.ir import FLOAT, Rounding, Window, build, litert_unary, ops, plain, quantized
 from camshaft.ir.litert_unary import fixed_output
-from tests.quantized_nodes import KINDS, Maker, followed, graph_of, random_feeds, random_values
+from tests.quantized_nodes import (
+    KINDS,
+    Maker,
+    followed,
+    graph_of,
+    random_feeds,
+    random_values,
+    splined,
+)
 
 # Below, at, above and a multiple of: 4, 8 and 16 lanes, and panels of 16 and 64 channels.
 CHANNELS = [1, 3, 4, 5, 7, 8, 9, 15, 16, 17, 19, 32, 33, 48, 63, 64, 65, 80, 128, 131]
@@ -364,6 +372,22 @@ def test_wide_depthwise_rows_and_wide_results_in_place():
         nodes.append(m.weighted(ops.Conv(), joined, (4, 1, 1, 2 * channels)))
     check(*nodes, using=lambda step: "tile_rows" in step)
     check(*nodes, using=lambda step: step.get("in_place"))
+
+
+def test_a_spline_on_every_value_and_within_a_convolution():
+    m, values = Maker(17, 16), np.arange(-32768, 32768 + 37).astype(np.int16)
+    x = m.input(values.shape, quantized(np.int16, 1 / 2000, 77))
+    check(splined(x), splined(x, "sigmoid"), feeds={x.name: values})
+    nodes, element = [], quantized(np.int16, 1 / 2000, -5)
+    for channels, groups in product([1, 9, 16, 19, 33, 50, 80], [False, True]):
+        op = ops.Conv(Window((3, 3), pads=(1, 1, 1, 1)), channels if groups else 1)
+        x = m.image(channels if groups else 3)
+        y = m.weighted(op, x, (channels, 3, 3, 1 if groups else 3))
+        y = splined(replace(y, element=element))
+        nodes.append(m.pick([y, build.concat([y, m.input(y.shape, y.element)], 3)]))
+    check(*nodes, build.convert(splined(x), Maker(0, 8).element()))
+    steps = Native(graph_of(*nodes, rounding=Rounding.FLOAT)).program.steps
+    assert not {"spline", "lookup"} & {step.kernel for step in steps}
 
 
 def test_a_convolution_writes_into_its_readers_margin_or_concat():

@@ -11,6 +11,7 @@ from camshaft.codegen.fields import Fields, item, strides
 from camshaft.codegen.prepare import Lookup
 from camshaft.codegen.program import Builder, Ref, round_up
 from camshaft.ir import FLOAT, Array, Element, Node, Rounding, fixed_point, integer, ops
+from camshaft.ir.spline import spline_of
 
 F32 = np.float32
 GRAIN_VALUES = 4096
@@ -35,6 +36,15 @@ def lookup(builder: Builder, node: Node, op: Lookup) -> None:
         x_item=item(x),
         y_item=item(node),
     )
+    builder.elementwise[node] = len(builder.steps) - 1
+
+
+def spline(builder: Builder, node: Node, op: ops.Unary) -> None:
+    """Any other integer function is a Lookup by now."""
+    curve = spline_of(node, builder.rounding)
+    assert curve
+    x, table = builder.exact(node.inputs[0]), builder.constant(fields.spline_table(curve))
+    builder.emit("spline", node.size, GRAIN_VALUES, x=x, y=builder.result(node), table=table)
     builder.elementwise[node] = len(builder.steps) - 1
 
 

@@ -56,4 +56,8 @@ def _is_depthwise(node: Node) -> bool:
 def _is_activation(node: Node) -> bool:
     by_channel = all(x.constant and max(x.shape[:-1], default=1) == 1 for x in node.inputs[1:])
     by_kernel = integer.is_integer(node) and integer.has_integer_form(node.op)
-    return isinstance(node.op, Lookup | ops.Binary | ops.Convert) and by_channel and by_kernel
+    return (
+        isinstance(node.op, Lookup | ops.Unary | ops.Binary | ops.Convert)
+        and by_channel
+        and by_kernel
+    )

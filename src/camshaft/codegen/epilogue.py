@@ -8,6 +8,7 @@ from camshaft.codegen.filters import INT32_LIMIT, Filters
 from camshaft.codegen.prepare import Lookup
 from camshaft.codegen.program import Builder
 from camshaft.ir import Array, Node, Rounding, fixed_point, integer, ops
+from camshaft.ir.spline import spline_of
 
 EXACT_SUM = 1 << 22
 MOST_FUSED_FACTOR = 1 << 14  # times two bytes, it still fits an int32
@@ -50,7 +51,9 @@ def epilogue(
     made: Fields = {"output": output}
     # Helium lacks the registers, so there the next layer is quicker on its own.
     if not (wide or builder.isa.across) and (reader := _lone_reader(builder, node)):
-        if isinstance(reader.op, Lookup) and builder.isa.quick_tables:
+        if spline := spline_of(reader, builder.rounding):
+            made.update(table=builder.constant(fields.spline_table(spline)), tabled=True)
+        elif isinstance(reader.op, Lookup) and item(node) == 1 and builder.isa.quick_tables:
             made.update(table=builder.constant(reader.op.table), tabled=True)
         elif (slopes := _slopes(builder, node, reader)) is not None:
             made = _arithmetic(node, reader, "RULE_PRELU")
@@ -109,11 +112,11 @@ def _merged_in_floats(
 
 
 def _lone_reader(builder: Builder, node: Node) -> Node | None:
-    """If both have bytes, and nothing else needs the node's own."""
+    """If both have one width, and nothing else needs the node's own."""
     reader, *others = builder.graph.readers[node] or [None]
     if reader is None or others or node in builder.graph.outputs.values():
         return None
-    return reader if (item(node), item(reader), reader.shape) == (1, 1, node.shape) else None
+    return reader if (item(reader), reader.shape) == (item(node), node.shape) else None
 
 
 def _fuses(builder: Builder, node: Node, reader: Node, function: str) -> bool:

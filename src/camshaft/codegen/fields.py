@@ -1,11 +1,13 @@
 """The small structs that many kernels' arguments hold."""
 
 from collections.abc import Sequence
+from dataclasses import astuple
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from camshaft.ir import Array, Node, Rounding, Shape, Window, fixed_point, integer
+from camshaft.ir.spline import Spline
 
 Fields: TypeAlias = dict[str, Any]
 Loop: TypeAlias = tuple[int, ...]  # a count, and then a stride for each tensor
@@ -37,6 +39,14 @@ def factor(real: Any) -> Fields:
     multiplier, shift = fixed_point.split(real)
     single = np.asarray(real, np.float32).item()
     return {"real": single, "multiplier": multiplier.item(), "shift": shift.item()}
+
+
+def spline_table(spline: Spline) -> Array:
+    """The bytes of `struct stored_spline`."""
+    entries = spline.coefficients.astype("<i2").view(np.uint8)
+    tables = np.concatenate([entries, entries[:, ::2], entries[:, 1::2]], axis=1)
+    scalars = np.array(astuple(spline)[:-1]).astype("<i2")
+    return np.concatenate([tables.ravel(), scalars.view(np.uint8)])
 
 
 def strides(shape: Shape, item_bytes: int) -> Shape:

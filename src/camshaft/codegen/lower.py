@@ -146,6 +146,7 @@ _LOWERINGS: tuple[tuple[type[ops.Op], Callable[[Node], bool], Lowering], ...] = 
     (ops.Take, plain.has_indices, movement.take),
     (ops.TopK, plain.has_one_type, plain.top_k),
     (ops.Transpose, _always, movement.transpose),
+    (ops.Unary, _all_integer, arithmetic.spline),
     (ops.Unary, plain.is_pointwise, plain.pointwise),
     (ops.Upsample, _always, movement.upsample),
 )

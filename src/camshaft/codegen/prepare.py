@@ -22,6 +22,7 @@ from camshaft.ir import (
     walk,
 )
 from camshaft.ir.attention import decompose_attention, rewrite_attention
+from camshaft.ir.spline import spline_of
 
 ELEMENTWISE = ops.Unary | ops.Binary | ops.Convert | ops.Select
 
@@ -87,10 +88,14 @@ def _move_narrow(node: Node, uses: Uses) -> Node | None:
 
 
 def _tabulate(graph: Graph) -> Graph:
-    """Whatever depends, value by value, on one 8- or 16-bit tensor alone becomes one Lookup."""
+    """Whatever depends, value by value, on one 8- or 16-bit tensor alone becomes one Lookup.
+
+    A spline is quicker than a table of 16-bit values, and stays.
+    """
     origins: dict[Node, Node] = {}
     for node in graph.operations:
-        if origin := _sole_origin(node, origins):
+        origin = _sole_origin(node, origins)
+        if origin and not (item(origin) > 1 and spline_of(node, graph.rounding)):
             origins[node] = origin
     tabled = {node: origin for node, origin in origins.items() if not _has_kernel(node, origin)}
 

@@ -249,10 +249,11 @@ def _fuse_function(node: Node, uses: Uses) -> Node | None:
             continue
         if (node.op, inner.op) == (ops.Unary("reciprocal"), ops.Unary("sqrt")):
             return replace(inner, op=ops.Unary("rsqrt"))
-        if (node.op, inner.op) == (ops.Binary("mul"), ops.Unary("sigmoid")):
+        if node.op == ops.Binary("mul") and ops.applies(inner.op, "sigmoid"):
             other = node.inputs[1 - index]
             if (other.op, other.inputs) == (x.op, x.inputs):
-                return replace(inner, op=ops.Unary("silu"))
+                assert isinstance(inner.op, ops.Unary)
+                return replace(inner, op=replace(inner.op, function="silu"))
     return None
 
 

@@ -16,6 +16,7 @@ from camshaft.ir import (
     build,
     integer,
     ops,
+    spline,
 )
 from camshaft.ir.verifier import verify
 from camshaft.passes import output_parts
@@ -85,7 +86,8 @@ class _Converter:
                 else self._operand(x, node, bits, rules)
                 for index, x in enumerate(node.inputs)
             ]
-        return replace(node, inputs=tuple(inputs), element=element)
+        made = replace(node, inputs=tuple(inputs), element=element)
+        return spline.asked_for(made) if rules.splines and element.dtype == np.int16 else made
 
     def output(self, node: Node, joined: bool = False) -> Node:
         """The cast, the join and the transpose at the end are the caller's, and stay float."""

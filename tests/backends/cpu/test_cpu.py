@@ -17,7 +17,7 @@ from camshaft.ir import FLOAT, Graph, Node, Rounding, Window, build, exact, ops
 from camshaft.targets import load_target
 from tests.execute.test_native import opaque
 from tests.needs import need
-from tests.quantized_nodes import KINDS, Maker, followed, graph_of, random_feeds
+from tests.quantized_nodes import KINDS, Maker, followed, graph_of, random_feeds, splined
 
 ZIG = [sys.executable, "-m", "ziglang", "cc"]
 HOSTILE = '*/ #error "\\\n??/ \0 %s $name é /*'
@@ -50,6 +50,7 @@ def every_operator(rounding):
     wide = makers[0].weighted(ops.Conv(), makers[0].image(5), (31, 1, 1, 5))
     rectified = [rectified_conv(makers[0], 21, groups) for groups in (1, 21)]
     fused = [followed(makers[0], kind, 48, 3) for kind in ("prelu", "add")]
+    fused += [splined(KINDS[kind](makers[1])) for kind in ("conv", "add")]
     return graph_of(*nodes, wide, *rectified, *fused, *not_quantized(), rounding=rounding)
 
 

@@ -20,6 +20,8 @@ def model(tmp_path):
 @pytest.mark.parametrize("precision", ["w8a8", "w8a16"])
 def test_litert_runs_it_in_the_source_models_place(model, precision):
     bundle = build(model, "cpu-aarch64", calibration=INPUTS, precision=precision)
+    stored = (bundle.path / bundle.manifest["files"]["qdq"]).read_bytes()
+    assert (b"camshaft.by_spline" in stored) == (precision == "w8a16")
     interpreter = Interpreter(str(bundle.path / bundle.manifest["files"]["tflite"]))
     interpreter.allocate_tensors()
     (x,), (y,) = interpreter.get_input_details(), interpreter.get_output_details()

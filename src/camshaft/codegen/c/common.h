@@ -88,8 +88,12 @@ INLINE ints stored_from_steps(ints steps, struct limits to) {
 }
 
 /* Adding 1.5 x 2^23 rounds to a whole number, ties to even, and leaves it in the low bits. */
+INLINE ints rounded_within(floats steps, struct limits to) {
+    return (ints)(LESSER(GREATER(steps, to.real_low), to.real_high) + 0x1.8p23f);
+}
+
 INLINE ints stored_from_real(floats steps, struct limits to) {
-    return (ints)(LESSER(GREATER(steps, to.real_low), to.real_high) + 0x1.8p23f) + to.zero;
+    return rounded_within(steps, to) + to.zero;
 }
 
 INLINE ints stored_from_sum(ints sum, int64_t rule, struct scaling by, struct limits to) {

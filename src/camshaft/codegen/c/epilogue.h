@@ -1,7 +1,6 @@
-/* The epilogue, from a convolution's sums to its 8-bit output: scale, clamp, and the fused layer.
- */
+/* The epilogue, from a convolution's sums to its output: scale, clamp, and the fused layer. */
 #pragma once
-#include "common.h"
+#include "spline.h"
 
 /* Runs the body with `rule` as a constant, if it is that one. An `else` may follow. */
 #define IF_RULE(value, one, ...) \
@@ -168,4 +167,41 @@ OUTLINE void epilogue_s8(const struct epilogue_state *f, const struct sums *sums
     IF_RULE(f->rule, RULE_DOUBLE, EPILOGUE)
     IF_RULE(f->rule, RULE_FIXED, EPILOGUE)
 #undef EPILOGUE
+}
+
+INLINE void wide_pixels(const struct epilogue_state *f, const struct output *output,
+                        const struct sums *sums, char *y, int64_t channel, int64_t count,
+                        const int vectors) {
+    const int together = 4 / vectors;
+    const int64_t pixels = sums->pixels, tabled = !!f->table;
+    const struct limits to = limits_of(*output);
+    const shorts zero = (shorts){0} + (int16_t)output->zero;
+    const struct spline_state spline = tabled ? load_spline(f->table) : (struct spline_state){0};
+    floats factors[4];
+    UNROLL for (int v = 0; v < vectors; v++)
+        factors[v] = LOAD(floats, f->factors + 4 * (channel + v * LANES));
+    for (int64_t i = 0; i < pixels; i += together) {
+        ints steps[4];
+        UNROLL for (int j = 0; j < together * vectors; j++)
+            steps[j] = rounded_within(
+                CONVERT(sums->values[i * vectors + j], floats) * factors[j % vectors], to);
+        shorts stored[2] = {narrow_pair(steps[0], steps[1]) + zero,
+                            narrow_pair(steps[2], steps[vectors == 3 ? 2 : 3]) + zero};
+        if (tabled) apply_spline(stored, &spline);
+        UNROLL for (int p = 0; p < together; p++) {
+            const int size = vectors == 1 ? VECTOR_BYTES / 2 : VECTOR_BYTES;
+            if (p && i + p >= pixels) break;
+            char *at = y + sums->y_at[i + p];
+            const int whole = vectors > 2 ? size : 0;
+            if (whole) STORE(at, stored[0]);
+            store_first(at + whole, (char *)stored + p * size + whole, size, 2 * count - whole);
+        }
+    }
+}
+
+/* The same to 16 bits, for all the pixels. From sums of 32 bits, only RULE_FLOAT gives those. */
+OUTLINE void epilogue_s16(const struct epilogue_state *f, const struct output *output,
+                          const struct sums *sums, char *y, int64_t channel, int64_t count) {
+    FOR_PANEL((count + LANES - 1) / LANES,
+              wide_pixels(f, output, sums, y + 2 * channel, channel, count, vectors));
 }

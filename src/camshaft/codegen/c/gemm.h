@@ -248,22 +248,6 @@ OUTLINE void matrix_block(const struct conv *s, struct block *b, const char *bia
 }
 #endif
 
-/* Only RULE_FLOAT has 16-bit outputs from 32-bit sums. */
-OUTLINE void epilogue_s16(const struct conv *s, const struct block *b, int64_t vectors) {
-    const struct limits to = limits_of(s->epilogue.output);
-    const int64_t pixels = b->sums.pixels;
-    for (int64_t v = 0, channel = b->channel; v < vectors; v++, channel += LANES) {
-        const struct channel_factors k = factors_at(&b->epilogue, channel, RULE_FLOAT);
-        const int64_t count = s->channels - channel;
-        char *y = b->y + channel * 2;
-        for (int64_t i = 0; i < pixels; i++) {
-            const ints sum = b->sums.values[i * vectors + v];
-            store_values(y + b->sums.y_at[i],
-                         stored_from_sum(sum, RULE_FLOAT, channel_scaling(&k), to), 2, count);
-        }
-    }
-}
-
 INLINE ints stored_from_total(doubles total, const struct channel_factors *k, int64_t rule,
                               struct limits to) {
     if (rule == RULE_DOUBLE) return stored_from_steps(steps_by_doubles(total, k), to);
@@ -344,7 +328,7 @@ LARGE_KERNEL(conv) {
             wide_block(s, &b, vectors);
         } else if (s->epilogue.output.item == 2) {
             gemm(&b, 0, vectors, s->mode);
-            epilogue_s16(s, &b, vectors);
+            epilogue_s16(&b.epilogue, &s->epilogue.output, &b.sums, b.y, b.channel, b.count);
 #ifdef HAS_MATRICES
         } else if (in_strips) {
             matrix_block(s, &b, AT(s->strips.bias) + 4 * b.channel, vectors, !block);

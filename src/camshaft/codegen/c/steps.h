@@ -44,7 +44,8 @@ struct grid { int64_t height, width, pixels, x_image, x_row, x_pixel, y_image, y
    A PRelu has its slopes in `shifts`, and a sum its second operand in `other`, laid out as y is.
    They take the convolution's own result, from `low` to `high` steps, times `own_factor`.
 
-   If `tabled`, each 8-bit result then indexes `table`. Last, the bits in `flip` are flipped. */
+   If `tabled`, each 8-bit result then indexes `table`, and a 16-bit one goes through the spline
+   that lies there. Last, the bits in `flip` are flipped. */
 struct epilogue {
     ref bias, factors, shifts, extras, table, other;
     int64_t tabled, flip, low, high, other_zero;
@@ -185,9 +186,10 @@ struct shuffle { ref x, y, pieces; int64_t piece_count, x_stride, y_stride; };
 /* Matrices of bytes. A task is 16 of the longer side. */
 struct transpose { ref x, y; int64_t rows, columns; };
 
-/* Exact. In these four a task is one value. Tables are indexed by the bits of x. One from 8
+/* Exact. In these five a task is one value. Tables are indexed by the bits of x. One from 8
    bits to 16 is followed by its entries' low bytes, and then their high ones. */
 struct lookup { ref x, y, table; int64_t x_item, y_item; };
+struct spline { ref x, y, table; };
 struct quantize { ref x, y; double scale; struct output output; };
 struct dequantize { ref x, y; double scale; int64_t item, zero; };
 struct cast { ref x, y; int64_t x_kind, x_item, y_kind, y_item; };
@@ -324,6 +326,7 @@ struct host { ref x, y, offsets; int64_t node, count; };
     SMALL(SHUFFLE, shuffle) \
     SMALL(TRANSPOSE, transpose) \
     SMALL(LOOKUP, lookup) \
+    SMALL(SPLINE, spline) \
     SMALL(QUANTIZE, quantize) \
     SMALL(DEQUANTIZE, dequantize) \
     SMALL(CAST, cast) \

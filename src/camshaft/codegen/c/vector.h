@@ -103,6 +103,9 @@ INLINE void copy_by_halves(char *to, const char *from, int64_t count) {
      saturate_bytes(v, zero)      four vectors plus `zero`; each 16 bytes take 4 lanes of each
      narrow_bytes(v), narrow_shorts(v)   the low bits of each lane
      gather_ints(table, indices), lookup_bytes(table, indices)
+     short_product(a, b)    with HAS_SHORT_STEPS: a x b / 2^15, ties up; not both are -2^15
+     lookup_shorts(found, table, indices)   with the same: two vectors, by their low four bits; the
+                            16 entries are followed by their low bytes, and then their high ones
      pick_bytes(from, indices)           0 where an index is -1
      store_first(to, from, size, count)  at most `size`: a whole, half or quarter vector
      store_part(to, v, count), load_part(from, count)   for count <= VECTOR_BYTES */
@@ -152,6 +155,19 @@ INLINE void store_lane_shorts(char *to, lane_shorts v, int64_t count) {
 }
 #endif
 
+#ifndef HAS_SHORT_STEPS
+INLINE shorts short_product(shorts a, shorts b) {
+    const ints even = ((ints)a << 16 >> 16) * ((ints)b << 16 >> 16) + 0x4000,
+               odd = ((ints)a >> 16) * ((ints)b >> 16) + 0x4000;
+    return (shorts)((even >> 15 & 0xFFFF) | odd >> 15 << 16);
+}
+
+INLINE void lookup_shorts(shorts *found, const char *table, const shorts *indices) {
+    ROLLED for (int i = 0; i < 4 * LANES; i++)
+        ((int16_t *)found)[i] = ((const int16_t *)table)[((const int16_t *)indices)[i] & 15];
+}
+#endif
+
 /* F(i) for each 16 bytes of a vector. */
 #if LANES == 16
 #define PIECES(F) F(0), F(1), F(2), F(3)
@@ -189,6 +205,15 @@ INLINE bytes in_order(bytes v) {
     return (bytes)__builtin_shufflevector((ints)v, (ints)v, PIECES(PLACES));
 #undef PLACE
 #undef PLACES
+}
+
+/* The low 16 bits of each lane, of one vector and then of the other. */
+INLINE shorts narrow_pair(ints a, ints b) {
+#define EVEN_4(i) i, i + 2, i + 4, i + 6
+#define EVEN(i) EVEN_4(16 * i), EVEN_4(16 * i + 8)
+    return __builtin_shufflevector((shorts)a, (shorts)b, PIECES(EVEN));
+#undef EVEN_4
+#undef EVEN
 }
 
 INLINE ints sign_bits(void) {

@@ -2,6 +2,7 @@
 #include <immintrin.h>
 
 #define FOR_ISA(name) name##_avx2
+#define HAS_SHORT_STEPS
 
 INLINE ints dot2_16bit(ints sum, ints x, ints w) {
     sum += (ints)_mm256_madd_epi16((__m256i)x, (__m256i)w);
@@ -75,6 +76,20 @@ INLINE bytes lookup_bytes(const char *table, bytes indices) {
         }
     }
     return (bytes)found;
+}
+
+INLINE shorts short_product(shorts a, shorts b) {
+    return (shorts)_mm256_mulhrs_epi16((__m256i)a, (__m256i)b);
+}
+
+INLINE void lookup_shorts(shorts *found, const char *table, const shorts *indices) {
+    const bytes both = (bytes)_mm256_packs_epi16((__m256i)indices[0], (__m256i)indices[1]) & 15;
+    __m256i planes[2];
+    UNROLL for (int i = 0; i < 2; i++)
+        planes[i] = _mm256_shuffle_epi8(
+            _mm256_broadcastsi128_si256(LOAD(__m128i, table + 32 + 16 * i)), (__m256i)both);
+    found[0] = (shorts)_mm256_unpacklo_epi8(planes[0], planes[1]);
+    found[1] = (shorts)_mm256_unpackhi_epi8(planes[0], planes[1]);
 }
 
 INLINE piece pick_bytes(piece from, piece indices) {

@@ -3,6 +3,7 @@
 
 #define FOR_ISA(name) name##_avx512vnni
 #define HAS_MASKS
+#define HAS_SHORT_STEPS
 
 INLINE ints dot4_8bit(ints sum, ints x, ints w) {
     return (ints)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)x, (__m512i)w);
@@ -60,6 +61,16 @@ INLINE bytes lookup_bytes(const char *table, bytes indices) {
     __m512i high =
         _mm512_permutex2var_epi8(LOAD(__m512i, table + 128), i, LOAD(__m512i, table + 192));
     return (bytes)_mm512_mask_blend_epi8(_mm512_movepi8_mask(i), low, high);
+}
+
+INLINE shorts short_product(shorts a, shorts b) {
+    return (shorts)_mm512_mulhrs_epi16((__m512i)a, (__m512i)b);
+}
+
+INLINE void lookup_shorts(shorts *found, const char *table, const shorts *indices) {
+    const __m512i entries = _mm512_broadcast_i64x4(LOAD(__m256i, table));
+    UNROLL for (int i = 0; i < 2; i++)
+        found[i] = (shorts)_mm512_permutexvar_epi16((__m512i)indices[i], entries);
 }
 
 INLINE piece pick_bytes(piece from, piece indices) {

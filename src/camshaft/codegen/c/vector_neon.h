@@ -2,6 +2,7 @@
 #include <arm_neon.h>
 
 #define FOR_ISA(name) name##_neondot
+#define HAS_SHORT_STEPS
 
 INLINE ints dot4_8bit(ints sum, ints x, ints w) {
     return (ints)vdotq_s32((int32x4_t)sum, (int8x16_t)x, (int8x16_t)w);
@@ -48,6 +49,16 @@ INLINE bytes lookup_bytes(const char *table, bytes indices) {
         found =
             vqtbx4q_u8(found, vld1q_u8_x4((const uint8_t *)table + 64 * part), (uint8x16_t)indices);
     return (bytes)found;
+}
+
+INLINE shorts short_product(shorts a, shorts b) {
+    return (shorts)vqrdmulhq_s16((int16x8_t)a, (int16x8_t)b);
+}
+
+INLINE void lookup_shorts(shorts *found, const char *table, const shorts *indices) {
+    const uint8x16x2_t entries = vld1q_u8_x2((const uint8_t *)table);
+    UNROLL for (int i = 0; i < 2; i++)
+        found[i] = (shorts)vqtbl2q_u8(entries, (uint8x16_t)((indices[i] & 15) * 0x202 + 0x100));
 }
 
 INLINE piece pick_bytes(piece from, piece indices) {

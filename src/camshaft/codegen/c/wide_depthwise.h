@@ -3,7 +3,7 @@
    A lane holds two channels. One dot product takes the even one and another the odd one, as the
    other half of their weights is 0. So nothing is widened, and the results fall back into place. */
 #pragma once
-#include "common.h"
+#include "spline.h"
 
 /* One vector of a period, down `rows`. The weights of a `known` count of taps stay in registers. */
 INLINE void wide_column(const struct depthwise s, char *const *spaces, const char *x_row, char *y,
@@ -42,4 +42,5 @@ OUTLINE void wide_depthwise_tile(const struct depthwise *s, char *const *spaces,
                                  char *y, int64_t rows) {
     for (int64_t at = 0; at < s->grid.y_pixel; at += VECTOR_BYTES)
         SPECIALIZE(known, s->tap_count, 9, 0, wide_column(*s, spaces, x + at, y, rows, at, known));
+    if (s->epilogue.tabled) spline_run(y, y, rows * s->grid.y_row, AT(s->epilogue.table));
 }

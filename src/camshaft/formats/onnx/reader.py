@@ -23,8 +23,8 @@ from camshaft.formats.onnx.prepare import prepared
 from camshaft.formats.onnx.runtime import name_of, title
 from camshaft.formats.onnx.values import Computed, Known, Value, Values, as_output, enter, type_of
 from camshaft.formats.onnx.writer import FLOAT_KEY, ROUNDING_KEY
-from camshaft.formats.onnx.writer_ops import ROUNDS_ONCE_KEY
-from camshaft.ir import Graph, Node, Rounding, Shape, build, walk
+from camshaft.formats.onnx.writer_ops import ROUNDS_ONCE_KEY, SPLINE_KEY
+from camshaft.ir import Graph, Node, Rounding, Shape, build, spline, walk
 from camshaft.ir.graph import NEW_ID
 
 Scope: TypeAlias = dict[str, Value | Values]
@@ -189,6 +189,8 @@ class _Reader:
             results = [integers.lower(call)]
         elif key in LOWERINGS:
             result = LOWERINGS[key](call)
+            if isinstance(result, Node) and any(x.key == SPLINE_KEY for x in node.metadata_props):
+                result = spline.asked_for(result)
             results = result if isinstance(result, list) else [result]
         else:
             return self.expand(node, call)

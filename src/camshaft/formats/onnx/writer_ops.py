@@ -13,6 +13,7 @@ from camshaft.ir import Node, Window, build, exact, integer, ops, quantized
 T = TypeVar("T")
 
 ROUNDS_ONCE_KEY = "camshaft.rounds_once"
+SPLINE_KEY = "camshaft.by_spline"  # on the operator that has the function's argument alone
 
 FIXED_AXES = (ops.MatMul, ops.LayerNorm, ops.Reshape, ops.Indexing, ops.NonMaxSuppression)
 """These need the axes in the node's own order. The spatial ones need NCHW; the rest take any."""
@@ -90,6 +91,14 @@ def _max_pool(site: Site, op: ops.MaxPool, x: str) -> str:
 
 
 def _unary(site: Site, op: ops.Unary, x: str) -> str:
+    first = len(site.draft.graph.node)
+    result = _function(site, op, x)
+    if op.by_spline:
+        site.draft.graph.node[first].metadata_props.add(key=SPLINE_KEY, value="1")
+    return result
+
+
+def _function(site: Site, op: ops.Unary, x: str) -> str:
     add = site.draft.add
     match op.function:
         case "clip":

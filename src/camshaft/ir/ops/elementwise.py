@@ -1,12 +1,12 @@
 """The operators that make each value of the result from the same place in their operands."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from camshaft.ir import integer, litert_unary
+from camshaft.ir import integer, litert_unary, spline
 from camshaft.ir.build import binary, unary
 from camshaft.ir.graph import Node, walk
 from camshaft.ir.integer import F32, rescale
@@ -61,8 +61,11 @@ class Convert(Elementwise):
 
 @dataclass(frozen=True)
 class Unary(Elementwise):
+    """Its integer form is a table, or at 16 bits `by_spline` a close curve: see `ir.spline`."""
+
     function: str
     parameters: tuple[float, ...] = ()
+    by_spline: bool = field(default=False, kw_only=True)
 
     integer_form = IntegerForm.RESCALES
 
@@ -79,6 +82,8 @@ class Unary(Elementwise):
 
     def steps(self, node: Node, rounding: Rounding, *centred: Array) -> Array:
         (x,), source, output = centred, node.inputs[0].element, node.element
+        if curve := spline.spline_of(node, rounding):
+            return curve(x + source.zero).astype(np.int64) - output.zero
         if rounding is Rounding.TFLITE:
             if form := litert_unary.form(node):
                 return form(x, source, output, *self.parameters)
