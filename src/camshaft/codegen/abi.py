@@ -55,4 +55,4 @@ def pack(name: str, fields: Mapping[str, Any]) -> bytes:
 
 def progress_bytes(step_count: int) -> int:
     """The size of the zeros with which threads share a run: see `camshaft_execute`."""
-    return 8 * len(STRUCTS["progress"]) * (step_count + 1)
+    return len(pack("progress", {})) * (step_count + 1)

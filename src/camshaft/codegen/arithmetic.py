@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from camshaft.codegen import fields, movement
+from camshaft.codegen import broadcast, fields, movement
 from camshaft.codegen.fields import Fields, item, strides
 from camshaft.codegen.prepare import Lookup
 from camshaft.codegen.program import Builder, Ref, round_up
@@ -105,27 +105,30 @@ def binary(builder: Builder, node: Node, op: ops.Binary) -> None:
         )
         builder.elementwise[node] = len(builder.steps) - 1
 
-    refs = [builder.operand(a), builder.operand(b), builder.result(node)]
-    steps = [fields.broadcast_strides(x.shape, item(x)) for x in (a, b, node)]
+    y = builder.result(node)
+    operands = broadcast.operands(builder, node, builder.operand, 2 * builder.isa.lanes)
+    refs, shapes = [*(x.ref for x in operands), y], [*(x.shape for x in operands), node.shape]
+    steps = [fields.broadcast_strides(shape, item(node)) for shape in shapes]
     loops = fields.merge_loops(list(zip(node.shape, *steps, strict=True)))
     loops = loops or [(1, 0, 0, 0)]
     run, *run_steps = loops[-1]
     repeats = [
-        len(loops) == 2 and x.constant and x.size == run and step != 0
-        for x, step in zip((a, b), run_steps[:2], strict=True)
+        len(loops) == 2 and x.value is not None and x.value.size == run and step != 0
+        for x, step in zip(operands, run_steps, strict=False)
     ]
+    sizes = list(map(prod, shapes))
     if len(loops) == 1:
         run = min(run, GRAIN_VALUES)
-    elif run < LONG_RUN_VALUES and any(repeats) and node.size in (a.size, b.size):
+    elif run < LONG_RUN_VALUES and any(repeats) and node.size in sizes[:2]:
         # A constant for each of a few channels is repeated, so that runs are whole vectors.
         index, copies = repeats.index(True), round_up(-(-LONG_RUN_VALUES // run), builder.isa.lanes)
-        refs[index] = builder.constant(np.tile(node.inputs[index].value.ravel(), copies))
+        refs[index] = builder.constant(np.tile(np.ravel(operands[index].value), copies))
         run *= copies
     else:
         emit(refs, loops)
         return
     runs, rest = divmod(node.size, run)
-    row_steps = [run * item(node) if x.size == node.size else 0 for x in (a, b, node)]
+    row_steps = [run * item(node) if size == node.size else 0 for size in sizes]
     emit(refs, [(runs, *row_steps), (run, *run_steps)])
     emit(
         [ref + runs * step for ref, step in zip(refs, row_steps, strict=True)], [(rest, *run_steps)]
@@ -172,7 +175,15 @@ def average_pool(builder: Builder, node: Node, op: ops.AveragePool) -> None:
         starts = np.arange(node.shape[axis + 1]) * op.window.stride[axis] - op.window.pads[axis]
         ends = np.stack([starts, starts + op.window.kernel[axis]], axis=1)
         spans.append(ends.clip(0, node.inputs[0].shape[axis + 1]))
-    _emit_mean(builder, "average_pool", node, *spans)
+    (rows, columns), channels, lanes = spans, node.shape[3], builder.isa.lanes
+    thin = channels * item(node) in (1, 2, 4) and 4 * channels <= lanes and node.shape[2] >= 4
+    if not thin or prod(op.window.kernel) > 1 << 15:
+        _emit_mean(builder, "average_pool", node, rows, columns)
+        return
+    offsets = np.add.outer(columns[:, 0] * channels, np.arange(channels)) * item(node)
+    widths, size = np.diff(columns).repeat(channels), round_up(offsets.size, lanes)
+    vectors = np.stack([np.resize(x, size).reshape(-1, lanes) for x in (offsets, widths)], 1)
+    _emit_mean(builder, "average_pool", node, rows, vectors, thin_width=int(widths.max()))
 
 
 def bilinear(builder: Builder, node: Node, op: ops.Bilinear) -> None:
@@ -180,7 +191,9 @@ def bilinear(builder: Builder, node: Node, op: ops.Bilinear) -> None:
     _emit_mean(builder, "bilinear", node, *taps)
 
 
-def _emit_mean(builder: Builder, kernel: str, node: Node, rows: Array, columns: Array) -> None:
+def _emit_mean(
+    builder: Builder, kernel: str, node: Node, rows: Array, columns: Array, **arguments: int
+) -> None:
     (x,) = node.inputs
     builder.emit(
         kernel,
@@ -194,6 +207,7 @@ def _emit_mean(builder: Builder, kernel: str, node: Node, rows: Array, columns: 
         grid=fields.grid(node.shape, strides(x.shape, item(x)), strides(node.shape, item(node))),
         factor=fields.factor(x.element.tensor_scale / node.element.tensor_scale),
         output=fields.output(node, builder.rounding),
+        **arguments,
     )
 
 

@@ -17,7 +17,9 @@ PIECE_BYTES = 16
 PIECE = np.dtype([("x", "<i4"), ("y", "<i4"), ("count", "<i8"), ("indices", "i1", PIECE_BYTES)])
 SHORT_RUN_BYTES = 8  # below this, shuffling a row beats copying its runs
 SHUFFLED_ROW_BYTES = 1024
-MOST_SHUFFLES = 4  # steps for one node
+FEW_SHUFFLES, MOST_SHUFFLES = 4, 32  # steps for one node; more than a few must each be long
+LONG_SHUFFLE_BYTES = 8192
+THIN_SIDE = 4
 SPREADING_KERNELS = ("conv", "patch_conv", "paired_depthwise")  # they can leave gaps between pixels
 
 
@@ -35,15 +37,44 @@ def transposed(builder: Builder, x: Node, perm: Sequence[int]) -> Ref:
     if len(loops) <= 1:
         return builder.exact(x)
     y = builder.scratch(x.nbytes)
-    (columns, column_step), (rows, row_step) = loops[-2:]
-    size = rows * columns
-    whole_matrices = all(step == size for _, step in loops[:-2])
-    thin = min(rows, columns) * (x.size // size) <= MOST_SHUFFLES or size <= SHUFFLED_ROW_BYTES
-    if whole_matrices and (column_step, row_step) == (1, columns) and not thin:
-        tasks = x.size // size * -(-max(rows, columns) // PIECE_BYTES)
-        builder.emit("transpose", tasks, 4, x=builder.operand(x), y=y, rows=rows, columns=columns)
-    else:
+    run = loops[-1][0] * item(x) if loops[-1][1] == item(x) else item(x)
+    if run > 4 or run == 3 or not _in_tiles(builder, x, loops, run, y):
         _read_strided(builder, x, 0, loops, y)
+    return y
+
+
+def _in_tiles(builder: Builder, x: Node, loops: list[Shape], run: int, y: Ref) -> bool:
+    """Transposes matrices whose values are runs of x, unless they are too thin to fill a tile."""
+    loops = loops[:-1] if run > item(x) else loops
+    y_strides = strides(tuple(count for count, _ in loops), run)
+    *outer, (rows, x_stride, _, _) = (
+        (count, step, 0, y_step) for (count, step), y_step in zip(loops, y_strides, strict=True)
+    )
+    columns, _, _, y_stride = outer.pop([step for _, step in loops].index(run))
+    matrices = prod(loop[0] for loop in outer)
+    thin = min(rows, columns) <= THIN_SIDE and min(rows, columns) * run < PIECE_BYTES
+    small = x.nbytes <= SHUFFLED_ROW_BYTES or rows * columns * run <= PIECE_BYTES**2 // 2
+    if (thin or small) and _shuffled_axis(fields.merge_loops([*loops, (run, 1)])) is not None:
+        return False
+    builder.emit(
+        "transpose",
+        matrices * -(-max(rows, columns) * run // (4 * builder.isa.lanes)),
+        x=builder.operand(x),
+        y=y,
+        item=run,
+        rows=rows,
+        columns=columns,
+        x_stride=x_stride,
+        y_stride=y_stride,
+        nest=builder.nest(outer),
+    )
+    return True
+
+
+def spread(builder: Builder, x: Node, shape: Shape, y: Ref) -> Ref:
+    """Fills y with x, broadcast to the shape."""
+    loops = zip(shape, fields.broadcast_strides(x.shape, item(x)), strict=True)
+    _read_strided(builder, x, 0, list(loops), y)
     return y
 
 
@@ -89,7 +120,7 @@ def gather(builder: Builder, node: Node, op: ops.Gather) -> None:
     (x,) = node.inputs
     run = strides(x.shape, item(x))[op.axis]
     rows, row_bytes = prod(x.shape[: op.axis]), x.shape[op.axis] * run
-    indices, y = np.array(op.indices, np.int64), builder.result(node)
+    indices, y = np.array(op.indices, np.int32), builder.result(node)
     if run < SHORT_RUN_BYTES and len(indices) * run <= SHUFFLED_ROW_BYTES:
         picks = np.add.outer(indices * run, np.arange(run)).ravel()
         _shuffle(builder, builder.operand(x), y, rows, row_bytes, picks)
@@ -134,18 +165,22 @@ def _gather(
     """Fills y densely with runs of x. Each loop is a count, and strides in x and in the indices."""
     counts = tuple(loop[0] for loop in loops)
     both = [(*loop, step) for loop, step in zip(loops, strides(counts, run), strict=True)]
+    both = fields.merge_loops(both)
+    side_by_side = bool(both) and both[-1][2] == index_item == 4
+    by_lanes = side_by_side and run in (1, 2, 4) and x.nbytes < 1 << 31
     builder.emit(
         "gather",
         prod(counts),
         64,
-        x=builder.exact(x),
+        x=builder.operand(x) if by_lanes and run < 4 else builder.exact(x),
         y=y,
         indices=indices,
         index_item=index_item,
         size=x.shape[axis],
         x_step=strides(x.shape, item(x))[axis],
         run=run,
-        nest=builder.nest(fields.merge_loops(both)),
+        by_lanes=by_lanes,
+        nest=builder.nest(both),
     )
 
 
@@ -240,7 +275,10 @@ def max_pool(builder: Builder, node: Node, op: ops.MaxPool) -> None:
     fill = np.array(lowest, node.element.dtype)
     x, x_strides = padded_image(builder, node.inputs[0], op.window.pads, fill)
     taps = fields.tap_offsets(op.window, x_strides)
-    y_strides = strides(node.shape, item(node))
+    y_strides, channels = strides(node.shape, item(node)), node.shape[3]
+    grid = fields.grid(node.shape, fields.window_strides(op.window, x_strides), y_strides)
+    if grid["x_pixel"] == grid["y_pixel"]:  # a whole row is then one pixel's channels
+        channels, grid = channels * grid["width"], grid | {"width": 1}
     builder.emit(
         "max_pool",
         node.shape[0] * node.shape[1],
@@ -249,8 +287,8 @@ def max_pool(builder: Builder, node: Node, op: ops.MaxPool) -> None:
         taps=builder.constant(taps, np.int32),
         tap_count=taps.size,
         item=item(node),
-        channels=node.shape[3],
-        grid=fields.grid(node.shape, fields.window_strides(op.window, x_strides), y_strides),
+        channels=channels,
+        grid=grid,
     )
 
 
@@ -298,15 +336,15 @@ def _read_strided(builder: Builder, x: Node, start: int, loops: list[Shape], y: 
     loops = fields.merge_loops([*loops, (item(x), 1)]) or [(1, 1)]
     counts = tuple(count for count, _ in loops)
     y_strides = strides(counts, 1)
-    run = loops[-1][0] if loops[-1][1] == 1 else 1
-    axis = next(i for i, row_bytes in enumerate(y_strides) if row_bytes <= SHUFFLED_ROW_BYTES)
-    if run >= SHORT_RUN_BYTES or prod(counts[:axis]) > MOST_SHUFFLES:
+    if (axis := _shuffled_axis(loops)) is None:
         both = [(*loop, step) for loop, step in zip(loops, y_strides, strict=True)]
         copy(builder, builder.exact(x) + start, y, both)
         return
     # Short rows are taken several at a time, so that they fill whole pieces.
     count, row_step = loops[axis]
-    together = PIECE_BYTES // gcd(PIECE_BYTES, y_strides[axis]) if y_strides[axis] < 64 else 1
+    together = 64 // gcd(PIECE_BYTES, y_strides[axis]) if y_strides[axis] <= PIECE_BYTES else 1
+    if PIECE_BYTES < y_strides[axis] < 64:
+        together = PIECE_BYTES // gcd(PIECE_BYTES, y_strides[axis])
     steps = [step for _, step in loops]
     picks = np.tensordot(steps[axis:], np.indices((together, *counts[axis + 1 :])), 1)
     rows, rest = divmod(count, together)
@@ -316,6 +354,15 @@ def _read_strided(builder: Builder, x: Node, start: int, loops: list[Shape], y: 
         source, y = source + rows * together * row_step, y + rows * picks.size
         _shuffle(builder, source, y, rest > 0, 0, picks[:rest].ravel())
         y += picks[:rest].size
+
+
+def _shuffled_axis(loops: list[Shape]) -> int | None:
+    """The loop over the rows that a shuffle would make of these bytes, if it beats a copy."""
+    counts = tuple(count for count, _ in loops)
+    run = loops[-1][0] if loops[-1][1] == 1 else 1
+    axis = next(i for i, size in enumerate(strides(counts, 1)) if size <= SHUFFLED_ROW_BYTES)
+    most = MOST_SHUFFLES if prod(counts[axis:]) >= LONG_SHUFFLE_BYTES else FEW_SHUFFLES
+    return axis if run < SHORT_RUN_BYTES and prod(counts[:axis]) <= most else None
 
 
 def _write_strided(builder: Builder, x: Node, y: Ref, y_strides: Shape) -> None:

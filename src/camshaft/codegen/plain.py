@@ -2,14 +2,17 @@
 
 from math import prod
 
-from camshaft.codegen import fields, movement
+import numpy as np
+
+from camshaft.codegen import broadcast, fields, movement
 from camshaft.codegen.abi import ENUMS
-from camshaft.codegen.arithmetic import GRAIN_VALUES
+from camshaft.codegen.arithmetic import GRAIN_VALUES, LONG_RUN_VALUES
 from camshaft.codegen.fields import Fields, item
 from camshaft.codegen.program import Builder, Ref
 from camshaft.ir import FLOAT, INDEX, Node, ops, plain
 from camshaft.ir.exact import INT64
 
+LEAST_RUN_VALUES = 8
 TYPES = {FLOAT: "F32", INDEX: "S32", INT64: "S64", plain("u8"): "U64"}
 REDUCTIONS = {"sum": "SUM", "max": "MAX", "largest": "MAX", "min": "MIN", "smallest": "MIN"}
 
@@ -47,7 +50,10 @@ def _function(op: ops.Op) -> str:
 
 def pointwise(builder: Builder, node: Node, op: ops.Op) -> None:
     parameters = op.parameters if isinstance(op, ops.Unary) else ops.clamp_of(op)
-    operands = [_operand(builder, x, node) for x in node.inputs]
+    operands = [
+        _operand(builder, x, node)
+        for x in broadcast.operands(builder, node, builder.exact, LEAST_RUN_VALUES)
+    ]
     builder.emit(
         "pointwise",
         node.size,
@@ -63,13 +69,19 @@ def pointwise(builder: Builder, node: Node, op: ops.Op) -> None:
     builder.elementwise[node] = len(builder.steps) - 1
 
 
-def _operand(builder: Builder, x: Node, node: Node) -> Fields:
-    if x.size == node.size:
-        return {"x": builder.exact(x)}
-    steps = fields.broadcast_strides(x.shape, item(x))
+def _operand(builder: Builder, x: broadcast.Operand, node: Node) -> Fields:
+    if x.shape == node.shape:
+        return {"x": x.ref}
+    ref, steps = x.ref, fields.broadcast_strides(x.shape, item(node.inputs[0]))
     loops = fields.merge_loops(list(zip(node.shape, steps, strict=True)))
+    repeats = len(loops) == 2 and loops[1][1]
+    if repeats and x.value is not None and x.value.size < LONG_RUN_VALUES:
+        # A short constant is repeated. The kernel stops at the result's end, within a run.
+        run = x.value.size * -(-LONG_RUN_VALUES // x.value.size)
+        ref = builder.constant(np.resize(x.value, run))
+        loops = [(-(-node.size // run), 0), (run, loops[1][1])]
     nest = builder.nest([(count, step, 0, 0) for count, step in [(1, 0), *loops]])
-    return {"x": builder.exact(x), **nest}
+    return {"x": ref, **nest}
 
 
 def reduce(builder: Builder, node: Node, op: ops.Reduce | ops.Exact) -> None:

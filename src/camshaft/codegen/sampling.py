@@ -5,15 +5,18 @@ import numpy as np
 from camshaft.codegen import fields, movement
 from camshaft.codegen.arithmetic import GRAIN_VALUES
 from camshaft.codegen.fields import Fields, is_activation, item
-from camshaft.codegen.program import Builder, Ref
+from camshaft.codegen.filters import INT32_LIMIT
+from camshaft.codegen.program import Builder, Ref, round_up
 from camshaft.ir import FLOAT, INDEX, Node, Rounding, integer, ops
 from camshaft.ir.exact import INT64
+
+ZEROS = np.zeros(256, np.uint8)
 
 
 def is_sampling(node: Node) -> bool:
     x, grid = node.inputs
     typed = all(map(is_activation, (x, node))) or x.element == node.element == FLOAT
-    return typed and item(x) == item(node) and grid.element == FLOAT
+    return typed and item(x) == item(node) and grid.element == FLOAT and x.nbytes < INT32_LIMIT
 
 
 def grid_sample(builder: Builder, node: Node, op: ops.GridSample) -> None:
@@ -36,7 +39,7 @@ def grid_sample(builder: Builder, node: Node, op: ops.GridSample) -> None:
     builder.emit(
         "grid_sample",
         grid.size // 2,
-        -(-GRAIN_VALUES // (4 * x.shape[3])),
+        round_up(-(-GRAIN_VALUES // (4 * x.shape[3])), builder.isa.lanes),
         x=builder.operand(x),
         a=builder.exact(grid),
         y=builder.result(node),
@@ -66,10 +69,12 @@ def scatter(builder: Builder, node: Node, op: ops.Scatter) -> None:
         function = "REPLACE" if op.reduction == "none" else op.reduction.upper()
         _combine(builder, node, function, builder.values[node])
         return
-    totals, row = builder.scratch(8 * node.size), np.zeros(node.shape[1], np.int64)
-    loops = [(node.shape[0], 0, row.nbytes), (row.nbytes, 1, 1)]
-    movement.copy(builder, builder.constant(row), totals, loops)
-    _combine(builder, node, "SUM", totals)
+    total_item = 4 if node.inputs[1].size << 8 * item(updates) < INT32_LIMIT else 8
+    totals_bytes = round_up(total_item * (node.size + builder.isa.lanes), ZEROS.nbytes)
+    totals = builder.scratch(totals_bytes)
+    loops = [(totals_bytes // ZEROS.nbytes, 0, ZEROS.nbytes), (ZEROS.nbytes, 1, 1)]
+    movement.copy(builder, builder.constant(ZEROS), totals, loops)
+    _combine(builder, node, "SUM", totals, total_item)
     builder.emit(
         "add_totals",
         node.size,
@@ -78,24 +83,26 @@ def scatter(builder: Builder, node: Node, op: ops.Scatter) -> None:
         a=totals,
         y=builder.result(node),
         x_zero=x.element.zero,
+        total_item=total_item,
         x_factor=x.element.tensor_scale / node.element.tensor_scale,
         a_factor=updates.element.tensor_scale / node.element.tensor_scale,
         output=fields.output(node, Rounding.FLOAT),
     )
 
 
-def _combine(builder: Builder, node: Node, function: str, y: Ref) -> None:
+def _combine(builder: Builder, node: Node, function: str, y: Ref, total_item: int = 0) -> None:
     _, indices, updates = node.inputs
     builder.emit(
         "scatter",
         1,
-        x=builder.exact(updates),
+        x=(builder.exact if function == "REPLACE" else builder.operand)(updates),
         a=builder.exact(indices),
         y=y,
         function=function,
         kind="REAL" if node.element == FLOAT else "SIGNED",
         item=item(updates),
         index_item=item(indices),
+        total_item=total_item,
         zero=updates.element.zero,
         count=indices.size,
         rows=node.shape[0],

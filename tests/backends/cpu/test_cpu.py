@@ -2,7 +2,10 @@ import platform
 import shutil
 import subprocess
 import sys
+import time
 from dataclasses import replace
+from pathlib import Path
+from subprocess import PIPE
 
 import numpy as np
 import pytest
@@ -214,6 +217,55 @@ def test_two_static_libraries_link_together_and_threads_share_a_run(tmp_path):
     subprocess.run(line, cwd=tmp_path, check=True)
     printed = subprocess.check_output(["./main"], cwd=tmp_path, input=feeds["image"].tobytes())
     assert printed == b"".join(reference.run(x, feeds)["image out"].tobytes() for x in graphs)
+
+
+POOL = """
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+#include "model.h"
+static float image[3 * 9 * 8], results[2][19 * 9 * 8];
+static _Alignas(64) char arena[MODEL_ARENA_BYTES];
+static model_pool pool;
+static void *serve(void *unused) { return model_pool_serve(&pool), unused; }
+int main(void) {
+    pthread_t helpers[3];
+    const void *inputs[] = {image};
+    void *alone = results[0], *shared = results[1];
+    if (!fread(image, sizeof image, 1, stdin) || model_run(inputs, &alone, arena, 0, 0)) return 1;
+    for (int i = 0; i < 3; i++) pthread_create(helpers + i, NULL, serve, NULL);
+    for (int i = 0; i < 500; i++) {
+        memset(shared, 0, sizeof results[1]);
+        if (model_pool_run(inputs, &shared, arena, 0, 0, &pool)) return 2;
+        if (memcmp(alone, shared, sizeof results[1])) return 3;
+        if (i % 50 == 0) usleep(500);
+    }
+    puts("idle"), fflush(stdout), getchar();
+    model_pool_stop(&pool);
+    for (int i = 0; i < 3; i++) pthread_join(helpers[i], NULL);
+    return 0;
+}
+"""
+
+
+def test_a_pool_shares_runs_and_sleeps_between_them(cpu, tmp_path):
+    need(shutil.which("gcc") and sys.platform == "linux", "needs gcc")
+    archive = cpu.compile(network(), tmp_path, None).files["static_library"]
+    (tmp_path / "main.c").write_text(POOL)
+    line = ["gcc", "-Wall", "-Werror", "-pthread", "-Isource", "main.c", archive, "-o", "main"]
+    subprocess.run(line, cwd=tmp_path, check=True)
+    with subprocess.Popen([tmp_path / "main"], stdin=PIPE, stdout=PIPE, bufsize=0) as program:
+        program.stdin.write(random_feeds(network())["image"].tobytes())
+        assert program.stdout.readline() == b"idle\n"
+        threads = list(Path(f"/proc/{program.pid}/task").glob("*/status"))
+
+        def asleep():
+            time.sleep(0.01)
+            return all("(sleeping)" in status.read_text() for status in threads)
+
+        assert len(threads) == 4 and any(asleep() for _ in range(3000))
+    assert program.returncode == 0
 
 
 SANITIZED = """

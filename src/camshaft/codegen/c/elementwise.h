@@ -147,7 +147,10 @@ KERNEL(cast) {
     PAIR(SIGNED, 4, REAL, 4);
     PAIR(SIGNED, 4, SIGNED, 8);
     PAIR(SIGNED, 8, SIGNED, 4);
+    PAIR(SIGNED, 8, REAL, 4);
     PAIR(TRUTH, 1, SIGNED, 4);
+    PAIR(TRUTH, 1, REAL, 4);
+    PAIR(REAL, 4, TRUTH, 1);
 #undef PAIR
     for (; first < last; first++)
         cast_value(y + first * s.y_item, x + first * s.x_item, s.x_kind, s.x_item, s.y_kind,

@@ -9,6 +9,7 @@
 #include "rows.h"
 #include "softmax.h"
 #include "plain_ops.h"
+#include "top_k.h"
 #include "float_gemm.h"
 #include "sampling.h"
 #include "suppression.h"
@@ -47,6 +48,8 @@ static int run_tasks(const struct step *step, const struct call *call, int64_t f
 }
 
 #if __GCC_ATOMIC_LLONG_LOCK_FREE == 2
+#include "waiting.h"
+
 INLINE int64_t grains_taken(int64_t both) { return (both & 0xFFFFFFFF) + (both >> 32); }
 
 /* Threads wait for tasks to be done, not for each other, so one that starts late holds none up.
@@ -67,16 +70,12 @@ static int share_tasks(const struct step *step, const struct call *call, struct 
                       first = grain * step->grain,
                       last = least(first + count * step->grain, step->tasks),
                       failure = run_tasks(step, call, first, last);
-        if (failure) __atomic_store_n(&whole->done, failure, __ATOMIC_RELAXED);
+        if (failure) __atomic_store_n(&whole->done.count, failure, __ATOMIC_RELAXED);
         done += last - first;
     }
-    __atomic_fetch_add(&shared->done, done, __ATOMIC_RELEASE);
-    while (__atomic_load_n(&shared->done, __ATOMIC_ACQUIRE) < step->tasks) {
-#ifdef __x86_64__
-        __builtin_ia32_pause(); /* the other thread may be on this very core */
-#endif
-    }
-    return __atomic_load_n(&whole->done, __ATOMIC_RELAXED);
+    if (done) add_and_wake(&shared->done, done);
+    await_count(&shared->done, step->tasks);
+    return __atomic_load_n(&whole->done.count, __ATOMIC_RELAXED);
 }
 
 /* The last `progress` counts the threads in `taken`, and has the status in `done`. */

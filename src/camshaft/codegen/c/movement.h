@@ -48,8 +48,17 @@ KERNEL(pad_image) {
     }
 }
 
+/* Runs the body with `run` as a constant, if it is one of the usual short ones. */
+#define FOR_RUN(value, ...) \
+    do { \
+        if ((value) <= 2) SPECIALIZE(run, value, 1, 2, __VA_ARGS__); \
+        else if ((value) == 4 || (value) == 8) SPECIALIZE(run, value, 4, 8, __VA_ARGS__); \
+        else SPECIALIZE(run, value, 16, value, __VA_ARGS__); \
+    } while (0)
+
 INLINE void copy_runs(char *y, const char *x, struct loop inner, int64_t count, int64_t run) {
-    for (int64_t i = 0; i < count; i++, x += inner.a, y += inner.y) copy_bytes(y, x, run);
+    ROLLED for (int64_t i = 0; i < count; i++, x += inner.a, y += inner.y)
+        copy_bytes(y, x, run);
 }
 
 KERNEL(copy) {
@@ -60,30 +69,47 @@ KERNEL(copy) {
         int64_t count = least(at.count, last - first);
         const char *x = AT(s.x) + at.a;
         char *y = AT(s.y) + at.y;
-        if (s.run == 1) copy_runs(y, x, inner, count, 1);
-        else if (s.run == 2) copy_runs(y, x, inner, count, 2);
-        else if (s.run == 4) copy_runs(y, x, inner, count, 4);
-        else copy_runs(y, x, inner, count, s.run);
+        FOR_RUN(s.run, copy_runs(y, x, inner, count, run));
         first += count;
     }
+}
+
+INLINE void gather_runs(const struct gather *s, char *y, const char *x, const char *indices,
+                        struct loop inner, int64_t count, int64_t run) {
+    ROLLED for (; count; count--, x += inner.a, indices += inner.b, y += run) {
+        int64_t index = s->index_item == 4 ? LOAD(int32_t, indices) : LOAD(int64_t, indices);
+        if (index < 0) index = index < -s->size ? 0 : index + s->size;
+        copy_bytes(y, x + least(index, s->size - 1) * s->x_step, run);
+    }
+}
+
+/* The same for a vector of runs of 1, 2 or 4 bytes, whose indices are side by side. */
+INLINE void gather_lanes(const struct gather *s, char *y, const char *x, const char *indices,
+                         int32_t step) {
+    const ints size = splat(s->size), given = LOAD(ints, indices),
+               index = LESSER(GREATER(given + ((given < 0) & size), splat(0)), size - 1),
+               words = gather_words(x, index * (int32_t)s->x_step + lane_numbers() * step);
+    if (s->run == 4) STORE(y, words);
+    else store_values(y, words, s->run, LANES);
 }
 
 KERNEL(gather) {
     const struct loop *loops = (const struct loop *)AT(s.nest.loops),
                       inner = loops[s.nest.rank - 1];
-    const char *x = AT(s.x), *indices = AT(s.indices);
-    char *y = AT(s.y);
-    for (struct loop at = {0}; first < last;
-         first++, at.count--, at.a += inner.a, at.b += inner.b, at.y += inner.y) {
-        if (!at.count) at = locate(loops, s.nest.rank, first);
-        int64_t index =
-            s.index_item == 4 ? LOAD(int32_t, indices + at.b) : LOAD(int64_t, indices + at.b);
-        if (index < 0) index = index < -s.size ? 0 : index + s.size;
-        const char *from = x + at.a + least(index, s.size - 1) * s.x_step;
-        if (s.run == 4) copy_bytes(y + at.y, from, 4);
-        else copy_bytes(y + at.y, from, s.run);
+    while (first < last) {
+        const struct loop at = locate(loops, s.nest.rank, first);
+        int64_t count = least(at.count, last - first);
+        const char *x = AT(s.x) + at.a, *indices = AT(s.indices) + at.b;
+        char *y = AT(s.y) + at.y;
+        first += count;
+        for (; s.by_lanes && count >= LANES; count -= LANES) {
+            gather_lanes(&s, y, x, indices, inner.a);
+            x += LANES * inner.a, indices += VECTOR_BYTES, y += LANES * s.run;
+        }
+        FOR_RUN(s.run, gather_runs(&s, y, x, indices, inner, count, run));
     }
 }
+#undef FOR_RUN
 
 /* The pieces for one place in the output follow each other; the last has a `count` to store. */
 struct shuffle_piece {
@@ -118,35 +144,66 @@ KERNEL(shuffle) {
     }
 }
 
-/* Four rounds of interleaving row i with row i + 8 transpose 16 x 16 bytes. */
-INLINE void transpose_tile(char *y, const char *x, int64_t rows, int64_t columns, int64_t y_stride,
-                           int64_t x_stride) {
-    piece a[16], b[16];
-    UNROLL for (int i = 0; i < 16; i++)
-        a[i] = LOAD(piece, x + least(i, rows - 1) * x_stride);
-    UNROLL for (int round = 0; round < 4; round++) {
-        UNROLL for (int i = 0; i < 8; i++) {
-            b[2 * i] = __builtin_shufflevector(a[i], a[i + 8], 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5,
-                                               21, 6, 22, 7, 23);
-            b[2 * i + 1] = __builtin_shufflevector(a[i], a[i + 8], 8, 24, 9, 25, 10, 26, 11, 27, 12,
-                                                   28, 13, 29, 14, 30, 15, 31);
-        }
-        UNROLL for (int i = 0; i < 16; i++)
+INLINE bytes zip_values(bytes a, bytes b, int upper, int64_t item) {
+    if (item < 4) return item == 1 ? zip_bytes(a, b, upper) : (bytes)zip_pairs(a, b, upper);
+#define LOWER(i) ZIP_2(4 * i, LANES)
+#define UPPER(i) ZIP_2(4 * i + 2, LANES)
+    return (bytes)(upper ? __builtin_shufflevector((ints)a, (ints)b, PIECES(UPPER))
+                         : __builtin_shufflevector((ints)a, (ints)b, PIECES(LOWER)));
+#undef LOWER
+#undef UPPER
+}
+
+/* Transposes the squares of 16 bytes a row that lie side by side in a vector's worth of columns.
+   Each round interleaves a row with the one that is half a square below it. */
+INLINE void transpose_squares(bytes *to, const char *x, int64_t rows, int64_t x_stride,
+                              const int64_t item) {
+    const int side = 16 / item;
+    bytes a[16], b[16];
+    UNROLL for (int i = 0; i < side; i++, x += i < rows ? x_stride : 0)
+        a[i] = LOAD(bytes, x);
+    UNROLL for (int round = 1; round < side; round *= 2) {
+        UNROLL for (int i = 0; i < side; i++)
+            b[i] = zip_values(a[i / 2], a[i / 2 + side / 2], i % 2, item);
+        UNROLL for (int i = 0; i < side; i++)
             a[i] = b[i];
     }
-    for (int64_t i = 0; i < least(columns, 16); i++) store_piece(y + i * y_stride, a[i], rows);
+    UNROLL for (int i = 0; i < side; i++)
+        to[i] = a[i];
+}
+
+/* A tile is a vector each way. Rows that are a power of two apart evict each other from the cache,
+   so each is read or written at once. */
+INLINE void transpose_tile(const struct transpose *s, char *y, const char *x, int64_t rows,
+                           int64_t columns, const int64_t item) {
+    const int side = 16 / item;
+    bytes squares[LANES / 4][16];
+    ROLLED for (int64_t row = 0; row < rows; row += side)
+        transpose_squares(squares[row / side], x + row * s->x_stride, rows - row, s->x_stride,
+                          item);
+    ROLLED for (uint64_t column = 0; column < (uint64_t)columns; column++, y += s->y_stride) UNROLL
+        for (int i = 0; i < LANES / 4; i++) {
+            const char *from = (const char *)&squares[i][column % side] + column / side * 16;
+            if (i * side < rows) store_piece(y + 16 * i, LOAD(piece, from), rows * item - 16 * i);
+        }
 }
 
 KERNEL(transpose) {
     const int tall = s.rows > s.columns;
-    const int64_t strips = ((tall ? s.rows : s.columns) + 15) / 16;
+    const int64_t side = VECTOR_BYTES / s.item,
+                  strips = ((tall ? s.rows : s.columns) - 1) / side + 1;
     for (int64_t task = first; task < last; task++) {
-        int64_t matrix = task / strips * s.rows * s.columns, along = task % strips * 16;
-        for (int64_t across = 0; across < least(s.rows, s.columns); across += 16) {
-            int64_t row = tall ? along : across, column = tall ? across : along;
-            transpose_tile(AT(s.y) + matrix + column * s.rows + row,
-                           AT(s.x) + matrix + row * s.columns + column, s.rows - row,
-                           s.columns - column, s.rows, s.columns);
+        const struct loop at =
+            locate((const struct loop *)AT(s.nest.loops), s.nest.rank, task / strips);
+        const int64_t along = task % strips * side;
+        for (int64_t across = 0; across < least(s.rows, s.columns); across += side) {
+            const int64_t row = tall ? along : across, column = tall ? across : along,
+                          rows = least(s.rows - row, side),
+                          columns = least(s.columns - column, side);
+            const char *x = AT(s.x) + at.a + row * s.x_stride + column * s.item;
+            char *y = AT(s.y) + at.y + column * s.y_stride + row * s.item;
+            if (s.item == 4) transpose_tile(&s, y, x, rows, columns, 4);
+            else SPECIALIZE(item, s.item, 1, 2, transpose_tile(&s, y, x, rows, columns, item));
         }
     }
 }

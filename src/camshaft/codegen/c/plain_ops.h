@@ -1,4 +1,4 @@
-/* Elementwise arithmetic, reductions and TopK on values that are not quantized.
+/* Elementwise arithmetic and reductions on values that are not quantized.
 
    No sum's order depends on LANES, so every instruction set gives the same floats. */
 #pragma once
@@ -131,66 +131,51 @@ LARGE_KERNEL(pointwise) {
         else REDUCE_ROWS(type, type, a < b || is_nan ? a : b) \
     } while (0)
 
+/* The same steps for a row of at least 16 floats, with the totals in registers. */
+INLINE float reduce_floats(const char *x, int64_t count, int64_t function) {
+    enum { VECTORS = 16 / LANES };
+    floats most[VECTORS];
+    doubles sums[VECTORS];
+    UNROLL for (int v = 0; v < VECTORS; v++)
+        most[v] = LOAD(floats, x + v * VECTOR_BYTES), sums[v] = CONVERT(most[v], doubles);
+#define BETTER(a, b) SELECT((function == MAX ? a > b : a < b) | (a != a), a, b)
+    for (int64_t at = 16; at < count; at += 16) UNROLL
+        for (int v = 0; v < VECTORS; v++) {
+            const int64_t left = count - at - v * LANES;
+            if (left <= 0) break;
+            const char *from = x + 4 * at + v * VECTOR_BYTES;
+            const floats next =
+                left < LANES ? (floats)load_part(from, 4 * left) : LOAD(floats, from);
+            if (function == SUM) sums[v] += CONVERT(next, doubles);
+            else most[v] = SELECT(first_lanes(left), BETTER(most[v], next), most[v]);
+        }
+    if (function == SUM) {
+        double sum = sums[VECTORS - 1][LANES - 1];
+        UNROLL for (int j = 14; j >= 0; j--)
+            sum = sums[j / LANES][j % LANES] + sum;
+        return sum;
+    }
+    UNROLL for (int v = 1; v < VECTORS; v++)
+        most[0] = BETTER(most[0], most[v]);
+#undef BETTER
+    /* As integers, the floats of one sign are in order. NaN is given the best place. */
+    const ints flip = splat(-(function == MIN)), bits = (ints)most[0],
+               keys = bits ^ (bits >> 31 & INT32_MAX) ^ flip;
+    const int32_t key = greatest_lane(SELECT(most[0] != most[0], splat(INT32_MAX), keys)) ^ flip[0],
+                  best = key ^ (key >> 31 & INT32_MAX);
+    return LOAD(float, &best);
+}
+
 KERNEL(plain_reduce) {
     const int64_t size = s.count * s.inner, together = s.inner < 16 ? 16 / s.inner : 1,
                   stride = least(together, s.count) * s.inner;
     for (int64_t task = first; task < last; task++)
-        if (s.type == F32) REDUCE_TYPE(float, double, a != a);
+        if (s.type == F32 && s.inner == 1 && s.count >= 16)
+            STORE(AT(s.y) + 4 * task, reduce_floats(AT(s.x) + 4 * task * size, size, s.function));
+        else if (s.type == F32) REDUCE_TYPE(float, double, a != a);
         else if (s.type == S32) REDUCE_TYPE(int32_t, int32_t, 0);
         else if (s.type == S64) REDUCE_TYPE(int64_t, int64_t, 0);
         else REDUCE_TYPE(uint64_t, uint64_t, 0);
 }
 #undef REDUCE_TYPE
 #undef REDUCE_ROWS
-
-/* The places of a row, and those of its heap, are `inner` values apart. */
-#define PLACE(start, index, item) ((start) + (index) * s->inner * (item))
-#define HEAP(place) LOAD(int32_t, PLACE(heap, place, 4))
-
-/* A number that rises with the rank of a row's value. NaN is above all, and the zeros are equal. */
-INLINE int64_t rank_key(const struct top_k *s, const char *row, int64_t index) {
-    int64_t key = item_of(s->type) == 4 ? LOAD(int32_t, PLACE(row, index, 4))
-                                        : LOAD(int64_t, PLACE(row, index, 8));
-    if (s->type == U64) key ^= INT64_MIN;
-    if (s->type == F32) {
-        const int64_t size = key & INT32_MAX;
-        key = size > 0x7F800000 ? INT32_MAX : key < 0 ? -size : size;
-    }
-    return s->largest ? key : ~key;
-}
-
-INLINE int ranks_below(const struct top_k *s, const char *row, int32_t i, int32_t j) {
-    const int64_t a = rank_key(s, row, i), b = rank_key(s, row, j);
-    return a < b || (a == b && i > j);
-}
-
-/* Puts `index` at or under `place`, in a heap of indices whose root ranks lowest. */
-OUTLINE void sift_down(const struct top_k *s, const char *row, char *heap, int64_t size,
-                       int64_t place, int32_t index) {
-    for (int64_t child; (child = 2 * place + 1) < size; place = child) {
-        child += child + 1 < size && ranks_below(s, row, HEAP(child + 1), HEAP(child));
-        const int32_t lower = HEAP(child);
-        if (!ranks_below(s, row, lower, index)) break;
-        STORE(PLACE(heap, place, 4), lower);
-    }
-    STORE(PLACE(heap, place, 4), index);
-}
-
-/* The heap is the output itself, and is sorted in place. */
-LARGE_KERNEL(top_k) {
-    for (int64_t task = first; task < last; task++) {
-        const int64_t column = task % s->inner, outer = task - column;
-        const char *row = AT(s->x) + (outer * s->count + column) * item_of(s->type);
-        char *heap = AT(s->y) + (outer * s->k + column) * 4;
-        for (int64_t i = s->k - 1; i >= 0; i--) sift_down(s, row, heap, s->k, i, i);
-        for (int64_t i = s->k; i < s->count; i++)
-            if (ranks_below(s, row, HEAP(0), i)) sift_down(s, row, heap, s->k, 0, i);
-        for (int64_t size = s->k - 1; size > 0; size--) {
-            const int32_t lowest = HEAP(0);
-            sift_down(s, row, heap, size, 0, HEAP(size));
-            STORE(PLACE(heap, size, 4), lowest);
-        }
-    }
-}
-#undef HEAP
-#undef PLACE

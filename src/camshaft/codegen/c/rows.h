@@ -43,7 +43,13 @@ KERNEL(reduce) {
                                                              at += LANES) {
             const char *x = AT(s.x) + (task * s.count * s.inner + at) * item;
             ints stored;
-            if (s.function == SUM) {
+            if (s.function == SUM && s.inner > 1 && s.count <= 1 << 14 &&
+                s.output.rule != RULE_FIXED_WIDE) {
+                ints sum = splat(-s.x_zero * s.count);
+                ROLLED for (int64_t i = 0; i < s.count; i++)
+                    sum += load_values(x + i * s.inner * item, item);
+                stored = stored_from_sum(sum, s.output.rule, by, to);
+            } else if (s.function == SUM) {
                 doubles sum = s.inner == 1 ? (doubles){0} + (double)sum_of_row(x, s.count, item)
                                            : sum_of_vectors(x, s.count, s.inner * item, item);
                 stored =

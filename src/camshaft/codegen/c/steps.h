@@ -177,14 +177,19 @@ struct copy { ref x, y; int64_t run; struct nest nest; };
 
 /* Exact. Copies runs from where the indices say, along an axis of `size` places that are `x_step`
    apart. The nest's operands are x and the indices. A negative index counts from the end, and one
-   that is still out of range takes the nearest place. */
-struct gather { ref x, y, indices; int64_t index_item, size, x_step, run; struct nest nest; };
+   that is still out of range takes the nearest place. `by_lanes` it is not exact, as it reads a
+   word for each run. */
+struct gather {
+    ref x, y, indices;
+    int64_t index_item, size, x_step, run, by_lanes;
+    struct nest nest;
+};
 
 /* Each 16 bytes of an output row are picked from pieces of an input row. A task is one row. */
 struct shuffle { ref x, y, pieces; int64_t piece_count, x_stride, y_stride; };
 
-/* Matrices of bytes. A task is 16 of the longer side. */
-struct transpose { ref x, y; int64_t rows, columns; };
+/* The nest's matrices, of values of 1, 2 or 4 bytes. A task is a vector of the longer side. */
+struct transpose { ref x, y; int64_t item, rows, columns, x_stride, y_stride; struct nest nest; };
 
 /* Exact. In these five a task is one value. Tables are indexed by the bits of x. One from 8
    bits to 16 is followed by its entries' low bytes, and then their high ones. */
@@ -210,10 +215,11 @@ struct binary {
 /* In these three a task is one row of the output. */
 struct max_pool { ref x, y, taps; int64_t tap_count, item, channels; struct grid grid; };
 
-/* `rows` and `columns` hold where each window starts and stops. */
+/* `rows` and `columns` hold where each window starts and stops. For a thin image, `thin_width` is
+   the widest window's, and `columns` has two vectors for each of a row's: offsets, and widths. */
 struct average_pool {
     ref x, y, rows, columns;
-    int64_t channels, x_zero;
+    int64_t channels, x_zero, thin_width;
     struct grid grid;
     struct factor factor;
     struct output output;
@@ -276,15 +282,21 @@ struct grid_sample {
     struct output output;
 };
 
-/* Exact. Combines each of `count` rows of x with the row of y that its index in `a` names. Under
-   SUM, y holds int64 totals of the values less `zero`. Indices may repeat, so it is one task. */
+/* Combines each of `count` rows of x with the row of y that its index in `a` names. Under SUM, y
+   holds totals of the values less `zero`, and a vector more. Indices may repeat, so it is one task.
+   It is exact under REPLACE, and in its indices. */
 struct scatter {
     ref x, a, y;
-    int64_t function, kind, item, index_item, zero, count, rows, channels;
+    int64_t function, kind, item, index_item, total_item, zero, count, rows, channels;
 };
 
 /* Adds those totals, which are in `a`, to x. A task is one value. */
-struct add_totals { ref x, a, y; int64_t x_zero; double x_factor, a_factor; struct output output; };
+struct add_totals {
+    ref x, a, y;
+    int64_t x_zero, total_item;
+    double x_factor, a_factor;
+    struct output output;
+};
 
 /* Exact. x holds the boxes and `a` the scores. `left` is room for `count` indices. It is one task,
    as each class's rows follow those of the last. */
@@ -344,7 +356,7 @@ struct host { ref x, y, offsets; int64_t node, count; };
     LARGE(TOP_K, top_k) \
     LARGE(FLOAT_GEMM, float_gemm) \
     LARGE(GRID_SAMPLE, grid_sample) \
-    LARGE(SCATTER, scatter) \
+    SMALL(SCATTER, scatter) \
     SMALL(ADD_TOTALS, add_totals) \
     LARGE(SUPPRESS, suppress)
 
@@ -354,9 +366,12 @@ enum kernel { KERNELS(KERNEL_ID, KERNEL_ID) HOST };
 /* Threads take `grain` tasks at a time. */
 struct step { int64_t kernel, tasks, grain; const void *arguments; };
 
+/* A count that threads wait on: see waiting.h. */
+struct event { int64_t count, sleepers; };
+
 /* Of a step that threads share: the grains that were taken from its start and, in the upper half,
    from its end; and the tasks that are done. */
-struct progress { int64_t taken, done; };
+struct progress { int64_t taken; struct event done; };
 
 typedef int camshaft_host(void *user, int node, const void *const *inputs, void *output);
 

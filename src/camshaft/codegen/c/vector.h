@@ -168,6 +168,20 @@ INLINE void lookup_shorts(shorts *found, const char *table, const shorts *indice
 }
 #endif
 
+#ifndef HAS_GATHERS
+/* The four bytes at each offset, which need not be aligned. */
+INLINE ints gather_words(const char *from, ints offsets) {
+    UNROLL for (int i = 0; i < LANES; i++)
+        offsets[i] = LOAD(int32_t, from + offsets[i]);
+    return offsets;
+}
+#endif
+
+/* The value of 1, 2 or 4 bytes with which each word starts. */
+INLINE ints first_values(ints words, int64_t item) {
+    return words << (int32_t)(32 - 8 * item) >> (int32_t)(32 - 8 * item);
+}
+
 /* F(i) for each 16 bytes of a vector. */
 #if LANES == 16
 #define PIECES(F) F(0), F(1), F(2), F(3)

@@ -63,6 +63,11 @@ INLINE ints gather_ints(const int32_t *table, ints indices) {
     return (ints)_mm256_i32gather_epi32(table, (__m256i)indices, 4);
 }
 
+#define HAS_GATHERS
+INLINE ints gather_words(const char *from, ints offsets) {
+    return (ints)_mm256_i32gather_epi32((const int *)from, (__m256i)offsets, 1);
+}
+
 /* Sixteen entries at a time. An index that counts down by 16 meets every row up to its own before
    it turns negative and picks 0, so the differences of those rows add up to its entry. */
 INLINE bytes lookup_bytes(const char *table, bytes indices) {

@@ -55,6 +55,11 @@ INLINE ints gather_ints(const int32_t *table, ints indices) {
     return (ints)_mm512_i32gather_epi32((__m512i)indices, table, 4);
 }
 
+#define HAS_GATHERS
+INLINE ints gather_words(const char *from, ints offsets) {
+    return (ints)_mm512_i32gather_epi32((__m512i)offsets, from, 1);
+}
+
 INLINE bytes lookup_bytes(const char *table, bytes indices) {
     __m512i i = (__m512i)indices;
     __m512i low = _mm512_permutex2var_epi8(LOAD(__m512i, table), i, LOAD(__m512i, table + 64));
