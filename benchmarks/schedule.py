@@ -40,7 +40,7 @@ MOST_SYNTHESIS_S = 30
 def systems(count):
     for seed in range(count):
         yield seed, KINDS[seed % 3], random_system(seed)
-        if seed % 3 == 1:
+        if seed % 15 == 1:  # a fifth of the pipelines
             yield seed, CLOCKED, on_the_clock(random_system(seed), seed)
 
 

@@ -205,6 +205,14 @@ def test_the_search_finds_a_miss_that_needs_a_backlog_over_several_periods():
     assert any(x.missed and x.task == task.name for x in timeline(seen.worst[task.name]).frames)
 
 
+def test_the_search_turns_a_slowly_growing_backlog_elsewhere_into_a_miss():
+    flood = task("flood", 10, stage("cpu", 10.5), stage("npu", 4))
+    ecu = system(flood, task("victim", 50, stage("npu", 1), priority=2))
+    bounds, victim = analyse(ecu), ecu.tasks[1]
+    assert not trials.observe(bounds).late(victim)
+    assert trials.checked(bounds, search=trials.SEARCH).late(victim)
+
+
 def test_a_search_counts_the_jobs_that_it_releases_and_never_runs():
     ecu = system(task("a", 1, stage("npu", 0.1)))
     assert worst_case.search(ecu, ecu.tasks[0], 0, ns(5_000), 100, 0).segments >= 5_000

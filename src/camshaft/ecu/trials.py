@@ -14,8 +14,9 @@ from camshaft.ecu.simulator import Job, Run, simulate, work_ns
 from camshaft.ecu.system import Chain, Stage, System, Task
 
 SEGMENTS = 6_000  # how many to simulate, over all scenarios
-SEARCH = 10_000_000  # and how many more, in search of the misses that the bounds allow
-TURN = 400_000  # the fewest of those that one task gets at a time
+SEARCH = 30_000_000  # and at most how many more, in search of the misses that the bounds allow
+TURN = 400_000  # of those, for one task at a time
+SLACKS = (1, 0.4, 0.25, 0.15, 0.09, 0.05)  # the most that a task may have left, in each round
 HISTORIES = (0.5, 1, 1, 2.5)  # how long a backlog may build up, in longest responses
 RANDOM_SCENARIOS = 4
 LONGEST_PERIODS = 4  # a scenario lasts no more than so many of the longest period
@@ -183,12 +184,14 @@ def _ages_ns(chain: Chain, jobs: list[Job]) -> Iterator[int]:
             yield output.finish_ns[-1] - job.period_start_ns
 
 
-def press(bounds: Bounds, seen: Seen, task: Task, segments: int, seed: int) -> int:
-    """Adds the worst case that a search finds for this task. Returns the segments that it took."""
+def press(bounds: Bounds, seen: Seen, task: Task, segments: int, seed: int, past: int = 1) -> int:
+    """Adds the worst case that a search finds for this task. Returns the segments that it took.
+
+    The schedules start `past` times as early as usual."""
     system = bounds.system
     longest_ns = max(own[-1] for own in seen.finish_ns.values())
     before_ns = min(longest_ns, LONGEST_PERIODS * max(x.period_ns for x in system.tasks))
-    before_ns = int(before_ns * Random(seed).choice(HISTORIES))
+    before_ns = int(before_ns * past * Random(seed).choice(HISTORIES))
     after_ns = int(min(bounds.response_ns(task.name) + 1, 2 * task.deadline_ns))
     if not (found := worst_case.search(system, task, before_ns, after_ns, segments, seed)):
         return segments
@@ -198,14 +201,22 @@ def press(bounds: Bounds, seen: Seen, task: Task, segments: int, seed: int) -> i
 
 
 def _search(bounds: Bounds, seen: Seen, left: int, random: Random) -> None:
-    """Presses each task that neither passes nor has been late, the nearest to a miss first."""
+    """Presses each task that neither passes nor has been late, the nearest to a miss first.
+
+    A response soon stops growing, so each round is longer, and is for those that are nearer."""
+
+    def slack(task: Task) -> float:
+        return 1 - seen.finish_ns[task.name][-1] / task.deadline_ns
+
     tasks = [task for task in bounds.system.tasks if not bounds.meets(task)]
-    while left > 0 and (tasks := [task for task in tasks if not seen.late(task)]):
-        tasks.sort(key=lambda task: -seen.finish_ns[task.name][-1] / task.deadline_ns)
-        share = max(TURN, left // len(tasks) // 4)
-        for task in tasks:
-            if left > 0 and not seen.late(task):
-                left -= press(bounds, seen, task, min(share, left), random.getrandbits(63))
+    for number, most_slack in enumerate(SLACKS):
+        for task in sorted(tasks, key=slack):
+            pasts = [1] * 2**number if slack(task) <= most_slack else []
+            if number and bounds.response_ns(task.name) == math.inf:  # a backlog grows slowly
+                pasts.insert(0, 3**number)
+            for past in pasts:
+                if left > 0 and not seen.late(task):
+                    left -= press(bounds, seen, task, TURN, random.getrandbits(63), past)
 
 
 def observe(bounds: Bounds, segments: int = SEGMENTS, seed: int = 0, search: int = 0) -> Seen:

@@ -3,6 +3,7 @@
 #include "schedule.h"
 
 #define STEPS 3000   // of one annealing
+#define PULL 2.5     // the most that an annealing makes of the pressure, beside the response
 #define WARMTH 0.06  // at first, a step may shorten the response by up to this share
 
 typedef struct {
@@ -98,6 +99,20 @@ static void bunch(Search *s, const Schedule *last, Int *genes, Visit at) {
                 genes[job->first_gene + place] = 0;
 }
 
+// From this moment on, every job hurries to this engine and there takes its longest. That turns a
+// backlog elsewhere into a burst.
+static void drain(const Search *s, const Schedule *last, Int *genes, Int engine, Int from_ns) {
+    for (const Job *job = last->jobs; job < last->jobs + last->job_count; job++) {
+        int bound_for_it = 0;
+        for (Int n = s->tasks[job->task].stage_count; n-- && job->begun_ns[n] >= from_ns;) {
+            int here = stage_of(s, job, n)->engine == engine;
+            if (here || (bound_for_it && job != last->victim))
+                genes[job->first_gene + 1 + n] = here * WHOLE;
+            bound_for_it |= here;
+        }
+    }
+}
+
 // Changes one phase, or the delay or one stage's time in a stretch of one task's jobs.
 static void at_random(Search *s, const Schedule *last, Int *genes) {
     const Job *job = chance(s, 0.5) ? delayed(s, last).job : &last->jobs[below(s, last->job_count)];
@@ -122,6 +137,10 @@ static void step(Search *s, const Schedule *last, Int *genes) {
     const Stage *stage = stage_of(s, at.job, at.position);
     const Engine *engine = &s->engines[stage->engine];
     Int at_ns = (chance(s, 0.15) ? at.job->begun_ns : at.job->reached_ns)[at.position];
+    if (chance(s, s->before_ns > 4 * s->after_ns ? 0.1 : 0.01)) {
+        Int ago_ns = (Int)(uniform(s) * uniform(s) * (double)s->after_ns);
+        return drain(s, last, genes, stage->engine, at_ns - ago_ns);
+    }
     Visit other = rival(s, last, at.job, stage->engine, at_ns);
     if (!other.job || chance(s, 0.3)) return at_random(s, last, genes);
     if (chance(s, 0.3)) {
@@ -142,6 +161,37 @@ static void step(Search *s, const Schedule *last, Int *genes) {
     if (task == own || (s->tasks[task].clocked && s->tasks[own].clocked) || chance(s, 0.15))
         return chance(s, 0.6) ? trim(s, genes, other, by_ns) : trim(s, genes, at, -by_ns);
     shift(s, genes, task, own, chance(s, 0.65) ? 0 : chance(s, 0.6) ? 1 : 0.5, by_ns);
+}
+
+// The age at which this task's first job ahead of the victim's visit reached its stage.
+static Int age_ahead(const Schedule *last, Int task, Int position, const Int *visit) {
+    const Job *job = last->jobs + last->first_jobs[task];
+    for (; job < last->jobs + last->first_jobs[task + 1]; job++) {
+        const Int *span = job->reached_ns + position;
+        if (span[1] > visit[0]) return span[1] < visit[1] ? span[0] - job->start_ns : 0;
+    }
+    return 0;
+}
+
+// The work that its rivals' lateness would put ahead of the victim, if jobs came as a steady flow.
+// A response grows only by whole jobs, and so gives the search no slope towards the next.
+static double pressure(const Search *s, const Schedule *last) {
+    const Job *victim = last->victim;
+    double sum = 0;
+    for (Int t = 0; t < s->task_count; t++) {
+        const Task *task = &s->tasks[t];
+        for (Int n = 0; n < task->stage_count; n++) {
+            Int oldest = 0;
+            for (Int k = 0; k < victim->position; k++) {
+                if (stage_of(s, victim, k)->engine != task->stages[n].engine) continue;
+                Int age = age_ahead(last, t, n, victim->reached_ns + k);
+                if (age > oldest) oldest = age;
+            }
+            double jobs = (double)oldest * (double)task->period_divisor / (double)task->period_ns;
+            sum += jobs * (double)task->stages[n].time_ns;
+        }
+    }
+    return sum;
 }
 
 // Every stage takes its longest. Jobs come late up to the victim's, and early after it.
@@ -174,7 +224,8 @@ Int camshaft_worst_case(Search *s, Int goal_ns) {
         {s->jobs + s->most_jobs, 0, s->times + s->most_times, first_jobs[1], 0},
     };
     do {
-        Int response = 0, kept = 0;
+        Int kept = 0;
+        double score = 0, pull = PULL * uniform(s);
         begin(s, trial);
         for (Int n = 0; n < STEPS && (!n || s->segments_left > 0); n++) {
             Int budget = s->segments_left, found = simulate(s, trial, &both[!kept]);
@@ -184,8 +235,9 @@ Int camshaft_worst_case(Search *s, Int goal_ns) {
             if (found > latest) latest = found, copy(s, trial, best);
             if (latest >= s->after_ns) break;
             double allowed = WARMTH * uniform(s) * uniform(s) * (double)(STEPS - n) / STEPS;
-            if ((double)found >= (double)response * (1 - allowed))
-                response = found, kept = !kept, copy(s, trial, current);
+            double worth = (double)found + pull * pressure(s, &both[!kept]);
+            if (worth >= score * (1 - allowed))
+                score = worth, kept = !kept, copy(s, trial, current);
             copy(s, current, trial);
             do step(s, &both[kept], trial);
             while (chance(s, 0.2));
