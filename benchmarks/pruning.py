@@ -5,8 +5,8 @@
 
 It draws accuracy against latency in DIR/MODEL/TARGET-pruning.html, beside Torch-Pruning's
 magnitude pruning at each of --ratios. Each of those models is distilled on the same samples for as
-long as our whole build took, and then gets a default build. `demo` needs no corpus, and is not
-recorded.
+long as --prune added to our build, and then gets a default build. `demo` needs no corpus, and is
+not recorded.
 """
 
 import common
@@ -93,7 +93,10 @@ def gain(model, target, root, arguments):
     output, effort = root / model / f"{target}-pruned", ("--effort", arguments.effort)
     built = common.build(recipe, target, output, "--prune", "--training", training, *effort)
     manifest, job = built.manifest, opened(recipe, training=training)
-    peers = {x: peer(recipe, job, output, x, target, effort, built.cpu_s) for x in arguments.ratios}
+    peers = {}
+    for ratio in arguments.ratios:
+        whole = common.build(recipe, target, output.with_name(f"{target}-auto"), *effort)
+        peers[ratio] = peer(recipe, job, output, ratio, target, effort, built.cpu_s - whole.cpu_s)
     page = drawing(f"{model} on {target}", manifest, peers)
     output.with_name(f"{target}-pruning.html").write_text(page, "utf-8")
     found = {
@@ -102,7 +105,7 @@ def gain(model, target, root, arguments):
         "whole_cycles": manifest.search.unpruned.cycles,
         "drop": manifest.accuracy.drop,
         "bound": manifest.accuracy.expected.high,
-        "distilled": any(x.step == "fine-tune" and x.kept for x in manifest.accuracy.steps),
+        "distilled": any("; distilled" in x.detail for x in manifest.accuracy.steps),
         **unseen_drop(recipe, *unseen, camshaft.load(output)),
     }
     report = common.record if model != "demo" and arguments.effort == "normal" else common.show

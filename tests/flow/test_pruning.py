@@ -1,6 +1,7 @@
 """`--prune` as part of the search, on the real Vela."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -9,12 +10,15 @@ import pytest
 from camshaft import InputError, cache
 from camshaft.flow import compress
 from camshaft.flow import optimize as flow
+from camshaft.flow.explore import measuring
 from camshaft.flow.progress import Progress
+from camshaft.flow.raced import Raced
 from camshaft.flow.recipe import read_recipe
 from camshaft.formats.onnx import write
 from camshaft.ir import build as nodes
 from camshaft.ir.digest import digest
 from tests import zoo
+from tests.board.boards import write_board
 from tests.compress.test_order import SAME, SHAPE, X, dense, relu
 from tests.models import build, kernel, samples, step, worst_snr_db
 from tests.needs import need_extra
@@ -128,12 +132,45 @@ def test_the_whole_model_ships_if_every_pruned_artifact_disappoints(model, monke
     assert not cuts(found)
 
 
-def test_a_bolder_level_is_distilled_against_the_source_model(model, tmp_path):
+def test_distilling_is_in_the_ledger_and_is_not_repeated(model, tmp_path, monkeypatch):
     need_extra("torch", "train")
-    found = build(model, TARGET, tmp_path / "out", fine_tune=12, **OPTIONS)
-    (distilled,) = (x for x in found.manifest["search"]["front"] if x["last_step"] == "distil")
-    assert distilled["pruned"]
-    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+    monkeypatch.setitem(compress.DISTILLING_WORK, "quick", 1e10)
+    monkeypatch.setattr(cache, "code_hash", lambda: str(tmp_path))
+    first = build(model, TARGET, tmp_path / "out", training=INPUTS[12:], **OPTIONS)
+    assert first.met and "distilled on 48" in step(first, "prune")["detail"]
+
+    monkeypatch.setattr("camshaft.compress.distil.distil", None)
+    again = build(model, TARGET, tmp_path / "again", training=INPUTS[12:], **OPTIONS)
+    assert again.manifest["accuracy"]["drop"] == first.manifest["accuracy"]["drop"]
+
+
+class RacedError(Exception):
+    """Ends a build once its board has chosen."""
+
+
+def test_a_board_chooses_the_most_accurate_build_that_it_finds_in_time(
+    model, bundle, tmp_path, monkeypatch
+):
+    """By the estimate only a pruned build is in time. The board runs all of them twice as fast."""
+
+    def timed(context, entrants, most):
+        return {x.entry: x.entry.trial.build.latency.ms / 2 for x in entrants}
+
+    def chose(board, results, limit_ms):
+        raise RacedError(chosen(board, results, limit_ms).chosen, list(results))
+
+    chosen = Raced.of
+    monkeypatch.setattr("camshaft.flow.on_board._try_out", lambda *_: None)
+    monkeypatch.setattr("camshaft.flow.raced._latency", lambda ms: SimpleNamespace(frame_ms=ms))
+    monkeypatch.setattr(measuring, "timed", timed)
+    monkeypatch.setattr(Raced, "of", chose)
+    monkeypatch.setitem(measuring.TIMED, "quick", 6)
+    limit = f"{0.9 * bundle.manifest['search']['unpruned']['ms']}ms"
+    board = write_board(tmp_path, commands={"start": ["{project}/run", "{arguments}"]}, folder=None)
+    with pytest.raises(RacedError) as stop:
+        build(model, TARGET, max_latency=limit, board=board, training=INPUTS[12:], **OPTIONS)
+    winner, (estimated, *_) = stop.value.args
+    assert estimated.quantized.pruned and not winner.quantized.pruned
 
 
 def test_what_cannot_be_pruned_is_refused(model, bundle):

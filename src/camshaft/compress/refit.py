@@ -59,14 +59,15 @@ def refit(
     return fitted
 
 
-def with_weights(student: Student, fitted: Mapping[str, Array]) -> Graph:
-    """The refitted graph. What a cut reaches has a new id, so that it inherits no statistics."""
+def with_weights(student: Student, fitted: Mapping[str, Array], *, ids: bool = False) -> Graph:
+    """The refitted graph. Without `ids`, what changed has a new one, and inherits no statistics."""
     places = {node: place for place, node in enumerate(student.graph.operations)}
 
     def change(node: Node, old: Node) -> Node:
         if f"{places.get(old)}.1" in fitted:
             node = reweighted(node, fitted[f"{places[old]}.1"], fitted[f"{places[old]}.2"])
-        return node if node is old and old not in student.aims else replace(node, id=NEW_ID)
+        same = ids or (node is old and old not in student.aims)
+        return node if same else replace(node, id=NEW_ID)
 
     return remap(student.graph, change)
 

@@ -1,8 +1,9 @@
-"""The stages of pruning: surveying the float graph, and refitting it with some cuts made."""
+"""The stages of pruning: surveying the float graph, and fitting what some cuts leave of it."""
 
 import io
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -12,15 +13,22 @@ from camshaft.compress.refit import refit, with_weights
 from camshaft.compress.student import Cut, cut_down
 from camshaft.compress.survey import Survey
 from camshaft.flow.calibrate import calibrate, inherit, with_sensitivity
+from camshaft.flow.effort import work_of
 from camshaft.flow.job import Inputs, fingerprint
 from camshaft.flow.ledger import PRUNE, Checked
 from camshaft.flow.model import Model, stage
 from camshaft.flow.simplify import common_graph, rotate
+from camshaft.ir import Array
 from camshaft.ir.attention import decompose_attention
 from camshaft.ir.digest import digest
 from camshaft.passes import simplify
 
 NAMESPACE = "pruned"
+DISTILLING_WORK = {"quick": 0, "normal": 1.2e10, "thorough": 5e10}  # of a sample, times their count
+LEAST_DISTILLED, MOST_PASSES = (
+    48,
+    4,
+)  # samples; and passes over them, as more would overfit
 
 
 @stage
@@ -31,22 +39,46 @@ def survey(model: Model) -> Survey:
     return survey_of(found.graph, sensitivity, _samples(model, "Surveying the layers"))
 
 
+def distilling_samples(model: Model) -> int:
+    """How long a pruned model is trained, by its size. With no PyTorch, it is not."""
+    job = model.job
+    count = int(DISTILLING_WORK[job.recipe.effort] / work_of(job.source.graph))
+    if count < LEAST_DISTILLED or find_spec("torch") is None:
+        return 0
+    return min(count, MOST_PASSES * len(job.learning))
+
+
 @stage
-def pruned(model: Model, cuts: tuple[Cut, ...]) -> Checked:
-    """Makes the cuts and refits what they leave. The weights are kept in the cache."""
-    surveyed, samples = survey(model), _samples(model, "Reading the training samples")
-    student = cut_down(surveyed.graph, cuts)
-    graphs = digest(surveyed.graph), digest(student.graph)
-    key = cache.code_hash(), graphs, [*map(fingerprint, samples)]
-    if (content := cache.read(key, NAMESPACE)) is None:
-        fitted = refit(student, surveyed.rows, samples, model.job.progress.track)
-        np.savez(file := io.BytesIO(), allow_pickle=False, **fitted)
-        cache.write(key, content := file.getvalue(), NAMESPACE)
-    with np.load(io.BytesIO(content)) as arrays:
-        graph = simplify(with_weights(student, arrays))
+def pruned(model: Model, cuts: tuple[Cut, ...], distilled: int) -> Checked:
+    """Makes the cuts, refits what they leave, and distils that on so many samples."""
+    job, surveyed = model.job, survey(model)
+    student, samples = cut_down(surveyed.graph, cuts), _samples(model, "Reading the samples")
+    key = digest(surveyed.graph), digest(student.graph), [*map(fingerprint, samples)]
+    fitted = _kept(key, lambda: refit(student, surveyed.rows, samples, job.progress.track))
+    how = f"refitted on {len(samples)} samples"
+    if distilled:
+        from camshaft.compress.distil import distil
+
+        graphs = surveyed.graph, with_weights(student, fitted, ids=True)
+        trained = _kept(
+            (key, distilled, sorted(job.fingerprints(held_out=True))),
+            lambda: distil(*graphs, *job.lessons, distilled, job.progress.track),
+        )
+        fitted |= trained
+        how += f"; distilled on {distilled}" if trained else "; distilling gained nothing"
+    graph = simplify(with_weights(student, fitted))
     left = f"leaves {graph.macs / max(surveyed.graph.macs, 1):.0%} of the MACs"
-    detail = f"{_in_words(cuts)}; {left}; refitted on {len(samples)} samples"
+    detail = f"{_in_words(cuts)}; {left}; {how}"
     return rotate(model).then(model.probe.step(PRUNE, detail, graph), graph)
+
+
+def _kept(key: object, fit: Callable[[], dict[str, Array]]) -> dict[str, Array]:
+    """Weights from the cache, so that a run that was stopped goes on from them."""
+    if (content := cache.read((cache.code_hash(), key), NAMESPACE)) is None:
+        np.savez(file := io.BytesIO(), allow_pickle=False, **fit())
+        cache.write((cache.code_hash(), key), content := file.getvalue(), NAMESPACE)
+    with np.load(io.BytesIO(content)) as arrays:
+        return dict(arrays)
 
 
 def _samples(model: Model, label: str) -> Inputs:

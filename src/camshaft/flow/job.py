@@ -50,6 +50,10 @@ class Inputs:
     def __len__(self) -> int:
         return len(self.samples)
 
+    def __getitem__(self, position: int) -> Tensors:
+        feeds = self.samples[position].feeds
+        return with_grain(feeds, position) if self.grainy else feeds
+
     def __iter__(self) -> Iterator[Tensors]:
         for seed, sample in enumerate(self.progress.track(self.samples, self.label, len(self))):
             yield with_grain(sample.feeds, seed) if self.grainy else sample.feeds
@@ -94,6 +98,11 @@ class Job:
     def learning(self) -> Samples:
         """What pruning and training learn from: the training samples, or else those to fit to."""
         return self.training or self.fitting(len(self.calibration), "").samples
+
+    @property
+    def lessons(self) -> tuple[Inputs, Inputs]:
+        """What training learns from, and what it is reviewed on."""
+        return Inputs(self.learning, "", self.progress), Inputs(self.held_out, "", self.progress)
 
     @property
     def held_out(self) -> Samples:

@@ -82,7 +82,7 @@ def _build_each(
             bundles.append(load(output))
             if choice.interrupted:
                 break
-            if recipe.fine_tune or recipe.prune:
+            if recipe.fine_tune:
                 checkpoint_path(output).unlink(missing_ok=True)
     return bundles
 

@@ -26,9 +26,14 @@ class Raced:
     interrupted: bool = False
 
     @classmethod
-    def of(cls, board: str, results: Results) -> Self:
-        """Chooses the fastest. If none was timed, it is the first that is not known to be wrong."""
+    def of(cls, board: str, results: Results, limit_ms: float | None = None) -> Self:
+        """Chooses the most accurate within `limit_ms`, or else the fastest.
+
+        If none was timed, it is the first that is not known to be wrong.
+        """
         times_ms = {x: own.frame_ms for x, one in results.items() if (own := _latency(one))}
+        if in_time := [x for x, ms in times_ms.items() if limit_ms and ms <= limit_ms]:
+            return cls(board, results, min(in_time, key=lambda x: (x.bound, times_ms[x])))
         if times_ms:
             return cls(board, results, min(times_ms, key=times_ms.__getitem__))
         unrefuted = (x for x, why in results.items() if not isinstance(why, WrongOutputsError))

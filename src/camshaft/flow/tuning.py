@@ -1,17 +1,13 @@
 """Fine-tuning as a step of a build."""
 
 import os
-from dataclasses import dataclass, replace
-from importlib.util import find_spec
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from camshaft.backends import Tensors
 from camshaft.backends.legal import legal
-from camshaft.data import Samples
 from camshaft.files import SCRATCH
 from camshaft.flow.context import Context
-from camshaft.flow.effort import work_of
 from camshaft.flow.quantized import Quantized
 from camshaft.flow.simplify import common_graph
 from camshaft.ir import INDEX, Graph, Node, build, remap
@@ -20,29 +16,6 @@ from camshaft.ir.graph import NEW_ID
 
 if TYPE_CHECKING:
     from camshaft.quantize.finetune import ImageInput
-
-DISTILLING_WORK = {"quick": 0, "normal": 1e10, "thorough": 4e10}  # of one sample, times the steps
-LEAST_STEPS, MOST_STEPS = 20, 200  # fewer end before the rate has warmed up
-
-
-@dataclass(frozen=True)
-class _Feeds:
-    samples: Samples
-
-    def __len__(self) -> int:
-        return len(self.samples)
-
-    def __getitem__(self, position: int) -> Tensors:
-        return self.samples[position].feeds
-
-
-def distilling_steps(context: Context) -> int:
-    """How long a pruned model is trained, by its size. With no PyTorch, or in FP16, it is not."""
-    job, recipe = context.job, context.job.recipe
-    if find_spec("torch") is None or "fp16" in (recipe.precision, *recipe.layers.values()):
-        return 0
-    steps = min(int(DISTILLING_WORK[recipe.effort] / work_of(job.source.graph)), MOST_STEPS)
-    return recipe.fine_tune or (steps if steps >= LEAST_STEPS else 0)
 
 
 def checkpoint_path(output: Path) -> Path:
@@ -72,8 +45,7 @@ def fine_tuned(context: Context, student: Quantized, checkpoint: Path) -> Quanti
     tuned = fine_tune(
         teacher,
         student.graph,
-        _Feeds(samples),
-        _Feeds(job.held_out),
+        *job.lessons,
         steps,
         checkpoint,
         image,
@@ -98,7 +70,7 @@ def _reconstructed(
 
     assert student.planned
     job, quantizer, plan = context.job, student.planned.quantizer, student.planned.plan
-    samples, held_out = _Feeds(job.learning), _Feeds(job.held_out)
+    samples, held_out = job.lessons
     count = view_count(student.graph, samples, image, job.recipe.fine_tune * SAMPLES_PER_STEP)
     views = Views(samples, image, count, grainy=not context.backend.exact)
     untrained, converted = Review(teacher, student.graph, held_out), quantizer.convert(plan)

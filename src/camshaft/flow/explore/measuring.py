@@ -1,6 +1,6 @@
 """The search's last stage with a board: its best builds are timed there, and the fastest wins."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, zip_longest
@@ -18,10 +18,11 @@ TIMED = {"quick": 1, "normal": 6, "thorough": 12}
 
 
 def fastest(
-    builds: Builds, found: Entry | Quantized, candidates: int, stopped: bool
+    builds: Builds, found: Entry | Quantized, candidates: int, stopped: bool, limit_ms: float | None
 ) -> Raced | None:
     """`found` is the estimate's choice, and `candidates` more may be compiled to rival it.
 
+    With `limit_ms`, the most accurate build that takes no longer wins in place of the fastest.
     None with no board, or if the compiler does not take it. After Ctrl-C nothing is timed.
     """
     context, recipe = builds.context, builds.context.job.recipe
@@ -32,18 +33,35 @@ def fastest(
     name, most = context.board.board.name, 1 if recipe.pick else TIMED[recipe.effort]
     if not stopped:
         with suppress(KeyboardInterrupt):
-            entries = _in_order(builds, best, candidates) if most > 1 else [best]
+            entries: Iterable[Entry] = [best]
+            if most > 1:
+                entries = _in_order(builds, best, candidates)
+                if limit_ms:
+                    entries = chain(_nearest(builds, best), entries)
             entrants = (Entrant(entry, context.model.probe.feeds[0]) for entry in entries)
-            return Raced.of(name, timed(context, entrants, most))
+            return Raced.of(name, timed(context, entrants, most), limit_ms)
     return Raced(name, {best: ToolError("Ctrl-C came first.")}, best, interrupted=True)
+
+
+def _nearest(builds: Builds, best: Entry) -> list[Entry]:
+    """The Pareto front from `best` outwards, as the board may be faster or slower."""
+    if builds.context.job.recipe.fine_tune:  # the others were not trained
+        return [best]
+    ms = best.trial.build.latency.ms
+    others = (x for x in builds.front.entries if _is_allowed(builds, x))
+    return [best, *sorted(others, key=lambda x: abs(x.trial.build.latency.ms - ms))]
+
+
+def _is_allowed(builds: Builds, entry: Entry) -> bool:
+    barred = builds.context.job.recipe.no_fallback and entry.trial.build.fallback
+    return not (entry.trial.excess_bytes or barred)
 
 
 def _in_order(builds: Builds, best: Entry, candidates: int) -> Iterator[Entry]:
     """Those within the accuracy and memory budgets, from each kind of rival in turn."""
 
     def fits(entry: Entry) -> bool:
-        barred = builds.context.job.recipe.no_fallback and entry.trial.build.fallback
-        return entry.bound <= builds.max_drop and not (entry.trial.excess_bytes or barred)
+        return entry.bound <= builds.max_drop and _is_allowed(builds, entry)
 
     def estimate_ms(entry: Entry) -> float:
         return entry.trial.build.latency.ms

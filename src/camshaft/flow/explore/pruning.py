@@ -1,29 +1,29 @@
 """The search among levels of pruning. It starts from the finished search of the whole model."""
 
+import logging
 from bisect import bisect_left
 from collections.abc import Callable
-from contextlib import suppress
 from copy import copy
 from math import inf
-from pathlib import Path
 from typing import TypeAlias
 
 from camshaft.compress.order import Level
-from camshaft.flow.compress import pruned
+from camshaft.flow.compress import distilling_samples, pruned
 from camshaft.flow.explore.builds import Builds
 from camshaft.flow.explore.cuts import Cuts
 from camshaft.flow.front import Entry
 from camshaft.flow.ledger import Checked
 from camshaft.flow.quantized import Quantized
 from camshaft.flow.simplify import legalize_for
-from camshaft.flow.tuning import distilling_steps, fine_tuned
 from camshaft.search.bisection import Bisection
-from camshaft.search.config import WrongResultError
 
+LOG = logging.getLogger("camshaft.search")
 RESERVE = (0.1, 0.5)  # the least and the most of the accuracy budget that is left for quantizing
-LEAST_TRIES = 3
-MILDER = 0.5  # of the budget, for a second level where the first does not survive quantizing
-BOLDER = 2.5  # times the noise, for a level that is distilled
+LEAST_TRIES, LEVELS = 3, 3  # levels that are refitted to find one; and those that are found
+NEAR_DROP, NEAR_MS = 0.75, 0.97  # of its budget, or of a bolder level's time: no better is sought
+MILDER = 0.5  # of a level's drop, for the next, where it does not survive quantizing
+RECOVERED = 2.5  # the factor by which distilling is first taken to lessen a drop
+AIM = 0.9  # of the budget, once that factor has been measured
 MARGIN, LATE_TRIES = 0.98, 3  # of the latency budget; and the levels that are built to meet it
 
 SearchFrom: TypeAlias = Callable[[Checked, Callable[[Builds], None]], Quantized]
@@ -39,20 +39,18 @@ class Pruning:
         self._most_drop = inf  # of a pruned build, once the artifact of one has disappointed
         self._scores: dict[Level, tuple[float, float]] = {}  # in float: the drop and its bound
         self._entries: list[Entry] = []
-        self._cuts, self._distilled = Cuts(whole), False
+        self._cuts, self._distilled = Cuts(whole), distilling_samples(whole.context.model)
 
-    def explore(self, checkpoint: Path) -> None:
+    def explore(self) -> None:
         """Enters pruned builds, unless the budgets leave nothing to gain or to judge them by."""
-        whole, level = self._whole, None
+        whole = self._whole
         if self._recipe.max_latency:
             accurate = [x for x in whole.front.entries if x.bound <= whole.max_drop]
             fastest = min(accurate or whole.front.entries, key=lambda x: x.trial.own_ms)
-            level = self._fit_in_time(fastest) if whole.is_late(fastest) else None
+            if whole.is_late(fastest):
+                self._fit_in_time(fastest)
         elif self._most_drop > -inf and not self._context.evaluator.doubts:
-            level = self._spend_accuracy()
-        if level and not self._distilled:
-            self._distilled = True
-            self._distil(level, checkpoint)
+            self._spend_accuracy()
 
     @property
     def builds(self) -> Builds:
@@ -74,21 +72,20 @@ class Pruning:
         """Allows pruned builds only that share of the accuracy budget; the second time, none."""
         self._most_drop = share * self._whole.max_drop if self._most_drop == inf else -inf
 
-    def _spend_accuracy(self) -> Level | None:
-        """Builds the boldest level that is accurate enough. Gives one to distil."""
+    def _spend_accuracy(self) -> None:
+        """Builds the boldest level that is accurate enough."""
         budget = min(self._whole.max_drop, self._most_drop)
         least_drop = min(entry.drop for entry in self._whole.front.entries)
         budget -= min(max(least_drop, RESERVE[0] * budget), RESERVE[1] * budget)
-        noise = 0.0
-        for share in (1, MILDER):
-            if not (level := self._boldest(share * budget)) or level.noise == noise:
+        allowed, last = budget * (RECOVERED if self._distilled else 1), None
+        for _ in range(LEVELS):
+            if not (level := self._boldest(allowed)) or level == last:
                 break
-            noise = level.noise
-            if self._whole.is_accurate(self._search(level)):
+            last, drop = level, self._context.evaluate(self._trained(level).graph).bound
+            LOG.info("prune: the level that was found loses at most %.2f of %.2f", drop, budget)
+            if drop <= budget and self._whole.is_accurate(self._search(level)):
                 break
-        bolder = [x for x in self._cuts.levels if x.noise > noise]
-        within = [x for x in bolder if x.noise <= BOLDER * noise]
-        return within[-1] if within else next(iter(bolder), None)
+            allowed = max(self._scores[level]) * (AIM * budget / drop if drop > budget else MILDER)
 
     def _boldest(self, max_drop: float) -> Level | None:
         """Refits and scores levels in float, which is far quicker than building them."""
@@ -100,17 +97,29 @@ class Pruning:
         for index in known or [len(falling) // 2]:
             strategy.tell(index, *self._score(falling[index]))
         while (proposed := strategy.propose()) is not None:
+            if self._is_near(falling, strategy.passed, max_drop):
+                break
             strategy.tell(proposed, *self._score(falling[proposed]))
         return falling[strategy.passed] if strategy.passed < len(falling) else None
 
+    def _is_near(self, falling: list[Level], passed: int, max_drop: float) -> bool:
+        """Whether a further level could gain too little for its refitting."""
+        if passed == len(falling) or self._context.model.effort.exhaustive:
+            return False
+        level, bolder = falling[passed], falling[:passed]
+        failed_ms = max((x.ms for x in bolder if x in self._scores), default=0)
+        return max(self._scores[level]) > NEAR_DROP * max_drop or failed_ms > NEAR_MS * level.ms
+
     def _score(self, level: Level) -> tuple[float, float]:
         if level not in self._scores:
-            evaluation = self._context.evaluate(pruned(self._context.model, level.cuts).graph)
+            evaluation = self._context.evaluate(pruned(self._context.model, level.cuts, 0).graph)
             self._scores[level] = evaluation.drop, evaluation.aim
+            found = len(level.cuts), level.ms, level.noise, evaluation.bound
+            LOG.info("prune: %d cuts leave %.3g ms; noise %.2g; they lose at most %.2f", *found)
         return self._scores[level]
 
-    def _fit_in_time(self, late: Entry) -> Level | None:
-        """Builds the mildest level that is in time, or else the fastest, and gives it."""
+    def _fit_in_time(self, late: Entry) -> None:
+        """Builds the mildest level that is in time, or else the fastest."""
         levels, draft_ms = self._cuts.levels, self._cuts.draft_ms
         limit_ms = (self._recipe.max_latency or inf) - late.trial.build.latency.call_ms
         level, first = Level((), 0), 0
@@ -127,25 +136,15 @@ class Pruning:
             late = min(self._entries[before:], key=lambda x: x.trial.own_ms, default=late)
             if not self._whole.is_late(late):
                 break
-        return level if level.cuts else None
 
     def _search(self, level: Level) -> Quantized:
-        return self._search_from(self._source(level), self._take)
+        source = legalize_for(self._context.model, self._context.backend, self._trained(level))
+        return self._search_from(source, self._take)
 
-    def _distil(self, level: Level, checkpoint: Path) -> None:
-        """Trains a level's first build against the source model, in the best configuration."""
-        if not (steps := distilling_steps(self._context)):
-            return
-        context, trial = self._context.with_recipe(fine_tune=steps), self.best.trial
-        builds = Builds(context, self._source(level), self._whole.max_drop)
-        with suppress(WrongResultError):
-            builds.enter(fine_tuned(context, builds.quantize(trial), checkpoint), trial, "distil")
-        self._take(builds)
+    def _trained(self, level: Level) -> Checked:
+        """With no samples to distil on, it is the very graph that was scored."""
+        return pruned(self._context.model, level.cuts, self._distilled)
 
     def _take(self, builds: Builds) -> None:
         self._entries += builds.front.entered
         self._whole.tuner.compiled |= builds.tuner.compiled
-
-    def _source(self, level: Level) -> Checked:
-        model = self._context.model
-        return legalize_for(model, self._context.backend, pruned(model, level.cuts))

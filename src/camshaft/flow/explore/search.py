@@ -93,7 +93,7 @@ class Search:
             except KeyboardInterrupt:
                 found, interrupted = self._best_so_far(), True
         if self._recipe.prune and not interrupted:
-            interrupted = self._prune(found, checkpoint)
+            interrupted = self._prune(found)
         if self._pruning:
             builds, found = self._pruning.builds, self._pruning.best
         if self._recipe.pick and builds.front.entries and not interrupted:
@@ -101,7 +101,8 @@ class Search:
         if self._recipe.fine_tune and not interrupted:
             found = _fine_tuned(builds, found, checkpoint)
         context.compilers.cancel()  # or a guess could disturb a later build's timing
-        if raced := measuring.fastest(builds, found, self._candidates, interrupted):
+        limit_ms = self._whole.job.recipe.max_latency if self._pruning else None
+        if raced := measuring.fastest(builds, found, self._candidates, interrupted, limit_ms):
             found, interrupted = raced.chosen, raced.interrupted
         return replace(self._choice(builds, found), interrupted=interrupted, raced=raced)
 
@@ -137,12 +138,12 @@ class Search:
             self._try_rivals(first)
         return front.best if front.entries else first
 
-    def _prune(self, found: Entry | Quantized, checkpoint: Path) -> bool:
+    def _prune(self, found: Entry | Quantized) -> bool:
         """Searches among pruned models too. Says whether Ctrl-C cut that short."""
         try:
             if isinstance(found, Entry) or self._builds.enter(found, None, "quantize"):
                 self._pruning = self._pruning or Pruning(self._builds, self._search_from)
-                self._pruning.explore(checkpoint)
+                self._pruning.explore()
         except KeyboardInterrupt:
             return True
         return False

@@ -54,7 +54,7 @@ BINARY: dict[str, Callable[..., Tensor]] = {
     "pow": torch.pow,
     "max": torch.maximum,
     "min": torch.minimum,
-    "prelu": lambda x, slope: torch.where(x >= 0, x, slope * x),
+    "prelu": lambda x, slope: torch.lerp(x.relu(), x, slope),  # far faster than `where`
 }
 
 REDUCTIONS: dict[str, Callable[..., Tensor]] = {
@@ -87,6 +87,8 @@ def _padded(planes: Tensor, window: Window, fill: float = 0.0) -> Tensor:
 
 
 def _conv(op: ops.Conv, x: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
+    if weights[0].numel() == op.groups == x.shape[-1] and op.window == Window():
+        return torch.addcmul(bias[0], x, weights.ravel())  # `conv2d` takes five times as long
     window, planes, pads = op.window, _planes(x), op.window.pads[:2]
     if pads != window.pads[2:]:
         planes, pads = _padded(planes, window), (0, 0)
@@ -100,7 +102,9 @@ def _conv_transpose(op: ops.ConvTranspose, x: Tensor, weights: Tensor, bias: Ten
     top, left, bottom, right = op.window.pads
     kernel = _planes(weights).transpose(0, 1)
     whole = functional.conv_transpose2d(_planes(x), kernel, stride=op.window.stride)
-    return _pixels(functional.pad(whole, (-left, -right, -top, -bottom)), len(x)) + bias[0]
+    if any(op.window.pads):
+        whole = functional.pad(whole, (-left, -right, -top, -bottom))
+    return _pixels(whole, len(x)) + bias[0]
 
 
 def _max_pool(op: ops.MaxPool, x: Tensor) -> Tensor:
