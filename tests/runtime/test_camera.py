@@ -93,7 +93,21 @@ def specified(camera_pass, frames, own_ports):
 def cases():
     found = []
     settings(max_examples=100)(given(passes())(lambda each: found.append(each)))()
-    return [(each, specified(each, noise(each), each.ports)) for each in found]
+    return [*((each, specified(each, noise(each), each.ports)) for each in found), by_camera()]
+
+
+def by_camera():
+    """The ports of a model that is split by camera each hold some of the frames."""
+    whole = Port(name="x", shape=(3, 8, 12, 3), source="x", transpose=(0, 2, 3, 1), **CODINGS[2])
+    spans = {"a": (0, 2), "b": (2, 3)}
+    sliced = [
+        whole.model_copy(update={"name": name, "shape": (b - a, 8, 12, 3), "slice": (1, a, b)})
+        for name, (a, b) in spans.items()
+    ]
+    each = pass_for(Camera(format="nv12", width=32, height=20), (1, 3, 3, 8, 12), {}, sliced)
+    assert each.ports is each.wanted
+    stored = specified(each, noise(each), [whole])["x"]
+    return each, {name: stored[a:b] for name, (a, b) in spans.items()}
 
 
 def written(cases, lanes, folder):

@@ -108,7 +108,7 @@ def verify(folder: Path, outputs: Run = None) -> Verification:
     else:
         backend, graph = bundle._backend, bundle._simulator.graph
         (exchange,) = run_artifact(
-            backend, bundle._folder, manifest, graph, [{**feeds, **_frames(bundle)}]
+            backend, bundle._folder, manifest, graph, [{**feeds, **stored_frames(bundle)}]
         )
         results["artifact"], executor = exchange.outputs, executor_of(backend, manifest)
     least_db = NO_ERROR_DB if manifest.accuracy.exact and not manifest.fallback else CLOSE_DB
@@ -125,7 +125,7 @@ def verify(folder: Path, outputs: Run = None) -> Verification:
     )
 
 
-def _frames(bundle: Bundle) -> Tensors:
+def stored_frames(bundle: Bundle) -> Tensors:
     """Those that the stored input was made of, where the artifact takes them in its place."""
     manifest = bundle._record
     names = [x.port for x in manifest.camera.inputs] if manifest.camera else []

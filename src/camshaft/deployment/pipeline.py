@@ -175,10 +175,11 @@ def _fed_back(manifest: Manifest) -> Mapping[str, str]:
 def _watches(
     record: Saturation, manifest: Manifest, tensor: Buffer, ports: Sequence[Port]
 ) -> list[Watch]:
-    """One, unless the network does not read the input and so has no port for it."""
+    """One for the input, or for each slice of it. None if the network does not read it."""
     if manifest.camera and (port := _port_of_frames(manifest, tensor.name, ports)):
         return [Watch.of_frames(record, port, camera_of(manifest.camera))]
-    return [Watch.of_port(record, x, tensor) for x in _ports_of(tensor.name, ports)[:1]]
+    own = {x.slice: x for x in reversed(_ports_of(tensor.name, ports))}
+    return [Watch.of_port(record, x, tensor) for x in own.values()]
 
 
 def _port_of_frames(manifest: Manifest | None, source: str, ports: Sequence[Port]) -> Port | None:

@@ -75,7 +75,10 @@ def lay_out(model: Pipeline) -> Layout:
         return [stage.symbol, *(x for x in (*stage.inputs, *stage.outputs) if x not in places)]
 
     sizes = {stage.symbol: stage.scratch_bytes for stage in late}
-    spans = lifetimes(map(used, late), lambda x: sizes[x] if isinstance(x, str) else x.size_bytes)
+    forked = {x.part - step for x in late if x.beside for step in (0, 1)}
+    together = [x for x in model.deployment.stages if x.part in forked]  # so they share no memory
+    steps = ([y for x in (together if z in together else [z]) for y in used(x)] for z in late)
+    spans = lifetimes(steps, lambda x: sizes[x] if isinstance(x, str) else x.size_bytes)
     arena = plan_arena(list(spans.values()), ALIGNMENT)
     start = session.take(arena.size_bytes)
     for key, offset in zip(spans, arena.offsets, strict=True):

@@ -10,7 +10,8 @@ from camshaft.ecu.analysis import analyse
 from camshaft.ecu.bounds import Bounds
 from camshaft.ecu.choices import Choices, EcuPlan
 from camshaft.ecu.parameters import Judge, Parameter, shown_ns
-from camshaft.ecu.synthesis import EFFORT, Outcome, synthesise
+from camshaft.ecu.parts.planning import plan_with_parts
+from camshaft.ecu.synthesis import EFFORT, Outcome
 from camshaft.ecu.system import Task
 from camshaft.ecu.thermal.replan import slowed
 from camshaft.ecu.windows import overloaded
@@ -57,7 +58,7 @@ def _by_choosing(
         if freed.breadth in tried or (helped and freed.any_priority):
             continue
         tried.add(freed.breadth)
-        outcome = synthesise(slowed(freed, speeds) if speeds else freed, EFFORT // 15)
+        outcome = plan_with_parts(slowed(freed, speeds) if speeds else freed, EFFORT // 15)
         steps = list(_steps(freed, outcome.plan, plan)) if outcome.fits else []
         if steps and fits(choices.system(outcome.plan)):
             text, helped = "; ".join(step for _, step in steps), True

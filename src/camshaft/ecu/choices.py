@@ -4,26 +4,42 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from camshaft.ecu.file import EcuFile, EngineTable, Placement, TaskTable
 from camshaft.ecu.splitting import split
 from camshaft.ecu.system import Chain, Engine, Stage, System, Task, exact_ns
 from camshaft.ecu.times import HostTime, Timing, timings
 from camshaft.errors import InputError
+from camshaft.results.schedule import Origin
+
+if TYPE_CHECKING:
+    from camshaft.ecu.parts.built import Parts
+    from camshaft.runtime import Deployment, Request
 
 SEGMENT_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32)
 
 
 @dataclass(frozen=True, eq=False)
 class Way:
-    """One stage on one engine, as one build, in so many segments."""
+    """One stage as one build: on one engine in so many segments, or in parts `across` several."""
 
     name: str
     engine: EngineTable
     placement: Placement
     timing: Timing
     segment_count: int = 1
+    across: tuple[EngineTable, ...] = ()  # of each part; the first is its `engine`
+
+    @property
+    def parts(self) -> "Parts | None":
+        return self.timing.parts
+
+    def deployment(self, request: "Request") -> "Deployment":
+        """Of its parts, each for the device of its engine."""
+        assert self.parts
+        engines = self.across or [self.engine] * len(self.timing.each)
+        return self.parts.deployment(request, [engine.device for engine in engines])
 
     @property
     def copies_ns(self) -> tuple[int, int]:
@@ -38,9 +54,37 @@ class Way:
 
     @cached_property
     def stages(self) -> tuple[Stage, ...]:
-        """The work and its fallbacks, between a DMA's copies, between a camera's stages."""
+        """The inference, between a camera's stages."""
+        engine, timing = self.engine, self.timing
+        on = engine.cpu or engine.host or engine.name
+
+        def around(times: tuple[HostTime, ...]) -> list[Stage]:
+            return [
+                Stage(f"{self.name} {x.name}", on, (x.time_ns,), origin=x.origin) for x in times
+            ]
+
+        inference = self._divided() if self.across else [x for y in self._phases() for x in y]
+        return (*around(timing.before), *inference, *around(timing.after))
+
+    def _divided(self) -> list[Stage]:
+        """Each part as a stage of its own. The cameras' parts start together."""
+        assert self.parts
+        branches, later = [], []
+        each = zip(self.parts.record.parts, self.across, self.timing.each, strict=True)
+        for n, (part, engine, timing) in enumerate(each):
+            timing = replace(timing, origin=timing.origin.model_copy(update={"parts": (n,)}))
+            phases = Way(f"{self.name} part {n}", engine, self.placement, timing)._phases()
+            if part.cameras:
+                branches.append((phases[0], [replace(phases[1][0], beside=n > 0)], phases[2]))
+            else:
+                later += [stage for phase in phases for stage in phase]
+        fork = (x for phase in zip(*branches, strict=True) for own in phase for x in own)
+        return [*fork, *later]
+
+    def _phases(self) -> tuple[list[Stage], list[Stage], list[Stage]]:
+        """A DMA's copy of the input; the work; its fallbacks, and the copy of the output."""
         engine, placement, timing = self.engine, self.placement, self.timing
-        segments, split_after = self._segments()
+        segments, origin = self._segments()
         copy_in, copy_out = self.copies_ns
         copy_gb_s = 2 * (engine.copy_gb_s or 0)  # a copy reads and writes
         traffic: float = _given(placement.traffic, timing.traffic_bytes)
@@ -55,7 +99,7 @@ class Way:
             min(placement.best, sum(segments)),
             _given(placement.switch, engine.switch),
             traffic / sum(segments) * (1 + timing.origin.margin),
-            timing.origin.model_copy(update={"split_after": split_after}),
+            origin,
             timing.unknown,
         )
 
@@ -67,22 +111,16 @@ class Way:
         # The engine may wait for its fallbacks, so they count in its time as well as the host's.
         hosted = []
         if engine.host and timing.fallback_ns:
-            origin = timing.origin.model_copy(update={"bundle": None, "source": "model-estimate"})
+            estimated = {"bundle": None, "source": "model-estimate", "parts": ()}
+            origin = timing.origin.model_copy(update=estimated)
             name = f"{self.name} fallbacks"
             hosted = [Stage(name, engine.host, (timing.fallback_ns,), origin=origin)]
-
-        def around(times: tuple[HostTime, ...]) -> list[Stage]:
-            on = engine.cpu or engine.host or engine.name
-            return [
-                Stage(f"{self.name} {x.name}", on, (x.time_ns,), origin=x.origin) for x in times
-            ]
-
-        inference = (*copy("input", copy_in), work, *hosted, *copy("output", copy_out))
-        return (*around(timing.before), *inference, *around(timing.after))
+        return copy("input", copy_in), [work], [*hosted, *copy("output", copy_out)]
 
     @property
     def work(self) -> Stage:
-        return next(stage for stage in self.stages if stage.name == self.name)
+        """The stage that runs it; on several engines, its first part."""
+        return next(x for x in self.stages if x.name == self.name or x.origin.parts)
 
     def preference(self) -> tuple[float, int]:
         return self.timing.origin.drop, self.segment_count
@@ -90,16 +128,22 @@ class Way:
     def placed_as(self, other: Self) -> bool:
         return self.engine is other.engine and self.placement is other.placement
 
-    def _segments(self) -> tuple[list[int], tuple[str, ...]]:
-        timing, count = self.timing, self.segment_count
+    def _segments(self) -> tuple[list[int], Origin]:
+        timing, count, origin = self.timing, self.segment_count, self.timing.origin
         call_ns = _given(self.engine.call, timing.call_ns)
         if self.placement.segments:
-            return [layer.time_ns for layer in timing.layers] or [timing.time_ns], ()
+            return [layer.time_ns for layer in timing.layers] or [timing.time_ns], origin
+        if timing.parts:
+            first, *others = timing.each
+            further = (x.time_ns - x.call_ns + _given(self.engine.call, x.call_ns) for x in others)
+            after = tuple(part.last_layer for part in timing.parts.record.parts[:-1])
+            update = {"split_after": after, "parts": tuple(range(len(timing.each)))}
+            return [first.time_ns, *(max(1, x) for x in further)], origin.model_copy(update=update)
         if count > 1 and timing.layers:
             segments, names = split(timing.layers, count, call_ns)
-            return list(segments), names
+            return list(segments), origin.model_copy(update={"split_after": names})
         even = math.ceil((timing.time_ns + (count - 1) * call_ns) / count)
-        return [even] * count, ()
+        return [even] * count, origin
 
 
 def _given(value: int | None, default: int) -> int:
@@ -162,11 +206,25 @@ class Choices:
     def _cut(self, way: Way) -> list[Way]:
         placement, layers = way.placement, way.timing.layers
         wanted = self.any_split or (placement.split and layers)
-        if not wanted or placement.segments or way.engine.preemptive or way.engine.policy == "fifo":
+        given = placement.segments or way.across
+        if not wanted or given or way.engine.preemptive or way.engine.policy == "fifo":
             return [way]
         most = len(layers) or SEGMENT_COUNTS[-1]
         counts = sorted({min(count, most) for count in SEGMENT_COUNTS} - {1})
-        return [way, *(replace(way, segment_count=count) for count in counts)]
+        known = {count: way.timing.splits.get(count, way.timing) for count in counts}
+        return [way, *(replace(way, segment_count=n, timing=x) for n, x in known.items())]
+
+    def knowing(self, whole: Timing, count: int, compiled: Timing) -> Self:
+        """With what a build takes once it is compiled in so many parts."""
+
+        def told(way: Way) -> Way:
+            if way.timing.origin is not whole.origin:
+                return way
+            splits = {**way.timing.splits, count: compiled}
+            return replace(way, timing=replace(way.timing, splits=splits))
+
+        builds = (tuple(tuple(map(told, ways)) for ways in stage) for stage in self.builds)
+        return replace(self, builds=tuple(builds))
 
     def system(self, plan: EcuPlan) -> System:
         file = self.file
@@ -197,12 +255,24 @@ def deadline_ns(task: TaskTable) -> int:
     return task.deadline or task.period
 
 
+def _across(name: str, placement: Placement, whole: Timing, file: EcuFile) -> Way:
+    from camshaft.ecu.parts.costs import in_parts  # typed times need no compiler
+
+    engines = [x for wanted in placement.engines for x in file.engine if x.name == wanted]
+    timing = in_parts(whole, placement, file.margins, [engine.target for engine in engines])
+    assert timing.parts
+    used = tuple(engines[part.place] for part in timing.parts.record.parts)
+    return Way(name, used[0], placement, timing, across=used)
+
+
 def open_choices(file: EcuFile, path: Path) -> Choices:
     """Reads the bundles, whose paths start from the file's folder."""
     engines = {engine.name: engine for engine in file.engine}
 
     def builds(name: str, placement: Placement) -> list[tuple[Way, ...]]:
         found = timings(placement, path.parent, file.margins)
+        if placement.across:
+            return [(_across(name, placement, found[0], file),)]
         least = min(timing.origin.drop for timing in found)
         if placement.max_drop is not None and least > placement.max_drop:
             raise InputError(

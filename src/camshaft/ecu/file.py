@@ -66,6 +66,10 @@ def _number(value: Any) -> Any:
     return value
 
 
+def _folded(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
 def _trimmed(value: Any) -> Any:
     return value.strip() if isinstance(value, str) else value
 
@@ -93,6 +97,8 @@ class EngineTable(Settings):
     dma: Name | None = None
     host: Name | None = None
     cpu: Name | None = None
+    target: Name | None = None
+    device: Annotated[int, BeforeValidator(_number)] | None = Field(default=None, ge=0, le=63)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -105,6 +111,9 @@ class Placement(Settings):
     """One way to run a stage."""
 
     engine: Names = ()
+    across: Names = ()
+    by: Annotated[Literal["pipeline", "camera"], BeforeValidator(_folded)] = "pipeline"
+    join: Name | None = None
     time: Time | None = None
     segments: tuple[Time, ...] = Field(default=(), max_length=1000)
     layers: tuple[Time, ...] = Field(default=(), max_length=5000)
@@ -119,10 +128,19 @@ class Placement(Settings):
     output: Size | None = None
     zero_copy: bool = False
 
+    @property
+    def engines(self) -> tuple[str, ...]:
+        """Those of a model on several: one for each part, and by camera the join's last."""
+        return (*self.across, self.join or self.across[0]) if self.by == "camera" else self.across
+
     def check(self) -> None:
         given = [key for key in ("time", "segments", "layers", "bundle") if getattr(self, key)]
-        if not self.engine:
+        if self.across:
+            self._check_across()
+        elif not self.engine:
             raise ValueError("it needs an 'engine'")
+        elif self.by == "camera" or self.join:
+            raise ValueError("'by' and 'join' need 'across', the engines to divide it among")
         if not given:
             raise ValueError("it needs a 'time' or a 'bundle'")
         if len(given) > 1:
@@ -133,6 +151,17 @@ class Placement(Settings):
             raise ValueError("'max_drop' chooses among the builds of a 'bundle', and it has none")
         if self.best > (self.time or sum(self.segments or self.layers) or math.inf):
             raise ValueError("its 'best' time is longer than its longest")
+
+    def _check_across(self) -> None:
+        if not self.bundle:
+            raise ValueError("'across' needs a 'bundle' to divide")
+        if len(set(self.across)) < max(len(self.across), 2):
+            raise ValueError("'across' must list two engines or more, each once")
+        if self.join and self.by != "camera":
+            raise ValueError("'join' is the engine that joins the cameras, and needs by = 'camera'")
+        for key in ("engine", "split", "max_drop", "best", "traffic", "input", "output"):
+            if getattr(self, key) not in ((), None) and key in self.model_fields_set:
+                raise ValueError(f"'{key}' is for a stage on one engine, and it has 'across'")
 
 
 class StageTable(Placement):
@@ -220,7 +249,8 @@ class EcuFile(Settings):
                 raise ValueError(f"The task '{task.name}' has no stages. Add one")
             if (task.offset or 0) >= task.period:
                 raise ValueError(f"The task '{task.name}' needs an 'offset' under its period")
-            used = (name for x in task.stages for way in x.placements for name in way.engine)
+            ways = (way for stage in task.stages for way in stage.placements)
+            used = (name for way in ways for name in way.engine or way.engines)
             _known(f"The task '{task.name}'", "engine", used, engines)
         for chain in self.chain:
             if not chain.tasks or len(set(chain.tasks)) < len(chain.tasks):

@@ -16,15 +16,15 @@ class Balance:
     least_load: float  # no mapping leaves the busiest engine less
 
 
+def _engines(way: Way) -> tuple[str, ...]:
+    return tuple(engine.name for engine in way.across or [way.engine])
+
+
 def balance(choices: Choices, ways: list[list[Way]]) -> Balance:
     """Of the ways on one engine it takes the quickest. Where it can, it keeps each task's own
     time within its deadline."""
-    quickest = [
-        list(
-            {way.engine.name: way for way in sorted(x, key=lambda way: -way.work.time_ns)}.values()
-        )
-        for x in ways
-    ]
+    slowest_first = (sorted(x, key=lambda way: -way.work.time_ns) for x in ways)
+    quickest = [list({_engines(way): way for way in x}.values()) for x in slowest_first]
     if all(len(options) == 1 for options in quickest):
         return Balance(tuple(options[0] for options in quickest), 0.0)
     from ortools.sat.python import cp_model

@@ -11,7 +11,8 @@ from camshaft.ecu.choices import Choices, open_choices
 from camshaft.ecu.constraints import binding_constraints
 from camshaft.ecu.file import EcuFile, read_ecu
 from camshaft.ecu.parameters import Judge
-from camshaft.ecu.synthesis import Outcome, synthesise
+from camshaft.ecu.parts.planning import compiled, plan_with_parts
+from camshaft.ecu.synthesis import Outcome
 from camshaft.ecu.system import System
 from camshaft.ecu.thermal.replan import at_point, protective_plans, throttled_plans
 from camshaft.errors import InputError
@@ -52,7 +53,8 @@ class Planned:
 
 def plan_ecu(path: Path, ambient_c: float | None = None, drive: Path | None = None) -> Planned:
     choices = open_choices(read_ecu(path), path)
-    outcome = synthesise(choices)
+    outcome = plan_with_parts(choices)
+    outcome = replace(outcome, plan=compiled(choices, outcome.plan)[1])  # even if it does not fit
     planned = Planned(path, choices, outcome, analyse(choices.system(outcome.plan)))
     return _heated(planned, ambient_c, drive)
 

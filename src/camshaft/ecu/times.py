@@ -1,15 +1,20 @@
 """What a stage takes: as it was typed in, or by a bundle's figures."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from camshaft.ecu.file import Margins, Placement
 from camshaft.ecu.system import NS_PER_MS
-from camshaft.results import Manifest, Port
+from camshaft.results import Build, Manifest, Port
 from camshaft.results.figures import PREPROCESS
 from camshaft.results.schedule import Origin
 from camshaft.units import format_ms
+
+if TYPE_CHECKING:
+    from camshaft.ecu.parts.built import Parts
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,10 @@ class Timing:
     unknown: str | None = None  # why no deadline can rest on it
     before: tuple[HostTime, ...] = ()
     after: tuple[HostTime, ...] = ()
+    splits: Mapping[int, "Timing"] = field(default_factory=dict)  # as compiled, by their count
+    compiled: bool = False  # whether it is one of those, even if the compiler could not be run
+    parts: "Parts | None" = None
+    each: tuple["Timing", ...] = ()  # of those parts
 
 
 def timings(placement: Placement, folder: Path, margins: Margins) -> list[Timing]:
@@ -59,6 +68,13 @@ def _bytes(ports: tuple[Port, ...]) -> int:
     import numpy as np
 
     return sum(math.prod(port.shape) * np.dtype(port.dtype).itemsize for port in ports)
+
+
+def traffic(build: Build) -> dict[str, Any]:
+    """The fields of a Timing that count bytes."""
+    inputs, outputs, memory = _bytes(build.io.inputs), _bytes(build.io.outputs), build.memory
+    moved = inputs + outputs + memory.weight_bytes + 2 * (memory.dram_bytes or 0)
+    return {"traffic_bytes": moved, "input_bytes": inputs, "output_bytes": outputs}
 
 
 def _layers(manifest: Manifest, work_ns: int) -> tuple[LayerTime, ...]:
@@ -99,8 +115,6 @@ def _of_bundle(folder: Path, placement: Placement, margins: Margins) -> list[Tim
     unknown = wcet.why_unknown(manifest, runs)
 
     call_ms = manifest.target_definition.get("engine", {}).get("call_ms", 0.0)
-    inputs, outputs = _bytes(manifest.io.inputs), _bytes(manifest.io.outputs)
-    memory = manifest.memory
 
     def timing(time_ms: float, origin: Origin) -> Timing:
         time_ns = max(1, math.ceil(time_ms * (1 + origin.margin) * NS_PER_MS))
@@ -108,15 +122,13 @@ def _of_bundle(folder: Path, placement: Placement, margins: Margins) -> list[Tim
             time_ns,
             _layers(manifest, time_ns),
             math.ceil((manifest.latency.call_ms or call_ms) * (1 + origin.margin) * NS_PER_MS),
-            inputs + outputs + memory.weight_bytes + 2 * (memory.dram_bytes or 0),
-            inputs,
-            outputs,
-            math.ceil(manifest.latency.fallback_ms * (1 + origin.margin) * NS_PER_MS),
-            origin,
-            tuple(notes),
-            unknown and f"{name}: {unknown}",
-            tuple(x for x in hosted if x.name == PREPROCESS),
-            tuple(x for x in hosted if x.name != PREPROCESS),
+            fallback_ns=math.ceil(manifest.latency.fallback_ms * (1 + origin.margin) * NS_PER_MS),
+            origin=origin,
+            notes=tuple(notes),
+            unknown=unknown and f"{name}: {unknown}",
+            before=tuple(x for x in hosted if x.name == PREPROCESS),
+            after=tuple(x for x in hosted if x.name != PREPROCESS),
+            **traffic(manifest),
         )
 
     accuracy = manifest.accuracy

@@ -48,15 +48,15 @@ def around(
             found[stage.name] = _measured(longest_ms, "the longest measured", 0, placement, margins)
         else:
             latency = Latency(cycles=None, **stage.model_dump(exclude={"name"}))
-            found[stage.name] = _as_built(latency, placement, margins)
+            found[stage.name] = of_latency(latency, placement, margins)
     return found
 
 
 def as_built(manifest: Manifest, placement: Placement, margins: Margins) -> Figure:
-    return _as_built(manifest.own_latency, placement, margins)
+    return of_latency(manifest.own_latency, placement, margins)
 
 
-def _as_built(latency: Latency, placement: Placement, margins: Margins) -> Figure:
+def of_latency(latency: Latency, placement: Placement, margins: Margins) -> Figure:
     if latency.source == "measured":
         ms, what, default = latency.ms, "the median on the build's host", HOST_MEDIAN_MARGIN
         if latency.max_ms:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from camshaft.ecu.bounds import Bounds
 from camshaft.ecu.choices import Choices, EcuPlan, Way
 from camshaft.ecu.system import NS_PER_MS
+from camshaft.results.split import SplitPart
 from camshaft.units import format_ms
 
 NAMES_SHOWN = 8
@@ -32,7 +33,18 @@ def split_in_words(way: Way) -> str:
 
 def place_in_words(way: Way) -> str:
     bundle = f" as {way.placement.bundle}" if way.placement.bundle else ""
+    if way.across and way.parts:
+        parts = zip(way.parts.record.parts, way.across, way.timing.each, strict=True)
+        each = (f"{_share(x)} on {engine.name}, in {duration(t.time_ns)}" for x, engine, t in parts)
+        return f"in {len(way.across)} parts of {way.placement.bundle}: {'; '.join(each)}"
     return f"on {way.engine.name}{bundle}, in {duration(way.timing.time_ns)}"
+
+
+def _share(part: SplitPart) -> str:
+    if not part.cameras:
+        return f"up to {part.last_layer}" if part.last_layer else "the join"
+    first, last = part.cameras[0], part.cameras[1] - 1
+    return f"camera {first}" if first == last else f"cameras {first} to {last}"
 
 
 def build_in_words(way: Way) -> str:
@@ -55,7 +67,7 @@ def chosen(choices: Choices, plan: EcuPlan) -> Iterator[str]:
         yield f"Priorities: {order}."
     for position, (way, options) in enumerate(zip(plan.ways, choices.ways, strict=True)):
         name = label(choices, position, way)
-        if not all(map(way.placed_as, options)):
+        if way.across or not all(map(way.placed_as, options)):
             yield f"{name} runs {place_in_words(way)}."
         if way.timing.origin.pick:
             yield f"{name} uses {build_in_words(way)}."
@@ -97,8 +109,13 @@ def notes(choices: Choices, plan: EcuPlan) -> Iterator[str]:
         "The engine has no 'cpu' or 'host', so it runs the preprocessing and decoding itself for": (
             lambda way: way.timing.before and not (way.engine.cpu or way.engine.host)
         ),
+        "That build is not made, so only an estimate is known of the split of": lambda way: (
+            way.segment_count > 1 and way.timing.origin.pick
+        ),
         "The engine has no 'call', so a split costs no call in": lambda way: (
-            way.segment_count > 1 and way.engine.call is None and not way.timing.call_ns
+            way.segment_count > 1
+            and way.engine.call is None
+            and not (way.timing.call_ns or way.parts)
         ),
     }
     for gap, applies in gaps.items():

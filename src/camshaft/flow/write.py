@@ -31,11 +31,12 @@ from camshaft.flow.scored import scored
 from camshaft.flow.shipped import Shipped, evaluate_shipped
 from camshaft.formats import onnx
 from camshaft.ir import Graph
+from camshaft.ir.digest import digest
 from camshaft.results import Accuracy, Build, Io, Latency, Manifest, Step
 from camshaft.targets import Target
 from camshaft.tool import return_free_memory
 
-QDQ_FILE = "model.qdq.onnx"
+QDQ_FILE, NETWORK_FILE = "model.qdq.onnx", "network.qdq.onnx"
 FALLBACKS_SHOWN = 12
 EXPORT_SAMPLES = 4
 
@@ -71,6 +72,8 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
         profile = profile_build(job, choice, folder, build)
         stored = backend.simulated(result.graph)
         (folder / QDQ_FILE).write_bytes(onnx.write(stored).SerializeToString())
+        if not job.tail:
+            build = _with_network(build, choice.candidate.graph, stored, folder)
     # Now, before the source's other runtime is opened again, as each holds a copy of the weights.
     float_latency = _float_latency(job) if build.latency.source == "measured" else None
     header = io_header(build.io, build)
@@ -161,6 +164,14 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
     write_report(folder)
     blamed = {x.name: overhead[x.name] for x in missed if x.name in overhead}
     return replace(shipped, overhead=blamed)
+
+
+def _with_network(build: Build, compiled: Graph, stored: Graph, folder: Path) -> Build:
+    """Keeps the graph that was compiled, if it is not the stored one, for a plan to split."""
+    if compiled is stored or digest(compiled) == digest(stored):
+        return build
+    (folder / NETWORK_FILE).write_bytes(onnx.write(compiled).SerializeToString())
+    return build.model_copy(update={"files": build.files | {"network": NETWORK_FILE}})
 
 
 def _with_plugin_ports_apart(build: Build, graph: Graph) -> Build:

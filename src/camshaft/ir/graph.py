@@ -177,7 +177,7 @@ class Graph:
         taken = {*names.values(), *self.outputs}
         counts: Counter[str] = Counter()
         for node in self.nodes[len(self.inputs) :]:
-            name = stem = re.sub(r"[^\w./-]", "_", node.name, flags=re.ASCII)[-96:]
+            name = stem = plain_name(node.name)
             while name in taken:
                 counts[stem] += 1
                 name = f"{stem}.{counts[stem]}"
@@ -193,6 +193,11 @@ class Graph:
     def quantized(self) -> bool:
         """Whether any activation is."""
         return any(node.element.quantized for node in self.operations)
+
+
+def plain_name(name: str) -> str:
+    """A name as any file or tool can hold it."""
+    return re.sub(r"[^\w./-]", "_", name, flags=re.ASCII)[-96:]
 
 
 def one_per_operator(nodes: Iterable[Node]) -> list[Node]:

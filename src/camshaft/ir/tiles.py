@@ -78,7 +78,11 @@ class Cutter:
         idle = isinstance(op, ops.Slice | ops.Pad) and op.shape(inputs[0].shape) == inputs[0].shape
         made = inputs[0] if idle else replace(node, op=op, inputs=inputs, turn=0)
         self.made.append(_cropped(made, starts, _box(node, tile), node))
-        self._held.setdefault(node, []).append((_box(node, tile), self.made[-1]))
+        self.hold(node, tile, self.made[-1])
+
+    def hold(self, node: Node, tile: Tile, made: Node) -> None:
+        """Has the node's readers take that tile from `made`."""
+        self._held.setdefault(node, []).append((_box(node, tile), made))
 
     def read(self, node: Node, tile: Tile, reader: Node) -> Node:
         """A tile, put together from those that overlap it. These lie along its one axis."""

@@ -1,6 +1,6 @@
 """Cutting a graph into parts that run one after another, on the target and its host in turn."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -43,9 +43,16 @@ def _turns_from(first: int, graph: Graph, on_host: Container[Node]) -> list[list
 
 
 def split(graph: Graph, on_host: Container[Node]) -> tuple[Subgraph, ...]:
-    """The parts in their order. The first also gives the outputs that no operation makes."""
+    """The parts in their order."""
+    return of_runs(graph, turns(graph, on_host), on_host)
+
+
+def of_runs(
+    graph: Graph, runs: Sequence[Sequence[Node]], on_host: Container[Node]
+) -> tuple[Subgraph, ...]:
+    """A part for each run of operations. The first also gives the outputs that none makes."""
     names, parts, operations = _tensor_names(graph), list[Subgraph](), set(graph.operations)
-    for nodes in turns(graph, on_host) or [[]]:
+    for nodes in runs or [[]]:
         own = set(nodes)
         outputs = {
             name: x

@@ -22,6 +22,7 @@ class Origin(Record):
     pick: int | None = None  # counted from 1 in the Pareto front, if not the bundle's own build
     drop: float = 0.0  # the bound on its loss of accuracy, in points
     split_after: tuple[str, ...] = ()  # the layers at which it was chosen to split
+    parts: tuple[int, ...] = ()  # the compiled part that each segment runs, counted from 0
 
 
 class StageTiming(Record):

@@ -133,6 +133,10 @@ class CameraPass:
         """Empty unless the port is images of rows of pixels, which hold channels in their order."""
         fed = self.framed.fed
         found = self.framed.planes(places([port], fed.name, fed.shape))
+        first, stop = 0, len(found)
+        if port.slice:  # some of the cameras
+            first, stop = (end * len(found) // fed.shape[port.slice[0]] for end in port.slice[1:])
+        found = found[first:stop]
         firsts, item = found[:, 0, 0], np.dtype(port.dtype).itemsize
         row, step = (int(x - firsts[0]) for x in (found[0, 1, 0], found[0, 0, 1]))
         channels, (y, x) = min(step, len(firsts)), np.indices(fed.size, sparse=True)
@@ -144,6 +148,8 @@ class CameraPass:
             "item_bytes": item,
             "channels": channels,
             "pixel_bytes": step * item,
+            "first": first,
+            "stop": stop,
             "row_step": row * item,
             "images": _array("int32_t", firsts[::channels] * item),
         }

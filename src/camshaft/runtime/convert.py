@@ -128,7 +128,9 @@ def _axes(tensor: Buffer, port: Port) -> tuple[list[_Axis], int]:
     whole = [port.shape[position] for position in np.argsort(order)]
     sliced, start, _ = port.slice or (0, 0, 0)
     if port.slice:
-        whole[sliced] = tensor.shape[sliced]
+        merged = max(len(tensor.shape) - len(whole), 0)  # cameras become the batch
+        sliced = max(sliced - merged, 0)
+        whole[sliced] = tensor.shape[sliced + merged]
     axes: list[_Axis] = []
     for position, size in enumerate(port.shape):
         axis = _Axis(size, prod(whole[order[position] + 1 :]), prod(port.shape[position + 1 :]))

@@ -30,6 +30,8 @@ class Watch:
     @classmethod
     def of_port(cls, record: Saturation, port: Port, source: Buffer) -> Self:
         elements = places([port], source.name, source.shape)
+        if port.slice:
+            elements = elements.take(range(*port.slice[1:]), port.slice[0])
         return cls(record, buffer_of(port), elements, coding(port, source.dtype))
 
     @classmethod

@@ -87,6 +87,8 @@ class Stage:
     state_bytes: int = 0
     scratch_bytes: int = 0
     note: str = ""  # what the user must know of it
+    part: int = 0  # of a model that an ECU's plan splits
+    beside: bool = False  # whether that part runs at the same time as the one before it
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,7 @@ class Request:
     folder: Path  # the bundle's
     name: str  # starts every C name
     machine: str | None = None  # the board's processor, where the user names one
+    device: int | None = None  # which of the chip's equal NPUs runs it, where an ECU file says
 
 
 @dataclass(frozen=True)

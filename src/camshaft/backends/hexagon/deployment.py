@@ -34,7 +34,9 @@ LIBRARIES = "On the board, lib/ needs ONNX Runtime and Qualcomm's libraries: see
 
 def deployment(request: Request, build: Build, engine: str) -> Deployment:
     assert isinstance(build.compiler.options, dict)
-    provider, toolchain = _provider(build.compiler.options), linux(request)
+    toolchain = linux(request)
+    on_npu = request.device if toolchain.machine == BOARD else None  # the emulator has only one
+    provider = _provider(build.compiler.options, on_npu)
 
     whole = onnx.load(request.folder / build.files.get("context_model", build.files["artifact"]))
     ort.require_operators(whole)
@@ -68,9 +70,11 @@ def deployment(request: Request, build: Build, engine: str) -> Deployment:
     )
 
 
-def _provider(compiled_with: dict[str, str]) -> ort.Provider:
+def _provider(compiled_with: dict[str, str], device: int | None) -> ort.Provider:
     """The bundle's latency assumes burst mode."""
     options = qnn.running_options(compiled_with) | {"htp_performance_mode": "burst"}
+    if device is not None:
+        options["device_id"] = str(device)
     backend, _ = options.pop("backend_path"), options.pop("profiling_file_path")
     library = "libonnxruntime_providers_qnn.so"
     return ort.Provider(

@@ -67,7 +67,7 @@ def deployment(request: Request, build: Build, engine: str) -> Deployment:
         symbol=symbol,
         folder=folder,
         file=trtexec.ENGINE,
-        dla_core=int(core),
+        dla_core=int(core) if core == "-1" or request.device is None else request.device,
         io=io,
         ports=[_described(port) for port in (*io.inputs, *io.outputs)],
         emulation=stage.code.files.get(source),

@@ -6,7 +6,8 @@ from dataclasses import replace
 from camshaft.ecu.analysis import analyse
 from camshaft.ecu.bounds import Bounds
 from camshaft.ecu.choices import Choices, EcuPlan
-from camshaft.ecu.synthesis import Outcome, synthesise
+from camshaft.ecu.parts.planning import plan_with_parts
+from camshaft.ecu.synthesis import Outcome
 from camshaft.ecu.system import System
 from camshaft.ecu.thermal.modes import critical
 from camshaft.ecu.thermal.settings import DRAM, Thermal
@@ -32,7 +33,7 @@ def throttled_plans(choices: Choices, thermal: Thermal) -> Iterator[tuple[str, O
     for point in thermal.levels:
         if not (speeds := thermal.speeds(point)) or min(speeds.values()) == 1:
             continue
-        outcome = synthesise(slowed(choices, speeds))
+        outcome = plan_with_parts(slowed(choices, speeds))
         if not outcome.fits:
             return
         yield point.name, outcome

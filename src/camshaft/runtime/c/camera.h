@@ -28,6 +28,7 @@ typedef struct {
 /* A port is some images, whose pixels each hold the next `channels` of all the frames' channels. */
 typedef struct {
     int item_bytes, channels, pixel_bytes; /* what a pixel has beyond its channels is zero */
+    int first, stop;                       /* of those channels, the ones that it holds */
     int32_t row_step;
     const int32_t *images; /* where each starts */
     const uint8_t *tables; /* for each channel of a frame and byte of an item, 256 entries */
@@ -222,8 +223,8 @@ INLINE void run_camera_pass(const camera_pass *pass, const char *frames, void *c
         }
         UNROLL for (int i = 0; i < pass->port_count; i++) {
             const camera_port *port = &pass->ports[i];
-            ROLLED for (int c = 0; c < pass->frames * pass->channels; c += port->channels) {
-                char *image = (char *)outputs[i] + port->images[c / port->channels];
+            ROLLED for (int c = port->first; c < port->stop; c += port->channels) {
+                char *image = (char *)outputs[i] + port->images[(c - port->first) / port->channels];
                 if (!first) pad_image(pass, port, c, (char *)pairs, image);
                 pack_strip(pass, port, c, channels, (naturals *)pairs);
                 store_strip(pass, port, pairs, rows, image + (pass->top + first) * port->row_step);

@@ -1,0 +1,1 @@
+"""A split model's parts: cut from its bundle, compiled, checked, costed and deployed."""

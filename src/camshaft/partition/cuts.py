@@ -1,0 +1,66 @@
+"""Cutting a model into models that run one after another, each in a call of its own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+
+from camshaft.ir import Graph, Node, ops, walk
+from camshaft.partition.check import find_fault
+from camshaft.partition.parts import of_runs
+from camshaft.partition.policy import LAYOUT_ONLY
+
+
+@dataclass(frozen=True)
+class Block:
+    """Operations that no cut divides."""
+
+    nodes: tuple[Node, ...]
+    handed_on_bytes: int  # to the later ones
+
+
+def entries(graph: Graph) -> set[Node]:
+    """The inputs, and their conversions. Each piece that reads one has it as a port of its own."""
+    found = set(graph.inputs)
+    for node in graph.operations:
+        if isinstance(node.op, LAYOUT_ONLY) and node.inputs[0] in found:
+            found.add(node)
+    return found
+
+
+def blocks(graph: Graph) -> list[Block]:
+    """The operations in order. Between two layers, the cut is where least is handed on."""
+    order, given = graph.operations, entries(graph)
+    place = {node: n for n, node in enumerate(order)}
+    handed, barred = [0] * len(order), [0] * len(order)
+    for node in (x for x in order if x not in given):
+        first, last = place[node], max(map(place.__getitem__, (node, *graph.readers[node])))
+        for changes, size in ((handed, node.nbytes), (barred, int(not _crosses(node, graph)))):
+            changes[first] += size
+            changes[last] -= size
+    handed, barred = list(accumulate(handed)), list(accumulate(barred))
+    stops = [0]
+    for layer, following in pairwise(n for n, node in enumerate(order) if node.macs):
+        clean = (n for n in range(layer, following) if not barred[n])
+        if after := [n for n in clean if order[n].call != order[n + 1].call]:
+            stops.append(1 + min(reversed(after), key=handed.__getitem__))
+    return [Block(order[a:b], handed[b - 1]) for a, b in pairwise([*stops, len(order)]) if a < b]
+
+
+def _crosses(node: Node, graph: Graph) -> bool:
+    """Whether it can be handed on as it is. An artifact leaves such edges to its caller."""
+    edges = ops.Transpose if node.element.quantized else ops.Transpose | ops.Convert
+    return not any(isinstance(x.op, edges) for x in (node, *graph.readers[node]))
+
+
+def pieces(graph: Graph, runs: Sequence[Sequence[Node]]) -> list[Graph]:
+    """Each run as a model. A tensor has one name in all of them, and the graph's keep theirs."""
+    parts, given, found = of_runs(graph, runs, ()), entries(graph), []
+    fault = find_fault(graph, parts, ())
+    assert fault is None, fault
+    for part in parts:
+        handed = {name: x for name, x in part.inputs.items() if x not in given}
+        outputs = {n: x for n, x in part.outputs.items() if n in graph.outputs or x not in given}
+        read = set(walk(outputs.values(), set(handed.values())))
+        inputs = {x.name: x for x in graph.inputs if x in read} | handed
+        found.append(replace(part, inputs=inputs, outputs=outputs).extracted(graph))
+    return found
