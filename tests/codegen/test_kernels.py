@@ -426,7 +426,7 @@ def test_every_sum_of_two_bytes():
         check(build.apply(ops.Binary("add"), a, b, element=m.element(8)), feeds=feeds)
 
 
-def test_a_matrix_is_widened_in_parts():
+def test_a_deep_product():
     m = Maker(6, 8)
     a, b = m.input((2, 50, 7001)), m.input((1, 7001, 19))
     check(build.apply(ops.MatMul(), a, b, element=m.element(1000)))

@@ -10,13 +10,12 @@ from camshaft.codegen import broadcast, fields, movement
 from camshaft.codegen.fields import Fields, item, strides
 from camshaft.codegen.prepare import Lookup
 from camshaft.codegen.program import Builder, Ref, round_up
-from camshaft.ir import FLOAT, Array, Element, Node, Rounding, fixed_point, integer, ops
+from camshaft.ir import FLOAT, Array, Element, Node, Rounding, integer, ops
 from camshaft.ir.spline import spline_of
 
 F32 = np.float32
 GRAIN_VALUES = 4096
 LONG_RUN_VALUES = 512  # from here on, a run's last partial vector hardly counts
-TABLED_SOFTMAX_COUNTS = range(192, 1 << 23)  # long enough to pay; a sum of bytes fits 31 bits
 LEAST_SEARCHED_SUM_VALUES = 2048
 NUDGES = sorted(product(range(-3, 4), repeat=2), key=lambda pair: np.abs(pair).sum())  # last bits
 KINDS = {"i": "SIGNED", "u": "UNSIGNED", "f": "REAL", "b": "TRUTH"}
@@ -233,44 +232,11 @@ def reduce(builder: Builder, node: Node, op: ops.Reduce) -> None:
     )
 
 
-def softmax(builder: Builder, node: Node, op: ops.Softmax) -> None:
-    rounding = integer.softmax_rounding(node, builder.rounding)
-    powers = integer.softmax_powers(node.inputs[0].element, rounding)
-    if rounding is Rounding.TFLITE and item(node) == 2:
-        powers = np.concatenate([powers, integer.softmax_reciprocals()])
-    planes = np.zeros((0, 256), np.uint8)
-    if item(node) == 1 and node.shape[-1] in TABLED_SOFTMAX_COUNTS:
-        powers = powers[::-1]
-        terms = powers if rounding is Rounding.FLOAT else fixed_point.shift_right(powers, 12)
-        planes = np.stack([terms >> bit for bit in range(0, int(terms.max()).bit_length(), 8)])
-    _emit_rows(
-        builder,
-        "softmax",
-        node,
-        powers=builder.constant(powers, np.int32),
-        planes=builder.constant(planes, np.uint8),
-        plane_count=len(planes),
-        unit=float(F32(1 / node.element.tensor_scale)),
-        output=fields.output(node, rounding),
-    )
-
-
-def layer_norm(builder: Builder, node: Node, op: ops.LayerNorm) -> None:
-    _emit_rows(
-        builder,
-        "layer_norm",
-        node,
-        floor=float(F32(op.epsilon * (node.shape[-1] / node.inputs[0].element.tensor_scale) ** 2)),
-        unit=float(F32(1 / node.element.tensor_scale)),
-        output=fields.output(node, Rounding.FLOAT),
-    )
-
-
 def argmax(builder: Builder, node: Node, op: ops.ArgMax) -> None:
-    _emit_rows(builder, "argmax", node, item=item(node.inputs[0]))
+    emit_rows(builder, "argmax", node, item=item(node.inputs[0]))
 
 
-def _emit_rows(builder: Builder, kernel: str, node: Node, **arguments: Any) -> None:
+def emit_rows(builder: Builder, kernel: str, node: Node, **arguments: Any) -> None:
     (x,) = node.inputs
     count = x.shape[-1]
     arguments.update(x=builder.operand(x), y=builder.result(node), count=count)

@@ -2,9 +2,11 @@
 
 import ctypes
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 
 from camshaft.errors import InputError, suggest
 
@@ -67,6 +69,14 @@ def host_isas() -> tuple[Isa, ...]:
     present = import_module("numpy._core._multiarray_umath").__cpu_features__
     capable = (isa for isa in ISAS if all(map(present.get, isa.features)))
     return tuple(isa for isa in capable if not isa.matrices or _is_given_matrices())
+
+
+@cache
+def has_spare_adders() -> bool:
+    """Whether this host can add two full vectors while it multiplies two, as AMD's cores can."""
+    with suppress(OSError), Path("/proc/cpuinfo").open("rb") as file:
+        return b"AuthenticAMD" in file.read(256)
+    return False
 
 
 def _is_given_matrices() -> bool:

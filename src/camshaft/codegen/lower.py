@@ -1,6 +1,7 @@
 """Choosing kernels for each node. A node that has none is handed to the caller."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -13,8 +14,10 @@ from camshaft.codegen import (
     float_layers,
     matmul,
     movement,
+    norms,
     plain,
     sampling,
+    softmax,
 )
 from camshaft.codegen.fields import is_activation, item
 from camshaft.codegen.isa import Isa
@@ -39,7 +42,11 @@ def lower(
         elif node in builder.absorbed:
             builder.values[node] = builder.values[builder.absorbed[node]]
         elif lowering := _lowering(node):
-            lowering(builder, node, node.op)
+            emit = partial(lowering, builder, node, node.op)
+            if matmul.is_viewed(builder, node):
+                matmul.view(builder, node, emit)
+            else:
+                emit()
         else:
             _host(builder, node, node.op)
         movement.deliver(builder, node)
@@ -130,7 +137,8 @@ _LOWERINGS: tuple[tuple[type[ops.Op], Callable[[Node], bool], Lowering], ...] = 
     (ops.Gather, _always, movement.gather),
     (ops.GatherElements, plain.has_indices, movement.gather_elements),
     (ops.GridSample, sampling.is_sampling, sampling.grid_sample),
-    (ops.LayerNorm, _all_integer, arithmetic.layer_norm),
+    (ops.InstanceNorm, _all_integer, norms.instance_norm),
+    (ops.LayerNorm, _all_integer, norms.layer_norm),
     (ops.MatMul, _all_integer, matmul.lower),
     (ops.MatMul, plain.is_float, float_layers.matmul),
     (ops.MaxPool, _comparable, movement.max_pool),
@@ -142,7 +150,7 @@ _LOWERINGS: tuple[tuple[type[ops.Op], Callable[[Node], bool], Lowering], ...] = 
     (ops.Scatter, sampling.is_scatter, sampling.scatter),
     (ops.Select, plain.is_pointwise, plain.pointwise),
     (ops.Slice, _always, movement.slice_),
-    (ops.Softmax, _all_integer, arithmetic.softmax),
+    (ops.Softmax, _all_integer, softmax.lower),
     (ops.Take, plain.has_indices, movement.take),
     (ops.TopK, plain.has_one_type, plain.top_k),
     (ops.Transpose, _always, movement.transpose),

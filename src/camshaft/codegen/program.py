@@ -1,13 +1,13 @@
 """A program, and the builder that the lowerings write it with."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from camshaft.codegen.abi import ENUMS
-from camshaft.codegen.isa import Isa
+from camshaft.codegen.isa import Isa, has_spare_adders
 from camshaft.ir import Array, Graph, Node, Shape
 from camshaft.memory import Arena, Lifetime, lifetimes
 
@@ -106,12 +106,15 @@ class Tuning:
     registers for more pixels, and need fewer weights in the cache. None leaves it to a rule.
 
     `unit` is VECTORS or MATRICES, for a direct convolution where the processor has both.
+
+    Winograd's algorithm `crosses` its products where adders are to spare: see crossed.h.
     """
 
     spare_weight_bytes: int = 40 << 20
     tile_size: Callable[[Node], int | None] = lambda node: None
     unrolling: Callable[[Node], int | None] = lambda node: None
     unit: Callable[[Node], int | None] = lambda node: None
+    crosses: bool = field(default_factory=has_spare_adders)
 
 
 class Builder:
@@ -131,7 +134,7 @@ class Builder:
         self.movable: dict[Ref, int] = {}  # results of one convolution step, and its index
         self.absorbed: dict[Node, Node] = {}  # done by the steps of this operand
         self.views: dict[Node, View] = {}  # copied out only if a reader needs them dense
-        self.packed: dict[tuple[Any, ...], Ref] = {}  # matrices as weights, by place and layout
+        self.packed: dict[tuple[Node, int], Ref] = {}  # matrices as weights, by their panel
         self.growth_bytes: dict[tuple[Node, int], int] = {}  # of weights, at a tile size
         self._constants: dict[bytes, Ref] = {}
 
@@ -231,9 +234,9 @@ def round_up(count: int, multiple: int) -> int:
 
 def _buffers(step: Step) -> Iterator[Buffer]:
     for value in step.arguments.values():
-        for field in value.values() if isinstance(value, dict) else [value]:
-            if isinstance(field, Ref):
-                yield field.outermost.buffer
+        for part in value.values() if isinstance(value, dict) else [value]:
+            if isinstance(part, Ref):
+                yield part.outermost.buffer
 
 
 def _place_constants(buffers: list[Buffer], places: dict[Buffer, Address]) -> Array:
@@ -252,5 +255,5 @@ def _placed(value: Any, places: Mapping[Buffer, Address]) -> Any:
         space, offset = places[ref.buffer]
         return Address(space, offset + ref.offset)
     if isinstance(value, dict):
-        return {key: _placed(field, places) for key, field in value.items()}
+        return {key: _placed(part, places) for key, part in value.items()}
     return value

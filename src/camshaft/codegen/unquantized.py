@@ -21,8 +21,6 @@ def for_kernels(node: Node) -> Node | None:
     if isinstance(op, ops.GridSample) and node.inputs[1].element != FLOAT:
         node = node.on(node.inputs[0], build.as_type(node.inputs[1], FLOAT))
         return for_kernels(node) or node
-    if isinstance(op, ops.InstanceNorm) and integer.is_integer(node):
-        return op.as_layer_norm(node)
     on_integers = integer.is_integer(node) and integer.has_integer_form(op)
     if on_integers or (isinstance(op, ops.ArgMax) and is_activation(node.inputs[0])):
         return None

@@ -21,6 +21,8 @@ MOST_BLOCK_TILES, LEAST_TASKS = 24, 4
 # Of transformed tiles at a time. Wider cores have larger caches, and fewer groups suit threads.
 GROUP_BYTES_A_LANE, SHARED_GROUP_BYTES = 1 << 15, 1 << 17
 NEAR_BYTES, NEAR_SHARE = 1 << 23, 0.3  # weights that all stay in the cache, and what fetching costs
+LEAST_CROSSED_CHANNELS = 48  # in and out: with fewer, the surplus costs what crossing saves
+CROSSED_SUMS = {2: 16, 3: 18}  # in registers, for each panel that has a micro-kernel
 
 
 @dataclass(frozen=True)
@@ -99,18 +101,20 @@ def lower(builder: Builder, node: Node, filters: Filters, window: Window, form: 
     x, lanes = node.inputs[0], builder.isa.lanes
     builder.growth_bytes[node.inputs[1], form.size] = _growth_bytes(filters, form)
     channels, depth = node.shape[3], x.shape[3]
-    usual = 3 if channels <= 3 * lanes and lanes > 8 else 2
-    panel = panel_of(
-        channels, lanes, min(builder.tuning.unrolling(node) or usual, builder.isa.panel_vectors)
+    panel, crossed = _panel(builder, node)
+    points = _transformed(filters.weights, form)
+    weights = builder.constant(
+        packed(_with_surplus(points) if crossed else points, 2, lanes, panel)
     )
-    weights = builder.constant(packed(_transformed(filters.weights, form), 2, lanes, panel))
     rows, columns = _corners(node, window, form)
     count = node.shape[0] * len(rows) * len(columns)
-    whole = 4 * ENUMS["CONV_ROWS"] // max(panel, 2)  # as many as the registers hold
+    sums = CROSSED_SUMS[panel] if crossed else 4 * ENUMS["CONV_ROWS"]
+    whole = sums // max(panel, 2)  # as many tiles as the registers hold
     chunks = -(-2 * depth // CHUNK_BYTES)
     tile_bytes, product_bytes = form.points * chunks * CHUNK_BYTES, form.points * panel * 4 * lanes
     block = min(ENUMS["PRODUCT_BYTES"] // product_bytes // whole * whole, MOST_BLOCK_TILES)
-    stacked = (ENUMS["WINOGRAD_BYTES"] - tile_bytes) // (tile_bytes + product_bytes)
+    spare_bytes = tile_bytes + (3 * form.points * CHUNK_BYTES if crossed else 0)  # see `_spacing`
+    stacked = (ENUMS["WINOGRAD_BYTES"] - spare_bytes) // (tile_bytes + product_bytes)
     stacked = min(stacked // whole * whole, block)
     image: Fields = dict(zip(("height", "width", "channels"), x.shape[1:], strict=True))
     image.update(top=window.pads[0], left=window.pads[1], fill=x.element.zero)
@@ -139,11 +143,11 @@ def lower(builder: Builder, node: Node, filters: Filters, window: Window, form: 
     # Where a task can keep its own tiles, threads pass none between them.
     cached = weights.buffer.size_bytes <= GROUP_BYTES_A_LANE * lanes
     if stacked and cached and count >= LEAST_TASKS * stacked:
-        tiles = {**layout, **_spacing(stacked, chunks), "count": count}
+        tiles = {**layout, **_spacing(stacked, chunks, crossed), "count": count}
         multiply(-(-count // stacked), x=source, block=stacked, image=image, tiles=tiles)
         return
     group = _group_size(builder, x, weights.buffer.size_bytes, tile_bytes, block)
-    layout |= _spacing(min(group, count), chunks)
+    layout |= _spacing(min(group, count), chunks, crossed)
     transformed = builder.scratch(form.points * layout["point_bytes"])
     for start in range(0, count, group):
         tiles = {**layout, "start": start, "count": min(group, count - start)}
@@ -151,6 +155,18 @@ def lower(builder: Builder, node: Node, filters: Filters, window: Window, form: 
         builder.emit("winograd_input", tiles["count"], 2, **arguments)
         tasks = -(-tiles["count"] // block) * -(-channels // (panel * lanes))
         multiply(tasks, x=transformed, block=block, tiles=tiles)
+
+
+def _panel(builder: Builder, node: Node) -> tuple[int, bool]:
+    """The vectors in a panel, and whether their products are crossed."""
+    lanes, channels = builder.isa.lanes, node.shape[3]
+    vectors = -(-channels // lanes)
+    crosses = builder.tuning.crosses and lanes == 16
+    crosses &= min(channels, node.inputs[0].shape[3]) >= LEAST_CROSSED_CHANNELS
+    usual = 3 if (vectors <= 3 and lanes > 8) or (crosses and vectors % 2) else 2
+    most = min(builder.tuning.unrolling(node) or usual, builder.isa.panel_vectors)
+    panel = panel_of(channels, lanes, most)
+    return panel, crosses and panel in CROSSED_SUMS and vectors % panel != 1
 
 
 def _group_size(builder: Builder, x: Node, weight_bytes: int, tile_bytes: int, block: int) -> int:
@@ -161,9 +177,30 @@ def _group_size(builder: Builder, x: Node, weight_bytes: int, tile_bytes: int, b
     return round_up(max(group_bytes // tile_bytes, 1), blocks * block)
 
 
-def _spacing(tiles: int, chunks: int) -> Fields:
+def _spacing(tiles: int, chunks: int, crossed: bool) -> Fields:
     chunk_bytes = (tiles | 1) * CHUNK_BYTES  # odd, or the points would share cache sets
-    return {"point_bytes": chunks * chunk_bytes, "chunk_bytes": chunk_bytes}
+    end = chunks * chunk_bytes
+    if not crossed:
+        return {"point_bytes": end, "chunk_bytes": chunk_bytes}
+    lines = -(-(end + 4 * tiles) // CHUNK_BYTES) | 1
+    return {
+        "point_bytes": lines * CHUNK_BYTES,
+        "chunk_bytes": chunk_bytes,
+        "surpluses": end,
+    }
+
+
+def _with_surplus(points: Array) -> Array:
+    """Each point's weights after the surplus of their crossed products, negated: see crossed.h."""
+    padded = np.pad(points, [(0, 0), (0, 0), (2, points.shape[2] % 2)])
+    pairs = padded[:, :, 2:].reshape(*points.shape[:2], -1, 2)
+    lanes, per_chunk = np.arange(pairs.shape[2] - 2), CHUNK_BYTES // 4
+    firsts = lanes[(lanes % per_chunk % 3 == 0) & (lanes % per_chunk + 2 < per_chunk)]
+    surplus = np.einsum(
+        "oplh,oplh->op", pairs[:, :, firsts], pairs[:, :, firsts + 1], dtype=np.int32
+    )
+    padded.view(np.int32)[:, :, 0] = -surplus
+    return padded
 
 
 def _transformed(weights: Array, form: Form) -> Array:

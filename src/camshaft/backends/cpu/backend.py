@@ -210,6 +210,8 @@ class Cpu(Backend):
     def _lower(self, graph: Graph, sram_bytes: int | None) -> Program:
         isa, plan = self.toolchain.isa, partial(_plan, sram_bytes=sram_bytes)
         tuning = Tuning(self.options.spare_weight_mib << 20)
+        if not self.timed:
+            tuning = replace(tuning, crosses=False)  # the other machine's core is not known
         if self.timed and self.options.tune and isa in host_isas():
             tune(graph, isa, tuning)
             tuning = recalled(isa, graph.rounding, tuning)

@@ -20,9 +20,11 @@ struct window {
     int64_t tap_count, depth, split_count;
 };
 
-/* One task. Its sums start from `bias`, and y is where channel 0 goes. */
+/* One task. Its sums start from `bias`, and y is where channel 0 goes. Under S8S8 each pixel's sums
+   also gain one of the `row_terms`, if there are any. */
 struct block {
     const char *x, *bias;
+    const int64_t *row_terms;
     char *y;
     int64_t channel, count;
     struct window window;
@@ -76,6 +78,14 @@ INLINE void gemm_tile(ints *sums, const struct block *b, int64_t pixel, struct w
     } while (++tap != last_tap);
 }
 
+INLINE void sum_tile(ints *sums, const struct block *b, int64_t pixel, struct window *window,
+                     const int rows, const int vectors, const int64_t mode) {
+    gemm_tile(sums, b, pixel, window, rows, vectors, mode);
+    if (mode == S8S8 && b->row_terms) UNROLL
+        for (int i = 0; i < rows * vectors; i++)
+            sums[i] += (int32_t)b->row_terms[pixel + i / vectors];
+}
+
 INLINE void scale_tile(ints *sums, const struct block *b, int64_t pixel, const int rows,
                        const int vectors, const int64_t rule) {
     UNROLL for (int v = 0; v < vectors; v++) {
@@ -95,7 +105,7 @@ INLINE int64_t fused_tiles(struct block *b, const int vectors, const int64_t mod
     int64_t pixel = 0;
     for (; pixel + rows <= b->sums.pixels; pixel += rows) {
         ints sums[MOST_SUMS];
-        gemm_tile(sums, b, pixel, &window, rows, vectors, mode);
+        sum_tile(sums, b, pixel, &window, rows, vectors, mode);
 #define SCALE scale_tile(sums, b, pixel, rows, vectors, rule)
         IF_QUICK_RULE(b->epilogue.rule, SCALE)
         else SPECIALIZE(rule, b->epilogue.rule, RULE_SIGNED, RULE_RESIDUAL, SCALE);
@@ -121,7 +131,7 @@ INLINE void stored_tiles(struct block *b, int64_t pixel, const int vectors, cons
     struct window window = b->window;
     FOR_ROWS(pixel, pixels, CONV_ROWS, {
         ints sums[MOST_SUMS];
-        gemm_tile(sums, b, pixel, &window, rows, vectors, mode);
+        sum_tile(sums, b, pixel, &window, rows, vectors, mode);
         UNROLL for (int i = 0; i < rows * vectors; i++)
             b->sums.values[pixel * vectors + i] = sums[i];
     });
@@ -133,7 +143,8 @@ INLINE void stored_tiles(struct block *b, int64_t pixel, const int vectors, cons
 #define PANELS(F, types) F(types, 1) F(types, 2)
 #define FUSED_GEMMS(F) PANELS(F, U8S8) PANELS(F, S16S8)
 #define BYTE_GEMMS(F) PANELS(F, U8S8)
-#elif WIDEST_PANEL + 0 == 1 /* as for Helium, which has eight registers and little room for code */
+#elif WIDEST_PANEL + 0 == 1 /* as for Helium, which has eight registers and little room for code \
+                             */
 #define PANELS(F, types) F(types, 1)
 #define FUSED_GEMMS(F)
 #define BYTE_GEMMS(F) PANELS(F, S8S8)
@@ -185,6 +196,14 @@ INLINE int64_t gemm_fused(struct block *b, int64_t panel, int64_t mode) {
     switch (mode * MOST_PANEL + panel) { FUSED_GEMMS(CASE) }
 #undef CASE
     return 0;
+}
+
+/* Sums that fit 32 bits, to results of 8. */
+INLINE void byte_block(struct block *b, int64_t vectors, int64_t mode) {
+    const int64_t done = gemm_fused(b, vectors, mode);
+    if (done == b->sums.pixels) return;
+    gemm(b, done, vectors, mode);
+    epilogue_s8(&b->epilogue, &b->sums, done, b->y, b->channel, b->count);
 }
 
 struct position {
@@ -254,45 +273,64 @@ INLINE ints stored_from_total(doubles total, const struct channel_factors *k, in
     return stored_from_wide_sum(total, rule, channel_scaling(k), to);
 }
 
-/* Sums in parts that each fit 32 bits: whole taps where those are short, or else parts of one. */
-OUTLINE void wide_block(const struct conv *s, struct block *b, int64_t vectors) {
+/* A block's sums, where they may pass 32 bits. */
+struct totals {
+    doubles values[MOST_PANEL][CONV_BLOCK];
+};
+
+/* Adds `gain` times the window's sums, in parts of `flush` steps that each fit 32 bits: whole taps
+   where those are short, or else parts of one. It leaves the window's weights at their end. */
+OUTLINE void add_products(struct totals *totals, struct block *b, int64_t vectors, int64_t mode,
+                          int64_t flush, double gain) {
     static const ints no_bias[MOST_PANEL];
-    doubles totals[MOST_PANEL][CONV_BLOCK];
     struct window *window = &b->window;
     const char *x = b->x;
     const int32_t *taps = window->taps;
-    const int64_t pixels = b->sums.pixels,
-                  taps_at_once = s->depth < s->flush ? s->flush / s->depth : 1;
+    const int64_t pixels = b->sums.pixels, tap_count = window->tap_count, depth = window->depth,
+                  taps_at_once = depth < flush ? flush / depth : 1;
     b->bias = (const char *)no_bias;
-    for (int64_t v = 0; v < vectors; v++)
-        for (int64_t i = 0; i < pixels; i++)
-            totals[v][i] = LOAD(doubles, b->epilogue.bias + 8 * (b->channel + v * LANES));
-    for (int64_t tap = 0; tap < s->tap_count; tap += taps_at_once)
-        for (int64_t done = 0; done < s->depth; done += s->flush) {
+    for (int64_t tap = 0; tap < tap_count; tap += taps_at_once)
+        for (int64_t done = 0; done < depth; done += flush) {
             b->x = x + 4 * done;
             window->taps = taps + tap;
-            window->tap_count = least(taps_at_once, s->tap_count - tap);
-            window->depth = least(s->flush, s->depth - done);
-            gemm(b, 0, vectors, s->mode);
-            window->weights += window->tap_count * window->depth * vectors * weight_bytes(s->mode);
+            window->tap_count = least(taps_at_once, tap_count - tap);
+            window->depth = least(flush, depth - done);
+            gemm(b, 0, vectors, mode);
+            window->weights += window->tap_count * window->depth * vectors * weight_bytes(mode);
             for (int64_t v = 0; v < vectors; v++)
                 for (int64_t i = 0; i < pixels; i++)
-                    totals[v][i] += CONVERT(b->sums.values[i * vectors + v], doubles);
+                    totals->values[v][i] +=
+                        CONVERT(b->sums.values[i * vectors + v], doubles) * gain;
         }
-    const struct output output = s->epilogue.output;
+    b->x = x, window->taps = taps, window->tap_count = tap_count, window->depth = depth;
+}
+
+OUTLINE void store_totals(const struct totals *totals, const struct block *b, int64_t vectors,
+                          const struct output output) {
     const struct limits to = limits_of(output);
+    const int64_t pixels = b->sums.pixels;
     for (int64_t v = 0, channel = b->channel; v < vectors; v++, channel += LANES) {
-        const int64_t count = s->channels - channel;
+        const int64_t count = b->count - v * LANES;
         char *y = b->y + channel * output.item;
 #define STORE_ALL \
     const struct channel_factors k = factors_at(&b->epilogue, channel, rule); \
     for (int64_t i = 0; i < pixels; i++) \
-    store_values(y + b->sums.y_at[i], stored_from_total(totals[v][i], &k, rule, to), output.item, \
-                 count)
+    store_values(y + b->sums.y_at[i], stored_from_total(totals->values[v][i], &k, rule, to), \
+                 output.item, count)
         IF_RULE(output.rule, RULE_DOUBLE, STORE_ALL)
-        else SPECIALIZE(rule, output.rule, RULE_FLOAT, RULE_FIXED_WIDE, STORE_ALL);
+        else IF_RULE(output.rule, RULE_FIXED, STORE_ALL) else SPECIALIZE(
+            rule, output.rule, RULE_FLOAT, RULE_FIXED_WIDE, STORE_ALL);
 #undef STORE_ALL
     }
+}
+
+OUTLINE void wide_block(const struct conv *s, struct block *b, int64_t vectors) {
+    struct totals totals;
+    for (int64_t v = 0; v < vectors; v++)
+        for (int64_t i = 0; i < b->sums.pixels; i++)
+            totals.values[v][i] = LOAD(doubles, b->epilogue.bias + 8 * (b->channel + v * LANES));
+    add_products(&totals, b, vectors, s->mode, s->flush, 1);
+    store_totals(&totals, b, vectors, s->epilogue.output);
 }
 
 LARGE_KERNEL(conv) {
@@ -306,7 +344,7 @@ LARGE_KERNEL(conv) {
     if (in_strips) shape_matrices(s->strips);
 #endif
     b.epilogue = load_epilogue(&s->epilogue, spaces);
-    b.y = AT(s->y);
+    b.y = AT(s->y), b.row_terms = 0;
     for (int64_t task = first; task < last; task++) {
         if (task == first || !panel) {
             const int64_t left = s->grid.pixels - block * CONV_BLOCK;
@@ -334,60 +372,13 @@ LARGE_KERNEL(conv) {
             matrix_block(s, &b, AT(s->strips.bias) + 4 * b.channel, vectors, !block);
 #endif
         } else {
-            const int64_t done = gemm_fused(&b, vectors, s->mode);
-            if (done < b.sums.pixels) {
-                gemm(&b, done, vectors, s->mode);
-                epilogue_s8(&b.epilogue, &b.sums, done, b.y, b.channel, b.count);
-            }
+            byte_block(&b, vectors, s->mode);
         }
         if (++panel == s->panel_count) panel = 0, block++;
     }
 #ifdef HAS_MATRICES
     if (in_strips) release_matrices();
 #endif
-}
-
-KERNEL(pack) {
-    const int64_t depth = (s.rows + 1) / 2, all_vectors = (s.columns + LANES - 1) / LANES;
-    for (int64_t vector = first; vector < last; vector++) {
-        int64_t start = vector - vector % s.panel, vectors = least(s.panel, all_vectors - start);
-        const char *x = AT(s.x) + vector * LANES;
-        char *y = AT(s.y) + (start * depth + vector - start) * VECTOR_BYTES;
-        for (int64_t row = 0; row < s.rows; row += 2, y += vectors * VECTOR_BYTES) {
-            ints pairs = (load_values(x + row * s.columns, 1) - (int32_t)s.zero) & 0xFFFF;
-            if (row + 1 < s.rows)
-                pairs |= (load_values(x + (row + 1) * s.columns, 1) - (int32_t)s.zero) << 16;
-            STORE(y, pairs);
-        }
-    }
-}
-
-/* Four rows at a time share each converted vector of b. Rows past the last repeat it. */
-KERNEL(matmul) {
-    enum { ROWS = 4 };
-    const struct scaling by = scaling_of(s.factor);
-    const struct limits to = limits_of(s.output);
-    const int64_t item = s.output.item;
-    const int32_t a_zero = s.a_zero;
-    for (int64_t row = first; row < last; row += ROWS)
-        for (int64_t column = 0; column < s.columns; column += LANES) {
-            const char *a[ROWS], *b = AT(s.b) + column * item;
-            doubles sums[ROWS];
-            UNROLL for (int r = 0; r < ROWS; r++)
-                a[r] = AT(s.a) + least(row + r, last - 1) * s.depth * item, sums[r] = (doubles){0};
-            SPECIALIZE(
-                size, item, 1, 2, for (int64_t k = 0; k < s.depth; k++, b += s.columns * size) {
-                    const doubles values =
-                        CONVERT(load_values(b, size) - (int32_t)s.b_zero, doubles);
-                    UNROLL for (int r = 0; r < ROWS; r++)
-                        sums[r] += values * (double)(load_value(a[r] + k * size, size) - a_zero);
-                });
-            for (int r = 0; r < least(ROWS, last - row); r++) {
-                ints stored = stored_from_wide_sum(sums[r], s.output.rule, by, to);
-                store_values(AT(s.y) + ((row + r) * s.columns + column) * item, stored, item,
-                             s.columns - column);
-            }
-        }
 }
 
 /* Each sum feeds another, so that the compiler can skip none. */

@@ -7,6 +7,8 @@
 #include "elementwise.h"
 #include "pools.h"
 #include "rows.h"
+#include "norms.h"
+#include "matmul.h"
 #include "softmax.h"
 #include "plain_ops.h"
 #include "top_k.h"

@@ -2,27 +2,44 @@
 #pragma once
 #include "pools.h"
 
+/* So many 16-bit values have a sum that fits 32 bits. Each step is taken for some rows together,
+   as the next step waits long for the end of a row's reduction. */
+enum { SUMMED_VALUES = 1 << 15, ROWS_TOGETHER = 8 };
+
+/* All ones in the first `count` bytes. */
+INLINE bytes first_bytes(int64_t count) {
+    static const int8_t edge[2 * VECTOR_BYTES] = {[0 ... VECTOR_BYTES - 1] = -1};
+    return LOAD(bytes, edge + VECTOR_BYTES - least(count, VECTOR_BYTES));
+}
+
 /* With `flip` at -1 it gives the least, as ~x reverses the order. */
 INLINE int32_t greatest_of_row(const char *x, int64_t count, int64_t item, int32_t flip) {
-    ints most = splat(INT32_MIN);
-    if (count * item >= VECTOR_BYTES) {
-        bytes wide = LOAD(bytes, x + count * item - VECTOR_BYTES) ^ (int8_t)flip;
-        for (int64_t at = 0; at + VECTOR_BYTES < count * item; at += VECTOR_BYTES)
-            wide = greater_values(wide, LOAD(bytes, x + at) ^ (int8_t)flip, item);
-        for (int64_t at = 0; at < VECTOR_BYTES; at += LANES * item)
-            most = GREATER(most, load_values((const char *)&wide + at, item));
-    } else {
-        for (int64_t i = 0; i < count; i += LANES)
-            most = GREATER(
-                most, SELECT(first_lanes(count - i), load_values(x + i * item, item) ^ flip, most));
-    }
-    return greatest_lane(most) ^ flip;
+    const int64_t length = count * item, last = (length - 1) & -VECTOR_BYTES;
+    const bytes lowest = (bytes)splat(item == 1 ? 0x80808080 : 0x80008000);
+    bytes most = SELECT(first_bytes(length - last), LOAD(bytes, x + last) ^ (int8_t)flip, lowest);
+    for (int64_t at = 0; at < last; at += VECTOR_BYTES)
+        most = greater_values(most, LOAD(bytes, x + at) ^ (int8_t)flip, item);
+    most = greater_values(most, (bytes)((ints)most << 16), item);
+    if (item == 1) most = GREATER(most, (bytes)((ints)most << 8));
+    return greatest_lane((ints)most) >> (32 - 8 * item) ^ flip;
+}
+
+/* Each lane gains the values that lie in it. */
+INLINE ints add_values(ints sums, bytes v, int64_t item) {
+    return item == 1 ? dot4_8bit(sums, splat(0x01010101), (ints)v)
+                     : dot2_16bit(sums, splat(0x00010001), (ints)v);
 }
 
 INLINE int64_t sum_of_row(const char *x, int64_t count, int64_t item) {
-    int64_t sum = 0;
-    for (int64_t i = 0; i < count; i++) sum += load_value(x + i * item, item);
-    return sum;
+    int64_t total = 0;
+    for (int64_t left; (left = least(count, SUMMED_VALUES) * item) > 0; count -= SUMMED_VALUES) {
+        ints sums = splat(0);
+        for (; left >= VECTOR_BYTES; left -= VECTOR_BYTES, x += VECTOR_BYTES)
+            sums += add_values(splat(0), LOAD(bytes, x), item);
+        if (left) sums = add_values(sums, LOAD(bytes, x) & first_bytes(left), item);
+        total += sum_of_lanes(sums);
+    }
+    return total;
 }
 
 INLINE ints extreme_of_vectors(const char *x, int64_t count, int64_t stride, int64_t item,
@@ -59,31 +76,6 @@ KERNEL(reduce) {
                                       : extreme_of_vectors(x, s.count, s.inner * item, item, flip);
             }
             store_values(AT(s.y) + (task * s.inner + at) * item, stored, item, s.inner - at);
-        });
-}
-
-/* The input's zero point cancels. */
-KERNEL(layer_norm) {
-    const struct limits to = limits_of(s.output);
-    SPECIALIZE(
-        item, s.output.item, 1, 2, for (int64_t row = first; row < last; row++) {
-            const char *x = AT(s.x) + row * s.count * item;
-            char *y = AT(s.y) + row * s.count * item;
-            int64_t sum = sum_of_row(x, s.count, item), squares = 0;
-            for (int64_t i = 0; i < s.count; i++)
-                squares += load_value(x + i * item, item) * load_value(x + i * item, item);
-            const int64_t mean = sum / s.count - (sum % s.count < 0), rest = sum - mean * s.count;
-            squares -= mean * (sum + rest);
-            float spread =
-                (float)((double)s.count * (double)squares - (double)(rest * rest)) + (float)s.floor;
-            float factor = (float)s.unit / __builtin_sqrtf(spread > 1 ? spread : 1);
-            for (int64_t i = 0; i < s.count; i += LANES) {
-                doubles centred =
-                    CONVERT(load_values(x + i * item, item), doubles) * (double)s.count -
-                    (double)sum;
-                store_values(y + i * item, stored_from_real(CONVERT(centred, floats) * factor, to),
-                             item, s.count - i);
-            }
         });
 }
 

@@ -117,12 +117,13 @@ struct paired_depthwise {
 
 /* `count` tiles from `start` on. A tile is `size` x `size` output pixels, a step apart, from one
    of `rows` and one of `columns`. Transformed, it has (size + 2)^2 points of 16-bit channels,
-   which lie as [point, chunk of channels, tile]. */
-enum winograd_sizes { WINOGRAD_CHUNK = 64, PRODUCT_BYTES = 55296, WINOGRAD_BYTES = 87552 };
+   which lie as [point, chunk of channels, tile]. If their products are crossed, `surpluses` is where
+   a point has one more value for each tile: see crossed.h. */
+enum winograd_sizes { WINOGRAD_CHUNK = 64, PRODUCT_BYTES = 73728, WINOGRAD_BYTES = 87552 };
 struct tiles {
     ref rows, columns;
     int64_t size, row_count, column_count, row_step, column_step, start, count;
-    int64_t point_bytes, chunk_bytes;
+    int64_t point_bytes, chunk_bytes, surpluses;
 };
 
 struct image { int64_t height, width, channels, top, left, fill; };
@@ -145,15 +146,26 @@ struct winograd {
     struct epilogue epilogue;
 };
 
-/* Makes S16S16 weights of a matrix, less its zero point. A task is one vector of columns. */
-struct pack { ref x, y; int64_t rows, columns, zero, panel; };
+/* `loops` holds `rank` times a count, and the strides of each operand and of the output. A task is
+   one turn of the whole nest, and handles a run of values. */
+struct nest { ref loops; int64_t rank; };
 
-/* Products of 16-bit matrices. A task is one row. */
+/* Makes weights of the nest's matrices, in which one of the two steps is `item`. With two `parts`,
+   the low and the high bytes of 16-bit values go apart. A task is one vector of columns. */
+struct pack {
+    ref x, y;
+    int64_t item, parts, rows, columns, row_step, column_step, panel;
+    struct nest nest;
+};
+
+/* The nest's operands are x and such weights. A row of x has `count` values, which fill `depth`
+   lanes; the rest is as for `conv`. A task is CONV_BLOCK rows. */
 struct matmul {
-    ref a, b, y;
-    int64_t depth, columns, a_zero, b_zero;
-    struct factor factor;
-    struct output output;
+    ref x, y, weights;
+    int64_t mode, channels, panel, parts, count, depth, flush, x_zero, weight_zero;
+    struct grid grid;
+    struct nest nest;
+    struct epilogue epilogue;
 };
 
 /* Only multiplies, in registers, to measure the core. A task is PEAK_SUMS dot products. */
@@ -167,10 +179,6 @@ struct pad_image {
     ref x, y;
     int64_t x_item, y_item, offset, fill, height, top, bottom, left, length, right, in_place;
 };
-
-/* `loops` holds `rank` times a count, and the strides of each operand and of the output. A task is
-   one turn of the whole nest, and handles a run of values. */
-struct nest { ref loops; int64_t rank; };
 
 /* Exact. */
 struct copy { ref x, y; int64_t run; struct nest nest; };
@@ -242,16 +250,31 @@ struct reduce {
     struct output output;
 };
 
-/* In these three a task is one row of `count` values. For long 8-bit rows, the terms of a
-   softmax's sum are also given as `plane_count` tables of bytes, the lowest first. */
+/* In these two a task is one row of `count` values. For long 8-bit rows, the terms of a
+   softmax's sum are also given as `plane_count` tables of bytes less 128, the lowest first; and
+   only values within `reach` of the greatest can get a share. Given the input's `step`, the
+   powers are computed and need no table. */
 struct softmax {
     ref x, y, powers, planes;
-    int64_t count, plane_count;
-    double unit;
+    int64_t count, plane_count, reach;
+    double unit, step;
     struct output output;
 };
-struct layer_norm { ref x, y; int64_t count; double floor, unit; struct output output; };
 struct argmax { ref x, y; int64_t count, item; };
+
+/* A norm is over `count` values. `floor` is its epsilon, and `unit` the output's steps in 1. */
+struct spread { int64_t count; double floor, unit; };
+
+/* A task is one row. With a `narrowing`, that factor takes 16-bit results on to `narrowed` bytes. */
+struct layer_norm {
+    ref x, y;
+    double narrowing;
+    struct spread spread;
+    struct output output, narrowed;
+};
+
+/* A task is one image's channels, as many as fill a vector. */
+struct instance_norm { ref x, y; int64_t channels; struct spread spread; struct output output; };
 
 /* One that is broadcast has a nest of two or more loops, over single values. */
 struct operand { ref x, loops; int64_t rank; };
@@ -329,8 +352,8 @@ struct host { ref x, y, offsets; int64_t node, count; };
     LARGE(PAIRED_DEPTHWISE, paired_depthwise) \
     LARGE(WINOGRAD, winograd) \
     SMALL(WINOGRAD_INPUT, winograd_input) \
-    SMALL(PACK, pack) \
-    SMALL(MATMUL, matmul) \
+    LARGE(PACK, pack) \
+    LARGE(MATMUL, matmul) \
     SMALL(PEAK, peak) \
     SMALL(PAD_IMAGE, pad_image) \
     SMALL(COPY, copy) \
@@ -350,6 +373,7 @@ struct host { ref x, y, offsets; int64_t node, count; };
     SMALL(REDUCE, reduce) \
     SMALL(SOFTMAX, softmax) \
     SMALL(LAYER_NORM, layer_norm) \
+    SMALL(INSTANCE_NORM, instance_norm) \
     SMALL(ARGMAX, argmax) \
     LARGE(POINTWISE, pointwise) \
     SMALL(PLAIN_REDUCE, plain_reduce) \

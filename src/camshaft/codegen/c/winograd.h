@@ -3,6 +3,7 @@
    The transforms are scaled to have no fractions, so each sum comes out times 4 or 576, modulo
    2^32. As 9 has an inverse there, that gives the sum itself if it is under 2^29 or 2^25. */
 #pragma once
+#include "crossed.h"
 #include "gemm.h"
 
 enum { INVERSE_OF_9 = 0x38E38E39 };
@@ -90,19 +91,33 @@ INLINE void transform_tile(const struct image s, const struct tiles t, const cha
                              whole ? 0 : fill, size));
 }
 
-/* y is where the first of them goes. */
+/* A point's chunks are followed by the surplus of each tile's crossed products, negated. */
+INLINE void sum_surpluses(const struct tiles t, char *y, int64_t depth, int64_t tile) {
+    const int64_t whole = (depth - 1) / LANES;
+    for (int64_t point = (t.size + 2) * (t.size + 2); point; point--, y += t.point_bytes) {
+        const char *x = y + tile * WINOGRAD_CHUNK;
+        ints sums = splat(0);
+        ROLLED for (int64_t chunk = 0; chunk < whole; chunk++, x += t.chunk_bytes)
+            sums = add_surplus(sums, LOAD(ints, x), LANES);
+        sums = add_surplus(sums, LOAD(ints, x), depth - whole * LANES);
+        STORE(y + t.surpluses + 4 * tile, -sum_of_lanes(sums));
+    }
+}
+
+/* y is where tile 0 goes, and that is tile `start` of the image. */
 OUTLINE void transform_tiles(const struct image s, const struct tiles t, char *const *spaces,
-                             const char *x, char *y, int64_t first, int64_t last) {
+                             const char *x, char *y, int64_t start, int64_t first, int64_t last) {
     const bytes fill = (bytes){0} + (int8_t)s.fill;
-    for (int64_t tile = first; tile < last; tile++, y += WINOGRAD_CHUNK) {
-        const struct position at = corner_of(&t, spaces, t.start + tile);
-        SPECIALIZE(size, t.size, 2, 4, transform_tile(s, t, x, y, at, &fill, size));
+    for (int64_t tile = first; tile < last; tile++) {
+        const struct position at = corner_of(&t, spaces, start + tile);
+        SPECIALIZE(size, t.size, 2, 4,
+                   transform_tile(s, t, x, y + tile * WINOGRAD_CHUNK, at, &fill, size));
+        if (LANES == 16 && t.surpluses) sum_surpluses(t, y, (s.channels + 1) / 2, tile);
     }
 }
 
 KERNEL(winograd_input) {
-    char *y = AT(s.y) + first * WINOGRAD_CHUNK;
-    transform_tiles(s.image, s.tiles, spaces, AT(s.x), y, first, last);
+    transform_tiles(s.image, s.tiles, spaces, AT(s.x), AT(s.y), s.tiles.start, first, last);
 }
 
 /* The products of some tiles at one point. Their inputs lie side by side, a chunk at a time. */
@@ -143,6 +158,58 @@ INLINE void multiply_points(const struct winograd *s, ints *products, const char
                                 &ahead, depth, chunk_bytes, rows, vectors));
         products += count * vectors, weights = next;
     }
+}
+
+/* The same by crossed products. A point's weights start with their own surplus, negated. Each three
+   steps fetch three lines that lie `pace` apart. */
+INLINE void cross_tiles(ints *to, const char *x, const char *surpluses, const char *weights,
+                        uintptr_t *ahead, int64_t pace, int64_t depth, int64_t chunk_bytes,
+                        const int rows, const int vectors) {
+    ints sums[MOST_SUMS], w[MOST_PANEL];
+    UNROLL for (int i = 0; i < rows * vectors; i++)
+        sums[i] = LOAD(ints, weights + i % vectors * VECTOR_BYTES) +
+                  LOAD(int32_t, surpluses + 4 * (i / vectors));
+    weights += vectors * VECTOR_BYTES;
+    do {
+        const char *at = x, *end = x + least(4 * depth, WINOGRAD_CHUNK);
+        do {
+            if (end - at >= 12) {
+                UNROLL for (int line = 0; line < 3; line++, *ahead += pace)
+                    __builtin_prefetch((void *)*ahead, 0, 2);
+                multiply_crossed(sums, at, WINOGRAD_CHUNK, weights, rows, vectors);
+                at += 8, weights += 2 * vectors * VECTOR_BYTES;
+            }
+            UNROLL for (int v = 0; v < vectors; v++, weights += VECTOR_BYTES)
+                w[v] = LOAD(ints, weights);
+            UNROLL for (int row = 0; row < rows; row++)
+                multiply_add(sums + row * vectors, at + row * WINOGRAD_CHUNK, w, vectors, S16S16);
+        } while ((at += 4) != end);
+        x += chunk_bytes;
+    } while ((depth -= WINOGRAD_CHUNK / 4) > 0);
+    UNROLL for (int i = 0; i < rows * vectors; i++)
+        to[i] = sums[i];
+}
+
+INLINE void cross_points(const struct winograd *s, ints *products, const char *x, int64_t first,
+                         const char *weights, int64_t count, const int vectors) {
+    const int most = vectors == 2 ? 8 : 6;
+    const int64_t span = s->tiles.size + 2, depth = s->depth, chunk_bytes = s->tiles.chunk_bytes,
+                  pace = vectors * VECTOR_BYTES * 17 / 15 / ((count + most - 1) / most);
+    for (int64_t point = span * span; point; point--, x += s->tiles.point_bytes) {
+        const char *next = weights + (1 + depth) * vectors * VECTOR_BYTES;
+        uintptr_t ahead = (uintptr_t)next;
+        int64_t tile = 0;
+        FOR_ROWS(tile, count, most,
+                 cross_tiles(products + tile * vectors, x + (first + tile) * WINOGRAD_CHUNK,
+                             x + s->tiles.surpluses + 4 * (first + tile), weights, &ahead, pace,
+                             depth, chunk_bytes, rows, vectors));
+        products += count * vectors, weights = next;
+    }
+}
+
+OUTLINE void cross_block(const struct winograd *s, ints *products, const char *x, int64_t first,
+                         const char *weights, int64_t count, int64_t panel) {
+    SPECIALIZE(vectors, panel, 2, 3, cross_points(s, products, x, first, weights, count, vectors));
 }
 
 OUTLINE void multiply_block(const struct winograd *s, ints *products, const char *x,
@@ -187,15 +254,20 @@ INLINE void collect_tile(const struct winograd *s, struct sums *sums, struct pos
     sums->pixels += rows * columns;
 }
 
-/* One panel of the `count` tiles from `start` on, which lie transformed at x. */
+/* One panel of the `count` tiles from `start` on. Transformed, they are those from `first` on at x.
+ */
 OUTLINE void winograd_panel(const struct winograd *s, char *const *spaces, ints *products,
-                            const char *x, int64_t start, int64_t count, int64_t channel) {
+                            const char *x, int64_t first, int64_t start, int64_t count,
+                            int64_t channel) {
     struct sums sums;
     const struct epilogue_state epilogue = load_epilogue(&s->epilogue, spaces);
     const int64_t points = (s->tiles.size + 2) * (s->tiles.size + 2),
                   channels = least(s->panel * LANES, s->channels - channel),
                   panel = (channels + LANES - 1) / LANES;
-    multiply_block(s, products, x, AT(s->weights) + 4 * channel * points * s->depth, count, panel);
+    const int crosses = LANES == 16 && s->tiles.surpluses;
+    const char *weights = AT(s->weights) + 4 * channel * points * (crosses + s->depth);
+    if (crosses) cross_block(s, products, x, first, weights, count, panel);
+    else multiply_block(s, products, x + first * WINOGRAD_CHUNK, weights, count, panel);
     sums.pixels = 0;
     for (int64_t tile = 0; tile < count; tile++) {
         const struct position at = corner_of(&s->tiles, spaces, s->tiles.start + start + tile);
@@ -216,13 +288,12 @@ LARGE_KERNEL(winograd) {
         const int64_t start = task % blocks * s->block,
                       count = least(s->block, s->tiles.count - start);
         if (!s->image.channels) {
-            const char *x = AT(s->x) + start * WINOGRAD_CHUNK;
-            winograd_panel(s, spaces, room, x, start, count, task / blocks * width);
+            winograd_panel(s, spaces, room, AT(s->x), start, start, count, task / blocks * width);
             continue;
         }
         ints *products = room + points * s->tiles.point_bytes / VECTOR_BYTES;
-        transform_tiles(s->image, s->tiles, spaces, AT(s->x), (char *)room, start, start + count);
+        transform_tiles(s->image, s->tiles, spaces, AT(s->x), (char *)room, start, 0, count);
         for (int64_t channel = 0; channel < s->channels; channel += width)
-            winograd_panel(s, spaces, products, (char *)room, start, count, channel);
+            winograd_panel(s, spaces, products, (char *)room, 0, start, count, channel);
     }
 }
