@@ -16,7 +16,7 @@ OPTIMIZE = ("optimize", "model.onnx", "--calibration", "samples.npy", "--effort"
 
 def test_the_demo_builds_for_two_targets_and_ends_with_a_deployed_program(cli, tmp_path):
     status, out, _ = cli("demo")
-    assert status == 0
+    assert status == 0 and len(out.splitlines()) < 80
     built, ran = out.split("$ build/demo/deployed/run build/demo/frame.nv12")
     assert f"Report: {tmp_path}/build/demo/bundles/ethos-u65-512/report.html\n" in built
     assert "preprocess" in ran and "class: 4, pixels: " in ran and "out of" not in ran

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from threading import Event, Thread
 
 import rich.progress
 from rich.console import Console
@@ -10,13 +11,14 @@ from rich.console import Console
 from camshaft.cli.terminal import text
 from camshaft.flow.progress import Item, Progress
 
+LOG_INTERVAL_S = 10.0
+
 
 class Bars(Progress):
-    """Bars on a terminal, and a line for each new stage in a log."""
+    """A bar for each stage that is under way."""
 
     def __init__(self, display: rich.progress.Progress) -> None:
         self._display = display
-        self._last = ""
 
     def track(self, items: Iterable[Item], label: str, total: int) -> Iterator[Item]:
         with self._task(label, total) as task:
@@ -31,9 +33,6 @@ class Bars(Progress):
 
     @contextmanager
     def _task(self, label: str, total: int | None) -> Iterator[rich.progress.TaskID]:
-        if self._display.disable and label != self._last:
-            self._display.console.print(text(f"{label}..."), soft_wrap=True)
-        self._last = label
         task = self._display.add_task(text(label).plain, total=total)
         try:
             yield task
@@ -54,5 +53,23 @@ def bars() -> Iterator[Progress]:
     display = rich.progress.Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal
     )
+    done = Event()
+    logger = Thread(target=_log, args=(display, done), daemon=True)
     with redirect_stdout(sys.stderr), display:
-        yield Bars(display)
+        logger.start()
+        try:
+            yield Bars(display)
+        finally:
+            done.set()
+            logger.join()
+
+
+def _log(display: rich.progress.Progress, done: Event) -> None:
+    """A log cannot show bars, so it gets what they would show now and then."""
+    while display.disable and not done.wait(LOG_INTERVAL_S):
+        stages = [
+            x.description + (f", {x.completed:.0f} of {x.total:.0f} done" if x.total else "")
+            for x in display.tasks
+        ]
+        if stages:
+            display.console.print(text(f"{': '.join(stages)}..."), soft_wrap=True)

@@ -26,7 +26,7 @@ def demo(
         return _schedule(output / ECU, as_json) | _deploy(output, as_json, ending)
 
     try:
-        build(write_demo(output), {}, as_json, afterwards)
+        build(write_demo(output), {}, as_json, afterwards, brief=True)
     finally:  # `build` ends by raising its exit status
         for line in ending:
             say(line)
@@ -60,7 +60,6 @@ def _schedule(ecu: Path, as_json: bool) -> dict[str, Any]:
     if not as_json:
         show(timing.tasks(result))
         if result.heat:
-            show(thermal_tables.summary(result.heat))
             show(thermal_tables.levels(result.heat))
         say(f"\n{timing.headline(result)}", "bold green" if result.schedulable else "bold red")
         say(f"Its board is made up. Change it, and run `camshaft schedule {ecu}`.")

@@ -115,8 +115,12 @@ def build(
     options: Mapping[str, Any],
     as_json: bool,
     afterwards: Callable[[], Mapping[str, Any]] = dict,
+    *,
+    brief: bool = False,
 ) -> None:
-    """Builds and prints. `afterwards` runs before the paths are printed, and adds to the JSON."""
+    """Builds and prints. `afterwards` runs before the paths are printed, and adds to the JSON.
+
+    If `brief`, the details of a build that meets its budgets are left to its report."""
     from camshaft.cli.bars import bars
     from camshaft.flow import optimize
     from camshaft.flow.recipe import read_recipe
@@ -131,6 +135,9 @@ def build(
     for bundle in () if as_json else bundles:
         manifest = bundle._record
         say(f"\n{tables.headline(manifest)}", "bold green" if manifest.met else "bold red")
+        if brief and manifest.met:
+            show(search.gains(manifest))
+            continue
         show(tables.ledger(manifest, every_part=False))
         show(search.gains(manifest))
         show(search.race(manifest))

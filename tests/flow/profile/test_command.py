@@ -104,7 +104,7 @@ def test_sparsity_is_advised_where_the_array_gains_by_it(profile, tmp_path):
     save(tmp_path, text, **{f"w{i}": kernel(*shape) for i, shape in enumerate(shapes)})
     assert "--sparsity" not in options_of(profile("model.onnx", "-t", "ethos-u65-512"))
     dense, sparse = (profile("model.onnx", "-t", "ethos-u85-512", *x) for x in ((), ["--sparsity"]))
-    assert "--sparsity" in options_of(dense)
+    assert {"--sparsity", "--prune"} <= options_of(dense)
     assert by_name(sparse)["c"]["ms"] < 0.7 * by_name(dense)["c"]["ms"]
 
 
@@ -185,7 +185,7 @@ def test_a_bundle_gives_its_own_figures_and_serves_other_targets(profile, bundle
     assert own == stored["profile"]
     assert (other["target"], other["model"], other["macs"]) == ("sa7255p", "model.onnx", MACS)
     assert by_name(other)["middle"]["macs"] == by_name(own)["middle"]["macs"]
-    assert not any("--precision" in option for option in options_of(other))
+    assert not any(x.startswith(("--precision", "--prune")) for x in options_of(other))
 
 
 def test_a_boards_figures_take_the_place_of_estimates(profile, bundle, tmp_path):

@@ -26,6 +26,7 @@ class BuildParameters:
     precision: str | None  # None for a model that arrives quantized, and so keeps its numbers
     rewrites: Mapping[str, set[str]] = field(default_factory=dict)
     searched: bool = False
+    pruned: bool = False
 
 
 class Cause(Enum):
@@ -78,7 +79,7 @@ def hot_spots(
                 layers=tuple(layer.name for layer in group.values()),
                 share=share,
                 finding=f"{_kinds(group)}: {cause.value}" + (f" ({reason})" if reason else ""),
-                remedy=" ".join(remedies.values()) or _BEYOND_US[cause],
+                remedy=" ".join(remedies.values()) or _IN_THE_MODEL[cause],
                 options=tuple(filter(None, remedies)),
             )
             found.append(advice)
@@ -128,6 +129,8 @@ class _Spot:
             yield "--effort normal", f"The search (--effort normal) tries {search}."
         if self.parameters.precision:
             yield from self._numbers()
+            if self.cause in _PRUNING_HELPS and not self.parameters.pruned:
+                yield "--prune", "--prune removes the channels that matter least."
 
     def _search(self) -> str:
         tried = [
@@ -166,14 +169,15 @@ class _Spot:
 
 
 _SPARSE_HELPS = (Cause.WEIGHTS, Cause.COMPUTE)
-_FEWER_PIXELS = "No option aims at this; a smaller input would."
-_BEYOND_US = {
+_PRUNING_HELPS = (Cause.WEIGHTS, Cause.COMPUTE, Cause.DEPTHWISE)
+# Where no option of `optimize` is left, what to change in the network.
+_IN_THE_MODEL = {
     Cause.HOST: "Replace the operators that the target lacks. --no-fallback refuses any fallback.",
-    Cause.WEIGHTS: "No option aims at this; fewer channels would.",
-    Cause.SPILLS: _FEWER_PIXELS,
-    Cause.TRAFFIC: _FEWER_PIXELS,
-    Cause.NO_MACS: "No option aims at this; fewer such operators, or a smaller input, would.",
-    Cause.DEPTHWISE: "No option aims at this; dense layers use the array better.",
-    Cause.IDLE: "No option aims at this; layers with more channels use the array better.",
-    Cause.COMPUTE: "No option aims at this; only fewer MACs would.",
+    Cause.WEIGHTS: "Each weight is fetched and used little, so narrower layers would be quicker.",
+    Cause.SPILLS: "Downsample earlier or give these layers fewer channels, so that they fit.",
+    Cause.TRAFFIC: "Their time follows the size of their tensors, so downsample earlier.",
+    Cause.NO_MACS: "Each is a pass over its tensor: use fewer of them, or at a lower resolution.",
+    Cause.DEPTHWISE: "A dense layer in place of a depthwise and a pointwise one may be as quick.",
+    Cause.IDLE: "Wider layers at a lower resolution would do more work in the same time.",
+    Cause.COMPUTE: "They use the array well, so only a network with fewer MACs is quicker.",
 }

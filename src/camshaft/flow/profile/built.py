@@ -19,6 +19,7 @@ def profile_build(job: Job, choice: Choice, folder: Path, build: Build) -> Profi
     # Where 8 bits were asked for, what is wider stays so when they are asked for again.
     narrowest = recipe.precision == "w8a8" or (recipe.precision == "auto" and not searched)
     precision = "w8a8" if narrowest else choice.quantized.precision.name
-    parameters = BuildParameters(None if source.quantized else precision, rewrites, searched)
+    open_precision = None if source.quantized else precision
+    parameters = BuildParameters(open_precision, rewrites, searched, recipe.prune)
     subject = Subject(recipe.model.name, source.macs, backend, graph, recipe.sram, parameters)
     return subject.reported(folder, build)
