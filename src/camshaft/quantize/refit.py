@@ -29,13 +29,7 @@ from camshaft.quantize.moments import (
     positions,
     rows_for,
 )
-from camshaft.quantize.rounding import (
-    Hessian,
-    channel_blocks,
-    round_with_feedback,
-    rounding_order,
-    with_prior,
-)
+from camshaft.quantize.rounding import Hessian, round_with_feedback, rounding_order, with_prior
 from camshaft.quantize.spool import Spool
 from camshaft.quantize.statistics import SampleFeeds
 from camshaft.quantize.threads import one_thread
@@ -81,7 +75,7 @@ class Fitter:
         self, graph: Graph, samples: SampleFeeds, first: Converted, *, weights: bool = True
     ) -> None:
         self.graph, self.samples, self.first = graph, samples, first
-        rounded = list(_layers(graph, first).values())
+        rounded = list(quantized_layers(graph, first).values())
         halved = (x for x, form in first.quantized_of.items() if form.element == HALF)
         self._layers = [*rounded, *filter(is_float_conv, halved)]  # a later plan may round those
         self._fitted = {x for x in self._layers if weights and kernel_size(x) <= LARGEST_KERNEL}
@@ -90,7 +84,7 @@ class Fitter:
         self._label = "Rounding weights" if weights else "Correcting biases"
         self._first_weights: dict[Node, Node] = {}
         self._first_xx = Spool()
-        self._by_output: dict[Node, Array] = {}  # see `channel_blocks`
+        self._sums: dict[Node, Node] = {}  # of layers that make up for the other term's error too
 
     @one_thread()
     def fit(
@@ -99,17 +93,23 @@ class Fitter:
         """Gives the converted graph with other weights and biases."""
         if (sparse or converted is not self.first) and self._costly - self._first_weights.keys():
             self.fit(self.first, track=track)
-        rough, layers, spool = converted.graph, _layers(self.graph, converted), Spool()
+        rough, layers, spool = converted.graph, quantized_layers(self.graph, converted), Spool()
         waiting = Counter(x for node in rough.operations for x in set(node.inputs))
         became = {node: node for node in rough.nodes}
         choices = {converted.quantized_of[x]: x for x in _choices(self.graph)}
+        sums = {converted.quantized_of[y]: converted.quantized_of[x] for x, y in self._sums.items()}
+        others = {x: next(y for y in total.inputs if y is not x) for total, x in sums.items()}
+        order = [y for x in rough.operations if x not in others for y in (sums.get(x), x) if y]
         for node in rough.inputs:
             for value in self._kept.read(node.name):
                 spool.append(node, value)
-        for old in track(rough.operations, self._label, len(rough.operations)):
+        for old in track(order, self._label, len(order)):
             node = old.on(*(became[x] for x in old.inputs))
             if layer := layers.get(old):
-                node = self._fit_layer(node, layer, spool.read(old.inputs[0]), layer in sparse)
+                other = others.get(old)
+                added = map(other.element.real, spool.read(other)) if other else ()
+                inputs = spool.read(old.inputs[0])
+                node = self._fit_layer(node, layer, inputs, layer in sparse, added)
             became[old] = node
             if waiting[old]:
                 own = run_alone(node, old, spool, len(self.samples), rough)
@@ -123,12 +123,8 @@ class Fitter:
 
     @cached_property
     def _kept(self) -> Spool:
-        """The inputs by name, the choices, and each layer's unclamped results at its pixels."""
-        layers = {
-            replace(x, op=replace(x.op, clamp=ops.UNCLAMPED)): x
-            for x in self._layers
-            if isinstance(x.op, ops.Clamped)
-        }
+        """The inputs by name, the choices, and each layer's or its sum's unclamped pixels."""
+        layers = {ops.with_clamp(self._sums.get(x, x), *ops.UNCLAMPED): x for x in self._layers}
         choices = _choices(self.graph)
         spool, observer = Spool(), Observer(self.graph, [*layers, *choices])
         pixels = {node: self._pixels(layer) for node, layer in layers.items()}
@@ -147,7 +143,10 @@ class Fitter:
         rows = rows_for(kernel_size(layer)) if layer in self._fitted else LEAST_ROWS
         return positions(layer, len(self.samples), rows)
 
-    def _fit_layer(self, node: Node, layer: Node, inputs: Iterator[Array], sparse: bool) -> Node:
+    def _fit_layer(
+        self, node: Node, layer: Node, inputs: Iterator[Array], sparse: bool, added: Iterable[Array]
+    ) -> Node:
+        """`added` is the other term of its sum, if it has one in `_sums`."""
         (x, weights, _), bias = node.inputs, layer.inputs[2].value
         fits, first = layer in self._fitted, self._first_weights.get(layer)
         same = first and first.element.width == weights.element.width and not sparse
@@ -156,13 +155,17 @@ class Fitter:
         own_error_only = layer in self._own_error_only
         start = layer.inputs[1].value if fits or own_error_only else weights.real
         wanted = np.concatenate(list(self._kept.read(layer))) - bias
-        patches = patches_at(node, inputs, self._pixels(layer))
-        known_xx = next(self._first_xx.read(layer), None) if fits else None
+        pixels = self._pixels(layer)
+        for index, term in enumerate(added):
+            rows = wanted.reshape(*pixels.shape, -1)[index]
+            rows -= term.reshape(-1, node.shape[3])[pixels[index]]
+        patches = patches_at(node, inputs, pixels)
+        known_xx = self._known_xx(node, layer, patches) if fits else None
         moments = moments_of(node, start, patches, wanted, known_xx, covariances=fits)
         if own_error_only:
             moments = replace(moments, e=np.zeros_like(moments.e), xe=np.zeros_like(moments.xe))
         if fits:
-            weights = _fit_weights(node, start, bias, moments, sparse, self._by_output.get(layer))
+            weights = self._fit_weights(node, layer, moments, sparse)
         if layer in self._costly and not first:
             self._first_weights[layer] = weights
             self._first_xx.append(layer, moments.xx)
@@ -171,8 +174,38 @@ class Fitter:
         correction = (moments.e * moments.rows / (moments.rows + 8) - drift[:, 0]).ravel()
         return node.on(x, weights, bias_constant(bias + correction, x.element, weights.element))
 
+    def _known_xx(self, _: Node, layer: Node, __: Array) -> Array | None:
+        return next(self._first_xx.read(layer), None)
 
-def _layers(graph: Graph, converted: Converted) -> dict[Node, Node]:
+    def _fit_weights(self, node: Node, layer: Node, moments: Moments, sparse: bool) -> Node:
+        start, x = layer.inputs[1].value, node.inputs[0].element
+        variances = np.diagonal(moments.xx, axis1=1, axis2=2).clip(0)
+        order = rounding_order(variances.sum(axis=0), sparse)
+        covariance = with_prior(moments.xx, moments.rows, start.shape[3], x.tensor_scale)
+        hessian = Hessian(covariance.take(order, 1).take(order, 2))
+        ideal = by_group(node, start)[:, order] + hessian.solve(moments.xe[:, order])
+        steps, scales = self._rounded(node, layer, ideal, hessian, sparse)
+        steps = steps[:, np.argsort(order)].swapaxes(1, 2).reshape(start.shape)
+        return weight_constant(steps, scales, node.inputs[1].element.width)
+
+    def _rounded(
+        self, node: Node, layer: Node, ideal: Array, hessian: Hessian, sparse: bool
+    ) -> tuple[Array, Array]:
+        """The integers for weights [groups, in, out], and each channel's scale."""
+        scales = scales_for(node, ideal, layer.inputs[2].value, hessian)
+        steps, bits = ideal / scales.reshape(len(ideal), 1, -1), node.inputs[1].element.width
+        return round_with_feedback(steps, hessian, bits, sparse), scales
+
+
+def scales_for(node: Node, weights: Array, bias: Array, hessian: Hessian) -> Array:
+    """Each channel's scale, for rounding weights [groups, in, out] to nearest."""
+    rows = weights.swapaxes(1, 2).reshape(-1, weights.shape[1])
+    importance = np.repeat(np.diagonal(hessian.matrix, axis1=1, axis2=2), weights.shape[2], axis=0)
+    scales = channel_scales(rows, node.inputs[1].element.width, importance)
+    return with_headroom(scales, rows, bias, node.inputs[0].element, node.element)
+
+
+def quantized_layers(graph: Graph, converted: Converted) -> dict[Node, Node]:
     """Each quantized layer, with the float one that it was."""
     layers = {converted.quantized_of[x]: x for x in graph.nodes if is_float_conv(x)}
     used = converted.graph.readers
@@ -197,32 +230,3 @@ def run_alone(node: Node, old: Node, spool: Spool, samples: int, graph: Graph) -
     streams = {placeholder.name: spool.read(x) for x, placeholder in fed.items()}
     for _ in range(samples):
         yield runner.run({name: next(stream) for name, stream in streams.items()})["y"]
-
-
-def _fit_weights(
-    node: Node, start: Array, bias: Array, moments: Moments, sparse: bool, by_output: Array | None
-) -> Node:
-    x, bits = node.inputs[0].element, node.inputs[1].element.width
-    groups, inputs, _ = moments.xe.shape
-    variances = np.diagonal(moments.xx, axis1=1, axis2=2).clip(0)
-    order = rounding_order(variances.sum(axis=0), sparse)
-    covariance = with_prior(moments.xx, moments.rows, start.shape[3], x.tensor_scale)
-    hessian = Hessian(covariance := covariance.take(order, 1).take(order, 2))
-    ideal = by_group(node, start)[:, order] + hessian.solve(moments.xe[:, order])
-
-    def rounded(wanted: Array, bias: Array) -> tuple[Array, Array]:
-        rows = wanted.swapaxes(1, 2).reshape(-1, inputs)
-        importance = np.repeat(np.diagonal(covariance, axis1=1, axis2=2), wanted.shape[2], axis=0)
-        scales = with_headroom(channel_scales(rows, bits, importance), rows, bias, x, node.element)
-        steps = round_with_feedback(wanted / scales.reshape(groups, 1, -1), hessian, bits, sparse)
-        return steps, scales
-
-    if by_output is None or groups > 1:  # channels of other groups read other inputs
-        steps, scales = rounded(ideal, bias)
-    else:
-        steps, scales = np.empty_like(ideal), np.empty(len(bias), np.float32)
-        for block, left, shares in channel_blocks(by_output, ideal[0].std(axis=0)):
-            steps[..., block], scales[block] = rounded(ideal[..., block], bias[block])
-            ideal[..., left] += (ideal[..., block] - steps[..., block] * scales[block]) @ shares
-    steps = steps[:, np.argsort(order)].swapaxes(1, 2).reshape(start.shape)
-    return weight_constant(steps, scales, bits)

@@ -24,6 +24,7 @@ BLOCK = 64  # weights rounded between two matrix products
 DAMPING, DOUBT = 0.01, 1.2  # of the variance: always, and for each weight that a row must inform
 # ADMM's rounds for each penalty, against inputs of variance 1. Zeros move, and then settle.
 PRUNING_ROUNDS, CLIPPING_ROUNDS = {0.3: 12, 1.0: 12}, {0.5: 4}
+LARGEST_GAIN = 0.1  # by which a scale is changed to fit its integers
 SMALL = 64  # inputs; NumPy takes a stack of such matrices at once, but in float64
 
 
@@ -130,6 +131,27 @@ def round_with_feedback(steps: Array, hessian: Hessian, bits: int, sparse: bool)
             rounded[:, i] = np.minimum(np.maximum(nearest, lowest[:, i]), highest[:, i])
             errors[:, i] = steps[:, i] - rounded[:, i]
     return rounded
+
+
+def round_at_best_scale(
+    weights: Array, scales: Array, hessian: Hessian, bits: int, sparse: bool
+) -> tuple[Array, Array]:
+    """Rounds weights [groups, in, out] at several scales [tries, channels], and keeps each best.
+
+    A short kernel's error is much a matter of luck. Each try ends with the scale that fits its
+    integers best.
+    """
+    groups, _, outputs = weights.shape
+    tried = scales.reshape(-1, groups, outputs).swapaxes(0, 1).reshape(groups, 1, -1)
+    wanted = np.tile(weights, len(scales)) / tried
+    steps = round_with_feedback(wanted, hessian, bits, sparse)
+    pulled, missed = hessian.matrix @ steps, wanted - steps
+    power, lacking = (np.sum(pulled * x, axis=1, keepdims=True) for x in (steps, missed))
+    gains = (lacking / np.maximum(power, 1e-30)).clip(-LARGEST_GAIN, LARGEST_GAIN)
+    missed -= gains * steps
+    errors = np.sum(missed * (hessian.matrix @ missed), axis=1, keepdims=True) * tried**2
+    best = errors.reshape(groups, 1, -1, outputs).argmin(axis=2) * outputs + np.arange(outputs)
+    return np.take_along_axis(steps, best, 2), np.take_along_axis(tried * (1 + gains), best, 2)
 
 
 def _nearest_allowed(steps: Array, hessian: Hessian, bits: int, sparse: bool) -> Array:

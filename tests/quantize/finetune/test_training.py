@@ -88,9 +88,10 @@ def test_training_lowers_the_error_and_keeps_the_graph_valid(name, path):
     tuned = tune(path, student, 150)
     assert error_of(tuned.graph) < 0.7 * error_of(student)
     assert tuned.noise == pytest.approx(error_of(tuned.graph, on=HELD_OUT), rel=0.05)
-    assert [(x.op, x.element) for x in tuned.graph.operations] == [
-        (x.op, x.element) for x in student.operations
-    ]
+    ranged = layers(student)[0]
+    for old, new in zip(student.operations, tuned.graph.operations, strict=True):
+        scale = new.element.scale if old is ranged and "16" not in name else old.element.scale
+        assert (new.op, new.element) == (old.op, replace(old.element, scale=scale))
     for old, new in zip(layers(student), layers(tuned.graph), strict=True):
         x, weights, bias = new.inputs
         low, high = old.inputs[1].element.limits

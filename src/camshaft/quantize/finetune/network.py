@@ -3,6 +3,9 @@ the rounding as if it were not there."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
+from dataclasses import replace
+from math import exp
+from typing import Any
 
 import numpy as np
 import torch
@@ -36,30 +39,32 @@ class Network:
         wanted: Collection[Node],
         replaced: Mapping[Node, Tensor] = {},
         rough: bool = False,
+        stretches: Mapping[Element, Tensor] = {},
     ) -> dict[Node, Tensor]:
         """The real values of `wanted`, for stacked samples. `replaced` stands in for constants.
 
-        With `rough`, convolutions with long kernels work in bfloat16.
+        With `rough`, convolutions with long kernels work in bfloat16. `stretches` are the
+        logarithms of factors on the scales of these types.
         """
         values = self.constants | {node: value[None] for node, value in replaced.items()}
         values |= {x: self._real(feeds[x.name], x.element) for x in self.graph.inputs}
         waiting = Counter([*wanted, *(x for node in self.graph.operations for x in node.inputs)])
         for node in self.graph.operations:
             inputs = [values[x] for x in node.inputs]
+            stretch = stretches.get(node.element)
             if isinstance(node.op, ops.Opaque | ops.Exact):
                 values[node] = self._on_host(node, inputs)
             elif isinstance(node.op, ops.Unary | ops.Binary) and node.op.function in SINGULAR:
                 y = evaluate(node.op, *map(_guarded, inputs))
                 # A quantized type stores NaN as its lowest value.
                 lowest = torch.finfo(y.dtype).min
-                values[node] = self._stored(
-                    node, y.nan_to_num(lowest) if node.element.quantized else y
-                )
+                y = y.nan_to_num(lowest) if node.element.quantized else y
+                values[node] = self._stored(node, y, stretch)
             elif rough and isinstance(node.op, ops.Conv) and _is_long(node):
                 y = evaluate(node.op, *(x.bfloat16() for x in inputs))
-                values[node] = self._stored(node, y.float())
+                values[node] = self._stored(node, y.float(), stretch)
             else:
-                values[node] = self._stored(node, evaluate(node.op, *inputs))
+                values[node] = self._stored(node, evaluate(node.op, *inputs), stretch)
             for x in node.inputs:
                 waiting[x] -= 1
                 if not waiting[x]:
@@ -86,17 +91,17 @@ class Network:
         ]
         return self._real(np.stack(results), node.element)
 
-    def _stored(self, node: Node, y: Tensor) -> Tensor:
+    def _stored(self, node: Node, y: Tensor, stretch: Tensor | None) -> Tensor:
         """After the fused activation, and as the node's type holds it."""
         op, element = node.op, node.element
         if element.quantized:
             if isinstance(op, ops.Movement) and not isinstance(op, ops.Pad):
                 return y
-            low, high = element.real(np.array(integer.output_limits(node, self.graph.rounding)))
-            y = functional.hardtanh(y.float(), float(low), float(high))
-            # In place and unrecorded: hardtanh's gradient needs only its input.
-            y.detach().div_(element.tensor_scale).round_().mul_(element.tensor_scale)
-            return y
+            if stretch is not None:
+                node = replace(node, element=stretched(element, stretch))
+            limits = np.array(integer.output_limits(node, self.graph.rounding))
+            low, high = node.element.real(limits).tolist()
+            return _Rounded.apply(y.float(), stretch, node.element.tensor_scale, low, high)
         if isinstance(op, ops.Clamped) and op.clamp != ops.UNCLAMPED:
             y = functional.hardtanh(y, *op.clamp)
         y = y.to(torch.float64 if _is_wide(element) else torch.float32)
@@ -105,6 +110,33 @@ class Network:
         if element.dtype.kind in "iu":
             return y.detach().trunc() + (y - y.detach())
         return y.half().float() if element.dtype == np.float16 else y
+
+
+class _Rounded(torch.autograd.Function):  # type: ignore[misc]
+    """Clips and rounds. The scale's gradient is that of LSQ (Esser et al., 2020)."""
+
+    @staticmethod
+    def forward(
+        context: Any, x: Tensor, _: object, scale: float, low: float, high: float
+    ) -> Tensor:
+        y = x.clamp(low, high).div_(scale).round_().mul_(scale)
+        context.save_for_backward(x, y)
+        context.ends = low, high
+        return y
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        x, y = context.saved_tensors
+        inside = torch.ops.aten.hardtanh_backward(gradient, x, *context.ends)
+        by_stretch = None
+        if context.needs_input_grad[1]:
+            by_stretch = (gradient * y).addcmul_(inside, x, value=-1).sum()
+        return inside, by_stretch, None, None, None
+
+
+def stretched(element: Element, stretch: Tensor) -> Element:
+    scale = np.float32(element.tensor_scale * exp(float(stretch.detach())))
+    return replace(element, scale=float(scale))
 
 
 def has_bfloat16(device: torch.device) -> bool:

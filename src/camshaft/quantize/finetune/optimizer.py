@@ -12,12 +12,12 @@ back to the middle of its step, so that only a gradient that persists takes it t
 import torch
 from torch import Tensor
 
-from camshaft.quantize.finetune.student import TrainableConv
+from camshaft.quantize.finetune.student import Student, TrainableConv
 
 MOMENTUM, MEMORY = 0.8, 0.98
 FINE_RATE = 0.15  # of the distance from the float weights, over the root of the kernel's size
 NARROW_RATE, NARROW_PULL = 0.03, 0.03  # in steps; of the way to the middle
-GAIN_RATE, SHIFT_RATE = 5e-4, 1e-5
+GAIN_RATE, SHIFT_RATE, STRETCH_RATE = 5e-4, 1e-5, 3e-3
 WIDEST_BASIS = 1024
 STEPS_PER_BASIS, STEPS_PER_COVARIANCE = 20, 4
 
@@ -98,6 +98,16 @@ class Optimizer(torch.nn.Module):
         rate = self.rate if layer.fine else NARROW_RATE
         steps.sub_(direction.reshape(steps.shape), alpha=share * rate)
         layer.constrain()
+
+
+class RangeOptimizer(torch.nn.Module):
+    def __init__(self, student: Student) -> None:
+        super().__init__()
+        self.stretch, self.adam = student.stretch, Adam(len(student.stretch))
+
+    def update(self, step: int, share: float) -> None:
+        direction = self.adam.direction(_taken(self.stretch), step)
+        self.stretch.detach().sub_(direction, alpha=share * STRETCH_RATE).clamp_(-1, 1)
 
 
 def _taken(parameter: Tensor) -> Tensor:

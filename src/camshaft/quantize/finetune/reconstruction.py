@@ -6,26 +6,37 @@ fitted again in order, with errors that cancel over a layer's channels as well a
 """
 
 import io
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from camshaft import cache
 from camshaft.data.grain import with_grain
-from camshaft.ir import Array, Graph, Node, build, ops, quantized
+from camshaft.ir import Array, Graph, Node, build, ops, quantized, remap
 from camshaft.quantize.convert import Converted
 from camshaft.quantize.finetune.checkpoint import fingerprint
 from camshaft.quantize.finetune.curvature import output_hessians
 from camshaft.quantize.finetune.distance import paired_nodes
 from camshaft.quantize.finetune.review import Review
+from camshaft.quantize.finetune.scatter import has_fast_scatter, scatter_of
 from camshaft.quantize.finetune.views import Feeds, ImageInput, Track, batches, untracked, view
 from camshaft.quantize.moments import kernel_size, positions, rows_for
-from camshaft.quantize.refit import Fitter
+from camshaft.quantize.refit import Fitter, quantized_layers, scales_for
+from camshaft.quantize.rounding import (
+    Hessian,
+    channel_blocks,
+    round_at_best_scale,
+    round_with_feedback,
+)
+from camshaft.quantize.weights import to_steps, with_headroom
 
-ROWS_PER_WEIGHT = 32  # chance then adds 3% to a layer's error
-SPOOLED_BYTES, LEAST_VIEWS = 1 << 32, 32
-CURVATURE_VIEWS = 512
+# Chance adds about a share of weights / rows of all the error so far, which is many layers' own.
+ROWS_PER_WEIGHT, ROWS_BYTES = 64, 1 << 32
+TRIED_WEIGHTS, MOST_TRIES = 8192, 48  # for each channel; scales
+SCALE_FACTORS = 0.95, 1.3  # mostly upwards, as clipping harms the outputs more than the layer
+SPOOLED_BYTES, LEAST_VIEWS = 1 << 33, 32
+CURVATURE_VIEWS = 192
 NAMESPACE = "weights"
 
 
@@ -63,6 +74,11 @@ def reconstruct(
 ) -> Graph:
     """`converted` with new weights. Each layer's are cached, so a run resumes at the next."""
     student = untrained.student
+    settings = len(views), views.image, views.grainy, [x in sparse for x in floats.operations]
+    graphs, sets = (floats, converted.graph, student.graph), (views.samples, untrained.held_out)
+    key = cache.code_hash(), fingerprint(graphs, sets, settings)
+    if finished := _finished(floats, converted, key):
+        return finished
     pairs = paired_nodes(floats, student.graph, ops.Conv, ops.ConvTranspose)
     coarse = {y: x for x, y in pairs if y.element.quantized and (x in sparse or _is_narrow(y))}
     few = Views(views.samples, views.image, min(len(views), CURVATURE_VIEWS), views.grainy)
@@ -70,9 +86,6 @@ def reconstruct(
         batches(few, untrained.batch), "Weighing errors", -(-len(few) // untrained.batch)
     )
     by_output = output_hessians(student, coarse, untrained.outputs, stacks)
-    settings = len(views), views.image, views.grainy, [x in sparse for x in floats.operations]
-    graphs, sets = (floats, converted.graph, student.graph), (views.samples, untrained.held_out)
-    key = cache.code_hash(), fingerprint(graphs, sets, settings)
     by_layer = {coarse[y]: matrix for y, matrix in by_output.items()}
     fitter = _Refitter(floats, _Tracked(views, track), converted, by_layer, key)
     return fitter.fit(converted, sparse, track)
@@ -101,33 +114,103 @@ class _Refitter(Fitter):
         key: object,
     ) -> None:
         super().__init__(graph, views, converted)
-        self._by_output, self._key = dict(by_output), key
+        self._by_output, self._key = by_output, key
         self._costly, self._label = set(), "Reconstructing layers"  # there is only one fit
+        weights = sum(x.inputs[1].size for x in self._fitted)
+        self._rows_per_weight = min(ROWS_PER_WEIGHT, ROWS_BYTES // max(4 * weights, 1))
+        self._sums = residual_sums(graph, converted, self._fitted - set(self._own_error_only))
 
     def _pixels(self, layer: Node) -> Array:
         if layer not in self._fitted:
             return super()._pixels(layer)
-        weights = kernel_size(layer)
-        return positions(
-            layer, len(self.samples), max(rows_for(weights), ROWS_PER_WEIGHT * weights)
-        )
+        rows = max(rows_for(kernel_size(layer)), self._rows_per_weight * kernel_size(layer))
+        return positions(layer, len(self.samples), rows)
 
-    def _fit_layer(self, node: Node, layer: Node, inputs: Iterator[Array], sparse: bool) -> Node:
+    def _fit_layer(
+        self, node: Node, layer: Node, inputs: Iterator[Array], sparse: bool, added: Iterable[Array]
+    ) -> Node:
         key = self._key, self.graph.operations.index(layer)
         if (content := cache.read(key, NAMESPACE)) is None:
-            fitted = super()._fit_layer(node, layer, inputs, sparse).inputs[1:]
+            fitted = super()._fit_layer(node, layer, inputs, sparse, added).inputs[1:]
             arrays = (part for x in fitted for part in (x.value, x.element.scales()))
             np.savez(file := io.BytesIO(), *arrays, allow_pickle=False)
             cache.write(key, content := file.getvalue(), NAMESPACE)
-        with np.load(io.BytesIO(content)) as saved:
-            weights, weight_scales, bias, bias_scales = saved.values()
-        return node.on(
-            node.inputs[0],
-            build.constant(
-                weights, quantized("int8", weight_scales, bits=node.inputs[1].element.width)
-            ),
-            build.constant(bias, quantized("int32", bias_scales)),
-        )
+        return _restored(node, content)
+
+    def _known_xx(self, node: Node, _: Node, patches: Array) -> Array | None:
+        dense = node.inputs[0].shape[3] == node.inputs[1].shape[3]
+        if not dense or not has_fast_scatter(patches):
+            return None
+        return scatter_of(patches).astype(np.float32)[None] * node.inputs[0].element.scales() ** 2
+
+    def _rounded(
+        self, node: Node, layer: Node, ideal: Array, hessian: Hessian, sparse: bool
+    ) -> tuple[Array, Array]:
+        bias = layer.inputs[2].value
+        if layer not in self._by_output or len(ideal) > 1:  # other groups read other inputs
+            return _searched(node, ideal, bias, hessian, sparse)
+        steps, scales = np.empty_like(ideal), np.empty(len(bias), np.float32)
+        for block, left, shares in channel_blocks(self._by_output[layer], ideal[0].std(axis=0)):
+            wanted = ideal[..., block]
+            steps[..., block], scales[block] = _searched(node, wanted, bias[block], hessian, sparse)
+            ideal[..., left] += (wanted - steps[..., block] * scales[block]) @ shares
+        return steps, scales
+
+
+def residual_sums(
+    floats: Graph, converted: Converted, layers: Collection[Node]
+) -> dict[Node, Node]:
+    """The layers that end a residual block, each with its sum. Of two, it is the larger kernel."""
+    form, ends = converted.quantized_of, {*floats.outputs.values()}
+
+    def only_feeds(x: Node, total: Node) -> bool:
+        alone = floats.readers[x] == (total,) and x not in ends
+        return alone and form[x] in form[total].inputs and ops.clamp_of(x.op) == ops.UNCLAMPED
+
+    found = {}
+    for total in floats.operations:
+        terms = {x for x in form[total].inputs if x.shape == total.shape and not x.constant}
+        if ops.applies(total.op, "add") and len(terms) == 2:
+            own = [x for x in total.inputs if x in layers and only_feeds(x, total)]
+            found |= {max(own, key=kernel_size): total} if own else {}
+    return found
+
+
+def _searched(
+    node: Node, weights: Array, bias: Array, hessian: Hessian, sparse: bool
+) -> tuple[Array, Array]:
+    """The integers and scales for weights [groups, in, out], from as many tries as is cheap."""
+    bits, start = node.inputs[1].element.width, scales_for(node, weights, bias, hessian)
+    if not _is_narrow(node):
+        steps = weights / start.reshape(len(weights), 1, -1)
+        return round_with_feedback(steps, hessian, bits, sparse), start
+    tries = min(max(TRIED_WEIGHTS // weights.shape[1], 2), MOST_TRIES)
+    factors = np.linspace(*SCALE_FACTORS, tries, endpoint=False, dtype=np.float32)
+    steps, scales = round_at_best_scale(weights, factors[:, None] * start, hessian, bits, sparse)
+    rows = (steps * scales).swapaxes(1, 2).reshape(-1, weights.shape[1])
+    safe = with_headroom(scales.ravel(), rows, bias, node.inputs[0].element, node.element)
+    return to_steps(steps * scales / safe.reshape(scales.shape), bits), safe
+
+
+def _finished(floats: Graph, converted: Converted, key: object) -> Graph | None:
+    """The result, if every layer is in the cache. No sample need then be run."""
+    places = {x: place for place, x in enumerate(floats.operations)}
+    layers = quantized_layers(floats, converted).items()
+    kept = {x: content for x, y in layers if (content := cache.read((key, places[y]), NAMESPACE))}
+    if len(kept) < len(layers):
+        return None
+    return remap(converted.graph, lambda x, old: _restored(x, kept[old]) if old in kept else x)
+
+
+def _restored(node: Node, content: bytes) -> Node:
+    with np.load(io.BytesIO(content)) as saved:
+        weights, weight_scales, bias, bias_scales = saved.values()
+    element = quantized("int8", weight_scales, bits=node.inputs[1].element.width)
+    return node.on(
+        node.inputs[0],
+        build.constant(weights, element),
+        build.constant(bias, quantized("int32", bias_scales)),
+    )
 
 
 def _is_narrow(layer: Node) -> bool:

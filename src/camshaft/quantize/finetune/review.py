@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from camshaft.ir import Graph, Node
+from camshaft.ir import Element, Graph, Node
 from camshaft.quantize.finetune import distance
 from camshaft.quantize.finetune.network import Network
 from camshaft.quantize.finetune.views import Feeds, batches
@@ -30,7 +30,12 @@ class Review:
         self.variances = distance.variances(outputs + self.inner, values)
         self.outputs = {pair: self.variances[pair] for pair in outputs}
 
-    def noise(self, constants: Mapping[Node, Tensor] = {}, rough: bool = False) -> float:
+    def noise(
+        self,
+        constants: Mapping[Node, Tensor] = {},
+        rough: bool = False,
+        stretches: Mapping[Element, Tensor] = {},
+    ) -> float:
         """As a share of the outputs' variance.
 
         It is squared only after the mean, so that one bad sample does not choose the best graph.
@@ -39,6 +44,6 @@ class Review:
         for feeds in batches(self.held_out, self.batch):
             with torch.no_grad():
                 wanted = self.teacher.run(feeds, [x for x, _ in ends], rough=rough)
-                found = self.student.run(feeds, [x for _, x in ends], constants, rough)
+                found = self.student.run(feeds, [x for _, x in ends], constants, rough, stretches)
             total += sum(float(x.sum()) for x in distance.errors(self.outputs, wanted, found))
         return (total / (len(self.held_out) * max(len(self.outputs), 1))) ** 2

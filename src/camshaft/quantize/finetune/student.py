@@ -1,13 +1,20 @@
 """The trainable numbers of a quantized graph, and the graph that they stand for."""
 # mypy: allow-subclassing-any
 
+from collections.abc import Collection
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from camshaft.ir import Graph, Node, ops, remap
+from camshaft.ir import Element, Graph, Node, ops, remap
 from camshaft.quantize import weights as quantized_weights
 from camshaft.quantize.finetune.distance import paired_nodes
+from camshaft.quantize.finetune.network import stretched
+
+_FREE = ops.AveragePool, ops.Binary, ops.Convert, ops.MatMul, ops.Movement, ops.Reduce, ops.Unary
+_DICTATED = "Sigmoid", "Tanh"  # some targets fix their results' scales
 
 
 class TrainableConv(torch.nn.Module):
@@ -57,17 +64,18 @@ class TrainableConv(torch.nn.Module):
         low, high = quantized_weights.to_steps(np.array([-np.inf, np.inf]), self.bits)
         self.steps.detach().clamp_(low - 0.49, high + 0.49).mul_(self.kept)
 
-    def written(self, x: Node) -> Node:
-        """The node on the input `x`, with the integers that the parameters round to."""
+    def written(self, node: Node) -> Node:
+        """The node, whose types may have changed, with the integers that the parameters give."""
+        x = node.inputs[0]
         steps, scales, bias = (
             value.detach().cpu().numpy()
             for value in (self.steps.round(), self._scales(), self._bias())
         )
         rows = steps.reshape(len(steps), -1) * scales[:, None]
-        scales = quantized_weights.with_headroom(scales, rows, bias, x.element, self.node.element)
+        scales = quantized_weights.with_headroom(scales, rows, bias, x.element, node.element)
         steps = quantized_weights.to_steps(rows / scales[:, None], self.bits).reshape(steps.shape)
         weights = quantized_weights.weight_constant(steps, scales, self.bits)
-        return self.node.on(
+        return node.on(
             x, weights, quantized_weights.bias_constant(bias, x.element, weights.element)
         )
 
@@ -85,17 +93,39 @@ class Student(torch.nn.Module):
         pairs = paired_nodes(teacher, graph, ops.Conv, ops.ConvTranspose)
         self.layers = [TrainableConv(node, x) for x, node in pairs if _trainable(node, x, graph)]
         self.registered = torch.nn.ModuleList(self.layers)
+        self.types = _free_types(graph, {layer.node for layer in self.layers})
+        self.stretch = torch.nn.Parameter(torch.zeros(len(self.types)))
+
+    def stretches(self) -> dict[Element, Tensor]:
+        """The logarithm of a factor on each range. Tensors of one type stay of one type."""
+        return dict(zip(self.types, self.stretch.unbind(), strict=True))
 
     def constants(self) -> dict[Node, Tensor]:
         return {node: value for layer in self.layers for node, value in layer.constants().items()}
 
     def written(self) -> Graph:
         layers = {layer.node: layer for layer in self.layers}
+        types = {x: stretched(x, stretch) for x, stretch in self.stretches().items()}
 
         def trained(node: Node, old: Node) -> Node:
-            return layers[old].written(node.inputs[0]) if old in layers else node
+            if old.element in types:
+                node = replace(node, element=types[old.element])
+            return layers[old].written(node) if old in layers else node
 
         return remap(self.start, trained)
+
+
+def _free_types(graph: Graph, layers: Collection[Node]) -> list[Element]:
+    """The 8-bit types that nothing dictates: no edge, constant, fixed bias, clamp or target."""
+    fixed = {x.element for x in graph.outputs.values()}
+    for node in graph.nodes:
+        free = node in layers or (isinstance(node.op, _FREE) and node.op.kind not in _DICTATED)
+        if not free or not all(x.element.quantized for x in (node, *node.inputs)):
+            fixed |= {x.element for x in (node, *node.inputs)}
+        elif not ops.is_homogeneous(ops.clamp_of(node.op)):
+            fixed.add(node.element)
+    types = dict.fromkeys(x.element for x in graph.operations)
+    return [x for x in types if x.quantized and x.width == 8 and x not in fixed]
 
 
 def _trainable(node: Node, original: Node, graph: Graph) -> bool:

@@ -13,7 +13,7 @@ from camshaft.ir import Array, Graph, ops
 from camshaft.quantize.finetune import distance
 from camshaft.quantize.finetune.checkpoint import Checkpoint, fingerprint
 from camshaft.quantize.finetune.network import has_bfloat16
-from camshaft.quantize.finetune.optimizer import Optimizer
+from camshaft.quantize.finetune.optimizer import Optimizer, RangeOptimizer
 from camshaft.quantize.finetune.review import Review
 from camshaft.quantize.finetune.student import Student
 from camshaft.quantize.finetune.views import Feeds, ImageInput, Track, batches, untracked, view
@@ -85,7 +85,7 @@ class _Run:
     def __init__(self, teacher: Graph, student: Graph, held_out: Feeds) -> None:
         review = self.judged = Review(teacher, student, held_out)
         self.student = Student(student, teacher)
-        self.optimizers = [Optimizer(layer) for layer in self.student.layers]
+        self.optimizers = [*map(Optimizer, self.student.layers), RangeOptimizer(self.student)]
         self.everything = torch.nn.ModuleList(self.optimizers).to(review.device)
         self.wanted = {pair.teacher for pair in review.variances}
         self.found = {pair.student for pair in review.variances}
@@ -102,7 +102,8 @@ class _Run:
         """The gradients, of errors that are not squared: a few samples would drown the rest."""
         for feeds in batches(samples, self.judged.batch):
             wanted = self.judged.teacher.run(feeds, self.wanted, rough=self.rough)
-            found = self.judged.student.run(feeds, self.found, self.student.constants(), self.rough)
+            constants, stretches = self.student.constants(), self.student.stretches()
+            found = self.judged.student.run(feeds, self.found, constants, self.rough, stretches)
             loss = sum(
                 weight / len(pairs) * error.sum()
                 for pairs, weight in self.terms
@@ -131,4 +132,4 @@ class _Run:
         self.everything.load_state_dict(state["tensors"])
 
     def _held_out_noise(self, rough: bool = False) -> float:
-        return self.judged.noise(self.student.constants(), rough)
+        return self.judged.noise(self.student.constants(), rough, self.student.stretches())
