@@ -10,8 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import typer
 from PIL import Image
 
+from camshaft.cli.commands import app
 from camshaft.demo.run import write_demo
 from tests.board.boards import local_board
 from tests.models import build, classifier, samples
@@ -154,6 +156,17 @@ def test_a_pages_commands_run(page, cli, request):
         # A busy host can miss any deadline.
         allowed = (0, 1) if "--run" in arguments else (int(FAILS in line),)
         assert status in allowed, "\n".join((line, out, errors))
+
+
+@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/*.md")), ids=lambda page: page.name)
+def test_the_commands_of_a_transcript_exist_with_their_options(page):
+    """A line that starts with `$` shows a run that is too long to repeat here."""
+    text = page.read_text(encoding="utf-8").replace("\\\n", "")
+    for line in re.findall(r"^ *\$ camshaft (.*)", text, re.M):
+        command, words = typer.main.get_command(app), shlex.split(line, comments=True)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        command.make_context(line, words)
 
 
 def test_the_readmes_program_runs(tmp_path):

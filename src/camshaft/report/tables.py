@@ -222,9 +222,8 @@ def decibels(snr_db: float) -> str:
 
 
 def _accuracy_in_words(accuracy: Accuracy) -> str:
-    change = (
-        f"a {'drop' if round(accuracy.drop, 2) >= 0 else 'gain'} of {abs(accuracy.drop):.2f} points"
-    )
+    kind = "drop" if round(accuracy.drop, 2) >= 0 else "gain"
+    change = f"a {kind} of {abs(accuracy.drop):.2f} points"
     if accuracy.interval:
         change += " (the drop's 95% interval: {:z.2f} to {:z.2f})".format(*accuracy.interval)
     return (
