@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from camshaft.codegen import Tuning, find_isa, lower, softmax
+from camshaft.codegen.prepare import prepare
 from camshaft.ir import Rounding, Window, build, ops, quantized
 from tests.codegen.test_kernels import both_widths, check, with_wide_output
 from tests.quantized_nodes import Maker, graph_of
@@ -36,6 +37,29 @@ def test_heads_are_read_and_written_where_they_lie(bits):
     nodes = [attention(m, *sizes) for sizes in [(5, 3, 1), (17, 2, 7), (67, 2, 65), (131, 1, 16)]]
     check(*nodes)
     assert kernels(nodes[2]) == ["copy", "pack", "matmul", "softmax", "pack", "matmul"]
+
+
+def test_layers_skip_the_rows_that_nothing_reads():
+    m = Maker(6, 8)
+
+    def layer(x, rows=1):
+        window = Window((rows, 1), pads=(rows // 2, 0, rows // 2, 0))
+        return with_wide_output(m.weighted(ops.Conv(window), x, (16, *window.kernel, 16)))
+
+    def heads(x, perm):
+        return build.transpose(build.reshape(layer(x), (1, 20, 2, 8)), perm)
+
+    x = layer(m.input((1, 20, 1, 16)))
+    scores = product(m, heads(x, (0, 2, 1, 3)), heads(x, (0, 2, 3, 1)))
+    mixed = build.transpose(product(m, scores, heads(x, (0, 2, 1, 3))), (0, 2, 1, 3))
+    stream = build.apply(ops.Binary("add"), build.reshape(mixed, x.shape), x, element=m.element(9))
+    near = layer(build.apply(ops.LayerNorm(1e-5), stream), 3)
+    last = build.apply(ops.Binary("add"), near, stream, element=m.element(9))
+    for kept, others, rows in [([0], [], [1, 2]), ([7, 8], [], [2, 4]), ([0], [stream], [1, 20])]:
+        outputs = build.take(last, 1, kept), *others
+        assert len(np.unique(check(*outputs)["y0"])) > 3
+        layers = [y for y in prepare(graph_of(*outputs)).nodes if isinstance(y.op, ops.Conv)]
+        assert sorted(y.shape[1] for y in layers) == [*rows, 20, 20, 20]
 
 
 @both_widths

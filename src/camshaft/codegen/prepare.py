@@ -12,6 +12,7 @@ from camshaft.ir import (
     Array,
     Graph,
     Node,
+    Outcome,
     Rounding,
     Uses,
     build,
@@ -19,10 +20,12 @@ from camshaft.ir import (
     integer,
     ops,
     rewrite,
+    rule,
     walk,
 )
 from camshaft.ir.attention import decompose_attention, rewrite_attention
 from camshaft.ir.spline import spline_of
+from camshaft.ir.tiles import serving, tiles_of
 
 ELEMENTWISE = ops.Unary | ops.Binary | ops.Convert | ops.Select
 
@@ -53,7 +56,7 @@ def prepare(graph: Graph) -> Graph:
         return build.constant(integer.evaluate(node, values, graph.rounding), node.element)
 
     graph = decompose_attention(graph)
-    graph = rewrite(graph, fold, _move_narrow)
+    graph = rewrite(graph, fold, _move_narrow, _only_kept_rows)
     graph = rewrite(graph, lambda node, uses: for_kernels(node))
     return _tabulate(rewrite_attention(graph, attention.in_tiles))
 
@@ -85,6 +88,18 @@ def _move_narrow(node: Node, uses: Uses) -> Node | None:
         if item(narrow) < item(x):
             return x.on(replace(node, inputs=(narrow,), element=narrow.element))
     return None
+
+
+@rule()
+def _only_kept_rows(node: Node, op: ops.Slice, uses: Uses) -> Outcome:
+    """Layers skip the rows that a Slice drops, as it does all but a transformer's class token."""
+    (x,) = node.inputs
+    cut = [axis for axis, kept in enumerate(op.ranges) if len(kept) < x.shape[axis]]
+    if len(cut) != 1 or op.ranges[cut[0]].step != 1 or not 0 < 2 * node.size <= x.size:
+        return None
+    whole = {cut[0]: range(node.shape[cut[0]])}
+    nodes = serving(node, whole, uses)
+    return tiles_of(nodes, [whole])[0] if any(layer.macs for layer in nodes) else None
 
 
 def _tabulate(graph: Graph) -> Graph:

@@ -1,5 +1,6 @@
 """Cutting nodes into tiles, by their operators' halos. The callers only choose where to cut."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -33,6 +34,21 @@ def tiles_of(nodes: Sequence[Node], tiles: Iterable[Tile]) -> list[Node]:
     return [cutter.cut(nodes, {nodes[-1]: tile})[0] for tile in tiles]
 
 
+def serving(node: Node, tile: Tile, uses: Mapping[Node, int]) -> list[Node]:
+    """The nodes that only this one needs, and its tile only in part. It comes last."""
+    found, needed, readers = [node], {node: tile}, Counter[Node]()
+    for reader in found:
+        for x, part in zip(reader.inputs, _operand_tiles(reader, needed[reader]), strict=True):
+            needed[x] = _covering(part, needed.get(x, part))
+        for x in dict.fromkeys(reader.inputs):
+            readers[x] += 1
+            is_part = any(len(span) < x.shape[axis] for axis, span in needed[x].items())
+            cuts = x.inputs and all(x.op.halo(x, axis) for axis in needed[x])
+            if readers[x] == uses[x] and is_part and cuts:
+                found.append(x)
+    return found[::-1]
+
+
 def tiled(nodes: Sequence[Node], axis: int, count: int) -> Node:
     """The last node, joined from that many tiles along an axis."""
     spans = even_spans(nodes[-1].shape[axis], count)
@@ -58,8 +74,7 @@ class Cutter:
         needed = dict(wanted)
         for node in reversed(nodes):
             for x, tile in zip(node.inputs, _operand_tiles(node, needed[node]), strict=True):
-                other = needed.get(x, tile)
-                needed[x] = {axis: hull(tile[axis], other[axis]) for axis in tile if axis in other}
+                needed[x] = _covering(tile, needed.get(x, tile))
         self._held = {}
         for node in nodes:
             self.make(node, needed[node])
@@ -96,6 +111,10 @@ class Cutter:
             ]
             self._read[key] = joined(node, parts, min(tile, default=0))
         return self._read[key]
+
+
+def _covering(a: Tile, b: Tile) -> Tile:
+    return {axis: hull(a[axis], b[axis]) for axis in a if axis in b}
 
 
 def _halos(node: Node, tile: Tile) -> list[ops.Halo]:
