@@ -2,7 +2,13 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from camshaft.quantize.rounding import BLOCK, Hessian, round_with_feedback, with_prior
+from camshaft.quantize.rounding import (
+    BLOCK,
+    Hessian,
+    round_at_best_scale,
+    round_with_feedback,
+    with_prior,
+)
 from camshaft.quantize.weights import to_steps
 
 SIZES = st.sampled_from([16, BLOCK - 4, BLOCK, BLOCK + 4, 2 * BLOCK + 8])
@@ -23,6 +29,20 @@ def test_feedback_beats_rounding_to_nearest(seed, inputs, groups):
     assert np.array_equal(rounded, to_steps(rounded, 4))
     ours, nearest = (np.sum((x @ (q - steps)) ** 2) for q in (rounded, to_steps(steps, 4)))
     assert ours < 0.9 * nearest
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 1000), st.integers(1, 3))
+def test_each_channel_of_a_short_kernel_gains_by_its_best_scale(seed, groups):
+    x, weights, hessian = problem(seed, 9, groups)
+    first = np.abs(weights).max(axis=1, keepdims=True) / 7
+    once = round_with_feedback(weights / first, hessian, 4, sparse=False) * first
+    tried = np.linspace(1, 1.3, 32)[:, None] * first.ravel()
+    steps, scales = round_at_best_scale(weights, tried, hessian, 4, sparse=False)
+    assert np.array_equal(steps, to_steps(steps, 4))
+    ours, plain = (np.sum((x @ (q - weights)) ** 2, axis=1) for q in (steps * scales, once))
+    assert (ours <= 1.0001 * plain).all()
+    assert ours.sum() < 0.7 * plain.sum()
 
 
 @settings(max_examples=20)

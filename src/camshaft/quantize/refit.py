@@ -174,7 +174,8 @@ class Fitter:
         correction = (moments.e * moments.rows / (moments.rows + 8) - drift[:, 0]).ravel()
         return node.on(x, weights, bias_constant(bias + correction, x.element, weights.element))
 
-    def _known_xx(self, _: Node, layer: Node, __: Array) -> Array | None:
+    def _known_xx(self, node: Node, layer: Node, patches: Array) -> Array | None:
+        """The scatter of its patches, if there is a quicker way to it than `moments_of`."""
         return next(self._first_xx.read(layer), None)
 
     def _fit_weights(self, node: Node, layer: Node, moments: Moments, sparse: bool) -> Node:

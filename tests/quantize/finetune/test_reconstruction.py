@@ -4,6 +4,7 @@ import pytest
 from camshaft.execute.native import Native
 from camshaft.ir import build, ops
 from camshaft.ir.attention import decompose_attention
+from camshaft.ir.digest import digest
 from camshaft.quantize import statistics
 from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
 from camshaft.quantize.refit import Fitter
@@ -34,6 +35,14 @@ def convolutions():
     x = zoo.conv(x, out=32, pads=(1,) * 4, clamp=(0.0, np.inf))
     x = zoo.conv(x, out=32, kernel=(1, 1), clamp=(-1.0, np.inf))
     return zoo.graph_of({"y": zoo.conv(x, out=4, kernel=(1, 1))})
+
+
+def residual():
+    """The shortcut comes last in the graph's order, though it has the smaller kernel."""
+    x = zoo.conv(build.placeholder("x", transformers.SHAPE), out=8, kernel=(1, 1))
+    main = zoo.conv(zoo.conv(x, out=32, kernel=(1, 1)), out=4, kernel=(1, 1))
+    total = build.binary("add", main, zoo.conv(x, out=4, kernel=(1, 1)))
+    return zoo.graph_of({"y": zoo.conv(total, out=4, kernel=(1, 1))})
 
 
 def attention():
@@ -83,6 +92,54 @@ def test_it_betters_rounding_by_the_hessian_from_the_same_samples(network, spars
         assert new.element.width == (8 if sparse else 4)
         assert new.element.limits[0] <= new.value.min() <= new.value.max() <= new.element.limits[1]
         assert not sparse or ((new.value.reshape(-1, 4) != 0).sum(1) <= 2).all()
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_the_layer_that_ends_a_block_makes_up_for_the_shortcut(sparse, monkeypatch):
+    made = Build(residual(), sparse)
+    together = made.noise(made.reconstructed())
+    module = "camshaft.quantize.finetune.reconstruction"
+    monkeypatch.setattr(f"{module}.cache", Cache({}))
+    monkeypatch.setattr(f"{module}.residual_sums", lambda *_: {})
+    assert together < 0.85 * made.noise(made.reconstructed())
+
+
+def test_a_sum_is_left_alone_if_its_layer_is_read_again_or_clamped_or_it_broadcasts():
+    from camshaft.quantize.finetune.reconstruction import residual_sums
+
+    x = zoo.conv(build.placeholder("x", transformers.SHAPE), out=8, kernel=(1, 1))
+    plain, shared, wide = (zoo.conv(x, out=8, pads=(1,) * 4) for _ in range(3))
+    clamped = zoo.conv(x, out=8, kernel=(1, 1), clamp=(0.0, np.inf))
+    sums = {y: build.binary("add", x, y) for y in (plain, shared, clamped)}
+    spread = build.binary("add", wide, build.apply(ops.Reduce("mean", (1, 2)), x))
+    floats = zoo.graph_of(dict(zip("abcde", (*sums.values(), shared, spread), strict=True)))
+    seen = statistics.calibrate(floats, HELD_OUT)
+    quantizer = Quantizer(floats, seen, Sensitivity(), load_target("cpu").rules)
+    converted = quantizer.convert(PrecisionPlan(), clip=False)
+    assert residual_sums(floats, converted, quantizer.layers) == {plain: sums[plain]}
+
+
+@pytest.mark.parametrize("rows", [1, 300])
+def test_integer_products_give_the_scatter(rows, monkeypatch):
+    from camshaft.quantize.finetune import scatter
+
+    monkeypatch.setattr(scatter, "INT32_ROWS", 128)
+    patches = np.random.default_rng(0).integers(-128, 128, (rows, 9, 29), np.int8)
+    centred = (patches - patches.mean(axis=0)).reshape(rows, -1)
+    assert np.allclose(scatter.scatter_of(patches), centred.T @ centred, atol=1e-6)
+
+
+def test_a_finished_run_runs_no_sample_again():
+    made, labels = Build(residual()), []
+
+    def track(items, label, _):
+        labels.append(label)
+        return items
+
+    first = made.reconstructed(track)
+    assert labels == ["Weighing errors", "Running the float model", "Reconstructing layers"]
+    assert digest(made.reconstructed(track)) == digest(first)
+    assert len(labels) == 3
 
 
 def test_an_interrupted_run_fits_only_the_layers_that_are_left(monkeypatch):

@@ -5,7 +5,7 @@ import pytest
 
 from camshaft.errors import InputError
 from camshaft.execute import reference
-from camshaft.ir import build, ops
+from camshaft.ir import build, ops, remap
 from camshaft.ir.rewrite import rewrite
 from camshaft.quantize.weights import bias_constant, round_to_nearest
 from tests import zoo
@@ -100,6 +100,36 @@ def test_training_lowers_the_error_and_keeps_the_graph_valid(name, path):
         assert (bias.element.scales() == x.element.scales() * weights.element.scales()).all()
         if "sparse" in name:
             assert ((weights.value.reshape(-1, 4) != 0).sum(axis=1) <= 2).all()
+
+
+def test_a_range_that_clips_is_widened(path):
+    def narrowed(node, old):
+        if old is not layers(student)[0]:
+            return node
+        return replace(node, element=replace(node.element, scale=node.element.scale / 4))
+
+    def with_its_bias(node, old):
+        if old is not layers(student)[1]:
+            return narrowed(node, old)
+        x, weights, bias = node.inputs
+        return node.on(x, weights, bias_constant(bias.real, x.element, weights.element))
+
+    student = zoo.retyped(TEACHER, np.int8)
+    clipping = remap(student, with_its_bias)
+    tuned = tune(path, clipping, 60).graph
+    assert layers(tuned)[0].element.scale > 1.05 * layers(clipping)[0].element.scale
+    assert error_of(tuned) < error_of(clipping)
+
+
+def test_ranges_that_are_dictated_are_not_learned():
+    from camshaft.quantize.finetune.student import Student
+
+    free = zoo.conv(build.placeholder("x", SHAPE), out=8, kernel=(1, 1))
+    gate = build.apply(ops.Unary("sigmoid"), zoo.conv(free, out=7, kernel=(1, 1)))
+    capped = zoo.conv(gate, out=6, clamp=(0.0, 0.5))
+    teacher = zoo.graph_of({"y": zoo.conv(build.apply(ops.Softmax(), zoo.conv(capped)), out=4)})
+    student = zoo.retyped(teacher, np.int8)
+    assert Student(student, teacher).types == [layers(student)[0].element]
 
 
 def test_the_zeros_stay_where_they_are(path):

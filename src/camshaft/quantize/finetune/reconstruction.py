@@ -137,11 +137,12 @@ class _Refitter(Fitter):
             cache.write(key, content := file.getvalue(), NAMESPACE)
         return _restored(node, content)
 
-    def _known_xx(self, node: Node, _: Node, patches: Array) -> Array | None:
+    def _known_xx(self, node: Node, layer: Node, patches: Array) -> Array | None:
         dense = node.inputs[0].shape[3] == node.inputs[1].shape[3]
         if not dense or not has_fast_scatter(patches):
             return None
-        return scatter_of(patches).astype(np.float32)[None] * node.inputs[0].element.scales() ** 2
+        scale = node.inputs[0].element.scales()
+        return np.asarray(scatter_of(patches).astype(np.float32)[None] * scale**2)
 
     def _rounded(
         self, node: Node, layer: Node, ideal: Array, hessian: Hessian, sparse: bool
@@ -167,7 +168,7 @@ def residual_sums(
         alone = floats.readers[x] == (total,) and x not in ends
         return alone and form[x] in form[total].inputs and ops.clamp_of(x.op) == ops.UNCLAMPED
 
-    found = {}
+    found: dict[Node, Node] = {}
     for total in floats.operations:
         terms = {x for x in form[total].inputs if x.shape == total.shape and not x.constant}
         if ops.applies(total.op, "add") and len(terms) == 2:

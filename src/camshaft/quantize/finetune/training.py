@@ -3,12 +3,12 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from camshaft import cache
 from camshaft.ir import Array, Graph, ops
 from camshaft.quantize.finetune import distance
 from camshaft.quantize.finetune.checkpoint import Checkpoint, fingerprint
@@ -51,7 +51,7 @@ def fine_tune(
     track: Track = untracked,
 ) -> Tuned:
     """Distils `teacher` into `student`, its quantized form. The caller removes the checkpoint."""
-    settings = steps, image, version("camshaft")
+    settings = steps, image, cache.code_hash()
     key = fingerprint((teacher, student), (samples, held_out), settings)
     checkpoint, run = Checkpoint(checkpoint_path, key), _Run(teacher, student, held_out)
     if state := checkpoint.load():
@@ -85,7 +85,8 @@ class _Run:
     def __init__(self, teacher: Graph, student: Graph, held_out: Feeds) -> None:
         review = self.judged = Review(teacher, student, held_out)
         self.student = Student(student, teacher)
-        self.optimizers = [*map(Optimizer, self.student.layers), RangeOptimizer(self.student)]
+        self.optimizers: list[Optimizer | RangeOptimizer] = [*map(Optimizer, self.student.layers)]
+        self.optimizers.append(RangeOptimizer(self.student))
         self.everything = torch.nn.ModuleList(self.optimizers).to(review.device)
         self.wanted = {pair.teacher for pair in review.variances}
         self.found = {pair.student for pair in review.variances}
