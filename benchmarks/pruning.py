@@ -25,10 +25,12 @@ from camshaft.report.html import Axis, Chart, Dot, Dots, Page, Rule, Section, re
 
 GOAL, GOAL_MODELS = 1.3, 3
 PEER_MULTIPLE = 4  # of channels; a larger one would leave the segmenters' thin layers nothing
-# To learn from; and, with labels, what neither that nor the search sees.
-IMAGENET = "imagenet/training[:750]", "imagenet/training[750:]", "imagenet/training_labels.csv"
-CAMVID = "camvid/training[:200]", "camvid/training[200:]", "camvid/training_masks"
-DATA = {"resnet18": IMAGENET, "espnet": CAMVID, "twinlitenet": CAMVID, "vit_base": IMAGENET}
+# To learn from; for the search, if not the recipe's; and, with labels, what neither of those sees.
+IMAGENET = "imagenet", "training[:750]", None, "training[750:]", "training_labels.csv"
+CAMVID = "camvid", "training[:200]", None, "training[200:]", "training_masks"
+# espnet has presumably learned CamVid's training frames, so those say little of fresh ones.
+HALVED = "camvid", "training[:200]", "validation[::2]", "validation[1::2]", "validation_masks"
+DATA = {"resnet18": IMAGENET, "espnet": HALVED, "twinlitenet": CAMVID, "vit_base": IMAGENET}
 
 
 def opened(recipe, **options):
@@ -89,11 +91,11 @@ def drawing(title, manifest, peers):
 
 def gain(model, target, root, arguments):
     """Builds, draws and records. Gives the ratio of cycles, if the budget truly holds."""
-    recipe, training, unseen = demo_recipe(root) if model == "demo" else corpus_recipe(model)
+    recipe, given, unseen = demo_recipe(root) if model == "demo" else corpus_recipe(model)
     output, effort = root / model / f"{target}-pruned", ("--effort", arguments.effort)
-    built = common.build(recipe, target, output, "--prune", "--training", training, *effort)
-    manifest, job = built.manifest, opened(recipe, training=training)
-    peers = {}
+    options = [x for key, path in given.items() for x in (f"--{key}", path)]
+    built = common.build(recipe, target, output, "--prune", *options, *effort)
+    manifest, job, peers = built.manifest, opened(recipe, **given), {}
     for ratio in arguments.ratios:
         whole = common.build(recipe, target, output.with_name(f"{target}-auto"), *effort)
         peers[ratio] = peer(recipe, job, output, ratio, target, effort, built.cpu_s - whole.cpu_s)
@@ -118,15 +120,18 @@ def gain(model, target, root, arguments):
 
 
 def corpus_recipe(model):
-    training, *unseen = (CORPUS / "data" / name for name in DATA[model])
-    return (RECIPES | SECOND_RECIPES)[model], training, unseen
+    folder, *names = DATA[model]
+    training, validation, *unseen = (name and CORPUS / "data" / folder / name for name in names)
+    given = {"training": training} | ({"validation": validation} if validation else {})
+    return (RECIPES | SECOND_RECIPES)[model], given, unseen
 
 
 def demo_recipe(root):
     recipe = write_demo(folder := root / "demo" / "files")
     write_scenes(folder / "training", 64, 1003)
     write_scenes(folder / "unseen", 64, 1004)
-    return recipe, folder / "training/images", (folder / "unseen/images", folder / "unseen/masks")
+    unseen = folder / "unseen/images", folder / "unseen/masks"
+    return recipe, {"training": folder / "training/images"}, unseen
 
 
 def main():

@@ -24,7 +24,7 @@ from camshaft.ir.digest import digest
 from camshaft.passes import simplify
 
 NAMESPACE = "pruned"
-DISTILLING_WORK = {"quick": 0, "normal": 1.2e10, "thorough": 5e10}  # of a sample, times their count
+DISTILLING_WORK = {"quick": 0, "normal": 3e10, "thorough": 1.2e11}  # of all the samples
 LEAST_DISTILLED, MOST_PASSES = (
     48,
     4,

@@ -67,13 +67,20 @@ class Builds:
     def drafted_as(self, config: Config) -> Graph:
         return self._draft(self._rewriter.floats(self.source.graph, config))
 
-    def climb_on_drafts(self, candidates: int, *, floats: bool = True) -> Iterator[Trial]:
+    def climb_on_drafts(
+        self, candidates: int, *, floats: bool = True, known: Config | None = None
+    ) -> Iterator[Trial]:
         """Gives each best configuration so far. A draft costs about what its graph will.
 
-        Without `floats`, it makes only the moves that `refine` could.
+        Without `floats`, it makes only the moves that `refine` could. `known` is the whole model's
+        best, for a pruned one: single moves may end in a worse local optimum.
         """
         if start := self.compile(self.drafted_as(Config()), Config(), "plain"):
             yield (start := start.after((), "plain", draft=True))
+            step = "the whole model's rewrites"
+            trial = known and self.compile(self.drafted_as(known), known, step)
+            if trial and trial.beats(start) and not trial.hidden_work(start):
+                yield (start := trial.after(start.gains, step, draft=True))
             with self._progress.doing("Compiling candidates"):
                 for _, best in self.tuner.climb(start, self.drafted_as, candidates, draft=floats):
                     yield best

@@ -19,10 +19,10 @@ from camshaft.search.bisection import Bisection
 
 LOG = logging.getLogger("camshaft.search")
 RESERVE = (0.1, 0.5)  # the least and the most of the accuracy budget that is left for quantizing
-LEAST_TRIES, LEVELS = 3, 3  # levels that are refitted to find one; and those that are found
+LEAST_TRIES, DISTILLED_TRIES = 3, 3  # levels
 NEAR_DROP, NEAR_MS = 0.75, 0.97  # of its budget, or of a bolder level's time: no better is sought
-MILDER = 0.5  # of a level's drop, for the next, where it does not survive quantizing
-RECOVERED = 2.5  # the factor by which distilling is first taken to lessen a drop
+MILDER = 0.5  # of the budget, for a second level where the first does not survive quantizing
+RECOVERED = 3  # the factor by which distilling is first taken to lessen a drop
 AIM = 0.9  # of the budget, once that factor has been measured
 MARGIN, LATE_TRIES = 0.98, 3  # of the latency budget; and the levels that are built to meet it
 
@@ -38,6 +38,7 @@ class Pruning:
         self._context, self._recipe = whole.context, whole.context.job.recipe
         self._most_drop = inf  # of a pruned build, once the artifact of one has disappointed
         self._scores: dict[Level, tuple[float, float]] = {}  # in float: the drop and its bound
+        self._distilled_drops: dict[Level, float] = {}
         self._entries: list[Entry] = []
         self._cuts, self._distilled = Cuts(whole), distilling_samples(whole.context.model)
 
@@ -77,15 +78,28 @@ class Pruning:
         budget = min(self._whole.max_drop, self._most_drop)
         least_drop = min(entry.drop for entry in self._whole.front.entries)
         budget -= min(max(least_drop, RESERVE[0] * budget), RESERVE[1] * budget)
-        allowed, last = budget * (RECOVERED if self._distilled else 1), None
-        for _ in range(LEVELS):
-            if not (level := self._boldest(allowed)) or level == last:
+        last = None
+        for share in (1, MILDER):
+            find = self._boldest_distilled if self._distilled else self._boldest
+            if not (level := find(share * budget)) or level == last:
                 break
-            last, drop = level, self._context.evaluate(self._trained(level).graph).bound
-            LOG.info("prune: the level that was found loses at most %.2f of %.2f", drop, budget)
-            if drop <= budget and self._whole.is_accurate(self._search(level)):
+            if self._whole.is_accurate(self._search(last := level)):
                 break
-            allowed = max(self._scores[level]) * (AIM * budget / drop if drop > budget else MILDER)
+
+    def _boldest_distilled(self, max_drop: float) -> Level | None:
+        """Distilling is slow, so it goes by refitted levels, and by what it last won back."""
+        allowed, drops = RECOVERED * max_drop, self._distilled_drops
+        for _ in range(DISTILLED_TRIES):
+            if not (level := self._boldest(allowed)):
+                break
+            if level not in drops:
+                drops[level] = self._context.evaluate(self._trained(level).graph).bound
+                LOG.info("prune: distilled, they lose at most %.2f", drops[level])
+            if NEAR_DROP * max_drop < drops[level] <= max_drop:
+                break
+            allowed = max(self._scores[level]) * AIM * max_drop / max(drops[level], max_drop / 3)
+        within = (level for level, drop in drops.items() if drop <= max_drop)
+        return min(within, key=lambda x: x.ms, default=None)
 
     def _boldest(self, max_drop: float) -> Level | None:
         """Refits and scores levels in float, which is far quicker than building them."""

@@ -22,6 +22,7 @@ from camshaft.flow.usable import usable
 from camshaft.passes.rewrites import Rewrite, everywhere
 from camshaft.quantize.complete import left_in_float
 from camshaft.search.candidate import Candidate
+from camshaft.search.config import Config
 from camshaft.search.trial import Trial
 
 REFINING_SHARE = 4  # one candidate for the real graph, to this many for the drafts
@@ -154,7 +155,7 @@ class Search:
         other = Search(context, source, Goal(self._builds.max_drop, self._rewrite))
         try:
             if context.model.effort.precisions:
-                other._climb_on_drafts()
+                other._climb_on_drafts(replace(self._builds.front.best.trial.config, tiling=None))
                 return other._fill_front()
             entry, first = _split(other._at_once(context.backend.rewrites if self._rewrite else ()))
             if not entry:
@@ -163,11 +164,11 @@ class Search:
         finally:
             into(other._builds)
 
-    def _climb_on_drafts(self) -> None:
+    def _climb_on_drafts(self, known: Config | None = None) -> None:
         builds = self._builds
         drafts = not builds.source.graph.quantized and self._recipe.precision != "fp16"
         if drafts and self._candidates and builds.context.backend.rewrites and not self._drafted:
-            for best in builds.climb_on_drafts(self._candidates):
+            for best in builds.climb_on_drafts(self._candidates, known=known):
                 self._drafted = best  # at once, for Ctrl-C
 
     def _fill_front(self) -> Quantized:
