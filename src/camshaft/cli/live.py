@@ -4,13 +4,13 @@ from rich.console import Console, Group
 from rich.live import Live
 
 from camshaft.cli.terminal import drawn, text
-from camshaft.ecu.bounds import Bounds
-from camshaft.ecu.host.run import run
+from camshaft.ecu.executive.run import run
+from camshaft.ecu.schedule import Planned
 from camshaft.report import host
 from camshaft.results.host import HostRun
 
 
-def watched(bounds: Bounds, duration_s: float) -> HostRun:
+def watched(planned: Planned, duration_s: float) -> HostRun:
     """Tables on a terminal, and a line each second in a log."""
     console = Console(stderr=True)
     with Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False) as live:
@@ -22,4 +22,4 @@ def watched(bounds: Bounds, duration_s: float) -> HostRun:
             else:
                 console.print(text(host.progress(so_far)), soft_wrap=True)
 
-        return run(bounds, duration_s, watch)
+        return run(planned, duration_s, watch)

@@ -59,7 +59,7 @@ def schedule(
     if duration_s:
         from camshaft.cli import live  # which loads the compiler and the runtimes
 
-        result = result.model_copy(update={"run": live.watched(planned.bounds, duration_s)})
+        result = result.model_copy(update={"run": live.watched(planned, duration_s)})
     _save(result, table_folder, report, trace)
     if as_json:
         emit(result.model_dump(mode="json"))

@@ -31,6 +31,7 @@ from camshaft.errors import InputError, suggest
 from camshaft.formats.onnx import custom
 from camshaft.results import Build, Manifest
 from camshaft.runtime import SOURCES, USER_FOLDER, Code, Request, Source, merged
+from camshaft.runtime.stages import Content
 from camshaft.targets import Target
 
 StrPath = str | PathLike[str]
@@ -161,12 +162,17 @@ def write_and_build(project: Project, output: Path) -> tuple[str, ...]:
     return tuple(needed)
 
 
+def users_files(model: Pipeline) -> dict[str, Content]:
+    files = merged(stage.code for stage in model.stages).files
+    return {path: x for path, x in files.items() if path.startswith(f"{USER_FOLDER}/")}
+
+
 def notes_on(model: Pipeline, output: Path) -> Iterator[str]:
     """What the user must still do or know, for a model that is written to `output`."""
     yield from model.deployment.notes
     yield from filter(None, [model.deployment.platform.unbuilt, *(x.note for x in model.stages)])
-    for path in dict.fromkeys(path for stage in model.stages for path in stage.code.files):
-        if path.startswith(f"{USER_FOLDER}/") and UNWRITTEN in (output / path).read_text("latin-1"):
+    for path in users_files(model):
+        if UNWRITTEN in (output / path).read_text("latin-1"):
             yield (
                 f"{output / path} is yours to write. Until then the program stops there. Then "
                 "deploy again, or build with CMake."

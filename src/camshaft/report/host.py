@@ -28,6 +28,12 @@ def progress(run: HostRun) -> str:
     return f"{run.duration_s:.0f} s: {', '.join(loads)}; {'; '.join(tasks)}"
 
 
+def what_runs(stand_in: str | None, segments: int) -> str:
+    if stand_in:
+        return f"a stand-in: {stand_in}"
+    return "its bundle" if segments == 1 else f"its bundle, in {segments} parts"
+
+
 def _task(task: TaskRun) -> tuple[str, ...]:
     return (
         task.name,
@@ -56,7 +62,7 @@ def tables(run: HostRun) -> list[Table]:
             task.name if len(task.stages) == 1 else f"{task.name}/{stage.name}",
             _ms(stage.longest_ms),
             _ms(stage.planned_ms),
-            f"a stand-in: {stage.stand_in}" if stage.stand_in else "its bundle",
+            what_runs(stage.stand_in, stage.segments),
         )
         for task in run.tasks
         for stage in task.stages

@@ -7,6 +7,7 @@ class StageRun(Record):
     name: str
     engine: str
     stand_in: str | None  # why it only held its engine for the planned time; None if it ran
+    segments: int
     planned_ms: float
     longest_ms: float | None  # on its engine, without its waits
 

@@ -1,1 +1,0 @@
-"""A plan, executed on this host: a thread for each engine."""
