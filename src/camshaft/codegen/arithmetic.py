@@ -1,12 +1,12 @@
 """Lowering elementwise arithmetic, pools and reductions. The factors are those of `ir.integer`."""
 
-from itertools import product
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from camshaft.codegen import broadcast, fields, movement
+from camshaft.codegen import broadcast, byte_pairs, fields, images, movement
+from camshaft.codegen.byte_pairs import LEAST_SEARCHED_SUM_VALUES, NUDGES
 from camshaft.codegen.fields import Fields, item, strides
 from camshaft.codegen.prepare import Lookup
 from camshaft.codegen.program import Builder, Ref, round_up
@@ -16,8 +16,7 @@ from camshaft.ir.spline import spline_of
 F32 = np.float32
 GRAIN_VALUES = 4096
 LONG_RUN_VALUES = 512  # from here on, a run's last partial vector hardly counts
-LEAST_SEARCHED_SUM_VALUES = 2048
-NUDGES = sorted(product(range(-3, 4), repeat=2), key=lambda pair: np.abs(pair).sum())  # last bits
+LEAST_REPEATS = 256  # of a computed run, for copies of it to pay
 KINDS = {"i": "SIGNED", "u": "UNSIGNED", "f": "REAL", "b": "TRUTH"}
 
 
@@ -49,6 +48,9 @@ def spline(builder: Builder, node: Node, op: ops.Unary) -> None:
 
 def convert(builder: Builder, node: Node, op: ops.Convert) -> None:
     """Lowers a Convert. One between quantized types is a Lookup by now, unless it is from int16."""
+    if images.takes(builder, node):
+        images.lower(builder, node)
+        return
     before, after = node.inputs[0].element, node.element
     rescales = before.quantized and after.quantized
     x, y = (builder.operand if rescales else builder.exact)(node.inputs[0]), builder.result(node)
@@ -85,8 +87,10 @@ def binary(builder: Builder, node: Node, op: ops.Binary) -> None:
         "b_zero": b.element.zero,
         "output": fields.output(node, builder.rounding),
         **_binary_factors(node, op, builder.rounding),
-        **_as_float_sum(node, op, builder.rounding),
     }
+    paired = byte_pairs.form(builder, node, op)
+    if not paired:
+        common |= _as_float_sum(node, op, builder.rounding)
 
     def emit(refs: list[Ref], loops: list[fields.Loop]) -> None:
         """The last loop is the run."""
@@ -99,6 +103,7 @@ def binary(builder: Builder, node: Node, op: ops.Binary) -> None:
             run=run,
             a_moves=a_step != 0,
             b_moves=b_step != 0,
+            paired=paired if a_step and b_step else {},
             nest=builder.nest(outer),
             **common,
         )
@@ -112,16 +117,24 @@ def binary(builder: Builder, node: Node, op: ops.Binary) -> None:
     loops = loops or [(1, 0, 0, 0)]
     run, *run_steps = loops[-1]
     repeats = [
-        len(loops) == 2 and x.value is not None and x.value.size == run and step != 0
+        len(loops) == 2
+        and prod(x.shape) == run
+        and step != 0
+        and (x.value is not None or loops[0][0] >= LEAST_REPEATS)
         for x, step in zip(operands, run_steps, strict=False)
     ]
     sizes = list(map(prod, shapes))
     if len(loops) == 1:
         run = min(run, GRAIN_VALUES)
     elif run < LONG_RUN_VALUES and any(repeats) and node.size in sizes[:2]:
-        # A constant for each of a few channels is repeated, so that runs are whole vectors.
+        # A value for each of a few channels is repeated, so that runs are whole vectors.
         index, copies = repeats.index(True), round_up(-(-LONG_RUN_VALUES // run), builder.isa.lanes)
-        refs[index] = builder.constant(np.tile(np.ravel(operands[index].value), copies))
+        if (value := operands[index].value) is None:
+            size = run * item(node)
+            refs[index], short = builder.scratch(copies * size), refs[index]
+            movement.copy(builder, short, refs[index], [(copies, 0, size), (size, 1, 1)])
+        else:
+            refs[index] = builder.constant(np.tile(value.ravel(), copies))
         run *= copies
     else:
         emit(refs, loops)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from camshaft.codegen import across, fields, movement, strips
+from camshaft.codegen import across, fields, movement, strips, thin
 from camshaft.codegen.abi import ENUMS
 from camshaft.codegen.epilogue import epilogue
 from camshaft.codegen.fields import Fields, item
@@ -78,6 +78,10 @@ def on_the_better_unit(
     if isa.matrices:
         methods.append(replace(method, mode="S8S8", matrices=True))
     costs = {each: _gemm_cost(isa, each, grid, channels, *runs) for each in methods}
+    by_bytes = grid | {"x_pixel": grid["x_pixel"] * x_shape[3]}
+    for layout in _thin_layouts(builder, method, channels, by_bytes):
+        steps = runs[0] * -(-runs[1] // 4)
+        costs[method] = min(costs[method], steps * layout.step_cost(grid["width"]))
     wanted = isa.matrices and builder.tuning.unit(node)
     method = methods[wanted == MATRICES] if wanted else min(methods, key=costs.__getitem__)
     return method, costs[method] * grid["pixels"]
@@ -96,7 +100,17 @@ def padded_input(builder: Builder, x: Node, pads: Pads, method: Method) -> tuple
     """The input gains the offset where it is copied or made, if it can, and not at every use."""
     offset = method.offset if method.mode == "U8S8" else 0
     fill = np.array(x.element.zero + offset).astype(method.x_dtype)
-    return movement.padded_image(builder, x, pads, fill, offset)
+    layers = (y.op for y in builder.graph.readers.get(x, ()) if isinstance(y.op, ops.Conv))
+    siblings = [op.window.pads for op in layers if op.groups == 1 and any(op.window.pads)]
+    if len(siblings) < 2 or pads not in siblings or builder.isa.across:
+        return movement.padded_image(builder, x, pads, fill, offset)
+    # The branches of a block share one copy, which has the widest of their margins.
+    top, left, bottom, right = map(max, *siblings)
+    if (key := (x, method.x_dtype, offset)) not in builder.padded:
+        widest = top, left, bottom, right
+        builder.padded[key] = movement.padded_image(builder, x, widest, fill, offset)
+    image, steps = builder.padded[key]
+    return image + (top - pads[0]) * steps[1] + (left - pads[1]) * steps[2], steps
 
 
 def emit(
@@ -111,16 +125,21 @@ def emit(
     whole: bool = False,
 ) -> None:
     """Emits a direct convolution. `taps` holds the offset in x of each kernel row and column."""
-    isa, (channels, kernel_height, _, run) = builder.isa, filters.weights.shape
+    isa, (channels, *_, run) = builder.isa, filters.weights.shape
     if method.mode in ("S8S8", "S16S8") and across.takes(builder, node, filters):
         across.conv(builder, node, filters, x, taps, y, grid)
         return
-    adjacent = np.all(np.diff(taps) == run * method.x_dtype.itemsize)
-    if adjacent and method.group > 1:  # a whole row of the kernel is one run
-        taps = taps[:, 0]
-        filters = replace(filters, weights=filters.weights.reshape(channels, kernel_height, 1, -1))
+    if method.group > 1:
+        if np.all(np.diff(taps) == run * method.x_dtype.itemsize):
+            taps = taps[:, 0]  # a whole row of the kernel is one run
+        filters = replace(filters, weights=filters.weights.reshape(channels, taps.size, 1, -1))
         if grid["y_pixel"] == channels * item(node):
-            filters, grid = _folded(isa, method, filters, grid)
+            folded, folded_grid, cost = _folded(isa, method, filters, grid)
+            if layout := _thin_layout(builder, method, filters, grid, cost):
+                signed = method.mode == "S8S8"
+                thin.emit(builder, node, layout, filters, x, taps, y, grid, signed=signed)
+                return
+            filters, grid = folded, folded_grid
     channels = len(filters.bias)
     weights = filters.weights.reshape(channels, taps.size, -1)
     panel, tap_count, depth = (
@@ -160,8 +179,31 @@ def emit(
     )
 
 
-def _folded(isa: Isa, method: Method, filters: Filters, grid: Fields) -> tuple[Filters, Fields]:
-    """Several thin pixels as one, where that fills vectors better. The weights are runs."""
+def _thin_layouts(
+    builder: Builder, method: Method, channels: int, grid: Fields
+) -> list[thin.Layout]:
+    plain = method.group == 4 and not (method.wide or method.matrices)
+    return thin.layouts(builder, channels, grid) if plain else []
+
+
+def _thin_layout(
+    builder: Builder, method: Method, filters: Filters, grid: Fields, to_beat: float
+) -> thin.Layout | None:
+    """The best one, if a pixel then costs less. The weights are runs."""
+    channels, taps, _, run = filters.weights.shape
+
+    def cost(layout: thin.Layout) -> float:
+        ends = (EPILOGUE_COST * layout.vectors + PIXEL_COST) * layout.groups / grid["width"]
+        return float(taps * -(-run // 4) * layout.step_cost(grid["width"]) + ends)
+
+    layouts = _thin_layouts(builder, method, channels, grid)
+    return min((x for x in layouts if cost(x) < to_beat), key=cost, default=None)
+
+
+def _folded(
+    isa: Isa, method: Method, filters: Filters, grid: Fields
+) -> tuple[Filters, Fields, float]:
+    """Several thin pixels as one, where that fills vectors better; and then the cost of each."""
     channels, rows, run = len(filters.bias), filters.weights.shape[1], filters.weights.shape[3]
     step: int = grid["x_pixel"] // method.x_dtype.itemsize
 
@@ -176,12 +218,12 @@ def _folded(isa: Isa, method: Method, filters: Filters, grid: Fields) -> tuple[F
 
     fold = min((fold for fold in FOLDS if grid["width"] % fold == 0), key=cost)
     if fold == 1:
-        return filters, grid
+        return filters, grid, cost(1)
     parts = [
         np.pad(filters.weights, [(0, 0)] * 3 + [(i * step, (fold - 1 - i) * step)])
         for i in range(fold)
     ]
-    return replace(filters.repeated(fold), weights=np.concatenate(parts)), grid_of(fold)
+    return replace(filters.repeated(fold), weights=np.concatenate(parts)), grid_of(fold), cost(fold)
 
 
 def _gemm_cost(isa: Isa, method: Method, grid: Fields, channels: int, taps: int, run: int) -> float:

@@ -10,6 +10,7 @@ from camshaft.codegen.program import Builder
 from camshaft.ir import Array, Node, Rounding, fixed_point, integer, ops
 from camshaft.ir.spline import spline_of
 
+F32 = np.float32
 EXACT_SUM = 1 << 22
 MOST_FUSED_FACTOR = 1 << 14  # times two bytes, it still fits an int32
 
@@ -57,7 +58,7 @@ def epilogue(
             made.update(table=builder.constant(reader.op.table), tabled=True)
         elif (slopes := _slopes(builder, node, reader)) is not None:
             made = _arithmetic(node, reader, "RULE_PRELU")
-            vectors["shifts"] = filled(slopes[filters.channels].astype(np.float32))
+            vectors["shifts"] = filled(slopes[filters.channels])
         elif whole and (other := _residual(builder, node, reader)):
             made = _arithmetic(node, reader, "RULE_RESIDUAL")
             made.update(other=builder.operand(other), other_zero=other.element.zero)
@@ -133,13 +134,18 @@ def _fuses(builder: Builder, node: Node, reader: Node, function: str) -> bool:
 
 
 def _slopes(builder: Builder, node: Node, reader: Node) -> Array | None:
-    """In steps, for each channel."""
+    """For each channel, one factor that rounds every negative value as its two products do."""
     if not _fuses(builder, node, reader, "prelu"):
         return None
     slopes = reader.inputs[1]
     if not slopes.constant or slopes.shape != (1, 1, 1, node.shape[3]):
         return None
-    return slopes.value.ravel().astype(np.int64) - slopes.element.zero
+    stored, places = np.unique(slopes.value.ravel(), return_inverse=True)
+    steps, values = stored.astype(F32) - slopes.element.zero, np.arange(-255, 0, dtype=F32)[:, None]
+    factor = F32(_factors(node, reader)[1])
+    nudged = steps * factor + np.spacing(steps * factor) * np.array([[[0]], [[1]], [[-1]]], F32)
+    exact = np.all(np.rint(values * nudged) == np.rint(values * steps * factor), axis=1)
+    return np.choose(exact.argmax(0), nudged[:, 0])[places] if exact.any(0).all() else None
 
 
 def _residual(builder: Builder, node: Node, reader: Node) -> Node | None:

@@ -3,24 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
-from math import gcd, inf, prod
+from math import ceil, inf, prod
 
 import numpy as np
 
 from camshaft.codegen import fields
 from camshaft.codegen.fields import item, strides
-from camshaft.codegen.program import Builder, Ref, View
-from camshaft.ir import Array, Node, Shape, ops
+from camshaft.codegen.program import SOURCE_KEYS, Builder, Ref, View
+from camshaft.codegen.shuffles import MOST_ROW_BYTES, Source, picked_bytes, shuffle
+from camshaft.ir import Array, Node, Shape, Window, ops
 from camshaft.ir.window import Pads
 
 PIECE_BYTES = 16
-PIECE = np.dtype([("x", "<i4"), ("y", "<i4"), ("count", "<i8"), ("indices", "i1", PIECE_BYTES)])
 SHORT_RUN_BYTES = 8  # below this, shuffling a row beats copying its runs
-SHUFFLED_ROW_BYTES = 1024
-FEW_SHUFFLES, MOST_SHUFFLES = 4, 32  # steps for one node; more than a few must each be long
+FEW_PLANES, MOST_PLANES = 4, 32  # of a shuffle; more than a few must each be long
 LONG_SHUFFLE_BYTES = 8192
-THIN_SIDE = 4
+THIN_BYTES = 32
 SPREADING_KERNELS = ("conv", "patch_conv", "paired_depthwise")  # they can leave gaps between pixels
+ROW_KERNELS = ("thin_conv", "quantize_image")  # these, only between rows
 
 
 def reshape(builder: Builder, node: Node, op: ops.Reshape) -> None:
@@ -52,8 +52,8 @@ def _in_tiles(builder: Builder, x: Node, loops: list[Shape], run: int, y: Ref) -
     )
     columns, _, _, y_stride = outer.pop([step for _, step in loops].index(run))
     matrices = prod(loop[0] for loop in outer)
-    thin = min(rows, columns) <= THIN_SIDE and min(rows, columns) * run < PIECE_BYTES
-    small = x.nbytes <= SHUFFLED_ROW_BYTES or rows * columns * run <= PIECE_BYTES**2 // 2
+    thin = min(rows, columns) <= builder.isa.lanes and min(rows, columns) * run < PIECE_BYTES
+    small = x.nbytes <= MOST_ROW_BYTES or rows * columns * run <= PIECE_BYTES**2 // 2
     if (thin or small) and _shuffled_axis(fields.merge_loops([*loops, (run, 1)])) is not None:
         return False
     builder.emit(
@@ -121,9 +121,9 @@ def gather(builder: Builder, node: Node, op: ops.Gather) -> None:
     run = strides(x.shape, item(x))[op.axis]
     rows, row_bytes = prod(x.shape[: op.axis]), x.shape[op.axis] * run
     indices, y = np.array(op.indices, np.int32), builder.result(node)
-    if run < SHORT_RUN_BYTES and len(indices) * run <= SHUFFLED_ROW_BYTES:
+    if run < SHORT_RUN_BYTES and len(indices) * run <= MOST_ROW_BYTES:
         picks = np.add.outer(indices * run, np.arange(run)).ravel()
-        _shuffle(builder, builder.operand(x), y, rows, row_bytes, picks)
+        shuffle(builder, [Source(builder.operand(x), row_bytes, picks)], y, rows)
         return
     loops = [(rows, row_bytes, 0), (len(indices), 0, indices.itemsize)]
     _gather(builder, x, op.axis, builder.constant(indices), indices.itemsize, y, run, loops)
@@ -191,6 +191,10 @@ def concat(builder: Builder, node: Node, op: ops.Concat) -> None:
     """
     readers, lowered = builder.graph.readers, builder.values
     places = _places(builder, node)
+    if _is_shuffled(builder, node):
+        sources = [_channels(builder, x) for x in node.inputs]
+        shuffle(builder, sources, builder.values[node], node.size // node.shape[-1])
+        return
     all_end_here = all(reader in lowered for x in node.inputs for reader in readers[x])
     for x, y in places:
         if _is_delivered(builder, node, x):
@@ -200,6 +204,24 @@ def concat(builder: Builder, node: Node, op: ops.Concat) -> None:
             builder.exact(x).buffer.inside = y
         elif not _redirected(builder, x, y, strides(node.shape, item(node))):
             _write_strided(builder, x, y, strides(node.shape, item(node)))
+
+
+def _is_shuffled(builder: Builder, node: Node) -> bool:
+    """Whether it joins channels, of which some are too few to be worth a copy for each pixel."""
+    assert isinstance(node.op, ops.Concat)
+    if node.op.axis < node.rank - 1 or _is_run(node) or not builder.graph.readers[node]:
+        return False
+    copied = (
+        x for x in node.inputs if maker(builder, x) is None or x.shape[-1] < builder.isa.lanes
+    )
+    thin = any(x.shape[-1] * item(x) < min(picked_bytes(builder.isa), THIN_BYTES) for x in copied)
+    fits = len(node.inputs) <= len(SOURCE_KEYS) and node.shape[-1] * item(node) <= MOST_ROW_BYTES
+    return thin and fits and not builder.isa.across
+
+
+def _channels(builder: Builder, x: Node) -> Source:
+    start, x_strides, *_ = builder.views.get(x) or (builder.operand(x), strides(x.shape, item(x)))
+    return Source(start, x_strides[-2], np.arange(x.shape[-1] * item(x)))
 
 
 def maker(builder: Builder, x: Node) -> int | None:
@@ -221,8 +243,9 @@ def _redirected(builder: Builder, x: Node, y: Ref, y_strides: Shape, flip: int =
     grid, epilogue = step.arguments["grid"], step.arguments["epilogue"]
     if y_strides != strides(x.shape, item(x)):
         together = x.shape[2] // grid["width"]
-        dense = step.kernel not in SPREADING_KERNELS or "other" in epilogue
-        if dense or (together > 1 and y_strides[2] != x.shape[3] * item(x)):
+        dense = step.kernel not in SPREADING_KERNELS + ROW_KERNELS or "other" in epilogue
+        joined = together > 1 or step.kernel in ROW_KERNELS
+        if dense or (joined and y_strides[2] != x.shape[3] * item(x)):
             return False
         image, row, pixel, _ = y_strides
         grid = grid | {"y_image": image, "y_row": row, "y_pixel": together * pixel}
@@ -274,19 +297,42 @@ def max_pool(builder: Builder, node: Node, op: ops.MaxPool) -> None:
     lowest = -inf if node.element.dtype.kind == "f" else np.iinfo(node.element.dtype).min
     fill = np.array(lowest, node.element.dtype)
     x, x_strides = padded_image(builder, node.inputs[0], op.window.pads, fill)
-    taps = fields.tap_offsets(op.window, x_strides)
-    y_strides, channels = strides(node.shape, item(node)), node.shape[3]
-    grid = fields.grid(node.shape, fields.window_strides(op.window, x_strides), y_strides)
+    window, y = op.window, builder.result(node)
+    rows, columns = window.kernel
+    shape = (*node.shape[:2], x_strides[1] // x_strides[2], node.shape[3])  # after going down
+    down = Window((rows, 1), (window.stride[0], 1), window.dilation)
+    across = Window((1, columns), (1, window.stride[1]), window.dilation)
+    apart = _pool_cost(builder, shape, down) + _pool_cost(builder, node.shape, across)
+    if apart < _pool_cost(builder, node.shape, window) and not builder.isa.across:
+        tall = builder.scratch(prod(shape) * item(node))
+        _emit_pool(builder, x, x_strides, tall, shape, down)
+        x, x_strides, window = tall, strides(shape, item(node)), across
+    _emit_pool(builder, x, x_strides, y, node.shape, window)
+
+
+def _pool_cost(builder: Builder, shape: Shape, window: Window) -> float:
+    """In loads for each row. At stride 1, vectors run along the whole of it."""
+    vectors = shape[3] / (4 * builder.isa.lanes)
+    vectors = vectors if window.stride[1] == 1 else ceil(vectors)
+    return shape[2] * vectors * (prod(window.kernel) + 2)
+
+
+def _emit_pool(
+    builder: Builder, x: Ref, x_strides: Shape, y: Ref, shape: Shape, window: Window
+) -> None:
+    taps, channels, item_bytes = fields.tap_offsets(window, x_strides), shape[3], x_strides[3]
+    y_strides = strides(shape, item_bytes)
+    grid = fields.grid(shape, fields.window_strides(window, x_strides), y_strides)
     if grid["x_pixel"] == grid["y_pixel"]:  # a whole row is then one pixel's channels
         channels, grid = channels * grid["width"], grid | {"width": 1}
     builder.emit(
         "max_pool",
-        node.shape[0] * node.shape[1],
+        shape[0] * shape[1],
         x=x,
-        y=builder.result(node),
+        y=y,
         taps=builder.constant(taps, np.int32),
         tap_count=taps.size,
-        item=item(node),
+        item=item_bytes,
         channels=channels,
         grid=grid,
     )
@@ -340,28 +386,20 @@ def _read_strided(builder: Builder, x: Node, start: int, loops: list[Shape], y: 
         both = [(*loop, step) for loop, step in zip(loops, y_strides, strict=True)]
         copy(builder, builder.exact(x) + start, y, both)
         return
-    # Short rows are taken several at a time, so that they fill whole pieces.
-    count, row_step = loops[axis]
-    together = 64 // gcd(PIECE_BYTES, y_strides[axis]) if y_strides[axis] <= PIECE_BYTES else 1
-    if PIECE_BYTES < y_strides[axis] < 64:
-        together = PIECE_BYTES // gcd(PIECE_BYTES, y_strides[axis])
-    steps = [step for _, step in loops]
-    picks = np.tensordot(steps[axis:], np.indices((together, *counts[axis + 1 :])), 1)
-    rows, rest = divmod(count, together)
-    for index in np.ndindex(counts[:axis]):
-        source = builder.operand(x) + start + np.dot(index, steps[:axis])
-        _shuffle(builder, source, y, rows, together * row_step, picks.ravel())
-        source, y = source + rows * together * row_step, y + rows * picks.size
-        _shuffle(builder, source, y, rest > 0, 0, picks[:rest].ravel())
-        y += picks[:rest].size
+    (count, row_step), steps = loops[axis], [step for _, step in loops]
+    planes, picks = (
+        np.tensordot(steps[part], np.indices(counts[part]), 1).ravel().astype(int)
+        for part in (slice(axis), slice(axis + 1, None))
+    )
+    shuffle(builder, [Source(builder.operand(x) + start, row_step, picks)], y, count, list(planes))
 
 
 def _shuffled_axis(loops: list[Shape]) -> int | None:
     """The loop over the rows that a shuffle would make of these bytes, if it beats a copy."""
     counts = tuple(count for count, _ in loops)
     run = loops[-1][0] if loops[-1][1] == 1 else 1
-    axis = next(i for i, size in enumerate(strides(counts, 1)) if size <= SHUFFLED_ROW_BYTES)
-    most = MOST_SHUFFLES if prod(counts[axis:]) >= LONG_SHUFFLE_BYTES else FEW_SHUFFLES
+    axis = next(i for i, size in enumerate(strides(counts, 1)) if size <= MOST_ROW_BYTES)
+    most = MOST_PLANES if prod(counts[axis:]) >= LONG_SHUFFLE_BYTES else FEW_PLANES
     return axis if run < SHORT_RUN_BYTES and prod(counts[:axis]) <= most else None
 
 
@@ -379,28 +417,3 @@ def copy(builder: Builder, x: Ref, y: Ref, loops: Sequence[Shape]) -> None:
     nest = builder.nest([(count, x_step, 0, y_step) for count, x_step, y_step in loops])
     tasks = prod(loop[0] for loop in loops)
     builder.emit("copy", tasks, -(-4096 // run), x=x, y=y, run=run, nest=nest)
-
-
-def _shuffle(builder: Builder, x: Ref, y: Ref, rows: int, x_stride: int, picks: Array) -> None:
-    """Byte i of each output row is byte picks[i] of its input row."""
-    pieces = []
-    for to in range(0, len(picks), PIECE_BYTES):
-        wanted = picks[to : to + PIECE_BYTES]
-        missing = np.unique(wanted)
-        while missing.size:
-            start = missing[0]
-            missing = missing[missing >= start + PIECE_BYTES]
-            here = (wanted >= start) & (wanted < start + PIECE_BYTES)
-            indices = np.resize(np.where(here, wanted - start, -1), PIECE_BYTES)
-            pieces.append((start, to, 0 if missing.size else len(wanted), indices))
-    builder.emit(
-        "shuffle",
-        rows,
-        64,
-        x=x,
-        y=y,
-        pieces=builder.constant(np.array(pieces, PIECE)),
-        piece_count=len(pieces),
-        x_stride=x_stride,
-        y_stride=len(picks),
-    )

@@ -13,6 +13,7 @@ from camshaft.memory import Arena, Lifetime, lifetimes
 
 ALIGNMENT = 64  # also the slack that kernels may read past the end of an operand
 VECTORS, MATRICES = 1, 2
+SOURCE_KEYS = "xabcde"  # the arguments in which steps name what they read
 
 Planner = Callable[[Sequence[Lifetime], int], Arena]  # from the buffers and their alignment
 
@@ -135,6 +136,7 @@ class Builder:
         self.absorbed: dict[Node, Node] = {}  # done by the steps of this operand
         self.views: dict[Node, View] = {}  # copied out only if a reader needs them dense
         self.packed: dict[tuple[Node, int], Ref] = {}  # matrices as weights, by their panel
+        self.padded: dict[tuple[Any, ...], tuple[Ref, Shape]] = {}  # images that layers share
         self.growth_bytes: dict[tuple[Node, int], int] = {}  # of weights, at a tile size
         self._constants: dict[bytes, Ref] = {}
 
@@ -203,7 +205,7 @@ class Builder:
 
     def _can_become_port(self, value: Ref, node: Node) -> bool:
         """Kernels can write straight to the caller's buffer if none reads it back."""
-        read = [step.arguments.get(key) for step in self.steps for key in "xab"]
+        read = [step.arguments.get(key) for step in self.steps for key in SOURCE_KEYS]
         read += [step.arguments.get("epilogue", {}).get("other") for step in self.steps]
         buffers = (ref.outermost.buffer for ref in read if isinstance(ref, Ref))
         return value.is_all_of(node) and value.buffer not in buffers

@@ -50,12 +50,25 @@ KERNEL(lookup) {
 #undef ENTRIES
 }
 
+/* Runs whole vectors of signed bytes under RULE_FLOAT. `real` has the steps of the values `at`. */
+#define IN_BYTES(output, real) \
+    for (const struct byte_limits limits = byte_limits_of(output); \
+         output.rule == RULE_FLOAT && output.item == 1 && output.high <= INT8_MAX && \
+         first + VECTOR_BYTES <= last; \
+         first += VECTOR_BYTES) { \
+        ints steps[4]; \
+        UNROLL for (int64_t j = 0, at = first; j < 4; j++, at += LANES) \
+            steps[j] = round_to_ints(real); \
+        STORE(y + first, in_order(stored_bytes(steps, limits))); \
+    }
+
 KERNEL(rescale) {
     const struct scaling by = scaling_of(s.factor);
     const struct limits to = limits_of(s.output);
     const ints zero = splat(s.x_zero);
     const char *x = AT(s.x);
     char *y = AT(s.y);
+    IN_BYTES(s.output, CONVERT(load_values(x + 2 * at, 2) - zero, floats) * by.real)
     FOR_OUTPUT(s.output, for (; first < last; first += LANES) store_values(
                              y + first * item,
                              stored_from_sum(load_values(x + 2 * first, 2) - zero, rule, by, to),
@@ -71,11 +84,18 @@ INLINE ints stored_from_quotient(floats steps, int64_t rule, struct limits to) {
     return toward_zero - (rest >= 0.5f) + (rest <= -0.5f) + to.zero;
 }
 
+/* A model's input comes from far away. */
+INLINE floats fetched_floats(const char *x) {
+    __builtin_prefetch((const void *)((uintptr_t)x + 4096));
+    return LOAD(floats, x);
+}
+
 KERNEL(quantize) {
     const struct limits to = limits_of(s.output);
     const floats scale = splat_float(s.scale);
     const char *x = AT(s.x);
     char *y = AT(s.y);
+    IN_BYTES(s.output, fetched_floats(x + 4 * at) / scale)
     FOR_OUTPUT(s.output, for (; first + LANES <= last; first += LANES) store_values(
                              y + first * item,
                              stored_from_quotient(LOAD(floats, x + 4 * first) / scale, rule, to),
@@ -84,6 +104,43 @@ KERNEL(quantize) {
     floats rest = (floats)load_part(x + 4 * first, 4 * (last - first));
     store_values(y + first * s.output.item, stored_from_quotient(rest / scale, s.output.rule, to),
                  s.output.item, last - first);
+}
+
+/* A row's last vector of pixels ends with it. */
+INLINE void quantize_row(char *y, const char *x, const struct quantize_image *s, picked order,
+                         const int channels) {
+    const struct byte_limits to = byte_limits_of(s->epilogue.output);
+    const floats scale = splat_float(s->scale);
+    const int64_t end = s->grid.width - LANES, x_plane = s->x_plane;
+    const int8_t flip = s->epilogue.flip;
+    for (int64_t at = 0; at < end + LANES; at += LANES) {
+        const int64_t pixel = least(at, end), size = PICKED_BYTES / 4 * channels;
+        ints steps[4];
+        UNROLL for (int c = 0; c < 4; c++)
+            steps[c] = c < channels
+                           ? round_to_ints(fetched_floats(x + c * x_plane + 4 * pixel) / scale)
+                           : steps[c - 1];
+        const bytes stored = stored_bytes(steps, to) ^ flip;
+        UNROLL for (int i = 0; i < VECTOR_BYTES / PICKED_BYTES; i++) {
+            const picked part = LOAD(picked, (const char *)&stored + i * PICKED_BYTES),
+                         ordered = pick_bytes(part, order);
+            store_first(y + pixel * channels + i * size, (const char *)&ordered, PICKED_BYTES,
+                        size);
+        }
+    }
+}
+
+LARGE_KERNEL(quantize_image) {
+    const struct grid *g = &s->grid;
+    const picked order = LOAD(picked, AT(s->picks));
+    for (; first < last; first++) {
+        const int64_t image = first / g->height, row = first % g->height;
+        const char *x = AT(s->x) + image * g->x_image + row * g->x_row;
+        char *y = AT(s->y) + image * g->y_image + row * g->y_row;
+        if (g->y_pixel <= 2)
+            SPECIALIZE(count, g->y_pixel, 1, 2, quantize_row(y, x, s, order, count));
+        else SPECIALIZE(count, g->y_pixel, 3, 4, quantize_row(y, x, s, order, count));
+    }
 }
 
 KERNEL(dequantize) {
@@ -192,6 +249,22 @@ INLINE const char *operand(const char *x, int64_t moves, int64_t item, lane_shor
     return (const char *)copies;
 }
 
+/* A vector of bytes from each operand: see `struct paired`. */
+INLINE void combine_pairs(ints *steps, bytes a, bytes b, const struct paired *p, floats factor,
+                          int64_t function) {
+    UNROLL for (int j = 0; j < 4; j++) {
+        const ints pairs = (ints)zip_bytes(zip_bytes(a ^ -128, b ^ -128, j / 2), (bytes){0}, j % 2);
+        if (function == MUL) {
+            const shorts others = (shorts)(pairs >> 16) + (shorts)splat(p->low);
+            const ints product = dot2_16bit(splat(p->start), pairs, (ints)others);
+            steps[j] = nearest_ints(CONVERT(product, floats) * factor);
+        } else {
+            const ints fine = dot2_16bit(splat(p->start), pairs, splat(p->low));
+            steps[j] = dot2_16bit(fine, pairs << 7, splat(p->high)) >> splat(p->shift);
+        }
+    }
+}
+
 INLINE void binary_runs(const struct binary s, char *const *spaces, int64_t first, int64_t last,
                         int64_t function, int64_t rule, int64_t item) {
     const struct arithmetic k = {scaling_of(s.a_factor), scaling_of(s.b_factor),
@@ -211,6 +284,13 @@ INLINE void binary_runs(const struct binary s, char *const *spaces, int64_t firs
                    *b = operand(all_b + at.b, s.b_moves, item, copies + 1);
         char *y = all_y + at.y;
         int64_t left = s.run;
+        for (; LANES > 4 && item == 1 && function <= MUL && s.paired.used && left >= VECTOR_BYTES;
+             left -= VECTOR_BYTES, a += VECTOR_BYTES, b += VECTOR_BYTES, y += VECTOR_BYTES) {
+            ints steps[4];
+            combine_pairs(steps, LOAD(bytes, a), LOAD(bytes, b), &s.paired, k.of_result.real,
+                          function);
+            STORE(y, stored_bytes(steps, to));
+        }
         for (; item == 1 && rule == RULE_FLOAT && left >= VECTOR_BYTES; left -= VECTOR_BYTES) {
             ints steps[4];
             UNROLL for (int j = 0; j < 4; j++, a += a_step, b += b_step)

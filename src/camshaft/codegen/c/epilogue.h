@@ -20,8 +20,8 @@ struct epilogue_state {
     const char *bias, *factors, *shifts, *extras, *table, *other;
     struct byte_limits to;
     bytes flip;
-    floats low, high, own_factor, other_factor;
-    ints other_zero;
+    floats own_factor, other_factor;
+    ints low, high, other_zero; /* the limits are the bits of floats that have gained 1.5 x 2^23 */
 };
 
 INLINE struct epilogue_state load_epilogue(const struct epilogue *f, char *const *spaces) {
@@ -35,8 +35,8 @@ INLINE struct epilogue_state load_epilogue(const struct epilogue *f, char *const
         .other = AT(f->other),
         .to = byte_limits_of(f->output),
         .flip = (bytes){0} + (int8_t)f->flip,
-        .low = splat_float(f->low),
-        .high = splat_float(f->high),
+        .low = splat(0x4B400000 + f->low),
+        .high = splat(0x4B400000 + f->high),
         .own_factor = splat_float(f->own_factor),
         .other_factor = splat_float(f->other_factor),
         .other_zero = splat(f->other_zero),
@@ -91,10 +91,10 @@ INLINE ints steps_from_sum(ints sum, const struct epilogue_state *f,
     if (rule == RULE_DOUBLE) return steps_by_doubles(CONVERT(sum, doubles), k);
     floats steps = CONVERT(sum, floats) * (floats)k->factor;
     if (rule == RULE_FLOAT) return nearest_ints(steps);
-    steps = LESSER(GREATER(steps, f->low), f->high) + 0x1.8p23f - 0x1.8p23f;
+    /* Clamped as integers, as the units that add floats have enough to do. */
+    steps = (floats)LESSER(GREATER((ints)(steps + 0x1.8p23f), f->low), f->high) - 0x1.8p23f;
     if (rule == RULE_PRELU)
-        return nearest_ints(
-            SELECT(steps < 0, steps * (floats)k->shift * f->other_factor, steps * f->own_factor));
+        return nearest_ints(steps * SELECT((ints)steps < 0, (floats)k->shift, f->own_factor));
     const floats other = CONVERT(load_values(f->other + at, 1) - f->other_zero, floats);
     return nearest_ints(steps * f->own_factor + other * f->other_factor);
 }
@@ -157,15 +157,13 @@ INLINE void epilogue_pixels(const struct epilogue_state f, const struct sums *su
 
 /* Of the pixels from `first` on, `count` channels from `channel` on. y is where channel 0 goes. */
 OUTLINE void epilogue_s8(const struct epilogue_state *f, const struct sums *sums, int64_t first,
-                         char *y, int64_t channel, int64_t count) {
+                         char *y, int64_t channel, int64_t count){
 #define EPILOGUE \
     FOR_PANEL((count + LANES - 1) / LANES, \
               epilogue_pixels(*f, sums, first, y, channel, count, vectors, rule))
-    IF_QUICK_RULE(f->rule, EPILOGUE)
-    IF_RULE(f->rule, RULE_SIGNED, EPILOGUE)
-    IF_RULE(f->rule, RULE_RESIDUAL, EPILOGUE)
-    IF_RULE(f->rule, RULE_DOUBLE, EPILOGUE)
-    IF_RULE(f->rule, RULE_FIXED, EPILOGUE)
+    IF_QUICK_RULE(f -> rule, EPILOGUE) IF_RULE(f->rule, RULE_SIGNED, EPILOGUE)
+        IF_RULE(f->rule, RULE_RESIDUAL, EPILOGUE) IF_RULE(f->rule, RULE_DOUBLE, EPILOGUE)
+            IF_RULE(f->rule, RULE_FIXED, EPILOGUE)
 #undef EPILOGUE
 }
 

@@ -1,5 +1,6 @@
 /* The kernels, and the loop that runs a program's steps. Nothing here needs a C library. */
 #include "gemm.h"
+#include "thin.h"
 #include "depthwise.h"
 #include "across.h"
 #include "winograd.h"

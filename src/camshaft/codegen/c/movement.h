@@ -113,34 +113,45 @@ KERNEL(gather) {
 
 /* The pieces for one place in the output follow each other; the last has a `count` to store. */
 struct shuffle_piece {
-    int32_t x, y;
-    int64_t count;
-    int8_t indices[16];
+    int64_t x, x_stride;
+    int32_t y;
+    int16_t source, count;
+    int8_t indices[PICKED_BYTES];
 };
 
+INLINE void shuffle_rows(const struct shuffle_piece *piece, int64_t count, const char **sources,
+                         int64_t start, int64_t row, char *y, int64_t y_stride, const int rows) {
+    picked found[8];
+    UNROLL for (int r = 0; r < rows; r++)
+        found[r] = (picked){0};
+    for (; count; count--, piece++) {
+        const int64_t stride = piece->x_stride, stored = piece->count;
+        const char *x = sources[piece->source] + start + piece->x + row * stride;
+        const picked indices = LOAD(picked, piece->indices);
+        UNROLL for (int r = 0; r < rows; r++, x += stride)
+            found[r] |= pick_bytes(LOAD(picked, x), indices);
+        if (!stored) continue;
+        char *to = y + piece->y;
+        UNROLL for (int r = 0; r < rows; r++, to += y_stride) {
+            const picked whole = found[r];
+            store_first(to, (const char *)&whole, PICKED_BYTES, stored);
+            found[r] = (picked){0};
+        }
+    }
+}
+
 KERNEL(shuffle) {
-    enum { ROWS = 4 };
+    enum { ROWS = LANES > 4 ? 8 : 4 };
     const struct shuffle_piece *pieces = (const struct shuffle_piece *)AT(s.pieces);
-    for (int64_t row = first; row < last; row += ROWS) {
-        const char *x[ROWS];
-        char *y[ROWS];
-        piece picked[ROWS];
-        UNROLL for (int r = 0; r < ROWS; r++) {
-            x[r] = AT(s.x) + least(row + r, last - 1) * s.x_stride;
-            y[r] = AT(s.y) + least(row + r, last - 1) * s.y_stride;
-            picked[r] = (piece){0};
-        }
-        for (int64_t i = 0; i < s.piece_count; i++) {
-            const int64_t from = pieces[i].x, to = pieces[i].y, count = pieces[i].count;
-            const piece indices = LOAD(piece, pieces[i].indices);
-            UNROLL for (int r = 0; r < ROWS; r++)
-                picked[r] |= pick_bytes(LOAD(piece, x[r] + from), indices);
-            if (!count) continue;
-            UNROLL for (int r = 0; r < ROWS; r++) {
-                store_piece(y[r] + to, picked[r], count);
-                picked[r] = (piece){0};
-            }
-        }
+    const char *sources[] = {AT(s.x), AT(s.a), AT(s.b), AT(s.c), AT(s.d), AT(s.e)};
+    const int64_t *planes = (const int64_t *)AT(s.planes);
+    for (int64_t most; first < last; first += most) {
+        char *y = AT(s.y) + first * s.y_stride;
+        most = last - first < ROWS ? 1 : ROWS;
+        for (int64_t i = 0; i < s.plane_count; i++, y += s.y_plane)
+            SPECIALIZE(rows, most, ROWS, 1,
+                       shuffle_rows(pieces, s.piece_count, sources, planes[i], first, y, s.y_stride,
+                                    rows));
     }
 }
 

@@ -41,8 +41,9 @@ struct grid { int64_t height, width, pixels, x_image, x_row, x_pixel, y_image, y
    factors of RULE_DOUBLE, or the merged roundings of a vector's even lanes and then its odd ones.
    With 16 lanes the merged rules take floats instead: a factor's two parts, and a nudge.
 
-   A PRelu has its slopes in `shifts`, and a sum its second operand in `other`, laid out as y is.
-   They take the convolution's own result, from `low` to `high` steps, times `own_factor`.
+   A PRelu or a sum takes the convolution's own result, from `low` to `high` steps, times
+   `own_factor`. A PRelu has the factors for negative ones in `shifts`, and a sum its second operand
+   in `other`, laid out as y is.
 
    If `tabled`, each 8-bit result then indexes `table`, and a 16-bit one goes through the spline
    that lies there. Last, the bits in `flip` are flipped. */
@@ -80,12 +81,24 @@ struct conv {
     struct epilogue epilogue;
 };
 
-/* The grid's pixel may be several of the image's, and a row may end within one. Inputs are
-   made unsigned by `x_flip`, if they must be. A task is one row, and `tile_rows` go together.
-   If the window is 3x3 and its rows have a fourth, idle tap, `slide` is its stride down: 1 or 2. */
+/* With 16 lanes: see thin.h. A group is so many `pixels`, in so many `vectors`, and a tap has four
+   inputs. `picks` has the vector that spreads those, and then the ones that order the results.
+   Inputs are made unsigned if `x_flip`. A task is one row. */
+struct thin_conv {
+    ref x, y, weights, taps, picks;
+    int64_t tap_count, pixels, vectors, x_flip;
+    struct grid grid;
+    struct epilogue epilogue;
+};
+
+/* The grid's pixel may be several of the image's, and a row may end within one. A task is one row,
+   and `tile_rows` go together. At 8 bits, each vector of a pixel has `weight_vectors`, and `taps`
+   has `tap_count` of `struct tap_group`, but for two kinds of window. One of a single tap has none,
+   and its inputs are made unsigned by `x_flip`, if they must be. If it is 3x3 and its rows have a
+   fourth, idle tap, `slide` is its stride down: 1 or 2. */
 struct depthwise {
     ref x, y, weights, taps;
-    int64_t tap_count, x_flip, tile_rows, slide;
+    int64_t tap_count, weight_vectors, x_flip, tile_rows, slide;
     struct grid grid;
     struct epilogue epilogue;
 };
@@ -193,8 +206,12 @@ struct gather {
     struct nest nest;
 };
 
-/* Each 16 bytes of an output row are picked from pieces of an input row. A task is one row. */
-struct shuffle { ref x, y, pieces; int64_t piece_count, x_stride, y_stride; };
+/* Each PICKED_BYTES of an output row come from pieces of the operands' rows. A task is one row of
+   each plane of y. `planes` holds where they start in the operands. */
+struct shuffle {
+    ref x, a, b, c, d, e, y, pieces, planes;
+    int64_t piece_count, plane_count, y_stride, y_plane;
+};
 
 /* The nest's matrices, of values of 1, 2 or 4 bytes. A task is a vector of the longer side. */
 struct transpose { ref x, y; int64_t item, rows, columns, x_stride, y_stride; struct nest nest; };
@@ -207,8 +224,23 @@ struct quantize { ref x, y; double scale; struct output output; };
 struct dequantize { ref x, y; double scale; int64_t item, zero; };
 struct cast { ref x, y; int64_t x_kind, x_item, y_kind, y_item; };
 
+/* Exact. From up to four planes of floats to pixels of bytes, which `picks` puts in order. Of the
+   epilogue it has only the output and the flip. A task is one row. */
+struct quantize_image {
+    ref x, y, picks;
+    int64_t x_plane;
+    double scale;
+    struct grid grid;
+    struct epilogue epilogue;
+};
+
 /* From 16 bits to another scale. A task is one value. */
 struct rescale { ref x, y; int64_t x_zero; struct factor factor; struct output output; };
+
+/* A shorter way for bytes, made unsigned and paired in a lane. `high` and `low` are such pairs too.
+   A sum is (start + the pair . (128 high + low)) >> shift. A product, before its factor, is
+   start + a (b + the first of `low`) + b times the second. */
+struct paired { int64_t used, start, high, low, shift; };
 
 /* An operand that does not `move` has one value for the whole run. Under RULE_FIXED the operands
    of a sum are first raised by `bits`. */
@@ -216,6 +248,7 @@ struct binary {
     ref a, b, y;
     int64_t function, run, a_moves, b_moves, a_zero, b_zero, bits;
     struct factor a_factor, b_factor, factor;
+    struct paired paired;
     struct nest nest;
     struct output output;
 };
@@ -347,6 +380,7 @@ struct host { ref x, y, offsets; int64_t node, count; };
 /* Each kernel's id and its name, which is also its struct's. LARGE is for a LARGE_KERNEL. */
 #define KERNELS(SMALL, LARGE) \
     LARGE(CONV, conv) \
+    LARGE(THIN_CONV, thin_conv) \
     LARGE(DEPTHWISE, depthwise) \
     LARGE(PATCH_CONV, patch_conv) \
     LARGE(PAIRED_DEPTHWISE, paired_depthwise) \
@@ -363,6 +397,7 @@ struct host { ref x, y, offsets; int64_t node, count; };
     SMALL(LOOKUP, lookup) \
     SMALL(SPLINE, spline) \
     SMALL(QUANTIZE, quantize) \
+    LARGE(QUANTIZE_IMAGE, quantize_image) \
     SMALL(DEQUANTIZE, dequantize) \
     SMALL(CAST, cast) \
     SMALL(RESCALE, rescale) \

@@ -50,6 +50,7 @@
     })
 
 enum { VECTOR_BYTES = 4 * LANES, MOST_PANEL = LANES == 8 ? 2 : 4 };
+enum { PICKED_BYTES = LANES == 16 ? 64 : 16 }; /* what one instruction can pick from */
 
 typedef VECTOR(int32_t, LANES) ints;
 typedef VECTOR(uint32_t, LANES) naturals;
@@ -63,6 +64,7 @@ typedef VECTOR(int8_t, LANES) lane_bytes;
 typedef VECTOR(int16_t, LANES) lane_shorts;
 typedef VECTOR(int8_t, 2 * LANES) half_bytes;
 typedef VECTOR(int8_t, 16) piece;
+typedef VECTOR(int8_t, PICKED_BYTES) picked;
 
 INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE ints splat(int32_t value) { return (ints){0} + value; }
@@ -107,6 +109,7 @@ INLINE void copy_by_halves(char *to, const char *from, int64_t count) {
      lookup_shorts(found, table, indices)   with the same: two vectors, by their low four bits; the
                             16 entries are followed by their low bytes, and then their high ones
      pick_bytes(from, indices)           0 where an index is -1
+     permute_bytes(from, indices)        with 16 lanes: the same, where none is
      store_first(to, from, size, count)  at most `size`: a whole, half or quarter vector
      store_part(to, v, count), load_part(from, count)   for count <= VECTOR_BYTES */
 #if LANES == 16 && __AVX512VNNI__ && __AVX512VBMI__ && __AVX512BW__

@@ -78,8 +78,13 @@ INLINE void lookup_shorts(shorts *found, const char *table, const shorts *indice
         found[i] = (shorts)_mm512_permutexvar_epi16((__m512i)indices[i], entries);
 }
 
-INLINE piece pick_bytes(piece from, piece indices) {
-    return (piece)_mm_shuffle_epi8((__m128i)from, (__m128i)indices);
+INLINE bytes permute_bytes(bytes from, bytes indices) {
+    return (bytes)_mm512_permutexvar_epi8((__m512i)indices, (__m512i)from);
+}
+
+INLINE picked pick_bytes(picked from, picked indices) {
+    const __m512i i = (__m512i)indices;
+    return (picked)_mm512_maskz_permutexvar_epi8(~_mm512_movepi8_mask(i), i, (__m512i)from);
 }
 
 INLINE uint64_t first_bits(int64_t count) { return _bzhi_u64(~0ull, count); }

@@ -63,9 +63,11 @@ INLINE bytes lookup_bytes(const char *table, bytes indices) {
     return indices;
 }
 
-INLINE piece pick_bytes(piece from, piece indices) {
-    const piece sources[2] = {from, {0}};
-    UNROLL for (int i = 0; i < 16; i++)
-        indices[i] = ((const int8_t *)sources)[indices[i] & 31];
+INLINE picked pick_bytes(picked from, picked indices) {
+    const picked sources[2] = {from, {0}};
+    UNROLL for (int i = 0; i < PICKED_BYTES; i++)
+        indices[i] = ((const int8_t *)sources)[indices[i] & (2 * PICKED_BYTES - 1)];
     return indices;
 }
+
+#define permute_bytes pick_bytes
