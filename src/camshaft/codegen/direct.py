@@ -26,6 +26,7 @@ FOLDS = (1, 2, 4, 8)
 SPLIT_COST = 1.3  # of a step that is a tap of its own, and that every panel then takes
 # In multiplications' time: a vector's epilogue and placing a pixel; a lone vector waits for loads.
 EPILOGUE_COST, PIXEL_COST, LONE_VECTOR_COST = 5, 4, 1.3
+LEAST_COPIED_USES = 512  # of each input: then an unsigned copy beats flipping it for each panel
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ def method_for(
     if isa.dot4_saturates and cost >= 2 * isa.dot2_cost:
         return pairs
     gains = padded or isa.dot4_saturates or movement.maker(builder, x) is not None
+    gains |= node.macs >= LEAST_COPIED_USES * x.size
     mode = "U8S8" if isa.dot4_offset and gains else "S8S8"
     return Method(mode, np.dtype(np.int8), wide, isa.dot4_offset, cost)
 
