@@ -8,11 +8,11 @@ import numpy as np
 import onnx
 import pytest
 
+from camshaft.aligned import aligned_bytes
 from camshaft.backends import backend_for, ports
 from camshaft.backends.ethosu.outline import outline_of
 from camshaft.backends.hexagon import qnn
 from camshaft.codegen import PORTABLE, Toolchain
-from camshaft.codegen.program import aligned_bytes
 from camshaft.codegen.toolchain import LINK_FLAGS
 from camshaft.execute import reference
 from camshaft.execute.calls import pointers

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from camshaft.aligned import ALIGNMENT
 from camshaft.codegen import find_isa, lower
-from camshaft.codegen.program import ALIGNMENT
 from camshaft.execute import reference
 from camshaft.execute.native import Native
 from camshaft.ir import Graph, build

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from camshaft.bundle.bundle import Simulator
+from camshaft.bundle.simulator import Simulator
 from camshaft.execute import reference
 from camshaft.execute.runner import runner
 from camshaft.formats import onnx

@@ -1,12 +1,11 @@
 """Loading a built library and calling it, as a user's program would."""
 
-import _ctypes
 import ctypes
 import filecmp
 import shutil
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -15,16 +14,17 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import AfterValidator, StringConstraints
 
+from camshaft.aligned import aligned_bytes
 from camshaft.backends.protocol import Tensors
 from camshaft.cache import scratch_folder
 from camshaft.codegen import Toolchain, find_isa, host_isas
 from camshaft.codegen.abi import SOURCES
-from camshaft.codegen.program import aligned_bytes
 from camshaft.codegen.source import host_node_file
 from camshaft.codegen.toolchain import HOST_MACHINE, LINK_FLAGS
 from camshaft.errors import ToolError
 from camshaft.execute import reference
 from camshaft.execute.calls import HOST_FUNCTION, Host, array_at, checked_input, pointers
+from camshaft.execute.libraries import loaded_copy
 from camshaft.ir import Graph
 from camshaft.results import BuiltPart, Io, Record
 
@@ -97,25 +97,21 @@ def apart(toolchain: Toolchain) -> list[str]:
 def loaded(
     library: Library, folder: Path, io: Io | BuiltPart, source_folder: str = SOURCE_FOLDER
 ) -> Iterator[Run]:
-    """The library, or else its C built for this host, as a function.
-
-    It is loaded under a new path, since the loader would answer a known one from memory.
-    """
+    """The library, or else its C built for this host, as a function."""
     sources = folder / source_folder
-    with scratch_folder() as scratch:
-        path = Path(scratch, library.file)
+
+    def write(path: Path) -> None:
         if library.runs_here:
             shutil.copyfile(folder / library.file, path)
         else:
             _rebuild(Toolchain(replace(find_isa(library.isa), flags=())), library, sources, path)
+
+    with ExitStack() as held:
         try:
-            handle = ctypes.CDLL(str(path))
+            handle = held.enter_context(loaded_copy(library.file, write))
         except OSError as error:
             raise ToolError(f"{folder / library.file} cannot be loaded: {error}.") from None
-    try:
         yield _caller(handle[f"{library.name}_run"], library, sources, io)
-    finally:
-        _ctypes.dlclose(handle._handle)
 
 
 def _caller(entry: Any, library: Library, sources: Path, io: Io | BuiltPart) -> Run:

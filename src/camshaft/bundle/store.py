@@ -1,15 +1,19 @@
-"""A bundle's manifest, and the hashes of its files."""
+"""A bundle's manifest, and the hashes of its files. Its records take long to import."""
+
+from __future__ import annotations
 
 import hashlib
 import json
+from contextlib import suppress
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from camshaft.config import read_json, validate
+from camshaft import limits
 from camshaft.errors import InputError
-from camshaft.files import is_sealed
-from camshaft.results import Manifest
-from camshaft.results.evidence import Scored
+
+if TYPE_CHECKING:
+    from camshaft.results import Manifest
+    from camshaft.results.evidence import Scored
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -18,7 +22,21 @@ MEASUREMENTS = "measurements"
 SIGNED_HASHES, SIGNATURE = "bundle.sha256", "bundle.sha256.sig"
 
 
+def read_sealed(folder: Path) -> dict[str, Any] | None:
+    """The manifest's values, if they are as a build wrote them, and so need no checks."""
+    path = folder / MANIFEST
+    with suppress(OSError, ValueError, RecursionError):
+        if path.is_file() and path.stat().st_size <= limits.TEXT_BYTES:
+            values = json.loads(path.read_bytes())
+            ours = isinstance(values, dict) and values.get("format_version") == FORMAT_VERSION
+            if ours and values.get("seal") == _seal(values):
+                return dict(values)
+    return None
+
+
 def read_manifest(folder: Path) -> Manifest:
+    from camshaft.config import read_json
+
     path = folder / MANIFEST
     if not path.is_file():
         if inner := sorted(str(found.parent) for found in folder.glob(f"*/{MANIFEST}")):
@@ -27,7 +45,14 @@ def read_manifest(folder: Path) -> Manifest:
             )
         found = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
         raise InputError(f"{folder} is not a bundle: {found}. Make one with `camshaft optimize`.")
-    values = read_json(path)
+    return checked_manifest(folder, read_json(path))
+
+
+def checked_manifest(folder: Path, values: Any) -> Manifest:
+    from camshaft.config import validate
+    from camshaft.results import Manifest
+
+    path = folder / MANIFEST
     version = values.get("format_version") if isinstance(values, dict) else None
     if not isinstance(version, int):
         raise InputError(f"{folder} is not a bundle: its {MANIFEST} is another program's.")
@@ -53,6 +78,8 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
 
 
 def read_scored(folder: Path, manifest: Manifest) -> Scored | None:
+    from camshaft.results.evidence import Scored
+
     if "scored" not in manifest.files:
         return None
     require_intact(folder, manifest, [SCORED_FILE])
@@ -96,6 +123,9 @@ def paths_read(folder: Path) -> list[Path]:
 
 def is_as_written(folder: Path, manifest: Manifest, name: str) -> bool:
     """False for a file that is missing, was edited, or is now reached through a link."""
+    from camshaft.config import read_json
+    from camshaft.files import is_sealed
+
     path = folder / name
     if not path.is_file() or path.resolve() != folder.resolve() / name:
         return False

@@ -100,7 +100,7 @@ def verify(folder: Path, outputs: Run = None) -> Verification:
 
     bundle = Bundle(folder)
     feeds, executor, note = read_check(bundle, "input"), bundle._simulator.name, None
-    results = {"simulator": bundle.run(feeds)}
+    results = {"simulator": bundle._simulator.run(feeds)}
     try:
         bundle._backend.require_tools()
     except InputError as error:

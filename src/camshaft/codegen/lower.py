@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from camshaft.aligned import ALIGNMENT
 from camshaft.codegen import (
     arithmetic,
     bottleneck,
@@ -22,7 +23,7 @@ from camshaft.codegen import (
 from camshaft.codegen.fields import is_activation, item
 from camshaft.codegen.isa import Isa
 from camshaft.codegen.prepare import Lookup, is_known, is_table, prepare
-from camshaft.codegen.program import ALIGNMENT, Builder, Planner, Program, Tuning, round_up
+from camshaft.codegen.program import Builder, Planner, Program, Tuning, round_up
 from camshaft.codegen.unquantized import for_kernels
 from camshaft.ir import FLOAT, Graph, Node, integer, ops, rewrite, walk
 from camshaft.memory import plan_arena

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from camshaft.aligned import ALIGNMENT, aligned_bytes
 from camshaft.codegen.abi import ENUMS
 from camshaft.codegen.isa import Isa, has_spare_adders
 from camshaft.ir import Array, Graph, Node, Shape
 from camshaft.memory import Arena, Lifetime, lifetimes
 
-ALIGNMENT = 64  # also the slack that kernels may read past the end of an operand
 VECTORS, MATRICES = 1, 2
 SOURCE_KEYS = "xabcde"  # the arguments in which steps name what they read
 
@@ -222,12 +222,6 @@ class Builder:
                 alike = all((x.size, x.nbytes) == (node.size, node.nbytes) for x in sharing)
                 if alike and y.is_all_of(node) and ref.is_all_of(node) and last[ref.buffer] <= step:
                     y.buffer.inside, last[ref.buffer] = ref, last[y.buffer]
-
-
-def aligned_bytes(size_bytes: int) -> Array:
-    """Zeros that start at a multiple of ALIGNMENT."""
-    room = np.zeros(size_bytes + ALIGNMENT, np.uint8)
-    return room[-room.ctypes.data % ALIGNMENT :][:size_bytes]
 
 
 def round_up(count: int, multiple: int) -> int:

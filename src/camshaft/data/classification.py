@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from camshaft.data.feeds import as_array
 from camshaft.data.labels import read_class_names, whole_number
 from camshaft.data.metric import MetricSettings, Outputs, SelfLabelling, percent
 from camshaft.data.samples import Sample, Samples
 from camshaft.data.views import InputImage, Views, class_views
 from camshaft.errors import InputError, suggest
+from camshaft.feeds import as_array
 from camshaft.results.decoder import Decoder
 from camshaft.units import format_shape
 

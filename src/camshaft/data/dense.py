@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from camshaft.data.feeds import as_array
 from camshaft.data.labels import Maps
 from camshaft.data.metric import Metric, MetricSettings, Outputs
 from camshaft.data.preprocess import Placement, Size
 from camshaft.data.samples import Sample, Samples
 from camshaft.data.segmentation import window
 from camshaft.errors import InputError
+from camshaft.feeds import as_array
 from camshaft.results.decoder import Decoder
 from camshaft.units import format_shape
 

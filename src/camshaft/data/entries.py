@@ -9,13 +9,13 @@ import numpy as np
 
 from camshaft.data.assign import assign
 from camshaft.data.camera.settings import Camera
-from camshaft.data.feeds import InputSpec, Shape, fits, wrong_shape
 from camshaft.data.files import natural
 from camshaft.data.preprocess import Preprocess
 from camshaft.data.rig import Frames, Picked, Rig
 from camshaft.data.sources import Array, Arrays, Source
 from camshaft.data.sources.source import ALL, LISTED
 from camshaft.errors import InputError
+from camshaft.feeds import InputSpec, Shape, fits, wrong_shape
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import Field, FiniteFloat, PositiveFloat, field_validator, model_validator
 
 from camshaft.config import Settings
-from camshaft.data.feeds import Feeds, InputSpec
 from camshaft.errors import InputError
+from camshaft.feeds import Feeds, InputSpec
 from camshaft.units import format_shape
 
 Feature = Literal["xyz", "intensity", "time", "from_mean", "from_center", "from_center_xy"]

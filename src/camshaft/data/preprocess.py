@@ -9,9 +9,9 @@ from PIL import Image
 from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
 from camshaft.config import Settings
-from camshaft.data.feeds import InputSpec
 from camshaft.data.pillars import Pillars
 from camshaft.errors import InputError
+from camshaft.feeds import InputSpec
 from camshaft.units import format_shape
 
 Size = tuple[int, int]  # height, width

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from camshaft.data.assign import unfilled
-from camshaft.data.feeds import InputSpec
 from camshaft.data.preprocess import Preprocess
 from camshaft.data.sources import Frame, Source
 from camshaft.data.sources.frames import Kind
 from camshaft.data.sources.moments import Moment, Shot, by_sensor, moments, of_one_sensor
 from camshaft.data.sources.source import LISTED
 from camshaft.errors import InputError
+from camshaft.feeds import InputSpec
 from camshaft.units import format_shape
 
 Frames = Mapping[str, tuple[Frame, ...]]  # by input

@@ -16,13 +16,13 @@ from PIL import Image
 from camshaft.data.camera.frames import filmed, through_camera
 from camshaft.data.camera.settings import Camera
 from camshaft.data.entries import Entry, is_raw_image, list_entries
-from camshaft.data.feeds import Feeds, InputSpec, arrange, cast, wrong_shape
 from camshaft.data.preprocess import Placement, Preprocess, Size, size_of
 from camshaft.data.rig import image_counts, lidar_inputs, one_image, stacked
 from camshaft.data.sources import Frame, hold
 from camshaft.data.sources.raw import RawFrame
 from camshaft.data.spill import Spill
 from camshaft.errors import InputError
+from camshaft.feeds import Feeds, InputSpec, arrange, cast, wrong_shape
 
 LEAST_BLOCKS, LONGEST_BLOCK = 10, 100
 

@@ -11,10 +11,10 @@ from math import prod
 
 import numpy as np
 
-from camshaft.data.feeds import InputSpec
 from camshaft.data.preprocess import Preprocess
 from camshaft.data.rig import one_image
 from camshaft.errors import InputError
+from camshaft.feeds import InputSpec
 from camshaft.results.saturation import Figures, Saturation
 
 Feeds = Mapping[str, np.ndarray]

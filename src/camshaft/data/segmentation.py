@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from camshaft.data.feeds import as_array
 from camshaft.data.labels import VOID, Masks, read_class_names, whole_number
 from camshaft.data.metric import Metric, MetricSettings, Outputs, percent
 from camshaft.data.postprocess.decoding import best_class
@@ -15,6 +14,7 @@ from camshaft.data.preprocess import Placement, Size
 from camshaft.data.samples import Sample, Samples
 from camshaft.data.views import InputImage, Views, mask_views
 from camshaft.errors import InputError
+from camshaft.feeds import as_array
 from camshaft.results.decoder import Decoder
 from camshaft.units import format_shape
 

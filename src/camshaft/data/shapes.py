@@ -3,11 +3,11 @@
 from typing import Any
 
 from camshaft.data.assign import Declared, assign
-from camshaft.data.feeds import Shape, wrong_shape
 from camshaft.data.preprocess import Preprocess
 from camshaft.data.sources import Arrays, Frame, Source, hold
 from camshaft.data.sources.moments import by_sensor
 from camshaft.errors import InputError
+from camshaft.feeds import Shape, wrong_shape
 from camshaft.units import format_shape
 
 

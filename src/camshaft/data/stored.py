@@ -15,8 +15,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from camshaft.data.feeds import Shape, require_numbers
 from camshaft.errors import InputError
+from camshaft.feeds import Shape, require_numbers
 
 # zipfile raises RuntimeError for a password, or a compression that it lacks.
 _UNREADABLE = (

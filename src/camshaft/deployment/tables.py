@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from camshaft.codegen.program import ALIGNMENT, round_up
+from camshaft.aligned import ALIGNMENT
+from camshaft.codegen.program import round_up
 from camshaft.deployment.pipeline import Pipeline
 from camshaft.errors import InputError
 from camshaft.memory import lifetimes, plan_arena

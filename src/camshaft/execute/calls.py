@@ -5,10 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from camshaft.errors import InputError
-from camshaft.ir import Array, Shape
+from camshaft.feeds import Shape
+
+Array: TypeAlias = NDArray[Any]  # as in `ir`, which takes long to import
 
 HOST_FUNCTION = ctypes.CFUNCTYPE(
     ctypes.c_int, ctypes.c_void_p, ctypes.c_int, ctypes.POINTER(ctypes.c_void_p), ctypes.c_void_p

@@ -8,7 +8,8 @@ import numpy as np
 
 from camshaft.backends import Backend, Tensors
 from camshaft.backends.parts import executor_of
-from camshaft.bundle.bundle import Simulator, run_artifact
+from camshaft.bundle.bundle import run_artifact
+from camshaft.bundle.simulator import Simulator
 from camshaft.bundle.vectors import write_vectors
 from camshaft.bundle.verify import write_check
 from camshaft.execute.runner import Run

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from camshaft.codegen.program import ALIGNMENT
+from camshaft.aligned import ALIGNMENT
 from camshaft.deployment.pipeline import Signature, pipeline
 from camshaft.deployment.tables import lay_out
 from camshaft.errors import InputError

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from camshaft.backends import Tensors
-from camshaft.bundle.bundle import Simulator
+from camshaft.bundle.simulator import Simulator
 from camshaft.execute.runner import Run
 from camshaft.flow.artifact import check_artifact
 from camshaft.flow.context import Context

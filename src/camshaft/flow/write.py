@@ -8,9 +8,9 @@ from typing import Any
 
 from camshaft.backends import Backend
 from camshaft.bundle.bench import measure
-from camshaft.bundle.bundle import Simulator
 from camshaft.bundle.header import HEADER_FILE, io_header
 from camshaft.bundle.probe import write_probe
+from camshaft.bundle.simulator import Simulator
 from camshaft.bundle.store import FORMAT_VERSION, SCORED_FILE, write_manifest
 from camshaft.bundle.vectors import INSTRUCTIONS
 from camshaft.bundle.verify import CHECK_FILE

@@ -122,6 +122,15 @@ class Core(Record):
     arena_bytes: int
 
 
+class Loadable(Record):
+    """What `load` needs to run a CPU build by its own library."""
+
+    name: str  # with which its C names start
+    arena_bytes: int
+    progress_bytes: int
+    masks: tuple[str, ...]  # the inputs that may hold -inf
+
+
 class Build(Record):
     """What a back end made. `files` maps a role to a path inside the bundle."""
 
@@ -136,6 +145,7 @@ class Build(Record):
     firmware: Firmware | None = None
     parts: tuple[BuiltPart, ...] = ()  # in their order; none in an older bundle
     core: Core | None = None
+    library: Loadable | None = None
 
 
 class Deviation(Record):

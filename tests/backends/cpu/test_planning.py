@@ -2,9 +2,9 @@ from random import Random
 
 import pytest
 
+from camshaft.aligned import ALIGNMENT
 from camshaft.backends import backend_for
 from camshaft.backends.cpu import backend
-from camshaft.codegen.program import ALIGNMENT
 from camshaft.memory import Lifetime
 from camshaft.report.tables import _memory_in_words
 from camshaft.results import Memory

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from camshaft.aligned import ALIGNMENT
 from camshaft.backends.cpu import bare_metal
 from camshaft.backends.cpu.deployment import deployment
 from camshaft.backends.cpu.options import read_options
@@ -21,9 +22,9 @@ from camshaft.backends.library import LINK_OPTIONS, SOURCE_FOLDER, Library, buil
 from camshaft.backends.parts import list_parts
 from camshaft.backends.ports import own_ports, strip_boundary
 from camshaft.backends.protocol import Backend, Tensors
-from camshaft.codegen import Program, Tuning, host_isas, lower, unsupported
+from camshaft.codegen import PORTABLE, Program, Tuning, host_isas, lower, unsupported
+from camshaft.codegen.abi import progress_bytes
 from camshaft.codegen.isa import CORTEX_M, ISAS
-from camshaft.codegen.program import ALIGNMENT
 from camshaft.codegen.source import write_source
 from camshaft.codegen.toolchain import HOST_MACHINE
 from camshaft.config import read_text
@@ -32,10 +33,11 @@ from camshaft.errors import ToolError
 from camshaft.execute.native import Native, peak_macs_per_s
 from camshaft.execute.tuning import recalled, tune
 from camshaft.ir import Graph, Node, integer, ops
+from camshaft.ir.masks import additive_masks
 from camshaft.memory import Arena, Lifetime, plan_arena
 from camshaft.partition import Placement, partition
 from camshaft.passes.tiling import Runtime
-from camshaft.results import Build, Compiler, Core, Fallback, Io, Latency, Memory
+from camshaft.results import Build, Compiler, Core, Fallback, Io, Latency, Loadable, Memory
 from camshaft.runtime import Deployment, Request
 from camshaft.targets import Target
 
@@ -159,6 +161,7 @@ class Cpu(Backend):
             },
             notes=tuple(notes),
             parts=list_parts(placement, self.target),
+            library=None if self._bare else _loadable(graph, program, name),
         )
 
     def run_artifact(self, folder: Path, build: Build, samples: Sequence[Tensors]) -> list[Tensors]:
@@ -237,6 +240,18 @@ class Cpu(Backend):
             method=f"a roofline of one {self.target.engine.name}",
             fallback_ms=fallback_ms,
         )
+
+
+def _loadable(graph: Graph, program: Program, name: str) -> Loadable | None:
+    """The simulator has the callback for host nodes, and is quicker than portable C."""
+    if program.host_nodes or program.isa == PORTABLE:
+        return None
+    return Loadable(
+        name=name,
+        arena_bytes=program.arena_bytes,
+        progress_bytes=progress_bytes(len(program.steps)),
+        masks=additive_masks(graph),
+    )
 
 
 def _placement(program: Program) -> Placement:

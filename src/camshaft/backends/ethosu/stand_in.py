@@ -5,10 +5,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from zlib import adler32
 
+from camshaft.aligned import ALIGNMENT
 from camshaft.backends.ethosu.stream import Stream
 from camshaft.codegen import generate
 from camshaft.codegen.isa import HELIUM
-from camshaft.codegen.program import ALIGNMENT, round_up
+from camshaft.codegen.program import round_up
 from camshaft.runtime import Code, Source, render
 from camshaft.runtime.cortex_m import FOLDER
 from camshaft.runtime.stages import Content

@@ -9,10 +9,10 @@ import numpy as np
 
 from camshaft.data.camera.sampling import Sampling, sampling
 from camshaft.data.camera.settings import Camera
-from camshaft.data.feeds import InputSpec
 from camshaft.data.preprocess import Placement, Preprocess
 from camshaft.data.rig import one_image
 from camshaft.errors import InputError
+from camshaft.feeds import InputSpec
 from camshaft.results.camera import CameraFeed, CameraInput
 from camshaft.units import format_shape
 

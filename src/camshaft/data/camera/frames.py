@@ -8,8 +8,8 @@ from PIL import Image
 
 from camshaft.data.camera.sampling import sampling
 from camshaft.data.camera.settings import Camera
-from camshaft.data.feeds import InputSpec
 from camshaft.data.preprocess import Placement, Preprocess, Size
+from camshaft.feeds import InputSpec
 
 
 class Fitted(NamedTuple):

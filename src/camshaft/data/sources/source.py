@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from camshaft.data.camera.settings import Camera
-from camshaft.data.feeds import as_array
 from camshaft.data.files import ARRAY_SUFFIXES, IMAGE_SUFFIXES, having, list_files
 from camshaft.data.sources.bags import bag_frames, find_bags
 from camshaft.data.sources.frames import Frame, Kind, file_frame
@@ -19,6 +18,7 @@ from camshaft.data.sources.sweeps import SWEEP_SUFFIXES
 from camshaft.data.sources.video import VIDEO_SUFFIXES, video_frames
 from camshaft.data.stored import Spool, StoredArray, open_arrays
 from camshaft.errors import InputError, suggest
+from camshaft.feeds import as_array
 
 Array = np.ndarray | StoredArray
 

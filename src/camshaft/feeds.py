@@ -1,7 +1,8 @@
 """One set of model inputs, checked and cast."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,24 @@ def as_feeds(value: Any, inputs: Sequence[InputSpec], name: str = "the input") -
             raise wrong_shape(name, array.shape, spec.name, spec.shape)
         feeds[spec.name] = cast(array, spec, name)
     return feeds
+
+
+def require_finite(feeds: Feeds, masks: Collection[str]) -> None:
+    """Refuses NaN and infinities, which would be quantized to numbers. A mask may hold -inf."""
+    for name, value in feeds.items():
+        # The sum of squares is the quickest screen. It can also overflow, so look again.
+        if value.dtype.kind != "f" or (value.itemsize > 2 and isfinite(np.vdot(value, value))):
+            continue
+        wrong = ~np.isfinite(value)
+        if name in masks:
+            wrong &= value != -np.inf
+        if wrong.any():
+            place = tuple(np.argwhere(wrong)[0].tolist())
+            word = "NaN" if np.isnan(value[place]) else f"{value[place]:+}"
+            raise InputError(
+                f"The input '{name}' holds {word} at {list(place)}, so there is no result to "
+                "give. Replace such values, or skip this sample."
+            )
 
 
 def as_array(value: Any, name: str) -> np.ndarray:
