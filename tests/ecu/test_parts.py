@@ -203,3 +203,13 @@ def test_without_its_compiler_a_split_stays_an_estimate(on_ethos, tmp_path, monk
 def test_what_cannot_be_divided_is_refused(on_ethos, tmp_path, stage, message):
     with pytest.raises(InputError, match=message):
         plan(tmp_path, on_ethos.path, **stage)
+
+
+def test_frames_that_need_the_last_ones_state_do_not_overlap(on_ethos, tmp_path):
+    bundle = shutil.copytree(on_ethos.path, tmp_path / "bundle")
+    stateful = on_ethos._record.model_copy(update={"state": {"x": "logits"}})
+    (bundle / store.MANIFEST).write_text(stateful.model_dump_json())
+    stages = {"bundle": "bundle", "across": NPUS}
+    task = {"name": "a", "period": "1ms", "deadline": "2ms", "stages": stages}
+    with pytest.raises(InputError, match="needs the state of the last"):
+        plan_ecu(write_ecu(tmp_path, extends="sa8775p", task=[task]))

@@ -123,7 +123,7 @@ class Way:
         return next(x for x in self.stages if x.name == self.name or x.origin.parts)
 
     def preference(self) -> tuple[float, int]:
-        return self.timing.origin.drop, self.segment_count
+        return self.timing.origin.drop, len(self.across) or self.segment_count
 
     def placed_as(self, other: Self) -> bool:
         return self.engine is other.engine and self.placement is other.placement
@@ -255,9 +255,14 @@ def deadline_ns(task: TaskTable) -> int:
     return task.deadline or task.period
 
 
-def _across(name: str, placement: Placement, whole: Timing, file: EcuFile) -> Way:
+def _across(name: str, placement: Placement, whole: Timing, task: TaskTable, file: EcuFile) -> Way:
     from camshaft.ecu.parts.costs import in_parts  # typed times need no compiler
 
+    if whole.fed_back and deadline_ns(task) > task.period:
+        raise InputError(
+            "each frame of its model needs the state of the last, so they cannot overlap 'across' "
+            "engines. Give it a deadline within its period."
+        )
     engines = [x for wanted in placement.engines for x in file.engine if x.name == wanted]
     timing = in_parts(whole, placement, file.margins, [engine.target for engine in engines])
     assert timing.parts
@@ -269,10 +274,10 @@ def open_choices(file: EcuFile, path: Path) -> Choices:
     """Reads the bundles, whose paths start from the file's folder."""
     engines = {engine.name: engine for engine in file.engine}
 
-    def builds(name: str, placement: Placement) -> list[tuple[Way, ...]]:
+    def builds(task: TaskTable, name: str, placement: Placement) -> list[tuple[Way, ...]]:
         found = timings(placement, path.parent, file.margins)
         if placement.across:
-            return [(_across(name, placement, found[0], file),)]
+            return [(_across(name, placement, found[0], task, file),)]
         least = min(timing.origin.drop for timing in found)
         if placement.max_drop is not None and least > placement.max_drop:
             raise InputError(
@@ -289,7 +294,8 @@ def open_choices(file: EcuFile, path: Path) -> Choices:
         for number, stage in enumerate(task.stages, 1):
             name = stage.name or f"stage {number}"
             try:
-                stages.append(tuple(x for way in stage.placements for x in builds(name, way)))
+                ways = (builds(task, name, placement) for placement in stage.placements)
+                stages.append(tuple(x for own in ways for x in own))
             except InputError as error:
                 raise InputError(f"{path}: the task '{task.name}', {name}: {error}") from error
     return Choices(file, tuple(stages))

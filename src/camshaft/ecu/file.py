@@ -160,7 +160,7 @@ class Placement(Settings):
         if self.join and self.by != "camera":
             raise ValueError("'join' is the engine that joins the cameras, and needs by = 'camera'")
         for key in ("engine", "split", "max_drop", "best", "traffic", "input", "output"):
-            if getattr(self, key) not in ((), None) and key in self.model_fields_set:
+            if getattr(self, key) != Placement.model_fields[key].default:
                 raise ValueError(f"'{key}' is for a stage on one engine, and it has 'across'")
 
 

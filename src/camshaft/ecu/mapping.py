@@ -41,7 +41,8 @@ def balance(choices: Choices, ways: list[list[Way]]) -> Balance:
             for stage in way.stages:
                 parts = PARTS * stage.time_ns / speeds[stage.engine]
                 loads[stage.engine] += flag * int(min(parts / task.period, 100 * PARTS))
-                lengths[owner] += flag * int(min(parts / deadline_ns(task), 100 * PARTS))
+                if not stage.beside:
+                    lengths[owner] += flag * int(min(parts / deadline_ns(task), 100 * PARTS))
     busiest = model.new_int_var(0, 100 * PARTS * len(ways) * 4, "")
     for load in loads.values():
         model.add(load <= busiest)

@@ -47,6 +47,7 @@ class Timing:
     unknown: str | None = None  # why no deadline can rest on it
     before: tuple[HostTime, ...] = ()
     after: tuple[HostTime, ...] = ()
+    fed_back: bool = False  # whether each frame needs a state from the last
     splits: Mapping[int, "Timing"] = field(default_factory=dict)  # as compiled, by their count
     compiled: bool = False  # whether it is one of those, even if the compiler could not be run
     parts: "Parts | None" = None
@@ -128,6 +129,7 @@ def _of_bundle(folder: Path, placement: Placement, margins: Margins) -> list[Tim
             unknown=unknown and f"{name}: {unknown}",
             before=tuple(x for x in hosted if x.name == PREPROCESS),
             after=tuple(x for x in hosted if x.name != PREPROCESS),
+            fed_back=bool(manifest.state),
             **traffic(manifest),
         )
 

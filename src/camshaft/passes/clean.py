@@ -44,6 +44,14 @@ def _fuse(graph: Graph) -> Graph:
 GROUPS: Mapping[str, Callable[[Graph], Graph]] = {x.name: x for x in (_fold, _lay_out, _fuse)}
 
 
+@named_pass("restore")
+def restore(graph: Graph) -> Graph:
+    """Undoes only what writing a graph as ONNX and reading it added. Its rewrites all stay."""
+    moves = layout.merge_moves, layout.sink_transpose, layout.hoist_to_inputs
+    pairs = fold.drop_identity, fold.merge_slices, fold.merge_casts
+    return to_fixed_point(graph, *moves, *pairs, fuse.fuse_clip, fuse.fuse_quantized_clip)
+
+
 def simplify(graph: Graph) -> Graph:
     """Gives the same function with less work. Quantized nodes keep every bit of their results."""
     for group in GROUPS.values():

@@ -18,6 +18,7 @@ from camshaft.bundle.store import read_manifest
 from camshaft.bundle.verify import CLOSE_DB, read_check, stored_frames
 from camshaft.ecu.parts.joining import hand_over_ms, joined
 from camshaft.ecu.parts.network import Cut, Network, Piece, backend_of, backends_of
+from camshaft.errors import InputError, ToolError
 from camshaft.execute.deviation import NO_ERROR_DB, deviations
 from camshaft.results import Manifest
 from camshaft.results.split import SplitPart, SplitRecord, Tensor
@@ -39,7 +40,8 @@ class Parts:
         for backend in backends:
             backend.require_tools()
         host = platform.node() if backends[0].timed else None
-        key = cache.code_hash(), manifest.hashes, cut, [x.fingerprint() for x in backends], host
+        compilers = [backend.fingerprint() for backend in backends]
+        key = cache.code_hash(), manifest.model_dump_json(), cut, compilers, host
         if kept := cache.read(key, NAMESPACE):
             with tarfile.open(fileobj=io.BytesIO(kept)) as archive:
                 archive.extractall(self.folder, filter="data")
@@ -72,7 +74,10 @@ def _build(bundle: Bundle, cut: Cut, backends: Sequence[Backend], folder: Path) 
         backend = backends[piece.place]
         graph, feeds = legal(piece.graph, backend), _feeds(piece, tensors)
         candidate = Candidate(backend, graph, sram_bytes)
-        build = candidate.build(own)
+        try:
+            build = candidate.build(own)
+        except InputError as error:
+            raise ToolError(f"its part {number} did not compile. {error}") from error
         if backend.timed:  # for its longest run
             build = backend.export(graph, own, build, [feeds])
         tensors |= run_artifact(backend, own, build, graph, [feeds])[0].outputs

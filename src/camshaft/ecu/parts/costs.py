@@ -14,7 +14,7 @@ from camshaft.ecu.system import NS_PER_MS
 from camshaft.ecu.times import Timing, traffic
 from camshaft.execute.deviation import NO_ERROR_DB
 from camshaft.results.split import SplitPart
-from camshaft.units import format_ms
+from camshaft.units import format_bytes, format_ms
 
 
 def in_parts(
@@ -70,6 +70,9 @@ def in_parts(
     )
     if host_ms := sum(x.hand_over_ms for x in record.parts):
         note += f" The host converts tensors between them, in {format_ms(host_ms)} by our estimate."
+    most_bytes = max(x.build.memory.sram_bytes for x in record.parts)
+    if any(x.name == "sram" and x.value <= x.limit < most_bytes for x in manifest.budgets):
+        note += f" One needs {format_bytes(most_bytes)} of SRAM, which is over the bundle's budget."
     if round(scale, 2) != 1:
         note += f" They count {scale:.2f} times, in step with the whole bundle's time."
     return replace(

@@ -23,7 +23,7 @@ from camshaft.ir.graph import plain_name
 from camshaft.partition import cuts
 from camshaft.partition.cameras import Cameras, Span
 from camshaft.partition.policy import SEARCHED
-from camshaft.passes import simplify
+from camshaft.passes import restore
 from camshaft.results import Manifest
 from camshaft.targets import Target, load_target
 
@@ -76,10 +76,9 @@ class Network:
         self.folder, self.manifest = bundle._folder, bundle._record
         if self.manifest.plugin_io:
             raise InputError("it ends in a plugin that has no library here.")
-        self._stored = graph = bundle._simulator.graph
-        if name := self.manifest.files.get("network"):
-            require_intact(self.folder, self.manifest, [name])
-            graph = simplify(onnx.read_with_halves(self.folder / name))
+        name = self.manifest.files.get("network", self.manifest.files["qdq"])
+        require_intact(self.folder, self.manifest, [name])
+        graph = restore(onnx.read_as_compiled(self.folder / name))
         moved = {x.op for x in self.manifest.fallback if x.reason == SEARCHED}
         kinds = frozenset(x.op.kind for x in graph.operations if x.op.label in moved)
         own = backend_of(self.folder, self.manifest.target_definition)
@@ -106,7 +105,7 @@ class Network:
 
     def by_camera(self, backends: Sequence[Backend]) -> list[Piece]:
         """The quicker an engine, the more cameras it takes. The last one joins them."""
-        if {x.name for x in self.graph.inputs} != {x.name for x in self._stored.inputs}:
+        if self.manifest.camera and any(x.port for x in self.manifest.camera.inputs):
             raise InputError("its NPU takes the cameras' frames as one. Use by = 'pipeline'.")
         cameras = Cameras(self.graph)
         if cameras.count < 2:

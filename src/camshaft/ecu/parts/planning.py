@@ -5,7 +5,7 @@ from dataclasses import replace
 from camshaft.ecu.analysis import fits
 from camshaft.ecu.choices import Choices, EcuPlan, Way
 from camshaft.ecu.synthesis import EFFORT, Outcome, synthesise
-from camshaft.errors import InputError
+from camshaft.errors import InputError, ToolError
 
 ROUNDS = 4
 
@@ -39,7 +39,9 @@ def _compiled(way: Way, choices: Choices) -> Way:
     timing, placement = way.timing, way.placement
     try:
         found = in_parts(timing, placement, choices.file.margins, [None] * way.segment_count)
-    except InputError as error:
+    except ToolError as error:
+        found = replace(timing, compiled=True, unknown=f"{placement.bundle}: {error}")
+    except InputError as error:  # the plan may be sound, but the means to compile it are not here
         note = f"{placement.bundle}: its split is only an estimate, as it was not compiled. {error}"
         found = replace(timing, compiled=True, notes=(*timing.notes, note))
     return replace(way, timing=found)

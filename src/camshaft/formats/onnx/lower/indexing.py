@@ -9,7 +9,7 @@ from camshaft.ir import Node, build, ops
 def looked_up(call: OnnxCall, value: Value, axis: int) -> Computed:
     """Gather, GatherElements or GatherND, whose `axis` is the count of its batch axes."""
     x, indices = _stored(value), _indices(call)
-    if call.op_type == "Gather":
+    if call.op_type in ("Gather", "Take"):
         found = build.apply(ops.Take(axis), x, indexing.as_indices(indices))
     elif call.op_type == "GatherND":
         found = indexing.gather_nd(x, indices, axis)
