@@ -156,6 +156,27 @@ def structures(find):
     )
 
 
+def engines(find):
+    lines = [
+        (
+            f"`{chip}`, {plan}",
+            x["parts_ms"],
+            short(x["response_ms"]),
+            short(x["rate_hz"]),
+            "" if "gap_db" not in x else "Equal" if x["gap_db"] == 200 else f"{x['gap_db']:.0f} dB",
+        )
+        for chip in ("sa8775p", "orin")
+        for plan, x in find("engines", chip).items()
+    ]
+    heads = (
+        "Each part, ms",
+        "Response bound, ms",
+        "Highest rate, Hz",
+        "Against the whole",
+    )
+    yield table(("bev_gather on", *heads), lines)
+
+
 def sram(find):
     lines = [
         (model, x["allowed_kib"], f"{x['used_kib']:.0f}", f"{x['cycles'] / 1e3:,.0f}")

@@ -154,6 +154,19 @@ def test_a_split_takes_what_its_compiled_parts_do_and_the_engines_call(on_ethos,
     assert any("Their outputs equal the bundle's" in note for note in result.notes)
 
 
+def test_the_command_writes_the_parts_and_only_into_its_own_folder(cli, on_ethos, tmp_path):
+    path = squeezed(tmp_path, on_ethos.path).path
+    for _ in range(2):
+        assert cli("schedule", path, "--parts", "parts")[0] == 0
+    (entry,) = json.loads((tmp_path / "parts/splits.json").read_text())
+    folder = tmp_path / "parts" / entry["folder"]
+    parts = json.loads((folder / "parts.json").read_text())["parts"]
+    assert (entry["stage"], entry["engines"]) == ("a", ["gpu", "gpu"])
+    assert (folder / "1" / parts[1]["build"]["files"]["artifact"]).is_file()
+    status, _, errors = cli("schedule", path, "--parts", on_ethos.path)
+    assert status == 2 and "Give --parts another" in errors
+
+
 def test_a_split_that_fits_only_on_paper_does_not_pass(on_ethos, tmp_path, monkeypatch):
     def slower(self, *given, compiled=EthosU.compile):
         made = compiled(self, *given)

@@ -29,6 +29,9 @@ def schedule(
         Path | None,
         Option("--table", metavar="DIR", help="Write a time-triggered table, as JSON and C."),
     ] = None,
+    parts_folder: Annotated[
+        Path | None, Option("--parts", metavar="DIR", help="Write the split models' parts.")
+    ] = None,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a page.")] = None,
     trace: Annotated[
         Path | None, Option(metavar="FILE.json", help="Write a simulated run, for Perfetto.")
@@ -52,6 +55,11 @@ def schedule(
         if table_folder.is_file():
             raise InputError(f"{table_folder} is a file. Give --table another folder.")
         outputs += [table_folder / JSON_FILE, table_folder / HEADER_FILE]
+    if parts_folder:
+        from camshaft.ecu.parts import export
+
+        export.require_own(parts_folder)
+        outputs.append(parts_folder / export.INDEX)
     files.check_outputs(outputs, chain(planned.paths_read(), [drive] if drive else []))
     result = timing.schedule(planned)
     if table_folder:
@@ -61,6 +69,8 @@ def schedule(
 
         result = result.model_copy(update={"run": live.watched(planned, duration_s)})
     _save(result, table_folder, report, trace)
+    if parts_folder:
+        export.write_parts(planned.choices, planned.outcome.plan, parts_folder)
     if as_json:
         emit(result.model_dump(mode="json"))
     else:

@@ -35,11 +35,15 @@ class Way:
     def parts(self) -> "Parts | None":
         return self.timing.parts
 
+    @property
+    def engines(self) -> tuple[EngineTable, ...]:
+        """Of each of its compiled parts."""
+        return self.across or (self.engine,) * len(self.timing.each)
+
     def deployment(self, request: "Request") -> "Deployment":
         """Of its parts, each for the device of its engine."""
         assert self.parts
-        engines = self.across or [self.engine] * len(self.timing.each)
-        return self.parts.deployment(request, [engine.device for engine in engines])
+        return self.parts.deployment(request, [engine.device for engine in self.engines])
 
     @property
     def copies_ns(self) -> tuple[int, int]:
@@ -255,16 +259,13 @@ def deadline_ns(task: TaskTable) -> int:
     return task.deadline or task.period
 
 
-def _across(name: str, placement: Placement, whole: Timing, task: TaskTable, file: EcuFile) -> Way:
+def _across(name: str, placement: Placement, whole: Timing, file: EcuFile, folder: Path) -> Way:
     from camshaft.ecu.parts.costs import in_parts  # typed times need no compiler
 
-    if whole.fed_back and deadline_ns(task) > task.period:
-        raise InputError(
-            "each frame of its model needs the state of the last, so they cannot overlap 'across' "
-            "engines. Give it a deadline within its period."
-        )
     engines = [x for wanted in placement.engines for x in file.engine if x.name == wanted]
-    timing = in_parts(whole, placement, file.margins, [engine.target for engine in engines])
+    named = (engine.target for engine in engines)
+    targets = [str(folder / x) if x and x.lower().endswith(".toml") else x for x in named]
+    timing = in_parts(whole, placement, file.margins, targets)
     assert timing.parts
     used = tuple(engines[part.place] for part in timing.parts.record.parts)
     return Way(name, used[0], placement, timing, across=used)
@@ -276,8 +277,13 @@ def open_choices(file: EcuFile, path: Path) -> Choices:
 
     def builds(task: TaskTable, name: str, placement: Placement) -> list[tuple[Way, ...]]:
         found = timings(placement, path.parent, file.margins)
+        if placement.across and found[0].fed_back and deadline_ns(task) > task.period:
+            raise InputError(
+                "each frame of its model needs the state of the last, so they cannot overlap "
+                "'across' engines. Give it a deadline within its period."
+            )
         if placement.across:
-            return [(_across(name, placement, found[0], task, file),)]
+            return [(_across(name, placement, found[0], file, path.parent),)]
         least = min(timing.origin.drop for timing in found)
         if placement.max_drop is not None and least > placement.max_drop:
             raise InputError(
