@@ -1,4 +1,4 @@
-"""The kernels of attention and the norms, against the reference interpreter."""
+"""The kernels of attention, the norms and deep 3x3 layers, against the reference interpreter."""
 
 from dataclasses import replace
 
@@ -152,3 +152,24 @@ def test_crossed_products(size, crosses):
     check(*nodes, feeds=feeds, tuning=tuning)
     steps = lower(graph, find_isa("avx512-vnni"), tuning=tuning).steps
     assert any("surpluses" in step.arguments.get("tiles", {}) for step in steps) == crosses
+
+
+@pytest.mark.parametrize("size", [2, 4])
+def test_winograd_takes_16_bit_values_a_byte_at_a_time(size):
+    m, nodes = Maker(size, 16), []
+    for side, depth, channels in [(1, 1, 1), (30, 7, 19), (9, 33, 40), (14, 64, 70), (5, 200, 48)]:
+        x = m.input((2, side, side + 1, depth), quantized(np.int16, 1e-4, m.int(-32768, 32767)))
+        step = m.int(1, 2)
+        op = ops.Conv(Window((3, 3), dilation=(step, 1), pads=(step, 1, step, 1)))
+        nodes.append(with_wide_output(m.weighted(op, x, (channels, 3, 3, depth))))
+    tuning = Tuning(tile_size=lambda node: size, crosses=True)
+    check(*nodes, tuning=tuning, using=lambda arguments: arguments.get("tiles", {}).get("wide"))
+
+
+def test_a_16_bit_clip_needs_no_table():
+    m, values = Maker(7, 16), np.arange(-32768, 32771).astype(np.int16)
+    x = m.input(values.shape)
+    unaries = [ops.Unary("clip", (0.0, np.inf)), ops.Unary("clip", (-0.3, 1.0)), ops.Unary("abs")]
+    nodes = [build.apply(op, x, element=m.element(2)) for op in unaries]
+    check(*nodes, feeds={x.name: values})
+    assert kernels(*nodes) == ["copy", "rescale", "rescale", "lookup"]

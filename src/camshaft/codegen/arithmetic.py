@@ -21,6 +21,11 @@ KINDS = {"i": "SIGNED", "u": "UNSIGNED", "f": "REAL", "b": "TRUTH"}
 
 
 def lookup(builder: Builder, node: Node, op: Lookup) -> None:
+    if line := _as_line(node, op.table):
+        source, y = builder.operand(node.inputs[0]), builder.result(node)
+        builder.emit("rescale", node.size, GRAIN_VALUES, x=source, y=y, **line)
+        builder.elementwise[node] = len(builder.steps) - 1
+        return
     (x,), table = node.inputs, np.ascontiguousarray(op.table).view(np.uint8)
     if (item(x), item(node)) == (1, 2):
         table = np.concatenate([table, table[::2], table[1::2]])
@@ -35,6 +40,23 @@ def lookup(builder: Builder, node: Node, op: Lookup) -> None:
         y_item=item(node),
     )
     builder.elementwise[node] = len(builder.steps) - 1
+
+
+def _as_line(node: Node, table: Array) -> Fields:
+    """The `rescale` that gives every entry of a 16-bit table, if one does, as for a Relu."""
+    (x,) = node.inputs
+    if not all(fields.is_activation(each) and item(each) == 2 for each in (x, node)):
+        return {}
+    low, high = int(table.min()), int(table.max())
+    every_value = np.arange(1 << 16, dtype=np.uint16).view(np.int16)
+    if not np.array_equal(node.element.store(x.element.real(every_value)).clip(low, high), table):
+        return {}
+    return {
+        "x_zero": x.element.zero,
+        "factor": fields.factor(x.element.tensor_scale),
+        "divisor": node.element.tensor_scale,
+        "output": fields.output(node, Rounding.FLOAT) | {"low": low, "high": high},
+    }
 
 
 def spline(builder: Builder, node: Node, op: ops.Unary) -> None:

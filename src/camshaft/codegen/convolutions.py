@@ -36,6 +36,10 @@ def conv(builder: Builder, node: Node, op: ops.Conv) -> None:
         method, cost = direct.on_the_better_unit(builder, node, method, per_group, group_depth)
         if form := winograd.best_form(builder, node, filters, window, cost):
             return winograd.lower(builder, node, filters, window, form)
+    elif item(x) == 2 and filters.weights.itemsize == 1:
+        cost = node.macs / (2 * builder.isa.lanes) * method.step_cost
+        if form := winograd.best_form(builder, node, filters, window, cost):
+            return winograd.lower(builder, node, filters, window, form)
     image, x_strides = direct.padded_input(builder, x, window.pads, method)
     y, y_strides = builder.result(node), strides(node.shape, item(node))
     grid = fields.grid(node.shape, fields.window_strides(window, x_strides), y_strides)

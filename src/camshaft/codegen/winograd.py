@@ -2,6 +2,7 @@
 
 With G for the weights, and B and A as in winograd.h, a tile's sums are A'[(G w G') . (B' x B)]A.
 A dilated convolution is a plain one on pixels that lie a dilation apart, so its tiles interleave.
+A 16-bit image has each tile twice, once for each of its bytes.
 """
 
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import numpy as np
 
 from camshaft.codegen.abi import ENUMS
 from camshaft.codegen.epilogue import epilogue
-from camshaft.codegen.fields import Fields
+from camshaft.codegen.fields import Fields, is_activation, item
 from camshaft.codegen.filters import Filters, packed, panel_of
 from camshaft.codegen.program import Builder, round_up
 from camshaft.ir import Array, Node, Window, ops
@@ -21,6 +22,7 @@ MOST_BLOCK_TILES, LEAST_TASKS = 24, 4
 # Of transformed tiles at a time. Wider cores have larger caches, and fewer groups suit threads.
 GROUP_BYTES_A_LANE, SHARED_GROUP_BYTES = 1 << 15, 1 << 17
 NEAR_BYTES, NEAR_SHARE = 1 << 23, 0.3  # weights that all stay in the cache, and what fetching costs
+WIDE_PIXEL_COST = 8  # for each of its two tiles: joining their sums in doubles
 LEAST_CROSSED_CHANNELS = 48  # in and out: with fewer, the surplus costs what crossing saves
 CROSSED_SUMS = {2: 16, 3: 18}  # in registers, for each panel that has a micro-kernel
 
@@ -51,7 +53,7 @@ TILE_SIZES = (1, *(form.size for form in FORMS))
 
 def applies(node: Node) -> bool:
     op = node.op
-    if not isinstance(op, ops.Conv) or node.element.dtype != np.int8:
+    if not isinstance(op, ops.Conv) or not is_activation(node):
         return False
     return (op.window.kernel, op.window.stride, op.groups) == ((3, 3), (1, 1), 1)
 
@@ -80,10 +82,12 @@ def _growth_bytes(filters: Filters, form: Form) -> int:
 def _cost(builder: Builder, node: Node, window: Window, form: Form) -> float:
     isa, depth = builder.isa, node.inputs[0].shape[3]
     rows, columns = _corners(node, window, form)
-    tiles = node.shape[0] * len(rows) * len(columns)
+    tiles = item(node) * node.shape[0] * len(rows) * len(columns)
     vectors, pairs = -(-node.shape[3] // isa.lanes), -(-depth // 2)
     products = form.points * vectors * (pairs + 1) * isa.dot2_cost
     transforms = vectors * form.output_cost + -(-pairs // isa.lanes) * form.input_cost
+    if item(node) == 2:
+        transforms += vectors * form.size**2 * WIDE_PIXEL_COST
     near = builder.weight_bytes * 2 * form.points // 9 <= NEAR_BYTES
     fetching = form.points * vectors * pairs * isa.fetch_cost * (NEAR_SHARE if near else 1)
     return max(tiles * products, fetching) + fetching / 4 + tiles * transforms
@@ -107,7 +111,7 @@ def lower(builder: Builder, node: Node, filters: Filters, window: Window, form: 
         packed(_with_surplus(points) if crossed else points, 2, lanes, panel)
     )
     rows, columns = _corners(node, window, form)
-    count = node.shape[0] * len(rows) * len(columns)
+    count, wide = item(node) * node.shape[0] * len(rows) * len(columns), item(node) == 2
     sums = CROSSED_SUMS[panel] if crossed else 4 * ENUMS["CONV_ROWS"]
     whole = sums // max(panel, 2)  # as many tiles as the registers hold
     chunks = -(-2 * depth // CHUNK_BYTES)
@@ -122,12 +126,13 @@ def lower(builder: Builder, node: Node, filters: Filters, window: Window, form: 
         "rows": builder.constant(rows, np.int32),
         "columns": builder.constant(columns, np.int32),
         "size": form.size,
+        "wide": wide,
         "row_count": len(rows),
         "column_count": len(columns),
         "row_step": window.dilation[0],
         "column_step": window.dilation[1],
     }
-    source = builder.operand(x)
+    source, zero = builder.operand(x), x.element.zero - (128 if wide else 0)
     multiply = partial(
         builder.emit,
         "winograd",
@@ -138,7 +143,7 @@ def lower(builder: Builder, node: Node, filters: Filters, window: Window, form: 
         channels=channels,
         depth=-(-depth // 2),
         panel=panel,
-        epilogue=epilogue(builder, node, filters, x.element.zero, whole=True),
+        epilogue=epilogue(builder, node, filters, zero, wide=wide, whole=True),
     )
     # Where a task can keep its own tiles, threads pass none between them.
     cached = weights.buffer.size_bytes <= GROUP_BYTES_A_LANE * lanes

@@ -68,6 +68,10 @@ KERNEL(rescale) {
     const ints zero = splat(s.x_zero);
     const char *x = AT(s.x);
     char *y = AT(s.y);
+    for (const float divisor = s.divisor; divisor && first < last; first += LANES) {
+        const floats real = CONVERT(load_values(x + 2 * first, 2) - zero, floats) * by.real;
+        store_values(y + 2 * first, stored_from_real(real / divisor, to), 2, last - first);
+    }
     IN_BYTES(s.output, CONVERT(load_values(x + 2 * at, 2) - zero, floats) * by.real)
     FOR_OUTPUT(s.output, for (; first < last; first += LANES) store_values(
                              y + first * item,

@@ -164,7 +164,9 @@ INLINE void normalise_channels(const struct instance_norm s, const char *x, char
             store_steps(y, steps, byte_limits_of(s.output), values);
             continue;
         }
-        ROLLED for (int64_t i = 0, j = 0; i < values; i += LANES, j++) {
+        UNROLL for (int64_t j = 0; j < 4 / item; j++) {
+            const int64_t i = j * LANES;
+            if (i >= values) break;
             const floats real = long_centred(load_values(x + i * item, item), count, long_sums[j]);
             store_values(y + i * item, stored_from_real(real * factors[j], to), item, values - i);
         }

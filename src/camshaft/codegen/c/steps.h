@@ -131,11 +131,12 @@ struct paired_depthwise {
 /* `count` tiles from `start` on. A tile is `size` x `size` output pixels, a step apart, from one
    of `rows` and one of `columns`. Transformed, it has (size + 2)^2 points of 16-bit channels,
    which lie as [point, chunk of channels, tile]. If their products are crossed, `surpluses` is where
-   a point has one more value for each tile: see crossed.h. */
+   a point has one more value for each tile: see crossed.h. Those of a `wide` image, of 16 bits,
+   count twice. */
 enum winograd_sizes { WINOGRAD_CHUNK = 64, PRODUCT_BYTES = 73728, WINOGRAD_BYTES = 87552 };
 struct tiles {
     ref rows, columns;
-    int64_t size, row_count, column_count, row_step, column_step, start, count;
+    int64_t size, row_count, column_count, row_step, column_step, start, count, wide;
     int64_t point_bytes, chunk_bytes, surpluses;
 };
 
@@ -234,8 +235,15 @@ struct quantize_image {
     struct epilogue epilogue;
 };
 
-/* From 16 bits to another scale. A task is one value. */
-struct rescale { ref x, y; int64_t x_zero; struct factor factor; struct output output; };
+/* From 16 bits to another scale. With a `divisor`, the result has 16 bits, and is the product with
+   the factor over that. A task is one value. */
+struct rescale {
+    ref x, y;
+    int64_t x_zero;
+    double divisor;
+    struct factor factor;
+    struct output output;
+};
 
 /* A shorter way for bytes, made unsigned and paired in a lane. `high` and `low` are such pairs too.
    A sum is (start + the pair . (128 high + low)) >> shift. A product, before its factor, is

@@ -1,7 +1,10 @@
 /* 3x3 convolutions by Winograd's F(2, 3) and F(4, 3), in whole numbers.
 
    The transforms are scaled to have no fractions, so each sum comes out times 4 or 576, modulo
-   2^32. As 9 has an inverse there, that gives the sum itself if it is under 2^29 or 2^25. */
+   2^32. As 9 has an inverse there, that gives the sum itself if it is under 2^29 or 2^25.
+
+   A 16-bit value is 256 times its high byte, plus its low byte less 128, plus 128. Each of its
+   image's tiles therefore comes twice: for the low bytes, and then for the high ones. */
 #pragma once
 #include "crossed.h"
 #include "gemm.h"
@@ -35,6 +38,7 @@ INLINE void transform_output(ints *y, const int y_step, const ints *m, const int
 }
 
 INLINE struct position corner_of(const struct tiles *t, char *const *spaces, uint32_t tile) {
+    tile >>= t->wide;
     const uint32_t columns = t->column_count, rows = t->row_count, line = tile / columns;
     return (struct position){line / rows, ((const int32_t *)AT(t->rows))[line % rows],
                              ((const int32_t *)AT(t->columns))[tile % columns]};
@@ -48,10 +52,11 @@ INLINE int within(int64_t start, int64_t step, int64_t length, const int span) {
     return bits;
 }
 
-/* One vector of channels. `corner` may lie outside the image, so it is no pointer. */
+/* One vector of channels. `corner` may lie outside the image, so it is no pointer. If the values
+   are `wide`, a `shift` of 8 takes their low bytes. */
 INLINE void transform_vector(char *y, uintptr_t corner, int64_t down, int64_t across,
                              int64_t point_bytes, int rows, int columns, const bytes *fill,
-                             const int size) {
+                             const int wide, int shift, const int size) {
     const int span = size + 2;
     shorts d[36];
     UNROLL for (int i = 0; i < span; i++) {
@@ -60,7 +65,8 @@ INLINE void transform_vector(char *y, uintptr_t corner, int64_t down, int64_t ac
         UNROLL for (int j = 0; j < span; j++) {
             uintptr_t from = x;
             if (fill) ADVANCE(from, present >> j & 1 ? 0 : (uintptr_t)fill - x);
-            d[i * span + j] = CONVERT(LOAD(half_bytes, (const char *)from), shorts);
+            d[i * span + j] = wide ? (LOAD(shorts, (const char *)from) ^ 128) << shift >> 8
+                                   : CONVERT(LOAD(half_bytes, (const char *)from), shorts);
             ADVANCE(x, across);
         }
         ADVANCE(corner, down);
@@ -76,19 +82,22 @@ INLINE void transform_vector(char *y, uintptr_t corner, int64_t down, int64_t ac
 }
 
 INLINE void transform_tile(const struct image s, const struct tiles t, const char *x, char *y,
-                           struct position at, const bytes *fill, const int size) {
-    const int64_t top = at.row - s.top, left = at.column - s.left,
-                  down = t.row_step * s.width * s.channels, across = t.column_step * s.channels;
+                           struct position at, const bytes *fill, int shift, const int size) {
+    const int64_t top = at.row - s.top, left = at.column - s.left, pixel = s.channels << t.wide,
+                  down = t.row_step * s.width * pixel, across = t.column_step * pixel;
     const int rows = within(top, t.row_step, s.height, size + 2),
               columns = within(left, t.column_step, s.width, size + 2);
-    const uintptr_t corner =
-        (uintptr_t)x + ((at.image * s.height + top) * s.width + left) * s.channels;
-    for (uint64_t done = 0; done < 2 * (uint64_t)s.channels; done += VECTOR_BYTES)
-        SPECIALIZE(
-            whole, (rows & columns) == (4 << size) - 1, 1, 0,
-            transform_vector(y + done / WINOGRAD_CHUNK * t.chunk_bytes + done % WINOGRAD_CHUNK,
-                             corner + done / 2, down, across, t.point_bytes, rows, columns,
-                             whole ? 0 : fill, size));
+    const uintptr_t corner = (uintptr_t)x + ((at.image * s.height + top) * s.width + left) * pixel;
+    for (uint64_t done = 0; done < 2 * (uint64_t)s.channels; done += VECTOR_BYTES) {
+        char *to = y + done / WINOGRAD_CHUNK * t.chunk_bytes + done % WINOGRAD_CHUNK;
+        if (t.wide)
+            transform_vector(to, corner + done, down, across, t.point_bytes, rows, columns, fill, 1,
+                             shift, size);
+        else
+            SPECIALIZE(whole, (rows & columns) == (4 << size) - 1, 1, 0,
+                       transform_vector(to, corner + done / 2, down, across, t.point_bytes, rows,
+                                        columns, whole ? 0 : fill, 0, 0, size));
+    }
 }
 
 /* A point's chunks are followed by the surplus of each tile's crossed products, negated. */
@@ -107,11 +116,12 @@ INLINE void sum_surpluses(const struct tiles t, char *y, int64_t depth, int64_t 
 /* y is where tile 0 goes, and that is tile `start` of the image. */
 OUTLINE void transform_tiles(const struct image s, const struct tiles t, char *const *spaces,
                              const char *x, char *y, int64_t start, int64_t first, int64_t last) {
-    const bytes fill = (bytes){0} + (int8_t)s.fill;
+    const bytes fill = (bytes)((shorts){0} + (int16_t)(t.wide ? s.fill : (uint8_t)s.fill * 0x101));
     for (int64_t tile = first; tile < last; tile++) {
         const struct position at = corner_of(&t, spaces, start + tile);
         SPECIALIZE(size, t.size, 2, 4,
-                   transform_tile(s, t, x, y + tile * WINOGRAD_CHUNK, at, &fill, size));
+                   transform_tile(s, t, x, y + tile * WINOGRAD_CHUNK, at, &fill,
+                                  (start + tile) % 2 ? 0 : 8, size));
         if (LANES == 16 && t.surpluses) sum_surpluses(t, y, (s.channels + 1) / 2, tile);
     }
 }
@@ -254,11 +264,29 @@ INLINE void collect_tile(const struct winograd *s, struct sums *sums, struct pos
     sums->pixels += rows * columns;
 }
 
+/* One tile's 16-bit results. `sums` has those of its low bytes, and then those of its high ones. */
+OUTLINE void store_wide_tile(const struct epilogue_state *f, const struct output output,
+                             const struct sums *sums, char *y, int64_t channel, int64_t count) {
+    const struct limits to = limits_of(output);
+    const int64_t pixels = sums->pixels / 2, vectors = (count + LANES - 1) / LANES;
+    for (const ints *low = sums->values; count > 0; low++, channel += LANES, count -= LANES) {
+        const struct channel_factors k = factors_at(f, channel, output.rule);
+        const doubles bias = LOAD(doubles, f->bias + 8 * channel);
+        for (int64_t i = 0; i < pixels; i++) {
+            const doubles total = CONVERT(low[(pixels + i) * vectors], doubles) * 256 +
+                                  (CONVERT(low[i * vectors], doubles) + bias);
+            store_values(y + 2 * (sums->y_at[i] + channel),
+                         stored_from_total(total, &k, output.rule, to), 2, count);
+        }
+    }
+}
+
 /* One panel of the `count` tiles from `start` on. Transformed, they are those from `first` on at x.
  */
 OUTLINE void winograd_panel(const struct winograd *s, char *const *spaces, ints *products,
                             const char *x, int64_t first, int64_t start, int64_t count,
                             int64_t channel) {
+    static const ints no_bias[MOST_PANEL];
     struct sums sums;
     const struct epilogue_state epilogue = load_epilogue(&s->epilogue, spaces);
     const int64_t points = (s->tiles.size + 2) * (s->tiles.size + 2),
@@ -268,14 +296,18 @@ OUTLINE void winograd_panel(const struct winograd *s, char *const *spaces, ints 
     const char *weights = AT(s->weights) + 4 * channel * points * (crosses + s->depth);
     if (crosses) cross_block(s, products, x, first, weights, count, panel);
     else multiply_block(s, products, x + first * WINOGRAD_CHUNK, weights, count, panel);
+    const char *bias = s->tiles.wide ? (const char *)no_bias : epilogue.bias + 4 * channel;
     sums.pixels = 0;
     for (int64_t tile = 0; tile < count; tile++) {
         const struct position at = corner_of(&s->tiles, spaces, s->tiles.start + start + tile);
-        SPECIALIZE(size, s->tiles.size, 2, 4,
-                   collect_tile(s, &sums, at, products + tile * panel, epilogue.bias + 4 * channel,
-                                count * panel, panel, size));
-        if (tile + 1 < count && sums.pixels + s->tiles.size * s->tiles.size <= CONV_BLOCK) continue;
-        epilogue_s8(&epilogue, &sums, 0, AT(s->y), channel, channels);
+        SPECIALIZE(
+            size, s->tiles.size, 2, 4,
+            collect_tile(s, &sums, at, products + tile * panel, bias, count * panel, panel, size));
+        const int is_full = sums.pixels + s->tiles.size * s->tiles.size > CONV_BLOCK;
+        if (s->tiles.wide ? tile % 2 == 0 : tile + 1 < count && !is_full) continue;
+        if (s->tiles.wide)
+            store_wide_tile(&epilogue, s->epilogue.output, &sums, AT(s->y), channel, channels);
+        else epilogue_s8(&epilogue, &sums, 0, AT(s->y), channel, channels);
         sums.pixels = 0;
     }
 }
