@@ -116,6 +116,7 @@ struct moments {
 /* Over `rows` vectors that lie `step` apart. The squares wrap as in `squares_of_row`. */
 INLINE void add_moments(struct moments *to, const char *x, int64_t rows, int64_t step,
                         const int64_t item) {
+    const int width = VECTOR_BYTES / item;
     for (; rows > 0; rows -= SUMMED_VALUES) {
         naturals sums[4] = {{0}}, squares[4] = {{0}}, uppers[4] = {{0}};
         for (int64_t left = least(rows, SUMMED_VALUES); left; left--, x += step) UNROLL
@@ -124,7 +125,7 @@ INLINE void add_moments(struct moments *to, const char *x, int64_t rows, int64_t
                 sums[j] += v, squares[j] += v * v;
                 if (item == 2) uppers[j] += v * v >> 16;
             }
-        ROLLED for (int i = 0; i < VECTOR_BYTES / item; i++) {
+        ROLLED for (int i = 0; i < width; i++) {
             const uint32_t upper = ((const uint32_t *)uppers)[i];
             to->sums[i] += ((const int32_t *)sums)[i];
             to->squares[i] +=
@@ -136,13 +137,14 @@ INLINE void add_moments(struct moments *to, const char *x, int64_t rows, int64_t
 /* `own` channels of one image. If they are all, and few, `fold` pixels share a vector. */
 INLINE void normalise_channels(const struct instance_norm s, const char *x, char *y, int64_t own,
                                const int64_t item) {
-    const int64_t fold = own == s.channels ? VECTOR_BYTES / item / own : 1, count = s.spread.count,
-                  step = fold * s.channels * item, rows = count / fold;
+    const int64_t width = VECTOR_BYTES / item, count = s.spread.count,
+                  fold = own == s.channels ? width / own : 1, step = fold * s.channels * item,
+                  rows = count / fold, rest = count % fold * own;
     struct moments of;
     ROLLED for (int i = 0; i < VECTOR_BYTES; i++)
         of.sums[i] = of.squares[i] = 0;
     add_moments(&of, x, rows, step, item);
-    ROLLED for (int64_t i = 0; i < count % fold * own; i++) {
+    ROLLED for (int64_t i = 0; i < rest; i++) {
         const int32_t value = load_value(x + rows * step + i * item, item);
         of.sums[i] += value, of.squares[i] += value * value;
     }
@@ -151,7 +153,7 @@ INLINE void normalise_channels(const struct instance_norm s, const char *x, char
     ints sums[4];
     doubles long_sums[4];
     floats factors[4], steps[4];
-    ROLLED for (int64_t i = 0; i < VECTOR_BYTES / item; i++) {
+    ROLLED for (int64_t i = 0; i < width; i++) {
         ((double *)long_sums)[i] = of.sums[i % own], ((int32_t *)sums)[i] = of.sums[i % own];
         ((float *)factors)[i] = factor_of(s.spread, of.sums[i % own], of.squares[i % own]);
     }

@@ -171,16 +171,18 @@ INLINE void multiply_points(const struct winograd *s, ints *products, const char
 }
 
 /* The same by crossed products. A point's weights start with their own surplus, negated. Each three
-   steps fetch three lines that lie `pace` apart. */
+   steps fetch three lines that lie `pace` apart, and each chunk the next point's inputs. */
 INLINE void cross_tiles(ints *to, const char *x, const char *surpluses, const char *weights,
                         uintptr_t *ahead, int64_t pace, int64_t depth, int64_t chunk_bytes,
-                        const int rows, const int vectors) {
+                        int64_t point_bytes, const int rows, const int vectors) {
     ints sums[MOST_SUMS], w[MOST_PANEL];
     UNROLL for (int i = 0; i < rows * vectors; i++)
         sums[i] = LOAD(ints, weights + i % vectors * VECTOR_BYTES) +
                   LOAD(int32_t, surpluses + 4 * (i / vectors));
     weights += vectors * VECTOR_BYTES;
     do {
+        UNROLL for (int row = 0; row < rows; row++)
+            __builtin_prefetch((void *)((uintptr_t)x + point_bytes + row * WINOGRAD_CHUNK), 0, 2);
         const char *at = x, *end = x + least(4 * depth, WINOGRAD_CHUNK);
         do {
             if (end - at >= 12) {
@@ -212,7 +214,7 @@ INLINE void cross_points(const struct winograd *s, ints *products, const char *x
         FOR_ROWS(tile, count, most,
                  cross_tiles(products + tile * vectors, x + (first + tile) * WINOGRAD_CHUNK,
                              x + s->tiles.surpluses + 4 * (first + tile), weights, &ahead, pace,
-                             depth, chunk_bytes, rows, vectors));
+                             depth, chunk_bytes, s->tiles.point_bytes, rows, vectors));
         products += count * vectors, weights = next;
     }
 }
