@@ -218,6 +218,16 @@ def test_what_cannot_be_divided_is_refused(on_ethos, tmp_path, stage, message):
         plan(tmp_path, on_ethos.path, **stage)
 
 
+def test_an_older_bundle_is_cut_only_if_its_stored_graph_was_compiled(on_orin, tmp_path):
+    bundle, manifest = shutil.copytree(on_orin.path, tmp_path / "bundle"), on_orin._record
+    files = {role: name for role, name in manifest.files.items() if role != "network"}
+    wide = manifest.precision.model_copy(update={"wide_nodes": ("stem",)})
+    older = manifest.model_copy(update={"files": files, "precision": wide})
+    (bundle / store.MANIFEST).write_text(older.model_dump_json())
+    with pytest.raises(InputError, match="kept the compiled graph"):
+        plan(tmp_path, bundle, across=ORIN[:2])
+
+
 def test_frames_that_need_the_last_ones_state_do_not_overlap(on_ethos, tmp_path):
     bundle = shutil.copytree(on_ethos.path, tmp_path / "bundle")
     stateful = on_ethos._record.model_copy(update={"state": {"x": "logits"}})

@@ -38,11 +38,19 @@ def test_pieces_cut_between_any_blocks_compute_the_graph(case, random):
         np.testing.assert_array_equal(found[name], wanted)
 
 
-def test_a_cut_is_where_least_is_handed_on_and_never_at_an_edge_of_an_artifact():
+def test_a_cut_is_where_least_is_handed_on_and_shuns_a_transpose():
     small = build.reduce("mean", build.unary("sin", build.conv(X, WEIGHTS)), (1,))
     turned = build.transpose(build.conv(build.unary("cos", small), WEIGHTS), (0, 2, 1, 3))
     blocks = cuts.blocks(Graph((X,), {"y": build.conv(turned, WEIGHTS)}))
-    assert [(len(x.nodes), x.handed_on_bytes) for x in blocks] == [(4, small.nbytes), (3, 0)]
+    assert [len(x.nodes) for x in blocks] == [4, 2, 1]
+    assert [x.handed_on_bytes for x in blocks] == [small.nbytes, cuts.CONVERTED * small.nbytes, 0]
+
+
+def test_no_part_is_left_to_pass_the_floats_of_an_output_through():
+    stem = build.conv(X, WEIGHTS)
+    heads = [build.conv(build.unary(name, stem), WEIGHTS) for name in ("sin", "cos")]
+    blocks = cuts.blocks(Graph((X,), {"y": build.concat(heads, 3)}))
+    assert {*heads} <= {*blocks[-1].nodes} and len(blocks) == 2
 
 
 def test_a_later_piece_takes_the_models_input_itself():
@@ -78,7 +86,8 @@ def towers():
     """Its further input, and the first camera itself, are read after the join."""
     inputs = tuple(build.placeholder(name, (1, *IMAGE)) for name in "abc")
     gain = build.placeholder("gain", (1, 1, 1, 1))
-    y = build.binary("mul", fused(build.concat([backbone(x) for x in inputs], 0)), gain)
+    spread = [build.pad(backbone(x), [(0, 2), (0, 0), (0, 0), (0, 0)]) for x in inputs]
+    y = build.binary("mul", fused(build.concat(spread, 0)), gain)
     return Graph((*inputs, gain), {"y": build.binary("add", y, inputs[0])}), 2
 
 
@@ -91,6 +100,7 @@ def test_branches_share_the_cameras_layers_and_need_nothing_of_each_other(model)
     assert cameras.count == 3 and left.macs == 2 * right.macs
     assert left.macs + right.macs + join.macs == graph.macs
     assert [sum(isinstance(x.op, ops.Conv) for x in y.nodes) for y in pieces[1:]] == [layers, 1]
+    assert [y.size for y in right.outputs.values()] in ([40], [40, 40])  # one camera's own
     assert left.outputs.keys().isdisjoint(x.name for x in right.inputs)
     for name, (source, (axis, start, stop)) in branched.slices.items():
         feeds[name] = feeds[source].take(range(start, stop), axis)

@@ -167,11 +167,11 @@ def write_bundle(context: Context, choice: Choice, folder: Path) -> Shipped:
 
 
 def _with_network(build: Build, compiled: Graph, stored: Graph, folder: Path) -> Build:
-    """Keeps the graph that was compiled, if it is not the stored one, for a plan to split."""
-    if compiled is stored or digest(compiled) == digest(stored):
-        return build
-    (folder / NETWORK_FILE).write_bytes(onnx.write(compiled).SerializeToString())
-    return build.model_copy(update={"files": build.files | {"network": NETWORK_FILE}})
+    """Keeps the graph that was compiled, for a plan to split. It may be the stored one."""
+    name = QDQ_FILE if compiled is stored or digest(compiled) == digest(stored) else NETWORK_FILE
+    if name == NETWORK_FILE:
+        (folder / name).write_bytes(onnx.write(compiled).SerializeToString())
+    return build.model_copy(update={"files": build.files | {"network": name}})
 
 
 def _with_plugin_ports_apart(build: Build, graph: Graph) -> Build:

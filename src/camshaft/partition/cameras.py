@@ -37,7 +37,7 @@ class Cameras:
                 self._axes[node] = axis
         for node in reversed(graph.operations):  # a branch hands on what its last layer made
             last = self._axes.keys().isdisjoint(graph.readers[node])
-            if last and isinstance(node.op, LAYOUT_ONLY):
+            if last and _only_spreads(node):
                 self._axes.pop(node, None)
 
     def branched(self, counts: Sequence[int]) -> Branched:
@@ -59,11 +59,13 @@ class Cameras:
         inputs = tuple(dict.fromkeys([*graph.inputs, *owners]))
         outputs = {name: became[y] for name, y in graph.outputs.items()}
         graph = replace(graph, inputs=inputs, outputs=outputs)
-        runs: list[list[Node]] = [[] for _ in range(len(groups) + 1)]
         for node in graph.operations:
             read = {owners.get(x, -1) for x in node.inputs if not x.constant}
             owners[node] = read.pop() if len(read) == 1 else -1
-            runs[owners[node]].append(node)
+        for node in reversed(graph.operations):
+            if _only_spreads(node) and {owners[x] for x in graph.readers[node]} == {-1}:
+                owners[node] = -1
+        runs = [[x for x in graph.operations if owners[x] == n] for n in (*range(len(groups)), -1)]
         return Branched(graph, runs if runs[-1] else runs[:-1], slices)
 
     def _axis(self, node: Node) -> int | None:
@@ -113,6 +115,12 @@ class Cameras:
                 cutter.make(node, tile)
             tiles[node] = cutter.read(node, tile, node)
         return tiles
+
+
+def _only_spreads(node: Node) -> bool:
+    """Whether the join does better to make it, as it only moves, converts or broadcasts values."""
+    widens = isinstance(node.op, ops.Binary) and node.size > sum(x.size for x in node.inputs)
+    return widens or isinstance(node.op, ops.Movement | ops.Convert)
 
 
 def _leading(shape: Shape) -> int:

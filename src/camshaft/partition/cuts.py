@@ -9,13 +9,15 @@ from camshaft.partition.check import find_fault
 from camshaft.partition.parts import of_runs
 from camshaft.partition.policy import LAYOUT_ONLY
 
+CONVERTED = 20  # about how much slower a core converts a byte than an engine moves it
+
 
 @dataclass(frozen=True)
 class Block:
     """Operations that no cut divides."""
 
     nodes: tuple[Node, ...]
-    handed_on_bytes: int  # to the later ones
+    handed_on_bytes: int  # to the later ones, with CONVERTED times for what the host must convert
 
 
 def entries(graph: Graph) -> set[Node]:
@@ -34,7 +36,8 @@ def blocks(graph: Graph) -> list[Block]:
     handed, barred = [0] * len(order), [0] * len(order)
     for node in (x for x in order if x not in given):
         first, last = place[node], max(map(place.__getitem__, (node, *graph.readers[node])))
-        for changes, size in ((handed, node.nbytes), (barred, int(not _crosses(node, graph)))):
+        weight = node.nbytes * (CONVERTED if _is_edge(node, graph) else 1)
+        for changes, size in ((handed, weight), (barred, int(_is_result(node, graph)))):
             changes[first] += size
             changes[last] -= size
     handed, barred = list(accumulate(handed)), list(accumulate(barred))
@@ -46,10 +49,17 @@ def blocks(graph: Graph) -> list[Block]:
     return [Block(order[a:b], handed[b - 1]) for a, b in pairwise([*stops, len(order)]) if a < b]
 
 
-def _crosses(node: Node, graph: Graph) -> bool:
-    """Whether it can be handed on as it is. An artifact leaves such edges to its caller."""
+def _is_edge(node: Node, graph: Graph) -> bool:
+    """Whether a cut there has a step beside it that an artifact leaves to its caller."""
     edges = ops.Transpose if node.element.quantized else ops.Transpose | ops.Convert
-    return not any(isinstance(x.op, edges) for x in (node, *graph.readers[node]))
+    return any(isinstance(x.op, edges) for x in (node, *graph.readers[node]))
+
+
+def _is_result(node: Node, graph: Graph) -> bool:
+    """Whether it is floats that the caller joins. A later part would only pass them through."""
+    ends = {y.behind(ops.Convert) for y in graph.outputs.values()}
+    joins = (isinstance(x.op, ops.Concat) and x in ends for x in graph.readers[node])
+    return not node.element.quantized and any(joins)
 
 
 def pieces(graph: Graph, runs: Sequence[Sequence[Node]]) -> list[Graph]:

@@ -28,5 +28,6 @@ class SplitPart(Record):
 class SplitRecord(Record):
     parts: tuple[SplitPart, ...]
     outputs: tuple[str, ...]  # the whole model's
+    rounding: str  # of floats that the host quantizes between parts
     gap_db: float  # between the parts' outputs and the bundle's artifact's; 200 is none at all
     sound: bool

@@ -19,7 +19,8 @@ from camshaft.bundle.verify import CLOSE_DB, read_check, stored_frames
 from camshaft.ecu.parts.joining import hand_over_ms, joined
 from camshaft.ecu.parts.network import Cut, Network, Piece, backend_of, backends_of
 from camshaft.errors import InputError, ToolError
-from camshaft.execute.deviation import NO_ERROR_DB, deviations
+from camshaft.execute.deviation import NO_ERROR_DB, Part, deviations
+from camshaft.passes.parts import parts_of
 from camshaft.results import Manifest
 from camshaft.results.split import SplitPart, SplitRecord, Tensor
 from camshaft.runtime import Deployment, Request
@@ -97,11 +98,20 @@ def _build(bundle: Bundle, cut: Cut, backends: Sequence[Backend], folder: Path) 
         host_ms = hand_over_ms(parts, part, backend.target.core, inputs_too=bool(framed))
         parts.append(part.model_copy(update={"hand_over_ms": host_ms}))
     wanted = read_check(bundle, "artifact")
-    gaps = deviations([(name, None) for name in wanted], [(wanted, tensors)])
     exact = all(backend.exact for backend in backends) and not manifest.fallback
+    whole = [(name, None) for name in wanted]
+    gaps = deviations(whole, [(wanted, tensors)])
+    if not exact and min(x.snr_db for x in gaps) < CLOSE_DB:  # rows after a TopK may have swapped
+        rankings = {x for y in parts_of(network.graph, [wanted]) for x in y.rankings}
+        gaps = deviations([Part(*x, rankings=tuple(rankings)) for x in whole], [(wanted, tensors)])
     sound = all(x.snr_db >= (NO_ERROR_DB if exact else _least_db(manifest, x.output)) for x in gaps)
-    gap_db = min(x.snr_db for x in gaps)
-    return SplitRecord(parts=tuple(parts), outputs=tuple(wanted), gap_db=gap_db, sound=sound)
+    return SplitRecord(
+        parts=tuple(parts),
+        outputs=tuple(wanted),
+        rounding=network.graph.rounding.value,
+        gap_db=min(x.snr_db for x in gaps),
+        sound=sound,
+    )
 
 
 def _feeds(piece: Piece, tensors: Tensors) -> Tensors:

@@ -61,7 +61,8 @@ def joined(record: SplitRecord, each: Sequence[Deployment], name: str) -> Deploy
         steps: list[Stage] = []
         for n, port in enumerate(own.io.inputs):
             if port in hand_overs:
-                held = _converted(hand_overs[port], number, f"{name}_{number}_takes_{n}", steps)
+                symbol, rounding = f"{name}_{number}_takes_{n}", Rounding(record.rounding)
+                held = _converted(hand_overs[port], number, symbol, rounding, steps)
             else:
                 whole = _in_whole(port, part)
                 taken = any(x.name == port.name for x in inputs.values())
@@ -97,7 +98,9 @@ def _in_whole(port: Port, part: SplitPart) -> Port:
     return port.model_copy(update={"source": source, "slice": span})
 
 
-def _converted(x: _HandOver, number: int, symbol: str, stages: list[Stage]) -> Buffer:
+def _converted(
+    x: _HandOver, number: int, symbol: str, rounding: Rounding, stages: list[Stage]
+) -> Buffer:
     """The buffer that holds what a part takes. It adds the stages that fill it."""
     given, taken = [_of_part(y, x.maker) for y in x.given], _of_part(x.taken, number)
     if x.direct:
@@ -109,5 +112,5 @@ def _converted(x: _HandOver, number: int, symbol: str, stages: list[Stage]) -> B
         stages.append(from_ports(f"from part {x.maker}", f"{symbol}_from", tensor, given))
     if is_same(tensor, taken):
         return tensor
-    stages.append(to_ports(f"to part {number}", f"{symbol}_to", tensor, [taken], Rounding.FLOAT))
+    stages.append(to_ports(f"to part {number}", f"{symbol}_to", tensor, [taken], rounding))
     return buffer_of(taken)

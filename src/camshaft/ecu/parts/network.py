@@ -71,17 +71,31 @@ def backends_of(folder: Path, manifest: Manifest, cut: Cut) -> list[Backend]:
     return list(map(backend, cut.targets))
 
 
+def _compiled_otherwise(manifest: Manifest, backend: Backend) -> bool:
+    """Whether its `qdq` lacks rewrites that its compiler got, or simulates coarser arithmetic."""
+    steps = [x.step for x in manifest.search.steps] if manifest.search else []
+    rewritten = (x.exact and step.startswith(x.name) for x in backend.rewrites for step in steps)
+    wide = manifest.precision.wide_nodes or manifest.precision.name in ("w8a16", "fp16")
+    return any(rewritten) or _takes_frames(manifest) or bool(wide and not backend.exact)
+
+
+def _takes_frames(manifest: Manifest) -> bool:
+    return bool(manifest.camera and any(x.port for x in manifest.camera.inputs))
+
+
 class Network:
     def __init__(self, bundle: Bundle) -> None:
         self.folder, self.manifest = bundle._folder, bundle._record
         if self.manifest.plugin_io:
             raise InputError("it ends in a plugin that has no library here.")
+        own = backend_of(self.folder, self.manifest.target_definition)
+        if "network" not in self.manifest.files and _compiled_otherwise(self.manifest, own):
+            raise InputError("it is from before bundles kept the compiled graph. Build it again.")
         name = self.manifest.files.get("network", self.manifest.files["qdq"])
         require_intact(self.folder, self.manifest, [name])
         graph = restore(onnx.read_as_compiled(self.folder / name))
         moved = {x.op for x in self.manifest.fallback if x.reason == SEARCHED}
         kinds = frozenset(x.op.kind for x in graph.operations if x.op.label in moved)
-        own = backend_of(self.folder, self.manifest.target_definition)
         self.graph = legal(replace(graph, host_kinds=kinds), own)
         layers = self.manifest.profile.layers
         self._sources = {plain_name(name): name for x in layers for name in x.sources}
@@ -105,7 +119,7 @@ class Network:
 
     def by_camera(self, backends: Sequence[Backend]) -> list[Piece]:
         """The quicker an engine, the more cameras it takes. The last one joins them."""
-        if self.manifest.camera and any(x.port for x in self.manifest.camera.inputs):
+        if _takes_frames(self.manifest):
             raise InputError("its NPU takes the cameras' frames as one. Use by = 'pipeline'.")
         cameras = Cameras(self.graph)
         if cameras.count < 2:
