@@ -69,7 +69,7 @@ def spline(builder: Builder, node: Node, op: ops.Unary) -> None:
 
 
 def convert(builder: Builder, node: Node, op: ops.Convert) -> None:
-    """Lowers a Convert. One between quantized types is a Lookup by now, unless it is from int16."""
+    """Lowers a Convert. One between quantized types is a Lookup by now, or has an int16 side."""
     if images.takes(builder, node):
         images.lower(builder, node)
         return
@@ -83,7 +83,10 @@ def convert(builder: Builder, node: Node, op: ops.Convert) -> None:
     if rescales:
         factor = fields.factor(before.tensor_scale / after.tensor_scale)
         output = fields.output(node, builder.rounding)
-        emit("rescale", x, y, x_zero=before.zero, factor=factor, output=output)
+        from_bytes = before.dtype.itemsize == 1
+        emit(
+            "rescale", x, y, x_zero=before.zero, from_bytes=from_bytes, factor=factor, output=output
+        )
     elif before.quantized:
         item_bytes = before.dtype.itemsize
         emit("dequantize", x, y, scale=before.tensor_scale, item=item_bytes, zero=before.zero)

@@ -28,7 +28,7 @@ def lower(builder: Builder, node: Node, x: Node, filters: Filters, window: Windo
     layout = _layout(builder, node, window, x_strides)
     layout["tile_rows"] = round_up(layout["tile_rows"], rows)
 
-    dealt = filters.take(_zipped_order(layout["grid"]["y_pixel"], isa.lanes) % channels)
+    dealt = filters.take(_zipped_order(layout["grid"]["y_pixel"], isa.lanes, 4) % channels)
     taps = fields.tap_offsets(window, x_strides)
     plain = (window.kernel, window.dilation[0]) == ((3, 3), 1)
     slide = window.stride[0] if plain and group == 4 and window.stride[0] <= 2 else 0
@@ -92,21 +92,23 @@ def _tap_groups(window: Window, x_strides: Shape, size: int, rows: int) -> tuple
 
 
 def lower_wide(builder: Builder, node: Node, x: Node, filters: Filters, window: Window) -> None:
-    """Emits a 16-bit one, whose vectors are the even channels and then the odd ones."""
+    """Emits a 16-bit one, whose taps go in pairs."""
     lanes, fill = builder.isa.lanes, np.array(x.element.zero, np.int16)
     image, x_strides = movement.padded_image(builder, x, window.pads, fill, spread=False)
     layout, taps = _layout(builder, node, window, x_strides), fields.tap_offsets(window, x_strides)
-    places = np.arange(round_up(layout["grid"]["y_pixel"] // 2, 2 * lanes))
-    dealt = filters.take(places.reshape(-1, lanes, 2).swapaxes(1, 2).ravel() % node.shape[3])
-    weights = dealt.weights.reshape(-1, 2, lanes, taps.size).transpose(0, 3, 1, 2)
+    dealt = filters.take(_zipped_order(layout["grid"]["y_pixel"] // 2, lanes, 2) % node.shape[3])
+    weights = np.pad(dealt.weights.reshape(-1, taps.size), [(0, 0), (0, taps.size % 2)])
     builder.emit(
         "depthwise",
         node.shape[0] * node.shape[1],
         4,
         x=image,
         y=builder.result(node),
-        weights=builder.constant(weights[..., None] * np.eye(2, dtype=int)[:, None], np.int16),
-        taps=builder.constant(taps, np.int32),
+        weights=builder.constant(
+            weights.reshape(-1, 2 * lanes, weights.shape[1] // 2, 2).swapaxes(1, 2), np.int16
+        ),
+        weight_vectors=weights.shape[1],
+        taps=builder.constant(np.resize(taps, weights.shape[1]), np.int32),
         tap_count=taps.size,
         epilogue=epilogue(builder, node, dealt, x.element.zero),
         **layout,
@@ -139,8 +141,7 @@ def _pixels_in_a_period(rows: int, width: int, pixel_bytes: int, vector_bytes: i
     return min(range(1, most + 1), key=cost)
 
 
-def _zipped_order(count: int, lanes: int) -> np.ndarray:
-    """The channel in each lane: of every 16, each of four vectors is dealt four."""
-    return (
-        np.arange(round_up(count, 4 * lanes)).reshape(-1, lanes // 4, 4, 4).swapaxes(1, 2).ravel()
-    )
+def _zipped_order(count: int, lanes: int, vectors: int) -> Array:
+    """The channel in each lane: of those in 16 bytes, each of the vectors is dealt four."""
+    places = np.arange(round_up(count, vectors * lanes))
+    return places.reshape(-1, lanes // 4, vectors, 4).swapaxes(1, 2).ravel()

@@ -114,7 +114,9 @@ def _convertible(node: Node) -> bool:
     """Any other Convert of a quantized tensor is a table."""
     (x,) = node.inputs
     if x.element.quantized:
-        return is_activation(x) and (node.element == FLOAT or (item(x) > 1 and is_activation(node)))
+        return is_activation(x) and (
+            node.element == FLOAT or (is_activation(node) and item(x) + item(node) > 2)
+        )
     return not node.element.quantized or item(node) <= 2
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from camshaft.codegen import attention
-from camshaft.codegen.fields import is_activation, item
+from camshaft.codegen.fields import is_activation, is_byte, item
 from camshaft.codegen.unquantized import for_kernels
 from camshaft.ir import (
     Array,
@@ -112,7 +112,11 @@ def _tabulate(graph: Graph) -> Graph:
         origin = _sole_origin(node, origins)
         if origin and not (item(origin) > 1 and spline_of(node, graph.rounding)):
             origins[node] = origin
-    tabled = {node: origin for node, origin in origins.items() if not _has_kernel(node, origin)}
+    tabled = {
+        node: origin
+        for node, origin in origins.items()
+        if not (_has_kernel(node, origin) or (graph.rounding is Rounding.FLOAT and _widens(node)))
+    }
 
     needed = set(graph.outputs.values())
     for node in reversed(graph.nodes):
@@ -152,6 +156,14 @@ def _has_kernel(node: Node, origin: Node) -> bool:
         )
     wide = item(origin) > 1 and isinstance(node.op, ops.Binary)
     return wide and integer.is_integer(node) and integer.has_integer_form(node.op)
+
+
+def _widens(node: Node) -> bool:
+    """Whether it only takes bytes to 16 bits. Their own table can then be a convolution's."""
+    x = node.inputs[0]
+    return (
+        isinstance(node.op, ops.Convert) and is_byte(x) and is_activation(node) and item(node) > 1
+    )
 
 
 def _table(root: Node, origin: Node, rounding: Rounding) -> Array:

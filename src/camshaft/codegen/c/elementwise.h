@@ -73,6 +73,14 @@ KERNEL(rescale) {
         store_values(y + 2 * first, stored_from_real(real / divisor, to), 2, last - first);
     }
     IN_BYTES(s.output, CONVERT(load_values(x + 2 * at, 2) - zero, floats) * by.real)
+    for (; s.from_bytes && first < last; first += 2 * LANES) {
+        ints steps[2];
+        UNROLL for (int j = 0; j < 2; j++)
+            steps[j] =
+                stored_from_sum(load_values(x + first + j * LANES, 1) - zero, RULE_FLOAT, by, to);
+        const shorts stored = narrow_pair(steps[0], steps[1]);
+        store_first(y + 2 * first, (const char *)&stored, VECTOR_BYTES, 2 * (last - first));
+    }
     FOR_OUTPUT(s.output, for (; first < last; first += LANES) store_values(
                              y + first * item,
                              stored_from_sum(load_values(x + 2 * first, 2) - zero, rule, by, to),

@@ -236,10 +236,11 @@ struct quantize_image {
 };
 
 /* From 16 bits to another scale. With a `divisor`, the result has 16 bits, and is the product with
-   the factor over that. A task is one value. */
+   the factor over that. Under RULE_FLOAT it also goes `from_bytes` to 16 bits.
+   A task is one value. */
 struct rescale {
     ref x, y;
-    int64_t x_zero;
+    int64_t x_zero, from_bytes;
     double divisor;
     struct factor factor;
     struct output output;

@@ -112,12 +112,12 @@ DEFINE(4)
 DEFINE(5)
 #undef DEFINE
 
-    LARGE_KERNEL(thin_conv) {
+LARGE_KERNEL(thin_conv) {
     if (s->vectors == 2) thin_rows_2(s, spaces, first, last);
     else if (s->vectors == 3) thin_rows_3(s, spaces, first, last);
     else if (s->vectors == 4) thin_rows_4(s, spaces, first, last);
     else thin_rows_5(s, spaces, first, last);
 }
 #else
-LARGE_KERNEL(thin_conv) {}
+LARGE_KERNEL(thin_conv) { (void)s, (void)spaces, (void)first, (void)last; }
 #endif
