@@ -133,7 +133,7 @@ struct paired_depthwise {
    which lie as [point, chunk of channels, tile]. If their products are crossed, `surpluses` is where
    a point has one more value for each tile: see crossed.h. Those of a `wide` image, of 16 bits,
    count twice. */
-enum winograd_sizes { WINOGRAD_CHUNK = 64, PRODUCT_BYTES = 73728, WINOGRAD_BYTES = 87552 };
+enum winograd_sizes { WINOGRAD_CHUNK = 64, PRODUCT_BYTES = 82944, WINOGRAD_BYTES = 87552 };
 struct tiles {
     ref rows, columns;
     int64_t size, row_count, column_count, row_step, column_step, start, count, wide;
