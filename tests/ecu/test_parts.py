@@ -126,6 +126,15 @@ def test_orins_dlas_and_gpu_share_the_cameras_and_every_transfer_is_costed(on_or
     assert way.parts.record.gap_db > 25 and any("from part" in x.name for x in deployment.stages)
 
 
+def test_the_dlas_hand_on_their_wide_tensors_in_fp16(tmp_path):
+    layers = dict.fromkeys(("stem", "middle", "deep"), "fp16")
+    inputs = samples(1, 3, 16, 16, count=2)
+    bundle = build(classifier(tmp_path), "orin-dla", calibration=inputs, layers=layers)
+    record = plan(tmp_path, bundle.path, across=ORIN[:2]).outcome.plan.ways[0].parts.record
+    first, second = (x.build.io for x in record.parts)
+    assert record.sound and first.outputs[0].dtype == second.inputs[0].dtype == "float16"
+
+
 def test_parts_are_as_much_slower_as_the_whole_was_on_a_board(on_orin, tmp_path):
     bundle = shutil.copytree(on_orin.path, tmp_path / "bundle")
     before = schedule(plan(tmp_path, bundle, across=ORIN[:2])).tasks[0].stages[0]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
-from camshaft.ir import Graph, Node, ops, walk
+from camshaft.ir import FLOAT, Graph, Node, build, ops, remap, walk
 from camshaft.partition.check import find_fault
 from camshaft.partition.parts import of_runs
 from camshaft.partition.policy import LAYOUT_ONLY
@@ -62,8 +62,13 @@ def _is_result(node: Node, graph: Graph) -> bool:
     return not node.element.quantized and any(joins)
 
 
-def pieces(graph: Graph, runs: Sequence[Sequence[Node]]) -> list[Graph]:
-    """Each run as a model. A tensor has one name in all of them, and the graph's keep theirs."""
+def pieces(
+    graph: Graph, runs: Sequence[Sequence[Node]], wide_as_floats: bool = False
+) -> list[Graph]:
+    """Each run as a model. A tensor has one name in all of them, and the graph's keep theirs.
+
+    With `wide_as_floats`, 16-bit tensors are handed on as their real values.
+    """
     parts, given, found = of_runs(graph, runs, ()), entries(graph), []
     fault = find_fault(graph, parts, ())
     assert fault is None, fault
@@ -73,4 +78,16 @@ def pieces(graph: Graph, runs: Sequence[Sequence[Node]]) -> list[Graph]:
         read = set(walk(outputs.values(), set(handed.values())))
         inputs = {x.name: x for x in graph.inputs if x in read} | handed
         found.append(replace(part, inputs=inputs, outputs=outputs).extracted(graph))
-    return found
+    return list(map(_with_wide_floats, found)) if wide_as_floats else found
+
+
+def _with_wide_floats(piece: Graph) -> Graph:
+    def is_wide(x: Node) -> bool:
+        return x.element.quantized and x.element.width > 8
+
+    inputs = {x: build.placeholder(x.name, x.shape) if is_wide(x) else x for x in piece.inputs}
+    piece = remap(
+        piece, lambda x, old: build.convert(inputs[old], x.element) if old in inputs else x
+    )
+    outputs = {n: build.convert(y, FLOAT) if is_wide(y) else y for n, y in piece.outputs.items()}
+    return replace(piece, inputs=tuple(inputs.values()), outputs=outputs)

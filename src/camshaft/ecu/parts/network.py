@@ -97,6 +97,7 @@ class Network:
         moved = {x.op for x in self.manifest.fallback if x.reason == SEARCHED}
         kinds = frozenset(x.op.kind for x in graph.operations if x.op.label in moved)
         self.graph = legal(replace(graph, host_kinds=kinds), own)
+        self._wide_as_fp16 = own.target.rules.wide_as_fp16
         layers = self.manifest.profile.layers
         self._sources = {plain_name(name): name for x in layers for name in x.sources}
 
@@ -114,7 +115,7 @@ class Network:
         starts = starts_of(layers, self._slowness(backends), 0) if layers else [0]
         spans = pairwise([*starts, len(blocks)])
         runs = [[x for block in blocks[a:b] for x in block.nodes] for a, b in spans]
-        graphs = cuts.pieces(self.graph, runs)
+        graphs = cuts.pieces(self.graph, runs, self._wide_as_fp16)
         return [Piece(x, n, self._last_layer(runs[n])) for n, x in enumerate(graphs)]
 
     def by_camera(self, backends: Sequence[Backend]) -> list[Piece]:
@@ -132,7 +133,7 @@ class Network:
         branched = cameras.branched(counts)
         if not all(any(x.macs for x in run) for run in branched.runs[: len(counts)]):
             raise InputError("no layer of its model sees the cameras apart. Use by = 'pipeline'.")
-        graphs, found = cuts.pieces(branched.graph, branched.runs), []
+        graphs, found = cuts.pieces(branched.graph, branched.runs, self._wide_as_fp16), []
         for n, graph in enumerate(graphs[: len(counts)]):
             seen = sum(counts[:n]), sum(counts[: n + 1])
             names = {x.name for x in graph.inputs}
