@@ -149,7 +149,9 @@ def emit(
         taps.size,
         -(-weights.shape[2] // method.group),
     )
-    split_count, cut = 0, {}
+    split_count, cut, mode, group = 0, {}, method.mode, method.group
+    if _takes_squares(isa, method, grid, depth):
+        mode, group, depth = "S8S8_2X2", 8, round_up(depth, 2)
     if method.matrices:
         cut = strips.layout(grid, depth)
         depth = round_up(depth, cut["slab"])
@@ -166,10 +168,10 @@ def emit(
         builder,
         channels,
         panel,
-        mode=method.mode,
+        mode=mode,
         x=x,
         y=y,
-        weights=builder.constant(packed(weights, method.group, isa.lanes, panel)),
+        weights=builder.constant(packed(weights, group, isa.lanes, panel)),
         taps=builder.constant(taps, np.int32),
         tap_count=tap_count,
         depth=depth,
@@ -179,6 +181,12 @@ def emit(
         strips=cut,
         epilogue=epilogue(builder, node, filters, zero, wide=method.wide, whole=whole),
     )
+
+
+def _takes_squares(isa: Isa, method: Method, grid: Fields, depth: int) -> bool:
+    """Whether i8mm pays: it takes pixels in pairs, and a run's lanes too."""
+    fills = grid["pixels"] > 1 and depth > 1
+    return isa.squares and method.mode == "S8S8" and not method.wide and fills
 
 
 def _thin_layouts(

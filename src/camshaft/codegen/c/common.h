@@ -70,7 +70,7 @@ INLINE struct limits limits_of(struct output o) {
                            splat_float(high)};
 }
 
-#ifndef IS_HELIUM
+#ifndef HAS_ROUNDING_SHIFT
 /* x / 2^bits, ties away from zero. A true comparison is -1. */
 INLINE ints shift_right(ints x, ints bits) {
     ints mask = (ints)((naturals)splat(1) << (naturals)bits) - 1;

@@ -33,6 +33,8 @@ struct block {
     struct sums sums;
 };
 
+#include "gemm_i8mm.h"
+
 INLINE int64_t weight_bytes(int64_t mode) {
     return mode == S16S8 ? VECTOR_BYTES / 2 : VECTOR_BYTES;
 }
@@ -40,6 +42,13 @@ INLINE int64_t weight_bytes(int64_t mode) {
 /* One pixel's step: `sums` gains the products of the input at `x` with a row of weights. */
 INLINE void multiply_add(ints *sums, const char *x, const ints *w, const int vectors,
                          const int64_t mode) {
+#ifdef HAS_LANE_PRODUCTS
+    if (mode != DW_S16S16) {
+        UNROLL for (int v = 0; v < vectors; v++)
+            sums[v] = dot_by_word(sums[v], x, w[v], mode <= U8S8 ? 1 : 2);
+        return;
+    }
+#endif
     ints values = splat(LOAD(int32_t, x));
     if (mode == S8S8 && LANES == 16) values ^= sign_bits();
     UNROLL for (int v = 0; v < vectors; v++) {
@@ -52,6 +61,9 @@ INLINE void multiply_add(ints *sums, const char *x, const ints *w, const int vec
 /* The tile's first pixel is `pixel`. */
 INLINE void gemm_tile(ints *sums, const struct block *b, int64_t pixel, struct window *window,
                       const int rows, const int vectors, const int64_t mode) {
+#ifdef HAS_I8MM
+    if (mode == S8S8_2X2) return square_tile(sums, b, pixel, window, rows, vectors);
+#endif
     const int splits = LANES == 8 && mode == U8S8;
     const int64_t length = mode == DW_S16S16 ? 4 : 4 * window->depth;
     const int32_t *tap = window->taps, *first_split = tap + window->tap_count,
@@ -153,6 +165,8 @@ INLINE void stored_tiles(struct block *b, int64_t pixel, const int vectors, cons
 #define FUSED_GEMMS BYTE_GEMMS
 #if LANES == 16
 #define BYTE_GEMMS(F) PANELS(F, S8S8) PANELS(F, U8S8)
+#elif defined(HAS_I8MM)
+#define BYTE_GEMMS(F) PANELS(F, S8S8) PANELS(F, S8S8_2X2)
 #else
 #define BYTE_GEMMS(F) PANELS(F, S8S8)
 #endif
@@ -179,6 +193,9 @@ FUSED_GEMMS(DEFINE)
 
 /* Stores the sums of the pixels from `first` on. */
 INLINE void gemm(struct block *b, int64_t first, int64_t panel, int64_t mode) {
+#ifdef IMITATES_I8MM
+    if (mode == S8S8_2X2) imitated_squares(b, first, panel);
+#endif
 #define CASE(types, vectors) \
     case types *MOST_PANEL + vectors: \
         FOR_ISA(gemm_##types##_6x##vectors##v)(b, first); \

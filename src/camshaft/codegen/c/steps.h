@@ -55,8 +55,9 @@ struct epilogue {
 };
 
 /* A GEMM micro-kernel's types: the input's, then the weights'. A lane sums four products of bytes,
-   or two with a 16-bit input. The last is for depthwise convolutions: a lane is one channel. */
-enum mode { S8S8, U8S8, S16S8, S16S16, DW_S16S16 };
+   or two with a 16-bit input. DW_S16S16 is for depthwise convolutions: a lane is one channel.
+   S8S8_2X2 is for Arm's i8mm: two lanes hold eight weights of a channel, so depths are even. */
+enum mode { S8S8, U8S8, S16S8, S16S16, DW_S16S16, S8S8_2X2 };
 
 /* For a matrix unit, the pixels of each `span`, whose windows are evenly spaced, are cut into
    strips of `pixels`. A span's last strip may overlap the one before, and then stores the same

@@ -46,16 +46,27 @@ PLAIN_CODE static int has_instructions(void) {
 #elif __aarch64__ && __ARM_FEATURE_DOTPROD && __linux__
     unsigned long features; /* Linux has let programs read this register since 4.11 */
     __asm__ volatile("mrs %0, ID_AA64ISAR0_EL1" : "=r"(features));
-    return (features >> 44 & 15) != 0;
+    if (!(features >> 44 & 15)) return 0;
+#if __ARM_FEATURE_MATMUL_INT8
+    __asm__ volatile("mrs %0, ID_AA64ISAR1_EL1" : "=r"(features));
+    if (!(features >> 52 & 15)) return 0;
+#endif
+    return 1;
 #else
     return 1;
 #endif
 }
 
+#if __ARM_FEATURE_MATMUL_INT8
+enum { NEEDS_I8MM = 2 };
+#else
+enum { NEEDS_I8MM = 0 };
+#endif
+
 /* Asking takes microseconds under a hypervisor, and the library has no variable of its own. So a
    lone thread notes a yes in the slack at the arena's end, which no kernel writes. */
 PLAIN_CODE static int can_run(char *arena_end, int alone) {
-    const unsigned long long yes = 0x9B1D6E47C2A5F300 + LANES + NEEDS_MATRICES;
+    const unsigned long long yes = 0x9B1D6E47C2A5F300 + LANES + NEEDS_MATRICES + NEEDS_I8MM;
     unsigned long long noted;
     __builtin_memcpy(&noted, arena_end - sizeof yes, sizeof yes);
     if (noted == yes) return 1;

@@ -78,6 +78,7 @@ INLINE ints shift_to_nearest(ints x, ints shift) {
 }
 
 /* Ties go up, so a negative value that is shifted at all first loses 1. */
+#define HAS_ROUNDING_SHIFT
 INLINE ints shift_right(ints x, ints bits) {
     return shift_to_nearest((ints)vqaddq_s32((int32x4_t)x, (int32x4_t)((x & -bits) >> 31)), -bits);
 }

@@ -13,13 +13,36 @@ INLINE ints dot2_16bit(ints sum, ints x, ints w) {
     return sum + (ints)vpaddq_s32(low, vmull_high_s16((int16x8_t)x, (int16x8_t)w));
 }
 
+/* Those two, with the four bytes at x in every lane. The instructions take them from lane 0, which
+   a plain load fills: compilers would spread them first, in two steps more. */
+#define HAS_LANE_PRODUCTS
+INLINE ints dot_by_word(ints sum, const char *x, ints w, const int item) {
+    const floats word = {LOAD(float, x)};
+    if (item == 1) {
+        __asm__("sdot %0.4s, %1.16b, %2.4b[0]" : "+w"(sum) : "w"(w), "w"(word));
+        return sum;
+    }
+    const shorts apart = __builtin_shufflevector((shorts)w, (shorts)w, 0, 2, 4, 6, 1, 3, 5, 7);
+    __asm__("smlal %0.4s, %1.4h, %2.h[0]" : "+w"(sum) : "w"(apart), "x"(word));
+    __asm__("smlal2 %0.4s, %1.8h, %2.h[1]" : "+w"(sum) : "w"(apart), "x"(word));
+    return sum;
+}
+
 INLINE ints high_product(ints a, ints b) { return (ints)vqrdmulhq_s32((int32x4_t)a, (int32x4_t)b); }
 
 INLINE ints high_sums(ints a, ints b, half_longs even, half_longs odd) {
-    int64x2_t x = (int64x2_t)a, y = (int64x2_t)b;
-    int64x2_t evens = vmlal_s32((int64x2_t)even, vmovn_s64(x), vmovn_s64(y));
-    int64x2_t odds = vmlal_s32((int64x2_t)odd, vshrn_n_s64(x, 32), vshrn_n_s64(y, 32));
-    return (ints)vtrn2q_s32((int32x4_t)evens, (int32x4_t)odds);
+    const int32x4_t x = (int32x4_t)a, y = (int32x4_t)b;
+    const int32x2_t low = vaddhn_s64(vmull_s32(vget_low_s32(x), vget_low_s32(y)),
+                                     vzip1q_s64((int64x2_t)even, (int64x2_t)odd));
+    return (ints)vaddhn_high_s64(low, vmull_high_s32(x, y),
+                                 vzip2q_s64((int64x2_t)even, (int64x2_t)odd));
+}
+
+/* Ties go up, so a negative value that is shifted at all first loses 1. */
+#define HAS_ROUNDING_SHIFT
+INLINE ints shift_right(ints x, ints bits) {
+    return (ints)vrshlq_s32(vqaddq_s32((int32x4_t)x, (int32x4_t)((x & -bits) >> 31)),
+                            (int32x4_t)-bits);
 }
 
 INLINE ints nearest_ints(floats v) { return (ints)vcvtnq_s32_f32((float32x4_t)v); }
