@@ -7,7 +7,7 @@ import numpy as np
 
 from camshaft.codegen import across, fields, movement, strips, thin
 from camshaft.codegen.abi import ENUMS
-from camshaft.codegen.epilogue import epilogue
+from camshaft.codegen.epilogue import epilogue, is_quick
 from camshaft.codegen.fields import Fields, item
 from camshaft.codegen.filters import (
     INT32_LIMIT,
@@ -137,7 +137,8 @@ def emit(
         filters = replace(filters, weights=filters.weights.reshape(channels, taps.size, 1, -1))
         if grid["y_pixel"] == channels * item(node):
             folded, folded_grid, cost = _folded(isa, method, filters, grid)
-            if layout := _thin_layout(builder, method, filters, grid, cost):
+            layout = _thin_layout(builder, method, filters, grid, cost)
+            if layout and is_quick(builder, node, filters):
                 signed = method.mode == "S8S8"
                 thin.emit(builder, node, layout, filters, x, taps, y, grid, signed=signed)
                 return

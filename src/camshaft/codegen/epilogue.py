@@ -69,6 +69,15 @@ def epilogue(
     return made | {key: builder.constant(values) for key, values in vectors.items()}
 
 
+def is_quick(builder: Builder, node: Node, filters: Filters) -> bool:
+    """Whether 16 lanes requantize its sums in floats."""
+    if builder.rounding is Rounding.FLOAT:
+        return True
+    parts = fixed_point.split(filters.factors)
+    merges = _merged_in_floats(filters, *parts, "RULE_SIGNED", lanes=1) is not None
+    return merges and not integer.rounds_once(node, builder.rounding)
+
+
 def _merged_in_integers(
     filters: Filters, multipliers: Array, shifts: Array, rule: str, lanes: int
 ) -> dict[str, Array] | None:

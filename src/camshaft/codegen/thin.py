@@ -8,7 +8,7 @@ from camshaft.codegen.epilogue import epilogue
 from camshaft.codegen.fields import Fields
 from camshaft.codegen.filters import Filters, packed
 from camshaft.codegen.program import Builder, Ref, round_up
-from camshaft.ir import Array, Node, Rounding
+from camshaft.ir import Array, Node
 
 LANES, VECTOR_BYTES = 16, 64
 VECTORS = range(2, 6)
@@ -31,7 +31,7 @@ class Layout(NamedTuple):
 
 def layouts(builder: Builder, channels: int, grid: Fields) -> list[Layout]:
     """Those in which one load reaches the inputs of all of a group's pixels."""
-    if builder.isa.lanes != LANES or builder.rounding is not Rounding.FLOAT:
+    if builder.isa.lanes != LANES:
         return []
     found = []
     for vectors in VECTORS:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 MOST_HELPERS = 255
 STAGED_BYTES = 1 << 15  # copying a port this small is quicker than asking NumPy for its address
+COPIED_TWICE_BYTES = 1024  # two copies of so few bytes are quicker than one assignment of NumPy's
 PORTS = 2  # as in steps.h: the first space after the arena and the constants
 
 
@@ -38,6 +39,7 @@ class Workspace:
         self._lent: dict[int, Array] = {}  # the ports that are not staged, by space
         self.host = host
         first = ports[0][2]
+        self.first_room: Any = first
         self.first_bytes: Any = None if first is None else first.reshape(-1).view(np.uint8).data
         self.copiers = [(y.name, room.copy) for _, y, room in self._outputs if room is not None]
 
@@ -129,6 +131,7 @@ class Session(ABC):
         name, shape, dtype = self.inputs[0].name, self.inputs[0].shape, self.inputs[0].dtype
         ndarray, take, give_back = np.ndarray, self._idle.pop, self._idle.append
         floats, vdot = dtype.kind == "f", np.vdot
+        by_bytes = prod(shape) * dtype.itemsize <= COPIED_TWICE_BYTES
 
         def run(given: Any) -> dict[str, Array] | None:
             value = given.get(name) if type(given) is dict and len(given) == 1 else given
@@ -140,7 +143,10 @@ class Session(ABC):
                 work = take()
             except IndexError:
                 return None
-            work.first_bytes[:] = value.tobytes()  # quicker than NumPy's own assignment
+            if by_bytes:
+                work.first_bytes[:] = value.tobytes()
+            else:
+                work.first_room[...] = value
             if status := work.run_all():
                 work.check(status)
             outputs = {}

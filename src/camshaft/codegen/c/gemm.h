@@ -350,7 +350,43 @@ OUTLINE void wide_block(const struct conv *s, struct block *b, int64_t vectors) 
     store_totals(&totals, b, vectors, s->epilogue.output);
 }
 
+/* The whole panels of a dense layer's one pixel, and then the first that is left. A panel is so
+   little work that setting up a block, and a pass for the epilogue, would take a third longer. */
+INLINE int64_t dense_panels(const struct conv *s, char *const *spaces, int64_t first, int64_t last,
+                            const int64_t mode, const int64_t rule) {
+    enum { WIDTH = 4 * LANES };
+    const struct epilogue_state f = load_epilogue(&s->epilogue, spaces);
+    const int64_t length = 4 * s->depth, whole = least(last, s->channels / WIDTH);
+    const char *x = AT(s->x) + LOAD(int32_t, AT(s->taps));
+    const ints *weights = (const ints *)AT(s->weights) + first * length;
+    for (; first < whole; first++) {
+        ints sums[4];
+        UNROLL for (int v = 0; v < 4; v++)
+            sums[v] = LOAD(ints, f.bias + 4 * (first * WIDTH + v * LANES));
+        for (int64_t at = 0; at < length; at += 4, weights += 4)
+            multiply_add(sums, x + at, weights, 4, mode);
+        UNROLL for (int v = 0; v < 4; v++) {
+            const struct channel_factors k = factors_at(&f, first * WIDTH + v * LANES, rule);
+            sums[v] = steps_from_sum(sums[v], &f, &k, 0, rule);
+        }
+        STORE(AT(s->y) + first * WIDTH, table_and_flip(&f, in_order(stored_bytes(sums, f.to))));
+    }
+    return first;
+}
+
+INLINE int is_dense(const struct conv *s) {
+    const struct output *o = &s->epilogue.output;
+    return LANES == 16 && s->grid.pixels == 1 && s->tap_count == 1 && s->panel == 4 &&
+           s->mode <= U8S8 && !s->flush && !s->strips.count && o->item == 1 &&
+           (o->rule == RULE_FLOAT || o->rule == RULE_DOUBLE);
+}
+
 LARGE_KERNEL(conv) {
+    if (is_dense(s))
+        SPECIALIZE(mode, s->mode, S8S8, U8S8,
+                   SPECIALIZE(rule, s->epilogue.output.rule, RULE_FLOAT, RULE_DOUBLE,
+                              first = dense_panels(s, spaces, first, last, mode, rule)));
+    if (first == last) return;
     struct block b;
     const int64_t width = s->panel * LANES, splits = LANES == 8 ? s->split_count : 0,
                   vector_bytes = (s->tap_count * s->depth + splits) * weight_bytes(s->mode);

@@ -8,16 +8,27 @@ struct neighbours {
     floats weight[2];
 };
 
+/* A `sampled_axis`, in every lane. */
+struct axis {
+    floats gain, inset, low, high;
+    ints end, stride;
+};
+
+INLINE struct axis axis_of(const struct sampled_axis *a) {
+    return (struct axis){splat_float(a->gain), splat_float(a->inset), splat_float(a->low),
+                         splat_float(a->high), splat(a->size - 1),    splat(a->stride)};
+}
+
 /* A pixel that is outside, or is not the nearest, has no weight, and the offset of one inside. */
-INLINE struct neighbours neighbours_of(const struct sampled_axis *axis, floats place, int nearest) {
-    const ints end = splat(axis->size - 1), stride = splat(axis->stride);
-    floats pixel = (place + 1) * (float)axis->gain - (float)axis->inset;
-    pixel = LESSER(GREATER(pixel, splat_float(axis->low)), splat_float(axis->high));
+INLINE struct neighbours neighbours_of(const struct axis *axis, floats place, int nearest) {
+    const ints end = axis->end;
+    floats pixel = LESSER(GREATER((place + 1) * axis->gain - axis->inset, axis->low), axis->high);
     if (nearest) pixel = (pixel + 0x1.8p23f) - 0x1.8p23f;
     const ints first = SELECT(pixel < 0, splat(-1), CONVERT(pixel, ints));
     const floats share = pixel - CONVERT(first, floats);
+    const ints offset = LESSER(GREATER(first, splat(0)), end) * axis->stride;
     return (struct neighbours){
-        {LESSER(GREATER(first, splat(0)), end) * stride, LESSER(first + 1, end) * stride},
+        {offset, offset + ((first >= 0) & (first < end) & axis->stride)},
         {(floats)((first >= 0) & (first <= end) & (ints)(1 - share)),
          (floats)((first < end) & (ints)share)}};
 }
@@ -29,16 +40,16 @@ struct corners {
 };
 
 /* Of `count` places, the first `left` of which are in the image at offset 0. */
-INLINE void find_corners(struct corners *c, const struct grid_sample *s, const char *grid,
-                         int64_t count, int64_t left) {
+INLINE void find_corners(struct corners *c, const struct grid_sample *s, const struct axis *axes,
+                         const char *grid, int64_t count, int64_t left) {
     floats pairs[2] = {{0}, {0}};
     if (count == LANES) __builtin_memcpy(pairs, grid, sizeof pairs);
     else copy_bytes((char *)pairs, grid, 8 * count);
 #define ACROSS(i) 8 * i, 8 * i + 2, 8 * i + 4, 8 * i + 6
 #define DOWN(i) 8 * i + 1, 8 * i + 3, 8 * i + 5, 8 * i + 7
 #define ALONG(axis, LANE) \
-    neighbours_of(&s->axis, __builtin_shufflevector(pairs[0], pairs[1], PIECES(LANE)), s->nearest)
-    const struct neighbours across = ALONG(across, ACROSS), down = ALONG(down, DOWN);
+    neighbours_of(axes + axis, __builtin_shufflevector(pairs[0], pairs[1], PIECES(LANE)), s->nearest)
+    const struct neighbours across = ALONG(0, ACROSS), down = ALONG(1, DOWN);
 #undef ALONG
 #undef DOWN
 #undef ACROSS
@@ -72,6 +83,7 @@ INLINE void sample_places(const struct grid_sample *s, char *const *spaces, int6
                           int64_t last, int64_t item) {
     const int64_t image_bytes = s->down.size * s->down.stride, channels = s->channels;
     const struct limits to = limits_of(s->output);
+    const struct axis axes[] = {axis_of(&s->across), axis_of(&s->down)};
     const int32_t zero = s->x_zero;
     const float factor = s->factor;
     const char *x = AT(s->x) + first / s->places * image_bytes;
@@ -79,7 +91,7 @@ INLINE void sample_places(const struct grid_sample *s, char *const *spaces, int6
         const int64_t count = least(last - first, LANES);
         char *y = AT(s->y) + first * channels * item;
         struct corners c;
-        find_corners(&c, s, AT(s->a) + 8 * first, count, left);
+        find_corners(&c, s, axes, AT(s->a) + 8 * first, count, left);
         if (channels == 1) {
             floats sum = {0};
             ints words = {0};

@@ -89,12 +89,15 @@ INLINE void thin_rows(const struct thin_conv *s, char *const *spaces, int64_t fi
         UNROLL for (int i = 0; i < groups * vectors; i++)
             sums[i] = LOAD(ints, f.bias + i % vectors * VECTOR_BYTES);
         SPECIALIZE(flip, s->x_flip, 0, 1, thin_sums(sums, s, spaces, at, groups, vectors, flip));
-        SPECIALIZE(
-            rule, f.rule, RULE_FLOAT, RULE_PRELU, UNROLL for (int v = 0; v < vectors; v++) {
-                const struct channel_factors k = factors_at(&f, v * LANES, rule);
-                UNROLL for (int i = v; i < groups * vectors; i += vectors)
-                    sums[i] = steps_from_sum(sums[i], &f, &k, 0, rule);
-            });
+#define SCALE \
+    UNROLL for (int v = 0; v < vectors; v++) { \
+        const struct channel_factors k = factors_at(&f, v * LANES, rule); \
+        UNROLL for (int i = v; i < groups * vectors; i += vectors) \
+            sums[i] = steps_from_sum(sums[i], &f, &k, 0, rule); \
+    }
+        IF_QUICK_RULE(f.rule, SCALE)
+        else IF_RULE(f.rule, RULE_SIGNED, SCALE)
+#undef SCALE
         UNROLL for (int i = 0; i < groups; i++)
             store_group(at[i].y, sums + i * vectors, &f, orders, size, vectors);
     }
