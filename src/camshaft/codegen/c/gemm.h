@@ -76,6 +76,15 @@ INLINE void gemm_tile(ints *sums, const struct block *b, int64_t pixel, struct w
     }
     do {
         int64_t at = *tap, end = at + (splits && tap >= first_split ? 4 : length);
+#ifdef IS_HELIUM /* its dot product sums a whole vector, which is four steps of one pixel */
+        if (vectors == 1 && (mode == S8S8 || mode == S16S16)) {
+            const int count = (int)length / VECTOR_BYTES;
+            UNROLL for (int row = 0; row < rows; row++)
+                sums[row] = dots_dealt(sums[row], x[row] + at, weights, count, 1 + (mode != S8S8));
+            weights += count * 4 * VECTOR_BYTES;
+            if ((at += count * VECTOR_BYTES) == end) continue;
+        }
+#endif
         do {
             ints w[4];
             if (vectors == MOST_PANEL && rows == CONV_ROWS)

@@ -58,6 +58,25 @@ INLINE void dots_1x4(int32_t *sums, const char *x, const char *w, int depth, con
 #undef STEP
     sums[0] = a, sums[1] = b, sums[2] = c, sums[3] = d;
 }
+
+/* `count` times four steps of a GEMM micro-kernel, for one pixel. The loads deal four vectors of
+   weights out by channel, so that each channel takes one dot product. */
+INLINE ints dots_dealt(ints sums, const char *x, const char *w, int count, const int item) {
+    int32_t a = sums[0], b = sums[1], c = sums[2], d = sums[3];
+#define DEAL(part, after) "vld4" #part ".32 {q0, q1, q2, q3}, [%[w]]" after "\n"
+#define DEALT(kind) \
+    __asm__(LOOP("mov lr, %[count]", \
+                 DEAL(0, "") DEAL(1, "") DEAL(2, "") DEAL(3, "!") NEXT(q4, x) DOT(kind, a, q4, q0) \
+                 DOT(kind, b, q4, q1) DOT(kind, c, q4, q2) DOT(kind, d, q4, q3)) \
+            : [a] "+Te"(a), [b] "+Te"(b), [c] "+Te"(c), [d] "+Te"(d), [w] "+r"(w), [x] "+r"(x) \
+            : [count] "r"(count) \
+            : "q0", "q1", "q2", "q3", "q4", "lr", "memory")
+    if (item == 1) DEALT("a.s8");
+    else DEALT("a.s16");
+#undef DEALT
+#undef DEAL
+    return (ints){a, b, c, d};
+}
 #undef NEXT
 #undef WIDENED
 #undef DOT
