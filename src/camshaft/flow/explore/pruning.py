@@ -2,6 +2,7 @@
 
 import logging
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable
 from copy import copy
 from math import inf
@@ -19,11 +20,10 @@ from camshaft.search.bisection import Bisection
 
 LOG = logging.getLogger("camshaft.search")
 RESERVE = (0.1, 0.5)  # the least and the most of the accuracy budget that is left for quantizing
-LEAST_TRIES, DISTILLED_TRIES = 3, 3  # levels
+LEAST_TRIES, DISTILLED_TRIES = 3, 4  # levels
 NEAR_DROP, NEAR_MS = 0.75, 0.97  # of its budget, or of a bolder level's time: no better is sought
 MILDER = 0.5  # of the budget, for a second level where the first does not survive quantizing
-RECOVERED = 3  # the factor by which distilling is first taken to lessen a drop
-AIM = 0.9  # of the budget, once that factor has been measured
+RECOVERED = 2.5  # the factor by which distilling is taken to lessen a drop
 MARGIN, LATE_TRIES = 0.98, 3  # of the latency budget; and the levels that are built to meet it
 
 SearchFrom: TypeAlias = Callable[[Checked, Callable[[Builds], None]], Quantized]
@@ -37,8 +37,8 @@ class Pruning:
         self._whole, self._search_from = whole, search_from
         self._context, self._recipe = whole.context, whole.context.job.recipe
         self._most_drop = inf  # of a pruned build, once the artifact of one has disappointed
-        self._scores: dict[Level, tuple[float, float]] = {}  # in float: the drop and its bound
-        self._distilled_drops: dict[Level, float] = {}
+        # In float, by the samples distilled on: the drop and its bound.
+        self._scores: defaultdict[int, dict[Level, tuple[float, float]]] = defaultdict(dict)
         self._entries: list[Entry] = []
         self._cuts, self._distilled = Cuts(whole), distilling_samples(whole.context.model)
 
@@ -80,57 +80,48 @@ class Pruning:
         budget -= min(max(least_drop, RESERVE[0] * budget), RESERVE[1] * budget)
         last = None
         for share in (1, MILDER):
-            find = self._boldest_distilled if self._distilled else self._boldest
-            if not (level := find(share * budget)) or level == last:
+            if not (level := self._boldest(share * budget)) or level == last:
                 break
             if self._whole.is_accurate(self._search(last := level)):
                 break
 
-    def _boldest_distilled(self, max_drop: float) -> Level | None:
-        """Distilling is slow, so it goes by refitted levels, and by what it last won back."""
-        allowed, drops = RECOVERED * max_drop, self._distilled_drops
-        for _ in range(DISTILLED_TRIES):
-            if not (level := self._boldest(allowed)):
-                break
-            if level not in drops:
-                drops[level] = self._context.evaluate(self._trained(level).graph).bound
-                LOG.info("prune: distilled, they lose at most %.2f", drops[level])
-            if NEAR_DROP * max_drop < drops[level] <= max_drop:
-                break
-            allowed = max(self._scores[level]) * AIM * max_drop / max(drops[level], max_drop / 3)
-        within = (level for level, drop in drops.items() if drop <= max_drop)
-        return min(within, key=lambda x: x.ms, default=None)
-
     def _boldest(self, max_drop: float) -> Level | None:
-        """Refits and scores levels in float, which is far quicker than building them."""
-        if not (falling := self._cuts.levels[::-1]):
+        """Scores levels in float, which is far quicker than building them."""
+        if not (levels := self._cuts.levels):
             return None
         tries = max(self._context.model.effort.precisions + 1, LEAST_TRIES)
+        middle = levels[(len(levels) - 1) // 2]
+        if not self._distilled:
+            return self._bisect(0, max_drop, middle, tries)
+        # Distilling is slower again, so levels that are only refitted say where it should start.
+        start = self._bisect(0, RECOVERED * max_drop, middle, tries)
+        return start and self._bisect(self._distilled, max_drop, start, DISTILLED_TRIES)
+
+    def _bisect(self, distilled: int, max_drop: float, start: Level, tries: int) -> Level | None:
+        falling, scores = self._cuts.levels[::-1], self._scores[distilled]
         strategy = Bisection([x.noise + 1e-12 for x in falling], max_drop, tries)
-        known = [index for index, level in enumerate(falling) if level in self._scores]
-        for index in known or [len(falling) // 2]:
-            strategy.tell(index, *self._score(falling[index]))
-        while (proposed := strategy.propose()) is not None:
-            if self._is_near(falling, strategy.passed, max_drop):
-                break
-            strategy.tell(proposed, *self._score(falling[proposed]))
+        for level in [*scores] or [start]:
+            strategy.tell(falling.index(level), *self._score(level, distilled))
+
+        def is_near() -> bool:
+            """Whether a further level could gain too little for its fitting."""
+            if strategy.passed == len(falling) or self._context.model.effort.exhaustive:
+                return False
+            level, bolder = falling[strategy.passed], falling[: strategy.passed]
+            failed_ms = max((x.ms for x in bolder if x in scores), default=0)
+            return max(scores[level]) > NEAR_DROP * max_drop or failed_ms > NEAR_MS * level.ms
+
+        while not is_near() and (proposed := strategy.propose()) is not None:
+            strategy.tell(proposed, *self._score(falling[proposed], distilled))
         return falling[strategy.passed] if strategy.passed < len(falling) else None
 
-    def _is_near(self, falling: list[Level], passed: int, max_drop: float) -> bool:
-        """Whether a further level could gain too little for its refitting."""
-        if passed == len(falling) or self._context.model.effort.exhaustive:
-            return False
-        level, bolder = falling[passed], falling[:passed]
-        failed_ms = max((x.ms for x in bolder if x in self._scores), default=0)
-        return max(self._scores[level]) > NEAR_DROP * max_drop or failed_ms > NEAR_MS * level.ms
-
-    def _score(self, level: Level) -> tuple[float, float]:
-        if level not in self._scores:
-            evaluation = self._context.evaluate(pruned(self._context.model, level.cuts, 0).graph)
-            self._scores[level] = evaluation.drop, evaluation.aim
-            found = len(level.cuts), level.ms, level.noise, evaluation.bound
-            LOG.info("prune: %d cuts leave %.3g ms; noise %.2g; they lose at most %.2f", *found)
-        return self._scores[level]
+    def _score(self, level: Level, distilled: int) -> tuple[float, float]:
+        if level not in (scores := self._scores[distilled]):
+            found = self._context.evaluate(pruned(self._context.model, level.cuts, distilled).graph)
+            scores[level] = found.drop, found.aim
+            text = "prune: %d cuts, for %.3g ms and noise of %.2g, distilled on %d, lose up to %.2f"
+            LOG.info(text, len(level.cuts), level.ms, level.noise, distilled, found.bound)
+        return scores[level]
 
     def _fit_in_time(self, late: Entry) -> None:
         """Builds the mildest level that is in time, or else the fastest."""
@@ -152,12 +143,9 @@ class Pruning:
                 break
 
     def _search(self, level: Level) -> Quantized:
-        source = legalize_for(self._context.model, self._context.backend, self._trained(level))
-        return self._search_from(source, self._take)
-
-    def _trained(self, level: Level) -> Checked:
-        """With no samples to distil on, it is the very graph that was scored."""
-        return pruned(self._context.model, level.cuts, self._distilled)
+        model = self._context.model
+        left = pruned(model, level.cuts, self._distilled)
+        return self._search_from(legalize_for(model, self._context.backend, left), self._take)
 
     def _take(self, builds: Builds) -> None:
         self._entries += builds.front.entered
