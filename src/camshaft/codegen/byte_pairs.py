@@ -1,5 +1,6 @@
 """Sums and products of bytes by dot products of pairs, which take fewer steps than floats do."""
 
+from functools import lru_cache
 from itertools import product
 from math import frexp
 
@@ -8,7 +9,7 @@ import numpy as np
 from camshaft.codegen import fields
 from camshaft.codegen.fields import Fields, item
 from camshaft.codegen.program import Builder
-from camshaft.ir import Node, Rounding, integer, ops
+from camshaft.ir import Element, Node, Rounding, build, integer, ops
 
 LEAST_SEARCHED_SUM_VALUES = 2048
 NUDGES = sorted(product(range(-3, 4), repeat=2), key=lambda pair: np.abs(pair).sum())  # last bits
@@ -19,9 +20,9 @@ def form(builder: Builder, node: Node, op: ops.Binary) -> Fields:
     """The fields of a `struct paired` that gives the node's result for all pairs, or else none."""
     if item(node) > 1 or builder.isa.dot2_cost > 1 or node.size < LEAST_SEARCHED_SUM_VALUES:
         return {}
-    if op.function in ("add", "sub"):
-        return _sum(node, op, builder.rounding)
     a, b = (x.element for x in node.inputs)
+    if op.function in ("add", "sub"):
+        return _sum(op, a, b, node.element, builder.rounding)
     fits = builder.rounding is Rounding.FLOAT and integer.product_factor(a, b, node.element) < 2**14
     if op.function != "mul" or not fits:
         return {}
@@ -29,9 +30,11 @@ def form(builder: Builder, node: Node, op: ops.Binary) -> Fields:
     return {"used": True, "start": a_zero * b_zero, "low": _pair(-b_zero, -a_zero)}
 
 
-def _sum(node: Node, op: ops.Binary, rounding: Rounding) -> Fields:
+@lru_cache(maxsize=4096)  # a search lowers the same sums again and again
+def _sum(op: ops.Binary, a: Element, b: Element, y: Element, rounding: Rounding) -> Fields:
     """Looks near the true factors for two with which some start rounds every sum rightly."""
-    factors = np.array([x.element.tensor_scale / node.element.tensor_scale for x in node.inputs])
+    node = build.apply(op, *(build.placeholder("x", (1,), x) for x in (a, b)), element=y)
+    factors = np.array([a.tensor_scale, b.tensor_scale]) / y.tensor_scale
     shift = MULTIPLIER_BITS - max(frexp(1.001 * factors.max())[1], 0)
     if shift < 8:
         return {}

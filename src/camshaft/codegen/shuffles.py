@@ -49,13 +49,12 @@ def shuffle(
     for done, tasks, at_once in [(0, count, together), (count * together, rest > 0, rest)]:
         if tasks:
             pieces = _pieces(sources, at_once, size)
+            starts = (x.start + done * x.stride for x in sources)
             builder.emit(
                 "shuffle",
                 tasks,
                 64,
-                **{
-                    k: x.start + done * x.stride for k, x in zip(SOURCE_KEYS, sources, strict=False)
-                },
+                **dict(zip(SOURCE_KEYS, starts, strict=False)),
                 y=y + done * row_bytes,
                 pieces=builder.constant(pieces),
                 planes=builder.constant(planes, np.int64),

@@ -70,4 +70,6 @@ INLINE picked pick_bytes(picked from, picked indices) {
     return indices;
 }
 
-#define permute_bytes pick_bytes
+#if LANES == 16
+OUTLINE bytes permute_bytes(bytes from, bytes indices) { return pick_bytes(from, indices); }
+#endif
