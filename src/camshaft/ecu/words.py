@@ -81,7 +81,8 @@ def left_out(bounds: Bounds, plan: EcuPlan) -> Iterator[str]:
     if not any(stage.switch_ns for stage in stages):
         yield "switching costs"
     if not any(way.copies_ns != (0, 0) for way in plan.ways):
-        yield "transfers"
+        in_parts = any(way.parts for way in plan.ways)
+        yield "transfers other than between parts" if in_parts else "transfers"
     drawn = system.dram_gb_s and any(stage.dram_gb_s for stage in stages)
     if not drawn and all(engine.contention == 1 for engine in system.engines):
         yield "DRAM contention"
