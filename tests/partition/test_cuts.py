@@ -41,8 +41,9 @@ def test_pieces_cut_between_any_blocks_compute_the_graph(case, random):
 def test_a_cut_is_where_least_is_handed_on_and_shuns_a_transpose():
     small = build.reduce("mean", build.unary("sin", build.conv(X, WEIGHTS)), (1,))
     turned = build.transpose(build.conv(build.unary("cos", small), WEIGHTS), (0, 2, 1, 3))
-    blocks = cuts.blocks(Graph((X,), {"y": build.conv(turned, WEIGHTS)}))
-    assert [len(x.nodes) for x in blocks] == [4, 2, 1]
+    again = build.transpose(build.conv(turned, WEIGHTS), (0, 2, 1, 3))
+    blocks = cuts.blocks(Graph((X,), {"y": build.conv(again, WEIGHTS)}))
+    assert [len(x.nodes) for x in blocks] == [4, 4, 1]
     assert [x.handed_on_bytes for x in blocks] == [small.nbytes, cuts.CONVERTED * small.nbytes, 0]
 
 

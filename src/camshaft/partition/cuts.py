@@ -1,7 +1,8 @@
 """Cutting a model into models that run one after another, each in a call of its own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate, pairwise
 
 from camshaft.ir import FLOAT, Graph, Node, build, ops, remap, walk
@@ -30,23 +31,32 @@ def entries(graph: Graph) -> set[Node]:
 
 
 def blocks(graph: Graph) -> list[Block]:
-    """The operations in order. Between two layers, the cut is where least is handed on."""
+    """The operations in order. Between two layers, the cut is where least is handed on.
+
+    One that needs the host is kept only if neither cut beside it does without.
+    """
     order, given = graph.operations, entries(graph)
     place = {node: n for n, node in enumerate(order)}
-    handed, barred = [0] * len(order), [0] * len(order)
-    for node in (x for x in order if x not in given):
-        first, last = place[node], max(map(place.__getitem__, (node, *graph.readers[node])))
-        weight = node.nbytes * (CONVERTED if _is_edge(node, graph) else 1)
-        for changes, size in ((handed, weight), (barred, int(_is_result(node, graph)))):
-            changes[first] += size
-            changes[last] -= size
-    handed, barred = list(accumulate(handed)), list(accumulate(barred))
-    stops = [0]
+
+    def held(weight: Callable[[Node], int]) -> list[int]:
+        """After each operation, summed over the tensors that later ones read."""
+        changes = [0] * len(order)
+        for node in (x for x in order if x not in given):
+            changes[place[node]] += weight(node)
+            changes[max(place[x] for x in (node, *graph.readers[node]))] -= weight(node)
+        return list(accumulate(changes))
+
+    edges, results = held(partial(_is_edge, graph=graph)), held(partial(_is_result, graph=graph))
+    handed = held(lambda x: x.nbytes * (CONVERTED if _is_edge(x, graph) else 1))
+    ends = []
     for layer, following in pairwise(n for n, node in enumerate(order) if node.macs):
-        clean = (n for n in range(layer, following) if not barred[n])
-        if after := [n for n in clean if order[n].call != order[n + 1].call]:
-            stops.append(1 + min(reversed(after), key=handed.__getitem__))
-    return [Block(order[a:b], handed[b - 1]) for a, b in pairwise([*stops, len(order)]) if a < b]
+        allowed = (n for n in range(layer, following) if not results[n])
+        if after := [n for n in allowed if order[n].call != order[n + 1].call]:
+            ends.append(min(reversed(after), key=handed.__getitem__))
+    hosted = [edges[end] for end in ends]
+    kept = (x for n, x in enumerate(ends) if not hosted[n] or all(hosted[max(n - 1, 0) : n + 2]))
+    stops = [0, *(end + 1 for end in kept), len(order)]
+    return [Block(order[a:b], handed[b - 1]) for a, b in pairwise(stops) if a < b]
 
 
 def _is_edge(node: Node, graph: Graph) -> bool:
