@@ -59,16 +59,35 @@ def test_without_pytorch_the_extra_is_named(tmp_path, monkeypatch):
         make(tmp_path, "out", Progress())
 
 
+def zeroed(graph):
+    def zero(x, _):
+        return build.constant(np.zeros_like(x.value), x.element) if x.constant else x
+
+    return remap(graph, zero)
+
+
+def test_a_distillation_that_gains_only_by_its_own_loss_is_undone(tmp_path, monkeypatch):
+    need_extra("torch", "train")
+    from camshaft.quantize.finetune import Tuned
+
+    def flattering(_, student, *__):
+        return Tuned(zeroed(student), 1, 1.0, 0.5, 0, "CPU")
+
+    monkeypatch.setattr("camshaft.quantize.finetune.fine_tune", flattering)
+    steps = json.loads(make(tmp_path, "out", Progress()))["accuracy"]["steps"]
+    by_name = {x["step"]: x for x in steps}
+    assert not by_name["fine-tune"]["kept"]
+    assert by_name["fine-tune"]["detail"].endswith("below the untrained build's")
+    assert by_name["store"]["outputs"] == by_name["reconstruct"]["outputs"]
+
+
 def test_a_reconstruction_that_does_harm_is_undone(tmp_path, monkeypatch):
     need_extra("torch", "train")
     steps = json.loads(make(tmp_path, "good", Progress()))["accuracy"]["steps"]
     assert [x["kept"] for x in steps if x["step"] == "reconstruct"] == [True]
 
     def harmful(floats, converted, *_):
-        return remap(converted.graph, lambda x, _: zeroed(x) if x.constant else x)
-
-    def zeroed(constant):
-        return build.constant(np.zeros_like(constant.value), constant.element)
+        return zeroed(converted.graph)
 
     monkeypatch.setattr("camshaft.quantize.finetune.reconstruct", harmful)
     steps = json.loads(make(tmp_path, "bad", Progress()))["accuracy"]["steps"]

@@ -40,6 +40,7 @@ def fine_tuned(context: Context, student: Quantized, checkpoint: Path) -> Quanti
     axis = spec and samples.preprocess.channel_axis(spec.name, spec.shape)
     image = ImageInput(spec.name, axis) if spec and axis else None
     teacher = _teacher(context, student.planned.quantizer.graph, student.pruned)
+    untrained = student.graph
     if student.planned.plan.sparse or min(student.planned.plan.weight_bits.values(), default=8) < 8:
         student = _reconstructed(context, teacher, student, image)
     tuned = fine_tune(
@@ -59,8 +60,9 @@ def fine_tuned(context: Context, student: Quantized, checkpoint: Path) -> Quanti
         detail += f"; step {tuned.best_step} leaves {left:.0%} of the noise on held-out samples"
     else:
         detail += "; none lessened the noise on held-out samples"
-    step = context.step("fine-tune", detail, tuned.graph, kept=tuned.best_step > 0)
-    return replace(student, graph=legal(tuned.graph, context.backend), steps=(*student.steps, step))
+    return _if_better(
+        context, student, "fine-tune", detail, tuned.graph, untrained, tuned.best_step > 0
+    )
 
 
 def _reconstructed(
@@ -82,10 +84,24 @@ def _reconstructed(
     detail = f"on {count} views of {len(samples)} samples"
     if before:
         detail += f"; it leaves {after / before:.0%} of the noise on held-out samples"
-    step = context.step("reconstruct", detail, graph, kept=after < before)
-    return replace(
-        student, graph=graph if step.kept else student.graph, steps=(*student.steps, step)
-    )
+    return _if_better(context, student, "reconstruct", detail, graph, student.graph, after < before)
+
+
+def _if_better(
+    context: Context,
+    student: Quantized,
+    name: str,
+    detail: str,
+    graph: Graph,
+    untrained: Graph,
+    gained: bool,
+) -> Quantized:
+    """Enters a stage. Its own loss forgives a few bad samples, so the integers are checked too."""
+    graph, noise = legal(graph, context.backend), context.model.steering.noise
+    if gained and noise(graph) > noise(untrained):
+        detail, gained = f"{detail}, but its SQNR there is below the untrained build's", False
+    steps = *student.steps, context.step(name, detail, graph, kept=gained)
+    return replace(student, graph=graph if gained else student.graph, steps=steps)
 
 
 def _teacher(context: Context, floats: Graph, pruned: bool) -> Graph:
