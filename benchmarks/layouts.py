@@ -555,6 +555,33 @@ def schedule_speed(find):
     )
 
 
+def executive(find):
+    rows = find("executive")
+    lines = [
+        (
+            name,
+            x["parts"] or "",
+            f"{x['finished']:,}",
+            *(
+                short(x[f"{figure}_ms"])
+                for figure in ("p50", "p99", "longest", "bound", "deadline")
+            ),
+            x["over_bound"],
+            x["missed"],
+        )
+        for name, x in rows.items()
+    ]
+    heads = "Task", "Parts of its model", "Jobs", "Median", "p99", "Longest", "Bound", "Deadline"
+    yield table((*heads, "Over the bound", "Missed"), lines)
+    for x in list(rows.values())[:1]:
+        checked, differing = (sum(values(rows.values(), key)) for key in ("checked", "differing"))
+        yield (
+            f"It ran for {x['seconds']} s, {'with' if x['real_time'] else 'without'} a real-time "
+            f"priority. Of {checked:,} jobs with a model, {differing:,} gave other outputs than "
+            "the whole bundle."
+        )
+
+
 def thermal(find):
     lines = [
         (

@@ -23,7 +23,7 @@ from camshaft.ecu.parts.planning import compiled
 from camshaft.ecu.schedule import plan_ecu
 from camshaft.logs.frames import Tally
 from tests.deployment.projects import HOSTILE, raw_files, run
-from tests.ecu.systems import write_ecu
+from tests.ecu.systems import ns, write_ecu
 from tests.models import build, classifier, kernel, samples, save
 
 RIG = """(float[1,2,3,16,16] cameras) => (float[1,3,16,16] view) {
@@ -32,6 +32,13 @@ RIG = """(float[1,2,3,16,16] cameras) => (float[1,3,16,16] view) {
     a = Relu(stem)
     stacked = Reshape(a, s1)
     view = Conv(stacked, w1)
+}"""
+MEMORY = """(float[1,3,16,16] x, float[1,3,16,16] state) => (float[1,3,16,16] next) {
+    both = Add(x, state)
+    stem = Conv<pads=[1,1,1,1]>(both, w0)
+    a = Relu(stem)
+    neck = Conv<pads=[1,1,1,1]>(a, w1)
+    next = Tanh(neck)
 }"""
 RIGS, IMAGES = samples(1, 2, 3, 16, 16, count=3), samples(1, 3, 16, 16, count=2)
 THERMAL = {
@@ -51,13 +58,18 @@ def bundles(tmp_path_factory):
     weights = {"w0": kernel(8, 3, 3, 3), "w1": kernel(3, 16, 1, 1)}
     rig = save(tmp_path_factory.mktemp("rig"), RIG, **shapes, **weights)
     model = classifier(tmp_path_factory.mktemp("classifier"))
-    return build(rig, calibration=RIGS), build(model, calibration=IMAGES)
+    weights = {"w0": kernel(8, 3, 3, 3), "w1": kernel(3, 8, 3, 3)}
+    memory = save(tmp_path_factory.mktemp("memory"), MEMORY, **weights)
+    fed = {"calibration": [{"x": x} for x in IMAGES], "state": {"state": "next"}}
+    return build(rig, calibration=RIGS), build(model, calibration=IMAGES), build(memory, **fed)
 
 
 @pytest.fixture(scope="module")
 def project(bundles, tmp_path_factory):
-    """One model forks by camera and feeds another, which also runs in three parts."""
-    folder, (rig, net) = tmp_path_factory.mktemp("an ecu"), (str(x.path) for x in bundles)
+    """One model forks by camera and feeds another, which also runs in three parts.
+
+    The jitter lets jobs overlap, even those of a model with a state on two engines."""
+    folder, (rig, net, memory) = tmp_path_factory.mktemp("an ecu"), (str(x.path) for x in bundles)
     critical = {"criticality": "B"}
     tasks = [
         task(HOSTILE, {"engine": "npu0", "bundle": net}, **critical),
@@ -71,14 +83,17 @@ def project(bundles, tmp_path_factory):
         task("low", {"name": "spin", "engine": "cpu", "time": "1ms"}, priority=9, **critical),
         task("high", {"name": "interrupt", "engine": "cpu", "time": "1ms"}, priority=1, **critical),
         task("comfort", {"engine": "dsp", "time": "15ms"}),
+        task("track", {"bundle": memory, "across": ["npu0", "npu1"]}, deadline="20ms", **critical),
     ]
     engines = [{"name": x, "preemptive": x == "cpu"} for x in ("cpu", "npu0", "npu1", "dsp")]
     chain = {"name": "c", "tasks": ["low", "high"]}
     planned = plan_ecu(write_ecu(folder, engine=engines, task=tasks, chain=chain, thermal=THERMAL))
     plan = planned.outcome.plan
     _, plan = compiled(planned.choices, plan.taking(0, replace(plan.ways[0], segment_count=3)))
-    outcome, bounds = replace(planned.outcome, plan=plan), analyse(planned.choices.system(plan))
-    planned = replace(planned, outcome=outcome, bounds=bounds)
+    system = planned.choices.system(plan)
+    overlapping = replace(system.task["track"], deadline_ns=ns(1e5), jitter_ns=ns(90))  # as if late
+    bounds = analyse(system.with_task(overlapping))
+    planned = replace(planned, outcome=replace(planned.outcome, plan=plan), bounds=bounds)
     (output := folder / "executive/user").mkdir(parents=True)
     (output.parent / "deployed.json").write_text('{"hashes": {}}')
     shutil.copy(Path(__file__).with_name("stages.c"), output)
@@ -104,17 +119,23 @@ def jobs_of_each(count, tasks):
 
 
 def test_split_forked_and_linked_models_give_the_whole_bundles_outputs(bundles, project, tmp_path):
-    (rig, net), files = bundles, raw_files(tmp_path, [IMAGES, RIGS])
+    (rig, net, memory), files = bundles, raw_files(tmp_path, [IMAGES, RIGS, IMAGES])
     options = *files, "--checksums", "--json", "-o", tmp_path / "out"
     spun = os.environ | {"SPIN": "1"}
-    (*lines, last), status, errors = until(project.program, jobs_of_each(7, 5), *options, env=spun)
-    assert (status, last["state"], errors) == (130, "interrupted", "")
+    (*lines, last), status, errors = until(project.program, jobs_of_each(7, 6), *options, env=spun)
+    assert (status, last["state"]) == (130, "interrupted")
+    lost = sum(x["finished"] for x in last["tasks"]) - len(lines)
+    assert f"lacks {lost} jobs" in errors if lost else not errors
 
     views = [rig.run(x)["view"] for x in RIGS]
     wanted = {
         HOSTILE: [[net.run(x)["logits"]] for x in IMAGES],
         "surround": [[view, net.run(view)["logits"]] for view in views],
     }
+    state, wanted["track"] = np.zeros_like(IMAGES[0]), []
+    for number in range(max(x["frame"] for x in lines) + 1):
+        state = memory.run({"x": IMAGES[number % len(IMAGES)], "state": state})["next"]
+        wanted["track"].append([state])
     for line in (x for x in lines if x["model"] in wanted):
         outputs = wanted[line["model"]][line["frame"] % len(wanted[line["model"]])]
         checksums = [[zlib.adler32(y.tobytes())] for y in outputs]
@@ -123,7 +144,7 @@ def test_split_forked_and_linked_models_give_the_whole_bundles_outputs(bundles, 
     assert written in [logits.tobytes() for _, logits in wanted["surround"]]
     assert project.notes[0] == "surround_classify reads 'x' from 'view' of surround_rig."
 
-    split, surround, low, _, comfort = last["tasks"]
+    split, surround, low, _, comfort, _ = last["tasks"]
     assert [(x["segments"], x["stand_in"]) for x in split["stages"]] == [(3, None)]
     assert [x["engine"] for x in surround["stages"]][-4:] == ["npu0", "npu1", "npu0", "npu1"]
     assert comfort["stages"][0]["stand_in"] == "it has no bundle" and comfort["bound_ms"] == 15
@@ -131,7 +152,7 @@ def test_split_forked_and_linked_models_give_the_whole_bundles_outputs(bundles, 
     tally = Tally()
     for line in lines:
         tally.read(json.dumps(line))
-    assert not tally.damaged_lines and len(tally.counters.models) == 5
+    assert not tally.damaged_lines and len(tally.counters.models) == 6
 
 
 def test_it_follows_the_temperature_with_hysteresis(project, tmp_path):
@@ -165,8 +186,8 @@ def test_a_failure_ends_the_run_and_names_its_stage(project):
         (["--core", "gpu=1"], "--core takes an engine"),
         (["--repeat", "3"], 'no option "--repeat"'),
         (["--temperature", __file__], "millidegrees"),
-        ([__file__], "for each input, or none: 2, not 1"),
-        ([__file__, __file__], 'not whole frames of the input "x"'),
+        ([__file__], "for each input, or none: 3, not 1"),
+        ([__file__] * 3, 'not whole frames of the input "x"'),
     ],
 )
 def test_bad_usage_names_its_cause(project, words, said):
@@ -189,6 +210,13 @@ def ecu_of(bundle, folder):
     stages = {"engine": "npu", "time": "5ms"}, {"engine": "cpu", "bundle": str(bundle.path)}
     engines = [{"name": "cpu"}, {"name": "npu"}]
     return write_ecu(folder, engine=engines, task=task("classify", *stages, period="50ms"))
+
+
+def test_a_bundle_that_this_host_cannot_run_is_compiled_again(bundles, tmp_path, monkeypatch):
+    typed, way = plan_ecu(ecu_of(bundles[1], tmp_path)).outcome.plan.ways
+    assert Models("ecu").of(way).parts is None and Models("ecu").of(typed) == "it has no bundle"
+    monkeypatch.setattr("camshaft.ecu.executive.models.host_isas", list)
+    assert len(Models("ecu").of(way).parts.record.parts) == 1
 
 
 def test_schedule_runs_bundles_and_names_its_stand_ins(bundles, cli, tmp_path):

@@ -13,7 +13,8 @@ EXAMPLE = ROOT / "examples/front-camera"
 
 def test_the_front_cameras_readme_builds_each_bundle_that_it_needs():
     steps = re.findall(r"optimize (\S+) -t \S+ -o (\S+)", (EXAMPLE / "README.md").read_text())
-    stages = [stage for task in read_ecu(EXAMPLE / "ecu.toml").task for stage in task.stages]
+    tasks = [task for path in EXAMPLE.glob("*.toml") for task in read_ecu(path).task]
+    stages = [stage for task in tasks for stage in task.stages]
     needed = {(EXAMPLE / stage.bundle).resolve() for stage in stages if stage.bundle}
     assert needed == {(ROOT / output).resolve() for _, output in steps}
     assert all((ROOT / recipe).is_file() for recipe, _ in steps)

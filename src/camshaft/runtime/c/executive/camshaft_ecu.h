@@ -55,6 +55,7 @@ typedef struct {
     const int *cores;   /* for each engine, the processor to keep its threads on, or -1 */
     const char *folder; /* the deployed one, where drivers find their files */
     void *user;
+    int spare_frames; /* more for each task, in which ended jobs wait to be taken */
     int outputs; /* converts the outputs even of a model that has a decoder */
     int jitter;  /* releases each job a random time late, within its task's jitter: for trials */
 } camshaft_ecu_options;
@@ -78,7 +79,7 @@ void camshaft_ecu_close(camshaft_ecu *ecu);
 /* ---- While it runs: call these from one thread of yours ------------------------------------- */
 
 /* Waits up to this time for the next job that has ended, or else gives NULL. The frame is yours
-   until the next call. No job waits for you: one that you leave for two periods may be lost. */
+   until the next call. No job waits for you: one that you leave too long counts as `untaken`. */
 camshaft_frame *camshaft_ecu_take(camshaft_ecu *ecu, uint64_t until_ns);
 
 /* The same for a task's newest frame, with no wait. */
@@ -95,6 +96,7 @@ typedef struct {
     uint64_t p50_ns, p90_ns, p99_ns; /* rounded up by at most 0.1% */
     uint64_t missed;              /* ended late, skipped, or still running past the deadline */
     uint64_t skipped;             /* never begun, as too many were waiting */
+    uint64_t untaken;             /* ended, and overwritten before they were taken */
     uint64_t over_bound, out_of_range, failed;
 } camshaft_task_counters;
 

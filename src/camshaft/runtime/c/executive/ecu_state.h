@@ -25,6 +25,7 @@ typedef struct {
     uint64_t admitted;
     uint64_t next_number, next_start_ns, next_arrival_ns;
     ecu_frame *frames, *newest;
+    int frame_count;
     uint64_t *bins;
     int least_bin;
     camshaft_task_counters counters;

@@ -60,13 +60,22 @@ static int open_model(camshaft_ecu *ecu, ecu_frame *frame, int index, char *mess
     return 0;
 }
 
+static int shares_sessions(const camshaft_plan_task *planned) {
+    for (int i = 0; i < planned->model_count; i++)
+        if (!planned->models[i].one_session) return 0;
+    return 1;
+}
+
+/* Where each frame needs sessions of its own, spare ones would cost too much. */
 static int open_task(camshaft_ecu *ecu, int index, char *message) {
     const camshaft_plan_task *planned = &ecu->plan->tasks[index];
     ecu_task *task = &ecu->tasks[index];
+    task->frame_count = planned->frame_count;
+    if (shares_sessions(planned)) task->frame_count += ecu->options.spare_frames;
     if (!RESERVE(task->jobs, planned->most_waiting) || !RESERVE(task->bins, BINS) ||
-        !RESERVE(task->frames, planned->frame_count))
+        !RESERVE(task->frames, task->frame_count))
         return NO_MEMORY;
-    for (ecu_frame *each = task->frames; each < task->frames + planned->frame_count; each++) {
+    for (ecu_frame *each = task->frames; each < task->frames + task->frame_count; each++) {
         camshaft_frame *frame = &each->frame;
         frame->task = index;
         if (!RESERVE(each->sessions, planned->model_count) ||
@@ -133,7 +142,7 @@ void camshaft_ecu_close(camshaft_ecu *ecu) {
     for (int i = 0; ecu->tasks && i < ecu->plan->task_count; i++) {
         const camshaft_plan_task *planned = &ecu->plan->tasks[i];
         const ecu_frame *frames = ecu->tasks[i].frames;
-        for (int k = 0; frames && k < planned->frame_count && frames[k].sessions; k++)
+        for (int k = 0; frames && k < ecu->tasks[i].frame_count && frames[k].sessions; k++)
             for (int m = 0; m < planned->model_count; m++) camshaft_close(&frames[k].sessions[m]);
     }
     for (void *block = ecu->blocks, *last; block; block = last) last = *(void **)block, free(block);
@@ -143,12 +152,10 @@ void camshaft_ecu_close(camshaft_ecu *ecu) {
 int camshaft_ecu_warm(camshaft_ecu *ecu, char message[CAMSHAFT_MESSAGE_BYTES]) {
     for (int i = 0; i < ecu->plan->task_count; i++) {
         const camshaft_plan_task *planned = &ecu->plan->tasks[i];
-        for (int k = 0; k < planned->frame_count; k++) {
+        for (int k = 0; k < (shares_sessions(planned) ? 1 : planned->frame_count); k++) {
             camshaft_frame *frame = &ecu->tasks[i].frames[k].frame;
-            int cold = !k;
-            for (int m = 0; m < planned->model_count; m++) cold |= !planned->models[m].one_session;
-            if (cold && ecu->options.feed) ecu->options.feed(frame, ecu->options.user);
-            for (int m = 0; cold && m < planned->model_count; m++) {
+            if (ecu->options.feed) ecu->options.feed(frame, ecu->options.user);
+            for (int m = 0; m < planned->model_count; m++) {
                 camshaft_job *job = &frame->models[m];
                 const int status = camshaft_run(job);
                 const char *said = *job->message ? job->message : camshaft_message(status);
@@ -160,13 +167,20 @@ int camshaft_ecu_warm(camshaft_ecu *ecu, char message[CAMSHAFT_MESSAGE_BYTES]) {
     return 0;
 }
 
-/* A task has a frame for each that can be held, so one is always free. The oldest is taken. */
+/* One that was taken goes first, the last of those as the caches hold it; and else the oldest. */
+static int is_sooner_reused(const ecu_frame *a, const ecu_frame *b) {
+    if (a->untaken != b->untaken) return b->untaken;
+    return a->untaken ? a->turn < b->turn : a->turn > b->turn;
+}
+
+/* A task has a frame for each that can be held, so one is always free. */
 ecu_frame *camshaft_ecu_begin_frame(camshaft_ecu *ecu, int index, const ecu_job *job) {
     const camshaft_plan_task *planned = &ecu->plan->tasks[index];
     ecu_frame *frames = ecu->tasks[index].frames, *taken = NULL;
-    for (ecu_frame *each = frames; each < frames + planned->frame_count; each++)
-        if (!each->holders && (!taken || each->turn < taken->turn)) taken = each;
+    for (ecu_frame *each = frames; each < frames + ecu->tasks[index].frame_count; each++)
+        if (!each->holders && (!taken || is_sooner_reused(each, taken))) taken = each;
     camshaft_frame *frame = &taken->frame;
+    ecu->tasks[index].counters.untaken += taken->untaken;
     taken->holders = 1, taken->untaken = 0;
     frame->number = job->number, frame->period_start_ns = job->period_start_ns;
     frame->deadline_ns = job->mode->rates[index].deadline_ns;
@@ -196,7 +210,7 @@ void camshaft_ecu_end_frame(camshaft_ecu *ecu, ecu_frame *ended) {
 ecu_frame *camshaft_ecu_oldest_untaken(const camshaft_ecu *ecu) {
     ecu_frame *oldest = NULL;
     for (int i = 0; i < ecu->plan->task_count; i++)
-        for (int k = 0; k < ecu->plan->tasks[i].frame_count; k++) {
+        for (int k = 0; k < ecu->tasks[i].frame_count; k++) {
             ecu_frame *each = &ecu->tasks[i].frames[k];
             if (each->untaken && (!oldest || each->turn < oldest->turn)) oldest = each;
         }

@@ -1,5 +1,6 @@
 /* The example program: it executes an ECU's plan on raw files. `run --help` lists its options. */
 #define _GNU_SOURCE
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -13,6 +14,7 @@ extern const camshaft_own_stage camshaft_own_stages[];
 static const camshaft_plan *const plan = &CAMSHAFT_PLAN;
 
 enum { PATH_BYTES = 4096, POLL_NS = 100000000, PROGRESS_NS = 1000000000, LEAD_NS = 5000000 };
+enum { SPARE_FRAMES = 14 };
 
 /* The frames of one input, which its task's jobs take in turn. */
 typedef struct {
@@ -195,6 +197,21 @@ static void watch(camshaft_ecu *ecu, uint64_t origin_ns) {
     }
 }
 
+/* Under a real-time policy, printing would otherwise keep a processor from a stage. */
+static void go_below_the_stages(void) {
+    int policy;
+    struct sched_param own;
+    pthread_getschedparam(pthread_self(), &policy, &own);
+    if (own.sched_priority > sched_get_priority_min(policy))
+        pthread_setschedprio(pthread_self(), own.sched_priority - 1);
+}
+
+static void tell_lost_lines(const camshaft_ecu_counters *seen) {
+    unsigned long long lost = 0;
+    for (int i = 0; i < plan->task_count; i++) lost += seen->tasks[i].untaken;
+    if (lost) fprintf(stderr, "The stream lacks %llu jobs, as it fell behind them.\n", lost);
+}
+
 static int execute(camshaft_ecu *ecu) {
     camshaft_ecu_set_level(ecu, options.level);
     if (options.temperature && !follow_temperature(ecu))
@@ -203,11 +220,12 @@ static int execute(camshaft_ecu *ecu) {
     signal(SIGINT, interrupt), signal(SIGTERM, interrupt);
     const uint64_t origin_ns = camshaft_ecu_clock_ns() + LEAD_NS;
     if (camshaft_ecu_start(ecu, origin_ns, message)) return failed(message);
-    watch(ecu, origin_ns);
+    go_below_the_stages(), watch(ecu, origin_ns);
     camshaft_ecu_stop(ecu);
     if (options.stream) print_frames(ecu, origin_ns, 0);
     const camshaft_ecu_counters *seen = camshaft_ecu_read(ecu);
     if (*seen->failure) return failed(seen->failure);
+    if (options.stream) tell_lost_lines(seen);
     for (int i = 0; options.output && i < plan->task_count; i++)
         if (write_outputs(camshaft_ecu_newest(ecu, i))) return BAD_INPUT;
     if (options.json || options.progress)
@@ -235,6 +253,7 @@ int main(int count, char **words) {
                                         .own_stages = camshaft_own_stages,
                                         .cores = options.cores,
                                         .folder = system_folder(),
+                                        .spare_frames = options.stream ? SPARE_FRAMES : 0,
                                         .outputs = options.output || options.checksums,
                                         .jitter = 1};
     camshaft_ecu *ecu = camshaft_ecu_open(plan, &given, message);
