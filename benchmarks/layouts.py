@@ -373,6 +373,14 @@ def cpu_tiny(find):
     yield table(("µs", *(name.removesuffix("_int8") for name in rows), MEAN), lines)
 
 
+def aarch64(find):
+    lines = [
+        (name, *(f"{x[isa]:,}" for isa in ("dotprod", "i8mm")), times(x["dotprod"] / x["i8mm"]))
+        for name, x in find("aarch64").items()
+    ]
+    yield table(("Instructions", "`neon-dotprod`", "`neon-i8mm`", "Ratio"), lines)
+
+
 def cortex_m(find):
     sizes = "arena_bytes", "stack_bytes", "sram_bytes", "flash_bytes"
     lines = [
