@@ -1,94 +1,67 @@
 """Fitting a few constants to published latencies, and scoring them on what was left out."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from operator import attrgetter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.optimize import least_squares
 
-from camshaft.targets import load_target
+from camshaft.cost import fit
 
-SCATTER = 0.2  # an error beyond this weighs less and less, so that an odd row cannot steer the fit
-BAND = (0.1, 0.9)
-GROUPS = ("model", "family")
+PULL = 0.1
 
 
 @dataclass(frozen=True)
 class Row:
-    """`predict` gives milliseconds from the constants, by their keys in the target's file."""
-
     model: str
     family: str
     precision: str
     ms: float
-    predict: Callable[[dict[str, float]], float]
 
 
-def changed(record, values):
-    """A target with other values in its `[engine]`, by their dotted keys."""
+@dataclass(frozen=True)
+class Study:
+    """`predict` gives every row's milliseconds from constants, by their keys in `[engine]`.
 
-    def put(table, key, value):
-        first, _, rest = key.partition(".")
-        inner = put(getattr(table, first), rest, value) if rest else value
-        return table.model_copy(update={first: inner})
+    Each stage is some precisions, and the constants that their rows fix, with first guesses.
+    """
 
-    for key, value in values.items():
-        record = put(record, f"engine.{key}", value)
-    return record
+    label: str
+    rows: list[Row]
+    predict: Callable[[Mapping[str, float]], np.ndarray]
+    stages: dict[tuple[str, ...], dict[str, float]] = field(default_factory=dict)
+    tails: float | None = 0.05  # the share of the rows that the band leaves out at each end
 
+    def column(self, name):
+        return np.array([getattr(row, name) for row in self.rows])
 
-def differences(name, constants):
-    engine = load_target(name).engine
-    return [
-        f"{name} has {key} = {attrgetter(key)(engine)}, and the fit gives {value}."
-        for key, value in constants.items()
-        if not np.allclose(attrgetter(key)(engine) or 0, value, rtol=0.011, atol=0)
-    ]
+    def fit(self, seen=True):
+        constants = {key: x for guesses in self.stages.values() for key, x in guesses.items()}
+        for precisions, guesses in self.stages.items():
+            used = seen & np.isin(self.column("precision"), precisions)
+            constants |= self._fit_stage(used, constants, guesses)
+        return fit.rounded(constants)
 
+    def _fit_stage(self, used, constants, guesses):
+        times_ms = self.column("ms")
+        return fit.fit(
+            lambda x: np.log(self.predict(constants | x) / times_ms)[used], guesses, PULL
+        )
 
-def rounded(value):
-    return float(f"{value:.3g}")
+    def left_out(self):
+        """Each row's estimate over its time, by a fit that saw no row of its family."""
+        families, estimates_ms = self.column("family"), np.zeros(len(self.rows))
+        for family in set(families):
+            seen = families != family
+            estimates_ms[~seen] = self.predict(self.fit(seen))[~seen]
+        return estimates_ms / self.column("ms")
 
+    def band(self, ratios):
+        """Silicon's time over the estimate."""
+        ends = np.quantile(1 / ratios, (self.tails, 1 - self.tails))
+        return tuple(round(float(end), 2) for end in ends)
 
-def fit(rows, stages):
-    """Each stage is a precision, and the constants that its rows fix with their first guesses."""
-    constants = {key: guess for guesses in stages.values() for key, guess in guesses.items()}
-    for precision, guesses in stages.items():
-        if guesses and (used := [row for row in rows if row.precision == precision]):
-            constants |= _fit_stage(used, constants, list(guesses))
-    return {key: rounded(value) for key, value in constants.items()}
-
-
-def _fit_stage(rows, constants, keys):
-    def errors(logs):
-        tried = constants | dict(zip(keys, np.exp(logs), strict=True))
-        return np.log([row.predict(tried) / row.ms for row in rows])
-
-    start = np.log([constants[key] for key in keys])
-    found = least_squares(errors, start, loss="cauchy", f_scale=SCATTER, ftol=1e-6)
-    return dict(zip(keys, np.exp(found.x), strict=True))
-
-
-def left_out(rows, stages, by):
-    """Each row's estimate from a fit that saw no row of its model, or of its family."""
-    estimates = {}
-    for group in dict.fromkeys(getattr(row, by) for row in rows):
-        constants = fit([row for row in rows if getattr(row, by) != group], stages)
-        estimates |= {row: row.predict(constants) for row in rows if getattr(row, by) == group}
-    return estimates
-
-
-def errors(estimates, precision):
-    """For each model, the median over its rows of the estimate's error, as a signed share."""
-    found = {}
-    for row, ms in estimates.items():
-        if row.precision == precision:
-            found.setdefault(row.model, []).append(ms / row.ms - 1)
-    return {model: sorted(shares, key=abs)[len(shares) // 2] for model, shares in found.items()}
-
-
-def band(estimates):
-    """Silicon's time over the estimate, less the lowest and the highest tenth of the rows."""
-    ratios = [row.ms / ms for row, ms in estimates.items()]
-    return tuple(round(float(ratio), 2) for ratio in np.quantile(ratios, BAND))
+    def inside(self, ratios):
+        """Whether each row is inside the band of the other families' rows."""
+        families = self.column("family")
+        low, high = np.transpose([self.band(ratios[families != x]) for x in families])
+        return (low <= 1 / ratios) & (1 / ratios <= high)

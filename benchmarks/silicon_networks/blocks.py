@@ -1,7 +1,7 @@
 """Layers with random weights, channels-last, and with each BatchNorm folded where it can be."""
 
 from dataclasses import replace
-from math import inf
+from math import inf, prod
 
 import numpy as np
 
@@ -9,10 +9,15 @@ from camshaft.ir import Window, build, ops
 
 CLAMPS = {"relu": (0.0, inf), "relu6": (0.0, 6.0)}
 RANDOM = np.random.default_rng(0)
+# Normal, so that a compiler compresses them about as well as trained ones.
+WEIGHTS = RANDOM.standard_normal(1 << 23, np.float32) / 8
 
 
 def random(*shape):
-    return RANDOM.random(shape, np.float32) - 0.5
+    size = prod(shape)
+    if size > len(WEIGHTS):
+        return np.resize(WEIGHTS, shape)
+    return WEIGHTS[RANDOM.integers(len(WEIGHTS) - size + 1) :][:size].reshape(shape)
 
 
 def pair(size):
@@ -54,9 +59,9 @@ def dense(x, outputs):
     return build.dense(x, random(outputs, width(x)), random(outputs))
 
 
-def up_conv(x, outputs):
-    weights, bias = (build.constant(w) for w in (random(outputs, 2, 2, width(x)), random(outputs)))
-    return build.apply(ops.ConvTranspose(Window((2, 2), (2, 2))), x, weights, bias)
+def up_conv(x, outputs, factor=2):
+    constants = map(build.constant, (random(outputs, factor, factor, width(x)), random(outputs)))
+    return build.apply(ops.ConvTranspose(Window(pair(factor), pair(factor))), x, *constants)
 
 
 def pool(x, kernel, stride, pad=0, *, op=ops.MaxPool, ceil=False):
@@ -92,13 +97,76 @@ def resized(x, like):
     return build.apply(ops.Bilinear(like.shape[1:3], "half_pixel"), x)
 
 
-def excite(x, squeezed, gate="sigmoid", act="relu"):
-    return mul(x, conv(conv(mean(x), squeezed, act=act), width(x), act=gate))
+def excite(x, squeezed, gate="sigmoid", inner_act="relu"):
+    return mul(x, conv(conv(mean(x), squeezed, act=inner_act), width(x), act=gate))
 
 
 def layer_norm(x):
     x = build.apply(ops.LayerNorm(1e-6), x)
     return build.reshape(norm(build.as_image(x)), x.shape)
+
+
+def tokens(x):
+    return build.reshape(x, (x.shape[0], -1, width(x)))
+
+
+def perceptron(x, inner=0, act="gelu"):
+    return dense(activate(dense(x, inner or 4 * width(x)), act), width(x))
+
+
+def attention(x, heads, keys=None, values=None, biased=False):
+    """Of tokens [batch, count, channels], to themselves or to others."""
+
+    def split(x, perm):
+        return build.transpose(build.reshape(dense(x, size), (*x.shape[:2], heads, -1)), perm)
+
+    size, keys = width(x), keys or x
+    scores = build.apply(ops.MatMul(), split(x, (0, 2, 1, 3)), split(keys, (0, 2, 3, 1)))
+    scores = mul(scores, (size // heads) ** -0.5)
+    scores = add(scores, random(1, *scores.shape[1:])) if biased else scores
+    weights = build.apply(ops.Softmax(), scores)
+    y = build.apply(ops.MatMul(), weights, split(values or keys, (0, 2, 1, 3)))
+    return dense(build.reshape(build.transpose(y, (0, 2, 1, 3)), x.shape), size)
+
+
+def encoder(x, heads, inner=0, **settings):
+    x = add(x, attention(layer_norm(x), heads, **settings))
+    return add(x, perceptron(layer_norm(x), inner))
+
+
+def rolled(x, shift):
+    for axis in (1, 2) if shift else ():
+        size = x.shape[axis]
+        parts = range(shift % size, size), range(shift % size)
+        x = build.concat([build.take(x, axis, part) for part in parts], axis)
+    return x
+
+
+def window_attention(x, heads, side, shift=0):
+    def swapped(x, *shape):
+        return build.transpose(build.reshape(x, shape), (0, 2, 1, 3))
+
+    rows, columns, row = x.shape[1] // side, x.shape[2] // side, side * width(x)
+    y = build.reshape(swapped(rolled(x, shift), rows, side, columns, row), (-1, side**2, width(x)))
+    y = swapped(attention(y, heads, biased=True), rows, columns, side, row)
+    return rolled(build.reshape(y, x.shape), -shift)
+
+
+def reduced_attention(x, heads, stride):
+    """To the keys of a smaller image."""
+    small = layer_norm(conv(x, width(x), stride, stride, act=None, pad=0)) if stride > 1 else x
+    return build.reshape(attention(tokens(x), heads, tokens(small)), x.shape)
+
+
+def space_to_depth(x):
+    rows = [build.take(x, 1, range(start, x.shape[1], 2)) for start in (0, 1)]
+    return concat(*(build.take(y, 2, range(at, x.shape[2], 2)) for at in (0, 1) for y in rows))
+
+
+def depth_to_space(x, factor):
+    _, rows, columns, _ = x.shape
+    y = build.transpose(build.reshape(x, (rows, columns, factor, -1)), (0, 2, 1, 3))
+    return build.reshape(y, (1, rows * factor, columns * factor, -1))
 
 
 def classify(x):

@@ -1,6 +1,6 @@
 """ImageNet classifiers, in torchvision's configurations."""
 
-from camshaft.ir import build, ops
+from camshaft.ir import build
 
 from .blocks import (
     add,
@@ -14,10 +14,9 @@ from .blocks import (
     excite,
     layer_norm,
     mean,
-    mul,
     norm,
+    perceptron,
     pool,
-    random,
     resnet_stages,
     width,
 )
@@ -152,30 +151,58 @@ def shufflenet_v2(x):
     return classify(conv(x, 1024))
 
 
-def perceptron(x):
-    return dense(build.unary("gelu", dense(layer_norm(x), 4 * width(x))), width(x))
-
-
-def convnext_tiny(x):
-    x = layer_norm(conv(x, 96, 4, 4, act=None, pad=0))
-    for stage, depth in enumerate((3, 3, 9, 3)):
+def convnext(x, size, depths):
+    x = layer_norm(conv(x, size, 4, 4, act=None, pad=0))
+    for stage, depth in enumerate(depths):
         x = conv(layer_norm(x), 2 * width(x), 2, 2, act=None, pad=0) if stage else x
         for _ in range(depth):
-            x = add(x, perceptron(depthwise(x, 7, act=None)))
+            x = add(x, perceptron(layer_norm(depthwise(x, 7, act=None))))
     return dense(layer_norm(mean(x)), 1000)
 
 
-def vit_b_16(x):
-    def heads(x, perm):
-        return build.transpose(build.reshape(dense(x, 768), (1, 197, 12, 64)), perm)
+def efficientnet(x, stem, sizes, depths, last, act="silu"):
+    """The lite ones have ReLU6, and do not squeeze and excite."""
+    x, forms = (
+        conv(x, stem, 3, 2, act=act),
+        ((3, 1), (3, 2), (5, 2), (3, 2), (5, 1), (5, 2), (3, 1)),
+    )
+    for stage, (size, depth, (kernel, stride)) in enumerate(zip(sizes, depths, forms, strict=True)):
+        for block in range(depth):
+            inner, squeezed = width(x) * (6 if stage else 1), width(x) // 4 if act == "silu" else 0
+            x = inverted(
+                x, inner, size, kernel, 1 if block else stride, act, squeezed, inner_act=act
+            )
+    return classify(conv(x, last, act=act))
 
-    x = build.reshape(conv(x, 768, 16, 16, act=None, pad=0), (1, 196, 768))
-    x = add(build.concat([build.constant(random(1, 1, 768)), x], 1), random(1, 197, 768))
-    for _ in range(12):
-        y = layer_norm(x)
-        scores = build.apply(ops.MatMul(), heads(y, (0, 2, 1, 3)), heads(y, (0, 2, 3, 1)))
-        weights = build.apply(ops.Softmax(), mul(scores, 0.125))
-        y = build.apply(ops.MatMul(), weights, heads(y, (0, 2, 1, 3)))
-        x = add(x, dense(build.reshape(build.transpose(y, (0, 2, 1, 3)), x.shape), 768))
-        x = add(x, perceptron(x))
-    return dense(build.take(layer_norm(x), 1, [0]), 1000)
+
+def mnasnet05(x):
+    x = inverted(conv(x, 16, 3, 2), 16, 8, 3, 1, "relu")
+    stages = (
+        (16, 3, 2, 3, 3),
+        (24, 5, 2, 3, 3),
+        (40, 5, 2, 6, 3),
+        (48, 3, 1, 6, 2),
+        (96, 5, 2, 6, 4),
+    )
+    for size, kernel, stride, factor, depth in (*stages, (160, 3, 1, 6, 1)):
+        for block in range(depth):
+            x = inverted(x, factor * width(x), size, kernel, 1 if block else stride, "relu")
+    return classify(conv(x, 1280))
+
+
+def mobilenet_v1(x, last_stride=2):
+    x = conv(x, 32, 3, 2)
+    stages = (64, 1, 1), (128, 2, 2), (256, 2, 2), (512, 6, 2), (1024, 2, last_stride)
+    for size, depth, stride in stages:
+        for block in range(depth):
+            x = conv(depthwise(x, 3, 1 if block else stride), size)
+    return x
+
+
+def yamnet(x):
+    return dense(mean(mobilenet_v1(x)), 521)
+
+
+def posenet(x):
+    x = mobilenet_v1(x, last_stride=1)
+    return [conv(x, size, act=None) for size in (17, 34, 32, 32)]

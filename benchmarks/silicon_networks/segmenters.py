@@ -10,6 +10,7 @@ from .blocks import (
     bottleneck,
     concat,
     conv,
+    doubled,
     excite,
     mean,
     mul,
@@ -117,3 +118,17 @@ def pidnet_s(x):
         add(context, mul(gate, detail)),
     )
     return _head(add(*(conv(side, 128, act=None) for side in sides)), 128)
+
+
+def ffnet(x, depths):
+    x, levels = conv(conv(x, 32, 3, 2), 64, 3, 2), []
+    for size, adapted, depth in zip((64, 128, 192, 320), (64, 128, 128, 256), depths, strict=True):
+        for block in range(depth):
+            x = basic(x, size, 1 if block else 2)
+        levels.append(conv(x, adapted))
+    x, parts = levels.pop(), []
+    for size in (32, 64, 96):
+        parts.append(build.apply(ops.Upsample((1 << len(levels),) * 2), conv(x, size, 3)))
+        level = levels.pop()
+        x = add(doubled(conv(x, width(level))), level)
+    return conv(conv(concat(conv(x, 96, 3), *parts), 256, 3), 19, act=None)

@@ -36,6 +36,11 @@ def cached(
         return made.replace(folder / f"{_key_hash(key)}-{_hash(made.read_bytes())}{suffix}")
 
 
+def holds(suffix: str, key: object, namespace: str = "kernels") -> bool:
+    """Whether `cached` has nothing to make."""
+    return bool(_files(suffix, key, namespace))
+
+
 def read(key: object, namespace: str) -> bytes | None:
     """What `write` was given, unless it is gone or damaged."""
     with suppress(OSError):

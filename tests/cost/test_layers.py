@@ -156,6 +156,25 @@ def test_moving_data_costs_by_what_it_does_to_the_blocks(move, passes):
     assert found.ms == pytest.approx(y.size * passes)
 
 
+@pytest.mark.parametrize(
+    ("channels", "outputs", "kind", "reads"),
+    [(16, 16, "flat_read", 1), (8, 16, "thin_read", 1), (64, 100, "flat_read", 2)],
+)
+def test_a_port_is_read_in_short_bursts_for_each_block_of_outputs(channels, outputs, kind, reads):
+    def cycles(factor):
+        figures = {"channel_block": 16, "output_block": [PIXELS, 64], "bandwidth_gb_s": 1e-6}
+        target = npu(**figures, transfers={kind: factor}, double_buffering=False)
+        return cost(conv(image(channels), outputs), target).ms
+
+    assert cycles(5) - cycles(4) == pytest.approx(PIXELS * channels * reads)
+
+
+def test_an_image_fills_whole_blocks_of_pixels_and_each_of_a_batch_is_set_up():
+    y = build.unary("tanh", x := build.placeholder("x", (3, 9, 2, 16)))
+    target = npu(elements_per_cycle=1, pixel_block=8, group_cycles=1000)
+    assert cost(build.binary("add", x, y), target, y).ms == pytest.approx(3 * 16 * 8 * 16 + 2000)
+
+
 def test_energy_adds_up_the_work_and_the_traffic():
     energy = {"mac_pj": 1, "element_pj": 0, "sram_byte_pj": 0, "dram_byte_pj": 100}
     found = cost(conv(image()), npu(energy=energy))
@@ -185,4 +204,5 @@ def test_every_operator_has_a_cost_on_every_target(name):
     graph, target = Graph((), zoo.operators()), load_target(name)
     for node, found in layer_costs(graph, target).items():
         assert isfinite(found.ms) and 0 <= found.utilisation <= 1
-        assert found.ms > 0 or node.op.label in ("Reshape", *target.engine.fuses)
+        in_place = () if target.engine.passes.move else ("Concat", "Pad", "Slice")
+        assert found.ms > 0 or node.op.label in ("Reshape", *in_place, *target.engine.fuses)

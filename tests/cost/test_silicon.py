@@ -3,6 +3,7 @@
 import importlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from camshaft.cost import estimate
@@ -18,29 +19,33 @@ def benchmark(monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "giga_macs"),  # as torchvision gives them
-    [("regnet_y_800mf", 0.834), ("googlenet", 1.498), ("mobilenet_v3_large", 0.217)],
+    [("regnet_y_800mf", 0.834), ("googlenet", 1.498), ("swin_tiny", 4.491)],
 )
 def test_a_rebuilt_network_does_the_originals_work(benchmark, name, giga_macs):
     graph = benchmark("silicon_networks").QUALCOMM[name].graph()
     assert graph.macs / 1e9 == pytest.approx(giga_macs, abs=0.002)
 
 
-def test_a_row_that_is_left_out_does_not_shape_its_estimate(benchmark):
+def test_a_family_that_is_left_out_shapes_neither_its_estimate_nor_its_band(benchmark):
     fitting = benchmark("silicon_fit")
-    times = {"a": 2, "b": 2, "c": 2.2}
-    rows = [fitting.Row(x, x, "w8a8", ms, lambda fit: fit["ms"]) for x, ms in times.items()]
-    assert fitting.left_out(rows, {"w8a8": {"ms": 1}}, "model")[rows[2]] == 2
+    rows = [fitting.Row(str(i), str(i // 2), "w8a8", 2 if i < 8 else 2.4) for i in range(10)]
+    study = fitting.Study("", rows, lambda fit: np.full(10, fit["ms"]), {("w8a8",): {"ms": 2}})
+    ratios = study.left_out()
+    assert ratios[8:] == pytest.approx(2 / 2.4) and not study.inside(ratios)[8:].any()
+
+
+def test_every_kind_of_generated_network_can_be_made(benchmark):
+    layers = benchmark("generated_layers")
+    assert all(layers.generate(kind, 0).operations for kind in layers.KINDS)
 
 
 def test_the_targets_hold_the_fit_and_it_meets_its_goals(corpus, benchmark, monkeypatch):
     need_extra("psutil", "bench")
     monkeypatch.setenv("CAMSHAFT_CORPUS", str(corpus))
-    silicon, graph = (
-        benchmark("silicon"),
-        benchmark("silicon_networks").QUALCOMM["resnet18"].graph(),
-    )
+    silicon, networks = benchmark("silicon"), benchmark("silicon_networks").QUALCOMM
     studies = list(silicon.studies(vendor=False))
     assert [miss for study in studies for miss in silicon.report(study)] == []
-    for row in (row for row in studies[0].rows if row.model == "resnet18"):
-        product = estimate(graph, load_target(studies[0].target), precision=row.precision)
-        assert row.predict({}) == pytest.approx(product.ms)
+    graph, target = networks["resnet18"].graph(), load_target(studies[0].label)
+    for row, ms in zip(studies[0].rows, studies[0].predict({}), strict=True):
+        if row.model == "resnet18":
+            assert ms == pytest.approx(estimate(graph, target, precision=row.precision).ms)

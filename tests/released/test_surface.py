@@ -39,6 +39,8 @@ FILES = {
 # Fields that the docs call internal, and members that are no fields but that the docs offer.
 INTERNAL = {
     "camshaft.plugin.Backend.deployment",
+    "camshaft.plugin.Backend.modelled_placement",
+    "camshaft.plugin.Backend.modelled_target",
     "camshaft.plugin.Backend.runtime",
     "camshaft.plugin.Backend.with_core",
     "camshaft.plugin.Build.core",

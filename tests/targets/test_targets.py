@@ -7,7 +7,7 @@ from camshaft import InputError
 from camshaft.backends import backend_for
 from camshaft.backends.generic.limits import Limits
 from camshaft.targets import Engine, Rules, Target, builtin_names, load_target
-from camshaft.targets.engine import MacArray, Passes, Speed
+from camshaft.targets.engine import MacArray, Passes, Speed, Transfers
 
 
 @pytest.mark.parametrize("name", builtin_names())
@@ -71,9 +71,17 @@ def test_a_board_keeps_only_what_its_changes_leave_true(tmp_path, change, macs_p
     assert (engine.macs_per_cycle, bool(engine.error_band)) == (macs_per_cycle, fitted)
 
 
+def test_a_board_that_scales_its_compilers_figure_loses_that_figures_band(tmp_path):
+    (path := tmp_path / "board.toml").write_text(
+        'extends = "sa8775p"\nengine.vendor_step.scale = 2'
+    )
+    step, stock = (load_target(name).engine.vendor_step for name in (path, "sa8775p"))
+    assert stock.error_band and (step.error_band, step.call_ms) == (None, stock.call_ms)
+
+
 def test_every_key_is_documented_and_the_examples_open(tmp_path):
     text = (Path(__file__).parents[2] / "docs/targets.md").read_text(encoding="utf-8")
-    tables = Target, Engine, Rules, Limits, MacArray, Speed, Passes
+    tables = Target, Engine, Rules, Limits, MacArray, Speed, Passes, Transfers
     keys = {key for table in tables for key in table.model_fields} - {"folder"}
     assert {key for key in keys if not re.search(rf"`\[?{key}\]?`", text)} == set()
     for example in re.findall(r"```toml\n(.*?)```", text, re.S):

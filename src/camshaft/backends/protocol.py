@@ -119,6 +119,14 @@ class Backend(ABC):
         """Where each node of a graph, float or quantized, would run. It runs no tool."""
         return partition(strip_boundary(graph)[0], self.check_support)
 
+    def modelled_placement(self, graph: Graph) -> Placement:
+        """That of a quantized graph as `compile` would lower it, for the cost model."""
+        return self.predicted_placement(graph)
+
+    def modelled_target(self) -> Target:
+        """The target as a profile estimates it. Builds go by `target`, so that they repeat."""
+        return self.target
+
     def reported_placement(self, graph: Graph, folder: Path, build: Build) -> Placement:
         """Where `compile` put each node of `graph`, with each layer's figures if it has any."""
         predicted = self.predicted_placement(graph)

@@ -156,7 +156,8 @@ def _built_clock(manifest: Manifest) -> float:
     built = manifest.own_latency
     own_ms = built.ms - built.fallback_ms - built.call_ms
     if built.cycles and own_ms > 0:
-        return round(built.cycles / own_ms / 1e3, 3)
+        scale = manifest.target_definition["engine"].get("vendor_step", {}).get("scale", 1)
+        return round(float(scale) * built.cycles / own_ms / 1e3, 3)
     return float(manifest.target_definition["engine"]["clock_mhz"])
 
 

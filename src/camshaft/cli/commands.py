@@ -14,6 +14,7 @@ from camshaft.cli.measure import measure
 from camshaft.cli.monitor import monitor
 from camshaft.cli.optimize import optimize
 from camshaft.cli.profile import profile
+from camshaft.cli.recalibrate import recalibrate
 from camshaft.cli.run import run
 from camshaft.cli.schedule import schedule
 from camshaft.cli.sign import keygen, sign
@@ -59,6 +60,7 @@ app.command()(keygen)
 app.command()(sign)
 app.command()(deploy)
 app.command()(measure)
+app.command()(recalibrate)
 app.command()(monitor)
 app.command()(compare)
 app.add_typer(thermal, name="thermal")

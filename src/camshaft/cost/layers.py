@@ -4,6 +4,7 @@ from collections.abc import Container
 from dataclasses import dataclass
 from typing import Literal
 
+from camshaft.cost.demand import Demand, factors, weighed
 from camshaft.cost.fallback import cost_fallbacks
 from camshaft.cost.roofline import core_work
 from camshaft.cost.timing import Work, time_ms, unit_times
@@ -40,13 +41,15 @@ def layer_costs(
     `sram_bytes` is by default the target's.
     """
     sram_bytes = (target.sram or 0) if sram_bytes is None else sram_bytes
-    works = count_work(graph, target, on_host, sram_bytes, precision)
-    return {
-        node: _cost(node, works[node], target.engine)
-        if node in works
-        else _cost(node, core_work(node), target.host)
-        for node in graph.operations
-    }
+    demands, by = count_work(graph, target, on_host, sram_bytes, precision), factors(target.engine)
+
+    def cost(node: Node) -> LayerCost:
+        if node in demands:
+            return _cost(node, weighed(demands[node].counts, by), demands[node], target.engine)
+        work = core_work(node)
+        return _cost(node, work, Demand({}, work.traffic_bytes, work.traffic_bytes), target.host)
+
+    return {node: cost(node) for node in graph.operations}
 
 
 def estimate(
@@ -90,22 +93,22 @@ def standing(error_band: tuple[float, float] | None) -> str:
     return "fitted to measured latencies" if error_band else "uncalibrated"
 
 
-def _cost(node: Node, work: Work, engine: Engine) -> LayerCost:
+def _cost(node: Node, work: Work, demand: Demand, engine: Engine) -> LayerCost:
     macs, energy = node.macs, engine.energy
     ms, times = float(time_ms(work, engine)), unit_times(work, engine)
     energy_pj = (
         macs * energy.mac_pj
         + work.elements * energy.element_pj
-        + (work.touched_bytes + work.traffic_bytes) * energy.sram_byte_pj
-        + work.traffic_bytes * energy.dram_byte_pj
+        + (demand.touched_bytes + demand.traffic_bytes) * energy.sram_byte_pj
+        + demand.traffic_bytes * energy.dram_byte_pj
     )
     peak_macs = ms * 1e3 * engine.clock_mhz * engine.macs_per_cycle
     return LayerCost(
         ms=ms,
-        traffic_bytes=round(work.traffic_bytes),
-        touched_bytes=round(work.touched_bytes),
+        traffic_bytes=round(demand.traffic_bytes),
+        touched_bytes=round(demand.touched_bytes),
         utilisation=min(macs / peak_macs, 1) if peak_macs else 0.0,
         bound="memory" if times.memory > times.compute else "compute",
         energy_mj=energy_pj * 1e-9,
-        tile=work.tile,
+        tile=demand.tile,
     )

@@ -7,6 +7,7 @@ from camshaft.ir import Node, ops
 from camshaft.targets import Engine
 
 IMAGE_CHANNELS = 4
+DENSE_CHANNELS = 32
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,9 @@ def occupied_macs(product: Product, engine: Engine, wide: bool) -> int:
         depth = rows * whole(columns * product.inputs, block)
     else:
         depth = rows * columns * whole(together * product.inputs, block)
-    pixels = whole(product.images * product.height * product.width, array.pixels)
+    side = engine.pixel_block if product.width > 1 else 1
+    pixels = product.images * whole(product.height, side) * whole(product.width, side)
+    pixels = whole(pixels, array.pixels)
     # What stays in the array moves in or out a row at a time, and a shorter pass waits for that.
     if engine.dataflow == "weight-stationary":
         pixels = max(pixels, array.inputs)
@@ -63,6 +66,19 @@ def occupied_macs(product: Product, engine: Engine, wide: bool) -> int:
         depth = max(depth, array.pixels)
     outputs = whole(together * product.outputs, array.outputs)
     return parts(product.groups, together) * pixels * depth * outputs
+
+
+def forms(node: Node, product: Product) -> list[str]:
+    """The keys of `engine.speed` that its shape calls for."""
+    if isinstance(node.op, ops.MatMul):
+        return ["matmul"]
+    found = ["strided"] if product.stride != (1, 1) else []
+    if product.depthwise:
+        return [*found, "depthwise"]
+    if product.groups == 1 and product.inputs <= IMAGE_CHANNELS:
+        return [*found, "stem"]
+    dense = product.extent == (3, 3) and min(product.inputs, product.outputs) >= DENSE_CHANNELS
+    return found or (["dense_3x3"] if dense else [])
 
 
 def runs(product: Product, engine: Engine) -> int:

@@ -35,7 +35,6 @@ def core_work(node: Node) -> Work:
         array_macs=node.macs * lanes,
         elements=elements * lanes,
         traffic_bytes=traffic,
-        touched_bytes=traffic,
         launches=1,
     )
 

@@ -16,10 +16,8 @@ class Work:
     depthwise_macs: float = 0
     elements: float = 0
     traffic_bytes: float = 0  # to and from DRAM
-    touched_bytes: float = 0  # its operands and its result, wherever they lie
     launches: float = 0
     groups: float = 0  # beyond the first
-    tile: tuple[int, int, int] | None = None
 
 
 class Times(NamedTuple):

@@ -1,33 +1,49 @@
-"""How many passes of the vector unit a node takes, which depends on how its data must move."""
+"""Which passes of the vector unit a node takes, which depends on how its data must move."""
 
 from itertools import accumulate
 
 from camshaft.ir import Node, ops
 from camshaft.targets import Engine
 
+_VIEWS = (ops.Reshape, ops.Concat, ops.Slice, ops.Pad)
+_FURTHER = {"prelu": ["prelu"], "div": ["divide"], "silu": ["silu"]}
 
-def passes(node: Node, engine: Engine) -> float:
-    op = node.op
+
+def kinds(node: Node, engine: Engine) -> list[str]:
+    """The keys of `engine.passes` that each of its elements pays for."""
+    op, block = node.op, engine.channel_block
     if isinstance(op, ops.Conv):
-        dilated, block = op.window.extent != op.window.kernel, engine.channel_block
-        group = node.inputs[1].shape[3]
-        straddles = op.groups > 1 and bool(group % block and block % group)
-        return 1 + engine.passes.dilation * dilated + engine.passes.realign * straddles
+        group, found = node.inputs[1].shape[3], ["result"]
+        found += ["dilation"] if op.window.extent != op.window.kernel else []
+        return found + (["realign"] if op.groups > 1 and group % block and block % group else [])
+    if isinstance(op, ops.ConvTranspose | ops.MatMul):
+        return ["result"]
+    if isinstance(op, ops.Unary | ops.Binary):
+        return [op.work, *_FURTHER.get(op.function, ())]
     if isinstance(op, ops.Reshape):
         before, after = ([size for size in x.shape if size > 1] for x in (*node.inputs, node))
-        return engine.passes.reshape if before != after else 0.0
-    if op.work is ops.Work.MOVE and any(cut % engine.channel_block for cut in _channel_cuts(node)):
-        return engine.passes.realign
-    return 1 if op.work is ops.Work.ARITHMETIC else float(getattr(engine.passes, op.work))
+        return ["reshape"] if before != after else []
+    if isinstance(op, ops.Reduce) and node.rank - 1 not in op.axes:
+        return ["reduce_pixels"]
+    if isinstance(op, ops.ArgMax):
+        return ["argmax"]
+    return ["realign"] if op.work is ops.Work.MOVE and cuts_blocks(node, block) else [op.work]
 
 
-def _channel_cuts(node: Node) -> list[int]:
-    """How far along the last axis each part of the data moves."""
-    op = node.op
+def is_view(node: Node, engine: Engine) -> bool:
+    """Whether it works in place."""
+    if not isinstance(node.op, _VIEWS):
+        return False
+    return not any(getattr(engine.passes, kind) for kind in kinds(node, engine))
+
+
+def cuts_blocks(node: Node, block: int) -> bool:
+    """Whether some of its data moves along the last axis, by other than whole blocks."""
+    op, cuts = node.op, []
     if isinstance(op, ops.Concat) and op.axis == node.rank - 1:
-        return list(accumulate(x.shape[-1] for x in node.inputs[:-1]))
-    if isinstance(op, ops.Slice):
-        return [kept.start for kept in op.ranges[-1:]]
-    if isinstance(op, ops.Pad):
-        return [before for before, _ in op.widths[-1:]]
-    return []
+        cuts = list(accumulate(x.shape[-1] for x in node.inputs[:-1]))
+    elif isinstance(op, ops.Slice):
+        cuts = [kept.start for kept in op.ranges[-1:]]
+    elif isinstance(op, ops.Pad):
+        cuts = [before for before, _ in op.widths[-1:]]
+    return any(cut % block for cut in cuts)

@@ -3,16 +3,18 @@
 These are counts. No rate enters them, so that rates can be fitted to measurements.
 """
 
+from collections import defaultdict
 from collections.abc import Container
 from math import prod
 from typing import Literal, TypeAlias
 
 import numpy as np
 
-from camshaft.cost.product import Product, occupied_macs, product_of, runs, whole
+from camshaft.cost.demand import Counts, Demand
+from camshaft.cost.product import Product, forms, occupied_macs, product_of, runs, whole
 from camshaft.cost.tiles import Operands, best_tiling
-from camshaft.cost.timing import Work
-from camshaft.cost.vector import passes
+from camshaft.cost.transfers import Dma
+from camshaft.cost.vector import is_view, kinds
 from camshaft.ir import Graph, Node, ops
 from camshaft.targets import Target
 
@@ -24,14 +26,14 @@ BITS: dict[Precision, tuple[int, int]] = {  # of weights, and of activations
     "w4a8": (4, 8),
     "fp16": (16, 16),
 }
-_VIEWS = (ops.Reshape, ops.Concat, ops.Slice, ops.Pad)
+_PICKS = (ops.Slice, ops.Gather, ops.Take, ops.GatherElements)  # they read only what they keep
 _GLOBAL = (ops.Transpose, ops.Reshape, ops.MatMul)
 SPARSE_SHARE = 0.625  # half of the weights, and a bit for each place
 
 
 def count_work(
     graph: Graph, target: Target, on_host: Container[Node], sram_bytes: int, precision: Precision
-) -> dict[Node, Work]:
+) -> dict[Node, Demand]:
     """The work of each node on the engine. A float graph is costed as if it had `precision`."""
     return _Counter(graph, target, on_host, sram_bytes, precision).run()
 
@@ -51,6 +53,7 @@ class _Counter:
         self.on_host, self.sram_bytes = on_host, sram_bytes
         self.float_as: Precision = "fp16" if graph.quantized else precision
         self.outputs = set(graph.outputs.values())
+        self.dma = Dma(graph, self.engine, self._size)
         self.resident: dict[Node, int] = {}
         self.unread = {node: len(readers) for node, readers in graph.readers.items()}
         self.turn = {node: turn for turn, node in enumerate(graph.operations, 1)}
@@ -59,7 +62,7 @@ class _Counter:
             if before := self._fused_with(node):
                 self.joined[node] = before
 
-    def run(self) -> dict[Node, Work]:
+    def run(self) -> dict[Node, Demand]:
         found, passed_on = {}, set(self.joined.values())
         for node in self.graph.operations:
             if node not in self.on_host:
@@ -82,14 +85,14 @@ class _Counter:
         alone = len(self.graph.readers[last]) == 1 and last not in self.outputs
         return last if follows and alone and last.shape == node.shape else None
 
-    def _work(self, node: Node, stored: bool) -> Work:
-        if not passes(node, self.engine) and isinstance(node.op, _VIEWS):
+    def _work(self, node: Node, stored: bool) -> Demand:
+        if is_view(node, self.engine):
             return self._view(node)
         operands = [x for x in dict.fromkeys(node.inputs) if x is not self.joined.get(node)]
         sizes = {x: self._bytes(x) for x in operands}
-        if isinstance(node.op, ops.Slice | ops.Gather | ops.Take | ops.GatherElements):
+        if isinstance(node.op, _PICKS):
             sizes = {x: min(size, self._bytes(node)) for x, size in sizes.items()}
-        loaded = {x: size for x, size in sizes.items() if x not in self.resident}
+        loaded: dict[Node, float] = {x: size for x, size in sizes.items() if x not in self.resident}
         result_bytes = self._bytes(node) if stored else 0
         room_bytes = self.sram_bytes - sum(self.resident.values())
         # Half of the SRAM at least is left for the tiles that pass through it.
@@ -98,90 +101,109 @@ class _Counter:
             self.resident[node] = held_bytes
             room_bytes -= held_bytes
         written_bytes = 0 if node in self.resident else result_bytes
-        touched_bytes = sum(sizes.values()) + result_bytes
+        counts: Counts = defaultdict(float)
+        tile, reads = None, dict[Node, float]()
         if product := product_of(node):
-            return self._product(node, product, loaded, written_bytes, room_bytes, touched_bytes)
-        return Work(
-            array_macs=node.macs / self.engine.speed.fp16,  # a carried operator's, in float
-            elements=0 if node in self.joined else self._elements(node),
-            traffic_bytes=sum(loaded.values()) + written_bytes,
-            touched_bytes=touched_bytes,
-            launches=node not in self.joined,
-        )
+            sparse = self.rules.sparsity and is_sparse(node.inputs[1])
+            if sparse:
+                loaded |= {x: size * SPARSE_SHARE for x, size in loaded.items() if x.constant}
+            tile, reads = self._tiled(node, product, loaded, written_bytes, room_bytes)
+            self._count_product(counts, node, product, sparse)
+        elif node.macs:
+            counts["array_macs", "speed.fp16"] = node.macs  # a carried operator's, in float
+        if node in self.joined:
+            counts["elements", "passes.fused"] = node.size * self._bits(node) / 8
+        else:
+            self._count_passes(counts, node)
+        self.dma.count(counts, node, product, sizes, loaded, reads, written_bytes)
+        traffic_bytes = sum(size * reads.get(x, 1) for x, size in loaded.items()) + written_bytes
+        return Demand(counts, traffic_bytes, sum(sizes.values()) + result_bytes, tile)
 
-    def _view(self, node: Node) -> Work:
+    def _view(self, node: Node) -> Demand:
         """Its operands were written where it needs them, so at most it leaves the SRAM."""
         if not all(x in self.resident for x in node.inputs):
-            return Work()
+            return Demand()
         if self._leaves(node):
-            return Work(traffic_bytes=self._bytes(node))
+            size = self._bytes(node)
+            return Demand({("traffic_bytes", "transfers.flat_write"): size}, size)
         self.resident[node] = self._held_bytes(node)
-        return Work()
+        return Demand()
 
-    def _product(
+    def _tiled(
         self,
         node: Node,
         product: Product,
-        loaded: dict[Node, int],
+        loaded: dict[Node, float],
         written_bytes: int,
         room_bytes: int,
-        touched_bytes: int,
-    ) -> Work:
-        engine, (x, weights, *_) = self.engine, node.inputs
-        input_bytes = loaded.get(x, 0)
-        weight_bytes, speed = sum(loaded.values()) - input_bytes, self._speed(node)
-        if self.rules.sparsity and is_sparse(weights):
-            weight_bytes = round(weight_bytes * SPARSE_SHARE)
-            # Half of a block of inputs takes the array as long as a whole one.
-            speed *= engine.speed.sparse if product.inputs > engine.array.inputs else 1
-        tile, traffic_bytes = None, float(input_bytes + weight_bytes + written_bytes)
-        if self.sram_bytes and traffic_bytes > room_bytes:
-            tiling = best_tiling(
-                product,
-                Operands(input_bytes, weight_bytes, written_bytes),
-                room_bytes // (2 if engine.double_buffering else 1),
-                engine.array.outputs,
-                engine.dataflow == "weight-stationary",
-            )
-            read_bytes = input_bytes * tiling.input_reads + weight_bytes * tiling.weight_reads
-            tile, traffic_bytes = tiling.tile, read_bytes + written_bytes
-        apart = product.depthwise and engine.depthwise_macs_per_cycle
-        return Work(
-            array_macs=0 if apart else occupied_macs(product, engine, self._bits(x) > 8) / speed,
-            depthwise_macs=node.macs * self._bits(x) / 8 if apart else 0,
-            elements=self._elements(node),
-            traffic_bytes=traffic_bytes,
-            touched_bytes=touched_bytes,
-            launches=1,
-            groups=runs(product, engine) - 1,
-            tile=tile,
+    ) -> tuple[tuple[int, int, int] | None, dict[Node, float]]:
+        """The tile of a product that does not fit, and how often each operand is then read."""
+        engine, x = self.engine, node.inputs[0]
+        if not self.sram_bytes or sum(loaded.values()) + written_bytes <= room_bytes:
+            return None, {}
+        input_bytes = round(loaded.get(x, 0))
+        tiling = best_tiling(
+            product,
+            Operands(input_bytes, round(sum(loaded.values())) - input_bytes, written_bytes),
+            room_bytes // (2 if engine.double_buffering else 1),
+            engine.array.outputs,
+            engine.dataflow == "weight-stationary",
         )
+        return tiling.tile, dict.fromkeys(loaded, tiling.weight_reads) | {x: tiling.input_reads}
 
-    def _speed(self, node: Node) -> float:
+    def _count_product(self, counts: Counts, node: Node, product: Product, sparse: bool) -> None:
+        engine, bits = self.engine, self._bits(node.inputs[0])
+        counts["groups",] += runs(product, engine) - 1
+        if product.depthwise and engine.depthwise_macs_per_cycle:
+            counts["depthwise_macs",] = node.macs * bits / 8
+            return
+        speeds = [*self._precisions(node), *forms(node, product)]
+        # Half of a block of inputs takes the array as long as a whole one.
+        speeds += ["sparse"] if sparse and product.inputs > engine.array.inputs else []
+        macs = occupied_macs(product, engine, bits > 8)
+        counts["array_macs", *(f"speed.{name}" for name in speeds)] = macs
+
+    def _precisions(self, node: Node) -> list[str]:
+        """The keys of `engine.speed` that its types call for."""
         x, weights, *_ = node.inputs
-        speed = self.engine.speed
-        in_float = not x.element.quantized and self.float_as == "fp16"
-        if in_float or (self.rules.wide_as_fp16 and self._bits(x) > 8):
-            return speed.fp16
-        narrow = speed.w4a8 if self._bits(weights) <= 4 else 1
-        return narrow * (speed.w8a16 if self._bits(x) > 8 else 1)
+        if self._in_float(x) or (self.rules.wide_as_fp16 and self._bits(x) > 8):
+            return ["fp16"]
+        narrow = ["w4a8"] if self._bits(weights) <= 4 else []
+        return narrow + (["w8a16"] if self._bits(x) > 8 else [])
 
-    def _elements(self, node: Node) -> float:
+    def _count_passes(self, counts: Counts, node: Node) -> None:
         op, tensors = node.op, [node, *(x for x in node.data if not x.constant)]
-        # Indices are few beside the values that they are found in.
-        lanes = max(map(self._bits, tensors[isinstance(op, ops.ArgMax) :]), default=8) / 8
+        counts["launches",] = 1
+        if not isinstance(op, ops.Reshape):
+            counts["groups",] += max(x.shape[0] if x.rank > 3 else 1 for x in tensors) - 1
         if isinstance(op, ops.Convert):
-            return self._size(node) * self.engine.conversion_passes
-        if isinstance(op, ops.Slice | ops.Gather | ops.Take | ops.GatherElements):
-            elements = self._size(node)
-        else:
-            elements = max(map(self._size, tensors))
+            counts["elements", "conversion_passes"] = self._size(node)
+            return
+        # Indices are few beside the values that they are found in.
+        values = tensors[isinstance(op, ops.ArgMax) :]
+        lanes = max(map(self._bits, values), default=8) / 8
+        width = ["passes.wide"] if lanes > 1 else []
+        width = ["passes.floats"] if any(map(self._in_float, values)) else width
+
+        def count(kind: str, elements: float) -> None:
+            counts["elements", f"passes.{kind}", *width] += elements * lanes
+
+        elements = self._size(node) if isinstance(op, _PICKS) else max(map(self._size, tensors))
         if isinstance(op, ops.MaxPool | ops.AveragePool):  # rows first, and then columns
             elements = max(elements, self._size(node) * sum(op.window.kernel))
         elements = max(elements, op.values(*(x.shape for x in node.inputs)))
-        wide_table = op.work is ops.Work.LOOKUP and lanes > 1
-        further = self.engine.passes.wide_lookup if wide_table else 0
-        return elements * (lanes * passes(node, self.engine) + further)
+        for kind in kinds(node, self.engine):
+            count(kind, elements)
+        block = self.engine.channel_block
+        if isinstance(op, ops.Softmax):
+            count("softmax_row", prod(node.shape[:-1]) * min(node.shape[-1], block))
+        for x in tensors if isinstance(op, ops.MatMul) else ():
+            count("ragged" if x.shape[-1] % block else "operand", self._size(x))
+        if op.work is ops.Work.LOOKUP and lanes > 1:
+            counts["elements", "passes.wide_lookup"] = elements
+
+    def _in_float(self, node: Node) -> bool:
+        return node.element.dtype.kind == "f" and self.float_as == "fp16"
 
     def _held_bytes(self, node: Node) -> int:
         """The SRAM that a result holds. With row tiles, it is one for each layer that it awaits."""
@@ -203,7 +225,10 @@ class _Counter:
         """With the padding of the engine's own layout, which its inputs and outputs lack."""
         if node.rank < 3 or not node.inputs or node in self.outputs:
             return node.size
-        return prod(node.shape[:-1]) * whole(node.shape[-1], self.engine.channel_block)
+        *outer, rows, columns, channels = node.shape
+        side = self.engine.pixel_block if node.rank == 4 and rows > 1 else 1
+        pixels = prod(outer) * whole(rows, side) * whole(columns, side)
+        return pixels * whole(channels, self.engine.channel_block)
 
     def _bits(self, node: Node) -> int:
         element = node.element

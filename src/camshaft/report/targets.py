@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 
 from camshaft.report.table import Table
+from camshaft.results.recalibration import LEAST_FOR_BAND, Recalibration
 from camshaft.targets import Engine, Target
 from camshaft.targets.engine import MacArray
-from camshaft.units import format_bytes
+from camshaft.units import format_bytes, format_ms
 
 
 def target_list(targets: Iterable[Target]) -> Table:
@@ -32,6 +33,27 @@ def target_details(target: Target) -> Table:
         *(("Source", source) for source in target.sources),
     ]
     return Table(target.name, (), rows)
+
+
+def recalibration_tables(found: Recalibration) -> list[Table]:
+    def error(estimate_ms: float | None, ms: float) -> str:
+        return "" if estimate_ms is None else f"{estimate_ms / ms - 1:+.0%}"
+
+    rows = [
+        (
+            x.bundle,
+            format_ms(x.measured_ms),
+            *(error(ms, x.measured_ms) for ms in (x.before_ms, x.after_ms, x.left_out_ms)),
+        )
+        for x in found.bundles
+    ]
+    figures = [(key, "none" if x is None else str(x)) for key, x in found.figures.items()]
+    header = "Bundle", "Measured", "Before", "After", "With its model left out"
+    caption = f"Build with -t {found.file} to use them. A band takes {LEAST_FOR_BAND} models."
+    return [
+        Table("The estimates' errors", header, rows),
+        Table(f"Written to {found.file}", ("Key in [engine]", "Value"), figures, caption),
+    ]
 
 
 def _engine(engine: Engine) -> str:

@@ -63,6 +63,9 @@ def _still_true(engine: Any, changes: dict[str, Any]) -> Any:
     outdated = {"macs_per_cycle"} if "array" in changes else set()
     if changes.keys() - KEEP_THE_FIT:
         outdated.add("error_band")
+    step = changes.get("vendor_step")
+    if isinstance(step, dict) and "scale" in step and isinstance(engine.get("vendor_step"), dict):
+        engine = _merge(engine, {"vendor_step": {"error_band": None}})
     return {key: value for key, value in engine.items() if key not in outdated}
 
 

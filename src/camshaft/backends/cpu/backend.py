@@ -16,6 +16,7 @@ import numpy as np
 from camshaft.aligned import ALIGNMENT
 from camshaft.backends.cpu import bare_metal
 from camshaft.backends.cpu.deployment import deployment
+from camshaft.backends.cpu.host import on_this_host
 from camshaft.backends.cpu.options import read_options
 from camshaft.backends.cpu.timers import timed_layers
 from camshaft.backends.library import LINK_OPTIONS, SOURCE_FOLDER, Library, build_libraries, loaded
@@ -39,7 +40,7 @@ from camshaft.partition import Placement, partition
 from camshaft.passes.tiling import Runtime
 from camshaft.results import Build, Compiler, Core, Fallback, Io, Latency, Loadable, Memory
 from camshaft.runtime import Deployment, Request
-from camshaft.targets import Target
+from camshaft.targets import Target, load_target
 
 LIBRARY_FILE = f"{SOURCE_FOLDER}/library.json"
 CORE_FOLDER = "core"
@@ -171,6 +172,12 @@ class Cpu(Backend):
 
     def predicted_placement(self, graph: Graph) -> Placement:
         return partition(self._with_ports(graph)[0], unsupported)
+
+    def modelled_target(self) -> Target:
+        """Rates that the user gave are kept."""
+        isa, built_in = self.toolchain.isa, self.target.engine == load_target("cpu").engine
+        here = built_in and self.timed and isa in host_isas()
+        return on_this_host(self.target, isa) if here else self.target
 
     def reported_placement(self, graph: Graph, folder: Path, build: Build) -> Placement:
         isa, tuning = self.toolchain.isa, Tuning(self.options.spare_weight_mib << 20)

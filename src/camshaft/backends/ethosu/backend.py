@@ -26,7 +26,7 @@ from camshaft.backends.parts import compile_parts, run_host_part, separate_parts
 from camshaft.backends.protocol import Backend, Tensors
 from camshaft.codegen.isa import HELIUM
 from camshaft.codegen.source import host_node_file
-from camshaft.cost import Work, cost_fallbacks, serial_ms
+from camshaft.cost import Work, band_ms, cost_fallbacks, serial_ms
 from camshaft.errors import InputError, ToolError
 from camshaft.execute.litert_process import simulate
 from camshaft.ir import Graph, Node, ops, walk
@@ -43,6 +43,7 @@ INPUT = "model.tflite"
 ARTIFACT = "model_vela.tflite"
 LAYERS = "vela_layers.json"
 SRAM_SHARES = (0.65,)
+TILE_CYCLES = 2000  # assumed, for each further tile with its short transfers
 IN_PARTS = "TFLite Micro cannot run all of it, so it has no single file: use `camshaft deploy`."
 Owners = Mapping[str, Node]  # the node that each tensor of a file was written for
 _COMMANDS = TypeAdapter(tuple[layers.Command, ...])
@@ -61,8 +62,9 @@ class EthosU(Backend):
         super().__init__(target)
         self.works_in_sram = self._setup.arena.in_sram
         self._u85 = self._setup.options.accelerator.startswith("ethos-u85")
+        engine = target.engine.model_copy(update={"layer_cycles": TILE_CYCLES})
         self.runtime = Runtime(
-            target.engine, limits.scratch_bytes, ours=False, channel_multiple=BRICK, cascades=True
+            engine, limits.scratch_bytes, ours=False, channel_multiple=BRICK, cascades=True
         )
 
     @property
@@ -124,13 +126,18 @@ class EthosU(Backend):
             notes.append(f"It needs {memory.sram_bytes} bytes of SRAM, of {limit} allowed.")
         cycles, options = sum(x.cycles for x in models), self._setup.options
         clock_hz = models[0].clock_hz if models else self.target.engine.clock_mhz * 1e6
+        step = self.target.engine.vendor_step
+        ms = step.call_ms + step.scale * cycles / clock_hz * 1e3 + fallback_ms
+        method = f"Vela's cycles at {clock_hz / 1e6:g} MHz, {options.system_config}"
         return Build(
             latency=Latency(
-                ms=cycles / clock_hz * 1e3 + fallback_ms,
+                ms=ms,
                 cycles=cycles,
                 source="vendor-estimate",
-                method=f"Vela's cycles at {clock_hz / 1e6:g} MHz, {options.system_config}",
+                method=method + step.scaling,
                 fallback_ms=fallback_ms,
+                call_ms=step.call_ms,
+                band_ms=band_ms(ms, step.error_band),
             ),
             memory=memory,
             io=io,
@@ -159,6 +166,9 @@ class EthosU(Backend):
         if not ours or any(folder.glob(f"parts/*/{host_node_file(0)}")):
             return outputs
         return _run_in_parts(folder, build, [inputs])[0]
+
+    def modelled_placement(self, graph: Graph) -> Placement:
+        return partition(self._core(graph)[0], self.check_support)
 
     def reported_placement(self, graph: Graph, folder: Path, build: Build) -> Placement:
         from camshaft.formats.tflite.writer import write_traced

@@ -30,13 +30,13 @@ def latency(compiled: Compiled, target: Target, fallback_ms: float) -> tuple[Lat
     share = missing_ops / max(sum(x not in on_host for x in core.operations), 1)
     missing_ms = (ours.ms - ours.call_ms - fallback_ms) * min(share, 1)
     clock_mhz, step = target.engine.clock_mhz, target.engine.vendor_step
-    own_ms = simulated.cycles / (clock_mhz * 1e3) + missing_ms
+    own_ms = step.scale * simulated.cycles / (clock_mhz * 1e3) + missing_ms
     ms = step.call_ms + own_ms + fallback_ms
     return Latency(
         ms=ms,
         cycles=simulated.cycles,
         source="vendor-estimate",
-        method=f"QNN's simulated cycles at {clock_mhz:g} MHz, plus Camshaft's own "
+        method=f"QNN's simulated cycles at {clock_mhz:g} MHz{step.scaling}, plus Camshaft's own "
         f"{step.call_ms:g} ms for the call, {cost.standing(step.error_band)}",
         fallback_ms=fallback_ms,
         uncosted=uncosted,

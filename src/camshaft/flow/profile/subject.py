@@ -12,6 +12,7 @@ from camshaft.ir import Graph
 from camshaft.partition import Placement
 from camshaft.results import Build, Fallback, Latency
 from camshaft.results.profile import Profile
+from camshaft.targets import Target
 
 NODES_NAMED = 5
 
@@ -28,14 +29,17 @@ class Subject:
     parameters: BuildParameters
 
     def predicted(self) -> Profile:
-        target, placement = self.backend.target, self.backend.predicted_placement(self.graph)
+        target, placement = (
+            self.backend.modelled_target(),
+            self.backend.modelled_placement(self.graph),
+        )
         graph, on_host = placement.graph, placement.on_host
         latency = estimate(graph, target, on_host=on_host, sram_bytes=self._sram_bytes)
-        return self._profile(placement, latency, cost_fallbacks(placement, target))
+        return self._profile(target, placement, latency, cost_fallbacks(placement, target))
 
     def reported(self, folder: Path, build: Build) -> Profile:
         placement = self.backend.reported_placement(self.graph, folder, build)
-        profile = self._profile(placement, build.latency, build.fallback)
+        profile = self._profile(self.backend.target, placement, build.latency, build.fallback)
         taken_bytes = build.memory.sram_bytes  # which may be less than it was allowed
         layers = (
             x.model_copy(update={"sram_bytes": min(x.sram_bytes, taken_bytes)})
@@ -48,9 +52,9 @@ class Subject:
         return min(filter(None, (self.sram_budget, self.backend.target.sram)), default=None)
 
     def _profile(
-        self, placement: Placement, latency: Latency, fallback: Sequence[Fallback]
+        self, target: Target, placement: Placement, latency: Latency, fallback: Sequence[Fallback]
     ) -> Profile:
-        target, sram_bytes = self.backend.target, self._sram_bytes
+        sram_bytes = self._sram_bytes
         layers = layers_of(placement, target, latency, fallback, sram_bytes)
         return Profile(
             model=self.model,
