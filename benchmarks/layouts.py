@@ -3,7 +3,7 @@
 `find(table, *start)` gives the rows whose keys start so, by the rest of their keys.
 """
 
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 SUITE = ("resnet18", "espnet", "twinlitenet", "yolox_nano", "fastestdet")
 PEERS = {
@@ -461,15 +461,23 @@ def silicon(find):
     def cell(x):
         return f"{x['error']:.0%} ({x['models']})" if x else ""
 
-    lines = []
-    for label in ("sa8295p", "sa8775p", "sa7255p", "sa8775p, from QNN's cycles", "orin-dla"):
-        rows, (target, *rest) = find("silicon", label), label.partition(",")
-        worst = ", ".join(rows["w8a8"]["errors"].split(", ")[:3])
-        cells = cell(rows["w8a8"]), f"{rows['w8a8']['family_error']:.0%}"
-        cells += tuple(cell(rows.get(precision)) for precision in ("w8a16", "fp16", "sparse"))
-        lines.append((f"`{target}`{''.join(rest)}", *cells, worst))
-    heads = "`w8a8`", "With its whole family left out", "`w8a16`", "FP16", "Sparse"
+    lines, vendor = [], "sa8775p, from QNN's cycles"
+    for label in ("sa8295p", "sa8775p", "sa7255p", vendor, "orin-dla", "orin-gpu"):
+        if rows := find("silicon", label):
+            whole, (target, *rest) = rows["all"], label.partition(",")
+            cells = (cell(rows.get(x)) for x in ("all", "w8a8", "w8a16", "fp16", "sparse"))
+            inside = f"{whole['inside']:.0%}" if "inside" in whole else ""
+            lines.append((f"`{target}`{''.join(rest)}", *cells, inside, rows["w8a8"]["worst"]))
+    heads = "All", "`w8a8`", "`w8a16`", "FP16", "Sparse", "Inside the band"
     yield table(("Median error (architectures)", *heads, "The worst at `w8a8`"), lines)
+
+
+def compilers(find):
+    lines = [
+        (f"`{target}`", x["networks"], f"{x['error']:.0%}", f"{x['within_2x']:.0%}")
+        for target, x in find("compilers").items()
+    ]
+    yield table(("", "Generated networks", "Median error", "Within 2x"), lines)
 
 
 def dla(find):
@@ -487,14 +495,15 @@ def dla(find):
 
 
 def profile(find):
-    notes = {"sa8775p": ", both with the call", "cpu": ", where that is measured"}
-    lines = []
-    for target in ("ethos-u55-128", "ethos-u65-512", "ethos-u85-512", *notes):
-        rows = find("profile_compiled", target)
-        same = span(rows.values(), "in_same_layers", ".0%")
-        lines.append((f"`{target}`{notes.get(target, '')}", *across(rows, "ratio"), same))
-    yield table(("Over that of `--compile`", *SUITE, "In the same layers"), lines)
-    yield f"The command takes {span(find('profile').values(), 'cpu_s', '.1f')} CPU seconds."
+    targets = "sa8775p", "ethos-u85-512", "cpu"
+    columns = [{k: x["ratio"] for k, x in find("profile_compiled", y).items()} for y in targets]
+    models = dict.fromkeys((*SUITE, *(name for column in columns for name in column)))
+    lines = [(name, *(f"{x[name]:.2f}" if name in x else "" for x in columns)) for name in models]
+    errors = (f"{median(abs(ratio - 1) for ratio in x.values()):.0%}" for x in columns)
+    heads = "Over that of `--compile`", *(f"`{target}`" for target in targets)
+    yield table(heads, [*lines, ("Median error", *errors)])
+    seconds = span(find("profile").values(), "cpu_s", ".1f")
+    yield f"On the first suite, the command takes {seconds} CPU seconds."
 
 
 def page(find):
