@@ -18,6 +18,7 @@ from camshaft.deployment import write_project
 from camshaft.deployment.pipeline import Signature, pipeline
 from camshaft.deployment.tables import lay_out
 from camshaft.ecu.schedule import plan_ecu, schedule
+from camshaft.results.figures import StageLatency
 from camshaft.runtime import Request
 from tests.deployment.projects import as_bytes, outputs_of
 from tests.ecu.systems import write_ecu
@@ -237,11 +238,19 @@ def test_an_older_bundle_is_cut_only_if_its_stored_graph_was_compiled(on_orin, t
         plan(tmp_path, bundle, across=ORIN[:2])
 
 
-def test_frames_that_need_the_last_ones_state_do_not_overlap(on_ethos, tmp_path):
+@pytest.mark.parametrize("placed", [{"across": NPUS}, {"engine": NPUS[0]}])
+def test_frames_that_need_the_last_ones_state_do_not_overlap(on_ethos, tmp_path, placed):
     bundle = shutil.copytree(on_ethos.path, tmp_path / "bundle")
-    stateful = on_ethos._record.model_copy(update={"state": {"x": "logits"}})
+    decode = StageLatency(name="decode", ms=0.1, source="model-estimate", method="typed")
+    stages = (decode,) if "engine" in placed else ()
+    latency = on_ethos._record.latency.model_copy(update={"stages": stages})
+    stateful = on_ethos._record.model_copy(update={"state": {"x": "logits"}, "latency": latency})
     (bundle / store.MANIFEST).write_text(stateful.model_dump_json())
-    stages = {"bundle": "bundle", "across": NPUS}
-    task = {"name": "a", "period": "1ms", "deadline": "2ms", "stages": stages}
+    task = {
+        "name": "a",
+        "period": "1ms",
+        "deadline": "2ms",
+        "stages": {"bundle": "bundle"} | placed,
+    }
     with pytest.raises(InputError, match="needs the state of the last"):
         plan_ecu(write_ecu(tmp_path, extends="sa8775p", task=[task]))

@@ -277,10 +277,11 @@ def open_choices(file: EcuFile, path: Path) -> Choices:
 
     def builds(task: TaskTable, name: str, placement: Placement) -> list[tuple[Way, ...]]:
         found = timings(placement, path.parent, file.margins)
-        if placement.across and found[0].fed_back and deadline_ns(task) > task.period:
+        in_stages = placement.across or found[0].after
+        if found[0].fed_back and in_stages and deadline_ns(task) > task.period:
             raise InputError(
-                "each frame of its model needs the state of the last, so they cannot overlap "
-                "'across' engines. Give it a deadline within its period."
+                "each frame of its model needs the state of the last, so two frames cannot be in "
+                "its stages at once. Give it a deadline within its period."
             )
         if placement.across:
             return [(_across(name, placement, found[0], file, path.parent),)]

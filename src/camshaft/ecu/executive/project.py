@@ -163,15 +163,10 @@ def _memory_bytes(plan: Plan) -> Iterator[int]:
 def _notes(plan: Plan) -> Iterator[str]:
     for task in plan.system.tasks:
         uses = plan.routes[task.name].uses
-        for n, use in enumerate(uses):
+        for use in uses:
             for x in use.links:
                 giver = uses[x.from_use].label
                 yield f"{use.label} reads '{x.input.name}' from '{x.output.name}' of {giver}."
-            if plan.overlaps(task, n) and plan.one_session(task, n):
-                yield (
-                    f"{use.label} has a state, so each job waits for the last to leave the model. "
-                    f"The bounds do not count that wait: keep '{task.name}' within its period."
-                )
     preemptive = {x.name for x in plan.system.engines if x.preemptive}
     for row in plan.rows:
         if row.work.stage.engine in preemptive and not plan.lock_free(row):
