@@ -19,7 +19,7 @@ def benchmark(monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "giga_macs"),  # as torchvision gives them
-    [("regnet_y_800mf", 0.834), ("googlenet", 1.498), ("swin_tiny", 4.491)],
+    [("regnet_y_800mf", 0.834), ("googlenet", 1.498), ("mobilenet_v3_large", 0.217)],
 )
 def test_a_rebuilt_network_does_the_originals_work(benchmark, name, giga_macs):
     graph = benchmark("silicon_networks").QUALCOMM[name].graph()
