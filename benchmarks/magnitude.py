@@ -143,8 +143,8 @@ def pruned(source, samples, ratio, multiple, cpu_s):
     ).step()
     optimizer, random = torch.optim.Adam(student.parameters(), RATE), np.random.default_rng(0)
     steps = 0
-    while (left := 1 - (time.process_time() - started_s) / cpu_s) > 0:
-        optimizer.param_groups[0]["lr"] = RATE * left
+    while (spent_s := time.process_time() - started_s) < cpu_s:
+        optimizer.param_groups[0]["lr"] = RATE * (1 - spent_s / cpu_s)
         optimizer.zero_grad()
         for inputs in map(tensors, random.integers(len(samples), size=SAMPLES_PER_STEP).tolist()):
             with torch.no_grad():
