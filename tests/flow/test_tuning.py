@@ -22,7 +22,7 @@ class Interrupted(Progress):
             yield item
 
 
-def make(folder, output, progress):
+def make(folder, output, progress, **more):
     y = build.placeholder("x", (1, 6, 6, 8))
     for width in (8, 12, 16):
         y = zoo.conv(y, out=width, pads=(1, 1, 1, 1), clamp=(0.0, np.inf))
@@ -34,6 +34,7 @@ def make(folder, output, progress):
         "effort": "quick",
         "sparsity": True,
         "fine_tune": 40,
+        **more,
     }
     optimize(*read_recipe(folder / "model.onnx", options), None, progress)
     return (folder / output / "manifest.json").read_text()
@@ -79,6 +80,22 @@ def test_a_distillation_that_gains_only_by_its_own_loss_is_undone(tmp_path, monk
     assert not by_name["fine-tune"]["kept"]
     assert by_name["fine-tune"]["detail"].endswith("below the untrained build's")
     assert by_name["store"]["outputs"] == by_name["reconstruct"]["outputs"]
+
+
+@pytest.mark.parametrize("more", [{}, {"sram": "1MiB"}], ids=["bare", "compiled ahead"])
+def test_training_is_undone_if_it_misses_a_budget_that_was_met(tmp_path, monkeypatch, more):
+    need_extra("torch", "train")
+    from camshaft.quantize.finetune import Tuned
+
+    def flattering(_, student, *__):
+        return Tuned(zeroed(student), 1, 1.0, 0.5, 0, "CPU")
+
+    monkeypatch.setattr("camshaft.quantize.finetune.fine_tune", flattering)
+    monkeypatch.setattr("camshaft.flow.ledger.Probe.noise", lambda *_: 0.0)
+    manifest = json.loads(make(tmp_path, "out", Progress(), sparsity=False, **more))
+    (stage,) = (x for x in manifest["accuracy"]["steps"] if x["step"] == "fine-tune")
+    assert manifest["met"] and not stage["kept"]
+    assert stage["detail"].endswith("a budget that the untrained one meets")
 
 
 def test_a_reconstruction_that_does_harm_is_undone(tmp_path, monkeypatch):

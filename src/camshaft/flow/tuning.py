@@ -65,6 +65,16 @@ def fine_tuned(context: Context, student: Quantized, checkpoint: Path) -> Quanti
     )
 
 
+def undone(tuned: Quantized, untrained: Quantized) -> Quantized:
+    """The untrained build, with the stages of training in its ledger."""
+    reason = ", but the trained build misses a budget that the untrained one meets"
+    stages = (
+        x.model_copy(update={"kept": False, "detail": x.detail + reason}) if x.kept else x
+        for x in tuned.steps[len(untrained.steps) :]
+    )
+    return replace(untrained, steps=(*untrained.steps, *stages))
+
+
 def _reconstructed(
     context: Context, teacher: Graph, student: Quantized, image: "ImageInput | None"
 ) -> Quantized:

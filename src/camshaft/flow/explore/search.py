@@ -17,7 +17,7 @@ from camshaft.flow.explore.pruning import Pruning
 from camshaft.flow.front import Entry, Overhead
 from camshaft.flow.ledger import Checked
 from camshaft.flow.quantized import Quantized, as_imported
-from camshaft.flow.tuning import fine_tuned
+from camshaft.flow.tuning import fine_tuned, undone
 from camshaft.flow.usable import usable
 from camshaft.passes.rewrites import Rewrite, everywhere
 from camshaft.quantize.complete import left_in_float
@@ -255,9 +255,22 @@ class Search:
 
 
 def _fine_tuned(builds: Builds, found: Entry | Quantized, checkpoint: Path) -> Entry | Quantized:
+    """Less noise on a few held-out samples does not always keep the budgets that were met."""
     entry, result = _split(found)
     tuned = fine_tuned(builds.context, result, checkpoint)
-    return (entry and builds.enter(tuned, entry.trial, "fine-tune")) or tuned
+    trained = builds.enter(tuned, entry.trial, "fine-tune") if entry else tuned
+    if trained and (not (missed := _missed(builds, trained)) or missed <= _missed(builds, found)):
+        return trained
+    result = undone(tuned, result)
+    return replace(entry, quantized=result) if entry else result
+
+
+def _missed(builds: Builds, found: Entry | Quantized) -> int:
+    """How many budgets. Our own kernels' times differ by chance, and not by their weights."""
+    entry, result = _split(found)
+    late = entry and builds.is_late(entry) and not builds.context.backend.timed
+    crowded = entry and entry.trial.excess_bytes
+    return sum(map(bool, (not builds.is_accurate(result), late, crowded)))
 
 
 def _split(found: Entry | Quantized) -> tuple[Entry | None, Quantized]:
