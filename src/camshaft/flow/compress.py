@@ -61,7 +61,7 @@ def pruned(model: Model, cuts: tuple[Cut, ...], distilled: int) -> Checked:
 
         graphs = surveyed.graph, with_weights(student, fitted, ids=True)
         trained = _kept(
-            (key, distilled, sorted(job.fingerprints(held_out=True))),
+            (key, distilled, job.learning.digest(), job.held_out.digest()),
             lambda: distil(*graphs, *job.lessons, distilled, job.progress.track),
         )
         fitted |= trained

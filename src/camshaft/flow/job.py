@@ -253,19 +253,32 @@ def open_job(
 
 def _with_training(job: Job, samples: Samples, specs: Sequence[InputSpec]) -> Job:
     """Leaves out the calibration samples that are held out, as builds are judged on those."""
-    held = job.fingerprints(held_out=True) - job.fingerprints(held_out=False)
     checked = job.progress.track(samples.for_source, "Checking the training samples", len(samples))
     prints = [fingerprint(x.feeds, job.recipe.state) for x in checked]
     samples = _with_state(job, samples, specs) if job.recipe.state else samples
-    entries = [entry for entry, x in zip(samples.entries, prints, strict=True) if x not in held]
-    if not entries:
+    kept = sorted({*range(len(prints))} - _near_held_out(job, samples, prints))
+    if not kept:
         raise InputError(
             "Every training sample is a calibration sample that is held out to judge the build. "
             "Give more with --training."
         )
-    return replace(
-        job, training=replace(samples, entries=entries), learned=frozenset(prints) - held
-    )
+    samples = replace(samples, entries=[samples.entries[x] for x in kept])
+    return replace(job, training=samples, learned=frozenset(prints[x] for x in kept))
+
+
+def _near_held_out(job: Job, samples: Samples, prints: Sequence[bytes]) -> set[int]:
+    """Their positions and, in a clip, those of frames nearer to them than calibration's are."""
+    known, clips = job.fingerprints(held_out=True), [x.clip for x in samples.entries]
+    held = known - job.fingerprints(held_out=False)
+    shared = [position for position, x in enumerate(prints) if x in known]
+    stride = int(np.median(np.diff(shared))) if len(shared) > 1 else 1
+    return {
+        near
+        for at in shared
+        if prints[at] in held
+        for near in range(max(at - stride + 1, 0), min(at + stride, len(prints)))
+        if near == at or (clips[at] is not None and clips[near] == clips[at])
+    }
 
 
 def _without_inputs(recipe: Recipe, names: Collection[str]) -> Recipe:

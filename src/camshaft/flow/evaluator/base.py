@@ -75,7 +75,7 @@ class Evaluator(ABC):
         self.scored_on = job.scored
         self._witness = Witness(job)
 
-        self._fits = job.calibrated and job.recipe.precision != "fp16"
+        self._fits = job.calibrated and (job.recipe.precision != "fp16" or job.recipe.prune)
         if graph.quantized:  # only what it computes in float gets numbers of ours
             floats = integer_nodes(graph, activations(graph))
             self._fits &= not all(_only_arranges(x, graph) for x in floats)
