@@ -8,6 +8,7 @@ import pytest
 from camshaft.compress.order import find_cuts, levels, modelled_ms, survey_of
 from camshaft.compress.refit import refit, with_weights
 from camshaft.compress.student import Cut, cut_down
+from camshaft.cost import estimate
 from camshaft.execute import reference
 from camshaft.ir import Window, build
 from camshaft.quantize import sensitivity, statistics
@@ -83,6 +84,11 @@ def test_what_a_model_can_spare_goes_first_and_costs_next_to_nothing(make, kind)
     assert kind in {cut.kind for cut in level.cuts}
     assert level.ms < 0.9 * found[0].ms
     assert fresh_db(survey, level) > 28
+    real, hollow = (cut_down(survey.graph, found[-1].cuts, hollow=x).graph for x in (False, True))
+    assert [(x.op, x.shape) for x in real.operations] == [
+        (x.op, x.shape) for x in hollow.operations
+    ]
+    assert estimate(real, TARGET, precision="w8a8") == estimate(hollow, TARGET, precision="w8a8")
 
 
 def test_widths_are_those_of_the_array_and_the_noise_is_about_as_predicted():

@@ -73,7 +73,7 @@ def find_cuts(survey: Survey, target: Target, track: Track) -> list[Cut]:
 
 def modelled_ms(graph: Graph, cuts: Iterable[Cut], target: Target) -> float:
     """The time that the cost model gives to what the cuts leave."""
-    left = rewrite(cut_down(graph, cuts).graph, fuse_clip)
+    left = rewrite(cut_down(graph, cuts, hollow=True).graph, fuse_clip)
     return sum(x.ms for x in cost.layer_costs(left, target, precision="w8a8").values())
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from camshaft.compress.elimination import thinned
 from camshaft.compress.groups import mixes_channels
-from camshaft.compress.student import Aim, Cut
+from camshaft.compress.student import Aim, Cut, hollow_layer
 from camshaft.compress.survey import TINY, Survey, covariance, ridge
 from camshaft.ir import FLOAT, Array, Graph, Node, build, ops, walk
 from camshaft.passes.rewrites.lanes import is_dense
@@ -64,13 +64,19 @@ def factorings(survey: Survey, layer: Node, block: int) -> Iterator[Cut]:
         gains = survey.gains(layer)
         weights = np.sqrt(gains + 1e-3 * gains.mean() + TINY)
         powers, basis = np.linalg.eigh(covariance(survey.rows.unclamped(layer) * weights))
+        basis = basis[:, -ranks[-1] :].astype(np.float32)
         for rank in thinned(list(ranks))[::-1]:
-            edit = partial(_as_factors, basis[:, -rank:].astype(np.float32), weights)
+            edit = partial(_as_factors, basis[:, -rank:], weights)
             yield Cut("low-rank layers", layer, powers[:-rank].clip(0).sum(), edits={layer: edit})
 
 
 def _as_factors(basis: Array, weights: Array, node: Node, aim: Aim) -> dict[Node, Aim]:
     assert isinstance(node.op, ops.Conv)
+    if aim.hollow:
+        x, rank = node.inputs[0], basis.shape[1]
+        inner = hollow_layer(ops.with_clamp(node, *ops.UNCLAMPED), x, rank, x.shape[3])
+        outer = ops.with_clamp(build.conv(inner, np.ones((1, 1, 1, rank))), *node.op.clamp)
+        return {hollow_layer(outer, inner, node.shape[3], rank): aim}
     scales = (weights / weights.max())[aim.channels, None].astype(np.float32)
     down, up = (basis[aim.channels] * scales).T, basis[aim.channels] / scales
     x, kernel, bias = node.inputs

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from camshaft.compress.groups import Axis
-from camshaft.ir import Array, Graph, Node, build, ending_in, ops
+from camshaft.ir import FLOAT, Array, Graph, Node, build, ending_in, ops
 from camshaft.passes.weights import is_float_conv
 
 
@@ -18,6 +18,7 @@ class Aim:
     teacher: Node
     channels: Array
     matrix: Array | None = None  # [own channel, kept channel]
+    hollow: bool = False  # only its time is asked for, so its weights need no values
 
     def of(self, rows: Array) -> Array:
         kept = rows[:, self.channels]
@@ -48,7 +49,8 @@ class Student:
     aims: Mapping[Node, Aim]
 
 
-def cut_down(teacher: Graph, cuts: Iterable[Cut]) -> Student:
+def cut_down(teacher: Graph, cuts: Iterable[Cut], *, hollow: bool = False) -> Student:
+    """With `hollow` it is good only for the cost model, and copies no weights."""
     masks: dict[Node, dict[int, Array]] = {}
     edits: dict[Node, Edit] = {}
     for cut in cuts:
@@ -61,11 +63,11 @@ def cut_down(teacher: Graph, cuts: Iterable[Cut]) -> Student:
     for old in teacher.operations:
         inputs = [became.get(x, x) for x in old.inputs]
         if old in masks or not masks.keys().isdisjoint(old.inputs):
-            node = _narrowed(old, inputs, masks)
+            node = _narrowed(old, inputs, masks, hollow)
         else:
             node = old.on(*inputs)
         if old.rank and (node is not old or old in edits):
-            aim = Aim(old, np.flatnonzero(_channels(old, masks)))
+            aim = Aim(old, np.flatnonzero(_channels(old, masks)), hollow=hollow)
             made = edits[old](node, aim) if old in edits else {node: aim}
             aims |= made
             *_, node = made
@@ -77,11 +79,14 @@ def _channels(node: Node, masks: Mapping[Node, Mapping[int, Array]]) -> Array:
     return masks.get(node, {}).get(node.rank - 1, np.ones(node.shape[-1], bool))
 
 
-def _narrowed(old: Node, inputs: list[Node], masks: Mapping[Node, Mapping[int, Array]]) -> Node:
+def _narrowed(
+    old: Node, inputs: list[Node], masks: Mapping[Node, Mapping[int, Array]], hollow: bool
+) -> Node:
     """The node on operands that have lost indices, and with only its own that stay."""
     op, own, x = old.op, masks.get(old, {}), inputs[0]
     if is_float_conv(old):
-        return _narrowed_layer(old, x, _channels(old.inputs[0], masks), _channels(old, masks))
+        read, made = _channels(old.inputs[0], masks), _channels(old, masks)
+        return _narrowed_layer(old, x, read, made, hollow)
     if isinstance(op, ops.Reshape):
         op = ops.Reshape(tuple(int(own[i].sum()) if i in own else n for i, n in enumerate(op.dims)))
     elif isinstance(op, ops.Slice) or (isinstance(op, ops.Gather) and op.axis == old.rank - 1):
@@ -98,15 +103,29 @@ def _narrowed(old: Node, inputs: list[Node], masks: Mapping[Node, Mapping[int, A
     return replace(old, op=op, inputs=tuple(operands))
 
 
-def _narrowed_layer(old: Node, x: Node, read: Array, made: Array) -> Node:
-    op, (_, weights, bias) = old.op, old.inputs
+def hollow_layer(layer: Node, x: Node, width: int, depth: int) -> Node:
+    """The layer on `x`, with kernels of that depth whose weights take no memory."""
+    shape = width, *layer.inputs[1].shape[1:3], depth
+    weights = Node(ops.Constant(np.broadcast_to(np.float32(1), shape)), (), FLOAT)
+    return _layer_on(layer, x, weights, np.zeros(width))
+
+
+def _narrowed_layer(old: Node, x: Node, read: Array, made: Array, hollow: bool) -> Node:
+    _, weights, bias = old.inputs
     depth = weights.shape[3]
+    if hollow:
+        return hollow_layer(old, x, int(made.sum()), int(read[:depth].sum()) if depth > 1 else 1)
     kept = weights.value[made]
     if depth > 1:
         kept = kept.compress(read[:depth], axis=3)
+    return _layer_on(old, x, build.constant(kept), bias.value[made])
+
+
+def _layer_on(old: Node, x: Node, weights: Node, bias: Array) -> Node:
+    op = old.op
     if isinstance(op, ops.Conv):
-        op = replace(op, groups=x.shape[3] // kept.shape[3])
-    return replace(old, op=op, inputs=(x, build.constant(kept), build.constant(bias.value[made])))
+        op = replace(op, groups=x.shape[3] // weights.shape[3])
+    return replace(old, op=op, inputs=(x, weights, build.constant(bias)))
 
 
 def _constant_for(node: Node, index: int, masks: Mapping[int, Array]) -> Node:
