@@ -70,7 +70,7 @@ def widenings(
         convert_ms = engine.conversion_passes * serial_ms(Work(elements=x.size), engine)
         boundaries.append((nodes, convert_ms))
         if in_half and not quantizer.rules.wide_as_fp16:
-            start_ms = serial_ms(Work(launches=engine.conversion_passes), engine)
+            start_ms = serial_ms(Work(launches=1), engine)
             half_ms = FP16_CONVERSION * convert_ms + start_ms
             boundaries.append(([InFp16(node) for node in nodes], half_ms))
     islands = Islands(spared, costs, boundaries)
