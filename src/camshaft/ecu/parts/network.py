@@ -90,7 +90,7 @@ class Network:
             raise InputError("The model ends in a plugin that has no library here.")
         own = backend_of(self.folder, self.manifest.target_definition)
         if "network" not in self.manifest.files and _compiled_otherwise(self.manifest, own):
-            raise InputError("The bundle is too old to hold the compiled graph. Build it again.")
+            raise InputError("Older bundles have not kept the compiled graph. Build it again.")
         name = self.manifest.files.get("network", self.manifest.files["qdq"])
         require_intact(self.folder, self.manifest, [name])
         graph = restore(onnx.read_as_compiled(self.folder / name))
