@@ -66,6 +66,14 @@ def test_jitter_lets_a_lower_priority_in_first():
     assert responses(system(replace(high, jitter_ns=1_000), low))[0] == pytest.approx(6, abs=1e-3)
 
 
+def test_a_skipped_frame_lets_a_blocker_in_that_its_stages_would_keep_out():
+    urgent = task("urgent", 100, stage("npu", 1), offset_ns=ns(1))
+    leg = stage("npu", 5, best_ns=ns(5)), stage("npu", 1)
+    skipped = task("skipped", 100, *leg, priority=2, offset_ns=0)
+    long = task("long", 100, stage("npu", 20), priority=3, offset_ns=0)
+    assert responses(system(urgent, skipped, long))[0] >= responses(system(urgent, long))[0] == 20
+
+
 def test_exploring_the_orders_only_lowers_bounds():
     lowered = 0
     for seed in range(0, 90, 3):

@@ -8,6 +8,7 @@ import pytest
 from camshaft.ecu import trials
 from camshaft.ecu.analysis import analyse
 from camshaft.ecu.simulator import Job, simulate
+from camshaft.ecu.system import Chain
 from camshaft.ecu.timetable import timetable
 from camshaft.ecu.timetable_check import faults
 from tests.ecu.systems import ns, on_the_clock, random_system, stage, system, task
@@ -53,6 +54,13 @@ def test_branches_contend_with_each_other():
     branches = stage("npu0", 4, dram_gb_s=9), stage("npu1", 4, dram_gb_s=9, beside=True)
     bounds = analyse(system(task("bev", 20, *branches), dram_gb_s=12))
     assert bounds.response_ns("bev") == trials.checked(bounds, 50).finish_ns["bev"][-1] == ns(6)
+
+
+def test_a_fork_reads_old_data_while_its_first_branch_waits_for_the_writer():
+    reader = task("reader", 50, stage("npu0", 1), stage("npu1", 30, beside=True), priority=2)
+    chain = Chain("c", ("writer", "reader"))
+    bounds = analyse(system(task("writer", 100, stage("npu0", 10)), reader, chains=(chain,)))
+    assert ns(100 + 30) < trials.observe(bounds, 2_000, 0).age_ns["c"] <= bounds.age_ns(chain)
 
 
 def test_a_table_runs_the_branches_side_by_side_and_its_checker_sees_an_early_join():

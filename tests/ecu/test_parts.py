@@ -144,6 +144,11 @@ def test_parts_are_as_much_slower_as_the_whole_was_on_a_board(on_orin, tmp_path)
     after = schedule(plan(tmp_path, bundle, across=ORIN[:2])).tasks[0].stages[0]
     assert after.time_ms == approx(10 * before.time_ms, 0.01)
 
+    task = {"name": "a", "period": "1s", "stages": {"bundle": "bundle", "across": ORIN[:2]}}
+    wary = write_ecu(tmp_path, extends="orin", task=[task], margins={"measured": "900%"})
+    first = plan_ecu(wary).system.tasks[0].stages[0]
+    assert first.time_ns / 1e6 == approx(10 * after.time_ms / (1 + after.origin.margin), 0.01)
+
 
 def squeezed(folder, bundle):
     """A plan in which the bundle may not hold its engine for all of its time."""

@@ -56,6 +56,7 @@ class Bounds:
                 engine.policy == "fixed-priority"
                 and [stage.engine for stage in writer.stages] == [reader.stages[0].engine]
                 and writer.priority < reader.priority
+                and not reader.forks  # it can start on another engine
             )
             age += writer.period_ns
             age += writer.jitter_ns if waits_for_it else self.response_ns(writer.name)

@@ -290,8 +290,9 @@ def _explored(jobs: list[_Job], steps: int) -> int:
                 yields_to |= first << place
             else:
                 yields_to |= (other.rank < job.rank) << place
-        latest = AT_ONCE if at_once else max(job.latest, job.earliest)
-        segments.append(Segment(job.earliest, latest, cost, job.finish, after, yields_to))
+        # A skipped frame takes no time, so what follows at once cannot wait for its `earliest`.
+        arrival = (AT_ONCE, AT_ONCE) if at_once else (job.earliest, max(job.latest, job.earliest))
+        segments.append(Segment(*arrival, cost, job.finish, after, yields_to))
     finishes, left = exploration.explore(segments, steps)
     for (job, index, _), finish in zip(nodes, finishes or (), strict=False):
         if index == len(job.stage.cost.segments) - 1:

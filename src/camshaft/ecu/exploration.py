@@ -15,7 +15,7 @@ class Segment(NamedTuple):
     """Sets of segments are bit masks of their places in the list."""
 
     earliest: int  # arrival
-    latest: int  # arrival; AT_ONCE if it arrives as the last of `after` ends
+    latest: int  # arrival; both are AT_ONCE if it arrives as the last of `after` ends
     cost: int
     finish: int  # a bound that is already known
     after: int  # those that must have run

@@ -27,8 +27,9 @@ def in_parts(
     figures = [wcet.of_latency(x.build.latency, placement, margins) for x in record.parts]
     whole_ms = whole.time_ns / NS_PER_MS / (1 + whole.origin.margin)
     if figures[0].source == "measured":  # here, where the bundle may have been timed elsewhere
-        scale = max(1.0, whole_ms / sum(x.ms for x in figures))
-    else:  # as much slower on a board as the whole was
+        scale = max(1.0, whole.time_ns / NS_PER_MS / sum(x.ms * (1 + x.margin) for x in figures))
+    else:  # as much slower on a board as the whole was, and no surer
+        figures = [replace(x, margin=max(x.margin, whole.origin.margin)) for x in figures]
         scale = whole_ms / (manifest.own_latency.ms or whole_ms)
     unknown = whole.unknown
     if not record.sound:
