@@ -277,7 +277,7 @@ def open_choices(file: EcuFile, path: Path) -> Choices:
 
     def builds(task: TaskTable, name: str, placement: Placement) -> list[tuple[Way, ...]]:
         found = timings(placement, path.parent, file.margins)
-        in_stages = placement.across or found[0].after
+        in_stages = placement.across or found[0].before or found[0].after
         if found[0].fed_back and in_stages and deadline_ns(task) > task.period:
             raise InputError(
                 "each frame of its model needs the state of the last, so two frames cannot be in "

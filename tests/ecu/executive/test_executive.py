@@ -16,11 +16,14 @@ import numpy as np
 import pytest
 
 from camshaft.ecu.analysis import analyse
+from camshaft.ecu.executive.conversions import with_conversions
 from camshaft.ecu.executive.models import Models
 from camshaft.ecu.executive.modes import modes
 from camshaft.ecu.executive.project import write_executive
+from camshaft.ecu.executive.routes import route
 from camshaft.ecu.parts.planning import compiled
 from camshaft.ecu.schedule import plan_ecu
+from camshaft.errors import InputError
 from camshaft.logs.frames import Tally
 from tests.deployment.projects import HOSTILE, raw_files, run
 from tests.ecu.systems import ns, write_ecu
@@ -217,6 +220,32 @@ def test_a_bundle_that_this_host_cannot_run_is_compiled_again(bundles, tmp_path,
     assert Models("ecu").of(way).parts is None and Models("ecu").of(typed) == "it has no bundle"
     monkeypatch.setattr("camshaft.ecu.executive.models.host_isas", list)
     assert len(Models("ecu").of(way).parts.record.parts) == 1
+
+
+def test_a_model_that_is_not_made_stands_in_only_for_a_trial(bundles, tmp_path):
+    _, way = plan_ecu(ecu_of(bundles[1], tmp_path)).outcome.plan.ways
+    other = replace(way.timing, origin=way.timing.origin.model_copy(update={"pick": 2}))
+    for unmade in replace(way, timing=other), replace(way, segment_count=2):
+        assert isinstance(Models("ecu", unedited=True).of(unmade), str)
+        with pytest.raises(InputError, match="cannot be deployed"):
+            Models("ecu").of(unmade)
+
+
+def test_a_deployed_plan_counts_the_conversions_around_an_npu(tmp_path):
+    bundle = build(classifier(tmp_path), "orin-dla", calibration=IMAGES)
+
+    def planned(**limits):
+        stage = {"engine": "dla0", "bundle": str(bundle.path)}
+        return plan_ecu(write_ecu(tmp_path, extends="orin", task=task("a", stage, **limits)))
+
+    tight = planned(deadline=f"{planned().bounds.response_ns('a')}ns")
+    assert tight.bounds.schedulable and with_conversions(tight, Models("ecu")) is tight
+    whole = with_conversions(tight, models := Models("ecu", "aarch64"))
+    works = route("a", whole.outcome.plan.ways, models, set()).works
+    assert not whole.bounds.schedulable and not any(x.stand_in for x in works)
+    assert [x.stage.engine for x in works] == ["core0", "dla0", "core0"]
+    steps = [n for x in works for segment in x.steps for n in segment]
+    assert steps == list(range(len(models.built[0].pipeline.stages)))
 
 
 def test_schedule_runs_bundles_and_names_its_stand_ins(bundles, cli, tmp_path):

@@ -9,6 +9,7 @@ import numpy as np
 
 from camshaft.backends import Backend
 from camshaft.board.program import GREY
+from camshaft.bundle.store import read_manifest
 from camshaft.bundle.verify import CHECK_FILE
 from camshaft.codegen import host_isas
 from camshaft.codegen.toolchain import HOST_MACHINE
@@ -25,7 +26,7 @@ from camshaft.deployment.project import (
 from camshaft.deployment.tables import Layout, lay_out
 from camshaft.ecu.choices import Way
 from camshaft.ecu.parts.built import Parts
-from camshaft.ecu.parts.network import Cut
+from camshaft.ecu.parts.network import Cut, backend_of
 from camshaft.errors import InputError
 from camshaft.results import Manifest
 from camshaft.runtime import Buffer, Deployment, Request
@@ -78,16 +79,26 @@ class Models:
         origin = way.timing.origin
         if not origin.bundle:
             return "it has no bundle"
-        if origin.pick:
-            return f"build {origin.pick} of its bundle is not made"
-        if way.segment_count > 1 and not way.parts:
-            return "its parts could not be compiled"
         folder = Path(origin.bundle).resolve()
+        if origin.pick:
+            remedy = f"Make it with `camshaft optimize --pick {origin.pick}`, and name that bundle."
+            return self._lacking(way, f"build {origin.pick} of its bundle is not made", remedy)
+        if way.segment_count > 1 and not way.parts:
+            cause = way.timing.unknown or way.timing.notes[-1]
+            return self._lacking(way, "its parts could not be compiled", cause)
         devices = tuple(engine.device for engine in way.across or [way.engine])
         key = folder, way.parts and way.parts.record.model_dump_json(), devices
         if key not in self._found:
             self._found[key] = self._model(way, folder)
         return self._found[key]
+
+    def _lacking(self, way: Way, what: str, remedy: str) -> str:
+        """A deployed program must not stand in for a model that it is meant to run."""
+        folder = Path(way.timing.origin.bundle or "")
+        timed = backend_of(folder, read_manifest(folder).target_definition).timed
+        if (self.machine or timed) and not self.unedited:
+            raise InputError(f"{way.placement.bundle} cannot be deployed, as {what}. {remedy}")
+        return what
 
     def _model(self, way: Way, folder: Path) -> Model | str:
         given = way.placement.bundle or folder
