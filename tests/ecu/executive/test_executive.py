@@ -235,13 +235,15 @@ def test_a_deployed_plan_counts_the_conversions_around_an_npu(tmp_path):
     bundle = build(classifier(tmp_path), "orin-dla", calibration=IMAGES)
 
     def planned(**limits):
-        stage = {"engine": "dla0", "bundle": str(bundle.path)}
-        return plan_ecu(write_ecu(tmp_path, extends="orin", task=task("a", stage, **limits)))
+        own = task("a", {"engine": "dla0", "bundle": str(bundle.path)}, **limits)
+        tables = {"engine": {"name": "dsp"}, "task": own, "thermal": THERMAL}
+        return plan_ecu(write_ecu(tmp_path, extends="orin", **tables))
 
     tight = planned(deadline=f"{planned().bounds.response_ns('a')}ns")
     assert tight.bounds.schedulable and with_conversions(tight, Models("ecu")) is tight
     whole = with_conversions(tight, models := Models("ecu", "aarch64"))
     works = route("a", whole.outcome.plan.ways, models, set()).works
+    assert tight.heat.met and not whole.heat.met
     assert not whole.bounds.schedulable and not any(x.stand_in for x in works)
     assert [x.stage.engine for x in works] == ["core0", "dla0", "core0"]
     steps = [n for x in works for segment in x.steps for n in segment]
