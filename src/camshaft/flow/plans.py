@@ -38,6 +38,11 @@ def check_request(recipe: Recipe, target: Target, graph: Graph) -> None:
     if any(name.endswith("a16") for name in wanted) and 16 not in rules.activation_bits:
         raise InputError(f"{target.name} has no 16-bit activations. Use --precision w8a8.")
     changes_numbers = wanted - {"auto", "w8a8"} or recipe.sparsity or recipe.fine_tune
+    if recipe.encodings and (changes_numbers or recipe.prune):
+        raise InputError(
+            "--encodings quantizes the model, and those numbers are kept. Leave it out to choose a "
+            "precision, or to make the model sparse, prune it or fine-tune it."
+        )
     if graph.quantized and changes_numbers:
         raise InputError(
             f"{recipe.model} is already quantized, and keeps its numbers. Give the float model to "

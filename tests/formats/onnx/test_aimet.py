@@ -116,6 +116,13 @@ def test_a_build_keeps_the_numbers_and_names_the_file(tmp_path, cli):
         assert (status, "gone.json" in "".join(errors.split())) == (2, True)
 
 
+@pytest.mark.parametrize("options", [{"prune": True}, {"sparsity": True}])
+def test_options_that_would_change_its_numbers_blame_the_encodings(options, tmp_path):
+    model, path = files(tmp_path, document("1.0.0", quantizers()))
+    with pytest.raises(InputError, match="--encodings quantizes the model"):
+        build(model, encodings=path, **options)
+
+
 def test_a_float_encoding_leaves_its_tensor_in_float(tmp_path):
     content = document("0.6.1", quantizers())
     content["activation_encodings"]["y"] = [{"bitwidth": 16, "dtype": "float"}]
