@@ -11,6 +11,9 @@ import pytest
 
 import camshaft
 from camshaft import InputError
+from camshaft.bundle import compiled
+from camshaft.bundle.compare.function import function
+from camshaft.bundle.compare.rules import Limits, Side
 from camshaft.bundle.store import file_hash, read_manifest, write_manifest
 from camshaft.bundle.verify import verify
 from camshaft.codegen import PORTABLE, host_isas
@@ -111,3 +114,10 @@ def test_verify_runs_the_network_as_well_as_the_library(folder, monkeypatch):
     run = Native.run
     monkeypatch.setattr(Native, "run", negated)
     assert [problem.split(" gives")[0] for problem in verify(folder).problems] == ["the simulator"]
+
+
+def test_only_load_runs_the_library(built, monkeypatch):
+    monkeypatch.setattr(compiled, "loaded_copy", lambda *_: pytest.fail("It was loaded."))
+    side = Side(built.path, built._record)
+    assert function(side, side, Limits()).outcome == "ok"
+    np.testing.assert_equal(camshaft.Bundle(built.path).run(INPUTS[0]), built.run(INPUTS[0]))

@@ -3,10 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from camshaft.backends import backend_for
+from camshaft.backends.legal import legal
 from camshaft.execute import reference
-from camshaft.formats import onnx
+from camshaft.formats import onnx, tflite
 from camshaft.ir import Rounding, build, ops, quantized, spline
 from camshaft.passes import simplify
+from camshaft.targets import load_target
 from tests.quantized_nodes import PARAMETERS, graph_of
 
 EVERY_VALUE = np.arange(-32768, 32768, dtype=np.int16)
@@ -62,3 +65,19 @@ def test_a_stored_graph_says_which_functions_are_splines(function):
     )
     assert np.any(wanted["y0"] != wanted["y1"])
     np.testing.assert_equal(found, wanted)
+
+
+@pytest.mark.parametrize(("target", "kept"), [("cpu", True), ("cortex-m55", False)])
+def test_only_a_target_that_runs_splines_keeps_those_of_a_quantized_model(target, kept):
+    graph = graph_of(activation("tanh", -8, 8), rounding=Rounding.FLOAT)
+    (node,) = legal(graph, backend_for(load_target(target))).operations
+    assert node.op.by_spline == kept
+
+
+@pytest.mark.parametrize("function", sorted(spline.FUNCTIONS - {"erf"}))
+def test_tflite_has_the_same_operators_for_a_spline_as_for_its_table(function):
+    node = activation(function, -8, 8)
+    found, wanted = (
+        tflite.write(graph_of(x, rounding=Rounding.FLOAT)) for x in (node, by_table(node))
+    )
+    assert found == wanted

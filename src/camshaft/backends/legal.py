@@ -14,6 +14,8 @@ def legal(graph: Graph, backend: Backend) -> Graph:
     rules = backend.target.rules
     if rules.rounding == "tflite" and graph.quantized:
         graph = rewrite(graph, _in_fixed_point)
+    if not rules.splines and graph.quantized:
+        graph = rewrite(graph, _by_table)
     imposed = rules.rounding == "tflite" or rules.symmetric_8_bit
     if imposed and graph.quantized and graph.rounding != rules.rounding:
         graph = replace(graph, rounding=Rounding(rules.rounding))
@@ -39,3 +41,9 @@ def _but_for_edges(graph: Graph, backend: Backend) -> Guard:
 def _in_fixed_point(node: Node, op: ops.Conv, _: Uses) -> Outcome:
     """Such a target rounds a dense layer as it does a convolution, like TFLite Micro."""
     return replace(node, op=replace(op, rounds_once=False)) if op.rounds_once else None
+
+
+@rule()
+def _by_table(node: Node, op: ops.Unary, _: Uses) -> Outcome:
+    """A model that was quantized for a CPU may ask for splines, which this target does not run."""
+    return replace(node, op=replace(op, by_spline=False)) if op.by_spline else None

@@ -58,7 +58,12 @@ class Bundle:
     path: Path
 
     def __init__(
-        self, path: StrPath, *, custom_ops: Libraries = (), key: StrPath | None = None
+        self,
+        path: StrPath,
+        *,
+        custom_ops: Libraries = (),
+        key: StrPath | None = None,
+        _by_library: bool = False,  # only `load` may run the bundle's code
     ) -> None:
         given = path = Path(path).expanduser()
         if key is not None:
@@ -72,7 +77,7 @@ class Bundle:
         self._shortcut: Callable[[Any], dict[str, Array] | None] = lambda inputs: None
         # Either is opened now rather than at the first run, as a later build may take the folder.
         self._compiled: Compiled | None = None
-        if not custom_ops and (values := read_sealed(path)):
+        if _by_library and not custom_ops and (values := read_sealed(path)):
             self._compiled = open_compiled(path, values)
         if self._compiled is None:
             self._open_simulator(path, given, custom_ops)
@@ -199,4 +204,4 @@ def load(path: StrPath, *, custom_ops: Libraries = (), key: StrPath | None = Non
     To run a custom operator, give its ONNX Runtime library. No bundle loads one by itself.
     `key` is a public key's file: the bundle is then refused unless that key's owner signed it.
     """
-    return Bundle(path, custom_ops=custom_ops, key=key)
+    return Bundle(path, custom_ops=custom_ops, key=key, _by_library=True)

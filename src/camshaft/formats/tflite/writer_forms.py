@@ -113,7 +113,7 @@ def _float_function(node: Node, op: ops.Unary) -> Node | None:
         return build.binary("div", 1.0, x)
     if op.function == "power":
         return build.binary("pow", x, op.parameters[0])
-    if op.function in FLOAT_FUNCTIONS or op == ops.Unary("elu", (1.0,)):
+    if op.function in FLOAT_FUNCTIONS or (op.function, op.parameters) == ("elu", (1.0,)):
         return None
     if (parts := op.decompose(node)) is None:
         raise NotImplementedError("TFLite lacks it")
