@@ -33,7 +33,7 @@ LOCATED = {
 IN_FLOAT = ("NonMaxSuppression", "TopK")
 TEXT = """# Operators
 
-This page lists the ONNX and TFLite operators that Camshaft reads, and where each runs on each target.
+This page lists the ONNX and TFLite operators that Camshaft reads, and where each of them runs.
 For your own model, [`camshaft profile`](profile.md) shows where every layer is placed, and why.
 `python -m tests.operator_table` generates the page, and a test keeps it current.
 
