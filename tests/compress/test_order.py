@@ -114,3 +114,8 @@ def test_cuts_go_by_noise_for_time_and_a_kind_that_the_compiler_does_not_reward_
 def test_the_activation_of_an_output_stays():
     _, found = surveyed(build.binary("prelu", dense(X, 16), np.linspace(0.999, 1.001, 16)))
     assert not found[-1].cuts
+
+
+def test_a_layer_with_fewer_rows_than_channels_is_not_taken_for_a_thin_one():
+    survey, _ = surveyed(dense(build.reshape(X, (1, 1, 1, -1)), 64))
+    assert not find_cuts(survey, TARGET, untracked)

@@ -14,7 +14,7 @@ from camshaft.ir import FLOAT, Array, Graph, Node, build, ops, walk
 from camshaft.passes.rewrites.lanes import is_dense
 from camshaft.passes.weights import is_float_conv
 from camshaft.quantize.channels import decomposed_gate
-from camshaft.quantize.moments import kernel_size
+from camshaft.quantize.moments import ROWS_PER_WEIGHT, kernel_size
 
 RECTIFIERS = ("prelu", "leaky_relu", "gelu", "gelu_tanh", "silu", "hardswish", "mish", "elu")
 
@@ -60,10 +60,12 @@ def factorings(survey: Survey, layer: Node, block: int) -> Iterator[Cut]:
         return
     depth, width = kernel_size(layer), layer.shape[3]
     ranks = range(block, depth * width // (depth + width), block)
-    if ranks:
+    rows = survey.rows.unclamped(layer)
+    # Few rows, as a classifier's last layer has, lie in few dimensions whatever fresh ones do.
+    if ranks and len(rows) >= ROWS_PER_WEIGHT * min(depth, width):
         gains = survey.gains(layer)
         weights = np.sqrt(gains + 1e-3 * gains.mean() + TINY)
-        powers, basis = np.linalg.eigh(covariance(survey.rows.unclamped(layer) * weights))
+        powers, basis = np.linalg.eigh(covariance(rows * weights))
         basis = basis[:, -ranks[-1] :].astype(np.float32)
         for rank in thinned(list(ranks))[::-1]:
             edit = partial(_as_factors, basis[:, -rank:], weights)
