@@ -30,6 +30,7 @@ def cost_fallbacks(placement: Placement, target: Target) -> tuple[Fallback, ...]
         entry = Fallback(
             node=placement.owner(node).name,
             op=node.op.label,
+            kind=node.op.kind,
             reason=on_host[node],
             cost_ms=cost_ms,
             boundary_bytes=boundary_bytes,

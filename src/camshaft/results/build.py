@@ -73,6 +73,7 @@ class Fallback(Record):
     boundary_bytes: int
     macs: int
     island: int
+    kind: str | None = None  # of its operator, as a target file names it
 
 
 class PartTensor(Record):

@@ -28,5 +28,5 @@ def test_a_kind_on_the_host_costs_its_call_and_computes_the_same(kind, tmp_path)
     placed = replace(graph, host_kinds=frozenset({kind}))
     made = build_and_compare(backend, placed, tmp_path, 0.05, scenes.feeds(graph))
     assert [part.on_host for part in made.parts] == [False, True, False]
-    assert SEARCHED in {entry.reason for entry in made.fallback}
+    assert {entry.kind for entry in made.fallback if entry.reason == SEARCHED} == {kind}
     assert made.latency.fallback_ms > backend.target.engine.call_ms

@@ -94,8 +94,8 @@ class Network:
         name = self.manifest.files.get("network", self.manifest.files["qdq"])
         require_intact(self.folder, self.manifest, [name])
         graph = restore(onnx.read_as_compiled(self.folder / name))
-        moved = {x.op for x in self.manifest.fallback if x.reason == SEARCHED}
-        kinds = frozenset(x.op.kind for x in graph.operations if x.op.label in moved)
+        moved = (x.kind for x in self.manifest.fallback if x.reason == SEARCHED)
+        kinds = frozenset(filter(None, moved))
         self.graph = legal(replace(graph, host_kinds=kinds), own)
         self._wide_as_fp16 = own.target.rules.wide_as_fp16
         layers = self.manifest.profile.layers
