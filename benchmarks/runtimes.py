@@ -1,5 +1,6 @@
 """Other CPU runtimes on one thread, each as a function of the feeds, and a race between them."""
 
+import os
 from functools import partial
 from time import perf_counter
 
@@ -55,11 +56,13 @@ def by_openvino(model, samples, folder):
         quantized = nncf.quantize(source, data, subset_size=len(samples), model_type=kind)
         openvino.save_model(quantized, int8, compress_to_fp16=False)
     fp32 = {"INFERENCE_PRECISION_HINT": "f32"}
+    # Held to AVX2, it would still choose BF16 by the core that it sees, and fail.
+    default = fp32 if "ONEDNN_MAX_CPU_ISA" in os.environ else {}
     for title, each, precision in (
         ("openvino_fp32_ms", source, fp32),
-        ("openvino_default_ms", source, {}),
+        ("openvino_default_ms", source, default),
         ("openvino_int8_ms", int8, fp32),
-        ("openvino_int8_ms", int8, {}),
+        ("openvino_int8_ms", int8, default),
     ):
         compiled = core.compile_model(each, "CPU", {"INFERENCE_NUM_THREADS": 1} | precision)
         request = compiled.create_infer_request()
