@@ -13,7 +13,7 @@ PEERS = {
 }
 METRICS = {"top1": "top-1", "miou": "mIoU", "map": "mAP"}
 MEAN = "Geometric mean"
-VNNI, AVX2 = ("avx512-vnni", "normal"), ("avx2", "normal")
+VNNI, AVX2 = ("avx512-vnni", "normal"), ("held to avx2", "normal")
 
 
 def table(heads, rows):
@@ -81,8 +81,8 @@ def headline(find):
         f"At 8 bits throughout, none of the five loses more than {drop:.1f} points ({quick:.1f} at "
         f"`--effort quick`). On one x86 core with AVX-512 VNNI they were measured at "
         f"{times(geometric_mean(vnni))} the speed of the faster of ONNX Runtime and OpenVINO, and "
-        f"{times(min(vnni))} at worst. A core with only AVX2 gave {times(geometric_mean(avx2))} "
-        f"and {times(min(avx2))}."
+        f"{times(min(vnni))} at worst. Held to AVX2, it gave {times(geometric_mean(avx2))} "
+        f"and {times(min(avx2))} against OpenVINO."
     )
     if second := [x["stock_ms"] / x["ms"] for x in find("modern").values()]:
         yield (
@@ -337,10 +337,8 @@ def _cpu(rows):
         (
             x["key"][-1],
             short(x["ms"]),
-            *(
-                f"{short(x[f'{peer}_fp32_ms'])} / {short(x[f'{peer}_int8_ms'])}"
-                for peer in ("ort", "openvino")
-            ),
+            " / ".join(short(x[f"ort_{kind}_ms"]) for kind in ("fp32", "int8")),
+            " / ".join(short(x[f"openvino_{kind}_ms"]) for kind in ("fp32", "default", "int8")),
             times(x["ratio"]),
             f"{x['share_of_peak']:.0%}",
             f"{x['load_ms']:.0f}",
@@ -349,7 +347,7 @@ def _cpu(rows):
         for x in rows
     ]
     lines.append((MEAN, "", "", "", times(geometric_mean(values(rows, "ratio")))))
-    heads = "ms", "Camshaft", "ONNX Runtime FP32 / INT8", "OpenVINO FP32 / INT8"
+    heads = "ms", "Camshaft", "ONNX Runtime FP32 / INT8", "OpenVINO FP32 / default / INT8"
     heads += "Against the fastest", "Share of peak", "Load, ms", "Arena / weights, KiB"
     yield table(heads, lines)
     yield f"The core's measured peak is {max(values(rows, 'peak_macs_per_s')) / 1e9:.0f} GMAC/s."
