@@ -357,6 +357,21 @@ def cpu(find):
     return _cpu(suite(find("cpu", *VNNI)))
 
 
+def cpu_second(find):
+    rows = find("cpu", *VNNI)
+    return _cpu([row for model, row in rows.items() if model not in SUITE])
+
+
+def cpu_compilers(find):
+    rows = find("cpu_compilers")
+    titles = {"ms": "Camshaft", "ort_ms": "ONNX Runtime", "tvm_ms": "TVM", "iree_ms": "IREE"}
+    lines = [
+        (title, *(short(x[name]) if name in x else "failed" for x in suite(rows)))
+        for name, title in titles.items()
+    ]
+    yield table(("ms", *(model for model in SUITE if model in rows)), lines)
+
+
 def cpu_avx2(find):
     return _cpu(suite(find("cpu", *AVX2)))
 

@@ -77,6 +77,19 @@ def test_convolution_at_the_edges_of_its_tiles(bits):
     check(*nodes)
 
 
+def test_16_bit_results_of_bytes():
+    m, wide, nodes = Maker(6, 8), Maker(6, 16), []
+    for channels in CHANNELS:
+        window, source = m.window(), m.image(depth := m.pick(CHANNELS))
+        if channels % 2:  # a layer, which then writes into the margin
+            source = m.weighted(ops.Conv(Window()), source, (depth, 1, 1, depth))
+        x = build.convert(source, quantized(np.int16, source.element.tensor_scale))
+        node = wide.weighted(ops.Conv(window), x, (channels, *window.kernel, depth), channels == 9)
+        nodes.append(with_wide_output(replace(node, element=quantized(np.int16, 1e-3, channels))))
+    expected = check(*nodes, using=lambda x: x.get("mode") in ("S8S8", "U8S8"))
+    assert np.median([len(np.unique(x)) for x in expected.values()]) > 50
+
+
 @both_widths
 def test_windows_and_rows_at_the_edges_of_a_vector(bits):
     m, nodes = Maker(2, bits), []

@@ -2,10 +2,13 @@
 
 from itertools import pairwise
 
+import numpy as np
+
+from camshaft.execute.native import Native
 from camshaft.ir import Graph, build, ops
 from camshaft.quantize import sensitivity, statistics
 from camshaft.quantize.islands import InFp16
-from camshaft.quantize.noise import gains
+from camshaft.quantize.noise import gains, noise_of
 from camshaft.quantize.precision import widenings
 from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
 from camshaft.quantize.refit import Fitter
@@ -26,9 +29,9 @@ def transformer():
     return Graph((X,), {"y": head}), product, head
 
 
-def calibrated(graph):
+def calibrated(graph, target=TARGET):
     seen = statistics.calibrate(graph, FEEDS)
-    return Quantizer(graph, seen, sensitivity.measure(graph, seen, FEEDS), TARGET.rules)
+    return Quantizer(graph, seen, sensitivity.measure(graph, seen, FEEDS), target.rules)
 
 
 def test_each_level_adds_to_the_last_and_has_less_noise():
@@ -64,3 +67,22 @@ def test_a_layer_that_the_first_fit_has_in_fp16_can_be_rounded_later():
     fitter = Fitter(graph, FEEDS, quantizer.convert(PrecisionPlan(half, half=half)))
     weights = fitter.fit(quantizer.convert(PrecisionPlan())).by_id[head.id].inputs[1]
     assert weights.element.quantized and snr_db(head.inputs[1].value, weights.real) > 20
+
+
+def test_on_a_cpu_a_layer_whose_result_needs_16_bits_still_multiplies_bytes():
+    weights = kernel(512, 64)
+    weights[0] *= 1000  # one channel takes the whole range, and the next layer ignores it
+    first = build.dense(X, weights)
+    graph = Graph((X,), {"y": build.dense(first, kernel(2, 512, seed=1) * (np.arange(512) > 0))})
+    target = load_target("cpu")
+    quantizer, wanted = calibrated(graph, target), Native(graph).run(FEEDS[0])["y"]
+    levels = widenings(quantizer, PrecisionPlan(), quantizer.node_set, target.engine)
+    level = next(x for x in levels if first in x.plan.wide_tensors)
+    assert level.plan.narrow_inputs == {first}
+    assert noise_of(quantizer, PrecisionPlan(level.plan.wide)) < level.noise
+    narrow, mixed = (Native(quantizer.convert(x).graph) for x in (PrecisionPlan(), level.plan))
+    narrow_db, mixed_db = (snr_db(wanted, x.run(FEEDS[0])["y"]) for x in (narrow, mixed))
+    assert mixed_db > narrow_db + 15
+    step = next(x for x in mixed.program.steps if x.kernel == "conv").arguments
+    assert step["epilogue"]["output"]["item"] == 2
+    assert not any(x.kernel == "rescale" for x in mixed.program.steps)

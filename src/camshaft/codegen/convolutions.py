@@ -11,8 +11,20 @@ from camshaft.codegen.filters import (
     filters_of,
 )
 from camshaft.codegen.program import Builder
-from camshaft.ir import Array, Node, Shape, Window, build, ops
+from camshaft.ir import Array, Node, Outcome, Shape, Uses, Window, build, ops, quantized, rule
 from camshaft.ir.window import Pads
+
+
+@rule()
+def on_bytes(node: Node, op: ops.Conv, _: Uses) -> Outcome:
+    """A 16-bit layer reads the bytes themselves, where they were widened with their steps kept."""
+    x, *constants = node.inputs
+    if op.groups > 1 or not isinstance(x.op, ops.Convert) or not fields.is_activation(x):
+        return None
+    (narrow,) = x.inputs
+    if not fields.is_byte(narrow) or x.element != quantized("int16", narrow.element.tensor_scale):
+        return None
+    return node.on(narrow, *constants)
 
 
 def conv(builder: Builder, node: Node, op: ops.Conv) -> None:
@@ -30,7 +42,7 @@ def conv(builder: Builder, node: Node, op: ops.Conv) -> None:
     method = direct.method_for(builder, node, filters, per_channel, any(window.pads))
     if per_channel and item(x) == 2 and not method.wide:
         return depthwise.lower_wide(builder, node, x, filters, window)
-    if item(x) == filters.weights.itemsize == 1 and not method.wide:
+    if item(node) == filters.weights.itemsize == 1 and not method.wide:
         if per_channel:
             return depthwise.lower(builder, node, x, filters, window)
         method, cost = direct.on_the_better_unit(builder, node, method, per_group, group_depth)

@@ -138,7 +138,7 @@ def emit(
         if grid["y_pixel"] == channels * item(node):
             folded, folded_grid, cost = _folded(isa, method, filters, grid)
             layout = _thin_layout(builder, method, filters, grid, cost)
-            if layout and is_quick(builder, node, filters):
+            if layout and item(node) == 1 and is_quick(builder, node, filters):
                 signed = method.mode == "S8S8"
                 thin.emit(builder, node, layout, filters, x, taps, y, grid, signed=signed)
                 return

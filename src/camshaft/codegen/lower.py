@@ -26,7 +26,7 @@ from camshaft.codegen.isa import Isa
 from camshaft.codegen.prepare import Lookup, is_known, is_table, prepare
 from camshaft.codegen.program import Builder, Planner, Program, Tuning, round_up
 from camshaft.codegen.unquantized import for_kernels
-from camshaft.ir import FLOAT, Graph, Node, integer, ops, rewrite, walk
+from camshaft.ir import FLOAT, Graph, Node, Rounding, integer, ops, rewrite, walk
 from camshaft.memory import plan_arena
 
 Lowering = Callable[[Builder, Node, Any], None]
@@ -36,6 +36,8 @@ def lower(
     graph: Graph, isa: Isa, plan: Planner = plan_arena, tuning: Tuning | None = None
 ) -> Program:
     graph = rewrite(prepare(graph), bottleneck.in_tiles)
+    if graph.rounding is Rounding.FLOAT and not isa.across:
+        graph = rewrite(graph, convolutions.on_bytes)
     builder = Builder(graph, isa, tuning or Tuning())
     for node in graph.operations:
         builder.label = graph.names[node]
@@ -102,9 +104,8 @@ def _all_integer(node: Node) -> bool:
 
 def _integer_conv(node: Node) -> bool:
     x, weights, bias = node.inputs
-    alike = is_activation(x) and is_activation(node) and x.element.dtype == node.element.dtype
     fixed = weights.constant and bias.constant and weights.element.dtype.itemsize == 1
-    return alike and fixed and integer.is_integer(node)
+    return is_activation(x) and is_activation(node) and fixed and integer.is_integer(node)
 
 
 def _comparable(node: Node) -> bool:

@@ -118,9 +118,12 @@ def _without_idle_rescales(context: Context, planned: Planned) -> Planned:
     if not plain:
         return planned
     origins, noise = _origins(planned.quantizer.graph, plain.graph), _level(planned).noise
-    wide, half = ({origins[node] for node in nodes} for nodes in (plan.wide, plan.half))
+    wide, half, narrow = (
+        {origins[node] for node in nodes} for nodes in (plan.wide, plan.half, plan.narrow_inputs)
+    )
+    narrowed = {origins[x.inputs[0]] for x in plan.narrow_inputs}
     measured = plain.statistics, plain.sensitivity
-    inside = frozenset(x for x in plain.rescaled if x.id in wide)
+    inside = frozenset(x for x in plain.rescaled if x.id in wide and x.id not in narrowed)
     needed = {x for x in inside if rescales.needed_at_16_bits(x, *measured)}
     products = frozenset(x for x in needed if rescales.can_be_a_product(x, *measured, noise))
     dropped = inside - needed
@@ -130,7 +133,10 @@ def _without_idle_rescales(context: Context, planned: Planned) -> Planned:
     origins = _origins(lean.quantizer.graph, plain.graph)
     nodes = frozenset(node for node in lean.quantizer.nodes if origins[node] in wide)
     halves = frozenset(node for node in nodes if origins[node] in half)
-    carried = replace(lean.plan, wide=nodes, wide_tensors=plan.wide_tensors, half=halves)
+    readers = frozenset(x for x in lean.quantizer.widening_layers if origins[x] in narrow)
+    carried = replace(
+        lean.plan, wide=nodes, wide_tensors=plan.wide_tensors, half=halves, narrow_inputs=readers
+    )
     return replace(lean, plan=plans.accepted(carried, lean.quantizer, context.backend))
 
 

@@ -1,6 +1,6 @@
 """The quantized graph, from the float one and a type for each of its tensors."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +16,7 @@ from camshaft.ir import (
     build,
     integer,
     ops,
+    quantized,
     spline,
 )
 from camshaft.ir.verifier import verify
@@ -39,9 +40,10 @@ def convert(
     elements: Mapping[Slot, Element],
     weight_bits: Mapping[Node, int],
     rules: Rules,
+    narrow_inputs: Collection[Node] = (),
 ) -> Converted:
     """Nodes in `widths` take the types in `elements`; the others keep their own."""
-    converter = _Converter(elements)
+    converter = _Converter(elements, narrow_inputs)
     for node in graph.nodes:
         if isinstance(node.op, ops.Convert) and node.element.quantized:
             form = converter.typed(node.inputs[0], node.element)
@@ -57,9 +59,9 @@ def convert(
 
 
 class _Converter:
-    def __init__(self, elements: Mapping[Slot, Element]) -> None:
+    def __init__(self, elements: Mapping[Slot, Element], narrow_inputs: Collection[Node]) -> None:
         self.quantized_of: dict[Node, Node] = {}
-        self._elements = elements
+        self._elements, self._narrow_inputs = elements, narrow_inputs
         self._conversions: dict[tuple[Node, Element], Node] = {}
 
     def typed(self, x: Node, element: Element) -> Node:
@@ -77,7 +79,7 @@ class _Converter:
     def narrowed(self, node: Node, bits: int, weight_bits: int, rules: Rules) -> Node:
         element = self._elements.get((node, bits), node.element)
         if isinstance(node.op, ops.Conv | ops.ConvTranspose) and element.quantized:
-            x = self._operand(node.inputs[0], node, bits, rules)
+            x = self._layer_input(node, bits, rules)
             inputs = [x, *_parameters(node, x.element, element, weight_bits)]
         else:
             inputs = [
@@ -105,6 +107,14 @@ class _Converter:
             return form
         made = Node(ops.Convert(), (form,), element, x.sources)
         return self._conversions.setdefault((form, element), made)
+
+    def _layer_input(self, layer: Node, bits: int, rules: Rules) -> Node:
+        """A narrow input keeps its steps at 16 bits, so that a kernel can multiply the bytes."""
+        x = layer.inputs[0]
+        if layer not in self._narrow_inputs:
+            return self._operand(x, layer, bits, rules)
+        narrow = self._operand(x, layer, 8, rules)
+        return self._converted(narrow, quantized("int16", narrow.element.tensor_scale), x)
 
     def _place(self, x: Node, node: Node, result: Element) -> Node:
         """An index stays as it is. A grid has 16 bits, in a range that needs no calibration."""

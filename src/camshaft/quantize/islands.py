@@ -3,7 +3,8 @@
 A tensor loses its noise only if all that make and read it are wide. Each wide node costs time, and
 so does each tensor on the boundary of an island, which must be converted. The best choice is then a
 minimum cut, with the wide nodes on the source's side. FP16 is a second vertex for each node, which
-can only be chosen with the first (Ishikawa's construction).
+can only be chosen with the first (Ishikawa's construction). So is a wide input, for a layer that
+can make 16 bits from 8.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -24,7 +25,12 @@ class InFp16:
     node: Node
 
 
-Upgrade: TypeAlias = Node | InFp16  # a bare node stands for its being wide
+@dataclass(frozen=True)
+class WideInput:
+    node: Node
+
+
+Upgrade: TypeAlias = Node | InFp16 | WideInput  # a bare node stands for its being wide
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,9 @@ class Islands:
         numbers = count(SINK + 1)
         vertex = dict(zip(self.costs, numbers, strict=False))
         edges = [(vertex[node], SINK, price * cost) for node, cost in self.costs.items()]
-        edges += [(vertex[x], vertex[x.node], np.inf) for x in vertex if isinstance(x, InFp16)]
+        edges += [
+            (vertex[x], vertex[x.node], np.inf) for x in vertex if isinstance(x, InFp16 | WideInput)
+        ]
         for (nodes, gain), tensor in zip(self.gains, numbers, strict=False):
             edges += [(SOURCE, tensor, gain), *((tensor, vertex[x], np.inf) for x in nodes)]
         for (nodes, cost), wide, narrow in zip(self.boundaries, numbers, numbers, strict=False):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from camshaft.ir import Node, ops, walk
-from camshaft.quantize.islands import InFp16, Upgrade
+from camshaft.quantize.islands import InFp16, Upgrade, WideInput
 from camshaft.quantize.quantizer import PrecisionPlan, Quantizer, RangeChoice
 from camshaft.quantize.statistics import joint_bounds
 
@@ -20,12 +20,12 @@ MOST_HEAD_MACS = 0.02  # of the model's
 
 
 def noise_of(quantizer: Quantizer, plan: PrecisionPlan) -> float:
-    weight = _weights(quantizer)
+    weight, taken = _weights(quantizer), upgrades(plan)
     rounded = (x for x in quantizer.layers if x not in plan.half)
     total = sum(weight[x] * _weight_noise(quantizer, plan, x) for x in rounded)
     for group, choice in quantizer.tensors.items():
-        nodes = touched(quantizer, group)
-        if not nodes <= plan.wide or not quantizer.narrowing_readers(group) <= plan.half:
+        nodes, needed = touched(quantizer, group), to_widen(quantizer, group)
+        if not needed <= taken or not quantizer.narrowing_readers(group) <= plan.half:
             total += weight[group[0]] * choice.noise
         elif not nodes <= plan.half:
             total += weight[group[0]] * _wide_noise(quantizer, group, choice)
@@ -39,7 +39,8 @@ def gains(quantizer: Quantizer, plan: PrecisionPlan) -> Iterator[tuple[frozenset
         nodes, products = touched(quantizer, group), quantizer.narrowing_readers(group)
         wide_noise = _wide_noise(quantizer, group, choice)
         left = wide_noise + _half_noise(quantizer, products)
-        yield frozenset({*nodes, *map(InFp16, products)}), weight[group[0]] * (choice.noise - left)
+        needed = to_widen(quantizer, group).union(map(InFp16, products))
+        yield needed, weight[group[0]] * (choice.noise - left)
         if not quantizer.rules.wide_as_fp16:
             yield frozenset(map(InFp16, nodes)), wide_noise - _half_noise(quantizer, nodes)
     for layer in quantizer.layers:
@@ -53,13 +54,21 @@ def suits_half(quantizer: Quantizer, node: Node) -> bool:
 
 
 def upgrades(plan: PrecisionPlan) -> frozenset[Upgrade]:
-    return frozenset({*plan.wide, *map(InFp16, plan.half)})
+    inputs = map(WideInput, plan.wide - plan.narrow_inputs)
+    return frozenset({*plan.wide, *map(InFp16, plan.half), *inputs})
 
 
 def touched(quantizer: Quantizer, group: Collection[Node]) -> frozenset[Node]:
     """The nodes that must work at 16 bits for these tensors to be that wide."""
     readers = (y for x in group for y in quantizer.graph.readers[x] if x in y.data)
     return quantizer.node_set.intersection([*group, *readers])
+
+
+def to_widen(quantizer: Quantizer, group: Collection[Node]) -> frozenset[Upgrade]:
+    """The upgrades that make these tensors 16 bits wide."""
+    nodes = touched(quantizer, group)
+    readers = {x for x in nodes & quantizer.widening_layers if x.inputs[0] in group}
+    return frozenset({*(nodes - readers.difference(group)), *map(WideInput, readers)})
 
 
 def _weights(quantizer: Quantizer) -> defaultdict[Node, float]:

@@ -9,8 +9,8 @@ import numpy as np
 from camshaft.cost import Work, serial_ms
 from camshaft.cost.work import SPARSE_SHARE
 from camshaft.ir import Node, ops, walk
-from camshaft.quantize.islands import InFp16, Islands, Upgrade
-from camshaft.quantize.noise import gains, noise_of, suits_half, touched, upgrades
+from camshaft.quantize.islands import InFp16, Islands, Upgrade, WideInput
+from camshaft.quantize.noise import gains, noise_of, suits_half, to_widen, touched, upgrades
 from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
 from camshaft.quantize.unquantized import around_grids
 from camshaft.targets import Engine
@@ -58,7 +58,8 @@ def widenings(
     taken = upgrades(start)
     finer = set() if quantizer.rules.wide_as_fp16 else around_grids(quantizer.graph)
     halves = [InFp16(x) for x in in_half if x not in finer and suits_half(quantizer, x)]
-    costs = _upgrade_costs_ms(quantizer, taken.union(allowed, halves), engine)
+    possible: set[Upgrade] = {*taken, *allowed, *halves, *map(WideInput, allowed)}
+    costs = _upgrade_costs_ms(quantizer, possible, engine)
     costs |= dict.fromkeys(taken, 0.0)
     spared = [(x, gain) for x, gain in gains(quantizer, start) if gain > 0 and not x <= taken]
     spared = [(x, gain) for x, gain in spared if all(costs.get(y, np.inf) < np.inf for y in x)]
@@ -68,17 +69,18 @@ def widenings(
     for x in quantizer.statistics:
         nodes = touched(quantizer, [x])
         convert_ms = engine.conversion_passes * serial_ms(Work(elements=x.size), engine)
-        boundaries.append((nodes, convert_ms))
+        boundaries.append((to_widen(quantizer, [x]), convert_ms))
         if in_half and not quantizer.rules.wide_as_fp16:
             start_ms = serial_ms(Work(launches=1), engine)
             half_ms = FP16_CONVERSION * convert_ms + start_ms
             boundaries.append(([InFp16(node) for node in nodes], half_ms))
     islands = Islands(spared, costs, boundaries)
-    whole_ms = sum(costs[node] for node in quantizer.nodes if costs[node] < np.inf)
+    all_wide: list[Upgrade] = [*quantizer.nodes, *map(WideInput, quantizer.widening_layers)]
+    whole_ms = sum(costs[x] for x in all_wide if costs[x] < np.inf)
     fair_price = min(sum(gain for _, gain in spared), 1) / (whole_ms + 1e-12)
     noisiest = sorted(quantizer.tensors, key=lambda group: -quantizer.tensors[group].noise)
-    groups = [(x[0], touched(quantizer, x)) for x in noisiest]
-    groups = [(x, nodes) for x, nodes in groups if not nodes <= start.wide]
+    groups = [(x[0], to_widen(quantizer, x)) for x in noisiest]
+    groups = [(x, needed) for x, needed in groups if not needed <= taken]
     least = noise_of(quantizer, start)
     for price in fair_price * PRICES:
         if (chosen := islands.best(price)) <= taken:
@@ -88,7 +90,10 @@ def widenings(
         plan = replace(
             start,
             wide=wide,
-            wide_tensors=tuple(x for x, nodes in groups if nodes <= wide),
+            wide_tensors=tuple(x for x, needed in groups if needed <= taken),
+            narrow_inputs=frozenset(
+                x for x in wide & quantizer.widening_layers if WideInput(x) not in taken
+            ),
             half=frozenset(x for x in wide if InFp16(x) in taken),
         )
         if (noise := max(noise_of(quantizer, plan), 1e-12)) < least:
@@ -110,11 +115,14 @@ def _upgrade_costs_ms(
         slower = max(1 / engine.speed.fp16 - 2, 0)
         for x in quantizer.layers:
             costs[x] += serial_ms(Work(array_macs=slower * x.macs), engine)
+    for x in quantizer.widening_layers:  # only its input's width slows the products
+        result_ms = serial_ms(Work(elements=x.size), engine)
+        costs[WideInput(x)], costs[x] = costs[x] - result_ms, result_ms
     # The caller, too, has more to do for a wide input or output.
     for x in quantizer.statistics:
-        pass_ms, nodes = serial_ms(Work(elements=x.size), engine), touched(quantizer, [x])
+        pass_ms, needed = serial_ms(Work(elements=x.size), engine), to_widen(quantizer, [x])
         if x not in costs:
-            costs |= {reader: costs[reader] + pass_ms / len(nodes) for reader in nodes}
+            costs |= {reader: costs[reader] + pass_ms / len(needed) for reader in needed}
         elif x in graph.outputs.values():
             costs[x] += engine.conversion_passes * pass_ms
     return {x: cost if x in possible else np.inf for x, cost in costs.items()}

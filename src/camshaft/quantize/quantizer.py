@@ -31,6 +31,7 @@ class PrecisionPlan:
     weight_bits: Mapping[Node, int] = field(default_factory=dict)
     sparse: frozenset[Node] = frozenset()  # layers with 2:4 sparse weights
     half: frozenset[Node] = frozenset()  # of the wide nodes, those in FP16
+    narrow_inputs: frozenset[Node] = frozenset()  # of the wide layers, those that read 8 bits
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,8 @@ class Quantizer:
         self.node_set = frozenset(self.nodes)
         self.always_wide = self.node_set & coordinates
         self.layers = [node for node in self.nodes if is_float_conv(node)]
+        dense = (x for x in self.layers if isinstance(x.op, ops.Conv) and x.op.groups == 1)
+        self.widening_layers = frozenset(dense if rules.widening_layers else ()) - self.always_wide
         self.weight_noise = cache(self._weight_noise)
         self._choices: dict[frozenset[Node], RangeChoice] = {}
 
@@ -64,7 +67,8 @@ class Quantizer:
         """Weights are rounded to nearest. Without `clip`, every range is min-max."""
         wide = plan.wide | self.always_wide
         widths = {x: 16 if x in wide else 8 for x in self.nodes if x not in plan.half}
-        groups = scales.share_scales(self.graph, widths, self.statistics, self.rules)
+        narrow = plan.narrow_inputs & wide
+        groups = scales.share_scales(self.graph, widths, self.statistics, self.rules, narrow)
         choose = (lambda group: self.choice(group).range) if clip else self._bounds
         elements = scales.assign(groups, self.statistics, choose, self.rules)
         for group, fixed in groups:  # its headroom would only cost the 8 bits that are read
@@ -73,7 +77,7 @@ class Quantizer:
                 elements |= dict.fromkeys(group, scales.element_for(choose(nodes), 16, self.rules))
         widths |= dict.fromkeys(plan.half, IN_FP16)
         elements |= {(node, IN_FP16): HALF for node in self.statistics}
-        return convert(self.graph, widths, elements, plan.weight_bits, self.rules)
+        return convert(self.graph, widths, elements, plan.weight_bits, self.rules, narrow)
 
     def to_half(self) -> Graph:
         return self.convert(PrecisionPlan(self.node_set, half=self.node_set)).graph

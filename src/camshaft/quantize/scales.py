@@ -47,7 +47,11 @@ def element_for(bounds: Range, bits: int, rules: Rules) -> Element:
 
 
 def share_scales(
-    graph: Graph, widths: Mapping[Node, int], statistics: Mapping[Node, Statistics], rules: Rules
+    graph: Graph,
+    widths: Mapping[Node, int],
+    statistics: Mapping[Node, Statistics],
+    rules: Rules,
+    narrow_inputs: Collection[Node] = (),
 ) -> list[tuple[list[Slot], Element | None]]:
     """Groups of slots that need one element type, each with that type where it is dictated."""
     groups: dict[Slot, list[Slot]] = {}
@@ -67,7 +71,8 @@ def share_scales(
             groups.update(dict.fromkeys(other, own))
 
     for node, bits in widths.items():
-        operands = [(x, bits) for x in dict.fromkeys(node.data) if x in statistics]
+        read = 8 if node in narrow_inputs else bits
+        operands = [(x, read) for x in dict.fromkeys(node.data) if x in statistics]
         for slot in [*operands, (node, bits)] if node in statistics else operands:
             groups.setdefault(slot, [slot])
             dictated[slot] = _dictated(graph, *slot, widths, rules)

@@ -49,6 +49,8 @@ class Rules(Settings):
     float_epilogues: bool = False
     # A 16-bit MatMul reads its right side at 8 bits.
     narrow_products: bool = False
+    # A layer makes 16-bit results from 8-bit inputs as fast as it multiplies those.
+    widening_layers: bool = False
     # A smooth 16-bit activation is a cubic spline, where that is within a few steps of its table.
     splines: bool = False
 
