@@ -61,7 +61,7 @@ class Compiled:
         from camshaft.execute.session import LibrarySession
 
         sizes = (self.manifest["library"][key] for key in ("arena_bytes", "progress_bytes"))
-        functions = {name: self.function(name) for name in ("run", "share")}
+        functions = {f"model_{name}": self.function(name) for name in ("run", "share")}
         return LibrarySession(self.ports("inputs"), self.ports("outputs"), *sizes, **functions)
 
     @contextmanager

@@ -4,6 +4,7 @@ import ctypes
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
 from math import isfinite, prod
 from typing import TYPE_CHECKING, Any
@@ -73,16 +74,14 @@ class Workspace:
         self._lent[space], self.spaces[space] = array, array.ctypes.data
 
 
+@dataclass(eq=False)
 class Session(ABC):
-    def __init__(
-        self,
-        inputs: Sequence[InputSpec],
-        outputs: Sequence[InputSpec],
-        arena_bytes: int,
-        progress_bytes: int,
-    ) -> None:
-        self.inputs, self.outputs, self.arena_bytes = inputs, outputs, arena_bytes
-        self._progress_bytes = progress_bytes
+    inputs: Sequence[InputSpec]
+    outputs: Sequence[InputSpec]
+    arena_bytes: int
+    progress_bytes: int
+
+    def __post_init__(self) -> None:
         self._idle: list[Workspace] = []
 
     @abstractmethod
@@ -112,7 +111,7 @@ class Session(ABC):
     def _run_shared(self, work: Workspace, threads: int) -> int:
         from concurrent.futures import wait
 
-        progress = aligned_bytes(self._progress_bytes)
+        progress = aligned_bytes(self.progress_bytes)
         share = self._bound(work, progress)
         helpers = [_helpers(os.getpid()).submit(share) for _ in range(threads - 1)]
         try:
@@ -158,21 +157,12 @@ class Session(ABC):
         return run
 
 
+@dataclass(eq=False)
 class LibrarySession(Session):
-    """Of a built library that has no host nodes, by `model_run` and `model_share`."""
+    """Of a built library that has no host nodes, by its two functions."""
 
-    def __init__(
-        self,
-        inputs: Sequence[InputSpec],
-        outputs: Sequence[InputSpec],
-        arena_bytes: int,
-        progress_bytes: int,
-        *,
-        run: Any,
-        share: Any,
-    ) -> None:
-        super().__init__(inputs, outputs, arena_bytes, progress_bytes)
-        self._run, self._share = run, share
+    model_run: Any
+    model_share: Any
 
     def _bound(self, work: Workspace, progress: Array | None) -> Callable[[], int]:
         """The functions have no `argtypes`, whose conversions are slow."""
@@ -180,8 +170,8 @@ class LibrarySession(Session):
         ports = [ctypes.byref(work.spaces, i * ctypes.sizeof(ctypes.c_void_p)) for i in firsts]
         arguments = *ports, _reference(work.spaces[0]), None, None
         if progress is None:
-            return partial(self._run, *arguments)
-        return partial(self._share, *arguments, _reference(progress.ctypes.data))
+            return partial(self.model_run, *arguments)
+        return partial(self.model_share, *arguments, _reference(progress.ctypes.data))
 
 
 def _reference(address: int) -> Any:
