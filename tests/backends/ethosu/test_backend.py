@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from dataclasses import replace
@@ -119,6 +120,19 @@ def test_sizes_and_forms_beyond_velas_limits(target, tmp_path):
         asymmetric.on(x, weights, bias),
     ]
     assert compile_exactly(target, together(nodes), tmp_path).fallback == ()
+
+
+@pytest.mark.parametrize("target", FAMILIES[1:])
+def test_a_large_batch_is_not_a_command_for_each_image(target, tmp_path):
+    m, halved = Maker(1, 8), Window((2, 2), stride=(2, 2))
+    nodes = [
+        build.apply(ops.AveragePool(halved), m.input((300, 5, 6, 1))),
+        build.apply(ops.MaxPool(halved), m.input((300, 4, 4, 3))),
+        build.binary("add", m.input((300, 1, 1, 2)), m.input((1, 3, 3, 2))),
+    ]
+    built = compile_exactly(target, together(nodes), tmp_path)
+    assert not built.fallback
+    assert len(json.loads((tmp_path / built.files["layers"]).read_bytes())) < 30
 
 
 def test_graphs_with_no_arithmetic(tmp_path):

@@ -18,6 +18,8 @@ LONG_ROW = 512  # LiteRT's 8-bit softmax aborts where a row's powers sum to this
 _FUNCTIONS = {"abs", "clip", "exp", "gelu", "gelu_tanh", "hardswish", "leaky_relu", "log", "rsqrt"}
 _FUNCTIONS |= {"sigmoid", "tanh"}
 _BETTER_AS_TABLES = {"atan", "ceil", "cos", "floor", "round", "sign", "sin"}
+_MANY_IMAGES = 256  # thousands of commands take Vela's scheduler many gigabytes
+_MERGES_IMAGES = ops.AveragePool | ops.MaxPool | ops.Binary | ops.Unary
 _SMALL = 1 << 14  # elements, up to which a slow form does not matter
 
 
@@ -39,6 +41,8 @@ def geometry(node: Node, u85: bool) -> str | None:
         return "the NPU's tensors have four axes at most"
     if isinstance(node.op, ops.Upsample | ops.Bilinear) and node.shape[0] > 1:
         return "Vela resizes one image at a time"
+    if isinstance(node.op, _MERGES_IMAGES) and node.rank == 4 and node.shape[0] >= _MANY_IMAGES:
+        return "Vela writes a command for each image of a batch"
     check = _GEOMETRY.get(type(node.op))
     return check(node, node.op, u85) if check else None
 

@@ -114,6 +114,17 @@ def deep_max_by_pool(node: Node, op: ops.Reduce, _: Uses) -> Outcome:
 
 
 @rule(guard=in_integers)
+def batch_as_channels(node: Node, op: ops.AveragePool | ops.MaxPool, _: Uses) -> Outcome:
+    """A pool treats its channels apart, as it does its images."""
+    (x,), batch = node.inputs, node.shape[0]
+    if batch == 1:
+        return None
+    images_last = build.transpose(reshape(x, (batch, -1)), (1, 0))
+    pooled = node.on(reshape(images_last, (1, *x.shape[1:3], -1)))
+    return reshape(build.transpose(reshape(pooled, (-1, batch)), (1, 0)), node.shape)
+
+
+@rule(guard=in_integers)
 def matmul_in_tiles(node: Node, op: ops.MatMul, _: Uses) -> Outcome:
     """The U55 and U65 write out the 32-bit products of all the rows, which should stay in SRAM."""
     a, b = node.inputs
@@ -131,5 +142,6 @@ RULES: tuple[Rule, ...] = (
     softmax_at_16_bits,
     dilation_by_folding,
     deep_max_by_pool,
+    batch_as_channels,
     matmul_in_tiles,
 )
