@@ -68,6 +68,18 @@ def test_a_layer_fills_whole_blocks_of_the_array(layer, cycles, utilisation):
     assert found.bound == "compute"
 
 
+def test_a_sampler_pays_for_its_places_and_not_for_an_image_that_is_only_reshaped():
+    target = npu(elements_per_cycle=1, channel_block=32, passes={"bilinear": 1})
+    grid = np.zeros((1, 3, 40, 2))
+
+    def cycles(x):
+        return cost(build.apply(ops.GridSample(), x, build.constant(grid)), target).ms
+
+    flat = build.reshape(build.placeholder("x", (1, 50 * 60)), (1, 50, 60, 1))
+    assert cycles(flat) == pytest.approx(3 * 40 * 4)  # four pixels for each
+    assert cycles(build.unary("tanh", flat)) == pytest.approx(50 * 60 * 32)
+
+
 def test_each_dataflow_waits_for_what_it_holds():
     array = {"pixels": 32, "inputs": 4, "outputs": 4}
     shallow = conv(image(8), 4)

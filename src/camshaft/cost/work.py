@@ -15,7 +15,7 @@ from camshaft.cost.product import Product, forms, occupied_macs, product_of, run
 from camshaft.cost.tiles import Operands, best_tiling
 from camshaft.cost.transfers import Dma
 from camshaft.cost.vector import is_view, kinds
-from camshaft.ir import Graph, Node, ops
+from camshaft.ir import Graph, Node, Shape, ops
 from camshaft.targets import Target
 
 Precision: TypeAlias = Literal["w8a8", "w8a16", "w4a8", "fp16"]
@@ -191,6 +191,10 @@ class _Counter:
         elements = self._size(node) if isinstance(op, _PICKS) else max(map(self._size, tensors))
         if isinstance(op, ops.MaxPool | ops.AveragePool):  # rows first, and then columns
             elements = max(elements, self._size(node) * sum(op.window.kernel))
+        if isinstance(op, ops.GridSample):  # its lanes lie along a row of places
+            batch, rows, columns, channels = node.shape
+            flattened = (self._size(x) for x in tensors if not self._stays_flat(x))
+            elements = max([self._padded((batch, rows, channels, columns)), *flattened])
         elements = max(elements, op.values(*(x.shape for x in node.inputs)))
         for kind in kinds(node, self.engine):
             count(kind, elements)
@@ -223,10 +227,18 @@ class _Counter:
 
     def _size(self, node: Node) -> int:
         """With the padding of the engine's own layout, which its inputs and outputs lack."""
-        if node.rank < 3 or not node.inputs or node in self.outputs:
+        if node.rank < 3 or not node.inputs or node in self.outputs or self._stays_flat(node):
             return node.size
-        *outer, rows, columns, channels = node.shape
-        side = self.engine.pixel_block if node.rank == 4 and rows > 1 else 1
+        return self._padded(node.shape)
+
+    def _stays_flat(self, node: Node) -> bool:
+        """A sampler takes and gives flat tensors, so one that is only reshaped gets no padding."""
+        touching = {type(x.op) for x in (node, *self.graph.readers[node])}
+        return touching == {ops.Reshape, ops.GridSample}
+
+    def _padded(self, shape: Shape) -> int:
+        *outer, rows, columns, channels = shape
+        side = self.engine.pixel_block if len(shape) == 4 and rows > 1 else 1
         pixels = prod(outer) * whole(rows, side) * whole(columns, side)
         return pixels * whole(channels, self.engine.channel_block)
 

@@ -65,14 +65,19 @@ def lowered(model: Model, backend: Backend, graph: Graph) -> Graph:
     job, fp16 = model.job, model.job.recipe.precision == "fp16"
     parts = model.parts if job.calibrated and not fp16 else ()
     changed = add_offsets_last(separate_parts(graph, parts), parts)
-    # FP16 is too coarse for the grid of a stack of images.
-    for rewrite in () if fp16 else backend.rewrites:
-        changed = rewrite.apply(changed, everywhere) if rewrite.always else changed
-    changed = split_outputs(legal(changed, backend))
+    changed = compilable(changed, backend, fp16=fp16)
     if graph.quantized and job.calibrated and backend.target.rules.requantizes_weights:
         # Such a target cannot keep the model's bits anyway.
         changed = reopened(changed, partial(legal, backend=backend), backend.check_support)
     return changed
+
+
+def compilable(graph: Graph, backend: Backend, *, fp16: bool) -> Graph:
+    """The legal graph, after the rewrites without which the compiler would take minutes."""
+    # FP16 is too coarse for the grid of a stack of images.
+    for rewrite in () if fp16 else backend.rewrites:
+        graph = rewrite.apply(graph, everywhere) if rewrite.always else graph
+    return split_outputs(legal(graph, backend))
 
 
 def _then(last: Checked, name: str, graph: Graph, probe: Probe, forced: bool = False) -> Checked:

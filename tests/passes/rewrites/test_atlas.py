@@ -1,5 +1,7 @@
 """Look-ups in a correlation volume, as optical flow networks spell them."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -86,6 +88,12 @@ def test_no_place_in_a_stack_is_offered_fp16():
         x for x in graph.operations if x.shape[-1] == 2 and isinstance(x.op, ops.Binary)
     } <= kept
     assert [x.shape[-1] for x in kept if x.macs] == [18, 18]  # those that spread the centres
+
+
+def test_a_profile_has_the_stacks_that_every_build_has(cli, tmp_path):
+    (path := tmp_path / "flow.onnx").write_bytes(model_of("whole").SerializeToString())
+    layers = json.loads(cli("profile", path, "-t", "sa8775p", "--json")[1])["layers"]
+    assert max(x["shape"][0] for x in layers if x["op"] == "GridSample") <= 10
 
 
 def test_hexagon_runs_it_all_even_at_quick_effort(tmp_path):

@@ -21,10 +21,11 @@ from camshaft.flow.profile.measured import with_measurement
 from camshaft.flow.profile.subject import Subject
 from camshaft.flow.progress import Progress
 from camshaft.flow.recipe import Recipe, read_recipe
+from camshaft.flow.simplify import compilable
 from camshaft.formats.onnx import custom
 from camshaft.ir import Graph, ending_in
 from camshaft.ir.attention import decompose_attention
-from camshaft.passes import simplify, split_outputs
+from camshaft.passes import simplify
 from camshaft.quantize.draft import draft, draft_quantizer
 from camshaft.results.profile import Profile
 from camshaft.search.candidate import Candidate
@@ -106,7 +107,8 @@ class _Model:
     recipe: Recipe
 
     def on(self, backend: Backend, compiled: bool, progress: Progress) -> Profile:
-        recipe, graph = self.recipe, split_outputs(legal(self.graph, backend))
+        recipe = self.recipe
+        graph = compilable(self.graph, backend, fp16=recipe.precision == "fp16")
         backend.require_runnable(graph)
         floats = None if graph.quantized else graph
         if floats:
