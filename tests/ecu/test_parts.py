@@ -18,7 +18,6 @@ from camshaft.deployment import write_project
 from camshaft.deployment.pipeline import Signature, pipeline
 from camshaft.deployment.tables import lay_out
 from camshaft.ecu.schedule import plan_ecu, schedule
-from camshaft.results.figures import StageLatency
 from camshaft.runtime import Request
 from tests.deployment.projects import as_bytes, outputs_of
 from tests.ecu.systems import write_ecu
@@ -63,6 +62,11 @@ def plan(folder, bundle, chip="orin", others=(), engines=(), **stage):
     return plan_ecu(write_ecu(folder, extends=chip, engine=list(engines), task=[task, *others]))
 
 
+def inference(planned):
+    """The first task's stages, without the host's before and after them."""
+    return schedule(planned).tasks[0].stages[1:-1]
+
+
 def deployed(planned, bundle, folder):
     """What the parts' program makes of the bundle's own sample, and where its buffers lie."""
     way, request = planned.outcome.plan.ways[0], Request(bundle.path, "net")
@@ -78,7 +82,7 @@ def deployed(planned, bundle, folder):
 def test_cpu_parts_are_measured_and_deploy_to_the_bundles_own_bytes(tmp_path):
     bundle = rig(tmp_path, "cpu")
     planned = plan(tmp_path, bundle.path, across=["core0", "core1"], by="camera")
-    stages = schedule(planned).tasks[0].stages
+    stages = inference(planned)
     assert [(x.engine, x.origin.source, x.origin.parts) for x in stages] == [
         (engine, "measured", (n,)) for n, engine in enumerate(["core0", "core1", "core0"])
     ]
@@ -96,7 +100,8 @@ def test_a_pipeline_on_both_npus_is_two_parts_that_qnn_compiled(tmp_path):
     bundle = rig(tmp_path, "sa8775p")
     planned = plan(tmp_path, bundle.path, "sa8775p", across=NPUS)
     result, (way,) = schedule(planned), planned.outcome.plan.ways
-    stages, parts = result.tasks[0].stages, way.parts.record.parts
+    stages, parts = inference(planned), way.parts.record.parts
+    assert [x.engine for x in result.tasks[0].stages[::3]] == ["core0", "core1"]
     assert result.schedulable and [x.engine for x in stages] == NPUS
     assert "runs in 2 parts" in result.chosen[-1] and way.parts.record.sound
     for n, (stage, part) in enumerate(zip(stages, parts, strict=True)):
@@ -114,13 +119,14 @@ def test_orins_dlas_and_gpu_share_the_cameras_and_every_transfer_is_costed(on_or
     engines = [{"name": "dla1", "copy_gb_s": 0.1, "dma": "core3"}]
     planned = plan(tmp_path, on_orin.path, engines=engines, across=ORIN, by="camera", join="gpu")
     (task,), (way,) = schedule(planned).tasks, planned.outcome.plan.ways
-    assert [x.engine for x in task.stages[:6]] == ["core3", *ORIN, "core3", "gpu"]
-    copy, *branches = (x.cost_ms for x in task.stages[:4])
-    assert task.stages[3].finish_ms == approx(copy + max(branches))
+    assert [x.engine for x in task.stages[:7]] == ["core0", "core3", *ORIN, "core3", "gpu"]
+    converting, copy, *branches = (x.cost_ms for x in task.stages[:5])
+    assert task.stages[4].finish_ms == approx(converting + copy + max(branches))
     parts = way.parts.record.parts
     assert [x.target["name"] for x in parts] == [*["orin-dla"] * 2, *["orin-gpu"] * 2]
     assert [x.cameras[0] for x in parts[1:3]] == [x.cameras[1] for x in parts[:2]]
-    assert parts[3].hand_over_ms > 0 and copy == approx(way.timing.each[1].input_bytes / 1e5)
+    assert copy == approx(way.timing.each[1].input_bytes / 1e5)
+    assert way.timing.each[3].fallback_ns > 0 == parts[3].build.latency.fallback_ms  # hand-overs
     (output,), deployment, _ = deployed(planned, on_orin, tmp_path)
     wanted = read_check(on_orin, "artifact")["bev"].ravel()
     assert snr_db(wanted, np.frombuffer(output, np.float32)) == approx(way.parts.record.gap_db, 0.1)
@@ -138,15 +144,16 @@ def test_the_dlas_hand_on_their_wide_tensors_in_fp16(tmp_path):
 
 def test_parts_are_as_much_slower_as_the_whole_was_on_a_board(on_orin, tmp_path):
     bundle = shutil.copytree(on_orin.path, tmp_path / "bundle")
-    before = schedule(plan(tmp_path, bundle, across=ORIN[:2])).tasks[0].stages[0]
+    stage = {"across": ORIN[:2], "zero_copy": True}
+    before = inference(plan(tmp_path, bundle, **stage))[0]
     slow_ms = 10 * on_orin.manifest["latency"]["ms"]
     measure([saved(tmp_path, json.dumps([{"latencyMs": slow_ms}] * 3), "t.json")], bundle)
-    after = schedule(plan(tmp_path, bundle, across=ORIN[:2])).tasks[0].stages[0]
+    after = inference(plan(tmp_path, bundle, **stage))[0]
     assert after.time_ms == approx(10 * before.time_ms, 0.01)
 
-    task = {"name": "a", "period": "1s", "stages": {"bundle": "bundle", "across": ORIN[:2]}}
+    task = {"name": "a", "period": "1s", "stages": {"bundle": "bundle", **stage}}
     wary = write_ecu(tmp_path, extends="orin", task=[task], margins={"measured": "900%"})
-    first = plan_ecu(wary).system.tasks[0].stages[0]
+    first = plan_ecu(wary).system.tasks[0].stages[1]
     assert first.time_ns / 1e6 == approx(10 * after.time_ms / (1 + after.origin.margin), 0.01)
 
 
@@ -155,7 +162,8 @@ def squeezed(folder, bundle):
     period_ms = 0.97 * 1.2 * store.read_manifest(bundle).latency.ms
     quick = {"name": "b", "period": f"{period_ms}ms", "stages": {"engine": "gpu", "time": "1ns"}}
     engines = [{"name": "gpu", "call": "100ns"}]
-    return plan(folder, bundle, others=[quick], engines=engines, engine="gpu", split=True)
+    stage = {"engine": "gpu", "split": True, "zero_copy": True}
+    return plan(folder, bundle, others=[quick], engines=engines, **stage)
 
 
 def test_a_split_takes_what_its_compiled_parts_do_and_the_engines_call(on_ethos, tmp_path):
@@ -241,21 +249,3 @@ def test_an_older_bundle_is_cut_only_if_its_stored_graph_was_compiled(on_orin, t
     (bundle / store.MANIFEST).write_text(older.model_dump_json())
     with pytest.raises(InputError, match="kept the compiled graph"):
         plan(tmp_path, bundle, across=ORIN[:2])
-
-
-@pytest.mark.parametrize("placed", [{"across": NPUS}, {"engine": NPUS[0]}])
-def test_frames_that_need_the_last_ones_state_do_not_overlap(on_ethos, tmp_path, placed):
-    bundle = shutil.copytree(on_ethos.path, tmp_path / "bundle")
-    decode = StageLatency(name="decode", ms=0.1, source="model-estimate", method="typed")
-    stages = (decode,) if "engine" in placed else ()
-    latency = on_ethos._record.latency.model_copy(update={"stages": stages})
-    stateful = on_ethos._record.model_copy(update={"state": {"x": "logits"}, "latency": latency})
-    (bundle / store.MANIFEST).write_text(stateful.model_dump_json())
-    task = {
-        "name": "a",
-        "period": "1ms",
-        "deadline": "2ms",
-        "stages": {"bundle": "bundle"} | placed,
-    }
-    with pytest.raises(InputError, match="needs the state of the last"):
-        plan_ecu(write_ecu(tmp_path, extends="sa8775p", task=[task]))

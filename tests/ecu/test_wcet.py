@@ -48,7 +48,11 @@ def plan(bundle, stage=STAGE, others=(), engines=({"name": "npu"},), **tables):
 
 
 def response_ms(*given, **named):
-    return schedule(plan(*given, **named)).tasks[0].response_ms
+    """Less the conversions around the inference."""
+    planned = plan(*given, **named)
+    timing, whole_ms = planned.outcome.plan.ways[0].timing, schedule(planned).tasks[0].response_ms
+    around_ns = sum(x.time_ns for x in (timing.before, timing.after) if x)
+    return whole_ms and round(whole_ms - around_ns / 1e6, 6)
 
 
 def test_no_calmer_run_hides_a_long_call(bundle):
@@ -61,8 +65,7 @@ def test_a_profile_counts_and_has_a_margin_unless_its_run_has_a_longest_call(bun
     measure([times(bundle, 5), profile(bundle, 8)], bundle, [25])
     assert response_ms(bundle) == 8
     measure([profile(bundle, 25)], bundle, [105])
-    result = schedule(plan(bundle))
-    assert result.tasks[0].response_ms == approx(30) and "at 105 °C" in result.notes[0]
+    assert response_ms(bundle) == 30 and "at 105 °C" in schedule(plan(bundle)).notes[0]
 
 
 def test_the_longest_of_several_means_is_no_longest_call(bundle):

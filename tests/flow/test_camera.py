@@ -10,7 +10,7 @@ import pytest
 import camshaft
 from camshaft.bundle.bench import bench
 from camshaft.bundle.compare import Limits, compare
-from camshaft.bundle.frame import WATCHING, host_passes
+from camshaft.bundle.frame import host_passes
 from camshaft.bundle.verify import verify
 from camshaft.cost import serial_ms
 from camshaft.data import Preprocess
@@ -22,6 +22,7 @@ from camshaft.flow import optimize
 from camshaft.report import tables
 from camshaft.results import Latency
 from camshaft.results.measurement import Measurement, StageTime
+from camshaft.runtime.saturation import WATCHING
 from camshaft.targets import load_target
 from tests.bare_metal import need_qemu
 from tests.data.camera.scenes import scene

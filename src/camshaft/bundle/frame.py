@@ -14,7 +14,6 @@ from camshaft.codegen import Toolchain, host_isas
 from camshaft.cost import Work, serial_ms
 from camshaft.data import Preprocess
 from camshaft.data.camera.feed import Framed, camera_of, frame_placement
-from camshaft.data.saturation import WATCHED
 from camshaft.ir import Array, Graph
 from camshaft.results import Build, Port
 from camshaft.results.camera import CameraFeed
@@ -25,10 +24,10 @@ from camshaft.runtime.camera import CameraPass
 from camshaft.runtime.convert import is_same, moving
 from camshaft.runtime.decode import Decoding
 from camshaft.runtime.hosted import Hosted
+from camshaft.runtime.saturation import WATCHING
 
 RUNS = 50
 UNCACHED_BYTES = 64 << 20  # of frames that take turns, as a camera's next one is in no cache
-WATCHING = Work(elements=8 * WATCHED)  # the check of each input's range
 
 
 @dataclass(frozen=True)
@@ -104,7 +103,7 @@ class Frame:
         io, place = ports.deployed_io(self.build), frame_placement(self.camera)
         decoding, what = Decoding(decoder, io.outputs, given, place), f"decoding as {decoder.kind}"
         if not (toolchain := self._toolchain):
-            return self._estimated(DECODE, what, [decoding.work(self.backend.target.core)])
+            return self._estimated(DECODE, what, [decoding.work])
         stage = Hosted(decoding.stage("timed"), toolchain)
         samples = cycle([[self._stored(x, each) for x in decoding.ports] for each in self.outputs])
         return self._timed(DECODE, what, lambda: stage(*next(samples)), runs)

@@ -18,6 +18,7 @@ class Work:
     traffic_bytes: float = 0  # to and from DRAM
     launches: float = 0
     groups: float = 0  # beyond the first
+    scalar_cycles: float = 0  # of a CPU, which nothing overlaps
 
 
 class Times(NamedTuple):
@@ -37,6 +38,7 @@ class Times(NamedTuple):
 def unit_times(work: Work, engine: Engine) -> Times:
     cycles_per_ms = engine.clock_mhz * 1e3
     start = work.launches * engine.layer_cycles + work.groups * engine.group_cycles
+    start += work.scalar_cycles
     array = work.array_macs / engine.macs_per_cycle
     array += work.depthwise_macs / (engine.depthwise_macs_per_cycle or 1)
     return Times(

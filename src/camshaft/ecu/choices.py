@@ -30,6 +30,7 @@ class Way:
     timing: Timing
     segment_count: int = 1
     across: tuple[EngineTable, ...] = ()  # of each part; the first is its `engine`
+    inline: bool = False  # whether its first and last segments hold the host's work around it
 
     @property
     def parts(self) -> "Parts | None":
@@ -58,17 +59,24 @@ class Way:
 
     @cached_property
     def stages(self) -> tuple[Stage, ...]:
-        """The inference, between a camera's stages."""
-        engine, timing = self.engine, self.timing
-        on = engine.cpu or engine.host or engine.name
-
-        def around(times: tuple[HostTime, ...]) -> list[Stage]:
-            return [
-                Stage(f"{self.name} {x.name}", on, (x.time_ns,), origin=x.origin) for x in times
-            ]
-
         inference = self._divided() if self.across else [x for y in self._phases() for x in y]
-        return (*around(timing.before), *inference, *around(timing.after))
+        return (*self.before, *inference, *self.after)
+
+    @cached_property
+    def before(self) -> list[Stage]:
+        return self._hosted(self.timing.before, self.engine)
+
+    @cached_property
+    def after(self) -> list[Stage]:
+        return self._hosted(self.timing.after, self.across[-1] if self.across else self.engine)
+
+    def _hosted(self, x: HostTime | None, engine: EngineTable) -> list[Stage]:
+        """The host's work at one end of the inference, if that is a stage of its own."""
+        if self.inline or not x:
+            return []
+        name, on = f"{self.name} {x.name}", engine.cpu or engine.host or engine.name
+        drawn_gb_s = x.traffic_bytes / x.time_ns * (1 + x.origin.margin)
+        return [Stage(name, on, (x.time_ns,), dram_gb_s=drawn_gb_s, origin=x.origin)]
 
     def _divided(self) -> list[Stage]:
         """Each part as a stage of its own. The cameras' parts start together."""
@@ -96,6 +104,10 @@ class Way:
             segments[0] += copy_in
             segments[-1] += copy_out
             traffic += copy_gb_s * (copy_in + copy_out)
+        for end, x in (0, timing.before), (-1, timing.after):
+            if x and self.inline:
+                segments[end] += x.time_ns
+                traffic += x.traffic_bytes
         work = Stage(
             self.name,
             engine.name,
@@ -275,10 +287,13 @@ def open_choices(file: EcuFile, path: Path) -> Choices:
     """Reads the bundles, whose paths start from the file's folder."""
     engines = {engine.name: engine for engine in file.engine}
 
-    def builds(task: TaskTable, name: str, placement: Placement) -> list[tuple[Way, ...]]:
-        found = timings(placement, path.parent, file.margins)
-        in_stages = placement.across or found[0].before or found[0].after
-        if found[0].fed_back and in_stages and deadline_ns(task) > task.period:
+    def builds(
+        task: TaskTable, name: str, placement: Placement, followed: bool
+    ) -> list[tuple[Way, ...]]:
+        found = timings(placement, path.parent, file.margins, followed)
+        # A job in a stage of its own would wait for the last one's state, which no bound counts.
+        at_once = found[0].fed_back and deadline_ns(task) > task.period
+        if at_once and (placement.across or found[0].framed):
             raise InputError(
                 "each frame of its model needs the state of the last, so two frames cannot be in "
                 "its stages at once. Give it a deadline within its period."
@@ -291,17 +306,20 @@ def open_choices(file: EcuFile, path: Path) -> Choices:
                 f"no build of {placement.bundle} is within its 'max_drop'. The most accurate "
                 f"loses up to {least:.2f} points."
             )
-        return [
-            tuple(Way(name, engines[engine], placement, timing) for timing in found)
-            for engine in placement.engine
-        ]
+
+        def on(engine: EngineTable) -> tuple[Way, ...]:
+            inline = at_once or not (found[0].framed or engine.cpu or engine.host)
+            return tuple(Way(name, engine, placement, x, inline=inline) for x in found)
+
+        return [on(engines[engine]) for engine in placement.engine]
 
     stages = []
     for task in file.task:
         for number, stage in enumerate(task.stages, 1):
             name = stage.name or f"stage {number}"
+            followed = any(x.bundle for later in task.stages[number:] for x in later.placements)
             try:
-                ways = (builds(task, name, placement) for placement in stage.placements)
+                ways = (builds(task, name, placement, followed) for placement in stage.placements)
                 stages.append(tuple(x for own in ways for x in own))
             except InputError as error:
                 raise InputError(f"{path}: the task '{task.name}', {name}: {error}") from error

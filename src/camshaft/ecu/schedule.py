@@ -7,7 +7,7 @@ from pathlib import Path
 from camshaft.ecu import advice, records, trials, words
 from camshaft.ecu.analysis import analyse, fits
 from camshaft.ecu.bounds import Bounds
-from camshaft.ecu.choices import Choices, EcuPlan, open_choices
+from camshaft.ecu.choices import Choices, open_choices
 from camshaft.ecu.constraints import binding_constraints
 from camshaft.ecu.file import EcuFile, read_ecu
 from camshaft.ecu.parameters import Judge
@@ -97,18 +97,6 @@ def _heated(planned: Planned, ambient_c: float | None, drive: Path | None) -> Pl
             if other and _standing(other.heat) > _standing(best.heat):
                 best = other
     return best
-
-
-def judged_again(planned: Planned, plan: EcuPlan) -> Planned:
-    """With other times for the same choices, in the file's own heat."""
-    bounds, thermal = analyse(planned.choices.system(plan)), planned.file.thermal
-    planned = replace(planned, outcome=replace(planned.outcome, plan=plan), bounds=bounds)
-    if not thermal:
-        return planned
-    from camshaft.ecu.thermal.heat import heat  # SciPy is slow to load
-
-    drive = thermal.drive and planned.path.parent / thermal.drive.expanduser()
-    return replace(planned, heat=heat(bounds.system, thermal, thermal.ambient_c, drive))
 
 
 def _standing(heat: Heat | None) -> tuple[bool, int]:

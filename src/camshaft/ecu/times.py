@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from camshaft.ecu.file import Margins, Placement
 from camshaft.ecu.system import NS_PER_MS
 from camshaft.results import Build, Manifest, Port
-from camshaft.results.figures import PREPROCESS
 from camshaft.results.schedule import Origin
 from camshaft.units import format_ms
 
 if TYPE_CHECKING:
+    from camshaft.ecu.around import Around
     from camshaft.ecu.parts.built import Parts
 
 
@@ -26,11 +26,13 @@ class LayerTime:
 
 @dataclass(frozen=True)
 class HostTime:
-    """A stage that a bundle with a camera runs on the host."""
+    """What a bundle runs on the host before its inference, or after it."""
 
     name: str
     time_ns: int
+    traffic_bytes: float
     origin: Origin
+    note: str
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,10 @@ class Timing:
     origin: Origin = field(default_factory=Origin)
     notes: tuple[str, ...] = ()
     unknown: str | None = None  # why no deadline can rest on it
-    before: tuple[HostTime, ...] = ()
-    after: tuple[HostTime, ...] = ()
+    before: HostTime | None = None
+    after: HostTime | None = None
+    around: "Around | None" = None  # gives those two again, for its parts
+    framed: bool = False  # whether it has a camera
     fed_back: bool = False  # whether each frame needs a state from the last
     splits: Mapping[int, "Timing"] = field(default_factory=dict)  # as compiled, by their count
     compiled: bool = False  # whether it is one of those, even if the compiler could not be run
@@ -54,10 +58,12 @@ class Timing:
     each: tuple["Timing", ...] = ()  # of those parts
 
 
-def timings(placement: Placement, folder: Path, margins: Margins) -> list[Timing]:
-    """The timing that the file names, and then those of the other builds of its bundle's front."""
+def timings(placement: Placement, folder: Path, margins: Margins, followed: bool) -> list[Timing]:
+    """The timing that the file names, and then those of the other builds of its bundle's front.
+
+    `followed` says whether a later stage of its task has a bundle, which may read its outputs."""
     if placement.bundle:
-        return _of_bundle(folder / placement.bundle.expanduser(), placement, margins)
+        return _of_bundle(folder / placement.bundle.expanduser(), placement, margins, followed)
     margin = placement.margin or 0.0
     times = placement.segments or placement.layers or (placement.time or 0,)
     grown = [round(time_ns * (1 + margin)) for time_ns in times]
@@ -93,10 +99,13 @@ def _layers(manifest: Manifest, work_ns: int) -> tuple[LayerTime, ...]:
     )
 
 
-def _of_bundle(folder: Path, placement: Placement, margins: Margins) -> list[Timing]:
+def _of_bundle(
+    folder: Path, placement: Placement, margins: Margins, followed: bool
+) -> list[Timing]:
     # A file of typed times should not wait for NumPy and the runtimes to load.
     from camshaft.bundle import measured, store
     from camshaft.ecu import wcet
+    from camshaft.ecu.around import Around
 
     manifest = store.read_manifest(folder)
     store.require_intact(folder, manifest, measured.deployed_files(manifest))
@@ -105,15 +114,10 @@ def _of_bundle(folder: Path, placement: Placement, margins: Margins) -> list[Tim
     figure_ms, figure, name = worst.ms, worst.what, placement.bundle
     remarks = wcet.remarks(manifest, runs, measured.orphans(folder, manifest), worst)
     notes = [f"{name}: {format_ms(figure_ms)} ({figure}), plus {worst.margin:.0%} ({worst.whose})."]
-    hosted = []
-    for stage, x in wcet.around(manifest, runs, placement, margins).items():
-        notes.append(
-            f"{name}, {stage}: {format_ms(x.ms)} ({x.what}), plus {x.margin:.0%} ({x.whose})."
-        )
-        time_ns = max(1, math.ceil(x.ms * (1 + x.margin) * NS_PER_MS))
-        hosted.append(HostTime(stage, time_ns, Origin(source=x.source, margin=x.margin)))
     notes += (f"{name}: {remark}" for remark in remarks)
     unknown = wcet.why_unknown(manifest, runs)
+    around = Around(folder, manifest, runs, placement, margins, followed=followed)
+    before, after = around.times()
 
     call_ms = manifest.target_definition.get("engine", {}).get("call_ms", 0.0)
 
@@ -127,8 +131,10 @@ def _of_bundle(folder: Path, placement: Placement, margins: Margins) -> list[Tim
             origin=origin,
             notes=tuple(notes),
             unknown=unknown and f"{name}: {unknown}",
-            before=tuple(x for x in hosted if x.name == PREPROCESS),
-            after=tuple(x for x in hosted if x.name != PREPROCESS),
+            before=before,
+            after=after,
+            around=around,
+            framed=bool(manifest.camera),
             fed_back=bool(manifest.state),
             **traffic(manifest),
         )

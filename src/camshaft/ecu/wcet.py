@@ -37,18 +37,16 @@ def worst_known(
     return max(figures, key=lambda figure: figure.ms * (1 + figure.margin))
 
 
-def around(
+def of_stages(
     manifest: Manifest, runs: Sequence[Measurement], placement: Placement, margins: Margins
 ) -> dict[str, Figure]:
-    """The same for a camera's stages before and after the inference."""
-    found = {}
-    for stage in manifest.latency.around:
-        own = (run.frame_stages.get(stage.name) for run in runs)
-        if longest_ms := max((x.max_ms or 0 for x in own if x), default=0):
-            found[stage.name] = _measured(longest_ms, "the longest measured", 0, placement, margins)
-        else:
-            latency = Latency(cycles=None, **stage.model_dump(exclude={"name"}))
-            found[stage.name] = of_latency(latency, placement, margins)
+    """The same for each stage of the deployed model that a board or the build timed, by name."""
+    timed = (x for x in manifest.latency.around if x.source == "measured")
+    built = {x.name: Latency(cycles=None, **x.model_dump(exclude={"name"})) for x in timed}
+    found = {name: of_latency(latency, placement, margins) for name, latency in built.items()}
+    for name in {stage.name for run in runs for stage in run.stages}:
+        if longest_ms := max(sum(x.max_ms for x in run.stages if x.name == name) for run in runs):
+            found[name] = _measured(longest_ms, "the longest measured", 0, placement, margins)
     return found
 
 

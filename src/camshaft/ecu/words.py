@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from camshaft.ecu.bounds import Bounds
 from camshaft.ecu.choices import Choices, EcuPlan, Way
 from camshaft.ecu.system import NS_PER_MS
+from camshaft.ecu.times import Timing
 from camshaft.results.split import SplitPart
 from camshaft.units import format_ms
 
@@ -90,8 +91,12 @@ def left_out(bounds: Bounds, plan: EcuPlan) -> Iterator[str]:
         yield "margins"
 
 
+def _notes_on(timing: Timing) -> list[str]:
+    return [*timing.notes, *(x.note for x in (timing.before, timing.after) if x)]
+
+
 def notes(choices: Choices, plan: EcuPlan) -> Iterator[str]:
-    yield from dict.fromkeys(note for way in plan.ways for note in way.timing.notes)
+    yield from dict.fromkeys(note for way in plan.ways for note in _notes_on(way.timing))
     ways = [(label(choices, position, way), way) for position, way in enumerate(plan.ways)]
     gaps: dict[str, Callable[[Way], object]] = {
         "No 'traffic' is given, so the DRAM's bandwidth does not slow": lambda way: (
@@ -107,8 +112,10 @@ def notes(choices: Choices, plan: EcuPlan) -> Iterator[str]:
         "The engine has no 'host', so no other engine is loaded by the fallbacks of": lambda way: (
             way.timing.fallback_ns and not way.engine.host
         ),
-        "The engine has no 'cpu' or 'host', so it runs the preprocessing and decoding itself for": (
-            lambda way: way.timing.before and not (way.engine.cpu or way.engine.host)
+        "The engine has no 'cpu' or 'host', so it runs the pre- and postprocessing itself for": (
+            lambda way: (
+                (way.timing.before or way.timing.after) and not (way.engine.cpu or way.engine.host)
+            )
         ),
         "That build is not made, so only an estimate is known of the split of": lambda way: (
             way.segment_count > 1 and way.timing.origin.pick

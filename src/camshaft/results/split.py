@@ -22,7 +22,6 @@ class SplitPart(Record):
     outputs: tuple[Tensor, ...]
     target: dict[str, Any]
     build: Build
-    hand_over_ms: float = 0.0  # our estimate, for tensors that the host must convert for it
 
 
 class SplitRecord(Record):

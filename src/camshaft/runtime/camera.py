@@ -1,7 +1,7 @@
 """The stage that makes an input's ports from camera frames, and what it costs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -45,7 +45,8 @@ class CameraPass:
         if self.ports is self.wanted:
             return [own]
         arguments = own.outputs[0], self.wanted, self.rounding
-        return [own, to_ports("preprocess", f"{symbol}_ports", *arguments)]
+        converting = to_ports("preprocess", f"{symbol}_ports", *arguments)
+        return [own, replace(converting, work=())]  # the pass's own `work` has it
 
     @property
     def frames(self) -> Buffer:
@@ -66,6 +67,7 @@ class CameraPass:
             outputs=tuple(map(buffer_of, self.ports)),
             code=Code(files, (Source(path, vectorised=True),)),
             scratch_bytes=self.scratch_bytes(lanes),
+            work=(self.work,),
         )
 
     def scratch_bytes(self, lanes: int) -> int:

@@ -49,6 +49,7 @@ class _Move:
     y_index: str
     value: str
     padded: bool
+    work: Work
 
 
 def is_same(tensor: Buffer, port: Port) -> bool:
@@ -81,7 +82,8 @@ def filling(name: str, symbol: str, tensor: Buffer, value: float) -> Stage:
     values = {"bits": 8 * item.itemsize, "pattern": int(item.view(f"u{item.itemsize}"))}
     path = f"stages/{symbol}.c"
     text = render("fill.c.jinja", symbol=symbol, tensor=tensor, value=value, **values)
-    return Stage(name, symbol, (), (tensor,), Code({path: text}, (Source(path),)))
+    work = Work(elements=tensor.size_bytes, traffic_bytes=tensor.size_bytes)
+    return Stage(name, symbol, (), (tensor,), Code({path: text}, (Source(path),)), work=(work,))
 
 
 def _stage(name: str, symbol: str, moves: Sequence[_Move]) -> Stage:
@@ -96,7 +98,8 @@ def _stage(name: str, symbol: str, moves: Sequence[_Move]) -> Stage:
     )
     files: dict[str, Content] = {path: text, "stages/convert.h": SOURCES / "convert.h"}
     source = Source(path, ("-O3", "-fno-trapping-math"), vectorised=True)  # GCC needs both
-    return Stage(name, symbol, inputs, outputs, Code(files, (source,)))
+    work = tuple(move.work for move in moves)
+    return Stage(name, symbol, inputs, outputs, Code(files, (source,)), work=work)
 
 
 def _move(tensor: Buffer, port: Port, rounding: Rounding | None) -> _Move:
@@ -116,10 +119,10 @@ def _move(tensor: Buffer, port: Port, rounding: Rounding | None) -> _Move:
     in_source = " + ".join([*terms, str(start)] if start or not terms else terms)
     if rounding is None:
         value = _loaded(f"x[{in_port}]", tensor, port)
-        return _Move(buffer_of(port), tensor, loops, in_source, value, padded=False)
+        return _Move(buffer_of(port), tensor, loops, in_source, value, False, moving(tensor, port))
     value = _stored(f"x[{in_source}]", tensor, port, rounding)
     padded = port.layout is not None and port.layout.elements > prod(port.shape)
-    return _Move(tensor, buffer_of(port), loops, in_port, value, padded)
+    return _Move(tensor, buffer_of(port), loops, in_port, value, padded, moving(tensor, port))
 
 
 def _axes(tensor: Buffer, port: Port) -> tuple[list[_Axis], int]:

@@ -19,7 +19,6 @@ from camshaft.results.decoder import Columns, Decoder, Head
 from camshaft.runtime import SOURCES, Buffer, Code, Source, Stage, buffer_of, render
 from camshaft.runtime.literals import ArrayOf, literal
 from camshaft.runtime.places import blocks, coding, places
-from camshaft.targets import Engine
 
 _HEADERS = ("views.h", "decoder.h", "candidates.h", "objects.h", "maps.h", "reports.h")
 _VIEWS = ("values", "classes", "objectness", "boxes", "offsets")
@@ -80,9 +79,11 @@ class Decoding:
             code=Code(files, (Source(path, vectorised=True),)),
             hooks=("report",),
             scratch_bytes=self.scratch_bytes,
+            work=(self.work,),
         )
 
-    def work(self, core: Engine) -> Work:
+    @property
+    def work(self) -> Work:
         """On a usual frame. With an objectness, only the candidates' own scores are read."""
         decoder = self.decoder
         scanned = [head.objectness or head.values for head in decoder.heads]
@@ -96,8 +97,9 @@ class Decoding:
             bins = max(head.boxes.width if head.boxes else 0 for head in decoder.heads)
             cycles += candidates * (_CYCLES_A_CANDIDATE + bins * _CYCLES_AN_EXPONENTIAL)
         return Work(
-            elements=values * item + cycles * core.elements_per_cycle,
+            elements=values * item,
             traffic_bytes=values * item + self.result.size_bytes,
+            scalar_cycles=cycles,
         )
 
     @property

@@ -7,8 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from camshaft.cost.timing import Work
 from camshaft.data.camera.settings import Camera
-from camshaft.data.saturation import MARGIN, PADDING_MARGIN, Watched, limits
+from camshaft.data.saturation import MARGIN, PADDING_MARGIN, WATCHED, Watched, limits
 from camshaft.ir import Array
 from camshaft.results import Port
 from camshaft.results.figures import RANGE_CHECK
@@ -16,6 +17,8 @@ from camshaft.results.saturation import Saturation
 from camshaft.runtime import SOURCES, Buffer, Code, Source, Stage, buffer_of, render
 from camshaft.runtime.literals import ArrayOf, literal
 from camshaft.runtime.places import Coding, coding, places
+
+WATCHING = Work(elements=8 * WATCHED)  # the check of one input
 
 
 @dataclass(frozen=True)
@@ -84,4 +87,5 @@ def saturation_stage(watches: Sequence[Watch], symbol: str) -> Stage:
     files: dict[str, str | Path] = {path: text}
     files |= {f"stages/{name}": SOURCES / name for name in ("saturation.h", "views.h")}
     code = Code(files, (Source(path, vectorised=True),))
-    return Stage(RANGE_CHECK, symbol, tuple(watch.buffer for watch in watches), (), code)
+    watched = tuple(watch.buffer for watch in watches)
+    return Stage(RANGE_CHECK, symbol, watched, (), code, work=(WATCHING,) * len(watches))

@@ -4,11 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 
-from camshaft.codegen import Toolchain
+from camshaft.codegen import PORTABLE, Toolchain
+from camshaft.codegen.toolchain import HOST_MACHINE
+from camshaft.cost.timing import Work
 from camshaft.results import Io, PartTensor, Port
 
 Content: TypeAlias = str | bytes | Path  # a path is a file to copy
@@ -89,6 +91,7 @@ class Stage:
     note: str = ""  # what the user must know of it
     part: int = 0  # of a model that an ECU's plan splits
     beside: bool = False  # whether that part runs at the same time as the one before it
+    work: tuple[Work, ...] = ()  # of the host, for a stage that no compiler's figure covers
 
 
 @dataclass(frozen=True)
@@ -125,3 +128,8 @@ class Deployment:
     # Ports that lie within a stage's own buffer, at an offset. The job then holds that buffer.
     within: Mapping[Buffer, tuple[Buffer, int]] = field(default_factory=dict)
     weight_sram_bytes: int = 0  # of constants that must lie in SRAM
+
+    @classmethod
+    def of_ports(cls, io: Io) -> Self:
+        """One with no stages. It serves to count the host's work at its ports."""
+        return cls(io, (), Platform(Toolchain(PORTABLE, HOST_MACHINE)))

@@ -72,6 +72,11 @@ class Target(Settings):
     folder: Path
 
     @property
+    def bare_metal(self) -> bool:
+        """Whether its `core` is a microcontroller, whose firmware is the user's own."""
+        return self.backend == "ethosu" or self.options.get("machine") == "cortex-m55"
+
+    @property
     def core(self) -> Engine:
         """The one that runs a deployed model's C before and after the inference."""
         return self.cpu or (self.engine if self.backend == "cpu" else self.host)

@@ -16,11 +16,9 @@ import numpy as np
 import pytest
 
 from camshaft.ecu.analysis import analyse
-from camshaft.ecu.executive.conversions import with_conversions
 from camshaft.ecu.executive.models import Models
 from camshaft.ecu.executive.modes import modes
 from camshaft.ecu.executive.project import write_executive
-from camshaft.ecu.executive.routes import route
 from camshaft.ecu.parts.planning import compiled
 from camshaft.ecu.schedule import plan_ecu
 from camshaft.errors import InputError
@@ -149,7 +147,9 @@ def test_split_forked_and_linked_models_give_the_whole_bundles_outputs(bundles, 
 
     split, surround, low, _, comfort, _ = last["tasks"]
     assert [(x["segments"], x["stand_in"]) for x in split["stages"]] == [(3, None)]
-    assert [x["engine"] for x in surround["stages"]][-4:] == ["npu0", "npu1", "npu0", "npu1"]
+    assert [x["engine"][-1] for x in surround["stages"]] == [
+        *"001001"
+    ]  # with the conversions
     assert comfort["stages"][0]["stand_in"] == "it has no bundle" and comfort["bound_ms"] == 15
     assert low["stages"][0]["preempted"] > 0 and low["stages"][0]["stand_in"] is None
     tally = Tally()
@@ -229,25 +229,6 @@ def test_a_model_that_is_not_made_stands_in_only_for_a_trial(bundles, tmp_path):
         assert isinstance(Models("ecu", unedited=True).of(unmade), str)
         with pytest.raises(InputError, match="cannot be deployed"):
             Models("ecu").of(unmade)
-
-
-def test_a_deployed_plan_counts_the_conversions_around_an_npu(tmp_path):
-    bundle = build(classifier(tmp_path), "orin-dla", calibration=IMAGES)
-
-    def planned(**limits):
-        own = task("a", {"engine": "dla0", "bundle": str(bundle.path)}, **limits)
-        tables = {"engine": {"name": "dsp"}, "task": own, "thermal": THERMAL}
-        return plan_ecu(write_ecu(tmp_path, extends="orin", **tables))
-
-    tight = planned(deadline=f"{planned().bounds.response_ns('a')}ns")
-    assert tight.bounds.schedulable and with_conversions(tight, Models("ecu")) is tight
-    whole = with_conversions(tight, models := Models("ecu", "aarch64"))
-    works = route("a", whole.outcome.plan.ways, models, set()).works
-    assert tight.heat.met and not whole.heat.met
-    assert not whole.bounds.schedulable and not any(x.stand_in for x in works)
-    assert [x.stage.engine for x in works] == ["core0", "dla0", "core0"]
-    steps = [n for x in works for segment in x.steps for n in segment]
-    assert steps == list(range(len(models.built[0].pipeline.stages)))
 
 
 def test_schedule_runs_bundles_and_names_its_stand_ins(bundles, cli, tmp_path):

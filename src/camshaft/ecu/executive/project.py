@@ -10,7 +10,6 @@ from camshaft.codegen.toolchain import HOST_MACHINE
 from camshaft.deployment.build import PROGRAM, Library, Project, program_code
 from camshaft.deployment.folder import earlier_files
 from camshaft.deployment.project import CORE, c_name, check_request, notes_on, write_and_build
-from camshaft.ecu.executive.conversions import with_conversions
 from camshaft.ecu.executive.models import Models
 from camshaft.ecu.executive.modes import Mode, modes
 from camshaft.ecu.executive.routes import route
@@ -72,16 +71,12 @@ def deploy_ecu(
     """Plans the file as `schedule` does, and writes its executive."""
     check_request(name := c_name(path.stem) if name is None else name, machine)
     earlier_files(output)
-    chosen, models = plan_ecu(path), Models(name, machine, force)
-    planned = with_conversions(chosen, models)
+    planned, models = plan_ecu(path), Models(name, machine, force)
     levels = modes(planned, tabled=table)
     deployed = write_executive(planned, levels, models, output)
     warnings = list(dict.fromkeys(models.warnings))
     if not deployed.schedulable:
-        why = f"`camshaft schedule {path}` says why."
-        if chosen.bounds.schedulable and (not chosen.heat or chosen.heat.met):
-            why = "It fits only without its models' conversions and decoders: see `run`'s bounds."
-        warnings.append(f"This plan can miss a deadline. {why}")
+        warnings.append(f"This plan can miss a deadline. `camshaft schedule {path}` says why.")
     for warning in warnings:
         logging.getLogger("camshaft").warning("Warning: %s", warning)
     return deployed

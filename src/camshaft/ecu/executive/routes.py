@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise, starmap
 
 from camshaft.deployment.project import c_name
 from camshaft.ecu.choices import Way
@@ -18,7 +19,6 @@ class Work:
     stand_in: str | None = None  # why
     use: int = -1  # which of its task's models
     steps: tuple[range, ...] = ()  # the stages of that model that each segment runs
-    planned: bool = True  # false for conversions beside a fork, which have an engine to themselves
 
 
 @dataclass(frozen=True)
@@ -57,12 +57,12 @@ def route(task: str, ways: Sequence[Way], models: Models, labels: set[str]) -> R
         while label in labels:
             label += f"_{len(labels)}"
         labels.add(label)
-        works += _works(way, model, len(uses), label)
+        works += _works(way, model, len(uses))
         uses.append(Use(label, model, tuple(_links(model, uses))))
     return Route(tuple(works), tuple(uses))
 
 
-def _works(way: Way, model: Model, use: int, label: str) -> list[Work]:
+def _works(way: Way, model: Model, use: int) -> list[Work]:
     parts, stages = model.pipeline.deployment.stages, way.stages
     first = len(model.pipeline.prepare) + len(model.pipeline.before)
     before, after = range(first), range(first + len(parts), len(model.pipeline.stages))
@@ -74,33 +74,19 @@ def _works(way: Way, model: Model, use: int, label: str) -> list[Work]:
     def work(position: int, stage: Stage) -> Work:
         if stage.origin.bundle:
             return Work(stage, None, use, tuple(map(steps_of, stage.origin.parts or (0,))))
-        if position < len(way.timing.before):
+        if position < len(way.before):
             return Work(stage, None, use, (before,))
-        if position >= len(stages) - len(way.timing.after):
+        if position >= len(stages) - len(way.after):
             return Work(stage, None, use, (after,))
         if stage.origin.source == "typed":
             return Work(stage, "it has no bundle")
         return Work(stage, "the model's own stage runs its fallbacks")
 
-    def conversion(what: str, steps: range) -> Work:
-        stage = Stage(f"{way.name} {what} conversion", f"{label} {what}", (0,))
-        return Work(stage, None, use, (steps,), planned=False)
-
-    # With no camera, the plan has no stage for the conversions. Every branch of a fork needs them.
     works = [work(*x) for x in enumerate(stages)]
-    running = [n for n, stage in enumerate(stages) if stage.origin.bundle]
-    if after and not way.timing.after:
-        *others, last = (own := works[running[-1]]).steps
-        if own.stage.beside:
-            works.append(conversion("output", after))
-        else:
-            works[running[-1]] = replace(own, steps=(*others, range(last.start, after.stop)))
-    if before and not way.timing.before:
-        earliest, *others = (own := works[running[0]]).steps
-        if any(stage.beside for stage in stages):
-            works.insert(0, conversion("input", before))
-        else:
-            works[running[0]] = replace(own, steps=(range(earliest.stop), *others))
+    if way.inline:
+        (running,) = (n for n, stage in enumerate(stages) if stage.origin.bundle)
+        edges = [0, *(x.start for x in works[running].steps[1:]), after.stop]
+        works[running] = replace(works[running], steps=tuple(starmap(range, pairwise(edges))))
     return works
 
 

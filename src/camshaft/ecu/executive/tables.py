@@ -11,7 +11,7 @@ from typing import NamedTuple
 from camshaft.ecu.cycle import NS_PER_US
 from camshaft.ecu.executive.modes import Mode
 from camshaft.ecu.executive.routes import Route, Work
-from camshaft.ecu.system import NS_PER_MS, Engine, System, Task
+from camshaft.ecu.system import NS_PER_MS, System, Task
 from camshaft.runtime import Code, Source, render
 
 HERE = Path(__file__).parent
@@ -26,7 +26,7 @@ class Row(NamedTuple):
 
     task: Task
     work: Work
-    position: int  # among the task's planned stages
+    position: int  # among the task's stages
     fork: range
     after: int
 
@@ -40,11 +40,6 @@ class Plan:
     modes: Sequence[Mode]
 
     @cached_property
-    def engines(self) -> list[Engine]:
-        own = (x.work.stage.engine for x in self.rows if not x.work.planned)
-        return [*self.system.engines, *map(Engine, own)]
-
-    @cached_property
     def rows(self) -> list[Row]:
         rows: list[Row] = []
         for task in self.system.tasks:
@@ -55,7 +50,7 @@ class Plan:
                 sharing = self.sharing(task, work.use) if self.one_session(task, work.use) else []
                 after = first + sharing[-1] if n in sharing else -1
                 fork = next(x for x in forks if first + n in x)
-                rows.append(Row(task, work, sum(x.planned for x in works[:n]), fork, after))
+                rows.append(Row(task, work, n, fork, after))
         return rows
 
     def sharing(self, task: Task, use: int) -> list[int]:
@@ -111,13 +106,13 @@ class Plan:
 
     def cost_ns(self, mode: Mode, row: Row) -> int:
         costs = mode.bounds.costs.get(row.task.name)
-        return costs[row.position].total if costs and row.work.planned else 0
+        return costs[row.position].total if costs else 0
 
     def slots(self, mode: Mode, row: Row) -> Iterator[list[tuple[int, int | str]]]:
         """For each job of a cycle, this stage's slots as `camshaft_plan_slot`."""
         table, place = mode.table, (row.task.name, row.position)
         assert table
-        own = [x for x in table.slots if (x.task, x.stage) == place and row.work.planned]
+        own = [x for x in table.slots if (x.task, x.stage) == place]
         for job in range(self.rate(mode, row.task)[0]):
             slots = sorted((x for x in own if x.job == job), key=lambda x: x.segment)
             starts = [(x.lap * table.cycle_us + x.start_us) * NS_PER_US for x in slots] or [0]

@@ -16,7 +16,7 @@ from camshaft.bundle import Bundle
 from camshaft.bundle.bundle import run_artifact
 from camshaft.bundle.store import read_manifest
 from camshaft.bundle.verify import CLOSE_DB, read_check, stored_frames
-from camshaft.ecu.parts.joining import hand_over_ms, joined
+from camshaft.ecu.parts.joining import joined
 from camshaft.ecu.parts.network import Cut, Network, Piece, backend_of, backends_of
 from camshaft.errors import InputError, ToolError
 from camshaft.execute.deviation import NO_ERROR_DB, Part, deviations
@@ -94,9 +94,7 @@ def _build(bundle: Bundle, cut: Cut, backends: Sequence[Backend], folder: Path) 
             target=backend.target.model_dump(mode="json", exclude={"folder"}),
             build=candidate.with_core(own, build),
         )
-        framed = manifest.camera and backend.target.name != manifest.target
-        host_ms = hand_over_ms(parts, part, backend.target.core, inputs_too=bool(framed))
-        parts.append(part.model_copy(update={"hand_over_ms": host_ms}))
+        parts.append(part)
     wanted = read_check(bundle, "artifact")
     exact = all(backend.exact for backend in backends) and not manifest.fallback
     whole = [(name, None) for name in wanted]

@@ -9,6 +9,7 @@ from camshaft.bundle.store import read_manifest
 from camshaft.ecu import wcet
 from camshaft.ecu.file import Margins, Placement
 from camshaft.ecu.parts.built import Parts
+from camshaft.ecu.parts.joining import outline
 from camshaft.ecu.parts.network import Cut
 from camshaft.ecu.system import NS_PER_MS
 from camshaft.ecu.times import Timing, traffic
@@ -40,7 +41,13 @@ def in_parts(
     elif any(x.build.latency.uncosted for x in record.parts) and not manifest.own_latency.uncosted:
         unknown = f"{name}: the time of some of its parts' kernels is unknown. Leave it whole."
 
-    def timing(part: SplitPart, figure: wcet.Figure) -> Timing:
+    assert whole.around
+    joined, hand_overs_ms = outline(record), [0.0] * len(record.parts)
+    for stage in joined.stages:
+        hand_overs_ms[stage.part] += whole.around.estimate_ms(stage)
+    before, after = whole.around.times(joined.io)
+
+    def timing(part: SplitPart, figure: wcet.Figure, hand_over_ms: float) -> Timing:
         latency, own = part.build.latency, part.target["name"] == manifest.target
         ms = figure.ms * (scale if own else max(scale, 1))
         if latency.uncosted:  # a board's time for the whole may all be theirs
@@ -54,22 +61,22 @@ def in_parts(
         unseen_ns = whole.call_ns if further and not call_ns else 0  # Vela counts no call
         own_figure = {"source": figure.source, "margin": figure.margin}
         return Timing(
-            max(1, ns(ms + part.hand_over_ms) + unseen_ns),
+            max(1, ns(ms + hand_over_ms) + unseen_ns),
             call_ns=call_ns + unseen_ns,
-            fallback_ns=ns(latency.fallback_ms + part.hand_over_ms),
+            fallback_ns=ns(latency.fallback_ms + hand_over_ms),
             origin=whole.origin.model_copy(update=own_figure),
             unknown=unknown,
             **traffic(part.build),
         )
 
-    each = tuple(map(timing, record.parts, figures))
+    each = tuple(map(timing, record.parts, figures, hand_overs_ms))
     check = f"are {record.gap_db:.1f} dB from" if record.gap_db < NO_ERROR_DB else "equal"
     times = ", ".join(f"{format_ms(x.ms)} plus {x.margin:.0%}" for x in figures)
     note = (
         f"{name} is compiled in {len(each)} parts, of {times} ({figures[0].what}). Their outputs "
         f"{check} the bundle's."
     )
-    if host_ms := sum(x.hand_over_ms for x in record.parts):
+    if host_ms := sum(hand_overs_ms):
         note += f" The host converts tensors between them, in {format_ms(host_ms)} by our estimate."
     most_bytes = max(x.build.memory.sram_bytes for x in record.parts)
     if any(x.name == "sram" and x.value <= x.limit < most_bytes for x in manifest.budgets):
@@ -84,6 +91,8 @@ def in_parts(
         origin=each[0].origin,
         notes=(*whole.notes, note),
         unknown=unknown,
+        before=before,
+        after=after,
         compiled=True,
         parts=parts,
         each=each,

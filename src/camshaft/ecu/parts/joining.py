@@ -5,14 +5,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from camshaft.backends.ports import deployed_io
-from camshaft.cost import serial_ms
 from camshaft.errors import InputError
 from camshaft.ir import Rounding
 from camshaft.results import Io, Port
 from camshaft.results.split import SplitPart, SplitRecord
 from camshaft.runtime import Buffer, Deployment, Stage, buffer_of
-from camshaft.runtime.convert import from_ports, is_same, moving, to_ports
-from camshaft.targets import Engine
+from camshaft.runtime.convert import from_ports, is_same, to_ports
 
 
 class _HandOver(NamedTuple):
@@ -34,17 +32,9 @@ def _hand_overs(earlier: Sequence[SplitPart], part: SplitPart) -> Iterator[_Hand
                 yield _HandOver(Buffer(f"handed {x.name}", x.dtype, x.shape), number, given, port)
 
 
-def hand_over_ms(
-    earlier: Sequence[SplitPart], part: SplitPart, core: Engine, *, inputs_too: bool
-) -> float:
-    """With `inputs_too`, it counts filling the part's ports of the model's own inputs."""
-    handed = list(_hand_overs(earlier, part))
-    ends = ((x.tensor, port) for x in handed if not x.direct for port in (*x.given, x.taken))
-    moves = [move for move in ends if not is_same(*move)]
-    if inputs_too:
-        own = set(part.build.io.inputs) - {x.taken for x in handed}
-        moves += [(buffer_of(port), port) for port in own]
-    return sum(serial_ms(moving(*move), core) for move in moves)
+def outline(record: SplitRecord) -> Deployment:
+    """The joined parts' ports, and only the stages in which the host converts between them."""
+    return joined(record, [Deployment.of_ports(deployed_io(x.build)) for x in record.parts], "")
 
 
 def joined(record: SplitRecord, each: Sequence[Deployment], name: str) -> Deployment:
