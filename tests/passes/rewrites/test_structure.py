@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from camshaft.compress.resolution import shrunk
 from camshaft.ir import Window, build, ops
 from camshaft.passes.rewrites import everywhere
 from camshaft.passes.rewrites.channel_order import SHUFFLES_INTO_WEIGHTS
 from camshaft.passes.rewrites.linear import LINEAR_CHAINS
 from camshaft.passes.rewrites.pooling import CASCADED_POOLS
+from camshaft.passes.rewrites.staging import comes_in, goes_out
 from camshaft.passes.rewrites.thin_layers import folded_width
 from camshaft.quantize.channels import FIXED, classes
 from tests import zoo
@@ -46,6 +48,22 @@ def test_a_collapsed_chain_keeps_its_sources_and_can_be_equalised():
     assert changed.outputs["out"].sources == ("norm", "join", "sum")
     of = classes(changed, [X, *changed.operations], {})
     assert len({FIXED, *np.concatenate([of[a], of[b]])}) == 9
+
+
+def test_a_layer_that_only_mixes_a_sum_joins_its_chain():
+    total = build.binary("add", layer(X, 4), layer(X, 4, clamp=RELU))
+    joined = build.concat([total, zoo.conv(total, 4, (1, 1))], 3)
+    changed = LINEAR_CHAINS.apply(zoo.graph_of({"out": zoo.conv(joined, 8, (1, 1), 8)}), everywhere)
+    assert (count(changed, "Add"), count(changed, "Conv")) == (0, 3)
+
+
+def test_resized_rows_are_staged_as_ports_are():
+    image = build.placeholder("x", (1, 10, 16, 3))
+    floats = shrunk(zoo.graph_of({"out": layer(layer(image, 12), 12)}), 5, 16)
+    graph = quantized(**floats.outputs)
+    first, second = (x for x in graph.operations if x.macs)
+    assert comes_in(first.inputs[0]) and not comes_in(second.inputs[0])
+    assert goes_out(graph, second) and not goes_out(graph, first)
 
 
 def test_the_parts_of_an_output_stay_apart():

@@ -52,7 +52,7 @@ def _chains(graph: Graph) -> dict[Node, list[Node]]:
     for node in reversed(graph.operations):
         if _is_linear(node) and node not in joins:
             ends = {last.get(reader) for reader in graph.readers[node]}
-            inner = len(ends) == 1 and node not in edges and _is_open(node) and not is_dense(node)
+            inner = len(ends) == 1 and node not in edges and _is_open(node) and _may_vanish(node)
             last[node] = (ends.pop() if inner else None) or node
     chains: dict[Node, list[Node]] = {}
     for node in reversed(last):
@@ -68,6 +68,12 @@ def _is_linear(node: Node) -> bool:
     if isinstance(node.op, ops.Binary) and node.op.function in ("add", "sub"):
         return all(x.shape == node.shape and not x.constant for x in node.inputs)
     return joins_channels(node) and not any(x.constant for x in node.inputs)
+
+
+def _may_vanish(step: Node) -> bool:
+    """A dense layer stays, unless it only mixes a sum's channels, as a pruned branch leaves it."""
+    x = step.inputs[0]
+    return not is_dense(step) or (ops.applies(x.op, "add") and x.shape == step.shape)
 
 
 def _is_open(node: Node) -> bool:

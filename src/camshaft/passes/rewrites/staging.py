@@ -45,14 +45,29 @@ def in_lanes(x: Node) -> Node:
 
 
 def comes_in(x: Node) -> bool:
-    """Whether it lies in memory as the caller handed it over."""
-    return isinstance(x.behind(ops.Reshape).behind(ops.Convert | ops.Transpose).op, ops.Input)
+    """Whether it lies in memory as the caller handed it over, or as a resize of its rows did."""
+    source = x.behind(ops.Reshape)
+    resized = source.op == ops.Concat(2) and _are_lanes(source, x)
+    return resized or isinstance(source.behind(ops.Convert | ops.Transpose).op, ops.Input)
 
 
 def goes_out(graph: Graph, x: Node) -> bool:
-    """Whether only the caller reads it."""
+    """Whether only the caller reads it, or a resize of its rows."""
+
+    def resizes(y: Node) -> bool:
+        sliced = all(isinstance(z.op, ops.Slice) for z in graph.readers[y])
+        return isinstance(y.op, ops.Reshape) and _are_lanes(y, x) and sliced
+
     return all(
         not y.element.quantized
+        or resizes(y)
         or (isinstance(y.op, ops.Reshape | ops.Transpose) and goes_out(graph, y))
         for y in graph.readers[x]
     )
+
+
+def _are_lanes(view: Node, x: Node) -> bool:
+    """Whether it holds several rows of an image as one, in lanes that the channels do not fill."""
+    if not view.rank == x.rank == 4:
+        return False
+    return view.shape[3] == LANES and x.shape[3] % LANES > 0 and view.shape[1] < x.shape[1]
