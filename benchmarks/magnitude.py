@@ -11,6 +11,7 @@ import torch
 import torch_pruning
 
 from camshaft import passes
+from camshaft.compress.elimination import array_widths
 from camshaft.compress.groups import channel_groups, mixes_channels
 from camshaft.ir import build, ending_in, ops
 from camshaft.ir.attention import decompose_attention
@@ -123,8 +124,15 @@ def prunable(graph):
     return {node for group in groups for node, _ in group.units}
 
 
-def pruned(source, samples, ratio, multiple, cpu_s):
-    """Removes that share of each layer's channels, and trains. Gives the graph and the steps."""
+def rounded(ratio, channels, block):
+    """The nearest share that leaves a width which --prune could leave; of two, the wider."""
+    widths = channels, *reversed(array_widths(channels, block))
+    width = min(widths, key=lambda x: abs(x - (1 - ratio) * channels))
+    return max(1 - (width + 0.5) / channels, 0)  # Torch-Pruning rounds the width down
+
+
+def pruned(source, samples, ratio, block, cpu_s):
+    """Removes about that share of each layer's channels, and trains. Gives the graph and steps."""
     graph = decompose_attention(passes.simplify(source))
     teacher, student, free = Network(graph), Network(graph), prunable(graph)
 
@@ -137,8 +145,10 @@ def pruned(source, samples, ratio, multiple, cpu_s):
         student,
         tensors(0),
         importance=torch_pruning.importance.GroupMagnitudeImportance(p=2),
-        pruning_ratio=ratio,
-        round_to=multiple,
+        pruning_ratio=0,
+        pruning_ratio_dict={
+            x: rounded(ratio, y.shape[3], block) for y, x in student.of.items() if mixes_channels(y)
+        },
         ignored_layers=[x for y, x in student.of.items() if mixes_channels(y) and y not in free],
     ).step()
     optimizer, random = torch.optim.Adam(student.parameters(), RATE), np.random.default_rng(0)

@@ -14,6 +14,7 @@ import onnx
 from common import CORPUS, RECIPES, SECOND_RECIPES
 
 import camshaft
+from camshaft.compress.order import block_of
 from camshaft.data import drop_interval
 from camshaft.demo.run import write_demo
 from camshaft.demo.scenes import write_scenes
@@ -22,9 +23,9 @@ from camshaft.flow.progress import Progress
 from camshaft.flow.recipe import read_recipe
 from camshaft.formats.onnx import write
 from camshaft.report.html import Axis, Chart, Dot, Dots, Page, Rule, Section, render
+from camshaft.targets import load_target
 
 GOAL, GOAL_MODELS = 1.3, 3
-PEER_MULTIPLE = 4  # of channels; a larger one would leave the segmenters' thin layers nothing
 # To learn from; for the search, if not the recipe's; and, with labels, what neither of those sees.
 IMAGENET = "imagenet", "training[:750]", None, "training[750:]", "training_labels.csv"
 CAMVID = "camvid", "training[:200]", None, "training[200:]", "training_masks"
@@ -53,7 +54,8 @@ def peer(recipe, job, output, ratio, target, options, cpu_s):
     if not common.kept_build(folder / "bundle"):
         import magnitude
 
-        graph, steps = magnitude.pruned(job.source.graph, job.learning, ratio, PEER_MULTIPLE, cpu_s)
+        block = block_of(load_target(target))
+        graph, steps = magnitude.pruned(job.source.graph, job.learning, ratio, block, cpu_s)
         print(f"Torch-Pruning at {ratio}: {graph.macs:,} MACs, {steps} steps", flush=True)
         folder.mkdir(exist_ok=True)
         onnx.save(write(graph), folder / "model.onnx")

@@ -12,7 +12,8 @@ from camshaft.compress.groups import channel_groups, mixes_channels
 from camshaft.compress.heads import head_groups
 from camshaft.compress.order import find_cuts, survey_of
 from camshaft.compress.refit import refit, with_weights
-from camshaft.compress.student import Cut, cut_down
+from camshaft.compress.resolution import periods, shrunk
+from camshaft.compress.student import Cut, cut_down, simulated
 from camshaft.execute import reference
 from camshaft.formats import onnx
 from camshaft.ir import FLOAT, Window, build, ops, remap
@@ -91,14 +92,25 @@ def test_any_cuts_leave_a_valid_graph_that_can_be_refitted(name):
         cuts = [*find_cuts(survey, load_target("cpu"), untracked), *random_cuts(graph, random)]
         chosen = {cuts[index].site: cuts[index] for index in random.permutation(len(cuts))[::2]}
         groups = {frozenset(cut.kept) or site: cut for site, cut in chosen.items()}
+        for cut in groups.values():
+            verify(simulated(graph, cut), "measuring a cut")
         student = cut_down(graph, groups.values())
         fitted = refit(student, survey.rows, samples)
-        left = verify(passes.simplify(with_weights(student, fitted)), "pruning")
+        left = verify(passes.simplify(with_weights(student.graph, fitted)), "pruning")
         outputs = reference.run(onnx.read(onnx.write(left)), samples[0])
     assert all(np.isfinite(value).all() for value in fitted.values())
     assert {name: x.shape for name, x in outputs.items()} == {
         name: x.shape for name, x in graph.outputs.items()
     }
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_fewer_rows_leave_a_valid_graph_with_the_same_ports(name):
+    graph, _ = model(name)
+    for period in periods(graph):
+        left = verify(shrunk(graph, period, 16), "shrinking")
+        assert left.macs <= graph.macs and left.inputs == graph.inputs
+        assert [x.shape for x in left.outputs.values()] == [x.shape for x in graph.outputs.values()]
 
 
 def test_many_random_models_have_channels_to_remove():

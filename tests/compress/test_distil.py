@@ -33,11 +33,10 @@ def test_it_lessens_the_error_that_refitting_leaves(distil):
     survey, found = surveyed(network())
     student = cut_down(survey.graph, next(x for x in found if x.noise > 0.05).cuts)
     fitted = refit(student, survey.rows, FEEDS)
-    start = with_weights(student, fitted, ids=True)
+    start = with_weights(student.graph, fitted)
     trained = distil(survey.graph, start, FEEDS[2:], FEEDS[:2], 400)
-    wanted, before, after = (
-        reference.run(x, FRESH)["y"] for x in (survey.graph, start, with_weights(student, trained))
-    )
+    graphs = survey.graph, start, with_weights(start, trained)
+    wanted, before, after = (reference.run(x, FRESH)["y"] for x in graphs)
     assert snr_db(wanted, after) > snr_db(wanted, before) + 0.5
 
 

@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 import pytest
 
-from camshaft.compress.order import find_cuts, levels, modelled_ms, survey_of
+from camshaft.compress.order import Level, find_cuts, levels, modelled_ms, pareto, survey_of
 from camshaft.compress.refit import refit, with_weights
-from camshaft.compress.student import Cut, cut_down
+from camshaft.compress.student import Cut, cut_down, simulated
 from camshaft.cost import estimate
 from camshaft.execute import reference
 from camshaft.ir import Window, build
@@ -64,7 +64,7 @@ def surveyed(y):
 
 def fresh_db(survey, level):
     student = cut_down(survey.graph, level.cuts)
-    left = with_weights(student, refit(student, survey.rows, FEEDS))
+    left = with_weights(student.graph, refit(student, survey.rows, FEEDS))
     return snr_db(*(reference.run(graph, FRESH)["y"] for graph in (survey.graph, left)))
 
 
@@ -84,6 +84,9 @@ def test_what_a_model_can_spare_goes_first_and_costs_next_to_nothing(make, kind)
     assert kind in {cut.kind for cut in level.cuts}
     assert level.ms < 0.9 * found[0].ms
     assert fresh_db(survey, level) > 28
+    for cut in level.cuts:
+        graphs = survey.graph, simulated(survey.graph, cut)
+        assert snr_db(*(reference.run(x, FRESH)["y"] for x in graphs)) > 25
     real, hollow = (cut_down(survey.graph, found[-1].cuts, hollow=x).graph for x in (False, True))
     assert [(x.op, x.shape) for x in real.operations] == [
         (x.op, x.shape) for x in hollow.operations
@@ -97,6 +100,36 @@ def test_widths_are_those_of_the_array_and_the_noise_is_about_as_predicted():
         (reader,) = cut_down(survey.graph, level.cuts).graph.outputs.values()
         assert reader.inputs[0].shape[3] in (64, 48, 32, 16, 8, 4)
     assert fresh_db(survey, found[-1]) == pytest.approx(-10 * np.log10(found[-1].noise), abs=3)
+
+
+def test_a_simulated_cut_has_the_noise_of_the_refitted_one():
+    survey, (*_, level) = surveyed(dense(relu(dense(X, 70)), 16, 1))
+    (cut,) = level.cuts
+    outputs = (reference.run(x, FRESH)["y"] for x in (survey.graph, simulated(survey.graph, cut)))
+    assert snr_db(*outputs) == pytest.approx(fresh_db(survey, level), abs=0.5)
+
+
+def test_a_cut_that_measures_worse_than_predicted_waits_with_the_others_at_its_site():
+    mild, bold, other = Cut("a", 0, 1e-4), Cut("a", 0, 4e-4), Cut("a", 1, 0.01)
+    saved_ms, asked = {mild: 1, bold: 2, other: 1}, []
+
+    def measure(cut):
+        asked.append(cut)
+        return 200 * cut.noise if cut.site == 0 else 0
+
+    found = levels(list(saved_ms), lambda cuts: 10 - sum(map(saved_ms.get, cuts)), {}, measure)
+    assert [(x.cuts, round(x.noise, 6)) for x in found] == [
+        ((), 0),
+        ((other,), 0.01),
+        ((other, mild), 0.03),
+        ((other, bold), 0.09),
+    ]
+    assert asked == [mild, other, bold]
+
+
+def test_a_level_that_is_no_faster_than_a_milder_one_is_dropped():
+    found = [Level((), ms, noise) for ms, noise in ((0.8, 0.3), (1, 0), (0.7, 0.2), (0.9, 0.1))]
+    assert [x.ms for x in pareto(found)] == [1, 0.9, 0.7]
 
 
 def test_cuts_go_by_noise_for_time_and_a_kind_that_the_compiler_does_not_reward_is_left_out():

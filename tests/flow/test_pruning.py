@@ -11,10 +11,12 @@ from camshaft import InputError, cache
 from camshaft.flow import compress
 from camshaft.flow import optimize as flow
 from camshaft.flow.explore import measuring
+from camshaft.flow.ledger import Probe
 from camshaft.flow.progress import Progress
 from camshaft.flow.raced import Raced
 from camshaft.flow.recipe import read_recipe
 from camshaft.formats.onnx import write
+from camshaft.ir import Window
 from camshaft.ir import build as nodes
 from camshaft.ir.digest import digest
 from tests import zoo
@@ -88,6 +90,20 @@ def test_a_latency_budget_gives_the_most_accurate_model_that_fits(model, bundle)
     assert (mild.manifest["verdict"], hard.manifest["verdict"]) == ("met", "missed")
 
 
+def test_smooth_images_get_fewer_rows(tmp_path):
+    """Each row of a sample is like the next, and every channel matters."""
+    x = nodes.placeholder("x", (1, 32, 32, 16))
+    weights = np.pad(kernel(16, 1, 15, 16), ((0, 0), (1, 1), (0, 0), (0, 0)))
+    y = nodes.conv(x, weights, window=Window(pads=(1, 7, 1, 7)))
+    onnx.save(write(zoo.graph_of({"y": y})), path := tmp_path / "model.onnx")
+    stripes = [row.repeat(x.shape[1], axis=1) for row in samples(1, 1, 32, 16, count=14)]
+    found = build(path, TARGET, **OPTIONS | {"calibration": stripes[2:]})
+    whole, left = found.manifest["search"]["unpruned"], found.manifest["latency"]
+    assert found.met and "rows: 1 in" in step(found, "prune")["detail"]
+    assert left["cycles"] < whole["cycles"]
+    assert worst_snr_db(path, found, stripes[:2]) > 15
+
+
 class Interrupted(Progress):
     """As the second level is being refitted."""
 
@@ -101,7 +117,7 @@ class Interrupted(Progress):
 
 
 def test_ctrl_c_gives_the_whole_model_and_the_same_command_goes_on(model, tmp_path, monkeypatch):
-    fitted, refit = [], compress.refit
+    fitted, refit, measured, noise = [], compress.refit, [], Probe.noise
 
     def counted(student, *rest):
         weights = refit(student, *rest)
@@ -109,6 +125,7 @@ def test_ctrl_c_gives_the_whole_model_and_the_same_command_goes_on(model, tmp_pa
         return weights
 
     monkeypatch.setattr(compress, "refit", counted)
+    monkeypatch.setattr(Probe, "noise", lambda *x: measured.append(x[1]) or noise(*x))
     monkeypatch.setattr(cache, "code_hash", lambda: str(tmp_path))
     options = {"target": TARGET, "output": tmp_path / "out", "effort": "quick", **OPTIONS}
     (stopped,) = flow.optimize(*read_recipe(model, options), None, Interrupted())
@@ -117,6 +134,8 @@ def test_ctrl_c_gives_the_whole_model_and_the_same_command_goes_on(model, tmp_pa
 
     assert cuts(build(model, **options))
     assert len(fitted) == len(set(fitted)) > 1
+    floats = [digest(x) for x in measured if not x.quantized]
+    assert len(floats) == len(set(floats)) > 1
 
 
 def test_the_whole_model_ships_if_every_pruned_artifact_disappoints(model, monkeypatch):

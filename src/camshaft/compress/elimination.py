@@ -5,13 +5,14 @@ power is tr(W_P (H^-1)_PP^-1 W_P'), as in the Optimal Brain Surgeon.
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from camshaft.compress.groups import NONE, Group, mixes_channels
 from camshaft.compress.student import Cut
-from camshaft.compress.survey import TINY, Survey, covariance, ridge
-from camshaft.ir import Array, Node, ops
+from camshaft.compress.survey import TINY, Survey, covariance, regression, ridge
+from camshaft.ir import Array, Node, build, ops
 from camshaft.passes.rewrites.lanes import dense_weights
 
 ROUNDS = 64  # at most, so that a wide layer loses several units in each
@@ -20,29 +21,43 @@ MOST_WIDTHS = 10
 
 def narrowings(survey: Survey, group: Group, block: int) -> Iterator[Cut]:
     """Cuts that leave one of the group's tensors a multiple of `block` channels."""
-    readers = [
-        _Readers(survey, node, layers, units)
+    readers = {
+        node: _Readers(survey, node, layers, units)
         for (node, axis), units in group.units.items()
         if axis == 3 and (layers := [*filter(mixes_channels, survey.graph.readers[node])])
-    ]
+    }
     removed, noise = np.zeros(0, int), 0.0
     for count in _counts(group, block):
         while len(removed) < count:
-            scores = sum((x.scores(group.size) for x in readers), np.zeros(group.size))
+            scores = sum((x.scores(group.size) for x in readers.values()), np.zeros(group.size))
             scores[removed] = np.inf
             batch = np.argsort(scores)[: min(-(-group.size // ROUNDS), count - len(removed))]
-            noise += sum(x.remove(batch) for x in readers)
+            noise += sum(x.remove(batch) for x in readers.values())
             removed = np.append(removed, batch)
-        yield Cut(group.kind, group, noise, count, group.masks(removed))
+        kept = group.masks(removed)
+        stand_ins = {x: partial(_from_kept, survey, x, kept[x, 3]) for x in readers}
+        yield Cut(group.kind, group, noise, count, kept, stand_ins=stand_ins)
+
+
+def _from_kept(survey: Survey, old: Node, kept: Array, node: Node) -> Node:
+    """The tensor, with the channels that go estimated from those that stay."""
+    rows = survey.rows[old]
+    matrix, bias = regression(rows[:, kept], rows[:, ~kept])
+    own = build.take(node, 3, np.flatnonzero(kept))
+    joined = build.concat([own, build.conv(own, matrix[:, None, None], bias)], 3)
+    return build.take(joined, 3, np.argsort(np.argsort(~kept, kind="stable")))
+
+
+def array_widths(channels: int, block: int) -> list[int]:
+    """Half a block and a quarter count too, as an NPU may fold several pixels into one block."""
+    return [x for x in (block // 4, block // 2, *range(block, channels, block)) if x < channels]
 
 
 def _counts(group: Group, block: int) -> list[int]:
-    """Half a block and a quarter count too, as an NPU may fold several pixels into one block."""
     counts = set(range(1, group.size) if group.kind == "heads" else ())
     for units in group.units.values():
         each = int(np.count_nonzero(units != NONE)) // group.size
-        widths = (block // 4, block // 2, *range(block, len(units), block))
-        counts |= {-((width - len(units)) // each) for width in widths}
+        counts |= {-((width - len(units)) // each) for width in array_widths(len(units), block)}
     return thinned([count for count in sorted(counts) if 0 < count < group.size])
 
 

@@ -6,7 +6,6 @@ some of the error of those before it.
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -14,7 +13,6 @@ from camshaft.compress.replacements import is_sum
 from camshaft.compress.student import Student
 from camshaft.compress.survey import TINY, Rows, finite
 from camshaft.ir import Array, Graph, Node, ops, remap
-from camshaft.ir.graph import NEW_ID
 from camshaft.passes.weights import is_float_conv, reweighted
 from camshaft.quantize.moments import by_group, patches_at
 from camshaft.quantize.refit import LARGEST_KERNEL, Track, run_alone, untracked
@@ -36,6 +34,8 @@ def refit(
     ends = {x: _sum_after(student, x) or (x, None) for x in layers}
     waiting = Counter(x for node in graph.operations for x in set(node.inputs))
     fitted: dict[str, Array] = {}
+    if not layers:
+        return fitted
     for feeds in samples:
         for node in graph.inputs:
             spool.append(node, feeds[node.name])
@@ -59,17 +59,16 @@ def refit(
     return fitted
 
 
-def with_weights(student: Student, fitted: Mapping[str, Array], *, ids: bool = False) -> Graph:
-    """The refitted graph. Without `ids`, what changed has a new one, and inherits no statistics."""
-    places = {node: place for place, node in enumerate(student.graph.operations)}
+def with_weights(graph: Graph, fitted: Mapping[str, Array]) -> Graph:
+    """The graph for which they were fitted, with those weights and biases."""
+    places = {node: place for place, node in enumerate(graph.operations)}
 
     def change(node: Node, old: Node) -> Node:
-        if f"{places.get(old)}.1" in fitted:
-            node = reweighted(node, fitted[f"{places[old]}.1"], fitted[f"{places[old]}.2"])
-        same = ids or (node is old and old not in student.aims)
-        return node if same else replace(node, id=NEW_ID)
+        if f"{places.get(old)}.1" not in fitted:
+            return node
+        return reweighted(node, fitted[f"{places[old]}.1"], fitted[f"{places[old]}.2"])
 
-    return remap(student.graph, change)
+    return remap(graph, change)
 
 
 def _sum_after(student: Student, layer: Node) -> tuple[Node, Node] | None:

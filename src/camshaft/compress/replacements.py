@@ -8,8 +8,8 @@ import numpy as np
 
 from camshaft.compress.elimination import thinned
 from camshaft.compress.groups import mixes_channels
-from camshaft.compress.student import Aim, Cut, hollow_layer
-from camshaft.compress.survey import TINY, Survey, covariance, ridge
+from camshaft.compress.student import Aim, Cut, Edit, hollow_layer
+from camshaft.compress.survey import TINY, Survey, covariance, regression
 from camshaft.ir import FLOAT, Array, Graph, Node, build, ops, walk
 from camshaft.passes.rewrites.lanes import is_dense
 from camshaft.passes.weights import is_float_conv
@@ -29,13 +29,11 @@ def block_removals(survey: Survey, node: Node) -> Iterator[Cut]:
     """For each operand of a sum: one 1x1 layer on it stands for the sum and the other's layers."""
     for index, (kept, dropped) in enumerate((node.inputs, node.inputs[::-1])):
         if _own_macs(survey.graph, node, kept) and kept is not dropped:
-            rows = survey.rows[kept]
-            x, lost = (y - y.mean(axis=0) for y in (rows, survey.rows[dropped]))
-            scatter, cross = covariance(rows), x.T @ lost / len(rows)
-            scatter += np.diag(ridge(rows) * np.diag(scatter) + TINY)
-            left = lost.var(axis=0) - np.sum(cross * np.linalg.solve(scatter, cross), axis=0)
-            noise = float(survey.gains(node) @ left.clip(0))
-            yield Cut("blocks", node, noise, edits={node: partial(_as_linear, index)})
+            given, lost = survey.rows[kept], survey.rows[dropped]
+            matrix, bias = (x.astype(np.float32) for x in regression(given, lost))
+            noise = float(survey.gains(node) @ (lost - given @ matrix.T).var(axis=0))
+            edit, stand_in = partial(_as_linear, index), partial(_linear, index, matrix, bias)
+            yield Cut("blocks", node, noise, edits={node: edit}, stand_ins={node: stand_in})
 
 
 def _own_macs(graph: Graph, node: Node, kept: Node) -> bool:
@@ -45,6 +43,10 @@ def _own_macs(graph: Graph, node: Node, kept: Node) -> bool:
         if x in needed and x is not node:
             needed.update(x.inputs)
     return any(x.macs for x in walk(node.inputs, needed))
+
+
+def _linear(index: int, matrix: Array, bias: Array, node: Node) -> Node:
+    return node.on(x := node.inputs[index], build.dense(x, matrix, bias))
 
 
 def _as_linear(index: int, node: Node, aim: Aim) -> dict[Node, Aim]:
@@ -67,9 +69,23 @@ def factorings(survey: Survey, layer: Node, block: int) -> Iterator[Cut]:
         weights = np.sqrt(gains + 1e-3 * gains.mean() + TINY)
         powers, basis = np.linalg.eigh(covariance(rows * weights))
         basis = basis[:, -ranks[-1] :].astype(np.float32)
+        mean = rows.mean(axis=0)
         for rank in thinned(list(ranks))[::-1]:
-            edit = partial(_as_factors, basis[:, -rank:], weights)
-            yield Cut("low-rank layers", layer, powers[:-rank].clip(0).sum(), edits={layer: edit})
+            yield Cut(
+                "low-rank layers",
+                layer,
+                powers[:-rank].clip(0).sum(),
+                edits={layer: partial(_as_factors, basis[:, -rank:], weights)},
+                stand_ins={layer: partial(_projected, basis[:, -rank:], weights, mean)},
+            )
+
+
+def _projected(basis: Array, weights: Array, mean: Array, node: Node) -> Node:
+    matrix = (basis / weights[:, None]) @ (basis * weights[:, None]).T
+    y = build.conv(
+        ops.with_clamp(node, *ops.UNCLAMPED), matrix[:, None, None], mean - matrix @ mean
+    )
+    return ops.with_clamp(y, *ops.clamp_of(node.op))
 
 
 def _as_factors(basis: Array, weights: Array, node: Node, aim: Aim) -> dict[Node, Aim]:
@@ -104,16 +120,25 @@ def simpler_activations(survey: Survey, node: Node) -> Iterator[Cut]:
     given, wanted = survey.rows[x], survey.rows[node]
     gains, index = survey.gains(node), node.inputs.index(x)
 
-    def noise(found: Array) -> float:
-        """Of what a gain and a shift for each channel leave."""
-        a, b = (y - y.mean(axis=0, dtype=np.float64) for y in (found, wanted))
-        explained = np.square((a * b).mean(axis=0)) / (np.square(a).mean(axis=0) + TINY)
-        return float(gains @ (np.square(b).mean(axis=0) - explained).clip(0))
+    def cut(least: float, edit: Edit) -> Cut:
+        """Its noise is what a gain and a shift for each channel leave."""
+        found = given.clip(least)
+        centred = found - found.mean(axis=0, dtype=np.float64)
+        gain = (centred * wanted).mean(axis=0) / (np.square(centred).mean(axis=0) + TINY)
+        left = wanted - gain * found
+        stand_in = partial(_clipped, index, least, gain, left.mean(axis=0))
+        noise = float(gains @ left.var(axis=0))
+        return Cut("activations", node, noise, edits={node: edit}, stand_ins={node: stand_in})
 
-    yield Cut("activations", node, noise(given.clip(0)), edits={node: partial(_as_relu, index)})
+    yield cut(0, partial(_as_relu, index))
     is_open = is_float_conv(x) and ops.clamp_of(x.op) == ops.UNCLAMPED
     if is_open and survey.graph.readers[x] == (node,) and x not in survey.graph.outputs.values():
-        yield Cut("activations", node, noise(given), edits={node: _as_identity})
+        yield cut(-np.inf, _as_identity)
+
+
+def _clipped(index: int, least: float, gain: Array, shift: Array, node: Node) -> Node:
+    clipped = build.unary("clip", node.inputs[index], least, np.inf)
+    return build.binary("add", build.binary("mul", clipped, gain), shift)
 
 
 def _as_relu(index: int, node: Node, aim: Aim) -> dict[Node, Aim]:

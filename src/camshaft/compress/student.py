@@ -7,7 +7,8 @@ from typing import TypeAlias
 import numpy as np
 
 from camshaft.compress.groups import Axis
-from camshaft.ir import FLOAT, Array, Graph, Node, build, ending_in, ops
+from camshaft.ir import FLOAT, Array, Graph, Node, build, ending_in, ops, remap
+from camshaft.ir.graph import NEW_ID
 from camshaft.passes.weights import is_float_conv
 
 
@@ -28,6 +29,9 @@ class Aim:
 Edit: TypeAlias = Callable[[Node, Aim], dict[Node, Aim]]
 """Gives new nodes with their aims, for a node that has been narrowed. The last takes its place."""
 
+StandIn: TypeAlias = Callable[[Node], Node]
+"""Gives what a cut would leave of a teacher's tensor, once only its neighbours are refitted."""
+
 
 @dataclass(frozen=True, eq=False)
 class Cut:
@@ -39,6 +43,7 @@ class Cut:
     count: int = 1  # of what it removes or replaces
     kept: Mapping[Axis, Array] = field(default_factory=dict)  # masks
     edits: Mapping[Node, Edit] = field(default_factory=dict)
+    stand_ins: Mapping[Node, StandIn] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,16 @@ def cut_down(teacher: Graph, cuts: Iterable[Cut], *, hollow: bool = False) -> St
             *_, node = made
         became[old] = node
     return Student(ending_in(teacher, became), aims)
+
+
+def simulated(teacher: Graph, cut: Cut) -> Graph:
+    """The teacher with the cut's errors. It is no cheaper, but needs no refitting to be run."""
+    return remap(teacher, lambda x, old: cut.stand_ins[old](x) if old in cut.stand_ins else x)
+
+
+def with_own_ids(graph: Graph, teacher: Graph) -> Graph:
+    """What a cut has changed gets a new id, and so inherits none of the teacher's statistics."""
+    return remap(graph, lambda x, old: x if old in teacher.readers else replace(x, id=NEW_ID))
 
 
 def _channels(node: Node, masks: Mapping[Node, Mapping[int, Array]]) -> Array:

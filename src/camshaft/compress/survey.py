@@ -86,6 +86,14 @@ def covariance(rows: Array) -> Array:
     return np.asarray(centred.T @ centred, np.float64) / len(rows)
 
 
+def regression(given: Array, wanted: Array) -> tuple[Array, Array]:
+    """The matrix [wanted, given] and the bias that best give some rows from others."""
+    scatter, mean = covariance(given), given.mean(axis=0)
+    scatter += np.diag(ridge(given) * np.diag(scatter) + TINY)
+    matrix = np.linalg.solve(scatter, (given - mean).T @ wanted / len(given)).T
+    return matrix, wanted.mean(axis=0) - matrix @ mean
+
+
 def ridge(rows: Array) -> float:
     """The share of each variance that is held to be noise. Few rows explain much by chance."""
     return 1e-3 + 0.1 * len(rows.T) / len(rows)

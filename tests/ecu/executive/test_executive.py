@@ -147,9 +147,7 @@ def test_split_forked_and_linked_models_give_the_whole_bundles_outputs(bundles, 
 
     split, surround, low, _, comfort, _ = last["tasks"]
     assert [(x["segments"], x["stand_in"]) for x in split["stages"]] == [(3, None)]
-    assert [x["engine"][-1] for x in surround["stages"]] == [
-        *"001001"
-    ]  # with the conversions
+    assert [x["engine"][-1] for x in surround["stages"]] == [*"001001"]  # with the conversions
     assert comfort["stages"][0]["stand_in"] == "it has no bundle" and comfort["bound_ms"] == 15
     assert low["stages"][0]["preempted"] > 0 and low["stages"][0]["stand_in"] is None
     tally = Tally()

@@ -1,15 +1,15 @@
 """The search among levels of pruning. It starts from the finished search of the whole model."""
 
-import logging
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable
 from copy import copy
+from functools import cache
 from math import inf
 from typing import TypeAlias
 
 from camshaft.compress.order import Level
-from camshaft.flow.compress import distilling_samples, pruned
+from camshaft.flow.compress import distilling_samples
 from camshaft.flow.explore.builds import Builds
 from camshaft.flow.explore.cuts import Cuts
 from camshaft.flow.front import Entry
@@ -18,7 +18,6 @@ from camshaft.flow.quantized import Quantized
 from camshaft.flow.simplify import legalize_for
 from camshaft.search.bisection import Bisection
 
-LOG = logging.getLogger("camshaft.search")
 RESERVE = (0.1, 0.5)  # the least and the most of the accuracy budget that is left for quantizing
 LEAST_TRIES, DISTILLED_TRIES = 3, 4  # levels
 NEAR_DROP, NEAR_MS = 0.75, 0.97  # of its budget, or of a bolder level's time: no better is sought
@@ -37,10 +36,10 @@ class Pruning:
         self._whole, self._search_from = whole, search_from
         self._context, self._recipe = whole.context, whole.context.job.recipe
         self._most_drop = inf  # of a pruned build, once the artifact of one has disappointed
-        # In float, by the samples distilled on: the drop and its bound.
-        self._scores: defaultdict[int, dict[Level, tuple[float, float]]] = defaultdict(dict)
+        self._scored: defaultdict[int, list[Level]] = defaultdict(list)  # by the samples distilled
         self._entries: list[Entry] = []
         self._cuts, self._distilled = Cuts(whole), distilling_samples(whole.context.model)
+        self._hopeful = cache(self._find_hopeful)
 
     def explore(self) -> None:
         """Enters pruned builds, unless the budgets leave nothing to gain or to judge them by."""
@@ -75,9 +74,16 @@ class Pruning:
 
     def _spend_accuracy(self) -> None:
         """Builds the boldest level that is accurate enough."""
-        budget = min(self._whole.max_drop, self._most_drop)
+        allowed, best = min(self._whole.max_drop, self._most_drop), self._whole.front.best
         least_drop = min(entry.drop for entry in self._whole.front.entries)
-        budget -= min(max(least_drop, RESERVE[0] * budget), RESERVE[1] * budget)
+        budget = allowed - min(max(least_drop, RESERVE[0] * allowed), RESERVE[1] * allowed)
+        if not (hopeful := self._hopeful(budget)):
+            return
+        if best.bound <= allowed and self._cuts.draft_ms(hopeful) > best.trial.own_ms:
+            # Narrower weights buy more time for the budget, so pruning gets what they leave.
+            budget = min(budget, allowed - best.bound)
+            if budget < RESERVE[0] * allowed:
+                return
         last = None
         for share in (1, MILDER):
             if not (level := self._boldest(share * budget)) or level == last:
@@ -87,54 +93,55 @@ class Pruning:
 
     def _boldest(self, max_drop: float) -> Level | None:
         """Scores levels in float, which is far quicker than building them."""
+        start = self._hopeful(max_drop)
+        if not (start and self._distilled):
+            return start
+        return self._bisect(self._distilled, max_drop, start, DISTILLED_TRIES)
+
+    def _find_hopeful(self, max_drop: float) -> Level | None:
+        """Distilling is slower again, so levels that are only refitted say where it may end."""
         if not (levels := self._cuts.levels):
             return None
+        max_drop *= RECOVERED if self._distilled else 1
+        most_noise = max_drop * self._cuts.noise_per_point
+        start = next((x for x in reversed(levels) if x.noise <= most_noise), levels[0])
         tries = max(self._context.model.effort.precisions + 1, LEAST_TRIES)
-        middle = levels[(len(levels) - 1) // 2]
-        if not self._distilled:
-            return self._bisect(0, max_drop, middle, tries)
-        # Distilling is slower again, so levels that are only refitted say where it should start.
-        start = self._bisect(0, RECOVERED * max_drop, middle, tries)
-        return start and self._bisect(self._distilled, max_drop, start, DISTILLED_TRIES)
+        return self._bisect(0, max_drop, start, tries)
 
     def _bisect(self, distilled: int, max_drop: float, start: Level, tries: int) -> Level | None:
-        falling, scores = self._cuts.levels[::-1], self._scores[distilled]
+        falling, scored = self._cuts.levels[::-1], self._scored[distilled]
         strategy = Bisection([x.noise + 1e-12 for x in falling], max_drop, tries)
-        for level in [*scores] or [start]:
-            strategy.tell(falling.index(level), *self._score(level, distilled))
+        if not scored:
+            scored.append(start)
+        for level in scored:
+            strategy.tell(falling.index(level), *self._cuts.score(level, distilled))
 
         def is_near() -> bool:
             """Whether a further level could gain too little for its fitting."""
             if strategy.passed == len(falling) or self._context.model.effort.exhaustive:
                 return False
             level, bolder = falling[strategy.passed], falling[: strategy.passed]
-            failed_ms = max((x.ms for x in bolder if x in scores), default=0)
-            return max(scores[level]) > NEAR_DROP * max_drop or failed_ms > NEAR_MS * level.ms
+            failed_ms = max((x.ms for x in bolder if x in scored), default=0)
+            lost = max(self._cuts.score(level, distilled))
+            return lost > NEAR_DROP * max_drop or failed_ms > NEAR_MS * level.ms
 
         while not is_near() and (proposed := strategy.propose()) is not None:
-            strategy.tell(proposed, *self._score(falling[proposed], distilled))
+            scored.append(falling[proposed])
+            strategy.tell(proposed, *self._cuts.score(falling[proposed], distilled))
         return falling[strategy.passed] if strategy.passed < len(falling) else None
-
-    def _score(self, level: Level, distilled: int) -> tuple[float, float]:
-        if level not in (scores := self._scores[distilled]):
-            found = self._context.evaluate(pruned(self._context.model, level.cuts, distilled).graph)
-            scores[level] = found.drop, found.aim
-            text = "prune: %d cuts, for %.3g ms and noise of %.2g, distilled on %d, lose up to %.2f"
-            LOG.info(text, len(level.cuts), level.ms, level.noise, distilled, found.bound)
-        return scores[level]
 
     def _fit_in_time(self, late: Entry) -> None:
         """Builds the mildest level that is in time, or else the fastest."""
         levels, draft_ms = self._cuts.levels, self._cuts.draft_ms
         limit_ms = (self._recipe.max_latency or inf) - late.trial.build.latency.call_ms
-        level, first = Level((), 0), 0
+        level, first = Level((), 1), 0
         for _ in range(LATE_TRIES):
             if first == len(levels) or not late.trial.own_ms:
                 break
             # A level's draft is taken to gain over another's what its build will.
-            most_ms = draft_ms(level.cuts) * MARGIN * limit_ms / late.trial.own_ms
+            most_ms = draft_ms(level) * MARGIN * limit_ms / late.trial.own_ms
             index = bisect_left(
-                levels, -most_ms, first, len(levels) - 1, key=lambda x: -draft_ms(x.cuts)
+                levels, -most_ms, first, len(levels) - 1, key=lambda x: -draft_ms(x)
             )
             before, level, first = len(self._entries), levels[index], index + 1
             self._search(level)
@@ -143,8 +150,7 @@ class Pruning:
                 break
 
     def _search(self, level: Level) -> Quantized:
-        model = self._context.model
-        left = pruned(model, level.cuts, self._distilled)
+        model, left = self._context.model, self._cuts.pruned(level, self._distilled)
         return self._search_from(legalize_for(model, self._context.backend, left), self._take)
 
     def _take(self, builds: Builds) -> None:
