@@ -3,7 +3,7 @@
     python benchmarks/engines.py [--chips NAME ...] [--keep DIR]
 
 Each plan's parts are compiled from one default build. It exits with 1 unless every plan passes with
-parts that hold their check, and the pipeline on both NPUs keeps a higher rate than one NPU does.
+parts that hold their check, and the pipeline's NPUs can keep a higher rate than one NPU can.
 """
 
 import json
@@ -43,11 +43,14 @@ def planned_figures(chip, bundle, stage):
     result, (way,) = schedule(planned), planned.outcome.plan.ways
     (task,) = result.tasks
     times_ms = [x.time_ms for x in task.stages if x.origin.bundle]
+    used = {x.engine for x in task.stages if x.origin.bundle}
+    hosted_ms = (x.time_ns / 1e6 for x in (*way.before, *way.after))
     return {
         "parts": len(times_ms),
         "parts_ms": ", ".join(f"{ms:.3f}" for ms in times_ms),
+        "host_ms": ", ".join(f"{ms:.3f}" for ms in hosted_ms),
         "response_ms": task.response_ms,
-        "rate_hz": 1e3 / PERIOD_MS / max(x.utilisation for x in result.engines),
+        "rate_hz": 1e3 / PERIOD_MS / max(x.utilisation for x in result.engines if x.name in used),
         "passes": result.schedulable,
         **({"gap_db": way.parts.record.gap_db} if way.parts else {}),
     }

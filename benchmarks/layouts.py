@@ -161,6 +161,7 @@ def engines(find):
         (
             f"`{chip}`, {plan}",
             x["parts_ms"],
+            x["host_ms"],
             short(x["response_ms"]),
             short(x["rate_hz"]),
             "" if "gap_db" not in x else "Equal" if x["gap_db"] == 200 else f"{x['gap_db']:.0f} dB",
@@ -170,6 +171,7 @@ def engines(find):
     ]
     heads = (
         "Each part, ms",
+        "Converting before and after, ms",
         "Response bound, ms",
         "Highest rate, Hz",
         "Against the whole",
