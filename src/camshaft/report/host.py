@@ -1,6 +1,7 @@
 """A plan's run on this host, in words."""
 
 from camshaft.report.table import Table
+from camshaft.report.tables import counted
 from camshaft.results.host import HostRun, TaskRun
 from camshaft.units import format_ms
 
@@ -15,7 +16,7 @@ def headline(run: HostRun) -> str:
     span = f"On this host, {'until Ctrl-C at' if run.interrupted else 'in'} {run.duration_s:.1f} s"
     if run.met:
         return f"{span}: {sum(task.finished for task in run.tasks):,} jobs, and none was late"
-    return f"{span}: {sum(task.missed for task in run.tasks):,} deadlines were MISSED"
+    return f"{span}: {counted(sum(task.missed for task in run.tasks), 'deadline')} MISSED"
 
 
 def progress(run: HostRun) -> str:
