@@ -64,6 +64,14 @@ def test_a_deadline_that_only_the_inference_meets_is_missed(decoded, tmp_path, e
     assert steps == list(range(len(models.built[0].pipeline.stages)))
 
 
+def test_a_core_pays_its_switch_for_each_of_those_stages(decoded, tmp_path):
+    slow = [SERVED[0], {"name": "core", "switch": "1ms"}]
+    first, second = (
+        plan(tmp_path, decoded.path, x).bounds.response_ns("a") for x in (SERVED, slow)
+    )
+    assert second - first == 2_000_000
+
+
 def test_deploy_has_the_very_bound_and_verdict_of_schedule(decoded, tmp_path):
     bound_ns = plan(tmp_path, decoded.path).bounds.response_ns("a")
     path = plan(tmp_path, decoded.path, deadline=f"{bound_ns}ns").path

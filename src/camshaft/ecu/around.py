@@ -72,7 +72,7 @@ class Around:
     def _estimates_ms(self, stages: Sequence[Stage]) -> dict[str, float]:
         found: dict[str, float] = defaultdict(float)
         for stage in stages:
-            found[stage.name] += self.estimate_ms(stage)
+            found[stage.name] += max(self.estimate_ms(stage), 1 / NS_PER_MS)
         return found
 
     def _time(self, name: str, stages: Sequence[Stage]) -> HostTime | None:

@@ -1,8 +1,9 @@
 """What an ECU file leaves open, and the system that each set of choices makes."""
 
 import math
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -31,6 +32,7 @@ class Way:
     segment_count: int = 1
     across: tuple[EngineTable, ...] = ()  # of each part; the first is its `engine`
     inline: bool = False  # whether its first and last segments hold the host's work around it
+    switches_ns: Mapping[str, int] = field(default_factory=dict)  # of the engines, by their names
 
     @property
     def parts(self) -> "Parts | None":
@@ -76,7 +78,7 @@ class Way:
             return []
         name, on = f"{self.name} {x.name}", engine.cpu or engine.host or engine.name
         drawn_gb_s = x.traffic_bytes / x.time_ns * (1 + x.origin.margin)
-        return [Stage(name, on, (x.time_ns,), dram_gb_s=drawn_gb_s, origin=x.origin)]
+        return [Stage(name, on, (x.time_ns,), 0, self.switches_ns[on], drawn_gb_s, x.origin)]
 
     def _divided(self) -> list[Stage]:
         """Each part as a stage of its own. The cameras' parts start together."""
@@ -271,21 +273,23 @@ def deadline_ns(task: TaskTable) -> int:
     return task.deadline or task.period
 
 
-def _across(name: str, placement: Placement, whole: Timing, file: EcuFile, folder: Path) -> Way:
+def _across(whole: Way, file: EcuFile, folder: Path) -> Way:
     from camshaft.ecu.parts.costs import in_parts  # typed times need no compiler
 
+    placement = whole.placement
     engines = [x for wanted in placement.engines for x in file.engine if x.name == wanted]
     named = (engine.target for engine in engines)
     targets = [str(folder / x) if x and x.lower().endswith(".toml") else x for x in named]
-    timing = in_parts(whole, placement, file.margins, targets)
+    timing = in_parts(whole.timing, placement, file.margins, targets)
     assert timing.parts
     used = tuple(engines[part.place] for part in timing.parts.record.parts)
-    return Way(name, used[0], placement, timing, across=used)
+    return replace(whole, engine=used[0], timing=timing, across=used)
 
 
 def open_choices(file: EcuFile, path: Path) -> Choices:
     """Reads the bundles, whose paths start from the file's folder."""
     engines = {engine.name: engine for engine in file.engine}
+    way_of = partial(Way, switches_ns={engine.name: engine.switch for engine in file.engine})
 
     def builds(
         task: TaskTable, name: str, placement: Placement, followed: bool
@@ -299,7 +303,8 @@ def open_choices(file: EcuFile, path: Path) -> Choices:
                 "its stages at once. Give it a deadline within its period."
             )
         if placement.across:
-            return [(_across(name, placement, found[0], file, path.parent),)]
+            whole = way_of(name, engines[placement.across[0]], placement, found[0])
+            return [(_across(whole, file, path.parent),)]
         least = min(timing.origin.drop for timing in found)
         if placement.max_drop is not None and least > placement.max_drop:
             raise InputError(
@@ -309,7 +314,7 @@ def open_choices(file: EcuFile, path: Path) -> Choices:
 
         def on(engine: EngineTable) -> tuple[Way, ...]:
             inline = at_once or not (found[0].framed or engine.cpu or engine.host)
-            return tuple(Way(name, engine, placement, x, inline=inline) for x in found)
+            return tuple(way_of(name, engine, placement, x, inline=inline) for x in found)
 
         return [on(engines[engine]) for engine in placement.engine]
 
