@@ -94,7 +94,7 @@ def misses(model, rows):
 def main():
     parser = common.parser(__doc__, MODELS)
     common.add_choices(parser, "--builds", BUILDS, default=list(BUILDS))
-    parser.add_argument("--steps", type=int, default=150, help="of --fine-tune")
+    parser.add_argument("--steps", type=int, default=40, help="of --fine-tune")
     arguments, found = parser.parse_args(), []
     with common.folder(arguments.keep) as root:
         for model in arguments.models:

@@ -85,12 +85,11 @@ def _reconstructed(
     samples, held_out = job.lessons
     count = view_count(student.graph, samples, image, job.recipe.fine_tune * SAMPLES_PER_STEP)
     views = Views(samples, image, count, grainy=not context.backend.exact)
-    untrained, converted = Review(teacher, student.graph, held_out), quantizer.convert(plan)
     graph = reconstruct(
-        quantizer.graph, converted, plan.sparse, untrained, views, job.progress.track
+        quantizer.graph, quantizer.convert(plan), plan.sparse, views, held_out, job.progress.track
     )
     graph = legal(graph, context.backend)
-    before, after = untrained.noise(), Review(teacher, graph, held_out).noise()
+    before, after = (Review(teacher, x, held_out).noise() for x in (student.graph, graph))
     detail = f"on {count} views of {len(samples)} samples"
     if before:
         detail += f"; it leaves {after / before:.0%} of the noise on held-out samples"

@@ -152,8 +152,8 @@ class Fitter:
         same = first and first.element.width == weights.element.width and not sparse
         if first and same and has_headroom(first.element, bias, x.element, node.element):
             weights, fits = first, False
-        own_error_only = layer in self._own_error_only
-        start = layer.inputs[1].value if fits or own_error_only else weights.real
+        trust = self._trust(layer)
+        start = layer.inputs[1].value if fits or trust < 1 else weights.real
         wanted = np.concatenate(list(self._kept.read(layer))) - bias
         pixels = self._pixels(layer)
         for index, term in enumerate(added):
@@ -162,8 +162,7 @@ class Fitter:
         patches = patches_at(node, inputs, pixels)
         known_xx = self._known_xx(node, layer, patches) if fits else None
         moments = moments_of(node, start, patches, wanted, known_xx, covariances=fits)
-        if own_error_only:
-            moments = replace(moments, e=np.zeros_like(moments.e), xe=np.zeros_like(moments.xe))
+        moments = replace(moments, e=trust * moments.e, xe=trust * moments.xe)
         if fits:
             weights = self._fit_weights(node, layer, moments, sparse)
         if layer in self._costly and not first:
@@ -174,20 +173,29 @@ class Fitter:
         correction = (moments.e * moments.rows / (moments.rows + 8) - drift[:, 0]).ravel()
         return node.on(x, weights, bias_constant(bias + correction, x.element, weights.element))
 
+    def _trust(self, layer: Node) -> float:
+        """The share that it takes of the correction for the layers before it."""
+        return float(layer not in self._own_error_only)
+
     def _known_xx(self, node: Node, layer: Node, patches: Array) -> Array | None:
         """The scatter of its patches, if there is a quicker way to it than `moments_of`."""
         return next(self._first_xx.read(layer), None)
 
     def _fit_weights(self, node: Node, layer: Node, moments: Moments, sparse: bool) -> Node:
-        start, x = layer.inputs[1].value, node.inputs[0].element
-        variances = np.diagonal(moments.xx, axis1=1, axis2=2).clip(0)
+        start, weighed = layer.inputs[1].value, self._weighed(layer, moments)
+        variances = np.diagonal(weighed.xx, axis1=1, axis2=2).clip(0)
         order = rounding_order(variances.sum(axis=0), sparse)
-        covariance = with_prior(moments.xx, moments.rows, start.shape[3], x.tensor_scale)
-        hessian = Hessian(covariance.take(order, 1).take(order, 2))
+        hessian = _hessian(node, moments, order)
         ideal = by_group(node, start)[:, order] + hessian.solve(moments.xe[:, order])
+        if weighed is not moments:
+            hessian = _hessian(node, weighed, order)
         steps, scales = self._rounded(node, layer, ideal, hessian, sparse)
         steps = steps[:, np.argsort(order)].swapaxes(1, 2).reshape(start.shape)
         return weight_constant(steps, scales, node.inputs[1].element.width)
+
+    def _weighed(self, layer: Node, moments: Moments) -> Moments:
+        """Those by which its rounding errors are judged."""
+        return moments
 
     def _rounded(
         self, node: Node, layer: Node, ideal: Array, hessian: Hessian, sparse: bool
@@ -196,6 +204,12 @@ class Fitter:
         scales = scales_for(node, ideal, layer.inputs[2].value, hessian)
         steps, bits = ideal / scales.reshape(len(ideal), 1, -1), node.inputs[1].element.width
         return round_with_feedback(steps, hessian, bits, sparse), scales
+
+
+def _hessian(node: Node, moments: Moments, order: Array) -> Hessian:
+    depth, scale = node.inputs[1].shape[3], node.inputs[0].element.tensor_scale
+    covariance = with_prior(moments.xx, moments.rows, depth, scale)
+    return Hessian(covariance.take(order, 1).take(order, 2))
 
 
 def scales_for(node: Node, weights: Array, bias: Array, hessian: Hessian) -> Array:

@@ -56,8 +56,6 @@ class Build:
     """Every layer but the first and the last has 4-bit or 2:4 sparse weights."""
 
     def __init__(self, floats, sparse=False):
-        from camshaft.quantize.finetune import Review
-
         seen = statistics.calibrate(floats, TRAINING)
         quantizer = Quantizer(floats, seen, Sensitivity(), load_target("cpu").rules)
         inner = quantizer.layers[1:-1]
@@ -65,13 +63,12 @@ class Build:
         plan = PrecisionPlan(weight_bits={} if sparse else dict.fromkeys(inner, 4))
         self.converted = quantizer.convert(plan, clip=False)
         self.untrained = Fitter(floats, TRAINING, self.converted).fit(self.converted, self.sparse)
-        self.review = Review(floats, self.untrained, HELD_OUT)
 
     def reconstructed(self, *track):
         from camshaft.quantize.finetune import Views, reconstruct
 
         views = Views(TRAINING, None, len(TRAINING))
-        return reconstruct(self.floats, self.converted, self.sparse, self.review, views, *track)
+        return reconstruct(self.floats, self.converted, self.sparse, views, HELD_OUT, *track)
 
     def noise(self, graph):
         found, wanted = ([Native(x).run(y)["y"] for y in UNSEEN] for x in (graph, self.floats))

@@ -1,47 +1,106 @@
-"""How errors in a layer's output channels, alone and together, reach the model's outputs."""
+"""How errors in a layer's weights reach the model's outputs.
 
-from collections.abc import Collection, Iterable, Mapping
+For errors E [in, out], the outputs' error is about tr(G E' H E). Plain GPTQ takes H to be the
+covariance of the inputs, as if every pixel counted alike and alone. But few pixels matter, and
+pooling keeps an error that neighbours share while others cancel. The weights' gradients A show
+both, so H is taken from the sum of A A', as in Shampoo (Gupta et al., 2018).
+"""
+
+from collections.abc import Collection
+from itertools import islice
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from camshaft.ir import Array, Node, integer
+from camshaft.ir import Array, Graph, Node, ops, remap
+from camshaft.passes.weights import reweighted
 from camshaft.quantize.finetune import distance
-from camshaft.quantize.finetune.network import Network
+from camshaft.quantize.finetune.network import has_bfloat16
+from camshaft.quantize.finetune.review import Review
+from camshaft.quantize.finetune.views import Feeds, Track, batches
+from camshaft.quantize.moments import by_group
+from camshaft.quantize.spool import Spool
 
 # The estimate is rough, and holds only for small errors. These shares of each channel's own
-# entry, and of the mean one, are added to the diagonal.
+# entry, and of the mean one, are added to G's diagonal.
 OWN_DAMPING, MEAN_DAMPING = 0.1, 0.05
+# The samples' gradients have random signs, so sums of them have the same scatter, and cost less.
+MOST_SUMS, SUMS_BYTES = 64, 1 << 32
+SUMS_PER_PRODUCT = 16
 
 
-def output_hessians(
-    network: Network,
-    layers: Collection[Node],
-    outputs: Mapping[distance.Pair, float],
-    batches: Iterable[Mapping[str, Array]],
-) -> dict[Node, Array]:
-    """The Gauss-Newton matrix of the outputs' error by each layer's result, over its pixels.
+class Curvature:
+    """G and H for these `layers` of a float graph."""
 
-    A layer that no gradient reaches is left out.
-    """
-    biases = {x.inputs[2]: network.constants[x.inputs[2]][0].clone() for x in layers}
-    biases = {node: value.requires_grad_() for node, value in biases.items()}
-    sums = {x: torch.zeros(x.shape[3], x.shape[3], device=network.device) for x in layers}
-    random = torch.Generator().manual_seed(0)
-    for feeds in batches:
-        found = network.run(feeds, {*layers, *(pair.student for pair in outputs)}, biases)
-        if not (total := distance.projection(outputs, found, random)).requires_grad:
-            break
-        gradients = torch.autograd.grad(total, [found[x] for x in sums], materialize_grads=True)
-        for (layer, scatter), gradient in zip(sums.items(), gradients, strict=True):
-            ends = np.array(integer.output_limits(layer, network.graph.rounding))
-            low, high = layer.element.real(ends).tolist()
-            inside = (found[layer] > low) & (found[layer] < high)
-            rows = (gradient.nan_to_num(0, 0, 0) * inside).flatten(0, -2)
-            scatter.addmm_(rows.T, rows)
-    return {x: _damped(y.cpu().numpy()) for x, y in sums.items() if 0 < y.trace() < np.inf}
+    def __init__(
+        self, floats: Graph, layers: Collection[Node], views: Feeds, held_out: Feeds, track: Track
+    ) -> None:
+        graph = remap(floats, lambda x, old: _unshared(x) if old in layers else x)
+        review, random = Review(graph, graph, held_out), torch.Generator().manual_seed(0)
+        network, rough = review.student, has_bfloat16(review.device)
+        own = {x: graph.by_id[x.id] for x in layers}
+        leaves = {x: network.constants[x][0].clone() for y in own.values() for x in y.inputs[1:]}
+        leaves = {x: value.requires_grad_() for x, value in leaves.items()}
+        self._sums, self._by_output = Spool(), dict[Node, Tensor]()
+        room = min(MOST_SUMS, SUMS_BYTES // max(2 * sum(x.size for x in leaves), 1))
+        self.sums = sums = max(min(room, len(views)), 1)
+        batch = max(min(review.batch, len(views) // sums), 1)
+        count = -(-len(views) // batch)
+        stacks = track(batches(views, batch), "Weighing errors", count)
+        for number, feeds in enumerate(stacks):
+            ending = own if (number + 1) * sums // count > number * sums // count else {}
+            wanted = {*ending.values(), *(pair.student for pair in review.outputs)}
+            found = network.run(feeds, wanted, leaves, rough)
+            if not (total := distance.projection(review.outputs, found, random)).requires_grad:
+                break
+            for x in ending.values():
+                found[x].retain_grad()
+            torch.autograd.backward(total)
+            for layer, x in ending.items():
+                self._keep(layer, found[x], *(leaves[y] for y in x.inputs[1:]))
+
+    def by_output(self, layer: Node) -> Array | None:
+        """G, unless no gradient reaches the layer."""
+        if layer not in self._by_output or not 0 < self._by_output[layer].trace() < np.inf:
+            return None
+        scatter = self._by_output[layer].cpu().numpy()
+        scatter = scatter / np.diagonal(scatter).mean()
+        return np.asarray(scatter + np.diag(OWN_DAMPING * np.diagonal(scatter) + MEAN_DAMPING))
+
+    def by_input(self, layer: Node, mean: Array) -> Array | None:
+        """H [groups, in, in] at any scale, where the bias makes up for errors at the `mean` input.
+
+        It is zero for a group that no gradient reaches.
+        """
+        if self.by_output(layer) is None:
+            return None
+        scatter = np.zeros((*mean.shape, mean.shape[1]), np.float32)
+        sizes = np.linalg.norm(by_group(layer, layer.inputs[1].value), axis=1)[..., None]
+        kept = self._sums.read(layer)
+        while sums := list(islice(kept, SUMS_PER_PRODUCT)):
+            parts = []
+            for both in (x.astype(np.float32).reshape(len(mean), -1, x.shape[1]) for x in sums):
+                rows = (both[..., :-1] - both[..., -1:] * mean[:, None]) * sizes
+                # Each sum counts alike, or a few samples would drown the rest.
+                parts.append(rows / (np.linalg.norm(rows, axis=(1, 2), keepdims=True) + 1e-30))
+            rows = np.concatenate(parts, axis=1)
+            scatter += rows.mT @ rows
+        return scatter
+
+    def _keep(self, layer: Node, result: Tensor, weights: Tensor, bias: Tensor) -> None:
+        """Takes the gradients that have been gathered."""
+        if result.grad is None or weights.grad is None or bias.grad is None:
+            return
+        low, high = ops.clamp_of(layer.op)
+        rows = (result.grad.nan_to_num(0, 0, 0) * (result > low) * (result < high)).flatten(0, -2)
+        self._by_output[layer] = self._by_output.get(layer, 0) + rows.T @ rows
+        both = torch.column_stack([weights.grad.flatten(1), bias.grad]).nan_to_num_(0, 0, 0)
+        both *= 2**14 / (both.abs().max() + 1e-30)  # so that FP16 holds the small ones too
+        self._sums.append(layer, both.half().cpu().numpy())
+        weights.grad = bias.grad = None
 
 
-def _damped(scatter: Array) -> Array:
-    scatter = scatter / np.diagonal(scatter).mean()
-    return np.asarray(scatter + np.diag(OWN_DAMPING * np.diagonal(scatter) + MEAN_DAMPING))
+def _unshared(layer: Node) -> Node:
+    """A constant that two layers share would get the sum of their gradients."""
+    return reweighted(layer, layer.inputs[1].value, layer.inputs[2].value)

@@ -15,7 +15,7 @@ from torch import Tensor
 from camshaft.quantize.finetune.student import Student, TrainableConv
 
 MOMENTUM, MEMORY = 0.8, 0.98
-FINE_RATE = 0.15  # of the distance from the float weights, over the root of the kernel's size
+FINE_RATE = 0.07  # of the distance from the float weights, over the root of the kernel's size
 NARROW_RATE, NARROW_PULL = 0.03, 0.03  # in steps; of the way to the middle
 GAIN_RATE, SHIFT_RATE, STRETCH_RATE = 5e-4, 1e-5, 3e-3
 WIDEST_BASIS = 1024
@@ -106,8 +106,9 @@ class RangeOptimizer(torch.nn.Module):
         self.stretch, self.adam = student.stretch, Adam(len(student.stretch))
 
     def update(self, step: int, share: float) -> None:
+        """Ranges only widen, since a few steps see too few of the values that would be clipped."""
         direction = self.adam.direction(_taken(self.stretch), step)
-        self.stretch.detach().sub_(direction, alpha=share * STRETCH_RATE).clamp_(-1, 1)
+        self.stretch.detach().sub_(direction, alpha=share * STRETCH_RATE).clamp_(0, 1)
 
 
 def _taken(parameter: Tensor) -> Tensor:

@@ -7,7 +7,8 @@ fitted again in order, with errors that cancel over a layer's channels as well a
 
 import io
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import ceil
 
 import numpy as np
 
@@ -16,13 +17,11 @@ from camshaft.data.grain import with_grain
 from camshaft.ir import Array, Graph, Node, build, ops, quantized, remap
 from camshaft.quantize.convert import Converted
 from camshaft.quantize.finetune.checkpoint import fingerprint
-from camshaft.quantize.finetune.curvature import output_hessians
-from camshaft.quantize.finetune.distance import paired_nodes
-from camshaft.quantize.finetune.review import Review
+from camshaft.quantize.finetune.curvature import Curvature
 from camshaft.quantize.finetune.scatter import has_fast_scatter, scatter_of
-from camshaft.quantize.finetune.views import Feeds, ImageInput, Track, batches, untracked, view
-from camshaft.quantize.moments import kernel_size, positions, rows_for
-from camshaft.quantize.refit import Fitter, quantized_layers, scales_for
+from camshaft.quantize.finetune.views import Feeds, ImageInput, Track, untracked, view
+from camshaft.quantize.moments import Moments, kernel_size, positions, rows_for
+from camshaft.quantize.refit import LARGEST_KERNEL, Fitter, quantized_layers, scales_for
 from camshaft.quantize.rounding import (
     Hessian,
     channel_blocks,
@@ -34,9 +33,12 @@ from camshaft.quantize.weights import to_steps, with_headroom
 # Chance adds about a share of weights / rows of all the error so far, which is many layers' own.
 ROWS_PER_WEIGHT, ROWS_BYTES = 64, 1 << 32
 TRIED_WEIGHTS, MOST_TRIES = 8192, 48  # for each channel; scales
-SCALE_FACTORS = 0.95, 1.3  # mostly upwards, as clipping harms the outputs more than the layer
+SCALE_FACTORS = 0.95, 1.35  # mostly upwards, as clipping harms the outputs more than the layer
 SPOOLED_BYTES, LEAST_VIEWS = 1 << 33, 32
-CURVATURE_VIEWS = 192
+GRADIENT_SHARE = 0.9  # of the Hessian for rounding, where there are gradients enough
+# The pixels of one view share their errors, so a fit to few views learns those views' own. With
+# this many weights for each view, half of a layer's correction for the layers before it is taken.
+WEIGHTS_PER_VIEW = 4
 NAMESPACE = "weights"
 
 
@@ -68,26 +70,21 @@ def reconstruct(
     floats: Graph,
     converted: Converted,
     sparse: Collection[Node],
-    untrained: Review,
     views: Views,
+    held_out: Feeds,
     track: Track = untracked,
 ) -> Graph:
     """`converted` with new weights. Each layer's are cached, so a run resumes at the next."""
-    student = untrained.student
     settings = len(views), views.image, views.grainy, [x in sparse for x in floats.operations]
-    graphs, sets = (floats, converted.graph, student.graph), (views.samples, untrained.held_out)
+    graphs, sets = (floats, converted.graph), (views.samples, held_out)
     key = cache.code_hash(), fingerprint(graphs, sets, settings)
     if finished := _finished(floats, converted, key):
         return finished
-    pairs = paired_nodes(floats, student.graph, ops.Conv, ops.ConvTranspose)
-    coarse = {y: x for x, y in pairs if y.element.quantized and (x in sparse or _is_narrow(y))}
-    few = Views(views.samples, views.image, min(len(views), CURVATURE_VIEWS), views.grainy)
-    stacks = track(
-        batches(few, untrained.batch), "Weighing errors", -(-len(few) // untrained.batch)
-    )
-    by_output = output_hessians(student, coarse, untrained.outputs, stacks)
-    by_layer = {coarse[y]: matrix for y, matrix in by_output.items()}
-    fitter = _Refitter(floats, _Tracked(views, track), converted, by_layer, key)
+    layers = quantized_layers(floats, converted).items()
+    coarse = [x for y, x in layers if x in sparse or _is_narrow(y)]
+    fitted = [x for x in coarse if kernel_size(x) <= LARGEST_KERNEL]
+    curvature = Curvature(floats, fitted, views, held_out, track)
+    fitter = _Refitter(floats, _Tracked(views, track), converted, curvature, key)
     return fitter.fit(converted, sparse, track)
 
 
@@ -110,11 +107,11 @@ class _Refitter(Fitter):
         graph: Graph,
         views: _Tracked,
         converted: Converted,
-        by_output: Mapping[Node, Array],
+        curvature: Curvature,
         key: object,
     ) -> None:
         super().__init__(graph, views, converted)
-        self._by_output, self._key = by_output, key
+        self._curvature, self._key = curvature, key
         self._costly, self._label = set(), "Reconstructing layers"  # there is only one fit
         weights = sum(x.inputs[1].size for x in self._fitted)
         self._rows_per_weight = min(ROWS_PER_WEIGHT, ROWS_BYTES // max(4 * weights, 1))
@@ -144,14 +141,29 @@ class _Refitter(Fitter):
         scale = node.inputs[0].element.scales()
         return np.asarray(scatter_of(patches).astype(np.float32)[None] * scale**2)
 
+    def _trust(self, layer: Node) -> float:
+        doubt = kernel_size(layer) / (WEIGHTS_PER_VIEW * len(self.samples))
+        return super()._trust(layer) / (1 + doubt)
+
+    def _weighed(self, layer: Node, moments: Moments) -> Moments:
+        if (scatter := self._curvature.by_input(layer, moments.x)) is None:
+            return moments
+        rows = self._curvature.sums * layer.shape[3] / len(scatter)
+        share = GRADIENT_SHARE * rows / (rows + kernel_size(layer))
+        own, plain = (np.einsum("gii->g", x)[:, None, None] for x in (scatter, moments.xx))
+        scatter *= share * plain / np.maximum(own, 1e-20)
+        scatter += (1 - share) * moments.xx
+        # Gradients rest on few pixels, so they need more of the prior.
+        return replace(moments, xx=scatter, rows=ceil((1 - share) * moments.rows))
+
     def _rounded(
         self, node: Node, layer: Node, ideal: Array, hessian: Hessian, sparse: bool
     ) -> tuple[Array, Array]:
-        bias = layer.inputs[2].value
-        if layer not in self._by_output or len(ideal) > 1:  # other groups read other inputs
+        bias, by_output = layer.inputs[2].value, self._curvature.by_output(layer)
+        if by_output is None or len(ideal) > 1:  # other groups read other inputs
             return _searched(node, ideal, bias, hessian, sparse)
         steps, scales = np.empty_like(ideal), np.empty(len(bias), np.float32)
-        for block, left, shares in channel_blocks(self._by_output[layer], ideal[0].std(axis=0)):
+        for block, left, shares in channel_blocks(by_output, ideal[0].std(axis=0)):
             wanted = ideal[..., block]
             steps[..., block], scales[block] = _searched(node, wanted, bias[block], hessian, sparse)
             ideal[..., left] += (wanted - steps[..., block] * scales[block]) @ shares
@@ -186,7 +198,7 @@ def _searched(
         steps = weights / start.reshape(len(weights), 1, -1)
         return round_with_feedback(steps, hessian, bits, sparse), start
     tries = min(max(TRIED_WEIGHTS // weights.shape[1], 2), MOST_TRIES)
-    factors = np.linspace(*SCALE_FACTORS, tries, endpoint=False, dtype=np.float32)
+    factors = np.linspace(*SCALE_FACTORS, 2 * tries + 1, dtype=np.float32)[1::2]
     steps, scales = round_at_best_scale(weights, factors[:, None] * start, hessian, bits, sparse)
     rows = (steps * scales).swapaxes(1, 2).reshape(-1, weights.shape[1])
     safe = with_headroom(scales.ravel(), rows, bias, node.inputs[0].element, node.element)

@@ -21,7 +21,7 @@ from camshaft.quantize.finetune.views import Feeds, ImageInput, Track, batches, 
 SAMPLES_PER_STEP = 8
 # Of each kind of tensor together, against 1 for the outputs. A map that is pooled holds an output
 # for each of its pixels, so it is counted once more than the other layers' inputs.
-POOLED_WEIGHT, INNER_WEIGHT = 1.0, 3.0
+POOLED_WEIGHT, INNER_WEIGHT = 1.0, 1.0
 ROUGH_NOISE = 1.05  # bfloat16 is used where the noise grows by no more than this with it
 WARM_UP_STEPS = 10
 REVIEWS = 10
