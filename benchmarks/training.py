@@ -13,6 +13,7 @@ import numpy as np
 from common import CORPUS, RECIPES, SECOND_RECIPES
 
 import camshaft
+from camshaft.data import drop_interval
 
 TARGET = "sa8775p"
 BUILDS = {
@@ -48,11 +49,15 @@ def scores(job, bundle):
     """Top-1, and how near the logits are to the float model's, which moves far less by chance."""
     pairs = list(job.pairs(bundle.run, job.validation, ""))
     records = [[job.metric.record(sample, x) for x in outputs] for sample, *outputs in pairs]
-    reference, points = map(job.metric.score, zip(*records, strict=True))
+    both = list(zip(*records, strict=True))
+    reference, points = map(job.metric.score, both)
+    low, high = drop_interval(job.metric, *both, job.validation.blocks)
     wanted, found = (np.concatenate([y for x in pairs for y in x[i].values()]) for i in (1, 2))
     return {
         "points": points,
         "drop": round(reference - points, 9),
+        "drop_low": low,
+        "drop_high": high,
         "agreement": 100 * float(np.mean(wanted.argmax(1) == found.argmax(1))),
         "sqnr_db": float(10 * np.log10(wanted.var() / np.mean((found - wanted) ** 2))),
     }

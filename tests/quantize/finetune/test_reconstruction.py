@@ -45,6 +45,14 @@ def residual():
     return zoo.graph_of({"y": zoo.conv(total, out=4, kernel=(1, 1))})
 
 
+def pooled():
+    x = zoo.conv(
+        build.placeholder("x", transformers.SHAPE), out=8, kernel=(1, 1), clamp=(0, np.inf)
+    )
+    x = build.apply(ops.Reduce("mean", (1, 2)), zoo.conv(x, out=16, pads=(1,) * 4))
+    return zoo.graph_of({"y": zoo.conv(x, out=16, kernel=(1, 1))})
+
+
 def attention():
     b = transformers.Blocks()
     x = build.reshape(b.dense(b.x), (1, -1, transformers.WIDTH))
@@ -99,6 +107,33 @@ def test_the_layer_that_ends_a_block_makes_up_for_the_shortcut(sparse, monkeypat
     monkeypatch.setattr(f"{module}.cache", Cache({}))
     monkeypatch.setattr(f"{module}.residual_sums", lambda *_: {})
     assert together < 0.85 * made.noise(made.reconstructed())
+
+
+def test_errors_are_moved_to_where_pooling_cancels_them(monkeypatch):
+    made = Build(pooled(), sparse=True)
+    weighed = made.noise(made.reconstructed())
+    module = "camshaft.quantize.finetune.reconstruction"
+    monkeypatch.setattr(f"{module}.cache", Cache({}))
+    monkeypatch.setattr(f"{module}.GRADIENT_SHARE", 0)
+    assert weighed < 0.7 * made.noise(made.reconstructed())
+
+
+def test_a_layer_has_its_own_curvature_though_it_shares_its_weights_and_none_if_it_is_cut_off():
+    from camshaft.quantize.finetune.curvature import Curvature
+    from camshaft.quantize.finetune.views import untracked
+
+    x = zoo.conv(build.placeholder("x", transformers.SHAPE), out=8, kernel=(1, 1))
+    first = zoo.conv(x, out=8, kernel=(1, 1))
+    lacking = first.on(build.binary("mul", x, np.arange(8, dtype=np.float32)), *first.inputs[1:])
+    cut_off = zoo.conv(x, out=8, kernel=(1, 1))
+    total = build.binary("add", first, lacking)
+    floats = zoo.graph_of(
+        {"y": build.binary("add", total, build.apply(ops.Unary("sign"), cut_off))}
+    )
+    curvature = Curvature(floats, (first, lacking, cut_off), TRAINING[:8], HELD_OUT, untracked)
+    whole, part, none = (curvature.by_input(y, np.zeros((1, 8))) for y in (first, lacking, cut_off))
+    assert np.diagonal(whole[0]).all() and none is None
+    assert (np.diagonal(part[0]) > 0).tolist() == [False] + [True] * 7
 
 
 def test_a_sum_is_left_alone_if_its_layer_is_read_again_or_clamped_or_it_broadcasts():

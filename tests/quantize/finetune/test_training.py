@@ -92,6 +92,7 @@ def test_training_lowers_the_error_and_keeps_the_graph_valid(name, path):
     for old, new in zip(student.operations, tuned.graph.operations, strict=True):
         scale = new.element.scale if old is ranged and "16" not in name else old.element.scale
         assert (new.op, new.element) == (old.op, replace(old.element, scale=scale))
+        assert not old.element.quantized or scale >= old.element.scale
     for old, new in zip(layers(student), layers(tuned.graph), strict=True):
         x, weights, bias = new.inputs
         low, high = old.inputs[1].element.limits

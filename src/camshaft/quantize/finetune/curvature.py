@@ -36,19 +36,19 @@ class Curvature:
     def __init__(
         self, floats: Graph, layers: Collection[Node], views: Feeds, held_out: Feeds, track: Track
     ) -> None:
-        graph = remap(floats, lambda x, old: _unshared(x) if old in layers else x)
+        graph, own = _unshared(floats, layers)
         review, random = Review(graph, graph, held_out), torch.Generator().manual_seed(0)
         network, rough = review.student, has_bfloat16(review.device)
-        own = {x: graph.by_id[x.id] for x in layers}
         leaves = {x: network.constants[x][0].clone() for y in own.values() for x in y.inputs[1:]}
         leaves = {x: value.requires_grad_() for x, value in leaves.items()}
-        self._sums, self._by_output = Spool(), dict[Node, Tensor]()
+        self._gradients, self._by_output = Spool(), dict[Node, Tensor]()
         room = min(MOST_SUMS, SUMS_BYTES // max(2 * sum(x.size for x in leaves), 1))
         self.sums = sums = max(min(room, len(views)), 1)
         batch = max(min(review.batch, len(views) // sums), 1)
         count = -(-len(views) // batch)
         stacks = track(batches(views, batch), "Weighing errors", count)
         for number, feeds in enumerate(stacks):
+            # The batches are shared out evenly among the sums.
             ending = own if (number + 1) * sums // count > number * sums // count else {}
             wanted = {*ending.values(), *(pair.student for pair in review.outputs)}
             found = network.run(feeds, wanted, leaves, rough)
@@ -77,7 +77,7 @@ class Curvature:
             return None
         scatter = np.zeros((*mean.shape, mean.shape[1]), np.float32)
         sizes = np.linalg.norm(by_group(layer, layer.inputs[1].value), axis=1)[..., None]
-        kept = self._sums.read(layer)
+        kept = self._gradients.read(layer)
         while sums := list(islice(kept, SUMS_PER_PRODUCT)):
             parts = []
             for both in (x.astype(np.float32).reshape(len(mean), -1, x.shape[1]) for x in sums):
@@ -97,10 +97,17 @@ class Curvature:
         self._by_output[layer] = self._by_output.get(layer, 0) + rows.T @ rows
         both = torch.column_stack([weights.grad.flatten(1), bias.grad]).nan_to_num_(0, 0, 0)
         both *= 2**14 / (both.abs().max() + 1e-30)  # so that FP16 holds the small ones too
-        self._sums.append(layer, both.half().cpu().numpy())
+        self._gradients.append(layer, both.half().cpu().numpy())
         weights.grad = bias.grad = None
 
 
-def _unshared(layer: Node) -> Node:
-    """A constant that two layers share would get the sum of their gradients."""
-    return reweighted(layer, layer.inputs[1].value, layer.inputs[2].value)
+def _unshared(graph: Graph, layers: Collection[Node]) -> tuple[Graph, dict[Node, Node]]:
+    """A copy, and its layers. A constant that two shared would get the sum of their gradients."""
+    own: dict[Node, Node] = {}
+
+    def copied(node: Node, old: Node) -> Node:
+        if old in layers:
+            own[old] = node = reweighted(node, old.inputs[1].value, old.inputs[2].value)
+        return node
+
+    return remap(graph, copied), own

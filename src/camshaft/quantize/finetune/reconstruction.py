@@ -151,10 +151,11 @@ class _Refitter(Fitter):
         rows = self._curvature.sums * layer.shape[3] / len(scatter)
         share = GRADIENT_SHARE * rows / (rows + kernel_size(layer))
         own, plain = (np.einsum("gii->g", x)[:, None, None] for x in (scatter, moments.xx))
-        scatter *= share * plain / np.maximum(own, 1e-20)
+        scatter *= share * plain / np.where(own > 0, own, 1)
         scatter += (1 - share) * moments.xx
-        # Gradients rest on few pixels, so they need more of the prior.
-        return replace(moments, xx=scatter, rows=ceil((1 - share) * moments.rows))
+        # A few pixels make most of a gradient, so its rows tell less, and need more of the prior.
+        worth = np.clip(rows / 2, (1 - share) * moments.rows, moments.rows)
+        return replace(moments, xx=scatter, rows=ceil(worth))
 
     def _rounded(
         self, node: Node, layer: Node, ideal: Array, hessian: Hessian, sparse: bool
