@@ -7,6 +7,16 @@
 #pragma once
 #include "gemm.h"
 
+/* One plain step of some tiles, whose inputs lie a chunk apart. */
+INLINE void multiply_step(ints *sums, const char *x, const char *weights, const int rows,
+                          const int vectors) {
+    ints w[4];
+    UNROLL for (int v = 0; v < vectors; v++)
+        w[v] = LOAD(ints, weights + v * VECTOR_BYTES);
+    UNROLL for (int row = 0; row < rows; row++)
+        multiply_add(sums + row * vectors, x + row * WINOGRAD_CHUNK, w, vectors, S16S16);
+}
+
 /* Two steps of a tile at once. `weights` has a row for each. */
 INLINE void multiply_crossed(ints *sums, const char *x, int64_t row_bytes, const char *weights,
                              const int rows, const int vectors) {
@@ -49,7 +59,7 @@ INLINE void sum_surpluses(const struct tiles t, char *y, int64_t depth, int64_t 
 INLINE void cross_tiles(ints *to, const char *x, const char *surpluses, const char *weights,
                         uintptr_t *ahead, int64_t pace, int64_t depth, int64_t chunk_bytes,
                         int64_t point_bytes, const int rows, const int vectors) {
-    ints sums[MOST_SUMS], w[MOST_PANEL];
+    ints sums[MOST_SUMS];
     UNROLL for (int i = 0; i < rows * vectors; i++)
         sums[i] = LOAD(ints, weights + i % vectors * VECTOR_BYTES) +
                   LOAD(int32_t, surpluses + 4 * (i / vectors));
@@ -65,10 +75,8 @@ INLINE void cross_tiles(ints *to, const char *x, const char *surpluses, const ch
                 multiply_crossed(sums, at, WINOGRAD_CHUNK, weights, rows, vectors);
                 at += 8, weights += 2 * vectors * VECTOR_BYTES;
             }
-            UNROLL for (int v = 0; v < vectors; v++, weights += VECTOR_BYTES)
-                w[v] = LOAD(ints, weights);
-            UNROLL for (int row = 0; row < rows; row++)
-                multiply_add(sums + row * vectors, at + row * WINOGRAD_CHUNK, w, vectors, S16S16);
+            multiply_step(sums, at, weights, rows, vectors);
+            weights += vectors * VECTOR_BYTES;
         } while ((at += 4) != end);
         x += chunk_bytes;
     } while ((depth -= WINOGRAD_CHUNK / 4) > 0);

@@ -126,13 +126,10 @@ INLINE void multiply_tiles(ints *to, const char *x, const char *weights, uintptr
     do {
         const char *at = x, *end = x + least(4 * depth, WINOGRAD_CHUNK);
         do {
-            ints w[4];
             __builtin_prefetch((void *)*ahead, 0, 2), *ahead += vectors * VECTOR_BYTES;
             if (vectors * VECTOR_BYTES > 64) __builtin_prefetch((void *)(*ahead - 64), 0, 2);
-            UNROLL for (int v = 0; v < vectors; v++, weights += VECTOR_BYTES)
-                w[v] = LOAD(ints, weights);
-            UNROLL for (int row = 0; row < rows; row++)
-                multiply_add(sums + row * vectors, at + row * WINOGRAD_CHUNK, w, vectors, S16S16);
+            multiply_step(sums, at, weights, rows, vectors);
+            weights += vectors * VECTOR_BYTES;
         } while ((at += 4) != end);
         x += chunk_bytes;
     } while ((depth -= WINOGRAD_CHUNK / 4) > 0);
