@@ -135,6 +135,11 @@ def test_a_large_batch_is_not_a_command_for_each_image(target, tmp_path):
     assert len(json.loads((tmp_path / built.files["layers"]).read_bytes())) < 30
 
 
+def test_a_pool_keeps_a_batch_that_would_make_too_many_channels(tmp_path):
+    pool = build.apply(ops.MaxPool(Window((1, 2))), Maker(1, 8).input((260, 1, 2, 256)))
+    assert not compile_exactly(FAMILIES[0], graph_of(pool), tmp_path).fallback
+
+
 def test_graphs_with_no_arithmetic(tmp_path):
     m = Maker(1, 8)
     x = m.input((2, 6))

@@ -19,7 +19,6 @@ _FUNCTIONS = {"abs", "clip", "exp", "gelu", "gelu_tanh", "hardswish", "leaky_rel
 _FUNCTIONS |= {"sigmoid", "tanh"}
 _BETTER_AS_TABLES = {"atan", "ceil", "cos", "floor", "round", "sign", "sin"}
 _MANY_IMAGES = 256  # thousands of commands take Vela's scheduler many gigabytes
-_MERGES_IMAGES = ops.AveragePool | ops.MaxPool | ops.Binary | ops.Unary
 _SMALL = 1 << 14  # elements, up to which a slow form does not matter
 
 
@@ -41,7 +40,7 @@ def geometry(node: Node, u85: bool) -> str | None:
         return "the NPU's tensors have four axes at most"
     if isinstance(node.op, ops.Upsample | ops.Bilinear) and node.shape[0] > 1:
         return "Vela resizes one image at a time"
-    if isinstance(node.op, _MERGES_IMAGES) and node.rank == 4 and node.shape[0] >= _MANY_IMAGES:
+    if node.rank == 4 and node.shape[0] >= _MANY_IMAGES and _merges_images(node):
         return "Vela writes a command for each image of a batch"
     check = _GEOMETRY.get(type(node.op))
     return check(node, node.op, u85) if check else None
@@ -56,6 +55,13 @@ def is_table(node: Node) -> bool:
     if composed is None:
         return True
     return any(isinstance(x.op, ops.Unary) and is_table(x) for x in composed.inputs[-1:])
+
+
+def _merges_images(node: Node) -> bool:
+    """Whether its batch is better as one image. A pool's then takes two transposes."""
+    if isinstance(node.op, ops.AveragePool | ops.MaxPool):
+        return node.shape[3] < BRICK and node.shape[0] * node.shape[3] < LONGEST_AXIS
+    return isinstance(node.op, ops.Binary | ops.Unary)
 
 
 def _wide(node: Node) -> bool:
