@@ -14,6 +14,7 @@ from camshaft.ecu.executive.routes import route
 from camshaft.ecu.schedule import plan_ecu, schedule
 from camshaft.results.measurement import Measurement, StageTime
 from tests.ecu.systems import write_ecu
+from tests.ecu.test_wcet import edit
 from tests.models import build, classifier, kernel, samples, save
 
 IMAGES = samples(1, 3, 16, 16, count=2)
@@ -103,3 +104,5 @@ def test_a_state_is_fed_back_before_the_next_frame_needs_it(tmp_path):
     assert times_ms(plan(tmp_path, bundle, deadline="200ms")) == approx([sum(apart)])
     with pytest.raises(InputError, match="needs the state of the last"):
         plan(tmp_path, bundle, placed={"across": ["npu", "core"]}, deadline="200ms")
+    edit(bundle, state=None, origin={"recipe": "[state]\nstate = 'next'"})  # as format 1 has it
+    assert times_ms(plan(tmp_path, bundle, deadline="200ms")) == approx([sum(apart)])

@@ -100,7 +100,7 @@ def pipeline(
 ) -> Pipeline:
     """A `build` that is a bundle's manifest also has its camera, its state and its decoder."""
     manifest = build if isinstance(build, Manifest) else None
-    fed_by = _fed_back(manifest) if manifest else {}
+    fed_by = fed_back(manifest) if manifest else {}
     fills, fixed = _fills(manifest, signature.inputs) if manifest else ({}, set())
     name, io = request.name, deployment.io
     prepare: list[Stage] = []
@@ -165,7 +165,7 @@ def _fills(manifest: Manifest, inputs: Sequence[Buffer]) -> tuple[Mapping[str, f
     return fills, (fills.keys() & sizes.keys()) - set(manifest.state or ())
 
 
-def _fed_back(manifest: Manifest) -> Mapping[str, str]:
+def fed_back(manifest: Manifest) -> Mapping[str, str]:
     """The output that feeds each state input. An older bundle has that only in its recipe."""
     if manifest.state is not None:
         return manifest.state

@@ -104,6 +104,7 @@ def _of_bundle(
 ) -> list[Timing]:
     # A file of typed times should not wait for NumPy and the runtimes to load.
     from camshaft.bundle import measured, store
+    from camshaft.deployment.pipeline import fed_back
     from camshaft.ecu import wcet
     from camshaft.ecu.around import Around
 
@@ -135,7 +136,7 @@ def _of_bundle(
             after=after,
             around=around,
             framed=bool(manifest.camera),
-            fed_back=bool(manifest.state),
+            fed_back=bool(fed_back(manifest)),
             **traffic(manifest),
         )
 
