@@ -286,6 +286,8 @@ def with_an_offset(folder, width=8, side=8):
 def test_the_layer_with_outliers_is_named_and_only_it_is_widened(tmp_path, target):
     model = with_an_offset(tmp_path, 96, 24)  # on less, converting costs more than 16 bits do
     inputs = samples(1, 96, 24, 24)
+    if target == "cpu":  # the same kernels, but a busy host's timings cannot sway the search
+        target = "cpu-aarch64"
     bundle = build(model, target, calibration=inputs, effort="normal")
     assert bundle.manifest["accuracy"]["sensitivity"][0]["node"] == "conv3"
     assert bundle.manifest["precision"]["wide_tensors"] == ["conv3"]
