@@ -1,12 +1,13 @@
 """The analytical model, against sums worked out by hand."""
 
+from dataclasses import replace
 from math import isfinite
 
 import numpy as np
 import pytest
 
-from camshaft.cost import cost_fallbacks, estimate, layer_costs
-from camshaft.ir import Graph, Window, build, ops
+from camshaft.cost import cost_fallbacks, estimate, layer_costs, node_ms
+from camshaft.ir import Graph, Window, build, ops, quantized
 from camshaft.partition import Placement
 from camshaft.targets import Target, builtin_names, load_target
 from tests import zoo
@@ -66,6 +67,18 @@ def test_a_layer_fills_whole_blocks_of_the_array(layer, cycles, utilisation):
     found = cost(layer, npu())
     assert (found.ms, found.utilisation) == pytest.approx((cycles, utilisation))
     assert found.bound == "compute"
+
+
+def test_a_layer_that_reads_8_bits_and_writes_16_multiplies_at_the_8_bit_rate():
+    narrow = zoo.retyped(graph_of(conv(image())), np.int8).outputs["y"].inputs[0]
+    x, *constants = narrow.inputs
+    widened = build.convert(x, quantized(np.int16, x.element.scale))
+    wide = replace(narrow, inputs=(widened, *constants), element=quantized(np.int16, 1e-3))
+    target = npu(rules={"widening_layers": True})
+    assert cost(wide, target).ms == pytest.approx(cost(narrow, target).ms)
+    assert cost(wide, npu()).ms == pytest.approx(2 * cost(narrow, target).ms)
+    lowered = wide.on(x, *constants)  # as the kernels have it
+    assert node_ms(lowered, target.engine) == pytest.approx(node_ms(narrow, target.engine))
 
 
 def test_a_sampler_pays_for_its_places_and_not_for_an_image_that_is_only_reshaped():

@@ -11,20 +11,15 @@ from camshaft.codegen.filters import (
     filters_of,
 )
 from camshaft.codegen.program import Builder
-from camshaft.ir import Array, Node, Outcome, Shape, Uses, Window, build, ops, quantized, rule
+from camshaft.ir import Array, Node, Outcome, Shape, Uses, Window, build, integer, ops, rule
 from camshaft.ir.window import Pads
 
 
 @rule()
 def on_bytes(node: Node, op: ops.Conv, _: Uses) -> Outcome:
     """A 16-bit layer reads the bytes themselves, where they were widened with their steps kept."""
-    x, *constants = node.inputs
-    if op.groups > 1 or not isinstance(x.op, ops.Convert) or not fields.is_activation(x):
-        return None
-    (narrow,) = x.inputs
-    if not fields.is_byte(narrow) or x.element != quantized("int16", narrow.element.tensor_scale):
-        return None
-    return node.on(narrow, *constants)
+    narrow = integer.widened_bytes(node)
+    return node.on(narrow, *node.inputs[1:]) if narrow and fields.is_byte(narrow) else None
 
 
 def conv(builder: Builder, node: Node, op: ops.Conv) -> None:

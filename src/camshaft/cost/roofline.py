@@ -30,9 +30,11 @@ def core_work(node: Node) -> Work:
         elements = max(elements, node.size * node.op.window.kernel[0] * node.op.window.kernel[1])
     elements = max(elements, node.op.values(*(x.shape for x in node.inputs)))
     # Wider values fill more lanes. Indices and coordinates are few beside them.
-    lanes = max(x.element.dtype.itemsize for x in (node, *node.data) if not x.constant)
+    read = [x.element.dtype.itemsize for x in node.data if not x.constant]
+    lanes = max([node.element.dtype.itemsize, *read])
+    multiplied = read if isinstance(node.op, ops.Conv) else []  # it may write more than it reads
     return Work(
-        array_macs=node.macs * lanes,
+        array_macs=node.macs * max(multiplied, default=lanes),
         elements=elements * lanes,
         traffic_bytes=traffic,
         launches=1,

@@ -15,7 +15,7 @@ from camshaft.cost.product import Product, forms, occupied_macs, product_of, run
 from camshaft.cost.tiles import Operands, best_tiling
 from camshaft.cost.transfers import Dma
 from camshaft.cost.vector import is_view, kinds
-from camshaft.ir import Graph, Node, Shape, ops
+from camshaft.ir import Graph, Node, Shape, integer, ops
 from camshaft.targets import Target
 
 Precision: TypeAlias = Literal["w8a8", "w8a16", "w4a8", "fp16"]
@@ -152,7 +152,7 @@ class _Counter:
         return tiling.tile, dict.fromkeys(loaded, tiling.weight_reads) | {x: tiling.input_reads}
 
     def _count_product(self, counts: Counts, node: Node, product: Product, sparse: bool) -> None:
-        engine, bits = self.engine, self._bits(node.inputs[0])
+        engine, bits = self.engine, self._bits(self._multiplied(node))
         counts["groups",] += runs(product, engine) - 1
         if product.depthwise and engine.depthwise_macs_per_cycle:
             counts["depthwise_macs",] = node.macs * bits / 8
@@ -163,9 +163,14 @@ class _Counter:
         macs = occupied_macs(product, engine, bits > 8)
         counts["array_macs", *(f"speed.{name}" for name in speeds)] = macs
 
+    def _multiplied(self, node: Node) -> Node:
+        """A product's left side, as the array takes it."""
+        narrow = integer.widened_bytes(node) if self.rules.widening_layers else None
+        return narrow or node.inputs[0]
+
     def _precisions(self, node: Node) -> list[str]:
         """The keys of `engine.speed` that its types call for."""
-        x, weights, *_ = node.inputs
+        x, weights = self._multiplied(node), node.inputs[1]
         if self._in_float(x) or (self.rules.wide_as_fp16 and self._bits(x) > 8):
             return ["fp16"]
         narrow = ["w4a8"] if self._bits(weights) <= 4 else []

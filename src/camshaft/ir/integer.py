@@ -14,7 +14,7 @@ import numpy as np
 
 from camshaft.ir import fixed_point, litert_unary, ops
 from camshaft.ir.graph import Node
-from camshaft.ir.types import Array, Element, Rounding
+from camshaft.ir.types import Array, Element, Rounding, quantized
 
 F32 = np.float32
 SOFTMAX_ONE = 1 << 15  # e^0 in the table of Rounding.FLOAT
@@ -54,6 +54,18 @@ def has_integer_form(op: ops.Op) -> bool:
 
 def is_integer(node: Node) -> bool:
     return node.element.quantized and all(operand.element.quantized for operand in node.data)
+
+
+def widened_bytes(layer: Node) -> Node | None:
+    """The bytes behind a dense convolution's 16-bit input, if that has their very steps."""
+    if not isinstance(layer.op, ops.Conv) or layer.op.groups > 1:
+        return None
+    x = layer.inputs[0]
+    if not isinstance(x.op, ops.Convert):
+        return None
+    narrow = x.inputs[0].element
+    is_byte = narrow.dtype == np.int8 and isinstance(narrow.scale, float)
+    return x.inputs[0] if is_byte and x.element == quantized("int16", narrow.scale) else None
 
 
 def output_limits(node: Node, rounding: Rounding) -> tuple[int, int]:

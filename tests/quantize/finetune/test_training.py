@@ -5,7 +5,7 @@ import pytest
 
 from camshaft.errors import InputError
 from camshaft.execute import reference
-from camshaft.ir import build, ops, remap
+from camshaft.ir import build, integer, ops, quantized, remap
 from camshaft.ir.rewrite import rewrite
 from camshaft.quantize.weights import bias_constant, round_to_nearest
 from tests import zoo
@@ -131,6 +131,23 @@ def test_ranges_that_are_dictated_are_not_learned():
     teacher = zoo.graph_of({"y": zoo.conv(build.apply(ops.Softmax(), zoo.conv(capped)), out=4)})
     student = zoo.retyped(teacher, np.int8)
     assert Student(student, teacher).types == [layers(student)[0].element]
+
+
+def test_a_layer_that_reads_8_bits_and_writes_16_still_does_when_ranges_have_changed():
+    from camshaft.quantize.finetune.student import Student
+
+    narrow = zoo.retyped(TEACHER, np.int8)
+    first, last = layers(narrow)
+
+    def widened(node, old):
+        if old is not last:
+            return node
+        x = build.convert(first, quantized(np.int16, first.element.scale))
+        return replace(node, inputs=(x, *node.inputs[1:]), element=quantized(np.int16, 1e-3))
+
+    student = Student(remap(narrow, widened), TEACHER)
+    student.stretch.detach().add_(0.1)
+    assert integer.widened_bytes(layers(student.written())[1])
 
 
 def test_the_zeros_stay_where_they_are(path):

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from camshaft.ir import Element, Graph, Node, ops, remap
+from camshaft.ir import Element, Graph, Node, integer, ops, remap
 from camshaft.quantize import weights as quantized_weights
 from camshaft.quantize.finetune.distance import paired_nodes
 from camshaft.quantize.finetune.network import stretched
@@ -124,6 +124,8 @@ def _free_types(graph: Graph, layers: Collection[Node]) -> list[Element]:
             fixed |= {x.element for x in (node, *node.inputs)}
         elif not ops.is_homogeneous(ops.clamp_of(node.op)):
             fixed.add(node.element)
+        if narrow := integer.widened_bytes(node):  # with other steps, it would multiply 16 bits
+            fixed.add(narrow.element)
     types = dict.fromkeys(x.element for x in graph.operations)
     return [x for x in types if x.quantized and x.width == 8 and x not in fixed]
 
