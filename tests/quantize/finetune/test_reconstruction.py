@@ -118,6 +118,16 @@ def test_errors_are_moved_to_where_pooling_cancels_them(monkeypatch):
     assert weighed < 0.7 * made.noise(made.reconstructed())
 
 
+@pytest.mark.parametrize(("network", "damped"), [(pooled, True), (residual, False)])
+def test_only_a_model_that_pools_doubts_its_few_views(network, damped, monkeypatch):
+    made = Build(network())
+    usual = digest(made.reconstructed())
+    module = "camshaft.quantize.finetune.reconstruction"
+    monkeypatch.setattr(f"{module}.cache", Cache({}))
+    monkeypatch.setattr(f"{module}.WEIGHTS_PER_VIEW", np.inf)
+    assert (digest(made.reconstructed()) != usual) == damped
+
+
 def test_a_layer_has_its_own_curvature_though_it_shares_its_weights_and_none_if_it_is_cut_off():
     from camshaft.quantize.finetune.curvature import Curvature
     from camshaft.quantize.finetune.views import untracked

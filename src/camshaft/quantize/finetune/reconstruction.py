@@ -36,7 +36,7 @@ TRIED_WEIGHTS, MOST_TRIES = 8192, 48  # for each channel; scales
 SCALE_FACTORS = 0.95, 1.35  # mostly upwards, as clipping harms the outputs more than the layer
 SPOOLED_BYTES, LEAST_VIEWS = 1 << 33, 32
 GRADIENT_SHARE = 0.9  # of the Hessian for rounding, where there are gradients enough
-# The pixels of one view share their errors, so a fit to few views learns those views' own. With
+# Where a model pools a view to one vector, a fit to few views learns those views' own errors. With
 # this many weights for each view, half of a layer's correction for the layers before it is taken.
 WEIGHTS_PER_VIEW = 4
 NAMESPACE = "weights"
@@ -142,7 +142,8 @@ class _Refitter(Fitter):
         return np.asarray(scatter_of(patches).astype(np.float32)[None] * scale**2)
 
     def _trust(self, layer: Node) -> float:
-        doubt = kernel_size(layer) / (WEIGHTS_PER_VIEW * len(self.samples))
+        pools = all(x.size == max(x.shape, default=1) for x in self.graph.outputs.values())
+        doubt = kernel_size(layer) / (WEIGHTS_PER_VIEW * len(self.samples)) if pools else 0
         return super()._trust(layer) / (1 + doubt)
 
     def _weighed(self, layer: Node, moments: Moments) -> Moments:
