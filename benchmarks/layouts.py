@@ -294,7 +294,7 @@ def training(find):
     rows = find("training")
     cells = (
         "{points:.1f}",
-        "{drop:.1f}",
+        "{drop:.1f} ({drop_low:.1f} to {drop_high:.1f})",
         "{agreement:.1f}",
         "{sqnr_db:.1f}",
         "{steps}",
