@@ -5,6 +5,8 @@
 
 from statistics import geometric_mean, median
 
+from camshaft.targets import load_target
+
 SUITE = ("resnet18", "espnet", "twinlitenet", "yolox_nano", "fastestdet")
 PEERS = {
     "sa8775p": ("Expert's W8A8", "ONNX Runtime's W8A8 flow for QNN, at its best settings"),
@@ -55,6 +57,14 @@ def suite(rows):
     return [rows[model] for model in SUITE if model in rows]
 
 
+def second_suite(rows):
+    return [row for model, row in rows.items() if model not in SUITE]
+
+
+def accurate(rows):
+    return [row for row in rows if "missed_with_drop" not in row]
+
+
 def across(rows, name, form="z.2f"):
     """A cell for each model of the suite."""
     return [format(rows[x][name], form) if name in rows.get(x, ()) else "" for x in SUITE]
@@ -64,32 +74,33 @@ def _speedups(rows):
     return [row["peer_cycles"] / row["cycles"] for row in rows]
 
 
+def _whole_ms(row, name):
+    """The latency of a row's cycles, with the call that starts them."""
+    engine = load_target(row["key"][0]).engine
+    return engine.vendor_step.call_ms + row[name] / (1e3 * engine.clock_mhz)
+
+
+def _whole_speedups(rows):
+    return [_whole_ms(row, "peer_cycles") / _whole_ms(row, "cycles") for row in rows]
+
+
 def headline(find):
-    lines = []
-    for target, (_, peer) in PEERS.items():
-        ratios = _speedups(suite(find("search", target)))
-        lines.append((f"`{target}`", times(geometric_mean(ratios)), peer, times(min(ratios))))
-    heads = "Fewer cycles, by the vendor's estimate (geometric mean)", "Than", "Worst model"
-    yield table(("Target", *heads), lines)
-    floats, plain = (suite(find("accuracy", column)) for column in ("float", "w8a8"))
-    drop = max(
-        a["points"] - min(b["points"], b["qdq_points"]) for a, b in zip(floats, plain, strict=True)
-    )
-    quick = max(x for model in SUITE for x in values(find("quick", model).values(), "drop"))
-    vnni, avx2 = (values(find("cpu", *key).values(), "ratio") for key in (VNNI, AVX2))
-    yield (
-        f"At 8 bits throughout, none of the five loses more than {drop:.1f} points ({quick:.1f} at "
-        f"`--effort quick`). On one x86 core with AVX-512 VNNI they were measured at "
-        f"{times(geometric_mean(vnni))} the speed of the faster of ONNX Runtime and OpenVINO, and "
-        f"{times(min(vnni))} at worst. Held to AVX2, it gave {times(geometric_mean(avx2))} "
-        f"and {times(min(avx2))} against OpenVINO."
-    )
-    if second := [x["stock_ms"] / x["ms"] for x in find("modern").values()]:
-        yield (
-            "On the second suite, which has a ViT, two DETRs and RAFT, a whole "
-            f"inference on `sa8775p` is estimated at {times(geometric_mean(second))} the speed of "
-            f"the fastest stock flow that keeps the accuracy, and {times(min(second))} at worst."
-        )
+    def line(target, models, ratios, peer):
+        return target, models, times(geometric_mean(ratios)), times(min(ratios)), peer
+
+    lines = [
+        line(f"`{target}`", "CNNs", _whole_speedups(suite(find("search", target))), peer)
+        for target, (_, peer) in PEERS.items()
+    ]
+    modern = [x["stock_ms"] / x["ms"] for x in find("modern").values()]
+    stock = "The fastest stock flow for QNN that keeps the accuracy"
+    lines.insert(1, line("`sa8775p`", "Today's", modern, stock))
+    on_cpu, peers = find("cpu", *VNNI), "The fastest of ONNX Runtime and OpenVINO"
+    for models, rows in ("CNNs", suite(on_cpu)), ("Today's", second_suite(on_cpu)):
+        lines.append(line("`cpu`, with VNNI", models, values(accurate(rows), "ratio"), peers))
+    avx2 = values(suite(find("cpu", *AVX2)), "ratio")
+    lines.append(line("`cpu`, held to AVX2", "CNNs", avx2, "OpenVINO, held likewise"))
+    yield table(("Target", "Suite", "Times as fast", "Worst model", "Than"), lines)
 
 
 def search(find):
@@ -99,6 +110,7 @@ def search(find):
         for title, name in ((f"**`{target}`**", "cycles"), (peer, "peer_cycles")):
             lines.append((title, *(f"{row[name] / 1e3:,.0f}" for row in rows)))
         lines.append(("Ratio", *ratio_cells(_speedups(rows))))
+        lines.append(("Ratio of whole latencies", *ratio_cells(_whole_speedups(rows))))
         if plain := values(rows, "plain_ratio"):
             lines.append(("Ratio to our plain build", *ratio_cells(plain)))
         without.append(geometric_mean(_speedups(x for x in rows if "twinlitenet" not in x["key"])))
@@ -348,11 +360,14 @@ def _cpu(rows):
         )
         for x in rows
     ]
-    lines.append((MEAN, "", "", "", times(geometric_mean(values(rows, "ratio")))))
+    lines.append((MEAN, "", "", "", times(geometric_mean(values(accurate(rows), "ratio")))))
     heads = "ms", "Camshaft", "ONNX Runtime FP32 / INT8", "OpenVINO FP32 / default / INT8"
     heads += "Against the fastest", "Share of peak", "Load, ms", "Arena / weights, KiB"
     yield table(heads, lines)
     yield f"The core's measured peak is {max(values(rows, 'peak_macs_per_s')) / 1e9:.0f} GMAC/s."
+    for x in rows:
+        if drop := x.get("missed_with_drop"):
+            yield f"{x['key'][-1]} loses {drop:.2f} points and misses its budget, so the mean omits it."
 
 
 def cpu(find):
@@ -360,8 +375,7 @@ def cpu(find):
 
 
 def cpu_second(find):
-    rows = find("cpu", *VNNI)
-    return _cpu([row for model, row in rows.items() if model not in SUITE])
+    return _cpu(second_suite(find("cpu", *VNNI)))
 
 
 def cpu_compilers(find):
