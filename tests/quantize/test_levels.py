@@ -9,7 +9,7 @@ from camshaft.ir import Graph, build, ops
 from camshaft.quantize import sensitivity, statistics
 from camshaft.quantize.islands import InFp16
 from camshaft.quantize.noise import gains, noise_of
-from camshaft.quantize.precision import widenings
+from camshaft.quantize.precision import doublings, widenings
 from camshaft.quantize.quantizer import PrecisionPlan, Quantizer
 from camshaft.quantize.refit import Fitter
 from camshaft.targets import load_target
@@ -86,3 +86,19 @@ def test_on_a_cpu_a_layer_whose_result_needs_16_bits_still_multiplies_bytes():
     step = next(x for x in mixed.program.steps if x.kernel == "conv").arguments
     assert step["epilogue"]["output"]["item"] == 2
     assert not any(x.kernel == "rescale" for x in mixed.program.steps)
+
+
+def test_the_layer_whose_weights_need_more_than_8_bits_is_doubled_first():
+    weights = kernel(64, 64)
+    weights[:, 0] = 100  # it takes the whole range, and its input is always 0
+    blind = build.dense(X, kernel(64, 64, seed=1) * (np.arange(64) > 0)[:, None])
+    coarse = ops.with_clamp(build.dense(blind, weights), 0, 1)
+    graph, target = Graph((X,), {"y": coarse}), load_target("cpu")
+    quantizer, wanted = calibrated(graph, target), Native(graph).run(FEEDS[0])["y"]
+    wide = PrecisionPlan(quantizer.node_set)
+    first, *_, last = doublings(quantizer, wide, (), target.engine)
+    assert first.plan.doubled == {coarse} and last.plan.doubled == {coarse, blind}
+    fitter = Fitter(graph, FEEDS, quantizer.convert(wide))
+    single, doubled = (Native(fitter.fit(quantizer.convert(x))) for x in (wide, last.plan))
+    before, after = (snr_db(wanted, x.run(FEEDS[0])["y"]) for x in (single, doubled))
+    assert after > before + 25

@@ -36,6 +36,15 @@ def wider(context: Context, planned: Planned) -> list[PrecisionLevel]:
     return [_level(planned), *found]
 
 
+def finer(context: Context, planned: Planned, widest: PrecisionPlan) -> list[PrecisionLevel]:
+    """The levels past the widest, with doubled layers. FP16 is better, and training needs none."""
+    recipe, target = context.job.recipe, context.backend.target
+    if target.rules.fp16 or recipe.fine_tune:
+        return []
+    pins = plans.pinned(recipe, planned.quantizer)
+    return list(precision.doublings(planned.quantizer, widest, pins, target.engine))
+
+
 def narrower(context: Context, planned: Planned) -> list[PrecisionLevel]:
     """The levels with narrow or sparse weights, the narrowest first, and then its own."""
     quantizer, backend = planned.quantizer, context.backend
@@ -118,9 +127,8 @@ def _without_idle_rescales(context: Context, planned: Planned) -> Planned:
     if not plain:
         return planned
     origins, noise = _origins(planned.quantizer.graph, plain.graph), _level(planned).noise
-    wide, half, narrow = (
-        {origins[node] for node in nodes} for nodes in (plan.wide, plan.half, plan.narrow_inputs)
-    )
+    sets = plan.wide, plan.half, plan.narrow_inputs, plan.doubled
+    wide, half, narrow, doubled = ({origins[node] for node in nodes} for nodes in sets)
     narrowed = {origins[x.inputs[0]] for x in plan.narrow_inputs}
     measured = plain.statistics, plain.sensitivity
     inside = frozenset(x for x in plain.rescaled if x.id in wide and x.id not in narrowed)
@@ -137,7 +145,9 @@ def _without_idle_rescales(context: Context, planned: Planned) -> Planned:
     carried = replace(
         lean.plan, wide=nodes, wide_tensors=plan.wide_tensors, half=halves, narrow_inputs=readers
     )
-    return replace(lean, plan=plans.accepted(carried, lean.quantizer, context.backend))
+    carried = plans.accepted(carried, lean.quantizer, context.backend)
+    layers = (x for x in lean.quantizer.layers if origins[x] in doubled)
+    return replace(lean, plan=replace(carried, doubled=carried.wide.intersection(layers)))
 
 
 def _origins(equalised: Graph, plain: Graph) -> dict[Node, ValueId]:

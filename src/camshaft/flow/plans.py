@@ -151,6 +151,7 @@ def describe(plan: PrecisionPlan, quantizer: Quantizer, asked: str) -> Precision
         wide_tensors=_names(plan.wide_tensors),
         wide_nodes=_names(node for node in quantizer.nodes if node in plan.wide),
         fp16_nodes=_names(node for node in quantizer.nodes if node in plan.half),
+        doubled=_names(node for node in quantizer.layers if node in plan.doubled),
         weight_bits=bits,
         sparse=_names(node for node in quantizer.layers if node in plan.sparse),
     )

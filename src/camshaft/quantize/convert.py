@@ -22,7 +22,13 @@ from camshaft.ir import (
 from camshaft.ir.verifier import verify
 from camshaft.passes import output_parts
 from camshaft.quantize.scales import Slot, element_for
-from camshaft.quantize.weights import bias_constant, has_headroom, round_to_nearest
+from camshaft.quantize.weights import (
+    bias_constant,
+    has_headroom,
+    largest,
+    nearest,
+    round_to_nearest,
+)
 from camshaft.targets import Rules
 
 
@@ -41,6 +47,7 @@ def convert(
     weight_bits: Mapping[Node, int],
     rules: Rules,
     narrow_inputs: Collection[Node] = (),
+    doubled: Collection[Node] = (),
 ) -> Converted:
     """Nodes in `widths` take the types in `elements`; the others keep their own."""
     converter = _Converter(elements, narrow_inputs)
@@ -49,6 +56,7 @@ def convert(
             form = converter.typed(node.inputs[0], node.element)
         elif node in widths:
             form = converter.narrowed(node, widths[node], weight_bits.get(node, 8), rules)
+            form = _doubled(form, node) if node in doubled else form
         else:
             form = node.on(*(converter.typed(x, x.element) for x in node.inputs))
         converter.quantized_of[node] = form
@@ -136,6 +144,30 @@ class _Converter:
             finite = values[np.isfinite(values)]
             element = element_for((finite.min(initial=0), finite.max(initial=0)), bits, rules)
         return build.constant(element.store(values), element)
+
+
+def _doubled(form: Node, layer: Node) -> Node:
+    """A 16-bit layer as the sum of two. The second has what rounding the weights left over."""
+    x, (_, weights, bias) = form.inputs[0], layer.inputs
+    # With room for the second term, the first saturates only where their sum does.
+    error = nearest(weights, 8).scales.max() * np.sqrt(weights.value[0].size / 12)
+    reach = _reach(form.element) + float(error) * _reach(x.element)
+    element = quantized("int16", reach / largest(16))
+    op = ops.with_clamp(form, *ops.UNCLAMPED).op
+
+    def term(real: Node, offsets: Array) -> Node:
+        rounded = round_to_nearest(real, offsets, x.element, element, 8)
+        inputs = x, rounded, bias_constant(offsets, x.element, rounded.element)
+        return Node(op, inputs, element, form.sources)
+
+    first = term(weights, bias.value)
+    second = term(build.constant(weights.value - first.inputs[1].real), np.zeros_like(bias.value))
+    add = replace(form, op=ops.Binary("add"), inputs=(first, second))
+    return ops.with_clamp(add, *ops.clamp_of(form.op))
+
+
+def _reach(element: Element) -> float:
+    return float(np.abs(element.real(np.array(element.limits))).max())
 
 
 def _stored(x: Node) -> tuple[Array, Element]:

@@ -83,7 +83,8 @@ def _weights(quantizer: Quantizer) -> defaultdict[Node, float]:
 
 
 def _weight_noise(quantizer: Quantizer, plan: PrecisionPlan, layer: Node) -> float:
-    return quantizer.weight_noise(layer, plan.weight_bits.get(layer, 8), layer in plan.sparse)
+    noise = quantizer.weight_noise(layer, plan.weight_bits.get(layer, 8), layer in plan.sparse)
+    return noise * WIDE_NOISE if layer in plan.doubled else noise
 
 
 def _wide_noise(quantizer: Quantizer, group: Collection[Node], choice: RangeChoice) -> float:

@@ -17,6 +17,7 @@ from camshaft.targets import Engine
 
 WORTHWHILE = 0.002  # of the whole time: what narrowing one layer must save
 PRICES = np.geomspace(1e3, 1e-7, 80)  # of time in noise, against the whole graph's
+DOUBLED_LEAVE = (0.5, 0.25, 0.12, 0.06, 0.02, 0)  # of the weights' noise, at each level
 FP16_CONVERSION = 8  # times one between integers, by QNN's estimates for single FP16 nodes
 FP16_WEIGHTS = 0.1  # of a layer's time: what they add where a wide layer is in FP16 anyway
 
@@ -98,6 +99,23 @@ def widenings(
         )
         if (noise := max(noise_of(quantizer, plan), 1e-12)) < least:
             yield PrecisionLevel(plan, least := noise)
+
+
+def doublings(
+    quantizer: Quantizer, start: PrecisionPlan, pinned: Collection[Node], engine: Engine
+) -> Iterator[PrecisionLevel]:
+    """More layers with doubled weights each time: the most noise for the least time first."""
+    changed = {*pinned, *start.narrow_inputs, *start.sparse, *start.weight_bits}
+    layers = [x for x in quantizer.layers if x in start.wide - changed and x.inputs[1].constant]
+    noise = {x: quantizer.weight_noise(x, 8) for x in layers}
+    layers.sort(key=lambda x: -noise[x] / (_cost_ms(x, engine) + 1e-12))
+    left = sum(noise.values()) - np.cumsum([noise[x] for x in layers])
+    counts = (np.sum(left > share * sum(noise.values())) + 1 for share in DOUBLED_LEAVE)
+    least = noise_of(quantizer, start)
+    for count in counts:
+        plan = replace(start, doubled=frozenset(layers[:count]))
+        if (total := max(noise_of(quantizer, plan), 1e-12)) < least:
+            yield PrecisionLevel(plan, least := total)
 
 
 def _upgrade_costs_ms(

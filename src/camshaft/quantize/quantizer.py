@@ -32,6 +32,7 @@ class PrecisionPlan:
     sparse: frozenset[Node] = frozenset()  # layers with 2:4 sparse weights
     half: frozenset[Node] = frozenset()  # of the wide nodes, those in FP16
     narrow_inputs: frozenset[Node] = frozenset()  # of the wide layers, those that read 8 bits
+    doubled: frozenset[Node] = frozenset()  # and those that are a sum of two, for finer weights
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,9 @@ class Quantizer:
                 elements |= dict.fromkeys(group, scales.element_for(choose(nodes), 16, self.rules))
         widths |= dict.fromkeys(plan.half, IN_FP16)
         elements |= {(node, IN_FP16): HALF for node in self.statistics}
-        return convert(self.graph, widths, elements, plan.weight_bits, self.rules, narrow)
+        return convert(
+            self.graph, widths, elements, plan.weight_bits, self.rules, narrow, plan.doubled
+        )
 
     def to_half(self) -> Graph:
         return self.convert(PrecisionPlan(self.node_set, half=self.node_set)).graph

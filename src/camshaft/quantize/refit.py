@@ -224,7 +224,8 @@ def quantized_layers(graph: Graph, converted: Converted) -> dict[Node, Node]:
     """Each quantized layer, with the float one that it was."""
     layers = {converted.quantized_of[x]: x for x in graph.nodes if is_float_conv(x)}
     used = converted.graph.readers
-    return {form: x for form, x in layers.items() if form in used and form.element.quantized}
+    single = (form for form in layers if isinstance(form.op, ops.Conv | ops.ConvTranspose))
+    return {form: layers[form] for form in single if form in used and form.element.quantized}
 
 
 def _choices(graph: Graph) -> list[Node]:

@@ -98,6 +98,7 @@ def precision_in_words(precision: Precision) -> str:
     departures = (
         (precision.wide_nodes, "node", "at 16 bits"),
         (precision.fp16_nodes, "node", "of those in FP16"),
+        (precision.doubled, "layer", "doubled"),
         (precision.weight_bits, "layer", "with narrower weights"),
         (precision.sparse, "layer", "2:4 sparse"),
     )

@@ -243,6 +243,7 @@ class Precision(Record):
     wide_tensors: tuple[str, ...] = ()
     wide_nodes: tuple[str, ...] = ()  # those that make or read them, and so work at 16 bits
     fp16_nodes: tuple[str, ...] = ()  # of those, the ones in FP16 with unquantized weights
+    doubled: tuple[str, ...] = ()  # layers that are a sum of two, for weights finer than 8 bits
     weight_bits: dict[str, int] = {}
     sparse: tuple[str, ...] = ()
 

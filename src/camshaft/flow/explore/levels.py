@@ -31,7 +31,11 @@ class Levels:
         builds, context, planned = self._builds, self._context, first.quantized.planned
         assert planned
         if first.bound > builds.max_drop:
-            self._bisect(first, mixing.wider(context, planned), 0, first.trial.own_ms)
+            levels = mixing.wider(context, planned)
+            self._bisect(first, levels, 0, first.trial.own_ms)
+            if levels[-1].noise in self._tried and not builds.any_accurate:
+                levels += mixing.finer(context, planned, levels[-1].plan)
+                self._bisect(first, levels, 0, first.trial.own_ms)
         elif not context.evaluator.doubts:  # a budget that cannot be checked is not spent
             levels = mixing.narrower(context, planned)
             if len(levels) > 1:
