@@ -367,7 +367,7 @@ def _cpu(rows):
     yield f"The core's measured peak is {max(values(rows, 'peak_macs_per_s')) / 1e9:.0f} GMAC/s."
     for x in rows:
         if drop := x.get("missed_with_drop"):
-            yield f"{x['key'][-1]} loses {drop:.2f} points and misses its budget, so the mean omits it."
+            yield f"{x['key'][-1]} misses its budget with a drop of {drop:.2f}. The mean omits it."
 
 
 def cpu(find):
