@@ -108,7 +108,7 @@ def test_an_ethos_u_bundle_of_parts_goes_to_a_board_and_back(built, tmp_path):
     (folder / "parts/1/part_1.c").write_text("")
     assert verify(folder).problems == ("parts/1/part_1.c has changed",)
     with pytest.raises(InputError, match=r"part_1\.c has changed"):
-        timings(Placement(engine="npu", bundle="bundle"), tmp_path, Margins())
+        timings(Placement(engine="npu", bundle="bundle"), tmp_path, Margins(), followed=False)
 
 
 def test_hexagons_workarounds_leave_integers_exact(tmp_path):
