@@ -106,10 +106,7 @@ class Benchmark:
         self.require(ours.bundle.met, f"{name} misses its accuracy budget.")
         self.require(ours.load_ms <= MOST_LOAD_MS, f"{name} takes {ours.load_ms:.0f} ms to load.")
         ratio = min(ms[title] for title in counted) / ms["ours"]
-        found = ours.figures(ms.pop("ours"), self.peak) | ms | {"ratio": ratio}
-        if not ours.bundle.met:
-            found["missed_with_drop"] = ours.bundle.manifest["accuracy"]["drop"]
-        return found
+        return ours.figures(ms.pop("ours"), self.peak) | ms | {"ratio": ratio}
 
     def tiny_row(self, name):
         ours = Subject(TINY[name], self.folder / name / "bundle", self.isa, "--effort", "quick")

@@ -61,10 +61,6 @@ def second_suite(rows):
     return [row for model, row in rows.items() if model not in SUITE]
 
 
-def accurate(rows):
-    return [row for row in rows if "missed_with_drop" not in row]
-
-
 def across(rows, name, form="z.2f"):
     """A cell for each model of the suite."""
     return [format(rows[x][name], form) if name in rows.get(x, ()) else "" for x in SUITE]
@@ -97,7 +93,7 @@ def headline(find):
     lines.insert(1, line("`sa8775p`", "Today's", modern, stock))
     on_cpu, peers = find("cpu", *VNNI), "The fastest of ONNX Runtime and OpenVINO"
     for models, rows in ("CNNs", suite(on_cpu)), ("Today's", second_suite(on_cpu)):
-        lines.append(line("`cpu`, with VNNI", models, values(accurate(rows), "ratio"), peers))
+        lines.append(line("`cpu`, with VNNI", models, values(rows, "ratio"), peers))
     avx2 = values(suite(find("cpu", *AVX2)), "ratio")
     lines.append(line("`cpu`, held to AVX2", "CNNs", avx2, "OpenVINO, held likewise"))
     yield table(("Target", "Suite", "Times as fast", "Worst model", "Than"), lines)
@@ -360,14 +356,11 @@ def _cpu(rows):
         )
         for x in rows
     ]
-    lines.append((MEAN, "", "", "", times(geometric_mean(values(accurate(rows), "ratio")))))
+    lines.append((MEAN, "", "", "", times(geometric_mean(values(rows, "ratio")))))
     heads = "ms", "Camshaft", "ONNX Runtime FP32 / INT8", "OpenVINO FP32 / default / INT8"
     heads += "Against the fastest", "Share of peak", "Load, ms", "Arena / weights, KiB"
     yield table(heads, lines)
     yield f"The core's measured peak is {max(values(rows, 'peak_macs_per_s')) / 1e9:.0f} GMAC/s."
-    for x in rows:
-        if drop := x.get("missed_with_drop"):
-            yield f"{x['key'][-1]} misses its budget with a drop of {drop:.2f}. The mean omits it."
 
 
 def cpu(find):
@@ -595,6 +588,7 @@ def schedule_speed(find):
     yield (
         "For 20 tasks on 4 engines, under each policy at loads of 30% to 80%, the analysis takes "
         f"at most {most[0]:.2f} CPU seconds, synthesis {most[1]:.1f} and a table {most[2]:.1f}. "
+        f"On a common clock, analysis and search take {max(values(rows, 'clocked_s')):.1f}. "
         f"At a load of 65%, {x['passing']} of 100 tasks pass, against {x['peer_passing']} by "
         "response-time-analysis alone with each stage's bound as the next one's jitter; that takes "
         f"{x['ratio']:.1f}x as long."

@@ -64,6 +64,14 @@ def test_auto_gives_fp16_only_to_the_layer_that_needs_it(target, tmp_path, monke
     assert "big" not in precision["fp16_nodes"]
 
 
+@pytest.mark.parametrize("target", ["cpu-aarch64", "ethos-u55-128"])
+def test_without_fp16_auto_doubles_the_layer_that_needs_it(target, tmp_path):
+    model = with_a_delicate_layer(tmp_path)
+    bundle = models.build(model, target, calibration=IMAGES, effort="normal")
+    assert "thin" in bundle.manifest["precision"]["doubled"]
+    assert bundle.met and not bundle.manifest["fallback"] and verify(bundle.path).ok
+
+
 def test_auto_is_no_slower_than_the_one_precision_that_meets_the_budget(tmp_path, monkeypatch):
     """Even if the levels that it predicts are all needlessly slow."""
     real = mixing.wider

@@ -67,7 +67,8 @@ def test_distilled_weights_are_not_taken_up_once_other_samples_are_held_out(tmp_
     monkeypatch.setattr("camshaft.compress.distil.distil", distil)
     monkeypatch.setattr(cache, "code_hash", lambda: str(tmp_path))
     for options in ({}, {}, {"validation": SAMPLES[48:]}):
-        pruned(open_model(opened(tmp_path, training=SAMPLES[16:48], **options)), (), 48)
+        model = open_model(opened(tmp_path, training=SAMPLES[16:48], **options))
+        pruned(model, (), period=None, block=1, distilled=48)
     assert reviewed == [4, 2]
 
 
